@@ -1,0 +1,1 @@
+//! Operator catalogs and bundles: reading, validating, rendering and querying.

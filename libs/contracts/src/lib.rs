@@ -1,0 +1,10 @@
+//! Generated gRPC code for Towline's APIs and OLM's `api.Registry`. The sources are in `proto/`.
+
+/// Towline's own APIs.
+#[allow(missing_docs, clippy::all, clippy::pedantic)]
+pub mod v1 {
+    tonic::include_proto!("towline.v1");
+}
+
+/// Every proto file, encoded for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,0 +1,1 @@
+//! Guests, their API clients and caches, and the shards that share them.

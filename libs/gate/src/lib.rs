@@ -1,0 +1,1 @@
+//! When a reconcile may run, and the controller loop that obeys it.

@@ -1,0 +1,1 @@
+//! The one function that resolves a NodePool's configuration.

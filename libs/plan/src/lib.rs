@@ -1,0 +1,1 @@
+//! Turns bundles into ordered install steps, and judges CRD changes.

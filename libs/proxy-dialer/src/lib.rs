@@ -1,0 +1,1 @@
+//! The one way out: direct, SOCKS5 and HTTP CONNECT connections.

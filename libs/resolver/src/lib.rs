@@ -1,0 +1,1 @@
+//! Chooses the bundles that a namespace's Subscriptions install next.

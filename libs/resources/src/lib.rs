@@ -1,0 +1,1 @@
+//! Kubernetes types: OLM's, HyperShift's and Towline's own.

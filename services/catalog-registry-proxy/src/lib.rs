@@ -1,0 +1,1 @@
+//! Loads, caches and serves the catalogs and bundles of every guest.

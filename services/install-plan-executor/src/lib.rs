@@ -1,0 +1,1 @@
+//! Resolves Subscriptions and applies InstallPlans.

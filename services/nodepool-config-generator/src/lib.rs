@@ -1,0 +1,1 @@
+//! Renders node config, and keeps NodeConfigs and their Secrets.

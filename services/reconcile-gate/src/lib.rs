@@ -1,0 +1,1 @@
+//! Decides when a reconcile or an upgrade may run, across the fleet.
