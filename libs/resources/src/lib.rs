@@ -1,1 +1,3 @@
 //! Kubernetes types: OLM's, HyperShift's and Towline's own.
+
+pub mod olm;

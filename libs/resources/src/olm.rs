@@ -1,0 +1,187 @@
+//! OLM's API (`operators.coreos.com`), as far as Towline reads or writes it.
+//!
+//! Missing fields take their defaults and unknown ones are dropped, so these types are for reading, for creating and
+//! for statuses. Change anything else with a patch.
+
+use std::borrow::Cow;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::Resource;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize};
+
+/// Declares an enum over a string field that OLM's CRDs leave open: a value we do not know still decodes.
+macro_rules! open_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(from = "String", into = "String")]
+        pub enum $name {
+            /// Absent or empty.
+            #[default]
+            Unset,
+            $($(#[$variant_doc])* $variant,)+
+            /// Any other text, kept as it is.
+            Other(String),
+        }
+
+        impl $name {
+            /// The value as the API spells it.
+            pub fn as_str(&self) -> &str {
+                match self {
+                    Self::Unset => "",
+                    $(Self::$variant => stringify!($variant),)+
+                    Self::Other(text) => text,
+                }
+            }
+
+            /// Whether the field is absent or empty.
+            pub fn is_unset(&self) -> bool {
+                *self == Self::Unset
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                match text.as_str() {
+                    "" => Self::Unset,
+                    $(stringify!($variant) => Self::$variant,)+
+                    _ => Self::Other(text),
+                }
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> Self {
+                value.as_str().to_owned()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+mod catalog_source;
+mod cluster_service_version;
+mod crds;
+mod install_plan;
+mod operator_group;
+mod subscription;
+#[cfg(test)]
+mod tests;
+
+pub use catalog_source::*;
+pub use cluster_service_version::*;
+pub use crds::permissive_crds;
+pub use install_plan::*;
+pub use operator_group::*;
+pub use subscription::*;
+
+/// The API group of every kind in this module.
+pub const GROUP: &str = "operators.coreos.com";
+
+/// The label, with value `true`, that olm-operator filters its watches on.
+pub const MANAGED_LABEL: &str = "olm.managed";
+
+/// Declares a namespaced kind. kube's derive would do, but it also generates schema code that nothing here uses.
+macro_rules! kind {
+    ($(#[$doc:meta])* $kind:ident, $version:literal, $plural:literal, $spec:ty, $status:ty) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(default)]
+        pub struct $kind {
+            /// Standard object metadata.
+            pub metadata: ObjectMeta,
+            /// What was asked for.
+            pub spec: $spec,
+            /// What was observed; absent until a controller first writes it.
+            pub status: Option<$status>,
+        }
+
+        impl $kind {
+            /// An object with this name and spec, in no namespace yet.
+            pub fn new(name: &str, spec: $spec) -> Self {
+                Self { metadata: ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() }, spec, status: None }
+            }
+        }
+
+        impl Serialize for $kind {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let mut map = serializer.serialize_map(None)?;
+                map.serialize_entry("apiVersion", &Self::api_version(&()))?;
+                map.serialize_entry("kind", &Self::kind(&()))?;
+                map.serialize_entry("metadata", &self.metadata)?;
+                map.serialize_entry("spec", &self.spec)?;
+                if let Some(status) = &self.status {
+                    map.serialize_entry("status", status)?;
+                }
+                map.end()
+            }
+        }
+
+        impl Resource for $kind {
+            type DynamicType = ();
+            type Scope = NamespaceResourceScope;
+
+            fn kind((): &()) -> Cow<'_, str> {
+                stringify!($kind).into()
+            }
+            fn group((): &()) -> Cow<'_, str> {
+                GROUP.into()
+            }
+            fn version((): &()) -> Cow<'_, str> {
+                $version.into()
+            }
+            fn plural((): &()) -> Cow<'_, str> {
+                $plural.into()
+            }
+            fn meta(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+kind! {
+    /// Where a catalog of operators is found.
+    CatalogSource, "v1alpha1", "catalogsources", CatalogSourceSpec, CatalogSourceStatus
+}
+kind! {
+    /// The wish to have a package installed and kept current.
+    Subscription, "v1alpha1", "subscriptions", SubscriptionSpec, SubscriptionStatus
+}
+kind! {
+    /// The objects that one install or upgrade writes. Its steps live in its status.
+    InstallPlan, "v1alpha1", "installplans", InstallPlanSpec, InstallPlanStatus
+}
+kind! {
+    /// A namespace's tenancy settings, kept by olm-operator.
+    OperatorGroup, "v1", "operatorgroups", OperatorGroupSpec, OperatorGroupStatus
+}
+kind! {
+    /// One installed version of an operator, without its deployments and descriptions.
+    ClusterServiceVersion, "v1alpha1", "clusterserviceversions", ClusterServiceVersionSpec, ClusterServiceVersionStatus
+}
+
+/// A reference to `object` as OLM writes them in statuses, with its UID and resourceVersion.
+pub fn reference_to<K: Resource<DynamicType = ()>>(object: &K) -> ObjectReference {
+    ObjectReference {
+        resource_version: object.meta().resource_version.clone(),
+        ..object.object_ref(&())
+    }
+}
+
+/// OLM's owner reference to `object`: neither controlling nor blocking. `None` until the object has a UID.
+pub fn owner_reference_to<K: Resource<DynamicType = ()>>(object: &K) -> Option<OwnerReference> {
+    let owner = object.owner_ref(&())?;
+    Some(OwnerReference { controller: Some(false), block_owner_deletion: Some(false), ..owner })
+}
