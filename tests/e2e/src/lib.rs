@@ -1,1 +1,9 @@
-//! End-to-end suites against real servers.
+//! End-to-end suites: the built binaries against real servers, all in one test program so that
+//! they can share a cluster.
+//!
+//! A test named `corpus_*` needs `$TOWLINE_CORPUS`, and one named `cluster_*` needs root for a
+//! kubelet or Docker. Both kinds are ignored unless `make test-corpus` or `make test-cluster` asks.
+
+#![cfg(test)]
+
+mod testbed;

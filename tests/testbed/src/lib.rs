@@ -1,1 +1,61 @@
 //! Real servers on loopback for tests, benchmarks and the demo.
+//!
+//! ```text
+//! test ── Api ──▶ ControlPlane ◀── Towline ──▶ Proxy ──▶ CatalogServer
+//!                   ▲      └─▶ audit log
+//!              OlmOperator (a stand-in)
+//! ```
+//!
+//! - Every call blocks, and panics with the cause when it cannot do its job: a missing server is
+//!   a failed test, never a skipped one.
+//! - Every child process and scratch file goes when this process does, however it ends. Set
+//!   `TOWLINE_KEEP=1` to keep the files and logs.
+//! - Most tests take a [`Namespace`] of the [`shared`] cluster. A test that kills or restarts
+//!   something starts a [`Cluster`] or a [`ControlPlane`] of its own.
+
+#![expect(
+    clippy::panic,
+    clippy::expect_used,
+    clippy::missing_panics_doc,
+    reason = "a fixture that cannot do its job fails the test that uses it"
+)]
+#![allow(clippy::return_self_not_must_use, reason = "builders for tests")]
+
+mod api;
+mod audit;
+mod bundle;
+mod catalog;
+mod certificates;
+mod cluster;
+mod control_plane;
+mod olm_operator;
+mod ports;
+mod process;
+mod proxy;
+mod scratch;
+mod towline;
+mod wait;
+
+pub use api::{Api, Refusal, condition, parse_yaml, read_yaml, text};
+pub use audit::{Audit, Request};
+pub use bundle::{Bundle, crd};
+pub use catalog::{Catalog, CatalogServer};
+pub use certificates::{Ca, Identity};
+pub use cluster::{Cluster, Namespace, shared};
+pub use control_plane::ControlPlane;
+pub use olm_operator::OlmOperator;
+pub use ports::{free_address, free_port, wait_for_port};
+pub use process::{Output, Process, capture, command, succeed};
+pub use proxy::{MutualTls, Proxy};
+pub use scratch::{corpus, repository, scratch, write};
+pub use towline::{Towline, binary, towline};
+pub use wait::{block_on, consistently, eventually, eventually_eq, eventually_within};
+
+/// Everything a test needs.
+pub mod prelude {
+    pub use std::time::Duration;
+
+    pub use serde_json::{Value, json};
+
+    pub use crate::*;
+}

@@ -1,0 +1,69 @@
+//! The fixtures do what the other suites trust them to do.
+
+use std::net::TcpStream;
+
+use towline_testbed::prelude::*;
+
+#[test]
+fn control_plane_audits_collects_garbage_and_survives_a_restart() {
+    let plane = ControlPlane::start().with_controllers();
+    let _operator = OlmOperator::start(&plane);
+    let audit = plane.audit();
+    let ns = Namespace::new(&plane, "team");
+    ns.wait_field("OperatorGroup", "group", "/status/namespaces", json!(["team"]));
+
+    let dir = scratch("bundles");
+    let csv = |bundle: Bundle| read_yaml(bundle.write(&dir).join("manifests")).remove(0);
+    let old = ns.apply(csv(Bundle::new("a", "1.0.0")));
+    let owner = json!({
+        "apiVersion": old["apiVersion"], "kind": old["kind"],
+        "name": "a.v1.0.0", "uid": old["metadata"]["uid"],
+    });
+    let metadata = json!({"name": "owned", "ownerReferences": [owner]});
+    ns.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
+    ns.apply(csv(Bundle::new("a", "2.0.0").replaces("1.0.0").phase("Failed")));
+    ns.wait_field("ClusterServiceVersion", "a.v2.0.0", "/status/phase", "Failed");
+    ns.wait_field("ClusterServiceVersion", "a.v1.0.0", "/status/phase", "Replacing");
+    ns.apply(csv(Bundle::new("a", "3.0.0").replaces("2.0.0")));
+    ns.wait_gone("ConfigMap", "owned");
+    eventually("the collector's delete in the audit log", || {
+        let writes = audit.writes_by("kube-controller-manager");
+        writes.into_iter().find(|write| write.verb == "delete" && write.name == "owned")
+    });
+
+    plane.restart();
+    ns.apply(csv(Bundle::new("b", "1.0.0")));
+    ns.wait_field("ClusterServiceVersion", "b.v1.0.0", "/status/phase", "Succeeded");
+}
+
+#[test]
+fn only_a_proxy_resolves_its_private_names() {
+    // Any HTTP server will do as the target, and tinyproxy is one.
+    let target = Proxy::connect();
+    let answer = |address: &str, flags: &[&str]| {
+        let url = format!("http://{address}/");
+        capture(
+            command("curl").args(["-s", "-w", "%{http_code}", "-o", "/dev/null", &url]).args(flags),
+        )
+    };
+
+    let socks = Proxy::socks5_with_password("user", "secret");
+    let through_socks = ["-x", &socks.url.replace("socks5", "socks5h")];
+    let address = format!("target.test:{}", target.address.port());
+    assert_ne!(answer(&address, &through_socks).code, 0);
+    socks.expose("target.test", target.address);
+    assert_eq!(answer(&address, &through_socks).code, 0);
+    socks.kill();
+    assert!(TcpStream::connect(socks.address).is_err());
+    socks.restart();
+    assert_eq!(answer(&address, &through_socks).code, 0);
+
+    let front = Proxy::connect().behind_mutual_tls();
+    front.proxy.expose("target.test", target.address);
+    let files = [&front.ca.file, &front.client.cert_file, &front.client.key_file];
+    let [ca, cert, key] = files.map(|file| file.to_str().unwrap());
+    let flags =
+        ["-p", "-x", &front.url, "--proxy-cacert", ca, "--proxy-cert", cert, "--proxy-key", key];
+    assert_eq!(answer(&address, &flags).code, 0);
+    assert_ne!(answer(&address, &flags[..5]).code, 0);
+}

@@ -1,0 +1,208 @@
+//! A throw-away etcd and API server.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::scratch::corpus_root;
+use crate::{
+    Api, Audit, Ca, Process, command, corpus, free_address, parse_yaml, read_yaml, scratch,
+    succeed, towline, write,
+};
+
+/// A control plane with no nodes. It dereferences to an [`Api`] of the user `test`.
+pub struct ControlPlane {
+    api: Api,
+    /// Where the API server listens. Its certificate also names `localhost`, `kube-apiserver` and
+    /// `api.guest.test`, for tests that reach it through a proxy.
+    pub address: SocketAddr,
+    /// Signs the server's and the users' certificates.
+    pub ca: Ca,
+    controllers: Option<Process>,
+    /// The API server, to kill or freeze. Use [`restart`](Self::restart) to bring it back.
+    pub apiserver: Process,
+    _etcd: Process,
+    dir: PathBuf,
+}
+
+impl ControlPlane {
+    /// Starts one with OLM's CRDs and the namespace `olm`. The CRDs are OLM's own when there is a
+    /// corpus, and otherwise the permissive ones derived from our types.
+    pub fn start() -> Self {
+        let plane = Self::bare();
+        plane.install_olm_crds();
+        plane.create_namespace("olm");
+        plane
+    }
+
+    /// Starts one with no CRDs.
+    pub fn bare() -> Self {
+        let (dir, ca) = (scratch("control-plane"), Ca::generate());
+        let (store, peer, address) = (free_address(), free_address(), free_address());
+
+        let mut etcd = command("etcd");
+        etcd.current_dir(&dir).args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            // A lone member still waits out an election before it serves.
+            "--heartbeat-interval=50",
+            "--election-timeout=250",
+            &format!("--listen-client-urls=http://{store}"),
+            &format!("--advertise-client-urls=http://{store}"),
+            &format!("--listen-peer-urls=http://{peer}"),
+        ]);
+        let etcd = Process::spawn("etcd", etcd);
+
+        let names = ["127.0.0.1", "localhost", "kube-apiserver", "api.guest.test"];
+        let serving = ca.issue(&names);
+        let signer = ca.issue(&["accounts"]);
+        write(dir.join("accounts.key"), signer.key);
+        write(dir.join("audit-policy.json"), audit_policy().to_string());
+        let mut apiserver = command("kube-apiserver");
+        apiserver.current_dir(&dir).env("GOGC", "300").args([
+            &format!("--etcd-servers=http://{store}"),
+            &format!("--secure-port={}", address.port()),
+            &format!("--tls-cert-file={}", serving.cert_file.display()),
+            &format!("--tls-private-key-file={}", serving.key_file.display()),
+            &format!("--client-ca-file={}", ca.file.display()),
+            &format!("--service-account-key-file={}", signer.cert_file.display()),
+            "--service-account-signing-key-file=accounts.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--authorization-mode=RBAC",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
+            "--audit-log-maxsize=100000",
+            "--enable-priority-and-fairness=false",
+            "--profiling=false",
+        ]);
+        etcd.wait_for_port(store);
+        let apiserver = Process::spawn("kube-apiserver", apiserver);
+
+        let api = Api::connect(&kubeconfig(&ca, &format!("https://{address}"), "test"));
+        let plane = Self { api, address, ca, controllers: None, apiserver, _etcd: etcd, dir };
+        plane.wait_ready();
+        plane
+    }
+
+    /// Adds the token, service-account, garbage-collector and namespace controllers.
+    ///
+    /// The garbage collector learns of a new CRD only every 30 seconds, so install CRDs first.
+    pub fn with_controllers(mut self) -> Self {
+        let mut manager = command("kube-controller-manager");
+        manager.current_dir(&self.dir).args([
+            &format!("--kubeconfig={}", self.kubeconfig_for("kube-controller-manager").display()),
+            &format!("--root-ca-file={}", self.ca.file.display()),
+            "--controllers=serviceaccount-token,serviceaccount,garbagecollector,namespace",
+            "--service-account-private-key-file=accounts.key",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=500",
+            "--kube-api-burst=500",
+        ]);
+        let manager = Process::spawn("kube-controller-manager", manager);
+        let account = "/api/v1/namespaces/default/serviceaccounts/default";
+        manager.wait_until("the default ServiceAccount", || self.try_get(account).ok());
+        self.controllers = Some(manager);
+        self
+    }
+
+    /// Installs OLM's CRDs, as [`start`](Self::start) does.
+    pub fn install_olm_crds(&self) {
+        static CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| match corpus_root() {
+            Some(_) => read_yaml(corpus("operators/crds/olm")),
+            None => {
+                towline_resources::olm::permissive_crds().iter().map(|crd| json!(crd)).collect()
+            }
+        });
+        self.apply_all(CRDS.iter().cloned());
+    }
+
+    /// Installs what `towline crds` prints.
+    pub fn install_towline_crds(&self) {
+        self.apply_all(parse_yaml(&succeed(towline().arg("crds"))));
+    }
+
+    /// Kills the API server if it still runs, starts it again and waits until it is ready.
+    pub fn restart(&self) {
+        self.apiserver.restart();
+        self.wait_ready();
+    }
+
+    /// A kubeconfig file for the administrator `towline`.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.kubeconfig_for("towline")
+    }
+
+    /// A kubeconfig file for an administrator, whose name then tells it apart in the audit log.
+    pub fn kubeconfig_for(&self, user: &str) -> PathBuf {
+        let text = self.kubeconfig_text(user, &format!("https://{}", self.address));
+        write(scratch("kubeconfig").join("config"), text)
+    }
+
+    /// The text of a kubeconfig, all inline, for an administrator who dials the URL `server`.
+    pub fn kubeconfig_text(&self, user: &str, server: &str) -> String {
+        kubeconfig(&self.ca, server, user)
+    }
+
+    /// The audit log from now on. It leaves out reads by Kubernetes itself and by `test`.
+    pub fn audit(&self) -> Audit {
+        Audit::from_now(&self.dir.join("audit.log"))
+    }
+
+    fn wait_ready(&self) {
+        self.apiserver.wait_for_port(self.address);
+        self.apiserver.wait_until("readiness", || self.try_get("/readyz").ok());
+    }
+}
+
+impl Deref for ControlPlane {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+fn audit_policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "users": ["system:apiserver"]},
+            {
+                "level": "None",
+                "users": ["test", "kube-controller-manager", "olm-operator"],
+                "verbs": ["get", "list", "watch"],
+            },
+            {"level": "Metadata"},
+        ],
+    })
+}
+
+fn kubeconfig(ca: &Ca, server: &str, user: &str) -> String {
+    let identity = ca.issue_user(user, "system:masters");
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+        "clusters": [{"name": "test", "cluster": {
+            "server": server,
+            "certificate-authority-data": BASE64_STANDARD.encode(&ca.pem),
+        }}],
+        "users": [{"name": user, "user": {
+            "client-certificate-data": BASE64_STANDARD.encode(identity.cert),
+            "client-key-data": BASE64_STANDARD.encode(identity.key),
+        }}],
+    })
+    .to_string()
+}
