@@ -67,3 +67,24 @@ fn only_a_proxy_resolves_its_private_names() {
     assert_eq!(answer(&address, &flags).code, 0);
     assert_ne!(answer(&address, &flags[..5]).code, 0);
 }
+
+#[test]
+#[ignore = "needs a kubelet"]
+fn cluster_node_runs_our_image_as_a_restricted_pod() {
+    let node = node();
+    node.load(&image("localhost/smoke:test", "towline", &["--help"], None));
+    let ns = Namespace::empty(node, "smoke");
+    ns.wait("ServiceAccount", "default", |_| true);
+    let container = json!({
+        "name": "towline",
+        "image": "localhost/smoke:test",
+        "securityContext": {"runAsNonRoot": true, "readOnlyRootFilesystem": true},
+    });
+    let spec = json!({"restartPolicy": "Never", "containers": [container]});
+    ns.create(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "help"}, "spec": spec}),
+    );
+    ns.wait_field("Pod", "help", "/status/phase", "Succeeded");
+    let readiness = ["-sk", "https://kubernetes.default.svc/readyz"];
+    assert_eq!(succeed(node.command("curl").args(readiness)), "ok");
+}

@@ -114,22 +114,6 @@ impl ControlPlane {
         self
     }
 
-    /// Installs OLM's CRDs, as [`start`](Self::start) does.
-    pub fn install_olm_crds(&self) {
-        static CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| match corpus_root() {
-            Some(_) => read_yaml(corpus("operators/crds/olm")),
-            None => {
-                towline_resources::olm::permissive_crds().iter().map(|crd| json!(crd)).collect()
-            }
-        });
-        self.apply_all(CRDS.iter().cloned());
-    }
-
-    /// Installs what `towline crds` prints.
-    pub fn install_towline_crds(&self) {
-        self.apply_all(parse_yaml(&succeed(towline().arg("crds"))));
-    }
-
     /// Kills the API server if it still runs, starts it again and waits until it is ready.
     pub fn restart(&self) {
         self.apiserver.restart();
@@ -160,6 +144,24 @@ impl ControlPlane {
     fn wait_ready(&self) {
         self.apiserver.wait_for_port(self.address);
         self.apiserver.wait_until("readiness", || self.try_get("/readyz").ok());
+    }
+}
+
+impl Api {
+    /// Installs OLM's CRDs, as [`ControlPlane::start`] does.
+    pub fn install_olm_crds(&self) {
+        static CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| match corpus_root() {
+            Some(_) => read_yaml(corpus("operators/crds/olm")),
+            None => {
+                towline_resources::olm::permissive_crds().iter().map(|crd| json!(crd)).collect()
+            }
+        });
+        self.apply_all(CRDS.iter().cloned());
+    }
+
+    /// Installs what `towline crds` prints.
+    pub fn install_towline_crds(&self) {
+        self.apply_all(parse_yaml(&succeed(towline().arg("crds"))));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -29,8 +30,9 @@ pub(crate) static REAPER: LazyLock<Reaper> = LazyLock::new(|| {
         quiet.process_group(0).spawn().expect("start the reaper")
     };
     let group = start(Command::new("sleep").arg("2147483647").stdin(Stdio::null()));
-    let script =
-        r#"read -r _; kill -s KILL -- "-$1"; sleep 1; [ -n "$TOWLINE_KEEP" ] || rm -rf "$2""#;
+    let script = r#"read -r _; kill -s KILL -- "-$1"; sleep 1
+        [ ! -e "$2/at-exit" ] || sh "$2/at-exit"
+        [ -n "$TOWLINE_KEEP" ] || rm -rf "$2""#;
     let shell = start(
         Command::new("sh")
             .args(["-c", script, "reaper", &group.id().to_string()])
@@ -39,6 +41,14 @@ pub(crate) static REAPER: LazyLock<Reaper> = LazyLock::new(|| {
     );
     Reaper { group, _shell: shell }
 });
+
+/// Has the reaper run a line of shell, for what a kill does not clean up.
+pub fn at_exit(line: &str) {
+    LazyLock::force(&REAPER);
+    let script = File::options().create(true).append(true).open(ROOT.join("at-exit"));
+    let written = script.and_then(|mut script| script.write_all(format!("{line}\n").as_bytes()));
+    written.expect("register a clean-up");
+}
 
 /// A command that finds fetched tools, dies with this process, and inherits no proxy, cluster or
 /// telemetry settings.
