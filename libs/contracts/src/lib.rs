@@ -6,5 +6,11 @@ pub mod v1 {
     tonic::include_proto!("towline.v1");
 }
 
+/// OLM's catalog API.
+#[allow(missing_docs, clippy::all, clippy::pedantic)]
+pub mod api {
+    tonic::include_proto!("api");
+}
+
 /// Every proto file, encoded for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
