@@ -46,11 +46,11 @@ pub use cluster::{Cluster, Namespace, shared};
 pub use control_plane::ControlPlane;
 pub use node::{Node, image, node};
 pub use olm_operator::OlmOperator;
-pub use ports::{free_address, free_port, wait_for_port};
+pub use ports::{free_address, free_port, http_get, wait_for_port};
 pub use process::{Output, Process, at_exit, capture, command, succeed};
 pub use proxy::{MutualTls, Proxy};
 pub use scratch::{corpus, repository, scratch, write};
-pub use towline::{Towline, binary, towline};
+pub use towline::{SERVICES, Towline, binary, towline};
 pub use wait::{block_on, consistently, eventually, eventually_eq, eventually_within};
 
 /// Everything a test needs.

@@ -1,10 +1,12 @@
 //! Loopback ports that no other test will take.
 
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 
 use parking_lot::Mutex;
 
 use crate::eventually;
+use crate::wait::PATIENCE;
 
 /// A TCP port that stays ours until this process ends, even while nothing listens on it.
 ///
@@ -30,4 +32,14 @@ pub fn free_address() -> SocketAddr {
 #[track_caller]
 pub fn wait_for_port(address: SocketAddr) {
     eventually(&format!("a listener at {address}"), || TcpStream::connect(address).ok());
+}
+
+/// The body of a plain HTTP GET, if the answer is 200.
+pub fn http_get(address: SocketAddr, path: &str) -> Option<String> {
+    let mut stream = TcpStream::connect(address).ok()?;
+    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).ok()?;
+    let reply = io::read_to_string(stream).ok()?;
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    (head.split(' ').nth(1) == Some("200")).then(|| body.into())
 }

@@ -118,6 +118,8 @@ pub struct Process {
     log: PathBuf,
     command: Mutex<Command>,
     child: Mutex<Child>,
+    /// The length of the log at the last restart.
+    earlier: Mutex<usize>,
 }
 
 impl Process {
@@ -127,7 +129,13 @@ impl Process {
         let open = || File::options().create(true).append(true).open(&log).expect("open a log");
         command.stdout(open()).stderr(open());
         let child = command.spawn().unwrap_or_else(|error| cannot_start(&command, &error));
-        Self { name: name.into(), log, command: command.into(), child: child.into() }
+        Self {
+            name: name.into(),
+            log,
+            command: command.into(),
+            child: child.into(),
+            earlier: 0.into(),
+        }
     }
 
     /// The current process id.
@@ -172,6 +180,7 @@ impl Process {
     /// Kills it if it still runs, and starts the same command again. The log goes on.
     pub fn restart(&self) {
         self.kill();
+        *self.earlier.lock() = self.log().len();
         let mut command = self.command.lock();
         *self.child.lock() = command.spawn().unwrap_or_else(|error| cannot_start(&command, &error));
     }
@@ -179,6 +188,11 @@ impl Process {
     /// Everything it has printed.
     pub fn log(&self) -> String {
         read_log(&self.log)
+    }
+
+    /// What it has printed since it was last started.
+    pub fn log_since_start(&self) -> String {
+        self.log().split_off(*self.earlier.lock())
     }
 
     /// The file that holds its [`log`](Self::log).

@@ -1,11 +1,22 @@
 //! The binaries under test.
 
 use std::env;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{ControlPlane, Process, command, scratch};
+use serde_json::Value;
+
+use crate::{ControlPlane, Process, command, http_get, scratch};
+
+/// The binaries of the four services.
+pub const SERVICES: [&str; 4] = [
+    "catalog-registry-proxy",
+    "install-plan-executor",
+    "nodepool-config-generator",
+    "reconcile-gate",
+];
 
 /// One of our built binaries: from `$TOWLINE_BIN`, else from the running program's target folder.
 pub fn binary(name: &str) -> PathBuf {
@@ -34,7 +45,7 @@ fn ours(name: &str) -> Command {
     command
 }
 
-/// A running `towline run`. It dereferences to its [`Process`].
+/// A running `towline run`, or one service. It dereferences to its [`Process`].
 pub struct Towline {
     process: Process,
 }
@@ -49,6 +60,55 @@ impl Towline {
     pub fn run_with(plane: &ControlPlane, configure: impl FnOnce(&mut Command)) -> Self {
         let mut run = towline();
         run.arg("run");
+        Self::start("towline", run, plane, configure)
+    }
+
+    /// Runs one service, named as in [`SERVICES`], as a process of its own.
+    pub fn service(name: &str, plane: &ControlPlane, configure: impl FnOnce(&mut Command)) -> Self {
+        Self::start(name, ours(name), plane, configure)
+    }
+
+    /// Runs the four [`SERVICES`], in that order, as four processes.
+    pub fn services(plane: &ControlPlane, configure: impl Fn(&mut Command)) -> [Self; 4] {
+        SERVICES.map(|name| Self::service(name, plane, &configure))
+    }
+
+    /// Where it serves gRPC.
+    pub fn grpc(&self) -> SocketAddr {
+        self.listening("grpc")
+    }
+
+    /// Where it serves `/healthz`, `/readyz` and `/metrics`.
+    pub fn http(&self) -> SocketAddr {
+        self.listening("http")
+    }
+
+    /// Waits until `/readyz` answers 200.
+    #[track_caller]
+    pub fn wait_ready(&self) {
+        self.wait_until("readiness", || http_get(self.http(), "/readyz"));
+    }
+
+    /// The text of `/metrics`.
+    #[track_caller]
+    pub fn metrics(&self) -> String {
+        self.wait_until("its metrics", || http_get(self.http(), "/metrics"))
+    }
+
+    fn listening(&self, field: &str) -> SocketAddr {
+        self.wait_until("the line that says where it listens", || {
+            let log = self.log_since_start();
+            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            lines.find(|line| line["message"] == "listening")?[field].as_str()?.parse().ok()
+        })
+    }
+
+    fn start(
+        name: &str,
+        mut run: Command,
+        plane: &ControlPlane,
+        configure: impl FnOnce(&mut Command),
+    ) -> Self {
         configure(&mut run);
         if !run.get_args().any(|arg| arg == "--kubeconfig") {
             run.arg("--kubeconfig").arg(plane.kubeconfig());
@@ -56,7 +116,7 @@ impl Towline {
         if !run.get_args().any(|arg| arg == "--namespace") {
             run.args(["--namespace", "olm"]);
         }
-        Self { process: Process::spawn("towline", run) }
+        Self { process: Process::spawn(name, run) }
     }
 }
 
