@@ -1,5 +1,7 @@
 //! The `towline` command. Each subcommand lives in the module of its name.
 
+mod nodepool;
+
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -14,6 +16,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Render NodePool configuration, and see what would replace machines
+    #[command(subcommand)]
+    Nodepool(nodepool::Command),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
@@ -23,6 +28,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Nodepool(command) => nodepool::run(command),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut std::io::stdout());
             Ok(ExitCode::SUCCESS)

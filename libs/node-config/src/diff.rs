@@ -1,0 +1,189 @@
+//! A unified diff of what two configurations put on a node, with files decoded and credentials masked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::io::Read;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::read::MultiGzDecoder;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::content::{Content, Context};
+use crate::document::Document;
+use crate::haproxy::ApiProxy;
+use crate::mask::mask;
+use crate::{change, yaml};
+
+/// Larger files are only said to differ.
+const MAX_FILE_BYTES: usize = 256 << 10;
+
+/// The parts of some documents by label, each with the reason why it may not be shown, if there is one.
+type Parts = BTreeMap<String, (String, Option<&'static str>)>;
+
+pub(crate) fn diff(old: (&Content, Option<&Context>), new: (&Content, &Context)) -> String {
+    let mut sides = [Parts::new(), Parts::new()];
+    if old.0.api_proxy != new.0.api_proxy {
+        // Both sides in our text, so that only what changes in meaning shows.
+        for (parts, proxy) in sides.iter_mut().zip([&old.0.api_proxy, &new.0.api_proxy]) {
+            for (path, _, text) in proxy.iter().flat_map(ApiProxy::files) {
+                add(parts, format!("{} {path}", ApiProxy::TITLE), text, None);
+            }
+        }
+    }
+    for documents in change::exchanged(old.0, new.0).into_values() {
+        for (parts, documents) in sides.iter_mut().zip(documents) {
+            for document in documents {
+                take_apart(parts, document);
+            }
+        }
+    }
+    if let Some(context) = old.1.filter(|context| context.global != new.1.global) {
+        for (parts, context) in sides.iter_mut().zip([context, new.1]) {
+            for (name, line) in
+                ["proxy", "image", "tlsSecurityProfile"].into_iter().zip(context.global.lines())
+            {
+                let value: Value = serde_json::from_str(line).unwrap_or_default();
+                add(
+                    parts,
+                    format!("HostedCluster {name}"),
+                    yaml::write(value.get("spec").unwrap_or(&value)),
+                    None,
+                );
+            }
+        }
+    }
+
+    let mut out = String::new();
+    for label in sides.iter().flat_map(Parts::keys).collect::<BTreeSet<_>>() {
+        let [old, new] = [&sides[0], &sides[1]].map(|parts| parts.get(label));
+        if old == new {
+            continue;
+        }
+        let name = |part: Option<_>| if part.is_some() { label.as_str() } else { "/dev/null" };
+        _ = writeln!(out, "--- {}\n+++ {}", name(old), name(new));
+        if let Some(why) = [old, new].into_iter().find_map(|part| part?.1) {
+            _ = writeln!(out, "@@ not shown: {why} @@");
+            continue;
+        }
+        let [old, new] =
+            [old, new].map(|part| part.map(|(text, _)| mask(text)).unwrap_or_default());
+        if old == new {
+            out.push_str("@@ not shown: only masked values differ @@\n");
+        } else {
+            let lines =
+                TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&old, &new);
+            _ = write!(out, "{}", lines.unified_diff().context_radius(2));
+        }
+    }
+    // A file's text must not reach a terminal as commands.
+    out.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+fn add(parts: &mut Parts, label: String, text: String, hidden: Option<&'static str>) {
+    let part = parts.entry(label).or_default();
+    part.1 =
+        part.1.or(hidden).or((text.len() > MAX_FILE_BYTES).then_some("it is larger than 256 KiB"));
+    if part.0.is_empty() { part.0 = text } else { part.0.push_str(&text) }
+}
+
+/// Lifts a MachineConfig's files and units out of it, to be compared as the text that they are.
+fn take_apart(parts: &mut Parts, document: &Document) {
+    let title = &document.title;
+    let Some(mut value) =
+        yaml::read::<Value>(&document.meaning).ok().filter(|_| !document.verbatim)
+    else {
+        return add(parts, title.clone(), document.meaning.to_string(), None);
+    };
+    for file in items(&mut value, "/spec/config/storage/files") {
+        let label = format!("{title} {}", file["path"].as_str().unwrap_or_default());
+        let private = file["mode"].as_u64().is_some_and(|mode| mode & 0o004 == 0);
+        for key in ["contents", "append"] {
+            let resources = match file.get_mut(key) {
+                Some(Value::Array(resources)) => resources.as_mut_slice(),
+                other => other.map(std::slice::from_mut).unwrap_or_default(),
+            };
+            for resource in resources {
+                let gzip = resource["compression"] == "gzip";
+                let Some(source) =
+                    resource["source"].as_str().filter(|url| url.starts_with("data:"))
+                else {
+                    continue;
+                };
+                let (text, hidden) = match decode(source, gzip) {
+                    Some(text) => (text, private.then_some("its mode keeps it from other users")),
+                    None => (source.to_owned(), Some("it is not text, or is larger than 256 KiB")),
+                };
+                add(parts, label.clone(), text, hidden);
+                resource["source"] = "data:...".into();
+            }
+        }
+    }
+    for unit in items(&mut value, "/spec/config/systemd/units") {
+        let label = format!("{title} {}", unit["name"].as_str().unwrap_or_default());
+        lift(parts, label.clone(), unit);
+        for dropin in items(unit, "/dropins") {
+            lift(
+                parts,
+                format!("{label}.d/{}", dropin["name"].as_str().unwrap_or_default()),
+                dropin,
+            );
+        }
+    }
+    if hide_data(&mut value) {
+        add(
+            parts,
+            format!("{title} (embedded data)"),
+            document.meaning.to_string(),
+            Some("it is not a file's text"),
+        );
+    }
+    add(parts, title.clone(), yaml::write(&value), None);
+}
+
+fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn lift(parts: &mut Parts, label: String, unit: &mut Value) {
+    if let Some(Value::String(text)) = unit.as_object_mut().and_then(|unit| unit.remove("contents"))
+    {
+        add(parts, label, text, None);
+    }
+}
+
+/// Blanks the remaining data URLs (merged configs, disk keys) and header values, which no mask could see into.
+fn hide_data(value: &mut Value) -> bool {
+    let hide_all = |values: &mut dyn Iterator<Item = &mut Value>| {
+        values.fold(false, |any, value| hide_data(value) | any)
+    };
+    match value {
+        Value::String(text) if text.starts_with("data:") && text != "data:..." => {
+            "data:...".clone_into(text);
+            true
+        }
+        Value::Array(items) => hide_all(&mut items.iter_mut()),
+        Value::Object(map) => map.remove("httpHeaders").is_some() | hide_all(&mut map.values_mut()),
+        _ => false,
+    }
+}
+
+fn decode(url: &str, gzip: bool) -> Option<String> {
+    let (header, payload) = url.split_once(',')?;
+    let mut bytes: Vec<u8> = percent_decode_str(payload).collect();
+    if header.ends_with(";base64") {
+        bytes = BASE64_STANDARD.decode(bytes).ok()?;
+    }
+    if gzip {
+        let mut plain = Vec::new();
+        MultiGzDecoder::new(bytes.as_slice())
+            .take(MAX_FILE_BYTES as u64 + 1)
+            .read_to_end(&mut plain)
+            .ok()?;
+        bytes = plain;
+    }
+    String::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_FILE_BYTES)
+}

@@ -1,0 +1,201 @@
+//! One document of a node's configuration: its text, and what it means.
+
+mod kinds;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::haproxy::ApiProxy;
+use crate::shape::Field::Optional;
+use crate::shape::{Mismatch, Shape};
+use crate::yaml;
+
+/// The most that a joined configuration may hold: ten full ConfigMaps and the generated ones fit.
+pub(crate) const MAX_CONFIG_BYTES: usize = 16 << 20;
+const MEMO_BYTES: usize = 32 << 20;
+const SEPARATOR: &str = "\n---\n";
+pub(crate) const MACHINE_CONFIG_API: &str = "machineconfiguration.openshift.io/v1";
+const ROLE: &str = "machineconfiguration.openshift.io/role";
+
+pub(crate) struct Document {
+    /// `Kind/name`.
+    pub(crate) title: String,
+    /// The text that we would write for it. Two documents mean the same just when this is equal.
+    pub(crate) meaning: Arc<str>,
+    /// Whether HyperShift keeps this kind as it was written.
+    pub(crate) verbatim: bool,
+    pub(crate) selects_runc: bool,
+    /// What it forwards, if it looks like the generated HAProxy document.
+    pub(crate) api_proxy: Option<ApiProxy>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DocumentError {
+    #[error("it is not valid YAML: {0}")]
+    Yaml(#[from] Box<serde_saphyr::Error>),
+    #[error("it has no apiVersion and kind; a document may not hold only comments")]
+    NoKind,
+    #[error(
+        "{0} is not allowed; use MachineConfig, KubeletConfig, ContainerRuntimeConfig, \
+         ImageContentSourcePolicy, ImageDigestMirrorSet or ClusterImagePolicy"
+    )]
+    Unsupported(String),
+    #[error(transparent)]
+    Type(#[from] Mismatch),
+}
+
+/// Reads documents, and remembers them: a fleet's pools share most of theirs.
+#[derive(Default)]
+pub struct Parser {
+    memo: Mutex<Memo>,
+}
+
+#[derive(Default)]
+struct Memo {
+    documents: HashMap<Box<str>, Arc<Document>>,
+    bytes: usize,
+}
+
+impl Parser {
+    pub(crate) fn document(&self, text: &str) -> Result<Arc<Document>, DocumentError> {
+        if let Some(known) = self.memo.lock().documents.get(text) {
+            return Ok(known.clone());
+        }
+        let document = Arc::new(Document::parse(text)?);
+        let mut memo = self.memo.lock();
+        if memo.bytes > MEMO_BYTES {
+            *memo = Memo::default();
+        }
+        memo.bytes += text.len() + document.meaning.len();
+        memo.documents.insert(text.into(), document.clone());
+        Ok(document)
+    }
+
+    /// The documents of one ConfigMap's `config`.
+    pub(crate) fn config(&self, config: &str) -> Result<Vec<Arc<Document>>, String> {
+        let parse = |(line, text): (usize, String)| {
+            self.document(&text).map_err(|error| format!("the document at line {line}: {error}"))
+        };
+        split(config)?.into_iter().map(parse).collect()
+    }
+}
+
+impl Document {
+    fn parse(text: &str) -> Result<Self, DocumentError> {
+        let value: Value = yaml::read(text).map_err(Box::new)?;
+        let (Some(api), Some(kind)) = (value["apiVersion"].as_str(), value["kind"].as_str()) else {
+            return Err(DocumentError::NoKind);
+        };
+        macro_rules! object {
+            ($spec:expr) => {
+                Shape::Struct(&[
+                    Optional("metadata", kinds::METADATA),
+                    Optional("spec", $spec),
+                    Optional("status", kinds::STATUS),
+                ])
+            };
+        }
+        let shape = match (api, kind) {
+            (MACHINE_CONFIG_API, "MachineConfig") => Shape::Struct(&[
+                Optional("metadata", kinds::METADATA),
+                Optional("spec", kinds::MACHINE_CONFIG),
+            ]),
+            (MACHINE_CONFIG_API, "KubeletConfig") => object!(kinds::KUBELET_CONFIG),
+            (MACHINE_CONFIG_API, "ContainerRuntimeConfig") => {
+                object!(kinds::CONTAINER_RUNTIME_CONFIG)
+            }
+            ("operator.openshift.io/v1alpha1", "ImageContentSourcePolicy") => {
+                object!(kinds::CONTENT_SOURCE_POLICY)
+            }
+            ("config.openshift.io/v1", "ImageDigestMirrorSet") => object!(kinds::DIGEST_MIRROR_SET),
+            ("config.openshift.io/v1" | "config.openshift.io/v1alpha1", "ClusterImagePolicy") => {
+                object!(kinds::CLUSTER_IMAGE_POLICY)
+            }
+            _ => return Err(DocumentError::Unsupported(format!("{kind:.80} of {api:.80}"))),
+        };
+        let mut typed = shape.conform(&value)?;
+        let title =
+            format!("{kind}/{:.253}", typed["metadata"]["name"].as_str().unwrap_or_default());
+        if api != MACHINE_CONFIG_API {
+            let meaning = match api {
+                "config.openshift.io/v1alpha1" => {
+                    text.replacen(api, "config.openshift.io/v1", 1).into()
+                }
+                _ => text.into(),
+            };
+            return Ok(Self {
+                title,
+                meaning,
+                verbatim: true,
+                selects_runc: false,
+                api_proxy: None,
+            });
+        }
+
+        typed["apiVersion"] = api.into();
+        typed["kind"] = kind.into();
+        if kind == "MachineConfig" {
+            typed["metadata"]["labels"][ROLE] = "worker".into();
+        } else {
+            typed["spec"]["machineConfigPoolSelector"] =
+                json!({"matchLabels": {"machineconfiguration.openshift.io/mco-built-in": ""}});
+        }
+        if let Some(parts) = typed.as_object_mut() {
+            parts.retain(|_, part| part.as_object().is_none_or(|fields| !fields.is_empty()));
+        }
+        Ok(Self {
+            title,
+            meaning: yaml::write(&typed).into(),
+            verbatim: false,
+            selects_runc: typed["spec"]["containerRuntimeConfig"]["defaultRuntime"] == "runc",
+            api_proxy: ApiProxy::read(&typed),
+        })
+    }
+
+    /// A live document that we cannot read. It equals nothing that a ConfigMap can hold.
+    pub(crate) fn opaque(text: &str) -> Self {
+        let title = "an unreadable document".to_owned();
+        Self { title, meaning: text.into(), verbatim: true, selects_runc: false, api_proxy: None }
+    }
+}
+
+/// Cuts a ConfigMap's text as Kubernetes' YAML reader does, giving each document with its first line's number.
+fn split(config: &str) -> Result<Vec<(usize, String)>, String> {
+    let mut documents = Vec::new();
+    let (mut start, mut text) = (1, String::new());
+    for (line, number) in config.lines().zip(1..) {
+        if let Some(rest) = line.strip_prefix("---").map(str::trim) {
+            if !rest.is_empty() && !rest.starts_with('#') {
+                return Err(format!("line {number}: only a comment may follow the separator ---"));
+            }
+            if !text.is_empty() {
+                documents.push((start, std::mem::take(&mut text)));
+                start = number + 1;
+                continue;
+            }
+        }
+        text.extend([line, "\n"]);
+    }
+    documents.push((start, text));
+    documents.retain(|(_, text)| !text.trim().is_empty());
+    Ok(documents)
+}
+
+pub(crate) fn join(mut texts: Vec<&str>) -> String {
+    texts.sort_unstable();
+    texts.join(SEPARATOR)
+}
+
+/// Undoes [`join`]. Only a document's first line can be a separator, and no blank line precedes that one.
+pub(crate) fn unjoin(mut joined: &str) -> Vec<&str> {
+    let mut texts = Vec::new();
+    while let Some(end) = joined.find("\n\n---\n") {
+        texts.push(&joined[..=end]);
+        joined = &joined[end + 1 + SEPARATOR.len()..];
+    }
+    texts.extend((!joined.is_empty()).then_some(joined));
+    texts
+}

@@ -1,0 +1,91 @@
+//! Why a pool has no configuration.
+
+use crate::{Lookup, Name};
+
+/// Why a pool cannot be resolved. Each message names the object at fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An image must be looked up first.
+    #[error("{0} has not been looked up")]
+    Unknown(Lookup),
+    /// An image could not be looked up.
+    #[error("{lookup}: {cause}")]
+    Image {
+        /// What was asked for.
+        lookup: Lookup,
+        /// The registry's words.
+        cause: String,
+    },
+    /// An object is absent, or lacks what is read from it.
+    #[error("{kind} {name} {problem}")]
+    Missing {
+        /// Its kind.
+        kind: &'static str,
+        /// Its name.
+        name: Name,
+        /// What is wrong, and how to mend it.
+        problem: String,
+    },
+    /// A field holds a value that cannot go into a node's files.
+    #[error("{kind} {name}: {problem}")]
+    Invalid {
+        /// Its kind.
+        kind: &'static str,
+        /// Its name.
+        name: Name,
+        /// The field, and what it must hold.
+        problem: String,
+    },
+    /// HyperShift would refuse the pool's release.
+    #[error("NodePool {pool}: release {version} {problem}")]
+    Release {
+        /// The pool.
+        pool: Name,
+        /// The release's version.
+        version: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A ConfigMap holds a document that HyperShift would refuse.
+    #[error("ConfigMap {name}, key config: {problem}")]
+    Document {
+        /// The ConfigMap.
+        name: Name,
+        /// The document and its fault.
+        problem: String,
+    },
+    /// The Secret that records what the pool runs cannot be read.
+    #[error(
+        "Secret {name}: key config {problem}; restore the Secret, for it alone records what the machines run"
+    )]
+    Token {
+        /// The Secret.
+        name: Name,
+        /// What is wrong with it.
+        problem: String,
+    },
+}
+
+impl Error {
+    /// A stable name for conditions and metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Unknown(_) => "LookingUpImage",
+            Self::Image { .. } => "ImageLookupFailed",
+            Self::Missing { .. } => "InputMissing",
+            Self::Invalid { .. } => "InvalidInput",
+            Self::Release { .. } => "InvalidRelease",
+            Self::Document { .. } => "InvalidConfig",
+            Self::Token { .. } => "UnreadableToken",
+        }
+    }
+
+    pub(crate) fn missing(kind: &'static str, name: Name, problem: impl Into<String>) -> Self {
+        Self::Missing { kind, name, problem: problem.into() }
+    }
+
+    pub(crate) fn invalid(kind: &'static str, name: Name, problem: impl Into<String>) -> Self {
+        Self::Invalid { kind, name, problem: problem.into() }
+    }
+}

@@ -1,0 +1,88 @@
+//! Objects from a user's file: YAML documents, a JSON stream, or Lists of either.
+
+use serde_json::Value;
+
+use crate::objects::Malformed;
+use crate::{Kind, Object, yaml};
+
+/// The most that one file of objects may hold.
+pub const MAX_FILE_BYTES: usize = 256 << 20;
+
+/// Why a file of objects cannot be read. It does not quote the file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FileError {
+    /// It is past [`MAX_FILE_BYTES`].
+    #[error("it is larger than 256 MiB; export fewer namespaces")]
+    TooLarge,
+    /// It is neither YAML nor JSON.
+    #[error("it is neither YAML nor JSON: {0}")]
+    Syntax(String),
+    /// One of its documents is something else.
+    #[error("document {0} is not a Kubernetes object: it has no kind")]
+    NoKind(usize),
+    /// One of its objects is malformed.
+    #[error(transparent)]
+    Object(#[from] Malformed),
+}
+
+/// Reads the objects of the kinds that pools depend on, and passes over the rest.
+///
+/// An object that names no namespace is taken to be in `namespace`.
+pub fn read_objects(text: &str, namespace: &str) -> Result<Vec<Object>, FileError> {
+    if text.len() > MAX_FILE_BYTES {
+        return Err(FileError::TooLarge);
+    }
+    let mut objects = Vec::new();
+    for (document, number) in documents(text.trim_start_matches('\u{feff}'))?.into_iter().zip(1..) {
+        if !document.is_null() {
+            collect(document, None, &mut |object, kind| match kind {
+                None if !object["kind"].is_string() => Err(FileError::NoKind(number)),
+                None => Ok(()),
+                Some(kind) => {
+                    objects.push(Object::read(kind, object, namespace)?);
+                    Ok(())
+                }
+            })?;
+        }
+    }
+    Ok(objects)
+}
+
+fn documents(text: &str) -> Result<Vec<Value>, FileError> {
+    if let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect() {
+        return Ok(documents);
+    }
+    let mut options = yaml::options();
+    if let Some(budget) = &mut options.budget {
+        // A cluster's export is long. Its size bounds these; the limits on depth and aliases stay.
+        let size = text.len().max(1 << 20);
+        (budget.max_documents, budget.max_nodes, budget.max_events) = (size, size, 2 * size);
+        budget.max_total_scalar_bytes = budget.max_total_scalar_bytes.max(2 * size);
+    }
+    serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| FileError::Syntax(error.to_string()))
+}
+
+/// Calls `found` for each object. The items of a typed list, such as a `SecretList`, do not repeat their kind.
+fn collect(
+    mut value: Value,
+    implied: Option<Kind>,
+    found: &mut dyn FnMut(Value, Option<Kind>) -> Result<(), FileError>,
+) -> Result<(), FileError> {
+    let listed = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+    let item_kind = listed.map(|item| Kind::ALL.into_iter().find(|kind| kind.as_str() == item));
+    if item_kind.is_some() {
+        value = value["items"].take();
+    }
+    match value {
+        Value::Array(items) => {
+            items.into_iter().try_for_each(|item| collect(item, item_kind.flatten(), found))
+        }
+        Value::Null => Ok(()),
+        object => {
+            let kind = if object["kind"].is_null() { implied } else { Kind::of(&object) };
+            found(object, kind)
+        }
+    }
+}

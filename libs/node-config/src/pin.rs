@@ -1,0 +1,52 @@
+//! Pinning a pool to the HAProxy image that it runs, and letting it go again.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use crate::haproxy::Via;
+use crate::preview::{Case, Rollout};
+use crate::{Error, HAPROXY_IMAGE, Images, Inputs, Parser, resolve};
+
+/// An edit of a pool's [`HAPROXY_IMAGE`] annotation.
+pub struct Edit {
+    /// Its new value; `None` removes it.
+    pub annotation: Option<String>,
+    /// Whether the pool has that value already.
+    pub unchanged: bool,
+    /// The rollout that the edit would cause.
+    pub rollout: Option<Rollout>,
+    /// Whether the pool runs HAProxy. If not, the annotation does not shield it from anything today.
+    pub effective: bool,
+}
+
+/// Sets the annotation to the image in the live token Secret, or to the resolved one if that names none.
+pub fn pin(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<Edit, Error> {
+    let resolved = resolve(inputs, images, parser)?;
+    let running = resolved.live.and_then(|live| live.content.api_proxy);
+    let running =
+        running.filter(|proxy| matches!(proxy.via, Via::Haproxy { .. })).map(|proxy| proxy.image);
+    edit(inputs, Some(running.unwrap_or(resolved.haproxy_image)), images, parser)
+}
+
+/// Removes the annotation.
+pub fn unpin(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<Edit, Error> {
+    edit(inputs, None, images, parser)
+}
+
+fn edit(
+    inputs: &Inputs,
+    annotation: Option<String>,
+    images: &dyn Images,
+    parser: &Parser,
+) -> Result<Edit, Error> {
+    let mut after = inputs.clone();
+    let annotations = Arc::make_mut(&mut after.pool).annotations_mut();
+    let old = match &annotation {
+        Some(image) => annotations.insert(HAPROXY_IMAGE.to_owned(), image.clone()),
+        None => annotations.remove(HAPROXY_IMAGE),
+    };
+    let effective = resolve(&after, images, parser)?.variant() == "HAProxy";
+    let rollout = Case { before: Some(inputs.clone()), after }.predict(images, parser)?;
+    Ok(Edit { unchanged: old == annotation, annotation, rollout, effective })
+}
