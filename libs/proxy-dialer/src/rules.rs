@@ -1,0 +1,67 @@
+//! The conventional trio of proxy settings: one proxy for `https`, one for `http`, and `NO_PROXY`.
+
+use crate::{
+    ConfigError, Proxy,
+    hosts::{Address, NoProxy},
+};
+
+/// The environment variables that name a dialer's proxies. Each is also read in lower case.
+#[derive(Clone, Copy, Debug)]
+pub struct ProxyVars {
+    /// For `https` targets, and for [`Dialer::dial`](crate::Dialer::dial).
+    pub https: &'static str,
+    /// For `http` targets.
+    pub http: &'static str,
+}
+
+impl ProxyVars {
+    /// For catalogs.
+    pub const GRPC: Self = Self { https: "GRPC_PROXY", http: "GRPC_PROXY" };
+    /// For image registries and API servers.
+    pub const WEB: Self = Self { https: "HTTPS_PROXY", http: "HTTP_PROXY" };
+}
+
+/// Which proxy serves which target, by Go's rules.
+#[derive(Clone, Debug, Default)]
+pub struct ProxyRules {
+    https: Option<Proxy>,
+    http: Option<Proxy>,
+    no_proxy: NoProxy,
+}
+
+impl ProxyRules {
+    /// `no_proxy` is a comma-separated list, as in `NO_PROXY`.
+    pub fn new(https: Option<Proxy>, http: Option<Proxy>, no_proxy: &str) -> Self {
+        Self { https, http, no_proxy: NoProxy::parse(no_proxy) }
+    }
+
+    pub(crate) fn from_vars(
+        vars: ProxyVars,
+        lookup: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, ConfigError> {
+        let read = |name: &str| {
+            [name.to_owned(), name.to_ascii_lowercase()].into_iter().find_map(|name| {
+                lookup(&name).filter(|value| !value.trim().is_empty()).map(|value| (name, value))
+            })
+        };
+        let proxy = |name| {
+            read(name)
+                .map(|(name, url)| {
+                    Proxy::parse(&url)
+                        .map_err(|e| ConfigError::Setting { name, cause: Box::new(e) })
+                })
+                .transpose()
+        };
+        let no_proxy = read("NO_PROXY").map(|(_, list)| list).unwrap_or_default();
+        Ok(Self::new(proxy(vars.https)?, proxy(vars.http)?, &no_proxy))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.https.is_none() && self.http.is_none()
+    }
+
+    pub(crate) fn proxy_for(&self, target: &Address, plain_http: bool) -> Option<&Proxy> {
+        let proxy = if plain_http { &self.http } else { &self.https };
+        proxy.as_ref().filter(|_| !self.no_proxy.bypasses(target))
+    }
+}

@@ -1,0 +1,75 @@
+//! Trust roots and client settings for rustls.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::ConfigError;
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let loaded = rustls_native_certs::load_native_certs();
+    for error in &loaded.errors {
+        tracing::warn!(%error, "some of the system's CA certificates cannot be read");
+    }
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(loaded.certs);
+    Arc::new(roots)
+});
+
+/// The system's roots, which are read once, plus the certificates in each PEM bundle of `extra`.
+pub fn system_roots_with(
+    extra: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> Result<Arc<RootCertStore>, ConfigError> {
+    let mut roots = Arc::clone(&SYSTEM_ROOTS);
+    for pem in extra {
+        add_roots(Arc::make_mut(&mut roots), pem.as_ref())?;
+    }
+    Ok(roots)
+}
+
+/// Only the certificates in one PEM bundle.
+pub fn roots(pem: &[u8]) -> Result<Arc<RootCertStore>, ConfigError> {
+    let mut roots = RootCertStore::empty();
+    add_roots(&mut roots, pem)?;
+    Ok(Arc::new(roots))
+}
+
+/// Settings that trust `roots` and, given an `identity` (a PEM chain and its PEM key), present it.
+pub fn client_config(
+    roots: Arc<RootCertStore>,
+    identity: Option<(&[u8], &[u8])>,
+) -> Result<ClientConfig, ConfigError> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .map_err(|error| ConfigError::Tls(error.to_string()))?
+    .with_root_certificates(roots);
+    let Some((chain, key)) = identity else { return Ok(builder.with_no_client_auth()) };
+    // The parser's own errors may quote a line of the key.
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .map_err(|_| ConfigError::Tls("no PEM private key found".into()))?;
+    builder
+        .with_client_auth_cert(certificates(chain)?, key)
+        .map_err(|error| ConfigError::Tls(error.to_string()))
+}
+
+fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), ConfigError> {
+    // Real bundles hold the odd certificate that webpki refuses; the others are still good.
+    match roots.add_parsable_certificates(certificates(pem)?) {
+        (0, _) => Err(ConfigError::Tls("no certificate in the PEM bundle is valid X.509".into())),
+        _ => Ok(()),
+    }
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if !found.is_empty() => Ok(found),
+        Ok(_) => Err(ConfigError::Tls("no PEM certificate found".into())),
+        Err(_) => Err(ConfigError::Tls("a PEM certificate is malformed".into())),
+    }
+}

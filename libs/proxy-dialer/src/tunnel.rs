@@ -1,0 +1,189 @@
+//! The handshakes that turn a connection to a proxy into a connection to a target.
+
+use std::{fmt::Write as _, sync::Arc, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rustls::pki_types::ServerName;
+use secrecy::ExposeSecret;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+use tokio_socks::{Error as SocksError, tcp::Socks5Stream};
+use tokio_util::io::InspectReader;
+
+use crate::{DialError, Hop, Proxy, Stream, Timeouts, hosts::Address, proxy::Protocol, tls};
+
+const MAX_REPLY_BYTES: u64 = 16 * 1024;
+const MAX_REPLY_HEADERS: usize = 64;
+const CHECK_LOGIN: &str = "check the user name and password in its URL";
+
+/// The hop to blame, and what happened.
+type Failure = (Hop, String);
+
+/// Asks `proxy`, at the far end of `stream`, for a tunnel to `target`.
+pub(crate) async fn open(
+    stream: Stream,
+    proxy: &Proxy,
+    target: &Address,
+    timeouts: Timeouts,
+) -> Result<Stream, DialError> {
+    let opened = async {
+        match proxy.protocol {
+            Protocol::Socks5 => socks5(stream, proxy, target, timeouts.tunnel).await,
+            Protocol::Connect => connect(stream, proxy, target, timeouts.tunnel).await,
+            Protocol::ConnectOverTls => {
+                let stream =
+                    secure(stream, proxy, timeouts.tls).await.map_err(|why| (Hop::Proxy, why))?;
+                connect(stream, proxy, target, timeouts.tunnel).await
+            }
+        }
+    };
+    opened.await.map_err(|(hop, why)| match hop {
+        Hop::Target => DialError::new(hop, format!("proxy {proxy} cannot reach {target}: {why}")),
+        _ => DialError::new(hop, format!("cannot use proxy {proxy} for {target}: {why}")),
+    })
+}
+
+async fn secure(stream: Stream, proxy: &Proxy, limit: Duration) -> Result<Stream, String> {
+    let config = match &proxy.tls {
+        Some(provider) => provider()?,
+        None => tls::system_roots_with(None::<&[u8]>)
+            .and_then(|roots| tls::client_config(roots, None))
+            .map(Arc::new)
+            .map_err(|error| error.to_string())?,
+    };
+    let name =
+        ServerName::try_from(proxy.address.host.clone()).map_err(|error| error.to_string())?;
+    match timeout(limit, TlsConnector::from(config).connect(name, stream)).await {
+        Ok(Ok(stream)) => Ok(Stream::new(stream)),
+        Ok(Err(error)) => Err(format!("TLS handshake: {error}")),
+        Err(_) => Err(format!("TLS handshake timed out after {limit:?}")),
+    }
+}
+
+async fn socks5(
+    mut stream: Stream,
+    proxy: &Proxy,
+    target: &Address,
+    limit: Duration,
+) -> Result<Stream, Failure> {
+    // A proxy that answered the greeting is alive, so a later silence is the target's.
+    let mut greeted = false;
+    let socket = InspectReader::new(&mut stream, |bytes| greeted |= !bytes.is_empty());
+    let target = (target.host.as_str(), target.port);
+    let handshake = async {
+        match &proxy.login {
+            Some((user, password)) => {
+                Socks5Stream::connect_with_password_and_socket(
+                    socket,
+                    target,
+                    user,
+                    password.expose_secret(),
+                )
+                .await
+            }
+            None => Socks5Stream::connect_with_socket(socket, target).await,
+        }
+        .map(drop)
+    };
+    let outcome = timeout(limit, handshake).await;
+    let silent = if greeted { Hop::Target } else { Hop::Proxy };
+    Err(match outcome {
+        Ok(Ok(())) => return Ok(stream),
+        Err(_) => (silent, format!("SOCKS5 handshake timed out after {limit:?}")),
+        Ok(Err(error)) => match error {
+            SocksError::Io(error) => (silent, format!("SOCKS5 handshake: {error}")),
+            SocksError::GeneralSocksServerFailure => (
+                Hop::Target,
+                "general SOCKS failure, which often means that the name is unknown there".into(),
+            ),
+            SocksError::ConnectionNotAllowedByRuleset
+            | SocksError::NetworkUnreachable
+            | SocksError::HostUnreachable
+            | SocksError::ConnectionRefused
+            | SocksError::TtlExpired
+            | SocksError::AddressTypeNotSupported => (Hop::Target, error.to_string()),
+            SocksError::NoAcceptableAuthMethods
+            | SocksError::AuthorizationRequired
+            | SocksError::InvalidAuthValues(_)
+            | SocksError::PasswordAuthFailure(_) => (Hop::Proxy, format!("{error}; {CHECK_LOGIN}")),
+            _ => (Hop::Proxy, format!("{error}; check that it speaks SOCKS5")),
+        },
+    })
+}
+
+async fn connect(
+    stream: Stream,
+    proxy: &Proxy,
+    target: &Address,
+    limit: Duration,
+) -> Result<Stream, Failure> {
+    let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
+    if let Some((user, password)) = &proxy.login {
+        let login = STANDARD.encode(format!("{user}:{}", password.expose_secret()));
+        let _ = write!(request, "Proxy-Authorization: Basic {login}\r\n");
+    }
+    request.push_str("\r\n");
+
+    // The buffer stays with the stream: a gRPC server speaks first, and its bytes may arrive with the reply.
+    let mut stream = BufReader::with_capacity(256, stream);
+    let exchange = async {
+        let broken = |error| match proxy.protocol {
+            // Under TLS 1.3 a refused client certificate shows only now.
+            Protocol::ConnectOverTls => {
+                format!("CONNECT: {error}; check that it accepts our client certificate")
+            }
+            _ => format!("CONNECT: {error}"),
+        };
+        stream.write_all(request.as_bytes()).await.map_err(broken)?;
+        stream.flush().await.map_err(broken)?;
+        let mut head = Vec::new();
+        let mut reply = (&mut stream).take(MAX_REPLY_BYTES);
+        loop {
+            if reply.read_until(b'\n', &mut head).await.map_err(broken)? == 0 {
+                return Err(match reply.limit() {
+                    0 => format!("its reply to CONNECT exceeds {MAX_REPLY_BYTES} bytes"),
+                    _ => broken(std::io::ErrorKind::UnexpectedEof.into()),
+                });
+            }
+            match parse_reply(&head)? {
+                Some(status) if status.is_informational() => head.clear(),
+                Some(status) => return Ok(status),
+                None => {}
+            }
+        }
+    };
+    match timeout(limit, exchange).await {
+        Ok(Ok(status)) if status.is_success() => Ok(Stream::new(stream)),
+        Ok(Ok(status)) => Err(match status.as_u16() {
+            401 | 407 => (Hop::Proxy, format!("CONNECT answered {status}; {CHECK_LOGIN}")),
+            300..=400 | 405 | 501 => {
+                (Hop::Proxy, format!("CONNECT answered {status}; check that it is a proxy"))
+            }
+            _ => (Hop::Target, format!("CONNECT answered {status}")),
+        }),
+        Ok(Err(why)) => Err((Hop::Proxy, why)),
+        // CONNECT has no greeting, and a proxy stays silent for as long as its own dial lasts.
+        Err(_) => Err((Hop::Target, format!("no reply to CONNECT within {limit:?}"))),
+    }
+}
+
+/// The status of a reply, or `None` while its head is incomplete.
+pub(crate) fn parse_reply(head: &[u8]) -> Result<Option<http::StatusCode>, String> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_REPLY_HEADERS];
+    let mut reply = httparse::Response::new(&mut headers);
+    match reply.parse(head) {
+        Ok(httparse::Status::Partial) => Ok(None),
+        Ok(httparse::Status::Complete(_)) => {
+            match reply.code.and_then(|code| http::StatusCode::from_u16(code).ok()) {
+                None => Err("its reply to CONNECT has no valid status".into()),
+                status => Ok(status),
+            }
+        }
+        Err(error) => {
+            Err(format!("its reply to CONNECT is not HTTP ({error}); check the scheme in its URL"))
+        }
+    }
+}
