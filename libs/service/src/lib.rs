@@ -1,1 +1,35 @@
-//! What every service needs: settings, telemetry, health, TLS and shutdown.
+//! What every Towline process needs, so that each `main` stays tiny.
+//!
+//! ```text
+//! flags, environment, file ─▶ settings ─▶ telemetry, admin (HTTP), server (gRPC) ─▶ shutdown
+//! ```
+//!
+//! Services speak mutual TLS unless they listen on loopback, and a trace crosses every call made
+//! through a [`Channel`]. Nothing here knows Kubernetes.
+
+pub mod admin;
+mod channel;
+mod log;
+mod name;
+pub mod server;
+pub mod settings;
+mod shutdown;
+pub mod telemetry;
+pub mod tls;
+pub mod trace;
+
+pub use channel::{Channel, Connections};
+pub use name::ServiceName;
+pub use shutdown::Shutdown;
+
+/// An error and its causes on one line, without the repetition of errors that quote their source.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,138 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::server::connections;
+use crate::settings::Http;
+use crate::tls::{Files, Protocol};
+
+const MAX_CONNECTIONS: usize = 256;
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+
+/// What the endpoints ask of the process.
+pub trait Probe: Send + Sync + 'static {
+    /// Why the process is not ready, if it is not.
+    fn unready(&self) -> Option<&'static str>;
+    /// Whether a bearer token may read the metrics. Asked only under TLS.
+    fn may_scrape<'a>(&'a self, token: &'a str) -> BoxFuture<'a, bool>;
+}
+
+/// A bound HTTP port.
+pub struct Admin {
+    listener: TcpListener,
+    tls: Option<Files>,
+}
+
+struct Endpoints {
+    probe: Box<dyn Probe>,
+    registry: prometheus::Registry,
+    tls: Option<Files>,
+}
+
+impl Admin {
+    /// Binds `http.listen`.
+    pub async fn bind(settings: &Http) -> anyhow::Result<Self> {
+        let tls = match (settings.cert.clone(), settings.key.clone()) {
+            (Some(cert), Some(key)) => Some(Files { cert, key, ca: settings.client_ca.clone() }),
+            (None, None) => None,
+            _ => bail!("bad settings: give both http.cert and http.key, or neither"),
+        };
+        if let Some(files) = &tls {
+            files.server(Protocol::Admin)?;
+        }
+        let address = settings.listen;
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        Ok(Self { listener, tls })
+    }
+
+    /// The address, with the port that was chosen.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    /// Serves until dropped.
+    pub async fn serve(self, probe: Box<dyn Probe>, registry: prometheus::Registry) {
+        let endpoints = Endpoints { probe, registry, tls: self.tls };
+        connections(self.listener)
+            .for_each_concurrent(MAX_CONNECTIONS, |stream| endpoints.connection(stream))
+            .await;
+    }
+}
+
+impl Endpoints {
+    async fn connection(&self, stream: TcpStream) {
+        let Some(files) = &self.tls else { return self.converse(Box::new(stream), true).await };
+        if let Ok(stream) = files.accept(Protocol::Admin, stream).await {
+            let trusted = stream.get_ref().1.peer_certificates().is_some();
+            self.converse(Box::new(stream), trusted).await;
+        }
+    }
+
+    async fn converse(&self, stream: Box<dyn Io>, trusted: bool) {
+        let service = hyper::service::service_fn(|request| async move {
+            Ok::<_, Infallible>(self.answer(request, trusted).await)
+        });
+        let mut builder = hyper::server::conn::http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
+        if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
+            tracing::debug!(%error, "an HTTP connection ended");
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>, trusted: bool) -> Response<String> {
+        match request.uri().path() {
+            "/healthz" => text(StatusCode::OK, "ok\n"),
+            "/readyz" => match self.probe.unready() {
+                None => text(StatusCode::OK, "ok\n"),
+                Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+            },
+            "/metrics" => {
+                let header = request.headers().get(AUTHORIZATION);
+                match header.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer ")) {
+                    _ if trusted => self.metrics().await,
+                    Some(token) if self.probe.may_scrape(token).await => self.metrics().await,
+                    Some(_) => text(StatusCode::FORBIDDEN, "this token may not get /metrics\n"),
+                    None => text(
+                        StatusCode::UNAUTHORIZED,
+                        "give a client certificate or a bearer token\n",
+                    ),
+                }
+            }
+            _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"),
+        }
+    }
+
+    async fn metrics(&self) -> Response<String> {
+        let registry = self.registry.clone();
+        let encode = move || prometheus::TextEncoder::new().encode_to_string(&registry.gather());
+        match tokio::task::spawn_blocking(encode).await {
+            Ok(Ok(body)) => text(StatusCode::OK, body),
+            _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n"),
+        }
+    }
+}
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+fn text(status: StatusCode, body: impl Into<String>) -> Response<String> {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
+    response
+}

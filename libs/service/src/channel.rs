@@ -1,0 +1,123 @@
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use tokio_rustls::TlsConnector;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::transport::Endpoint;
+use tower::{BoxError, Service, ServiceExt};
+use towline_proxy_dialer::Dialer;
+
+use crate::{ServiceName, tls, trace};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+/// A frozen peer is noticed within twice this.
+pub(crate) const PING: Duration = Duration::from_secs(5);
+/// Replicas come and go. Past this many the table starts afresh, which disturbs no call in flight.
+const MAX_CONNECTIONS: usize = 64;
+
+type Locate = dyn Fn() -> Option<String> + Send + Sync;
+
+/// The connections of a process to other services, one for each address.
+#[derive(Clone)]
+pub struct Connections {
+    tls: Option<tls::Files>,
+    open: Arc<Mutex<HashMap<(ServiceName, String), tonic::transport::Channel>>>,
+}
+
+impl Connections {
+    /// With `tls_dir`, which holds `tls.crt`, `tls.key` and `ca.crt`, connections use mutual TLS.
+    pub fn new(tls_dir: Option<&Path>) -> Self {
+        Self { tls: tls_dir.map(tls::Files::in_dir), open: Arc::default() }
+    }
+
+    /// A channel to `service`, which asks `locate` for its `host:port` on every call.
+    pub fn channel(
+        &self,
+        service: ServiceName,
+        locate: impl Fn() -> Option<String> + Send + Sync + 'static,
+    ) -> Channel {
+        Channel { connections: self.clone(), service, locate: Arc::new(locate) }
+    }
+
+    fn to(
+        &self,
+        service: ServiceName,
+        address: String,
+    ) -> Result<tonic::transport::Channel, BoxError> {
+        let key = (service, address);
+        let mut open = self.open.lock();
+        if let Some(channel) = open.get(&key) {
+            return Ok(channel.clone());
+        }
+        let endpoint = Endpoint::from_shared(format!("http://{}", key.1))?
+            .connect_timeout(CONNECT_LIMIT)
+            .http2_keep_alive_interval(PING)
+            .keep_alive_timeout(PING);
+        let channel = match self.tls.clone() {
+            None => endpoint.connect_with_connector_lazy(Dialer::direct()),
+            Some(files) => {
+                endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: http::Uri| {
+                    let files = files.clone();
+                    async move {
+                        let connector = TlsConnector::from(Arc::new(files.client()?));
+                        let stream = TokioIo::new(Dialer::direct().oneshot(uri).await?);
+                        let stream = connector
+                            .connect(ServerName::try_from(service.as_str())?, stream)
+                            .await?;
+                        Ok::<_, BoxError>(TokioIo::new(stream))
+                    }
+                }))
+            }
+        };
+        if open.len() >= MAX_CONNECTIONS {
+            open.clear();
+        }
+        open.insert(key, channel.clone());
+        Ok(channel)
+    }
+}
+
+/// A gRPC transport to whichever replica does the job now. It carries the current trace.
+///
+/// While no replica does, calls fail with `UNAVAILABLE`.
+#[derive(Clone)]
+pub struct Channel {
+    connections: Connections,
+    service: ServiceName,
+    locate: Arc<Locate>,
+}
+
+impl Service<http::Request<Body>> for Channel {
+    type Response = http::Response<Body>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        if let Some(parent) = trace::traceparent().and_then(|parent| parent.try_into().ok()) {
+            request.headers_mut().insert(trace::HEADER, parent);
+        }
+        let service = self.service;
+        let channel = (self.locate)().map(|address| self.connections.to(service, address));
+        Box::pin(async move {
+            let channel = channel.ok_or_else(|| {
+                Status::unavailable(format!("no replica of {service} is running"))
+            })??;
+            channel.oneshot(request).await.map_err(|error| {
+                Status::unavailable(format!("cannot reach {service}: {}", crate::describe(&error)))
+                    .into()
+            })
+        })
+    }
+}
