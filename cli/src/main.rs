@@ -1,6 +1,10 @@
 //! The `towline` command. Each subcommand lives in the module of its name.
 
+#[expect(dead_code, reason = "no command speaks to a cluster yet")]
+mod cluster;
+mod crds;
 mod nodepool;
+mod run;
 
 use std::process::ExitCode;
 
@@ -8,7 +12,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 /// Delivers operators and node configuration to one Kubernetes cluster, or to a fleet.
 #[derive(Parser)]
-#[command(name = "towline", version)]
+#[command(name = "towline", version, propagate_version = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -19,6 +23,10 @@ enum Command {
     /// Render NodePool configuration, and see what would replace machines
     #[command(subcommand)]
     Nodepool(nodepool::Command),
+    /// Run the four services in one process, in place of OLM's catalog-operator
+    Run(Box<run::Args>),
+    /// Print Towline's CRDs as YAML
+    Crds,
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
@@ -29,6 +37,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
         Command::Nodepool(command) => nodepool::run(command),
+        Command::Run(args) => run::run(*args),
+        Command::Crds => crds::run(),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut std::io::stdout());
             Ok(ExitCode::SUCCESS)

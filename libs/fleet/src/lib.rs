@@ -1,1 +1,28 @@
-//! Guests, their API clients and caches, and the shards that share them.
+//! Guests, their API clients and caches, and the Leases through which replicas share them.
+//!
+//! ```text
+//! Leases ─▶ view ─┐
+//!                 ├─▶ coordinator ─▶ a tenure for each guest held ─▶ Guest ─▶ the services' controllers
+//! Guests ─────────┘                                                    └─ facts ─▶ gate ─▶ Guest status
+//! ```
+//!
+//! One cluster is a fleet of one: a service registers its work with a [`Host`], and is handed a
+//! [`Guest`] for as long as this replica holds it. Two rules are kept beneath every controller, in the
+//! API client itself: an observed guest gets no write, and a replica that cannot renew its Lease stops
+//! writing before another starts.
+
+mod api;
+mod coordinator;
+mod guest;
+mod guests;
+mod host;
+mod lease;
+mod process;
+mod reports;
+
+pub use api::store::{Store, Undecodable};
+pub use api::transport::connect;
+pub use api::watch::Watch;
+pub use guest::{Guest, LOCAL};
+pub use host::{Host, Peers};
+pub use process::{Process, Start, main};

@@ -1,4 +1,7 @@
 //! Kubernetes types: OLM's, HyperShift's and Towline's own.
 
+pub mod conditions;
 pub mod hypershift;
 pub mod olm;
+pub mod olm_workload;
+pub mod v1alpha1;

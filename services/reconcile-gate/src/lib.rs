@@ -1,1 +1,73 @@
-//! Decides when a reconcile or an upgrade may run, across the fleet.
+//! Decides when a reconcile may run, across the fleet, and keeps the status of each Guest.
+//!
+//! ```text
+//! Admit, Report ─▶ ledger: each object's past, and the budgets ─▶ Explain
+//! ReportGuests  ─▶ facts ─▶ Guest status
+//! ```
+//!
+//! Everything here is in memory and can be lost: clients keep their own past, and send their facts
+//! again. The gate holds no guest's credentials.
+
+mod facts;
+mod grpc;
+mod guest_status;
+mod ledger;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use towline_contracts::v1::gate_server::GateServer;
+use towline_fleet::{Host, Watch};
+use towline_gate::budget::Limit;
+
+use crate::facts::Facts;
+use crate::ledger::SharedLedger;
+
+/// The settings under `[gate]`.
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    guest_concurrency: NonZeroU32,
+    guest_rate: NonZeroU32,
+    fleet_concurrency: NonZeroU32,
+    fleet_rate: NonZeroU32,
+    #[serde(deserialize_with = "towline_service::settings::duration")]
+    admission_limit: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let count = |count: u32| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        Self {
+            guest_concurrency: count(64),
+            guest_rate: count(1000),
+            fleet_concurrency: count(1024),
+            fleet_rate: count(10_000),
+            admission_limit: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Registers this service's routes and work.
+pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
+    let Settings { guest_concurrency, guest_rate, fleet_concurrency, fleet_rate, admission_limit } =
+        settings;
+    let ledger = SharedLedger::start(
+        Limit { concurrency: guest_concurrency, rate: guest_rate },
+        Limit { concurrency: fleet_concurrency, rate: fleet_rate },
+        admission_limit,
+    );
+    let facts = Arc::new(Facts::new());
+    host.serve(GateServer::new(grpc::Service {
+        ledger: ledger.clone(),
+        facts: Arc::clone(&facts),
+    }));
+    if host.settings.fleet {
+        host.as_leader(move |management| {
+            let guests = management.watch(Watch::all());
+            guest_status::run(management, guests, Arc::clone(&facts), ledger.clone())
+        });
+    }
+    Ok(())
+}

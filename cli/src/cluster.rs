@@ -1,0 +1,62 @@
+//! kubectl's flags for choosing a cluster and a namespace.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct ClusterFlags {
+    /// The kubeconfig [default: as kubectl finds it]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The namespace [default: that of the context]
+    #[arg(long, short, global = true)]
+    namespace: Option<String>,
+}
+
+impl ClusterFlags {
+    /// A client whose default namespace is the one that the flags choose.
+    pub(crate) async fn client(&self) -> anyhow::Result<kube::Client> {
+        towline_fleet::connect(&self.config().await?)
+    }
+
+    pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {
+        let options =
+            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        let mut config = match file {
+            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await?,
+            // The parser's message quotes the file, which holds credentials.
+            Err(KubeconfigError::Parse(_)) => {
+                anyhow::bail!("the kubeconfig is not valid YAML or JSON")
+            }
+            Err(error) if self.kubeconfig.is_some() || self.context.is_some() => {
+                return Err(error.into());
+            }
+            Err(_) => kube::Config::incluster()
+                .ok()
+                .context("found no cluster; give --kubeconfig or set KUBECONFIG")?,
+        };
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
+        Ok(config)
+    }
+}
+
+/// Runs a command that speaks to a cluster.
+pub(crate) fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    towline_service::tls::install_provider();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,8 @@
+//! Speaking to one API server: a bounded client, and caches that follow it.
+
+pub(crate) mod fence;
+pub(crate) mod health;
+pub(crate) mod reflect;
+pub(crate) mod store;
+pub(crate) mod transport;
+pub(crate) mod watch;

@@ -1,0 +1,44 @@
+use std::collections::BTreeMap;
+
+use tokio::sync::{Notify, watch};
+
+/// What the requests to one API server have shown.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Observed {
+    /// The outcome of the last request, if there has been one.
+    pub(crate) link: Option<Result<(), String>>,
+    /// The watches that are failing, by path.
+    pub(crate) watches: BTreeMap<String, String>,
+}
+
+/// Shared by every client of one API server.
+#[derive(Debug, Default)]
+pub(crate) struct Health {
+    pub(crate) observed: watch::Sender<Observed>,
+    /// Ends every watch's backoff when the server returns.
+    pub(crate) recovered: Notify,
+}
+
+impl Health {
+    pub(crate) fn link(&self, outcome: Result<(), String>) {
+        self.observed.send_if_modified(|observed| {
+            // The first error of an outage stands, so that the status does not follow each retry.
+            if observed.link.as_ref().map(Result::is_ok) == Some(outcome.is_ok()) {
+                return false;
+            }
+            if let Some(Err(_)) = observed.link.replace(outcome) {
+                self.recovered.notify_waiters();
+            }
+            true
+        });
+    }
+
+    /// Says whether this is news.
+    pub(crate) fn watch(&self, path: &str, problem: Option<String>) -> bool {
+        self.observed.send_if_modified(|observed| match problem {
+            Some(_) if observed.watches.contains_key(path) => false,
+            Some(problem) => observed.watches.insert(path.to_owned(), problem).is_none(),
+            None => observed.watches.remove(path).is_some(),
+        })
+    }
+}

@@ -1,0 +1,191 @@
+//! A kube client over the dialer: HTTP/2, so that all watches share a connection, with a limit on
+//! the size and time of every answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::header::{RETRY_AFTER, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use tower::util::BoxCloneService;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+use towline_proxy_dialer::{AllowList, Dialer, Proxy, ProxyVars};
+use towline_service::describe;
+
+use super::fence::Fence;
+use super::health::Health;
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+/// A frozen server is noticed within the sum of these.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_LIMIT: Duration = Duration::from_secs(10);
+const MAX_THROTTLED_TRIES: u32 = 5;
+
+type Http = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
+type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Exceeded {
+    #[error("the API server did not answer within {REQUEST_LIMIT:?}")]
+    Time,
+    #[error("the API server's answer is larger than the limit of {} MiB", MAX_RESPONSE_BYTES >> 20)]
+    Size,
+}
+
+/// A client for a kubeconfig that the user of this process chose. It follows `HTTPS_PROXY`.
+pub fn connect(config: &kube::Config) -> anyhow::Result<kube::Client> {
+    Link::new(config.clone(), "cli")?.client()
+}
+
+/// How to reach one API server, and what all clients made from it share.
+#[derive(Clone)]
+pub(crate) struct Link {
+    config: Arc<kube::Config>,
+    dialer: Dialer,
+    agent: HeaderValue,
+    pub(crate) fence: Option<Fence>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) requests: Arc<AtomicU64>,
+}
+
+impl Link {
+    pub(crate) fn new(config: kube::Config, who: &str) -> anyhow::Result<Self> {
+        // kube copies our own HTTPS_PROXY into `proxy_url` without regard to NO_PROXY; the dialer does it properly.
+        let inherited = ["HTTPS_PROXY", "https_proxy"]
+            .map(|name| std::env::var(name).ok()?.parse::<http::Uri>().ok());
+        let dialer =
+            match config.proxy_url.as_ref().filter(|_| !inherited.contains(&config.proxy_url)) {
+                Some(url) => {
+                    let proxy =
+                        Proxy::parse(&url.to_string()).context("the kubeconfig's proxy-url")?;
+                    Dialer::tenant(Some(proxy), AllowList::default())
+                }
+                None => Dialer::from_env(ProxyVars::WEB)?,
+            };
+        Ok(Self {
+            config: Arc::new(config),
+            dialer,
+            agent: format!("towline/{} ({who})", env!("CARGO_PKG_VERSION")).try_into()?,
+            fence: None,
+            health: Arc::default(),
+            requests: Arc::default(),
+        })
+    }
+
+    /// The same server behind `fence`, with a health and a request count of its own.
+    pub(crate) fn fenced(&self, fence: Fence) -> Self {
+        Self {
+            fence: Some(fence),
+            health: Arc::default(),
+            requests: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// The same server and fence, as the holder of `token` and nobody else.
+    pub(crate) fn with_token(&self, token: &str) -> Self {
+        let mut config = kube::Config::clone(&self.config);
+        config.auth_info =
+            kube::config::AuthInfo { token: Some(token.into()), ..Default::default() };
+        Self { config: Arc::new(config), health: Arc::default(), ..self.clone() }
+    }
+
+    /// A client with a connection of its own.
+    pub(crate) fn client(&self) -> anyhow::Result<kube::Client> {
+        let config = &self.config;
+        let mut tls = HttpsConnectorBuilder::new()
+            .with_tls_config(config.rustls_client_config()?)
+            .https_or_http();
+        if let Some(name) = &config.tls_server_name {
+            let name = name.clone().try_into().context("the kubeconfig's tls-server-name")?;
+            tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
+        let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .http2_keep_alive_timeout(PING_LIMIT)
+            .build(tls.enable_all_versions().wrap_connector(self.dialer.clone()));
+        let http: Http = ServiceBuilder::new()
+            .boxed_clone()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?)
+            .map_err(BoxError::from)
+            .service(pool);
+        let link = Arc::new(self.clone());
+        let service = tower::service_fn(move |request| {
+            let (link, http) = (Arc::clone(&link), http.clone());
+            async move {
+                let answer = tokio::time::timeout(REQUEST_LIMIT, link.send(http, request)).await;
+                answer.unwrap_or_else(|_| Err(Exceeded::Time.into()))
+            }
+        });
+        Ok(kube::Client::new(service, config.default_namespace.clone()))
+    }
+
+    async fn send(&self, mut http: Http, request: Request<Body>) -> Result<Answer, BoxError> {
+        let (mut head, body) = request.into_parts();
+        head.headers.insert(USER_AGENT, self.agent.clone());
+        let body = body.collect().await?.to_bytes();
+        let streams =
+            head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let mut tries = 0;
+        loop {
+            let write = match &self.fence {
+                Some(fence) if head.method != Method::GET => Some(fence.pass().await?),
+                _ => None,
+            };
+            self.requests.fetch_add(1, Ordering::Relaxed);
+            let request = Request::from_parts(head.clone(), Body::from(body.clone()));
+            let response = tower::Service::call(http.ready().await?, request).await;
+            drop(write);
+            self.health.link(match &response {
+                Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
+                    Err("the API server refuses the kubeconfig's credentials".to_owned())
+                }
+                Ok(_) => Ok(()),
+                Err(error) => Err(describe(&**error)),
+            });
+            let response = response?;
+            tries += 1;
+            match throttled(&response) {
+                Some(delay) if tries < MAX_THROTTLED_TRIES => tokio::time::sleep(delay).await,
+                _ if streams && response.status().is_success() => {
+                    return Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()));
+                }
+                _ => return read(response).await,
+            }
+        }
+    }
+}
+
+/// The delay that the server asks for. It did not act on the request, so even a write can be sent again.
+fn throttled(response: &Response<Incoming>) -> Option<Duration> {
+    let asked =
+        response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    let seconds = match response.status() {
+        StatusCode::TOO_MANY_REQUESTS => asked.unwrap_or(1),
+        StatusCode::SERVICE_UNAVAILABLE => asked?,
+        _ => return None,
+    };
+    Some(Duration::from_secs(seconds).clamp(Duration::from_millis(100), REQUEST_LIMIT))
+}
+
+async fn read(response: Response<Incoming>) -> Result<Answer, BoxError> {
+    let (head, body) = response.into_parts();
+    let body = match Limited::new(body, MAX_RESPONSE_BYTES).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(Exceeded::Size.into()),
+        Err(error) => return Err(error),
+    };
+    Ok(Response::from_parts(head, Full::new(body).map_err(Into::into).boxed_unsync()))
+}

@@ -1,0 +1,86 @@
+use std::sync::Arc;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+use towline_contracts::v1::GuestFacts;
+use towline_gate::{Controller, Gate, Queue, Scope};
+use towline_proxy_dialer::Dialer;
+use towline_resources::v1alpha1::ClusterOperatorSpec;
+
+use crate::api::transport::Link;
+use crate::lease::view::Share;
+use crate::reports::Sheet;
+use crate::{Store, Watch};
+
+/// The id of the cluster of Towline's own kubeconfig. A Guest's id is `namespace/name`.
+pub const LOCAL: &str = "local";
+
+/// A cluster, for as long as this replica holds it with the same settings and credentials.
+pub struct Guest {
+    /// Goes into every RPC, key and cache grant.
+    pub id: String,
+    /// Its API server. Writes fail if the guest is only observed, or is no longer held.
+    pub client: kube::Client,
+    /// For the addresses of catalogs.
+    pub dialer: Dialer,
+    /// For image registries, their token realms and their redirects.
+    pub registry_dialer: Dialer,
+    /// The namespace whose catalogs every namespace can see.
+    pub global_catalog_namespace: String,
+    /// The ClusterOperator that its Guest asks for.
+    pub cluster_operator: Option<ClusterOperatorSpec>,
+    pub(crate) link: Link,
+    pub(crate) gate: Gate,
+    pub(crate) share: Option<Share>,
+    pub(crate) facts: Arc<Sheet>,
+    pub(crate) released: CancellationToken,
+}
+
+impl Guest {
+    /// Whether Towline only reports on it, and writes nothing: not even a dry run or a token request.
+    pub fn observing(&self) -> bool {
+        self.link.fence.as_ref().is_some_and(|fence| fence.observing)
+    }
+
+    /// Under [`Host::each_share`](crate::Host::each_share), whether `key` is this replica's. The
+    /// answer never changes: when shares move, the work is started afresh.
+    pub fn holds(&self, key: &str) -> bool {
+        self.share.as_ref().is_none_or(|share| share.holds(key))
+    }
+
+    /// Starts a cache. All of a guest's watches share one connection, which has room for about a hundred.
+    pub fn watch<K: Resource + DeserializeOwned + Send + Sync + 'static>(
+        &self,
+        watch: Watch<K>,
+    ) -> Store<K> {
+        Store::start(
+            watch,
+            self.client.clone(),
+            Arc::clone(&self.link.health),
+            &self.id,
+            &self.released,
+        )
+    }
+
+    /// Runs a controller under the gate, until this future is dropped.
+    pub async fn run<C: Controller>(&self, controller: Arc<C>, queue: Queue<C::Key>) {
+        let scope = Scope { guest: self.id.clone(), api_requests: Arc::clone(&self.link.requests) };
+        self.gate.run(scope, controller, queue).await;
+    }
+
+    /// A client with a connection of its own, whose only credential is `token`.
+    pub fn scoped_client(&self, token: &str) -> anyhow::Result<kube::Client> {
+        self.link.with_token(token).client()
+    }
+
+    /// Edits the facts from which the gate writes the Guest's status. Only changes are sent.
+    pub fn report(&self, edit: impl FnOnce(&mut GuestFacts)) {
+        self.facts.update(edit);
+    }
+
+    /// Resolves when this replica lets the guest go. For streams and tasks that outlive its controllers.
+    pub async fn released(&self) {
+        self.released.cancelled().await;
+    }
+}

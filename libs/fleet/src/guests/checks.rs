@@ -1,0 +1,51 @@
+//! Whether a guest's API server and proxy answer. Both run for ever.
+
+use std::time::Duration;
+
+use towline_contracts::v1::GuestCheck;
+
+use crate::Guest;
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const PROBE_INTERVAL: Duration = Duration::from_secs(20);
+
+fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
+    match outcome {
+        Ok(()) => GuestCheck { ok: true, reason: "Answers".into(), message: String::new() },
+        Err((reason, message)) => GuestCheck { ok: false, reason: reason.into(), message },
+    }
+}
+
+/// Sends nothing of its own: the watches and the connection's pings already tell.
+pub(super) async fn api_server(guest: &Guest) {
+    let mut observed = guest.link.health.observed.subscribe();
+    loop {
+        let now = observed.borrow_and_update().clone();
+        let outcome = now.link.map(|link| match (link, now.watches.into_values().next()) {
+            (Err(message), _) => Err(("APIServerUnreachable", message)),
+            (Ok(()), Some(message)) => Err(("WatchFailing", message)),
+            (Ok(()), None) => Ok(()),
+        });
+        guest.report(|facts| facts.api_server = outcome.map(check));
+        let _ = observed.changed().await;
+    }
+}
+
+pub(super) async fn tunnel(guest: &Guest) {
+    let mut retry = FIRST_RETRY;
+    loop {
+        let outcome = guest
+            .dialer
+            .dial("kubernetes.default.svc", 443)
+            .await
+            .map(drop)
+            .map_err(|error| ("ProxyUnreachable", error.to_string()));
+        let pause = if outcome.is_ok() { PROBE_INTERVAL } else { retry };
+        retry = if outcome.is_ok() { FIRST_RETRY } else { (retry * 2).min(PROBE_INTERVAL) };
+        guest.report(|facts| facts.tunnel = Some(check(outcome)));
+        // A catalog that fails or recovers is the first sign that the tunnel has.
+        tokio::time::sleep(FIRST_RETRY).await;
+        let rest = pause.saturating_sub(FIRST_RETRY).mul_f32(0.75 + fastrand::f32() / 4.0);
+        let _ = tokio::time::timeout(rest, guest.facts.catalogs_changed.notified()).await;
+    }
+}

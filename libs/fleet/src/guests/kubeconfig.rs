@@ -1,0 +1,94 @@
+//! A guest's kubeconfig. To load one is to run it, so everything but inline data is refused first.
+
+use anyhow::{Context, bail, ensure};
+use kube::config::Kubeconfig;
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// No error quotes the text, which holds credentials.
+pub(super) fn parse(bytes: &[u8], server: Option<&str>) -> anyhow::Result<kube::Config> {
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB");
+    let parsed = str::from_utf8(bytes).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
+    let mut kubeconfig = parsed.context("it is not a kubeconfig in YAML or JSON")?;
+
+    let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(
+        |user| {
+            [
+                ("exec", user.exec.is_some()),
+                ("auth-provider", user.auth_provider.is_some()),
+                ("the file path tokenFile", user.token_file.is_some()),
+                ("the file path client-certificate", user.client_certificate.is_some()),
+                ("the file path client-key", user.client_key.is_some()),
+            ]
+        },
+    );
+    let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let clusters = clusters.map(|cluster| {
+        ("the file path certificate-authority", cluster.certificate_authority.is_some())
+    });
+    if let Some((field, _)) = users.chain(clusters).find(|(_, present)| *present) {
+        bail!(
+            "it uses {field}; give inline data only: a token, or the *-data fields that `kubectl config view --flatten` writes"
+        );
+    }
+
+    if let (None | Some(""), [only]) =
+        (kubeconfig.current_context.as_deref(), &kubeconfig.contexts[..])
+    {
+        kubeconfig.current_context = Some(only.name.clone());
+    }
+    let mut config = kube::Config::try_from(kubeconfig)?;
+    if let Some(server) = server {
+        config.cluster_url = server.parse().context("spec.server is not a URL")?;
+    }
+    let url = &config.cluster_url;
+    ensure!(
+        url.host().is_some() && matches!(url.scheme_str(), Some("https" | "http")),
+        "its server is not an https:// URL"
+    );
+    Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kubeconfig(cluster: &str, user: &str) -> String {
+        format!(
+            "contexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             clusters: [{{name: c, cluster: {{server: 'https://kube-apiserver:6443', {cluster}}}}}]\n\
+             users: [{{name: u, user: {{token: hunter2, {user}}}}}]\n"
+        )
+    }
+
+    #[test]
+    fn inline_data_is_accepted_however_the_file_was_saved() {
+        let plain = kubeconfig("", "");
+        for text in [plain.clone(), format!("\u{feff}{}", plain.replace('\n', "\r\n"))] {
+            assert_eq!(
+                parse(text.as_bytes(), None).unwrap().cluster_url.host(),
+                Some("kube-apiserver")
+            );
+        }
+        let moved = parse(plain.as_bytes(), Some("https://kube-apiserver.cp.svc:6443")).unwrap();
+        assert_eq!(moved.cluster_url.host(), Some("kube-apiserver.cp.svc"));
+    }
+
+    #[test]
+    fn code_and_paths_are_refused_and_no_error_quotes_the_token() {
+        for (text, expected) in [
+            (kubeconfig("", "exec: {command: 'true'}"), "exec"),
+            (kubeconfig("", "auth-provider: {name: gcp, config: {}}"), "auth-provider"),
+            (kubeconfig("", "tokenFile: token"), "tokenFile"),
+            (kubeconfig("", "client-certificate: a.crt"), "client-certificate"),
+            (kubeconfig("", "client-key: a.key"), "client-key"),
+            (kubeconfig("certificate-authority: ca.crt", ""), "certificate-authority"),
+            (kubeconfig("", "[: }"), "not a kubeconfig"),
+            (kubeconfig("", "").replace("https://kube-apiserver:6443", "/run/socket"), "https://"),
+            (" ".repeat(2 << 20), "1 MiB"),
+        ] {
+            let message = format!("{:#}", parse(text.as_bytes(), None).unwrap_err());
+            assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

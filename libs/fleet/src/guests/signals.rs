@@ -1,0 +1,81 @@
+//! Says when one of a few named objects changes, from one watch that stores nothing.
+//!
+//! A watch for each Guest's Secret would need thousands of streams, and a cache of every Secret in a
+//! management cluster would hold far more than we should see.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use kube::Resource;
+use kube::core::PartialObjectMeta;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
+
+use crate::api::reflect::{Error, Reflector, Sink};
+use crate::api::transport::Link;
+use crate::{LOCAL, Watch};
+
+#[derive(Deserialize, PartialEq, Eq, Hash)]
+struct Name {
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default)]
+pub(super) struct Signals(Mutex<HashMap<Name, Vec<Weak<Notify>>>>);
+
+impl Signals {
+    pub(super) fn start<K: Resource<DynamicType = ()>>(
+        client: &kube::Client,
+        home: &Link,
+    ) -> Arc<Self> {
+        let signals = Arc::new(Self::default());
+        let reflector = Reflector {
+            client: client.clone(),
+            health: Arc::clone(&home.health),
+            guest: LOCAL.to_owned(),
+            source: Watch::<PartialObjectMeta<K>>::all().source(),
+            sink: signals.clone(),
+        };
+        tokio::spawn(reflector.run());
+        signals
+    }
+
+    pub(super) fn listen(&self, namespace: &str, name: &str, signal: &Arc<Notify>) {
+        let mut listeners = self.0.lock();
+        let list = listeners
+            .entry(Name { namespace: namespace.to_owned(), name: name.to_owned() })
+            .or_default();
+        list.retain(|signal| signal.strong_count() > 0);
+        list.push(Arc::downgrade(signal));
+    }
+}
+
+/// Says whether anyone still listens.
+fn ring(list: &mut Vec<Weak<Notify>>) -> bool {
+    list.retain(|signal| signal.upgrade().inspect(|signal| signal.notify_one()).is_some());
+    !list.is_empty()
+}
+
+impl Sink for Signals {
+    fn put(&self, object: &RawValue, _deleted: bool) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Named {
+            metadata: Name,
+        }
+        let Named { metadata } =
+            serde_json::from_str(object.get()).map_err(|_| Error::Malformed)?;
+        let mut listeners = self.0.lock();
+        if listeners.get_mut(&metadata).is_some_and(|list| !ring(list)) {
+            listeners.remove(&metadata);
+        }
+        Ok(())
+    }
+
+    /// A deletion may have been missed.
+    fn end_list(&self, _version: Option<&str>) {
+        self.0.lock().retain(|_, list| ring(list));
+    }
+}

@@ -1,0 +1,84 @@
+//! A replica, as its Lease describes it. The annotations are a stored format: add to them, never change them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use kube::ResourceExt;
+use towline_service::ServiceName;
+
+/// Its value is `fleet` or `cluster`, since replicas in different modes share no work.
+pub(crate) const LABEL: &str = "towline.dev/replica-of";
+const SERVICES: &str = "towline.dev/services";
+const ADDRESS: &str = "towline.dev/address";
+const JOINED: &str = "towline.dev/joined";
+const YIELDED: &str = "towline.dev/yielded-to";
+const NETWORK: &str = "towline.dev/network";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Member {
+    /// The name of its Lease, which is new each time that it joins.
+    pub(crate) name: String,
+    pub(crate) services: BTreeSet<ServiceName>,
+    pub(crate) address: String,
+    /// The resource version at which its Lease was created, which orders members by age.
+    pub(crate) joined: Option<u64>,
+    /// The members for which it has stopped all work that is rightly theirs.
+    pub(crate) yielded: BTreeSet<String>,
+    /// See [`super::presence`].
+    pub(crate) network: String,
+    pub(crate) duration: Duration,
+}
+
+impl Member {
+    pub(crate) fn read(lease: &Lease) -> Self {
+        let text = |key: &str| lease.annotations().get(key).map_or("", String::as_str);
+        let items = |key: &str| text(key).split(',').filter(|item| !item.is_empty());
+        let seconds =
+            lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or_default();
+        Self {
+            name: lease.name_any(),
+            services: ServiceName::ALL
+                .into_iter()
+                .filter(|one| items(SERVICES).any(|name| name == one.as_str()))
+                .collect(),
+            address: text(ADDRESS).to_owned(),
+            // Until its first renewal, a Lease is still at the version of its creation.
+            joined: text(JOINED).parse().ok().or_else(|| lease.resource_version()?.parse().ok()),
+            yielded: items(YIELDED).map(str::to_owned).collect(),
+            network: text(NETWORK).to_owned(),
+            duration: Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs().into()),
+        }
+    }
+
+    pub(crate) fn lease(&self, mode: &str) -> Lease {
+        let mut annotations = BTreeMap::from([
+            (
+                SERVICES.to_owned(),
+                self.services.iter().map(|one| one.as_str()).collect::<Vec<_>>().join(","),
+            ),
+            (ADDRESS.to_owned(), self.address.clone()),
+            (
+                YIELDED.to_owned(),
+                self.yielded.iter().map(String::as_str).collect::<Vec<_>>().join(","),
+            ),
+            (NETWORK.to_owned(), self.network.clone()),
+        ]);
+        annotations.extend(self.joined.map(|joined| (JOINED.to_owned(), joined.to_string())));
+        Lease {
+            metadata: ObjectMeta {
+                name: Some(self.name.clone()),
+                labels: Some(BTreeMap::from([(LABEL.to_owned(), mode.to_owned())])),
+                annotations: Some(annotations),
+                ..ObjectMeta::default()
+            },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(self.name.clone()),
+                lease_duration_seconds: self.duration.as_secs().try_into().ok(),
+                renew_time: Some(MicroTime(jiff::Timestamp::now())),
+                ..LeaseSpec::default()
+            }),
+        }
+    }
+}

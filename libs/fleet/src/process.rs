@@ -1,0 +1,219 @@
+//! The life of a process: settings, telemetry, ports, Lease, work, drain.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use clap::{Args, Command, FromArgMatches};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+use towline_gate::Gate;
+use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
+use towline_service::admin::Admin;
+use towline_service::server::Server;
+use towline_service::settings::{Common, Flags, Settings};
+use towline_service::telemetry::Telemetry;
+use towline_service::{Connections, ServiceName, Shutdown};
+
+use self::probe::Readiness;
+use crate::api::transport::Link;
+use crate::coordinator::{Context, Coordinator};
+use crate::guests::Roster;
+use crate::host::Duties;
+use crate::lease::member::Member;
+use crate::lease::membership::Membership;
+use crate::{Host, Peers};
+
+mod probe;
+
+/// How a service begins: it registers its routes and work, and returns.
+pub type Start<S> = fn(&mut Host, S) -> anyhow::Result<()>;
+
+type Starter = Box<dyn FnOnce(&mut Host) -> anyhow::Result<()>>;
+
+/// The whole `main` of a service's own binary.
+pub fn main<S: DeserializeOwned + Default + 'static>(
+    service: ServiceName,
+    about: &'static str,
+    start: Start<S>,
+) -> ExitCode {
+    let command = Flags::augment_args(Command::new(service.as_str()))
+        .about(about)
+        .version(env!("CARGO_PKG_VERSION"));
+    let run = || {
+        let flags = Flags::from_arg_matches(&command.get_matches())?;
+        Process::new(service.as_str(), Settings::load(&flags, &[])?).with(service, start)?.run()
+    };
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// One or more services that share a gRPC port, a Lease and their guests' connections.
+pub struct Process {
+    name: &'static str,
+    settings: Settings,
+    services: Vec<(ServiceName, Starter)>,
+}
+
+impl Process {
+    /// `name` goes into telemetry, the Lease's name and the user agent.
+    pub fn new(name: &'static str, settings: Settings) -> Self {
+        Self { name, settings, services: Vec::new() }
+    }
+
+    /// Adds a service, and checks its settings.
+    pub fn with<S: DeserializeOwned + Default + 'static>(
+        mut self,
+        service: ServiceName,
+        start: Start<S>,
+    ) -> anyhow::Result<Self> {
+        let section = self.settings.section(service)?;
+        self.services.push((service, Box::new(move |host| start(host, section))));
+        Ok(self)
+    }
+
+    /// Runs until SIGTERM or SIGINT, and then drains.
+    pub fn run(self) -> anyhow::Result<()> {
+        towline_service::tls::install_provider();
+        let runtime = tokio::runtime::Runtime::new()?;
+        let outcome = runtime.block_on(async {
+            let shutdown = Shutdown::on_signals()?;
+            let telemetry = Telemetry::install(self.name, &self.settings.common.log)?;
+            let outcome = self.serve(&telemetry, &shutdown).await;
+            telemetry.flush().await;
+            outcome
+        });
+        // Blocking work, such as a look-up or a large parse, must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    async fn serve(self, telemetry: &Telemetry, shutdown: &Shutdown) -> anyhow::Result<()> {
+        let settings = self.settings.common;
+        AllowList::parse(&settings.allowed_registries)
+            .context("bad settings: allowed_registries")?;
+        let (catalog_dialer, web_dialer) =
+            (Dialer::from_env(ProxyVars::GRPC)?, Dialer::from_env(ProxyVars::WEB)?);
+        let replica = format!("{}-{:08x}", self.name, fastrand::u32(..));
+        let who = format!("{}; {replica}", self.name);
+        let home = Link::new(kubeconfig(&settings).await?, &who)?;
+        let (server, admin) = (Server::bind(&settings).await?, Admin::bind(&settings.http).await?);
+
+        let me = Member {
+            name: self.name.to_owned(),
+            services: self.services.iter().map(|(service, _)| *service).collect(),
+            address: advertised(&settings, server.address()?)?,
+            duration: settings.lease.duration,
+            ..Member::default()
+        };
+        let probes_tunnels = me.services.contains(&ServiceName::Catalog);
+        let default_namespace = if settings.fleet { &settings.namespace } else { "kube-system" };
+        let namespace = settings.lease.namespace.as_deref().unwrap_or(default_namespace);
+        let membership = Membership::new(&home, namespace, settings.fleet, me)?;
+
+        let connections = Connections::new(settings.tls.dir.as_deref());
+        let peers =
+            Peers { connections, members: membership.members.subscribe(), fleet: settings.fleet };
+        let mut host = Host {
+            settings,
+            peers,
+            routes: tonic::service::Routes::builder(),
+            duties: Duties::default(),
+        };
+        for (service, start) in self.services {
+            start(&mut host).with_context(|| format!("cannot start {service}"))?;
+        }
+        let Host { settings, peers, routes, duties } = host;
+        let roster = (settings.fleet && !duties.each_guest.is_empty())
+            .then(|| Roster::start(&home))
+            .transpose()?;
+        let roster = roster.map(Arc::new);
+        if let Some(roster) = roster.clone() {
+            let (replica, gate) = (replica.clone(), peers.gate());
+            tokio::spawn(async move { roster.reports.run(&replica, gate).await });
+        }
+
+        let (grpc, http) = (server.address()?.to_string(), admin.address()?.to_string());
+        tracing::info!(
+            grpc,
+            http,
+            replica,
+            fleet = settings.fleet,
+            version = env!("CARGO_PKG_VERSION"),
+            "listening"
+        );
+        let readiness =
+            Readiness { standing: membership.standing.subscribe(), client: home.client()? };
+        tokio::spawn(admin.serve(Box::new(readiness), telemetry.registry()));
+        let server = tokio::spawn(server.serve(routes.routes(), shutdown.clone()));
+
+        let gate = Gate::new(peers.gate(), shutdown.clone());
+        let context = Context {
+            settings,
+            who,
+            home,
+            gate,
+            catalog_dialer,
+            web_dialer,
+            duties,
+            probes_tunnels,
+        };
+        let (coordinator, leave) =
+            (Coordinator::new(Arc::new(context), roster), CancellationToken::new());
+        let drained = async {
+            shutdown.draining().await;
+            tracing::info!("draining");
+            shutdown.drain().await;
+        };
+        let work = async {
+            coordinator.run(membership.standing.subscribe(), drained).await;
+            leave.cancel();
+        };
+        tokio::join!(membership.run(&leave), work);
+        server.await?
+    }
+}
+
+async fn kubeconfig(settings: &Common) -> anyhow::Result<kube::Config> {
+    let Some(path) = &settings.kubeconfig else {
+        return kube::Config::infer()
+            .await
+            .context("found no cluster; give --kubeconfig, or run in a pod");
+    };
+    let load = async {
+        kube::Config::from_custom_kubeconfig(
+            Kubeconfig::read_from(path)?,
+            &KubeConfigOptions::default(),
+        )
+        .await
+    };
+    load.await.map_err(|error| match error {
+        // The parser's message quotes the file, which holds credentials.
+        kube::config::KubeconfigError::Parse(_) => {
+            anyhow::anyhow!("{} is not a kubeconfig in YAML or JSON", path.display())
+        }
+        other => anyhow::anyhow!("cannot use the kubeconfig {}: {other}", path.display()),
+    })
+}
+
+fn advertised(settings: &Common, bound: SocketAddr) -> anyhow::Result<String> {
+    match &settings.advertise {
+        Some(host) => Ok(match host.parse() {
+            Ok(ip) => SocketAddr::new(ip, bound.port()).to_string(),
+            Err(_) => format!("{host}:{}", bound.port()),
+        }),
+        None if bound.ip().is_unspecified() => {
+            bail!(
+                "listen is {bound}, which other services cannot dial; set advertise to this pod's IP address or name"
+            )
+        }
+        None => Ok(bound.to_string()),
+    }
+}

@@ -1,0 +1,56 @@
+//! The answers that the HTTP endpoint needs from Kubernetes.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use towline_service::admin::Probe;
+
+use crate::lease::membership::Standing;
+
+pub(super) struct Readiness {
+    pub(super) standing: watch::Receiver<Option<Standing>>,
+    pub(super) client: kube::Client,
+}
+
+impl Readiness {
+    /// The status of a review. A failure to get one is a refusal.
+    async fn review(&self, path: &str, spec: Value) -> Value {
+        let Ok(request) =
+            http::Request::post(path).body(json!({"spec": spec}).to_string().into_bytes())
+        else {
+            return Value::Null;
+        };
+        self.client
+            .request::<Value>(request)
+            .await
+            .map(|review| review["status"].clone())
+            .unwrap_or_default()
+    }
+}
+
+impl Probe for Readiness {
+    /// A replica that stands by is ready too, or a rolling update could never pass it.
+    fn unready(&self) -> Option<&'static str> {
+        self.standing
+            .borrow()
+            .is_none()
+            .then_some("this replica has no Lease yet; its log says why")
+    }
+
+    fn may_scrape<'a>(&'a self, token: &'a str) -> BoxFuture<'a, bool> {
+        async move {
+            let who = self.review("/apis/authentication.k8s.io/v1/tokenreviews", json!({"token": token})).await;
+            if who["authenticated"] != true {
+                return false;
+            }
+            let user = &who["user"];
+            let spec = json!({
+                "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
+                "nonResourceAttributes": {"path": "/metrics", "verb": "get"},
+            });
+            self.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", spec).await["allowed"] == true
+        }
+        .boxed()
+    }
+}

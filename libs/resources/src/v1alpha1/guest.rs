@@ -1,0 +1,170 @@
+//! `Guest`: one cluster of a fleet.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A cluster that Towline manages. Deleting it leaves that cluster as it is.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "towline.dev",
+    version = "v1alpha1",
+    kind = "Guest",
+    doc = "A cluster that Towline manages. Deleting it leaves that cluster as it is.",
+    namespaced,
+    category = "towline",
+    status = "GuestStatus",
+    printcolumn = r#"{"name":"Mode","type":"string","jsonPath":".status.mode"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Failing catalogs","type":"integer","jsonPath":".status.catalogs.failing"}"#,
+    printcolumn = r#"{"name":"Failing subscriptions","type":"integer","jsonPath":".status.subscriptions.failing"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GuestSpec {
+    /// A kubeconfig in this namespace. It holds inline data only: no exec, auth provider or file path.
+    pub kubeconfig_secret_ref: KubeconfigRef,
+    /// The URL of the API server, in place of the kubeconfig's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// The namespace whose catalogs every namespace can see.
+    #[serde(default = "olm")]
+    pub global_catalog_namespace: String,
+    /// The way to what lies inside the guest: its catalogs and registries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<GuestProxy>,
+    /// Manage, or Observe, which reports and writes nothing to the guest.
+    #[serde(default)]
+    pub mode: GuestMode,
+    /// Leaves the guest alone, without even reading it.
+    #[serde(default)]
+    pub paused: bool,
+    /// Only observes while OLM's catalog-operator runs in this namespace, as it does under HyperShift.
+    #[serde(default)]
+    pub yield_to_olm: bool,
+    /// A ClusterOperator to keep in the guest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_operator: Option<ClusterOperatorSpec>,
+}
+
+fn olm() -> String {
+    "olm".to_owned()
+}
+
+fn kubeconfig() -> String {
+    "kubeconfig".to_owned()
+}
+
+/// A key of a Secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KubeconfigRef {
+    /// The Secret.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The key.
+    #[serde(default = "kubeconfig")]
+    pub key: String,
+}
+
+/// A SOCKS5 or HTTP CONNECT proxy into a guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GuestProxy {
+    /// socks5://, http:// or https://. Without it, only what noProxy names can be dialled.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 2048))]
+    pub url: String,
+    /// Hosts, .domains and CIDRs that the guest may have Towline dial directly. Loopback is not implied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub no_proxy: Vec<String>,
+    /// Names that the guest may use for hosts on the management side, which are dialled directly.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub aliases: BTreeMap<String, String>,
+    /// Asks the proxy for the cluster IP of a Service in the guest, in place of its name.
+    #[serde(default)]
+    pub resolve_services: bool,
+    /// A Secret with tls.crt and tls.key for an https:// proxy, and its ca.crt unless caConfigMapRef is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls_secret_ref: Option<NameRef>,
+    /// A ConfigMap whose ca.crt verifies an https:// proxy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_config_map_ref: Option<NameRef>,
+}
+
+/// An object in the Guest's namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NameRef {
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+/// Whether Towline writes to a guest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum GuestMode {
+    /// Installs and upgrades operators.
+    #[default]
+    Manage,
+    /// Reports what it would do, and writes nothing.
+    Observe,
+}
+
+/// The ClusterOperator by which OpenShift follows the catalog operator through an upgrade.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterOperatorSpec {
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The release version that it reports.
+    #[serde(default)]
+    pub version: String,
+}
+
+/// What the services report about a guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GuestStatus {
+    /// The generation that this status is about.
+    pub observed_generation: i64,
+    /// The mode in force, which is Observe while Towline yields to OLM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<GuestMode>,
+    /// Ready, APIServerReachable, TunnelReachable and Managed.
+    pub conditions: Vec<Condition>,
+    /// CatalogSources by health.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catalogs: Option<HealthCounts>,
+    /// Subscriptions by health.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subscriptions: Option<HealthCounts>,
+    /// While observing: what would happen on taking over. At most 100 are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+}
+
+/// Objects of one kind, by health.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HealthCounts {
+    /// Those that need nothing.
+    pub healthy: i64,
+    /// Those under way, or awaiting approval.
+    pub pending: i64,
+    /// Those that need attention.
+    pub failing: i64,
+}
+
+/// Something that Towline would do, or could not do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The object in the guest.
+    pub object: String,
+    /// A stable name for the finding.
+    pub reason: String,
+    /// The details.
+    pub message: String,
+}

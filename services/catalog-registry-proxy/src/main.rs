@@ -1,0 +1,9 @@
+//! catalog-registry-proxy as a process of its own.
+
+fn main() -> std::process::ExitCode {
+    towline_fleet::main(
+        towline_service::ServiceName::Catalog,
+        env!("CARGO_PKG_DESCRIPTION"),
+        catalog_registry_proxy::start,
+    )
+}

@@ -1,0 +1,9 @@
+//! install-plan-executor as a process of its own.
+
+fn main() -> std::process::ExitCode {
+    towline_fleet::main(
+        towline_service::ServiceName::Executor,
+        env!("CARGO_PKG_DESCRIPTION"),
+        install_plan_executor::start,
+    )
+}

@@ -1,0 +1,206 @@
+//! Writes each Guest's status from the facts.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use opentelemetry::KeyValue;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+use towline_contracts::v1::{self, GuestCheck, GuestFacts};
+use towline_fleet::Store;
+use towline_gate::{Controller, Failure, Fingerprint, Outcome};
+use towline_resources::conditions::Conditions;
+use towline_resources::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
+
+use crate::facts::{Facts, SILENCE_LIMIT};
+use crate::ledger::SharedLedger;
+
+const MAX_FINDINGS: usize = 100;
+
+struct Statuses {
+    client: kube::Client,
+    guests: Store<Guest>,
+    facts: Arc<Facts>,
+    ledger: SharedLedger,
+    /// Since when nothing is known about a guest.
+    unheard: Mutex<HashMap<String, Instant>>,
+}
+
+pub(crate) async fn run(
+    management: Arc<towline_fleet::Guest>,
+    guests: Store<Guest>,
+    facts: Arc<Facts>,
+    ledger: SharedLedger,
+) {
+    guests.ready().await;
+    let queue = facts.changed.clone();
+    guests.on_change(move |guest| queue.notify(id(guest)));
+    let statuses = Statuses {
+        client: management.client.clone(),
+        guests,
+        facts: Arc::clone(&facts),
+        ledger,
+        unheard: Mutex::default(),
+    };
+    let statuses = Arc::new(statuses);
+    observe(Arc::downgrade(&statuses));
+    let expire = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            facts.forget_the_silent(Instant::now());
+        }
+    };
+    tokio::join!(management.run(statuses, facts.changed.clone()), expire);
+}
+
+fn id(guest: &Guest) -> String {
+    format!("{}/{}", guest.namespace().unwrap_or_default(), guest.name_any())
+}
+
+impl Statuses {
+    fn inputs(&self, id: &str) -> Option<(Arc<Guest>, Option<GuestFacts>)> {
+        let (namespace, name) = id.split_once('/')?;
+        let guest = self.guests.get(namespace, name)?;
+        let facts = self.facts.about(id, guest.metadata.generation.unwrap_or_default());
+        Some((guest, facts.filter(is_conclusive)))
+    }
+}
+
+/// A replica that has only just taken a guest over has not yet heard from its API server.
+fn is_conclusive(facts: &GuestFacts) -> bool {
+    facts.setup.as_ref().is_some_and(|setup| !setup.ok || facts.api_server.is_some())
+}
+
+impl Controller for Statuses {
+    type Key = String;
+    const NAME: &'static str = "guest";
+
+    fn fingerprint(&self, id: &String) -> Option<Fingerprint> {
+        let (guest, facts) = self.inputs(id)?;
+        Some(
+            Fingerprint::of(&guest.metadata, &[])
+                .input(&facts.map(|facts| prost::Message::encode_to_vec(&facts))),
+        )
+    }
+
+    async fn reconcile(&self, id: &String) -> Result<Outcome, Failure> {
+        let Some((guest, facts)) = self.inputs(id) else { return Ok(Outcome::Done) };
+        if facts.is_some() || guest.spec.paused {
+            self.unheard.lock().remove(id);
+        } else {
+            // A handover, or our own restart, leaves a gap that is not worth two writes for every guest.
+            let patience = SILENCE_LIMIT.saturating_sub(
+                self.unheard.lock().entry(id.clone()).or_insert_with(Instant::now).elapsed(),
+            );
+            if !patience.is_zero() {
+                return Ok(Outcome::Again(patience));
+            }
+        }
+        let status = status(&guest, facts);
+        if guest.status.as_ref() != Some(&status) {
+            // A merge patch removes only what it names as null. The UID fails it if the Guest was made again.
+            let mut fields =
+                json!({"mode": null, "catalogs": null, "subscriptions": null, "findings": null});
+            for (field, value) in json!(status).as_object().into_iter().flatten() {
+                fields[field] = value.clone();
+            }
+            let patch = Patch::Merge(json!({"metadata": {"uid": guest.uid()}, "status": fields}));
+            let api = Api::<Guest>::namespaced(
+                self.client.clone(),
+                &guest.namespace().unwrap_or_default(),
+            );
+            self.guests.observe(
+                api.patch_status(&guest.name_any(), &PatchParams::default(), &patch).await?,
+            );
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn forget(&self, id: &String) {
+        self.unheard.lock().remove(id);
+        self.ledger.forget_guest(id);
+    }
+}
+
+fn status(guest: &Guest, facts: Option<GuestFacts>) -> GuestStatus {
+    let old = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let mut conditions = Conditions::after(old, guest.metadata.generation);
+    let mut status = GuestStatus {
+        observed_generation: guest.metadata.generation.unwrap_or_default(),
+        ..GuestStatus::default()
+    };
+    match facts {
+        _ if guest.spec.paused => {
+            conditions.set("Ready", Some(false), "Paused", "spec.paused is true")
+        }
+        None => conditions.set(
+            "Ready",
+            None,
+            "NotReported",
+            "no replica holds this guest; check that the services run with --fleet",
+        ),
+        Some(GuestFacts {
+            setup, api_server, tunnel, catalogs, subscriptions, findings, ..
+        }) => {
+            match [&setup, &api_server, &tunnel].into_iter().flatten().find(|check| !check.ok) {
+                Some(failed) => {
+                    conditions.set("Ready", Some(false), &failed.reason, &failed.message)
+                }
+                None => conditions.set("Ready", Some(true), "Connected", "the guest answers"),
+            }
+            for (kind, check) in [("APIServerReachable", api_server), ("TunnelReachable", tunnel)] {
+                if let Some(GuestCheck { ok, reason, message }) = check {
+                    conditions.set(kind, Some(ok), &reason, &message);
+                }
+            }
+            if let Some(GuestCheck { ok: true, reason, message }) = setup {
+                let managed = reason == "Managing";
+                conditions.set("Managed", Some(managed), &reason, &message);
+                status.mode = Some(if managed { GuestMode::Manage } else { GuestMode::Observe });
+            }
+            let counts = |v1::HealthCounts { healthy, pending, failing }| HealthCounts {
+                healthy: healthy.into(),
+                pending: pending.into(),
+                failing: failing.into(),
+            };
+            (status.catalogs, status.subscriptions) =
+                (catalogs.map(counts), subscriptions.map(counts));
+            let findings =
+                findings.into_iter().map(|v1::GuestFinding { object, reason, message }| Finding {
+                    object,
+                    reason,
+                    message,
+                });
+            status.findings = findings.collect();
+            status.findings.sort_by(|one, other| one.object.cmp(&other.object));
+            status.findings.truncate(MAX_FINDINGS);
+        }
+    }
+    GuestStatus { conditions: conditions.finish(), ..status }
+}
+
+fn observe(statuses: Weak<Statuses>) {
+    opentelemetry::global::meter("towline")
+        .u64_observable_gauge("towline_guest_condition")
+        .with_description("1 for the present status and reason of each condition of each Guest.")
+        .with_callback(move |gauge| {
+            for guest in
+                statuses.upgrade().map(|statuses| statuses.guests.list()).unwrap_or_default()
+            {
+                for condition in guest.status.iter().flat_map(|status| &status.conditions) {
+                    let labels = [
+                        ("guest", id(&guest)),
+                        ("type", condition.type_.clone()),
+                        ("status", condition.status.clone()),
+                        ("reason", condition.reason.clone()),
+                    ];
+                    gauge.observe(1, &labels.map(|(key, value)| KeyValue::new(key, value)));
+                }
+            }
+        })
+        .build();
+}

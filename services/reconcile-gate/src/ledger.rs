@@ -1,0 +1,221 @@
+//! The past of every object, and who is running or queued.
+
+mod explain;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+use towline_contracts::v1::ReconcileKey;
+use towline_gate::Fingerprint;
+use towline_gate::budget::{Budget, Limit, Ticket};
+use towline_gate::policy::{Ending, Hold, Record};
+
+/// Past this, a controller's further objects are judged by their client alone.
+const MAX_OBJECTS_PER_CONTROLLER: usize = 200_000;
+
+/// One request of a client, checked.
+pub(crate) struct Request {
+    pub(crate) key: ReconcileKey,
+    pub(crate) session: u64,
+    pub(crate) runs: u64,
+    pub(crate) fingerprint: Fingerprint,
+}
+
+#[derive(Default)]
+struct Object {
+    session: u64,
+    runs: u64,
+    record: Record,
+    /// The inputs last asked about.
+    fingerprint: Fingerprint,
+    failure: String,
+    ticket: Option<Ticket>,
+}
+
+enum Slot {
+    Queued(oneshot::Sender<()>),
+    Running { expires: Instant },
+}
+
+pub(crate) enum Decision {
+    Held(Hold),
+    /// The receiver resolves when the budgets allow.
+    Admitted(Admission, oneshot::Receiver<()>),
+}
+
+pub(crate) struct Ledger {
+    /// By guest, controller and object.
+    objects: BTreeMap<String, BTreeMap<String, BTreeMap<String, Object>>>,
+    budget: Budget,
+    slots: HashMap<Ticket, Slot>,
+    admission_limit: Duration,
+}
+
+impl Ledger {
+    /// The object's record, made blank unless it is in step with the client's.
+    fn object(
+        &mut self,
+        Request { key, session, runs, fingerprint }: &Request,
+    ) -> Option<&mut Object> {
+        let objects = self
+            .objects
+            .entry(key.guest.clone())
+            .or_default()
+            .entry(key.controller.clone())
+            .or_default();
+        if objects.len() >= MAX_OBJECTS_PER_CONTROLLER && !objects.contains_key(&key.object) {
+            return None;
+        }
+        let object = objects.entry(key.object.clone()).or_default();
+        if (object.session, object.runs) != (*session, *runs) {
+            *object = Object { session: *session, runs: *runs, ..Object::default() };
+        }
+        object.fingerprint = *fingerprint;
+        Some(object)
+    }
+
+    fn dispatch(&mut self, now: Instant) {
+        while let Some(ticket) = self.budget.grant(now) {
+            let running = Slot::Running { expires: now + self.admission_limit };
+            if let Some(Slot::Queued(granted)) = self.slots.insert(ticket, running) {
+                let _ = granted.send(());
+            }
+        }
+    }
+
+    fn release(&mut self, ticket: Ticket, now: Instant) {
+        self.slots.remove(&ticket);
+        self.budget.release(ticket);
+        self.dispatch(now);
+    }
+
+    /// Ends the admissions that have expired, and says when something next will.
+    fn tick(&mut self, now: Instant) -> Option<Instant> {
+        let expiry =
+            |slot: &Slot| if let Slot::Running { expires } = slot { Some(*expires) } else { None };
+        for (ticket, _) in
+            self.slots.extract_if(|_, slot| expiry(slot).is_some_and(|expires| expires <= now))
+        {
+            self.budget.release(ticket);
+        }
+        self.dispatch(now);
+        self.slots.values().filter_map(expiry).chain(self.budget.next_opening(now)).min()
+    }
+}
+
+/// A place in the queue or a running reconcile, given up when dropped.
+pub(crate) struct Admission {
+    ledger: SharedLedger,
+    ticket: Ticket,
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.ledger.lock().release(self.ticket, Instant::now());
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct SharedLedger(Arc<(Mutex<Ledger>, Notify)>);
+
+impl SharedLedger {
+    pub(crate) fn start(each_guest: Limit, whole_fleet: Limit, admission_limit: Duration) -> Self {
+        let budget = Budget::new(each_guest, whole_fleet);
+        let ledger =
+            Ledger { objects: BTreeMap::new(), budget, slots: HashMap::new(), admission_limit };
+        let shared = Self(Arc::new((Mutex::new(ledger), Notify::new())));
+        tokio::spawn(shared.clone().keep_time());
+        let ledger = shared.clone();
+        opentelemetry::global::meter("towline")
+            .u64_observable_gauge("towline_gate_objects")
+            .with_description("Objects that the gate knows, by why they run or wait.")
+            .with_callback(move |gauge| {
+                for ((controller, reason), count) in ledger.lock().census(Instant::now()) {
+                    gauge.observe(
+                        count,
+                        &[KeyValue::new("controller", controller), KeyValue::new("reason", reason)],
+                    );
+                }
+            })
+            .build();
+        shared
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Ledger> {
+        self.0.0.lock()
+    }
+
+    /// Only those who are queued need the clock, so it rests while nobody is.
+    async fn keep_time(self) {
+        loop {
+            let next = self.lock().tick(Instant::now());
+            let queued = self.0.1.notified();
+            match next {
+                Some(next) => drop(tokio::time::timeout_at(next, queued).await),
+                None => queued.await,
+            }
+        }
+    }
+
+    pub(crate) fn admit(&self, request: &Request) -> Decision {
+        let (mut ledger, now) = (self.lock(), Instant::now());
+        if let Some(hold) =
+            ledger.object(request).and_then(|object| object.record.hold(request.fingerprint, now))
+        {
+            return Decision::Held(hold);
+        }
+        let ticket = ledger.budget.enqueue(&request.key.guest);
+        if let Some(object) = ledger.object(request) {
+            object.ticket = Some(ticket);
+        }
+        let (grant, granted) = oneshot::channel();
+        ledger.slots.insert(ticket, Slot::Queued(grant));
+        ledger.dispatch(now);
+        self.wake_if_queued(&ledger);
+        Decision::Admitted(Admission { ledger: self.clone(), ticket }, granted)
+    }
+
+    /// `ending` is `None` when the object is gone.
+    pub(crate) fn report(
+        &self,
+        request: &Request,
+        ending: Option<Ending>,
+        failure: String,
+        api_requests: u32,
+    ) {
+        let (mut ledger, now, key) = (self.lock(), Instant::now(), &request.key);
+        ledger.budget.charge(&key.guest, api_requests, now);
+        if let Some(ending) = ending {
+            if let Some(object) = ledger.object(request) {
+                object.record.finish(request.fingerprint, ending, now);
+                (object.runs, object.failure, object.ticket) =
+                    (request.runs.wrapping_add(1), failure, None);
+            }
+        } else {
+            let objects =
+                ledger.objects.get_mut(&key.guest).and_then(|guest| guest.get_mut(&key.controller));
+            objects.and_then(|objects| objects.remove(&key.object));
+        }
+        self.wake_if_queued(&ledger);
+    }
+
+    fn wake_if_queued(&self, ledger: &Ledger) {
+        if ledger.budget.anyone_waits() {
+            self.0.1.notify_one();
+        }
+    }
+
+    pub(crate) fn forget_guest(&self, guest: &str) {
+        let mut ledger = self.lock();
+        ledger.objects.remove(guest);
+        ledger.budget.forget(guest);
+    }
+}
+
+#[cfg(test)]
+mod tests;

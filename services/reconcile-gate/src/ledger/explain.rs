@@ -1,0 +1,128 @@
+//! Says why each object runs or waits.
+
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
+use towline_contracts::v1::{
+    GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState,
+};
+use towline_gate::budget::Spent;
+use towline_gate::policy::Hold;
+
+use super::{Ledger, Object, Slot};
+
+const MAX_STATES: usize = 1000;
+const SETTLED: &str = "Settled";
+
+struct Why {
+    reason: &'static str,
+    text: &'static str,
+    until: Option<Instant>,
+}
+
+fn matching<'a, T>(
+    map: &'a BTreeMap<String, T>,
+    name: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a T)> {
+    map.iter().filter(move |(key, _)| name.is_empty() || *key == name)
+}
+
+impl Ledger {
+    fn why(&self, guest: &str, object: &Object, now: Instant) -> Why {
+        let why = |reason, text, until| Why { reason, text, until };
+        match object.ticket.and_then(|ticket| self.slots.get(&ticket)) {
+            Some(Slot::Running { .. }) => why("Running", "it is being reconciled", None),
+            Some(Slot::Queued(_)) => {
+                match (self.budget.guest_spent(guest, now), self.budget.fleet_spent(now)) {
+                    (Some(Spent::Rate(until)), _) => {
+                        why("GuestRate", "its guest is over gate.guest_rate", Some(until))
+                    }
+                    (Some(Spent::Concurrency), _) => {
+                        why("GuestConcurrency", "its guest is at gate.guest_concurrency", None)
+                    }
+                    (None, Some(Spent::Rate(until))) => {
+                        why("FleetRate", "the fleet is over gate.fleet_rate", Some(until))
+                    }
+                    (None, _) => {
+                        why("FleetConcurrency", "the fleet is at gate.fleet_concurrency", None)
+                    }
+                }
+            }
+            None => {
+                match object.record.churning(now).or(object.record.hold(object.fingerprint, now)) {
+                    Some(Hold::Settled) => {
+                        why(SETTLED, "nothing changed since it last succeeded", None)
+                    }
+                    Some(Hold::Stalled) => {
+                        why("Stalled", "it waits for a change of its inputs", None)
+                    }
+                    Some(Hold::Scheduled(until)) => {
+                        why("Scheduled", "it asked to run again later", Some(until))
+                    }
+                    Some(Hold::Backoff(until)) => {
+                        why("Backoff", "it failed, and will be retried", Some(until))
+                    }
+                    Some(Hold::Breaker(until)) => {
+                        why("Breaker", "its inputs keep changing, so it is slowed", Some(until))
+                    }
+                    None => why("Due", "it may run, and its controller has not asked to", None),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn explain(
+        &self,
+        request: &GateExplainRequest,
+        now: Instant,
+    ) -> GateExplainResponse {
+        let mut response = GateExplainResponse::default();
+        for (guest, controllers) in matching(&self.objects, &request.guest) {
+            for (controller, objects) in matching(controllers, &request.controller) {
+                for (name, object) in matching(objects, &request.object) {
+                    let Why { reason, text, until } = self.why(guest, object, now);
+                    if reason == SETTLED && request.object.is_empty() {
+                        continue;
+                    }
+                    if response.states.len() == MAX_STATES {
+                        response.omitted += 1;
+                        continue;
+                    }
+                    let until = until
+                        .and_then(|until| jiff::Timestamp::now().checked_add(until - now).ok());
+                    response.states.push(ReconcileState {
+                        key: Some(ReconcileKey {
+                            guest: guest.clone(),
+                            controller: controller.clone(),
+                            object: name.clone(),
+                        }),
+                        reason: reason.to_owned(),
+                        message: if object.failure.is_empty() {
+                            text.to_owned()
+                        } else {
+                            format!("{text}: {}", object.failure)
+                        },
+                        until: until.map(|until| format!("{until:.3}")).unwrap_or_default(),
+                        failures: object.record.failures(),
+                    });
+                }
+            }
+        }
+        response
+    }
+
+    /// How many objects there are, by controller and reason.
+    pub(super) fn census(&self, now: Instant) -> BTreeMap<(String, &'static str), u64> {
+        let mut counts = BTreeMap::new();
+        for (guest, controllers) in &self.objects {
+            for (controller, objects) in controllers {
+                for object in objects.values() {
+                    *counts
+                        .entry((controller.clone(), self.why(guest, object, now).reason))
+                        .or_default() += 1;
+                }
+            }
+        }
+        counts
+    }
+}

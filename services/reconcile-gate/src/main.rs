@@ -1,0 +1,9 @@
+//! reconcile-gate as a process of its own.
+
+fn main() -> std::process::ExitCode {
+    towline_fleet::main(
+        towline_service::ServiceName::Gate,
+        env!("CARGO_PKG_DESCRIPTION"),
+        reconcile_gate::start,
+    )
+}
