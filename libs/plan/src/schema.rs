@@ -1,0 +1,115 @@
+//! Checks stored objects against a CRD's new schema, without its CEL rules, as OLM does.
+
+use jsonschema::{Draft, PatternOptions, PatternSyntax, Validator};
+use serde_json::{Map, Value, json};
+
+use crate::items;
+
+/// The validation rules of one version of a CRD.
+#[derive(Debug)]
+pub struct Schema(Validator);
+
+/// A schema that cannot be compiled.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("its schema is not valid: {0}")]
+pub struct SchemaError(String);
+
+impl Schema {
+    /// Compiles an `openAPIV3Schema`.
+    pub fn new(open_api: &Value) -> Result<Self, SchemaError> {
+        // Kubernetes' patterns are RE2, which the linear-time engine reads but JSON Schema's own
+        // meta-schema refuses. That does not look behind a reference.
+        let patterns = PatternOptions::regex().syntax(PatternSyntax::Engine);
+        let options =
+            jsonschema::options().with_draft(Draft::Draft4).with_pattern_options(patterns);
+        let options = options.should_validate_formats(true);
+        let mut schema = json!({"$ref": "#/rules", "rules": rules(open_api)});
+        // A pattern that only Go can read must not block an upgrade.
+        let built = options.build(&schema).or_else(|_| {
+            drop_patterns(&mut schema);
+            options.build(&schema)
+        });
+        built.map(Self).map_err(|error| SchemaError(error.masked().to_string()))
+    }
+
+    /// The first field of `object` that breaks a rule, and the rule. The field's value is not quoted.
+    pub fn violation(&self, object: &Value) -> Option<String> {
+        let error = self.0.validate(object).err()?;
+        let path = error.instance_path().to_string().replace('/', ".");
+        let path = if path.is_empty() { "the object" } else { path.trim_start_matches('.') };
+        Some(format!("{path}: {}", error.masked()))
+    }
+}
+
+/// What an OpenAPI schema demands of an object, as JSON Schema. Schemas that differ only in prose give equal rules.
+pub(crate) fn rules(open_api: &Value) -> Value {
+    let mut rules = Map::new();
+    for (key, value) in open_api.as_object().into_iter().flatten() {
+        let rule = match (key.as_str(), value) {
+            ("properties", Value::Object(properties)) if !properties.is_empty() => properties
+                .iter()
+                .map(|(name, schema)| (name.clone(), self::rules(schema)))
+                .collect(),
+            ("items" | "additionalProperties" | "not", Value::Object(_)) => self::rules(value),
+            ("allOf" | "anyOf" | "oneOf", Value::Array(all)) if !all.is_empty() => {
+                all.iter().map(self::rules).collect()
+            }
+            ("required" | "enum", Value::Array(all)) if !all.is_empty() => {
+                // Kubernetes allows repeats in these lists, and JSON Schema does not.
+                let unique: std::collections::BTreeMap<_, _> =
+                    all.iter().map(|it| (it.to_string(), it)).collect();
+                unique.into_values().cloned().collect()
+            }
+            ("minimum" | "maximum" | "multipleOf", Value::Number(number)) => number.as_f64().into(),
+            ("type" | "pattern", Value::String(word)) if !word.is_empty() => value.clone(),
+            // For other formats the two libraries disagree, and a false alarm would block an upgrade.
+            ("format", Value::String(format))
+                if matches!(format.as_str(), "date-time" | "ipv6") =>
+            {
+                value.clone()
+            }
+            ("exclusiveMinimum", Value::Bool(true)) if open_api["minimum"].is_number() => {
+                value.clone()
+            }
+            ("exclusiveMaximum", Value::Bool(true)) if open_api["maximum"].is_number() => {
+                value.clone()
+            }
+            (
+                "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties"
+                | "maxProperties",
+                Value::Number(_),
+            ) => value.clone(),
+            _ => continue,
+        };
+        rules.insert(key.clone(), rule);
+    }
+    if open_api["x-kubernetes-int-or-string"] == true {
+        rules.insert("type".into(), json!(["integer", "string"]));
+    }
+    // The server fills in a default as it reads an object, so no object will be seen to lack that field.
+    if let Some(required) = rules.remove("required") {
+        let defaulted =
+            |name: &&Value| !open_api["properties"][crate::text(name)]["default"].is_null();
+        let required: Vec<&Value> =
+            items(&required).iter().filter(|name| !defaulted(name)).collect();
+        if !required.is_empty() {
+            rules.insert("required".into(), json!(required));
+        }
+    }
+    if open_api["nullable"] == true {
+        json!({"anyOf": [{"type": "null"}, rules]})
+    } else {
+        rules.into()
+    }
+}
+
+fn drop_patterns(rules: &mut Value) {
+    match rules {
+        Value::Array(all) => all.iter_mut().for_each(drop_patterns),
+        Value::Object(rules) => {
+            rules.retain(|key, value| key != "pattern" || !value.is_string());
+            rules.values_mut().for_each(drop_patterns);
+        }
+        _ => {}
+    }
+}
