@@ -5,6 +5,7 @@ mod cluster;
 mod crds;
 mod nodepool;
 mod run;
+mod catalog;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,9 @@ enum Command {
     Run(Box<run::Args>),
     /// Print Towline's CRDs as YAML
     Crds,
+    /// Render, validate, serve and draw operator catalogs
+    #[command(subcommand)]
+    Catalog(catalog::Command),
     /// Print a shell's completion script
     Completions {
         /// The shell to complete for
@@ -39,6 +43,7 @@ fn main() -> ExitCode {
         Command::Nodepool(command) => nodepool::run(command),
         Command::Run(args) => run::run(*args),
         Command::Crds => crds::run(),
+        Command::Catalog(command) => catalog::run(command),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Cli::command(), "towline", &mut std::io::stdout());
             Ok(ExitCode::SUCCESS)

@@ -41,6 +41,10 @@ impl Digest {
         bytes.copy_from_slice(context.finish().as_ref());
         Self(bytes)
     }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl FromStr for Digest {

@@ -46,6 +46,30 @@ impl Property {
         Self { kind: kind.into(), value: value.to_string().into() }
     }
 
+    /// The requirement that an item of a bundle's `dependencies` stands for. `None` for a type that is no requirement.
+    pub fn from_dependency(
+        kind: &str,
+        value: &serde_json::Value,
+    ) -> Result<Option<Self>, serde_json::Error> {
+        Ok(Some(match kind {
+            GVK => Self::new(GVK_REQUIRED, &serde_json::to_value(Gvk::deserialize(value)?)?),
+            PACKAGE => {
+                let PackageVersion { package_name, version, .. } =
+                    PackageVersion::deserialize(value)?;
+                Self::new(
+                    PACKAGE_REQUIRED,
+                    &serde_json::to_value(PackageRequired {
+                        package_name,
+                        version_range: version,
+                    })?,
+                )
+            }
+            LABEL => Self::new(LABEL_REQUIRED, value),
+            CONSTRAINT => Self::new(CONSTRAINT, value),
+            _ => return Ok(None),
+        }))
+    }
+
     /// Decodes the value.
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(&self.value)

@@ -137,10 +137,10 @@ fn comparison(word: &str, all_of: &mut Vec<(Operator, Version)>) -> Result<(), S
         Some(Operator::AtMost) => all_of.push((Operator::Less, beyond()?)),
         Some(Operator::Greater) => all_of.push((Operator::AtLeast, beyond()?)),
         Some(Operator::Equal) => {
-            all_of.extend([(Operator::Less, beyond()?), (Operator::AtLeast, lowest)])
+            all_of.extend([(Operator::Less, beyond()?), (Operator::AtLeast, lowest)]);
         }
         Some(Operator::Unequal) => {
-            all_of.extend([(Operator::AtLeast, beyond()?), (Operator::Less, lowest)])
+            all_of.extend([(Operator::AtLeast, beyond()?), (Operator::Less, lowest)]);
         }
         // Before a wildcard, OLM reads an operator that it does not know as "exactly".
         None => all_of.push((Operator::Equal, lowest)),

@@ -9,3 +9,6 @@ pub struct Settings {}
 pub fn start(_host: &mut towline_fleet::Host, _settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
+mod registry;
+
+pub use registry::serve_snapshot;

@@ -1,0 +1,244 @@
+//! `towline catalog`: works on catalogs in local folders.
+
+use std::io::{self, BufWriter, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Subcommand, ValueEnum};
+use indicatif::{ProgressBar, ProgressFinish};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use towline_catalog::{Graph, LoadError, Mode, Notation, RenderError, Snapshot};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Turn bundle folders into a file-based catalog on stdout, with manifests inline
+    ///
+    /// A bundle that cannot be read is named and left out, and the exit code is then 1.
+    Render {
+        /// A bundle folder, or a folder with bundle folders at any depth
+        dir: PathBuf,
+        /// Where upgrade edges come from
+        #[arg(long, value_enum, default_value = "auto")]
+        mode: Edges,
+    },
+    /// Check a file-based catalog, and list all its problems
+    Validate {
+        /// The catalog's folder, or its only file
+        dir: PathBuf,
+        /// The form of the report
+        #[arg(short, long, value_enum, default_value = "text")]
+        output: Report,
+    },
+    /// Serve a file-based catalog over OLM's gRPC API, with health and reflection
+    Serve {
+        /// The catalog's folder, or its only file
+        dir: PathBuf,
+        /// Where to listen, once the catalog is loaded
+        #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:50051")]
+        listen: SocketAddr,
+        /// Where manifests are kept while serving [default: the temporary folder, else /dev/shm]
+        #[arg(long, value_name = "DIR")]
+        cache_dir: Option<PathBuf>,
+    },
+    /// Draw a file-based catalog's upgrade graph
+    Graph {
+        /// The catalog's folder, or its only file
+        dir: PathBuf,
+        /// What to draw [default: every channel of every package]
+        #[arg(value_name = "PACKAGE[/CHANNEL]")]
+        only: Vec<String>,
+        /// The language to draw in
+        #[arg(short, long, value_enum, default_value = "mermaid")]
+        output: Drawing,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Edges {
+    /// As the package's ci.yaml says; else replaces where that gives a sound channel, and semver elsewhere
+    Auto,
+    /// Each CSV's spec.replaces
+    Replaces,
+    /// The order of versions
+    Semver,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Report {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Drawing {
+    Mermaid,
+    Dot,
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Render { dir, mode } => render(&dir, mode),
+        Command::Validate { dir, output: Report::Text } => print(&format!(
+            "{} is valid: {}\n",
+            dir.display(),
+            size(load_or_list(&dir, None)?.graph())
+        )),
+        Command::Validate { dir, output: Report::Json } => validate_as_json(&dir),
+        Command::Serve { dir, listen, cache_dir } => serve(dir, listen, cache_dir),
+        Command::Graph { dir, only, output } => {
+            graph(load_or_list(&dir, None)?.graph(), &only, output)
+        }
+    }
+}
+
+fn render(dir: &Path, edges: Edges) -> anyhow::Result<ExitCode> {
+    let mode = match edges {
+        Edges::Auto => None,
+        Edges::Replaces => Some(Mode::Replaces),
+        Edges::Semver => Some(Mode::Semver),
+    };
+    let progress = spinner(dir);
+    let outcome = towline_catalog::render(dir, mode, &mut BufWriter::new(io::stdout().lock()));
+    drop(progress);
+    let report = match outcome {
+        Err(RenderError::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            return Ok(ExitCode::SUCCESS);
+        }
+        outcome => outcome?,
+    };
+    for warning in &report.warnings {
+        eprintln!("warning: {warning}");
+    }
+    for error in &report.errors {
+        eprintln!("error: {error}");
+    }
+    eprintln!(
+        "rendered {} of {}",
+        count(report.bundles, "bundle"),
+        count(report.packages, "package")
+    );
+    Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn validate_as_json(dir: &Path) -> anyhow::Result<ExitCode> {
+    let (report, code) = match load(dir, None) {
+        Ok(snapshot) => (
+            json!({"valid": true, "digest": snapshot.digest().to_string(), "problems": []}),
+            ExitCode::SUCCESS,
+        ),
+        Err(LoadError::Invalid(problems)) => {
+            (json!({"valid": false, "problems": problems}), ExitCode::FAILURE)
+        }
+        Err(error) => return Err(error.into()),
+    };
+    print(&format!("{report:#}\n")).and(Ok(code))
+}
+
+fn serve(dir: PathBuf, listen: SocketAddr, cache_dir: Option<PathBuf>) -> anyhow::Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(8).build()?;
+    let outcome = runtime.block_on(async {
+        let stop = CancellationToken::new();
+        for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+            let (mut signal, stop) = (signal(kind)?, stop.clone());
+            tokio::spawn(async move { signal.recv().await.map(|()| stop.cancel()) });
+        }
+        let loading = tokio::task::spawn_blocking(move || load_or_list(&dir, cache_dir.as_deref()));
+        let Some(loaded) = stop.run_until_cancelled(loading).await else { return Ok(()) };
+        let snapshot = loaded??;
+        let listener = TcpListener::bind(listen)
+            .await
+            .with_context(|| format!("cannot listen on {listen}"))?;
+        eprintln!("serving {} on {}", size(snapshot.graph()), listener.local_addr()?);
+        catalog_registry_proxy::serve_snapshot(snapshot, listener, stop).await
+    });
+    runtime.shutdown_background();
+    outcome.and(Ok(ExitCode::SUCCESS))
+}
+
+fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow::Result<ExitCode> {
+    let everything =
+        graph.packages().iter().map(|package| &*package.name).filter(|_| only.is_empty());
+    let mut channels = Vec::new();
+    for wanted in only.iter().map(String::as_str).chain(everything) {
+        let (name, channel) =
+            wanted.split_once('/').map_or((wanted, None), |(name, channel)| (name, Some(channel)));
+        let package =
+            graph.package(name).with_context(|| format!("the catalog has no package {name:?}"))?;
+        let Some(channel) = channel else {
+            channels.extend(package.channels.iter().map(|channel| (package, channel)));
+            continue;
+        };
+        let known: Vec<&str> = package.channels.iter().map(|channel| &*channel.name).collect();
+        let miss =
+            || format!("package {name:?} has no channel {channel:?}: choose one of {known:?}");
+        channels.push((package, package.channel(channel).with_context(miss)?));
+    }
+    let notation = match drawing {
+        Drawing::Mermaid => Notation::Mermaid,
+        Drawing::Dot => Notation::Dot,
+    };
+    print(&towline_catalog::draw(channels, notation))
+}
+
+fn load(dir: &Path, cache_dir: Option<&Path>) -> Result<Snapshot, LoadError> {
+    let _progress = spinner(dir);
+    if let Some(cache_dir) = cache_dir {
+        return Snapshot::load_dir_in(dir, cache_dir);
+    }
+    match Snapshot::load_dir(dir) {
+        // An image without a base has no /tmp, but every container has /dev/shm.
+        Err(error @ LoadError::Spool(_)) if Path::new("/dev/shm").is_dir() => {
+            Snapshot::load_dir_in(dir, Path::new("/dev/shm")).map_err(|second| match second {
+                LoadError::Invalid(_) => second,
+                LoadError::Spool(_) => error,
+            })
+        }
+        outcome => outcome,
+    }
+}
+
+fn load_or_list(dir: &Path, cache_dir: Option<&Path>) -> anyhow::Result<Snapshot> {
+    match load(dir, cache_dir) {
+        Err(LoadError::Invalid(problems)) => {
+            for problem in &problems {
+                eprintln!("{problem}");
+            }
+            bail!("{} is not a valid catalog: {}", dir.display(), count(problems.len(), "problem"))
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
+/// Shown only on a terminal, and cleared when dropped.
+fn spinner(dir: &Path) -> ProgressBar {
+    let message = format!("reading {}", dir.display());
+    let spinner =
+        ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner
+}
+
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn size(graph: &Graph) -> String {
+    let bundles = graph.packages().iter().map(|package| package.bundles.len()).sum();
+    format!("{} of {}", count(bundles, "bundle"), count(graph.packages().len(), "package"))
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

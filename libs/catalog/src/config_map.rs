@@ -1,0 +1,252 @@
+//! Catalogs kept in a ConfigMap: three YAML lists of CRDs, CSVs and packages.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::bundle::text;
+use crate::csv::{self, CRD_KIND, items};
+use crate::fbc::channel_faults;
+use crate::snapshot::CSV_KIND;
+use crate::{
+    Channel, Entry, Graph, LoadError, Package, Problem, Snapshot, SnapshotWriter, Text, documents,
+};
+
+const CRDS: &str = "customResourceDefinitions";
+const CSVS: &str = "clusterServiceVersions";
+const PACKAGES: &str = "packages";
+/// Packages may share CSVs and CSVs may share CRDs, so a small ConfigMap can describe a vast catalog.
+const MAX_EXPANDED_BYTES: usize = 64 << 20;
+
+impl Snapshot {
+    /// Reads a ConfigMap's `data`. A channel holds its `currentCSV` and all that this replaces or
+    /// skips, and a bundle is a CSV with the CRDs that it owns.
+    pub fn load_config_map(
+        data: &BTreeMap<String, String>,
+        scratch: &Path,
+    ) -> Result<Self, LoadError> {
+        let mut problems = Vec::new();
+        let [crds, csvs, packages] = [CRDS, CSVS, PACKAGES].map(|key| {
+            list(data.get(key).map_or("", String::as_str)).unwrap_or_else(|cause| {
+                problems.push(Problem::new(key, "", cause));
+                Vec::new()
+            })
+        });
+        if !data.contains_key(PACKAGES) {
+            problems.push(Problem::new(
+                PACKAGES,
+                "",
+                "the ConfigMap lacks this key: add a list of packages",
+            ));
+        }
+        if !problems.is_empty() {
+            return Err(LoadError::Invalid(problems));
+        }
+        let mut loader = Loader {
+            crds: by_name(crds, CRD_KIND, None),
+            csvs: by_name(csvs, CSV_KIND, Some("operators.coreos.com/v1alpha1")),
+            writer: SnapshotWriter::new(scratch),
+            problems,
+            expanded: 0,
+        };
+        let mut seen = HashSet::new();
+        let mut sound = Vec::new();
+        for (n, package) in packages.iter().enumerate() {
+            match text(&package["packageName"]) {
+                Some(name) if seen.insert(name.clone()) => {
+                    sound.push(loader.package(name.into(), package)?);
+                }
+                Some(name) => loader.problems.push(Problem::new(
+                    PACKAGES,
+                    &name,
+                    "it is there twice: remove one",
+                )),
+                None => loader.problems.push(Problem::new(
+                    PACKAGES,
+                    "",
+                    format!("item {n} has no packageName: set it"),
+                )),
+            }
+        }
+        if !loader.problems.is_empty() {
+            return Err(LoadError::Invalid(loader.problems));
+        }
+        Ok(loader.writer.finish(Graph::new(sound)))
+    }
+}
+
+fn list(yaml: &str) -> Result<Vec<Value>, String> {
+    match documents::first(yaml.as_bytes()).map_err(|error| error.to_string())? {
+        None => Ok(Vec::new()),
+        Some(Value::Array(items)) if items.iter().all(Value::is_object) => Ok(items),
+        Some(_) => Err("it must be a YAML list of objects".to_owned()),
+    }
+}
+
+/// The key says what its items are, so they may leave that out.
+fn by_name(objects: Vec<Value>, kind: &str, api_version: Option<&str>) -> HashMap<String, Value> {
+    let named = objects.into_iter().filter_map(|mut object| {
+        object["kind"] = kind.into();
+        if let (Some(api_version), None) = (api_version, text(&object["apiVersion"])) {
+            object["apiVersion"] = api_version.into();
+        }
+        Some((text(&object["metadata"]["name"])?, object))
+    });
+    named.collect()
+}
+
+struct Loader {
+    crds: HashMap<String, Value>,
+    csvs: HashMap<String, Value>,
+    writer: SnapshotWriter,
+    problems: Vec<Problem>,
+    expanded: usize,
+}
+
+impl Loader {
+    fn package(&mut self, name: Text, source: &Value) -> Result<Package, LoadError> {
+        let mut package = Package { name, ..Package::default() };
+        let mut entries: HashMap<Text, Option<Entry>> = HashMap::new();
+        for channel in items(&source["channels"]) {
+            let [name, head] =
+                ["name", "currentCSV"].map(|key| text(&channel[key]).unwrap_or_default());
+            if name.is_empty() || !self.csvs.contains_key(&head) {
+                let message = format!(
+                    "channel {name:?} needs a name, and its currentCSV {head:?} must be among the {CSVS}"
+                );
+                self.problems.push(Problem::new(PACKAGES, &package.name, message));
+                continue;
+            }
+            let mut channel = Channel { name: name.into(), ..Channel::default() };
+            let mut pending = vec![(Text::from(head), true)];
+            let (mut listed, mut followed) = (HashSet::new(), HashSet::new());
+            while let Some((name, on_chain)) = pending.pop() {
+                if !entries.contains_key(&name) {
+                    let entry = self.bundle(&mut package, &name)?;
+                    entries.insert(name.clone(), entry);
+                }
+                let Some(Some(entry)) = entries.get(&name) else { continue };
+                self.spend(entry.edges().chain([&name]).map(|name| 64 + name.len()).sum())?;
+                if listed.insert(name.clone()) {
+                    channel.entries.push(entry.clone());
+                }
+                if on_chain && followed.insert(name) {
+                    pending.extend(entry.skips.iter().map(|skipped| (skipped.clone(), false)));
+                    pending.extend(entry.replaces.clone().map(|older| (older, true)));
+                }
+            }
+            if channel.heads().len() != 1 && !channel.entries.is_empty() {
+                let faults = channel_faults(&channel).join("; ");
+                self.problems.push(Problem::new(
+                    CSVS,
+                    &package.name,
+                    format!("channel {:?}: {faults}", channel.name),
+                ));
+            }
+            package.channels.push(channel);
+        }
+        package.default_channel = match (text(&source["defaultChannel"]), &package.channels[..]) {
+            (None, [only]) => only.name.clone(),
+            (named, _) => named.unwrap_or_default().into(),
+        };
+        let whole = package.channels.len() == items(&source["channels"]).len();
+        if whole && !package.channels.iter().any(|channel| channel.name == package.default_channel)
+        {
+            self.problems.push(Problem::new(
+                PACKAGES,
+                &package.name,
+                "defaultChannel must name one of its channels",
+            ));
+        }
+        Ok(package)
+    }
+
+    /// Adds a bundle to the package, if its CSV exists and is sound.
+    fn bundle(&mut self, package: &mut Package, name: &Text) -> Result<Option<Entry>, LoadError> {
+        let Some(csv) = self.csvs.get(&**name) else { return Ok(None) };
+        let crds: Vec<&Value> =
+            csv::owned_crds(csv).iter().filter_map(|name| self.crds.get(name)).collect();
+        let derived = match csv::derive(&package.name, csv, &crds, Vec::new()) {
+            Ok(derived) => derived,
+            Err(cause) => {
+                self.problems.push(Problem::new(CSVS, &package.name, format!("{name:?}: {cause}")));
+                return Ok(None);
+            }
+        };
+        for missing in csv::owned_crds(csv).iter().filter(|name| !self.crds.contains_key(*name)) {
+            let message = format!("{name:?} owns the CRD {missing:?}: add that to the {CRDS}");
+            self.problems.push(Problem::new(CSVS, &package.name, message));
+        }
+        let objects: Vec<String> = [csv].into_iter().chain(crds).map(Value::to_string).collect();
+        self.spend(objects.iter().map(String::len).sum())?;
+        self.writer.inline(
+            &package.name,
+            name,
+            &objects.iter().map(String::as_bytes).collect::<Vec<_>>(),
+        )?;
+        package.bundles.push(derived.bundle);
+        Ok(Some(derived.entry))
+    }
+
+    fn spend(&mut self, bytes: usize) -> Result<(), LoadError> {
+        self.expanded += bytes;
+        if self.expanded > MAX_EXPANDED_BYTES {
+            let message = format!(
+                "the bundles and channels come to over {} MiB: use a catalog image",
+                MAX_EXPANDED_BYTES >> 20
+            );
+            return Err(LoadError::Invalid(vec![Problem::new(PACKAGES, "", message)]));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(edit: impl Fn(&str) -> String) -> Result<Snapshot, LoadError> {
+        let csvs = "
+- {metadata: {name: a.v1}, spec: {version: 1.0.0}}
+- {metadata: {name: a.v2}, spec: {version: 2.0.0, replaces: a.v1}}
+- metadata: {name: a.v3, annotations: {olm.skipRange: <3.0.0}}
+  spec: {version: 3.0.0, replaces: a.v1, skips: [a.v2, a.v0], customresourcedefinitions: {owned: [{name: ks.example.com}]}}";
+        let crds = "[{metadata: {name: ks.example.com}, spec: {group: example.com, names: {kind: K}, versions: [{name: v1}]}}]";
+        let packages = "[{packageName: a, channels: [{name: stable, currentCSV: a.v3}]}]";
+        let data = [(CSVS, csvs), (CRDS, crds), (PACKAGES, packages)]
+            .map(|(key, yaml)| (key.to_owned(), edit(yaml)));
+        Snapshot::load_config_map(&data.into(), &std::env::temp_dir())
+    }
+
+    #[test]
+    fn a_channel_follows_its_current_csv() {
+        let snapshot = load(str::to_owned).unwrap();
+        let package = snapshot.graph().package("a").unwrap();
+        let channel = package.channel(&package.default_channel).unwrap();
+        assert_eq!(channel.entries.len(), 3);
+        assert_eq!(channel.heads()[0].skip_range.as_deref(), Some("<3.0.0"));
+        let head = package.bundle("a.v3").unwrap();
+        assert_eq!(
+            &*head.properties[0].value,
+            r#"{"group":"example.com","kind":"K","version":"v1"}"#
+        );
+        assert_eq!(snapshot.manifests(package, head).unwrap().len(), 2);
+    }
+
+    #[test]
+    fn faults_are_named() {
+        let cases = [
+            ("currentCSV: a.v3", "currentCSV: a.v4", "\"a.v4\" must be among"),
+            ("[{metadata: {name: ks.", "[{metadata: {name: ls.", "owns the CRD \"ks.example.com\""),
+            ("version: 1.0.0", "version: 1.0.0, replaces: a.v3", "cycle"),
+            ("version: 1.0.0", "version: one", "\"one\" is not a version"),
+            ("packageName: a,", "packageName: a, defaultChannel: b,", "defaultChannel must"),
+            ("[{packageName", "[3, {packageName", "packages: it must be a YAML list"),
+        ];
+        for (from, to, want) in cases {
+            let error = load(|yaml| yaml.replace(from, to)).unwrap_err().to_string();
+            assert!(error.contains(want), "{error}");
+        }
+    }
+}

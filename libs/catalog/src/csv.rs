@@ -1,0 +1,141 @@
+//! Derives a bundle's catalog entry from its manifests.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::bundle::text;
+use crate::property::{self, Gvk, PackageVersion};
+use crate::{Bundle, Entry, Property, Text, Version};
+
+pub(crate) const CRD_KIND: &str = "CustomResourceDefinition";
+
+/// What a CSV and its CRDs say of their bundle.
+pub(crate) struct Derived {
+    pub(crate) bundle: Bundle,
+    pub(crate) entry: Entry,
+    pub(crate) release: String,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// The items of a list, or none.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// `declared` holds properties from outside the manifests. The result's are sorted and distinct.
+pub(crate) fn derive(
+    package: &str,
+    csv: &Value,
+    crds: &[&Value],
+    declared: Vec<Property>,
+) -> Result<Derived, String> {
+    let (spec, annotations) = (&csv["spec"], &csv["metadata"]["annotations"]);
+    let name: Text = text(&csv["metadata"]["name"])
+        .ok_or("the ClusterServiceVersion has no metadata.name")?
+        .into();
+    let version = text(&spec["version"]).ok_or("the ClusterServiceVersion has no spec.version")?;
+    let version =
+        Version::parse_lenient(&version).map_err(|error| format!("spec.version {error}"))?;
+    let release = text(&spec["release"]).unwrap_or_default();
+    let mut warnings = Vec::new();
+
+    let mut properties: BTreeSet<Property> = declared.into_iter().collect();
+    if let Some(annotation) = text(&annotations["olm.properties"]) {
+        let listed =
+            serde_json::from_str::<Vec<Value>>(&annotation).map_err(|error| error.to_string());
+        match listed
+            .and_then(|listed| listed.iter().map(declared_property).collect::<Result<Vec<_>, _>>())
+        {
+            Ok(listed) => properties.extend(listed),
+            Err(cause) => {
+                warnings.push(format!("the annotation olm.properties is skipped: {cause}"));
+            }
+        }
+    }
+    properties.retain(|property| &*property.kind != property::PACKAGE);
+    let identity = PackageVersion {
+        package_name: package.to_owned(),
+        release: release.clone(),
+        version: version.to_string(),
+    };
+    properties.insert(Property::new(property::PACKAGE, &json!(identity)));
+
+    let string = |value: &Value| text(value).unwrap_or_default();
+    let mut api = |kind, group: String, version: &Value, name: &Value| {
+        properties.insert(Property::new(
+            kind,
+            &json!(Gvk { group, version: string(version), kind: string(name) }),
+        ));
+    };
+    for spec in crds.iter().map(|crd| &crd["spec"]) {
+        let versions = items(&spec["versions"])
+            .iter()
+            .map(|version| &version["name"])
+            .chain([&spec["version"]]);
+        for version in versions.filter(|version| text(version).is_some()) {
+            api(property::GVK, string(&spec["group"]), version, &spec["names"]["kind"]);
+        }
+    }
+    for crd in items(&spec["customresourcedefinitions"]["required"]) {
+        let name = string(&crd["name"]);
+        let (_, group) = name
+            .split_once('.')
+            .ok_or(format!("the required CRD {name:?} is not named <plural>.<group>"))?;
+        api(property::GVK_REQUIRED, group.to_owned(), &crd["version"], &crd["kind"]);
+    }
+    for (side, kind) in [("owned", property::GVK), ("required", property::GVK_REQUIRED)] {
+        for service in items(&spec["apiservicedefinitions"][side]) {
+            api(kind, string(&service["group"]), &service["version"], &service["kind"]);
+        }
+    }
+    for owned in owned_crds(csv) {
+        if !crds.iter().any(|crd| crd["metadata"]["name"] == owned) {
+            warnings.push(format!(
+                "the ClusterServiceVersion owns the CRD {owned:?}, which is not among the manifests"
+            ));
+        }
+    }
+
+    let entry = Entry {
+        name: name.clone(),
+        replaces: text(&spec["replaces"]).map(Text::from),
+        skips: items(&spec["skips"]).iter().filter_map(text).map(Text::from).collect(),
+        skip_range: text(&annotations["olm.skipRange"]).map(Text::from),
+    };
+    let bundle = Bundle {
+        name,
+        version: Some(version),
+        properties: properties.into_iter().collect(),
+        min_kube_version: text(&spec["minKubeVersion"]).map(Text::from),
+        ..Bundle::default()
+    };
+    Ok(Derived { bundle, entry, release, warnings })
+}
+
+/// The names of the CRDs that a CSV owns.
+pub(crate) fn owned_crds(csv: &Value) -> BTreeSet<String> {
+    items(&csv["spec"]["customresourcedefinitions"]["owned"])
+        .iter()
+        .filter_map(|crd| text(&crd["name"]))
+        .collect()
+}
+
+/// An item of a `properties` list.
+pub(crate) fn declared_property(item: &Value) -> Result<Property, String> {
+    let kind = text(&item["type"]).ok_or("a property has no \"type\"")?;
+    if [property::BUNDLE_OBJECT, property::CSV_METADATA].contains(&&*kind) {
+        return Err(format!("{kind} properties come from the manifests, and cannot be declared"));
+    }
+    let property = Property::new(&kind, &item["value"]);
+    let invalid = |error| format!("a {kind} property is malformed: {error}");
+    Ok(match &*kind {
+        property::GVK | property::GVK_REQUIRED => {
+            Property::new(&kind, &json!(property.parse::<Gvk>().map_err(invalid)?))
+        }
+        property::PACKAGE_REQUIRED => {
+            property.parse::<property::PackageRequired>().map(|_| property).map_err(invalid)?
+        }
+        _ => property,
+    })
+}

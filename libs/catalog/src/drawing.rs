@@ -1,0 +1,209 @@
+//! Draws upgrade graphs as text that other tools lay out.
+
+use std::collections::HashMap;
+
+use crate::{Channel, Package, Text};
+
+/// A language for graphs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Notation {
+    /// A Mermaid flowchart, which GitHub and GitLab show in Markdown.
+    Mermaid,
+    /// Graphviz's DOT.
+    Dot,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Head,
+    Member,
+    /// Named by an edge, but not in the channel.
+    Absent,
+}
+
+/// One channel's picture. An edge leads from a bundle to one that it can upgrade to.
+struct Figure {
+    title: String,
+    nodes: Vec<(String, Role)>,
+    edges: Vec<(usize, usize, &'static str)>,
+}
+
+/// Draws each channel in a box of its own.
+pub fn draw<'a>(
+    channels: impl IntoIterator<Item = (&'a Package, &'a Channel)>,
+    notation: Notation,
+) -> String {
+    let figures =
+        channels.into_iter().map(|(package, channel)| Figure::of(package, channel)).enumerate();
+    let mut lines = Vec::new();
+    match notation {
+        Notation::Mermaid => {
+            lines.push("flowchart LR".to_owned());
+            figures.for_each(|(id, figure)| figure.mermaid(id, &mut lines));
+            lines.push(
+                "  classDef head stroke-width:3px\n  classDef absent stroke-dasharray:4".to_owned(),
+            );
+        }
+        Notation::Dot => {
+            lines.push("digraph upgrades {\n  rankdir=LR\n  node [shape=box]".to_owned());
+            figures.for_each(|(id, figure)| figure.dot(id, &mut lines));
+            lines.push("}".to_owned());
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+impl Figure {
+    fn of(package: &Package, channel: &Channel) -> Self {
+        let version = |name: &str| package.bundle(name).and_then(|bundle| bundle.version.as_ref());
+        let mut entries: Vec<_> = channel.entries.iter().collect();
+        entries.sort_by_key(|entry| version(&entry.name));
+        let heads = channel.heads();
+        let mut nodes = Vec::new();
+        for entry in &entries {
+            let deprecated =
+                package.bundle(&entry.name).is_some_and(|bundle| bundle.deprecation.is_some());
+            let label = format!("{}{}", entry.name, if deprecated { " (deprecated)" } else { "" });
+            nodes.push((label, if heads.contains(entry) { Role::Head } else { Role::Member }));
+        }
+        let mut ids: HashMap<&Text, usize> =
+            entries.iter().enumerate().map(|(id, entry)| (&entry.name, id)).collect();
+        let mut edges = Vec::new();
+        for (to, entry) in entries.iter().enumerate() {
+            let skips = entry.skips.iter().filter(|&name| Some(name) != entry.replaces.as_ref());
+            for (name, kind) in entry
+                .replaces
+                .iter()
+                .map(|name| (name, "replaces"))
+                .chain(skips.map(|name| (name, "skips")))
+            {
+                let from = *ids.entry(name).or_insert_with(|| {
+                    nodes.push((name.to_string(), Role::Absent));
+                    nodes.len() - 1
+                });
+                edges.push((from, to, kind));
+            }
+            let Some(range) = entry.range() else { continue };
+            for (from, other) in entries.iter().enumerate() {
+                let covered = version(&other.name).is_some_and(|version| range.contains(version));
+                if covered && from != to && !entry.edges().any(|name| *name == other.name) {
+                    edges.push((from, to, "skipRange"));
+                }
+            }
+        }
+        let default = if channel.name == package.default_channel { " (default)" } else { "" };
+        let deprecated = if channel.deprecation.is_some() || package.deprecation.is_some() {
+            " (deprecated)"
+        } else {
+            ""
+        };
+        Self {
+            title: format!("{}/{}{default}{deprecated}", package.name, channel.name),
+            nodes,
+            edges,
+        }
+    }
+
+    fn mermaid(&self, id: usize, lines: &mut Vec<String>) {
+        let quote = |text: &str| escape(text, |c| format!("#{};", u32::from(c)));
+        lines.push(format!("  subgraph c{id}[\"{}\"]", quote(&self.title)));
+        for (n, (label, role)) in self.nodes.iter().enumerate() {
+            let class = match role {
+                Role::Head => ":::head",
+                Role::Member => "",
+                Role::Absent => ":::absent",
+            };
+            lines.push(format!("    c{id}n{n}[\"{}\"]{class}", quote(label)));
+        }
+        for &(from, to, kind) in &self.edges {
+            let arrow = if kind == "replaces" { "-->".to_owned() } else { format!("-.->|{kind}|") };
+            lines.push(format!("    c{id}n{from} {arrow} c{id}n{to}"));
+        }
+        lines.push("  end".to_owned());
+    }
+
+    fn dot(&self, id: usize, lines: &mut Vec<String>) {
+        let quote = |text: &str| {
+            escape(
+                text,
+                |c| if c == '\\' { r"\\".to_owned() } else { format!("&#{};", u32::from(c)) },
+            )
+        };
+        lines.push(format!("  subgraph cluster_{id} {{\n    label=\"{}\"", quote(&self.title)));
+        for (n, (label, role)) in self.nodes.iter().enumerate() {
+            let style = match role {
+                Role::Head => ", penwidth=3",
+                Role::Member => "",
+                Role::Absent => ", style=dashed",
+            };
+            lines.push(format!("    c{id}n{n} [label=\"{}\"{style}]", quote(label)));
+        }
+        for &(from, to, kind) in &self.edges {
+            let style = if kind == "replaces" {
+                String::new()
+            } else {
+                format!(" [label={kind}, style=dotted]")
+            };
+            lines.push(format!("    c{id}n{from} -> c{id}n{to}{style}"));
+        }
+        lines.push("  }".to_owned());
+    }
+}
+
+/// Names come from the catalog, and must stay text in either language.
+fn escape(text: &str, entity: impl Fn(char) -> String) -> String {
+    text.chars()
+        .map(
+            |c| {
+                if c.is_alphanumeric() || " ()+-./_".contains(c) {
+                    c.to_string()
+                } else {
+                    entity(c)
+                }
+            },
+        )
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::GraphBuilder;
+
+    fn drawn(notation: Notation) -> String {
+        let mut catalog = GraphBuilder::new();
+        catalog.bundle("a", "9.0.0").replaces("x\"]\n<b>");
+        catalog.bundle("a", "10.0.0").replaces("a.v9.0.0");
+        catalog.bundle("a", "11.0.0").replaces("a.v10.0.0").skip_range("<11.0.0");
+        let graph = catalog.build();
+        let package = &graph.packages()[0];
+        draw([(package, &package.channels[0])], notation)
+    }
+
+    #[test]
+    fn mermaid_shows_every_way_up() {
+        let want = r#"flowchart LR
+  subgraph c0["a/stable (default)"]
+    c0n0["a.v9.0.0"]
+    c0n1["a.v10.0.0"]
+    c0n2["a.v11.0.0"]:::head
+    c0n3["x#34;#93;#10;#60;b#62;"]:::absent
+    c0n3 --> c0n0
+    c0n0 --> c0n1
+    c0n1 --> c0n2
+    c0n0 -.->|skipRange| c0n2
+  end
+"#;
+        assert!(drawn(Notation::Mermaid).starts_with(want), "{}", drawn(Notation::Mermaid));
+    }
+
+    #[test]
+    fn dot_keeps_names_as_text() {
+        let dot = drawn(Notation::Dot);
+        assert!(
+            dot.contains(r#"c0n3 [label="x&#34;&#93;&#10;&#60;b&#62;", style=dashed]"#),
+            "{dot}"
+        );
+        assert!(dot.contains("c0n0 -> c0n2 [label=skipRange, style=dotted]"), "{dot}");
+    }
+}

@@ -1,0 +1,376 @@
+//! Reads one blob of a file-based catalog, and moves its bulk to disk.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
+
+use super::names::{is_image, is_schema_name};
+use crate::documents::{self, Borrowed, Fields};
+use crate::graph::Strings;
+use crate::property::{self, Gvk, PackageRequired, PackageVersion};
+use crate::snapshot::{StoredBundle, as_csv, min_kube_version};
+use crate::spool::{Record, Spool};
+use crate::{Bundle, Channel, Entry, Property, SpoolError, Text};
+
+pub(super) const PACKAGE: &str = "olm.package";
+pub(super) const CHANNEL: &str = "olm.channel";
+pub(super) const BUNDLE: &str = "olm.bundle";
+const DEPRECATIONS: &str = "olm.deprecations";
+
+pub(super) struct Located<T> {
+    pub(super) file: Text,
+    pub(super) package: Text,
+    pub(super) item: T,
+}
+
+pub(super) enum Blob {
+    Package(PackageBlob),
+    Channel(Channel),
+    Bundle(Box<BundleBlob>),
+    Deprecations(Vec<Deprecation>),
+    Custom(Text, Record),
+}
+
+pub(super) struct PackageBlob {
+    pub(super) default_channel: Text,
+    pub(super) about: Option<Record>,
+}
+
+#[derive(Default)]
+pub(super) struct BundleBlob {
+    pub(super) bundle: Bundle,
+    pub(super) stored: StoredBundle,
+    pub(super) release: String,
+    /// What is wrong with it. It still takes part in validation, so that one fault is reported once.
+    pub(super) faults: Vec<String>,
+}
+
+pub(super) struct Deprecation {
+    pub(super) schema: Text,
+    pub(super) name: Text,
+    pub(super) message: Text,
+}
+
+pub(super) enum BlobError {
+    Invalid(String),
+    Spool(SpoolError),
+}
+
+impl From<String> for BlobError {
+    fn from(cause: String) -> Self {
+        Self::Invalid(cause)
+    }
+}
+
+impl From<SpoolError> for BlobError {
+    fn from(error: SpoolError) -> Self {
+        Self::Spool(error)
+    }
+}
+
+impl Blob {
+    /// Roughly the memory that it takes.
+    pub(super) fn weight(&self) -> usize {
+        fn sum<'a>(texts: impl Iterator<Item = &'a Text>) -> usize {
+            texts.map(|text| 32 + text.len()).sum()
+        }
+        match self {
+            Self::Package(PackageBlob { default_channel: text, .. }) | Self::Custom(text, _) => {
+                text.len()
+            }
+            Self::Channel(Channel { name, entries, .. }) => sum(entries
+                .iter()
+                .flat_map(|entry| entry.edges().chain(&entry.skip_range).chain([&entry.name]))
+                .chain([name])),
+            Self::Bundle(blob) => {
+                let Bundle { name, image, properties, min_kube_version, .. } = &blob.bundle;
+                let properties =
+                    properties.iter().flat_map(|property| [&property.kind, &property.value]);
+                sum(properties.chain(image).chain(min_kube_version).chain([name]))
+                    + blob.faults.iter().map(String::len).sum::<usize>()
+            }
+            Self::Deprecations(entries) => {
+                sum(entries.iter().flat_map(|it| [&it.schema, &it.name, &it.message]))
+            }
+        }
+    }
+}
+
+pub(super) fn package_of(fields: &Fields<'_>) -> Text {
+    let is_package = fields.get::<String>("schema").is_ok_and(|schema| schema == PACKAGE);
+    fields.get(if is_package { "name" } else { "package" }).unwrap_or_default()
+}
+
+pub(super) fn read(
+    fields: &Fields<'_>,
+    spool: &Spool,
+    strings: &mut Strings,
+) -> Result<Blob, BlobError> {
+    if let Some((one, other)) = fields.ambiguous_keys() {
+        return Err(
+            format!("the keys {one:?} and {other:?} differ only in case: remove one").into()
+        );
+    }
+    let schema: Text = fields.get("schema")?;
+    match &*schema {
+        "" => {
+            Err("it has no \"schema\": add one, or list the file in .indexignore".to_owned().into())
+        }
+        PACKAGE => package(fields, spool).map(Blob::Package),
+        CHANNEL => Ok(Blob::Channel(channel(fields)?)),
+        BUNDLE => Ok(Blob::Bundle(Box::new(bundle(fields, spool, strings)?))),
+        DEPRECATIONS => Ok(Blob::Deprecations(deprecations(fields)?)),
+        _ => {
+            let package: Text = fields.get("package")?;
+            if let Some(name) = [&schema, &package]
+                .into_iter()
+                .find(|name| !name.is_empty() && !is_schema_name(name))
+            {
+                return Err(format!(
+                    "{name:?} may hold only letters and digits, and after the first also . _ -"
+                )
+                .into());
+            }
+            let json = serde_json::to_vec(fields).map_err(|error| error.to_string())?;
+            Ok(Blob::Custom(schema, spool.append(&[&json])?))
+        }
+    }
+}
+
+fn required(fields: &Fields<'_>, key: &str) -> Result<Text, String> {
+    optional(fields, key)?.ok_or_else(|| format!("field {key:?} is missing or empty: set it"))
+}
+
+fn optional(fields: &Fields<'_>, key: &str) -> Result<Option<Text>, String> {
+    Ok(Some(fields.get::<Text>(key)?).filter(|text| !text.is_empty()))
+}
+
+fn package(fields: &Fields<'_>, spool: &Spool) -> Result<PackageBlob, BlobError> {
+    required(fields, "name")?;
+    let description = optional(fields, "description")?;
+    let icon = match fields.get::<Option<Fields<'_>>>("icon")? {
+        Some(icon) => {
+            let data = BASE64_STANDARD.encode(decode(&icon, "base64data")?);
+            Some(json!({"base64data": data, "mediatype": icon.get::<String>("mediatype")?}))
+        }
+        None => None,
+    };
+    let about = (description.is_some() || icon.is_some()).then(|| {
+        spool.append(&[
+            json!(description).to_string().as_bytes(),
+            json!(icon).to_string().as_bytes(),
+        ])
+    });
+    Ok(PackageBlob { default_channel: fields.get("defaultChannel")?, about: about.transpose()? })
+}
+
+fn decode(fields: &Fields<'_>, key: &str) -> Result<Vec<u8>, String> {
+    let Borrowed(text) = fields.get(key)?;
+    // YAML authors fold long values over lines, and opm passes over the breaks.
+    BASE64_STANDARD
+        .decode(&*text)
+        .or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")))
+        .map_err(|error| format!("field {key:?} is not base64: {error}"))
+}
+
+fn channel(fields: &Fields<'_>) -> Result<Channel, String> {
+    required(fields, "package")?;
+    let entry = |fields: &Fields<'_>| {
+        Ok(Entry {
+            name: required(fields, "name")?,
+            replaces: optional(fields, "replaces")?,
+            skips: fields.get("skips")?,
+            skip_range: optional(fields, "skipRange")?,
+        })
+    };
+    Ok(Channel {
+        name: required(fields, "name")?,
+        deprecation: None,
+        entries: list(fields, "entries", entry)?,
+    })
+}
+
+fn deprecations(fields: &Fields<'_>) -> Result<Vec<Deprecation>, String> {
+    required(fields, "package")?;
+    list(fields, "entries", |entry| {
+        let reference: Fields<'_> = entry.get("reference")?;
+        let (schema, name) = (required(&reference, "schema")?, reference.get("name")?);
+        Ok(Deprecation { schema, name, message: required(entry, "message")? })
+    })
+}
+
+fn list<T>(
+    fields: &Fields<'_>,
+    key: &str,
+    read: impl Fn(&Fields<'_>) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    let items: Vec<Fields<'_>> = fields.get(key)?;
+    items
+        .iter()
+        .enumerate()
+        .map(|(n, item)| read(item).map_err(|cause| format!("{key}[{n}]: {cause}")))
+        .collect()
+}
+
+/// The properties of a bundle, sorted by where they go.
+#[derive(Default)]
+struct Properties<'a> {
+    objects: Vec<Vec<u8>>,
+    metadata: Vec<&'a str>,
+    packages: Vec<PackageVersion>,
+}
+
+fn bundle(
+    fields: &Fields<'_>,
+    spool: &Spool,
+    strings: &mut Strings,
+) -> Result<BundleBlob, BlobError> {
+    let package = required(fields, "package")?;
+    let mut blob = BundleBlob::default();
+    blob.bundle.name = required(fields, "name")?;
+    blob.bundle.image = optional(fields, "image")?;
+    let mut found = Properties::default();
+    for (n, property) in fields.get::<Vec<Fields<'_>>>("properties")?.iter().enumerate() {
+        if let Err(cause) = blob.take(property, &mut found) {
+            blob.faults.push(format!("properties[{n}]: {cause}"));
+        }
+    }
+    strings.share_properties(&mut blob.bundle.properties);
+    let related = list(fields, "relatedImages", |image| {
+        Ok((image.get::<Text>("name")?, image.get::<Text>("image")?))
+    })?;
+
+    if blob.faults.is_empty() {
+        blob.identify(&package, &found.packages);
+        if blob.bundle.image.is_none() && found.objects.is_empty() {
+            blob.faults.push(
+                "it has no manifests: set \"image\", or add olm.bundle.object properties"
+                    .to_owned(),
+            );
+        }
+    }
+    if found.metadata.len() > 1 {
+        blob.faults
+            .push(format!("it has {} olm.csv.metadata properties: keep one", found.metadata.len()));
+    }
+    for image in blob.bundle.image.iter().chain(related.iter().map(|(_, image)| image)) {
+        if !image.is_empty() && !is_image(image) {
+            blob.faults.push(format!(
+                "{image:?} is not an image reference such as registry.example/name:tag"
+            ));
+        }
+    }
+
+    if !found.objects.is_empty() {
+        blob.stored.objects =
+            Some(spool.append(&found.objects.iter().map(Vec::as_slice).collect::<Vec<_>>())?);
+    }
+    if let Some(metadata) = found.metadata.first() {
+        let related: Vec<Value> =
+            related.iter().map(|(name, image)| json!({"name": name, "image": image})).collect();
+        let related = json!(Some(related).filter(|related| !related.is_empty())).to_string();
+        blob.stored.metadata = Some(spool.append(&[metadata.as_bytes(), related.as_bytes()])?);
+    }
+    Ok(blob)
+}
+
+impl BundleBlob {
+    fn take<'a>(
+        &mut self,
+        property: &Fields<'a>,
+        found: &mut Properties<'a>,
+    ) -> Result<(), String> {
+        let kind = required(property, "type")?;
+        match &*kind {
+            property::BUNDLE_OBJECT => {
+                let mut object = decode(&property.get("value")?, "data")?;
+                let csv = if let Ok(csv) = as_csv(&object) {
+                    csv
+                } else {
+                    let value = documents::first(&object)
+                        .map_err(|error| format!("the inline manifest: {error}"))?;
+                    object = json!(value).to_string().into_bytes();
+                    as_csv(&object).map_err(|_| "the inline manifest is not an object")?
+                };
+                if let (Some(csv), None) = (csv, self.stored.csv) {
+                    self.stored.csv = Some(found.objects.len());
+                    self.bundle.min_kube_version = csv.min_kube_version;
+                }
+                found.objects.push(object);
+            }
+            property::CSV_METADATA => {
+                let metadata = property.get("value")?;
+                if self.stored.csv.is_none() {
+                    self.bundle.min_kube_version = min_kube_version(&metadata);
+                }
+                found.metadata.push(property.raw("value").unwrap_or("{}"));
+            }
+            _ => {
+                let text = |key| property.get::<Fields<'_>>("value")?.get::<String>(key);
+                // Known types are spelled anew, so that no reader need match keys whatever their case.
+                let value = match &*kind {
+                    property::PACKAGE => {
+                        let (package_name, version, release) =
+                            (text("packageName")?, text("version")?, text("release")?);
+                        json!(found.packages.push_mut(PackageVersion {
+                            package_name,
+                            release,
+                            version
+                        }))
+                    }
+                    property::GVK | property::GVK_REQUIRED => {
+                        json!(Gvk {
+                            group: text("group")?,
+                            kind: text("kind")?,
+                            version: text("version")?
+                        })
+                    }
+                    property::PACKAGE_REQUIRED => {
+                        json!(PackageRequired {
+                            package_name: text("packageName")?,
+                            version_range: text("versionRange")?
+                        })
+                    }
+                    _ => property.get("value")?,
+                };
+                self.bundle.properties.push(Property::new(&kind, &value));
+            }
+        }
+        Ok(())
+    }
+
+    fn identify(&mut self, package: &str, found: &[PackageVersion]) {
+        let [PackageVersion { package_name, version, release }] = found else {
+            self.faults.push(format!(
+                "it has {} olm.package properties: give it exactly one",
+                found.len()
+            ));
+            return;
+        };
+        if package_name != package {
+            self.faults.push(format!(
+                "its olm.package property names the package {package_name:?}: make them agree"
+            ));
+        }
+        self.bundle.version =
+            version.parse().map_err(|error| self.faults.push(format!("{error}"))).ok();
+        if release.is_empty() {
+            return;
+        }
+        self.release.clone_from(release);
+        if release.len() > 20 || semver::Prerelease::new(release).is_err() {
+            self.faults.push(format!(
+                "release {release:?} must be at most 20 characters, such as 2 or rc.1"
+            ));
+        }
+        if version.contains('+') {
+            self.faults.push(
+                "it has both a release and build metadata in its version: keep one".to_owned(),
+            );
+        }
+        let name = format!("{package}-v{version}-{release}");
+        if *self.bundle.name != name {
+            self.faults.push(format!("it has a release, so it must be named {name:?}"));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Opens the files of a folder whose content nobody vouches for.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+/// More would multiply the memory that loading takes, for little gain.
+const MAX_THREADS: usize = 4;
+/// Parsing YAML recurses once for each level of nesting.
+const STACK_BYTES: usize = 16 << 20;
+
+/// A folder that links may not lead out of.
+pub(crate) struct Root(PathBuf);
+
+impl Root {
+    pub(crate) fn new(dir: &Path) -> io::Result<Self> {
+        dir.canonicalize().map(Self)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Follows links, as long as they stay inside.
+    pub(crate) fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let real = self.0.join(path).canonicalize()?;
+        if !real.starts_with(&self.0) {
+            return Err(io::Error::other(
+                "it is a link that leads out of the folder: put a copy in its place",
+            ));
+        }
+        Ok(real)
+    }
+
+    /// Opens a regular file of at most `limit` bytes.
+    pub(crate) fn open(&self, path: &Path, limit: u64) -> io::Result<File> {
+        let real = self.resolve(path)?;
+        let metadata = real.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if metadata.len() > limit {
+            return Err(io::Error::other(format!(
+                "it is larger than the limit of {} MiB",
+                limit >> 20
+            )));
+        }
+        File::open(real)
+    }
+
+    /// A path as messages show it.
+    pub(crate) fn name(&self, path: &Path) -> String {
+        let inside =
+            path.strip_prefix(&self.0).ok().filter(|inside| !inside.as_os_str().is_empty());
+        inside.or(path.file_name().map(Path::new)).unwrap_or(path).display().to_string()
+    }
+}
+
+/// Maps items on a few threads, and keeps their order.
+pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        claims.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
+    };
+    let threads =
+        thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS).min(items.len());
+    let mut results = thread::scope(|scope| {
+        let spawn =
+            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, worker).ok();
+        let workers: Vec<_> = (0..threads).filter_map(spawn).collect();
+        let joined = workers.into_iter().flat_map(|thread| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        let mut results: Vec<_> = joined.collect();
+        // Nothing is left unless no thread could be started.
+        results.extend(worker());
+        results
+    });
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}

@@ -1,0 +1,244 @@
+//! A whole catalog at one moment: its graph in memory, and the rest on disk.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use crate::documents::Fields;
+use crate::spool::{Record, Spool, SpoolError};
+use crate::{Bundle, Digest, Graph, Manifest, Package, Text};
+
+pub(crate) const CSV_KIND: &str = "ClusterServiceVersion";
+
+/// The keys of `olm.csv.metadata` that go into a CSV's `spec`, with their names there.
+const METADATA_IN_SPEC: [(&str, &str); 12] = [
+    ("apiServiceDefinitions", "apiservicedefinitions"),
+    ("crdDescriptions", "customresourcedefinitions"),
+    ("description", "description"),
+    ("displayName", "displayName"),
+    ("installModes", "installModes"),
+    ("keywords", "keywords"),
+    ("links", "links"),
+    ("maintainers", "maintainers"),
+    ("maturity", "maturity"),
+    ("minKubeVersion", "minKubeVersion"),
+    ("nativeAPIs", "nativeAPIs"),
+    ("provider", "provider"),
+];
+
+/// An immutable catalog, named by a digest of its content. Methods that return a [`SpoolError`]
+/// read the disk, and block.
+#[derive(Debug)]
+pub struct Snapshot {
+    graph: Arc<Graph>,
+    digest: Digest,
+    spool: Spool,
+    stored: Stored,
+}
+
+/// What a snapshot has on disk.
+#[derive(Debug, Default)]
+pub(crate) struct Stored {
+    /// Each record is a description and an icon.
+    pub(crate) packages: BTreeMap<Text, Record>,
+    /// By package and name.
+    pub(crate) bundles: BTreeMap<(Text, Text), StoredBundle>,
+    /// Blobs of other schemas, by schema and package.
+    pub(crate) custom: BTreeMap<(Text, Text), Vec<Record>>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct StoredBundle {
+    /// One part for each inline manifest.
+    pub(crate) objects: Option<Record>,
+    /// The CSV's position among them.
+    pub(crate) csv: Option<usize>,
+    /// `olm.csv.metadata`, then the related images.
+    pub(crate) metadata: Option<Record>,
+}
+
+/// A bundle's manifests as `api.Registry` shows them.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// The inline CSV, or else one made from `olm.csv.metadata` that describes but cannot install.
+    pub csv: Option<Bytes>,
+    /// The inline manifests, or else that made-up CSV alone.
+    pub objects: Vec<Bytes>,
+}
+
+/// Assembles a snapshot from a source that is not a file-based catalog.
+#[derive(Debug)]
+pub struct SnapshotWriter {
+    spool: Spool,
+    stored: Stored,
+}
+
+impl SnapshotWriter {
+    /// Manifests will be kept in a nameless file in `scratch`.
+    pub fn new(scratch: &Path) -> Self {
+        Self { spool: Spool::new(scratch), stored: Stored::default() }
+    }
+
+    /// Stores a bundle's inline manifests, each a JSON object. Returns its CSV's `minKubeVersion`.
+    pub fn inline(
+        &mut self,
+        package: &Text,
+        bundle: &Text,
+        objects: &[&[u8]],
+    ) -> Result<Option<Text>, SpoolError> {
+        let csv = objects
+            .iter()
+            .enumerate()
+            .find_map(|(position, object)| Some((position, as_csv(object).ok()??)));
+        let stored = StoredBundle {
+            objects: Some(self.spool.append(objects)?),
+            csv: csv.as_ref().map(|(position, _)| *position),
+            metadata: None,
+        };
+        self.stored.bundles.insert((package.clone(), bundle.clone()), stored);
+        Ok(csv.and_then(|(_, csv)| csv.min_kube_version))
+    }
+
+    /// Joins the manifests to their graph.
+    pub fn finish(self, graph: Graph) -> Snapshot {
+        Snapshot::new(graph, self.spool, self.stored)
+    }
+}
+
+pub(crate) struct CsvFacts {
+    pub(crate) min_kube_version: Option<Text>,
+}
+
+/// What the graph keeps of a JSON manifest, if it is a CSV.
+pub(crate) fn as_csv(object: &[u8]) -> serde_json::Result<Option<CsvFacts>> {
+    let fields: Fields<'_> = serde_json::from_slice(object)?;
+    Ok(fields.get::<String>("kind").is_ok_and(|kind| kind == CSV_KIND).then(|| CsvFacts {
+        min_kube_version: fields.get("spec").ok().as_ref().and_then(min_kube_version),
+    }))
+}
+
+pub(crate) fn min_kube_version(spec: &Fields<'_>) -> Option<Text> {
+    spec.get::<Text>("minKubeVersion").ok().filter(|version| !version.is_empty())
+}
+
+impl Snapshot {
+    pub(crate) fn new(graph: Graph, spool: Spool, stored: Stored) -> Self {
+        let mut parts = Vec::new();
+        for package in graph.packages() {
+            // A package at a time: the whole graph's encoding would be the peak of memory use.
+            parts.push(Some(Digest::of([&*serde_json::to_vec(package).unwrap_or_default()])));
+            parts.push(stored.packages.get(&package.name).map(|record| record.digest));
+            for bundle in &package.bundles {
+                let records = stored.bundles.get(&(package.name.clone(), bundle.name.clone()));
+                parts.push(records.and_then(|records| Some(records.objects?.digest)));
+                parts.push(records.and_then(|records| Some(records.metadata?.digest)));
+            }
+        }
+        parts.extend(stored.custom.values().flatten().map(|record| Some(record.digest)));
+        let digest =
+            Digest::of(parts.iter().map(|part| part.as_ref().map_or(&[][..], Digest::as_bytes)));
+        Self { graph: Arc::new(graph), digest, spool, stored }
+    }
+
+    /// The packages, channels and bundles.
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    /// Covers the graph and all that is on disk, but not how the source laid it out in files.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// A bundle's inline manifests, in the catalog's order. Empty if it has none.
+    pub fn manifests(
+        &self,
+        package: &Package,
+        bundle: &Bundle,
+    ) -> Result<Vec<Manifest>, SpoolError> {
+        let objects =
+            self.read(self.stored(package, bundle).and_then(|stored| stored.objects.as_ref()))?;
+        Ok(objects
+            .into_iter()
+            .zip(1..)
+            .map(|(json, n)| Manifest { file: format!("inline object {n}"), json })
+            .collect())
+    }
+
+    /// A bundle's manifests, for clients that only describe it.
+    pub fn listing(&self, package: &Package, bundle: &Bundle) -> Result<Listing, SpoolError> {
+        let Some(stored) = self.stored(package, bundle) else { return Ok(Listing::default()) };
+        let mut objects = self.read(stored.objects.as_ref())?;
+        let mut csv = stored.csv.and_then(|position| objects.get(position)).cloned();
+        if csv.is_none() && stored.metadata.is_some() {
+            let metadata = self.read_pair(stored.metadata.as_ref())?;
+            let about = self.read_pair(self.stored.packages.get(&package.name))?;
+            csv = Some(describe(bundle, metadata, about).to_string().into());
+            if objects.is_empty() {
+                objects.extend(csv.clone());
+            }
+        }
+        Ok(Listing { csv, objects })
+    }
+
+    /// The blobs of a schema that OLM does not define, as JSON. `package` is empty for those that name none.
+    pub fn custom_blobs(&self, schema: &str, package: &str) -> Result<Vec<Bytes>, SpoolError> {
+        let mut blobs = Vec::new();
+        for record in self.stored.custom.get(&(schema.into(), package.into())).into_iter().flatten()
+        {
+            blobs.extend(self.spool.read(record)?);
+        }
+        Ok(blobs)
+    }
+
+    fn stored(&self, package: &Package, bundle: &Bundle) -> Option<&StoredBundle> {
+        self.stored.bundles.get(&(package.name.clone(), bundle.name.clone()))
+    }
+
+    fn read(&self, record: Option<&Record>) -> Result<Vec<Bytes>, SpoolError> {
+        record.map_or(Ok(Vec::new()), |record| self.spool.read(record))
+    }
+
+    fn read_pair(&self, record: Option<&Record>) -> Result<[Value; 2], SpoolError> {
+        let parts = self.read(record)?;
+        Ok([0, 1].map(|n| {
+            parts.get(n).and_then(|part| serde_json::from_slice(part).ok()).unwrap_or_default()
+        }))
+    }
+}
+
+/// Makes the CSV that packageserver reads from a bundle's metadata and its package's.
+fn describe(
+    bundle: &Bundle,
+    [metadata, related_images]: [Value; 2],
+    [description, icon]: [Value; 2],
+) -> Value {
+    let field = |key: &str| {
+        let (_, value) =
+            metadata.as_object()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+        Some(value.clone()).filter(|value| !value.is_null() && value != "")
+    };
+    let mut spec: Map<String, Value> = METADATA_IN_SPEC
+        .iter()
+        .filter_map(|&(from, to)| Some((to.to_owned(), field(from)?)))
+        .collect();
+    // packageserver panics on a CSV without a strategy.
+    spec.insert("install".into(), json!({"strategy": "deployment", "spec": {"deployments": null}}));
+    spec.insert("version".into(), json!(bundle.version));
+    let icons = if icon.is_null() { icon } else { json!([icon]) };
+    for (key, value) in
+        [("description", description), ("icon", icons), ("relatedImages", related_images)]
+    {
+        if !value.is_null() {
+            spec.entry(key).or_insert(value);
+        }
+    }
+    let mut meta = Map::from_iter([("name".to_owned(), json!(bundle.name))]);
+    meta.extend(
+        ["annotations", "labels"].iter().filter_map(|&key| Some((key.to_owned(), field(key)?))),
+    );
+    json!({"apiVersion": "operators.coreos.com/v1alpha1", "kind": CSV_KIND, "metadata": meta, "spec": spec})
+}

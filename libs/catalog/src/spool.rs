@@ -1,0 +1,98 @@
+//! Keeps a snapshot's bulky parts out of memory, in a file that has no name.
+//!
+//! The file vanishes with the process, so there is nothing to clean up after a crash, and deleting
+//! the folder that it was made in does no harm.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::{Buf, Bytes};
+
+use crate::Digest;
+
+/// The most that one snapshot keeps on disk, in bytes.
+const MAX_BYTES: u64 = 4 << 30;
+
+/// A failure to keep or fetch manifests on disk.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot keep manifests in {}: {cause}", .dir.display())]
+pub struct SpoolError {
+    dir: PathBuf,
+    cause: io::Error,
+}
+
+#[derive(Debug)]
+pub(crate) struct Spool {
+    dir: PathBuf,
+    /// Made on first use: a catalog of images needs none.
+    file: OnceLock<File>,
+    end: AtomicU64,
+}
+
+/// Where a list of byte strings lies in the spool.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Record {
+    offset: u64,
+    length: usize,
+    pub(crate) digest: Digest,
+}
+
+impl Spool {
+    pub(crate) fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), file: OnceLock::new(), end: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn append(&self, parts: &[&[u8]]) -> Result<Record, SpoolError> {
+        let mut bytes = Vec::with_capacity(parts.iter().map(|part| 8 + part.len()).sum());
+        for part in parts {
+            bytes.extend_from_slice(&(part.len() as u64).to_be_bytes());
+            bytes.extend_from_slice(part);
+        }
+        let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        if offset + bytes.len() as u64 > MAX_BYTES {
+            return Err(self
+                .error(io::Error::other(format!("the catalog's exceed {} GiB", MAX_BYTES >> 30))));
+        }
+        self.file()
+            .and_then(|file| file.write_all_at(&bytes, offset))
+            .map_err(|cause| self.error(cause))?;
+        Ok(Record { offset, length: bytes.len(), digest: Digest::of(parts.iter().copied()) })
+    }
+
+    pub(crate) fn read(&self, record: &Record) -> Result<Vec<Bytes>, SpoolError> {
+        let mut bytes = vec![0; record.length];
+        self.file()
+            .and_then(|file| file.read_exact_at(&mut bytes, record.offset))
+            .map_err(|cause| self.error(cause))?;
+        let mut bytes = Bytes::from(bytes);
+        let mut parts = Vec::new();
+        while let Ok(length) = bytes.try_get_u64() {
+            parts.push(
+                bytes.split_to(usize::try_from(length).unwrap_or(usize::MAX).min(bytes.len())),
+            );
+        }
+        if Digest::of(parts.iter().map(|part| &**part)) != record.digest {
+            return Err(
+                self.error(io::Error::other("the disk returned other bytes than were written"))
+            );
+        }
+        Ok(parts)
+    }
+
+    fn file(&self) -> io::Result<&File> {
+        if let Some(file) = self.file.get() {
+            return Ok(file);
+        }
+        fs::create_dir_all(&self.dir)?;
+        let file = tempfile::tempfile_in(&self.dir)?;
+        Ok(self.file.get_or_init(|| file))
+    }
+
+    fn error(&self, cause: io::Error) -> SpoolError {
+        SpoolError { dir: self.dir.clone(), cause }
+    }
+}

@@ -1,0 +1,254 @@
+//! OLM's `api.Registry` over snapshots, with health and reflection.
+
+mod custom;
+mod replies;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_server::{Health, HealthServer};
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
+use tower::util::MapRequestLayer;
+use towline_catalog::{Gvk, Snapshot};
+use towline_contracts::api::experimental_registry_server::ExperimentalRegistryServer;
+use towline_contracts::api::registry_server::{Registry, RegistryServer};
+use towline_contracts::{DESCRIPTORS, api};
+
+use self::replies::Cursor;
+
+/// Requests hold a few names.
+const MAX_REQUEST_BYTES: usize = 64 << 10;
+const MAX_STREAMS: u32 = 128;
+const DRAIN: Duration = Duration::from_secs(2);
+
+pub(crate) type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+/// Serves one catalog until `stop` is cancelled.
+pub async fn serve_snapshot(
+    snapshot: Snapshot,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let snapshot = Arc::new(snapshot);
+    serve(move |_| Some(Arc::clone(&snapshot)), listener, stop).await
+}
+
+/// Serves the catalog that `find` gives for the host that a client dialled: requests name none.
+pub(crate) async fn serve(
+    find: impl Fn(&str) -> Option<Arc<Snapshot>> + Send + Sync + 'static,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let find = Arc::new(find);
+    let attach = MapRequestLayer::new(move |mut request: http::Request<tonic::body::Body>| {
+        if let Some(snapshot) = find(request.uri().host().unwrap_or_default()) {
+            request.extensions_mut().insert(snapshot);
+        }
+        request
+    });
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name("api.Registry")
+            .with_service_name("api.ExperimentalRegistry")
+            .with_service_name("grpc.health.v1.Health")
+    };
+    let server = Server::builder()
+        .max_concurrent_streams(MAX_STREAMS)
+        .layer(attach)
+        .add_service(RegistryServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(
+            ExperimentalRegistryServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES),
+        )
+        .add_service(HealthServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming_shutdown(
+            TcpIncoming::from(listener).with_nodelay(Some(true)),
+            stop.cancelled(),
+        );
+    let deadline = async {
+        stop.cancelled().await;
+        tokio::time::sleep(DRAIN).await;
+    };
+    tokio::select! {
+        outcome = server => Ok(outcome?),
+        () = deadline => Ok(()),
+    }
+}
+
+struct Api;
+
+fn snapshot_of<T>(request: &Request<T>) -> Result<Arc<Snapshot>, Status> {
+    request
+        .extensions()
+        .get()
+        .cloned()
+        .ok_or_else(|| Status::unavailable("no catalog is loaded under this host name"))
+}
+
+/// Runs work that reads the disk or takes long.
+pub(crate) async fn blocking<R: Send + 'static>(
+    work: impl FnOnce() -> Result<R, Status> + Send + 'static,
+) -> Result<R, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?
+}
+
+async fn answer<T: Send + 'static, R: Send + 'static>(
+    request: Request<T>,
+    work: impl FnOnce(&Snapshot, T) -> Result<R, Status> + Send + 'static,
+) -> Result<Response<R>, Status> {
+    let snapshot = snapshot_of(&request)?;
+    blocking(move || work(&snapshot, request.into_inner())).await.map(Response::new)
+}
+
+fn each<T: Send + 'static>(items: Vec<T>) -> Replies<T> {
+    stream::iter(items).map(Ok).boxed()
+}
+
+#[tonic::async_trait]
+impl Registry for Api {
+    type ListPackagesStream = Replies<api::PackageName>;
+    type ListBundlesStream = Replies<api::Bundle>;
+    type GetChannelEntriesThatReplaceStream = Replies<api::ChannelEntry>;
+    type GetChannelEntriesThatProvideStream = Replies<api::ChannelEntry>;
+    type GetLatestChannelEntriesThatProvideStream = Replies<api::ChannelEntry>;
+
+    async fn list_packages(
+        &self,
+        request: Request<api::ListPackageRequest>,
+    ) -> Result<Response<Self::ListPackagesStream>, Status> {
+        let snapshot = snapshot_of(&request)?;
+        let names = snapshot
+            .graph()
+            .packages()
+            .iter()
+            .map(|package| api::PackageName { name: package.name.to_string() });
+        Ok(Response::new(each(names.collect())))
+    }
+
+    async fn get_package(
+        &self,
+        request: Request<api::GetPackageRequest>,
+    ) -> Result<Response<api::Package>, Status> {
+        replies::package(snapshot_of(&request)?.graph(), &request.get_ref().name).map(Response::new)
+    }
+
+    async fn list_bundles(
+        &self,
+        request: Request<api::ListBundlesRequest>,
+    ) -> Result<Response<Self::ListBundlesStream>, Status> {
+        let snapshot = snapshot_of(&request)?;
+        // A page is made only when the client has taken the last, so a slow one holds no thread and little memory.
+        let pages = stream::try_unfold(Cursor::default(), move |mut cursor| {
+            let snapshot = Arc::clone(&snapshot);
+            blocking(move || {
+                let page = cursor.next_page(&snapshot)?;
+                Ok((!page.is_empty()).then(|| (each(page), cursor)))
+            })
+        });
+        Ok(Response::new(pages.try_flatten().boxed()))
+    }
+
+    async fn get_bundle(
+        &self,
+        request: Request<api::GetBundleRequest>,
+    ) -> Result<Response<api::Bundle>, Status> {
+        answer(request, |snapshot, it| {
+            replies::named(snapshot, &it.pkg_name, &it.channel_name, &it.csv_name)
+        })
+        .await
+    }
+
+    async fn get_bundle_for_channel(
+        &self,
+        request: Request<api::GetBundleInChannelRequest>,
+    ) -> Result<Response<api::Bundle>, Status> {
+        answer(request, |snapshot, it| replies::head(snapshot, &it.pkg_name, &it.channel_name))
+            .await
+    }
+
+    async fn get_bundle_that_replaces(
+        &self,
+        request: Request<api::GetReplacementRequest>,
+    ) -> Result<Response<api::Bundle>, Status> {
+        answer(request, |snapshot, it| {
+            replies::successor(snapshot, &it.pkg_name, &it.channel_name, &it.csv_name)
+        })
+        .await
+    }
+
+    async fn get_channel_entries_that_replace(
+        &self,
+        request: Request<api::GetAllReplacementsRequest>,
+    ) -> Result<Response<Self::GetChannelEntriesThatReplaceStream>, Status> {
+        answer(request, |snapshot, it| {
+            replies::successors(snapshot.graph(), &it.csv_name).map(each)
+        })
+        .await
+    }
+
+    async fn get_channel_entries_that_provide(
+        &self,
+        request: Request<api::GetAllProvidersRequest>,
+    ) -> Result<Response<Self::GetChannelEntriesThatProvideStream>, Status> {
+        answer(request, |snapshot, api::GetAllProvidersRequest { group, version, kind, .. }| {
+            replies::providers(snapshot.graph(), &Gvk { group, kind, version }).map(each)
+        })
+        .await
+    }
+
+    async fn get_latest_channel_entries_that_provide(
+        &self,
+        request: Request<api::GetLatestProvidersRequest>,
+    ) -> Result<Response<Self::GetLatestChannelEntriesThatProvideStream>, Status> {
+        answer(request, |snapshot, api::GetLatestProvidersRequest { group, version, kind, .. }| {
+            replies::latest_providers(snapshot.graph(), &Gvk { group, kind, version }).map(each)
+        })
+        .await
+    }
+
+    async fn get_default_bundle_that_provides(
+        &self,
+        request: Request<api::GetDefaultProviderRequest>,
+    ) -> Result<Response<api::Bundle>, Status> {
+        answer(request, |snapshot, api::GetDefaultProviderRequest { group, version, kind, .. }| {
+            replies::default_provider(snapshot, &Gvk { group, kind, version })
+        })
+        .await
+    }
+}
+
+#[tonic::async_trait]
+impl Health for Api {
+    type WatchStream = Replies<HealthCheckResponse>;
+
+    /// Callers name `Registry` or nothing, so any name will do.
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>, Status> {
+        let status = if snapshot_of(&request).is_ok() {
+            ServingStatus::Serving
+        } else {
+            ServingStatus::NotServing
+        };
+        Ok(Response::new(HealthCheckResponse { status: status.into() }))
+    }
+
+    async fn watch(
+        &self,
+        _: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        Err(Status::unimplemented("use Check"))
+    }
+}
