@@ -14,6 +14,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
+use crate::files::with_deep_stack;
+
 /// The largest single document, in bytes.
 pub const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 /// The most scalars, lists and maps in one YAML document, with aliases expanded.
@@ -73,7 +75,7 @@ pub(crate) fn read_until_error(input: &[u8], most: usize) -> (Vec<Value>, Option
         }
     }
     // YAML may begin with a brace too.
-    match (until_error(yaml(&mut &*text).take(most)), as_json) {
+    match (with_deep_stack(|| until_error(yaml(&mut &*text).take(most))), as_json) {
         ((_, Some(_)), Some(as_json)) => as_json,
         (as_yaml, _) => as_yaml,
     }

@@ -15,7 +15,7 @@ use ignore::WalkBuilder;
 use self::blob::{Blob, BlobError, Located};
 pub(crate) use self::names::{is_image, is_package_name};
 pub(crate) use self::validate::channel_faults;
-use crate::files::{Root, in_parallel};
+use crate::files::{Root, in_parallel, with_deep_stack};
 use crate::graph::Strings;
 use crate::spool::Spool;
 use crate::{LoadError, Problem, Snapshot, SpoolError, Text, documents};
@@ -69,7 +69,7 @@ impl Snapshot {
     /// Reads and validates a file-based catalog that is in memory. Problems are reported under `name`.
     pub fn load_bytes(name: &str, bytes: &[u8]) -> Result<Self, LoadError> {
         let loader = Loader::new(&std::env::temp_dir());
-        let contents = loader.read(name, bytes);
+        let contents = with_deep_stack(|| loader.read(name, bytes));
         loader.finish(vec![contents])
     }
 }

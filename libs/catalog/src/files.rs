@@ -59,6 +59,11 @@ impl Root {
     }
 }
 
+/// Runs `work` with room for the deepest YAML allowed, whatever the caller's stack.
+pub(crate) fn with_deep_stack<R: Send>(work: impl Fn() -> R + Sync) -> R {
+    in_parallel(&[()], |()| work()).swap_remove(0)
+}
+
 /// Maps items on a few threads, and keeps their order.
 pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
@@ -66,8 +71,10 @@ pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R 
         let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         claims.map_while(|index| Some((index, work(items.get(index)?)))).collect::<Vec<_>>()
     };
-    let threads =
-        thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS).min(items.len());
+    let threads = match items.len() {
+        few @ (0 | 1) => few,
+        many => thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS).min(many),
+    };
     let mut results = thread::scope(|scope| {
         let spawn =
             |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, worker).ok();
