@@ -1,11 +1,11 @@
 //! The `towline` command. Each subcommand lives in the module of its name.
 
+mod catalog;
 #[expect(dead_code, reason = "no command speaks to a cluster yet")]
 mod cluster;
 mod crds;
 mod nodepool;
 mod run;
-mod catalog;
 
 use std::process::ExitCode;
 
