@@ -1,9 +1,10 @@
 //! The `towline` command. Each subcommand lives in the module of its name.
 
 mod catalog;
-#[expect(dead_code, reason = "no command speaks to a cluster yet")]
+
 mod cluster;
 mod crds;
+mod guest;
 mod nodepool;
 mod run;
 
@@ -26,6 +27,9 @@ enum Command {
     Nodepool(nodepool::Command),
     /// Run the four services in one process, in place of OLM's catalog-operator
     Run(Box<run::Args>),
+    /// Hand a HostedCluster's operators over to Towline, or back to OLM
+    #[command(subcommand)]
+    Guest(guest::Command),
     /// Print Towline's CRDs as YAML
     Crds,
     /// Render, validate, serve and draw operator catalogs
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
         Command::Nodepool(command) => nodepool::run(command),
         Command::Run(args) => run::run(*args),
+        Command::Guest(command) => guest::run(command),
         Command::Crds => crds::run(),
         Command::Catalog(command) => catalog::run(command),
         Command::Completions { shell } => {

@@ -62,6 +62,7 @@ impl OlmFlags {
     /// The settings that these flags stand for.
     fn settings(&self) -> impl Iterator<Item = String> {
         let pairs = [
+            ("cluster_operator", self.write_status_name.clone()),
             ("http.cert", self.tls_cert.clone()),
             ("http.key", self.tls_key.clone()),
             ("http.client_ca", self.client_ca.clone()),

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use towline_gate::Gate;
 use towline_proxy_dialer::Dialer;
+use towline_resources::v1alpha1::ClusterOperatorSpec;
 use towline_service::settings::Common;
 use tracing::Instrument;
 
@@ -191,7 +192,12 @@ impl Context {
             dialer: self.catalog_dialer.clone(),
             registry_dialer: self.web_dialer.clone(),
             global_catalog_namespace: self.settings.namespace.clone(),
-            cluster_operator: None,
+            cluster_operator: self.settings.cluster_operator.clone().map(|name| {
+                ClusterOperatorSpec {
+                    name,
+                    version: std::env::var("RELEASE_VERSION").unwrap_or_default(),
+                }
+            }),
             link,
             gate: self.gate.clone(),
             share,

@@ -28,7 +28,7 @@ pub struct Guest {
     pub registry_dialer: Dialer,
     /// The namespace whose catalogs every namespace can see.
     pub global_catalog_namespace: String,
-    /// The ClusterOperator that its Guest asks for.
+    /// The ClusterOperator to keep in it.
     pub cluster_operator: Option<ClusterOperatorSpec>,
     pub(crate) link: Link,
     pub(crate) gate: Gate,

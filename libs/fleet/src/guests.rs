@@ -218,7 +218,8 @@ impl Assignment {
         let spec: &GuestSpec = &self.guest.spec;
         let fence = Fence::new(lease, spec.mode == GuestMode::Observe || self.olm_runs);
         let connect = || {
-            let config = kubeconfig::parse(&credentials.kubeconfig, spec.server.as_deref())?;
+            let config =
+                kubeconfig::parse(&credentials.kubeconfig, spec.api_server_host.as_deref())?;
             let link = Link::new(config, &context.who)?.fenced(fence);
             anyhow::Ok((link.client()?, link))
         };

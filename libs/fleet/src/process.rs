@@ -114,9 +114,8 @@ impl Process {
             ..Member::default()
         };
         let probes_tunnels = me.services.contains(&ServiceName::Catalog);
-        let default_namespace = if settings.fleet { &settings.namespace } else { "kube-system" };
-        let namespace = settings.lease.namespace.as_deref().unwrap_or(default_namespace);
-        let membership = Membership::new(&home, namespace, settings.fleet, me)?;
+
+        let membership = Membership::new(&home, settings.lease_namespace(), settings.fleet, me)?;
 
         let connections = Connections::new(settings.tls.dir.as_deref());
         let peers =

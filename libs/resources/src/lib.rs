@@ -1,5 +1,6 @@
 //! Kubernetes types: OLM's, HyperShift's and Towline's own.
 
+pub mod adoption;
 pub mod conditions;
 pub mod hypershift;
 pub mod olm;

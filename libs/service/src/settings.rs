@@ -68,6 +68,19 @@ pub struct Common {
     pub tls: Tls,
     /// The Lease by which a replica holds its work.
     pub lease: Lease,
+    /// Without `fleet`: the name of a ClusterOperator to keep, at the version in `RELEASE_VERSION`.
+    pub cluster_operator: Option<String>,
+}
+
+impl Common {
+    /// Where the Leases are. In one cluster that is a namespace that always exists, so that all replicas agree on it.
+    pub fn lease_namespace(&self) -> &str {
+        self.lease.namespace.as_deref().unwrap_or(if self.fleet {
+            &self.namespace
+        } else {
+            "kube-system"
+        })
+    }
 }
 
 impl Default for Common {
@@ -83,6 +96,7 @@ impl Default for Common {
             http: Http::default(),
             tls: Tls::default(),
             lease: Lease::default(),
+            cluster_operator: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! Admit, Report ─▶ ledger: each object's past, and the budgets ─▶ Explain
 //! ReportGuests  ─▶ facts ─▶ Guest status
+//! HostedCluster ─▶ Guest, NetworkPolicies
 //! ```
 //!
 //! Everything here is in memory and can be lost: clients keep their own past, and send their facts
@@ -11,6 +12,7 @@
 mod facts;
 mod grpc;
 mod guest_status;
+mod hosted;
 mod ledger;
 
 use std::num::NonZeroU32;
@@ -64,6 +66,8 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         facts: Arc::clone(&facts),
     }));
     if host.settings.fleet {
+        let namespace = host.settings.lease_namespace().to_owned();
+        host.as_leader(move |management| hosted::run(management, namespace.clone()));
         host.as_leader(move |management| {
             let guests = management.watch(Watch::all());
             guest_status::run(management, guests, Arc::clone(&facts), ledger.clone())

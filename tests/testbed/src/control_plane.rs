@@ -57,7 +57,8 @@ impl ControlPlane {
         ]);
         let etcd = Process::spawn("etcd", etcd);
 
-        let names = ["127.0.0.1", "localhost", "kube-apiserver", "api.guest.test"];
+        let names =
+            ["127.0.0.1", "localhost", "kube-apiserver", "api.guest.test", "*.clusters-demo.svc"];
         let serving = ca.issue(&names);
         let signer = ca.issue(&["accounts"]);
         write(dir.join("accounts.key"), signer.key);
@@ -75,7 +76,8 @@ impl ControlPlane {
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/16",
+            // On loopback, so that a test can listen at the cluster IP of a Service.
+            "--service-cluster-ip-range=127.96.0.0/16",
             "--authorization-mode=RBAC",
             "--audit-policy-file=audit-policy.json",
             "--audit-log-path=audit.log",

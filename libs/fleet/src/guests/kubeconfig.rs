@@ -6,7 +6,7 @@ use kube::config::Kubeconfig;
 const MAX_BYTES: usize = 1 << 20;
 
 /// No error quotes the text, which holds credentials.
-pub(super) fn parse(bytes: &[u8], server: Option<&str>) -> anyhow::Result<kube::Config> {
+pub(super) fn parse(bytes: &[u8], host: Option<&str>) -> anyhow::Result<kube::Config> {
     ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB");
     let parsed = str::from_utf8(bytes).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
     let mut kubeconfig = parsed.context("it is not a kubeconfig in YAML or JSON")?;
@@ -38,8 +38,11 @@ pub(super) fn parse(bytes: &[u8], server: Option<&str>) -> anyhow::Result<kube::
         kubeconfig.current_context = Some(only.name.clone());
     }
     let mut config = kube::Config::try_from(kubeconfig)?;
-    if let Some(server) = server {
-        config.cluster_url = server.parse().context("spec.server is not a URL")?;
+    if let Some(host) = host {
+        let mut url =
+            url::Url::parse(&config.cluster_url.to_string()).context("its server is not a URL")?;
+        url.set_host(Some(host)).context("spec.apiServerHost is not a host name")?;
+        config.cluster_url = url.as_str().parse()?;
     }
     let url = &config.cluster_url;
     ensure!(
@@ -70,8 +73,8 @@ mod tests {
                 Some("kube-apiserver")
             );
         }
-        let moved = parse(plain.as_bytes(), Some("https://kube-apiserver.cp.svc:6443")).unwrap();
-        assert_eq!(moved.cluster_url.host(), Some("kube-apiserver.cp.svc"));
+        let moved = parse(plain.as_bytes(), Some("kube-apiserver.cp.svc")).unwrap();
+        assert_eq!(moved.cluster_url, "https://kube-apiserver.cp.svc:6443/");
     }
 
     #[test]

@@ -28,9 +28,9 @@ use serde::{Deserialize, Serialize};
 pub struct GuestSpec {
     /// A kubeconfig in this namespace. It holds inline data only: no exec, auth provider or file path.
     pub kubeconfig_secret_ref: KubeconfigRef,
-    /// The URL of the API server, in place of the kubeconfig's.
+    /// The host of the API server, in place of the kubeconfig's. The port stays.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server: Option<String>,
+    pub api_server_host: Option<String>,
     /// The namespace whose catalogs every namespace can see.
     #[serde(default = "olm")]
     pub global_catalog_namespace: String,

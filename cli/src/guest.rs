@@ -1,0 +1,206 @@
+//! `towline guest adopt` and `release`: the handover of a HostedCluster's operators, and the way back.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use towline_resources::adoption::{self, DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
+use towline_resources::olm_workload;
+use towline_resources::v1alpha1::{Guest, GuestMode, GuestStatus};
+
+use crate::cluster::{ClusterFlags, block_on};
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Observe a HostedCluster and, if all is well, take its operators over from OLM
+    Adopt(Args),
+    /// Give a HostedCluster's operators back to OLM
+    Release(Args),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The HostedCluster
+    name: String,
+    /// Go on although the checks fail
+    #[arg(long)]
+    force: bool,
+    /// How long to wait for each step
+    #[arg(long, default_value = "2m", value_name = "DURATION")]
+    timeout: jiff::SignedDuration,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
+    block_on(async {
+        match command {
+            Command::Adopt(args) => Handover::of(args).await?.adopt().await?,
+            Command::Release(args) => Handover::of(args).await?.release().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+struct Handover {
+    args: Args,
+    clusters: Api<DynamicObject>,
+    guests: Api<Guest>,
+    /// The value of our label when the command began.
+    label: Option<String>,
+}
+
+impl Handover {
+    async fn of(args: Args) -> anyhow::Result<Self> {
+        let client = args.cluster.client().await?;
+        let (namespace, name) = (client.default_namespace().to_owned(), &args.name);
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+            "hypershift.openshift.io",
+            "v1beta1",
+            "HostedCluster",
+        ));
+        let clusters: Api<DynamicObject> = Api::namespaced_with(client.clone(), &namespace, &kind);
+        let cluster = clusters.get_opt(name).await?;
+        let cluster = cluster.with_context(|| {
+            format!("there is no HostedCluster {namespace}/{name}; name its namespace with -n")
+        })?;
+        let guests = Api::namespaced(client, &adoption::control_plane_namespace(&namespace, name));
+        Ok(Self { label: cluster.labels().get(LABEL).cloned(), args, clusters, guests })
+    }
+
+    async fn adopt(&self) -> anyhow::Result<()> {
+        if self.label.as_deref() != Some(MANAGE) && !self.args.force {
+            eprintln!("► observing {} beside OLM", self.args.name);
+            self.mark(Some(OBSERVE), None).await?;
+            if let Err(error) = self.check().await {
+                self.mark(self.label.as_deref(), None).await?;
+                return Err(error.context("nothing was handed over; mend this, or give --force"));
+            }
+        }
+        eprintln!("► scaling OLM's catalog-operator to zero");
+        self.mark(Some(MANAGE), Some(false)).await?;
+        self.wait("Towline to take over", |status| {
+            status.mode == Some(GuestMode::Manage) && is_ready(status)
+        })
+        .await?;
+        eprintln!("✔ Towline manages the operators of {}", self.args.name);
+        Ok(())
+    }
+
+    async fn check(&self) -> anyhow::Result<()> {
+        let surveyed = |status: &GuestStatus| {
+            let tunnel =
+                status.conditions.iter().any(|condition| condition.type_ == "TunnelReachable");
+            let loaded = status.catalogs.is_some_and(|catalogs| catalogs.pending == 0);
+            is_ready(status) && tunnel && loaded && status.subscriptions.is_some()
+        };
+        let status = self.wait("the Guest to be Ready", surveyed).await?;
+        for finding in &status.findings {
+            println!("{}: {}: {}", finding.object, finding.reason, finding.message);
+        }
+        let failing = [status.catalogs, status.subscriptions]
+            .map(|counts| counts.unwrap_or_default().failing);
+        ensure!(
+            failing == [0, 0],
+            "{} catalogs and {} Subscriptions would fail under Towline",
+            failing[0],
+            failing[1]
+        );
+        eprintln!("✔ its API server, tunnel, catalogs and bundles answer");
+        Ok(())
+    }
+
+    async fn release(&self) -> anyhow::Result<()> {
+        if self.label.as_deref() == Some(MANAGE) && !self.args.force {
+            let guest = self.guests.get_opt(&self.args.name).await?;
+            let pending =
+                guest.and_then(|guest| guest.status?.subscriptions).unwrap_or_default().pending;
+            ensure!(
+                pending == 0,
+                "{pending} Subscriptions have unfinished plans, which OLM cannot read; let them finish, or give --force \
+                 and then run `towline hand-back` on the guest"
+            );
+            eprintln!("► stopping Towline's writes");
+            self.mark(Some(OBSERVE), None).await?;
+            self.wait("Towline to stop", |status| status.mode != Some(GuestMode::Manage)).await?;
+        }
+        self.mark(None, Some(true)).await?;
+        eprintln!("✔ HyperShift may start OLM's catalog-operator for {} again", self.args.name);
+        Ok(())
+    }
+
+    /// Sets or removes our label, and says whether OLM may run. Other debugged Deployments stay as they are.
+    async fn mark(&self, label: Option<&str>, olm_runs: Option<bool>) -> anyhow::Result<()> {
+        for _ in 0..10 {
+            let cluster = self.clusters.get(&self.args.name).await?;
+            let mut metadata =
+                json!({"resourceVersion": cluster.resource_version(), "labels": {LABEL: label}});
+            if let Some(olm_runs) = olm_runs {
+                let debugged = cluster
+                    .annotations()
+                    .get(DEBUG_DEPLOYMENTS)
+                    .map_or("", String::as_str)
+                    .split(',');
+                let others =
+                    debugged.filter(|name| !name.is_empty() && name.trim() != olm_workload::NAME);
+                let names: Vec<&str> =
+                    others.chain((!olm_runs).then_some(olm_workload::NAME)).collect();
+                metadata["annotations"] =
+                    json!({DEBUG_DEPLOYMENTS: (!names.is_empty()).then(|| names.join(","))});
+            }
+            let patch = Patch::Merge(json!({"metadata": metadata}));
+            match self.clusters.patch(&self.args.name, &PatchParams::default(), &patch).await {
+                Err(kube::Error::Api(status)) if status.is_conflict() => {
+                    tokio::time::sleep(POLL).await
+                }
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        bail!("HostedCluster {} keeps changing; try again", self.args.name)
+    }
+
+    async fn wait(
+        &self,
+        what: &str,
+        done: impl Fn(&GuestStatus) -> bool,
+    ) -> anyhow::Result<GuestStatus> {
+        let start = std::time::Instant::now();
+        loop {
+            let guest = self.guests.get_opt(&self.args.name).await?;
+            let status = guest.and_then(|guest| {
+                guest
+                    .status
+                    .filter(|status| Some(status.observed_generation) == guest.metadata.generation)
+            });
+            match status {
+                Some(status) if done(&status) => return Ok(status),
+                _ if start.elapsed() < self.args.timeout.unsigned_abs() => {
+                    tokio::time::sleep(POLL).await
+                }
+                None => bail!(
+                    "timed out waiting for {what}: it has no status; check that Towline runs here with --fleet"
+                ),
+                Some(status) => {
+                    let unmet =
+                        status.conditions.iter().find(|condition| condition.status != "True");
+                    bail!(
+                        "timed out waiting for {what}: {}",
+                        unmet.map_or("its catalogs are still loading", |one| &one.message)
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn is_ready(status: &GuestStatus) -> bool {
+    status
+        .conditions
+        .iter()
+        .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

@@ -1,0 +1,15 @@
+//! The marks by which a HostedCluster hands its operators over to Towline.
+
+/// The label that makes a HostedCluster a Guest. Any value but [`MANAGE`] only observes.
+pub const LABEL: &str = "towline.dev/guest";
+/// The value of [`LABEL`] for `Manage`.
+pub const MANAGE: &str = "manage";
+/// The value of [`LABEL`] for `Observe`.
+pub const OBSERVE: &str = "observe";
+/// HyperShift scales the Deployments in this comma-separated annotation to zero.
+pub const DEBUG_DEPLOYMENTS: &str = "hypershift.openshift.io/debug-deployments";
+
+/// Where the control plane of a HostedCluster runs.
+pub fn control_plane_namespace(namespace: &str, name: &str) -> String {
+    format!("{namespace}-{}", name.replace('.', "-"))
+}

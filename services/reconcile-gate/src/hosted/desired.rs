@@ -1,0 +1,224 @@
+//! The Guest and the NetworkPolicies of a HostedCluster. Pure.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::api::{ApiResource, DynamicObject};
+use kube::{CustomResource, ResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use towline_resources::{adoption, v1alpha1};
+
+/// Labels what we made.
+pub(super) const MADE: &str = "towline.dev/from-hosted-cluster";
+/// Annotates it with the `namespace/name` of its HostedCluster.
+pub(super) const SOURCE: &str = "towline.dev/hosted-cluster";
+/// Annotates it with a digest of what was applied, by which a field that is no longer wanted is noticed.
+const APPLIED: &str = "towline.dev/applied";
+const KONNECTIVITY_PORT: u16 = 8090;
+const MANAGEMENT_CATALOGS: [&str; 3] =
+    ["certified-operators", "community-operators", "redhat-operators"];
+
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, Serialize)]
+#[kube(group = "hypershift.openshift.io", version = "v1beta1", kind = "HostedCluster", namespaced)]
+#[kube(status = "Status", schema = "disabled")]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    olm_catalog_placement: Option<String>,
+    control_plane_release: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    version: Option<Rollout>,
+    control_plane_version: Option<Rollout>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Rollout {
+    desired: Release,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Release {
+    version: String,
+}
+
+pub(super) fn guest_kind() -> ApiResource {
+    ApiResource::erase::<v1alpha1::Guest>(&())
+}
+
+pub(super) fn policy_kind() -> ApiResource {
+    ApiResource::erase::<NetworkPolicy>(&())
+}
+
+impl HostedCluster {
+    pub(super) fn key(&self) -> String {
+        format!("{}/{}", self.namespace().unwrap_or_default(), self.name_any())
+    }
+
+    /// The version that the guest's cluster-version operator waits for, which is that of `spec.release`.
+    /// The control plane learns it first, unless it has a release of its own.
+    fn version(&self) -> Option<&str> {
+        let status = self.status.as_ref()?;
+        let mut sources = [&status.control_plane_version, &status.version];
+        if self.spec.control_plane_release.is_some() {
+            sources.reverse();
+        }
+        sources
+            .into_iter()
+            .flatten()
+            .map(|rollout| rollout.desired.version.as_str())
+            .find(|version| !version.is_empty())
+    }
+
+    /// `ours` is the namespace of Towline's pods.
+    pub(super) fn objects(&self, ours: &str) -> Vec<Value> {
+        let home = adoption::control_plane_namespace(
+            &self.namespace().unwrap_or_default(),
+            &self.name_any(),
+        );
+        // Management is HyperShift's default.
+        let local_catalogs = self
+            .spec
+            .olm_catalog_placement
+            .as_ref()
+            .is_none_or(|place| !place.eq_ignore_ascii_case("guest"));
+        let manage =
+            self.labels().get(adoption::LABEL).is_some_and(|mode| mode == adoption::MANAGE);
+
+        let mut guest = json!({
+            "kubeconfigSecretRef": {"name": "service-network-admin-kubeconfig", "key": "kubeconfig"},
+            "apiServerHost": format!("kube-apiserver.{home}.svc"),
+            "globalCatalogNamespace": "openshift-marketplace",
+            "mode": if manage { "Manage" } else { "Observe" },
+            "yieldToOlm": true,
+            "proxy": {
+                "url": format!("https://konnectivity-server-local.{home}.svc:{KONNECTIVITY_PORT}"),
+                "tlsSecretRef": {"name": "konnectivity-client"},
+                "caConfigMapRef": {"name": "konnectivity-ca-bundle"},
+                "resolveServices": true,
+            },
+        });
+        if let Some(version) = self.version() {
+            guest["clusterOperator"] =
+                json!({"name": "operator-lifecycle-manager-catalog", "version": version});
+        }
+        let policy = |name: &str, pods: Value, port: u16| {
+            let from = json!({
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ours}},
+                "podSelector": {"matchLabels": {"app.kubernetes.io/name": "towline"}},
+            });
+            let ingress = json!({"from": [from], "ports": [{"protocol": "TCP", "port": port}]});
+            let spec =
+                json!({"podSelector": pods, "policyTypes": ["Ingress"], "ingress": [ingress]});
+            self.object(&policy_kind(), &home, name, BTreeMap::new(), &spec)
+        };
+        let mut objects = vec![policy(
+            "towline-konnectivity",
+            json!({"matchLabels": {"app": "kube-apiserver"}}),
+            KONNECTIVITY_PORT,
+        )];
+        if local_catalogs {
+            guest["proxy"]["aliases"] = MANAGEMENT_CATALOGS
+                .map(|name| (name, format!("{name}.{home}.svc")))
+                .into_iter()
+                .collect();
+            let pods =
+                json!({"matchExpressions": [{"key": "olm.catalogSource", "operator": "Exists"}]});
+            objects.push(policy("towline-catalogs", pods, 50051));
+        }
+        // Labels select Guests for upgrade policies. Those of GitOps tools would make them prune the Guest.
+        let mut labels = self.labels().clone();
+        labels.retain(|key, _| {
+            !["app.kubernetes.io/", "argocd.argoproj.io/", "applyset.kubernetes.io/"]
+                .iter()
+                .any(|prefix| key.starts_with(prefix))
+        });
+        objects.push(self.object(&guest_kind(), &home, &self.name_any(), labels, &guest));
+        objects
+    }
+
+    fn object(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        name: &str,
+        mut labels: BTreeMap<String, String>,
+        spec: &Value,
+    ) -> Value {
+        labels.insert(MADE.to_owned(), "true".to_owned());
+        let applied = format!(
+            "{:016x}",
+            xxhash_rust::xxh3::xxh3_64(json!([labels, spec]).to_string().as_bytes())
+        );
+        json!({
+            "apiVersion": kind.api_version,
+            "kind": kind.kind,
+            "metadata": {"namespace": namespace, "name": name, "labels": labels, "annotations": {SOURCE: self.key(), APPLIED: applied}},
+            "spec": spec,
+        })
+    }
+}
+
+/// Whether `live` has all that is `wanted`. It may have more, such as `spec.paused`.
+pub(super) fn is_met(wanted: &Value, live: &DynamicObject) -> bool {
+    within(&wanted["metadata"], &json!(live.metadata))
+        && within(&wanted["spec"], &live.data["spec"])
+}
+
+fn within(part: &Value, whole: &Value) -> bool {
+    part.as_object().map_or_else(
+        || part == whole,
+        |fields| fields.iter().all(|(key, value)| within(value, &whole[key])),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn guest(label: &str, spec: &Value, status: &Value) -> Value {
+        let labels = json!({adoption::LABEL: label, "towline.dev/wave": "2", "app.kubernetes.io/instance": "x"});
+        let cluster = json!({"metadata": {"namespace": "clusters", "name": "a.b", "labels": labels}, "spec": spec, "status": status});
+        serde_json::from_value::<HostedCluster>(cluster).unwrap().objects("towline").pop().unwrap()
+    }
+
+    #[test]
+    fn only_the_exact_label_manages_and_only_management_catalogs_are_dialled_directly() {
+        let managed = guest("manage", &json!({}), &json!({}));
+        assert_eq!(managed["spec"]["mode"], "Manage");
+        assert_eq!(
+            managed["spec"]["proxy"]["aliases"]["redhat-operators"],
+            "redhat-operators.clusters-a-b.svc"
+        );
+        assert_eq!(
+            managed["metadata"]["labels"],
+            json!({adoption::LABEL: "manage", "towline.dev/wave": "2", MADE: "true"})
+        );
+        let mistyped = guest("manag", &json!({"olmCatalogPlacement": "guest"}), &json!({}));
+        assert_eq!(
+            (&mistyped["spec"]["mode"], &mistyped["spec"]["proxy"]["aliases"]),
+            (&json!("Observe"), &Value::Null)
+        );
+    }
+
+    #[test]
+    fn the_cluster_operator_follows_the_release_that_the_guest_waits_for() {
+        let both = json!({"version": {"desired": {"version": "4.20.3"}}, "controlPlaneVersion": {"desired": {"version": "4.20.4"}}});
+        for (spec, status, expected) in [
+            (json!({}), both.clone(), json!("4.20.4")),
+            (json!({"controlPlaneRelease": {"image": "other"}}), both, json!("4.20.3")),
+            (json!({}), json!({"version": {"desired": {"version": "4.19.0"}}}), json!("4.19.0")),
+            (json!({}), json!({}), Value::Null),
+        ] {
+            assert_eq!(
+                guest("manage", &spec, &status)["spec"]["clusterOperator"]["version"],
+                expected
+            );
+        }
+    }
+}
