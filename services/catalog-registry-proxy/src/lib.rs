@@ -1,14 +1,114 @@
 //! Loads, caches and serves the catalogs and bundles of every guest.
+//!
+//! ```text
+//!                  ┌─ address ────┐                  ┌─▶ Catalogs API
+//! CatalogSource ─▶ ├─ ConfigMap ──┼─▶ Slot ─▶ state ─┼─▶ CatalogSource status, Guest facts, metrics
+//!                  └─ image ──────┘                  └─▶ api.Registry, for packageserver
+//! ```
+//!
+//! - Each CatalogSource has one slot. Its feed writes the slot, and everything else reads it.
+//! - A slot keeps its last good snapshot through outages and refused updates.
+//! - Equal snapshots are held once for all guests, but are reached only through a guest's own slots.
+//! - Only the status controller writes CatalogSource status, and only when it would change:
+//!   packageserver reloads a catalog on every write.
 
-/// The settings of this service.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
+mod address;
+mod api;
+mod catalogs;
+mod config_maps;
+mod metrics;
+mod packageserver;
+mod registry;
+mod slot;
+mod snapshots;
+mod status;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde::Deserialize;
+use towline_contracts::v1::catalogs_server::CatalogsServer;
+use towline_fleet::{Guest, Host};
+
+use self::catalogs::Catalogs;
+use self::packageserver::Endpoint;
+pub use self::registry::serve_snapshot;
+use self::snapshots::Snapshots;
+
+/// The settings under `[catalog]`.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+pub struct Settings {
+    /// Where manifests are kept. It may be emptied at any time.
+    pub cache_dir: PathBuf,
+    /// This pod's IP address. With it, packageserver is served the catalogs that have no server of their own.
+    pub registry_host: Option<IpAddr>,
+    /// The plaintext port for that.
+    pub registry_port: u16,
+}
 
-/// Registers this service's routes and work.
-pub fn start(_host: &mut towline_fleet::Host, _settings: Settings) -> anyhow::Result<()> {
+impl Default for Settings {
+    fn default() -> Self {
+        Self { cache_dir: std::env::temp_dir(), registry_host: None, registry_port: 50052 }
+    }
+}
+
+/// What the guests of this replica share.
+struct Replica {
+    snapshots: Arc<Snapshots>,
+    endpoint: Option<Endpoint>,
+    guests: RwLock<HashMap<String, Arc<Held>>>,
+}
+
+/// What this replica has of one guest.
+struct Held {
+    catalogs: Arc<Catalogs>,
+}
+
+/// Registers the service's API and its work.
+#[expect(clippy::needless_pass_by_value, reason = "every service starts with this signature")]
+pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
+    let (endpoint, listener) = packageserver::bind(&settings, host.settings.fleet)?.unzip();
+    let snapshots = Arc::new(Snapshots::new(&settings.cache_dir));
+    let replica = Arc::new(Replica { snapshots, endpoint, guests: RwLock::default() });
+    if let Some(listener) = listener {
+        tokio::spawn(packageserver::serve(Arc::clone(&replica), listener));
+    }
+    metrics::observe(&replica);
+    host.serve(CatalogsServer::new(api::Api(Arc::clone(&replica))));
+    host.each_guest(move |guest| manage(Arc::clone(&replica), guest));
     Ok(())
 }
-mod registry;
 
-pub use registry::serve_snapshot;
+async fn manage(replica: Arc<Replica>, guest: Arc<Guest>) {
+    let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots));
+    let held = Arc::new(Held { catalogs: Arc::clone(&catalogs) });
+    replica.guests.write().insert(catalogs.guest.id.clone(), Arc::clone(&held));
+    let _tenure = Tenure { replica: &replica, held: &held };
+    tokio::join!(
+        catalogs.run(),
+        status::run(&catalogs, replica.endpoint),
+        config_maps::run(&catalogs)
+    );
+}
+
+/// Withdraws a guest when its work is dropped.
+struct Tenure<'a> {
+    replica: &'a Replica,
+    held: &'a Arc<Held>,
+}
+
+impl Drop for Tenure<'_> {
+    fn drop(&mut self) {
+        let id = &self.held.catalogs.guest.id;
+        let mut guests = self.replica.guests.write();
+        // The next tenure may have begun already.
+        if guests.get(id).is_some_and(|current| Arc::ptr_eq(current, self.held)) {
+            guests.remove(id);
+        }
+        self.held.catalogs.stop();
+    }
+}

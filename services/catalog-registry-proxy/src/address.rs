@@ -1,0 +1,199 @@
+//! Follows a catalog server: loads it on every new connection, and watches that connection.
+//!
+//! `api.Registry` cannot announce a change, but a server's content is fixed while it runs. So a
+//! closed connection is the signal, and it arrives at once. Health checks catch a server that
+//! vanishes without closing, since gRPC servers hang up on clients that ping.
+
+mod connection;
+mod load;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use towline_proxy_dialer::Hop;
+use tracing::Instrument;
+
+pub(crate) use self::connection::Target;
+use self::connection::{ConnectError, Connection};
+use crate::metrics;
+use crate::slot::Slot;
+
+/// Between dials of a server that is down, however long it has been.
+const RETRY: Duration = Duration::from_secs(1);
+/// The longest wait between dials of a proxy that is down.
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
+/// Between loads, should a server hang up after each.
+const MIN_CYCLE: Duration = Duration::from_millis(250);
+const MAX_RELOAD_WAIT: Duration = Duration::from_mins(1);
+const PROBE_INTERVAL: Duration = Duration::from_millis(1500);
+/// Past this many health checks a second from one replica, the interval stretches.
+const MAX_PROBE_RATE: u32 = 200;
+/// How long a health check may take before the address is dialled again beside it.
+const PATIENCE: Duration = Duration::from_millis(500);
+/// How long the first words of an outage stand. Each change is a status write.
+const MESSAGE_HOLD: Duration = Duration::from_secs(30);
+
+static FOLLOWERS: AtomicU32 = AtomicU32::new(0);
+
+/// Runs until it is aborted.
+pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
+    let target = match Target::parse(&address) {
+        Ok(target) => target,
+        Err(error) => return slot.fail(error),
+    };
+    FOLLOWERS.fetch_add(1, Ordering::Relaxed);
+    let mut follower = Follower { slot: &slot, target: &target, reported: None };
+    let mut replacement = None;
+    loop {
+        let started = Instant::now();
+        let cycle = async {
+            let connection = match replacement.take() {
+                Some(connection) => connection,
+                None => follower.connect().await,
+            };
+            follower.attend(&connection).await
+        };
+        replacement = tokio::select! {
+            next = cycle => next,
+            () = slot.redial.notified() => None,
+        };
+        sleep_until(started + MIN_CYCLE).await;
+    }
+}
+
+struct Follower<'a> {
+    slot: &'a Slot,
+    target: &'a Target,
+    /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
+    reported: Option<(Option<Hop>, Instant)>,
+}
+
+impl Drop for Follower<'_> {
+    fn drop(&mut self) {
+        FOLLOWERS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Follower<'_> {
+    /// Dials until the server answers. Attempts overlap, so that one which hangs does not hide a return.
+    async fn connect(&mut self) -> Connection {
+        let (dialer, target) = (&self.slot.context.dialer, self.target);
+        let mut attempts = FuturesUnordered::new();
+        let mut next = Instant::now();
+        let mut backoff = None;
+        loop {
+            tokio::select! {
+                () = sleep_until(next), if backoff.is_none() || attempts.is_empty() => {
+                    attempts.push(Connection::open(dialer, target));
+                    next = Instant::now() + 2 * RETRY;
+                }
+                Some(outcome) = attempts.next() => {
+                    let error = match outcome {
+                        Ok(connection) => return connection,
+                        Err(error) => error,
+                    };
+                    metrics::dial_failed(error.hop());
+                    self.report(Some(error.hop()), &error);
+                    backoff = next_backoff(backoff, error.hop());
+                    let wait = backoff.unwrap_or(RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
+                    next = if backoff.is_some() { Instant::now() + wait } else { next.min(Instant::now() + wait) };
+                }
+            }
+        }
+    }
+
+    /// Loads the catalog and watches the connection until it is lost. Returns another, if one took its place.
+    async fn attend(&mut self, connection: &Connection) -> Option<Connection> {
+        let mut wait = RETRY;
+        loop {
+            let (started, context) = (Instant::now(), &self.slot.context);
+            let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.slot.key);
+            let outcome = load::load(connection, &context.snapshots).instrument(span.clone()).await;
+            metrics::loaded(started.elapsed(), outcome.is_ok());
+            match outcome {
+                Ok(snapshot) => {
+                    self.reported = None;
+                    span.in_scope(|| self.slot.publish(snapshot));
+                    break;
+                }
+                Err(error) => span.in_scope(|| self.report(None, &error)),
+            }
+            // The server answers but cannot be read. Only its restart is likely to mend that, and is seen at once.
+            if let Ok(replacement) = timeout(
+                wait.max(4 * started.elapsed()).min(MAX_RELOAD_WAIT),
+                self.watch(connection),
+            )
+            .await
+            {
+                return replacement;
+            }
+            wait = (2 * wait).min(MAX_RELOAD_WAIT);
+        }
+        self.watch(connection).await
+    }
+
+    async fn watch(&mut self, connection: &Connection) -> Option<Connection> {
+        loop {
+            let interval = PROBE_INTERVAL
+                .max(Duration::from_secs(1) * FOLLOWERS.load(Ordering::Relaxed) / MAX_PROBE_RATE);
+            if timeout(interval, connection.closed()).await.is_ok() {
+                return None;
+            }
+            let mut probe = pin!(connection.check());
+            let rival = async {
+                loop {
+                    sleep(PATIENCE).await;
+                    if let Ok(Ok(fresh)) =
+                        timeout(2 * RETRY, Connection::open(&self.slot.context.dialer, self.target))
+                            .await
+                    {
+                        // If the server was merely slow, the old connection answers now too.
+                        sleep(PATIENCE / 2).await;
+                        return fresh;
+                    }
+                }
+            };
+            let outcome = tokio::select! {
+                biased;
+                outcome = &mut probe => outcome,
+                fresh = rival => return Some(fresh),
+            };
+            match outcome {
+                Ok(()) => {}
+                // Whether it is down or has only hung up, the next dial will tell.
+                Err(ConnectError::Broken(_)) => return None,
+                Err(error) => {
+                    self.report(Some(Hop::Target), &error);
+                    return None;
+                }
+            }
+        }
+    }
+
+    fn report(&mut self, hop: Option<Hop>, error: &dyn std::error::Error) {
+        if self
+            .reported
+            .is_none_or(|(shown, since)| shown != hop || since.elapsed() >= MESSAGE_HOLD)
+        {
+            self.reported = Some((hop, Instant::now()));
+            self.slot.fail(format_args!("{}: {error}", self.target));
+        }
+    }
+}
+
+/// `None` means the steady pace: a dead catalog costs one refused dial a second, but a dead proxy
+/// is shared by all of a guest's catalogs, and must not be stormed as it returns.
+fn next_backoff(before: Option<Duration>, hop: Hop) -> Option<Duration> {
+    match hop {
+        Hop::Target => None,
+        Hop::Proxy | Hop::Policy => Some(before.map_or(RETRY, |wait| (2 * wait).min(MAX_BACKOFF))),
+    }
+}
+
+#[cfg(test)]
+mod tests;

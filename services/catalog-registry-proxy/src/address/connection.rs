@@ -1,0 +1,197 @@
+//! One HTTP/2 connection to a catalog server. Unlike a tonic channel, it never reconnects unseen.
+
+use std::fmt;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+use http::Uri;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::body::Body;
+use tonic::{Code, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+use towline_contracts::api::registry_client::RegistryClient;
+use towline_proxy_dialer::{DialError, Dialer, Hop};
+use towline_service::describe;
+
+const CHECK_LIMIT: Duration = Duration::from_secs(6);
+const MAX_HEALTH_BYTES: usize = 4 << 10;
+/// One bundle with its manifests, the CSV twice.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// What gRPC dials when an address has no port.
+const DEFAULT_PORT: u16 = 443;
+
+/// A parsed `spec.address`.
+#[derive(Debug)]
+pub(crate) struct Target {
+    origin: Uri,
+    host: String,
+    port: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not host:port, such as catalog.olm.svc:50051")]
+pub(crate) struct TargetError(String);
+
+impl Target {
+    pub(crate) fn parse(address: &str) -> Result<Self, TargetError> {
+        let error = || TargetError(address.chars().take(300).collect());
+        // OLM hands the address to gRPC, which also takes these forms.
+        let bare = ["dns:///", "passthrough:///"]
+            .iter()
+            .find_map(|scheme| address.trim().strip_prefix(scheme));
+        let authority: http::uri::Authority =
+            bare.unwrap_or(address.trim()).parse().map_err(|_| error())?;
+        let host = authority.host().to_owned();
+        let port = if authority == *host { Some(DEFAULT_PORT) } else { authority.port_u16() };
+        let port = port
+            .filter(|&port| port != 0 && !host.is_empty() && !address.contains('@'))
+            .ok_or_else(error)?;
+        let origin = Uri::builder()
+            .scheme("http")
+            .authority(authority)
+            .path_and_query("/")
+            .build()
+            .map_err(|_| error())?;
+        Ok(Self { origin, host, port })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "catalog at {}:{}", self.host, self.port)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConnectError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("the connection broke, or the server does not speak plaintext gRPC: {0}")]
+    Broken(String),
+    #[error("it did not answer a health check within {CHECK_LIMIT:?}")]
+    Silent,
+    #[error("its health check says that it is not serving")]
+    NotServing,
+}
+
+impl ConnectError {
+    pub(super) fn hop(&self) -> Hop {
+        match self {
+            Self::Dial(error) => error.hop(),
+            Self::Broken(_) | Self::Silent | Self::NotServing => Hop::Target,
+        }
+    }
+}
+
+pub(super) struct Connection {
+    requests: Requests,
+    origin: Uri,
+    closed: CancellationToken,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Succeeds once the server has answered a health check.
+    pub(super) async fn open(dialer: &Dialer, target: &Target) -> Result<Self, ConnectError> {
+        let stream = TokioIo::new(dialer.dial(&target.host, target.port).await?);
+        let handshake = Builder::new(TokioExecutor::new()).handshake(stream);
+        let shaken = timeout(CHECK_LIMIT, handshake).await.map_err(|_| ConnectError::Silent)?;
+        let (requests, driver) = shaken.map_err(|error| ConnectError::Broken(describe(&error)))?;
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        let driver = AbortOnDropHandle::new(tokio::spawn(driver.map(move |_| drop(guard))));
+        let connection = Self {
+            requests: Requests(requests),
+            origin: target.origin.clone(),
+            closed,
+            _driver: driver,
+        };
+        connection.check().await?;
+        Ok(connection)
+    }
+
+    pub(super) async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    pub(super) async fn check(&self) -> Result<(), ConnectError> {
+        let mut client = HealthClient::with_origin(self.requests.clone(), self.origin.clone())
+            .max_decoding_message_size(MAX_HEALTH_BYTES);
+        match timeout(CHECK_LIMIT, client.check(HealthCheckRequest::default())).await {
+            Err(_) => Err(ConnectError::Silent),
+            Ok(Ok(reply)) if reply.get_ref().status() == ServingStatus::NotServing => {
+                Err(ConnectError::NotServing)
+            }
+            Ok(Ok(_)) => Ok(()),
+            // OLM never calls the health service, so a server may lack one. It has answered all the same.
+            Ok(Err(status)) if matches!(status.code(), Code::Unimplemented | Code::NotFound) => {
+                Ok(())
+            }
+            Ok(Err(status)) => Err(ConnectError::Broken(status.message().to_owned())),
+        }
+    }
+
+    pub(super) fn registry(&self) -> RegistryClient<Requests> {
+        RegistryClient::with_origin(self.requests.clone(), self.origin.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+/// Lets generated clients use the connection.
+#[derive(Clone)]
+pub(super) struct Requests(SendRequest<Body>);
+
+impl tower::Service<http::Request<Body>> for Requests {
+    type Response = http::Response<hyper::body::Incoming>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Self::Response, Status>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        self.0.send_request(request).map_err(|error| Status::unavailable(describe(&error))).boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses() {
+        let good = [
+            ("c.ns.svc:50051", "c.ns.svc", 50051),
+            (" dns:///c:1 ", "c", 1),
+            ("[::1]:2", "[::1]", 2),
+            ("c", "c", 443),
+        ];
+        for (address, host, port) in good {
+            let target = Target::parse(address).unwrap();
+            assert_eq!((&*target.host, target.port), (host, port));
+        }
+        for bad in [
+            "http://c:1",
+            "c:port",
+            "c:0",
+            "c:70000",
+            ":1",
+            "c:",
+            "user@c:1",
+            "c:1/path",
+            "unix:///run/c",
+            "a b:1",
+        ] {
+            assert!(Target::parse(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! One guest's CatalogSources, and a slot for each.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use towline_contracts::v1::{CatalogHealth, CatalogState, HealthCounts};
+use towline_fleet::{Guest, Store, Watch};
+use towline_gate::Queue;
+use towline_resources::olm::CatalogSource;
+
+use crate::slot::{Context, Feed, Slot};
+use crate::snapshots::Snapshots;
+
+/// Each holds a connection through the guest's tunnel.
+const MAX_CATALOGS: usize = 500;
+
+/// A CatalogSource's name within its guest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl Key {
+    pub(crate) fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub(crate) struct Catalogs {
+    pub(crate) guest: Arc<Guest>,
+    pub(crate) sources: Store<CatalogSource>,
+    pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) context: Arc<Context>,
+    /// Cancelled when this replica lets the guest go.
+    pub(crate) stopped: CancellationToken,
+    slots: Mutex<BTreeMap<Key, Item>>,
+}
+
+struct Item {
+    slot: Arc<Slot>,
+    priority: i64,
+    /// Whether it came after [`MAX_CATALOGS`] others.
+    excess: bool,
+}
+
+impl Catalogs {
+    pub(crate) fn start(guest: Arc<Guest>, snapshots: Arc<Snapshots>) -> Arc<Self> {
+        let context = Arc::new(Context {
+            guest: guest.id.clone(),
+            dialer: guest.dialer.clone(),
+            snapshots: Arc::clone(&snapshots),
+            status_queue: Queue::default(),
+            changed: watch::Sender::new(()),
+        });
+        let sources = guest.watch(Watch::all().shape(|source: &mut CatalogSource| {
+            source.spec.icon = None;
+            true
+        }));
+        let stopped = CancellationToken::new();
+        let catalogs =
+            Arc::new(Self { guest, sources, snapshots, context, stopped, slots: Mutex::default() });
+        let weak = Arc::downgrade(&catalogs);
+        let changed = move |metadata: &ObjectMeta| {
+            if let Some(catalogs) = weak.upgrade() {
+                let key = Key::of(metadata);
+                catalogs.slot(&key);
+                catalogs.context.status_queue.notify(key);
+            }
+        };
+        let undecodable = changed.clone();
+        catalogs.sources.on_change(move |source| changed(&source.metadata));
+        catalogs.sources.on_undecodable(move |source| undecodable(&source.metadata));
+        catalogs
+    }
+
+    /// Waits until every CatalogSource of the first listing has its slot.
+    pub(crate) async fn ready(&self) {
+        self.sources.ready().await;
+        for source in self.sources.list() {
+            self.slot(&Key::of(&source.metadata));
+        }
+    }
+
+    /// Keeps the Guest's count of catalogs current.
+    pub(crate) async fn run(&self) {
+        let mut changes = self.context.changed.subscribe();
+        self.ready().await;
+        loop {
+            let mut counts = HealthCounts::default();
+            for state in self.slots().iter().map(|slot| slot.state()) {
+                match state.health {
+                    CatalogHealth::Loading => counts.pending += 1,
+                    _ if state.error.is_empty() => counts.healthy += 1,
+                    _ => counts.failing += 1,
+                }
+            }
+            self.guest.report(|facts| facts.catalogs = Some(counts));
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopped.cancel();
+        for item in std::mem::take(&mut *self.slots.lock()).values() {
+            item.slot.retire();
+        }
+    }
+
+    /// A CatalogSource and the slot that fits it. Slots are made and retired here, so that no caller
+    /// can see a new spec beside an old slot.
+    pub(crate) fn slot(&self, key: &Key) -> Option<(Arc<CatalogSource>, Arc<Slot>)> {
+        let mut slots = self.slots.lock();
+        let (source, before) = (self.source(key), slots.remove(key));
+        let Some((source, mut feed)) = source.filter(|_| !self.stopped.is_cancelled()) else {
+            before?.slot.retire();
+            self.context.changed.send_replace(());
+            self.admit_excess(slots);
+            return None;
+        };
+        let excess = before.as_ref().is_none_or(|item| item.excess)
+            && slots.values().filter(|item| !item.excess).count() >= MAX_CATALOGS;
+        if excess {
+            feed = Feed::Invalid(format!(
+                "the cluster has more than {MAX_CATALOGS} CatalogSources: delete some"
+            ));
+        }
+        let (uid, priority) =
+            (source.metadata.uid.clone().unwrap_or_default(), source.spec.priority);
+        let (slot, changed) = match before {
+            Some(item) if item.slot.uid == uid && item.slot.feed == feed => {
+                (item.slot, item.priority != priority)
+            }
+            before => {
+                let before = before
+                    .as_ref()
+                    .map(|item| &*item.slot)
+                    .inspect(|slot| slot.retire())
+                    .filter(|slot| slot.uid == uid);
+                self.context.status_queue.notify(key.clone());
+                (Slot::start(key.clone(), uid, feed, Arc::clone(&self.context), before), true)
+            }
+        };
+        slots.insert(key.clone(), Item { slot: Arc::clone(&slot), priority, excess });
+        if changed {
+            self.context.changed.send_replace(());
+        }
+        Some((source, slot))
+    }
+
+    /// Gives a place that came free to a catalog that waits for one.
+    fn admit_excess(&self, slots: parking_lot::MutexGuard<'_, BTreeMap<Key, Item>>) {
+        let waiting = slots.iter().find(|(_, item)| item.excess).map(|(key, _)| key.clone());
+        drop(slots);
+        if let Some(key) = waiting.filter(|key| self.source(key).is_some()) {
+            self.slot(&key);
+        }
+    }
+
+    fn source(&self, key: &Key) -> Option<(Arc<CatalogSource>, Feed)> {
+        if let Some(source) = self.sources.get(&key.namespace, &key.name) {
+            let feed = Feed::of(&source.spec);
+            return Some((source, feed));
+        }
+        let broken = self
+            .sources
+            .undecodable(&key.namespace)
+            .into_iter()
+            .find(|it| Key::of(&it.metadata) == *key)?;
+        let source =
+            CatalogSource { metadata: broken.metadata.clone(), ..CatalogSource::default() };
+        Some((
+            Arc::new(source),
+            Feed::Invalid(format!("the CatalogSource cannot be read: {:.1000}", broken.error)),
+        ))
+    }
+
+    pub(crate) fn slots(&self) -> Vec<Arc<Slot>> {
+        self.slots.lock().values().map(|item| Arc::clone(&item.slot)).collect()
+    }
+
+    /// Every catalog, as clients see it.
+    pub(crate) fn states(&self) -> Vec<CatalogState> {
+        let state = |Item { slot, priority, .. }: &Item| {
+            let state = slot.state();
+            CatalogState {
+                namespace: slot.key.namespace.clone(),
+                name: slot.key.name.clone(),
+                uid: slot.uid.clone(),
+                priority: *priority,
+                digest: state
+                    .snapshot
+                    .map(|snapshot| snapshot.digest().to_string())
+                    .unwrap_or_default(),
+                health: state.health.into(),
+                error: state.error,
+                epoch: state.epoch,
+                traceparent: state.traceparent.unwrap_or_default(),
+            }
+        };
+        self.slots.lock().values().map(state).collect()
+    }
+}

@@ -1,0 +1,174 @@
+//! Loads `configmap` and `internal` catalogs, with no pod.
+
+use std::sync::{Arc, OnceLock};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{PartialObjectMeta, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::time::Instant;
+use towline_catalog::{LoadError, Snapshot};
+use towline_fleet::{Store, Watch};
+use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
+use towline_resources::olm::{CatalogSource, ConfigMapReference, owner_reference_to};
+
+use crate::catalogs::{Catalogs, Key};
+use crate::metrics;
+use crate::slot::{Fault, Feed, Provision, Service, Slot};
+
+const REASON: &str = "ConfigMapError";
+const MANAGED: &str = "olm.managed";
+
+pub(crate) async fn run(catalogs: &Arc<Catalogs>) {
+    let queue = Queue::default();
+    let changed = queue.clone();
+    catalogs.sources.on_change(move |source| {
+        if !source.spec.config_map.is_empty() {
+            changed.notify(Key::of(&source.metadata));
+        }
+    });
+    let controller =
+        Loader { catalogs: Arc::clone(catalogs), queue: queue.clone(), versions: OnceLock::new() };
+    catalogs.guest.run(Arc::new(controller), queue).await;
+}
+
+struct Loader {
+    catalogs: Arc<Catalogs>,
+    queue: Queue<Key>,
+    /// The name and version of every ConfigMap. Most clusters never need this watch, so it starts late.
+    versions: OnceLock<Store<PartialObjectMeta<ConfigMap>>>,
+}
+
+impl Controller for Loader {
+    type Key = Key;
+
+    const NAME: &'static str = "configmap-catalog";
+    const WORKERS: usize = 4;
+
+    fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
+        let (source, slot) = self.catalogs.slot(key)?;
+        let Feed::ConfigMap(name) = &slot.feed else { return None };
+        let version =
+            self.versions().get(&key.namespace, name).and_then(|it| it.resource_version());
+        Some(Fingerprint::of(&source.metadata, &[]).input(&version))
+    }
+
+    async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
+        let Some((source, slot)) = self.catalogs.slot(key) else { return Ok(Outcome::Done) };
+        let Feed::ConfigMap(name) = &slot.feed else { return Ok(Outcome::Done) };
+        let api = Api::<ConfigMap>::namespaced(self.catalogs.guest.client.clone(), &key.namespace);
+        let mut provision = Provision::new(Service::Here);
+        provision.config_map = slot.state().provision.and_then(|before| before.config_map);
+        let outcome = self.load(&api, name, &source, &slot, &mut provision).await;
+        slot.provide(provision);
+        outcome.and(Ok(Outcome::Done))
+    }
+}
+
+impl Loader {
+    fn versions(&self) -> &Store<PartialObjectMeta<ConfigMap>> {
+        self.versions.get_or_init(|| {
+            let store = self.catalogs.guest.watch(Watch::all().shape(
+                |it: &mut PartialObjectMeta<ConfigMap>| {
+                    (it.metadata.annotations, it.metadata.labels, it.metadata.owner_references) =
+                        (None, None, None);
+                    true
+                },
+            ));
+            let (sources, queue) = (self.catalogs.sources.clone(), self.queue.clone());
+            store.on_change(move |changed| {
+                let Key { namespace, name } = Key::of(&changed.metadata);
+                let readers = sources
+                    .in_namespace(&namespace)
+                    .into_iter()
+                    .filter(|source| source.spec.config_map == name);
+                readers.for_each(|source| queue.notify(Key::of(&source.metadata)));
+            });
+            store
+        })
+    }
+
+    async fn load(
+        &self,
+        api: &Api<ConfigMap>,
+        name: &str,
+        source: &CatalogSource,
+        slot: &Slot,
+        provision: &mut Provision,
+    ) -> Result<(), Failure> {
+        let refuse = |failure: fn(&'static str, String) -> Failure, cause: String| {
+            let message = format!("ConfigMap {name:?}: {cause}");
+            slot.refuse(&message);
+            failure(REASON, message)
+        };
+        let mut config_map = match api.get_opt(name).await {
+            Ok(Some(config_map)) => config_map,
+            Ok(None) => {
+                return Err(refuse(
+                    Failure::stalled,
+                    "it does not exist: create it in the CatalogSource's namespace".to_owned(),
+                ));
+            }
+            Err(error) => return Err(refuse(Failure::retry, Failure::from(error).to_string())),
+        };
+        let (data, snapshots, started) = (
+            config_map.data.take().unwrap_or_default(),
+            Arc::clone(&self.catalogs.snapshots),
+            Instant::now(),
+        );
+        let loading = tokio::task::spawn_blocking(move || {
+            Snapshot::load_config_map(&data, snapshots.scratch()).map(|it| snapshots.hold(it))
+        });
+        let loaded = loading.await.map_err(|error| refuse(Failure::retry, error.to_string()))?;
+        metrics::loaded(started.elapsed(), loaded.is_ok());
+        slot.publish(loaded.map_err(|error| match error {
+            LoadError::Invalid(_) => refuse(Failure::stalled, error.to_string()),
+            LoadError::Spool(_) => refuse(Failure::retry, error.to_string()),
+        })?);
+
+        provision.config_map = Some(ConfigMapReference {
+            name: name.to_owned(),
+            namespace: slot.key.namespace.clone(),
+            uid: config_map.uid().unwrap_or_default(),
+            resource_version: config_map.resource_version().unwrap_or_default(),
+            last_update_time: None,
+        });
+        match self.adopt(api, &config_map, source).await {
+            // An edit came first, and its event brings us back.
+            Err(kube::Error::Api(status)) if status.is_conflict() => Ok(()),
+            outcome => outcome.map_err(|error| {
+                let failure = Failure::from(error);
+                let message = format!(
+                    "ConfigMap {name:?} is served, but cannot be given its owner: {failure}"
+                );
+                provision.fault = Some(Fault { reason: REASON, message });
+                failure
+            }),
+        }
+    }
+
+    /// As under OLM, the ConfigMap goes when its CatalogSource does.
+    async fn adopt(
+        &self,
+        api: &Api<ConfigMap>,
+        config_map: &ConfigMap,
+        source: &CatalogSource,
+    ) -> Result<(), kube::Error> {
+        let Some(owner) = owner_reference_to(source) else { return Ok(()) };
+        let mut owners = config_map.owner_references().to_vec();
+        let is_owned = owners.iter().any(|known| known.uid == owner.uid);
+        if self.catalogs.guest.observing() || is_owned && config_map.labels().contains_key(MANAGED)
+        {
+            return Ok(());
+        }
+        owners.extend((!is_owned).then_some(owner));
+        let metadata = json!({"resourceVersion": config_map.resource_version(), "labels": {MANAGED: "false"}, "ownerReferences": owners});
+        api.patch_metadata(
+            &config_map.name_any(),
+            &PatchParams::default(),
+            &Patch::Merge(json!({"metadata": metadata})),
+        )
+        .await
+        .map(drop)
+    }
+}

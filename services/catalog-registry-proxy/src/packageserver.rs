@@ -1,0 +1,250 @@
+//! Serves packageserver the catalogs that have no server of their own.
+//!
+//! packageserver dials `<service>.<namespace>.svc` in plaintext, and its requests name no catalog.
+//! So each such catalog gets a Service whose one endpoint is this pod, and the host that was dialled
+//! tells the catalogs apart. An EndpointSlice, not a selector, leads there: the Service lies in
+//! another namespace, and only the replica that leads has the catalogs.
+
+use std::fmt::Debug;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Service as KubeService;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use towline_fleet::{LOCAL, Store, Watch};
+use towline_resources::olm::{CatalogSource, owner_reference_to};
+
+use crate::catalogs::{Catalogs, Key};
+use crate::slot::Service;
+use crate::{Replica, Settings, registry};
+
+const LABEL: &str = "towline.dev/catalog-service";
+/// The Service's port, which is OLM's.
+const PORT: u16 = 50051;
+
+/// Where this pod serves `api.Registry`.
+pub(crate) type Endpoint = SocketAddr;
+
+/// Whether packageserver can reach a catalog here.
+pub(crate) enum Exposure {
+    Served {
+        name: String,
+        port: u16,
+    },
+    Failed(String),
+    /// This process does not run in the cluster.
+    Outside,
+}
+
+pub(crate) fn bind(
+    settings: &Settings,
+    fleet: bool,
+) -> anyhow::Result<Option<(Endpoint, TcpListener)>> {
+    let Some(host) = settings.registry_host else { return Ok(None) };
+    ensure!(
+        !fleet,
+        "catalog.registry_host cannot be set with --fleet: a guest's packageserver cannot reach this pod"
+    );
+    let address = SocketAddr::new(host, settings.registry_port);
+    let listener = std::net::TcpListener::bind(address).with_context(|| {
+        format!("cannot listen on {address}: catalog.registry_host must be this pod's IP address")
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(Some((listener.local_addr()?, TcpListener::from_std(listener)?)))
+}
+
+pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
+    let find = move |host: &str| {
+        let mut labels = host.split('.');
+        let (service, namespace) = (labels.next()?, labels.next()?);
+        let slots = replica.guests.read().get(LOCAL)?.catalogs.slots();
+        let state = slots
+            .iter()
+            .find(|slot| {
+                slot.key.namespace == namespace && service_name(&slot.key.name) == service
+            })?
+            .state();
+        state
+            .snapshot
+            .filter(|_| state.provision.is_some_and(|provision| provision.service == Service::Here))
+    };
+    if let Err(error) = registry::serve(find, listener, CancellationToken::new()).await {
+        tracing::error!(error = format!("{error:#}"), "api.Registry is no longer served");
+    }
+}
+
+/// A DNS label of its own for each catalog name, apart from the Service that pod mode makes.
+fn service_name(catalog: &str) -> String {
+    let plain = format!("towline-{catalog}");
+    if plain.len() <= 63 && !plain.contains('.') {
+        return plain;
+    }
+    format!(
+        "{:.46}-{:016x}",
+        plain.replace('.', "-"),
+        xxhash_rust::xxh3::xxh3_64(catalog.as_bytes())
+    )
+}
+
+/// Keeps the Service and the EndpointSlice of each catalog that is served here.
+pub(crate) struct Exposer {
+    client: kube::Client,
+    endpoint: Endpoint,
+    services: Store<KubeService>,
+    slices: Store<EndpointSlice>,
+}
+
+impl Exposer {
+    pub(crate) fn start(catalogs: &Catalogs, endpoint: Endpoint) -> Self {
+        let guest = &catalogs.guest;
+        Self {
+            client: guest.client.clone(),
+            endpoint,
+            services: watch(catalogs),
+            slices: watch(catalogs),
+        }
+    }
+
+    /// Whether the Service exists, and whether its endpoint is this pod.
+    pub(crate) fn live(&self, key: &Key) -> (bool, bool) {
+        let name = service_name(&key.name);
+        let leads_here = |slice: Arc<EndpointSlice>| {
+            let slice = json!(slice);
+            let address = slice["endpoints"][0]["addresses"][0]
+                .as_str()
+                .and_then(|address| address.parse::<IpAddr>().ok());
+            address == Some(self.endpoint.ip()) && slice["ports"][0]["port"] == self.endpoint.port()
+        };
+        (
+            self.services.get(&key.namespace, &name).is_some(),
+            self.slices.get(&key.namespace, &name).is_some_and(leads_here),
+        )
+    }
+
+    pub(crate) async fn sync(
+        &self,
+        source: &CatalogSource,
+        wanted: bool,
+    ) -> Result<Exposure, kube::Error> {
+        let key = Key::of(&source.metadata);
+        let name = service_name(&key.name);
+        if !wanted {
+            tokio::try_join!(
+                self.delete(&self.services, &key.namespace, &name),
+                self.delete(&self.slices, &key.namespace, &name)
+            )?;
+            return Ok(Exposure::Outside);
+        }
+        let owned = |owners: &[OwnerReference]| {
+            owners.iter().any(|owner| Some(&owner.uid) == source.metadata.uid.as_ref())
+        };
+        let is_ours =
+            self.services.get(&key.namespace, &name).is_some_and(|it| owned(it.owner_references()));
+        if !is_ours || self.live(&key) != (true, true) {
+            let metadata = |labels: Value| json!({"name": name, "labels": labels, "ownerReferences": [owner_reference_to(source)]});
+            let family = if self.endpoint.is_ipv4() { "IPv4" } else { "IPv6" };
+            let service = json!({
+                "apiVersion": "v1",
+                "kind": "Service",
+                "metadata": metadata(json!({LABEL: "true"})),
+                "spec": {"ipFamilies": [family], "ports": [{"name": "grpc", "port": PORT}]},
+            });
+            let labels = json!({LABEL: "true", "kubernetes.io/service-name": name, "endpointslice.kubernetes.io/managed-by": "towline.dev"});
+            let slice = json!({
+                "apiVersion": "discovery.k8s.io/v1",
+                "kind": "EndpointSlice",
+                "metadata": metadata(labels),
+                "addressType": family,
+                "ports": [{"name": "grpc", "port": self.endpoint.port()}],
+                "endpoints": [{"addresses": [self.endpoint.ip()]}],
+            });
+            tokio::try_join!(
+                self.apply(&self.services, &key.namespace, &name, service),
+                self.apply(&self.slices, &key.namespace, &name, slice)
+            )?;
+        }
+        Ok(Exposure::Served { name, port: PORT })
+    }
+
+    async fn apply<K: Kind>(
+        &self,
+        store: &Store<K>,
+        namespace: &str,
+        name: &str,
+        object: Value,
+    ) -> Result<(), kube::Error> {
+        let api = Api::namespaced(self.client.clone(), namespace);
+        store.observe(
+            api.patch(name, &PatchParams::apply("towline").force(), &Patch::Apply(object)).await?,
+        );
+        Ok(())
+    }
+
+    async fn delete<K: Kind>(
+        &self,
+        store: &Store<K>,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), kube::Error> {
+        let Some(object) = store.get(namespace, name) else { return Ok(()) };
+        match Api::<K>::namespaced(self.client.clone(), namespace)
+            .delete(name, &DeleteParams::default())
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            outcome => drop(outcome?),
+        }
+        store.forget(&object);
+        Ok(())
+    }
+}
+
+trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+impl Kind for KubeService {}
+impl Kind for EndpointSlice {}
+
+fn watch<K: Kind>(catalogs: &Catalogs) -> Store<K> {
+    let store = catalogs.guest.watch(Watch::<K>::all().labels(format!("{LABEL}=true")));
+    let queue = catalogs.context.status_queue.clone();
+    store.on_change(move |object| {
+        for owner in object.owner_references() {
+            queue.notify(Key {
+                namespace: object.namespace().unwrap_or_default(),
+                name: owner.name.clone(),
+            });
+        }
+    });
+    store
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn service_names_are_distinct_labels() {
+        let long = "a".repeat(200);
+        let names = ["a-b", "a.b", &long, &format!("{long}b")].map(service_name);
+        assert_eq!(names[0], "towline-a-b");
+        assert!(names.iter().all(|name| name.len() <= 63 && !name.contains('.')));
+        assert_eq!(names.iter().collect::<std::collections::HashSet<_>>().len(), names.len());
+    }
+}

@@ -1,0 +1,304 @@
+//! The live state of one CatalogSource.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+use towline_catalog::Snapshot;
+use towline_contracts::v1::CatalogHealth;
+use towline_fleet::LOCAL;
+use towline_gate::Queue;
+use towline_proxy_dialer::Dialer;
+use towline_resources::olm::{CatalogSourceSpec, ConfigMapReference};
+
+use crate::catalogs::Key;
+use crate::snapshots::Snapshots;
+use crate::{address, metrics};
+
+/// Errors quote what a catalog sent, and go into status and every Watch message.
+const MAX_ERROR_BYTES: usize = 2048;
+
+/// Where a catalog's content comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Feed {
+    /// A running server. It wins over an image, as in OLM.
+    Address(String),
+    Image,
+    ConfigMap(String),
+    /// Why the spec cannot be acted on.
+    Invalid(String),
+}
+
+impl Feed {
+    pub(crate) fn of(spec: &CatalogSourceSpec) -> Self {
+        let invalid = |cause: &str| Self::Invalid(bounded(cause));
+        match spec.source_type.as_str() {
+            "grpc" if !spec.address.is_empty() => match address::Target::parse(&spec.address) {
+                Ok(_) => Self::Address(spec.address.clone()),
+                Err(error) => invalid(&format!("spec.address: {error}")),
+            },
+            "grpc" if !spec.image.is_empty() => Self::Image,
+            "grpc" => invalid("sourceType grpc needs spec.image or spec.address: set one"),
+            "configmap" | "internal" if spec.config_map.is_empty() => {
+                invalid("spec.configMap is empty: name a ConfigMap")
+            }
+            "configmap" | "internal" => Self::ConfigMap(spec.config_map.clone()),
+            other => invalid(&format!("spec.sourceType is {other:?}: use grpc or configmap")),
+        }
+    }
+}
+
+/// What a feed has set up in the cluster, for the CatalogSource's status.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Provision {
+    pub(crate) service: Service,
+    /// A condition that keeps its status keeps its transition time, whatever is given here.
+    pub(crate) conditions: Vec<Condition>,
+    /// `None` keeps what the status has.
+    pub(crate) polled: Option<Time>,
+    pub(crate) config_map: Option<ConfigMapReference>,
+    /// Shown in preference to the state's error, as it is likely the cause.
+    pub(crate) fault: Option<Fault>,
+}
+
+impl Provision {
+    pub(crate) fn new(service: Service) -> Self {
+        Self { service, conditions: Vec::new(), polled: None, config_map: None, fault: None }
+    }
+}
+
+/// Where packageserver finds a catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Service {
+    /// At `spec.address`.
+    Address,
+    /// Behind this Service of the catalog's namespace.
+    #[allow(dead_code, reason = "made for image catalogs")]
+    Pod { name: String, port: u16 },
+    /// In this process, if that runs inside the cluster.
+    Here,
+}
+
+/// A status reason and its message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    pub(crate) health: CatalogHealth,
+    pub(crate) error: String,
+    /// The last that loaded.
+    pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) epoch: u64,
+    /// How often one snapshot has replaced another.
+    pub(crate) updates: u64,
+    /// The server that is followed.
+    pub(crate) address: Option<String>,
+    pub(crate) provision: Option<Provision>,
+    pub(crate) traceparent: Option<String>,
+}
+
+/// What a guest's slots need of it, and whom they tell of changes.
+pub(crate) struct Context {
+    pub(crate) guest: String,
+    pub(crate) dialer: Dialer,
+    pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) status_queue: Queue<Key>,
+    pub(crate) changed: watch::Sender<()>,
+}
+
+/// Lives for as long as its CatalogSource keeps its UID and its feed.
+pub(crate) struct Slot {
+    pub(crate) key: Key,
+    pub(crate) uid: String,
+    pub(crate) feed: Feed,
+    pub(crate) context: Arc<Context>,
+    /// The value of [`State::updates`] that the status reflects.
+    pub(crate) announced: AtomicU64,
+    pub(crate) redial: Notify,
+    state: Mutex<State>,
+    follower: Mutex<Follower>,
+}
+
+enum Follower {
+    Idle,
+    Running { address: String, _task: AbortOnDropHandle<()> },
+    Retired,
+}
+
+impl Slot {
+    /// `before` is the slot that the same CatalogSource had under another feed.
+    pub(crate) fn start(
+        key: Key,
+        uid: String,
+        feed: Feed,
+        context: Arc<Context>,
+        before: Option<&Self>,
+    ) -> Arc<Self> {
+        let mut state = State {
+            health: CatalogHealth::Loading,
+            error: String::new(),
+            snapshot: before.and_then(|before| before.state().snapshot),
+            epoch: next_epoch(),
+            updates: 0,
+            address: None,
+            provision: matches!(feed, Feed::Address(_)).then(|| Provision::new(Service::Address)),
+            traceparent: None,
+        };
+        if let Feed::Invalid(cause) = &feed {
+            state = State {
+                health: CatalogHealth::Invalid,
+                error: cause.clone(),
+                snapshot: None,
+                ..state
+            };
+        }
+        let (state, follower) = (Mutex::new(state), Mutex::new(Follower::Idle));
+        let slot = Arc::new(Self {
+            key,
+            uid,
+            feed,
+            context,
+            announced: AtomicU64::new(0),
+            redial: Notify::new(),
+            state,
+            follower,
+        });
+        if let Feed::Address(address) = &slot.feed {
+            slot.follow(address);
+        }
+        slot
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.state.lock().clone()
+    }
+
+    /// Keeps the slot in step with the server at `address`, or at `spec.address` if that is set.
+    pub(crate) fn follow(self: &Arc<Self>, address: &str) {
+        let address = if let Feed::Address(own) = &self.feed { own } else { address };
+        let mut follower = self.follower.lock();
+        match &*follower {
+            Follower::Retired => return,
+            Follower::Running { address: current, .. } if current == address => return,
+            Follower::Idle | Follower::Running { .. } => {}
+        }
+        self.update(|state| state.address = Some(address.to_owned()));
+        let task = tokio::spawn(address::follow(Arc::clone(self), address.to_owned()));
+        *follower =
+            Follower::Running { address: address.to_owned(), _task: AbortOnDropHandle::new(task) };
+    }
+
+    #[allow(dead_code, reason = "made for image catalogs")]
+    pub(crate) fn unfollow(&self) {
+        let mut follower = self.follower.lock();
+        if matches!(*follower, Follower::Running { .. }) && self.feed == Feed::Image {
+            *follower = Follower::Idle;
+            self.update(|state| state.address = None);
+        }
+    }
+
+    /// Dials the followed address afresh and reloads, as another server may be behind it now.
+    #[allow(dead_code, reason = "made for image catalogs")]
+    pub(crate) fn reconnect(&self) {
+        self.redial.notify_one();
+    }
+
+    /// Ends the follower, which holds the slot.
+    pub(crate) fn retire(&self) {
+        *self.follower.lock() = Follower::Retired;
+    }
+
+    /// The catalog answers, with this content.
+    pub(crate) fn publish(&self, snapshot: Arc<Snapshot>) {
+        let digest = snapshot.digest();
+        let changed = self.update(|state| {
+            if state.health != CatalogHealth::Ready {
+                state.epoch = next_epoch();
+            }
+            let before = state.snapshot.replace(snapshot);
+            state.updates += u64::from(before.is_some_and(|before| before.digest() != digest));
+            (state.health, state.error) = (CatalogHealth::Ready, String::new());
+        });
+        if changed {
+            tracing::info!(guest = self.context.guest, catalog = %self.key, %digest, "catalog is ready");
+            metrics::snapshot_taken((self.context.guest == LOCAL).then_some(&self.key));
+        }
+    }
+
+    /// The catalog does not answer.
+    pub(crate) fn fail(&self, error: impl Display) {
+        self.set_error(error, |_| CatalogHealth::Failing);
+    }
+
+    /// An update is no good. The last good snapshot goes on serving, if there is one.
+    pub(crate) fn refuse(&self, error: impl Display) {
+        self.set_error(error, |state| {
+            if state.snapshot.is_some() { CatalogHealth::Ready } else { CatalogHealth::Failing }
+        });
+    }
+
+    fn set_error(&self, error: impl Display, health: impl FnOnce(&State) -> CatalogHealth) {
+        let error = bounded(&error.to_string());
+        if self.update(|state| (state.health, state.error) = (health(state), error.clone())) {
+            tracing::warn!(guest = self.context.guest, catalog = %self.key, error, "catalog cannot be read");
+        }
+    }
+
+    /// Tells clients that what failed for this catalog is worth trying again at once.
+    #[allow(dead_code, reason = "made for image catalogs")]
+    pub(crate) fn renew_epoch(&self) {
+        self.update(|state| state.epoch = next_epoch());
+    }
+
+    pub(crate) fn provide(&self, mut provision: Provision) {
+        if let Some(fault) = &mut provision.fault {
+            fault.message = bounded(&fault.message);
+        }
+        self.update(|state| state.provision = Some(provision));
+    }
+
+    /// Returns whether clients can see a change.
+    fn update(&self, edit: impl FnOnce(&mut State)) -> bool {
+        let visible = |state: &State| {
+            (
+                state.health,
+                state.error.clone(),
+                state.epoch,
+                state.snapshot.as_ref().map(|snapshot| snapshot.digest()),
+            )
+        };
+        let traceparent = towline_service::trace::traceparent();
+        let mut state = self.state.lock();
+        let before = visible(&state);
+        edit(&mut state);
+        let changed = visible(&state) != before;
+        if changed {
+            state.traceparent.clone_from(&traceparent);
+        }
+        drop(state);
+        if changed {
+            self.context.changed.send_replace(());
+        }
+        self.context.status_queue.notify_traced(self.key.clone(), traceparent);
+        changed
+    }
+}
+
+fn bounded(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_ERROR_BYTES)].to_owned()
+}
+
+/// Starts from the clock, so that neither a restart nor another replica repeats one.
+fn next_epoch() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_max(jiff::Timestamp::now().as_microsecond().unsigned_abs(), Ordering::Relaxed);
+    LAST.fetch_add(1, Ordering::Relaxed)
+}

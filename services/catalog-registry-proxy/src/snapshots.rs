@@ -1,0 +1,64 @@
+//! Holds equal catalogs once, however many guests have them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use towline_catalog::{Digest, Snapshot};
+
+/// There is no look-up by digest: only whoever has fetched the content can share it.
+pub(crate) struct Snapshots {
+    scratch: PathBuf,
+    held: Mutex<HashMap<Digest, Weak<Snapshot>>>,
+}
+
+impl Snapshots {
+    pub(crate) fn new(scratch: &Path) -> Self {
+        Self { scratch: scratch.to_owned(), held: Mutex::default() }
+    }
+
+    /// Where snapshots keep their manifests.
+    pub(crate) fn scratch(&self) -> &Path {
+        &self.scratch
+    }
+
+    /// The snapshot, or an equal one that is held already. It goes when its last holder lets go.
+    pub(crate) fn hold(&self, snapshot: Snapshot) -> Arc<Snapshot> {
+        let mut held = self.held.lock();
+        if let Some(equal) = held.get(&snapshot.digest()).and_then(Weak::upgrade) {
+            return equal;
+        }
+        held.retain(|_, snapshot| snapshot.strong_count() > 0);
+        let snapshot = Arc::new(snapshot);
+        held.insert(snapshot.digest(), Arc::downgrade(&snapshot));
+        snapshot
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.held.lock().values().filter(|snapshot| snapshot.strong_count() > 0).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_catalog::{GraphBuilder, SnapshotWriter};
+
+    use super::*;
+
+    #[test]
+    fn equal_content_is_held_once_and_no_longer_than_needed() {
+        let snapshots = Snapshots::new(&std::env::temp_dir());
+        let hold = |manifest: &str| {
+            let mut catalog = GraphBuilder::new();
+            catalog.bundle("a", "1.0.0");
+            let mut writer = SnapshotWriter::new(snapshots.scratch());
+            writer.inline(&"a".into(), &"a.v1.0.0".into(), &[manifest.as_bytes()]).unwrap();
+            snapshots.hold(writer.finish(catalog.build()))
+        };
+        let (first, same, other) = (hold(r#"{"n":1}"#), hold(r#"{"n":1}"#), hold(r#"{"n":2}"#));
+        assert!(Arc::ptr_eq(&first, &same) && !Arc::ptr_eq(&first, &other));
+        drop((first, other));
+        assert_eq!(snapshots.count(), 1);
+    }
+}

@@ -1,0 +1,261 @@
+//! Works out a CatalogSource's status from its slot.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use towline_contracts::v1::CatalogHealth;
+use towline_resources::olm::{
+    CatalogSource, CatalogSourceStatus, ConnectionState, RegistryService,
+};
+
+use crate::packageserver::Exposure;
+use crate::slot::{Fault, Feed, Service, State};
+
+/// True while something is wrong, and absent otherwise, so that taking over a healthy catalog writes nothing.
+const DEGRADED: &str = "Degraded";
+/// On catalogs that have no server of their own.
+const PACKAGE_MANIFESTS: &str = "PackageManifestsAvailable";
+
+pub(super) struct Facts<'a> {
+    pub(super) source: &'a CatalogSource,
+    pub(super) feed: &'a Feed,
+    pub(super) state: &'a State,
+    pub(super) exposure: &'a Exposure,
+    /// Whether the content changed since the last write. packageserver learns of that only by a write.
+    pub(super) new_content: bool,
+}
+
+pub(super) fn desired(
+    facts: &Facts<'_>,
+    current: &CatalogSourceStatus,
+    now: Timestamp,
+) -> CatalogSourceStatus {
+    // The API server keeps whole seconds.
+    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
+    let mut status = CatalogSourceStatus::default();
+    let mut fault = facts.fault();
+    if let Some(provision) = &facts.state.provision {
+        let service = facts.service(&provision.service);
+        let address = facts.state.address.clone().or_else(|| {
+            service
+                .as_ref()
+                .map(|it| format!("{}.{}.svc:{}", it.service_name, it.service_namespace, it.port))
+        });
+        let address = address.unwrap_or_default();
+        let known = current.connection_state.as_ref().filter(|known| known.address == address);
+        status.connection_state = Some(facts.connection(address, known, &now));
+        // After a restart, what was wrong stays on show until the first attempt has ended.
+        if facts.state.health == CatalogHealth::Loading && known.is_some() && fault.is_none() {
+            (status.reason, status.message) = (current.reason.clone(), current.message.clone());
+            status
+                .conditions
+                .extend(current.conditions.iter().filter(|it| it.type_ == DEGRADED).cloned());
+        }
+        let created_at = current
+            .registry_service
+            .as_ref()
+            .and_then(|it| it.created_at.clone())
+            .or(Some(now.clone()));
+        status.registry_service = service.map(|service| RegistryService { created_at, ..service });
+        status.conditions.extend(provision.conditions.iter().cloned());
+        if provision.service == Service::Here {
+            status.conditions.push(package_manifests(facts.exposure, &now));
+        }
+        if !facts.source.spec.image.is_empty() {
+            status.latest_image_registry_poll =
+                provision.polled.clone().or(current.latest_image_registry_poll.clone());
+        }
+        status.config_map_reference = provision.config_map.clone().map(|mut reference| {
+            let known = current.config_map_reference.as_ref();
+            let same = known.filter(|it| {
+                (&it.uid, &it.resource_version) == (&reference.uid, &reference.resource_version)
+            });
+            reference.last_update_time =
+                same.and_then(|it| it.last_update_time.clone()).or(Some(now.clone()));
+            reference
+        });
+    } else if !matches!(facts.feed, Feed::Invalid(_)) {
+        // The feed has not said yet what it set up, and packageserver must not lose the catalog meanwhile.
+        status = current.clone();
+        status.conditions.retain(|it| fault.is_none() || it.type_ != DEGRADED);
+    }
+    if let Some(Fault { reason, message }) = fault.take() {
+        status.conditions.push(condition(DEGRADED, true, reason, &message, &now));
+        (status.reason, status.message) = (reason.to_owned(), message);
+    }
+    for condition in &mut status.conditions {
+        let same = current
+            .conditions
+            .iter()
+            .find(|it| (&it.type_, &it.status) == (&condition.type_, &condition.status));
+        condition.last_transition_time = same.map_or(&now, |it| &it.last_transition_time).clone();
+        if [DEGRADED, PACKAGE_MANIFESTS].contains(&&*condition.type_) {
+            condition.observed_generation = facts.source.metadata.generation;
+        }
+    }
+    status.conditions.sort_by_key(|it| {
+        current.conditions.iter().position(|known| known.type_ == it.type_).unwrap_or(usize::MAX)
+    });
+    status
+}
+
+impl Facts<'_> {
+    fn fault(&self) -> Option<Fault> {
+        let State { health, error, provision, .. } = self.state;
+        let reason = match self.feed {
+            Feed::Invalid(_) => "SpecInvalidError",
+            Feed::ConfigMap(_) => "ConfigMapError",
+            Feed::Address(_) | Feed::Image => "RegistryServerError",
+        };
+        let serving = if *health == CatalogHealth::Ready {
+            "; the last good catalog is still served"
+        } else {
+            ""
+        };
+        let own =
+            (!error.is_empty()).then(|| Fault { reason, message: format!("{error}{serving}") });
+        provision.as_ref().and_then(|provision| provision.fault.clone()).or(own)
+    }
+
+    fn service(&self, service: &Service) -> Option<RegistryService> {
+        let grpc = RegistryService { protocol: "grpc".to_owned(), ..RegistryService::default() };
+        match (service, self.exposure) {
+            (Service::Address, _) => Some(grpc),
+            (Service::Pod { name, port }, _) | (Service::Here, Exposure::Served { name, port }) => {
+                Some(RegistryService {
+                    service_name: name.clone(),
+                    service_namespace: self.source.metadata.namespace.clone().unwrap_or_default(),
+                    port: port.to_string(),
+                    ..grpc
+                })
+            }
+            (Service::Here, Exposure::Outside | Exposure::Failed(_)) => None,
+        }
+    }
+
+    fn connection(
+        &self,
+        address: String,
+        known: Option<&ConnectionState>,
+        now: &Time,
+    ) -> ConnectionState {
+        let state = match (self.state.health, known) {
+            (CatalogHealth::Ready, _) => "READY",
+            (CatalogHealth::Loading, Some(known)) => &known.last_observed_state,
+            (CatalogHealth::Loading, None) => "CONNECTING",
+            _ => "TRANSIENT_FAILURE",
+        };
+        let last_connect = match known
+            .filter(|known| known.last_observed_state == state)
+            .and_then(|known| known.last_connect.clone())
+        {
+            // Two updates within one second must still be two writes.
+            Some(Time(before)) if self.new_content => Time(
+                before
+                    .checked_add(SignedDuration::from_secs(1))
+                    .map_or(now.0, |next| next.max(now.0)),
+            ),
+            Some(before) => before,
+            None => now.clone(),
+        };
+        ConnectionState {
+            address,
+            last_observed_state: state.to_owned(),
+            last_connect: Some(last_connect),
+        }
+    }
+}
+
+fn package_manifests(exposure: &Exposure, now: &Time) -> Condition {
+    match exposure {
+        Exposure::Served { .. } => condition(
+            PACKAGE_MANIFESTS,
+            true,
+            "ServedByTowline",
+            "Towline serves packageserver",
+            now,
+        ),
+        Exposure::Failed(cause) => {
+            condition(PACKAGE_MANIFESTS, false, "ServiceNotCreated", cause, now)
+        }
+        Exposure::Outside => {
+            let message = "this catalog has no PackageManifests, though Subscriptions work: it has no server of its own, \
+                and packageserver can read it only from a Towline that runs in this cluster with catalog.registry_host set";
+            condition(PACKAGE_MANIFESTS, false, "NotInCluster", message, now)
+        }
+    }
+}
+
+fn condition(kind: &str, holds: bool, reason: &str, message: &str, now: &Time) -> Condition {
+    Condition {
+        type_: kind.to_owned(),
+        status: if holds { "True" } else { "False" }.to_owned(),
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+        last_transition_time: now.clone(),
+        observed_generation: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::slot::Provision;
+
+    fn step(
+        current: &CatalogSourceStatus,
+        health: CatalogHealth,
+        new_content: bool,
+        second: i64,
+    ) -> CatalogSourceStatus {
+        let state = State {
+            health,
+            error: if health == CatalogHealth::Failing {
+                "refused".to_owned()
+            } else {
+                String::new()
+            },
+            snapshot: None,
+            epoch: 0,
+            updates: 0,
+            address: Some("c:1".to_owned()),
+            provision: Some(Provision::new(Service::Address)),
+            traceparent: None,
+        };
+        let (source, feed) = (CatalogSource::default(), Feed::Address("c:1".to_owned()));
+        let facts = Facts {
+            source: &source,
+            feed: &feed,
+            state: &state,
+            exposure: &Exposure::Outside,
+            new_content,
+        };
+        desired(&facts, current, Timestamp::from_second(second).unwrap())
+    }
+
+    #[test]
+    fn neither_time_nor_a_restart_changes_a_status() {
+        for health in [CatalogHealth::Ready, CatalogHealth::Failing] {
+            let first = step(&CatalogSourceStatus::default(), health, false, 1);
+            assert_eq!(first.registry_service.as_ref().unwrap().protocol, "grpc");
+            assert_eq!(step(&first, CatalogHealth::Loading, false, 2), first);
+            assert_eq!(step(&first, health, false, 3), first);
+        }
+    }
+
+    #[test]
+    fn new_content_always_changes_it() {
+        let first = step(&CatalogSourceStatus::default(), CatalogHealth::Ready, false, 1);
+        assert_ne!(step(&first, CatalogHealth::Ready, true, 1), first);
+    }
+
+    #[test]
+    fn a_failure_shows_until_it_ends() {
+        let failed = step(&CatalogSourceStatus::default(), CatalogHealth::Failing, false, 1);
+        assert_eq!(
+            (&*failed.reason, &*failed.conditions[0].message),
+            ("RegistryServerError", "refused")
+        );
+        let healed = step(&failed, CatalogHealth::Ready, false, 2);
+        assert_eq!((&*healed.reason, &*healed.message, healed.conditions.len()), ("", "", 0));
+    }
+}
