@@ -1,0 +1,65 @@
+//! Finds the bundles of a solution that cannot be installed apart.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::problem::{NodeId, Problem};
+
+/// Numbers the steps, each a new node and the CSV that it replaces, so that any one number's steps
+/// can be taken while the others are not. `kept` are the CSVs that stay.
+pub(crate) fn groups(
+    problem: &Problem<'_>,
+    steps: &[(NodeId, Option<NodeId>)],
+    kept: &[NodeId],
+) -> Vec<usize> {
+    let mut sets = Sets((0..steps.len()).collect());
+    let kept: HashSet<NodeId> = kept.iter().copied().collect();
+    let step_of: HashMap<NodeId, usize> = (steps.iter().enumerate())
+        .flat_map(|(step, &(new, old))| old.into_iter().chain([new]).map(move |node| (node, step)))
+        .collect();
+
+    // An API that passes from an old CSV to another operator's new one.
+    let mut holders = HashMap::new();
+    for (&node, &step) in &step_of {
+        for group in &problem.nodes[node].groups {
+            sets.join(step, *holders.entry(group).or_insert(step));
+        }
+    }
+
+    for owner in step_of.keys().chain(&kept) {
+        for &need in problem.nodes[*owner].needs() {
+            let providers = &problem.needs[need].providers;
+            let moving: Vec<usize> =
+                providers.iter().filter_map(|p| step_of.get(p)).copied().collect();
+            let met_before_and_after = |&step: &usize| {
+                let (new, old) = steps[step];
+                providers.contains(&new) && old.is_some_and(|old| providers.contains(&old))
+            };
+            if providers.iter().any(|p| kept.contains(p)) || moving.iter().any(met_before_and_after)
+            {
+                continue;
+            }
+            for &step in step_of.get(owner).into_iter().chain(&moving) {
+                sets.join(step, moving.first().copied().unwrap_or(step));
+            }
+        }
+    }
+    (0..steps.len()).map(|step| sets.root(step)).collect()
+}
+
+/// Disjoint sets, each named by its lowest member.
+struct Sets(Vec<usize>);
+
+impl Sets {
+    fn root(&mut self, mut member: usize) -> usize {
+        while self.0[member] != member {
+            self.0[member] = self.0[self.0[member]];
+            member = self.0[member];
+        }
+        member
+    }
+
+    fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.root(a), self.root(b));
+        self.0[a.max(b)] = a.min(b);
+    }
+}

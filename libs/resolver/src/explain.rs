@@ -1,0 +1,202 @@
+//! Puts conflicts into words: what is asked, what stands against it, and what to do.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fmt;
+
+use crate::problem::{Ban, Group, NodeId, Origin, Problem};
+use crate::requirement::Requirement;
+use crate::sat::Rule;
+use crate::search::Goal;
+use crate::{Cause, Content, Failure, Request};
+
+pub(crate) const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_REQUIREMENT_BYTES: usize = 512;
+const MAX_NAMES: usize = 5;
+const MAX_CLAUSES: usize = 12;
+
+/// A minimal set of rules that cannot all hold.
+pub(crate) struct Conflict<'p, 'a> {
+    problem: &'p Problem<'a>,
+    goals: &'p [Goal<'a>],
+    rules: &'p [Rule],
+    /// The nodes that the rules offer as candidates. No other is worth naming.
+    involved: BTreeSet<NodeId>,
+}
+
+impl<'p, 'a> Conflict<'p, 'a> {
+    /// `assumed` is a node that was taken for granted.
+    pub(crate) fn new(
+        problem: &'p Problem<'a>,
+        goals: &'p [Goal<'a>],
+        rules: &'p [Rule],
+        assumed: Option<NodeId>,
+    ) -> Self {
+        let offered = rules.iter().flat_map(|rule| match *rule {
+            Rule::Goal(goal) => &goals[goal].candidates[..],
+            Rule::Need(need) => &problem.needs[need].providers[..],
+            _ => &[],
+        });
+        Self { problem, goals, rules, involved: offered.copied().chain(assumed).collect() }
+    }
+
+    fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<&'a str> {
+        let mut seen = HashSet::new();
+        let nodes = nodes.into_iter().map(|id| &self.problem.nodes[id]);
+        let known = nodes.filter(|node| !matches!(node.origin, Origin::Unread(_)));
+        known.map(|node| node.name).filter(|name| seen.insert(*name)).collect()
+    }
+
+    fn involved(&self, wanted: impl Fn(NodeId) -> bool) -> Vec<&'a str> {
+        self.names(self.involved.iter().copied().filter(|&id| wanted(id)))
+    }
+
+    fn keeps_csv(&self, goal: usize) -> bool {
+        goal < self.problem.request.installed.len()
+    }
+
+    fn clause(&self, rule: Rule) -> String {
+        let Problem { nodes, needs, groups, request, .. } = self.problem;
+        match rule {
+            Rule::Goal(id) => {
+                let names = self.names(self.goals[id].candidates.iter().copied());
+                let (one_of, csvs) = (if names.len() > 1 { "one of " } else { "" }, list(names));
+                match (self.keeps_csv(id), self.goals[id].subscription) {
+                    (true, None) if request.installed[id].incoming => {
+                        format!("{csvs} is being installed")
+                    }
+                    (_, None) => format!(
+                        "ClusterServiceVersion {csvs} is installed and belongs to no Subscription"
+                    ),
+                    (true, Some(owner)) => format!("Subscription {} keeps {csvs}", owner.name),
+                    (false, Some(owner)) => {
+                        format!("Subscription {} needs {one_of}{csvs}", owner.name)
+                    }
+                }
+            }
+            Rule::Need(id) => {
+                let owners = self.involved(|node| nodes[node].needs().contains(&id));
+                let requires = requires(&owners, &needs[id].requirement);
+                match self.names(needs[id].providers.iter().copied()) {
+                    none if none.is_empty() => format!("{requires}, which no catalog offers"),
+                    providers => format!("{requires}, offered by {}", list(providers)),
+                }
+            }
+            Rule::Ban(ban) => {
+                let banned = list(self.involved(|node| nodes[node].ban == Some(ban)));
+                match ban {
+                    Ban::Limit(id) => format!("{}, which rules out {banned}", request.limits[id]),
+                    Ban::Deprecated => format!("the property olm.deprecated rules out {banned}"),
+                }
+            }
+            Rule::Exclusive(id) | Rule::ExclusiveInstalled(id) => {
+                let members = self.involved(|node| nodes[node].groups.contains(&id));
+                let members = match members[..] {
+                    [only] => format!("{only} as it is listed or installed in different places"),
+                    _ => list(members),
+                };
+                match &groups[id].0 {
+                    Group::Api(api) => {
+                        format!("API {api} can have only one provider among {members}")
+                    }
+                    Group::Package(name) => {
+                        format!("package {name} can be installed only once among {members}")
+                    }
+                    Group::Succession(csv) => {
+                        format!("{} cannot stay beside its successor", nodes[*csv].name)
+                    }
+                }
+            }
+        }
+    }
+
+    /// The most specific remedy that the rules allow.
+    fn mend(&self) -> String {
+        let Problem { nodes, needs, request, .. } = self.problem;
+        let mut subscriptions = Vec::new();
+        let mut mends = Vec::new();
+        for rule in self.rules {
+            match *rule {
+                Rule::Goal(id) => match self.goals[id].subscription {
+                    Some(owner) => subscriptions.push(owner.name.as_str()),
+                    None if request.installed[id].incoming => {}
+                    None => mends.push(format!(
+                        "delete ClusterServiceVersion {} if it is left over",
+                        nodes[id].name
+                    )),
+                },
+                Rule::Need(id) if needs[id].providers.is_empty() => {
+                    mends.push("add a catalog that offers what is required".to_owned());
+                }
+                Rule::Ban(Ban::Limit(id)) => {
+                    mends.push(format!("change {}", request.limits[id].source));
+                }
+                _ => {}
+            }
+        }
+        if subscriptions.len() > 1 {
+            let names = list(subscriptions);
+            mends.push(format!("delete or move one of the Subscriptions {names}"));
+        }
+        mends.dedup();
+        mends.truncate(MAX_NAMES);
+        if mends.is_empty() {
+            mends.push("choose another channel or catalog".to_owned());
+        }
+        mends.join(", or ")
+    }
+}
+
+impl fmt::Display for Conflict<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (shown, rest) = self.rules.split_at(self.rules.len().min(MAX_CLAUSES));
+        let mut clauses: Vec<String> = shown.iter().map(|&rule| self.clause(rule)).collect();
+        if !rest.is_empty() {
+            clauses.push(format!("and {} more", rest.len()));
+        }
+        write!(f, "{}. To mend it, {}.", clauses.join("; "), self.mend())
+    }
+}
+
+pub(crate) fn requires(owners: &[&str], requirement: &Requirement) -> String {
+    let verb = if owners.len() == 1 { "requires" } else { "require" };
+    let mut requirement = requirement.to_string();
+    shorten(&mut requirement, MAX_REQUIREMENT_BYTES);
+    format!("{} {verb} {requirement}", list(owners.iter().copied()))
+}
+
+/// The failure of a choice that depends on a catalog without a snapshot.
+pub(crate) fn unread(request: &Request, catalog: usize, choice: &str) -> Failure {
+    let name = &request.catalogs[catalog].name;
+    match &request.catalogs[catalog].content {
+        Content::Unreadable(error) => Failure::new(
+            Cause::CatalogUnreadable(catalog),
+            format!(
+                "{choice} catalog {name}, and that cannot be read: {error}. Repair or delete it."
+            ),
+        ),
+        Content::Loading | Content::Loaded(_) => Failure::new(
+            Cause::CatalogLoading,
+            format!("{choice} catalog {name}, and that is still loading."),
+        ),
+    }
+}
+
+/// Writes `a, b and c`, and counts the names past the first few.
+pub(crate) fn list<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
+    let names: Vec<&str> = names.into_iter().collect();
+    match &names[..] {
+        [] => "nothing".to_owned(),
+        [only] => (*only).to_owned(),
+        [first @ .., last] if names.len() <= MAX_NAMES => {
+            format!("{} and {last}", first.join(", "))
+        }
+        _ => format!("{} and {} more", names[..MAX_NAMES].join(", "), names.len() - MAX_NAMES),
+    }
+}
+
+pub(crate) fn shorten(text: &mut String, bytes: usize) {
+    if text.len() > bytes {
+        text.truncate(text.floor_char_boundary(bytes));
+        text.push_str("...");
+    }
+}

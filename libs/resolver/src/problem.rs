@@ -1,0 +1,376 @@
+//! The part of the catalogs that a request can reach, as nodes, needs and exclusive groups.
+//!
+//! A node's needs are worked out when the search first looks at them, so the cost of a resolution
+//! follows what it touches and not the size of the catalogs.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Instant;
+
+use towline_catalog::{Bundle, Channel, Entry, Gvk, Package, Property, property};
+
+use crate::cel_rule::RuleError;
+use crate::index::{Position, facts};
+use crate::requirement::{Facts, Requirement, RequirementError, is_requirement};
+use crate::{Request, TIME_LIMIT, channel};
+
+/// The first nodes are the installed CSVs, in the request's order.
+pub(crate) type NodeId = usize;
+pub(crate) type NeedId = usize;
+pub(crate) type GroupId = usize;
+
+#[derive(Debug)]
+pub(crate) struct OutOfTime;
+
+/// Something that a solution may hold. As in OLM, a bundle is one node for each channel it is in.
+pub(crate) struct Node<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) origin: Origin<'a>,
+    pub(crate) facts: Facts<'a>,
+    pub(crate) groups: Vec<GroupId>,
+    pub(crate) ban: Option<Ban>,
+    /// What is wrong with its catalog data. It matters only if the node is chosen.
+    pub(crate) fault: Option<String>,
+    /// `None` until [`Problem::expand`].
+    needs: Option<Rc<[NeedId]>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin<'a> {
+    Installed,
+    Listed(Listing<'a>),
+    /// Whatever this unread catalog might offer.
+    Unread(usize),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Listing<'a> {
+    pub(crate) catalog: usize,
+    pub(crate) package: &'a Package,
+    pub(crate) channel: &'a Channel,
+    pub(crate) entry: &'a Entry,
+    pub(crate) bundle: &'a Bundle,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Ban {
+    Limit(usize),
+    Deprecated,
+}
+
+/// A requirement, shared by the bundles of one package in one catalog that state it.
+pub(crate) struct Need {
+    pub(crate) requirement: Rc<Requirement>,
+    /// In order of preference.
+    pub(crate) providers: Rc<[NodeId]>,
+}
+
+/// A solution holds at most one member of a group.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Group {
+    Package(String),
+    Api(Gvk),
+    /// An installed CSV and its successors.
+    Succession(NodeId),
+}
+
+/// An installed CSV, or a package of a catalog.
+type Owner<'a> = (Option<usize>, &'a str);
+
+pub(crate) struct Problem<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) deadline: Instant,
+    pub(crate) nodes: Vec<Node<'a>>,
+    pub(crate) needs: Vec<Need>,
+    pub(crate) groups: Vec<(Group, Vec<NodeId>)>,
+    /// The catalogs by priority, then the namespace's own first, then by name.
+    ranking: Vec<usize>,
+    limits: HashMap<&'a str, Vec<usize>>,
+    group_ids: HashMap<Group, GroupId>,
+    api_groups: HashMap<&'a str, Option<GroupId>>,
+    listed: HashMap<(usize, &'a str, &'a str, &'a str), NodeId>,
+    unread: HashMap<(usize, Option<GroupId>), NodeId>,
+    orders: HashMap<(usize, &'a str, &'a str), Rc<Order<'a>>>,
+    requirements: HashMap<&'a Property, Rc<Requirement>>,
+    need_ids: HashMap<(Owner<'a>, &'a Property), NeedId>,
+}
+
+/// A channel's candidates. Without a sound order they are all its entries, and `fault` says why.
+pub(crate) struct Order<'a> {
+    pub(crate) entries: Vec<&'a Entry>,
+    pub(crate) fault: Option<String>,
+}
+
+impl Node<'_> {
+    pub(crate) fn needs(&self) -> &[NeedId] {
+        self.needs.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn is_installed(&self) -> bool {
+        matches!(self.origin, Origin::Installed)
+    }
+}
+
+impl<'a> Problem<'a> {
+    pub(crate) fn new(request: &'a Request) -> Self {
+        let mut ranking: Vec<usize> = (0..request.catalogs.len()).collect();
+        ranking.sort_by_key(|&index| {
+            let catalog = &request.catalogs[index];
+            (Reverse(catalog.priority), catalog.name.namespace != request.namespace, &catalog.name)
+        });
+        let mut limits: HashMap<&str, Vec<usize>> = HashMap::new();
+        for (index, limit) in request.limits.iter().enumerate() {
+            limits.entry(&limit.package).or_default().push(index);
+        }
+        let mut problem = Self {
+            request,
+            deadline: Instant::now() + request.time_limit.unwrap_or(TIME_LIMIT),
+            nodes: Vec::new(),
+            needs: Vec::new(),
+            groups: Vec::new(),
+            ranking,
+            limits,
+            group_ids: HashMap::new(),
+            api_groups: HashMap::new(),
+            listed: HashMap::new(),
+            unread: HashMap::new(),
+            orders: HashMap::new(),
+            requirements: HashMap::new(),
+            need_ids: HashMap::new(),
+        };
+        for csv in &request.installed {
+            let facts = Facts {
+                package: csv.package.as_deref(),
+                version: csv.version.as_ref(),
+                properties: &csv.properties,
+            };
+            problem.add(&csv.name, Origin::Installed, facts);
+        }
+        problem
+    }
+
+    pub(crate) fn check_time(&self) -> Result<(), OutOfTime> {
+        if Instant::now() >= self.deadline { Err(OutOfTime) } else { Ok(()) }
+    }
+
+    pub(crate) fn order(
+        &mut self,
+        catalog: usize,
+        package: &'a Package,
+        channel: &'a Channel,
+    ) -> Rc<Order<'a>> {
+        let source = &self.request.catalogs[catalog].name;
+        let order = self.orders.entry((catalog, &package.name, &channel.name));
+        Rc::clone(order.or_insert_with(|| {
+            Rc::new(match channel::order(channel) {
+                Ok(entries) => Order { entries, fault: None },
+                Err(error) => Order {
+                    entries: channel.entries.iter().collect(),
+                    fault: Some(format!(
+                        "channel {} of package {} in catalog {source} has no order: {error}",
+                        channel.name, package.name
+                    )),
+                },
+            })
+        }))
+    }
+
+    pub(crate) fn listed(&mut self, listing: Listing<'a>, fault: Option<&String>) -> NodeId {
+        let Listing { catalog, package, channel, bundle, .. } = listing;
+        let key = (catalog, &*package.name, &*channel.name, &*bundle.name);
+        if let Some(&known) = self.listed.get(&key) {
+            return known;
+        }
+        let id = self.add(&bundle.name, Origin::Listed(listing), facts(package, bundle));
+        let refuses =
+            |&&index: &&usize| !self.request.limits[index].admits(bundle.version.as_ref());
+        let limit = self.limits.get(&*package.name).and_then(|all| all.iter().find(refuses));
+        self.nodes[id].ban = limit
+            .map(|&index| Ban::Limit(index))
+            .or_else(|| bundle.properties_of(property::DEPRECATED).next().map(|_| Ban::Deprecated));
+        self.nodes[id].fault = fault.cloned();
+        self.listed.insert(key, id);
+        id
+    }
+
+    pub(crate) fn join(&mut self, node: NodeId, group: Group) {
+        let group = self.group(group);
+        self.enrol(node, group);
+    }
+
+    /// Works out what a node needs.
+    pub(crate) fn expand(&mut self, id: NodeId) -> Result<Rc<[NeedId]>, OutOfTime> {
+        let Node { name, origin, facts, ref needs, .. } = self.nodes[id];
+        if let Some(needs) = needs {
+            return Ok(Rc::clone(needs));
+        }
+        let owner = match origin {
+            Origin::Listed(listing) => (Some(listing.catalog), &*listing.package.name),
+            Origin::Installed | Origin::Unread(_) => (None, name),
+        };
+        let mut needs = Vec::new();
+        for source in facts.properties.iter().filter(|property| is_requirement(property)) {
+            self.check_time()?;
+            match self.need(owner, source) {
+                Ok(need) => needs.push(need),
+                Err(RequirementError::Rule(RuleError::OutOfTime)) => return Err(OutOfTime),
+                Err(error) => {
+                    let fault = format!("{name} has an unusable {} property: {error}", source.kind);
+                    self.nodes[id].fault.get_or_insert(fault);
+                }
+            }
+        }
+        Ok(Rc::clone(self.nodes[id].needs.insert(needs.into())))
+    }
+
+    /// Expands every node that could be chosen. The problem does not grow afterwards.
+    pub(crate) fn expand_all(&mut self) -> Result<(), OutOfTime> {
+        let mut id = 0;
+        while id < self.nodes.len() {
+            self.expand(id)?;
+            id += 1;
+        }
+        Ok(())
+    }
+
+    fn need(&mut self, owner: Owner<'a>, source: &'a Property) -> Result<NeedId, RequirementError> {
+        if let Some(&known) = self.need_ids.get(&(owner, source)) {
+            return Ok(known);
+        }
+        let requirement = match self.requirements.get(source) {
+            Some(known) => Rc::clone(known),
+            None => Rc::new(Requirement::parse(source, self.deadline)?),
+        };
+        self.requirements.insert(source, Rc::clone(&requirement));
+
+        let mut providers = self.installed_providers(&requirement)?;
+        let (own, request) = (owner.0, self.request);
+        let others = self.ranking.clone().into_iter().filter(|&catalog| Some(catalog) != own);
+        for catalog in own.into_iter().chain(others) {
+            match request.catalogs[catalog].content.index() {
+                Some(index) => {
+                    let matches = index.matching(source, &requirement, self.deadline)?;
+                    self.rank(catalog, index.graph().packages(), &matches, &mut providers);
+                }
+                None => providers.push(self.unread(catalog, &requirement)),
+            }
+        }
+        self.needs.push(Need { requirement, providers: providers.into() });
+        self.need_ids.insert((owner, source), self.needs.len() - 1);
+        Ok(self.needs.len() - 1)
+    }
+
+    fn installed_providers(&self, requirement: &Requirement) -> Result<Vec<NodeId>, RuleError> {
+        let installed = 0..self.request.installed.len();
+        let candidates: Vec<NodeId> = match Group::of(requirement) {
+            Some(group) => {
+                let members = self.group_ids.get(&group).map(|&group| &self.groups[group].1);
+                members
+                    .into_iter()
+                    .flatten()
+                    .copied()
+                    .take_while(|id| installed.contains(id))
+                    .collect()
+            }
+            None => installed.collect(),
+        };
+        let mut providers = Vec::new();
+        for id in candidates {
+            if requirement.matches(self.nodes[id].facts)? {
+                providers.push(id);
+            }
+        }
+        providers.sort_by_key(|&id| self.nodes[id].name);
+        Ok(providers)
+    }
+
+    /// Appends a catalog's matches: default channels first, then by package, channel and its order.
+    fn rank(
+        &mut self,
+        catalog: usize,
+        packages: &'a [Package],
+        matches: &[Position],
+        providers: &mut Vec<NodeId>,
+    ) {
+        for default in [true, false] {
+            for of_package in matches.chunk_by(|a, b| a.0 == b.0) {
+                let package = &packages[of_package[0].0];
+                let names: HashSet<_> =
+                    of_package.iter().map(|&(_, bundle)| &package.bundles[bundle].name).collect();
+                for channel in &package.channels {
+                    if (channel.name == package.default_channel) != default {
+                        continue;
+                    }
+                    let order = self.order(catalog, package, channel);
+                    for &entry in order.entries.iter().filter(|entry| names.contains(&entry.name)) {
+                        let Some(bundle) = package.bundle(&entry.name) else { continue };
+                        let listing = Listing { catalog, package, channel, entry, bundle };
+                        providers.push(self.listed(listing, order.fault.as_ref()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Even an unknown bundle cannot join another of its package, or another provider of its API.
+    fn unread(&mut self, catalog: usize, requirement: &Requirement) -> NodeId {
+        let group = Group::of(requirement).map(|group| self.group(group));
+        if let Some(&known) = self.unread.get(&(catalog, group)) {
+            return known;
+        }
+        let facts = Facts { package: None, version: None, properties: &[] };
+        let id = self.add("", Origin::Unread(catalog), facts);
+        if let Some(group) = group {
+            self.enrol(id, group);
+        }
+        self.unread.insert((catalog, group), id);
+        id
+    }
+
+    fn add(&mut self, name: &'a str, origin: Origin<'a>, facts: Facts<'a>) -> NodeId {
+        let id = self.nodes.len();
+        let groups = Vec::new();
+        self.nodes.push(Node { name, origin, facts, groups, ban: None, fault: None, needs: None });
+        if let Some(package) = facts.package {
+            self.join(id, Group::Package(package.to_owned()));
+        }
+        for api in facts.properties.iter().filter(|p| &*p.kind == property::GVK) {
+            let known = self.api_groups.get(&*api.value).copied();
+            let group = known.unwrap_or_else(|| {
+                let group = api.parse().ok().map(|api| self.group(Group::Api(api)));
+                self.api_groups.insert(&api.value, group);
+                group
+            });
+            if let Some(group) = group {
+                self.enrol(id, group);
+            }
+        }
+        id
+    }
+
+    fn group(&mut self, group: Group) -> GroupId {
+        *self.group_ids.entry(group).or_insert_with_key(|group| {
+            self.groups.push((group.clone(), Vec::new()));
+            self.groups.len() - 1
+        })
+    }
+
+    fn enrol(&mut self, node: NodeId, group: GroupId) {
+        if !self.nodes[node].groups.contains(&group) {
+            self.nodes[node].groups.push(group);
+            self.groups[group].1.push(node);
+        }
+    }
+}
+
+impl Group {
+    /// The group that holds every provider of a simple requirement.
+    fn of(requirement: &Requirement) -> Option<Self> {
+        match requirement {
+            Requirement::Api(api) => Some(Self::Api(api.clone())),
+            Requirement::Package(name, _) => Some(Self::Package(name.clone())),
+            _ => None,
+        }
+    }
+}
