@@ -6,6 +6,7 @@ mod cluster;
 mod crds;
 mod guest;
 mod nodepool;
+mod resolve;
 mod run;
 
 use std::process::ExitCode;
@@ -25,6 +26,8 @@ enum Command {
     /// Render NodePool configuration, and see what would replace machines
     #[command(subcommand)]
     Nodepool(nodepool::Command),
+    /// Show what Subscriptions would install next from a catalog, without a cluster
+    Resolve(resolve::Args),
     /// Run the four services in one process, in place of OLM's catalog-operator
     Run(Box<run::Args>),
     /// Hand a HostedCluster's operators over to Towline, or back to OLM
@@ -45,6 +48,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
         Command::Nodepool(command) => nodepool::run(command),
+        Command::Resolve(args) => resolve::run(args),
         Command::Run(args) => run::run(*args),
         Command::Guest(command) => guest::run(command),
         Command::Crds => crds::run(),

@@ -1,4 +1,32 @@
 //! Resolves Subscriptions and applies InstallPlans.
+//!
+//! ```text
+//! Subscriptions, CSVs, OperatorGroups ─┐
+//!                                      ├─▶ pass ─▶ InstallPlan ─▶ execute ─▶ the operator's objects
+//! catalog-registry-proxy ─▶ catalogs ──┘    └─▶ Subscription status, Guest facts, the Installs API
+//! ```
+//!
+//! The pass takes a whole namespace at a time. It writes Subscription statuses, and creates, approves
+//! and deletes plans. Once a plan has its steps, only `execute` writes its status. Neither remembers
+//! anything that it could not rebuild from the cluster.
+
+mod catalogs;
+mod cluster;
+mod installs;
+mod metrics;
+mod pass;
+mod report;
+
+use std::sync::Arc;
+
+use towline_contracts::v1::installs_server::InstallsServer;
+use towline_fleet::Host;
+
+use crate::catalogs::{Catalogs, Library};
+use crate::cluster::{Cluster, Clusters};
+
+/// On a plan: the trace of the pass that made it, which its steps join.
+const TRACEPARENT: &str = "towline.dev/traceparent";
 
 /// The settings of this service.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -6,6 +34,25 @@
 pub struct Settings {}
 
 /// Registers this service's routes and work.
-pub fn start(_host: &mut towline_fleet::Host, _settings: Settings) -> anyhow::Result<()> {
+pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
+    let clusters = Arc::new(Clusters::default());
+    let library = Arc::new(Library::default());
+    metrics::observe(&clusters, host.settings.fleet);
+    host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
+
+    let peers = host.peers.clone();
+    host.each_guest(move |guest| {
+        let catalogs = Catalogs::new(&guest.id, peers.catalogs(&guest.id), Arc::clone(&library));
+        let cluster = Arc::new(Cluster::new(guest, catalogs));
+        let clusters = Arc::clone(&clusters);
+        async move {
+            let controllers = async {
+                cluster.ready().await;
+                let _listed = clusters.list(&cluster);
+                tokio::join!(pass::run(Arc::clone(&cluster)), report::run(&cluster));
+            };
+            tokio::join!(cluster.catalogs.run(), controllers);
+        }
+    });
     Ok(())
 }

@@ -1,0 +1,193 @@
+//! `towline resolve`: the resolver on catalog folders, with no cluster.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use serde_json::json;
+use towline_catalog::{Entry, Package, Snapshot, Version};
+use towline_resolver::{
+    Catalog, CatalogName, Content, Index, Installed, Request, Resolution, Subscription,
+    VersionLimit,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A file-based catalog. If repeated, an earlier one has the higher priority
+    #[arg(long, value_name = "DIR", required = true)]
+    catalog: Vec<PathBuf>,
+    /// What to subscribe to. Without a channel, every channel counts, the default first
+    #[arg(value_name = "PACKAGE[/CHANNEL]", required = true, value_parser = wish)]
+    packages: Vec<(String, Option<String>)>,
+    /// A CSV that is already installed. Unless its package is subscribed to, it stays as it is
+    #[arg(long, value_name = "CSV_NAME")]
+    installed: Vec<String>,
+    /// Keep a package within a range, as the annotation towline.dev/version does
+    #[arg(long, value_name = "PACKAGE=RANGE", value_parser = limit)]
+    within: Vec<VersionLimit>,
+    /// How to print the answer
+    #[arg(short, long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut request = Request { limits: args.within, ..Request::default() };
+    for (dir, place) in args.catalog.iter().zip(0..) {
+        let name = CatalogName::new("", dir.display().to_string());
+        let snapshot =
+            Snapshot::load_dir(dir).with_context(|| format!("cannot read catalog {name}"))?;
+        let content = Content::Loaded(Arc::new(Index::new(Arc::clone(snapshot.graph()))));
+        request.catalogs.push(Catalog { name, priority: -place, content });
+    }
+    for name in &args.installed {
+        if request.installed.iter().all(|known| known.name != *name) {
+            request.installed.push(installed(&request, &args.packages, name)?);
+        }
+    }
+    for (package, channel) in args.packages {
+        let name = channel
+            .as_ref()
+            .map_or_else(|| package.clone(), |channel| format!("{package}/{channel}"));
+        let has_it = |it: &&Catalog| {
+            it.content.index().is_some_and(|index| index.graph().package(&package).is_some())
+        };
+        let catalog = request.catalogs.iter().find(has_it).or(request.catalogs.first());
+        let mut own = request.installed.iter().filter(|csv| csv.package.as_ref() == Some(&package));
+        let installed_csv = own.next().map(|csv| csv.name.clone());
+        if let (Some(first), Some(second)) = (&installed_csv, own.next()) {
+            bail!(
+                "{first} and {} are both of package {package}: name only one as installed",
+                second.name
+            );
+        }
+        let catalog = catalog.map(|it| it.name.clone()).unwrap_or_default();
+        request.subscriptions.push(Subscription {
+            name,
+            catalog,
+            package,
+            channel,
+            installed_csv,
+            ..Subscription::default()
+        });
+    }
+
+    let resolution = towline_resolver::resolve(&request);
+    for warning in &resolution.warnings {
+        eprintln!("warning: {warning}");
+    }
+    for (name, failure) in &resolution.failed {
+        eprintln!("error: {name}: {}", failure.message);
+    }
+    if !resolution.failed.is_empty() {
+        return Ok(ExitCode::FAILURE);
+    }
+    let text = match args.output {
+        Output::Text => as_text(&resolution)?,
+        Output::Json => format!("{:#}\n", as_json(&resolution)),
+    };
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn wish(text: &str) -> Result<(String, Option<String>), &'static str> {
+    match text.split_once('/').map_or((text, None), |(package, channel)| (package, Some(channel))) {
+        ("", _) | (_, Some("")) => Err("write it as etcd or etcd/stable"),
+        (package, channel) => Ok((package.to_owned(), channel.map(str::to_owned))),
+    }
+}
+
+fn limit(text: &str) -> anyhow::Result<VersionLimit> {
+    let (package, range) = text.split_once('=').context("write it as 'etcd=<1.0.0'")?;
+    let source = "the option --within".to_owned();
+    Ok(VersionLimit {
+        package: package.to_owned(),
+        allowed: Some(range.parse()?),
+        banned: None,
+        source,
+    })
+}
+
+/// Catalogs drop old bundles. For one of those, the package and the version are read from its name.
+fn installed(
+    request: &Request,
+    wishes: &[(String, Option<String>)],
+    name: &str,
+) -> anyhow::Result<Installed> {
+    let indexes = request.catalogs.iter().filter_map(|catalog| catalog.content.index());
+    let mut packages: Vec<&Package> = indexes.flat_map(|index| index.graph().packages()).collect();
+    packages.sort_by_key(|package| !wishes.iter().any(|(wished, _)| **wished == *package.name));
+    if let Some(listed) =
+        packages.iter().find_map(|it| Some(Installed::from_bundle(&it.name, it.bundle(name)?)))
+    {
+        return Ok(listed);
+    }
+    let (stem, version) = name.split_once('.').unwrap_or((name, ""));
+    let version = Version::parse_lenient(version).ok();
+    let knows_it = |package: &&&Package| {
+        let mut edges = package.channels.iter().flat_map(|it| &it.entries).flat_map(Entry::edges);
+        let mut stems = package.bundles.iter().filter_map(|it| it.name.split('.').next());
+        edges.any(|edge| **edge == *name) || (version.is_some() && stems.any(|it| it == stem))
+    };
+    let Some(package) = packages.iter().find(knows_it) else {
+        bail!(
+            "no catalog knows the installed CSV {name}: give its full name, such as etcdoperator.v0.9.2"
+        );
+    };
+    eprintln!("warning: no catalog lists {name}, so what it provides and requires is unknown");
+    Ok(Installed {
+        name: name.to_owned(),
+        package: Some(package.name.to_string()),
+        version,
+        ..Installed::default()
+    })
+}
+
+fn as_json(resolution: &Resolution) -> serde_json::Value {
+    let install = resolution.install.iter().map(|it| {
+        json!({
+            "name": it.bundle.name,
+            "package": it.package,
+            "channel": it.channel,
+            "version": it.bundle.version,
+            "replaces": it.replaces().unwrap_or_default(),
+        })
+    });
+    let mut answer = json!({"install": install.collect::<Vec<_>>()});
+    if !resolution.held.is_empty() {
+        let held =
+            resolution.held.values().map(|it| json!({"name": it.bundle, "message": it.message}));
+        answer["held"] = held.collect();
+    }
+    answer
+}
+
+fn as_text(resolution: &Resolution) -> Result<String, std::fmt::Error> {
+    let mut text = String::new();
+    for it in &resolution.install {
+        match &it.upgrades {
+            Some(old) => write!(text, "upgrade {old} to {}", it.bundle.name)?,
+            None => write!(text, "install {}", it.bundle.name)?,
+        }
+        write!(text, " from {}/{}", it.package, it.channel)?;
+        match &it.needed_by {
+            Some(root) => writeln!(text, ", needed by {root}")?,
+            None => writeln!(text)?,
+        }
+    }
+    for held in resolution.held.values() {
+        writeln!(text, "{}", held.message)?;
+    }
+    if text.is_empty() {
+        text.push_str("nothing to install: every channel is at its head\n");
+    }
+    Ok(text)
+}

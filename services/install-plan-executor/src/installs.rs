@@ -1,0 +1,215 @@
+//! The `Installs` API. It runs the pass's own decisions on the caches, and writes nothing.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use kube::ResourceExt;
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status};
+use towline_catalog::{Range, Version};
+use towline_contracts::v1::installs_server::Installs;
+use towline_contracts::v1::{
+    ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
+    InventoryRequest, InventoryResponse, Operator, PreviewInstallsRequest, PreviewInstallsResponse,
+    VisibleCatalog,
+};
+use towline_resources::olm::{Subscription, SubscriptionSpec};
+
+use crate::catalogs::Health;
+use crate::cluster::{Cluster, Clusters};
+use crate::pass::decision::Decision;
+use crate::pass::view::{VERSION, View, name};
+use crate::pass::{self, summary};
+
+const MAX_IMAGINED: usize = 100;
+/// Callers must not crowd out the passes.
+const RESOLUTIONS_AT_ONCE: usize = 4;
+
+pub(crate) struct Service {
+    clusters: Arc<Clusters>,
+    turns: Semaphore,
+}
+
+impl Service {
+    pub(crate) fn new(clusters: Arc<Clusters>) -> Self {
+        Self { clusters, turns: Semaphore::new(RESOLUTIONS_AT_ONCE) }
+    }
+
+    fn cluster(&self, guest: &str) -> Result<Arc<Cluster>, Status> {
+        let absent = || {
+            Status::unavailable(format!(
+                "this replica does not hold guest {guest:?}, or has not read it yet"
+            ))
+        };
+        self.clusters.get(guest).ok_or_else(absent)
+    }
+
+    async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
+        let _turn = self.turns.acquire().await;
+        pass::decide(view).await.map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+#[tonic::async_trait]
+impl Installs for Service {
+    async fn preview(
+        &self,
+        request: Request<PreviewInstallsRequest>,
+    ) -> Result<Response<PreviewInstallsResponse>, Status> {
+        let PreviewInstallsRequest { guest, namespace, subscriptions } = request.into_inner();
+        if subscriptions.len() > MAX_IMAGINED {
+            return Err(Status::invalid_argument(format!(
+                "a preview takes at most {MAX_IMAGINED} Subscriptions"
+            )));
+        }
+        let cluster = self.cluster(&guest)?;
+        let mut view = view(&cluster, &namespace)?;
+        for imagined in subscriptions {
+            imagine(&mut view, imagined, &cluster.guest.global_catalog_namespace)?;
+        }
+        let view = Arc::new(view);
+        let decision = self.decide(&view).await?;
+        Ok(Response::new(PreviewInstallsResponse {
+            install: decision
+                .resolution
+                .install
+                .iter()
+                .map(|it| summary::planned(&decision, it))
+                .collect(),
+            subscriptions: summary::preview(&decision),
+            warnings: decision.resolution.warnings.clone(),
+        }))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<ExplainSubscriptionRequest>,
+    ) -> Result<Response<ExplainSubscriptionResponse>, Status> {
+        let ExplainSubscriptionRequest { guest, namespace, name } = request.into_inner();
+        let cluster = self.cluster(&guest)?;
+        let view = Arc::new(view(&cluster, &namespace)?);
+        let decision = self.decide(&view).await?;
+        let is_it = |it: &Operator| it.namespace == namespace && it.subscription == name;
+        let mut subscription =
+            (summary::preview(&decision).into_iter().find(is_it)).ok_or_else(|| {
+                Status::not_found(format!("namespace {namespace} has no Subscription {name:?}"))
+            })?;
+        // Only a pass reads bundles, so only it knows that one cannot be read.
+        cluster.ledger.each(|page| {
+            let unpacking = |it: &&Operator| {
+                it.next_csv == subscription.next_csv && it.reason.starts_with("BundleUnpack")
+            };
+            if let Some(recorded) = page.operators.iter().filter(|it| is_it(it)).find(unpacking) {
+                subscription = recorded.clone();
+            }
+        });
+        let group = decision.next(&name).map(|next| next.group);
+        let together = decision.resolution.install.iter().filter(|it| Some(it.group) == group);
+        let catalogs = view.catalogs.iter().map(|source| VisibleCatalog {
+            namespace: source.name.namespace.clone(),
+            name: source.name.name.clone(),
+            priority: source.priority,
+            healthy: source.health == Health::Ready,
+            digest: source.digest.clone(),
+            error: source.error.clone(),
+        });
+        Ok(Response::new(ExplainSubscriptionResponse {
+            subscription: Some(subscription),
+            install: together.map(|it| summary::planned(&decision, it)).collect(),
+            catalogs: catalogs.collect(),
+        }))
+    }
+
+    type InventoryStream = BoxStream<'static, Result<InventoryResponse, Status>>;
+
+    async fn inventory(
+        &self,
+        request: Request<InventoryRequest>,
+    ) -> Result<Response<Self::InventoryStream>, Status> {
+        let InventoryRequest { guest, package, version_range } = request.into_inner();
+        let range =
+            Some(version_range).filter(|text| !text.is_empty()).map(|text| text.parse::<Range>());
+        let range =
+            range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let clusters =
+            if guest.is_empty() { self.clusters.all() } else { vec![self.cluster(&guest)?] };
+        let pages = stream::iter(clusters).map(move |cluster| {
+            let in_range = |it: &Operator, range: &Range| {
+                Version::parse_lenient(&it.version).is_ok_and(|v| range.contains(&v))
+            };
+            let mut operators = inventory(&cluster);
+            operators.retain(|it| {
+                (package.is_empty() || it.package == package)
+                    && range.as_ref().is_none_or(|range| in_range(it, range))
+            });
+            Ok(InventoryResponse { guest: cluster.guest.id.clone(), operators })
+        });
+        Ok(Response::new(pages.boxed()))
+    }
+}
+
+fn view(cluster: &Cluster, namespace: &str) -> Result<View, Status> {
+    if namespace.is_empty() {
+        return Err(Status::invalid_argument("a namespace is required"));
+    }
+    pass::view(cluster, namespace)
+        .ok_or_else(|| Status::unavailable("the guest's catalogs have not been listed yet"))
+}
+
+fn imagine(view: &mut View, imagined: ImaginedSubscription, global: &str) -> Result<(), Status> {
+    let ImaginedSubscription {
+        name: given,
+        package,
+        channel,
+        catalog_namespace,
+        catalog_name,
+        starting_csv,
+        version_range,
+    } = imagined;
+    if package.is_empty() || catalog_name.is_empty() {
+        return Err(Status::invalid_argument(
+            "each Subscription needs a package and a catalog_name",
+        ));
+    }
+    let given = if given.is_empty() { package.clone() } else { given };
+    let place = view.subscriptions.binary_search_by(|it| name(&**it).cmp(&given));
+    let (place, mut subscription) = match place {
+        Ok(place) => (place, Arc::unwrap_or_clone(view.subscriptions.remove(place))),
+        Err(place) => (place, Subscription::new(&given, SubscriptionSpec::default())),
+    };
+    let source_namespace =
+        if catalog_namespace.is_empty() { global.to_owned() } else { catalog_namespace };
+    subscription.spec = SubscriptionSpec {
+        source: catalog_name,
+        source_namespace,
+        name: package,
+        channel,
+        starting_csv,
+        ..subscription.spec
+    };
+    subscription.annotations_mut().insert(VERSION.to_owned(), version_range);
+    view.subscriptions.insert(place, Arc::new(subscription));
+    Ok(())
+}
+
+/// The outcome of the last passes, with the CSVs as they are now.
+fn inventory(cluster: &Cluster) -> Vec<Operator> {
+    let mut operators = Vec::new();
+    cluster.ledger.each(|page| operators.extend(page.operators.iter().cloned()));
+    let mut claimed = HashSet::new();
+    for operator in &mut operators {
+        if let Some(csv) = cluster.csvs.get(&operator.namespace, &operator.installed_csv) {
+            operator.phase = csv.phase().to_string();
+        }
+        claimed.insert((operator.namespace.clone(), operator.installed_csv.clone()));
+    }
+    let csvs = cluster.csvs.list();
+    let unmanaged = csvs
+        .iter()
+        .filter(|csv| !claimed.contains(&(csv.namespace().unwrap_or_default(), csv.name_any())));
+    operators.extend(unmanaged.map(|csv| summary::unmanaged(csv)));
+    operators.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+    operators
+}

@@ -1,0 +1,289 @@
+//! The namespace pass: from Subscriptions to InstallPlans, and back to Subscription status.
+//!
+//! ```text
+//! caches ─▶ view ─▶ standing ─▶ decision ─▶ unpack ─▶ plans ─▶ write ─▶ status ─▶ write
+//! ```
+//!
+//! Only `unpack` and `write` do I/O. A pass may stop after any write: the next one finds the same
+//! plan under the same name, and rebuilds the statuses from it.
+
+pub(crate) mod decision;
+mod plans;
+mod standing;
+mod status;
+pub(crate) mod summary;
+#[cfg(test)]
+mod tests;
+mod unpack;
+pub(crate) mod view;
+mod write;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
+use towline_resolver::Cause;
+use towline_resources::olm::{
+    ClusterServiceVersion, CsvPhase, OperatorGroup, PROPERTIES_ANNOTATION,
+};
+
+use self::decision::Decision;
+use self::plans::{Unplanned, Writes};
+use self::status::Progress;
+use self::unpack::Unpacker;
+use self::view::{APPROVE_FIRST_INSTALL, GENERATED_BY, INSTALL_PLANS, VERSION, View};
+use crate::catalogs::{Source, Sources};
+use crate::cluster::Cluster;
+use crate::metrics;
+
+struct Pass {
+    cluster: Arc<Cluster>,
+    unpacker: Unpacker,
+}
+
+/// Runs the passes of a guest until this future is dropped.
+pub(crate) async fn run(cluster: Arc<Cluster>) {
+    let queue = Queue::default();
+    cluster.subscriptions.on_change(wake(&queue));
+    cluster.plans.on_change(wake(&queue));
+    cluster.csvs.on_change(wake(&queue));
+    cluster.groups.on_change(wake(&queue));
+    let unpacker = Unpacker::new(Arc::clone(&cluster), queue.clone());
+    let pass = Arc::new(Pass { cluster: Arc::clone(&cluster), unpacker });
+    tokio::join!(cluster.guest.run(pass, queue.clone()), follow_catalogs(&cluster, &queue));
+}
+
+fn wake<K: Resource>(queue: &Queue<String>) -> impl Fn(&K) + use<K> {
+    let queue = queue.clone();
+    move |object| queue.notify(object.meta().namespace.clone().unwrap_or_default())
+}
+
+/// Wakes the namespaces that can see a catalog whenever it changes, within the trace of that change.
+async fn follow_catalogs(cluster: &Cluster, queue: &Queue<String>) {
+    let mut updates = cluster.catalogs.subscribe();
+    let mut old = Sources::Awaited;
+    loop {
+        let new = updates.borrow_and_update().clone();
+        let differs = |source: &&Arc<Source>, other: &Sources| {
+            other.get(&source.name).is_none_or(|other| !Arc::ptr_eq(source, other))
+        };
+        let removed =
+            old.all().filter(|source| new.get(&source.name).is_none()).map(|source| (source, None));
+        let changed =
+            new.all().filter(|source| differs(source, &old)).map(|it| (it, it.traceparent.clone()));
+        let mut everywhere = (!matches!(old, Sources::Known(_))).then_some(None);
+        for (source, traceparent) in removed.chain(changed) {
+            if source.name.namespace == cluster.guest.global_catalog_namespace {
+                everywhere = Some(traceparent);
+            } else {
+                queue.notify_traced(source.name.namespace.clone(), traceparent);
+            }
+        }
+        if let Some(traceparent) = everywhere {
+            let subscriptions = cluster.subscriptions.list();
+            let namespaces: BTreeSet<_> =
+                subscriptions.iter().flat_map(|it| &it.metadata.namespace).collect();
+            for namespace in namespaces {
+                queue.notify_traced(namespace.clone(), traceparent.clone());
+            }
+        }
+        old = new;
+        if updates.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// A namespace as the caches have it. `None` until the catalog service has been heard from.
+pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
+    let sources = cluster.catalogs.sources();
+    let catalogs_unknown = match &sources {
+        Sources::Awaited => return None,
+        Sources::Unreachable(error) => Some(error.clone()),
+        Sources::Known(_) => None,
+    };
+    // A CSV is made before its plan completes, so plans are read first.
+    let plans = cluster.plans.in_namespace(namespace);
+    let opaque = cluster.csvs.undecodable(namespace).into_iter().map(|it| {
+        Arc::new(ClusterServiceVersion {
+            metadata: it.metadata.clone(),
+            ..ClusterServiceVersion::default()
+        })
+    });
+    let csvs = cluster.csvs.in_namespace(namespace).into_iter().chain(opaque);
+    let mut subscriptions = cluster.subscriptions.in_namespace(namespace);
+    subscriptions.retain(|it| it.metadata.deletion_timestamp.is_none());
+    let groups = cluster.groups.in_namespace(namespace);
+    let mut view = View {
+        namespace: namespace.to_owned(),
+        subscriptions,
+        csvs: csvs.map(|csv| (view::name(&*csv).to_owned(), csv)).collect(),
+        catalogs: visible(cluster, &sources, namespace, &groups).cloned().collect(),
+        groups,
+        catalogs_unknown,
+        ..View::default()
+    };
+    view.set_plans(plans);
+    Some(view)
+}
+
+fn visible<'s>(
+    cluster: &'s Cluster,
+    sources: &'s Sources,
+    namespace: &'s str,
+    groups: &[Arc<OperatorGroup>],
+) -> impl Iterator<Item = &'s Arc<Source>> + use<'s> {
+    let global = Some(&cluster.guest.global_catalog_namespace).filter(|&global| {
+        global != namespace && !groups.iter().any(|it| it.excludes_global_catalogs())
+    });
+    sources
+        .in_namespace(namespace)
+        .chain(global.into_iter().flat_map(|it| sources.in_namespace(it)))
+}
+
+/// Resolves off the runtime's threads: a hard problem can take seconds.
+pub(crate) async fn decide(view: &Arc<View>) -> Result<Decision<'_>, tokio::task::JoinError> {
+    let (standings, request) = Decision::prepare(view);
+    let span = tracing::info_span!("resolve", namespace = view.namespace);
+    let resolution = if request.subscriptions.is_empty() {
+        towline_resolver::Resolution::default()
+    } else {
+        tokio::task::spawn_blocking(move || span.in_scope(|| towline_resolver::resolve(&request)))
+            .await?
+    };
+    Ok(Decision::new(view, standings, resolution))
+}
+
+impl Controller for Pass {
+    type Key = String;
+    const NAME: &'static str = "subscriptions";
+
+    fn fingerprint(&self, namespace: &String) -> Option<Fingerprint> {
+        let cluster = &self.cluster;
+        let (subscriptions, plans) =
+            (cluster.subscriptions.in_namespace(namespace), cluster.plans.in_namespace(namespace));
+        let sources = cluster.catalogs.sources();
+        if matches!(sources, Sources::Awaited) || (subscriptions.is_empty() && plans.is_empty()) {
+            return None;
+        }
+        let mut print = Fingerprint::default()
+            .input(&(matches!(sources, Sources::Known(_)), self.unpacker.arrivals(namespace)));
+        for subscription in &subscriptions {
+            let declared = [VERSION, INSTALL_PLANS, APPROVE_FIRST_INSTALL, GENERATED_BY];
+            print = print.object(&subscription.metadata, &declared);
+        }
+        for plan in &plans {
+            let installed =
+                plan.installed_condition().map(|it| (&it.status, &it.reason, &it.message));
+            print = print.object(&plan.metadata, &[]).input(&(
+                plan.phase(),
+                plan.steps().is_empty(),
+                installed,
+            ));
+        }
+        for csv in cluster.csvs.in_namespace(namespace) {
+            let properties = view::annotation(&*csv, PROPERTIES_ANNOTATION);
+            let failed = *csv.phase() == CsvPhase::Failed;
+            print = print.input(&(&csv.metadata.uid, csv.metadata.generation, properties, failed));
+        }
+        let groups = cluster.groups.in_namespace(namespace);
+        for group in &groups {
+            let options = (group.fails_forward(), view::annotation(&**group, INSTALL_PLANS));
+            print = print.input(&(&group.metadata.uid, options));
+        }
+        Some(
+            visible(cluster, &sources, namespace, &groups)
+                .fold(print, |print, it| print.input(&it.identity())),
+        )
+    }
+
+    async fn reconcile(&self, namespace: &String) -> Result<Outcome, Failure> {
+        let cluster = &*self.cluster;
+        let Some(view) = view(cluster, namespace).map(Arc::new) else { return Ok(Outcome::Done) };
+        let started = Instant::now();
+        let decision =
+            decide(&view).await.map_err(|error| Failure::retry("ResolutionAborted", error))?;
+        metrics::resolved(started.elapsed(), &decision.resolution);
+        for warning in &decision.resolution.warnings {
+            tracing::warn!(namespace, warning, "the installed operators are inconsistent");
+        }
+
+        let observing = cluster.guest.observing();
+        let (wanted, probes) = if observing {
+            summary::probes(&decision)
+        } else {
+            (plans::wanted(&decision), Vec::new())
+        };
+        let bundles = self.unpacker.read(namespace, wanted, probes).await;
+        let mut writes = plans::writes(&decision, &bundles);
+        let mut failure = None;
+        let planned = if observing {
+            write::existing(&writes)
+        } else {
+            write::plans(cluster, &decision, &mut writes, &mut failure).await?
+        };
+
+        let serving: HashMap<&str, _> = (planned.iter())
+            .flat_map(|(plan, serves)| {
+                serves.iter().map(move |(name, csv)| (name.as_str(), (plan, csv.as_str())))
+            })
+            .collect();
+        let now = Time(
+            jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap_or_default(),
+        );
+        let statuses: Vec<_> = (decision.standings.iter())
+            .map(|standing| {
+                let name = standing.name();
+                let progress = Progress {
+                    planned: serving.get(name).copied(),
+                    unplanned: writes.unplanned.get(name),
+                };
+                status::status(&decision, standing, progress, &now)
+            })
+            .collect();
+        let operators = summary::operators(&decision, &statuses);
+        let findings =
+            if observing { summary::findings(&decision, &operators, &bundles) } else { Vec::new() };
+        cluster.ledger.record(namespace, operators, findings);
+        if !observing {
+            write::statuses(cluster, &decision, statuses).await?;
+            write::collect(cluster, &writes.collected).await?;
+        }
+
+        let unreadable = bundles.values().find_map(|it| it.as_ref().err()).filter(|_| observing);
+        let unreadable = unreadable.map(|error| Failure::retry("BundleUnpackFailed", error));
+        failure
+            .or(unreadable)
+            .or_else(|| unfinished(&decision, &writes))
+            .map_or(Ok(Outcome::Done), Err)
+    }
+
+    fn forget(&self, namespace: &String) {
+        self.unpacker.forget(namespace);
+        self.cluster.ledger.record(namespace, Vec::new(), Vec::new());
+    }
+}
+
+/// What is left for a later pass. Time may mend a pull or a busy machine; only an edit mends a conflict.
+fn unfinished(decision: &Decision<'_>, writes: &Writes<'_>) -> Option<Failure> {
+    let unreadable = writes.unplanned.values().find_map(|why| match why {
+        Unplanned::Unreadable(bundle, error) => {
+            Some(Failure::retry("BundleUnpackFailed", format!("bundle {bundle}: {error}")))
+        }
+        Unplanned::Unpacking(_) | Unplanned::Refused(_) => None,
+    });
+    let failures = || decision.resolution.failed.iter();
+    let late = || failures().find(|(_, it)| it.cause == Cause::TimeLimit);
+    let stuck =
+        || failures().find(|(_, it)| !matches!(it.cause, Cause::Waiting | Cause::CatalogLoading));
+    unreadable
+        .or_else(|| late().map(|(_, it)| Failure::retry("ResolutionTimedOut", &it.message)))
+        .or_else(|| {
+            stuck().map(|(name, it)| {
+                Failure::stalled("ResolutionFailed", format!("Subscription {name}: {}", it.message))
+            })
+        })
+}

@@ -1,0 +1,279 @@
+//! Where each Subscription stands, rebuilt from its plans and CSVs.
+//!
+//! A Subscription's status is written after its plan, and a backup restores neither status. So the
+//! status is only a hint here: whatever it lacks is found again from the plans and the CSVs.
+
+use std::collections::{BTreeMap, HashSet};
+
+use towline_catalog::{Range, Version};
+use towline_resolver::{Installed, VersionLimit};
+use towline_resources::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
+
+use super::view::{
+    self, APPROVE_FIRST_INSTALL, GENERATED_BY, INSTALL_PLANS, Plan, VERSION, View, annotation,
+    catalog_of, name,
+};
+
+pub(crate) struct Standing<'v> {
+    pub(crate) subscription: &'v Subscription,
+    pub(crate) plan: Option<&'v Plan>,
+    /// The CSV that it is headed for, or has reached.
+    pub(crate) current: Option<&'v str>,
+    /// Its CSV, which exists.
+    pub(crate) installed: Option<&'v str>,
+    /// Its status names a plan that has finished its work and is gone.
+    pub(crate) plan_missing: bool,
+    /// It takes over a CSV that no Subscription had.
+    pub(crate) adopts: bool,
+    pub(crate) options: Options,
+    pub(crate) rest: Option<Rest<'v>>,
+}
+
+/// What a Subscription opts into.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) limit: Option<VersionLimit>,
+    pub(crate) separate: bool,
+    pub(crate) approve_first_install: bool,
+}
+
+/// Why a Subscription is not resolved in this pass.
+pub(crate) enum Rest<'v> {
+    /// Something has to be mended first.
+    Prevented(String),
+    /// A plan is applying its package.
+    Applying,
+    /// Its plan failed, and resumes when the cause goes.
+    PlanFailed,
+    /// Its CSV was deleted after its plan completed. As in OLM, that does not reinstall it.
+    CsvDeleted,
+    /// olm-operator has yet to remove this CSV, which its own replaces.
+    Replacing(&'v str),
+    /// It adopted a CSV that still needs a plan: this restored one, or a new one.
+    Finishing(Option<&'v Plan>),
+}
+
+/// The namespace's CSVs as resolution sees them, with the error of each unusable annotation.
+pub(crate) type Csvs<'v> = BTreeMap<&'v str, (Installed, Option<serde_json::Error>)>;
+
+impl<'v> Standing<'v> {
+    pub(crate) fn name(&self) -> &'v str {
+        name(self.subscription)
+    }
+
+    pub(crate) fn is_manual(&self) -> bool {
+        self.subscription.spec.install_plan_approval == Approval::Manual
+    }
+
+    /// Whether it is headed for a CSV that does not exist yet.
+    pub(crate) fn is_pending(&self) -> bool {
+        self.current.is_some() && self.current != self.installed
+    }
+}
+
+/// One standing for each Subscription of the view, in its order.
+pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>> {
+    let mut standings: Vec<_> = view.subscriptions.iter().map(|each| link(view, each)).collect();
+    let applying: Vec<&Plan> = view.plans.iter().filter(|plan| view.is_applying(plan)).collect();
+
+    let mut claimed: HashSet<&str> = standings.iter().filter_map(|each| each.installed).collect();
+    claimed.extend(applying.iter().flat_map(|plan| plan.csvs()));
+    claimed.extend(view.csvs.keys().flat_map(|name| view.predecessors(name)));
+    for standing in standings.iter_mut().filter(|each| each.installed.is_none()) {
+        let mut free = csvs.iter().filter(|(name, _)| !claimed.contains(*name));
+        let Some((&name, _)) = free.find(|(_, (csv, _))| matches(view, standing.subscription, csv))
+        else {
+            continue;
+        };
+        claimed.insert(name);
+        (standing.installed, standing.adopts) = (Some(name), true);
+        if standing.plan.is_none_or(Plan::is_complete) {
+            standing.current = Some(name);
+        }
+    }
+
+    for standing in &mut standings {
+        standing.rest = match options(view, standing.subscription) {
+            Ok(options) => {
+                standing.options = options;
+                prevented(view, standing, csvs)
+                    .map(Rest::Prevented)
+                    .or_else(|| rest(view, standing, &applying))
+            }
+            Err(message) => Some(Rest::Prevented(message)),
+        };
+    }
+    standings
+}
+
+fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
+    let status = subscription.status.as_ref();
+    let reference = status.and_then(|status| status.install_plan_ref.as_ref());
+    let mut plan = reference.and_then(|it| view.plan(it.name.as_deref()?));
+    let mut current = status.map(|status| &*status.current_csv).filter(|name| !name.is_empty());
+
+    // The plan whose creation the status never recorded, or the one that created the Subscription.
+    let recorded = status.and_then(|status| status.install_plan_generation);
+    let unrecorded = view.plans.iter().find_map(|newer| {
+        let is_ours = newer.is_owned_by(subscription)
+            || annotation(subscription, GENERATED_BY) == Some(newer.name());
+        if !is_ours || newer.is_empty() || Some(newer.object.spec.generation) <= recorded {
+            return None;
+        }
+        let csv = view.offer(newer, subscription)?;
+        let spent = newer.is_complete() && !view.csvs.contains_key(csv);
+        (!spent).then_some((newer, csv))
+    });
+    // OLM repeats a bundle that awaits approval in later plans, and leaves its Subscription alone.
+    if let Some((newer, csv)) = unrecorded
+        && (plan.is_none() || current != Some(csv) || view.is_applying(newer))
+    {
+        (plan, current) = (Some(newer), Some(csv));
+    }
+
+    let exists = |name: &&str| view.csvs.contains_key(*name);
+    let recorded_csv = status.map(|status| &*status.installed_csv);
+    let installed = current.filter(exists).or(recorded_csv.filter(exists));
+    let plan_missing =
+        plan.is_none() && reference.is_some() && current.is_some_and(|it| exists(&it));
+    if plan.is_none() {
+        current = installed;
+    }
+    let (options, adopts, rest) = (Options::default(), false, None);
+    Standing { subscription, plan, current, installed, plan_missing, adopts, options, rest }
+}
+
+/// Whether a CSV's package, name and version are those of a bundle in the Subscription's catalog.
+fn matches(view: &View, subscription: &Subscription, csv: &Installed) -> bool {
+    let bundle = view.package(subscription).and_then(|package| package.bundle(&csv.name));
+    bundle.is_some_and(|bundle| bundle.version == csv.version)
+        && csv.package.as_ref().is_none_or(|package| *package == subscription.spec.name)
+}
+
+fn options(view: &View, subscription: &Subscription) -> Result<Options, String> {
+    let flag = |value: Option<&str>, key: &str, on: &str, off: &str, holder: &str| match value {
+        None | Some("") => Ok(None),
+        Some(value) if value == on || value == off => Ok(Some(value == on)),
+        Some(value) => {
+            Err(format!("{holder} annotation {key} is {value:.80?}. Set it to {on:?} or {off:?}."))
+        }
+    };
+    let separate = |value, holder| flag(value, INSTALL_PLANS, "separate", "shared", holder);
+    let own = separate(annotation(subscription, INSTALL_PLANS), "the")?;
+    let of_group = view.group().and_then(|group| annotation(group, INSTALL_PLANS));
+    let of_group = separate(of_group, "the OperatorGroup's")?;
+    let first = annotation(subscription, APPROVE_FIRST_INSTALL);
+    let first = flag(first, APPROVE_FIRST_INSTALL, "true", "false", "the")?;
+
+    let range = annotation(subscription, VERSION).filter(|text| !text.is_empty());
+    let range = range.map(str::parse::<Range>).transpose();
+    let range = range.map_err(|error| format!("the annotation {VERSION} is unusable: {error}"))?;
+    let limit = range.map(|range| VersionLimit {
+        package: subscription.spec.name.clone(),
+        allowed: Some(range),
+        banned: None,
+        source: format!("the annotation {VERSION} of Subscription {}", name(subscription)),
+    });
+    Ok(Options {
+        limit,
+        separate: own.or(of_group).unwrap_or_default(),
+        approve_first_install: first.unwrap_or_default(),
+    })
+}
+
+fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<String> {
+    let View { namespace, groups, .. } = view;
+    if groups.is_empty() {
+        return Some(format!("namespace {namespace} has no OperatorGroup. Create one."));
+    }
+    if groups.len() > 1 {
+        let names: Vec<&str> = groups.iter().take(5).map(|group| name(&**group)).collect();
+        return Some(format!(
+            "namespace {namespace} has {} OperatorGroups, among them {}. Delete all but one.",
+            groups.len(),
+            names.join(", ")
+        ));
+    }
+    if let Some(error) = &view.catalogs_unknown {
+        return Some(format!("Towline's catalog-registry-proxy does not answer: {error}"));
+    }
+    let (csv, error) = csvs.get(standing.installed?)?;
+    error.as_ref().map(|error| {
+        format!(
+            "the annotation {PROPERTIES_ANNOTATION} of ClusterServiceVersion {} is malformed: \
+             {error}. Correct or remove it.",
+            csv.name
+        )
+    })
+}
+
+fn rest<'v>(view: &'v View, standing: &Standing<'v>, applying: &[&Plan]) -> Option<Rest<'v>> {
+    let subscription = standing.subscription;
+    if standing.plan.is_some_and(|plan| view.is_applying(plan))
+        || applying.iter().any(|plan| view.offer(plan, subscription).is_some())
+    {
+        return Some(Rest::Applying);
+    }
+    if let Some(plan) = standing.plan.filter(|_| standing.is_pending()) {
+        if plan.is_complete() {
+            return Some(Rest::CsvDeleted);
+        }
+        if plan.is_failed()
+            && !plan.is_void()
+            && !view.fails_forward()
+            && !is_withdrawn(view, standing, plan)
+        {
+            return Some(Rest::PlanFailed);
+        }
+    }
+
+    let installed = standing.installed?;
+    let phase = view.csvs.get(installed)?.phase();
+    if let Some(older) = view.predecessors(installed).next()
+        && !(view.fails_forward() && *phase == CsvPhase::Failed)
+    {
+        return Some(Rest::Replacing(older));
+    }
+    let never_planned = standing.plan.is_none()
+        && subscription
+            .status
+            .as_ref()
+            .is_none_or(|status| status.install_plan_generation.is_none());
+    if !never_planned || view.package(subscription)?.bundle(installed).is_none() {
+        return None;
+    }
+    let restored = view.plans.iter().find(|plan| {
+        plan.is_empty() && plan.object.spec.approved && plan.csvs().any(|csv| csv == installed)
+    });
+    // Deleting a Subscription deletes its plan, perhaps before that had made the CSV's roles.
+    let unfinished = !standing.is_manual() && matches!(phase, CsvPhase::Unset | CsvPhase::Pending);
+    (restored.is_some() || unfinished).then_some(Rest::Finishing(restored))
+}
+
+/// Whether the bundle of a failed plan is no longer what the Subscription asks for, or is offered.
+fn is_withdrawn(view: &View, standing: &Standing<'_>, plan: &Plan) -> bool {
+    let subscription = standing.subscription;
+    let (Some(csv), Some(package)) = (standing.current, view.package(subscription)) else {
+        return false;
+    };
+    let origin = plan.origins.get(csv);
+    let Some(bundle) = package.bundle(origin.map_or(csv, |origin| &origin.bundle)) else {
+        return true;
+    };
+    let channel = &subscription.spec.channel;
+    let in_channel = package.channel(channel).is_some_and(|it| it.entry(&bundle.name).is_some());
+    let moved = origin.is_some_and(|origin| {
+        let source = catalog_of(subscription);
+        (&origin.catalog_namespace, &origin.catalog) != (&source.namespace, &source.name)
+            || origin.image != bundle.image.as_deref().unwrap_or_default()
+    });
+    let version: Option<&Version> = bundle.version.as_ref();
+    let mut limits = view.limits.iter().chain(&standing.options.limit);
+    moved
+        || !(channel.is_empty() || in_channel)
+        || limits.any(|limit| *limit.package == *package.name && !limit.admits(version))
+}
+
+pub(crate) fn read_csvs(view: &View) -> Csvs<'_> {
+    view.csvs.iter().map(|(name, csv)| (name.as_str(), view::installed(csv))).collect()
+}

@@ -1,0 +1,82 @@
+//! The outcome of each namespace's last pass, and the facts that a Guest's status is made from.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use towline_contracts::v1::{GuestFinding, HealthCounts, Operator, OperatorState};
+
+use crate::cluster::Cluster;
+
+/// The passes of this long are added up together.
+const BATCH: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    namespaces: Mutex<BTreeMap<String, Page>>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct Page {
+    pub(crate) operators: Vec<Operator>,
+    /// How many passes the namespace has had.
+    pub(crate) passes: u64,
+    findings: Vec<GuestFinding>,
+}
+
+impl Ledger {
+    pub(crate) fn record(
+        &self,
+        namespace: &str,
+        operators: Vec<Operator>,
+        findings: Vec<GuestFinding>,
+    ) {
+        let mut namespaces = self.namespaces.lock();
+        let passes = namespaces.remove(namespace).map_or(0, |page| page.passes) + 1;
+        if !operators.is_empty() {
+            namespaces.insert(namespace.to_owned(), Page { operators, passes, findings });
+        }
+        self.changed.notify_one();
+    }
+
+    /// Visits the pages in the order of their namespaces.
+    pub(crate) fn each(&self, visit: impl FnMut(&Page)) {
+        self.namespaces.lock().values().for_each(visit);
+    }
+}
+
+/// Keeps the guest's facts current until this future is dropped.
+pub(crate) async fn run(cluster: &Cluster) {
+    // Until the first pass, no count is better than a count of none.
+    if !cluster.subscriptions.list().is_empty() {
+        cluster.ledger.changed.notified().await;
+    }
+    loop {
+        let (mut counts, mut findings) = (HealthCounts::default(), Vec::new());
+        cluster.ledger.each(|page| {
+            findings.extend(page.findings.iter().cloned());
+            for operator in &page.operators {
+                *match operator.state() {
+                    OperatorState::Current => &mut counts.healthy,
+                    OperatorState::Held if operator.reason == "VersionLimit" => &mut counts.healthy,
+                    OperatorState::Failed => &mut counts.failing,
+                    _ => &mut counts.pending,
+                } += 1;
+            }
+        });
+        // Only the first hundred are shown, so failures come first.
+        findings.sort_by_key(|finding| finding.reason.starts_with("Would"));
+        cluster.guest.report(|facts| {
+            facts.subscriptions = Some(counts);
+            // In one process the other services add their findings to the same list.
+            facts.findings.retain(|it| {
+                !it.object.starts_with("Subscription ") && !it.object.starts_with("Namespace ")
+            });
+            facts.findings.append(&mut findings);
+        });
+        cluster.ledger.changed.notified().await;
+        tokio::time::sleep(BATCH).await;
+    }
+}
