@@ -155,7 +155,7 @@ fn callers(path: &str) -> Option<&'static [ServiceName]> {
     match path.strip_prefix("/towline.v1.")? {
         "Gate/Admit" | "Gate/Report" | "Gate/ReportGuests" => Some(&ServiceName::ALL),
         // Bundles can hold Secrets, and are pulled with a guest's credentials.
-        "Catalogs/GetBundle" => Some(&[ServiceName::Executor]),
+        "Catalogs/GetManifests" => Some(&[ServiceName::Executor]),
         _ => None,
     }
 }

@@ -1,10 +1,16 @@
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use towline_proxy_dialer::Stream;
 
 /// A frozen API server must not hold up a handover for long.
 const SETTLE_LIMIT: Duration = Duration::from_secs(2);
@@ -33,21 +39,21 @@ impl Fence {
         Self { lease, observing, closed: CancellationToken::new(), writes: TaskTracker::new() }
     }
 
-    /// Lets one write through. If the Lease has lapsed it waits for a renewal, which can succeed
-    /// only if nobody has taken over.
+    /// If the Lease has lapsed, waits for a renewal, which can succeed only if nobody has taken over.
+    pub(crate) async fn renewed(&self) -> Result<(), Refusal> {
+        let mut lease = self.lease.clone();
+        let valid = async { lease.wait_for(|until| *until > Instant::now()).await.ok().map(drop) };
+        self.closed.run_until_cancelled(valid).await.flatten().ok_or(Refusal::Released)
+    }
+
+    /// Lets one write through.
     pub(crate) async fn pass(&self) -> Result<TaskTrackerToken, Refusal> {
         if self.observing {
             return Err(Refusal::Observing);
         }
-        let mut lease = self.lease.clone();
-        let valid = async { lease.wait_for(|until| *until > Instant::now()).await.is_ok() };
-        let valid = self.closed.run_until_cancelled(valid).await;
+        self.renewed().await?;
         let token = self.writes.token();
-        if valid == Some(true) && !self.closed.is_cancelled() {
-            Ok(token)
-        } else {
-            Err(Refusal::Released)
-        }
+        if self.closed.is_cancelled() { Err(Refusal::Released) } else { Ok(token) }
     }
 
     /// Refuses new writes, and waits for the answers to those in flight.
@@ -55,6 +61,50 @@ impl Fence {
         self.closed.cancel();
         self.writes.close();
         let _ = tokio::time::timeout(SETTLE_LIMIT, self.writes.wait()).await;
+    }
+}
+
+/// A connection that sends nothing once the Lease has lapsed. A process can be paused with a write
+/// past the fence but still in a buffer, and wake when another replica has taken over.
+pub(crate) struct FencedStream {
+    pub(crate) stream: Stream,
+    pub(crate) fence: Option<Fence>,
+}
+
+impl AsyncWrite for FencedStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if self.fence.as_ref().is_some_and(|fence| *fence.lease.borrow() <= Instant::now()) {
+            return Poll::Ready(Err(io::Error::other("this replica's Lease has lapsed")));
+        }
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+impl AsyncRead for FencedStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl Connection for FencedStream {
+    fn connected(&self) -> Connected {
+        self.stream.connected()
     }
 }
 

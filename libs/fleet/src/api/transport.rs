@@ -13,14 +13,14 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ConfigExt};
 use tower::util::BoxCloneService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use towline_proxy_dialer::{AllowList, Dialer, Proxy, ProxyVars};
 use towline_service::describe;
 
-use super::fence::Fence;
+use super::fence::{Fence, FencedStream};
 use super::health::Health;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
@@ -109,11 +109,15 @@ impl Link {
             let name = name.clone().try_into().context("the kubeconfig's tls-server-name")?;
             tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
+        let fence = self.fence.clone();
+        let connector = self.dialer.clone().map_response(move |io: TokioIo<_>| {
+            TokioIo::new(FencedStream { stream: io.into_inner(), fence })
+        });
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .http2_keep_alive_interval(PING_INTERVAL)
             .http2_keep_alive_timeout(PING_LIMIT)
-            .build(tls.enable_all_versions().wrap_connector(self.dialer.clone()));
+            .build(tls.enable_all_versions().wrap_connector(connector));
         let http: Http = ServiceBuilder::new()
             .boxed_clone()
             .layer(config.base_uri_layer())
@@ -125,6 +129,9 @@ impl Link {
         let service = tower::service_fn(move |request| {
             let (link, http) = (Arc::clone(&link), http.clone());
             async move {
+                if let Some(fence) = &link.fence {
+                    fence.renewed().await?;
+                }
                 let answer = tokio::time::timeout(REQUEST_LIMIT, link.send(http, request)).await;
                 answer.unwrap_or_else(|_| Err(Exceeded::Time.into()))
             }
