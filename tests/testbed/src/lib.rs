@@ -50,7 +50,7 @@ pub use node::{Node, image, node};
 pub use olm_operator::OlmOperator;
 pub use ports::{free_address, free_port, http_get, wait_for_port};
 pub use process::{Output, Process, at_exit, capture, command, succeed};
-pub use proxy::{MutualTls, Proxy};
+pub use proxy::{MutualTls, Proxy, with_hosts};
 pub use scratch::{corpus, repository, scratch, write};
 pub use towline::{SERVICES, Towline, binary, towline};
 pub use wait::{block_on, consistently, eventually, eventually_eq, eventually_within};

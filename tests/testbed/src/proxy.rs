@@ -1,5 +1,6 @@
 //! Real proxies, with host names that only they can resolve.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
@@ -61,8 +62,13 @@ impl Proxy {
 
     /// Puts HAProxy in front, to speak TLS and require a client certificate, as konnectivity does.
     pub fn behind_mutual_tls(self) -> MutualTls {
-        let (dir, ca, address) = (scratch("haproxy"), Ca::generate(), free_address());
-        let server = ca.issue(&["localhost", "127.0.0.1"]);
+        self.behind_mutual_tls_at(free_address(), "localhost")
+    }
+
+    /// Like [`behind_mutual_tls`](Self::behind_mutual_tls), at this address and under this name.
+    pub fn behind_mutual_tls_at(self, address: SocketAddr, name: &str) -> MutualTls {
+        let (dir, ca) = (scratch("haproxy"), Ca::generate());
+        let server = ca.issue(&[name, "127.0.0.1"]);
         write(dir.join("server.pem"), server.cert + &server.key);
         write(dir.join("ca.crt"), &ca.pem);
         let config = format!(
@@ -77,8 +83,7 @@ impl Proxy {
         haproxy.current_dir(&dir).args(["-db", "-f"]).arg(write(dir.join("haproxy.cfg"), config));
         let haproxy = Process::spawn("haproxy", haproxy);
         haproxy.wait_for_port(address);
-        let (url, client) =
-            (format!("https://localhost:{}", address.port()), ca.issue(&["client"]));
+        let (url, client) = (format!("https://{name}:{}", address.port()), ca.issue(&["client"]));
         MutualTls { address, url, ca, client, haproxy, proxy: self }
     }
 
@@ -109,18 +114,27 @@ impl Proxy {
     ) -> Self {
         let (dir, address) = (scratch(program), free_address());
         let hosts = write(dir.join("hosts"), "127.0.0.1 localhost\n");
-        write(dir.join("nsswitch.conf"), "hosts: files\n");
-        let script = "mount --bind hosts /etc/hosts && \
-                      mount --bind nsswitch.conf /etc/nsswitch.conf && exec \"$@\"";
-        let namespaces = if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" };
-        let mut unshare = command("unshare");
-        unshare.current_dir(&dir).args([namespaces, "sh", "-c", script, "sh", program]);
+        let mut unshare = with_hosts(&hosts, program);
         configure(&mut unshare, address, &dir);
         let process = Process::spawn(program, unshare);
         process.wait_for_port(address);
         let login = login.map(|(user, password)| format!("{user}:{password}@")).unwrap_or_default();
         Self { address, url: format!("{scheme}://{login}{address}"), hosts, process }
     }
+}
+
+/// A command that resolves the names in the file `hosts`, and no others. It runs in that file's folder.
+pub fn with_hosts(hosts: &Path, program: impl AsRef<OsStr>) -> Command {
+    let names = write(hosts.with_file_name("nsswitch.conf"), "hosts: files\n");
+    let script = "mount --bind \"$1\" /etc/hosts && mount --bind \"$2\" /etc/nsswitch.conf && shift 2 && exec \"$@\"";
+    let namespaces = if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" };
+    let mut unshare = command("unshare");
+    unshare
+        .current_dir(hosts.parent().expect("a folder"))
+        .args([namespaces, "sh", "-c", script, "sh"])
+        .args([hosts, &names])
+        .arg(program);
+    unshare
 }
 
 impl Deref for Proxy {
