@@ -6,4 +6,5 @@
 
 #![cfg(test)]
 
+mod resolve;
 mod testbed;
