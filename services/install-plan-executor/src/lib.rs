@@ -12,6 +12,7 @@
 
 mod catalogs;
 mod cluster;
+mod execute;
 mod installs;
 mod metrics;
 mod pass;
@@ -49,7 +50,11 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
             let controllers = async {
                 cluster.ready().await;
                 let _listed = clusters.list(&cluster);
-                tokio::join!(pass::run(Arc::clone(&cluster)), report::run(&cluster));
+                tokio::join!(
+                    pass::run(Arc::clone(&cluster)),
+                    execute::run(Arc::clone(&cluster)),
+                    report::run(&cluster)
+                );
             };
             tokio::join!(cluster.catalogs.run(), controllers);
         }

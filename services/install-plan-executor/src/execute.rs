@@ -1,0 +1,175 @@
+//! Carries out approved InstallPlans.
+//!
+//! ```text
+//! plan ─▶ sources ─▶ checks ─▶ start ─▶ CRDs ─▶ CSV ─▶ accounts ─▶ objects ─▶ roles ─▶ bindings ─▶ verify ─▶ status
+//! ```
+//!
+//! - Every write can be repeated, so an attempt may be cut off anywhere. Progress is saved once, at its end.
+//! - Nothing is written until every check has passed.
+//! - `Complete` means that every object was seen to exist after the last write.
+//! - When the OperatorGroup names a ServiceAccount, only CRDs are written as Towline.
+
+mod alarms;
+mod api;
+mod attempt;
+mod checks;
+mod crds;
+mod objects;
+mod problem;
+mod progress;
+mod sources;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
+use towline_plan::{CONTENT_CHANGED, SUPERSEDED};
+use towline_resources::olm::{InstallPlan, InstallPlanPhase, Subscription};
+
+use self::alarms::Alarms;
+use self::crds::Crds;
+use self::progress::Progress;
+use crate::cluster::Cluster;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Key {
+    namespace: String,
+    name: String,
+}
+
+struct Executor {
+    cluster: Arc<Cluster>,
+    crds: Crds,
+    alarms: Alarms,
+}
+
+/// Carries out one guest's plans until this future is dropped.
+pub(crate) async fn run(cluster: Arc<Cluster>) {
+    if cluster.guest.observing() {
+        return std::future::pending().await;
+    }
+    let queue = Queue::default();
+    let notify = queue.clone();
+    cluster.plans.on_change(move |plan| {
+        notify.notify_traced(Key::of(plan), plan.annotations().get(crate::TRACEPARENT).cloned());
+    });
+    let notify = queue.clone();
+    cluster.subscriptions.on_change(move |subscription| {
+        if let Some((namespace, name)) = subscription.namespace().zip(plan_of(subscription)) {
+            notify.notify(Key { namespace, name: name.to_owned() });
+        }
+    });
+    let (notify, plans) = (queue.clone(), cluster.plans.clone());
+    let in_namespace = move |namespace: Option<String>| {
+        notify_unfinished(&notify, &plans.in_namespace(&namespace.unwrap_or_default()));
+    };
+    let for_groups = in_namespace.clone();
+    cluster.groups.on_change(move |group| for_groups(group.namespace()));
+    cluster.csvs.on_change(move |csv| in_namespace(csv.namespace()));
+
+    let alarms = Alarms::new(Arc::clone(&cluster.guest), queue.clone());
+    let executor = Executor { cluster: Arc::clone(&cluster), crds: Crds::default(), alarms };
+    let mut catalogs = cluster.catalogs.subscribe();
+    let follow_catalogs = async {
+        while catalogs.changed().await.is_ok() {
+            notify_unfinished(&queue, &cluster.plans.list());
+        }
+    };
+    tokio::join!(cluster.guest.run(Arc::new(executor), queue.clone()), follow_catalogs);
+}
+
+fn notify_unfinished(queue: &Queue<Key>, plans: &[Arc<InstallPlan>]) {
+    for plan in plans.iter().filter(|plan| *plan.phase() != InstallPlanPhase::Complete) {
+        queue.notify(Key::of(plan));
+    }
+}
+
+fn plan_of(subscription: &Subscription) -> Option<&str> {
+    subscription.status.as_ref()?.install_plan_ref.as_ref()?.name.as_deref()
+}
+
+impl Executor {
+    /// The plan, if there is work to do on it.
+    fn runnable(&self, key: &Key) -> Option<Arc<InstallPlan>> {
+        let plan = self.cluster.plans.get(&key.namespace, &key.name)?;
+        let wanted = match plan.phase() {
+            InstallPlanPhase::RequiresApproval | InstallPlanPhase::Installing => true,
+            InstallPlanPhase::Failed => self.may_resume(key, &plan),
+            _ => false,
+        };
+        let live = plan.metadata.deletion_timestamp.is_none();
+        (wanted && live && plan.spec.approved && !plan.steps().is_empty()).then_some(plan)
+    }
+
+    /// A failed plan that its Subscriptions have left behind must stay failed: it would undo later ones.
+    fn may_resume(&self, key: &Key, plan: &InstallPlan) -> bool {
+        let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
+        let subscriptions = self.cluster.subscriptions.in_namespace(&key.namespace);
+        let current = subscriptions.iter().any(|it| plan_of(it) == Some(&key.name));
+        ![CONTENT_CHANGED, SUPERSEDED].contains(&reason)
+            && (current || plan.owner_references().is_empty())
+    }
+}
+
+impl Controller for Executor {
+    type Key = Key;
+    const NAME: &'static str = "installplan";
+    const WORKERS: usize = 64;
+
+    fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
+        let plan = self.runnable(key)?;
+        let mut fingerprint = Fingerprint::of(&plan.metadata, &[]).input(&self.alarms.rung(key));
+        let mut catalogs = BTreeSet::new();
+        let mut awaited = BTreeSet::new();
+        for step in plan.steps() {
+            let resource = &step.resource;
+            fingerprint = fingerprint.input(&(&resource.kind, &resource.name, &resource.manifest));
+            catalogs.insert((&resource.source_namespace, &resource.source_name));
+            awaited.insert(&step.resolving);
+        }
+        for step in plan.steps().iter().filter(|step| step.resource.kind == "ClusterServiceVersion")
+        {
+            awaited.remove(&step.resource.name);
+        }
+        for csv in awaited {
+            fingerprint =
+                fingerprint.input(&self.cluster.csvs.get(&key.namespace, csv).map(|csv| csv.uid()));
+        }
+        for (namespace, name) in catalogs {
+            let source = self.cluster.catalogs.find(namespace, name);
+            fingerprint = fingerprint.input(&source.as_ref().map(|source| source.identity()));
+        }
+        Some(
+            fingerprint
+                .content(&checks::account(&self.cluster, &key.namespace).map_err(|it| it.message)),
+        )
+    }
+
+    async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
+        let Some(plan) = self.runnable(key) else { return Ok(Outcome::Done) };
+        let mut progress = Progress::new(&self.cluster, plan);
+        // Boxed, because the attempt's state is large.
+        let outcome = Box::pin(attempt::carry_out(&self.cluster, &self.crds, &mut progress)).await;
+        self.alarms.set(key, outcome.as_ref().err().map_or(&[], |problem| &problem.alarms));
+        progress.finish(outcome.as_ref().err()).await?;
+        Ok(outcome.map(|()| Outcome::Done)?)
+    }
+
+    fn forget(&self, key: &Key) {
+        self.alarms.forget(key);
+    }
+}
+
+impl Key {
+    fn of(plan: &InstallPlan) -> Self {
+        Self { namespace: plan.namespace().unwrap_or_default(), name: plan.name_any() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,154 @@
+//! Watches that exist only while a plan waits, and end its backoff when its cause may have gone.
+//!
+//! They only save time: the backoff retries whatever an alarm misses.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use parking_lot::Mutex;
+use towline_fleet::{Guest, Store, Watch};
+use towline_gate::Queue;
+
+use super::Key;
+
+/// A guest's connection has room for about a hundred watches in all.
+const MAX_WATCHES: usize = 32;
+const CRDS: &str = "customresourcedefinitions";
+
+type Metadata = PartialObjectMeta<DynamicObject>;
+
+/// Objects whose change is worth a new attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Alarm {
+    group: String,
+    version: String,
+    plural: String,
+    namespace: Option<String>,
+    name: Option<String>,
+}
+
+struct Armed {
+    watch: Store<Metadata>,
+    plans: HashSet<Key>,
+}
+
+#[derive(Default)]
+struct State {
+    armed: HashMap<Alarm, Armed>,
+    rung: HashMap<Key, u64>,
+}
+
+pub(super) struct Alarms {
+    guest: Arc<Guest>,
+    queue: Queue<Key>,
+    state: Arc<Mutex<State>>,
+}
+
+impl Alarm {
+    pub(super) fn object(
+        api_version: &str,
+        plural: &str,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Self {
+        Self { name: Some(name.to_owned()), ..Self::all(api_version, plural, namespace) }
+    }
+
+    pub(super) fn crd(name: &str) -> Self {
+        Self::object("apiextensions.k8s.io/v1", CRDS, None, name)
+    }
+
+    /// Everything that can give an account in `namespace` a right.
+    pub(super) fn grants(namespace: &str) -> [Self; 4] {
+        let here = Some(namespace);
+        [
+            ("rolebindings", here),
+            ("roles", here),
+            ("clusterrolebindings", None),
+            ("clusterroles", None),
+        ]
+        .map(|(plural, namespace)| Self::all("rbac.authorization.k8s.io/v1", plural, namespace))
+    }
+
+    fn watch(&self) -> Watch<Metadata> {
+        let kind = GroupVersionKind::gvk(&self.group, &self.version, "");
+        let mut watch = Watch::of(ApiResource::from_gvk_with_plural(&kind, &self.plural));
+        if let Some(namespace) = &self.namespace {
+            watch = watch.namespace(namespace);
+        }
+        if let Some(name) = &self.name { watch.name(name) } else { watch }
+    }
+
+    fn all(api_version: &str, plural: &str, namespace: Option<&str>) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let namespace = namespace.map(str::to_owned);
+        Self {
+            group: group.into(),
+            version: version.into(),
+            plural: plural.into(),
+            namespace,
+            name: None,
+        }
+    }
+}
+
+impl Alarms {
+    pub(super) fn new(guest: Arc<Guest>, queue: Queue<Key>) -> Self {
+        Self { guest, queue, state: Arc::default() }
+    }
+
+    /// How often the plan's alarms have rung.
+    pub(super) fn rung(&self, key: &Key) -> u64 {
+        self.state.lock().rung.get(key).copied().unwrap_or_default()
+    }
+
+    /// Replaces the plan's alarms.
+    pub(super) fn set(&self, key: &Key, alarms: &[Alarm]) {
+        let mut state = self.state.lock();
+        let (armed, mut new) = (&mut state.armed, Vec::new());
+        armed.retain(|alarm, armed| {
+            armed.plans.remove(key);
+            !armed.plans.is_empty() || alarms.contains(alarm)
+        });
+        for alarm in alarms {
+            if armed.len() < MAX_WATCHES || armed.contains_key(alarm) {
+                let armed = armed.entry(alarm.clone()).or_insert_with(|| {
+                    let watch = self.guest.watch(alarm.watch());
+                    new.push((alarm.clone(), watch.clone()));
+                    Armed { watch, plans: HashSet::new() }
+                });
+                armed.plans.insert(key.clone());
+            }
+        }
+        // The callback takes the lock, and may be called at once.
+        drop(state);
+        for (alarm, watch) in new {
+            self.listen(alarm, &watch);
+        }
+    }
+
+    pub(super) fn forget(&self, key: &Key) {
+        self.set(key, &[]);
+        self.state.lock().rung.remove(key);
+    }
+
+    fn listen(&self, alarm: Alarm, store: &Store<Metadata>) {
+        let (state, queue) = (Arc::downgrade(&self.state), self.queue.clone());
+        store.on_transition(move |old, new| {
+            let generations =
+                old.zip(new).map(|(old, new)| (old.metadata.generation, new.metadata.generation));
+            // Of all statuses only a CRD's matters, for its stored versions.
+            let status_only = generations.is_some_and(|(old, new)| old.is_some() && old == new)
+                && alarm.plural != CRDS;
+            let Some(state) = state.upgrade().filter(|_| !status_only) else { return };
+            let State { armed, rung } = &mut *state.lock();
+            // The objects of the first list are no news.
+            let armed = armed.get(&alarm).filter(|armed| armed.watch.served());
+            for key in armed.into_iter().flat_map(|armed| &armed.plans) {
+                *rung.entry(key.clone()).or_default() += 1;
+                queue.notify(key.clone());
+            }
+        });
+    }
+}

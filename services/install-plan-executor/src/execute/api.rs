@@ -1,0 +1,267 @@
+//! Requests for objects of any kind. kube's `Api` hides the status code and the warnings, and steps need both.
+
+use http::header::{ACCEPT, CONTENT_TYPE, WARNING};
+use http::{Method, Request, StatusCode};
+use kube::client::Body;
+use kube::core::Status;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use towline_plan::Kind;
+use towline_plan::update::{self, FIELD_MANAGER};
+
+const JSON: &str = "application/json";
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const APPLY: &str = "application/apply-patch+yaml";
+const MERGE: &str = "application/merge-patch+json";
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+/// Larger answers are parsed off the runtime's threads.
+const LARGE: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ApiError {
+    #[error("{}", .0.message)]
+    Refused(Box<Status>),
+    #[error("the API server does not answer: {0}")]
+    Unreachable(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    Write,
+    DryRun,
+}
+
+/// Where one object is.
+pub(super) struct Path {
+    pub(super) collection: String,
+    pub(super) object: String,
+}
+
+#[derive(Default)]
+pub(super) struct Answer {
+    pub(super) object: Value,
+    pub(super) created: bool,
+    pub(super) warnings: Vec<String>,
+}
+
+/// The API server, under one identity.
+#[derive(Clone)]
+pub(super) struct Api(pub(super) kube::Client);
+
+pub(super) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+impl Path {
+    pub(super) fn new(
+        api_version: &str,
+        plural: &str,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Self {
+        let scope = namespace
+            .map(|namespace| format!("/namespaces/{}", escape(namespace)))
+            .unwrap_or_default();
+        let collection = format!("{}{scope}/{plural}", Self::root(api_version));
+        Self { object: format!("{collection}/{}", escape(name)), collection }
+    }
+
+    pub(super) fn of(object: &towline_plan::Object, kind: &Kind, namespace: &str) -> Self {
+        Self::new(
+            object.api_version(),
+            kind.plural,
+            kind.namespaced.then_some(namespace),
+            &object.name,
+        )
+    }
+
+    pub(super) fn root(api_version: &str) -> String {
+        format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+    }
+}
+
+impl ApiError {
+    pub(super) fn code(&self) -> u16 {
+        if let Self::Refused(status) = self { status.code } else { 0 }
+    }
+
+    /// Whether the same request is bound to be refused again.
+    pub(super) fn is_objects_fault(&self) -> bool {
+        matches!(self.code(), 400 | 404 | 405 | 413 | 415 | 422)
+    }
+
+    /// Whether the object changed, came or went since it was read.
+    pub(super) fn is_race(&self) -> bool {
+        matches!(self.code(), 404 | 409)
+    }
+
+    /// The fields at fault, where the full message may quote their values.
+    pub(super) fn without_values(&self) -> String {
+        match self {
+            Self::Refused(status) if matches!(status.code, 400 | 422 | 500) => {
+                let causes = status.details.iter().flat_map(|details| &details.causes);
+                let causes: Vec<_> =
+                    causes.map(|cause| format!("; {}: {}", cause.field, cause.reason)).collect();
+                format!("the API server refused it with status {}{}", status.code, causes.concat())
+            }
+            _ => self.to_string(),
+        }
+    }
+}
+
+fn unreachable(error: impl std::error::Error + 'static) -> ApiError {
+    ApiError::Unreachable(towline_service::describe(&error))
+}
+
+impl Api {
+    pub(super) async fn get(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        self.read(path, JSON).await
+    }
+
+    pub(super) async fn metadata(&self, path: &Path) -> Result<Option<Value>, ApiError> {
+        Ok(self.read(&path.object, METADATA).await?.map(|mut object| object["metadata"].take()))
+    }
+
+    /// Unknown fields are dropped in silence, as they are by OLM.
+    pub(super) async fn create(
+        &self,
+        collection: &str,
+        object: &Value,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        self.write(Method::POST, collection, JSON, object, mode).await
+    }
+
+    pub(super) async fn merge(
+        &self,
+        path: &Path,
+        change: &Value,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        self.write(Method::PATCH, &path.object, MERGE, change, mode).await
+    }
+
+    pub(super) async fn json_patch(&self, path: &str, change: &Value) -> Result<Answer, ApiError> {
+        self.write(Method::PATCH, path, "application/json-patch+json", change, Mode::Write).await
+    }
+
+    /// Applies `desired` in place of `live`, and fails with a conflict if that has changed.
+    pub(super) async fn apply(
+        &self,
+        path: &Path,
+        mut desired: Value,
+        live: Option<&Value>,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        if let Some(live) = live {
+            let mut version = live["metadata"]["resourceVersion"].clone();
+            if let Some(managers) = update::take_over(&desired, live) {
+                if mode == Mode::DryRun {
+                    // It would be tried together with the old bundle's fields, which proves nothing.
+                    return Ok(Answer::default());
+                }
+                let change =
+                    json!({"metadata": {"resourceVersion": version, "managedFields": managers}});
+                version =
+                    self.merge(path, &change, mode).await?.object["metadata"]["resourceVersion"]
+                        .take();
+            }
+            desired["metadata"]["resourceVersion"] = version;
+        }
+        let refusal = match self.write(Method::PATCH, &path.object, APPLY, &desired, mode).await {
+            Err(error) if matches!(error.code(), 400 | 500) => error,
+            other => return other,
+        };
+
+        // Perhaps it has unknown fields. Any other kind of write drops them, so a dry run of one shows which.
+        let echo = match live {
+            Some(_) => self.merge(path, &desired, Mode::DryRun).await?,
+            None => self.create(&path.collection, &desired, Mode::DryRun).await?,
+        };
+        let mut known = desired.clone();
+        update::retain_known(&mut known, &echo.object);
+        if known == desired {
+            return Err(refusal);
+        }
+        self.write(Method::PATCH, &path.object, APPLY, &known, mode).await
+    }
+
+    async fn read(&self, path: &str, accept: &str) -> Result<Option<Value>, ApiError> {
+        match self.send(Request::get(path).header(ACCEPT, accept).body(Body::empty())).await {
+            Ok(answer) => Ok(Some(answer.object)),
+            Err(error) if error.code() == 404 => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        media: &str,
+        body: &Value,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        let option = if media == APPLY { "force=true" } else { "fieldValidation=Ignore" };
+        let dry_run = if mode == Mode::DryRun { "&dryRun=All" } else { "" };
+        let uri = format!("{path}?fieldManager={FIELD_MANAGER}&{option}{dry_run}");
+        let request = Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(CONTENT_TYPE, media)
+            .header(ACCEPT, JSON);
+        let mut body = serde_json::to_string(body).map_err(unreachable)?;
+        if media == APPLY {
+            body = yaml_safe(body);
+        }
+        self.send(request.body(Body::from(body.into_bytes()))).await
+    }
+
+    async fn send(&self, request: http::Result<Request<Body>>) -> Result<Answer, ApiError> {
+        let response = self.0.send(request.map_err(unreachable)?).await.map_err(unreachable)?;
+        let (head, body) = response.into_parts();
+        let body = body.collect_bytes().await.map_err(unreachable)?;
+        if !head.status.is_success() {
+            let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
+            status.code = head.status.as_u16();
+            if status.message.is_empty() {
+                status.message = format!("the API server answered {}", head.status);
+            }
+            return Err(ApiError::Refused(status.boxed()));
+        }
+        let large = body.len() > LARGE;
+        let parse = move || serde_json::from_slice::<serde_json::Map<String, Value>>(&body);
+        let object = if large {
+            tokio::task::spawn_blocking(parse).await.map_err(unreachable)?
+        } else {
+            parse()
+        };
+        let object =
+            object.ok().filter(|object| object.get("metadata").is_none_or(Value::is_object));
+        let object =
+            object.ok_or_else(|| ApiError::Unreachable("its answer is not an object".into()))?;
+        let warnings = head.headers.get_all(WARNING).iter().filter_map(|value| value.to_str().ok());
+        Ok(Answer {
+            object: object.into(),
+            created: head.status == StatusCode::CREATED,
+            warnings: warnings.map(|text| text.trim_start_matches("299 - ").to_owned()).collect(),
+        })
+    }
+}
+
+/// The server reads an apply as YAML, which forbids or folds some characters that JSON allows in a string.
+fn yaml_safe(json: String) -> String {
+    let special = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    if !json.contains(special) {
+        return json;
+    }
+    json.chars()
+        .map(|c| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .collect()
+}

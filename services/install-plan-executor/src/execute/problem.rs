@@ -1,0 +1,94 @@
+//! Why an attempt did not complete its plan.
+
+use std::fmt::Display;
+
+use towline_gate::Failure;
+use towline_plan::{BundleError, Object};
+
+use super::alarms::Alarm;
+use super::api::ApiError;
+
+/// OLM's reason for anything that goes wrong with a step.
+pub(super) const COMPONENT_FAILED: &str = "InstallComponentFailed";
+/// OLM's reason for a namespace that is not ready for installs.
+pub(super) const CHECK_FAILED: &str = "InstallCheckFailed";
+
+/// The longest message. A validation error can quote most of an object.
+const MAX_MESSAGE: usize = 2048;
+
+/// What a problem does to its plan, from the mildest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Severity {
+    /// A step waits for something to appear. Later stages go on, since the operator itself may make it.
+    Pending,
+    /// The plan stays `Installing`.
+    Waiting,
+    /// The plan is `Failed`, and is tried again.
+    Failed,
+    /// The plan is `Failed` for good.
+    Final,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Problem {
+    pub(super) severity: Severity,
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+    /// Changes that end the backoff.
+    pub(super) alarms: Vec<Alarm>,
+}
+
+impl Problem {
+    pub(super) fn new(severity: Severity, reason: &'static str, message: impl Display) -> Self {
+        let message = format!("{:.MAX_MESSAGE$}", message.to_string());
+        Self { severity, reason, message, alarms: Vec::new() }
+    }
+
+    pub(super) fn of(severity: Severity, object: &Object, cause: impl Display) -> Self {
+        Self::new(severity, COMPONENT_FAILED, format_args!("{object}: {cause}"))
+    }
+
+    /// A request for `object` that went wrong.
+    pub(super) fn request(object: &Object, error: &ApiError) -> Self {
+        // The server's words on a bad Secret may quote its data.
+        let cause =
+            if object.kind == "Secret" { error.without_values() } else { error.to_string() };
+        Self::of(
+            if error.is_objects_fault() { Severity::Failed } else { Severity::Waiting },
+            object,
+            cause,
+        )
+    }
+
+    pub(super) fn until(mut self, alarms: impl IntoIterator<Item = Alarm>) -> Self {
+        self.alarms.extend(alarms);
+        self
+    }
+
+    /// The gravest, and of those the first, so that the message is the same on every attempt.
+    pub(super) fn gravest(problems: impl IntoIterator<Item = Self>) -> Result<(), Self> {
+        let gravest = problems.into_iter().reduce(|first, next| {
+            let (kept, other) =
+                if next.severity > first.severity { (next, first) } else { (first, next) };
+            kept.until(other.alarms)
+        });
+        gravest.map_or(Ok(()), Err)
+    }
+}
+
+impl From<BundleError> for Problem {
+    fn from(error: BundleError) -> Self {
+        Self::new(Severity::Failed, COMPONENT_FAILED, error)
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        // The OperatorGroup is an input, so its repair needs no retry to be noticed.
+        if problem.severity == Severity::Final || problem.reason == CHECK_FAILED {
+            Self::stalled(problem.reason, problem.message)
+        } else {
+            Self::retry(problem.reason, problem.message)
+        }
+    }
+}
