@@ -1,1 +1,42 @@
-//! Image pulls through the dialer, under a cluster's mirrors and image policy.
+//! Image pulls through the dialer, under a cluster's credentials, mirrors and image policy.
+//!
+//! ```text
+//! Reference ─▶ Policy ─▶ Mirrors ─▶ each source, each login ─▶ manifest ─▶ signatures ─▶ Image
+//!                                                    Image ─▶ layers ─▶ Tree (one folder, flattened, in the Cache)
+//! ```
+//!
+//! - Registries, token realms and redirects are all dialled through the [`Client`]'s one dialer.
+//! - A login goes only to its registry and to the realm which that registry names.
+//! - Nothing is returned or cached before its digest has been verified.
+//! - A layer never chooses a path on our disk, and no link is ever created there.
+//! - Cached content is reached only through an [`Image`], so only after a registry has served its manifest to that
+//!   caller, and only if that same registry served the content.
+
+mod cache;
+mod client;
+mod digest;
+mod error;
+mod image;
+mod keyring;
+mod layer;
+mod manifest;
+mod mirrors;
+mod policy;
+mod reference;
+mod registry;
+mod signature;
+mod tree;
+
+pub use cache::{Cache, CacheError, CacheWriter};
+pub use client::{Access, Client, Limits, Platform, Trust};
+pub use digest::Digest;
+pub use error::{ErrorKind, PullError};
+pub use image::Image;
+pub use keyring::{Keyring, KeyringError};
+pub use mirrors::{MirrorKind, MirrorRule};
+pub use policy::{Policy, SignatureRule, SignedIdentity};
+pub use reference::Reference;
+pub use tree::Tree;
+
+#[cfg(test)]
+mod tests;

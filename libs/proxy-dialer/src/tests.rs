@@ -161,7 +161,7 @@ async fn connect_keeps_early_bytes_and_asks_for_the_mapped_name() {
 
 #[tokio::test]
 async fn failures_name_their_hop() {
-    let endless = [b"HTTP/1.1 200 OK\r\nX: ".as_slice(), &[b'x'; 20_000]].concat();
+    let endless = [b"HTTP/1.1 200 OK\r\nX: ".as_slice(), &vec![b'x'; 20_000]].concat();
     let cases: [(&str, &[&[u8]], Hop, &str); 9] = [
         ("socks5://", &[], Hop::Proxy, "timed out"),
         ("socks5://", &[b"\x05\x00"], Hop::Target, "timed out"),

@@ -1,0 +1,259 @@
+//! A bounded folder of files named by their content.
+//!
+//! ```text
+//! DIR/v1/blobs/<sha256 of the content>     DIR/v1/links/<sha256 of a key>     DIR/v1/scratch/
+//! ```
+//!
+//! Files arrive by rename and are hashed again on every read, so neither a kill nor a bad disk can make the cache
+//! lie: the worst outcome is a miss. Any part of it may be deleted at any time.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, File},
+    io::{self, Read, Seek, Write},
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    time::SystemTime,
+};
+
+use parking_lot::Mutex;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
+
+use crate::{Digest, digest::Hasher};
+
+const FORMAT: &str = "v1";
+/// What the smallest file takes on disk.
+const BLOCK: u64 = 4096;
+
+/// The cache's disk failed.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to the cache in {}: {cause}; give it free, writable space", .folder.display())]
+pub struct CacheError {
+    folder: PathBuf,
+    cause: io::Error,
+}
+
+/// The cache. Its methods block, and clones share it.
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+struct Shared {
+    root: PathBuf,
+    limit: u64,
+    usage: Mutex<Usage>,
+    turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
+    /// Tells another process that the scratch files are in use.
+    _lock: Option<File>,
+}
+
+#[derive(Default)]
+struct Usage {
+    /// Each file's last use and size.
+    files: HashMap<PathBuf, (u64, u64)>,
+    by_last_use: BTreeMap<u64, PathBuf>,
+    clock: u64,
+    bytes: u64,
+}
+
+impl Usage {
+    fn forget(&mut self, path: &Path) {
+        if let Some((used, size)) = self.files.remove(path) {
+            self.by_last_use.remove(&used);
+            self.bytes -= size;
+        }
+    }
+
+    fn touch(&mut self, path: PathBuf, size: u64, limit: u64) {
+        self.forget(&path);
+        let size = size.max(1).next_multiple_of(BLOCK);
+        if size > limit {
+            // It would push out everything else, and then itself.
+            let _ = fs::remove_file(path);
+            return;
+        }
+        self.clock += 1;
+        self.bytes += size;
+        self.files.insert(path.clone(), (self.clock, size));
+        self.by_last_use.insert(self.clock, path);
+        while self.bytes > limit
+            && let Some((_, oldest)) = self.by_last_use.pop_first()
+        {
+            self.forget(&oldest);
+            let _ = fs::remove_file(oldest);
+        }
+    }
+}
+
+impl Cache {
+    /// Opens the cache in `folder`, which is made when first written to. Files used longest ago go once the total
+    /// passes `limit` bytes.
+    pub fn open(folder: &Path, limit: u64) -> Self {
+        let root = folder.join(FORMAT);
+        let lock = fs::create_dir_all(&root).and_then(|()| File::create(root.join("lock"))).ok();
+        if let Some(lock) = &lock {
+            if lock.try_lock().is_ok() {
+                let _ = fs::remove_dir_all(root.join("scratch"));
+            }
+            let _ = lock.lock_shared();
+        }
+        let mut found: Vec<_> = ["blobs", "links"]
+            .into_iter()
+            .flat_map(|kind| fs::read_dir(root.join(kind)).into_iter().flatten().flatten())
+            .filter_map(|entry| {
+                entry
+                    .metadata()
+                    .ok()
+                    .map(|about| (about.modified().ok(), entry.path(), about.len()))
+            })
+            .collect();
+        found.sort();
+        let mut usage = Usage::default();
+        for (_, path, size) in found {
+            usage.touch(path, size, limit);
+        }
+        Self(Arc::new(Shared {
+            root,
+            limit,
+            usage: Mutex::new(usage),
+            turns: Mutex::default(),
+            _lock: lock,
+        }))
+    }
+
+    /// The bytes held, scratch files aside.
+    pub fn size(&self) -> u64 {
+        self.0.usage.lock().bytes
+    }
+
+    /// Starts a new file.
+    pub fn writer(&self) -> Result<CacheWriter, CacheError> {
+        let file =
+            NamedTempFile::new_in(self.folder("scratch")?).map_err(|error| self.failed(error))?;
+        Ok(CacheWriter { cache: self.clone(), file, hasher: Hasher::sha256() })
+    }
+
+    /// The file with this content, verified and rewound. It stays readable if it is evicted later.
+    pub fn get(&self, digest: &Digest) -> Option<File> {
+        let path = self.0.root.join("blobs").join(digest.hex());
+        let Ok(mut file) = File::open(&path) else {
+            self.0.usage.lock().forget(&path);
+            return None;
+        };
+        match hash(&mut file) {
+            Ok((actual, size)) if actual == *digest => {
+                let _ = file.set_modified(SystemTime::now());
+                self.0.usage.lock().touch(path, size, self.0.limit);
+                Some(file)
+            }
+            _ => {
+                tracing::warn!(file = %path.display(), "dropping a corrupt cache file; it will be fetched again");
+                let _ = fs::remove_file(&path);
+                self.0.usage.lock().forget(&path);
+                None
+            }
+        }
+    }
+
+    /// Records that `key` leads to `digest`.
+    pub fn link(&self, key: &str, digest: &Digest) -> Result<(), CacheError> {
+        let mut writer = self.writer()?;
+        writer.write_all(digest.as_str().as_bytes()).map_err(|error| self.failed(error))?;
+        self.publish(writer.file, "links", &Digest::of(key.as_bytes())).map(drop)
+    }
+
+    /// The digest that `key` was linked to. Its file may be gone.
+    pub fn lookup(&self, key: &str) -> Option<Digest> {
+        let path = self.0.root.join("links").join(Digest::of(key.as_bytes()).hex());
+        let digest = io::read_to_string(File::open(&path).ok()?.take(BLOCK)).ok()?.parse().ok()?;
+        self.0.usage.lock().touch(path, BLOCK, self.0.limit);
+        Some(digest)
+    }
+
+    /// A nameless file on the cache's disk, outside its limit.
+    pub fn scratch_file(&self) -> Result<File, CacheError> {
+        tempfile::tempfile_in(self.folder("scratch")?).map_err(|error| self.failed(error))
+    }
+
+    /// A temporary folder on the cache's disk, outside its limit. One that a kill leaves goes at the next start.
+    pub fn scratch_dir(&self) -> Result<TempDir, CacheError> {
+        TempDir::new_in(self.folder("scratch")?).map_err(|error| self.failed(error))
+    }
+
+    /// Waits until nobody else is filling `key`, so that many callers cause one download.
+    pub(crate) async fn turn(&self, key: &str) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.0.turns.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(key.to_owned(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    pub(crate) fn failed(&self, cause: io::Error) -> CacheError {
+        CacheError { folder: self.0.root.clone(), cause }
+    }
+
+    fn folder(&self, kind: &str) -> Result<PathBuf, CacheError> {
+        let folder = self.0.root.join(kind);
+        fs::create_dir_all(&folder).map(|()| folder).map_err(|error| self.failed(error))
+    }
+
+    fn publish(&self, file: NamedTempFile, kind: &str, name: &Digest) -> Result<File, CacheError> {
+        let path = self.folder(kind)?.join(name.hex());
+        let mut file = match file.persist(&path) {
+            Ok(file) => file,
+            // The cache was deleted meanwhile. The open file is still good.
+            Err(error) if error.error.kind() == io::ErrorKind::NotFound => error.file.into_file(),
+            Err(error) => return Err(self.failed(error.error)),
+        };
+        let size = file
+            .stream_position()
+            .and_then(|size| file.rewind().map(|()| size))
+            .map_err(|e| self.failed(e))?;
+        self.0.usage.lock().touch(path, size, self.0.limit);
+        Ok(file)
+    }
+}
+
+fn hash(file: &mut File) -> io::Result<(Digest, u64)> {
+    let (mut hasher, mut buffer, mut size) = (Hasher::sha256(), vec![0; 1 << 16], 0);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return file.rewind().map(|()| (hasher.finish(), size)),
+            count => {
+                hasher.update(&buffer[..count]);
+                size += count as u64;
+            }
+        }
+    }
+}
+
+/// A file on its way into the [`Cache`]. Dropping it leaves nothing behind.
+pub struct CacheWriter {
+    cache: Cache,
+    file: NamedTempFile,
+    hasher: Hasher,
+}
+
+impl CacheWriter {
+    /// Adds the file, and returns its digest and the file itself, rewound.
+    pub fn commit(self) -> Result<(Digest, File), CacheError> {
+        let digest = self.hasher.finish();
+        self.cache.publish(self.file, "blobs", &digest).map(|file| (digest, file))
+    }
+}
+
+impl Write for CacheWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.as_file_mut().write(bytes)?;
+        self.hasher.update(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

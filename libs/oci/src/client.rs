@@ -1,0 +1,201 @@
+//! Finding an image: policy first, then each source and each login in turn.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use towline_proxy_dialer::Dialer;
+
+use crate::{
+    Digest, ErrorKind, Image, Keyring, MirrorRule, Policy, PullError, Reference, mirrors,
+    registry::{Registries, Repository},
+    signature,
+};
+
+const MAX_LOGINS: usize = 16;
+const MAX_LIST_DEPTH: usize = 4;
+
+/// How much one image may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The longest silence from a registry.
+    pub stall: Duration,
+    /// The longest download of one layer.
+    pub layer_time: Duration,
+    /// The compressed size of all layers together.
+    pub download_bytes: u64,
+    /// What all layers together may expand to, wanted or not.
+    pub expanded_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            stall: Duration::from_secs(30),
+            layer_time: Duration::from_mins(15),
+            download_bytes: 4 << 30,
+            expanded_bytes: 16 << 30,
+        }
+    }
+}
+
+/// Whose certificates are believed, beyond the system's roots.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Trust {
+    /// PEM bundles for every host.
+    pub roots: Vec<Vec<u8>>,
+    /// PEM bundles for one `HOST` or `HOST:PORT` each.
+    pub host_roots: BTreeMap<String, Vec<u8>>,
+    /// Hosts (`HOST[:PORT]` or `*.DOMAIN`) that may use any certificate, or plain HTTP.
+    pub insecure: Vec<String>,
+}
+
+/// Which entry of a manifest list is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Platform {
+    /// Linux on our own architecture, else the first.
+    #[default]
+    Native,
+    /// The first.
+    First,
+}
+
+/// The settings of one pull.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Access {
+    /// Tried in order; then no login at all.
+    pub keyrings: Vec<Keyring>,
+    /// The cluster's mirrors.
+    pub mirrors: Vec<MirrorRule>,
+    /// The cluster's image policy.
+    pub policy: Policy,
+    /// Which entry of a manifest list is read.
+    pub platform: Platform,
+}
+
+/// One tenant's connections and tokens. Keep it between pulls; clones are cheap.
+#[derive(Clone)]
+pub struct Client(Arc<Registries>);
+
+impl Client {
+    /// `tenant` keeps what this client caches from registries that only it can vouch for apart from others' content.
+    pub fn new(tenant: &str, dialer: Dialer, trust: Trust, limits: Limits) -> Self {
+        Self(Arc::new(Registries::new(tenant, dialer, trust, limits)))
+    }
+
+    /// The digest that the registry gives for `reference` now. Once a login has worked, this is one `HEAD` request.
+    ///
+    /// The answer is the registry's word, good for noticing a change; [`open`](Self::open) verifies.
+    pub async fn resolve(
+        &self,
+        reference: &Reference,
+        access: &Access,
+    ) -> Result<Digest, PullError> {
+        let head =
+            |repository: Repository| async move { repository.head(reference.selector()).await };
+        self.first_source(reference, access, head).await
+    }
+
+    /// Fetches and verifies the manifest and, where the policy demands them, its signatures.
+    pub async fn open(&self, reference: &Reference, access: &Access) -> Result<Image, PullError> {
+        let open = |repository: Repository| async move {
+            let (digest, mut manifest) = repository.manifest(reference.selector()).await?;
+            let mut digests = vec![digest.clone()];
+            while let Some(child) =
+                manifest.child(access.platform)?.map(|child| child.digest.clone())
+            {
+                if digests.len() > MAX_LIST_DEPTH {
+                    let message =
+                        format!("its manifest lists nest more than {MAX_LIST_DEPTH} deep");
+                    return Err(PullError::new(ErrorKind::TooLarge, message));
+                }
+                manifest = repository.manifest(child.as_str()).await?.1;
+                digests.push(child);
+            }
+            signature::enforce(
+                &access.policy.signature_rules(reference),
+                reference,
+                &repository,
+                &digests,
+            )
+            .await?;
+            Image::new(reference.clone(), digest, manifest, repository)
+        };
+        self.first_source(reference, access, open).await
+    }
+
+    async fn first_source<T, F: Future<Output = Result<T, PullError>>>(
+        &self,
+        reference: &Reference,
+        access: &Access,
+        attempt: impl Fn(Repository) -> F,
+    ) -> Result<T, PullError> {
+        let failed = |error: PullError| error.context(format_args!("cannot pull {reference}"));
+        access.policy.admit(reference).map_err(failed)?;
+        let sources = mirrors::sources(&access.mirrors, reference).map_err(failed)?;
+
+        let mut kind = ErrorKind::Unreachable;
+        let mut causes = Vec::new();
+        for source in &sources.references {
+            let error = match self.first_login(source, access, &attempt).await {
+                Ok(found) => return Ok(found),
+                Err(error) if source == reference => error,
+                Err(error) => error.context(format_args!("mirror {}", source.name())),
+            };
+            if kind == ErrorKind::Unreachable {
+                kind = error.kind();
+            }
+            causes.push(error.to_string());
+        }
+        causes.extend(sources.hint);
+        Err(failed(PullError::new(kind, causes.join("; "))))
+    }
+
+    async fn first_login<T, F: Future<Output = Result<T, PullError>>>(
+        &self,
+        source: &Reference,
+        access: &Access,
+        attempt: &impl Fn(Repository) -> F,
+    ) -> Result<T, PullError> {
+        access.policy.check_not_blocked(source)?;
+        let mut logins = Vec::new();
+        for keyring in &access.keyrings {
+            logins.extend(keyring.logins(source).cloned().map(Some));
+        }
+        logins.truncate(MAX_LOGINS);
+        let origins: Vec<_> = logins.iter().flatten().map(|login| login.origin.clone()).collect();
+        logins.push(None);
+        let mut repositories: Vec<_> =
+            logins.into_iter().map(|login| self.0.repository(source, login)).collect();
+        repositories.sort_by_key(|repository| !repository.worked_last());
+
+        let mut failure = None::<PullError>;
+        for repository in repositories {
+            match attempt(repository.clone()).await {
+                Ok(found) => {
+                    repository.note_success();
+                    return Ok(found);
+                }
+                // Some registries hide what a login may not read, so a 404 is not final either.
+                Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound) => {
+                    if failure.as_ref().is_none_or(|first| {
+                        first.kind() != error.kind() && first.kind() == ErrorKind::Denied
+                    }) {
+                        failure = Some(error);
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let registry = source.registry();
+        Err(match failure {
+            Some(error) if error.kind() == ErrorKind::NotFound => error,
+            failure => {
+                let words = failure.map(|error| error.to_string()).unwrap_or_default();
+                let tried = match origins.as_slice() {
+                    [] => format!("no pull secret has a login for {registry}"),
+                    _ => format!("tried the logins in {}", origins.join(", ")),
+                };
+                PullError::new(ErrorKind::Denied, format!("{words} ({tried})"))
+            }
+        })
+    }
+}

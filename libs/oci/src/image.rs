@@ -1,0 +1,201 @@
+//! An image whose manifest has been verified, and what can be read from it.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read},
+};
+
+use bytes::{Buf, Bytes};
+use serde::Deserialize;
+use tokio::{sync::mpsc, time::timeout};
+
+use crate::{
+    Cache, Digest, ErrorKind, PullError, Reference, Tree,
+    error::{blocking, excerpt},
+    layer::{self, Change, normalize, within},
+    manifest::{Descriptor, Manifest},
+    registry::Repository,
+    tree::Flattener,
+};
+
+const MAX_LAYERS: usize = 256;
+const MAX_CONFIG_BYTES: u64 = 4 << 20;
+
+/// An image that the policy admits and the registry lets us read.
+pub struct Image {
+    reference: Reference,
+    digest: Digest,
+    config: Option<Descriptor>,
+    layers: Vec<Descriptor>,
+    repository: Repository,
+}
+
+impl Image {
+    pub(crate) fn new(
+        reference: Reference,
+        digest: Digest,
+        manifest: Manifest,
+        repository: Repository,
+    ) -> Result<Self, PullError> {
+        let layers = manifest.layers.unwrap_or_default();
+        let limit = repository.limits().download_bytes;
+        if layers.len() > MAX_LAYERS
+            || layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add) > limit
+        {
+            let message = format!(
+                "the image exceeds the limit of {MAX_LAYERS} layers or {limit} compressed bytes"
+            );
+            return Err(PullError::new(ErrorKind::TooLarge, message));
+        }
+        Ok(Self { reference, digest, config: manifest.config, layers, repository })
+    }
+
+    /// The digest that the reference led to: for a manifest list, the list's.
+    pub fn digest(&self) -> &Digest {
+        &self.digest
+    }
+
+    /// The labels in the image's configuration.
+    pub async fn labels(&self) -> Result<BTreeMap<String, String>, PullError> {
+        #[derive(Deserialize)]
+        struct Document {
+            config: Option<Config>,
+        }
+        #[derive(Deserialize)]
+        struct Config {
+            #[serde(rename = "Labels")]
+            labels: Option<BTreeMap<String, String>>,
+        }
+        let Some(config) = &self.config else { return Ok(BTreeMap::new()) };
+        let failed = |error: PullError| {
+            error.context(format_args!("cannot pull {}: its config", self.reference))
+        };
+        let bytes = self.repository.small_blob(config, MAX_CONFIG_BYTES).await.map_err(failed)?;
+        let document: Document = serde_json::from_slice(&bytes).map_err(|error| {
+            failed(PullError::new(ErrorKind::Invalid, excerpt(&error.to_string())))
+        })?;
+        Ok(document.config.and_then(|config| config.labels).unwrap_or_default())
+    }
+
+    /// The regular file at `path`, from the newest layer that has it. Older layers are not downloaded.
+    pub async fn read_file(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, PullError> {
+        let Some(path) = normalize(path) else { return Ok(None) };
+        let mut budget = self.repository.limits().expanded_bytes;
+        for layer in self.layers.iter().rev() {
+            let wanted = path.clone();
+            let search = move |content| {
+                let (mut found, mut hidden) = (None, false);
+                layer::read(content, &mut budget, |path, change| {
+                    match change {
+                        Change::File(_, size) if path == wanted && size > limit => {
+                            let message = format!("/{path} exceeds the limit of {limit} bytes");
+                            return Err(PullError::new(ErrorKind::TooLarge, message));
+                        }
+                        Change::File(content, _) if path == wanted => {
+                            content
+                                .read_to_end(found.insert(Vec::new()))
+                                .map_err(|error| layer::unreadable(&error))?;
+                        }
+                        Change::Folder => hidden |= path == wanted,
+                        _ => hidden |= within(&wanted, path).is_some(),
+                    }
+                    Ok(())
+                })?;
+                Ok((found, hidden, budget))
+            };
+            match self.read_layer(layer, search).await? {
+                (None, false, left) => budget = left,
+                (found, ..) => return Ok(found),
+            }
+        }
+        Ok(None)
+    }
+
+    /// The files under `folder`, at most `limit` bytes of them. A cache hit downloads nothing.
+    pub async fn unpack(&self, folder: &str, limit: u64, cache: &Cache) -> Result<Tree, PullError> {
+        let folder = normalize(folder).ok_or_else(|| {
+            PullError::new(
+                ErrorKind::Invalid,
+                format!("the folder {:?} lies outside the image", excerpt(folder)),
+            )
+        })?;
+        let layers: Vec<_> = self.layers.iter().map(|layer| layer.digest.as_str()).collect();
+        // The manifest's digest is in the key because a registry authorises manifests. One that merely lists another
+        // image's layers proves nothing.
+        let key = format!(
+            "tree {} {} {layers:?} {folder:?} {limit}",
+            self.repository.witness(),
+            self.digest
+        );
+
+        let (lookup, name) = (cache.clone(), key.clone());
+        let _turn = cache.turn(&key).await;
+        if let Some(tree) =
+            blocking(move || Ok(lookup.lookup(&name).and_then(|d| Tree::cached(&lookup, &d))))
+                .await?
+        {
+            return Ok(tree);
+        }
+
+        let mut flattener = Flattener::new(cache.clone(), folder.clone(), limit)?;
+        let mut budget = self.repository.limits().expanded_bytes;
+        for layer in &self.layers {
+            if self.repository.is_irrelevant(&layer.digest, &folder) {
+                continue;
+            }
+            let apply =
+                move |content| Ok((flattener.apply(content, &mut budget)?, flattener, budget));
+            let relevant;
+            (relevant, flattener, budget) = self.read_layer(layer, apply).await?;
+            if !relevant {
+                self.repository.note_irrelevant(&layer.digest, &folder);
+            }
+        }
+        let cache = cache.clone();
+        blocking(move || {
+            let tree = flattener.finish()?;
+            cache.link(&key, tree.digest())?;
+            Ok(tree)
+        })
+        .await
+        .map_err(|error| error.context(format_args!("cannot unpack {}", self.reference)))
+    }
+
+    /// Runs `read` on a layer while it downloads. Its result counts only if the layer matches its digest.
+    async fn read_layer<T: Send + 'static>(
+        &self,
+        layer: &Descriptor,
+        read: impl FnOnce(Download) -> Result<T, PullError> + Send + 'static,
+    ) -> Result<T, PullError> {
+        let (sender, chunks) = mpsc::channel(8);
+        let limit = self.repository.limits().layer_time;
+        let download = async {
+            timeout(limit, self.repository.stream_blob(layer, sender)).await.unwrap_or_else(|_| {
+                Err(PullError::new(
+                    ErrorKind::Unreachable,
+                    format!("its download took over {limit:?}"),
+                ))
+            })
+        };
+        let (verdict, result) =
+            tokio::join!(download, blocking(|| read(Download { chunks, current: Bytes::new() })));
+        verdict.and(result).map_err(|e| {
+            e.context(format_args!("cannot pull {}: layer {}", self.reference, layer.digest))
+        })
+    }
+}
+
+struct Download {
+    chunks: mpsc::Receiver<Bytes>,
+    current: Bytes,
+}
+
+impl Read for Download {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() {
+            let Some(chunk) = self.chunks.blocking_recv() else { return Ok(0) };
+            self.current = chunk;
+        }
+        (&mut self.current).reader().read(buf)
+    }
+}

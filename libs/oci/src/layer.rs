@@ -1,0 +1,153 @@
+//! One layer as a sequence of changes, read within a budget.
+
+use std::{
+    cell::Cell,
+    io::{self, Cursor, Read},
+};
+
+use tar::EntryType;
+
+use crate::{ErrorKind, PullError, error::excerpt};
+
+/// The tar crate holds long names and PAX records in memory, whatever their size.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_PATH_BYTES: usize = 1024;
+
+/// What an entry does to its path. Paths are relative to the image's root, which is `""`.
+pub(crate) enum Change<'a> {
+    File(&'a mut dyn Read, u64),
+    Folder,
+    HardLink(String),
+    /// The target, if it lies within the image.
+    SymbolicLink(Option<String>),
+    /// A device or a pipe.
+    Special,
+    /// Removes the path, as lower layers had it.
+    Whiteout,
+    /// Empties the folder, as lower layers had it.
+    Opaque,
+}
+
+/// `path` without `.`, `..` and extra slashes; `None` if it climbs out of the root.
+pub(crate) fn normalize(path: &str) -> Option<String> {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            _ => parts.push(part),
+        }
+    }
+    Some(parts.join("/"))
+}
+
+/// The rest of `path`, if it is `folder` or lies below it.
+pub(crate) fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
+    let rest = path.strip_prefix(folder)?;
+    if folder.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+}
+
+pub(crate) fn unreadable(error: &io::Error) -> PullError {
+    PullError::new(
+        ErrorKind::Corrupt,
+        format!("it is not a readable tar archive: {}", excerpt(&error.to_string())),
+    )
+}
+
+struct Metered<'a, R> {
+    inner: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buf)?;
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance
+            .set(left.ok_or_else(|| io::Error::other("an entry's header exceeds 1 MiB"))?);
+        Ok(count)
+    }
+}
+
+/// Media types are often wrong, so compression is told by content, as container runtimes do.
+fn decompress<'a>(mut layer: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut magic = Vec::new();
+    layer.by_ref().take(4).read_to_end(&mut magic)?;
+    let whole = Cursor::new(magic.clone()).chain(layer);
+    Ok(match magic[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+            Box::new(zstd::Decoder::new(whole)?)
+        }
+        _ => Box::new(whole),
+    })
+}
+
+/// Hands each change to `visit`, and takes what the layer expands to out of `budget`.
+pub(crate) fn read(
+    layer: impl Read,
+    budget: &mut u64,
+    mut visit: impl FnMut(&str, Change<'_>) -> Result<(), PullError>,
+) -> Result<(), PullError> {
+    let allowance = Cell::new(0);
+    let inner = decompress(layer).map_err(|error| unreadable(&error))?;
+    let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance });
+    let mut entries = archive.entries().map_err(|error| unreadable(&error))?;
+    loop {
+        allowance.set(MAX_HEADER_BYTES);
+        let Some(entry) = entries.next() else { return Ok(()) };
+        let mut entry = entry.map_err(|error| unreadable(&error))?;
+        let size = entry.size();
+        *budget = budget
+            .checked_sub(size.saturating_add(MAX_HEADER_BYTES - allowance.get()))
+            .ok_or_else(|| {
+                PullError::new(
+                    ErrorKind::TooLarge,
+                    "the image's layers expand past the limit; make the image smaller",
+                )
+            })?;
+        allowance.set(size);
+
+        let raw = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let link = entry
+            .link_name_bytes()
+            .map(|link| String::from_utf8_lossy(&link).into_owned())
+            .unwrap_or_default();
+        let refuse = |why| {
+            PullError::new(ErrorKind::Invalid, format!("the entry {:?} {why}", excerpt(&raw)))
+        };
+        if raw.len().max(link.len()) > MAX_PATH_BYTES || raw.contains('\0') {
+            return Err(refuse("has a NUL or more than 1024 bytes in its name"));
+        }
+        let path = normalize(&raw).ok_or_else(|| refuse("lies outside the image"))?;
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", &path));
+        match (name.strip_prefix(".wh."), entry.header().entry_type()) {
+            (_, EntryType::XGlobalHeader) => {}
+            (Some(".wh..opq"), _) => visit(parent, Change::Opaque)?,
+            (Some("" | "." | ".."), _) => return Err(refuse("is a whiteout of nothing")),
+            (Some(hidden), _) => {
+                visit(format!("{parent}/{hidden}").trim_start_matches('/'), Change::Whiteout)?
+            }
+            (None, EntryType::Directory) => visit(&path, Change::Folder)?,
+            (None, _) if raw.ends_with('/') || path.is_empty() => visit(&path, Change::Folder)?,
+            (None, EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse) => {
+                visit(&path, Change::File(&mut entry, size))?;
+            }
+            (None, EntryType::Link) => {
+                visit(
+                    &path,
+                    Change::HardLink(
+                        normalize(&link).ok_or_else(|| refuse("links outside the image"))?,
+                    ),
+                )?;
+            }
+            (None, EntryType::Symlink) => {
+                let base = if link.starts_with('/') { "" } else { parent };
+                visit(&path, Change::SymbolicLink(normalize(&format!("{base}/{link}"))))?;
+            }
+            (None, _) => visit(&path, Change::Special)?,
+        }
+        // Skipped here, so that the next header's allowance is its own.
+        io::copy(&mut entry, &mut io::sink()).map_err(|error| unreadable(&error))?;
+    }
+}

@@ -1,0 +1,108 @@
+//! Which images a cluster accepts.
+
+use crate::{ErrorKind, PullError, Reference};
+
+/// A cluster's image policy. It judges the name that an image is asked for by, not its mirror's.
+///
+/// Each scope is a registry, a namespace or repository in one, one image, or `*.DOMAIN`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Policy {
+    /// When not empty, the only scopes allowed.
+    pub allowed: Vec<String>,
+    /// Scopes refused, as names and as mirrors.
+    pub blocked: Vec<String>,
+    /// The most specific scope that covers an image decides, and all its rules must be met.
+    pub signatures: Vec<SignatureRule>,
+}
+
+/// A demand for a sigstore signature.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SignatureRule {
+    /// The object that makes the demand, for messages.
+    pub origin: String,
+    /// The images that it covers.
+    pub scopes: Vec<String>,
+    /// A namespace's rule, which yields wherever a cluster-wide one covers the image.
+    pub namespaced: bool,
+    /// The PEM public key; or why the rule cannot be verified, which refuses every image in scope.
+    pub key: Result<Vec<u8>, String>,
+    /// The name that the signature must carry.
+    pub identity: SignedIdentity,
+}
+
+/// How a signature's name is compared with the image's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum SignedIdentity {
+    /// The same repository for a digest; the same tag too for a tag.
+    #[default]
+    MatchRepoDigestOrExact,
+    /// The same repository.
+    MatchRepository,
+    /// This repository.
+    ExactRepository(String),
+    /// As the default, once `prefix` has been replaced.
+    Remap {
+        /// The start of the image's name.
+        prefix: String,
+        /// The start of the signed name.
+        signed_prefix: String,
+    },
+}
+
+impl Policy {
+    pub(crate) fn admit(&self, reference: &Reference) -> Result<(), PullError> {
+        self.check_not_blocked(reference)?;
+        if self.allowed.is_empty()
+            || self.allowed.iter().any(|scope| reference.covered_by(scope).is_some())
+        {
+            return Ok(());
+        }
+        let message = format!("{} is not among the cluster's allowedRegistries", reference.name());
+        Err(PullError::new(ErrorKind::Forbidden, message))
+    }
+
+    pub(crate) fn check_not_blocked(&self, reference: &Reference) -> Result<(), PullError> {
+        self.blocked.iter().find(|scope| reference.covered_by(scope).is_some()).map_or(
+            Ok(()),
+            |scope| {
+                Err(PullError::new(
+                    ErrorKind::Forbidden,
+                    format!("{scope} is among the cluster's blockedRegistries"),
+                ))
+            },
+        )
+    }
+
+    pub(crate) fn signature_rules(&self, reference: &Reference) -> Vec<&SignatureRule> {
+        let rank = |rule: &SignatureRule| {
+            rule.scopes
+                .iter()
+                .filter_map(|scope| reference.specificity(scope))
+                .max()
+                .map(|s| (!rule.namespaced, s))
+        };
+        let best = self.signatures.iter().filter_map(rank).max();
+        self.signatures.iter().filter(|rule| best.is_some() && rank(rule) == best).collect()
+    }
+}
+
+impl SignedIdentity {
+    pub(crate) fn accepts(&self, image: &Reference, signed: &str) -> bool {
+        let Ok(parsed) = signed.parse::<Reference>() else { return false };
+        let digest_or_exact = |image: &Reference| {
+            // A bare repository, which older cosign signs, must not pass for its `latest`.
+            let same_tag = image.tag().is_some_and(|tag| signed.ends_with(&format!(":{tag}")));
+            parsed.name() == image.name() && (image.digest().is_some() || same_tag)
+        };
+        match self {
+            Self::MatchRepoDigestOrExact => digest_or_exact(image),
+            Self::MatchRepository => parsed.name() == image.name(),
+            Self::ExactRepository(name) => {
+                name.parse::<Reference>().is_ok_and(|name| name.name() == parsed.name())
+            }
+            Self::Remap { prefix, signed_prefix } => {
+                image.moved(prefix, signed_prefix).is_ok_and(|image| digest_or_exact(&image))
+            }
+        }
+    }
+}

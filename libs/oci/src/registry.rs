@@ -1,0 +1,256 @@
+//! The distribution API: manifests and blobs of one repository, under one login.
+
+mod auth;
+mod transport;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use towline_proxy_dialer::Dialer;
+
+use self::{
+    auth::{Challenge, Token},
+    transport::{Reply, Transport},
+};
+use crate::{
+    Digest, ErrorKind, Limits, PullError, Reference, Trust,
+    keyring::Login,
+    manifest::{Descriptor, Manifest},
+    reference::DOCKER_HUB,
+};
+
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+/// Each table below only saves requests, so a full one is simply emptied.
+const MAX_REMEMBERED: usize = 1024;
+
+pub(crate) struct Registries {
+    tenant: String,
+    transport: Transport,
+    memory: Mutex<Memory>,
+}
+
+/// A repository's name, and the id of a login.
+type Session = (String, Option<Digest>);
+
+#[derive(Default)]
+struct Memory {
+    challenges: HashMap<String, Challenge>,
+    tokens: HashMap<Session, Token>,
+    /// By repository.
+    last_login: HashMap<String, Option<Digest>>,
+    /// Layers that hold nothing for a folder, such as the base image under each version of a catalog.
+    irrelevant: HashSet<(Digest, String)>,
+}
+
+fn remember<K: std::hash::Hash + Eq, V>(table: &mut HashMap<K, V>, key: K, value: V) {
+    if table.len() >= MAX_REMEMBERED {
+        table.clear();
+    }
+    table.insert(key, value);
+}
+
+impl Registries {
+    pub(crate) fn new(tenant: &str, dialer: Dialer, trust: Trust, limits: Limits) -> Self {
+        Self {
+            tenant: tenant.to_owned(),
+            transport: Transport::new(dialer, trust, limits),
+            memory: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn repository(
+        self: &Arc<Self>,
+        source: &Reference,
+        login: Option<Login>,
+    ) -> Repository {
+        Repository { registries: Arc::clone(self), source: source.clone(), login }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Repository {
+    registries: Arc<Registries>,
+    source: Reference,
+    login: Option<Login>,
+}
+
+impl Repository {
+    pub(crate) fn limits(&self) -> Limits {
+        self.registries.transport.limits
+    }
+
+    /// Names whoever answers for this repository. A tenant that can stand in for the registry can claim any digest,
+    /// so what it serves is its own.
+    pub(crate) fn witness(&self) -> String {
+        let tenant = if self.registries.transport.is_authentic(self.host()) {
+            ""
+        } else {
+            &self.registries.tenant
+        };
+        format!("{tenant:?} {}", self.source.name())
+    }
+
+    pub(crate) fn worked_last(&self) -> bool {
+        let (name, login) = self.session();
+        self.registries.memory.lock().last_login.get(&name) == Some(&login)
+    }
+
+    pub(crate) fn note_success(&self) {
+        let (name, login) = self.session();
+        remember(&mut self.registries.memory.lock().last_login, name, login);
+    }
+
+    pub(crate) fn is_irrelevant(&self, layer: &Digest, folder: &str) -> bool {
+        self.registries.memory.lock().irrelevant.contains(&(layer.clone(), folder.to_owned()))
+    }
+
+    pub(crate) fn note_irrelevant(&self, layer: &Digest, folder: &str) {
+        let irrelevant = &mut self.registries.memory.lock().irrelevant;
+        if irrelevant.len() >= MAX_REMEMBERED {
+            irrelevant.clear();
+        }
+        irrelevant.insert((layer.clone(), folder.to_owned()));
+    }
+
+    pub(crate) async fn head(&self, selector: &str) -> Result<Digest, PullError> {
+        let reply = self.request(Method::HEAD, "manifests", selector).await?;
+        let reply = if reply.status() == StatusCode::METHOD_NOT_ALLOWED {
+            None
+        } else {
+            Some(reply.success().await?)
+        };
+        match reply.as_ref().and_then(claimed_digest) {
+            Some(digest) => Ok(digest),
+            None => Ok(self.manifest(selector).await?.0),
+        }
+    }
+
+    /// `selector` is a tag or a digest.
+    pub(crate) async fn manifest(&self, selector: &str) -> Result<(Digest, Manifest), PullError> {
+        let reply = self.request(Method::GET, "manifests", selector).await?.success().await?;
+        let expected = selector.parse().ok().or_else(|| claimed_digest(&reply));
+        let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
+        // Parsed first: schema 1 is hashed by other rules, and deserves its own message.
+        let manifest = Manifest::parse(&bytes)?;
+        match expected {
+            Some(digest) => digest.verify(&bytes).map(|()| (digest, manifest)),
+            None => Ok((Digest::of(&bytes), manifest)),
+        }
+    }
+
+    pub(crate) async fn small_blob(
+        &self,
+        blob: &Descriptor,
+        limit: u64,
+    ) -> Result<Vec<u8>, PullError> {
+        let bytes = self
+            .request(Method::GET, "blobs", blob.digest.as_str())
+            .await?
+            .success()
+            .await?
+            .bytes(limit)
+            .await?;
+        blob.digest.verify(&bytes).map(|()| bytes)
+    }
+
+    /// Streams a blob into `sink`. What was sent may be believed only once this has returned `Ok`.
+    pub(crate) async fn stream_blob(
+        &self,
+        blob: &Descriptor,
+        sink: tokio::sync::mpsc::Sender<Bytes>,
+    ) -> Result<(), PullError> {
+        let mut reply =
+            self.request(Method::GET, "blobs", blob.digest.as_str()).await?.success().await?;
+        let (mut hasher, mut received) = (blob.digest.hasher(), 0);
+        let truncated = |received| format!("truncated after {received} of {} bytes", blob.size);
+        while let Some(chunk) =
+            reply.chunk().await.map_err(|error| error.context(truncated(received)))?
+        {
+            received += chunk.len() as u64;
+            if received > blob.size {
+                let message = format!(
+                    "the registry sent more than the {} bytes that the manifest gives",
+                    blob.size
+                );
+                return Err(PullError::new(ErrorKind::Corrupt, message));
+            }
+            hasher.update(&chunk);
+            // A reader that has stopped still needs the verdict on the digest.
+            let _ = sink.send(chunk).await;
+        }
+        if received < blob.size {
+            return Err(PullError::new(ErrorKind::Corrupt, truncated(received)));
+        }
+        blob.digest.expect(&hasher.finish())
+    }
+
+    fn host(&self) -> &str {
+        if self.source.registry() == DOCKER_HUB {
+            "registry-1.docker.io"
+        } else {
+            self.source.registry()
+        }
+    }
+
+    fn session(&self) -> Session {
+        (self.source.name(), self.login.as_ref().map(|login| login.id.clone()))
+    }
+
+    async fn request(
+        &self,
+        method: Method,
+        kind: &str,
+        selector: &str,
+    ) -> Result<Reply, PullError> {
+        let Registries { transport, memory, .. } = &*self.registries;
+        let path = format!("/v2/{}/{kind}/{selector}", self.source.repository());
+
+        let known = memory.lock().challenges.get(self.host()).cloned();
+        let (sent, fresh) = match &known {
+            // A realm that fails may have moved, which only the registry can tell us.
+            Some(challenge) => self.authorization(challenge).await.unwrap_or((None, false)),
+            None => (None, false),
+        };
+        let reply = transport.registry(method.clone(), self.host(), &path, sent.as_ref()).await?;
+        let Some(challenge) = Challenge::of(&reply) else { return Ok(reply) };
+        if fresh && known.as_ref() == Some(&challenge) {
+            return Ok(reply);
+        }
+        {
+            let mut memory = memory.lock();
+            memory.tokens.remove(&self.session());
+            remember(&mut memory.challenges, self.host().to_owned(), challenge.clone());
+        }
+        match self.authorization(&challenge).await?.0 {
+            Some(header) => transport.registry(method, self.host(), &path, Some(&header)).await,
+            None => Ok(reply),
+        }
+    }
+
+    /// The header that answers `challenge`, and whether asking again would be pointless.
+    async fn authorization(
+        &self,
+        challenge: &Challenge,
+    ) -> Result<(Option<secrecy::SecretString>, bool), PullError> {
+        let Registries { transport, memory, .. } = &*self.registries;
+        let Challenge::Bearer(realm) = challenge else {
+            return Ok((self.login.as_ref().map(|login| login.basic.clone()), true));
+        };
+        if let Some(header) = memory.lock().tokens.get(&self.session()).and_then(Token::header) {
+            return Ok((Some(header), false));
+        }
+        let token = realm.token(transport, self.source.repository(), self.login.as_ref()).await?;
+        let header = token.header();
+        remember(&mut memory.lock().tokens, self.session(), token);
+        Ok((header, true))
+    }
+}
+
+fn claimed_digest(reply: &Reply) -> Option<Digest> {
+    reply.header("docker-content-digest")?.parse().ok()
+}

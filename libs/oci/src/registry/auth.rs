@@ -1,0 +1,124 @@
+//! Challenges, and the bearer tokens that answer them.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::time::Instant;
+use url::{Url, form_urlencoded};
+
+use super::transport::{Call, Reply, Transport};
+use crate::{ErrorKind, PullError, keyring::Login};
+
+const MAX_TOKEN_REPLY_BYTES: u64 = 256 * 1024;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Challenge {
+    Basic,
+    Bearer(Realm),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Realm {
+    url: Url,
+    service: Option<String>,
+}
+
+pub(super) struct Token {
+    header: SecretString,
+    renew_at: Instant,
+}
+
+impl Challenge {
+    /// A host that we were redirected to may not challenge us: it would choose where the login goes.
+    pub(super) fn of(reply: &Reply) -> Option<Self> {
+        if reply.status() != StatusCode::UNAUTHORIZED || reply.left_origin() {
+            return None;
+        }
+        let offered =
+            reply.headers("www-authenticate").flat_map(http_auth::parse_challenges).flatten();
+        let understood = offered.filter_map(|challenge| {
+            let param = |name: &str| {
+                challenge
+                    .params
+                    .iter()
+                    .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                    .map(|(_, v)| v.to_unescaped())
+            };
+            match challenge.scheme.to_ascii_lowercase().as_str() {
+                "basic" => Some(Self::Basic),
+                "bearer" => Some(Self::Bearer(Realm {
+                    url: reply.resolve(&param("realm")?)?,
+                    service: param("service"),
+                })),
+                _ => None,
+            }
+        });
+        understood.min_by_key(|challenge| *challenge == Self::Basic)
+    }
+}
+
+impl Realm {
+    pub(super) async fn token(
+        &self,
+        transport: &Transport,
+        repository: &str,
+        login: Option<&Login>,
+    ) -> Result<Token, PullError> {
+        let scope = format!("repository:{repository}:pull");
+        let mut params = vec![("scope", scope.as_str())];
+        params.extend(self.service.as_deref().map(|service| ("service", service)));
+        let mut call =
+            Call { method: Method::GET, url: self.url.clone(), authorization: None, form: None };
+        if let Some(token) = login.and_then(|login| login.refresh_token.as_ref()) {
+            params.extend([("grant_type", "refresh_token"), ("client_id", "towline")]);
+            params.push(("refresh_token", token.expose_secret()));
+            call.method = Method::POST;
+            call.form = Some(
+                form_urlencoded::Serializer::new(String::new())
+                    .extend_pairs(params)
+                    .finish()
+                    .into(),
+            );
+        } else {
+            call.url.query_pairs_mut().extend_pairs(params);
+            call.authorization = login.map(|login| login.basic.clone());
+        }
+
+        let fetch = async {
+            transport.send(call).await?.success().await?.bytes(MAX_TOKEN_REPLY_BYTES).await
+        };
+        let body = fetch.await.map_err(|error| match error.kind() {
+            // The image may well exist.
+            ErrorKind::NotFound | ErrorKind::Invalid => {
+                PullError::new(ErrorKind::Denied, error.to_string())
+            }
+            _ => error,
+        });
+        let body: Value = serde_json::from_slice(&body.map_err(|e| e.context("getting a token"))?)
+            .unwrap_or_default();
+        let token = ["token", "access_token"]
+            .into_iter()
+            .find_map(|key| body[key].as_str().filter(|t| !t.is_empty()));
+        let token = token.ok_or_else(|| {
+            let realm = self.url.host_str().unwrap_or_default();
+            PullError::new(
+                ErrorKind::Unavailable,
+                format!("the token server {realm} answered without a token"),
+            )
+        })?;
+        // The specification's default, and its least.
+        let life = body["expires_in"].as_u64().unwrap_or(60).clamp(60, 86_400);
+        Ok(Token {
+            header: format!("Bearer {token}").into(),
+            renew_at: Instant::now() + Duration::from_secs(life - 10),
+        })
+    }
+}
+
+impl Token {
+    pub(super) fn header(&self) -> Option<SecretString> {
+        (Instant::now() < self.renew_at).then(|| self.header.clone())
+    }
+}

@@ -1,0 +1,421 @@
+//! The rules that need no registry. Those that do are in the end-to-end suite.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{Read, Write},
+    path::Path,
+};
+
+use aws_lc_rs::{
+    encoding::{AsDer, PublicKeyX509Der},
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
+use tar::EntryType;
+
+use crate::{signature::Signature, tree::Flattener, *};
+
+fn reference(text: &str) -> Reference {
+    text.replace("@D", &format!("@{}", Digest::of(b""))).parse().unwrap()
+}
+
+#[test]
+fn references_get_dockers_defaults() {
+    for (text, full) in [
+        ("etcd", "docker.io/library/etcd:latest"),
+        ("me/etcd:1", "docker.io/me/etcd:1"),
+        ("index.docker.io/etcd:v1_A", "docker.io/library/etcd:v1_A"),
+        ("localhost/a", "localhost/a:latest"),
+        ("Reg.Test:443/a__b/c--d:1", "reg.test/a__b/c--d:1"),
+        ("reg:443/a", "reg:443/a:latest"),
+        ("[::1]:5000/a", "[::1]:5000/a:latest"),
+    ] {
+        assert_eq!(reference(text).to_string(), full);
+    }
+    assert_eq!(reference("r.test/a@D").tag(), None);
+    for text in [
+        "",
+        "A",
+        "r.test/",
+        "r.test/a/../b",
+        "r.test/a:",
+        "https://r.test/a",
+        "r.test:0443/a",
+        "a@sha256:1",
+    ] {
+        assert_eq!(text.parse::<Reference>().unwrap_err().kind(), ErrorKind::Invalid, "{text}");
+    }
+}
+
+#[test]
+fn scopes_end_at_a_boundary() {
+    let image = reference("eu.r.test/team/app:1");
+    for scope in [
+        "eu.r.test",
+        "EU.r.test:443/team/",
+        "eu.r.test/team/app",
+        "eu.r.test/team/app:1",
+        "*.r.test",
+    ] {
+        assert!(
+            Policy { blocked: vec![scope.into()], ..Policy::default() }.admit(&image).is_err(),
+            "{scope}"
+        );
+        assert!(
+            Policy { allowed: vec![scope.into()], ..Policy::default() }.admit(&image).is_ok(),
+            "{scope}"
+        );
+    }
+    for scope in [
+        "r.test",
+        "eu.r.tes",
+        "eu.r.test:1",
+        "eu.r.test/te",
+        "eu.r.test/team/app:2",
+        "*.eu.r.test",
+        "",
+    ] {
+        assert!(
+            Policy { blocked: vec![scope.into()], ..Policy::default() }.admit(&image).is_ok(),
+            "{scope}"
+        );
+        assert!(
+            Policy { allowed: vec![scope.into()], ..Policy::default() }.admit(&image).is_err(),
+            "{scope}"
+        );
+    }
+}
+
+#[test]
+fn the_most_specific_mirror_source_decides() {
+    let rule = |source: &str, mirror: &str, kind, never_contact_source| MirrorRule {
+        source: source.into(),
+        mirrors: vec![mirror.into()],
+        kind,
+        never_contact_source,
+    };
+    let rules = [
+        rule("*.r.test", "wild.test/w", MirrorKind::Digest, false),
+        rule("eu.r.test/team", "one.test/t", MirrorKind::Digest, false),
+        rule("eu.r.test/team", "two.test", MirrorKind::Tag, false),
+        rule("shut.test", "one.test", MirrorKind::Digest, true),
+    ];
+    let sources = |text| mirrors::sources(&rules, &reference(text));
+    let names =
+        |text| sources(text).unwrap().references.iter().map(Reference::name).collect::<Vec<_>>();
+    assert_eq!(names("eu.r.test/team/a@D"), ["one.test/t/a", "eu.r.test/team/a"]);
+    assert_eq!(names("eu.r.test/team/a:1"), ["two.test/a", "eu.r.test/team/a"]);
+    assert_eq!(names("eu.r.test/team/a:1@D"), ["one.test/t/a", "two.test/a", "eu.r.test/team/a"]);
+    assert_eq!(names("eu.r.test/teams@D"), ["wild.test/w/teams", "eu.r.test/teams"]);
+    assert_eq!(names("shut.test/a@D"), ["one.test/a"]);
+    assert!(sources("eu.r.test/b:1").unwrap().hint.unwrap().contains("ImageTagMirrorSet"));
+    assert!(sources("shut.test/a:1").is_err());
+}
+
+#[test]
+fn logins_match_as_the_kubelets_do() {
+    let user = |name: &str| json!({"username": name, "password": "hunter2"});
+    let config = json!({"auths": {
+        "https://index.docker.io/v1/": {"auth": STANDARD.encode("hub:hunter2")},
+        "r.test": user("host"), "r.test/team": user("team"), "r.test:5000": user("port"),
+        "*.r.test": user("wild"), "helper.test": {},
+    }});
+    for config in [&config, &config["auths"]] {
+        let keyring = Keyring::parse("s", format!("\u{feff}{config:#}\r\n").as_bytes()).unwrap();
+        let users = |text| {
+            let decode = |login: &keyring::Login| {
+                STANDARD.decode(&secrecy::ExposeSecret::expose_secret(&login.basic)[6..])
+            };
+            let pairs: Vec<_> =
+                keyring.logins(&reference(text)).flat_map(decode).flatten().collect();
+            String::from_utf8(pairs).unwrap().replace(":hunter2", " ")
+        };
+        assert_eq!(users("etcd"), "hub ");
+        assert_eq!(users("r.test/team/a"), "team host ");
+        assert_eq!(users("r.test/teams"), "host ");
+        assert_eq!(users("r.test:5000/a"), "port ");
+        assert_eq!(users("eu.r.test/a"), "wild ");
+        assert_eq!(users("a.eu.r.test/a") + &users("helper.test/a"), "");
+    }
+    for bad in
+        [r#"{"auths": "hunter2"}"#, r#"{"auths": {"r.test": {"auth": "hunter2"}}}"#, "hunter2"]
+    {
+        assert!(!Keyring::parse("s", bad.as_bytes()).unwrap_err().to_string().contains("hunter2"));
+    }
+}
+
+#[test]
+fn a_signature_binds_key_digest_and_name() {
+    let keys = [(); 2].map(|()| EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING).unwrap());
+    let der: PublicKeyX509Der<'_> = keys[0].public_key().as_der().unwrap();
+    let pem = format!(
+        "-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n",
+        STANDARD.encode(der.as_ref())
+    );
+    let verdict = |image, identity, key: usize, content: &[u8], name: &str| {
+        let payload = json!({"critical": {
+            "type": "cosign container image signature",
+            "image": {"docker-manifest-digest": Digest::of(content).as_str()},
+            "identity": {"docker-reference": name},
+        }});
+        let payload = payload.to_string().into_bytes();
+        let signature = keys[key].sign(&SystemRandom::new(), &payload).unwrap().as_ref().to_vec();
+        let key = Ok(pem.clone().into());
+        let rule = SignatureRule {
+            origin: String::new(),
+            scopes: vec![],
+            namespaced: false,
+            key,
+            identity,
+        };
+        signature::judge(
+            &rule,
+            &reference(image),
+            &[Digest::of(b"")],
+            &[Signature { payload, signature }],
+        )
+        .is_ok()
+    };
+    let default = SignedIdentity::default;
+    let remap =
+        SignedIdentity::Remap { prefix: "r.test".into(), signed_prefix: "up.test/x".into() };
+    assert!(verdict("r.test/a:1", default(), 0, b"", "r.test/a:1"));
+    assert!(verdict("r.test/a@D", default(), 0, b"", "r.test/a"));
+    assert!(verdict("r.test/a:1", SignedIdentity::MatchRepository, 0, b"", "r.test/a"));
+    assert!(verdict(
+        "r.test/a:1",
+        SignedIdentity::ExactRepository("up.test/b".into()),
+        0,
+        b"",
+        "up.test/b:2"
+    ));
+    assert!(verdict("r.test/a:1", remap, 0, b"", "up.test/x/a:1"));
+    assert!(!verdict("r.test/a:1", default(), 1, b"", "r.test/a:1"));
+    assert!(!verdict("r.test/a:1", default(), 0, b"other", "r.test/a:1"));
+    assert!(!verdict("r.test/a:1", default(), 0, b"", "r.test/a:2"));
+    assert!(!verdict("r.test/a:latest", default(), 0, b"", "r.test/a"));
+    assert!(!verdict("r.test/a@D", default(), 0, b"", "r.test/b"));
+}
+
+#[test]
+fn a_namespaces_rule_cannot_replace_the_clusters() {
+    let rule = |scope: &str, namespaced| SignatureRule {
+        origin: scope.into(),
+        scopes: vec![scope.into()],
+        namespaced,
+        key: Ok(vec![]),
+        identity: SignedIdentity::default(),
+    };
+    let signatures = vec![
+        rule("r.test", false),
+        rule("r.test/a", false),
+        rule("r.test/a/b", true),
+        rule("*.test", true),
+    ];
+    let policy = Policy { signatures, ..Policy::default() };
+    let origins = |text| {
+        policy
+            .signature_rules(&reference(text))
+            .iter()
+            .map(|r| r.origin.clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(origins("r.test/a/b"), ["r.test/a"]);
+    assert_eq!(origins("other.test/a"), ["*.test"]);
+    assert!(origins("etcd").is_empty());
+}
+
+/// Entries are `path`, `path=content`, `path->symlink` or `path=>hardlink`. Names are written unchecked.
+fn layer(entries: &[&str]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for entry in entries {
+        let (kind, (path, rest)) =
+            [("->", EntryType::Symlink), ("=>", EntryType::Link), ("=", EntryType::Regular)]
+                .into_iter()
+                .find_map(|(mark, kind)| Some((kind, entry.split_once(mark)?)))
+                .unwrap_or((EntryType::Regular, (entry, "")));
+        let content = if kind == EntryType::Regular { rest } else { "" };
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+        if kind != EntryType::Regular {
+            header.set_link_name_literal(rest).unwrap();
+        }
+        header.set_entry_type(kind);
+        header.set_size(content.len() as u64);
+        header.set_cksum();
+        archive.append(&header, content.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+fn list(root: &Path, folder: &Path, files: &mut BTreeMap<String, String>) {
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let path = entry.path();
+        assert!(!entry.file_type().unwrap().is_symlink());
+        if path.is_dir() {
+            list(root, &path, files);
+        } else {
+            files.insert(
+                path.strip_prefix(root).unwrap().display().to_string(),
+                fs::read_to_string(&path).unwrap(),
+            );
+        }
+    }
+}
+
+/// The folder `c` of these layers, as `path=content` words, then `path?` for each dangling link.
+fn flatten(layers: &[Vec<u8>]) -> Result<String, PullError> {
+    let disk = tempfile::tempdir().unwrap();
+    let mut flattener =
+        Flattener::new(Cache::open(&disk.path().join("cache"), 1 << 20), "c".into(), 20)?;
+    let mut budget = 4 << 20;
+    for layer in layers {
+        flattener.apply(layer.as_slice(), &mut budget)?;
+    }
+    let (folder, dangling) = flattener.finish()?.extract()?;
+    assert_eq!(fs::read_dir(disk.path()).unwrap().count(), 1);
+    let mut files = BTreeMap::new();
+    list(folder.path(), folder.path(), &mut files);
+    let words = files
+        .iter()
+        .map(|(path, text)| format!("{path}={text}"))
+        .chain(dangling.iter().map(|p| format!("{p}?")));
+    Ok(words.collect::<Vec<_>>().join(" "))
+}
+
+#[test]
+fn layers_apply_in_order() {
+    let base = ["./c/a=1", "/c/d/b=2", "c/d.x=3", "cc/a=4"];
+    for (top, expected) in [
+        (&["c/a=5"][..], "a=5 d.x=3 d/b=2"),
+        (&["c/.wh.d"], "a=1 d.x=3"),
+        (&["c/n=5", "c/.wh..wh..opq"], "n=5"),
+        (&[".wh.c", "c/n=5"], "n=5"),
+        (&["c/d=5", "c/a/n=6"], "a/n=6 d=5 d.x=3"),
+        (&["c/h=>c/a", "c/d/s->../a", "c/a=5"], "a=5 d.x=3 d/b=2 d/s=5 h=1"),
+        (&["c/d->../../outside", "c/d/n=5"], "a=1 d.x=3 d/n=5"),
+        (&["c/a->/cc/a", "c/d->d"], "d.x=3 a? d?"),
+    ] {
+        assert_eq!(flatten(&[layer(&base), layer(top)]).unwrap(), expected, "{top:?}");
+    }
+}
+
+#[test]
+fn compression_is_told_by_content() {
+    let tar = layer(&["c/a=1"]);
+    let gzip = |part: &[u8]| {
+        let mut bytes = Vec::new();
+        flate2::read::GzEncoder::new(part, flate2::Compression::fast())
+            .read_to_end(&mut bytes)
+            .unwrap();
+        bytes
+    };
+    for bytes in [
+        gzip(&tar),
+        [gzip(&tar[..99]), gzip(&tar[99..])].concat(),
+        zstd::encode_all(&*tar, 1).unwrap(),
+    ] {
+        assert_eq!(flatten(&[bytes]).unwrap(), "a=1");
+    }
+}
+
+#[test]
+fn bad_layers_are_refused() {
+    let zeros = |name: String, size: u64| {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(size);
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.append_data(&mut header, name, std::io::repeat(0).take(size)).unwrap();
+        archive.into_inner().unwrap()
+    };
+    for (bytes, kind) in [
+        (layer(&["c/../../a=1"]), ErrorKind::Invalid),
+        (layer(&["c/a=>../a"]), ErrorKind::Invalid),
+        (layer(&["c/.wh..."]), ErrorKind::Invalid),
+        (layer(&["c/a=123456789012345678901"]), ErrorKind::TooLarge),
+        (layer(&["c/a=12345678901", "c/b->a"]), ErrorKind::TooLarge),
+        (zeros("unwanted".into(), 5 << 20), ErrorKind::TooLarge),
+        (zeros("a".repeat(2 << 20), 0), ErrorKind::Corrupt),
+        (layer(&["c/a=12345"])[..514].to_vec(), ErrorKind::Corrupt),
+    ] {
+        assert_eq!(flatten(&[bytes]).unwrap_err().kind(), kind);
+    }
+}
+
+fn put(cache: &Cache, bytes: &[u8]) -> Digest {
+    let mut writer = cache.writer().unwrap();
+    writer.write_all(bytes).unwrap();
+    let (digest, file) = writer.commit().unwrap();
+    assert_eq!(std::io::read_to_string(file).unwrap().as_bytes(), bytes);
+    digest
+}
+
+#[test]
+fn the_cache_drops_what_was_used_longest_ago() {
+    let disk = tempfile::tempdir().unwrap();
+    let cache = Cache::open(disk.path(), 2 * 4096);
+    let (a, b) = (put(&cache, b"a"), put(&cache, b"b"));
+    cache.get(&a).unwrap();
+    let (c, huge) = (put(&cache, b"c"), put(&cache, &[b'x'; 9000]));
+    assert_eq!(
+        [&a, &b, &c, &huge].map(|digest| cache.get(digest).is_some()),
+        [true, false, true, false]
+    );
+    drop(cache);
+    assert_eq!(Cache::open(disk.path(), 4096).size(), 4096);
+    assert_eq!(fs::read_dir(disk.path().join("v1/blobs")).unwrap().count(), 1);
+}
+
+#[test]
+fn the_cache_survives_corruption_deletion_and_a_kill() {
+    let disk = tempfile::tempdir().unwrap();
+    let folder = disk.path().join("cache");
+    let cache = Cache::open(&folder, 1 << 20);
+    let digest = put(&cache, b"content");
+    fs::write(folder.join("v1/blobs").join(digest.hex()), "contend").unwrap();
+    assert!(cache.get(&digest).is_none());
+
+    let unfinished = cache.writer().unwrap();
+    fs::remove_dir_all(&folder).unwrap();
+    unfinished.commit().unwrap();
+    cache.link("key", &put(&cache, b"content")).unwrap();
+
+    fs::write(folder.join("v1/scratch/killed"), "half").unwrap();
+    drop(cache);
+    let cache = Cache::open(&folder, 1 << 20);
+    assert!(!folder.join("v1/scratch/killed").exists());
+    assert!(cache.get(&cache.lookup("key").unwrap()).is_some());
+
+    let in_use = cache.scratch_dir().unwrap();
+    Cache::open(&folder, 1 << 20);
+    assert!(in_use.path().exists());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_printed_reference_reads_back(text in r"([aB1.\[\]:-]{1,6}(:443)?/)?[a1/._é-]{1,5}(:[a1.]{0,2})?", scope in ".{0,9}") {
+        if let Ok(parsed) = text.parse::<Reference>() {
+            prop_assert_eq!(&parsed.to_string().parse::<Reference>().unwrap(), &parsed);
+            let _ = parsed.moved(&scope, "m.test");
+        }
+    }
+
+    #[test]
+    fn any_layers_unpack_or_are_refused(
+        layers in prop::collection::vec(
+            prop::collection::vec(r"c(/(a|b|\.\.|\.wh\.a|\.wh\.\.wh\.\.opq)){0,3}(=1|/|->\.\./a|->a|=>c/a)", 0..5),
+            1..4,
+        ),
+    ) {
+        let layers: Vec<_> = layers.iter().map(|e| layer(&e.iter().map(String::as_str).collect::<Vec<_>>())).collect();
+        if let Err(error) = flatten(&layers) {
+            prop_assert_eq!(error.kind(), ErrorKind::Invalid, "{}", error);
+        }
+    }
+}

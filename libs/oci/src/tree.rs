@@ -1,0 +1,214 @@
+//! One folder of an image, with its layers applied.
+//!
+//! File contents go to one spool file, and names stay in memory. The result is a canonical tar archive of regular
+//! files, so equal content has one digest, whichever images and layers it came from.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+};
+
+use tempfile::TempDir;
+
+use crate::{
+    Cache, Digest, ErrorKind, PullError,
+    layer::{self, Change, within},
+};
+
+const MAX_FILES: usize = 100_000;
+const MAX_LINK_HOPS: usize = 16;
+
+#[derive(Clone)]
+enum Node {
+    File { offset: u64, size: u64 },
+    Link(Option<String>),
+}
+
+pub(crate) struct Flattener {
+    cache: Cache,
+    folder: String,
+    limit: u64,
+    spool: File,
+    spooled: u64,
+    /// By path from the image's root, with the number of the layer that wrote each.
+    nodes: BTreeMap<String, (usize, Node)>,
+    layer: usize,
+}
+
+impl Flattener {
+    pub(crate) fn new(cache: Cache, folder: String, limit: u64) -> Result<Self, PullError> {
+        let spool = cache.scratch_file()?;
+        Ok(Self { cache, folder, limit, spool, spooled: 0, nodes: BTreeMap::new(), layer: 0 })
+    }
+
+    /// Applies the next layer, and says whether it could touch the folder whatever lay below it.
+    pub(crate) fn apply(&mut self, layer: impl Read, budget: &mut u64) -> Result<bool, PullError> {
+        self.layer += 1;
+        let mut relevant = false;
+        layer::read(layer, budget, |path, change| {
+            let inside = within(path, &self.folder).is_some();
+            let above = within(&self.folder, path).is_some() && !matches!(change, Change::Folder);
+            relevant |= inside || above;
+            if inside || above { self.change(path, change, inside) } else { Ok(()) }
+        })?;
+        Ok(relevant)
+    }
+
+    fn change(&mut self, path: &str, change: Change<'_>, inside: bool) -> Result<(), PullError> {
+        let node = match change {
+            Change::Folder => {
+                self.nodes.remove(path);
+                return Ok(());
+            }
+            Change::Whiteout | Change::Opaque => {
+                self.remove(path, self.layer);
+                return Ok(());
+            }
+            _ if !inside => None,
+            Change::File(content, size) => Some(self.spool(content, size)?),
+            Change::HardLink(target) => {
+                Some(self.nodes.get(&target).map_or(Node::Link(None), |(_, n)| n.clone()))
+            }
+            Change::SymbolicLink(target) => Some(Node::Link(target)),
+            Change::Special => None,
+        };
+        self.remove(path, usize::MAX);
+        if let Some(node) = node {
+            for (end, _) in path.match_indices('/') {
+                self.nodes.remove(&path[..end]);
+            }
+            self.nodes.insert(path.to_owned(), (self.layer, node));
+        }
+        if self.nodes.len() > MAX_FILES {
+            return Err(PullError::new(
+                ErrorKind::TooLarge,
+                format!("/{} has over {MAX_FILES} files", self.folder),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Removes `path` and all below it, as far as layers before `layer` wrote them.
+    fn remove(&mut self, path: &str, layer: usize) {
+        let older = |_: &String, node: &mut (usize, Node)| node.0 < layer;
+        if path.is_empty() {
+            return self.nodes.extract_if(.., older).for_each(drop);
+        }
+        // `0` follows `/`.
+        self.nodes.extract_if(format!("{path}/")..format!("{path}0"), older).for_each(drop);
+        self.nodes.extract_if(path.to_owned()..=path.to_owned(), older).for_each(drop);
+    }
+
+    fn spool(&mut self, content: &mut dyn Read, size: u64) -> Result<Node, PullError> {
+        let offset = self.spooled;
+        self.spooled = offset.saturating_add(size);
+        self.check_size(self.spooled)?;
+        let mut buffer = [0; 16 * 1024];
+        let mut copied = 0;
+        loop {
+            match content.read(&mut buffer).map_err(|error| layer::unreadable(&error))? {
+                0 if copied == size => return Ok(Node::File { offset, size }),
+                0 => return Err(layer::unreadable(&io::ErrorKind::UnexpectedEof.into())),
+                count => {
+                    self.spool
+                        .write_all(&buffer[..count])
+                        .map_err(|error| self.cache.failed(error))?;
+                    copied += count as u64;
+                }
+            }
+        }
+    }
+
+    fn check_size(&self, size: u64) -> Result<(), PullError> {
+        if size <= self.limit {
+            return Ok(());
+        }
+        let message =
+            format!("the files under /{} exceed the limit of {} bytes", self.folder, self.limit);
+        Err(PullError::new(ErrorKind::TooLarge, message))
+    }
+
+    fn content<'a>(&'a self, mut node: &'a Node) -> Option<(u64, u64)> {
+        for _ in 0..MAX_LINK_HOPS {
+            match node {
+                Node::File { offset, size } => return Some((*offset, *size)),
+                Node::Link(target) => node = &self.nodes.get(target.as_ref()?)?.1,
+            }
+        }
+        None
+    }
+
+    pub(crate) fn finish(self) -> Result<Tree, PullError> {
+        let failed = |error| self.cache.failed(error);
+        let mut archive =
+            tar::Builder::new(BufWriter::with_capacity(1 << 16, self.cache.writer()?));
+        let mut total = 0;
+        for (path, (_, node)) in &self.nodes {
+            let Some(name) = within(path, &self.folder).filter(|name| !name.is_empty()) else {
+                continue;
+            };
+            let content = self.content(node);
+            let (offset, size) = content.unwrap_or_default();
+            // Links multiply content.
+            total += size;
+            self.check_size(total)?;
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(if content.is_some() {
+                tar::EntryType::Regular
+            } else {
+                tar::EntryType::Symlink
+            });
+            header.set_size(size);
+            (&self.spool).seek(SeekFrom::Start(offset)).map_err(failed)?;
+            archive.append_data(&mut header, name, (&self.spool).take(size)).map_err(failed)?;
+        }
+        let writer =
+            archive.into_inner().and_then(|buffer| Ok(buffer.into_inner()?)).map_err(failed)?;
+        let (digest, file) = writer.commit()?;
+        Ok(Tree { cache: self.cache.clone(), digest, file })
+    }
+}
+
+/// The files of one folder of an image. It stays readable if the cache drops it.
+pub struct Tree {
+    cache: Cache,
+    digest: Digest,
+    file: File,
+}
+
+impl Tree {
+    /// The tree with this digest, if the cache still has it. The caller answers for its right to read it. Blocks.
+    pub fn cached(cache: &Cache, digest: &Digest) -> Option<Self> {
+        cache.get(digest).map(|file| Self { cache: cache.clone(), digest: digest.clone(), file })
+    }
+
+    /// A digest of the files' names and contents alone.
+    pub fn digest(&self) -> &Digest {
+        &self.digest
+    }
+
+    /// Writes the files to a temporary folder. Blocks.
+    ///
+    /// A link to a file in the tree becomes a copy. The paths of all other links are returned, and not written.
+    pub fn extract(mut self) -> Result<(TempDir, Vec<String>), PullError> {
+        let folder = self.cache.scratch_dir()?;
+        let mut dangling = Vec::new();
+        self.file.rewind().map_err(|error| self.cache.failed(error))?;
+        layer::read(
+            BufReader::with_capacity(1 << 16, &self.file),
+            &mut { u64::MAX },
+            |name, change| {
+                let Change::File(content, _) = change else {
+                    dangling.push(name.to_owned());
+                    return Ok(());
+                };
+                let path = folder.path().join(name);
+                let written = fs::create_dir_all(path.parent().unwrap_or(folder.path()))
+                    .and_then(|()| io::copy(content, &mut File::create_new(&path)?));
+                written.map(drop).map_err(|error| self.cache.failed(error).into())
+            },
+        )?;
+        Ok((folder, dangling))
+    }
+}
