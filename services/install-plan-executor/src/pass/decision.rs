@@ -64,7 +64,7 @@ impl<'v> Decision<'v> {
         let mut decision =
             Self { view, standings, resolution, drafts: Vec::new(), standing_plans: Vec::new() };
         decision.divide();
-        decision.finish_adoptions();
+        decision.finish_installs();
         decision
     }
 
@@ -183,8 +183,8 @@ impl<'v> Decision<'v> {
         (!selections.is_empty() && owned && (approved || whole)).then_some(selections)
     }
 
-    /// Drafts a plan for each adopted CSV that needs one. It leaves the CSV itself untouched.
-    fn finish_adoptions(&mut self) {
+    /// Drafts a plan for each CSV whose install was cut short. It leaves the CSV itself untouched.
+    fn finish_installs(&mut self) {
         for standing in &self.standings {
             let Some(Rest::Finishing(restores)) = standing.rest else { continue };
             let Some(selection) = reinstallation(self.view, standing) else { continue };
@@ -194,7 +194,8 @@ impl<'v> Decision<'v> {
             if let Some(draft) = self.drafts.iter_mut().find(same) {
                 draft.groups[0].push(selection);
             } else {
-                let terms = Terms { shared: false, manual: standing.is_manual(), approved: true };
+                let manual = standing.is_manual();
+                let terms = Terms { shared: false, manual, approved: !manual };
                 self.drafts.push(Draft { groups: vec![vec![selection]], terms, restores });
             }
         }
@@ -271,6 +272,9 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
         }
     }
     outgoing.extend(view.csvs.keys().flat_map(|csv| view.predecessors(csv)));
+    for csv in own.values() {
+        outgoing.remove(csv);
+    }
     installed.retain(|name, _| !outgoing.contains(name));
 
     let text = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());

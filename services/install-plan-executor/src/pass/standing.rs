@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use towline_catalog::{Range, Version};
-use towline_resolver::{Installed, VersionLimit};
+use towline_catalog::Range;
+use towline_resolver::{CatalogName, Installed, VersionLimit};
 use towline_resources::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 
 use super::view::{
@@ -49,7 +49,7 @@ pub(crate) enum Rest<'v> {
     CsvDeleted,
     /// olm-operator has yet to remove this CSV, which its own replaces.
     Replacing(&'v str),
-    /// It adopted a CSV that still needs a plan: this restored one, or a new one.
+    /// Its CSV exists, and the rest of its bundle needs a plan: this restored one, or a new one.
     Finishing(Option<&'v Plan>),
 }
 
@@ -93,15 +93,18 @@ pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>
     }
 
     for standing in &mut standings {
-        standing.rest = match options(view, standing.subscription) {
-            Ok(options) => {
-                standing.options = options;
-                prevented(view, standing, csvs)
-                    .map(Rest::Prevented)
-                    .or_else(|| rest(view, standing, &applying))
-            }
-            Err(message) => Some(Rest::Prevented(message)),
-        };
+        match options(view, standing.subscription) {
+            Ok(options) => standing.options = options,
+            Err(message) => standing.rest = Some(Rest::Prevented(message)),
+        }
+    }
+    let failed = view.plans.iter().filter(|plan| plan.is_failed());
+    let resumable = |plan: &&Plan| !plan.is_void() && !is_withdrawn(view, &standings, plan);
+    let resumable: Vec<&str> = failed.filter(resumable).map(Plan::name).collect();
+    for standing in standings.iter_mut().filter(|each| each.rest.is_none()) {
+        standing.rest = prevented(view, standing, csvs)
+            .map(Rest::Prevented)
+            .or_else(|| rest(view, standing, &applying, &resumable));
     }
     standings
 }
@@ -207,7 +210,12 @@ fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<St
     })
 }
 
-fn rest<'v>(view: &'v View, standing: &Standing<'v>, applying: &[&Plan]) -> Option<Rest<'v>> {
+fn rest<'v>(
+    view: &'v View,
+    standing: &Standing<'v>,
+    applying: &[&Plan],
+    resumable: &[&str],
+) -> Option<Rest<'v>> {
     let subscription = standing.subscription;
     if standing.plan.is_some_and(|plan| view.is_applying(plan))
         || applying.iter().any(|plan| view.offer(plan, subscription).is_some())
@@ -218,28 +226,31 @@ fn rest<'v>(view: &'v View, standing: &Standing<'v>, applying: &[&Plan]) -> Opti
         if plan.is_complete() {
             return Some(Rest::CsvDeleted);
         }
-        if plan.is_failed()
-            && !plan.is_void()
-            && !view.fails_forward()
-            && !is_withdrawn(view, standing, plan)
-        {
+        if resumable.contains(&plan.name()) && !view.fails_forward() {
             return Some(Rest::PlanFailed);
         }
     }
 
     let installed = standing.installed?;
     let phase = view.csvs.get(installed)?.phase();
+    let is_listed = view.package(subscription).is_some_and(|it| it.bundle(installed).is_some());
+    // Its plan made the CSV and then lost its content, or the plan for the rest awaits approval.
+    let cut_short = standing.plan.is_some_and(|plan| {
+        let reason = plan.obstacle().map(|(reason, _)| reason);
+        !standing.is_pending()
+            && plan.origins.contains_key(installed)
+            && (reason == Some(towline_plan::CONTENT_CHANGED) || !plan.has_ended())
+    });
+    if cut_short && is_listed {
+        return Some(Rest::Finishing(None));
+    }
     if let Some(older) = view.predecessors(installed).next()
         && !(view.fails_forward() && *phase == CsvPhase::Failed)
     {
         return Some(Rest::Replacing(older));
     }
-    let never_planned = standing.plan.is_none()
-        && subscription
-            .status
-            .as_ref()
-            .is_none_or(|status| status.install_plan_generation.is_none());
-    if !never_planned || view.package(subscription)?.bundle(installed).is_none() {
+    let recorded = subscription.status.as_ref().and_then(|status| status.install_plan_generation);
+    if standing.plan.is_some() || recorded.is_some() || !is_listed {
         return None;
     }
     let restored = view.plans.iter().find(|plan| {
@@ -250,28 +261,47 @@ fn rest<'v>(view: &'v View, standing: &Standing<'v>, applying: &[&Plan]) -> Opti
     (restored.is_some() || unfinished).then_some(Rest::Finishing(restored))
 }
 
-/// Whether the bundle of a failed plan is no longer what the Subscription asks for, or is offered.
-fn is_withdrawn(view: &View, standing: &Standing<'_>, plan: &Plan) -> bool {
-    let subscription = standing.subscription;
-    let (Some(csv), Some(package)) = (standing.current, view.package(subscription)) else {
-        return false;
-    };
-    let origin = plan.origins.get(csv);
-    let Some(bundle) = package.bundle(origin.map_or(csv, |origin| &origin.bundle)) else {
-        return true;
-    };
-    let channel = &subscription.spec.channel;
-    let in_channel = package.channel(channel).is_some_and(|it| it.entry(&bundle.name).is_some());
-    let moved = origin.is_some_and(|origin| {
-        let source = catalog_of(subscription);
-        (&origin.catalog_namespace, &origin.catalog) != (&source.namespace, &source.name)
-            || origin.image != bundle.image.as_deref().unwrap_or_default()
-    });
-    let version: Option<&Version> = bundle.version.as_ref();
-    let mut limits = view.limits.iter().chain(&standing.options.limit);
-    moved
-        || !(channel.is_empty() || in_channel)
-        || limits.any(|limit| *limit.package == *package.name && !limit.admits(version))
+/// Whether a failed plan has a bundle that is no longer offered, allowed or asked for. Such a plan
+/// is not worth waiting for, and all of its Subscriptions resolve again.
+fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
+    plan.csvs().any(|csv| {
+        let origin = plan.origins.get(csv);
+        let is_for_it = |it: &&Standing<'_>| {
+            it.current == Some(csv) && it.plan.is_some_and(|own| own.name() == plan.name())
+        };
+        let standing = standings.iter().find(is_for_it);
+        let is_dependency = (plan.object.steps().iter())
+            .any(|step| step.resolving == csv && step.resource.kind == "Subscription");
+        let (catalog, package, channel) = match (standing, origin) {
+            (Some(Standing { subscription, .. }), _) => {
+                (catalog_of(subscription), &subscription.spec.name, &*subscription.spec.channel)
+            }
+            (None, Some(it)) if is_dependency => {
+                (CatalogName::new(&it.catalog_namespace, &it.catalog), &it.package, "")
+            }
+            (None, _) => return !is_dependency,
+        };
+        let Some(index) = view.catalog(&catalog).and_then(|source| source.content.index()) else {
+            return false;
+        };
+        let name = origin.map_or(csv, |origin| &origin.bundle);
+        let Some((package, bundle)) =
+            index.graph().package(package).and_then(|it| Some((it, it.bundle(name)?)))
+        else {
+            return true;
+        };
+        let in_channel = package.channel(channel).is_some_and(|it| it.entry(name).is_some());
+        let moved = origin.is_some_and(|origin| {
+            CatalogName::new(&origin.catalog_namespace, &origin.catalog) != catalog
+                || origin.image != bundle.image.as_deref().unwrap_or_default()
+        });
+        let own_limit = standing.and_then(|it| it.options.limit.as_ref());
+        let refuses =
+            |it: &VersionLimit| *it.package == *package.name && !it.admits(bundle.version.as_ref());
+        moved
+            || !(channel.is_empty() || in_channel)
+            || view.limits.iter().chain(own_limit).any(refuses)
+    })
 }
 
 pub(crate) fn read_csvs(view: &View) -> Csvs<'_> {

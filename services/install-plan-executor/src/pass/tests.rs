@@ -397,6 +397,33 @@ fn a_failed_plan_is_passed_only_by_failing_forward_or_when_its_bundle_is_withdra
 }
 
 #[test]
+fn a_failed_plan_lets_a_neighbour_go_once_the_culprit_is_deleted() {
+    let mut world = World::new(&chain(&["1.0.0"]));
+    world.subscribe("a", "Automatic");
+    world.subscribe("b", "Automatic");
+    world.pass();
+    world.fail_plan("InstallComponentFailed");
+    world.pass();
+    assert_eq!(world.plans(), ["a.v1.0.0+b.v1.0.0"]);
+    world.view.subscriptions.remove(0);
+    world.pass();
+    assert_eq!(world.plans(), ["b.v1.0.0", "a.v1.0.0+b.v1.0.0"]);
+}
+
+#[test]
+fn an_install_that_lost_its_content_halfway_gets_a_plan_for_the_rest() {
+    let mut world = World::new(&chain(&["1.0.0"]));
+    world.subscribe("a", "Manual");
+    world.pass();
+    world.create_csv("a.v1.0.0");
+    world.fail_plan(towline_plan::CONTENT_CHANGED);
+    world.content = Some("second");
+    world.pass();
+    assert_eq!(world.plans(), ["a.v1.0.0?", "a.v1.0.0"]);
+    assert_eq!(world.condition(0, "InstallPlanPending")["reason"], "RequiresApproval");
+}
+
+#[test]
 fn a_ban_recalls_an_approved_plan_only_before_its_first_write() {
     for (start_time, plans) in [(Value::Null, 1), (json!("2026-01-01T00:00:00Z"), 2)] {
         let mut world = World::upgrading(&chain(&["1.0.0", "2.0.0"]), "Automatic");
