@@ -20,6 +20,11 @@ pub(crate) struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    /// The namespace, if `-n` names one.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
     /// A client whose default namespace is the one that the flags choose.
     pub(crate) async fn client(&self) -> anyhow::Result<kube::Client> {
         towline_fleet::connect(&self.config().await?)

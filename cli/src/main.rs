@@ -6,8 +6,11 @@ mod cluster;
 mod crds;
 mod guest;
 mod nodepool;
+mod operate;
+mod output;
 mod resolve;
 mod run;
+mod services;
 
 use std::process::ExitCode;
 
@@ -23,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Render NodePool configuration, and see what would replace machines
     #[command(subcommand)]
     Nodepool(nodepool::Command),
@@ -47,6 +52,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+        Command::Operate(command) => operate::run(command),
         Command::Nodepool(command) => nodepool::run(command),
         Command::Resolve(args) => resolve::run(args),
         Command::Run(args) => run::run(*args),

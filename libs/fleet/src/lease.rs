@@ -5,6 +5,7 @@
 //! - A replica writes only until two thirds of that duration after it *sent* its last good renewal.
 //! - A newcomer starts only when each older member has published that it has yielded to it.
 
+pub(crate) mod directory;
 pub(crate) mod member;
 pub(crate) mod membership;
 mod presence;

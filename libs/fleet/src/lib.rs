@@ -25,4 +25,5 @@ pub use api::transport::connect;
 pub use api::watch::Watch;
 pub use guest::{Guest, LOCAL};
 pub use host::{Host, Peers};
+pub use lease::directory::Installation;
 pub use process::{Process, Start, main};

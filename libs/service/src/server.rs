@@ -155,7 +155,8 @@ fn callers(path: &str) -> Option<&'static [ServiceName]> {
     match path.strip_prefix("/towline.v1.")? {
         "Gate/Admit" | "Gate/Report" | "Gate/ReportGuests" => Some(&ServiceName::ALL),
         // Bundles can hold Secrets, and are pulled with a guest's credentials.
-        "Catalogs/GetManifests" => Some(&[ServiceName::Executor]),
+        // A false report of what is installed could open a wave.
+        "Catalogs/GetManifests" | "Rollouts/Follow" => Some(&[ServiceName::Executor]),
         _ => None,
     }
 }

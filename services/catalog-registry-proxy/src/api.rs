@@ -33,7 +33,7 @@ pub(crate) struct Content {
 }
 
 impl Api {
-    fn held(&self, guest: &str) -> Result<Arc<Held>, Status> {
+    pub(crate) fn held(&self, guest: &str) -> Result<Arc<Held>, Status> {
         if guest.is_empty() {
             return Err(Status::invalid_argument("the request names no guest"));
         }
@@ -126,7 +126,7 @@ fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
         .map(move |start| bytes.slice(start..bytes.len().min(start + CHUNK_BYTES)))
 }
 
-async fn fetch(
+pub(crate) async fn fetch(
     held: &Held,
     mut request: GetManifestsRequest,
 ) -> Result<(BundleSummary, Vec<Manifest>), Status> {

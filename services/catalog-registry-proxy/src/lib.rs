@@ -15,6 +15,7 @@
 mod address;
 mod api;
 mod catalogs;
+mod checks;
 mod config_maps;
 mod metrics;
 mod packageserver;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde::Deserialize;
 use towline_contracts::v1::catalogs_server::CatalogsServer;
+use towline_contracts::v1::checks_server::ChecksServer;
 use towline_fleet::{Guest, Host};
 
 use self::catalogs::Catalogs;
@@ -78,6 +80,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         tokio::spawn(packageserver::serve(Arc::clone(&replica), listener));
     }
     metrics::observe(&replica);
+    host.serve(ChecksServer::new(api::Api(Arc::clone(&replica))));
     host.serve(CatalogsServer::new(api::Api(Arc::clone(&replica))));
     host.each_guest(move |guest| manage(Arc::clone(&replica), guest));
     Ok(())

@@ -10,6 +10,7 @@
 //! and deletes plans. Once a plan has its steps, only `execute` writes its status. Neither remembers
 //! anything that it could not rebuild from the cluster.
 
+mod approvals;
 mod catalogs;
 mod cluster;
 mod execute;
@@ -20,9 +21,11 @@ mod report;
 
 use std::sync::Arc;
 
+use towline_contracts::v1::approvals_server::ApprovalsServer;
 use towline_contracts::v1::installs_server::InstallsServer;
 use towline_fleet::Host;
 
+pub use crate::approvals::approve;
 use crate::catalogs::{Catalogs, Library};
 use crate::cluster::{Cluster, Clusters};
 
@@ -39,6 +42,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     let clusters = Arc::new(Clusters::default());
     let library = Arc::new(Library::default());
     metrics::observe(&clusters, host.settings.fleet);
+    host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
     host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
 
     let peers = host.peers.clone();

@@ -1,0 +1,82 @@
+//! `towline approve`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use towline_contracts::v1::ApproveRequest;
+use towline_contracts::v1::approvals_client::ApprovalsClient;
+use towline_fleet::LOCAL;
+use towline_service::ServiceName;
+
+use super::{Target, explain};
+use crate::output::{plain, print, with_progress};
+use crate::services::{Services, rpc_error};
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Approve only if the plan installs this CSV
+    #[arg(long, value_name = "NAME")]
+    csv: Option<String>,
+    /// Wait until the plan's CSV has succeeded
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, default_value = "5m", value_name = "DURATION")]
+    timeout: jiff::SignedDuration,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(super) async fn run(Args { csv, wait, timeout, target }: Args) -> anyhow::Result<ExitCode> {
+    let client = target.services.cluster.client().await?;
+    let mut request = ApproveRequest {
+        guest: LOCAL.to_owned(),
+        namespace: client.default_namespace().to_owned(),
+        name: target.subscription.clone(),
+        csv: csv.unwrap_or_default(),
+    };
+    let approved = if let Some(named) = target.guest.as_deref().filter(|it| *it != LOCAL) {
+        let services = Services::find(&target.services).await?;
+        request.guest = services.guest(Some(named)).await?;
+        let channel = services.channel(ServiceName::Executor, Some(&request.guest)).await?;
+        ApprovalsClient::new(channel).approve(request).await.map(tonic::Response::into_inner)
+    } else {
+        install_plan_executor::approve(&client, &request).await
+    };
+    let approved = approved.map_err(rpc_error)?;
+    let verb = if approved.already_approved { "was already approved" } else { "approved" };
+    let line =
+        format!("InstallPlan {} {verb}: {}", approved.install_plan, approved.csvs.join(", "));
+    print(&(plain(&line) + "\n"))?;
+    if wait {
+        let mut last = String::new();
+        let waiting = tokio::time::timeout(
+            timeout.unsigned_abs(),
+            succeeded(&target, &approved.csvs, &mut last),
+        );
+        let csv = with_progress("Waiting for the install", waiting).await.ok();
+        let csv =
+            csv.with_context(|| format!("it has not succeeded within {timeout:#}: {last}"))??;
+        print(&format!("{} succeeded\n", plain(&csv)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn succeeded(target: &Target, csvs: &[String], last: &mut String) -> anyhow::Result<String> {
+    loop {
+        match explain::ask(target).await.map(|it| it.operator) {
+            Ok(it) if csvs.contains(&it.installed_csv) && it.phase == "Succeeded" => {
+                return Ok(it.installed_csv);
+            }
+            Ok(it) if it.state == "Failed" => {
+                bail!("{}: {}", plain(&it.reason), plain(&it.message))
+            }
+            Ok(it) => *last = plain(&format!("{}: {}", it.state, it.message)),
+            Err(error) => *last = plain(&format!("{error:#}")),
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

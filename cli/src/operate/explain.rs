@@ -1,0 +1,129 @@
+//! `towline explain`.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use towline_contracts::v1::ExplainSubscriptionRequest;
+use towline_contracts::v1::installs_client::InstallsClient;
+use towline_service::ServiceName;
+
+use super::operators::Operator;
+use super::{Target, shown};
+use crate::output::{OutputFlags, Report, plain, table};
+use crate::services::{Services, rpc_error};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Serialize)]
+pub(super) struct Explanation {
+    #[serde(flatten)]
+    pub(super) operator: Operator,
+    install: Vec<Bundle>,
+    catalogs: Vec<Catalog>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Bundle {
+    name: String,
+    package: String,
+    version: String,
+    replaces: String,
+    catalog: String,
+    needed_by: String,
+    needs_approval: bool,
+}
+
+#[derive(Serialize)]
+struct Catalog {
+    name: String,
+    priority: i64,
+    healthy: bool,
+    digest: String,
+    error: String,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.output.show("Resolving", async || ask(&args.target).await).await
+}
+
+pub(super) async fn ask(target: &Target) -> anyhow::Result<Explanation> {
+    let services = Services::find(&target.services).await?;
+    let guest = services.guest(target.guest.as_deref()).await?;
+    let request = ExplainSubscriptionRequest {
+        guest: guest.clone(),
+        namespace: services.client.default_namespace().to_owned(),
+        name: target.subscription.clone(),
+    };
+    let mut client =
+        InstallsClient::new(services.channel(ServiceName::Executor, Some(&guest)).await?);
+    let answer = client.explain(request).await.map_err(rpc_error)?.into_inner();
+    let install = answer.install.into_iter().map(|it| Bundle {
+        catalog: format!("{}/{}", it.catalog_namespace, it.catalog_name),
+        name: it.name,
+        package: it.package,
+        version: it.version,
+        replaces: it.replaces,
+        needed_by: it.needed_by,
+        needs_approval: it.needs_approval,
+    });
+    let catalogs = answer.catalogs.into_iter().map(|it| Catalog {
+        name: format!("{}/{}", it.namespace, it.name),
+        priority: it.priority,
+        healthy: it.healthy,
+        digest: it.digest,
+        error: it.error,
+    });
+    let operator = Operator::new(&guest, answer.subscription.unwrap_or_default());
+    Ok(Explanation { operator, install: install.collect(), catalogs: catalogs.collect() })
+}
+
+impl Report for Explanation {
+    fn text(&self) -> String {
+        let it = &self.operator;
+        let and = |first: &str, second: &str| match second {
+            "" => first.to_owned(),
+            _ => format!("{first} ({second})"),
+        };
+        let guest = shown(&it.guest);
+        let flag = if guest.is_empty() { String::new() } else { format!(" --guest {guest}") };
+        let approve = format!("towline approve {} -n {}{flag}", it.subscription, it.namespace);
+        let lines = [
+            ("Guest", guest),
+            ("Subscription", format!("{}/{}", it.namespace, it.subscription)),
+            ("Package", format!("{} from {}", and(&it.package, &it.channel), it.catalog)),
+            ("Installed", and(&it.installed_csv, &it.phase)),
+            ("Next", it.next_csv.clone()),
+            ("InstallPlan", it.install_plan.clone()),
+            ("State", and(it.state, &it.reason)),
+            ("Why", it.message.clone()),
+            ("To go on", if it.state == "AwaitingApproval" { approve } else { String::new() }),
+        ];
+        let mut text = String::new();
+        for (label, value) in lines.into_iter().filter(|(_, value)| !value.is_empty()) {
+            let _ = writeln!(text, "{:14}{}", format!("{label}:"), plain(&value));
+        }
+        if !self.install.is_empty() {
+            let rows = self
+                .install
+                .iter()
+                .map(|it| [&it.name, &it.replaces, &it.catalog, &it.needed_by].map(String::clone));
+            text = text + "\n" + &table(["TO INSTALL", "REPLACES", "CATALOG", "NEEDED BY"], rows);
+        }
+        if !self.catalogs.is_empty() {
+            let rows = self.catalogs.iter().map(|it| {
+                let state = if it.healthy { "OK" } else { "Failed" };
+                [it.name.clone(), it.priority.to_string(), state.to_owned(), it.error.clone()]
+            });
+            text = text + "\n" + &table(["CATALOG", "PRIORITY", "STATE", "ERROR"], rows);
+        }
+        text
+    }
+}

@@ -1,0 +1,113 @@
+//! `towline gate explain`.
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+use towline_contracts::v1::GateExplainRequest;
+use towline_contracts::v1::gate_client::GateClient;
+use towline_service::ServiceName;
+
+use super::{Scope, shown};
+use crate::output::{OutputFlags, Report, table};
+use crate::services::rpc_error;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Say which objects run or wait, why, and until when
+    Explain(Args),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only this object, even if it is settled: NAMESPACE/NAME, or a namespace for its Subscriptions
+    object: Option<String>,
+    /// Only this controller, such as subscriptions
+    #[arg(long, short)]
+    controller: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    states: Vec<State>,
+    omitted: u64,
+}
+
+#[derive(Serialize)]
+struct State {
+    guest: String,
+    controller: String,
+    object: String,
+    reason: String,
+    until: String,
+    failures: u32,
+    message: String,
+}
+
+pub(super) async fn run(Command::Explain(args): Command) -> anyhow::Result<ExitCode> {
+    args.output.show("Asking the gate", async || ask(&args).await).await
+}
+
+async fn ask(args: &Args) -> anyhow::Result<Explanation> {
+    let (services, guest) = args.scope.open().await?;
+    let object = match (&args.object, args.scope.namespace()) {
+        (Some(name), Some(namespace)) if !name.contains('/') && name != namespace => {
+            format!("{namespace}/{name}")
+        }
+        (object, _) => object.clone().unwrap_or_default(),
+    };
+    let request = GateExplainRequest {
+        guest: guest.unwrap_or_default(),
+        controller: args.controller.clone().unwrap_or_default(),
+        object,
+    };
+    let mut gate = GateClient::new(services.channel(ServiceName::Gate, None).await?);
+    let answer = gate.explain(request).await.map_err(rpc_error)?.into_inner();
+    let states = answer.states.into_iter().map(|it| {
+        let key = it.key.unwrap_or_default();
+        State {
+            guest: key.guest,
+            controller: key.controller,
+            object: key.object,
+            reason: it.reason,
+            until: it.until,
+            failures: it.failures,
+            message: it.message,
+        }
+    });
+    let states =
+        states.filter(|it| args.scope.covers(it.object.split('/').next().unwrap_or_default()));
+    Ok(Explanation { states: states.collect(), omitted: answer.omitted })
+}
+
+impl Report for Explanation {
+    fn text(&self) -> String {
+        let rows = self.states.iter().map(|it| {
+            let failures = it.failures.to_string();
+            [
+                &shown(&it.guest),
+                &it.controller,
+                &it.object,
+                &it.reason,
+                &it.until,
+                &failures,
+                &it.message,
+            ]
+            .map(String::clone)
+        });
+        let text = if self.states.is_empty() {
+            "Nothing that matches runs or waits.\n".to_owned()
+        } else {
+            table(["GUEST", "CONTROLLER", "OBJECT", "STATE", "UNTIL", "FAILURES", "MESSAGE"], rows)
+        };
+        match self.omitted {
+            0 => text,
+            more => format!(
+                "{text}\n{more} more are left out; narrow the list with --guest or --controller.\n"
+            ),
+        }
+    }
+}

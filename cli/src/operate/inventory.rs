@@ -1,0 +1,104 @@
+//! `towline inventory`.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use towline_catalog::Range;
+use towline_contracts::v1::InventoryRequest;
+use towline_fleet::LOCAL;
+
+use super::operators::{Operator, gather};
+use super::{Scope, shown};
+use crate::output::{OutputFlags, Report, plain, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only this package
+    #[arg(long, short)]
+    package: Option<String>,
+    /// Only installed versions in this range, such as "<0.9.4"
+    #[arg(long, short, value_name = "RANGE")]
+    range: Option<Range>,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Serialize)]
+struct Inventory {
+    operators: Vec<Operator>,
+    /// An answer to "who runs a vulnerable version" must say whom it leaves out.
+    unknown: Vec<Unknown>,
+}
+
+#[derive(Serialize)]
+struct Unknown {
+    guest: String,
+    message: String,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.output.show("Asking the executors", async || ask(&args).await).await
+}
+
+async fn ask(args: &Args) -> anyhow::Result<Inventory> {
+    let (services, only) = args.scope.open().await?;
+    let request = InventoryRequest {
+        guest: only.clone().unwrap_or_default(),
+        package: args.package.clone().unwrap_or_default(),
+        version_range: args.range.as_ref().map(ToString::to_string).unwrap_or_default(),
+    };
+    let (gathered, guests) = tokio::try_join!(gather(&services, &request), services.guests())?;
+    let silent = gathered.errors.first().map_or("no executor has read it", String::as_str);
+    let mut unknown = Vec::new();
+    if !services.installation.fleet && gathered.guests.is_empty() {
+        unknown.push(Unknown { guest: LOCAL.to_owned(), message: silent.to_owned() });
+    }
+    for (id, guest) in
+        guests.into_iter().filter(|(id, _)| only.as_ref().is_none_or(|only| only == id))
+    {
+        let conditions = guest.status.unwrap_or_default().conditions;
+        let failing = |kind| conditions.iter().find(|it| it.type_ == kind && it.status == "False");
+        let message = match (gathered.guests.contains_key(&id), failing("APIServerReachable")) {
+            (true, None) => continue,
+            (true, Some(down)) => format!("what is listed may be out of date: {}", down.message),
+            (false, _) => failing("Ready").map_or(silent, |it| &it.message).to_owned(),
+        };
+        unknown.push(Unknown { guest: id, message });
+    }
+    let operators =
+        gathered.guests.into_values().flatten().filter(|it| args.scope.covers(&it.namespace));
+    let mut operators: Vec<_> = operators.collect();
+    operators.sort_by(|one, other| one.package.cmp(&other.package));
+    Ok(Inventory { operators, unknown })
+}
+
+impl Report for Inventory {
+    fn text(&self) -> String {
+        let rows = self.operators.iter().map(|it| {
+            let package = if it.package.is_empty() { &it.installed_csv } else { &it.package };
+            let cause = [&*it.reason, &*it.message].into_iter().filter(|part| !part.is_empty());
+            let cause = cause.collect::<Vec<_>>().join(": ");
+            [
+                package.clone(),
+                it.version.clone(),
+                shown(&it.guest),
+                it.namespace.clone(),
+                it.phase.clone(),
+                it.state.to_owned(),
+                cause,
+            ]
+        });
+        let mut text = if self.operators.is_empty() {
+            "No operator matches.\n".to_owned()
+        } else {
+            table(["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "PHASE", "STATE", "CAUSE"], rows)
+        };
+        for Unknown { guest, message } in &self.unknown {
+            let _ = writeln!(text, "Unknown: {guest}: {}", plain(message));
+        }
+        text
+    }
+}

@@ -1,0 +1,120 @@
+//! Gathers the operators of every guest from the replicas that hold them.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+use serde::Serialize;
+use tonic::Code;
+use towline_contracts::v1::installs_client::InstallsClient;
+use towline_contracts::v1::{self, InventoryRequest, InventoryResponse, OperatorState};
+use towline_service::ServiceName;
+
+use crate::services::{Services, rpc_error};
+
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// [`v1::Operator`], as scripts see it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Operator {
+    pub(super) guest: String,
+    pub(super) namespace: String,
+    pub(super) subscription: String,
+    pub(super) package: String,
+    pub(super) channel: String,
+    pub(super) catalog: String,
+    #[serde(rename = "installedCSV")]
+    pub(super) installed_csv: String,
+    pub(super) version: String,
+    pub(super) phase: String,
+    #[serde(rename = "nextCSV")]
+    pub(super) next_csv: String,
+    pub(super) install_plan: String,
+    pub(super) manual: bool,
+    pub(super) state: &'static str,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+impl Operator {
+    pub(super) fn new(guest: &str, operator: v1::Operator) -> Self {
+        let state = match operator.state() {
+            OperatorState::Unspecified => "Unknown",
+            OperatorState::Current => "Current",
+            OperatorState::Progressing => "Progressing",
+            OperatorState::AwaitingApproval => "AwaitingApproval",
+            OperatorState::Held => "Held",
+            OperatorState::Failed => "Failed",
+            OperatorState::Unmanaged => "Unmanaged",
+        };
+        let catalog = format!("{}/{}", operator.catalog_namespace, operator.catalog_name);
+        Self {
+            guest: guest.to_owned(),
+            namespace: operator.namespace,
+            subscription: operator.subscription,
+            package: operator.package,
+            channel: operator.channel,
+            catalog: catalog.trim_matches('/').to_owned(),
+            installed_csv: operator.installed_csv,
+            version: operator.version,
+            phase: operator.phase,
+            next_csv: operator.next_csv,
+            install_plan: operator.install_plan,
+            manual: operator.manual,
+            state,
+            reason: operator.reason,
+            message: operator.message,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Gathered {
+    /// By guest. A guest that no replica answered for is absent.
+    pub(super) guests: BTreeMap<String, Vec<Operator>>,
+    /// Why each replica that did not answer did not.
+    pub(super) errors: Vec<String>,
+}
+
+/// Fails only if the request itself is refused.
+pub(super) async fn gather(
+    services: &Services,
+    request: &InventoryRequest,
+) -> anyhow::Result<Gathered> {
+    const SERVICE: ServiceName = ServiceName::Executor;
+    let installation = &services.installation;
+    let addresses: Vec<String> = if request.guest.is_empty() {
+        installation.replicas(SERVICE).map(str::to_owned).collect()
+    } else {
+        Vec::from_iter(installation.locate(SERVICE, Some(&request.guest)))
+    };
+    let mut gathered = Gathered::default();
+    for address in addresses {
+        let mut client = match services.replica(SERVICE, &address).await {
+            Ok(channel) => {
+                InstallsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+            }
+            Err(error) => {
+                gathered.errors.push(format!("{error:#}"));
+                continue;
+            }
+        };
+        let pages = async {
+            client.inventory(request.clone()).await?.into_inner().try_collect::<Vec<_>>().await
+        };
+        match pages.await {
+            Ok(pages) => gathered.guests.extend(pages.into_iter().map(
+                |InventoryResponse { guest, operators }| {
+                    let operators =
+                        operators.into_iter().map(|it| Operator::new(&guest, it)).collect();
+                    (guest, operators)
+                },
+            )),
+            Err(status) if status.code() == Code::InvalidArgument => return Err(rpc_error(status)),
+            Err(status) => {
+                gathered.errors.push(format!("{SERVICE} at {address}: {}", rpc_error(status)))
+            }
+        }
+    }
+    Ok(gathered)
+}

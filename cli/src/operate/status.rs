@@ -1,0 +1,266 @@
+//! `towline status`.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+use towline_contracts::v1::catalogs_client::CatalogsClient;
+use towline_contracts::v1::{CatalogHealth, CatalogState, InventoryRequest, WatchCatalogsRequest};
+use towline_fleet::LOCAL;
+use towline_resources::v1alpha1::Guest;
+use towline_service::ServiceName;
+
+use super::operators::{Operator, gather};
+use super::{Scope, shown};
+use crate::output::{OutputFlags, Report, table};
+use crate::services::{Services, api_error, rpc_error};
+
+const SIDE_BY_SIDE: usize = 64;
+const CALL_LIMIT: Duration = Duration::from_secs(20);
+const OK: &str = "OK";
+const FAILED: &str = "Failed";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// List what is healthy too
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Serialize)]
+struct Status {
+    failed: usize,
+    waiting: usize,
+    healthy: usize,
+    /// Failures first.
+    items: Vec<Item>,
+}
+
+#[derive(Default, Serialize)]
+struct Item {
+    guest: String,
+    kind: &'static str,
+    namespace: String,
+    name: String,
+    state: &'static str,
+    reason: String,
+    message: String,
+}
+
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.output.show("Asking the services", async || ask(&args).await).await
+}
+
+async fn ask(args: &Args) -> anyhow::Result<Status> {
+    let (services, only) = args.scope.open().await?;
+    let mut guests = services.guests().await?;
+    guests.retain(|(id, _)| only.as_ref().is_none_or(|only| only == id));
+    let mut items: Vec<Item> = guests.iter().map(|(id, it)| guest(id, it)).collect();
+    // A guest that is down is one finding, and not one more for each service.
+    let live = guests.iter().filter(|(_, it)| is_readable(it)).map(|(id, _)| id.as_str());
+    let live: Vec<&str> = live.chain((!services.installation.fleet).then_some(LOCAL)).collect();
+
+    let request =
+        InventoryRequest { guest: only.clone().unwrap_or_default(), ..InventoryRequest::default() };
+    let gathered = gather(&services, &request).await?;
+    let mut inside: Vec<Item> = Vec::new();
+    let mut faults: BTreeSet<(ServiceName, String)> = BTreeSet::new();
+    for id in
+        live.iter().filter(|id| gathered.errors.is_empty() && !gathered.guests.contains_key(**id))
+    {
+        faults.insert((
+            ServiceName::Executor,
+            format!("no replica has read the Subscriptions of {id}"),
+        ));
+    }
+    faults.extend(gathered.errors.into_iter().map(|error| (ServiceName::Executor, error)));
+    inside.extend(
+        gathered
+            .guests
+            .into_values()
+            .flatten()
+            .filter(|it| !it.subscription.is_empty())
+            .map(subscription),
+    );
+    let mut answers = stream::iter(live).map(|id| catalogs(&services, id)).buffered(SIDE_BY_SIDE);
+    while let Some(answer) = answers.next().await {
+        match answer {
+            Ok(found) => inside.extend(found),
+            Err(error) => drop(faults.insert((ServiceName::Catalog, format!("{error:#}")))),
+        }
+    }
+    items.extend(inside.into_iter().filter(|it| args.scope.covers(&it.namespace)));
+
+    for service in ServiceName::ALL {
+        if !faults.iter().any(|(faulty, _)| *faulty == service) {
+            faults.extend(
+                services
+                    .channel(service, None)
+                    .await
+                    .err()
+                    .map(|error| (service, format!("{error:#}"))),
+            );
+        }
+    }
+    items.extend(faults.into_iter().map(|(service, message)| Item {
+        kind: "Service",
+        name: service.to_string(),
+        state: FAILED,
+        reason: "NoAnswer".to_owned(),
+        message,
+        ..Item::default()
+    }));
+    if only.is_none() {
+        for kind in ["UpgradePolicy", "NodeConfig"] {
+            let found = own_kind(&services, kind).await?.into_iter();
+            items.extend(
+                found.filter(|it| it.namespace.is_empty() || args.scope.covers(&it.namespace)),
+            );
+        }
+    }
+
+    let count = |state| items.iter().filter(|it| it.state == state).count();
+    let (failed, healthy) = (count(FAILED), count(OK));
+    let waiting = items.len() - failed - healthy;
+    items.retain(|it| args.all || it.state != OK);
+    items.sort_by_key(|it| (it.state != FAILED, it.state == OK));
+    Ok(Status { failed, waiting, healthy, items })
+}
+
+fn is_readable(guest: &Guest) -> bool {
+    let mut conditions = guest.status.iter().flat_map(|status| &status.conditions);
+    conditions.any(|it| it.type_ == "APIServerReachable" && it.status == "True")
+}
+
+fn guest(id: &str, guest: &Guest) -> Item {
+    let conditions = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let item = Item {
+        guest: id.to_owned(),
+        kind: "Guest",
+        name: guest.name_any(),
+        ..by_ready(conditions)
+    };
+    if guest.spec.paused { Item { state: "Paused", ..item } } else { item }
+}
+
+fn by_ready(conditions: &[Condition]) -> Item {
+    let Some(ready) = conditions.iter().find(|it| it.type_ == "Ready") else {
+        return Item {
+            state: "Unknown",
+            message: "it has no status yet".to_owned(),
+            ..Item::default()
+        };
+    };
+    let state = match &*ready.status {
+        "True" => OK,
+        "False" => FAILED,
+        _ => "Unknown",
+    };
+    Item { state, reason: ready.reason.clone(), message: ready.message.clone(), ..Item::default() }
+}
+
+fn subscription(operator: Operator) -> Item {
+    let Operator { guest, namespace, subscription: name, state, reason, message, .. } = operator;
+    let state = if state == "Current" { OK } else { state };
+    Item { guest, kind: "Subscription", namespace, name, state, reason, message }
+}
+
+async fn catalogs(services: &Services, guest: &str) -> anyhow::Result<Vec<Item>> {
+    let mut client =
+        CatalogsClient::new(services.channel(ServiceName::Catalog, Some(guest)).await?);
+    let request = WatchCatalogsRequest { guest: guest.to_owned() };
+    let first = async { client.watch(request).await?.into_inner().message().await };
+    let first = tokio::time::timeout(CALL_LIMIT, first).await.ok();
+    let first = first.with_context(|| {
+        format!("the catalogs of {guest} were not listed within {CALL_LIMIT:?}")
+    })?;
+    let item = |catalog: CatalogState| {
+        let (state, reason) = match catalog.health() {
+            CatalogHealth::Ready if catalog.error.is_empty() => (OK, ""),
+            CatalogHealth::Ready => (FAILED, "UpdateRefused"),
+            CatalogHealth::Failing => (FAILED, "Unhealthy"),
+            CatalogHealth::Invalid => (FAILED, "InvalidSpec"),
+            CatalogHealth::Loading | CatalogHealth::Unspecified => ("Progressing", "Loading"),
+        };
+        let CatalogState { namespace, name, error: message, .. } = catalog;
+        Item {
+            guest: guest.to_owned(),
+            kind: "CatalogSource",
+            namespace,
+            name,
+            state,
+            reason: reason.to_owned(),
+            message,
+        }
+    };
+    Ok(first.map_err(rpc_error)?.unwrap_or_default().catalogs.into_iter().map(item).collect())
+}
+
+/// The objects of one of our optional kinds, by their Ready condition.
+async fn own_kind(services: &Services, kind: &'static str) -> anyhow::Result<Vec<Item>> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("towline.dev", "v1alpha1", kind));
+    let api = Api::<DynamicObject>::all_with(services.client.clone(), &resource);
+    let objects = match api.list(&ListParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Vec::new()),
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            return Ok(vec![Item {
+                kind,
+                state: "Unknown",
+                reason: status.reason,
+                message: status.message,
+                ..Item::default()
+            }]);
+        }
+        listed => listed.map_err(api_error)?,
+    };
+    let item = |object: DynamicObject| {
+        let conditions = object.data.pointer("/status/conditions").cloned().unwrap_or_default();
+        let conditions: Vec<Condition> = serde_json::from_value(conditions).unwrap_or_default();
+        Item {
+            kind,
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+            ..by_ready(&conditions)
+        }
+    };
+    Ok(objects.into_iter().map(item).collect())
+}
+
+impl Report for Status {
+    fn text(&self) -> String {
+        let Self { failed, waiting, healthy, items } = self;
+        let summary = format!("{failed} failed, {waiting} waiting, {healthy} healthy\n");
+        if items.is_empty() {
+            return summary;
+        }
+        let rows = items.iter().map(|it| {
+            [
+                &*shown(&it.guest),
+                it.kind,
+                &it.namespace,
+                &it.name,
+                it.state,
+                &it.reason,
+                &it.message,
+            ]
+            .map(String::from)
+        });
+        table(["GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"], rows)
+            + "\n"
+            + &summary
+    }
+
+    fn is_good(&self) -> bool {
+        self.failed == 0
+    }
+}

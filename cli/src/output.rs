@@ -1,0 +1,168 @@
+//! What the operating commands print: tables for people, JSON or YAML for scripts.
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args, Clone, Copy, Debug)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct OutputFlags {
+    /// The format
+    #[arg(short, long, value_enum, default_value = "text")]
+    pub(crate) output: Format,
+    /// Print again whenever the answer changes
+    #[arg(short, long)]
+    pub(crate) watch: bool,
+}
+
+/// A command's answer.
+pub(crate) trait Report: Serialize {
+    fn text(&self) -> String;
+
+    /// Whether the command exits with 0.
+    fn is_good(&self) -> bool {
+        true
+    }
+}
+
+impl Format {
+    pub(crate) fn render(self, report: &impl Report) -> anyhow::Result<String> {
+        Ok(match self {
+            Self::Text => report.text(),
+            Self::Json => serde_json::to_string_pretty(report)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(report)?,
+        })
+    }
+}
+
+impl OutputFlags {
+    /// Prints what `ask` finds: once, or with `--watch` until interrupted, outlasting its errors.
+    pub(crate) async fn show<R: Report>(
+        self,
+        doing: &'static str,
+        ask: impl AsyncFn() -> anyhow::Result<R>,
+    ) -> anyhow::Result<ExitCode> {
+        let report = with_progress(doing, ask()).await?;
+        let mut last = self.output.render(&report)?;
+        let mut open = print(&last)?;
+        while self.watch && open {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let (text, failed) = match ask().await {
+                Ok(report) => (self.output.render(&report)?, false),
+                Err(error) => (format!("error: {}", plain(&format!("{error:#}"))), true),
+            };
+            if text != last && failed {
+                eprintln!("{text}");
+            } else if text != last {
+                open = print(&format!(
+                    "{}\n{text}",
+                    if self.output == Format::Yaml { "---" } else { "" }
+                ))?;
+            }
+            last = text;
+        }
+        Ok(if report.is_good() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+/// Returns false if the reader has gone, as `head` does.
+pub(crate) fn print(text: &str) -> std::io::Result<bool> {
+    match std::io::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
+/// Shows a spinner on stderr, if that is a terminal, until `work` ends.
+pub(crate) async fn with_progress<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
+    let spinner = ProgressBar::new_spinner().with_message(doing);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    let outcome = work.await;
+    spinner.finish_and_clear();
+    outcome
+}
+
+/// Text from a cluster, on one line and with no way to drive the terminal.
+pub(crate) fn plain(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// Columns as kubectl aligns them. A column that is empty in every row is left out.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let colour = std::io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+    aligned(header, rows, colour)
+}
+
+fn aligned<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    colour: bool,
+) -> String {
+    let mut rows: Vec<[String; N]> =
+        rows.into_iter().map(|row| row.map(|cell| plain(&cell))).collect();
+    let used: Vec<usize> =
+        (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+    rows.insert(0, header.map(str::to_owned));
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
+    };
+    let widths: [usize; N] = std::array::from_fn(width);
+    let mut text = String::new();
+    for row in &rows {
+        for &column in &used {
+            let cell = &row[column];
+            match hue(cell).filter(|_| colour && header[column] == "STATE") {
+                Some(hue) => text.extend(["\x1b[", hue, "m", cell, "\x1b[0m"]),
+                None => text.push_str(cell),
+            }
+            text.extend(std::iter::repeat_n(' ', widths[column] + 3 - cell.chars().count()));
+        }
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    text
+}
+
+fn hue(state: &str) -> Option<&'static str> {
+    match state {
+        "STATE" | "" => None,
+        "Failed" | "Halted" => Some("31"),
+        "OK" | "Current" | "Complete" | "Passed" => Some("32"),
+        _ => Some("33"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_align_drop_empty_columns_and_carry_no_escapes_but_their_own() {
+        let rows = || {
+            [["", "é", "Failed", "a\x1b[2J\nb"], ["", "longer", "OK", ""]]
+                .map(|row| row.map(String::from))
+        };
+        let header = ["GUEST", "NAME", "STATE", "MESSAGE"];
+        assert_eq!(
+            aligned(header, rows(), false),
+            "NAME     STATE    MESSAGE\né        Failed   a [2J b\nlonger   OK\n"
+        );
+        assert!(aligned(header, rows(), true).contains("\x1b[31mFailed\x1b[0m   a [2J b"));
+    }
+}

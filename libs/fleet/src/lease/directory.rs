@@ -1,0 +1,90 @@
+//! The replicas of an installation, for a client that is not one of them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use towline_service::ServiceName;
+
+use super::member::{LABEL, Member};
+use super::view::locate;
+
+/// The replicas whose Leases share a namespace and a mode.
+#[derive(Clone, Debug)]
+pub struct Installation {
+    /// Where its Leases are.
+    pub namespace: String,
+    /// Whether it runs with `--fleet`.
+    pub fleet: bool,
+    members: Vec<Member>,
+    /// When its last Lease runs out, unless that is renewed.
+    expiry: Timestamp,
+}
+
+impl Installation {
+    /// The label selector that finds the Leases of replicas.
+    pub const SELECTOR: &str = LABEL;
+
+    /// The installations among these Leases. One whose replicas all died is listed only if none lives.
+    pub fn among(leases: &[Lease], now: Timestamp) -> Vec<Self> {
+        let mut found: BTreeMap<(String, bool), Self> = BTreeMap::new();
+        for lease in leases {
+            let namespace = lease.namespace().unwrap_or_default();
+            let fleet = lease.labels().get(LABEL).is_some_and(|mode| mode == "fleet");
+            let empty = || Self { namespace, fleet, members: Vec::new(), expiry: Timestamp::MIN };
+            let installation =
+                found.entry((lease.namespace().unwrap_or_default(), fleet)).or_insert_with(empty);
+            let member = Member::read(lease);
+            let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+            let expiry = renewed.and_then(|time| time.0.checked_add(member.duration).ok());
+            installation.expiry = installation.expiry.max(expiry.unwrap_or(Timestamp::MIN));
+            installation.members.push(member);
+        }
+        let any_lives = found.values().any(|it| it.expiry >= now);
+        found.into_values().filter(|it| it.expiry >= now || !any_lives).collect()
+    }
+
+    /// The `host:port` of the replica of `service` that holds `key`, or with no key of its leader.
+    pub fn locate(&self, service: ServiceName, key: Option<&str>) -> Option<String> {
+        locate(&self.members, service, key.filter(|_| self.fleet))
+    }
+
+    /// The `host:port` of every replica of `service`.
+    pub fn replicas(&self, service: ServiceName) -> impl Iterator<Item = &str> {
+        let replicas = self.members.iter().filter(move |it| it.services.contains(&service));
+        replicas.map(|member| member.address.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn lease(namespace: &str, mode: &str, seconds: u64) -> Lease {
+        let member = Member {
+            name: format!("{namespace}-{mode}"),
+            address: format!("{namespace}:1"),
+            services: [ServiceName::Gate].into(),
+            duration: Duration::from_secs(seconds),
+            ..Member::default()
+        };
+        let mut lease = member.lease(mode);
+        lease.metadata.namespace = Some(namespace.to_owned());
+        lease
+    }
+
+    #[test]
+    fn a_dead_installation_is_listed_only_when_none_lives() {
+        let leases = [lease("old", "cluster", 10), lease("new", "fleet", 1000)];
+        let after = |seconds| {
+            let found =
+                Installation::among(&leases, Timestamp::now() + Duration::from_secs(seconds));
+            found.iter().map(|it| it.locate(ServiceName::Gate, None).unwrap()).collect::<Vec<_>>()
+        };
+        assert_eq!(after(100), ["new:1"]);
+        assert_eq!(after(2000), ["new:1", "old:1"]);
+    }
+}

@@ -1,0 +1,213 @@
+//! The `Checks` API. It dials only what the guest's catalogs name, and only through the guest's dialers.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::timeout;
+use tonic::transport::Endpoint;
+use tonic::{Code, Request, Response, Status};
+use towline_catalog::{Graph, Package};
+use towline_contracts::api::ListPackageRequest;
+use towline_contracts::api::registry_client::RegistryClient;
+use towline_contracts::v1::checks_server::Checks;
+use towline_contracts::v1::{
+    CatalogHealth, CheckCatalogsRequest, CheckCatalogsResponse, CheckedHop, GetManifestsRequest,
+};
+use towline_proxy_dialer::{Dialer, Hop};
+
+use crate::Held;
+use crate::api::{Api, fetch};
+use crate::registry::Replies;
+use crate::slot::{Service, Slot, State};
+
+const SIDE_BY_SIDE: usize = 8;
+const HOP_LIMIT: Duration = Duration::from_secs(10);
+const PULL_LIMIT: Duration = Duration::from_mins(1);
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+#[tonic::async_trait]
+impl Checks for Api {
+    type CheckCatalogsStream = Replies<CheckCatalogsResponse>;
+
+    async fn check_catalogs(
+        &self,
+        request: Request<CheckCatalogsRequest>,
+    ) -> Result<Response<Self::CheckCatalogsStream>, Status> {
+        let CheckCatalogsRequest { guest, namespace, name, package } = request.into_inner();
+        let held = self.held(&guest)?;
+        let unlisted = |_| Status::unavailable("the guest's CatalogSources cannot be listed");
+        timeout(HOP_LIMIT, held.catalogs.ready()).await.map_err(unlisted)?;
+        let mut slots = held.catalogs.slots();
+        let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
+        slots.retain(|slot| fits(&namespace, &slot.key.namespace) && fits(&name, &slot.key.name));
+        if slots.is_empty() && !name.is_empty() {
+            return Err(Status::not_found(format!("there is no CatalogSource {name:.253}")));
+        }
+        let checks = stream::iter(slots).map(move |slot| {
+            let (held, package) = (Arc::clone(&held), package.clone());
+            async move {
+                let mut trail = Trail::default();
+                trail.follow(&held, &slot, &package).await;
+                let (namespace, name) = (slot.key.namespace.clone(), slot.key.name.clone());
+                Ok(CheckCatalogsResponse { namespace, name, hops: trail.0 })
+            }
+        });
+        Ok(Response::new(checks.buffered(SIDE_BY_SIDE).boxed()))
+    }
+}
+
+/// The hops so far. Each step returns `None` if it failed.
+#[derive(Default)]
+struct Trail(Vec<CheckedHop>);
+
+impl Trail {
+    fn note(&mut self, hop: &str, outcome: Result<String, String>) -> Option<()> {
+        let ok = outcome.is_ok();
+        let (Ok(mut message) | Err(mut message)) = outcome;
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        self.0.push(CheckedHop { hop: hop.to_owned(), ok, message });
+        ok.then_some(())
+    }
+
+    async fn follow(&mut self, held: &Held, slot: &Slot, package: &str) -> Option<()> {
+        let (guest, state) = (&held.catalogs.guest, slot.state());
+        let (source, _) = held.catalogs.slot(&slot.key)?;
+        let has_pod =
+            state.provision.as_ref().is_some_and(|it| matches!(it.service, Service::Pod { .. }));
+        if let Some(address) = &state.address {
+            self.dial(&guest.dialer, address.trim_start_matches("dns:///"), 443).await?;
+            if let Err(error) = ask(&guest.dialer, address.trim_start_matches("dns:///")).await {
+                self.note("catalog", Err(format!("{address} does not serve a catalog: {error}")))?;
+            }
+        } else if state.health == CatalogHealth::Failing
+            && !has_pod
+            && !source.spec.image.is_empty()
+        {
+            self.dial(&guest.registry_dialer, registry(&source.spec.image), 443).await?;
+        }
+        self.note("catalog", content(&state))?;
+
+        let (package, bundle, image) = sample(state.snapshot.as_ref()?.graph(), package)?;
+        let request = GetManifestsRequest {
+            guest: guest.id.clone(),
+            catalog_namespace: slot.key.namespace.clone(),
+            catalog_name: slot.key.name.clone(),
+            package,
+            bundle,
+            ..GetManifestsRequest::default()
+        };
+        // The pull comes first: with a mirror, the image's own registry may be out of reach by design.
+        let error = match timeout(PULL_LIMIT, fetch(held, request)).await {
+            Ok(Ok(_)) => return self.note("registry", Ok(format!("pulled {image}"))),
+            Ok(Err(status)) => status.message().to_owned(),
+            Err(_) => format!("{image} was not pulled within {PULL_LIMIT:?}"),
+        };
+        if self.dial(&guest.registry_dialer, registry(&image), 443).await.is_none() {
+            let failed = self.0.last_mut()?;
+            failed.message = format!("{} (needed for {image:.300})", failed.message);
+            return None;
+        }
+        self.note("registry", Err(error))
+    }
+
+    async fn dial(&mut self, dialer: &Dialer, address: &str, default_port: u16) -> Option<()> {
+        let Some((host, port)) = split(address, default_port) else {
+            return self.note("route", Err(format!("{address:?} is not HOST:PORT")));
+        };
+        let proxy = match dialer.route(&host, port) {
+            Ok(route) => route.first().map(ToString::to_string),
+            Err(refusal) => return self.note("route", Err(refusal.to_string())),
+        };
+        match &proxy {
+            None => self.note("dns", look_up(&host).await)?,
+            Some(proxy) => {
+                let found = look_up(&split(proxy, default_port).unwrap_or_default().0).await;
+                self.note(
+                    "dns",
+                    found.map(|found| format!("{found}; {host} is left to the proxy")),
+                )?;
+            }
+        }
+        let dialled = dialer.dial(&host, port).await;
+        match (&dialled, proxy) {
+            (Err(error), _) if error.hop() == Hop::Policy => {
+                self.note("route", Err(error.to_string()))?
+            }
+            (Err(error), _) if error.hop() == Hop::Proxy => {
+                self.note("proxy", Err(error.to_string()))?
+            }
+            (_, Some(proxy)) => self.note("proxy", Ok(format!("{proxy} answers")))?,
+            (_, None) => {}
+        }
+        let accepts = |_| format!("{host}:{port} accepts connections");
+        self.note("connect", dialled.map(accepts).map_err(|error| error.to_string()))
+    }
+}
+
+fn split(address: &str, default_port: u16) -> Option<(String, u16)> {
+    let uri: http::Uri = address.parse().ok()?;
+    Some((uri.host()?.to_owned(), uri.port_u16().unwrap_or(default_port)))
+}
+
+async fn look_up(host: &str) -> Result<String, String> {
+    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
+        return Ok(format!("{host} needs no look-up"));
+    }
+    match timeout(HOP_LIMIT, tokio::net::lookup_host((host, 0))).await {
+        Ok(Ok(_)) => Ok(format!("{host} resolves")),
+        Ok(Err(error)) => Err(format!("{host} does not resolve where Towline runs: {error}")),
+        Err(_) => Err(format!("looking up {host} took more than {HOP_LIMIT:?}")),
+    }
+}
+
+/// Asks afresh, since what was loaded earlier says nothing of whether the server answers now.
+async fn ask(dialer: &Dialer, address: &str) -> Result<(), String> {
+    let call = async {
+        let endpoint = Endpoint::from_shared(format!("http://{address}"));
+        let endpoint =
+            endpoint.map_err(|error| Status::new(Code::InvalidArgument, error.to_string()))?;
+        let mut client = RegistryClient::new(endpoint.connect_with_connector_lazy(dialer.clone()));
+        client.list_packages(ListPackageRequest {}).await?.into_inner().message().await
+    };
+    let answer =
+        timeout(HOP_LIMIT, call).await.map_err(|_| format!("no answer within {HOP_LIMIT:?}"))?;
+    answer.map(drop).map_err(|status| format!("{:?}: {}", status.code(), status.message()))
+}
+
+fn content(state: &State) -> Result<String, String> {
+    match (&state.snapshot, state.health) {
+        (Some(snapshot), CatalogHealth::Ready) if state.error.is_empty() => {
+            let count = snapshot.graph().packages().len();
+            Ok(format!("serves {count} package{}", if count == 1 { "" } else { "s" }))
+        }
+        _ if state.error.is_empty() => Err("it has not finished loading".to_owned()),
+        _ => Err(state.error.clone()),
+    }
+}
+
+/// The package, name and image of the head of a default channel.
+fn sample(graph: &Graph, wanted: &str) -> Option<(String, String, String)> {
+    let head = |package: &Package| {
+        let bundle =
+            package.bundle(&package.channel(&package.default_channel)?.heads().first()?.name)?;
+        Some((
+            package.name.to_string(),
+            bundle.name.to_string(),
+            bundle.image.as_deref()?.to_owned(),
+        ))
+    };
+    graph.packages().iter().filter(|it| wanted.is_empty() || *it.name == *wanted).find_map(head)
+}
+
+fn registry(image: &str) -> &str {
+    match image.split_once('/') {
+        Some((host, _))
+            if host != "docker.io" && (host.contains(['.', ':']) || host == "localhost") =>
+        {
+            host
+        }
+        _ => "registry-1.docker.io",
+    }
+}
