@@ -156,7 +156,7 @@ fn callers(path: &str) -> Option<&'static [ServiceName]> {
         "Gate/Admit" | "Gate/Report" | "Gate/ReportGuests" => Some(&ServiceName::ALL),
         // Bundles can hold Secrets, and are pulled with a guest's credentials.
         // A false report of what is installed could open a wave.
-        "Catalogs/GetManifests" | "Rollouts/Follow" => Some(&[ServiceName::Executor]),
+        "Catalogs/GetManifests" | "Rollouts/FollowRollouts" => Some(&[ServiceName::Executor]),
         _ => None,
     }
 }
