@@ -63,6 +63,12 @@ impl OlmFlags {
     fn settings(&self) -> impl Iterator<Item = String> {
         let pairs = [
             ("cluster_operator", self.write_status_name.clone()),
+            ("catalog.images.opm_image", self.opm_image.clone()),
+            ("catalog.images.util_image", self.util_image.clone()),
+            (
+                "catalog.images.set_workload_user_id",
+                self.set_workload_user_id.map(|set| set.to_string()),
+            ),
             ("http.cert", self.tls_cert.clone()),
             ("http.key", self.tls_key.clone()),
             ("http.client_ca", self.client_ca.clone()),

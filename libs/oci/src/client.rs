@@ -132,7 +132,8 @@ impl Client {
         access.policy.admit(reference).map_err(failed)?;
         let sources = mirrors::sources(&access.mirrors, reference).map_err(failed)?;
 
-        let mut kind = ErrorKind::Unreachable;
+        // An image is gone only if every source says so.
+        let mut kind = ErrorKind::NotFound;
         let mut causes = Vec::new();
         for source in &sources.references {
             let error = match self.first_login(source, access, &attempt).await {
@@ -140,7 +141,7 @@ impl Client {
                 Err(error) if source == reference => error,
                 Err(error) => error.context(format_args!("mirror {}", source.name())),
             };
-            if kind == ErrorKind::Unreachable {
+            if kind == ErrorKind::NotFound {
                 kind = error.kind();
             }
             causes.push(error.to_string());

@@ -183,7 +183,7 @@ pub(crate) async fn fetch(
         }
     }
     if !request.image.is_empty() {
-        content = pull(held, &source, &request).await?;
+        content = held.images.bundle(&source, &request.image, &request.image_digest).await?;
     }
 
     let Content { image_digest, manifests, mut warnings } = content;
@@ -209,17 +209,4 @@ pub(crate) async fn fetch(
         },
         manifests,
     ))
-}
-
-/// Pulls `request.image`, at `request.image_digest` if that is set.
-#[expect(clippy::unused_async, reason = "a pull awaits")]
-async fn pull(
-    _held: &Held,
-    _source: &towline_resources::olm::CatalogSource,
-    request: &GetManifestsRequest,
-) -> Result<Content, Status> {
-    Err(Status::aborted(format!(
-        "cannot pull {}: this build does not pull bundle images",
-        request.image
-    )))
 }

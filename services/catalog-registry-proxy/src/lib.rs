@@ -17,6 +17,7 @@ mod api;
 mod catalogs;
 mod checks;
 mod config_maps;
+mod images;
 mod metrics;
 mod packageserver;
 mod registry;
@@ -36,6 +37,8 @@ use towline_contracts::v1::checks_server::ChecksServer;
 use towline_fleet::{Guest, Host};
 
 use self::catalogs::Catalogs;
+use self::images::Images;
+pub use self::images::{CatalogMode, ImageSettings};
 use self::packageserver::Endpoint;
 pub use self::registry::serve_snapshot;
 use self::snapshots::Snapshots;
@@ -50,17 +53,25 @@ pub struct Settings {
     pub registry_host: Option<IpAddr>,
     /// The plaintext port for that.
     pub registry_port: u16,
+    /// Image pulls and image catalogs.
+    pub images: ImageSettings,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { cache_dir: std::env::temp_dir(), registry_host: None, registry_port: 50052 }
+        Self {
+            cache_dir: std::env::temp_dir(),
+            registry_host: None,
+            registry_port: 50052,
+            images: ImageSettings::default(),
+        }
     }
 }
 
 /// What the guests of this replica share.
 struct Replica {
     snapshots: Arc<Snapshots>,
+    images: Arc<images::Shared>,
     endpoint: Option<Endpoint>,
     guests: RwLock<HashMap<String, Arc<Held>>>,
 }
@@ -68,14 +79,15 @@ struct Replica {
 /// What this replica has of one guest.
 struct Held {
     catalogs: Arc<Catalogs>,
+    images: Arc<Images>,
 }
 
 /// Registers the service's API and its work.
-#[expect(clippy::needless_pass_by_value, reason = "every service starts with this signature")]
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let (endpoint, listener) = packageserver::bind(&settings, host.settings.fleet)?.unzip();
     let snapshots = Arc::new(Snapshots::new(&settings.cache_dir));
-    let replica = Arc::new(Replica { snapshots, endpoint, guests: RwLock::default() });
+    let images = images::Shared::new(&settings.cache_dir, settings.images)?;
+    let replica = Arc::new(Replica { snapshots, images, endpoint, guests: RwLock::default() });
     if let Some(listener) = listener {
         tokio::spawn(packageserver::serve(Arc::clone(&replica), listener));
     }
@@ -88,11 +100,13 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
 
 async fn manage(replica: Arc<Replica>, guest: Arc<Guest>) {
     let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots));
-    let held = Arc::new(Held { catalogs: Arc::clone(&catalogs) });
+    let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
+    let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
     replica.guests.write().insert(catalogs.guest.id.clone(), Arc::clone(&held));
     let _tenure = Tenure { replica: &replica, held: &held };
     tokio::join!(
         catalogs.run(),
+        held.images.run(),
         status::run(&catalogs, replica.endpoint),
         config_maps::run(&catalogs)
     );

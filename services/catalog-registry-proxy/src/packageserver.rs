@@ -27,7 +27,7 @@ use crate::catalogs::{Catalogs, Key};
 use crate::slot::Service;
 use crate::{Replica, Settings, registry};
 
-const LABEL: &str = "towline.dev/catalog-service";
+pub(crate) const LABEL: &str = "towline.dev/catalog-service";
 /// The Service's port, which is OLM's.
 const PORT: u16 = 50051;
 

@@ -77,7 +77,6 @@ pub(crate) enum Service {
     /// At `spec.address`.
     Address,
     /// Behind this Service of the catalog's namespace.
-    #[allow(dead_code, reason = "made for image catalogs")]
     Pod { name: String, port: u16 },
     /// In this process, if that runs inside the cluster.
     Here,
@@ -196,7 +195,6 @@ impl Slot {
             Follower::Running { address: address.to_owned(), _task: AbortOnDropHandle::new(task) };
     }
 
-    #[allow(dead_code, reason = "made for image catalogs")]
     pub(crate) fn unfollow(&self) {
         let mut follower = self.follower.lock();
         if matches!(*follower, Follower::Running { .. }) && self.feed == Feed::Image {
@@ -206,7 +204,6 @@ impl Slot {
     }
 
     /// Dials the followed address afresh and reloads, as another server may be behind it now.
-    #[allow(dead_code, reason = "made for image catalogs")]
     pub(crate) fn reconnect(&self) {
         self.redial.notify_one();
     }
@@ -253,7 +250,6 @@ impl Slot {
     }
 
     /// Tells clients that what failed for this catalog is worth trying again at once.
-    #[allow(dead_code, reason = "made for image catalogs")]
     pub(crate) fn renew_epoch(&self) {
         self.update(|state| state.epoch = next_epoch());
     }

@@ -1,0 +1,228 @@
+//! Bundle images and image catalogs.
+//!
+//! ```text
+//! pull secrets, mirrors, CAs, Proxy, image policy ─▶ Puller ─▶ bundle manifests
+//!                                                      └─────▶ direct mode: a snapshot; pod mode: a digest
+//! ```
+//!
+//! - Nothing is pulled until the cluster's image policy has been read.
+//! - Content is parsed once for the fleet, and found only by the digest of files that the guest has pulled.
+//! - A guest with no images starts none of these watches.
+
+mod bundles;
+mod cluster;
+mod controller;
+mod direct;
+mod openshift;
+mod pod;
+mod template;
+
+use std::collections::HashMap;
+use std::fs::DirBuilder;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Counter;
+use serde::Deserialize;
+use tokio::sync::{Semaphore, watch};
+use towline_gate::Queue;
+use towline_oci::{Cache, ErrorKind, PullError};
+use towline_service::settings::{duration, list};
+
+use self::cluster::Cluster;
+use crate::catalogs::{Catalogs, Key};
+
+/// For each guest, so that none can take all of the disk's or the processors' time.
+const CONCURRENT_PULLS: usize = 8;
+
+/// The settings under `[catalog.images]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ImageSettings {
+    /// How an image catalog without the `towline.dev/catalog-mode` annotation runs.
+    pub mode: CatalogMode,
+    /// The size of the cache of pulled content.
+    pub cache_megabytes: u64,
+    /// The Secrets, as `NAMESPACE/NAME`, that are tried in each cluster after a catalog's own.
+    #[serde(deserialize_with = "list")]
+    pub global_pull_secrets: Vec<String>,
+    /// The longest silence from a registry.
+    #[serde(deserialize_with = "duration")]
+    pub stall_timeout: Duration,
+    /// The image that serves a catalog with `extractContent` in pod mode.
+    pub opm_image: Option<String>,
+    /// The image that copies such a catalog.
+    pub util_image: Option<String>,
+    /// Whether restricted catalog pods run as user 1001. OpenShift assigns users itself.
+    pub set_workload_user_id: bool,
+}
+
+impl Default for ImageSettings {
+    fn default() -> Self {
+        Self {
+            mode: CatalogMode::Pod,
+            cache_megabytes: 2048,
+            global_pull_secrets: vec![
+                "openshift-config/pull-secret".into(),
+                "kube-system/global-pull-secret".into(),
+            ],
+            stall_timeout: Duration::from_secs(30),
+            opm_image: None,
+            util_image: None,
+            set_workload_user_id: false,
+        }
+    }
+}
+
+/// How an image catalog runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CatalogMode {
+    /// As a pod in its cluster.
+    Pod,
+    /// Pulled and read by Towline.
+    Direct,
+}
+
+/// What the guests of this replica share.
+pub(crate) struct Shared {
+    settings: ImageSettings,
+    cache: Cache,
+    bundles: bundles::Parsed,
+    catalogs: direct::Parsed,
+    pulls: Counter<u64>,
+}
+
+impl Shared {
+    pub(crate) fn new(cache_dir: &Path, settings: ImageSettings) -> anyhow::Result<Arc<Self>> {
+        if let Some(bad) = settings.global_pull_secrets.iter().find(|name| !name.contains('/')) {
+            anyhow::bail!("catalog.images.global_pull_secrets: write {bad:?} as NAMESPACE/NAME");
+        }
+        let cache = Cache::open(
+            &private_folder(cache_dir),
+            settings.cache_megabytes.saturating_mul(1 << 20),
+        );
+        let meter = opentelemetry::global::meter("towline");
+        let measured = cache.clone();
+        meter
+            .u64_observable_gauge("towline_cache_bytes")
+            .with_description("The size of the cache of pulled content.")
+            .with_callback(move |gauge| gauge.observe(measured.size(), &[]))
+            .build();
+        let pulls = meter
+            .u64_counter("towline_image_pulls")
+            .with_description("Pulls and polls of images.")
+            .build();
+        let (bundles, catalogs) = Default::default();
+        Ok(Arc::new(Self { settings, cache, bundles, catalogs, pulls }))
+    }
+
+    fn count<T>(&self, kind: &'static str, outcome: Result<T, PullError>) -> Result<T, PullError> {
+        let label = match outcome.as_ref().map_err(PullError::kind) {
+            Ok(_) => "succeeded",
+            Err(ErrorKind::Forbidden) => "forbidden",
+            Err(ErrorKind::Denied) => "denied",
+            Err(ErrorKind::NotFound) => "not_found",
+            Err(ErrorKind::Unreachable | ErrorKind::Unavailable) => "unavailable",
+            Err(ErrorKind::Storage) => "storage",
+            Err(_) => "invalid",
+        };
+        self.pulls.add(1, &[KeyValue::new("kind", kind), KeyValue::new("outcome", label)]);
+        outcome
+    }
+}
+
+/// The default `cache_dir` is open to all users, and whoever can write the cache chooses what is installed.
+fn private_folder(cache_dir: &Path) -> PathBuf {
+    let user = rustix::process::geteuid().as_raw();
+    let folder = cache_dir.join(format!("towline-images-{user}"));
+    // If it cannot be made now, each pull says why.
+    let _ = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    if folder.symlink_metadata().is_ok_and(|about| about.uid() != user) {
+        return cache_dir.join(format!("towline-images-{:032x}", fastrand::u128(..)));
+    }
+    folder
+}
+
+/// One guest's images.
+pub(crate) struct Images {
+    shared: Arc<Shared>,
+    catalogs: Arc<Catalogs>,
+    cluster: OnceLock<Cluster>,
+    /// Ticks when the pull settings of some catalog may have changed.
+    changed: watch::Sender<()>,
+    queue: Queue<Key>,
+    grants: bundles::Grants,
+    turns: Semaphore,
+}
+
+impl Images {
+    pub(crate) fn new(shared: Arc<Shared>, catalogs: Arc<Catalogs>) -> Arc<Self> {
+        Arc::new(Self {
+            shared,
+            catalogs,
+            cluster: OnceLock::new(),
+            changed: watch::Sender::new(()),
+            queue: Queue::default(),
+            grants: bundles::Grants::default(),
+            turns: Semaphore::new(CONCURRENT_PULLS),
+        })
+    }
+
+    pub(crate) async fn run(self: &Arc<Self>) {
+        let (queue, changed) = (self.queue.clone(), self.changed.clone());
+        self.catalogs.sources.on_change(move |source| {
+            queue.notify(Key::of(&source.metadata));
+            changed.send_replace(());
+        });
+        let controller = Arc::new(controller::ImageCatalogs::new(Arc::clone(self)));
+        tokio::join!(
+            self.catalogs.guest.run(controller, self.queue.clone()),
+            self.announce_settings()
+        );
+    }
+
+    fn cluster(&self) -> &Cluster {
+        self.cluster.get_or_init(|| {
+            Cluster::start(&self.catalogs.guest, &self.shared.settings, &self.changed)
+        })
+    }
+
+    /// A new pull secret, mirror or policy ends the backoff of whatever failed without it.
+    async fn announce_settings(&self) {
+        let mut changes = self.changed.subscribe();
+        let mut known = HashMap::new();
+        while changes.changed().await.is_ok() {
+            let Some(cluster) = self.cluster.get() else { continue };
+            cluster.ready().await;
+            let sources = self.catalogs.sources.list();
+            let stamps: HashMap<_, _> =
+                sources.iter().map(|it| (Key::of(&it.metadata), cluster.stamp(it))).collect();
+            for (key, stamp) in &stamps {
+                if known.get(key).is_some_and(|before| before != stamp)
+                    && let Some((_, slot)) = self.catalogs.slot(key)
+                {
+                    slot.renew_epoch();
+                }
+                self.queue.notify(key.clone());
+            }
+            known = stamps;
+        }
+    }
+}
+
+/// Runs disk or CPU work off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, String> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())
+}
+
+fn hash_of(value: &impl std::hash::Hash) -> u64 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    value.hash(&mut hasher);
+    std::hash::Hasher::finish(&hasher)
+}

@@ -1,0 +1,144 @@
+//! Bundle images.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tonic::Status;
+use towline_catalog::bundle::{self, Folder};
+use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
+use towline_resources::olm::CatalogSource;
+
+use super::cluster::Puller;
+use super::{Images, blocking};
+use crate::api::Content;
+
+/// Some bundles are built on a full base image.
+const MAX_IMAGE_BYTES: u64 = 512 << 20;
+const MAX_GRANTS: usize = 1024;
+const MAX_PARSED_BYTES: usize = 16 << 20;
+
+/// The files that one guest has pulled, by pinned reference and the settings that allowed it. Any change of
+/// policy or pull secret makes the registry and the policy be asked again.
+#[derive(Default)]
+pub(super) struct Grants(Mutex<HashMap<(Reference, u64), Digest>>);
+
+/// The bundles parsed last, by the digest of their files.
+#[derive(Default)]
+pub(super) struct Parsed(Mutex<VecDeque<(Digest, usize, Arc<Folder>)>>);
+
+impl Parsed {
+    fn get(&self, files: &Digest) -> Option<Arc<Folder>> {
+        self.0
+            .lock()
+            .iter()
+            .find(|(digest, ..)| digest == files)
+            .map(|(.., folder)| Arc::clone(folder))
+    }
+
+    fn keep(&self, files: Digest, folder: &Arc<Folder>) {
+        let size = folder
+            .manifests
+            .iter()
+            .map(|manifest| manifest.json.len())
+            .sum::<usize>()
+            .max(16 << 10);
+        let mut recent = self.0.lock();
+        recent.push_front((files, size, Arc::clone(folder)));
+        let mut total = 0;
+        recent.retain(|(_, size, _)| {
+            total += size;
+            total <= MAX_PARSED_BYTES
+        });
+    }
+}
+
+impl Images {
+    /// Pulls a bundle with the settings of the catalog that lists it, at `pin` unless that is empty.
+    #[tracing::instrument(name = "pull bundle", skip(self, source))]
+    pub(crate) async fn bundle(
+        &self,
+        source: &CatalogSource,
+        image: &str,
+        pin: &str,
+    ) -> Result<Content, Status> {
+        let mut reference: Reference =
+            image.parse().map_err(|e: PullError| Status::failed_precondition(e.to_string()))?;
+        if !pin.is_empty() {
+            let digest = pin
+                .parse()
+                .map_err(|error| Status::invalid_argument(format!("image_digest: {error}")))?;
+            reference = reference.pinned(digest);
+        }
+        let puller = self.cluster().puller(source).await;
+        let puller =
+            puller.map_err(|why| Status::aborted(format!("cannot pull {reference}: {why}")))?;
+        let content = |digest: &Digest, folder: Arc<Folder>| Content {
+            image_digest: digest.to_string(),
+            manifests: folder.manifests.clone(),
+            warnings: folder.warnings.clone(),
+        };
+
+        let granted = self.grants.0.lock().get(&(reference.clone(), puller.stamp)).cloned();
+        if let (Some(digest), Some(files)) = (reference.digest(), granted) {
+            if let Some(folder) = self.shared.bundles.get(&files) {
+                return Ok(content(digest, folder));
+            }
+            let cache = self.shared.cache.clone();
+            if let Ok(Some(tree)) = blocking(move || Tree::cached(&cache, &files)).await {
+                return Ok(content(digest, self.parse(&reference, tree).await?));
+            }
+        }
+
+        let _turn = self.turns.acquire().await;
+        let (digest, tree) = self
+            .shared
+            .count("bundle", self.download(&puller, &reference).await)
+            .map_err(|error| match error.kind() {
+                ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
+                _ => Status::aborted(puller.explain(&error)),
+            })?;
+        {
+            let mut grants = self.grants.0.lock();
+            if grants.len() >= MAX_GRANTS {
+                grants.clear();
+            }
+            grants.insert((reference.pinned(digest.clone()), puller.stamp), tree.digest().clone());
+        }
+        Ok(content(&digest, self.parse(&reference, tree).await?))
+    }
+
+    async fn download(
+        &self,
+        puller: &Puller,
+        reference: &Reference,
+    ) -> Result<(Digest, Tree), PullError> {
+        let image = puller.client.open(reference, &puller.access).await?;
+        Ok((image.digest().clone(), image.unpack("/", MAX_IMAGE_BYTES, &self.shared.cache).await?))
+    }
+
+    async fn parse(&self, reference: &Reference, tree: Tree) -> Result<Arc<Folder>, Status> {
+        let files = tree.digest().clone();
+        if let Some(folder) = self.shared.bundles.get(&files) {
+            return Ok(folder);
+        }
+        let image = reference.to_string();
+        let read = blocking(move || {
+            let (root, links) =
+                tree.extract().map_err(|error| Status::aborted(format!("{image}: {error}")))?;
+            let invalid = |why: String| Status::failed_precondition(format!("{image}: {why}"));
+            match links
+                .iter()
+                .find(|path| matches!(path.split('/').next(), Some("manifests" | "metadata")))
+            {
+                Some(link) => Err(invalid(format!(
+                    "{link:?} is a link to no file in the image; copy the file there"
+                ))),
+                None => bundle::read(root.path()).map_err(|error| invalid(error.to_string())),
+            }
+        });
+        let folder = Arc::new(read.await.map_err(Status::internal)??);
+        self.shared.bundles.keep(files, &folder);
+        Ok(folder)
+    }
+}

@@ -1,0 +1,349 @@
+//! What a kubelet would bring to a pull, read from the cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::watch;
+use towline_fleet::{Guest, Store, Watch};
+use towline_gate::Failure;
+use towline_oci::{
+    Access, Client, ErrorKind, Keyring, Limits, MirrorRule, Policy, PullError, SignatureRule, Trust,
+};
+use towline_proxy_dialer::{Proxy, ProxyRules, tls};
+use towline_resources::olm::CatalogSource;
+
+use super::openshift::{mirror_rules, signature_rule, text, texts};
+use super::{ImageSettings, hash_of};
+
+const CONFIG: &str = "config.openshift.io";
+const CONFIG_NAMESPACE: &str = "openshift-config";
+/// The types that a kubelet reads, and the key of each.
+const SECRET_TYPES: [(&str, &str); 2] = [
+    ("kubernetes.io/dockerconfigjson", ".dockerconfigjson"),
+    ("kubernetes.io/dockercfg", ".dockercfg"),
+];
+const MAX_SECRETS: usize = 32;
+const MAX_KEYRINGS: usize = 256;
+const READY_LIMIT: Duration = Duration::from_secs(20);
+
+/// A namespace and a name.
+type Name = (String, String);
+
+pub(super) struct Cluster {
+    guest: Arc<Guest>,
+    limits: Limits,
+    global_secrets: Vec<Name>,
+    mirror_sets: [Store<DynamicObject>; 3],
+    policies: Store<DynamicObject>,
+    namespace_policies: Store<DynamicObject>,
+    image: Store<DynamicObject>,
+    proxy: Store<DynamicObject>,
+    config_maps: Store<ConfigMap>,
+    /// Metadata alone: a Secret's data is read only if a catalog names it.
+    secrets: [Store<PartialObjectMeta<Secret>>; 2],
+    /// By UID and resourceVersion.
+    keyrings: Mutex<HashMap<String, Result<Keyring, String>>>,
+    /// Emptied by each change of what it is made from.
+    view: Arc<Mutex<Option<Arc<View>>>>,
+    /// Kept for as long as its trust and proxies stay, since it holds connections and tokens.
+    client: Mutex<Option<(u64, Client)>>,
+}
+
+/// The cluster-wide settings.
+struct View {
+    mirrors: Vec<MirrorRule>,
+    policy: Policy,
+    trust: Trust,
+    /// `httpsProxy`, `httpProxy` and `noProxy`.
+    proxies: [String; 3],
+    stamp: u64,
+}
+
+/// Everything that a pull for one catalog needs.
+pub(super) struct Puller {
+    pub(super) client: Client,
+    pub(super) access: Access,
+    /// Differs whenever the outcome of a pull might.
+    pub(super) stamp: u64,
+    unusable_secrets: Vec<String>,
+}
+
+impl Puller {
+    /// The error, and what is wrong with the pull secrets if that may be its cause.
+    pub(super) fn explain(&self, error: &PullError) -> String {
+        let mut parts = vec![error.to_string()];
+        if matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound) {
+            parts.extend(self.unusable_secrets.iter().cloned());
+        }
+        parts.join("; ")
+    }
+}
+
+fn kind(group: &str, version: &str, kind: &str, plural: &str) -> Watch<DynamicObject> {
+    Watch::of(ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk(group, version, kind),
+        plural,
+    ))
+}
+
+fn spec(object: &DynamicObject) -> &Value {
+    &object.data["spec"]
+}
+
+impl Cluster {
+    pub(super) fn start(
+        guest: &Arc<Guest>,
+        settings: &ImageSettings,
+        changed: &watch::Sender<()>,
+    ) -> Self {
+        fn follow<K: Resource + DeserializeOwned + Send + Sync + 'static>(
+            guest: &Guest,
+            watch: Watch<K>,
+            callback: impl Fn() + Send + Sync + 'static,
+        ) -> Store<K> {
+            let store = guest.watch(watch);
+            store.on_transition(move |_, _| callback());
+            store
+        }
+        let view = Arc::<Mutex<Option<Arc<View>>>>::default();
+        let tick = {
+            let changed = changed.clone();
+            move || changed.send_replace(())
+        };
+        let outdate = {
+            let (view, tick) = (Arc::clone(&view), tick.clone());
+            move || {
+                *view.lock() = None;
+                tick();
+            }
+        };
+        let config = |watch| follow(guest, watch, outdate.clone());
+        let secrets = SECRET_TYPES.map(|(kind, _)| {
+            let watch = Watch::all().fields(format!("type={kind}")).shape(
+                |secret: &mut PartialObjectMeta<Secret>| {
+                    // `kubectl apply` copies the data into an annotation.
+                    (secret.metadata.annotations, secret.metadata.labels) = (None, None);
+                    true
+                },
+            );
+            follow(guest, watch, tick.clone())
+        });
+        let global_secrets =
+            settings.global_pull_secrets.iter().filter_map(|name| name.split_once('/'));
+        let cluster = Self {
+            guest: Arc::clone(guest),
+            limits: Limits { stall: settings.stall_timeout, ..Limits::default() },
+            global_secrets: global_secrets
+                .map(|(namespace, name)| (namespace.into(), name.into()))
+                .collect(),
+            mirror_sets: [
+                kind(CONFIG, "v1", "ImageDigestMirrorSet", "imagedigestmirrorsets"),
+                kind(CONFIG, "v1", "ImageTagMirrorSet", "imagetagmirrorsets"),
+                kind(
+                    "operator.openshift.io",
+                    "v1alpha1",
+                    "ImageContentSourcePolicy",
+                    "imagecontentsourcepolicies",
+                ),
+            ]
+            .map(config),
+            policies: config(kind(CONFIG, "v1", "ClusterImagePolicy", "clusterimagepolicies")),
+            namespace_policies: config(kind(CONFIG, "v1", "ImagePolicy", "imagepolicies")),
+            image: config(kind(CONFIG, "v1", "Image", "images").name("cluster")),
+            proxy: config(kind(CONFIG, "v1", "Proxy", "proxies").name("cluster")),
+            config_maps: follow(guest, Watch::all().namespace(CONFIG_NAMESPACE), outdate.clone()),
+            secrets,
+            keyrings: Mutex::default(),
+            view,
+            client: Mutex::default(),
+        };
+        tick();
+        cluster
+    }
+
+    pub(super) async fn ready(&self) {
+        let others = [&self.policies, &self.namespace_policies, &self.image, &self.proxy];
+        for store in self.mirror_sets.iter().chain(others) {
+            store.ready().await;
+        }
+        for store in &self.secrets {
+            store.ready().await;
+        }
+        self.config_maps.ready().await;
+    }
+
+    /// Differs whenever the outcome of a pull for `source` might.
+    pub(super) fn stamp(&self, source: &CatalogSource) -> u64 {
+        let versions: Vec<_> = self.secret_names(source).map(|name| self.version(&name)).collect();
+        hash_of(&(self.view().stamp, self.namespace_rules(source), versions))
+    }
+
+    pub(super) async fn puller(&self, source: &CatalogSource) -> Result<Puller, String> {
+        tokio::time::timeout(READY_LIMIT, self.ready()).await.map_err(|_| {
+            "the cluster's pull secrets, mirrors and image policy cannot be read; Towline's log names the watch that fails"
+        })?;
+        let view = self.view();
+        let mut access = Access {
+            mirrors: view.mirrors.clone(),
+            policy: view.policy.clone(),
+            ..Access::default()
+        };
+        access.policy.signatures.extend(self.namespace_rules(source));
+        let mut unusable_secrets = Vec::new();
+        for name in self.secret_names(source) {
+            match self.keyring(&name).await? {
+                Some(Ok(keyring)) => access.keyrings.push(keyring),
+                Some(Err(why)) => unusable_secrets.push(why),
+                None if self.global_secrets.contains(&name) => {}
+                None => unusable_secrets.push(format!(
+                    "Secret {}/{} is absent, or not of type {}",
+                    name.0, name.1, SECRET_TYPES[0].0
+                )),
+            }
+        }
+        Ok(Puller {
+            client: self.client(&view)?,
+            stamp: hash_of(&(view.stamp, &access)),
+            access,
+            unusable_secrets,
+        })
+    }
+
+    fn secret_names<'a>(&'a self, source: &'a CatalogSource) -> impl Iterator<Item = Name> + 'a {
+        let own = source.spec.secrets.iter().filter(|name| !name.is_empty()).take(MAX_SECRETS);
+        own.map(|name| (source.namespace().unwrap_or_default(), name.clone()))
+            .chain(self.global_secrets.iter().cloned())
+    }
+
+    fn version(&self, (namespace, name): &Name) -> Option<String> {
+        let secret = self.secrets.iter().find_map(|store| store.get(namespace, name))?;
+        Some(format!("{} {}", secret.uid()?, secret.resource_version()?))
+    }
+
+    /// `None` if there is no such pull secret; an inner `Err` if it is malformed.
+    async fn keyring(&self, name: &Name) -> Result<Option<Result<Keyring, String>>, String> {
+        let Some(version) = self.version(name) else { return Ok(None) };
+        if let Some(known) = self.keyrings.lock().get(&version) {
+            return Ok(Some(known.clone()));
+        }
+        let origin = format!("Secret {}/{}", name.0, name.1);
+        let secret =
+            Api::<Secret>::namespaced(self.guest.client.clone(), &name.0).get_opt(&name.1).await;
+        let secret = secret.map_err(|error| match error {
+            // Its text may quote the data.
+            kube::Error::SerdeError(_) => format!("{origin} cannot be decoded"),
+            other => format!("cannot read {origin}: {}", Failure::from(other)),
+        })?;
+        let Some(data) = secret.and_then(|secret| secret.data) else { return Ok(None) };
+        let json =
+            SECRET_TYPES.iter().find_map(|(_, key)| data.get(*key)).map_or(&[][..], |json| &json.0);
+        let keyring =
+            Keyring::parse(&origin, json).map_err(|error| format!("{origin} is unusable: {error}"));
+        let mut keyrings = self.keyrings.lock();
+        if keyrings.len() >= MAX_KEYRINGS {
+            keyrings.clear();
+        }
+        keyrings.insert(version, keyring.clone());
+        Ok(Some(keyring))
+    }
+
+    /// OLM unpacks bundles in their catalog's namespace, so that is the namespace whose policies count.
+    fn namespace_rules(&self, source: &CatalogSource) -> Vec<SignatureRule> {
+        let namespace = source.namespace().unwrap_or_default();
+        let rule = |it: &Arc<DynamicObject>| {
+            signature_rule(format!("ImagePolicy {namespace}/{}", it.name_any()), true, spec(it))
+        };
+        self.namespace_policies.in_namespace(&namespace).iter().map(rule).collect()
+    }
+
+    fn view(&self) -> Arc<View> {
+        Arc::clone(self.view.lock().get_or_insert_with(|| Arc::new(self.read_view())))
+    }
+
+    fn read_view(&self) -> View {
+        let singleton =
+            |store: &Store<DynamicObject>| store.get("", "cluster").map(|it| it.data.clone());
+        let (image, proxy) = (
+            singleton(&self.image).unwrap_or_default(),
+            singleton(&self.proxy).unwrap_or_default(),
+        );
+        let data = |reference: &Value| {
+            let map = self.config_maps.get(CONFIG_NAMESPACE, text(&reference["name"]));
+            map.and_then(|map| map.data.clone()).unwrap_or_default()
+        };
+        let sources = &image["spec"]["registrySources"];
+        let rule = |it: &Arc<DynamicObject>| {
+            signature_rule(format!("ClusterImagePolicy {}", it.name_any()), false, spec(it))
+        };
+        let policy = Policy {
+            allowed: texts(&sources["allowedRegistries"]),
+            blocked: texts(&sources["blockedRegistries"]),
+            signatures: self.policies.list().iter().map(rule).collect(),
+        };
+        let bundle = data(&proxy["spec"]["trustedCA"])
+            .remove("ca-bundle.crt")
+            .filter(|pem| !pem.trim().is_empty());
+        // A ConfigMap's key cannot hold a colon.
+        let host_roots = data(&image["spec"]["additionalTrustedCA"]).into_iter();
+        let trust = Trust {
+            roots: bundle.into_iter().map(String::into_bytes).collect(),
+            host_roots: host_roots
+                .map(|(host, pem)| (host.replace("..", ":"), pem.into_bytes()))
+                .collect(),
+            insecure: texts(&sources["insecureRegistries"]),
+        };
+        let mirrors: Vec<_> = self
+            .mirror_sets
+            .iter()
+            .flat_map(Store::list)
+            .flat_map(|it| mirror_rules(spec(&it)))
+            .collect();
+        // The status is what nodes use: it adds the cluster's own networks to noProxy.
+        let proxies = ["httpsProxy", "httpProxy", "noProxy"].map(|field| {
+            let accepted = text(&proxy["status"][field]);
+            if accepted.is_empty() { text(&proxy["spec"][field]) } else { accepted }.to_owned()
+        });
+        View {
+            stamp: hash_of(&(&mirrors, &policy, &trust, &proxies)),
+            mirrors,
+            policy,
+            trust,
+            proxies,
+        }
+    }
+
+    fn client(&self, view: &View) -> Result<Client, String> {
+        let stamp = hash_of(&(&view.trust, &view.proxies));
+        let mut kept = self.client.lock();
+        if let Some((_, client)) = kept.as_ref().filter(|(made_for, _)| *made_for == stamp) {
+            return Ok(client.clone());
+        }
+        let proxy = |field: &str, url: &str| {
+            if url.is_empty() {
+                return Ok(None);
+            }
+            let proxy = Proxy::parse(url)
+                .map_err(|error| format!("{field} of the cluster's Proxy: {error}"))?;
+            let roots = view.trust.roots.clone();
+            Ok::<_, String>(Some(proxy.with_tls(Arc::new(move || {
+                let config = tls::system_roots_with(&roots)
+                    .and_then(|roots| tls::client_config(roots, None));
+                config.map(Arc::new).map_err(|error| format!("its trustedCA: {error}"))
+            }))))
+        };
+        let [https, http, no_proxy] = &view.proxies;
+        let rules =
+            ProxyRules::new(proxy("httpsProxy", https)?, proxy("httpProxy", http)?, no_proxy);
+        let dialer = self.guest.registry_dialer.clone().with_cluster_proxies(rules);
+        let client = Client::new(&self.guest.id, dialer, view.trust.clone(), self.limits);
+        *kept = Some((stamp, client.clone()));
+        Ok(client)
+    }
+}

@@ -1,0 +1,463 @@
+//! Keeps each image catalog running in its mode, and polls its tag.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+use towline_gate::{Controller, Failure, Fingerprint, Outcome};
+use towline_oci::{ErrorKind, Reference};
+use towline_resources::olm::CatalogSource;
+
+use super::direct::Loaded;
+use super::pod::{self, Wish, Workloads};
+use super::{CatalogMode, Images, hash_of, template};
+use crate::catalogs::Key;
+use crate::slot::{Fault, Feed, Provision, Service, Slot};
+
+const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
+const SERVER_ERROR: &str = "RegistryServerError";
+const DEFAULT_INTERVAL: Duration = Duration::from_mins(15);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_hours(24 * 365);
+/// A cluster's version cannot be watched.
+const VERSION_INTERVAL: Duration = Duration::from_mins(15);
+
+pub(super) struct ImageCatalogs {
+    images: Arc<Images>,
+    workloads: OnceLock<Workloads>,
+    memories: Mutex<HashMap<Key, Memory>>,
+    version: Mutex<Option<(Instant, String)>>,
+}
+
+/// What saves work between reconciles. Losing it costs one poll.
+#[derive(Default)]
+struct Memory {
+    /// What the rest was learnt for.
+    subject: u64,
+    last_poll: Option<Instant>,
+    poll_error: Option<String>,
+    moved_at: Option<Time>,
+    loaded: Option<Loaded>,
+    pods: pod::Memory,
+}
+
+impl Memory {
+    fn is_due(&self, interval: Option<Duration>) -> bool {
+        self.last_poll
+            .is_none_or(|last| interval.is_some_and(|interval| last.elapsed() >= interval))
+    }
+}
+
+impl Controller for ImageCatalogs {
+    type Key = Key;
+
+    const NAME: &'static str = "image-catalog";
+    const WORKERS: usize = 8;
+
+    fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
+        let (source, slot) = self.images.catalogs.slot(key)?;
+        let concerned =
+            has_image(&source) || source.annotations().contains_key(template::ANNOTATION);
+        if !concerned && !self.memories.lock().contains_key(key) {
+            return None;
+        }
+        let declared = [MODE_ANNOTATION, template::ANNOTATION, pod::PRIORITY_ANNOTATION];
+        let fingerprint = Fingerprint::of(&source.metadata, &declared)
+            .input(&slot.feed)
+            .input(&self.images.cluster.get().map(|cluster| cluster.stamp(&source)));
+        Some(fingerprint.child(&self.workloads.get().map(|workloads| workloads.stamp(&source))))
+    }
+
+    async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
+        let Some((source, slot)) = self.images.catalogs.slot(key) else { return Ok(Outcome::Done) };
+        if source.metadata.deletion_timestamp.is_some() {
+            return Ok(Outcome::Done);
+        }
+        let mut memory = std::mem::take(self.memories.lock().entry(key.clone()).or_default());
+        let outcome = self.converge(&source, &slot, &mut memory).await;
+        self.memories.lock().insert(key.clone(), memory);
+        outcome
+    }
+
+    fn forget(&self, key: &Key) {
+        self.memories.lock().remove(key);
+    }
+}
+
+fn has_image(source: &CatalogSource) -> bool {
+    source.spec.source_type == "grpc" && !source.spec.image.is_empty()
+}
+
+/// The polling interval, and what is wrong with the one written.
+fn interval(source: &CatalogSource) -> (Option<Duration>, Option<Fault>) {
+    let poll =
+        source.spec.update_strategy.as_ref().and_then(|strategy| strategy.registry_poll.as_ref());
+    let Some(text) = poll.map(|poll| &poll.interval).filter(|text| !text.is_empty()) else {
+        return (None, None);
+    };
+    let (interval, fault) = match text.parse::<SignedDuration>() {
+        Ok(interval) if interval.is_positive() => {
+            (interval.unsigned_abs().clamp(MIN_INTERVAL, MAX_INTERVAL), None)
+        }
+        _ => {
+            let message = format!(
+                "spec.updateStrategy.registryPoll.interval is {text:?}: write it as 10m or 1h30m. Until then it is 15m"
+            );
+            (DEFAULT_INTERVAL, Some(Fault { reason: "InvalidIntervalError", message }))
+        }
+    };
+    // A digest never moves.
+    (Some(interval).filter(|_| !source.spec.image.contains('@')), fault)
+}
+
+impl ImageCatalogs {
+    pub(super) fn new(images: Arc<Images>) -> Self {
+        Self {
+            images,
+            workloads: OnceLock::new(),
+            memories: Mutex::default(),
+            version: Mutex::default(),
+        }
+    }
+
+    async fn converge(
+        &self,
+        source: &CatalogSource,
+        slot: &Arc<Slot>,
+        memory: &mut Memory,
+    ) -> Result<Outcome, Failure> {
+        let mut provision = Provision::new(Service::Address);
+        let mut wait = None;
+        let mut failure = None;
+        if let Some(template) = source.annotations().get(template::ANNOTATION) {
+            wait = Some(VERSION_INTERVAL);
+            match self.apply_template(source, template, &mut provision).await {
+                // The new image is a new input.
+                Ok(true) => return Ok(Outcome::Done),
+                Ok(false) => {}
+                Err(error) => failure = Some(error),
+            }
+        }
+
+        let (interval, bad_interval) = interval(source);
+        let outcome = match (&slot.feed, has_image(source)) {
+            (Feed::Image | Feed::Address(_), true) => {
+                self.serve(source, slot, interval, memory, &mut provision).await
+            }
+            (Feed::Invalid(_), _) => Ok(()),
+            _ => self.remove_workload(source, memory).await,
+        };
+        let failure = outcome.err().or(failure);
+        if matches!(slot.feed, Feed::Image | Feed::Address(_)) {
+            // The slot's own error says more, and would be hidden.
+            if provision.fault.is_none() && slot.state().error.is_empty() {
+                let fault = |message| Fault { reason: SERVER_ERROR, message };
+                let failed =
+                    failure.as_ref().map(ToString::to_string).or(memory.poll_error.clone());
+                provision.fault = failed.map(fault).or(bad_interval);
+            }
+            provision.polled.clone_from(&memory.moved_at);
+            slot.provide(provision);
+        }
+        let poll = interval
+            .zip(memory.last_poll)
+            .map(|(interval, last)| interval.saturating_sub(last.elapsed()));
+        let poll =
+            poll.filter(|_| slot.feed == Feed::Image).map(|wait| wait.max(MIN_INTERVAL / 10));
+        failure.map_or(
+            Ok(wait.into_iter().chain(poll).min().map_or(Outcome::Done, Outcome::Again)),
+            Err,
+        )
+    }
+
+    /// Returns whether it changed `spec.image`.
+    async fn apply_template(
+        &self,
+        source: &CatalogSource,
+        template: &str,
+        provision: &mut Provision,
+    ) -> Result<bool, Failure> {
+        let catalogs = &self.images.catalogs;
+        let known =
+            self.version.lock().clone().filter(|(read, _)| read.elapsed() < VERSION_INTERVAL / 2);
+        let version = if let Some((_, version)) = known {
+            version
+        } else {
+            let version = catalogs.guest.client.apiserver_version().await?.git_version;
+            *self.version.lock() = Some((Instant::now(), version.clone()));
+            version
+        };
+        let resolved = template::resolve(template, &version);
+        provision.conditions = template::conditions(&resolved);
+        let Some(image) = resolved
+            .ok()
+            .filter(|image| *image != source.spec.image && !catalogs.guest.observing())
+        else {
+            return Ok(false);
+        };
+        let api =
+            Api::namespaced(catalogs.guest.client.clone(), &source.namespace().unwrap_or_default());
+        let patch =
+            Patch::Merge(json!({"metadata": {"uid": source.uid()}, "spec": {"image": image}}));
+        catalogs
+            .sources
+            .observe(api.patch(&source.name_any(), &PatchParams::default(), &patch).await?);
+        Ok(true)
+    }
+
+    fn mode(&self, source: &CatalogSource) -> Result<CatalogMode, String> {
+        let settings = &self.images.shared.settings;
+        let extracts = source
+            .spec
+            .grpc_pod_config
+            .as_ref()
+            .is_some_and(|config| config.extract_content.is_some());
+        let no_server = extracts && (settings.opm_image.is_none() || settings.util_image.is_none());
+        match source.annotations().get(MODE_ANNOTATION).map(|mode| mode.trim()) {
+            Some("pod") if no_server => Err(format!(
+                "a pod for extractContent needs the settings catalog.images.opm_image and util_image: set them, or set {MODE_ANNOTATION} to direct"
+            )),
+            Some("pod") => Ok(CatalogMode::Pod),
+            Some("direct") => Ok(CatalogMode::Direct),
+            // The image is plain data, which we can read ourselves.
+            None | Some("") if no_server => Ok(CatalogMode::Direct),
+            None | Some("") => Ok(settings.mode),
+            Some(other) => {
+                Err(format!("the annotation {MODE_ANNOTATION} is {other:?}: use pod or direct"))
+            }
+        }
+    }
+
+    async fn serve(
+        &self,
+        source: &CatalogSource,
+        slot: &Arc<Slot>,
+        interval: Option<Duration>,
+        memory: &mut Memory,
+        provision: &mut Provision,
+    ) -> Result<(), Failure> {
+        // An earlier run, or OLM, may have left a pod.
+        memory.pods.may_exist |= memory.subject == 0;
+        let own_server = slot.feed == Feed::Image;
+        let in_pod = Service::Pod { name: pod::service_name(source), port: pod::PORT };
+        let plan = self.mode(source).and_then(|mode| {
+            Ok((
+                mode,
+                source
+                    .spec
+                    .image
+                    .parse::<Reference>()
+                    .map_err(|error| format!("spec.image: {error}"))?,
+            ))
+        });
+        match plan {
+            Err(message) => {
+                // Whatever runs goes on running.
+                if own_server {
+                    provision.service =
+                        slot.state().provision.map_or(in_pod, |before| before.service);
+                    slot.refuse(&message);
+                }
+                provision.fault =
+                    Some(Fault { reason: "SpecInvalidError", message: message.clone() });
+                memory.subject = 0;
+                Err(Failure::stalled("SpecInvalid", message))
+            }
+            Ok((CatalogMode::Direct, reference)) => {
+                if own_server {
+                    provision.service = Service::Here;
+                    slot.unfollow();
+                    if slot.state().provision.is_none() {
+                        slot.provide(provision.clone());
+                    }
+                    self.serve_directly(source, slot, &reference, interval, memory).await?;
+                }
+                self.remove_workload(source, memory).await
+            }
+            Ok((CatalogMode::Pod, reference)) => {
+                provision.service = in_pod;
+                memory.loaded = None;
+                let interval = interval.filter(|_| own_server);
+                let outcome = self.serve_in_pod(source, slot, &reference, interval, memory).await;
+                let trouble = outcome.clone().unwrap_or_else(|failure| {
+                    Some(format!("cannot run the catalog's pod: {failure}"))
+                });
+                provision.fault = trouble.map(|message| Fault { reason: SERVER_ERROR, message });
+                outcome.map(drop)
+            }
+        }
+    }
+
+    async fn serve_directly(
+        &self,
+        source: &CatalogSource,
+        slot: &Slot,
+        reference: &Reference,
+        interval: Option<Duration>,
+        memory: &mut Memory,
+    ) -> Result<(), Failure> {
+        let failed = |message: String| {
+            slot.refuse(&message);
+            Failure::retry("PullFailed", message)
+        };
+        let puller = self.images.cluster().puller(source).await.map_err(failed)?;
+        let folder = source
+            .spec
+            .grpc_pod_config
+            .as_ref()
+            .and_then(|it| Some(&it.extract_content.as_ref()?.catalog_dir));
+        let subject = hash_of(&(&slot.uid, reference, folder, puller.stamp));
+        if std::mem::replace(&mut memory.subject, subject) != subject {
+            (memory.loaded, memory.last_poll, memory.poll_error) = (None, None, None);
+        }
+        if memory.is_due(interval) {
+            let loaded = self
+                .images
+                .load(source, reference, &puller, memory.loaded.as_ref())
+                .await
+                .map_err(failed)?;
+            if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
+                memory.moved_at = now();
+            }
+            (memory.loaded, memory.last_poll) = (Some(loaded), Some(Instant::now()));
+        }
+        match memory.loaded.as_ref().map(|loaded| &loaded.outcome) {
+            Some(Ok(snapshot)) => slot.publish(Arc::clone(snapshot)),
+            Some(Err(message)) => slot.refuse(message),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Returns what is wrong with the pods, if anything.
+    async fn serve_in_pod(
+        &self,
+        source: &CatalogSource,
+        slot: &Arc<Slot>,
+        reference: &Reference,
+        interval: Option<Duration>,
+        memory: &mut Memory,
+    ) -> Result<Option<String>, Failure> {
+        let subject = hash_of(&(&slot.uid, reference, interval.is_some()));
+        if std::mem::replace(&mut memory.subject, subject) != subject {
+            (memory.last_poll, memory.poll_error, memory.pods.wish) = (None, None, Wish::Keep);
+            // Only a load clears the error of a spec that has since been mended.
+            if !slot.state().error.is_empty() {
+                slot.reconnect();
+            }
+        }
+        slot.follow(&format!(
+            "{}.{}.svc:{}",
+            pod::service_name(source),
+            slot.key.namespace,
+            pod::PORT
+        ));
+        if self.images.catalogs.guest.observing() {
+            return Ok(None);
+        }
+        let workloads = self.workloads().await?;
+        let first = memory.last_poll.is_none();
+        if interval.is_some() && memory.is_due(interval) {
+            // A pod that is yet to start will pull what the tag names then.
+            if workloads.is_running(source) {
+                self.poll(source, reference, first, memory).await;
+            }
+            memory.last_poll = Some(Instant::now());
+        }
+        let report =
+            workloads.converge(source, &self.images.shared.settings, &mut memory.pods).await?;
+        if report.promoted {
+            memory.moved_at = now().filter(|_| interval.is_some());
+            slot.reconnect();
+        }
+        Ok(report.trouble)
+    }
+
+    async fn poll(
+        &self,
+        source: &CatalogSource,
+        reference: &Reference,
+        first: bool,
+        memory: &mut Memory,
+    ) {
+        let digest = match self.images.cluster().puller(source).await {
+            Ok(puller) => Some(
+                self.images
+                    .shared
+                    .count("poll", puller.client.resolve(reference, &puller.access).await),
+            ),
+            Err(_) => None,
+        };
+        memory.poll_error = None;
+        match digest {
+            Some(Ok(digest)) => memory.pods.wish = Wish::Digest(digest.to_string()),
+            // A node would be refused too.
+            Some(Err(error))
+                if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Forbidden) =>
+            {
+                memory.poll_error =
+                    Some(format!("the poll failed, and the last catalog is still served: {error}"));
+            }
+            // Our own restart is no reason for a pod.
+            _ if first => {}
+            // The nodes may have a route or a login that we lack.
+            _ => memory.pods.wish = Wish::Probe,
+        }
+    }
+
+    async fn workloads(&self) -> Result<&Workloads, Failure> {
+        let workloads = self
+            .workloads
+            .get_or_init(|| Workloads::start(&self.images.catalogs.guest, &self.images.queue));
+        workloads.ready().await.map(|()| workloads)
+    }
+
+    /// Removes what pod mode made, once the catalog is served without it.
+    async fn remove_workload(
+        &self,
+        source: &CatalogSource,
+        memory: &mut Memory,
+    ) -> Result<(), Failure> {
+        let replaced = memory.loaded.as_ref().is_none_or(|loaded| loaded.outcome.is_ok());
+        if memory.pods.may_exist && replaced && !self.images.catalogs.guest.observing() {
+            self.workloads().await?.remove(source).await?;
+            memory.pods = pod::Memory::default();
+        }
+        Ok(())
+    }
+}
+
+/// The API server keeps whole seconds.
+fn now() -> Option<Time> {
+    Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intervals_are_read_as_go_writes_them() {
+        let read = |image: &str, text: &str| {
+            let spec =
+                json!({"image": image, "updateStrategy": {"registryPoll": {"interval": text}}});
+            let (interval, fault) =
+                interval(&CatalogSource::new("c", serde_json::from_value(spec).unwrap()));
+            (interval.map(|interval| interval.as_secs()), fault.is_some())
+        };
+        for (text, seconds) in [("1h30m", 5400), ("10m0s", 600), ("1.5h", 5400), ("5ms", 1)] {
+            assert_eq!(read("c:1", text), (Some(seconds), false), "{text}");
+        }
+        for text in ["10", "soon", "0s", "-5m", "1d"] {
+            assert_eq!(read("c:1", text), (Some(900), true), "{text}");
+        }
+        assert_eq!([read("c:1", ""), read("c@sha256:1", "1m")], [(None, false); 2]);
+    }
+}

@@ -1,0 +1,213 @@
+//! Which of a catalog's pods serves. A new one starts beside the old, and takes over only once it is ready.
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::ResourceExt;
+use towline_resources::olm::CatalogSource;
+
+use super::is_owned;
+use super::objects::{CATALOG_LABEL, DIGEST_ANNOTATION, SPEC_ANNOTATION};
+
+/// What the last poll asks for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(in crate::images) enum Wish {
+    #[default]
+    Keep,
+    /// The tag names this digest.
+    Digest(String),
+    /// Only a node can tell what the tag names: start a pod, and compare.
+    Probe,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "independent observations")]
+pub(super) struct Facts {
+    pub(super) name: String,
+    pub(super) uid: String,
+    /// The hash of the spec that it was made with.
+    pub(super) version: String,
+    /// OLM made it, for the image that the catalog names.
+    pub(super) adoptable: bool,
+    /// It is behind the Service.
+    pub(super) serving: bool,
+    pub(super) ready: bool,
+    pub(super) dead: bool,
+    pub(super) leaving: bool,
+    pub(super) image_id: String,
+    pub(super) polled_digest: String,
+    pub(super) trouble: Option<String>,
+}
+
+impl Facts {
+    pub(super) fn of(pod: &Pod, source: &CatalogSource) -> Self {
+        let annotation = |key| pod.annotations().get(key).cloned().unwrap_or_default();
+        let status = pod.status.clone().unwrap_or_default();
+        let containers = pod
+            .spec
+            .iter()
+            .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
+        // With extractContent, the catalog's image is an init container's.
+        let extracting =
+            status.init_container_statuses.iter().flatten().find(|it| it.name == "extract-content");
+        let catalog = extracting.or(status
+            .container_statuses
+            .iter()
+            .flatten()
+            .find(|it| it.name == "registry-server"));
+        let ready =
+            status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+        Self {
+            name: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            version: annotation(SPEC_ANNOTATION),
+            adoptable: annotation(SPEC_ANNOTATION).is_empty()
+                && is_owned(&pod.metadata, source)
+                && containers.into_iter().any(|it| it.image.as_ref() == Some(&source.spec.image)),
+            serving: pod.labels().get(CATALOG_LABEL).is_some_and(|name| !name.is_empty()),
+            ready,
+            dead: matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")),
+            leaving: pod.metadata.deletion_timestamp.is_some(),
+            image_id: catalog.map(|it| it.image_id.clone()).unwrap_or_default(),
+            polled_digest: annotation(DIGEST_ANNOTATION),
+            trouble: trouble(&status).filter(|_| !ready),
+        }
+    }
+
+    fn runs(&self, digest: &str) -> bool {
+        // For a manifest list, a runtime may report the digest of the entry that it chose.
+        self.polled_digest == digest || self.image_id.ends_with(digest)
+    }
+}
+
+/// Why a pod is not coming up, in words that stay the same from one restart to the next.
+fn trouble(status: &PodStatus) -> Option<String> {
+    let words = |reason: &Option<String>, message: &Option<String>| {
+        let message = message.as_deref().unwrap_or_default().trim();
+        // A log ends with its cause.
+        let end = &message[message.ceil_char_boundary(message.len().saturating_sub(600))..];
+        format!("{}: {end}", reason.as_deref().unwrap_or("Failed"))
+    };
+    let mut containers =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let of_container = containers.find_map(|container| {
+        let history = || container.state.iter().chain(&container.last_state);
+        let crash = history()
+            .find_map(|it| it.terminated.as_ref())
+            .filter(|it| it.exit_code != 0 && !container.ready);
+        let waiting = container
+            .state
+            .as_ref()
+            .and_then(|it| it.waiting.as_ref())
+            .filter(|it| it.message.is_some());
+        let crash = crash.map(|it| words(&it.reason, &it.message));
+        crash.or(waiting.map(|it| words(&it.reason, &it.message)))
+    });
+    let unscheduled = status
+        .conditions
+        .iter()
+        .flatten()
+        .find(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let own = status.reason.is_some().then(|| words(&status.reason, &status.message));
+    own.or(of_container).or(unscheduled.map(|it| words(&it.reason, &it.message)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Start {
+    Serving,
+    Beside,
+}
+
+#[derive(Default)]
+pub(super) struct Steps<'a> {
+    pub(super) promote: Option<&'a Facts>,
+    pub(super) delete: Vec<&'a Facts>,
+    pub(super) start: Option<Start>,
+    /// A [`Wish::Probe`] has been answered.
+    pub(super) probed: bool,
+    pub(super) trouble: Option<String>,
+}
+
+/// `version` is the hash of the spec that a pod should have.
+pub(super) fn decide<'a>(pods: &'a [Facts], version: &str, wish: &Wish) -> Steps<'a> {
+    let alive = || pods.iter().filter(|pod| !pod.dead && !pod.leaving);
+    let fits = |pod: &Facts| {
+        pod.version == version && !matches!(wish, Wish::Digest(digest) if !pod.runs(digest))
+    };
+    // Two serve only after an interrupted promotion, and then the one that was polled for is the newer.
+    let serving = alive().filter(|pod| pod.serving).max_by_key(|pod| (fits(pod), pod.ready));
+    let settled = serving.is_some_and(fits) && *wish != Wish::Probe;
+    // A pod that is not ready serves nobody, so there is nothing to keep while its successor starts.
+    let mut serving = serving.filter(|pod| pod.ready || fits(pod));
+    let mut waiting = alive().find(|pod| !pod.serving && fits(pod) && !settled);
+
+    let mut steps = Steps::default();
+    match (serving, waiting) {
+        (None, None) => (steps.start, steps.probed) = (Some(Start::Serving), *wish == Wish::Probe),
+        (Some(_), None) => steps.start = (!settled).then_some(Start::Beside),
+        (Some(_), Some(new)) if !new.ready => {}
+        (old, Some(new)) => {
+            if old.is_none_or(|old| !fits(old) || !old.ready || old.image_id != new.image_id) {
+                (steps.promote, serving) = (Some(new), Some(new));
+            }
+            (waiting, steps.probed) = (None, *wish == Wish::Probe);
+        }
+    }
+    let kept = |pod: &Facts| serving.into_iter().chain(waiting).any(|kept| kept.name == pod.name);
+    steps.delete = pods.iter().filter(|pod| !pod.leaving && !kept(pod)).collect();
+    let say = |pod: &Facts, more: &str| {
+        pod.trouble.as_ref().map(|why| format!("pod {} is not ready{more}: {why}", pod.name))
+    };
+    let update = waiting.and_then(|pod| say(pod, ", so the last good catalog is still served"));
+    steps.trouble = serving.and_then(|pod| say(pod, "")).or(update);
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each pod is its name, then `s`erving, `r`eady, `d`ead, `l`eaving, `o`utdated and a digit for its image.
+    fn outcome(pods: &str, wish: &Wish) -> String {
+        let pod = |word: &str| Facts {
+            name: word[..1].into(),
+            version: if word.contains('o') { "old" } else { "new" }.into(),
+            serving: word.contains('s'),
+            ready: word.contains('r'),
+            dead: word.contains('d'),
+            leaving: word.contains('l'),
+            image_id: word.matches(char::is_numeric).collect(),
+            ..Facts::default()
+        };
+        let pods: Vec<_> = pods.split_whitespace().map(pod).collect();
+        let steps = decide(&pods, "new", wish);
+        let mut words = Vec::from_iter(steps.promote.map(|pod| format!("^{}", pod.name)));
+        words.extend(steps.delete.iter().map(|pod| format!("-{}", pod.name)));
+        words.extend(steps.start.map(|start| format!("+{start:?}")));
+        words.join(" ")
+    }
+
+    #[test]
+    fn the_old_pod_serves_until_the_new_is_ready() {
+        let moved = Wish::Digest("2".into());
+        for (pods, wish, expected) in [
+            ("", &Wish::Keep, "+Serving"),
+            ("As", &Wish::Keep, ""),
+            ("Asd", &Wish::Keep, "-A +Serving"),
+            ("Asrl", &Wish::Keep, "+Serving"),
+            ("Aso", &Wish::Keep, "-A +Serving"),
+            ("Asro", &Wish::Keep, "+Beside"),
+            ("Asro B", &Wish::Keep, ""),
+            ("Asro Bo", &Wish::Keep, "-B +Beside"),
+            ("Asro Br", &Wish::Keep, "^B -A"),
+            ("Asro Bsr", &Wish::Keep, "-A"),
+            ("Asr B", &Wish::Keep, "-B"),
+            ("Asr2", &moved, ""),
+            ("Asr1", &moved, "+Beside"),
+            ("Asr1 Br2", &moved, "^B -A"),
+            ("Asr1", &Wish::Probe, "+Beside"),
+            ("Asr1 Br1", &Wish::Probe, "-B"),
+            ("Asr1 Br2", &Wish::Probe, "^B -A"),
+        ] {
+            assert_eq!(outcome(pods, wish), expected, "{pods} with {wish:?}");
+        }
+    }
+}
