@@ -1,6 +1,7 @@
 //! Choosing a route, and following it.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     sync::Arc,
     task::{Context, Poll},
@@ -65,6 +66,7 @@ pub struct Dialer {
     /// The proxies that the managed cluster names for itself.
     cluster: Arc<ProxyRules>,
     mapper: Option<NameMapper>,
+    aliases: Arc<BTreeMap<String, String>>,
     timeouts: Timeouts,
 }
 
@@ -114,6 +116,26 @@ impl Dialer {
         self
     }
 
+    /// Has each name stand for a host of ours, which is dialled directly whatever the other rules say.
+    #[must_use]
+    pub fn with_aliases(mut self, aliases: BTreeMap<String, String>) -> Self {
+        self.aliases = Arc::new(aliases);
+        self
+    }
+
+    /// Checks that a tenant's proxy answers, if there is one, without asking it for any target.
+    pub async fn probe(&self) -> Result<(), DialError> {
+        let Some(proxy) = self.tenant.as_ref().and_then(|tenant| tenant.proxy.as_ref()) else {
+            return Ok(());
+        };
+        let greeted = async {
+            tunnel::greet(self.connect(&proxy.address).await?, proxy, self.timeouts).await
+        };
+        greeted.await.map_err(|why| {
+            DialError::new(Hop::Proxy, format!("proxy {proxy} does not answer: {why}"))
+        })
+    }
+
     /// Replaces the default of 10 s for each phase.
     #[must_use]
     pub fn with_timeouts(mut self, timeouts: Timeouts) -> Self {
@@ -145,6 +167,9 @@ impl Dialer {
         target: &Address,
         plain_http: bool,
     ) -> Result<Vec<&Proxy>, DialError> {
+        if self.aliases.contains_key(&target.host) {
+            return Ok(Vec::new());
+        }
         let egress = |address| Vec::from_iter(self.egress.proxy_for(address, plain_http));
         let cluster = self.cluster.proxy_for(target, plain_http);
         let Some(tenant) = &self.tenant else {
@@ -177,6 +202,8 @@ impl Dialer {
     async fn follow(&self, target: Address, plain_http: bool) -> Result<Stream, DialError> {
         let route = self.proxies(&target, plain_http)?;
         let Some(first) = route.first() else {
+            let alias = self.aliases.get(&target.host).map(|host| address(host, target.port));
+            let target = alias.transpose()?.unwrap_or(target);
             let failed =
                 |why| DialError::new(Hop::Target, format!("cannot connect to {target}: {why}"));
             return self.connect(&target).await.map_err(failed);

@@ -46,6 +46,35 @@ pub(crate) async fn open(
     })
 }
 
+/// Exchanges the first words of the proxy's protocol. Under TLS that also tries our certificate.
+pub(crate) async fn greet(
+    mut stream: Stream,
+    proxy: &Proxy,
+    timeouts: Timeouts,
+) -> Result<(), String> {
+    let (greeting, expected): (&[u8], u8) = match proxy.protocol {
+        // Version 5, with no login or with a password.
+        Protocol::Socks5 => (&[5, 2, 0, 2], 5),
+        Protocol::Connect | Protocol::ConnectOverTls => {
+            (b"OPTIONS * HTTP/1.1\r\nHost: proxy\r\nConnection: close\r\n\r\n", b'H')
+        }
+    };
+    if matches!(proxy.protocol, Protocol::ConnectOverTls) {
+        stream = secure(stream, proxy, timeouts.tls).await?;
+    }
+    let exchange = async {
+        stream.write_all(greeting).await?;
+        stream.flush().await?;
+        stream.read_u8().await
+    };
+    match timeout(timeouts.tunnel, exchange).await {
+        Ok(Ok(first)) if first == expected => Ok(()),
+        Ok(Ok(_)) => Err("it speaks another protocol; check the scheme in its URL".into()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("no reply within {:?}", timeouts.tunnel)),
+    }
+}
+
 async fn secure(stream: Stream, proxy: &Proxy, limit: Duration) -> Result<Stream, String> {
     let config = match &proxy.tls {
         Some(provider) => provider()?,

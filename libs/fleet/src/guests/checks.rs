@@ -34,12 +34,8 @@ pub(super) async fn api_server(guest: &Guest) {
 pub(super) async fn tunnel(guest: &Guest) {
     let mut retry = FIRST_RETRY;
     loop {
-        let outcome = guest
-            .dialer
-            .dial("kubernetes.default.svc", 443)
-            .await
-            .map(drop)
-            .map_err(|error| ("ProxyUnreachable", error.to_string()));
+        let outcome =
+            guest.dialer.probe().await.map_err(|error| ("ProxyUnreachable", error.to_string()));
         let pause = if outcome.is_ok() { PROBE_INTERVAL } else { retry };
         retry = if outcome.is_ok() { FIRST_RETRY } else { (retry * 2).min(PROBE_INTERVAL) };
         guest.report(|facts| facts.tunnel = Some(check(outcome)));

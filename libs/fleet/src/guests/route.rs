@@ -32,7 +32,7 @@ pub(super) fn dialers(
         dialer.with_name_mapper(Arc::new(move |host| cluster_ip(client.clone(), host).boxed()))
     };
     Ok((
-        finish(Dialer::tenant(proxy.clone(), direct)),
+        finish(Dialer::tenant(proxy.clone(), direct).with_aliases(spec.aliases.clone())),
         finish(context.web_dialer.clone().for_tenant(proxy, registries)),
     ))
 }

@@ -82,7 +82,7 @@ pub struct GuestProxy {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub no_proxy: Vec<String>,
-    /// Names that the guest may use for hosts on the management side, which are dialled directly.
+    /// Names that its catalogs may use for hosts on the management side, which are dialled directly.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub aliases: BTreeMap<String, String>,
     /// Asks the proxy for the cluster IP of a Service in the guest, in place of its name.
