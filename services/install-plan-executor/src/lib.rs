@@ -13,6 +13,7 @@
 mod approvals;
 mod catalogs;
 mod cluster;
+mod cluster_operator;
 mod execute;
 mod installs;
 mod metrics;
@@ -45,6 +46,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
     host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
 
+    host.each_guest(cluster_operator::run);
     let peers = host.peers.clone();
     host.each_guest(move |guest| {
         let catalogs = Catalogs::new(&guest.id, peers.catalogs(&guest.id), Arc::clone(&library));
