@@ -5,7 +5,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tonic::server::NamedService;
-use tonic::service::RoutesBuilder;
+use towline_service::server::Services;
 use towline_service::settings::Common;
 use towline_service::{Channel, Connections, ServiceName};
 
@@ -33,7 +33,7 @@ pub struct Host {
     pub settings: Common,
     /// The other services.
     pub peers: Peers,
-    pub(crate) routes: RoutesBuilder,
+    pub(crate) services: Services,
     pub(crate) duties: Duties,
 }
 
@@ -49,7 +49,7 @@ impl Host {
         S: NamedService + Clone + Send + Sync + 'static,
         S::Future: Send,
     {
-        self.routes.add_service(server);
+        self.services.add(server);
     }
 
     /// Runs `work` for each guest that this replica holds.

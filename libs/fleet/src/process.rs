@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use towline_gate::Gate;
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
 use towline_service::admin::Admin;
-use towline_service::server::Server;
+use towline_service::server::{Server, Services};
 use towline_service::settings::{Common, Flags, Settings};
 use towline_service::telemetry::Telemetry;
 use towline_service::{Connections, ServiceName, Shutdown};
@@ -120,16 +120,12 @@ impl Process {
         let connections = Connections::new(settings.tls.dir.as_deref());
         let peers =
             Peers { connections, members: membership.members.subscribe(), fleet: settings.fleet };
-        let mut host = Host {
-            settings,
-            peers,
-            routes: tonic::service::Routes::builder(),
-            duties: Duties::default(),
-        };
+        let mut host =
+            Host { settings, peers, services: Services::default(), duties: Duties::default() };
         for (service, start) in self.services {
             start(&mut host).with_context(|| format!("cannot start {service}"))?;
         }
-        let Host { settings, peers, routes, duties } = host;
+        let Host { settings, peers, services, duties } = host;
         let roster = (settings.fleet && !duties.each_guest.is_empty())
             .then(|| Roster::start(&home))
             .transpose()?;
@@ -151,7 +147,7 @@ impl Process {
         let readiness =
             Readiness { standing: membership.standing.subscribe(), client: home.client()? };
         tokio::spawn(admin.serve(Box::new(readiness), telemetry.registry()));
-        let server = tokio::spawn(server.serve(routes.routes(), shutdown.clone()));
+        let server = tokio::spawn(server.serve(services, shutdown.clone()));
 
         let gate = Gate::new(peers.gate(), shutdown.clone());
         let context = Context {

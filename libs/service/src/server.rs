@@ -11,7 +11,8 @@ use futures::{Stream, StreamExt};
 use tokio::net::{TcpListener, TcpStream};
 use tonic::Status;
 use tonic::body::Body;
-use tonic::service::Routes;
+use tonic::server::NamedService;
+use tonic::service::RoutesBuilder;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tonic_health::ServingStatus;
 use tower::ServiceExt;
@@ -25,6 +26,26 @@ use crate::{ServiceName, Shutdown, trace};
 const MAX_HANDSHAKES: usize = 256;
 /// Watch streams never end by themselves.
 const CLOSE_LIMIT: Duration = Duration::from_millis(300);
+
+/// The gRPC services of a process.
+#[derive(Default)]
+pub struct Services {
+    routes: RoutesBuilder,
+    names: Vec<&'static str>,
+}
+
+impl Services {
+    /// Adds a generated server.
+    pub fn add<S>(&mut self, server: S)
+    where
+        S: tower::Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
+        S: NamedService + Clone + Send + Sync + 'static,
+        S::Future: Send,
+    {
+        self.names.push(S::NAME);
+        self.routes.add_service(server);
+    }
+}
 
 /// A bound gRPC port.
 pub struct Server {
@@ -56,15 +77,21 @@ impl Server {
     }
 
     /// Serves until `shutdown` stops. Health turns to `NOT_SERVING` when the drain begins.
-    pub async fn serve(self, routes: Routes, shutdown: Shutdown) -> anyhow::Result<()> {
+    pub async fn serve(self, mut services: Services, shutdown: Shutdown) -> anyhow::Result<()> {
         let (reporter, health) = tonic_health::server::health_reporter();
+        services.add(health);
         let reflection = || {
-            tonic_reflection::server::Builder::configure()
+            let builder = tonic_reflection::server::Builder::configure();
+            services
+                .names
+                .iter()
+                .fold(builder, |builder, name| builder.with_service_name(*name))
                 .register_encoded_file_descriptor_set(towline_contracts::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let routes = routes
-            .add_service(health)
+        let routes = services
+            .routes
+            .routes()
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .prepare();
