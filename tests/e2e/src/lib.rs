@@ -6,5 +6,7 @@
 
 #![cfg(test)]
 
+mod fleet;
+mod process;
 mod resolve;
 mod testbed;
