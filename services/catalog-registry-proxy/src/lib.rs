@@ -55,6 +55,8 @@ pub struct Settings {
     pub registry_port: u16,
     /// Image pulls and image catalogs.
     pub images: ImageSettings,
+    /// The address to listen on for that, if traffic to `registry_host` is translated on its way.
+    pub registry_bind: Option<IpAddr>,
 }
 
 impl Default for Settings {
@@ -64,6 +66,7 @@ impl Default for Settings {
             registry_host: None,
             registry_port: 50052,
             images: ImageSettings::default(),
+            registry_bind: None,
         }
     }
 }

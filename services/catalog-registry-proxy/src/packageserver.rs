@@ -54,12 +54,15 @@ pub(crate) fn bind(
         !fleet,
         "catalog.registry_host cannot be set with --fleet: a guest's packageserver cannot reach this pod"
     );
-    let address = SocketAddr::new(host, settings.registry_port);
+    let address = SocketAddr::new(settings.registry_bind.unwrap_or(host), settings.registry_port);
     let listener = std::net::TcpListener::bind(address).with_context(|| {
         format!("cannot listen on {address}: catalog.registry_host must be this pod's IP address")
     })?;
     listener.set_nonblocking(true)?;
-    Ok(Some((listener.local_addr()?, TcpListener::from_std(listener)?)))
+    Ok(Some((
+        SocketAddr::new(host, listener.local_addr()?.port()),
+        TcpListener::from_std(listener)?,
+    )))
 }
 
 pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {

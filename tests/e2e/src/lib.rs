@@ -9,4 +9,5 @@
 mod fleet;
 mod process;
 mod resolve;
+mod catalog;
 mod testbed;

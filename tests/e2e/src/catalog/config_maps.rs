@@ -1,0 +1,141 @@
+//! `configmap` and `internal` catalogs, and how packageserver reaches them.
+
+use tonic::transport::Endpoint;
+use tonic::{Code, Response};
+use towline_contracts::api::GetBundleInChannelRequest;
+use towline_contracts::api::registry_client::RegistryClient;
+use towline_testbed::prelude::*;
+
+/// A catalog of the package `a`, from 1.0.0 to `<newest>.0.0`.
+fn config_map(newest: u32) -> Value {
+    let csv = |major: u32| {
+        let mut spec = json!({"version": format!("{major}.0.0"), "displayName": "A", "install": {"strategy": "deployment"}});
+        if major > 1 {
+            spec["replaces"] = json!(format!("a.v{}.0.0", major - 1));
+        }
+        json!({"metadata": {"name": format!("a.v{major}.0.0")}, "spec": spec})
+    };
+    let data = json!({
+        "clusterServiceVersions": json!((1..=newest).map(csv).collect::<Vec<_>>()).to_string(),
+        "packages": format!("- packageName: a\n  channels:\n  - {{name: stable, currentCSV: a.v{newest}.0.0}}\n"),
+    });
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "operators"}, "data": data})
+}
+
+#[test]
+fn a_config_map_catalog_installs_upgrades_and_outlives_a_bad_edit() {
+    let ns = shared().namespace("config-map");
+    ns.catalog_source("catalog", json!({"sourceType": "internal", "configMap": "operators"}));
+    let absent = ns.wait_field("CatalogSource", "catalog", "/status/reason", "ConfigMapError");
+    assert!(text(&absent, "/status/message").contains("does not exist"), "{absent}");
+    ns.apply(config_map(1));
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    let adopted = ns.wait_field("ConfigMap", "operators", "/metadata/labels/olm.managed", "false");
+    assert_eq!(adopted["metadata"]["ownerReferences"][0]["uid"], absent["metadata"]["uid"]);
+
+    let mut broken = config_map(1);
+    broken["data"]["packages"] = json!("- [");
+    ns.apply(broken);
+    let stale = ns.wait_condition("CatalogSource", "catalog", "Degraded", "True");
+    let message = text(&stale, "/status/message");
+    assert!(
+        message.contains("packages: invalid YAML") && message.contains("last good catalog"),
+        "{stale}"
+    );
+    assert_eq!(stale["status"]["connectionState"]["lastObservedState"], "READY");
+
+    let mended = ns.apply(config_map(2));
+    ns.wait_installed("a", "a.v2.0.0");
+    let version = mended["metadata"]["resourceVersion"].clone();
+    let source = ns.wait_field(
+        "CatalogSource",
+        "catalog",
+        "/status/configMapReference/resourceVersion",
+        version,
+    );
+    assert!(
+        source["status"]["reason"].is_null() && source["status"]["registryService"].is_null(),
+        "{source}"
+    );
+    assert_eq!(condition(&source, "PackageManifestsAvailable")["reason"], "NotInCluster");
+}
+
+/// Every write but a Lease's succeeds, and is answered with a timeout.
+#[test]
+fn report_20_lost_responses_make_no_more_objects_and_packageserver_is_served() {
+    let plane = ControlPlane::start();
+    let (plain, lossy, registry, dir) =
+        (free_address(), free_address(), free_address(), scratch("lossy"));
+    let mut kubectl = command("kubectl");
+    kubectl.arg("--kubeconfig").arg(plane.kubeconfig()).args([
+        "proxy",
+        "--port",
+        &plain.port().to_string(),
+    ]);
+    let kubectl = Process::spawn("kubectl-proxy", kubectl);
+    kubectl.wait_for_port(plain);
+    let rules = format!(
+        "defaults\n mode http\n timeout connect 30s\n timeout client 10m\n timeout server 10m\n\
+         listen lossy\n bind {lossy}\n server api {plain}\n\
+         http-request set-var(txn.lose) bool(true) if !{{ method GET }} !{{ path_sub /leases }}\n\
+         http-response return status 504 if {{ var(txn.lose) -m bool }}\n"
+    );
+    let mut haproxy = command("haproxy");
+    haproxy.arg("-f").arg(write(dir.join("haproxy.cfg"), rules));
+    let haproxy = Process::spawn("haproxy", haproxy);
+    haproxy.wait_for_port(lossy);
+    let kubeconfig = json!({
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{lossy}")}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "current-context": "c",
+    });
+    // The pod's address is only written down. The server listens on loopback.
+    let _towline = Towline::run_with(&plane, |run| {
+        run.arg("--kubeconfig").arg(write(dir.join("kubeconfig"), kubeconfig.to_string()));
+        for setting in ["host=192.0.2.1", "bind=127.0.0.1", &format!("port={}", registry.port())] {
+            run.args(["--set", &format!("catalog.registry_{setting}")]);
+        }
+    });
+
+    let (ns, audit) = (Namespace::empty(&plane, "lossy"), plane.audit());
+    let head = |host: &str| {
+        let request =
+            GetBundleInChannelRequest { pkg_name: "a".into(), channel_name: "stable".into() };
+        let mut client = RegistryClient::new(
+            block_on(
+                Endpoint::try_from(format!("http://{registry}"))
+                    .unwrap()
+                    .origin(format!("http://{host}").parse().unwrap())
+                    .connect(),
+            )
+            .unwrap(),
+        );
+        block_on(client.get_bundle_for_channel(request)).map(Response::into_inner)
+    };
+    ns.apply(config_map(1));
+    ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
+    let source = ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
+    let [name, namespace, port] = ["serviceName", "serviceNamespace", "port"]
+        .map(|key| text(&source["status"]["registryService"], &format!("/{key}")));
+    let host = format!("{name}.{namespace}.svc:{port}");
+    assert!(head(&host).unwrap().csv_json.contains("a.v1.0.0"));
+    assert_eq!(head("towline-other.lossy.svc:50051").unwrap_err().code(), Code::Unavailable);
+    let slice = ns.get("EndpointSlice", name);
+    assert_eq!(
+        (&slice["endpoints"][0]["addresses"][0], &slice["ports"][0]["port"]),
+        (&json!("192.0.2.1"), &json!(registry.port()))
+    );
+
+    let edited = ns.apply(config_map(2))["metadata"]["resourceVersion"].clone();
+    ns.wait_field("CatalogSource", "catalog", "/status/configMapReference/resourceVersion", edited);
+    assert_eq!(head(&host).unwrap().csv_name, "a.v2.0.0");
+    let deleted = ns.get("Service", name)["metadata"]["uid"].clone();
+    ns.delete("Service", name);
+    ns.wait("Service", name, |service| service["metadata"]["uid"] != deleted);
+
+    let writes =
+        || audit.writes_by("towline").into_iter().filter(|it| it.resource != "leases").count();
+    consistently(Duration::from_secs(3), "few writes", || writes() < 40);
+    assert_eq!(["Pod", "Service", "EndpointSlice"].map(|kind| ns.list(kind).len()), [0, 1, 1]);
+}
