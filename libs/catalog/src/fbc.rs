@@ -5,24 +5,22 @@ mod names;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod walk;
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-
-use ignore::WalkBuilder;
 
 use self::blob::{Blob, BlobError, Located};
 pub(crate) use self::names::{is_image, is_package_name};
 pub(crate) use self::validate::channel_faults;
+use self::walk::{IGNORE_FILE, find_files};
 use crate::files::{Root, in_parallel, with_deep_stack};
 use crate::graph::Strings;
 use crate::spool::Spool;
 use crate::{LoadError, Problem, Snapshot, SpoolError, Text, documents};
 
-const IGNORE_FILE: &str = ".indexignore";
 const MAX_FILE_BYTES: u64 = 4 << 30;
-const MAX_FILES: usize = 100_000;
 const MAX_BLOBS: usize = 200_000;
 /// The most memory that a catalog's names, edges and properties may take while it loads.
 const MAX_GRAPH_BYTES: usize = 512 << 20;
@@ -72,35 +70,6 @@ impl Snapshot {
         let contents = with_deep_stack(|| loader.read(name, bytes));
         loader.finish(vec![contents])
     }
-}
-
-fn find_files(root: &Root) -> (Vec<PathBuf>, Vec<Problem>) {
-    let (mut files, mut problems) = (Vec::new(), Vec::new());
-    let walk = WalkBuilder::new(root.path())
-        .standard_filters(false)
-        .add_custom_ignore_filename(IGNORE_FILE)
-        .sort_by_file_name(Ord::cmp)
-        // A mounted ConfigMap shows each file a second time, under a name that starts with two dots.
-        .filter_entry(|entry| {
-            let name = entry.file_name();
-            name != IGNORE_FILE && name != ".git" && !name.as_encoded_bytes().starts_with(b"..")
-        })
-        .build();
-    let top = root.name(root.path());
-    for entry in walk {
-        match entry {
-            Ok(_) if files.len() == MAX_FILES => {
-                return (
-                    Vec::new(),
-                    vec![Problem::new(&top, "", format!("it has more than {MAX_FILES} files"))],
-                );
-            }
-            Ok(entry) if entry.file_type().is_some_and(|kind| kind.is_dir()) => {}
-            Ok(entry) => files.push(entry.into_path()),
-            Err(error) => problems.push(Problem::new(&top, "", error)),
-        }
-    }
-    (files, problems)
 }
 
 impl Loader {

@@ -49,9 +49,11 @@ pub(crate) async fn serve(
 ) -> anyhow::Result<()> {
     let find = Arc::new(find);
     let attach = MapRequestLayer::new(move |mut request: http::Request<tonic::body::Body>| {
-        if let Some(snapshot) = find(request.uri().host().unwrap_or_default()) {
-            request.extensions_mut().insert(snapshot);
-        }
+        let host = request.uri().host().unwrap_or_default();
+        let found: Found = find(host).ok_or_else(|| {
+            Status::unavailable(format!("no catalog is loaded for the host {host:?}"))
+        });
+        request.extensions_mut().insert(found);
         request
     });
     let reflection = || {
@@ -88,12 +90,15 @@ pub(crate) async fn serve(
 
 struct Api;
 
-fn snapshot_of<T>(request: &Request<T>) -> Result<Arc<Snapshot>, Status> {
+/// The catalog that a request is for.
+type Found = Result<Arc<Snapshot>, Status>;
+
+fn snapshot_of<T>(request: &Request<T>) -> Found {
     request
         .extensions()
-        .get()
+        .get::<Found>()
         .cloned()
-        .ok_or_else(|| Status::unavailable("no catalog is loaded under this host name"))
+        .unwrap_or_else(|| Err(Status::internal("no catalog was looked up")))
 }
 
 /// Runs work that reads the disk or takes long.

@@ -37,7 +37,8 @@ fn a_config_map_catalog_installs_upgrades_and_outlives_a_bad_edit() {
     let mut broken = config_map(1);
     broken["data"]["packages"] = json!("- [");
     ns.apply(broken);
-    let stale = ns.wait_condition("CatalogSource", "catalog", "Degraded", "True");
+    ns.wait_condition("CatalogSource", "catalog", "Degraded", "True");
+    let stale = ns.get("CatalogSource", "catalog");
     let message = text(&stale, "/status/message");
     assert!(
         message.contains("packages: invalid YAML") && message.contains("last good catalog"),
@@ -115,7 +116,8 @@ fn report_20_lost_responses_make_no_more_objects_and_packageserver_is_served() {
     };
     ns.apply(config_map(1));
     ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
-    let source = ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
+    ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
+    let source = ns.get("CatalogSource", "catalog");
     let [name, namespace, port] = ["serviceName", "serviceNamespace", "port"]
         .map(|key| text(&source["status"]["registryService"], &format!("/{key}")));
     let host = format!("{name}.{namespace}.svc:{port}");

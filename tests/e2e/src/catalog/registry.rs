@@ -195,7 +195,13 @@ fn corpus_replies_equal_opms() {
         }
         let mut bundles = call("ListBundles", json!({}));
         for bundle in &mut bundles {
-            let properties = bundle.as_object_mut().unwrap().remove("properties").unwrap();
+            // The recordings leave out manifests, and have only the types of properties.
+            let fields = bundle.as_object_mut().unwrap();
+            assert_eq!(
+                fields.remove("csvJson").and(fields.remove("object")).is_some(),
+                !fields.contains_key("bundlePath")
+            );
+            let properties = fields.remove("properties").unwrap();
             let types: Vec<_> =
                 properties.as_array().unwrap().iter().map(|it| text(it, "/type")).collect();
             bundle["propertyTypes"] = json!(types);
