@@ -9,21 +9,33 @@ TEST ?=
 THREADS ?= 3
 # Published bundles, catalogs and CRDs; see docs/contributing.md.
 CORPUS ?= $(TOWLINE_CORPUS)
+# The demo's bundle folders and package; by default, those in examples/.
+BUNDLES ?= examples/bundles
+PACKAGE ?=
+# For `images` and `dist`. PROFILE=dev is quicker to build, and much slower to run.
+PROFILE ?= release
+REPOSITORY ?= localhost/towline
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TAG ?= $(VERSION)
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/sbin
 export TOWLINE_CORPUS := $(abspath $(CORPUS))
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+OUTPUT := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+PROGRAMS := towline catalog-registry-proxy install-plan-executor nodepool-config-generator reconcile-gate
+ARCHIVE := towline-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
+CHART := deploy/helm/towline
 NEED := scripts/tools.sh
 BUILD_TOOLS := cargo cc
 DEMO_TOOLS := etcd kube-apiserver kube-controller-manager microsocks unshare
 TEST_TOOLS := $(DEMO_TOOLS) kubectl helm grpcurl tinyproxy haproxy docker-registry htpasswd skopeo \
-	umoci gpg openssl curl ignition-validate prometheus promtool rotel-agent
+	umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent
 CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ctr runc cni-plugins \
-	iptables conntrack ip nsenter busybox jq
+	iptables conntrack ip nsenter busybox
 LINT_TOOLS := buf helm shellcheck promtool
 
-.PHONY: help tools build test test-corpus test-cluster lint
+.PHONY: help tools build test test-corpus test-cluster lint demo binaries images dist compose compose-down generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,4 +65,46 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	$(CARGO) fmt --all --check
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	buf lint
+	helm lint --strict --quiet $(CHART)
+	promtool check rules deploy/alerts/alerts.yaml
 	$(CARGO) clippy $(PACKAGES) --all-targets -- -D warnings
+
+demo: ## Install and upgrade an operator on a throw-away control plane: [BUNDLES=DIR] [PACKAGE=NAME]
+	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS)
+	$(CARGO) build $(PACKAGES) --bins
+	@$(TARGET)/debug/towline-demo "$(BUNDLES)" "$(PACKAGE)"
+
+compose: ## Run the four services, a control plane, a proxy and Prometheus in Docker
+	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) kubectl prometheus openssl docker
+	$(CARGO) build $(PACKAGES) --bins
+	deploy/compose/compose.sh up $(TARGET)/debug
+
+compose-down: ## Stop what `make compose` started
+	deploy/compose/compose.sh down
+
+binaries:
+	@$(NEED) $(BUILD_TOOLS)
+	$(CARGO) build --locked --profile $(PROFILE)
+
+images: binaries ## Write an image archive for each binary to dist/images: [REPOSITORY=...] [TAG=...]
+	for program in $(PROGRAMS); do \
+	  deploy/images/pack.sh $(REPOSITORY)/$$program:$(TAG) dist/images/$$program.tar $(OUTPUT)/$$program || exit; \
+	done
+
+dist: binaries ## Write a release archive, the packaged chart and their checksums to dist
+	@$(NEED) helm
+	rm -rf dist/$(ARCHIVE)
+	install -D -t dist/$(ARCHIVE)/bin $(addprefix $(OUTPUT)/,$(PROGRAMS))
+	cp -R LICENSE README.md docs examples dist/$(ARCHIVE)
+	tar -C dist --sort=name --owner=0 --group=0 -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
+	rm -rf dist/$(ARCHIVE)
+	helm package $(CHART) --destination dist
+	cd dist && sha256sum $(ARCHIVE).tar.gz towline-$(VERSION).tgz >SHA256SUMS
+
+generate: ## Rewrite the chart's CRDs from our types, and the dashboards from their source
+	@$(NEED) $(BUILD_TOOLS) jq
+	for name in fleet catalogs installs node-config gate; do \
+	  jq -n --arg name $$name -f deploy/dashboards.jq >deploy/dashboards/$$name.json || exit; \
+	done
+	$(CARGO) build $(PACKAGES) --bins
+	$(TARGET)/debug/towline crds >$(CHART)/files/crds.yaml

@@ -3,8 +3,9 @@ modules:
   - path: proto
 lint:
   use: [STANDARD, COMMENT_SERVICE, COMMENT_RPC]
-  # A service is named for what it holds: Catalogs, Installs, NodePools, Gate.
-  except: [SERVICE_SUFFIX]
+  # A service is named for what it holds, such as Catalogs, and a message reads as a phrase, such
+  # as WatchCatalogsRequest.
+  except: [SERVICE_SUFFIX, RPC_REQUEST_STANDARD_NAME, RPC_RESPONSE_STANDARD_NAME]
   # OLM chose these names, and its clients depend on them.
   ignore: [proto/api]
 breaking:

@@ -57,8 +57,14 @@ impl ControlPlane {
         ]);
         let etcd = Process::spawn("etcd", etcd);
 
-        let names =
-            ["127.0.0.1", "localhost", "kube-apiserver", "api.guest.test", "*.clusters-demo.svc"];
+        let names = [
+            "127.0.0.1",
+            "localhost",
+            "kube-apiserver",
+            "api.guest.test",
+            "*.clusters-demo.svc",
+            crate::Node::IP,
+        ];
         let serving = ca.issue(&names);
         let signer = ca.issue(&["accounts"]);
         write(dir.join("accounts.key"), signer.key);

@@ -9,8 +9,13 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::thread;
 
+use parking_lot::Mutex;
+
 use crate::process::at_exit;
-use crate::{Api, binary, command, free_address, read_yaml, repository, scratch, succeed, write};
+use crate::{
+    Api, Process, binary, command, free_address, free_port, read_yaml, repository, scratch,
+    succeed, write,
+};
 
 /// The node that `cluster_*` tests share, with OLM's CRDs and the namespace `olm`. They run one at
 /// a time, and each must remove any Towline that it started there.
@@ -24,6 +29,7 @@ pub fn node() -> &'static Node {
 pub struct Node {
     api: Api,
     name: String,
+    relays: Mutex<Vec<Process>>,
     /// Holds `log/`, and `conf/certs.d/` where containerd looks for registries' CAs.
     pub state: PathBuf,
     /// For programs outside the node, such as `helm`. Those inside get theirs in `$KUBECONFIG`.
@@ -50,7 +56,7 @@ impl Node {
         api.install_olm_crds();
         api.create_namespace("olm");
         let kubeconfig = write(scratch("kubeconfig").join("config"), config.to_string());
-        Self { api, name, state, kubeconfig }
+        Self { api, name, relays: Mutex::default(), state, kubeconfig }
     }
 
     /// A command that runs on the node's network, where Service names resolve, with `$KUBECONFIG`
@@ -68,6 +74,17 @@ impl Node {
     /// A loopback address of the test's that leads to `ip:port` on the node's network.
     pub fn forward(&self, target: &str) -> SocketAddr {
         forward(&self.name, target)
+    }
+
+    /// An address on the node, reachable from pods, that leads to `server` on the test's loopback.
+    pub fn expose(&self, server: SocketAddr) -> SocketAddr {
+        let port = free_port();
+        let mut relay = on_network(&self.name);
+        relay.args(["busybox", "nc", "-ll", "-p", &port.to_string(), "-e", "nsenter"]);
+        relay.arg(format!("--net=/proc/{}/ns/net", std::process::id()));
+        relay.args(["busybox", "nc", &server.ip().to_string(), &server.port().to_string()]);
+        self.relays.lock().push(Process::spawn("relay", relay));
+        SocketAddr::new(Self::IP.parse().expect("an IP address"), port)
     }
 
     /// Imports an image archive. Pods need a tag other than `latest` to use it without a pull.
