@@ -22,8 +22,9 @@ mkdir -p "$root"/{usr/bin,etc/ssl/certs,tmp} "$work/image"
 chmod 1777 "$root/tmp"
 install -m 755 "$binary" "$root/usr/bin/$program"
 
-# ldd fails on a static binary, which needs nothing.
+# ldd fails on a static binary, and leaves out the loader of one that needs only that.
 libraries=$(ldd "$binary" 2>/dev/null | grep -o '/[^ ]*') || true
+libraries+=" $(LC_ALL=C readelf --program-headers "$binary" 2>/dev/null | sed -n 's/.*interpreter: \(.*\)]/\1/p')"
 for library in $libraries; do install -D -m 755 "$library" "$root$library"; done
 for bundle in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt; do
   [[ ! -e $bundle ]] || install -m 644 "$bundle" "$root/etc/ssl/certs/ca-certificates.crt"

@@ -10,4 +10,5 @@ mod fleet;
 mod process;
 mod resolve;
 mod catalog;
+mod shipping;
 mod testbed;

@@ -1,0 +1,1 @@
+../helm/towline/files/alerts.yaml

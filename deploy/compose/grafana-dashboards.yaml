@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: towline, folder: Towline, type: file, options: {path: /dashboards}}

@@ -1,0 +1,81 @@
+# Each service's cluster-wide rights: `always`, and those of the mode `single` or `fleet`.
+# In a fleet, a service acts on a guest with that guest's kubeconfig, and needs no right here for it.
+
+all:
+  # To await an API that the cluster lacks.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+
+catalog:
+  single:
+    - {apiGroups: [operators.coreos.com], resources: [catalogsources], verbs: [get, list, watch, patch]}
+    - {apiGroups: [operators.coreos.com], resources: [catalogsources/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
+    # Pull secrets, and the rest of what a kubelet would pull with.
+    - {apiGroups: [""], resources: [secrets, namespaces], verbs: [get, list, watch]}
+    - apiGroups: [config.openshift.io]
+      resources: [images, proxies, imagedigestmirrorsets, imagetagmirrorsets, clusterimagepolicies, imagepolicies]
+      verbs: [list, watch]
+    - {apiGroups: [operator.openshift.io], resources: [imagecontentsourcepolicies], verbs: [list, watch]}
+    # Catalog pods, and the Services by which packageserver finds catalogs.
+    - {apiGroups: [""], resources: [pods, services, serviceaccounts], verbs: &keep [get, list, watch, create, patch, delete]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: *keep}
+  fleet: &guests
+    - {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
+    # Kubeconfigs and the proxies' certificates.
+    - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+    # To stand aside while OLM's catalog-operator runs.
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+    - {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator], verbs: [list, watch]}
+
+executor:
+  always:
+    - {apiGroups: [towline.dev], resources: [upgradepolicies], verbs: [list, watch]}
+  # Whoever may install any operator can grant any right: this amounts to cluster-admin, as OLM's does.
+  single:
+    - {apiGroups: [operators.coreos.com], resources: [subscriptions, clusterserviceversions], verbs: &apply [get, create, patch]}
+    - {apiGroups: [operators.coreos.com], resources: [installplans], verbs: [get, create, patch, delete]}
+    - {apiGroups: [operators.coreos.com], resources: [subscriptions/status, installplans/status], verbs: [patch]}
+    - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *apply}
+    - {apiGroups: [""], resources: [secrets, configmaps, services, serviceaccounts], verbs: *apply}
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [get, create, patch, escalate, bind]}
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterrolebindings], verbs: *apply}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *apply}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *apply}
+    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *apply}
+    - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: *apply}
+    - {apiGroups: [monitoring.coreos.com], resources: [prometheusrules, servicemonitors], verbs: *apply}
+    - apiGroups: [console.openshift.io]
+      resources: [consoleyamlsamples, consolequickstarts, consoleclidownloads, consolelinks, consoleplugins]
+      verbs: *apply
+    # Before a CRD changes, every object of its kind is checked against the new schema.
+    - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
+    # To install as an OperatorGroup's ServiceAccount.
+    - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+    - &events {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+  fleet: *guests
+
+nodepool:
+  always:
+    - {apiGroups: [hypershift.openshift.io], resources: [nodepools, hostedclusters], verbs: [get, list, watch]}
+    - {apiGroups: [cluster.x-k8s.io], resources: [machines, machinesets, machinedeployments], verbs: [list, watch]}
+    - {apiGroups: [towline.dev], resources: [nodeconfigs], verbs: [list, watch, create, patch]}
+    - {apiGroups: [towline.dev], resources: [nodeconfigs/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [secrets], verbs: *keep}
+    # The shared ingress's address, and the settings of HyperShift's operator.
+    - {apiGroups: [""], resources: [services], resourceNames: [router], verbs: [list, watch]}
+    - {apiGroups: [apps], resources: [deployments], resourceNames: [operator], verbs: [list, watch]}
+
+# The gate reads no Secret.
+gate:
+  always:
+    - {apiGroups: [towline.dev], resources: [upgradepolicies], verbs: [get, list, watch]}
+    - {apiGroups: [towline.dev], resources: [upgradepolicies/status], verbs: [patch]}
+    - *events
+  fleet:
+    - {apiGroups: [towline.dev], resources: [guests], verbs: *keep}
+    - {apiGroups: [towline.dev], resources: [guests/status], verbs: [patch]}
+    # A HostedCluster that opts in gets a Guest, and a NetworkPolicy that lets us reach konnectivity.
+    - {apiGroups: [hypershift.openshift.io], resources: [hostedclusters], verbs: [list, watch]}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}

@@ -1,0 +1,62 @@
+{{/* The key of each service under `services`, and its binary. */}}
+{{- define "towline.services" -}}
+catalog: catalog-registry-proxy
+executor: install-plan-executor
+nodepool: nodepool-config-generator
+gate: reconcile-gate
+{{- end }}
+
+{{/* Short enough for the longest suffix to fit a label. */}}
+{{- define "towline.name" -}}
+{{ .Release.Name | trunc 40 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "towline.selector" -}}
+app.kubernetes.io/name: towline
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "towline.labels" -}}
+{{ include "towline.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of a namespaced object. Takes the root and a suffix for the name. */}}
+{{- define "towline.metadata" -}}
+{{- $root := index . 0 -}}
+name: {{ include "towline.name" $root }}-{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "towline.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/* Takes the root and a binary. */}}
+{{- define "towline.image" -}}
+{{- $root := index . 0 -}}
+image: {{ printf "%s/%s:%s" $root.Values.image.repository (index . 1) (default $root.Chart.AppVersion $root.Values.image.tag) | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The restricted Pod Security level. No user id is named, so that OpenShift may choose one. */}}
+{{- define "towline.securityContext" -}}
+securityContext:
+  runAsNonRoot: true
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The user's settings, under those that the chart's other objects rely on. */}}
+{{- define "towline.settings" -}}
+{{- $fixed := dict
+  "fleet" .Values.fleet.enabled
+  "namespace" (ternary .Release.Namespace .Values.globalCatalogNamespace .Values.fleet.enabled)
+  "listen" "0.0.0.0:50051"
+  "http" (dict "listen" "0.0.0.0:8080")
+  "tls" (dict "dir" "/etc/towline/tls")
+  "catalog" (dict "registry_port" 50052)
+  "lease" (dict "namespace" .Release.Namespace) -}}
+{{ mergeOverwrite (deepCopy .Values.settings) $fixed | toToml }}
+{{- end }}

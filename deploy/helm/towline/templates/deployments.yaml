@@ -1,0 +1,131 @@
+{{- range $key, $binary := include "towline.services" . | fromYaml }}
+{{- $service := index $.Values.services $key }}
+{{- $name := printf "%s-%s" (include "towline.name" $) $key }}
+{{- $registry := and (eq $key "catalog") (not $.Values.fleet.enabled) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "towline.metadata" (list $ $key) | nindent 2 }}
+    app.kubernetes.io/component: {{ $binary }}
+spec:
+  replicas: {{ $service.replicas }}
+  selector:
+    matchLabels:
+      {{- include "towline.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $binary }}
+  template:
+    metadata:
+      labels:
+        {{- include "towline.labels" $ | nindent 8 }}
+        app.kubernetes.io/component: {{ $binary }}
+      annotations:
+        towline.dev/settings-digest: {{ include "towline.settings" $ | sha256sum | quote }}
+        {{- with $.Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      {{- with $.Values.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
+      nodeSelector: {{ default $.Values.nodeSelector $service.nodeSelector | toJson }}
+      tolerations: {{ default $.Values.tolerations $service.tolerations | toJson }}
+      {{- with $service.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "towline.selector" $ | nindent 14 }}
+              app.kubernetes.io/component: {{ $binary }}
+      containers:
+        - name: {{ $binary }}
+          {{- include "towline.image" (list $ $binary) | nindent 10 }}
+          args: [--config, /etc/towline/settings/towline.toml]
+          env:
+            - name: TOWLINE_ADVERTISE
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- if $registry }}
+            - name: TOWLINE_CATALOG__REGISTRY_HOST
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- end }}
+            {{- with $.Values.otlp.endpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            {{- end }}
+            {{- range concat $.Values.env (default list $service.env) }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8080}
+            {{- if $registry }}
+            - {name: registry, containerPort: 50052}
+            {{- end }}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson $service.resources }}
+          {{- include "towline.securityContext" $ | nindent 10 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: settings, mountPath: /etc/towline/settings, readOnly: true}
+            - {name: tls, mountPath: /etc/towline/tls, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- range $service.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: settings
+          configMap: {name: {{ include "towline.name" $ }}-settings}
+        - name: tls
+          secret: {secretName: {{ $name }}-tls}
+        - name: tmp
+          emptyDir: {}
+        {{- range $service.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "towline.metadata" (list $ $key) | nindent 2 }}
+    app.kubernetes.io/component: {{ $binary }}
+spec:
+  selector:
+    {{- include "towline.selector" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $binary }}
+  ports:
+    - {name: grpc, port: 50051, targetPort: grpc}
+    - {name: http, port: 8080, targetPort: http}
+{{- if $.Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "towline.metadata" (list $ $key) | nindent 2 }}
+spec:
+  # Not minAvailable, which with one replica would block every drain.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "towline.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: {{ $binary }}
+{{- end }}
+{{- end }}

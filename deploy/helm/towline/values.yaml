@@ -1,0 +1,87 @@
+image:
+  # Each image is <repository>/<binary>:<tag>, as `make images` names them.
+  repository: localhost/towline
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+fleet:
+  # false: manage this cluster. true: manage every Guest, and install nothing here.
+  enabled: false
+
+# Catalogs in this namespace serve all others. In a fleet, each Guest names its own.
+globalCatalogNamespace: olm
+
+# Any key of the settings file; see docs/settings.md.
+settings: {}
+
+# Variables for every service, such as GRPC_PROXY, HTTPS_PROXY, NO_PROXY and OTEL_*.
+env: []
+
+otlp:
+  # An OTLP/gRPC receiver for traces and metrics, as in http://collector.monitoring:4317.
+  endpoint: ""
+
+# Each also takes env, nodeSelector, tolerations, affinity, volumes and volumeMounts.
+services:
+  catalog:
+    replicas: 1
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 2Gi}
+  executor:
+    replicas: 1
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 2Gi}
+  nodepool:
+    replicas: 1
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 1Gi}
+  gate:
+    replicas: 1
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 512Mi}
+
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+
+tls:
+  # generated: the chart makes a CA and certificates, and keeps them across upgrades.
+  # certManager: cert-manager does. Choose this where Helm only renders, as under Argo CD.
+  mode: generated
+  certManager:
+    # An issuer that signs for Towline alone and fills ca.crt. Empty makes one.
+    issuerRef: {}
+
+crds:
+  # Towline's own CRDs. They upgrade with the chart and outlive an uninstall.
+  install: true
+
+networkPolicy:
+  enabled: true
+  # Peers that may call gRPC besides the services. They also need a client certificate.
+  grpcFrom: []
+  # Peers that may read /metrics. Empty allows all.
+  metricsFrom: []
+
+podDisruptionBudget:
+  enabled: true
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  rules:
+    enabled: false
+    labels: {}
+    # Where your copy of docs/runbook.md is published.
+    runbookURL: docs/runbook.md
+  # ConfigMaps for Grafana's dashboard sidecar.
+  dashboards:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -1,0 +1,5 @@
+//! Towline as users get it: the demo, the chart, Compose, and its telemetry.
+
+mod chart;
+mod compose;
+mod demo;

@@ -1,0 +1,74 @@
+//! What the chart renders. `helm.rs` runs it.
+
+use towline_testbed::prelude::*;
+
+fn template(values: &[&str]) -> Output {
+    let mut helm = command("helm");
+    helm.args(["template", "towline", "-n", "towline"]).arg(repository("deploy/helm/towline"));
+    capture(helm.args(values.iter().flat_map(|value| ["--set", value])))
+}
+
+fn render(values: &[&str]) -> Vec<Value> {
+    let output = template(values);
+    assert_eq!(output.code, 0, "{}", output.stderr);
+    parse_yaml(&output.stdout)
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    objects.iter().filter(|object| object["kind"] == kind).collect()
+}
+
+#[test]
+fn the_charts_crds_are_those_of_our_types() {
+    let objects = render(&[]);
+    let ours = parse_yaml(&succeed(towline().arg("crds")));
+    let charts = of_kind(&objects, "CustomResourceDefinition");
+    assert_eq!(charts.len(), ours.len(), "run `make generate`");
+    for crd in charts {
+        assert!(ours.iter().any(|it| it["spec"] == crd["spec"]), "run `make generate`");
+        assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
+    }
+}
+
+#[test]
+fn a_mistyped_value_is_refused() {
+    for (value, named) in [("flet.enabled=true", "flet"), ("tls.mode=none", "mode")] {
+        let output = template(&[value]);
+        assert!(output.code != 0 && output.stderr.contains(named), "{output:?}");
+    }
+}
+
+#[test]
+fn cert_manager_issues_every_certificate_that_a_pod_mounts() {
+    let objects = render(&["tls.mode=certManager"]);
+    assert!(of_kind(&objects, "Secret").is_empty());
+    let (certificates, deployments) =
+        (of_kind(&objects, "Certificate"), of_kind(&objects, "Deployment"));
+    assert_eq!(deployments.len(), SERVICES.len());
+    for deployment in deployments {
+        let pod = &deployment["spec"]["template"]["spec"];
+        let secret = &pod["volumes"][1]["secret"]["secretName"];
+        let certificate =
+            certificates.iter().find(|it| it["spec"]["secretName"] == *secret).unwrap();
+        assert_eq!(certificate["spec"]["dnsNames"][0], pod["containers"][0]["name"]);
+    }
+}
+
+#[test]
+fn monitoring_objects_carry_the_alerts_and_dashboards() {
+    let objects = render(&[
+        "monitoring.serviceMonitor.enabled=true",
+        "monitoring.rules.enabled=true",
+        "monitoring.rules.runbookURL=https://wiki.example/towline",
+        "monitoring.dashboards.enabled=true",
+    ]);
+    assert_eq!(of_kind(&objects, "ServiceMonitor").len(), 1);
+    let rules = &of_kind(&objects, "PrometheusRule")[0]["spec"];
+    let link = text(rules, "/groups/0/rules/0/annotations/runbook_url");
+    assert!(link.starts_with("https://wiki.example/towline#"), "{link}");
+    let maps = of_kind(&objects, "ConfigMap");
+    let map = maps.iter().find(|it| it["metadata"]["name"] == "towline-dashboards").unwrap();
+    let files = std::fs::read_dir(repository("deploy/dashboards")).unwrap().flatten();
+    let files = files.filter(|file| file.path().extension().is_some_and(|it| it == "json"));
+    assert_eq!(map["data"].as_object().unwrap().len(), files.count());
+}
