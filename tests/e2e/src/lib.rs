@@ -6,9 +6,10 @@
 
 #![cfg(test)]
 
+mod catalog;
 mod fleet;
 mod process;
 mod resolve;
-mod catalog;
 mod shipping;
+mod subscriptions;
 mod testbed;

@@ -189,11 +189,10 @@ pub(super) async fn statuses(
     decision: &Decision<'_>,
     statuses: Vec<SubscriptionStatus>,
 ) -> kube::Result<()> {
-    let api = Api::namespaced(cluster.guest.client.clone(), &decision.view.namespace);
     let mut writes = Vec::new();
     for (standing, new) in decision.standings.iter().zip(statuses) {
         if standing.subscription.status.as_ref() != Some(&new) {
-            writes.push(status(cluster, &api, standing, new));
+            writes.push(status(cluster, standing, new));
         }
     }
     let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(SIDE_BY_SIDE).collect().await;
@@ -202,19 +201,11 @@ pub(super) async fn statuses(
 
 async fn status(
     cluster: &Cluster,
-    api: &Api<Subscription>,
     standing: &Standing<'_>,
     new: SubscriptionStatus,
 ) -> kube::Result<()> {
     let subscription = standing.subscription;
-    // The UID keeps this status off a namesake that has taken the Subscription's place.
-    let mut patch = json!({"metadata": {"uid": subscription.metadata.uid}, "status": new});
-    for field in
-        ["currentCSV", "state", "installPlanRef", "installplan", "catalogHealth", "conditions"]
-    {
-        patch["status"][field] = patch["status"][field].take();
-    }
-    match api.patch_status(standing.name(), &PatchParams::default(), &Patch::Merge(patch)).await {
+    match put_status(cluster, subscription, &new).await {
         Ok(written) => cluster.subscriptions.observe(written),
         Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
         Err(error) => return Err(error),
@@ -259,4 +250,24 @@ async fn status(
         }
     }
     Ok(())
+}
+
+/// Writes a status, but never onto a namesake that has taken the Subscription's place.
+///
+/// It takes a JSON patch: the status subresource ignores a UID in a merge patch, and a resource
+/// version would also fail on the labels that olm-operator adds.
+async fn put_status(
+    cluster: &Cluster,
+    subscription: &Subscription,
+    status: &SubscriptionStatus,
+) -> kube::Result<Subscription> {
+    let patch = json!([
+        {"op": "test", "path": "/metadata/uid", "value": subscription.metadata.uid},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    let collection = Subscription::url_path(&(), subscription.metadata.namespace.as_deref());
+    let request = http::Request::patch(format!("{collection}/{}/status", name(subscription)))
+        .header(http::header::CONTENT_TYPE, "application/json-patch+json")
+        .body(patch.to_string().into_bytes());
+    cluster.guest.client.request(request.map_err(kube::Error::HttpError)?).await
 }

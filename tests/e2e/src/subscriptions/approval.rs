@@ -1,0 +1,85 @@
+//! Manual approval, and what a Subscription can opt into.
+
+use super::*;
+
+#[test]
+fn report_2_a_corrected_release_supersedes_the_unapproved_plan() {
+    let ns = shared().namespace("supersede");
+    let server = ns.serve(&chain(&["1.0.0", "2.0.0"]));
+    ns.subscribe_with("a", manual_from("a.v1.0.0"));
+    ns.approve(&pending_plan(&ns, "a", "a.v1.0.0"));
+    let bad = pending_plan(&ns, "a", "a.v2.0.0");
+
+    server.publish(&chain(&["1.0.0", "3.0.0"]));
+    let good = pending_plan(&ns, "a", "a.v3.0.0");
+    assert_eq!(good["spec"]["approved"], false);
+    assert!(ns.find(PLAN, name(&bad)).is_none());
+    ns.approve(&good);
+    settled(&ns, "a", "a.v3.0.0");
+}
+
+#[test]
+fn report_11_separate_plans_let_an_automatic_neighbour_through() {
+    let ns = shared().namespace("separate");
+    let _server = ns.serve(&one_of_each(&["a", "b"]));
+    ns.subscribe_with("a", manual());
+    ns.subscribe("b");
+    let together = pending_plan(&ns, "b", "b.v1.0.0");
+    assert_eq!(together["spec"]["clusterServiceVersionNames"], json!(["a.v1.0.0", "b.v1.0.0"]));
+
+    subscribe_annotated(&ns, "a", manual(), "towline.dev/install-plans", "separate");
+    settled(&ns, "b", "b.v1.0.0");
+    let own = pending_plan(&ns, "a", "a.v1.0.0");
+    assert_eq!(own["spec"]["clusterServiceVersionNames"], json!(["a.v1.0.0"]));
+    assert!(ns.find(CSV, "a.v1.0.0").is_none());
+}
+
+#[test]
+fn report_12_a_declared_range_stops_the_upgrade_and_reports_what_it_holds() {
+    let ns = shared().namespace("ceiling");
+    let _server = ns.serve(&chain(&["1.0.0", "2.0.0", "3.0.0"]));
+    let pin = |range| {
+        subscribe_annotated(
+            &ns,
+            "a",
+            json!({"startingCSV": "a.v1.0.0"}),
+            "towline.dev/version",
+            range,
+        )
+    };
+    pin("<=2.0.0");
+    ns.wait_installed("a", "a.v2.0.0");
+    assert_eq!(raised(&ns, "a", "UpgradeHeld", "a.v3.0.0 is held")["reason"], "VersionLimit");
+
+    pin("^3");
+    raised(&ns, "a", "ResolutionFailed", "towline.dev/version");
+    assert_eq!(ns.list(PLAN).len(), 2);
+    pin("3.x");
+    settled(&ns, "a", "a.v3.0.0");
+}
+
+#[test]
+fn report_13_only_the_first_install_is_approved() {
+    let ns = shared().namespace("first");
+    let _server = ns.serve(&chain(&["1.0.0", "2.0.0"]));
+    subscribe_annotated(
+        &ns,
+        "a",
+        manual_from("a.v1.0.0"),
+        "towline.dev/approve-first-install",
+        "true",
+    );
+    ns.wait_installed("a", "a.v1.0.0");
+    assert_eq!(pending_plan(&ns, "a", "a.v2.0.0")["spec"]["approved"], false);
+}
+
+#[test]
+fn report_32_switching_to_automatic_releases_the_waiting_plan() {
+    let ns = shared().namespace("switch");
+    let _server = ns.serve(&chain(&["1.0.0", "2.0.0"]));
+    ns.subscribe_with("a", manual_from("a.v1.0.0"));
+    ns.approve(&pending_plan(&ns, "a", "a.v1.0.0"));
+    let waiting = pending_plan(&ns, "a", "a.v2.0.0");
+    ns.patch(SUBSCRIPTION, "a", json!({"spec": {"installPlanApproval": "Automatic"}}));
+    assert_eq!(settled(&ns, "a", "a.v2.0.0")["status"]["installPlanRef"]["name"], name(&waiting));
+}
