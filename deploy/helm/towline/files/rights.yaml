@@ -52,7 +52,9 @@ executor:
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
     # To install as an OperatorGroup's ServiceAccount.
     - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
-    - &events {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+    - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+    # For the setting `cluster_operator`.
+    - {apiGroups: [config.openshift.io], resources: [clusteroperators, clusteroperators/status], verbs: *apply}
   fleet: *guests
 
 nodepool:
@@ -72,7 +74,6 @@ gate:
   always:
     - {apiGroups: [towline.dev], resources: [upgradepolicies], verbs: [get, list, watch]}
     - {apiGroups: [towline.dev], resources: [upgradepolicies/status], verbs: [patch]}
-    - *events
   fleet:
     - {apiGroups: [towline.dev], resources: [guests], verbs: *keep}
     - {apiGroups: [towline.dev], resources: [guests/status], verbs: [patch]}
