@@ -47,7 +47,9 @@ impl Keeper {
         operator: &DynamicObject,
         status: Value,
     ) -> Result<DynamicObject, Failure> {
-        let patch = Patch::Merge(json!({"metadata": {"uid": operator.uid()}, "status": status}));
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": operator.resource_version()}, "status": status}),
+        );
         Ok(self.api.patch_status(&self.wanted.name, &PatchParams::default(), &patch).await?)
     }
 }

@@ -102,13 +102,16 @@ impl Controller for Statuses {
         }
         let status = status(&guest, facts);
         if guest.status.as_ref() != Some(&status) {
-            // A merge patch removes only what it names as null. The UID fails it if the Guest was made again.
+            // A merge patch removes only what it names as null. The version fails it if the Guest was
+            // made again, which a UID would not: the status subresource ignores that.
             let mut fields =
                 json!({"mode": null, "catalogs": null, "subscriptions": null, "findings": null});
             for (field, value) in json!(status).as_object().into_iter().flatten() {
                 fields[field] = value.clone();
             }
-            let patch = Patch::Merge(json!({"metadata": {"uid": guest.uid()}, "status": fields}));
+            let patch = Patch::Merge(
+                json!({"metadata": {"resourceVersion": guest.resource_version()}, "status": fields}),
+            );
             let api = Api::<Guest>::namespaced(
                 self.client.clone(),
                 &guest.namespace().unwrap_or_default(),

@@ -133,6 +133,14 @@ fn an_address_from_a_guest_is_dialled_directly_only_if_its_guest_allows_that() {
             );
             namespace.wait_catalog(name, "TRANSIENT_FAILURE");
         }
+        namespace.apply(json!({
+            "apiVersion": "operators.coreos.com/v1alpha1", "kind": "CatalogSource",
+            "metadata": {"name": "image", "annotations": {"towline.dev/catalog-mode": "direct"}},
+            "spec": {"sourceType": "grpc", "image": format!("127.0.0.1:{port}/catalog:1")},
+        }));
+        namespace.wait("CatalogSource", "image", |source| {
+            source["status"].to_string().contains("proxy")
+        });
     }
     assert_eq!(target.count(""), 0);
 
