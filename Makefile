@@ -60,6 +60,16 @@ test-cluster: build ## Run the tests that need a kubelet or Docker, as root
 	@$(NEED) $(TEST_TOOLS) $(CLUSTER_TOOLS) docker
 	$(CARGO) test $(PACKAGES) --tests --no-fail-fast -- --test-threads 1 --ignored $(or $(TEST),cluster_)
 
+# Upstream's programs listen on every interface, so they get a network with nothing but loopback.
+.PHONY: interop
+interop: build ## Run beside upstream's olm and swap with its catalog: PEER_BIN=DIR CORPUS=DIR
+	@test -x "$(PEER_BIN)/olm" -a -x "$(PEER_BIN)/catalog" || \
+		{ echo "Name the folder with upstream's olm and catalog: make interop PEER_BIN=DIR" >&2; exit 1; }
+	@test -d "$(CORPUS)" || { echo "OLM's own CRDs come from the corpus: add CORPUS=DIR" >&2; exit 1; }
+	@$(NEED) $(DEMO_TOOLS) ip
+	PEER_BIN=$(abspath $(PEER_BIN)) unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh \
+		$(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture interop_
+
 lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	@$(NEED) $(BUILD_TOOLS) $(LINT_TOOLS)
 	$(CARGO) fmt --all --check

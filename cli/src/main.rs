@@ -5,6 +5,7 @@ mod catalog;
 mod cluster;
 mod crds;
 mod guest;
+mod hand_back;
 mod nodepool;
 mod operate;
 mod output;
@@ -38,6 +39,8 @@ enum Command {
     /// Hand a HostedCluster's operators over to Towline, or back to OLM
     #[command(subcommand)]
     Guest(guest::Command),
+    /// Prepare a cluster for OLM's catalog-operator, by removing the plans that it cannot read
+    HandBack(hand_back::Args),
     /// Print Towline's CRDs as YAML
     Crds,
     /// Render, validate, serve and draw operator catalogs
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Command::Resolve(args) => resolve::run(args),
         Command::Run(args) => run::run(*args),
         Command::Guest(command) => guest::run(command),
+        Command::HandBack(args) => hand_back::run(&args),
         Command::Crds => crds::run(),
         Command::Catalog(command) => catalog::run(command),
         Command::Completions { shell } => {

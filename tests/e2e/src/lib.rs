@@ -8,6 +8,7 @@
 
 mod catalog;
 mod fleet;
+mod plans;
 mod process;
 mod resolve;
 mod shipping;

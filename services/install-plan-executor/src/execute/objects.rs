@@ -75,14 +75,14 @@ impl Attempt<'_> {
             return Err(Problem::of(Severity::Pending, &task.object, cause).until([alarm]));
         }
         // Resolution must not see a finished plan without these.
-        if task.kind.stage == Stage::Csvs {
-            ClusterServiceVersion::deserialize(&answer.object)
-                .into_iter()
-                .for_each(|it| self.cluster.csvs.observe(it));
-        } else if task.kind.name == "Subscription" {
-            Subscription::deserialize(&answer.object)
-                .into_iter()
-                .for_each(|it| self.cluster.subscriptions.observe(it));
+        if task.kind.stage == Stage::Csvs
+            && let Ok(csv) = ClusterServiceVersion::deserialize(&answer.object)
+        {
+            self.cluster.csvs.observe(csv);
+        } else if task.kind.name == "Subscription"
+            && let Ok(subscription) = Subscription::deserialize(&answer.object)
+        {
+            self.cluster.subscriptions.observe(subscription);
         }
         Ok((answer.created, metadata["uid"].as_str().unwrap_or_default().to_owned()))
     }

@@ -1,0 +1,197 @@
+//! `towline hand-back`: removes the unfinished plans whose steps OLM cannot read, so that it plans them afresh.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use towline_plan::Source;
+use towline_resources::olm::{ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription};
+
+use crate::cluster::{ClusterFlags, block_on};
+
+/// The conditions that OLM also writes, and will keep up to date, apart from those about a plan.
+const KEPT_CONDITIONS: [&str; 5] = [
+    "CatalogSourcesUnhealthy",
+    "Deprecated",
+    "PackageDeprecated",
+    "ChannelDeprecated",
+    "BundleDeprecated",
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only say what would be removed
+    #[arg(long)]
+    dry_run: bool,
+    /// Go on although Towline seems to run, or an operator is half installed
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    block_on(async {
+        let client = args.cluster.client().await?;
+        hand_back(&client, args).await.map_err(|error| match error.downcast_ref() {
+            Some(kube::Error::Api(status)) => anyhow::anyhow!("{error}: {}", status.message),
+            _ => error,
+        })?;
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
+    if !args.dry_run && !args.force {
+        ensure_stopped(client).await?;
+    }
+    let subscriptions = list::<Subscription>(client, "").await?;
+    let mut plans = list::<InstallPlan>(client, "").await?;
+    plans.retain(|plan| {
+        let unreadable = |step| matches!(Source::of(step), Ok(Source::Catalog(_)) | Err(_));
+        *plan.phase() != InstallPlanPhase::Complete
+            && (plan.steps().is_empty() || plan.steps().iter().any(unreadable))
+    });
+    let plan_of = |subscription: &Subscription| {
+        let name = subscription.status.as_ref()?.install_plan_ref.as_ref()?.name.as_ref()?;
+        plans
+            .iter()
+            .find(|plan| plan.namespace() == subscription.namespace() && plan.name_any() == *name)
+    };
+
+    for plan in subscriptions.iter().filter_map(plan_of).filter(|_| !args.force) {
+        ensure_unbegun(client, plan).await?;
+    }
+    let (clear, delete) =
+        if args.dry_run { ("would reset", "would delete") } else { ("reset", "deleted") };
+    // Subscriptions go first, so that a run which is cut off can be repeated.
+    for subscription in &subscriptions {
+        if tidy(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
+            println!("{clear} Subscription {}", name(subscription));
+        }
+        for key in subscription.annotations().keys().filter(|key| key.starts_with("towline.dev/")) {
+            eprintln!(
+                "warning: OLM ignores the annotation {key} of Subscription {}",
+                name(subscription)
+            );
+        }
+    }
+    for plan in &plans {
+        if !args.dry_run {
+            let preconditions = Preconditions { uid: plan.uid(), resource_version: None };
+            let outcome = beside(client, plan)
+                .delete(&plan.name_any(), &DeleteParams::default().preconditions(preconditions))
+                .await;
+            if !matches!(&outcome, Err(kube::Error::Api(status)) if status.is_not_found()) {
+                outcome.with_context(|| format!("cannot delete InstallPlan {}", name(plan)))?;
+            }
+        }
+        println!(
+            "{delete} InstallPlan {} ({})",
+            name(plan),
+            plan.spec.cluster_service_version_names.join(", ")
+        );
+    }
+    if !args.dry_run {
+        println!("OLM's catalog-operator can be started.");
+    }
+    Ok(())
+}
+
+async fn ensure_stopped(client: &Client) -> anyhow::Result<()> {
+    for lease in list::<Lease>(client, "towline.dev/replica-of=cluster").await? {
+        let spec = lease.spec.clone().unwrap_or_default();
+        let age = spec
+            .renew_time
+            .map(|renewed| jiff::Timestamp::now().duration_since(renewed.0).as_secs());
+        ensure!(
+            age.is_none_or(|age| age > spec.lease_duration_seconds.unwrap_or_default().into()),
+            "Towline is still running, and would make its plans again: it holds the Lease {}. Stop it first.",
+            name(&lease)
+        );
+    }
+    Ok(())
+}
+
+/// OLM takes a CSV that exists for installed, and would never add the rest of its objects.
+async fn ensure_unbegun(client: &Client, plan: &InstallPlan) -> anyhow::Result<()> {
+    let csvs = Api::<ClusterServiceVersion>::namespaced(
+        client.clone(),
+        &plan.namespace().unwrap_or_default(),
+    );
+    for csv in &plan.spec.cluster_service_version_names {
+        if csvs.get_metadata_opt(csv).await.with_context(|| format!("cannot read {csv}"))?.is_some()
+        {
+            let cause = plan.status.as_ref().map_or("", |status| &status.message);
+            bail!(
+                "InstallPlan {} has created {csv} and is not complete, so OLM would leave that half installed. \
+                 Let Towline finish it, or give --force and reinstall the operator afterwards. {cause}",
+                name(plan)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Unlinks a Subscription from a plan that goes, and drops what OLM would never clear. Says whether it had to.
+async fn tidy(
+    client: &Client,
+    subscription: &Subscription,
+    unlink: bool,
+    dry_run: bool,
+) -> anyhow::Result<bool> {
+    let Some(status) = &subscription.status else { return Ok(false) };
+    if !unlink && !status.conditions.iter().any(|condition| condition.type_ == "UpgradeHeld") {
+        return Ok(false);
+    }
+    let mut conditions = status.conditions.clone();
+    conditions.retain(|condition| KEPT_CONDITIONS.contains(&condition.type_.as_str()));
+    let mut change = json!({"conditions": conditions});
+    if unlink {
+        let installed = Some(&status.installed_csv).filter(|csv| !csv.is_empty());
+        change["currentCSV"] = json!(installed);
+        change["state"] = json!(installed.map(|_| "AtLatestKnown"));
+        (change["installPlanRef"], change["installplan"]) = (json!(null), json!(null));
+    }
+    if !dry_run {
+        let change = Patch::Merge(
+            json!({"metadata": {"resourceVersion": subscription.resource_version()}, "status": change}),
+        );
+        let outcome = beside(client, subscription)
+            .patch_status(&subscription.name_any(), &PatchParams::default(), &change)
+            .await;
+        outcome.with_context(|| format!("cannot reset Subscription {}", name(subscription)))?;
+    }
+    Ok(true)
+}
+
+async fn list<K>(client: &Client, labels: &str) -> anyhow::Result<Vec<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+{
+    let (mut all, mut params) = (Vec::new(), ListParams::default().labels(labels).limit(100));
+    loop {
+        let page = Api::<K>::all(client.clone()).list(&params).await;
+        let page = page.with_context(|| format!("cannot list {}", K::plural(&())))?;
+        all.extend(page.items);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
+}
+
+fn beside<K>(client: &Client, object: &K) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+{
+    Api::namespaced(client.clone(), &object.namespace().unwrap_or_default())
+}
+
+fn name(object: &impl ResourceExt) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
+}

@@ -1,0 +1,231 @@
+//! CRD safety, and CRDs that several installations share.
+
+use towline_testbed::prelude::*;
+
+use super::*;
+
+/// The CRD `things.<namespace>.test`, which stores the last of `versions`.
+fn things(ns: &Namespace, versions: &[&str]) -> Value {
+    let mut crd = crd(&format!("{}.test", ns.name), "Thing");
+    let model = crd["spec"]["versions"][0].take();
+    let version = |name: &&str| json!({"name": name, "served": true, "storage": versions.last() == Some(name), "schema": model["schema"]});
+    crd["spec"]["versions"] = versions.iter().map(version).collect();
+    crd
+}
+
+fn requiring_x(mut crd: Value, version: usize) -> Value {
+    let spec =
+        json!({"type": "object", "required": ["x"], "properties": {"x": {"type": "integer"}}});
+    crd["spec"]["versions"][version]["schema"]["openAPIV3Schema"]["properties"] =
+        json!({"spec": spec});
+    crd
+}
+
+fn create_thing(ns: &Namespace, name: &str, spec: &Value) -> String {
+    let things = format!("/apis/{0}.test/v1/namespaces/{0}/things", ns.name);
+    let thing = json!({"apiVersion": format!("{}.test/v1", ns.name), "kind": "Thing", "metadata": {"name": name}, "spec": spec});
+    ns.request("POST", &things, "application/json", &thing).unwrap();
+    format!("{things}/{name}")
+}
+
+fn webhook(service: &str) -> Value {
+    let client = json!({"service": {"namespace": "nowhere", "name": service, "port": 443}});
+    json!({"strategy": "Webhook", "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]}})
+}
+
+fn installations(crd: &Value) -> Vec<&str> {
+    let mut all: Vec<_> = crd["metadata"]["annotations"]
+        .as_object()
+        .unwrap()
+        .values()
+        .filter_map(Value::as_str)
+        .collect();
+    all.sort_unstable();
+    all
+}
+
+#[test]
+fn report_14_an_object_that_the_new_schema_refuses_holds_the_upgrade() {
+    let ns = isolated().namespace("schema");
+    let old = things(&ns, &["v2", "v1"]);
+    let (_server, plan) =
+        before_upgrade(&ns, a1().owns_crd(old.clone()), a2().owns_crd(requiring_x(old, 0)));
+    // More than a page, with the odd one last.
+    for n in 0..250 {
+        create_thing(&ns, &format!("good-{n}"), &json!({"x": n}));
+    }
+    let path = create_thing(&ns, "odd", &json!({"y": 1}));
+    let audit = isolated().audit();
+    ns.approve(&plan);
+    wait_blocked(
+        &ns,
+        "a.v2.0.0",
+        "Failed",
+        &[&format!("Thing {}/odd", ns.name), "version v2", "spec", "\"x\""],
+    );
+    assert_eq!(changes(&audit, &ns).len(), 0);
+
+    ns.request("PATCH", &path, "application/merge-patch+json", &json!({"spec": {"x": 1}})).unwrap();
+    ns.wait_installed("a", "a.v2.0.0");
+}
+
+#[test]
+fn report_15_dropping_a_stored_version_waits_for_the_migration() {
+    let ns = isolated().namespace("stored");
+    let old = things(&ns, &["v1alpha1", "v2"]);
+    let (_server, plan) =
+        before_upgrade(&ns, a1().owns_crd(old.clone()), a2().owns_crd(things(&ns, &["v2"])));
+    ns.patch_status(CRD, name(&old), json!({"storedVersions": ["v1alpha1", "v2"]}));
+    let audit = isolated().audit();
+    ns.approve(&plan);
+    wait_blocked(&ns, "a.v2.0.0", "Failed", &["drops version v1alpha1", "storedVersions"]);
+    assert_eq!(changes(&audit, &ns).len(), 0);
+    assert_eq!(ns.get(CSV, "a.v1.0.0")["status"]["phase"], "Succeeded");
+
+    ns.patch_status(CRD, name(&old), json!({"storedVersions": ["v2"]}));
+    ns.wait_installed("a", "a.v2.0.0");
+    assert_eq!(items(&ns.get(CRD, name(&old))["spec"]["versions"]).len(), 1);
+}
+
+#[test]
+fn report_26_conversion_never_lapses() {
+    let ns = isolated().namespace("conversion");
+    let base = things(&ns, &["v1", "v2"]);
+    let (mut old, mut new) = (base.clone(), base.clone());
+    old["spec"]["conversion"] = webhook("old");
+    new["spec"]["conversion"] = json!({"strategy": "None"});
+    new["spec"]["names"]["shortNames"] = json!(["th"]);
+    let declare = |csv: &mut Value| {
+        csv["spec"]["webhookdefinitions"] = json!([{
+            "type": "ConversionWebhook", "generateName": "convert", "sideEffects": "None",
+            "admissionReviewVersions": ["v1"], "conversionCRDs": [name(&base)],
+        }]);
+    };
+    let (_server, plan) =
+        before_upgrade(&ns, a1().owns_crd(old), a2().owns_crd(new).edit_csv(declare));
+    let before = ns.get(CRD, name(&base));
+    ns.approve(&plan);
+    ns.wait_installed("a", "a.v2.0.0");
+    let after = ns.get(CRD, name(&base));
+    assert_eq!(after["spec"]["conversion"], webhook("old"));
+    assert_eq!(after["spec"]["names"]["shortNames"], json!(["th"]));
+    // One change to the spec, so there was no state in between.
+    assert_eq!(
+        after["metadata"]["generation"],
+        before["metadata"]["generation"].as_u64().unwrap() + 1
+    );
+}
+
+#[test]
+fn the_webhook_of_an_old_csv_goes_with_it() {
+    let ns = isolated().namespace("unconverted");
+    let base = things(&ns, &["v1"]);
+    let mut old = base.clone();
+    old["spec"]["conversion"] = webhook("placeholder");
+    let (_server, plan) = before_upgrade(&ns, a1().owns_crd(old), a2().owns_crd(base.clone()));
+    let path = format!("{}?fieldManager=olm", ns.path(CRD, name(&base)));
+    ns.request(
+        "PATCH",
+        &path,
+        "application/merge-patch+json",
+        &json!({"spec": {"conversion": webhook("real")}}),
+    )
+    .unwrap();
+    ns.approve(&plan);
+    ns.wait_installed("a", "a.v2.0.0");
+    assert_eq!(ns.get(CRD, name(&base))["spec"]["conversion"], json!({"strategy": "None"}));
+}
+
+#[test]
+fn report_29_the_newer_crd_stays() {
+    for (served, works) in [(&["v1", "v2"][..], true), (&["v2"][..], false)] {
+        let (first, second) = (isolated().namespace("newer"), isolated().namespace("older"));
+        let (old, new) = (things(&first, &["v1"]), things(&first, served));
+        let _new = first.serve(&Catalog::of(&[a2().owns_crd(new.clone())]));
+        first.subscribe("a");
+        first.wait_installed("a", "a.v2.0.0");
+        let spec = first.get(CRD, name(&new))["spec"].clone();
+
+        let _old = second.serve(&Catalog::of(&[a1().owns_crd(old)]));
+        second.subscribe("a");
+        let mut expected = vec![format!("{}/a.v2.0.0", first.name)];
+        if works {
+            second.wait_installed("a", "a.v1.0.0");
+            let events = second.list("Event.");
+            let event = events.iter().find(|event| event["reason"] == "NewerCRDKept").unwrap();
+            assert!(text(event, "/message").contains(&expected[0]));
+            expected.push(format!("{}/a.v1.0.0", second.name));
+        } else {
+            wait_blocked(
+                &second,
+                "a.v1.0.0",
+                "Failed",
+                &[&expected[0], "does not serve version v1"],
+            );
+            assert_eq!(second.find(CSV, "a.v1.0.0"), None);
+        }
+        let live = first.get(CRD, name(&new));
+        assert_eq!(live["spec"], spec);
+        assert_eq!(installations(&live), expected);
+    }
+}
+
+#[test]
+fn report_30_a_crd_that_was_applied_is_not_checked_again() {
+    let ns = isolated().namespace("recheck");
+    let old = things(&ns, &["v2", "v1"]);
+    let mut new = requiring_x(old.clone(), 0);
+    new["spec"]["conversion"] = webhook("not-serving-yet");
+    let (_server, plan) = before_upgrade(
+        &ns,
+        a1().owns_crd(old),
+        a2().owns_crd(new).object(token_secret("pause", "late")),
+    );
+    create_thing(&ns, "thing", &json!({}));
+    ns.approve(&plan);
+    let plan = wait_blocked(&ns, "a.v2.0.0", "Installing", &["ServiceAccount late"]);
+    assert!(ns.list("Event.").iter().any(|event| event["reason"] == "CRDValidation"));
+
+    // As if the write that recorded the progress had lost a conflict.
+    let (audit, mut steps) = (isolated().audit(), plan["status"]["plan"].clone());
+    steps.as_array_mut().unwrap().iter_mut().for_each(|step| step["status"] = "Unknown".into());
+    ns.patch_status("InstallPlan", name(&plan), json!({"plan": steps}));
+    ns.create(object("ServiceAccount", "late", json!({})));
+    ns.wait_plan("a.v2.0.0", "Complete");
+    assert!(
+        !audit.by("towline").iter().any(|it| it.resource == "things" && it.uri.contains(&ns.name))
+    );
+}
+
+#[test]
+fn fifty_namespaces_share_a_crd_through_an_upgrade() {
+    let all: Vec<Namespace> = (0..50).map(|_| isolated().namespace("sharing")).collect();
+    let old = things(&all[0], &["v1"]);
+    let bundles =
+        [a1().owns_crd(old.clone()), a2().replaces("1.0.0").owns_crd(requiring_x(old.clone(), 0))];
+    let server = Catalog::of(&bundles[..1]).serve();
+    let global = Namespace::empty(isolated(), "olm");
+    global.catalog_source("fifty", json!({"sourceType": "grpc", "address": server.address}));
+    for ns in &all {
+        ns.subscribe_with("a", json!({"source": "fifty", "sourceNamespace": "olm"}));
+    }
+    let recorded = |csv: &str| {
+        for ns in &all {
+            ns.wait_installed("a", csv);
+        }
+        let live = all[0].get(CRD, name(&old));
+        let recorded = installations(&live);
+        assert!(
+            all.iter().all(|ns| recorded.contains(&&*format!("{}/{csv}", ns.name))),
+            "{recorded:?}"
+        );
+    };
+    recorded("a.v1.0.0");
+    let audit = isolated().audit();
+    server.publish(&Catalog::of(&bundles));
+    recorded("a.v2.0.0");
+    let conflicts =
+        audit.by("towline").into_iter().filter(|it| it.name == name(&old) && it.code == 409);
+    assert_eq!(conflicts.count(), 0);
+    global.delete("CatalogSource", "fifty");
+}

@@ -1,0 +1,207 @@
+//! Crashes and lost responses at every write of an install and an upgrade.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, OnceLock, mpsc};
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use towline_testbed::prelude::*;
+
+use super::*;
+
+/// Given a write that has taken effect, as its method, URI and body, says whether its response is lost.
+type Fault = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// Stands between Towline and the API server, and gives the kubeconfig that leads through it.
+fn interpose(plane: &ControlPlane, fault: Fault) -> std::path::PathBuf {
+    let upstream =
+        Api::connect(&plane.kubeconfig_text("towline", &format!("https://{}", plane.address)))
+            .client();
+    let forward = move |request: http::Request<Incoming>| {
+        let (upstream, fault) = (upstream.clone(), Arc::clone(&fault));
+        async move {
+            let (mut head, body) = request.into_parts();
+            let body = body.collect().await.map_err(|error| error.to_string())?.to_bytes();
+            let write = format!("{} {} {}", head.method, head.uri, String::from_utf8_lossy(&body));
+            let counts = head.method != "GET"
+                && !["/leases", "/events"].iter().any(|it| head.uri.path().contains(it));
+            head.headers.remove("host");
+            // In a task of its own, so that a write is not cancelled with its connection.
+            let send =
+                async move { upstream.send(http::Request::from_parts(head, body.into())).await };
+            let response = tokio::spawn(send).await.unwrap().map_err(|error| error.to_string())?;
+            if counts && fault(&write) { Err("lost".to_owned()) } else { Ok(response) }
+        }
+    };
+    let address = block_on(async {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                stream.set_nodelay(true).ok();
+                let (stream, service) = (
+                    hyper_util::rt::TokioIo::new(stream),
+                    hyper::service::service_fn(forward.clone()),
+                );
+                tokio::spawn(
+                    hyper::server::conn::http1::Builder::new().serve_connection(stream, service),
+                );
+            }
+        });
+        address
+    });
+    write(
+        scratch("interposed").join("config"),
+        plane.kubeconfig_text("towline", &format!("http://{address}")),
+    )
+}
+
+fn via(kubeconfig: std::path::PathBuf) -> impl FnOnce(&mut std::process::Command) {
+    |run| {
+        run.arg("--kubeconfig").arg(kubeconfig);
+    }
+}
+
+/// Both versions have a CRD, a token Secret, a ConfigMap and generated RBAC.
+fn catalog(group: &str) -> Catalog {
+    let fill = |bundle: Bundle, version: &str| {
+        let bundle = bundle.owns(group, "Thing").object(token_secret("token", "a"));
+        bundle.object(object("ConfigMap", "c", json!({"data": {version: "x"}})))
+    };
+    Catalog::of(&[fill(a1(), "one"), fill(a2().replaces("1.0.0"), "two")])
+}
+
+fn subscribe(plane: &ControlPlane, name: &str, server: &CatalogServer) -> Namespace {
+    let ns = Namespace::new(plane, name);
+    ns.catalog_source("catalog", json!({"sourceType": "grpc", "address": server.address}));
+    ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
+    ns
+}
+
+#[track_caller]
+fn assert_upgraded(ns: &Namespace, group: &str) {
+    ns.wait_installed("a", "a.v2.0.0");
+    let plans = ns.list("InstallPlan");
+    let mut outcomes: Vec<_> = plans
+        .iter()
+        .map(|it| (text(it, "/spec/clusterServiceVersionNames/0"), text(it, "/status/phase")))
+        .collect();
+    outcomes.sort_unstable();
+    assert_eq!(outcomes, [("a.v1.0.0", "Complete"), ("a.v2.0.0", "Complete")]);
+    assert_eq!(ns.get("ConfigMap", "c")["data"], json!({"two": "x"}));
+    for (kind, name) in [("ServiceAccount", "a"), ("Secret", "token"), ("ConfigMap", "c")] {
+        assert!(owners(&ns.get(kind, name)).contains(&"a.v2.0.0"));
+    }
+    for kind in ["Role", "RoleBinding"] {
+        assert_eq!(ns.select(kind, "olm.owner=a.v2.0.0").len(), 1);
+    }
+    let annotations =
+        ns.get(CRD, &format!("things.{group}"))["metadata"]["annotations"].to_string();
+    assert!(annotations.contains(&format!("\"{}/a.v2.0.0\"", ns.name)));
+}
+
+/// A write without what differs when it is repeated: times, versions and trace ids.
+fn essence(write: &str) -> String {
+    let words = write
+        .split('"')
+        .filter(|word| word.contains("a.v") || !word.contains(|c: char| c.is_ascii_digit()));
+    write.split(' ').take(2).chain(words).collect()
+}
+
+#[test]
+fn a_kill_or_a_lost_response_at_any_write_or_a_restarted_api_server_loses_nothing() {
+    // These share a control plane, and take turns because each needs a Towline of its own.
+    let plane = ControlPlane::start();
+    let _olm_operator = OlmOperator::start(&plane);
+    let kills = killed_after_every_write(&plane);
+    let losses = each_response_lost_once(&plane);
+    api_server_restarted_in_an_upgrade(&plane);
+    println!("{kills} kills, {losses} lost responses");
+}
+
+fn killed_after_every_write(plane: &ControlPlane) -> usize {
+    let (victim, seen) = (Arc::new(OnceLock::<Towline>::new()), Mutex::new(HashSet::new()));
+    let ((killed, kills), target) = (mpsc::channel(), Arc::downgrade(&victim));
+    let fault = move |write: &str| {
+        let (mut seen, Some(target)) = (seen.lock(), target.upgrade()) else { return false };
+        let first = write.contains("killed") && seen.insert(essence(write));
+        if first {
+            target.wait().kill();
+            killed.send(()).ok();
+        }
+        first
+    };
+    let kubeconfig = interpose(plane, Arc::new(fault));
+    let towline = victim.get_or_init(|| Towline::run_with(plane, via(kubeconfig)));
+    let server = catalog("killed.test").serve();
+    let ns = subscribe(plane, "killed", &server);
+    let mut count = 0;
+    eventually_within(Duration::from_mins(5), "the upgrade, despite the kills", || {
+        let new = kills.try_iter().count();
+        if new > 0 {
+            count += new;
+            towline.restart();
+        }
+        let status = &ns.get("Subscription", "a")["status"];
+        let complete =
+            ns.list("InstallPlan").iter().all(|plan| plan["status"]["phase"] == "Complete");
+        (status["installedCSV"] == "a.v2.0.0" && complete).then_some(())
+    });
+    assert_upgraded(&ns, "killed.test");
+    assert!(count >= 20, "only {count} kills");
+    count
+}
+
+/// Namespace `lost-N` loses the response to its Nth write.
+fn each_response_lost_once(plane: &ControlPlane) -> usize {
+    const NAMESPACES: usize = 40;
+    let counts = Arc::new(Mutex::new(HashMap::<usize, usize>::new()));
+    let counted = Arc::clone(&counts);
+    let fault = move |write: &str| {
+        let Some(n) = write.rsplit_once("lost-").and_then(|(_, rest)| rest.get(..2)?.parse().ok())
+        else {
+            return false;
+        };
+        let mut counts = counted.lock();
+        let count = counts.entry(n).or_default();
+        *count += 1;
+        *count == n
+    };
+    let kubeconfig = interpose(plane, Arc::new(fault));
+    let towline = Towline::run_with(plane, via(kubeconfig));
+    let server = catalog("lost.test").serve();
+    let all: Vec<_> =
+        (1..=NAMESPACES).map(|n| subscribe(plane, &format!("lost-{n:02}"), &server)).collect();
+    for ns in &all {
+        assert_upgraded(ns, "lost.test");
+    }
+    towline.terminate();
+    let losses = counts.lock().iter().filter(|(n, count)| count >= n).count();
+    assert!((20..NAMESPACES).contains(&losses), "{losses} losses do not cover every write");
+    losses
+}
+
+fn api_server_restarted_in_an_upgrade(plane: &ControlPlane) {
+    let ((reached, wait), (resume, resumed)) = (mpsc::channel(), mpsc::channel::<()>());
+    let resumed = Mutex::new(Some(resumed));
+    let fault = move |write: &str| {
+        let creates =
+            write.starts_with("POST") && write.contains("restarted/clusterserviceversions");
+        let upgrade = creates && write.contains("a.v2.0.0") && !write.contains("dryRun");
+        if upgrade && let Some(resumed) = resumed.lock().take() {
+            reached.send(()).unwrap();
+            tokio::task::block_in_place(|| resumed.recv().ok());
+        }
+        false
+    };
+    let kubeconfig = interpose(plane, Arc::new(fault));
+    let _towline = Towline::run_with(plane, via(kubeconfig));
+    let server = catalog("restarted.test").serve();
+    let ns = subscribe(plane, "restarted", &server);
+    eventually("the new CSV", || wait.try_recv().ok());
+    plane.apiserver.kill();
+    drop(resume);
+    plane.restart();
+    assert_upgraded(&ns, "restarted.test");
+}

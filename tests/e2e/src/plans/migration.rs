@@ -1,0 +1,258 @@
+//! Finishing what OLM began, and the way back.
+
+use std::io::Write;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use towline_testbed::prelude::*;
+
+use super::*;
+
+/// The name that OLM gives the role of CSV `a.v1` for account `sa`.
+const ROLE: &str = "a.v1-sa-6HIp6kY8eQMp87Ixs4JLen8CMeuyO98MlgmyRy";
+
+fn csv() -> Value {
+    let rules = json!([{"verbs": ["get"], "apiGroups": [""], "resources": ["pods"]}]);
+    let install =
+        json!({"deployments": [], "permissions": [{"serviceAccountName": "sa", "rules": rules}]});
+    json!({
+        "apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion", "metadata": {"name": "a.v1"},
+        "spec": {"displayName": "a", "version": "1.0.0", "install": {"strategy": "deployment", "spec": install}},
+    })
+}
+
+/// Creates a plan as OLM does. A step is a kind, a name, a manifest and a status.
+fn olms_plan(ns: &Namespace, steps: &[(&str, &str, &Value, &str)]) {
+    ns.create(json!({
+        "apiVersion": "operators.coreos.com/v1alpha1", "kind": "InstallPlan", "metadata": {"name": "install-olm"},
+        "spec": {"approval": "Automatic", "approved": true, "clusterServiceVersionNames": ["a.v1"], "generation": 1},
+    }));
+    let step = |&(kind, name, manifest, status): &(&str, &str, &Value, &str)| {
+        json!({"resolving": "a.v1", "status": status, "resource": {
+            "group": "", "version": "v1", "kind": kind, "name": name, "manifest": manifest.to_string(),
+            "sourceName": "catalog", "sourceNamespace": ns.name,
+        }})
+    };
+    let status = json!({"phase": "Installing", "catalogSources": ["catalog"], "plan": steps.iter().map(step).collect::<Value>()});
+    ns.patch_status("InstallPlan", "install-olm", status);
+}
+
+fn create_as_olm(ns: &Namespace, object: &Value) -> Value {
+    let path = format!("{}?fieldManager=catalog", ns.path(text(object, "/kind"), ""));
+    ns.request("POST", &path, "application/json", object).unwrap()
+}
+
+fn unpacked_reference(namespace: &str) -> Value {
+    json!({
+        "kind": "ConfigMap", "name": "unpacked", "namespace": namespace, "catalogSourceName": "catalog",
+        "catalogSourceNamespace": namespace, "replaces": "a.v0", "properties": "{\"properties\":[]}",
+    })
+}
+
+#[test]
+fn a_plan_with_olms_inline_manifests_is_finished() {
+    let ns = shared().namespace("inline");
+    let live = create_as_olm(&ns, &csv());
+    create_as_olm(&ns, &object("ConfigMap", "c", json!({"data": {"old": "1", "both": "1"}})));
+    ns.patch("ConfigMap", "c", json!({"data": {"added": "1"}}));
+    let owner = json!([{"apiVersion": "operators.coreos.com/v1alpha1", "kind": CSV, "name": "a.v1", "uid": ""}]);
+    let generated = object(
+        "ServiceAccount",
+        "sa",
+        json!({"metadata": {"ownerReferences": owner, "creationTimestamp": null}}),
+    );
+    olms_plan(
+        &ns,
+        &[
+            (CSV, "a.v1", &csv(), "Created"),
+            ("BundleSecret", "token", &token_secret("token", "sa"), "Unknown"),
+            (
+                "ConfigMap",
+                "c",
+                &object("ConfigMap", "c", json!({"data": {"both": "2"}})),
+                "Unknown",
+            ),
+            (
+                "ServiceAccount",
+                "sa",
+                &object("ServiceAccount", "sa", json!({"metadata": {"labels": {"own": "1"}}})),
+                "Unknown",
+            ),
+            ("ServiceAccount", "sa", &generated, "Unknown"),
+        ],
+    );
+    ns.wait_plan("a.v1", "Complete");
+    let account = ns.get("ServiceAccount", "sa");
+    assert_eq!(account["metadata"]["ownerReferences"][0]["uid"], live["metadata"]["uid"]);
+    assert_eq!(account["metadata"]["labels"]["own"], "1");
+    assert_eq!(ns.get("ConfigMap", "c")["data"], json!({"added": "1", "both": "2"}));
+    ns.wait("Secret", "token", |secret| secret["data"]["token"].is_string());
+}
+
+#[test]
+fn a_plan_that_refers_to_olms_unpack_config_map_is_finished() {
+    let ns = shared().namespace("unpacked");
+    let packed = |content: String| {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(content.as_bytes()).unwrap();
+        BASE64_STANDARD.encode(BASE64_STANDARD.encode(gzip.finish().unwrap()))
+    };
+    let files = json!({
+        "csv.json": packed(csv().to_string()),
+        "settings.yaml": packed("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c\ndata:\n  k: v\n---\nkind: Pod\n".into()),
+        "README": packed("just: [words".into()),
+    });
+    let metadata = json!({"annotations": {"olm.contentEncoding": "gzip+base64"}});
+    ns.create(object("ConfigMap", "unpacked", json!({"metadata": metadata, "binaryData": files})));
+    let reference = unpacked_reference(&ns.name);
+    let steps = [
+        (CSV, "a.v1"),
+        ("ConfigMap", "c"),
+        ("ServiceAccount", "sa"),
+        ("Role", ROLE),
+        ("RoleBinding", ROLE),
+    ];
+    olms_plan(&ns, &steps.map(|(kind, name)| (kind, name, &reference, "Unknown")));
+    ns.wait_plan("a.v1", "Complete");
+    let csv = ns.get(CSV, "a.v1");
+    assert_eq!(csv["spec"]["replaces"], "a.v0");
+    assert_eq!(
+        csv["metadata"]["annotations"]["operatorframework.io/properties"],
+        reference["properties"]
+    );
+    assert_eq!(ns.get("ConfigMap", "c")["data"]["k"], "v");
+    assert_eq!(ns.get("RoleBinding", ROLE)["subjects"][0]["namespace"], *ns.name);
+}
+
+#[test]
+fn a_plan_whose_config_map_is_gone_or_foreign_fails_for_good() {
+    for (namespace, cause) in
+        [(None, "it is gone"), (Some("default"), "neither the plan's nor the global one")]
+    {
+        let ns = shared().namespace("unreadable");
+        olms_plan(
+            &ns,
+            &[(CSV, "a.v1", &unpacked_reference(namespace.unwrap_or(&ns.name)), "Unknown")],
+        );
+        let plan = wait_blocked(&ns, "a.v1", "Failed", &[cause]);
+        assert_eq!(condition(&plan, "Installed")["reason"], "ContentChanged");
+    }
+}
+
+#[test]
+fn a_step_waits_for_an_owner_that_is_absent() {
+    let ns = shared().namespace("ownerless");
+    olms_plan(&ns, &[("ConfigMap", "c", &object("ConfigMap", "c", json!({})), "Unknown")]);
+    wait_blocked(&ns, "a.v1", "Installing", &["ClusterServiceVersion a.v1"]);
+    assert_eq!(ns.find("ConfigMap", "c"), None);
+    let live = ns.create(csv());
+    ns.wait_plan("a.v1", "Complete");
+    assert_eq!(
+        ns.get("ConfigMap", "c")["metadata"]["ownerReferences"][0]["uid"],
+        live["metadata"]["uid"]
+    );
+}
+
+#[test]
+fn an_old_plan_does_not_undo_a_later_upgrade() {
+    let ns = shared().namespace("overtaken");
+    let mut successor = csv();
+    (successor["metadata"]["name"], successor["spec"]["replaces"]) = ("a.v2".into(), "a.v1".into());
+    ns.create(successor);
+    ns.wait_field(CSV, "a.v2", "/status/phase", "Succeeded");
+    olms_plan(
+        &ns,
+        &[
+            (CSV, "a.v1", &csv(), "Created"),
+            ("ConfigMap", "c", &object("ConfigMap", "c", json!({})), "Unknown"),
+        ],
+    );
+    wait_blocked(&ns, "a.v1", "Failed", &["a.v2 has taken the place of a.v1"]);
+    assert_eq!((ns.find(CSV, "a.v1"), ns.find("ConfigMap", "c")), (None, None));
+}
+
+#[test]
+fn hand_back_removes_only_unfinished_plans() {
+    let cluster = Cluster::start();
+    let (ns, half) = (cluster.namespace("back"), cluster.namespace("half"));
+    let (_server, pending) = before_upgrade(&ns, a1(), a2());
+    ns.wait_field("Subscription", "a", "/status/installPlanRef/name", name(&pending));
+    let _half = half.serve(&Catalog::of(&[a1().object(token_secret("token", "late"))]));
+    half.subscribe("a");
+    wait_blocked(&half, "a.v1.0.0", "Installing", &["ServiceAccount late"]);
+    half.wait_field("Subscription", "a", "/status/installedCSV", "a.v1.0.0");
+    let hand_back = |flags: &[&str]| {
+        capture(
+            towline().arg("hand-back").arg("--kubeconfig").arg(cluster.kubeconfig()).args(flags),
+        )
+    };
+
+    let refused = hand_back(&[]);
+    assert!(
+        refused.code == 1 && refused.stderr.contains("Towline is still running"),
+        "{refused:?}"
+    );
+    assert!(cluster.towline.terminate().success());
+    let refused = hand_back(&[]);
+    assert!(refused.code == 1 && refused.stderr.contains("half installed"), "{refused:?}");
+    half.delete("Subscription", "a");
+    let preview = hand_back(&["--dry-run"]);
+    assert!(
+        preview.stdout.contains(&format!(
+            "would delete InstallPlan {}/{}",
+            ns.name,
+            name(&pending)
+        )),
+        "{preview:?}"
+    );
+    assert_eq!(ns.list("InstallPlan").len(), 2);
+
+    assert_eq!(hand_back(&[]).code, 0);
+    let phases: Vec<Value> =
+        cluster.list("InstallPlan").iter().map(|plan| plan["status"]["phase"].clone()).collect();
+    assert_eq!(phases, ["Complete"]);
+    let status = &ns.get("Subscription", "a")["status"];
+    assert_eq!([&status["currentCSV"], &status["state"]], ["a.v1.0.0", "AtLatestKnown"]);
+    assert_eq!(status["installPlanRef"], Value::Null);
+    assert_eq!(hand_back(&[]).stdout, "OLM's catalog-operator can be started.\n");
+    follow_the_guide(&cluster);
+}
+
+/// Runs each `sh` block of the migration guide as it is written, on a cluster whose Towline has stopped.
+fn follow_the_guide(plane: &ControlPlane) {
+    let (olm, labels) = (plane.within("olm"), json!({"app": "catalog-operator"}));
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "localhost/olm"}]}});
+    olm.create(json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "catalog-operator"},
+        "spec": {"selector": {"matchLabels": labels}, "template": pod},
+    }));
+    let folder = binary("towline").with_file_name("");
+    let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
+    let shell = |script: &str| {
+        let mut shell = command("sh");
+        shell.env("PATH", &path).env("KUBECONFIG", plane.kubeconfig()).env("HOME", scratch("home"));
+        shell.env("TMPDIR", scratch("tmp")).args(["-ec", script]);
+        shell
+    };
+    let replicas = || olm.get("Deployment", "catalog-operator")["spec"]["replicas"].clone();
+    let guide = std::fs::read_to_string(repository("docs/migration.md")).unwrap();
+    let blocks: Vec<_> =
+        guide.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    let [stop_olm, run, status, preview, back] = blocks[..] else {
+        panic!("the guide has changed")
+    };
+
+    succeed(&mut shell(stop_olm));
+    assert_eq!(replicas(), 0);
+    let towline = Process::spawn("towline", shell(&format!("exec {run}")));
+    eventually("the plan to be made again", || {
+        (plane.list("InstallPlan").len() == 2).then_some(())
+    });
+    eventually("a status", || {
+        let output = capture(&mut shell(status));
+        (!output.stdout.is_empty() && !output.stderr.contains("error:")).then_some(())
+    });
+    assert!(succeed(&mut shell(preview)).contains("would delete"));
+    assert!(towline.terminate().success());
+    succeed(&mut shell(back));
+    assert_eq!((plane.list("InstallPlan").len(), replicas()), (1, 1.into()));
+}

@@ -1,0 +1,63 @@
+//! Installs that run as the OperatorGroup's ServiceAccount.
+
+use towline_testbed::prelude::*;
+
+use super::*;
+
+fn grant(ns: &Namespace, name: &str, groups: &[&str]) {
+    let verbs = ["get", "create", "patch"];
+    ns.create(object(
+        "Role",
+        name,
+        json!({"rules": [{"apiGroups": groups, "resources": ["*"], "verbs": verbs}]}),
+    ));
+    let subjects = json!([{"kind": "ServiceAccount", "name": "installer", "namespace": ns.name}]);
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name});
+    ns.create(object("RoleBinding", name, json!({"subjects": subjects, "roleRef": role})));
+}
+
+#[test]
+fn every_step_but_crds_runs_as_the_account_and_a_grant_resumes_the_plan() {
+    let (ns, audit) = (shared().empty_namespace("scoped"), shared().audit());
+    ns.operator_group(json!({"targetNamespaces": [ns.name], "serviceAccountName": "installer"}));
+    let bundle = a1().owns(&format!("{}.test", ns.name), "Thing").object(object(
+        "ConfigMap",
+        "c",
+        json!({}),
+    ));
+    let _server = ns.serve(&Catalog::of(&[bundle]));
+    ns.subscribe("a");
+    wait_blocked(&ns, "a.v1.0.0", "Installing", &["OperatorGroup group"]);
+
+    let account = format!("system:serviceaccount:{}:installer", ns.name);
+    ns.create(object("ServiceAccount", "installer", json!({})));
+    wait_blocked(&ns, "a.v1.0.0", "Installing", &[&account, "clusterserviceversions"]);
+    grant(&ns, "first", &["", "operators.coreos.com"]);
+    wait_blocked(&ns, "a.v1.0.0", "Installing", &[&account, "\"roles\""]);
+    grant(&ns, "second", &["rbac.authorization.k8s.io"]);
+    let plan = ns.wait_plan("a.v1.0.0", "Complete");
+    assert_eq!(plan["status"]["attenuatedServiceAccountRef"]["name"], "installer");
+
+    let writes = changes(&audit, &ns);
+    assert_eq!(writes.iter().filter(|it| it.code == 201 && it.user == account).count(), 5);
+    for write in writes {
+        let ours =
+            ["customresourcedefinitions", "serviceaccounts/token"].contains(&&*write.resource);
+        assert_eq!(write.user, if ours { "towline" } else { &account }, "{write:?}");
+    }
+}
+
+#[test]
+fn an_upgrade_that_needs_more_than_the_account_has_does_not_begin() {
+    let ns = shared().empty_namespace("scoped-upgrade");
+    ns.create(object("ServiceAccount", "installer", json!({})));
+    grant(&ns, "all", &["", "operators.coreos.com", "rbac.authorization.k8s.io"]);
+    ns.operator_group(json!({"targetNamespaces": [ns.name], "serviceAccountName": "installer"}));
+    let more = |csv: &mut Value| {
+        csv["spec"]["install"]["spec"]["permissions"][0]["rules"][0]["verbs"] = json!(["delete"])
+    };
+    let (_server, plan) = before_upgrade(&ns, a1(), a2().edit_csv(more));
+    ns.approve(&plan);
+    wait_blocked(&ns, "a.v2.0.0", "Installing", &["not currently held"]);
+    assert_eq!(ns.find(CSV, "a.v2.0.0"), None);
+}
