@@ -97,7 +97,7 @@ fn corpus_objects_agree_with_those_that_olm_wrote() {
         blobs.push(json!({"schema": "olm.channel", "package": "etcd", "name": "singlenamespace-alpha", "entries": entries}));
         Catalog { blobs }
     };
-    let first = json!({"name": "etcdoperator.v0.9.2"});
+    let first = json!({"name": "etcdoperator.v0.9.2", "replaces": "etcdoperator.v0.9.0"});
     let server = catalog(json!([first])).serve();
     let global = Namespace::empty(&cluster, "olm");
     global.catalog_source("catalog", json!({"sourceType": "grpc", "address": server.address}));

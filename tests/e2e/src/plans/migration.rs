@@ -218,7 +218,7 @@ fn hand_back_removes_only_unfinished_plans() {
 }
 
 /// Runs each `sh` block of the migration guide as it is written, on a cluster whose Towline has stopped.
-fn follow_the_guide(plane: &ControlPlane) {
+fn follow_the_guide(plane: &Cluster) {
     let (olm, labels) = (plane.within("olm"), json!({"app": "catalog-operator"}));
     let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "localhost/olm"}]}});
     olm.create(json!({
@@ -230,7 +230,10 @@ fn follow_the_guide(plane: &ControlPlane) {
     let shell = |script: &str| {
         let mut shell = command("sh");
         shell.env("PATH", &path).env("KUBECONFIG", plane.kubeconfig()).env("HOME", scratch("home"));
-        shell.env("TMPDIR", scratch("tmp")).args(["-ec", script]);
+        shell
+            .env("GRPC_PROXY", &plane.proxy.url)
+            .env("TMPDIR", scratch("tmp"))
+            .args(["-ec", script]);
         shell
     };
     let replicas = || olm.get("Deployment", "catalog-operator")["spec"]["replicas"].clone();
