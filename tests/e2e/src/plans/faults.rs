@@ -155,7 +155,6 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
 
 /// Namespace `lost-N` loses the response to its Nth write.
 fn each_response_lost_once(plane: &ControlPlane) -> usize {
-    const NAMESPACES: usize = 40;
     let counts = Arc::new(Mutex::new(HashMap::<usize, usize>::new()));
     let counted = Arc::clone(&counts);
     let fault = move |write: &str| {
@@ -171,14 +170,21 @@ fn each_response_lost_once(plane: &ControlPlane) -> usize {
     let kubeconfig = interpose(plane, Arc::new(fault));
     let towline = Towline::run_with(plane, via(kubeconfig));
     let server = catalog("lost.test").serve();
-    let all: Vec<_> =
-        (1..=NAMESPACES).map(|n| subscribe(plane, &format!("lost-{n:02}"), &server)).collect();
-    for ns in &all {
-        assert_upgraded(ns, "lost.test");
+    let mut losses = 0;
+    // Until a namespace gets through with fewer writes than its number.
+    for first in (1..96).step_by(6) {
+        let batch = (first..first + 6).map(|n| subscribe(plane, &format!("lost-{n:02}"), &server));
+        for ns in batch.collect::<Vec<_>>() {
+            assert_upgraded(&ns, "lost.test");
+            ns.delete("CatalogSource", "catalog");
+        }
+        losses = counts.lock().iter().filter(|(n, count)| count >= n).count();
+        if losses < first + 5 {
+            break;
+        }
     }
     towline.terminate();
-    let losses = counts.lock().iter().filter(|(n, count)| count >= n).count();
-    assert!((20..NAMESPACES).contains(&losses), "{losses} losses do not cover every write");
+    assert!((20..96).contains(&losses), "{losses} losses do not cover every write");
     losses
 }
 
