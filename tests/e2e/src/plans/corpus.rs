@@ -126,14 +126,18 @@ const CAUSES: [(&str, &str); 4] = [
 
 /// A catalog of the package's newest bundle alone, without its requirements: this is about its manifests.
 fn newest(package: &std::path::Path) -> (String, String, Catalog) {
-    let mut bundles = Catalog::render(package).blobs;
-    bundles.retain(|blob| blob["schema"] == "olm.bundle");
+    let rendered = std::fs::read(corpus("operators/bundles-rendered.json")).unwrap();
+    let rendered: BTreeMap<String, Value> = serde_json::from_slice(&rendered).unwrap();
     let version = |bundle: &Value| -> towline_catalog::Version {
-        let package =
-            items(&bundle["properties"]).iter().find(|it| it["type"] == "olm.package").unwrap();
+        let mut properties = items(&bundle["properties"]).iter();
+        let package = properties.find(|it| it["type"] == "olm.package").unwrap();
         text(package, "/value/version").parse().unwrap()
     };
-    let mut bundle = bundles.into_iter().max_by_key(version).unwrap();
+    let folders = rendered.iter().map(|(key, it)| (corpus("operators/bundles").join(key), it));
+    let folders = folders.filter(|(folder, _)| folder.starts_with(package));
+    let (folder, _) = folders.max_by_key(|(_, bundle)| version(bundle)).unwrap();
+    let mut blobs = Catalog::render(folder).blobs.into_iter();
+    let mut bundle = blobs.find(|blob| blob["schema"] == "olm.bundle").unwrap();
     let requires =
         |it: &Value| text(it, "/type").ends_with(".required") || it["type"] == "olm.constraint";
     bundle["properties"].as_array_mut().unwrap().retain(|property| !requires(property));
@@ -148,7 +152,7 @@ fn newest(package: &std::path::Path) -> (String, String, Catalog) {
 
 /// How an install ended: `None` if it is complete, else the message.
 fn outcome(ns: &Namespace, package: &str) -> Option<String> {
-    eventually(&format!("an outcome for {package}"), || {
+    eventually_within(Duration::from_mins(5), &format!("an outcome for {package}"), || {
         let failure = condition(&ns.get("Subscription", package), "BundleUnpackFailed")["message"]
             .as_str()
             .map(str::to_owned);
@@ -178,6 +182,7 @@ fn corpus_the_newest_bundle_of_each_package_installs_or_says_why_not() {
         ns.subscribe(&package);
         let Some(message) = outcome(&ns, &package) else {
             counts.entry("installed").or_default().push(csv);
+            ns.delete("CatalogSource", "catalog");
             continue;
         };
         println!("{csv}: {message}");
