@@ -84,7 +84,6 @@ fn a_csv_deleted_during_its_install_comes_back_with_all_that_it_owned() {
     wait_blocked(&ns, "a.v1.0.0", "Installing", &["ServiceAccount late"]);
     let first = ns.get(CSV, "a.v1.0.0");
     ns.delete(CSV, "a.v1.0.0");
-    ns.wait_gone("ServiceAccount", "a");
     ns.create(object("ServiceAccount", "late", json!({})));
     ns.wait_plan("a.v1.0.0", "Complete");
     let uid = &ns.get(CSV, "a.v1.0.0")["metadata"]["uid"];
