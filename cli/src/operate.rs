@@ -6,6 +6,7 @@ mod explain;
 mod gate;
 mod inventory;
 mod operators;
+mod rollout;
 mod status;
 
 use std::process::ExitCode;
@@ -25,6 +26,9 @@ pub(crate) enum Command {
     Check(check::Args),
     /// List which version of each operator runs where
     Inventory(inventory::Args),
+    /// Follow or resume the upgrades under an UpgradePolicy
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Ask the gate about reconciles
     #[command(subcommand)]
     Gate(gate::Command),
@@ -38,6 +42,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Approve(args) => approve::run(args).await,
             Command::Check(args) => check::run(args).await,
             Command::Inventory(args) => inventory::run(args).await,
+            Command::Rollout(command) => rollout::run(command).await,
             Command::Gate(command) => gate::run(command).await,
         }
     })

@@ -16,6 +16,11 @@ pub(crate) enum OrderError {
     Cycle(String),
 }
 
+/// The entries that an upgrade in this channel may choose, best first. A malformed channel has none.
+pub fn upgrade_targets(channel: &Channel) -> Vec<&Entry> {
+    order(channel).unwrap_or_default()
+}
+
 /// The entries on the chain of replacements, head first, without those that any entry skips.
 pub(crate) fn order(channel: &Channel) -> Result<Vec<&Entry>, OrderError> {
     let head = match channel.heads()[..] {

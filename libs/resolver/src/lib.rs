@@ -27,6 +27,7 @@ mod sat;
 mod search;
 mod subscription;
 
+pub use channel::upgrade_targets;
 pub use index::Index;
 pub use request::{
     Catalog, CatalogName, Content, Installed, Request, Subscription, TIME_LIMIT, VersionLimit,

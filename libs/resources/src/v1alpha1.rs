@@ -1,6 +1,7 @@
 //! Towline's own kinds, in the group `towline.dev`.
 
 mod guest;
+mod upgrade_policy;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -9,8 +10,13 @@ pub use guest::{
     ClusterOperatorSpec, Finding, Guest, GuestMode, GuestProxy, GuestSpec, GuestStatus,
     HealthCounts, KubeconfigRef, NameRef,
 };
+pub use upgrade_policy::{
+    Bypass, GuestList, Halt, ListedGuest, PackageRule, PackageStatus, RESUME_ANNOTATION, Rollout,
+    RolloutState, StartedUpgrade, UpgradeFreeze, UpgradePolicy, UpgradePolicySpec,
+    UpgradePolicyStatus, UpgradeWindow, WAVE_LABEL, WaveSettings, WaveState, WaveStatus,
+};
 
 /// The CRDs of all these kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Guest::crd()]
+    vec![Guest::crd(), UpgradePolicy::crd()]
 }

@@ -12,6 +12,7 @@ use towline_resources::olm::{
 };
 
 use crate::catalogs::Catalogs;
+use crate::policy::Governor;
 use crate::report::Ledger;
 
 /// The API server refuses a longer note.
@@ -26,6 +27,7 @@ pub(crate) struct Cluster {
     pub(crate) groups: Store<OperatorGroup>,
     pub(crate) catalogs: Catalogs,
     pub(crate) ledger: Ledger,
+    pub(crate) policy: Governor,
     recorder: Recorder,
 }
 
@@ -56,6 +58,7 @@ impl Cluster {
             groups: guest.watch(Watch::all()),
             catalogs,
             ledger: Ledger::default(),
+            policy: Governor::default(),
             recorder: Recorder::new(
                 guest.client.clone(),
                 Reporter { instance: Some("towline".to_owned()), ..reporter },
@@ -89,6 +92,34 @@ impl Cluster {
         reason: &str,
         message: &str,
     ) {
+        self.publish(object, None, type_, reason, message).await;
+    }
+
+    /// Publishes an event about one CSV. Without that, events of one reason would merge into the first.
+    pub(crate) async fn csv_event(
+        &self,
+        object: &ObjectReference,
+        csv: &str,
+        reason: &str,
+        message: &str,
+    ) {
+        let related = ObjectReference {
+            kind: Some("ClusterServiceVersion".to_owned()),
+            name: Some(csv.to_owned()),
+            uid: None,
+            ..object.clone()
+        };
+        self.publish(object, Some(related), EventType::Normal, reason, message).await;
+    }
+
+    async fn publish(
+        &self,
+        object: &ObjectReference,
+        secondary: Option<ObjectReference>,
+        type_: EventType,
+        reason: &str,
+        message: &str,
+    ) {
         if self.guest.observing() {
             return;
         }
@@ -98,7 +129,7 @@ impl Cluster {
             reason: reason.to_owned(),
             note,
             action: "Reconcile".to_owned(),
-            secondary: None,
+            secondary,
         };
         if let Err(error) = self.recorder.publish(&event, object).await {
             tracing::debug!(reason, %error, "cannot publish an event");

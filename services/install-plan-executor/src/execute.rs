@@ -65,7 +65,8 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
     let in_namespace = move |namespace: Option<String>| {
         notify_unfinished(&notify, &plans.in_namespace(&namespace.unwrap_or_default()));
     };
-    let for_groups = in_namespace.clone();
+    let (for_groups, for_policies) = (in_namespace.clone(), in_namespace.clone());
+    cluster.policy.on_change(move |namespace| for_policies(Some(namespace.to_owned())));
     cluster.groups.on_change(move |group| for_groups(group.namespace()));
     cluster.csvs.on_change(move |csv| in_namespace(csv.namespace()));
 
@@ -121,6 +122,8 @@ impl Controller for Executor {
     fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
         let plan = self.runnable(key)?;
         let mut fingerprint = Fingerprint::of(&plan.metadata, &[]).input(&self.alarms.rung(key));
+        let policy = &self.cluster.policy;
+        fingerprint = fingerprint.input(&(policy.rules().identity(), policy.epoch(&key.namespace)));
         let mut catalogs = BTreeSet::new();
         let mut awaited = BTreeSet::new();
         for step in plan.steps() {
@@ -154,7 +157,11 @@ impl Controller for Executor {
         let outcome = Box::pin(attempt::carry_out(&self.cluster, &self.crds, &mut progress)).await;
         self.alarms.set(key, outcome.as_ref().err().map_or(&[], |problem| &problem.alarms));
         progress.finish(outcome.as_ref().err()).await?;
-        Ok(outcome.map(|()| Outcome::Done)?)
+        match outcome {
+            // A hold is no failure, and its end is an input.
+            Err(problem) if !crate::policy::is_hold(problem.reason) => Err(problem.into()),
+            _ => Ok(Outcome::Done),
+        }
     }
 
     fn forget(&self, key: &Key) {

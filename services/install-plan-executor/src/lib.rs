@@ -18,6 +18,7 @@ mod execute;
 mod installs;
 mod metrics;
 mod pass;
+mod policy;
 mod report;
 
 use std::sync::Arc;
@@ -47,14 +48,23 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
 
     host.each_guest(cluster_operator::run);
+    let (policies, fleet) = (Arc::new(policy::Source::default()), host.settings.fleet);
+    let source = Arc::clone(&policies);
+    host.each_share(move |management| {
+        let source = Arc::clone(&source);
+        async move { source.run(&management, fleet).await }
+    });
+
     let peers = host.peers.clone();
     host.each_guest(move |guest| {
         let catalogs = Catalogs::new(&guest.id, peers.catalogs(&guest.id), Arc::clone(&library));
         let cluster = Arc::new(Cluster::new(guest, catalogs));
-        let clusters = Arc::clone(&clusters);
+        let (clusters, policies, gate) =
+            (Arc::clone(&clusters), Arc::clone(&policies), peers.gate());
         async move {
             let controllers = async {
                 cluster.ready().await;
+                cluster.policy.ready().await;
                 let _listed = clusters.list(&cluster);
                 tokio::join!(
                     pass::run(Arc::clone(&cluster)),
@@ -62,7 +72,11 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
                     report::run(&cluster)
                 );
             };
-            tokio::join!(cluster.catalogs.run(), controllers);
+            tokio::join!(
+                cluster.catalogs.run(),
+                policy::run(&cluster, &policies, gate),
+                controllers
+            );
         }
     });
     Ok(())

@@ -8,6 +8,7 @@
 //! plan under the same name, and rebuilds the statuses from it.
 
 pub(crate) mod decision;
+pub(crate) mod governed;
 mod plans;
 mod standing;
 mod status;
@@ -51,6 +52,8 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
     cluster.plans.on_change(wake(&queue));
     cluster.csvs.on_change(wake(&queue));
     cluster.groups.on_change(wake(&queue));
+    let governed = queue.clone();
+    cluster.policy.on_change(move |namespace| governed.notify(namespace.to_owned()));
     let unpacker = Unpacker::new(Arc::clone(&cluster), queue.clone());
     let pass = Arc::new(Pass { cluster: Arc::clone(&cluster), unpacker });
     tokio::join!(cluster.guest.run(pass, queue.clone()), follow_catalogs(&cluster, &queue));
@@ -117,6 +120,7 @@ pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
     let mut subscriptions = cluster.subscriptions.in_namespace(namespace);
     subscriptions.retain(|it| it.metadata.deletion_timestamp.is_none());
     let groups = cluster.groups.in_namespace(namespace);
+    let rules = cluster.policy.rules();
     let mut view = View {
         namespace: namespace.to_owned(),
         subscriptions,
@@ -124,6 +128,8 @@ pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
         catalogs: visible(cluster, &sources, namespace, &groups).cloned().collect(),
         groups,
         catalogs_unknown,
+        limits: rules.bans(),
+        rules,
         ..View::default()
     };
     view.set_plans(plans);
@@ -170,6 +176,7 @@ impl Controller for Pass {
             return None;
         }
         let mut print = Fingerprint::default()
+            .input(&cluster.policy.rules().identity())
             .input(&(matches!(sources, Sources::Known(_)), self.unpacker.arrivals(namespace)));
         for subscription in &subscriptions {
             let declared = [VERSION, INSTALL_PLANS, APPROVE_FIRST_INSTALL, GENERATED_BY];

@@ -3,6 +3,7 @@
 //! ```text
 //! Admit, Report ─▶ ledger: each object's past, and the budgets ─▶ Explain
 //! ReportGuests  ─▶ facts ─▶ Guest status
+//! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
 //! HostedCluster ─▶ Guest, NetworkPolicies
 //! ```
 //!
@@ -14,6 +15,7 @@ mod grpc;
 mod guest_status;
 mod hosted;
 mod ledger;
+mod rollouts;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -65,6 +67,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         ledger: ledger.clone(),
         facts: Arc::clone(&facts),
     }));
+    rollouts::start(host);
     if host.settings.fleet {
         let namespace = host.settings.lease_namespace().to_owned();
         host.as_leader(move |management| hosted::run(management, namespace.clone()));

@@ -8,7 +8,9 @@
 
 mod catalog;
 mod fleet;
+mod operate;
 mod plans;
+mod policy;
 mod process;
 mod resolve;
 mod shipping;

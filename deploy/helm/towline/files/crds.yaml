@@ -293,3 +293,558 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: upgradepolicies.towline.dev
+spec:
+  group: towline.dev
+  names:
+    categories:
+    - towline
+    kind: UpgradePolicy
+    plural: upgradepolicies
+    singular: upgradepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.guests
+      name: Guests
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Steers the upgrades of some packages in some guests. Policies that overlap
+          combine to the stricter.
+        properties:
+          spec:
+            description: Steers the upgrades of some packages in some guests.
+            properties:
+              freezes:
+                description: No upgrade starts inside one.
+                items:
+                  description: One stretch of time without upgrades.
+                  properties:
+                    end:
+                      description: When it ends, in RFC 3339.
+                      type: string
+                    reason:
+                      description: Shown on the Subscriptions that it holds.
+                      maxLength: 256
+                      type: string
+                    start:
+                      description: When it begins, in RFC 3339.
+                      type: string
+                  required:
+                  - end
+                  - start
+                  type: object
+                maxItems: 64
+                type: array
+              guestSelector:
+                default: {}
+                description: >-
+                  The Guests, by label. Empty means all. Without a fleet, the one cluster has no
+                  labels.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              packages:
+                description: The packages.
+                items:
+                  description: One package, and the versions that it may run.
+                  properties:
+                    approveToMinimum:
+                      default: false
+                      description: >-
+                        Approves the hops of a Manual Subscription that lead to the minimum, and no
+                        more.
+                      type: boolean
+                    banned:
+                      description: A range of versions that are never installed.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
+                    bypassToMinimum:
+                      description: What of this policy the hops that lead to the minimum need not wait for.
+                      items:
+                        description: Something that an upgrade waits for.
+                        enum:
+                        - Windows
+                        - Freezes
+                        - Soak
+                        type: string
+                      maxItems: 3
+                      type: array
+                    minimum:
+                      description: The lowest version that should run.
+                      maxLength: 256
+                      nullable: true
+                      type: string
+                    name:
+                      description: The package, as in a Subscription's spec.name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 100
+                minItems: 1
+                type: array
+              waves:
+                description: Orders upgrades by the Guests' label towline.dev/wave, and halts one that fails.
+                nullable: true
+                properties:
+                  skipUnreachableAfter:
+                    description: How long later waves wait for a guest that cannot be reached. The default is 5m.
+                    nullable: true
+                    type: string
+                  soak:
+                    description: How long a wave runs a version before the next may. The default is 0s.
+                    nullable: true
+                    type: string
+                  timeout:
+                    description: >-
+                      How long an upgrade may take to succeed before it halts the rollout. The
+                      default is 15m.
+                    nullable: true
+                    type: string
+                type: object
+              windows:
+                description: If there are any, an upgrade starts only inside one.
+                items:
+                  description: A time of day, by the clocks of a zone.
+                  properties:
+                    days:
+                      description: The days on which it opens, such as Mon or Saturday. Empty means every day.
+                      items:
+                        type: string
+                      maxItems: 7
+                      type: array
+                    end:
+                      description: When it closes, as HH:MM. If that is not after the start, it is on the next day.
+                      type: string
+                    start:
+                      description: When it opens, as HH:MM.
+                      type: string
+                    timeZone:
+                      description: An IANA zone, such as Europe/Berlin. The default is UTC.
+                      nullable: true
+                      type: string
+                  required:
+                  - end
+                  - start
+                  type: object
+                maxItems: 32
+                type: array
+            required:
+            - packages
+            type: object
+          status:
+            description: >-
+              How far the policy has come. This is the only record of that, and only the gate
+              writes it.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready, Progressing, Overlapping and WindowOpen.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              guests:
+                default: 0
+                description: How many guests it selects.
+                format: int64
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation that this status is about.
+                format: int64
+                type: integer
+              packages:
+                default: []
+                description: Where each package stands.
+                items:
+                  description: Where one package stands in the selected guests.
+                  properties:
+                    banned:
+                      default:
+                        count: 0
+                      description: Guests that run a banned version.
+                      properties:
+                        count:
+                          default: 0
+                          description: How many there are.
+                          format: int64
+                          type: integer
+                        items:
+                          description: The first of them.
+                          items:
+                            description: A guest, and why it is listed.
+                            properties:
+                              guest:
+                                default: ""
+                                description: NAMESPACE/NAME, or local.
+                                type: string
+                              reason:
+                                default: ""
+                                description: In CamelCase.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    belowMinimum:
+                      default:
+                        count: 0
+                      description: Guests that run less than the minimum.
+                      properties:
+                        count:
+                          default: 0
+                          description: How many there are.
+                          format: int64
+                          type: integer
+                        items:
+                          description: The first of them.
+                          items:
+                            description: A guest, and why it is listed.
+                            properties:
+                              guest:
+                                default: ""
+                                description: NAMESPACE/NAME, or local.
+                                type: string
+                              reason:
+                                default: ""
+                                description: In CamelCase.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    installed:
+                      default: 0
+                      description: How many guests run it.
+                      format: int64
+                      type: integer
+                    name:
+                      default: ""
+                      description: The package.
+                      type: string
+                    skipped:
+                      default:
+                        count: 0
+                      description: "Guests that waves do not wait for: NotInstalled, Paused, Observed or Unreachable."
+                      properties:
+                        count:
+                          default: 0
+                          description: How many there are.
+                          format: int64
+                          type: integer
+                        items:
+                          description: The first of them.
+                          items:
+                            description: A guest, and why it is listed.
+                            properties:
+                              guest:
+                                default: ""
+                                description: NAMESPACE/NAME, or local.
+                                type: string
+                              reason:
+                                default: ""
+                                description: In CamelCase.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    unknown:
+                      default:
+                        count: 0
+                      description: "Guests of which nothing is known, and that waves wait for: NotReported or Unreachable."
+                      properties:
+                        count:
+                          default: 0
+                          description: How many there are.
+                          format: int64
+                          type: integer
+                        items:
+                          description: The first of them.
+                          items:
+                            description: A guest, and why it is listed.
+                            properties:
+                              guest:
+                                default: ""
+                                description: NAMESPACE/NAME, or local.
+                                type: string
+                              reason:
+                                default: ""
+                                description: In CamelCase.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    upgrading:
+                      default:
+                        count: 0
+                      description: Guests with an upgrade that is planned or under way.
+                      properties:
+                        count:
+                          default: 0
+                          description: How many there are.
+                          format: int64
+                          type: integer
+                        items:
+                          description: The first of them.
+                          items:
+                            description: A guest, and why it is listed.
+                            properties:
+                              guest:
+                                default: ""
+                                description: NAMESPACE/NAME, or local.
+                                type: string
+                              reason:
+                                default: ""
+                                description: In CamelCase.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                  type: object
+                type: array
+              rollouts:
+                default: []
+                description: With waves, one for each version that is on its way.
+                items:
+                  description: The way of one version through the waves.
+                  properties:
+                    excused:
+                      description: Guests that had failed when it was resumed. They neither hold nor halt it.
+                      items:
+                        type: string
+                      type: array
+                    halt:
+                      description: What halted it.
+                      nullable: true
+                      properties:
+                        guest:
+                          default: ""
+                          description: Where it failed.
+                          type: string
+                        id:
+                          default: ""
+                          description: The annotation towline.dev/resume lifts the halt by naming this.
+                          type: string
+                        message:
+                          default: ""
+                          description: The details, in the guest's words.
+                          type: string
+                        reason:
+                          default: ""
+                          description: CSVFailed or TimedOut.
+                          type: string
+                      type: object
+                    package:
+                      default: ""
+                      description: The package.
+                      type: string
+                    started:
+                      description: The earliest upgrades that have begun and not yet succeeded.
+                      items:
+                        description: An upgrade under way.
+                        properties:
+                          guest:
+                            description: Where.
+                            type: string
+                          since:
+                            description: When the gate first saw it, by the gate's clock.
+                            format: date-time
+                            type: string
+                        required:
+                        - guest
+                        - since
+                        type: object
+                      type: array
+                    state:
+                      default: Progressing
+                      description: How far it has come.
+                      enum:
+                      - Progressing
+                      - Soaking
+                      - Halted
+                      - Complete
+                      type: string
+                    version:
+                      default: ""
+                      description: The version.
+                      type: string
+                    waves:
+                      default: []
+                      description: In order.
+                      items:
+                        description: One wave of a rollout.
+                        properties:
+                          skipped:
+                            default: 0
+                            description: Guests that it does not wait for.
+                            format: int64
+                            type: integer
+                          state:
+                            default: Waiting
+                            description: How far it has come.
+                            enum:
+                            - Waiting
+                            - Open
+                            - Soaking
+                            - Passed
+                            - Skipped
+                            type: string
+                          succeeded:
+                            default: 0
+                            description: Guests that run the version or a later one.
+                            format: int64
+                            type: integer
+                          succeededAt:
+                            description: Since when it has waited for none.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          waiting:
+                            default:
+                              count: 0
+                            description: Guests that it waits for.
+                            properties:
+                              count:
+                                default: 0
+                                description: How many there are.
+                                format: int64
+                                type: integer
+                              items:
+                                description: The first of them.
+                                items:
+                                  description: A guest, and why it is listed.
+                                  properties:
+                                    guest:
+                                      default: ""
+                                      description: NAMESPACE/NAME, or local.
+                                      type: string
+                                    reason:
+                                      default: ""
+                                      description: In CamelCase.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                          wave:
+                            description: >-
+                              The value of the label. It is absent for the last wave, of the guests without
+                              one.
+                            format: int64
+                            nullable: true
+                            type: integer
+                        type: object
+                      type: array
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: UpgradePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -98,7 +98,10 @@ impl Attempt<'_> {
     /// Decides whether an approved plan may begin. This is the one place that holds a plan back: it is
     /// called before the first write, and never for a plan that has started.
     pub(super) async fn admit(&self) -> Result<(), Problem> {
-        self.check_kubernetes_version().await
+        self.check_kubernetes_version().await?;
+        let new: Vec<_> = self.csvs.values().filter(|csv| !self.exists(&csv.name)).collect();
+        let cleared = crate::policy::clear(self.cluster, self.namespace, &new).await;
+        cleared.map_err(|(reason, message)| Problem::new(Severity::Waiting, reason, message))
     }
 
     /// The plan's CSVs that retire an installed one and do not exist yet.

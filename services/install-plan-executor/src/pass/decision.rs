@@ -7,6 +7,7 @@ use towline_resolver::{
     self as resolver, Catalog, Cause, Failure, Installed, Request, Resolution, Selection,
 };
 
+use super::governed;
 use super::standing::{self, Csvs, Rest, Standing};
 use super::view::{self, Plan, View, catalog_of};
 
@@ -109,6 +110,9 @@ impl<'v> Decision<'v> {
             || terms.values().any(|it| it.shared && it.manual);
         let shared = Terms { shared: true, manual, approved: !manual };
         terms.values_mut().filter(|it| it.shared).for_each(|it| *it = shared);
+        for (id, terms) in &mut terms {
+            *terms = governed::terms(self, &groups[id], *terms);
+        }
 
         for plan in &self.view.plans {
             if let Some(selections) = self.agrees_with(plan, &groups) {
@@ -298,12 +302,14 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
         content: source.content.clone(),
     });
     let own_limits = standings.iter().filter_map(|standing| standing.options.limit.as_ref());
+    let floors =
+        standings.iter().filter_map(|it| it.climb.as_ref()?.limit(&it.subscription.spec.name));
     Request {
         namespace: view.namespace.clone(),
         catalogs: catalogs.collect(),
         subscriptions: standings.iter().map(subscription).collect(),
         installed: installed.into_values().collect(),
-        limits: view.limits.iter().chain(own_limits).cloned().collect(),
+        limits: view.limits.iter().chain(own_limits).cloned().chain(floors).collect(),
         time_limit: None,
     }
 }

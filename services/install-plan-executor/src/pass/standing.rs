@@ -9,6 +9,7 @@ use towline_catalog::Range;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 use towline_resources::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 
+use super::governed::Climb;
 use super::view::{
     self, APPROVE_FIRST_INSTALL, GENERATED_BY, INSTALL_PLANS, Plan, VERSION, View, annotation,
     catalog_of, name,
@@ -27,6 +28,7 @@ pub(crate) struct Standing<'v> {
     pub(crate) adopts: bool,
     pub(crate) options: Options,
     pub(crate) rest: Option<Rest<'v>>,
+    pub(crate) climb: Option<Climb>,
 }
 
 /// What a Subscription opts into.
@@ -97,6 +99,7 @@ pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>
             Ok(options) => standing.options = options,
             Err(message) => standing.rest = Some(Rest::Prevented(message)),
         }
+        standing.climb = Climb::of(view, standing, csvs);
     }
     let failed = view.plans.iter().filter(|plan| plan.is_failed());
     let resumable = |plan: &&Plan| !plan.is_void() && !is_withdrawn(view, &standings, plan);
@@ -143,7 +146,17 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
         current = installed;
     }
     let (options, adopts, rest) = (Options::default(), false, None);
-    Standing { subscription, plan, current, installed, plan_missing, adopts, options, rest }
+    Standing {
+        subscription,
+        plan,
+        current,
+        installed,
+        plan_missing,
+        adopts,
+        options,
+        rest,
+        climb: None,
+    }
 }
 
 /// Whether a CSV's package, name and version are those of a bundle in the Subscription's catalog.

@@ -10,6 +10,7 @@ use towline_resources::olm::{
 };
 
 use super::decision::Decision;
+use super::governed::BELOW_MINIMUM;
 use super::plans::{Unplanned, is_frozen};
 use super::standing::{Rest, Standing};
 use super::view::{Plan, View, catalog_of};
@@ -25,7 +26,8 @@ pub(crate) const HELD: &str = "UpgradeHeld";
 const PLAN_MISSING: &str = "InstallPlanMissing";
 const DEPRECATIONS: [&str; 4] =
     ["PackageDeprecated", "ChannelDeprecated", "BundleDeprecated", "Deprecated"];
-const OURS: [&str; 8] = [
+const OURS: [&str; 9] = [
+    BELOW_MINIMUM,
     CATALOGS_UNHEALTHY,
     RESOLUTION_FAILED,
     UNPACKING,
@@ -93,6 +95,10 @@ pub(crate) fn status(
         Some(plan) => conditions.plan(plan),
         None if missing => conditions.raise(PLAN_MISSING, "ReferencedInstallPlanNotFound", ""),
         None => {}
+    }
+    if let Some(climb) = &standing.climb {
+        let (reason, message) = climb.condition();
+        conditions.raise(BELOW_MINIMUM, reason, &message);
     }
     conditions.deprecations(view, standing);
     new.conditions = conditions.finish();
@@ -273,6 +279,10 @@ impl Conditions<'_> {
 
     fn plan(&mut self, plan: &Plan) {
         let (reason, message) = plan.obstacle().unwrap_or_default();
+        if crate::policy::is_hold(reason) {
+            self.new.retain(|it| it.type_ != HELD);
+            self.raise(HELD, reason, message);
+        }
         match plan.object.phase() {
             InstallPlanPhase::Complete => {}
             InstallPlanPhase::Failed => {

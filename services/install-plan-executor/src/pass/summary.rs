@@ -9,6 +9,7 @@ use towline_resolver::Selection;
 use towline_resources::olm::{ClusterServiceVersion, CsvPhase, SubscriptionStatus};
 
 use super::decision::{Decision, origin, reinstallation};
+use super::governed::{BELOW_MINIMUM, NO_PATH};
 use super::plans::{self, Bundles};
 use super::standing::{Rest, Standing};
 use super::status::{
@@ -110,6 +111,9 @@ fn state(
     let plan = plan_name.and_then(|name| decision.view.plan(name)).filter(|plan| !plan.has_ended());
     if let Some((reason, message)) = plan.and_then(view::Plan::obstacle) {
         return said(Held, reason, message);
+    }
+    if let Some(it) = raised(BELOW_MINIMUM).filter(|it| it.reason == NO_PATH) {
+        return said(Held, &it.reason, &it.message);
     }
     if let Some(it) = raised(HELD) {
         let passing = matches!(

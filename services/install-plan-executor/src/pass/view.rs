@@ -16,6 +16,7 @@ use towline_resources::olm::{
 };
 
 use crate::catalogs::Source;
+use crate::policy::Rules;
 
 /// A range that a Subscription's installs and upgrades stay within.
 pub(crate) const VERSION: &str = "towline.dev/version";
@@ -42,6 +43,8 @@ pub(crate) struct View {
     pub(crate) catalogs_unknown: Option<String>,
     /// Limits from outside the namespace.
     pub(crate) limits: Vec<VersionLimit>,
+    /// The UpgradePolicies that select the guest.
+    pub(crate) rules: Arc<Rules>,
 }
 
 /// An InstallPlan, with its bundles read once.

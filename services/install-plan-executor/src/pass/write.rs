@@ -71,7 +71,10 @@ pub(super) async fn plans(
             futures::future::join_all(batch.iter().map(|write| ensure(cluster, &api, write))).await;
         for (write, outcome) in batch.iter().zip(outcomes) {
             match outcome {
-                Ok(plan) => planned.push((Plan::new(plan), write.serves.clone())),
+                Ok(plan) => {
+                    planned.push((Plan::new(plan), write.serves.clone()));
+                    super::governed::announce(cluster, decision, write).await;
+                }
                 // The decision rests on a stale plan. Its new state is on the way, and is a new input.
                 Err(kube::Error::Api(status)) if status.is_conflict() => {
                     return Err(kube::Error::Api(status).into());

@@ -1,0 +1,279 @@
+//! `towline rollout`. It reads and annotates UpgradePolicies, and so needs no service to answer.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use towline_resources::v1alpha1::{
+    GuestList, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
+};
+
+use crate::cluster::ClusterFlags;
+use crate::output::{OutputFlags, Report, plain, print, table, with_progress};
+use crate::services::api_error;
+
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Show the waves of each upgrade under an UpgradePolicy
+    Status(StatusArgs),
+    /// Let a halted upgrade go on, past the guests in which it failed
+    Resume(ResumeArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct StatusArgs {
+    /// The UpgradePolicy [default: all]
+    policy: Option<String>,
+    /// Wait until no upgrade is under way, or one is halted
+    #[arg(long, conflicts_with = "watch")]
+    wait: bool,
+    /// How long to wait [default: for ever]
+    #[arg(long, value_name = "DURATION", requires = "wait")]
+    timeout: Option<jiff::SignedDuration>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ResumeArgs {
+    /// The UpgradePolicy
+    policy: String,
+    /// Only the halts of this package
+    #[arg(long, short)]
+    package: Option<String>,
+    /// How long to wait for the gate to take it up
+    #[arg(long, default_value = "1m", value_name = "DURATION")]
+    timeout: jiff::SignedDuration,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+#[derive(Serialize)]
+struct Rollouts {
+    policies: Vec<Progress>,
+}
+
+#[derive(Serialize)]
+struct Progress {
+    name: String,
+    /// Whether the gate has seen the present spec.
+    current: bool,
+    #[serde(flatten)]
+    status: UpgradePolicyStatus,
+}
+
+pub(super) async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Status(args) => status(args).await,
+        Command::Resume(args) => resume(args).await,
+    }
+}
+
+async fn status(args: StatusArgs) -> anyhow::Result<ExitCode> {
+    let api = Api::all(args.cluster.client().await?);
+    let ask = async || read(&api, args.policy.as_deref()).await;
+    let mut late = false;
+    if args.wait {
+        ask().await?;
+        let ended = async {
+            let mut said = String::new();
+            loop {
+                let line = match ask().await {
+                    Ok(it) if !it.is_good() || it.policies.iter().all(Progress::has_ended) => {
+                        return;
+                    }
+                    Ok(it) => it
+                        .policies
+                        .iter()
+                        .filter(|it| !it.has_ended())
+                        .map(Progress::headline)
+                        .collect::<Vec<_>>()
+                        .join("\n"),
+                    Err(error) => plain(&format!("error: {error:#}")),
+                };
+                if line != said {
+                    eprintln!("{line}");
+                }
+                said = line;
+                sleep(POLL).await;
+            }
+        };
+        late =
+            timeout(args.timeout.map_or(Duration::MAX, jiff::SignedDuration::unsigned_abs), ended)
+                .await
+                .is_err();
+    }
+    let code = args.output.show("Reading the policies", ask).await?;
+    ensure!(!late, "the rollout has not ended within {:#}", args.timeout.unwrap_or_default());
+    Ok(code)
+}
+
+async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Rollouts> {
+    let policies = match api.list(&ListParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            bail!(
+                "the cluster lacks the UpgradePolicy CRD; install it with: towline crds | kubectl apply -f -"
+            )
+        }
+        listed => listed.map_err(api_error)?,
+    };
+    let policies =
+        policies.into_iter().filter(|it| only.is_none_or(|only| it.name_any() == only)).map(|it| {
+            let current = it.status.as_ref().map(|status| status.observed_generation)
+                == it.metadata.generation;
+            Progress { name: it.name_any(), current, status: it.status.unwrap_or_default() }
+        });
+    let policies: Vec<_> = policies.collect();
+    if let (Some(name), []) = (only, &policies[..]) {
+        bail!("there is no UpgradePolicy {name}");
+    }
+    Ok(Rollouts { policies })
+}
+
+async fn resume(
+    ResumeArgs { policy, package, timeout: limit, cluster }: ResumeArgs,
+) -> anyhow::Result<ExitCode> {
+    let api = Api::all(cluster.client().await?);
+    let halts = async || {
+        let rollouts =
+            read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|it| it.status.rollouts);
+        let chosen = rollouts.filter(|it| package.as_ref().is_none_or(|only| it.package == *only));
+        anyhow::Ok(
+            chosen.filter_map(|it| Some((it.halt?, it.package, it.version))).collect::<Vec<_>>(),
+        )
+    };
+    let found = halts().await?;
+    if found.is_empty() {
+        print(&format!("UpgradePolicy {policy} has nothing to resume.\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // Naming each halt keeps this from lifting a later one, which nobody has looked at.
+    let ids: Vec<&str> = found.iter().map(|(halt, ..)| halt.id.as_str()).collect();
+    let patch =
+        Patch::Merge(json!({"metadata": {"annotations": {RESUME_ANNOTATION: ids.join(",")}}}));
+    api.patch(&policy, &PatchParams::default(), &patch).await.map_err(api_error)?;
+    let lifted = async {
+        while halts().await?.iter().any(|(halt, ..)| ids.contains(&halt.id.as_str())) {
+            sleep(POLL / 2).await;
+        }
+        anyhow::Ok(())
+    };
+    let lifted =
+        with_progress("Waiting for the gate", timeout(limit.unsigned_abs(), lifted)).await.ok();
+    lifted.with_context(|| {
+        format!("the halt still stands after {limit:#}; it is lifted once reconcile-gate runs and the policy is valid")
+    })??;
+    for (halt, package, version) in &found {
+        print(
+            &(plain(&format!("Resumed {package} {version}, without waiting for {}.", halt.guest))
+                + "\n"),
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Progress {
+    fn says(&self, kind: &str, status: &str) -> Option<&str> {
+        let found =
+            self.status.conditions.iter().find(|it| it.type_ == kind && it.status == status);
+        found.filter(|_| self.current).map(|it| it.message.as_str())
+    }
+
+    fn has_ended(&self) -> bool {
+        self.says("Progressing", "False").is_some()
+    }
+
+    fn headline(&self) -> String {
+        let ready = self.says("Ready", "True").or(self.says("Ready", "False"));
+        plain(&format!(
+            "UpgradePolicy {}: {}",
+            self.name,
+            ready.unwrap_or("the gate has not seen its present spec")
+        ))
+    }
+
+    fn text(&self) -> String {
+        let mut text = self.headline() + "\n";
+        for (label, kind, status) in
+            [("Closed", "WindowOpen", "False"), ("Overlap", "Overlapping", "True")]
+        {
+            text.extend(
+                self.says(kind, status).map(|message| format!("{label}: {}\n", plain(message))),
+            );
+        }
+        let rows = self.status.rollouts.iter().flat_map(|rollout| {
+            rollout.waves.iter().map(move |wave| {
+                let halted = rollout.halt.is_some() && wave.waiting.count > 0;
+                [
+                    rollout.package.clone(),
+                    rollout.version.clone(),
+                    wave.wave.map_or("last".to_owned(), |number| number.to_string()),
+                    if halted { "Halted".to_owned() } else { format!("{:?}", wave.state) },
+                    format!("{}/{}", wave.succeeded, wave.succeeded + wave.waiting.count),
+                    wave.skipped.to_string(),
+                    names(&wave.waiting),
+                ]
+            })
+        });
+        if !self.status.rollouts.is_empty() {
+            text = text
+                + "\n"
+                + &table(
+                    ["PACKAGE", "VERSION", "WAVE", "STATE", "SUCCEEDED", "SKIPPED", "WAITING FOR"],
+                    rows,
+                )
+                + "\n";
+        }
+        for package in &self.status.packages {
+            let lists = [
+                ("is below the minimum in", &package.below_minimum),
+                ("is at a banned version in", &package.banned),
+                ("is unknown in", &package.unknown),
+                ("is skipped in", &package.skipped),
+            ];
+            for (what, list) in lists.into_iter().filter(|(_, list)| list.count > 0) {
+                let _ = writeln!(
+                    text,
+                    "{}",
+                    plain(&format!("{} {what} {}", package.name, names(list)))
+                );
+            }
+        }
+        text
+    }
+}
+
+fn names(list: &GuestList) -> String {
+    let mut names: Vec<String> =
+        list.items.iter().map(|it| format!("{} ({})", it.guest, it.reason)).collect();
+    let more = usize::try_from(list.count).unwrap_or_default().saturating_sub(names.len());
+    names.extend((more > 0).then(|| format!("and {more} more")));
+    names.join(", ")
+}
+
+impl Report for Rollouts {
+    fn text(&self) -> String {
+        if self.policies.is_empty() {
+            return "There is no UpgradePolicy.\n".to_owned();
+        }
+        self.policies
+            .iter()
+            .map(|it| it.text().trim_end().to_owned() + "\n")
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    fn is_good(&self) -> bool {
+        self.policies.iter().all(|it| it.says("Ready", "False").is_none())
+    }
+}

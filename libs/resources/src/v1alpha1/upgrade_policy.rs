@@ -1,0 +1,280 @@
+//! `UpgradePolicy`: when, in what order and to which versions the operators of a fleet are upgraded.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// On a policy: the ids of the halts to lift, with commas between them.
+pub const RESUME_ANNOTATION: &str = "towline.dev/resume";
+/// On a Guest: its wave, a whole number. Lower waves go first.
+pub const WAVE_LABEL: &str = "towline.dev/wave";
+
+/// Steers the upgrades of some packages in some guests.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "towline.dev",
+    version = "v1alpha1",
+    kind = "UpgradePolicy",
+    doc = "Steers the upgrades of some packages in some guests. Policies that overlap combine to the stricter.",
+    category = "towline",
+    status = "UpgradePolicyStatus",
+    printcolumn = r#"{"name":"Guests","type":"integer","jsonPath":".status.guests"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct UpgradePolicySpec {
+    /// The Guests, by label. Empty means all. Without a fleet, the one cluster has no labels.
+    #[serde(default)]
+    pub guest_selector: LabelSelector,
+    /// The packages.
+    #[schemars(length(min = 1, max = 100))]
+    pub packages: Vec<PackageRule>,
+    /// Orders upgrades by the Guests' label towline.dev/wave, and halts one that fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waves: Option<WaveSettings>,
+    /// If there are any, an upgrade starts only inside one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<UpgradeWindow>,
+    /// No upgrade starts inside one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub freezes: Vec<UpgradeFreeze>,
+}
+
+/// One package, and the versions that it may run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PackageRule {
+    /// The package, as in a Subscription's spec.name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The lowest version that should run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub minimum: Option<String>,
+    /// A range of versions that are never installed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub banned: Option<String>,
+    /// Approves the hops of a Manual Subscription that lead to the minimum, and no more.
+    #[serde(default)]
+    pub approve_to_minimum: bool,
+    /// What of this policy the hops that lead to the minimum need not wait for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3))]
+    pub bypass_to_minimum: Vec<Bypass>,
+}
+
+/// Something that an upgrade waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Bypass {
+    /// The next window.
+    Windows,
+    /// The end of a freeze.
+    Freezes,
+    /// The soak of earlier waves. They must still have succeeded.
+    Soak,
+}
+
+/// The pace of waves. Each field is a duration, such as 90s or 1h30m.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WaveSettings {
+    /// How long a wave runs a version before the next may. The default is 0s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak: Option<String>,
+    /// How long an upgrade may take to succeed before it halts the rollout. The default is 15m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<String>,
+    /// How long later waves wait for a guest that cannot be reached. The default is 5m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_unreachable_after: Option<String>,
+}
+
+/// A time of day, by the clocks of a zone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpgradeWindow {
+    /// The days on which it opens, such as Mon or Saturday. Empty means every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 7))]
+    pub days: Vec<String>,
+    /// When it opens, as HH:MM.
+    pub start: String,
+    /// When it closes, as HH:MM. If that is not after the start, it is on the next day.
+    pub end: String,
+    /// An IANA zone, such as Europe/Berlin. The default is UTC.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+/// One stretch of time without upgrades.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UpgradeFreeze {
+    /// When it begins, in RFC 3339.
+    pub start: String,
+    /// When it ends, in RFC 3339.
+    pub end: String,
+    /// Shown on the Subscriptions that it holds.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub reason: String,
+}
+
+/// How far the policy has come. This is the only record of that, and only the gate writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UpgradePolicyStatus {
+    /// The generation that this status is about.
+    pub observed_generation: i64,
+    /// Ready, Progressing, Overlapping and WindowOpen.
+    pub conditions: Vec<Condition>,
+    /// How many guests it selects.
+    pub guests: i64,
+    /// Where each package stands.
+    pub packages: Vec<PackageStatus>,
+    /// With waves, one for each version that is on its way.
+    pub rollouts: Vec<Rollout>,
+}
+
+/// Where one package stands in the selected guests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PackageStatus {
+    /// The package.
+    pub name: String,
+    /// How many guests run it.
+    pub installed: i64,
+    /// Guests with an upgrade that is planned or under way.
+    pub upgrading: GuestList,
+    /// Guests that run less than the minimum.
+    pub below_minimum: GuestList,
+    /// Guests that run a banned version.
+    pub banned: GuestList,
+    /// Guests that waves do not wait for: NotInstalled, Paused, Observed or Unreachable.
+    pub skipped: GuestList,
+    /// Guests of which nothing is known, and that waves wait for: NotReported or Unreachable.
+    pub unknown: GuestList,
+}
+
+/// Some guests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GuestList {
+    /// How many there are.
+    pub count: i64,
+    /// The first of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<ListedGuest>,
+}
+
+/// A guest, and why it is listed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ListedGuest {
+    /// NAMESPACE/NAME, or local.
+    pub guest: String,
+    /// In CamelCase.
+    pub reason: String,
+}
+
+/// The way of one version through the waves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rollout {
+    /// The package.
+    pub package: String,
+    /// The version.
+    pub version: String,
+    /// How far it has come.
+    pub state: RolloutState,
+    /// In order.
+    pub waves: Vec<WaveStatus>,
+    /// What halted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    /// The earliest upgrades that have begun and not yet succeeded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub started: Vec<StartedUpgrade>,
+    /// Guests that had failed when it was resumed. They neither hold nor halt it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub excused: Vec<String>,
+}
+
+/// How far a rollout has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutState {
+    /// A wave has yet to succeed.
+    #[default]
+    Progressing,
+    /// The next wave waits for a soak.
+    Soaking,
+    /// Nothing more starts until it is resumed.
+    Halted,
+    /// Every guest runs the version or a later one, or is skipped.
+    Complete,
+}
+
+/// One wave of a rollout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WaveStatus {
+    /// The value of the label. It is absent for the last wave, of the guests without one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<i64>,
+    /// How far it has come.
+    pub state: WaveState,
+    /// Guests that run the version or a later one.
+    pub succeeded: i64,
+    /// Guests that it does not wait for.
+    pub skipped: i64,
+    /// Guests that it waits for.
+    pub waiting: GuestList,
+    /// Since when it has waited for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub succeeded_at: Option<Time>,
+}
+
+/// How far a wave has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WaveState {
+    /// An earlier wave has yet to succeed or soak.
+    #[default]
+    Waiting,
+    /// Its guests may upgrade.
+    Open,
+    /// It has succeeded, and not yet for long enough.
+    Soaking,
+    /// It has succeeded and soaked. That is never taken back.
+    Passed,
+    /// It has no guest to wait for, and none that succeeded.
+    Skipped,
+}
+
+/// The failure that halted a rollout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Halt {
+    /// The annotation towline.dev/resume lifts the halt by naming this.
+    pub id: String,
+    /// Where it failed.
+    pub guest: String,
+    /// CSVFailed or TimedOut.
+    pub reason: String,
+    /// The details, in the guest's words.
+    pub message: String,
+}
+
+/// An upgrade under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StartedUpgrade {
+    /// Where.
+    pub guest: String,
+    /// When the gate first saw it, by the gate's clock.
+    pub since: Time,
+}

@@ -1,0 +1,144 @@
+//! The minimum that an operator is below, and the way up to it.
+
+use std::collections::VecDeque;
+
+use towline_catalog::{Entry, Package, Range, Version};
+
+use crate::Policy;
+
+/// The search compares every pair.
+const MAX_ENTRIES: usize = 2000;
+
+/// What the policies that cover an operator ask of it together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Floor {
+    /// The highest of their minimums.
+    pub minimum: Version,
+    /// The policy that sets it.
+    pub policy: String,
+    /// Every policy whose minimum is unmet lets Manual hops be approved.
+    pub approve: bool,
+    /// Its hops get an approval or a bypass, and so must lead to the minimum and no further.
+    pub steered: bool,
+}
+
+/// Why a minimum cannot be reached.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NoPath {
+    /// The channel has no such version.
+    #[error("its channel has no version that high. Publish one, or change the channel")]
+    NotOffered,
+    /// There is a path, but not within the limits.
+    #[error(
+        "every path there passes a version that is ruled out, such as {0}. Publish one that skips it, or lift the limit"
+    )]
+    RuledOut(String),
+    /// The edges do not lead there.
+    #[error(
+        "no chain of replaces, skips and skipRange leads there from {0}. Correct the catalog, or change the channel"
+    )]
+    Disconnected(String),
+    /// The channel is too large to search.
+    #[error("its channel has more than the limit of {MAX_ENTRIES} entries")]
+    TooLarge,
+}
+
+struct Node<'a> {
+    entry: &'a Entry,
+    range: Option<Range>,
+    version: &'a Version,
+}
+
+impl Floor {
+    /// `None` if `installed` meets the minimum of each of `policies`, which must all select the guest.
+    pub fn of<'a>(
+        policies: impl IntoIterator<Item = &'a Policy>,
+        package: &str,
+        installed: Option<&Version>,
+    ) -> Option<Self> {
+        let rules: Vec<_> =
+            policies.into_iter().filter_map(|it| Some((it, it.packages.get(package)?))).collect();
+        let unmet = || rules.iter().filter(|(_, rule)| rule.is_below(installed));
+        let (policy, highest) = unmet().max_by_key(|(_, rule)| &rule.minimum)?;
+        let sound = rules.iter().all(|(policy, _)| policy.error.is_none());
+        let approve = sound && unmet().all(|(_, rule)| rule.approve);
+        Some(Self {
+            minimum: highest.minimum.clone()?,
+            policy: policy.name.clone(),
+            approve,
+            steered: approve || unmet().any(|(_, rule)| !rule.bypass.is_empty()),
+        })
+    }
+
+    /// The first hop of the shortest path to the lowest version that meets the minimum and can be
+    /// reached. `entries` are those that an upgrade may choose, best first.
+    pub fn next_hop(
+        &self,
+        package: &Package,
+        entries: &[&Entry],
+        installed: (&str, Option<&Version>),
+        admits: impl Fn(&Version) -> bool,
+    ) -> Result<Version, NoPath> {
+        if entries.len() > MAX_ENTRIES {
+            return Err(NoPath::TooLarge);
+        }
+        let nodes = entries.iter().filter_map(|&entry| {
+            Some(Node {
+                entry,
+                range: entry.range(),
+                version: package.bundle(&entry.name)?.version.as_ref()?,
+            })
+        });
+        let nodes: Vec<_> = nodes.collect();
+        if let Some(path) =
+            self.search(nodes.iter().filter(|it| admits(it.version)).collect(), installed)
+        {
+            return Ok(path[0].version.clone());
+        }
+        if nodes.iter().all(|it| *it.version < self.minimum) {
+            return Err(NoPath::NotOffered);
+        }
+        let unlimited = self.search(nodes.iter().collect(), installed).unwrap_or_default();
+        Err(match unlimited.iter().find(|it| !admits(it.version)) {
+            Some(refused) => NoPath::RuledOut(refused.entry.name.to_string()),
+            None => NoPath::Disconnected(installed.0.to_owned()),
+        })
+    }
+
+    /// A path, which is never empty.
+    fn search<'n>(
+        &self,
+        mut unseen: Vec<&'n Node<'n>>,
+        installed: (&str, Option<&Version>),
+    ) -> Option<Vec<&'n Node<'n>>> {
+        // Each node that was reached, and the place here of the one before it.
+        let mut seen: Vec<(&Node<'_>, Option<usize>)> = Vec::new();
+        let mut queue = VecDeque::from([None]);
+        while let Some(place) = queue.pop_front() {
+            let (name, version) = place.map_or(installed, |place: usize| {
+                (&*seen[place].0.entry.name, Some(seen[place].0.version))
+            });
+            let follows = |node: &mut &Node<'_>| {
+                node.entry.edges().any(|edge| **edge == *name)
+                    || node
+                        .range
+                        .as_ref()
+                        .zip(version)
+                        .is_some_and(|(range, it)| range.contains(it))
+            };
+            for node in unseen.extract_if(.., follows) {
+                if *node.version < self.minimum {
+                    queue.push_back(Some(seen.len()));
+                }
+                seen.push((node, place));
+            }
+        }
+        let landings = seen.iter().filter(|(node, _)| *node.version >= self.minimum);
+        let landing = landings.min_by_key(|(node, _)| node.version)?;
+        let back = std::iter::successors(Some(landing), |(_, before)| seen.get((*before)?));
+        let mut path: Vec<_> = back.map(|(node, _)| *node).collect();
+        path.reverse();
+        Some(path)
+    }
+}

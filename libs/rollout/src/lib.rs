@@ -1,0 +1,30 @@
+//! Decides which upgrades an UpgradePolicy lets start. Values in, values out; the time is a value too.
+//!
+//! ```text
+//! UpgradePolicy ─▶ Policy ─┬─▶ floor, bans ─▶ what the executor plans and approves
+//!                          │
+//! guests, last status ─────┴─▶ review ─▶ next status ─▶ Judge ─▶ may this upgrade start?
+//! ```
+//!
+//! - An upgrade starts only if every policy that covers it agrees, so overlap is always stricter.
+//! - Doubt holds: a policy with a mistake, a guest that has not reported, a status that is not saved.
+//! - Waves come from the management cluster's labels, and a halt ends only by an edit of the policy.
+//!   What a guest reports can delay others, but cannot move it ahead or lift a halt.
+//! - A verdict is shown inside a guest, so it never names or quotes another.
+
+mod fleet;
+mod floor;
+mod judge;
+mod policy;
+mod review;
+mod schedule;
+mod waves;
+
+pub use fleet::{Guest, Health, Hop, Operator, Reach, Stage};
+pub use floor::{Floor, NoPath};
+pub use judge::{Judge, Verdict};
+pub use policy::{Policy, SpecError};
+pub use review::{Review, review};
+
+#[cfg(test)]
+mod tests;

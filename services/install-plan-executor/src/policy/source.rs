@@ -1,0 +1,141 @@
+//! The policies of the management cluster, and the labels that they select by. One for each replica.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use towline_fleet::{LOCAL, Store, Watch};
+use towline_resources::v1alpha1::{Guest, UpgradePolicy};
+use towline_rollout::Policy;
+
+use super::Rules;
+
+/// After this long without a list, guests are told that the policies are unknown.
+const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_PATIENCE: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+struct Snapshot {
+    /// Each with its UID.
+    policies: Vec<(String, Arc<Policy>)>,
+    /// By the guest's id. Only read while there is a policy.
+    labels: HashMap<String, BTreeMap<String, String>>,
+    unknown: Option<String>,
+}
+
+/// The last snapshot outlasts the watches, which start afresh whenever replicas come or go.
+#[derive(Default)]
+pub(crate) struct Source(watch::Sender<Option<Snapshot>>);
+
+impl Source {
+    /// Follows the management cluster until this future is dropped.
+    pub(crate) async fn run(&self, management: &towline_fleet::Guest, fleet: bool) {
+        let policies = management.watch(Watch::all().shape(|policy: &mut UpgradePolicy| {
+            policy.status = None;
+            true
+        }));
+        self.await_list(&policies, management).await;
+        let changed = Arc::new(Notify::new());
+        let wake = Arc::clone(&changed);
+        policies.on_transition(move |old, new| {
+            let identity = |it: &UpgradePolicy| (it.uid(), it.metadata.generation);
+            if old.map(identity) != new.map(identity) {
+                wake.notify_one();
+            }
+        });
+        let wake = Arc::clone(&changed);
+        policies.on_undecodable(move |_| wake.notify_one());
+
+        let mut guests: Option<Store<PartialObjectMeta<Guest>>> = None;
+        loop {
+            if fleet && guests.is_none() && !policies.list().is_empty() {
+                let store = guests.insert(management.watch(Watch::all()));
+                store.ready().await;
+                let wake = Arc::clone(&changed);
+                store.on_transition(move |old, new| {
+                    if old.map(ResourceExt::labels) != new.map(ResourceExt::labels) {
+                        wake.notify_one();
+                    }
+                });
+            }
+            let listed = policies.list();
+            if fleet && guests.is_none() && !listed.is_empty() {
+                continue;
+            }
+            let labels = guests.iter().flat_map(Store::list).map(|guest| {
+                (
+                    format!("{}/{}", guest.namespace().unwrap_or_default(), guest.name_any()),
+                    guest.labels().clone(),
+                )
+            });
+            let unreadable = policies.undecodable("").into_iter().next();
+            self.0.send_replace(Some(Snapshot {
+                policies: listed
+                    .iter()
+                    .map(|it| (it.uid().unwrap_or_default(), Arc::new(Policy::new(it))))
+                    .collect(),
+                labels: labels.chain([(LOCAL.to_owned(), BTreeMap::new())]).collect(),
+                unknown: unreadable.map(|it| {
+                    let name = it.metadata.name.as_deref().unwrap_or_default();
+                    format!("UpgradePolicy {name} cannot be read: {}", it.error)
+                }),
+            }));
+            changed.notified().await;
+        }
+    }
+
+    /// RBAC refuses a list before it looks whether the kind exists, but anyone may ask discovery.
+    async fn await_list(&self, policies: &Store<UpgradePolicy>, management: &towline_fleet::Guest) {
+        let mut patience = PATIENCE;
+        while timeout(patience, policies.ready()).await.is_err() {
+            let served =
+                match management.client.list_api_group_resources("towline.dev/v1alpha1").await {
+                    Ok(list) => list.resources.iter().any(|it| it.name == "upgradepolicies"),
+                    Err(kube::Error::Api(status)) if status.code == 404 => false,
+                    Err(_) => continue,
+                };
+            patience = (patience * 2).min(MAX_PATIENCE);
+            let cause = "it cannot list upgradepolicies.towline.dev; grant install-plan-executor list and watch";
+            let unknown = served.then(|| cause.to_owned());
+            self.0.send_if_modified(|snapshot| {
+                let stands = snapshot
+                    .as_ref()
+                    .is_some_and(|it| it.unknown == unknown || !it.labels.is_empty());
+                if !stands {
+                    *snapshot = Some(Snapshot { unknown, ..Snapshot::default() });
+                }
+                !stands
+            });
+        }
+    }
+
+    /// Calls `take` with a guest's rules once they are known, and whenever they may have changed.
+    pub(super) async fn follow(&self, guest: &str, take: impl Fn(Rules)) {
+        let mut snapshots = self.0.subscribe();
+        loop {
+            let rules = snapshots.borrow_and_update().as_ref().and_then(|it| it.rules(guest));
+            rules.into_iter().for_each(&take);
+            if snapshots.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Snapshot {
+    /// `None` while the guest's labels have yet to arrive.
+    fn rules(&self, guest: &str) -> Option<Rules> {
+        let mut rules = Rules { unknown: self.unknown.clone(), ..Rules::default() };
+        for (uid, policy) in &self.policies {
+            if policy.selects(self.labels.get(guest)?) {
+                rules.identity.push((uid.clone(), policy.generation()));
+                rules.policies.push(Arc::clone(policy));
+            }
+        }
+        Some(rules)
+    }
+}

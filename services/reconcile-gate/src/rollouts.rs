@@ -1,0 +1,127 @@
+//! The `Rollouts` API: one open line for each guest that a policy selects.
+
+mod metrics;
+mod steer;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Status, Streaming};
+use towline_contracts::v1::rollouts_server::{Rollouts, RolloutsServer};
+use towline_contracts::v1::{
+    CsvHealth, FollowRolloutsRequest, FollowRolloutsResponse, GovernedOperator, UpgradeHop,
+    UpgradeStage,
+};
+use towline_fleet::Host;
+use towline_rollout::{Health, Hop, Operator, Stage};
+
+const MAX_OPERATORS: usize = 2000;
+
+/// What the API and the leader's loop share.
+#[derive(Default)]
+struct Desk {
+    /// By guest. `None` unless this replica leads.
+    lines: Mutex<Option<HashMap<String, Line>>>,
+    changed: Notify,
+    gauges: Mutex<metrics::Gauges>,
+}
+
+/// One guest's stream, which ends when this is dropped.
+struct Line {
+    id: u64,
+    report: Report,
+    answer: watch::Sender<Option<FollowRolloutsResponse>>,
+}
+
+#[derive(Clone)]
+struct Report {
+    operators: Arc<BTreeMap<String, Vec<Operator>>>,
+    /// The hops that have a plan, each once.
+    asked: Arc<[UpgradeHop]>,
+}
+
+struct Service(Arc<Desk>);
+
+pub(crate) fn start(host: &mut Host) {
+    let (desk, fleet) = (Arc::new(Desk::default()), host.settings.fleet);
+    metrics::observe(&desk);
+    host.serve(RolloutsServer::new(Service(Arc::clone(&desk))));
+    host.as_leader(move |management| steer::run(management, Arc::clone(&desk), fleet));
+}
+
+#[tonic::async_trait]
+impl Rollouts for Service {
+    type FollowRolloutsStream = BoxStream<'static, Result<FollowRolloutsResponse, Status>>;
+
+    async fn follow_rollouts(
+        &self,
+        request: Request<Streaming<FollowRolloutsRequest>>,
+    ) -> Result<Response<Self::FollowRolloutsStream>, Status> {
+        let mut reports = request.into_inner();
+        let FollowRolloutsRequest { guest, operators } =
+            reports.message().await?.unwrap_or_default();
+        if guest.is_empty() {
+            return Err(Status::invalid_argument("the first message names no guest"));
+        }
+        let (desk, id, (answer, answers)) =
+            (Arc::clone(&self.0), fastrand::u64(..), watch::channel(None));
+        let line = Line { id, report: Report::new(operators), answer };
+        let follows = || Status::unavailable("this replica of reconcile-gate does not lead");
+        desk.lines.lock().as_mut().ok_or_else(follows)?.insert(guest.clone(), line);
+        desk.changed.notify_one();
+        tokio::spawn(async move {
+            loop {
+                let report =
+                    reports.message().await.ok().flatten().map(|it| Report::new(it.operators));
+                let mut lines = desk.lines.lock();
+                let Some(lines) = lines.as_mut() else { return };
+                // Another replica may have taken the guest over.
+                let Some(line) = lines.get_mut(&guest).filter(|line| line.id == id) else { return };
+                desk.changed.notify_one();
+                let Some(report) = report else { return drop(lines.remove(&guest)) };
+                line.report = report;
+            }
+        });
+        Ok(Response::new(WatchStream::new(answers).filter_map(std::future::ready).map(Ok).boxed()))
+    }
+}
+
+impl Report {
+    fn new(reported: Vec<GovernedOperator>) -> Self {
+        let mut operators: BTreeMap<String, Vec<Operator>> = BTreeMap::new();
+        let mut asked = Vec::new();
+        for operator in reported.into_iter().take(MAX_OPERATORS) {
+            let health = match operator.health() {
+                CsvHealth::Unspecified => Health::Pending,
+                CsvHealth::Succeeded => Health::Succeeded,
+                CsvHealth::Failed => Health::Failed,
+            };
+            let stage = match operator.stage() {
+                UpgradeStage::Unspecified => Stage::Unplanned,
+                UpgradeStage::AwaitingApproval => Stage::AwaitingApproval,
+                UpgradeStage::Ready => Stage::Ready,
+                UpgradeStage::Started => Stage::Started,
+            };
+            let GovernedOperator { hop: Some(wire), detail, stranded, .. } = operator else {
+                continue;
+            };
+            let operator = Operator { hop: hop(&wire), health, stage, detail, stranded };
+            operators.entry(wire.package.clone()).or_default().push(operator);
+            asked.extend((stage != Stage::Unplanned).then_some(wire));
+        }
+        asked.sort_by_cached_key(|it| {
+            (it.package.clone(), it.from.clone(), it.to.clone(), it.to_minimum)
+        });
+        asked.dedup();
+        Self { operators: Arc::new(operators), asked: asked.into() }
+    }
+}
+
+fn hop(wire: &UpgradeHop) -> Hop {
+    Hop { from: wire.from.parse().ok(), to: wire.to.parse().ok(), to_minimum: wire.to_minimum }
+}

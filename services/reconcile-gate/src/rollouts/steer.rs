@@ -1,0 +1,249 @@
+//! The leader's loop: review every policy, save its status, and only then clear what follows from it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use towline_contracts::v1::{FollowRolloutsResponse, UpgradeClearance};
+use towline_fleet::{LOCAL, Store, Watch};
+use towline_gate::Failure;
+use towline_resources::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
+use towline_rollout::{Guest, Judge, Policy, Reach, Verdict, review};
+
+use super::metrics::Gauges;
+use super::{Desk, Report, hop};
+
+/// Reports within this time, and a millisecond more for each guest, share a review and a write.
+const BATCH: Duration = Duration::from_millis(50);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const MAX_RETRY: Duration = Duration::from_secs(30);
+/// Windows follow the wall clock, which can be set while a timer runs.
+const MAX_SLEEP: Duration = Duration::from_mins(10);
+
+/// Ends every line when the lead is lost, which voids the answers given.
+struct Tenure(Arc<Desk>);
+
+/// One review of everything.
+struct Round {
+    now: Timestamp,
+    again: Option<Timestamp>,
+    objects: Vec<Arc<UpgradePolicy>>,
+    policies: Vec<Policy>,
+    statuses: Vec<UpgradePolicyStatus>,
+    guests: Vec<Guest>,
+    reports: HashMap<String, Report>,
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        *self.0.lines.lock() = None;
+        *self.0.gauges.lock() = Gauges::default();
+    }
+}
+
+pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, fleet: bool) {
+    let _tenure = Tenure(Arc::clone(&desk));
+    *desk.lines.lock() = Some(HashMap::new());
+    let store = management.watch(Watch::<UpgradePolicy>::all());
+    let mut changes = store.changes();
+    while store.list().is_empty() && changes.changed().await.is_ok() {}
+    store.ready().await;
+    let wake = Arc::clone(&desk);
+    store.on_change(move |_| wake.changed.notify_one());
+    let guests = fleet.then(|| management.watch(Watch::<v1alpha1::Guest>::all()));
+    if let Some(guests) = &guests {
+        guests.ready().await;
+        let wake = Arc::clone(&desk);
+        guests.on_transition(move |old, new| {
+            let matters = |it: &v1alpha1::Guest| (it.labels().clone(), reach(it));
+            if old.map(matters) != new.map(matters) {
+                wake.changed.notify_one();
+            }
+        });
+    }
+
+    let api = Api::all(management.client.clone());
+    // By UID. It runs ahead of the saved status while writes fail, so that no halt is forgotten.
+    let mut progress: HashMap<String, UpgradePolicyStatus> = HashMap::new();
+    let mut retry = None;
+    loop {
+        let (objects, members) = (store.list(), guests.as_ref().map(Store::list));
+        let reports = desk
+            .lines
+            .lock()
+            .iter()
+            .flatten()
+            .map(|(id, it)| (id.clone(), it.report.clone()))
+            .collect();
+        let last = progress.clone();
+        let reviewing = move || Round::review(objects, &last, members.as_deref(), reports);
+        let Ok(round) = tokio::task::spawn_blocking(reviewing).await else {
+            sleep(MAX_RETRY).await;
+            continue;
+        };
+        let uids = round.objects.iter().map(|it| it.uid().unwrap_or_default());
+        progress = uids.zip(round.statuses.iter().cloned()).collect();
+
+        // A halt takes effect at once, however long its write takes.
+        if round.statuses.iter().flat_map(|it| &it.rollouts).any(|it| it.halt.is_some()) {
+            round.answer(&desk, None);
+        }
+        let writes = round
+            .objects
+            .iter()
+            .zip(&round.statuses)
+            .map(|(object, new)| save(&api, &store, object, new));
+        let saved = futures::future::join_all(writes).await;
+        let held = round.answer(&desk, Some(&saved));
+        *desk.gauges.lock() = Gauges::new(&round.policies, &round.statuses, held);
+
+        retry = saved
+            .contains(&false)
+            .then(|| retry.map_or(FIRST_RETRY, |last: Duration| (last * 2).min(MAX_RETRY)));
+        let until = round
+            .again
+            .map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
+        match (retry, until) {
+            (Some(delay), _) => sleep(delay).await,
+            (None, Some(delay)) => {
+                drop(timeout(MAX_SLEEP.min(delay), desk.changed.notified()).await)
+            }
+            (None, None) => desk.changed.notified().await,
+        }
+        sleep(BATCH + Duration::from_millis(round.guests.len() as u64)).await;
+    }
+}
+
+/// Returns whether the policy has this status now.
+async fn save(
+    api: &Api<UpgradePolicy>,
+    store: &Store<UpgradePolicy>,
+    object: &UpgradePolicy,
+    status: &UpgradePolicyStatus,
+) -> bool {
+    if object.status.as_ref() == Some(status) {
+        return true;
+    }
+    let policy = object.name_any();
+    let patch = Patch::Merge(json!({"metadata": {"uid": object.uid()}, "status": status}));
+    match api.patch_status(&policy, &PatchParams::default(), &patch).await {
+        Ok(written) => store.observe(written),
+        Err(error) => {
+            tracing::warn!(policy, error = %Failure::from(error), "cannot save a policy's status, so its waves hold");
+            return false;
+        }
+    }
+    let old = || object.status.iter().flat_map(|it| &it.rollouts);
+    for new in &status.rollouts {
+        if !old().any(|old| {
+            (&old.package, &old.version, old.state) == (&new.package, &new.version, new.state)
+        }) {
+            let guest = new.halt.as_ref().map(|halt| &halt.guest);
+            tracing::info!(policy, new.package, new.version, state = ?new.state, guest, "a rollout has moved on");
+        }
+    }
+    true
+}
+
+fn reach(guest: &v1alpha1::Guest) -> Reach {
+    let status = guest.status.as_ref();
+    let ready = status.and_then(|status| status.conditions.iter().find(|it| it.type_ == "Ready"));
+    let observed = guest.spec.mode == GuestMode::Observe
+        || status.and_then(|it| it.mode) == Some(GuestMode::Observe);
+    match ready.map(|it| (it.status.as_str(), it.last_transition_time.0)) {
+        _ if guest.spec.paused => Reach::Paused,
+        _ if observed => Reach::Observed,
+        Some(("False", since)) => Reach::Down(since),
+        Some(("True", since)) => Reach::Up(since),
+        // That no service reports on it is no fault of the guest's, and no ground to pass it by.
+        _ => Reach::Up(Timestamp::MAX),
+    }
+}
+
+impl Round {
+    /// Without `members` there is no fleet, but the one cluster.
+    fn review(
+        objects: Vec<Arc<UpgradePolicy>>,
+        last: &HashMap<String, UpgradePolicyStatus>,
+        members: Option<&[Arc<v1alpha1::Guest>]>,
+        reports: HashMap<String, Report>,
+    ) -> Self {
+        let guest = |id: String, labels, reach| {
+            let operators = reports.get(&id).map(|report| Arc::clone(&report.operators));
+            Guest { id, labels, reach, operators }
+        };
+        let member = |it: &Arc<v1alpha1::Guest>| {
+            let id = format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any());
+            guest(id, it.labels().clone(), reach(it))
+        };
+        let guests: Vec<Guest> = match members {
+            Some(members) => members.iter().map(member).collect(),
+            None => vec![guest(LOCAL.to_owned(), [].into(), Reach::Up(Timestamp::UNIX_EPOCH))],
+        };
+        let policies: Vec<Policy> = objects.iter().map(|it| Policy::new(it)).collect();
+        let (now, blank) = (Timestamp::now(), UpgradePolicyStatus::default());
+        let (mut statuses, mut again) = (Vec::new(), None);
+        for (object, policy) in objects.iter().zip(&policies) {
+            let last = object.uid().and_then(|uid| last.get(&uid)).or(object.status.as_ref());
+            let reviewed = review(policy, &policies, last.unwrap_or(&blank), &guests, now);
+            again = again.into_iter().chain(reviewed.again).min();
+            statuses.push(reviewed.status);
+        }
+        Self { now, again, objects, policies, statuses, guests, reports }
+    }
+
+    /// Answers every line, and counts the holds by reason. Until it is known which statuses were
+    /// `saved`, it only takes clearances back.
+    fn answer(&self, desk: &Desk, saved: Option<&[bool]>) -> HashMap<&'static str, u64> {
+        let is_saved = |place: usize| saved.is_none_or(|saved| saved[place]);
+        let statuses = self
+            .statuses
+            .iter()
+            .enumerate()
+            .map(|(place, status)| is_saved(place).then_some(status));
+        let (mut judge, mut held) =
+            (Judge::new(self.policies.iter().zip(statuses), self.now), HashMap::new());
+        for guest in &self.guests {
+            let Some(report) = self.reports.get(&guest.id) else { continue };
+            let clearances = report.asked.iter().map(|wire| {
+                let (cleared, reason, message) =
+                    match judge.verdict(guest, &wire.package, &hop(wire)) {
+                        Verdict::Go(bypassed) => (true, "", bypassed.join(" and ")),
+                        Verdict::Hold(reason, message) => (false, reason, message),
+                    };
+                if !cleared {
+                    *held.entry(reason).or_default() += 1;
+                }
+                UpgradeClearance {
+                    hop: Some(wire.clone()),
+                    cleared,
+                    reason: reason.to_owned(),
+                    message,
+                }
+            });
+            let selecting = self.policies.iter().filter(|it| it.selects(&guest.labels));
+            let mut new = FollowRolloutsResponse {
+                clearances: clearances.collect(),
+                policies: selecting.map(|it| (it.name().to_owned(), it.generation())).collect(),
+            };
+            let lines = desk.lines.lock();
+            let Some(line) = lines.as_ref().and_then(|lines| lines.get(&guest.id)) else {
+                continue;
+            };
+            line.answer.send_if_modified(|old| {
+                if saved.is_none() {
+                    new.clearances.retain(|it| {
+                        !it.cleared || old.as_ref().is_some_and(|old| old.clearances.contains(it))
+                    });
+                }
+                old.replace(new) != *old
+            });
+        }
+        held
+    }
+}

@@ -1,0 +1,156 @@
+//! The commands that ask a running Towline.
+
+use towline_testbed::prelude::*;
+
+fn cli(plane: &ControlPlane, namespace: &str, args: &[&str]) -> Output {
+    capture(
+        towline()
+            .args(args)
+            .args(["-n", namespace, "--kubeconfig"])
+            .arg(plane.kubeconfig_for("operator")),
+    )
+}
+
+/// The hops of the catalog `name`, with a `!` after the one that failed.
+fn hops(output: &Output, name: &str) -> String {
+    let check = output.json();
+    let own = check["hops"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| text(it, "/object").ends_with(&format!("/{name}")));
+    let hops =
+        own.map(|it| format!("{}{}", text(it, "/hop"), if it["ok"] == true { "" } else { "!" }));
+    hops.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn status_explain_and_approve_take_a_manual_subscription_to_its_end() {
+    let namespace = shared().namespace("operate");
+    let run = |args: &[&str]| cli(shared(), &namespace.name, args);
+    let _server = namespace.serve(&Catalog::of(&[Bundle::new("app", "1.0.0")]));
+    namespace.subscribe_with("app", json!({"installPlanApproval": "Manual"}));
+    let plan = namespace.wait_plan("app.v1.0.0", "RequiresApproval");
+    namespace.wait_field(
+        "Subscription",
+        "app",
+        "/status/installPlanRef/name",
+        text(&plan, "/metadata/name"),
+    );
+
+    let explained = run(&["explain", "app"]).stdout;
+    assert!(
+        explained.contains(&format!("towline approve app -n {}", namespace.name)),
+        "{explained}"
+    );
+    assert_eq!(
+        parse_yaml(&run(&["explain", "app", "-o", "yaml"]).stdout)[0]["nextCSV"],
+        "app.v1.0.0"
+    );
+    let status = run(&["status"]);
+    assert!(
+        status.code == 0 && status.stdout.contains("AwaitingApproval"),
+        "{}{}",
+        status.stdout,
+        status.stderr
+    );
+    assert!(!status.stdout.contains('\x1b'));
+
+    let wrong = run(&["approve", "app", "--csv", "app.v9.0.0"]);
+    assert!(
+        wrong.code == 1 && wrong.stderr.contains("installs app.v1.0.0, not app.v9.0.0"),
+        "{}",
+        wrong.stderr
+    );
+    let approved = run(&["approve", "app", "--wait"]);
+    assert!(
+        approved.stdout.ends_with("app.v1.0.0 succeeded\n"),
+        "{}{}",
+        approved.stdout,
+        approved.stderr
+    );
+    for (args, error) in [
+        (["approve", "app"], "has no plan that awaits approval"),
+        (["approve", "../../secrets/x"], "has no Subscription"),
+        (["explain", "nobody"], "has no Subscription"),
+        (["status", "--guest=acme"], "manages one cluster"),
+    ] {
+        let refused = run(&args);
+        assert!(
+            refused.code == 1 && refused.stderr.contains(error),
+            "{args:?}: {}",
+            refused.stderr
+        );
+    }
+
+    let mut watch = towline();
+    watch
+        .args(["status", "--watch", "-n", &namespace.name, "--kubeconfig"])
+        .arg(shared().kubeconfig_for("operator"));
+    let watch = Process::spawn("status", watch);
+    watch.wait_for_log("0 failed");
+    namespace.subscribe("typo");
+    watch.wait_for_log("has no package typo");
+    let status = run(&["status", "-o", "json"]);
+    assert_eq!((status.code, text(&status.json(), "/items/0/name")), (1, "typo"));
+    eventually_eq("Stalled", || {
+        text(
+            &run(&["gate", "explain", &namespace.name, "-c", "subscriptions", "-o", "json"]).json(),
+            "/states/0/reason",
+        )
+        .to_owned()
+    });
+}
+
+#[test]
+fn check_names_the_hop_that_fails_for_a_guest() {
+    let fleet = Fleet::take("check");
+    let run = |args: &[&str]| cli(fleet.management, &fleet.name, args);
+    let towline = fleet.run();
+    fleet.add_guest(0, "acme", |_| {});
+    let (namespace, proxy) = (fleet.namespace(0), &fleet.guests[0].proxy);
+    let source = |name: &str, address: &str| {
+        namespace.catalog_source(name, json!({"sourceType": "grpc", "address": address}))
+    };
+    let _good = namespace.serve_as("good", &Catalog::of(&[Bundle::new("app", "1.0.0")]));
+    let closed = proxy.expose(&format!("closed.{}.svc", fleet.name), free_address());
+    source("closed", &closed);
+    source("web", &proxy.expose(&format!("web.{}.svc", fleet.name), towline.http()));
+    let _images = namespace.serve_as(
+        "images",
+        &Catalog::of(&[Bundle::new("app", "1.0.0").image(&format!("{closed}/app:1"))]),
+    );
+    for name in ["good", "images"] {
+        namespace.wait_catalog(name, "READY");
+    }
+    fleet.home.wait_condition("Guest", "acme", "Ready", "True");
+
+    let check = || run(&["check", "-g", "acme", "-o", "json"]);
+    let output = check();
+    assert_eq!(output.code, 1);
+    assert_eq!(hops(&output, "acme"), "api-server");
+    assert_eq!(hops(&output, "good"), "dns proxy connect catalog");
+    assert_eq!(hops(&output, "closed"), "dns proxy connect!");
+    assert_eq!(hops(&output, "web"), "dns proxy connect catalog!");
+    assert_eq!(hops(&output, "images"), "dns proxy connect catalog dns proxy connect!");
+    assert!(run(&["check", "good", "-g", "acme"]).stdout.ends_with("Every hop passed.\n"));
+    let status = run(&["status"]).stdout;
+    assert!(
+        status
+            .lines()
+            .any(|it| it.contains("/acme") && it.contains("closed") && it.contains("Failed")),
+        "{status}"
+    );
+
+    for (url, expected) in
+        [(format!("socks5://{}", free_address()), "dns proxy!"), (String::new(), "route!")]
+    {
+        fleet.add_guest(0, "acme", |guest| guest["spec"]["proxy"]["url"] = url.into());
+        eventually_eq(expected, || {
+            Some(check())
+                .filter(|it| !it.stdout.is_empty())
+                .map(|it| hops(&it, "good"))
+                .unwrap_or_default()
+        });
+    }
+}

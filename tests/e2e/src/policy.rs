@@ -1,0 +1,372 @@
+//! UpgradePolicies, with three guests in three waves, and in one cluster.
+
+use towline_testbed::prelude::*;
+
+const CSV: &str = "ClusterServiceVersion";
+const POLICY: &str = "UpgradePolicy";
+const WAVE: &str = "towline.dev/wave";
+const A_WHILE: Duration = Duration::from_secs(1);
+
+fn policy(name: &str, spec: Value) -> Value {
+    let mut policy =
+        json!({"apiVersion": "towline.dev/v1alpha1", "kind": POLICY, "metadata": {"name": name}});
+    policy["spec"] = spec;
+    policy
+}
+
+fn cli(plane: &ControlPlane, args: &[&str]) -> Output {
+    capture(towline().args(args).arg("--kubeconfig").arg(plane.kubeconfig_for("operator")))
+}
+
+/// Waits until a Subscription has this condition for this reason, and returns the message.
+#[track_caller]
+fn says(namespace: &Namespace, subscription: &str, kind: &str, reason: &str) -> String {
+    let found =
+        namespace.wait("Subscription", subscription, |it| condition(it, kind)["reason"] == reason);
+    text(condition(&found, kind), "/message").to_owned()
+}
+
+#[track_caller]
+fn held(namespace: &Namespace, reason: &str) -> String {
+    says(namespace, "app", "UpgradeHeld", reason)
+}
+
+fn events(namespace: &Namespace, reason: &str) -> Vec<String> {
+    let all = namespace.try_get(&format!("/api/v1/namespaces/{}/events", namespace.name)).unwrap();
+    let events = all["items"].as_array().unwrap().iter().filter(|it| it["reason"] == reason);
+    events.map(|it| text(it, "/message").to_owned()).collect()
+}
+
+/// Guests `g0` to `g2` in waves 1 to 3, each with `app` 1.0.0 and `free` 1.0.0 from one catalog.
+fn three_waves(fleet: &Fleet) -> ([Namespace; 3], CatalogServer) {
+    let server = catalog(&[Bundle::new("app", "1.0.0")], &["1.0.0"]).serve();
+    let namespaces = [0, 1, 2].map(|index| {
+        fleet.add_guest(index, &format!("g{index}"), |guest| {
+            guest["metadata"]["labels"] = json!({WAVE: (index + 1).to_string()});
+        });
+        let namespace = fleet.namespace(index);
+        let address = fleet.guests[index]
+            .proxy
+            .expose(&format!("catalog.{}.svc", fleet.name), server.address);
+        namespace.catalog_source("catalog", json!({"sourceType": "grpc", "address": address}));
+        namespace.subscribe("app");
+        namespace.subscribe("free");
+        namespace
+    });
+    for namespace in &namespaces {
+        namespace.wait_installed("app", "app.v1.0.0");
+    }
+    (namespaces, server)
+}
+
+fn catalog(app: &[Bundle], free: &[&str]) -> Catalog {
+    Catalog::of(&[app, &Bundle::chain("free", free)].concat())
+}
+
+#[track_caller]
+fn set_phase(namespace: &Namespace, csv: &str, phase: &str) {
+    namespace.wait(CSV, csv, |_| true);
+    namespace.patch(CSV, csv, json!({"metadata": {"annotations": {OlmOperator::PHASE: phase}}}));
+}
+
+#[test]
+fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_is_resumed() {
+    let fleet = Fleet::take("halt");
+    let services = Towline::services(fleet.management, |command| fleet.flags(command));
+    let ([first, second, third], server) = three_waves(&fleet);
+    fleet
+        .management
+        .apply(policy("app", json!({"packages": [{"name": "app"}], "waves": {"soak": "0s"}})));
+    fleet.management.wait_field(POLICY, "app", "/status/packages/0/installed", 3);
+
+    let bad = Bundle::new("app", "2.0.0").replaces("1.0.0").phase("Failed");
+    server.publish(&catalog(&[Bundle::new("app", "1.0.0"), bad], &["1.0.0", "2.0.0"]));
+    first.wait_field(CSV, "app.v2.0.0", "/status/phase", "Failed");
+    for namespace in [&second, &third] {
+        let message = held(namespace, "Halted");
+        assert!(
+            message.contains("UpgradePolicy app halted app 2.0.0") && !message.contains("g0"),
+            "{message}"
+        );
+        namespace.wait_installed("free", "free.v2.0.0");
+    }
+    let halted = fleet.management.wait_field(POLICY, "app", "/status/rollouts/0/state", "Halted");
+    let halt = &halted["status"]["rollouts"][0]["halt"];
+    assert_eq!(halt["guest"], format!("{}/g0", fleet.name));
+    let status = cli(fleet.management, &["rollout", "status", "app", "--wait"]);
+    assert!(
+        status.code == 1 && status.stdout.contains("g0 (CSVFailed)"),
+        "{}{}",
+        status.stdout,
+        status.stderr
+    );
+    eventually("the gauge of halts", || {
+        services[3]
+            .metrics()
+            .lines()
+            .any(|it| {
+                it.starts_with("towline_rollouts{") && it.contains("halted") && it.ends_with(" 1")
+            })
+            .then_some(())
+    });
+
+    let inventory = cli(
+        fleet.management,
+        &["inventory", "-p", "app", "-r", "<2.0.0", "-n", &fleet.name, "-o", "json"],
+    )
+    .json();
+    let stragglers = inventory["operators"].as_array().unwrap().iter();
+    let stragglers: Vec<_> =
+        stragglers.map(|it| format!("{} {}", text(it, "/guest"), text(it, "/reason"))).collect();
+    assert_eq!(stragglers, ["g1", "g2"].map(|guest| format!("{}/{guest} Halted", fleet.name)));
+
+    // The first tenant hides its failure, and the last claims the first wave and resumes.
+    set_phase(&first, "app.v2.0.0", "Succeeded");
+    first.wait_installed("app", "app.v2.0.0");
+    let claims = json!({"metadata": {"labels": {WAVE: "0"}, "annotations": {WAVE: "0", "towline.dev/resume": halt["id"]}}});
+    third.patch("Subscription", "app", claims.clone());
+    third.patch("Namespace", &third.name, claims.clone());
+    third.patch(
+        "InstallPlan",
+        text(&third.wait_plan("app.v2.0.0", "Installing"), "/metadata/name"),
+        claims,
+    );
+    services.iter().for_each(|service| service.kill());
+    services.iter().for_each(|service| service.restart());
+    services.iter().for_each(Towline::wait_ready);
+    eventually("the new gate's review", || {
+        services[3].metrics().contains("reason=\"Halted\"").then_some(())
+    });
+    fleet.management.wait_field(POLICY, "app", "/status/packages/0/installed", 3);
+    held(&third, "Halted");
+    consistently(A_WHILE, "the halt", || {
+        [&second, &third].iter().all(|it| it.find(CSV, "app.v2.0.0").is_none())
+    });
+    assert_eq!(fleet.management.get(POLICY, "app")["status"]["rollouts"][0]["halt"], *halt);
+
+    let resumed = cli(fleet.management, &["rollout", "resume", "app"]);
+    assert!(
+        resumed.code == 0 && resumed.stdout.starts_with("Resumed app 2.0.0"),
+        "{}",
+        resumed.stderr
+    );
+    second.wait_field(CSV, "app.v2.0.0", "/status/phase", "Failed");
+    fleet.management.wait_field(
+        POLICY,
+        "app",
+        "/status/rollouts/0/halt/guest",
+        format!("{}/g1", fleet.name),
+    );
+    assert!(third.find(CSV, "app.v2.0.0").is_none());
+}
+
+#[test]
+fn a_good_upgrade_reaches_wave_3_in_order_and_holds_alone_while_the_gate_is_down() {
+    let fleet = Fleet::take("waves");
+    let [_catalogs, executor, _nodes, gate] =
+        Towline::services(fleet.management, |command| fleet.flags(command));
+    let ([first, second, third], server) = three_waves(&fleet);
+    fleet.add_guest(0, "asleep", |guest| {
+        (guest["metadata"]["labels"], guest["spec"]["paused"]) = (json!({WAVE: "1"}), json!(true));
+    });
+    fleet
+        .management
+        .apply(policy("app", json!({"packages": [{"name": "app"}], "waves": {"soak": "1h"}})));
+    fleet.management.wait_field(POLICY, "app", "/status/packages/0/installed", 3);
+
+    gate.kill();
+    executor.restart();
+    let slow = Bundle::new("app", "2.0.0").replaces("1.0.0").phase("Installing");
+    server.publish(&catalog(&[Bundle::new("app", "1.0.0"), slow], &["1.0.0", "2.0.0"]));
+    for namespace in [&first, &second, &third] {
+        namespace.wait_installed("free", "free.v2.0.0");
+        held(namespace, "GateUnavailable");
+        assert!(namespace.find(CSV, "app.v2.0.0").is_none());
+    }
+
+    gate.restart();
+    first.wait_field(CSV, "app.v2.0.0", "/status/phase", "Installing");
+    assert!(
+        held(&second, "WaitingForWave").ends_with("reach wave 2 once it has succeeded in wave 1")
+    );
+    set_phase(&first, "app.v2.0.0", "Succeeded");
+    let soaking = held(&second, "Soaking");
+    gate.kill();
+    held(&second, "GateUnavailable");
+    gate.restart();
+    assert_eq!(held(&second, "Soaking"), soaking, "the soak ends when it would have");
+    assert!(second.find(CSV, "app.v2.0.0").is_none());
+
+    fleet.management.patch(POLICY, "app", json!({"spec": {"waves": {"soak": "1s"}}}));
+    second.wait_field(CSV, "app.v2.0.0", "/status/phase", "Installing");
+    assert!(held(&third, "WaitingForWave").ends_with("in wave 2"));
+    assert!(third.find(CSV, "app.v2.0.0").is_none());
+    set_phase(&second, "app.v2.0.0", "Succeeded");
+    set_phase(&third, "app.v2.0.0", "Succeeded");
+    let status = cli(fleet.management, &["rollout", "status", "--wait", "--timeout", "90s"]);
+    assert!(
+        status.code == 0 && status.stdout.contains("asleep (Paused)"),
+        "{}{}",
+        status.stdout,
+        status.stderr
+    );
+    assert_eq!(fleet.management.get(POLICY, "app")["status"]["rollouts"][0]["state"], "Complete");
+    third.wait("Subscription", "app", |it| condition(it, "UpgradeHeld").is_null());
+}
+
+#[test]
+fn a_floor_takes_manual_subscriptions_over_three_hops_around_a_ban_and_stops_there() {
+    let fleet = Fleet::take("floor");
+    let _towline = fleet.run();
+    let (namespaces, server) = three_waves(&fleet);
+    for namespace in &namespaces {
+        namespace.subscribe_with("app", json!({"installPlanApproval": "Manual"}));
+    }
+    let audits = fleet.guests.each_ref().map(|guest| guest.plane.audit());
+    let mut app = Bundle::chain("app", &["1.0.0", "1.1.0", "1.2.0", "1.3.0"]);
+    app.push(Bundle::new("app", "1.4.0").replaces("1.3.0").skip_range(">=1.2.0 <1.4.0"));
+    app.push(Bundle::new("app", "2.0.0").replaces("1.4.0").skip_range(">=1.1.0 <2.0.0"));
+    server.publish(&catalog(&app, &["1.0.0"]));
+    namespaces[2].wait_plan("app.v1.1.0", "RequiresApproval");
+
+    let spec = |minimum: &str| {
+        json!({
+            "packages": [{
+                "name": "app", "minimum": minimum, "banned": "1.3.0",
+                "approveToMinimum": true, "bypassToMinimum": ["Soak", "Freezes"],
+            }],
+            "waves": {"soak": "1h"},
+            "freezes": [{"start": "2000-01-01T00:00:00Z", "end": "2999-01-01T00:00:00Z"}],
+        })
+    };
+    fleet.management.apply(policy("app", spec("3.0.0")));
+    let why = says(&namespaces[0], "app", "BelowMinimumVersion", "NoPathToMinimum");
+    assert!(why.contains("at least 3.0.0, but its channel has no version that high"), "{why}");
+    fleet.management.wait_field(
+        POLICY,
+        "app",
+        "/status/packages/0/belowMinimum/items/2/reason",
+        "NoPath",
+    );
+    assert!(namespaces[0].find(CSV, "app.v1.1.0").is_none());
+
+    fleet.management.apply(policy("app", spec("1.3.0")));
+    for namespace in &namespaces {
+        namespace.wait_installed("app", "app.v1.4.0");
+        namespace.wait_plan("app.v2.0.0", "RequiresApproval");
+        assert_eq!(events(namespace, "ApprovedToMinimum").len(), 3);
+        assert_eq!(events(namespace, "BypassedToMinimum").len(), 3);
+    }
+    assert!(
+        events(&namespaces[2], "BypassedToMinimum")
+            .iter()
+            .all(|it| it.contains("the soak of") && it.contains("a freeze of"))
+    );
+
+    let approved = cli(
+        fleet.management,
+        &["approve", "app", "-g", "g0", "-n", &fleet.name, "--csv", "app.v2.0.0"],
+    );
+    assert_eq!(approved.code, 0, "{}", approved.stderr);
+    assert!(
+        held(&namespaces[0], "Frozen").ends_with("the next opening is at 2999-01-01T00:00:00Z")
+    );
+    for audit in audits {
+        let mut written = audit.writes_by("towline");
+        written.retain(|it| it.resource == "clusterserviceversions" && it.namespace == fleet.name);
+        let mut names: Vec<_> =
+            written.into_iter().map(|it| it.name).filter(|it| it.starts_with("app.")).collect();
+        names.dedup();
+        assert_eq!(names, ["app.v1.1.0", "app.v1.2.0", "app.v1.4.0"]);
+    }
+}
+
+#[test]
+fn in_one_cluster_a_mistake_holds_a_window_opens_and_a_ban_binds_first_installs() {
+    let cluster = Cluster::start();
+    let namespace = cluster.namespace("policy");
+    let server = namespace.serve(&catalog(&[Bundle::new("app", "1.0.0")], &["1.0.0", "2.0.0"]));
+    namespace.subscribe("app");
+    namespace.wait_installed("app", "app.v1.0.0");
+
+    cluster.install_towline_crds();
+    let window = |zone: &str| json!([{"start": "00:00", "end": "24:00", "timeZone": zone}]);
+    let packages = json!([{"name": "app"}, {"name": "free", "banned": ">=2.0.0"}]);
+    cluster
+        .apply(policy("night", json!({"packages": packages, "windows": window("Europe/Berln")})));
+    let refused = cluster.wait_condition(POLICY, "night", "Ready", "False");
+    assert!(text(condition(&refused, "Ready"), "/message").starts_with("spec.windows[0].timeZone"));
+    // The executor has a watch of its own, which may be a moment behind the gate's.
+    cluster.patch(
+        POLICY,
+        "night",
+        json!({"spec": {"packages": [{"name": "app", "minimum": "1.5.0"}, packages[1]]}}),
+    );
+    says(&namespace, "app", "BelowMinimumVersion", "NoPathToMinimum");
+
+    server.publish(&catalog(&Bundle::chain("app", &["1.0.0", "2.0.0"]), &["1.0.0", "2.0.0"]));
+    assert!(held(&namespace, "InvalidPolicy").contains("spec.windows[0].timeZone"));
+    namespace.subscribe("free");
+    namespace.wait_installed("free", "free.v1.0.0");
+    assert!(
+        says(&namespace, "free", "UpgradeHeld", "VersionLimit")
+            .contains("UpgradePolicy night bans free")
+    );
+
+    let end = jiff::Timestamp::now() + Duration::from_secs(3);
+    let freeze = json!([{"start": "2000-01-01T00:00:00Z", "end": end.to_string()}]);
+    cluster.apply(policy("audit", json!({"packages": [{"name": "app"}], "freezes": freeze})));
+    cluster.wait_condition(POLICY, "night", "Overlapping", "True");
+    cluster.patch(POLICY, "night", json!({"spec": {"windows": window("Europe/Berlin")}}));
+    let plan = namespace.wait_plan("app.v2.0.0", "Complete");
+    let started: jiff::Timestamp = text(&plan, "/status/startTime").parse().unwrap();
+    assert!(
+        started.as_second() >= end.as_second(),
+        "it started at {started}, in a freeze until {end}"
+    );
+
+    cluster.delete(POLICY, "night");
+    namespace.wait_installed("free", "free.v2.0.0");
+}
+
+#[test]
+fn without_the_crd_nothing_is_held_even_for_an_account_that_may_not_list_policies() {
+    let plane = ControlPlane::start();
+    let rbac = |kind: &str, mut object: Value| {
+        object["apiVersion"] = "rbac.authorization.k8s.io/v1".into();
+        (object["kind"], object["metadata"]) = (kind.into(), json!({"name": "narrow"}));
+        plane.apply(object);
+    };
+    let groups = [
+        "",
+        "operators.coreos.com",
+        "coordination.k8s.io",
+        "apiextensions.k8s.io",
+        "rbac.authorization.k8s.io",
+    ];
+    rbac(
+        "ClusterRole",
+        json!({"rules": [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]}),
+    );
+    let (role, account) = (
+        json!({"kind": "ClusterRole", "name": "narrow"}),
+        json!({"kind": "ServiceAccount", "name": "narrow", "namespace": "default"}),
+    );
+    rbac("ClusterRoleBinding", json!({"roleRef": role, "subjects": [account]}));
+    plane.within("default").apply(
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "narrow"}}),
+    );
+    let kubeconfig = scratch("narrow").join("kubeconfig");
+    let mut config =
+        parse_yaml(&plane.kubeconfig_text("towline", &format!("https://{}", plane.address)))
+            .remove(0);
+    config["users"][0]["user"]["as"] = "system:serviceaccount:default:narrow".into();
+    std::fs::write(&kubeconfig, config.to_string()).unwrap();
+
+    let cluster = Cluster::on(plane, |run| _ = run.arg("--kubeconfig").arg(&kubeconfig));
+    let namespace = cluster.namespace("narrow");
+    let _server = namespace.serve(&Catalog::of(&Bundle::chain("app", &["1.0.0", "2.0.0"])));
+    namespace.subscribe_with("app", json!({"startingCSV": "app.v1.0.0"}));
+    namespace.wait_installed("app", "app.v2.0.0");
+    assert!(cluster.towline.log().contains("upgradepolicies.towline.dev is forbidden"));
+}
