@@ -1,6 +1,6 @@
 //! The `Installs` API. It runs the pass's own decisions on the caches, and writes nothing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -12,8 +12,8 @@ use towline_catalog::{Range, Version};
 use towline_contracts::v1::installs_server::Installs;
 use towline_contracts::v1::{
     ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
-    InventoryRequest, InventoryResponse, Operator, PreviewInstallsRequest, PreviewInstallsResponse,
-    VisibleCatalog,
+    InventoryRequest, InventoryResponse, Operator, OperatorState, PreviewInstallsRequest,
+    PreviewInstallsResponse, VisibleCatalog,
 };
 use towline_resources::olm::{Subscription, SubscriptionSpec};
 
@@ -209,7 +209,19 @@ fn inventory(cluster: &Cluster) -> Vec<Operator> {
     let unmanaged = csvs
         .iter()
         .filter(|csv| !claimed.contains(&(csv.namespace().unwrap_or_default(), csv.name_any())));
-    operators.extend(unmanaged.map(|csv| summary::unmanaged(csv)));
+    let successors: HashMap<_, _> =
+        csvs.iter().map(|it| ((&it.metadata.namespace, &*it.spec.replaces), name(&**it))).collect();
+    operators.extend(unmanaged.map(|csv| {
+        match successors.get(&(&csv.metadata.namespace, name(&**csv))) {
+            Some(successor) => Operator {
+                state: OperatorState::Progressing.into(),
+                reason: "BeingReplaced".to_owned(),
+                message: format!("it stays until {successor} has succeeded"),
+                ..summary::unmanaged(csv)
+            },
+            None => summary::unmanaged(csv),
+        }
+    }));
     operators.sort_by(|a, b| a.namespace.cmp(&b.namespace));
     operators
 }

@@ -105,7 +105,9 @@ fn status_explain_and_approve_take_a_manual_subscription_to_its_end() {
 #[test]
 fn check_names_the_hop_that_fails_for_a_guest() {
     let fleet = Fleet::take("check");
-    let run = |args: &[&str]| cli(fleet.management, &fleet.name, args);
+    let run = |args: &[&str]| {
+        cli(fleet.management, &fleet.name, &[args, &["--towline-namespace", &fleet.name]].concat())
+    };
     let towline = fleet.run();
     fleet.add_guest(0, "acme", |_| {});
     let (namespace, proxy) = (fleet.namespace(0), &fleet.guests[0].proxy);

@@ -18,6 +18,14 @@ fn cli(plane: &ControlPlane, args: &[&str]) -> Output {
     capture(towline().args(args).arg("--kubeconfig").arg(plane.kubeconfig_for("operator")))
 }
 
+/// For a command that asks the services. The Leases of an earlier test's fleet may not have run out.
+fn ask(fleet: &Fleet, args: &[&str]) -> Output {
+    cli(
+        fleet.management,
+        &[args, &["-n", &fleet.name, "--towline-namespace", &fleet.name]].concat(),
+    )
+}
+
 /// Waits until a Subscription has this condition for this reason, and returns the message.
 #[track_caller]
 fn says(namespace: &Namespace, subscription: &str, kind: &str, reason: &str) -> String {
@@ -110,15 +118,14 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
             .then_some(())
     });
 
-    let inventory = cli(
-        fleet.management,
-        &["inventory", "-p", "app", "-r", "<2.0.0", "-n", &fleet.name, "-o", "json"],
-    )
-    .json();
+    let inventory = ask(&fleet, &["inventory", "-p", "app", "-r", "<2.0.0", "-o", "json"]).json();
     let stragglers = inventory["operators"].as_array().unwrap().iter();
     let stragglers: Vec<_> =
         stragglers.map(|it| format!("{} {}", text(it, "/guest"), text(it, "/reason"))).collect();
-    assert_eq!(stragglers, ["g1", "g2"].map(|guest| format!("{}/{guest} Halted", fleet.name)));
+    assert_eq!(
+        stragglers,
+        ["g0 BeingReplaced", "g1 Halted", "g2 Halted"].map(|it| format!("{}/{it}", fleet.name))
+    );
 
     // The first tenant hides its failure, and the last claims the first wave and resumes.
     set_phase(&first, "app.v2.0.0", "Succeeded");
@@ -263,10 +270,7 @@ fn a_floor_takes_manual_subscriptions_over_three_hops_around_a_ban_and_stops_the
             .all(|it| it.contains("the soak of") && it.contains("a freeze of"))
     );
 
-    let approved = cli(
-        fleet.management,
-        &["approve", "app", "-g", "g0", "-n", &fleet.name, "--csv", "app.v2.0.0"],
-    );
+    let approved = ask(&fleet, &["approve", "app", "-g", "g0", "--csv", "app.v2.0.0"]);
     assert_eq!(approved.code, 0, "{}", approved.stderr);
     assert!(
         held(&namespaces[0], "Frozen").ends_with("the next opening is at 2999-01-01T00:00:00Z")
@@ -295,7 +299,7 @@ fn in_one_cluster_a_mistake_holds_a_window_opens_and_a_ban_binds_first_installs(
     cluster
         .apply(policy("night", json!({"packages": packages, "windows": window("Europe/Berln")})));
     let refused = cluster.wait_condition(POLICY, "night", "Ready", "False");
-    assert!(text(condition(&refused, "Ready"), "/message").starts_with("spec.windows[0].timeZone"));
+    assert!(text(&refused, "/message").starts_with("spec.windows[0].timeZone"));
     // The executor has a watch of its own, which may be a moment behind the gate's.
     cluster.patch(
         POLICY,
