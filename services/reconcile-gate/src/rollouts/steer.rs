@@ -130,7 +130,9 @@ async fn save(
         return true;
     }
     let policy = object.name_any();
-    let patch = Patch::Merge(json!({"metadata": {"uid": object.uid()}, "status": status}));
+    let patch = Patch::Merge(
+        json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status}),
+    );
     match api.patch_status(&policy, &PatchParams::default(), &patch).await {
         Ok(written) => store.observe(written),
         Err(error) => {
