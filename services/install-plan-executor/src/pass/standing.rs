@@ -250,9 +250,8 @@ fn rest<'v>(
     // Its plan made the CSV and then lost its content, or the plan for the rest awaits approval.
     let cut_short = standing.plan.is_some_and(|plan| {
         let reason = plan.obstacle().map(|(reason, _)| reason);
-        !standing.is_pending()
-            && plan.origins.contains_key(installed)
-            && (reason == Some(towline_plan::CONTENT_CHANGED) || !plan.has_ended())
+        let awaits = !plan.has_ended() && plan.origins.contains_key(installed);
+        !standing.is_pending() && (awaits || reason == Some(towline_plan::CONTENT_CHANGED))
     });
     if cut_short && is_listed {
         return Some(Rest::Finishing(None));

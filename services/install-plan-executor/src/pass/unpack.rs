@@ -21,6 +21,8 @@ use crate::cluster::Cluster;
 
 /// How long after its start a read may keep a pass waiting.
 const PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LAST_BACKOFF: Duration = Duration::from_secs(30);
 
 pub(super) struct Unpacker {
     cluster: Arc<Cluster>,
@@ -43,6 +45,9 @@ struct Read {
     /// The state of its catalog at the start. A read that hangs must not outlive its cause.
     epoch: Option<(String, (u64, u64))>,
     late: Arc<AtomicBool>,
+    backoff: Duration,
+    /// Set once a pass has seen it fail.
+    retry_at: Option<Instant>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -80,9 +85,15 @@ impl Unpacker {
         for origin in wanted {
             let source = self.cluster.catalogs.find(&origin.catalog_namespace, &origin.catalog);
             let epoch = source.map(|source| (source.digest.clone(), source.epoch));
-            let read = earlier.remove(&origin).filter(|read| read.epoch == epoch);
-            let read =
-                read.unwrap_or_else(|| self.start(namespace, origin.clone(), epoch, &arrivals));
+            let read = match earlier.remove(&origin).filter(|read| read.epoch == epoch) {
+                Some(read) if read.retry_at.is_none_or(|at| Instant::now() < at) => read,
+                Some(failed) => Read {
+                    due: Instant::now(),
+                    backoff: LAST_BACKOFF.min(failed.backoff * 2),
+                    ..self.start(namespace, origin.clone(), epoch, &arrivals)
+                },
+                None => self.start(namespace, origin.clone(), epoch, &arrivals),
+            };
             open.insert(origin, read);
         }
 
@@ -95,14 +106,17 @@ impl Unpacker {
             }
             bundles.extend(read.outcome.borrow().clone().map(|outcome| (origin.clone(), outcome)));
         }
-        // While one read is out, the others keep their outcomes, or two slow ones would never meet.
-        if bundles.len() == open.len() {
-            open.clear();
-        }
-        let retry = |read: &Read| {
-            !read.late.load(Ordering::SeqCst) && matches!(*read.outcome.borrow(), Some(Err(_)))
-        };
-        open.retain(|_, read| !retry(read));
+        let all_ended = bundles.len() == open.len();
+        open.retain(|origin, read| match bundles.get(origin) {
+            None => true,
+            // It waits for the others, or two slow ones would never meet.
+            Some(Ok(_)) => !all_ended,
+            // Each arrival is a new input, which ends the gate's backoff. So a slow failure has its own.
+            Some(Err(_)) => {
+                read.retry_at.get_or_insert(Instant::now() + read.backoff);
+                read.late.load(Ordering::SeqCst)
+            }
+        });
         let mut namespaces = self.namespaces.lock();
         let reads = namespaces.entry(namespace.to_owned()).or_default();
         reads
@@ -133,6 +147,14 @@ impl Unpacker {
             }
         };
         let task = AbortOnDropHandle::new(tokio::spawn(read.in_current_span()));
-        Read { outcome, due: Instant::now() + PATIENCE, epoch, late, _task: task }
+        Read {
+            outcome,
+            due: Instant::now() + PATIENCE,
+            epoch,
+            late,
+            backoff: FIRST_BACKOFF,
+            retry_at: None,
+            _task: task,
+        }
     }
 }

@@ -23,6 +23,7 @@ fn report_11_separate_plans_let_an_automatic_neighbour_through() {
     let ns = shared().namespace("separate");
     let _server = ns.serve(&one_of_each(&["a", "b"]));
     ns.subscribe_with("a", manual());
+    pending_plan(&ns, "a", "a.v1.0.0");
     ns.subscribe("b");
     let together = pending_plan(&ns, "b", "b.v1.0.0");
     assert_eq!(together["spec"]["clusterServiceVersionNames"], json!(["a.v1.0.0", "b.v1.0.0"]));
