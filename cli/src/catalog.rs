@@ -212,6 +212,10 @@ fn load_or_list(dir: &Path, cache_dir: Option<&Path>) -> anyhow::Result<Snapshot
             }
             bail!("{} is not a valid catalog: {}", dir.display(), count(problems.len(), "problem"))
         }
+        Ok(snapshot) if snapshot.graph().packages().is_empty() => {
+            eprintln!("warning: {} holds no package", dir.display());
+            Ok(snapshot)
+        }
         outcome => Ok(outcome?),
     }
 }

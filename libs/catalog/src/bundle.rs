@@ -206,6 +206,9 @@ impl Reader {
                 return Err(BundleError::Limit { file, cause });
             }
             (0, Some(cause)) => self.folder.warnings.push(format!("{file}: skipped: {cause}")),
+            (0, None) if !path.starts_with("metadata") => {
+                self.folder.warnings.push(format!("{file}: skipped, as it is empty"));
+            }
             (0 | 1, None) => {}
             _ => self
                 .folder

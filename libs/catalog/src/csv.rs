@@ -89,13 +89,6 @@ pub(crate) fn derive(
             api(kind, string(&service["group"]), &service["version"], &service["kind"]);
         }
     }
-    for owned in owned_crds(csv) {
-        if !crds.iter().any(|crd| crd["metadata"]["name"] == owned) {
-            warnings.push(format!(
-                "the ClusterServiceVersion owns the CRD {owned:?}, which is not among the manifests"
-            ));
-        }
-    }
 
     let entry = Entry {
         name: name.clone(),

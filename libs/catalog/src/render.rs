@@ -259,6 +259,14 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
             _ => {}
         }
     }
+    let is_shipped = |name: &String| {
+        crds.iter().any(|crd| text(&crd["metadata"]["name"]).as_ref() == Some(name))
+    };
+    if let Some(missing) = csv::owned_crds(&csv).iter().find(|name| !is_shipped(name)) {
+        warnings
+            .insert(0, format!("{csv_file} owns the CRD {missing:?}: add that to the manifests"));
+        return Err(warnings.join("; ").into());
+    }
     let mut derived =
         csv::derive(&package, &csv, &crds.iter().collect::<Vec<_>>(), declared(&folder)?)
             .map_err(|cause| format!("{csv_file}: {cause}"))?;

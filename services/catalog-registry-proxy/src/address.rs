@@ -6,6 +6,7 @@
 
 mod connection;
 mod load;
+mod turn;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -113,7 +114,7 @@ impl Follower<'_> {
         loop {
             let (started, context) = (Instant::now(), &self.slot.context);
             let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.slot.key);
-            let outcome = load::load(connection, &context.snapshots).instrument(span.clone()).await;
+            let outcome = load::load(connection, context).instrument(span.clone()).await;
             metrics::loaded(started.elapsed(), outcome.is_ok());
             match outcome {
                 Ok(snapshot) => {

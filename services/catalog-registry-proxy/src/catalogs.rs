@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use towline_contracts::v1::{CatalogHealth, CatalogState, HealthCounts};
 use towline_fleet::{Guest, Store, Watch};
@@ -49,13 +49,14 @@ pub(crate) struct Catalogs {
     /// Cancelled when this replica lets the guest go.
     pub(crate) stopped: CancellationToken,
     slots: Mutex<BTreeMap<Key, Item>>,
+    places: Arc<Semaphore>,
 }
 
 struct Item {
     slot: Arc<Slot>,
     priority: i64,
-    /// Whether it came after [`MAX_CATALOGS`] others.
-    excess: bool,
+    /// `None` if it came after [`MAX_CATALOGS`] others.
+    place: Option<OwnedSemaphorePermit>,
 }
 
 impl Catalogs {
@@ -66,14 +67,22 @@ impl Catalogs {
             snapshots: Arc::clone(&snapshots),
             status_queue: Queue::default(),
             changed: watch::Sender::new(()),
+            in_line: Arc::default(),
         });
         let sources = guest.watch(Watch::all().shape(|source: &mut CatalogSource| {
             source.spec.icon = None;
             true
         }));
         let stopped = CancellationToken::new();
-        let catalogs =
-            Arc::new(Self { guest, sources, snapshots, context, stopped, slots: Mutex::default() });
+        let catalogs = Arc::new(Self {
+            guest,
+            sources,
+            snapshots,
+            context,
+            stopped,
+            slots: Mutex::default(),
+            places: Arc::new(Semaphore::new(MAX_CATALOGS)),
+        });
         let weak = Arc::downgrade(&catalogs);
         let changed = move |metadata: &ObjectMeta| {
             if let Some(catalogs) = weak.upgrade() {
@@ -127,16 +136,18 @@ impl Catalogs {
     /// can see a new spec beside an old slot.
     pub(crate) fn slot(&self, key: &Key) -> Option<(Arc<CatalogSource>, Arc<Slot>)> {
         let mut slots = self.slots.lock();
-        let (source, before) = (self.source(key), slots.remove(key));
+        let (source, mut before) = (self.source(key), slots.remove(key));
         let Some((source, mut feed)) = source.filter(|_| !self.stopped.is_cancelled()) else {
             before?.slot.retire();
             self.context.changed.send_replace(());
             self.admit_excess(slots);
             return None;
         };
-        let excess = before.as_ref().is_none_or(|item| item.excess)
-            && slots.values().filter(|item| !item.excess).count() >= MAX_CATALOGS;
-        if excess {
+        let place = before
+            .as_mut()
+            .and_then(|item| item.place.take())
+            .or_else(|| Arc::clone(&self.places).try_acquire_owned().ok());
+        if place.is_none() {
             feed = Feed::Invalid(format!(
                 "the cluster has more than {MAX_CATALOGS} CatalogSources: delete some"
             ));
@@ -157,7 +168,7 @@ impl Catalogs {
                 (Slot::start(key.clone(), uid, feed, Arc::clone(&self.context), before), true)
             }
         };
-        slots.insert(key.clone(), Item { slot: Arc::clone(&slot), priority, excess });
+        slots.insert(key.clone(), Item { slot: Arc::clone(&slot), priority, place });
         if changed {
             self.context.changed.send_replace(());
         }
@@ -166,7 +177,8 @@ impl Catalogs {
 
     /// Gives a place that came free to a catalog that waits for one.
     fn admit_excess(&self, slots: parking_lot::MutexGuard<'_, BTreeMap<Key, Item>>) {
-        let waiting = slots.iter().find(|(_, item)| item.excess).map(|(key, _)| key.clone());
+        let waiting =
+            slots.iter().find(|(_, item)| item.place.is_none()).map(|(key, _)| key.clone());
         drop(slots);
         if let Some(key) = waiting.filter(|key| self.source(key).is_some()) {
             self.slot(&key);

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use parking_lot::Mutex;
@@ -111,6 +111,8 @@ pub(crate) struct Context {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) status_queue: Queue<Key>,
     pub(crate) changed: watch::Sender<()>,
+    /// Held while one of its catalogs waits for a turn to load, or has one.
+    pub(crate) in_line: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Lives for as long as its CatalogSource keeps its UID and its feed.
@@ -121,6 +123,8 @@ pub(crate) struct Slot {
     pub(crate) context: Arc<Context>,
     /// The value of [`State::updates`] that the status reflects.
     pub(crate) announced: AtomicU64,
+    /// Whether the last status write may or may not have happened.
+    pub(crate) unsure: AtomicBool,
     pub(crate) redial: Notify,
     state: Mutex<State>,
     follower: Mutex<Follower>,
@@ -166,6 +170,7 @@ impl Slot {
             feed,
             context,
             announced: AtomicU64::new(0),
+            unsure: AtomicBool::new(false),
             redial: Notify::new(),
             state,
             follower,

@@ -5,16 +5,15 @@ mod desired;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use kube::Api;
-use kube::api::{Patch, PatchParams};
-use serde_json::{Value, json};
+use kube::Resource;
+use serde_json::json;
 use towline_gate::{Controller, Failure, Fingerprint, Outcome};
-use towline_resources::olm::CatalogSource;
+use towline_resources::olm::{CatalogSource, CatalogSourceStatus};
 
 use self::desired::{Facts, desired};
 use crate::catalogs::{Catalogs, Key};
 use crate::packageserver::{Endpoint, Exposer, Exposure};
-use crate::slot::Service;
+use crate::slot::{Service, Slot};
 
 pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<Endpoint>) {
     if catalogs.guest.observing() {
@@ -70,32 +69,39 @@ impl Controller for StatusWriter {
             new_content,
         };
         let status = desired(&facts, &current, jiff::Timestamp::now());
-        if status != current {
-            let patch = json!({"metadata": {"uid": slot.uid}, "status": merge_patch(&json!(current), json!(status))});
-            let api = Api::<CatalogSource>::namespaced(
-                self.catalogs.guest.client.clone(),
-                &key.namespace,
+        // After a write whose answer was lost, the cache may not show what the server has.
+        if status != current || slot.unsure.load(Ordering::Relaxed) {
+            let outcome = self.write(&slot, &status).await;
+            let is_refusal = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code < 500);
+            slot.unsure.store(
+                status != current && outcome.as_ref().is_err_and(|error| !is_refusal(error)),
+                Ordering::Relaxed,
             );
-            match api.patch_status(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await {
-                Ok(written) => self.catalogs.sources.observe(written),
-                Err(kube::Error::Api(status)) if status.is_not_found() => {}
-                // The write succeeded, and the answer is as undecodable as the object was.
-                Err(kube::Error::SerdeError(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
+            outcome?;
         }
         slot.announced.store(state.updates, Ordering::Relaxed);
         failure.map_or(Ok(Outcome::Done), Err)
     }
 }
 
-/// `new`, with a null for each field that only `old` has.
-fn merge_patch(old: &Value, mut new: Value) -> Value {
-    if let (Some(old), Some(fields)) = (old.as_object(), new.as_object_mut()) {
-        for (name, value) in old {
-            let field = fields.entry(name).or_insert(Value::Null);
-            *field = merge_patch(value, field.take());
+impl StatusWriter {
+    async fn write(&self, slot: &Slot, status: &CatalogSourceStatus) -> Result<(), kube::Error> {
+        // A merge patch cannot do this: on a status write, the server ignores a UID in it.
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": slot.uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let collection = CatalogSource::url_path(&(), Some(&slot.key.namespace));
+        let request = http::Request::patch(format!("{collection}/{}/status", slot.key.name))
+            .header(http::header::CONTENT_TYPE, "application/json-patch+json")
+            .body(patch.to_string().into_bytes());
+        match self.catalogs.guest.client.request(request.map_err(kube::Error::HttpError)?).await {
+            Ok(written) => self.catalogs.sources.observe(written),
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            // The write succeeded, and the answer is as undecodable as the object was.
+            Err(kube::Error::SerdeError(_)) => {}
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
-    new
 }

@@ -116,6 +116,13 @@ fn a_bad_bundle_is_named_and_stops_no_other() {
     write(&add(root.path(), "2.0.0", "stable", "").join("manifests/csv.yaml"), "kind: [");
     add(root.path(), "3.0.0", "stable", "version: 1.0.0");
     add(root.path(), "4.0.0", "stable", "release: 2");
+    let owner = add(
+        root.path(),
+        "6.0.0",
+        "stable",
+        "customresourcedefinitions: {owned: [{name: ks.a.io}]}",
+    );
+    write(&owner.join("manifests/crd.yaml"), "");
     fs::remove_dir_all(add(root.path(), "5.0.0", "stable", "").join("metadata")).unwrap();
     let (snapshot, report) = rendered(root.path(), None);
     assert_eq!(edges(&snapshot, "stable"), [">a.v1.0.0"]);
@@ -128,6 +135,7 @@ fn a_bad_bundle_is_named_and_stops_no_other() {
         "manifests/csv.yaml: skipped: invalid YAML",
         "also that of a/1.0.0",
         "must be named",
+        "owns the CRD \"ks.a.io\": add that to the manifests; manifests/crd.yaml: skipped",
         "a/5.0.0: metadata",
     ] {
         assert!(errors.contains(want), "{want} in {errors}");

@@ -25,6 +25,8 @@ const CHECK_LIMIT: Duration = Duration::from_secs(6);
 const MAX_HEALTH_BYTES: usize = 4 << 10;
 /// One bundle with its manifests, the CSV twice.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// What a server may send ahead, and so what a load that waits for its turn holds.
+const WINDOW_BYTES: u32 = 512 << 10;
 /// What gRPC dials when an address has no port.
 const DEFAULT_PORT: u16 = 443;
 
@@ -102,7 +104,9 @@ impl Connection {
     /// Succeeds once the server has answered a health check.
     pub(super) async fn open(dialer: &Dialer, target: &Target) -> Result<Self, ConnectError> {
         let stream = TokioIo::new(dialer.dial(&target.host, target.port).await?);
-        let handshake = Builder::new(TokioExecutor::new()).handshake(stream);
+        let handshake = Builder::new(TokioExecutor::new())
+            .initial_stream_window_size(WINDOW_BYTES)
+            .handshake(stream);
         let shaken = timeout(CHECK_LIMIT, handshake).await.map_err(|_| ConnectError::Silent)?;
         let (requests, driver) = shaken.map_err(|error| ConnectError::Broken(describe(&error)))?;
         let closed = CancellationToken::new();

@@ -18,7 +18,8 @@ use towline_catalog::{
 use towline_contracts::api;
 
 use super::connection::Connection;
-use crate::snapshots::Snapshots;
+use super::turn::Turn;
+use crate::slot::Context;
 
 const TOTAL_LIMIT: Duration = Duration::from_mins(5);
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
@@ -47,11 +48,11 @@ pub(super) enum LoadError {
 
 pub(super) async fn load(
     connection: &Connection,
-    snapshots: &Snapshots,
+    context: &Context,
 ) -> Result<Arc<Snapshot>, LoadError> {
     let loading = async {
-        let mut draft =
-            list_bundles(connection, Draft::new(SnapshotWriter::new(snapshots.scratch()))).await?;
+        let draft = Draft::new(SnapshotWriter::new(context.snapshots.scratch()));
+        let (mut draft, _turn) = list_bundles(connection, context, draft).await?;
         let names: Vec<String> = draft.packages.keys().map(ToString::to_string).collect();
         let mut replies = stream::iter(names)
             .map(|name| get_package(connection, name))
@@ -59,7 +60,7 @@ pub(super) async fn load(
         while let Some((name, reply)) = replies.try_next().await? {
             draft.describe(&name, reply)?;
         }
-        Ok(snapshots.hold(spawn_blocking(|| draft.finish()).await?))
+        Ok(context.snapshots.hold(spawn_blocking(|| draft.finish()).await?))
     };
     timeout(TOTAL_LIMIT, loading).await.unwrap_or(Err(LoadError::Slow))
 }
@@ -74,12 +75,16 @@ async fn call<T>(
         .map_err(|status| LoadError::Call(name, status))
 }
 
-async fn list_bundles(connection: &Connection, mut draft: Draft) -> Result<Draft, LoadError> {
+async fn list_bundles(
+    connection: &Connection,
+    context: &Context,
+    mut draft: Draft,
+) -> Result<(Draft, Option<Turn>), LoadError> {
     let mut replies =
         call("ListBundles", connection.registry().list_bundles(api::ListBundlesRequest {}))
             .await?
             .into_inner();
-    let mut ended = false;
+    let (mut ended, mut turn) = (false, None);
     while !ended {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while !ended && bytes < BATCH_BYTES {
@@ -92,8 +97,12 @@ async fn list_bundles(connection: &Connection, mut draft: Draft) -> Result<Draft
             batch.into_iter().try_for_each(|reply| draft.add(reply)).map(|()| draft)
         })
         .await??;
+        // A catalog that fits one batch never waits.
+        if !ended && turn.is_none() {
+            turn = Some(Turn::take(&context.in_line).await);
+        }
     }
-    Ok(draft)
+    Ok((draft, turn))
 }
 
 async fn get_package(

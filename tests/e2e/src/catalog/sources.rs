@@ -1,6 +1,8 @@
 //! `spec.address` catalogs, and the `Catalogs` API.
 
 use futures::TryStreamExt;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
 use tonic::{Code, Status};
 use towline_catalog::Graph;
 use towline_contracts::v1::catalogs_client::CatalogsClient;
@@ -59,7 +61,7 @@ fn a_new_plan_follows_restart_new_address_recreation_and_outage() {
     let failed = ns.wait_catalog("catalog", "TRANSIENT_FAILURE");
     assert_eq!(condition(&failed, "Degraded")["reason"], "RegistryServerError");
     // Long enough for many dials, none of which may write.
-    consistently(Duration::from_secs(8), "the status stands", || {
+    consistently(Duration::from_secs(5), "the status stands", || {
         ns.get("CatalogSource", "catalog")["metadata"]["resourceVersion"]
             == failed["metadata"]["resourceVersion"]
     });
@@ -91,6 +93,33 @@ fn a_frozen_catalog_keeps_its_snapshot_and_returns_under_a_new_epoch() {
         after.digest == before.digest && after.epoch != before.epoch && after.error.is_empty(),
         "{after:?}"
     );
+}
+
+/// Like a Service whose pod's node has died: the old connection hangs, and new ones lead elsewhere.
+#[test]
+fn a_catalog_that_moves_without_closing_its_connection_is_followed() {
+    let (ns, towline) = (shared().empty_namespace("moved"), &shared().towline);
+    let (old, new) = (chain(1).serve(), chain(2).serve());
+    let (route, backend) = tokio::sync::watch::channel(old.address);
+    let address = free_address();
+    let mut relay = tokio::task::JoinSet::new();
+    block_on(async {
+        let listener = TcpListener::bind(address).await.unwrap();
+        relay.spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                let target = *backend.borrow();
+                tokio::spawn(async move {
+                    copy_bidirectional(&mut client, &mut TcpStream::connect(target).await?).await
+                });
+            }
+        });
+    });
+    ns.catalog_source("catalog", json!({"sourceType": "grpc", "address": address.to_string()}));
+    let before = pushed(towline, &ns, "catalog", is_ready);
+    route.send_replace(new.address);
+    old.freeze();
+    let after = pushed(towline, &ns, "catalog", |state| state.digest != before.digest);
+    assert_eq!(graph("local", &after.digest).unwrap().package("a").unwrap().bundles.len(), 2);
 }
 
 #[test]

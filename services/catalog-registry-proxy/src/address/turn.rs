@@ -1,0 +1,47 @@
+//! Staggers large loads. When a replica starts, a thousand guests may each have the same large
+//! catalog, and each draft takes its own memory until it is complete and found to be a copy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+const AT_ONCE: usize = 8;
+/// A load that takes longer goes on, but no longer holds up others.
+const LENGTH: Duration = Duration::from_secs(2);
+
+static TURNS: Semaphore = Semaphore::const_new(AT_ONCE);
+
+/// Ends when it is dropped, or by itself.
+pub(super) struct Turn {
+    _holder: AbortOnDropHandle<()>,
+}
+
+impl Turn {
+    /// A guest has one place in the line, however many catalogs it has.
+    pub(super) async fn take(in_line: &Arc<Mutex<()>>) -> Self {
+        let held = (Arc::clone(in_line).lock_owned().await, TURNS.acquire().await);
+        let holder = tokio::spawn(async move {
+            tokio::time::sleep(LENGTH).await;
+            drop(held);
+        });
+        Self { _holder: AbortOnDropHandle::new(holder) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_guest_waits_for_its_own_turn_to_end_and_holds_up_no_other() {
+        let (guest, other) = (Arc::default(), Arc::default());
+        let _stuck = Turn::take(&guest).await;
+        assert!(Turn::take(&guest).now_or_never().is_none());
+        assert!(Turn::take(&other).now_or_never().is_some());
+        assert!(tokio::time::timeout(30 * LENGTH, Turn::take(&guest)).await.is_ok());
+    }
+}
