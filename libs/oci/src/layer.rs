@@ -57,11 +57,13 @@ pub(crate) fn unreadable(error: &io::Error) -> PullError {
 struct Metered<'a, R> {
     inner: R,
     allowance: &'a Cell<u64>,
+    ended: &'a Cell<bool>,
 }
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buf)?;
+        self.ended.set(count == 0 && !buf.is_empty());
         let left = self.allowance.get().checked_sub(count as u64);
         self.allowance
             .set(left.ok_or_else(|| io::Error::other("an entry's header exceeds 1 MiB"))?);
@@ -89,13 +91,17 @@ pub(crate) fn read(
     budget: &mut u64,
     mut visit: impl FnMut(&str, Change<'_>) -> Result<(), PullError>,
 ) -> Result<(), PullError> {
-    let allowance = Cell::new(0);
+    let (allowance, ended, mut padding) = (Cell::new(0), Cell::new(false), 0);
     let inner = decompress(layer).map_err(|error| unreadable(&error))?;
-    let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance });
+    let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance, ended: &ended });
     let mut entries = archive.entries().map_err(|error| unreadable(&error))?;
     loop {
         allowance.set(MAX_HEADER_BYTES);
         let Some(entry) = entries.next() else { return Ok(()) };
+        // `umoci insert` omits the last file's padding, and container runtimes accept that.
+        if entry.is_err() && ended.get() && MAX_HEADER_BYTES - allowance.get() < padding {
+            return Ok(());
+        }
         let mut entry = entry.map_err(|error| unreadable(&error))?;
         let size = entry.size();
         *budget = budget
@@ -149,5 +155,21 @@ pub(crate) fn read(
         }
         // Skipped here, so that the next header's allowance is its own.
         io::copy(&mut entry, &mut io::sink()).map_err(|error| unreadable(&error))?;
+        padding = if allowance.get() == 0 { size.wrapping_neg() % 512 } else { 0 };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_layer_may_end_in_its_last_padding_and_not_in_a_file() {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(5);
+        let mut archive = tar::Builder::new(Vec::new());
+        archive.append_data(&mut header, "a", &b"hello"[..]).unwrap();
+        let layer = archive.into_inner().unwrap();
+        let readable =
+            |length| super::read(&layer[..length], &mut (1 << 20), |_, _| Ok(())).is_ok();
+        assert_eq!([516, 517, 600, 1024, 1030].map(readable), [false, true, true, true, false]);
     }
 }
