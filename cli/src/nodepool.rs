@@ -1,20 +1,42 @@
 //! `towline nodepool`: what a NodePool's machines run, and what would replace them.
 
 mod input;
+mod pin;
+mod preview;
 mod render;
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
 
+use crate::cluster::block_on;
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Resolve one NodePool's configuration from files
     Render(render::Args),
+    /// List the pools that a change would roll. Exits 0 for none, 1 for some, 2 on error
+    Preview(preview::Args),
+    /// Fix pools to the HAProxy image that they run, so that an operator update rolls nothing
+    Pin(pin::Args),
+    /// Let pools follow the default HAProxy image again
+    Unpin(pin::Args),
 }
 
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Render(args) => render::run(&args),
+        Command::Preview(args) => Ok(block_on(preview::run(args)).unwrap_or_else(|error| {
+            eprintln!("error: {error:#}");
+            ExitCode::from(preview::ERROR)
+        })),
+        Command::Pin(args) => block_on(pin::run(args, towline_node_config::pin::pin)),
+        Command::Unpin(args) => block_on(pin::run(args, towline_node_config::pin::unpin)),
     }
+}
+
+/// `1 pool`, `2 pools`.
+fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

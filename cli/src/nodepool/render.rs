@@ -1,28 +1,21 @@
 //! `towline nodepool render`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
 use serde_json::json;
-use towline_node_config::{
-    Kind, Objects, Operator, Overrides, Parser, Resolved, read_objects, resolve,
-};
+use towline_node_config::{Images, Objects, Parser, Resolved, resolve};
 
-use super::input;
+use super::input::{self, Assumptions};
+use crate::cluster::block_on;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The cluster's objects as YAML, JSON or a List: one NodePool, its inputs and its live token Secret (- for stdin)
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
-    /// Releases and image labels, in place of look-ups in a registry
-    #[arg(long, value_name = "FILE")]
-    image_info: Option<PathBuf>,
-    /// The HyperShift operator's registry overrides
-    #[arg(long, value_name = "A=B,...")]
-    registry_overrides: Vec<Overrides>,
+    #[command(flatten)]
+    assumptions: Assumptions,
     /// json and yaml include the whole configuration, which may hold passwords
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
@@ -40,26 +33,18 @@ enum Format {
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut objects = Objects::default();
     for path in &args.files {
-        let read = read_objects(&input::text(path)?, "default");
-        objects.extend(read.with_context(|| format!("cannot read {}", path.display()))?);
+        objects.extend(input::objects(path, "default")?.1);
     }
-    let pools: Vec<_> = objects.names(Kind::NodePool).collect();
-    let [pool] = pools[..] else {
-        let names: Vec<_> = pools.iter().take(5).map(|name| format!(" {name}")).collect();
-        bail!(
-            "the files must hold exactly one NodePool, and hold {}{}",
-            pools.len(),
-            names.concat()
-        );
+    let mut inputs = objects.only_pool(&args.assumptions.operator())?;
+    if let Some(overrides) = args.assumptions.overrides() {
+        inputs.set_overrides(overrides);
+    }
+    let parser = Parser::default();
+    let decide = |images: &dyn Images| resolve(&inputs, images, &parser);
+    let resolved = match args.assumptions.image_info()? {
+        Some(info) => decide(&*info)?,
+        None => block_on(async { Ok(input::registries()?.answer(&inputs, decide).await?) })?,
     };
-    let mut inputs = objects
-        .inputs(pool, &Operator::from_env(|name| std::env::var(name).ok()))
-        .context("no NodePool")?;
-    if !args.registry_overrides.is_empty() {
-        inputs.set_overrides(args.registry_overrides.iter().cloned().collect());
-    }
-    let info = input::image_info(args.image_info.as_ref().context("give --image-info")?)?;
-    let resolved = resolve(&inputs, &info, &Parser::default())?;
 
     let report = json!({
         "haproxyImage": resolved.haproxy_image,
@@ -74,12 +59,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "changes": resolved.live.as_ref().map_or(&[][..], |live| &live.changes),
     });
     let text = match args.output {
-        Format::Text => format!("NodePool             {pool}\n{}", summary(&resolved)),
+        Format::Text => format!("NodePool             {}\n{}", inputs.name(), summary(&resolved)),
         Format::Json => format!("{report:#}\n"),
         Format::Yaml => serde_saphyr::to_string(&report)?,
         Format::Config => resolved.rendering.config,
     };
-    std::io::stdout().write_all(text.as_bytes())?;
+    crate::output::print(&text)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,6 +1,7 @@
 //! Speaking to one API server: a bounded client, and caches that follow it.
 
 pub(crate) mod fence;
+pub(crate) mod follow;
 pub(crate) mod health;
 pub(crate) mod reflect;
 pub(crate) mod store;

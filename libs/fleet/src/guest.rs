@@ -8,6 +8,8 @@ use towline_gate::{Controller, Gate, Queue, Scope};
 use towline_proxy_dialer::Dialer;
 use towline_resources::v1alpha1::ClusterOperatorSpec;
 
+use crate::api::follow::{Observed, Observer};
+use crate::api::reflect::Reflector;
 use crate::api::transport::Link;
 use crate::lease::view::Share;
 use crate::reports::Sheet;
@@ -61,6 +63,18 @@ impl Guest {
             &self.id,
             &self.released,
         )
+    }
+
+    /// Like [`Self::watch`], but nothing is kept: each object goes to `observer`, undecoded and unshaped.
+    pub fn follow<K: Resource>(&self, watch: &Watch<K>, observer: impl Observer) {
+        let reflector = Reflector {
+            client: self.client.clone(),
+            health: Arc::clone(&self.link.health),
+            guest: self.id.clone(),
+            source: watch.source(),
+            sink: Arc::new(Observed(observer)),
+        };
+        tokio::spawn(self.released.clone().run_until_cancelled_owned(reflector.run()));
     }
 
     /// Runs a controller under the gate, until this future is dropped.

@@ -20,6 +20,7 @@ mod lease;
 mod process;
 mod reports;
 
+pub use api::follow::Observer;
 pub use api::store::{Store, Undecodable};
 pub use api::transport::connect;
 pub use api::watch::Watch;

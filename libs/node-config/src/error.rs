@@ -68,10 +68,13 @@ pub enum Error {
 }
 
 impl Error {
+    /// The reason of [`Self::Unknown`].
+    pub const UNKNOWN: &str = "LookingUpImage";
+
     /// A stable name for conditions and metrics.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Unknown(_) => "LookingUpImage",
+            Self::Unknown(_) => Self::UNKNOWN,
             Self::Image { .. } => "ImageLookupFailed",
             Self::Missing { .. } => "InputMissing",
             Self::Invalid { .. } => "InvalidInput",

@@ -23,7 +23,7 @@ pub(crate) const RESTORED: &str = "hypershift.openshift.io/restored-from-backup"
 pub(crate) const ANNOTATIONS: [&str; 7] =
     [HAPROXY_IMAGE, CANONICAL_IMAGES, FINISHED_HASH, CPO_IMAGE, SKIP_VALIDATION, RESTORED, SWIFT];
 
-/// One pool's inputs. Two that hash alike resolve alike.
+/// One pool's inputs.
 #[derive(Clone, PartialEq)]
 pub struct Inputs {
     pub(crate) pool: Arc<NodePool>,
@@ -42,6 +42,16 @@ pub struct Inputs {
     pub(crate) tokens: Vec<Arc<Token>>,
     /// The hash that the pool's MachineDeployment or MachineSet names, and whether it is in a Secret of ours.
     pub(crate) named: Option<(String, bool)>,
+}
+
+/// A set of objects that should hold one NodePool, and does not.
+#[derive(Debug, thiserror::Error)]
+#[error("there must be exactly one NodePool among the objects, and there are {0}")]
+pub struct NotOnePool(usize);
+
+fn machines(pool: &NodePool) -> u32 {
+    let existing = pool.status.as_ref().map(|status| status.replicas).filter(|count| *count > 0);
+    existing.or(pool.spec.replicas).unwrap_or(0)
 }
 
 impl Objects {
@@ -108,6 +118,26 @@ impl Objects {
         })
     }
 
+    /// The inputs of the one pool that there is.
+    pub fn only_pool(&self, settings: &Operator) -> Result<Inputs, NotOnePool> {
+        let pools: Vec<_> = self.names(Kind::NodePool).collect();
+        let inputs = if let [pool] = pools[..] { self.inputs(pool, settings) } else { None };
+        inputs.ok_or(NotOnePool(pools.len()))
+    }
+
+    /// Whether the pool and its HostedCluster are here just as they are in `inputs`.
+    pub fn agrees_with(&self, inputs: &Inputs) -> bool {
+        let name = inputs.name();
+        self.pool(&name) == Some(&inputs.pool)
+            && self.cluster(&name.sibling(&inputs.pool.spec.cluster_name))
+                == inputs.cluster.as_ref()
+    }
+
+    /// As [`Inputs::machines`], for a pool that may not exist.
+    pub fn machines(&self, pool: &Name) -> u32 {
+        self.pool(pool).map_or(0, |pool| machines(pool))
+    }
+
     fn tokens(&self, pool: &Name, namespace: &str) -> Vec<Arc<Token>> {
         let prefix = format!("token-{}-", pool.name);
         let theirs =
@@ -169,9 +199,7 @@ impl Inputs {
 
     /// How many machines a rollout would touch: those that exist, or else those asked for.
     pub fn machines(&self) -> u32 {
-        let existing =
-            self.pool.status.as_ref().map(|status| status.replicas).filter(|count| *count > 0);
-        existing.or(self.pool.spec.replicas).unwrap_or(0)
+        machines(&self.pool)
     }
 
     /// When the pool's pause ends, if it is paused. A pause without an end ends at [`Timestamp::MAX`].
@@ -202,7 +230,7 @@ impl Inputs {
     }
 }
 
-/// Covers all that resolving and publishing read. The number of machines is no part of that.
+/// Covers all that resolving and publishing read, but for our own Secrets, which are also their output.
 impl Hash for Inputs {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let (spec, status) = (&self.pool.spec, self.pool.status.clone().unwrap_or_default());
@@ -231,7 +259,7 @@ impl Hash for Inputs {
             &self.trust_bundle,
         )
             .hash(state);
-        (&self.cloud_config, &self.router, &self.user, &self.generated, &self.tokens, &self.named)
-            .hash(state);
+        (&self.cloud_config, &self.router, &self.user, &self.generated, &self.named).hash(state);
+        self.tokens.iter().filter(|token| !token.ours).for_each(|token| token.hash(state));
     }
 }

@@ -48,7 +48,7 @@ pub use error::Error;
 pub use files::{FileError, MAX_FILE_BYTES, read_objects};
 pub use haproxy::ImageSource;
 pub use images::{Found, ImageInfo, Images, Lookup, Release};
-pub use inputs::Inputs;
+pub use inputs::{Inputs, NotOnePool};
 pub use objects::{Kind, Malformed, Name, Object, Objects};
 pub use operator::{InvalidOverride, Operator, Overrides};
 pub use resolve::{Live, Resolved, resolve};

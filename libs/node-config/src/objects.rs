@@ -163,9 +163,13 @@ impl Objects {
         }
     }
 
+    pub(crate) fn hosted_in(&self, control_plane: &str) -> BTreeSet<Name> {
+        self.pools.get(control_plane).cloned().unwrap_or_default()
+    }
+
     /// The pools that may read this object as it now is. It errs towards too many.
     pub(crate) fn dependents(&self, kind: Kind, name: &Name) -> BTreeSet<Name> {
-        let hosted_in = |namespace: &str| self.pools.get(namespace).cloned().unwrap_or_default();
+        let hosted_in = |namespace: &str| self.hosted_in(namespace);
         let Some(body) = self.get(kind, name) else { return BTreeSet::new() };
         let mut pools = match body {
             Body::Pool(_) => return [name.clone()].into(),

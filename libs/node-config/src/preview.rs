@@ -51,6 +51,27 @@ pub struct Rollout {
 }
 
 impl Proposal {
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.default_image.is_none() && self.overrides.is_none()
+    }
+
+    /// The namespaces that hold the inputs of every pool that it may touch, given the NodePools and HostedClusters.
+    pub fn namespaces(&self, pools_and_clusters: &Objects) -> BTreeSet<String> {
+        let touched = self.against(pools_and_clusters, &Operator::default()).cases;
+        let mut pools: Vec<_> =
+            touched.iter().map(|case| (case.after.name(), case.after.control_plane())).collect();
+        // Whether a control plane's pools read an object depends on its live form too.
+        for object in &self.objects {
+            let hosted = pools_and_clusters.hosted_in(&object.name.namespace).into_iter();
+            pools.extend(hosted.map(|pool| (pool, object.name.namespace.clone())));
+        }
+        pools
+            .into_iter()
+            .flat_map(|(pool, control_plane)| [pool.namespace, control_plane])
+            .collect()
+    }
+
     /// Lays the proposal over the live objects.
     pub fn against(&self, live: &Objects, settings: &Operator) -> Scenario {
         let mut proposed = live.clone();
@@ -142,6 +163,8 @@ impl Case {
         match resolve(before, images, parser) {
             Ok(before) => Ok(between(&before, &after)),
             Err(error @ Error::Unknown(_)) => Err(error),
+            // Without a live Secret there would be nothing left to compare with.
+            Err(error @ Error::Image { .. }) if after.live.is_none() => Err(error),
             // The change mends a broken pool, which then moves from what its machines run.
             Err(_) => Ok(after.live.as_ref().filter(|live| !live.changes.is_empty()).map(|live| {
                 Rollout {

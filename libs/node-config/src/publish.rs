@@ -107,8 +107,8 @@ pub struct Plan {
     pub hash: String,
     /// What is missing or out of date, in the order in which to write it.
     pub writes: Vec<Write>,
-    /// ignition-server's `reason` and `message`, once it has rendered the token.
-    pub payload: Option<(String, String)>,
+    /// ignition-server's `reason`, once it has tried to render the token.
+    pub payload: Option<String>,
     /// To be handed back in [`State`].
     pub memory: Memory,
 }
@@ -196,9 +196,8 @@ pub fn plan(
     let mut writes = Vec::from_iter(boot.write(name, existing.copied(), annotations, data));
     writes.extend(boot.user_data(&hash, value, state.secrets));
     writes.extend(boot.follow(state.secrets, |other| other != hash, None));
-    let payload = existing.filter(|secret| !secret.text("reason").is_empty());
     let payload =
-        payload.map(|secret| (secret.text("reason").to_owned(), secret.text("message").to_owned()));
+        existing.map(|secret| secret.text("reason").to_owned()).filter(|reason| !reason.is_empty());
     Ok(Plan { hash, writes, payload, memory: Memory(token) })
 }
 

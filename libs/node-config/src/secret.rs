@@ -49,6 +49,11 @@ pub struct Published {
 }
 
 impl Published {
+    /// Whether it is a token that has not been retired.
+    pub fn is_serving(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| !token.expiring)
+    }
+
     pub(crate) fn text(&self, key: &str) -> &str {
         self.data.get(key).and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default()
     }

@@ -18,7 +18,11 @@ pub(crate) fn options() -> serde_saphyr::Options {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(text: &str) -> Result<T, serde_saphyr::Error> {
-    serde_saphyr::from_str_with_options(text, options())
+    let mut options = options();
+    if let Some(budget) = &mut options.budget {
+        budget.max_total_scalar_bytes = crate::document::MAX_CONFIG_BYTES;
+    }
+    serde_saphyr::from_str_with_options(text, options)
 }
 
 /// Writes block YAML with sorted keys that versions 1.1 and 1.2 read alike.

@@ -1,6 +1,7 @@
 //! Towline's own kinds, in the group `towline.dev`.
 
 mod guest;
+mod node_config;
 mod upgrade_policy;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -10,6 +11,9 @@ pub use guest::{
     ClusterOperatorSpec, Finding, Guest, GuestMode, GuestProxy, GuestSpec, GuestStatus,
     HealthCounts, KubeconfigRef, NameRef,
 };
+pub use node_config::{
+    NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus, PublishedSecrets,
+};
 pub use upgrade_policy::{
     Bypass, GuestList, Halt, ListedGuest, PackageRule, PackageStatus, RESUME_ANNOTATION, Rollout,
     RolloutState, StartedUpgrade, UpgradeFreeze, UpgradePolicy, UpgradePolicySpec,
@@ -18,5 +22,5 @@ pub use upgrade_policy::{
 
 /// The CRDs of all these kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Guest::crd(), UpgradePolicy::crd()]
+    vec![Guest::crd(), UpgradePolicy::crd(), NodeConfig::crd()]
 }

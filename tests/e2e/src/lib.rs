@@ -12,6 +12,7 @@ mod operate;
 mod plans;
 mod policy;
 mod process;
+mod nodepool;
 mod resolve;
 mod shipping;
 mod subscriptions;

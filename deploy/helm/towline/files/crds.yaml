@@ -848,3 +848,200 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeconfigs.towline.dev
+spec:
+  group: towline.dev
+  names:
+    categories:
+    - towline
+    kind: NodeConfig
+    plural: nodeconfigs
+    singular: nodeconfig
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="RolloutPending")].status
+      name: Rollout
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="RolloutPending")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.configVersionHash
+      name: Hash
+      type: string
+    - jsonPath: .status.haproxyImageSource
+      name: Image source
+      type: string
+    - jsonPath: .status.haproxyImage
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.published.userDataSecret
+      name: User data
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The configuration of the NodePool of the same name. Towline creates one for
+          each pool.
+        properties:
+          spec:
+            description: >-
+              The configuration of the NodePool of the same name. Towline creates one for
+              each pool.
+            properties:
+              mode:
+                default: Shadow
+                description: >-
+                  Shadow only compares and predicts. Publish also keeps token and user-data
+                  Secrets of Towline's own.
+                enum:
+                - Shadow
+                - Publish
+                type: string
+            type: object
+          status:
+            description: >-
+              What a pool resolves to. An absent field is written as null, so that a merge
+              patch removes it.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready and RolloutPending; in Publish mode, Published and PayloadGenerated too.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configHash:
+                description: HyperShift's hash of the documents.
+                nullable: true
+                type: string
+              configVersionHash:
+                description: The hash that names a pool's Secrets. Machines roll when it moves.
+                nullable: true
+                type: string
+              haproxyImage:
+                description: The chosen HAProxy image, even where the pool does not run HAProxy.
+                nullable: true
+                type: string
+              haproxyImageSource:
+                description: "Where that image came from: annotation, environment, default or release."
+                nullable: true
+                type: string
+              liveHash:
+                description: The hash of the token Secret that the pool's machines boot from.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of this object that the status reflects.
+                format: int64
+                nullable: true
+                type: integer
+              published:
+                description: The Secrets that machines should now be provisioned from, in Publish mode.
+                nullable: true
+                properties:
+                  configVersionHash:
+                    description: The hash in both names.
+                    type: string
+                  namespace:
+                    description: The control plane's namespace, which holds both.
+                    type: string
+                  tokenSecret:
+                    description: What ignition-server renders from.
+                    type: string
+                  userDataSecret:
+                    description: What a machine boots from.
+                    type: string
+                required:
+                - configVersionHash
+                - namespace
+                - tokenSecret
+                - userDataSecret
+                type: object
+              variant:
+                description: "What carries a node's API traffic: HAProxy, HTTPProxy, or ControlPlane if that supplies the document."
+                nullable: true
+                type: string
+              verifiedHash:
+                description: The last live hash that Towline reproduced.
+                nullable: true
+                type: string
+              version:
+                description: The version of the pool's release.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -61,13 +61,16 @@ nodepool:
   always:
     - {apiGroups: [hypershift.openshift.io], resources: [nodepools, hostedclusters], verbs: [get, list, watch]}
     - {apiGroups: [cluster.x-k8s.io], resources: [machines, machinesets, machinedeployments], verbs: [list, watch]}
-    - {apiGroups: [towline.dev], resources: [nodeconfigs], verbs: [list, watch, create, patch]}
+    - {apiGroups: [towline.dev], resources: [nodeconfigs], verbs: [get, list, watch, create, patch]}
     - {apiGroups: [towline.dev], resources: [nodeconfigs/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
     - {apiGroups: [""], resources: [secrets], verbs: *keep}
     # The shared ingress's address, and the settings of HyperShift's operator.
     - {apiGroups: [""], resources: [services], resourceNames: [router], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [deployments], resourceNames: [operator], verbs: [list, watch]}
+    # The mirrors through which release images are read.
+    - {apiGroups: [config.openshift.io], resources: [imagedigestmirrorsets], verbs: [list, watch]}
+    - {apiGroups: [operator.openshift.io], resources: [imagecontentsourcepolicies], verbs: [list, watch]}
 
 # The gate reads no Secret.
 gate:

@@ -107,6 +107,20 @@ fn a_bad_document_is_named_with_its_line_and_field_and_not_quoted() {
 }
 
 #[test]
+fn the_deepest_document_fits_a_threads_stack_and_a_large_anchor_is_not_multiplied() {
+    let config =
+        "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig\nspec:\n  config:";
+    let nested = |depth| format!("{config} {}1{}", "{a: ".repeat(depth), "}".repeat(depth));
+    assert_eq!(
+        World::example().configured(&nested(62)).settled().resolved().rollout(),
+        Some(false)
+    );
+    assert!(World::example().configured(&nested(63)).error().contains("YAML"));
+    let wide = format!("{config} [&a {}{}]", "x".repeat(500_000), ", *a".repeat(90));
+    assert!(World::example().configured(&wide).error().contains("YAML"));
+}
+
+#[test]
 fn files_may_be_yaml_json_or_lists() {
     let objects = World::example().objects;
     let stream: Vec<_> = objects.iter().map(Value::to_string).collect();

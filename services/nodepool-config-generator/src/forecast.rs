@@ -1,0 +1,137 @@
+//! A preview of thousands of pools: on every core, and with each image looked up once.
+
+use std::collections::{HashMap, HashSet};
+use std::num::NonZero;
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use jiff::Timestamp;
+use tokio::task::JoinError;
+use tokio::time::Instant;
+use towline_contracts::v1;
+use towline_node_config::preview::{Case, Rollout, Scenario};
+use towline_node_config::{Change, Error, ImageInfo, Parser};
+
+use crate::Registries;
+use crate::registries::Question;
+
+enum Prediction {
+    Made(Result<Option<Rollout>, Error>),
+    Awaits(Vec<Question>),
+}
+
+/// Predicts every case of a scenario. `info`, if given, stands in for the registries.
+pub async fn forecast(
+    scenario: Scenario,
+    registries: &Arc<Registries>,
+    info: Option<Arc<ImageInfo>>,
+    parser: &Arc<Parser>,
+) -> Result<v1::PreviewResponse, JoinError> {
+    let since = Instant::now();
+    let cases: Arc<[Case]> = scenario.cases.into();
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let mut pending: Vec<_> = (0..cases.len()).collect();
+    let (mut made, mut tried) = (Vec::new(), HashSet::new());
+    while !pending.is_empty() {
+        let tasks = pending.chunks(pending.len().div_ceil(cores)).map(|chunk| {
+            let (chunk, cases, info) = (chunk.to_vec(), cases.clone(), info.clone());
+            let (registries, parser) = (registries.clone(), parser.clone());
+            tokio::task::spawn_blocking(move || {
+                let predict = |index: usize| {
+                    predict(&cases[index], &registries, info.as_deref(), &parser, since)
+                };
+                chunk.into_iter().map(|index| (index, predict(index))).collect::<Vec<_>>()
+            })
+        });
+        let predictions = try_join_all(tasks).await?;
+        pending.clear();
+        let mut questions = HashSet::new();
+        for (index, prediction) in predictions.into_iter().flatten() {
+            match prediction {
+                Prediction::Made(outcome) => made.push((index, outcome)),
+                Prediction::Awaits(due) => {
+                    pending.push(index);
+                    questions.extend(due);
+                }
+            }
+        }
+        if registries.pools_logins() {
+            // One login is tried first, and all the others only if it fails.
+            let mut fresh = HashSet::new();
+            questions.retain(|(lookup, _)| tried.contains(lookup) || fresh.insert(lookup.clone()));
+            tried.extend(fresh);
+        }
+        join_all(questions.iter().map(|question| registries.fetch(question, since))).await;
+    }
+    made.sort_by_key(|(index, _)| *index);
+
+    let mut response = report(made.into_iter().map(|(index, outcome)| (&cases[index], outcome)));
+    response.checked = cases.len().try_into().unwrap_or(u32::MAX);
+    response.unused =
+        scenario.unused.iter().map(|(kind, name)| format!("{} {name}", kind.as_str())).collect();
+    Ok(response)
+}
+
+fn predict(
+    case: &Case,
+    registries: &Registries,
+    info: Option<&ImageInfo>,
+    parser: &Parser,
+    since: Instant,
+) -> Prediction {
+    if let Some(info) = info {
+        return Prediction::Made(case.predict(info, parser));
+    }
+    let view = registries.view(&case.after, since);
+    let outcome = case.predict(&view, parser);
+    let due: Vec<_> = view.into_due().into_iter().map(|(question, _)| question).collect();
+    if due.is_empty() { Prediction::Made(outcome) } else { Prediction::Awaits(due) }
+}
+
+fn report<'a>(
+    outcomes: impl Iterator<Item = (&'a Case, Result<Option<Rollout>, Error>)>,
+) -> v1::PreviewResponse {
+    let now = Timestamp::now();
+    let mut response = v1::PreviewResponse::default();
+    let mut groups = HashMap::new();
+    for (case, outcome) in outcomes {
+        let (towline_node_config::Name { namespace, name }, spec) =
+            (case.after.name(), &case.after.pool().spec);
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(Rollout { changes, diff })) => {
+                let group = *groups.entry((changes, diff)).or_insert_with_key(
+                    |(changes, diff): &(Vec<_>, String)| {
+                        response.rollouts.push(v1::Rollout {
+                            reasons: reasons(changes),
+                            diff: diff.clone(),
+                            pools: Vec::new(),
+                        });
+                        response.rollouts.len() - 1
+                    },
+                );
+                response.rollouts[group].pools.push(v1::RollingPool {
+                    namespace,
+                    name,
+                    cluster: spec.cluster_name.clone(),
+                    machines: case.after.machines(),
+                    upgrade_type: spec.management.upgrade_type.clone(),
+                    paused: case.after.paused_until(now).is_some(),
+                });
+            }
+            Err(error) => {
+                let (reason, message) = (error.reason().to_owned(), error.to_string());
+                response.failures.push(v1::UnpredictedPool { namespace, name, reason, message });
+            }
+        }
+    }
+    response
+}
+
+pub(crate) fn reasons(changes: &[Change]) -> Vec<v1::RolloutReason> {
+    let reason = |change: &Change| v1::RolloutReason {
+        reason: change.reason.into(),
+        message: change.message.clone(),
+    };
+    changes.iter().map(reason).collect()
+}

@@ -1,0 +1,103 @@
+//! The management cluster as pools see it, kept current by watches.
+//!
+//! Objects are cut down as they arrive. Of most Secrets nothing is kept, and of most ConfigMaps only the name.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::sync::watch;
+use towline_fleet::{Guest, Observer, Watch};
+use towline_gate::Queue;
+use towline_node_config::{Kind, Name, Object, Objects};
+
+use crate::api::{Reader, SECRET_TYPES};
+
+pub(crate) struct Mirror {
+    objects: RwLock<Objects>,
+    /// The kinds that have been listed, and whether each is served.
+    listed: watch::Sender<HashMap<Kind, bool>>,
+    queue: Queue<Name>,
+}
+
+impl Mirror {
+    pub(crate) fn new(queue: Queue<Name>) -> Self {
+        Self { objects: RwLock::default(), listed: watch::Sender::default(), queue }
+    }
+
+    pub(crate) fn objects(&self) -> RwLockReadGuard<'_, Objects> {
+        self.objects.read()
+    }
+
+    /// Whether the cluster has NodePools at all; `None` until that is known.
+    pub(crate) fn has_node_pools(&self) -> Option<bool> {
+        self.listed.borrow().get(&Kind::NodePool).copied()
+    }
+
+    /// Whether every kind has been listed. Until then an absent object means nothing.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.listed.borrow().len() == Kind::ALL.len()
+    }
+
+    pub(crate) async fn until(&self, reached: impl Fn(&Self) -> bool) {
+        let mut changes = self.listed.subscribe();
+        while !reached(self) && changes.changed().await.is_ok() {}
+    }
+
+    /// Watches one kind until the guest is released.
+    pub(crate) fn follow(self: &Arc<Self>, guest: &Guest, reader: &Reader, kind: Kind) {
+        let watch = Watch::<kube::api::DynamicObject>::of(reader.resource(kind));
+        let watch = match kind.singleton() {
+            Some(only) => watch.namespace(only.namespace).name(&only.name),
+            None if kind == Kind::Secret => watch.fields(SECRET_TYPES),
+            None => watch,
+        };
+        guest.follow(&watch, Feed { mirror: self.clone(), kind, seen: Mutex::default() });
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut Objects) -> BTreeSet<Name>) {
+        let affected = edit(&mut self.objects.write());
+        for pool in affected {
+            self.queue.notify(pool);
+        }
+    }
+}
+
+struct Feed {
+    mirror: Arc<Mirror>,
+    kind: Kind,
+    /// What the list in progress has shown.
+    seen: Mutex<Option<HashSet<Name>>>,
+}
+
+impl Observer for Feed {
+    fn begin_list(&self) {
+        *self.seen.lock() = Some(HashSet::new());
+    }
+
+    fn put(&self, json: &RawValue, deleted: bool) {
+        let object: Value = serde_json::from_str(json.get()).unwrap_or_default();
+        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
+        let name = Name::new(field("namespace"), field("name"));
+        if let Some(seen) = &mut *self.seen.lock() {
+            seen.insert(name.clone());
+        }
+        match (!deleted).then(|| Object::read(self.kind, object, "")) {
+            Some(Ok(object)) => self.mirror.edit(|objects| objects.insert(object)),
+            unusable => {
+                if let Some(Err(error)) = unusable {
+                    tracing::warn!(%error, "an object cannot be read, and counts as absent");
+                }
+                self.mirror.edit(|objects| objects.remove(self.kind, &name));
+            }
+        }
+    }
+
+    fn end_list(&self, served: bool) {
+        let seen = self.seen.lock().take().unwrap_or_default();
+        self.mirror.edit(|objects| objects.retain(self.kind, &seen));
+        self.mirror.listed.send_modify(|listed| _ = listed.insert(self.kind, served));
+    }
+}

@@ -1,0 +1,258 @@
+//! Release metadata and image labels, from real pulls.
+//!
+//! Content is held once for each digest. An answer is given only to the pull secret that a registry served its
+//! manifest to, so one cluster never learns of an image through another's login.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::Instant;
+use towline_node_config::{Error, Found, Images, Inputs, Lookup, Release};
+use towline_oci::{
+    Access, Client, Digest, Image, Keyring, Limits, MirrorRule, Platform, Reference, Trust,
+};
+use towline_proxy_dialer::Dialer;
+
+use crate::metrics::METRICS;
+use crate::{ReadError, Reader};
+
+/// How long a tag is taken to stay where it was. HyperShift's own cache lasts as long.
+pub(crate) const TAG_LIFE: Duration = Duration::from_mins(30);
+const LOOKUP_TIME: Duration = Duration::from_mins(2);
+const MAX_METADATA_BYTES: u64 = 16 << 20;
+const MAX_ANSWERS: usize = 50_000;
+const PULLS_PER_REGISTRY: usize = 16;
+
+/// A look-up, and the `.dockerconfigjson` with which it is made.
+pub(crate) type Question = (Lookup, Arc<[u8]>);
+
+/// Whether a release or labels were read, and from which image.
+type ContentKey = (std::mem::Discriminant<Lookup>, Digest);
+
+#[derive(Default)]
+struct Slot {
+    /// The answer, and when the attempt that last confirmed or failed to replace it ended.
+    answer: Mutex<Option<(Result<Found, String>, Instant)>>,
+    pulling: tokio::sync::Mutex<()>,
+}
+
+/// Looks images up, and remembers the answers.
+pub struct Registries {
+    client: Client,
+    pub(crate) mirrors: RwLock<Vec<MirrorRule>>,
+    slots: RwLock<HashMap<Question, Arc<Slot>>>,
+    content: Mutex<HashMap<ContentKey, Arc<OnceCell<Found>>>>,
+    /// One for each registry, so that a stalled one holds up no other.
+    lanes: Mutex<HashMap<String, Arc<Semaphore>>>,
+    /// On a user's own machine, the first login that works answers for all.
+    pooled: Option<RwLock<HashMap<Lookup, Found>>>,
+}
+
+impl Registries {
+    pub(crate) fn new(dialer: Dialer) -> Self {
+        Self {
+            client: Client::new(towline_fleet::LOCAL, dialer, Trust::default(), Limits::default()),
+            mirrors: RwLock::default(),
+            slots: RwLock::default(),
+            content: Mutex::default(),
+            lanes: Mutex::default(),
+            pooled: None,
+        }
+    }
+
+    /// For one user, who can read every pull secret that is passed in. Each image is looked up once.
+    pub fn for_user(dialer: Dialer) -> Self {
+        Self { pooled: Some(RwLock::default()), ..Self::new(dialer) }
+    }
+
+    /// Tries a management cluster's mirrors before each registry.
+    pub async fn use_mirrors_of(&self, cluster: &Reader) -> Result<(), ReadError> {
+        *self.mirrors.write() = cluster.mirrors().await?;
+        Ok(())
+    }
+
+    /// Runs `decide`, looking up what it asks for, until it has every answer.
+    pub async fn answer<T>(
+        &self,
+        inputs: &Inputs,
+        decide: impl Fn(&dyn Images) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let since = Instant::now();
+        loop {
+            let due = {
+                let view = self.view(inputs, since);
+                let outcome = decide(&view);
+                match view.into_due() {
+                    due if due.is_empty() => return outcome,
+                    due => due,
+                }
+            };
+            futures::future::join_all(due.iter().map(|(question, _)| self.fetch(question, since)))
+                .await;
+        }
+    }
+
+    /// What is known to a pool. Failures from before `since` are due to be tried again.
+    pub(crate) fn view(&self, inputs: &Inputs, since: Instant) -> View<'_> {
+        let login = inputs.pull_secret().cloned().unwrap_or_default();
+        View { registries: self, login, since, asked: RefCell::default() }
+    }
+
+    pub(crate) fn pools_logins(&self) -> bool {
+        self.pooled.is_some()
+    }
+
+    /// Asks the registry, unless someone has since `since`. A failure does not displace an earlier answer.
+    pub(crate) async fn fetch(&self, question: &Question, since: Instant) -> Result<Found, String> {
+        let slot = self.slot(question);
+        let _turn = slot.pulling.lock().await;
+        let old = slot.answer.lock().clone();
+        if let Some((answer, _)) = old.as_ref().filter(|(_, at)| *at >= since) {
+            return answer.clone();
+        }
+        let new = self.pull(question).await;
+        METRICS
+            .lookups
+            .add(1, &[KeyValue::new("outcome", if new.is_ok() { "success" } else { "failure" })]);
+        let answer = match (new, old) {
+            (Err(error), Some((Ok(found), _))) => {
+                tracing::warn!(image = %question.0, error, "a tag could not be looked up again; its last answer stands");
+                Ok(found)
+            }
+            (new, _) => new,
+        };
+        if let (Some(pooled), Ok(found)) = (&self.pooled, &answer) {
+            pooled.write().insert(question.0.clone(), found.clone());
+        }
+        *slot.answer.lock() = Some((answer.clone(), Instant::now()));
+        answer
+    }
+
+    fn slot(&self, question: &Question) -> Arc<Slot> {
+        let mut slots = self.slots.write();
+        if slots.len() >= MAX_ANSWERS {
+            // Whatever is still wanted is asked for again.
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1);
+            self.content.lock().clear();
+            self.lanes.lock().clear();
+        }
+        slots.entry(question.clone()).or_default().clone()
+    }
+
+    async fn pull(&self, (lookup, login): &Question) -> Result<Found, String> {
+        let reference = name(lookup).parse::<Reference>().map_err(|error| error.to_string())?;
+        let keyring = Keyring::parse("the HostedCluster's pull secret", login)
+            .map_err(|error| error.to_string())?;
+        let mirrors = self.mirrors.read().clone();
+        let access = Access {
+            keyrings: vec![keyring],
+            mirrors,
+            platform: Platform::First,
+            ..Access::default()
+        };
+        let lane = || Arc::new(Semaphore::new(PULLS_PER_REGISTRY));
+        let lane =
+            self.lanes.lock().entry(reference.registry().to_owned()).or_insert_with(lane).clone();
+        let _permit = lane.acquire().await;
+        let pull = async {
+            let image =
+                self.client.open(&reference, &access).await.map_err(|error| error.to_string())?;
+            let key = (std::mem::discriminant(lookup), image.digest().clone());
+            let content = self.content.lock().entry(key).or_default().clone();
+            content.get_or_try_init(|| read(lookup, &image)).await.cloned()
+        };
+        tokio::time::timeout(LOOKUP_TIME, pull)
+            .await
+            .unwrap_or_else(|_| Err("no answer in two minutes".to_owned()))
+    }
+}
+
+fn name(lookup: &Lookup) -> &str {
+    let (Lookup::Release(image) | Lookup::Labels(image)) = lookup;
+    image
+}
+
+fn is_tag(lookup: &Lookup) -> bool {
+    !name(lookup).contains('@')
+}
+
+async fn read(lookup: &Lookup, image: &Image) -> Result<Found, String> {
+    if let Lookup::Labels(_) = lookup {
+        return Ok(Found::Labels(Arc::new(
+            image.labels().await.map_err(|error| error.to_string())?,
+        )));
+    }
+    let file = image
+        .read_file(Release::PATH, MAX_METADATA_BYTES)
+        .await
+        .map_err(|error| error.to_string())?;
+    let file = file
+        .ok_or_else(|| format!("it has no {}, so it is not an OpenShift release", Release::PATH))?;
+    let release = Release::from_image_references(&file);
+    let release = release.map_err(|error| {
+        format!("its {} is not an ImageStream: {:.300}", Release::PATH, error.to_string())
+    })?;
+    Ok(Found::Release(Arc::new(release)))
+}
+
+/// The answers at hand for one pull secret. It notes what it is asked.
+pub(crate) struct View<'a> {
+    registries: &'a Registries,
+    login: Arc<[u8]>,
+    since: Instant,
+    asked: RefCell<HashMap<Lookup, Seen>>,
+}
+
+/// What a view gave for one look-up. It gives the same every time.
+pub(crate) struct Seen {
+    pub(crate) answer: Option<Result<Found, String>>,
+    due: bool,
+}
+
+impl View<'_> {
+    /// Whether an answer rests on a tag, which may move.
+    pub(crate) fn uses_tags(&self) -> bool {
+        self.asked.borrow().keys().any(is_tag)
+    }
+
+    /// The questions that should be put to a registry now.
+    pub(crate) fn into_due(self) -> Vec<(Question, Seen)> {
+        let due = self.asked.into_inner().into_iter().filter(|(_, seen)| seen.due);
+        due.map(|(lookup, seen)| ((lookup, self.login.clone()), seen)).collect()
+    }
+
+    fn look(&self, lookup: &Lookup) -> Seen {
+        if let Some(found) =
+            self.registries.pooled.as_ref().and_then(|pooled| pooled.read().get(lookup).cloned())
+        {
+            return Seen { answer: Some(Ok(found)), due: false };
+        }
+        let slots = self.registries.slots.read();
+        match slots
+            .get(&(lookup.clone(), self.login.clone()))
+            .and_then(|slot| slot.answer.lock().clone())
+        {
+            None => Seen { answer: None, due: true },
+            Some((answer, at)) => {
+                let perishes = answer.is_err() || is_tag(lookup) && at.elapsed() >= TAG_LIFE;
+                Seen { answer: Some(answer), due: perishes && at < self.since }
+            }
+        }
+    }
+}
+
+impl Images for View<'_> {
+    fn get(&self, lookup: &Lookup) -> Option<Result<Found, String>> {
+        self.asked
+            .borrow_mut()
+            .entry(lookup.clone())
+            .or_insert_with(|| self.look(lookup))
+            .answer
+            .clone()
+    }
+}

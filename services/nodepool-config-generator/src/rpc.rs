@@ -1,0 +1,159 @@
+//! The `NodePools` API.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status};
+use towline_contracts::v1::node_pools_server::NodePools;
+use towline_contracts::v1::render_request::Pool;
+use towline_contracts::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
+use towline_node_config::preview::Proposal;
+use towline_node_config::{
+    ImageInfo, Images, Inputs, Name, Objects, Overrides, read_objects, resolve,
+};
+
+use crate::Shared;
+use crate::controller::Pools;
+use crate::forecast::{forecast, reasons};
+
+pub(crate) struct Service(pub(crate) Arc<Shared>);
+
+fn invalid<E: Display>(field: &'static str) -> impl Fn(E) -> Status {
+    move |error| Status::invalid_argument(format!("{field}: {error}"))
+}
+
+fn overrides(list: Option<&str>) -> Result<Option<Overrides>, Status> {
+    list.map(str::parse).transpose().map_err(invalid("registry_overrides"))
+}
+
+fn check_guest(guest: &str) -> Result<(), Status> {
+    if guest.is_empty() || guest == towline_fleet::LOCAL {
+        return Ok(());
+    }
+    Err(Status::invalid_argument("guest: NodePools live in the management cluster; leave it empty"))
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?
+}
+
+impl Service {
+    fn at_work(&self) -> Result<Arc<Pools>, Status> {
+        self.0
+            .pools
+            .read()
+            .clone()
+            .ok_or_else(|| Status::unavailable("this replica stands by; ask the one that leads"))
+    }
+
+    fn mirrored(&self) -> Result<Arc<Pools>, Status> {
+        let pools = self.at_work()?;
+        match pools.mirror.has_node_pools() {
+            Some(false) => Err(Status::failed_precondition(
+                "this cluster has no NodePool API; is HyperShift installed?",
+            )),
+            _ if !pools.mirror.is_complete() => {
+                Err(Status::unavailable("the cluster is still being read"))
+            }
+            _ => Ok(pools),
+        }
+    }
+
+    async fn inputs(&self, pool: Option<Pool>) -> Result<Inputs, Status> {
+        let operator = self.0.operator.clone();
+        match pool {
+            None => Err(Status::invalid_argument("give name or objects")),
+            Some(Pool::Name(name)) => {
+                let (namespace, pool) =
+                    name.split_once('/').ok_or("write namespace/name").map_err(invalid("name"))?;
+                let inputs = self
+                    .mirrored()?
+                    .mirror
+                    .objects()
+                    .inputs(&Name::new(namespace, pool), &operator);
+                inputs.ok_or_else(|| {
+                    Status::not_found(format!("NodePool {name:.300} does not exist"))
+                })
+            }
+            Some(Pool::Objects(text)) => {
+                blocking(move || {
+                    let mut objects = Objects::default();
+                    objects.extend(read_objects(&text, "default").map_err(invalid("objects"))?);
+                    objects.only_pool(&operator).map_err(invalid("objects"))
+                })
+                .await
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl NodePools for Service {
+    async fn render(
+        &self,
+        request: Request<RenderRequest>,
+    ) -> Result<Response<RenderResponse>, Status> {
+        let request = request.into_inner();
+        check_guest(&request.guest)?;
+        let live = matches!(request.pool, Some(Pool::Name(_)));
+        let mut inputs = self.inputs(request.pool).await?;
+        if let Some(overrides) = overrides(request.registry_overrides.as_deref())? {
+            inputs.set_overrides(overrides);
+        }
+        let decide = |images: &dyn Images| {
+            tokio::task::block_in_place(|| resolve(&inputs, images, &self.0.parser))
+        };
+        let resolved = if request.image_info.is_empty() {
+            self.at_work()?.registries.answer(&inputs, decide).await
+        } else {
+            decide(
+                &serde_json::from_str::<ImageInfo>(&request.image_info)
+                    .map_err(invalid("image_info"))?,
+            )
+        };
+        let resolved = resolved.map_err(|error| Status::failed_precondition(error.to_string()))?;
+        Ok(Response::new(RenderResponse {
+            rollout: resolved.rollout(),
+            reasons: resolved.live.map(|live| reasons(&live.changes)).unwrap_or_default(),
+            haproxy_image: resolved.haproxy_image,
+            haproxy_image_source: resolved.haproxy_image_source.as_str().to_owned(),
+            config: if live { String::new() } else { resolved.rendering.config },
+            config_hash: resolved.rendering.config_hash,
+            config_version_hash: resolved.rendering.config_version_hash,
+            version: resolved.version,
+        }))
+    }
+
+    async fn preview(
+        &self,
+        request: Request<PreviewRequest>,
+    ) -> Result<Response<PreviewResponse>, Status> {
+        let request = request.into_inner();
+        check_guest(&request.guest)?;
+        let (pools, operator) = (self.mirrored()?, self.0.operator.clone());
+        let registries = pools.registries.clone();
+        let scenario = blocking(move || {
+            let namespace =
+                if request.namespace.is_empty() { "default" } else { &request.namespace };
+            let files: Result<Vec<_>, _> =
+                request.files.iter().map(|text| read_objects(text, namespace)).collect();
+            let proposal = Proposal {
+                objects: files.map_err(invalid("files"))?.concat(),
+                default_image: request.default_image,
+                overrides: overrides(request.registry_overrides.as_deref())?,
+            };
+            if proposal.is_empty() {
+                return Err(Status::invalid_argument(
+                    "the request changes nothing that a NodePool depends on",
+                ));
+            }
+            // A copy, so that the watches do not wait for the preview.
+            let live = pools.mirror.objects().clone();
+            Ok(proposal.against(&live, &operator))
+        });
+        let response = forecast(scenario.await?, &registries, None, &self.0.parser).await;
+        response.map(Response::new).map_err(|error| Status::internal(error.to_string()))
+    }
+}

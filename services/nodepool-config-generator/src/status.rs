@@ -1,0 +1,164 @@
+//! A NodeConfig's status, from what one reconcile found.
+
+use jiff::Timestamp;
+use towline_node_config::publish::{Plan, Role};
+use towline_node_config::{Error, Inputs, Resolved};
+use towline_resources::conditions::Conditions;
+use towline_resources::v1alpha1::{NodeConfig, NodeConfigStatus, PublishedSecrets};
+
+pub(crate) const READY: &str = "Ready";
+pub(crate) const ROLLOUT_PENDING: &str = "RolloutPending";
+const PUBLISHED: &str = "Published";
+const PAYLOAD_GENERATED: &str = "PayloadGenerated";
+
+/// A condition's reason and message.
+#[derive(Clone)]
+pub(crate) struct Problem {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+}
+
+impl Problem {
+    pub(crate) fn new(reason: &'static str, message: impl std::fmt::Display) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+}
+
+impl From<&Error> for Problem {
+    fn from(error: &Error) -> Self {
+        Self::new(error.reason(), error)
+    }
+}
+
+/// How far a pool's Secrets got.
+pub(crate) enum Publication {
+    Shadow,
+    Current(Plan),
+    /// The pool is paused or cannot be resolved, so the last pair stands.
+    Held(Problem),
+    Refused(Problem),
+}
+
+pub(crate) fn next(
+    config: &NodeConfig,
+    pool: Result<(&Inputs, &Resolved), Problem>,
+    publication: &Publication,
+    now: Timestamp,
+) -> NodeConfigStatus {
+    let old = config.status.clone().unwrap_or_default();
+    let mut status = NodeConfigStatus {
+        observed_generation: config.metadata.generation,
+        verified_hash: old.verified_hash.clone(),
+        published: old.published.clone().filter(|_| !matches!(publication, Publication::Shadow)),
+        ..NodeConfigStatus::default()
+    };
+    let mut conditions = Conditions::after(&old.conditions, config.metadata.generation);
+    let problem = match &pool {
+        Err(problem) => Some(problem.clone()),
+        Ok((inputs, resolved)) => {
+            describe(&mut status, resolved);
+            unsupported(inputs, resolved, status.verified_hash.as_deref(), now)
+        }
+    };
+    match (&problem, publication) {
+        (Some(problem), _) | (_, Publication::Refused(problem)) => {
+            let ready = (problem.reason != Error::UNKNOWN).then_some(false);
+            conditions.set(READY, ready, problem.reason, &problem.message);
+        }
+        _ => conditions.set(READY, Some(true), "Resolved", "the pool's configuration is resolved"),
+    }
+    match (problem, pool.as_ref().ok().and_then(|(_, resolved)| resolved.live.as_ref())) {
+        (Some(problem), _) => {
+            conditions.set(ROLLOUT_PENDING, None, problem.reason, "see the condition Ready")
+        }
+        (None, None) => conditions.set(
+            ROLLOUT_PENDING,
+            None,
+            "NoLiveSecret",
+            "the pool has no token Secret to compare with",
+        ),
+        (None, Some(live)) => {
+            let messages: Vec<_> =
+                live.changes.iter().map(|change| change.message.as_str()).collect();
+            match live.changes.first() {
+                Some(first) => {
+                    conditions.set(ROLLOUT_PENDING, Some(true), first.reason, &messages.join("; "))
+                }
+                None => conditions.set(
+                    ROLLOUT_PENDING,
+                    Some(false),
+                    "UpToDate",
+                    &format!("Secret {} is current", live.secret),
+                ),
+            }
+        }
+    }
+
+    match (publication, pool) {
+        (Publication::Held(problem) | Publication::Refused(problem), _) => {
+            conditions.set(PUBLISHED, Some(false), problem.reason, &problem.message);
+        }
+        (Publication::Current(plan), Ok((inputs, _))) => {
+            let name = |role: Role| role.secret_name(&inputs.name().name, &plan.hash);
+            let secrets = status.published.insert(PublishedSecrets {
+                namespace: inputs.control_plane(),
+                user_data_secret: name(Role::UserData),
+                token_secret: name(Role::Token),
+                config_version_hash: plan.hash.clone(),
+            });
+            let message = format!(
+                "provision machines from Secret {}/{}",
+                secrets.namespace, secrets.user_data_secret
+            );
+            conditions.set(PUBLISHED, Some(true), "Published", &message);
+            // Its message can quote the configuration, so it stays in the Secret.
+            let see = format!(
+                "see the key message of Secret {}/{}",
+                secrets.namespace, secrets.token_secret
+            );
+            let (generated, reason, message) = match plan.payload.as_deref() {
+                None => (None, "Waiting", "ignition-server has not rendered this token yet"),
+                Some("AsExpected") => {
+                    (Some(true), "AsExpected", "ignition-server has rendered this token")
+                }
+                Some("CloudConfigPending") => (Some(false), "CloudConfigPending", see.as_str()),
+                Some(_) => (Some(false), "InvalidConfig", see.as_str()),
+            };
+            conditions.set(PAYLOAD_GENERATED, generated, reason, message);
+        }
+        _ => {}
+    }
+    status.conditions = conditions.finish();
+    status
+}
+
+fn describe(status: &mut NodeConfigStatus, resolved: &Resolved) {
+    status.haproxy_image = Some(format!("{:.1024}", resolved.haproxy_image));
+    status.haproxy_image_source = Some(resolved.haproxy_image_source.as_str().to_owned());
+    status.variant = Some(resolved.variant().to_owned());
+    status.version = Some(resolved.version.clone());
+    status.config_hash = Some(resolved.rendering.config_hash.clone());
+    status.config_version_hash = Some(resolved.rendering.config_version_hash.clone());
+    status.live_hash = resolved.live.as_ref().map(|live| live.hash.clone());
+    if resolved.live.as_ref().is_some_and(|live| live.reproduced) {
+        status.verified_hash.clone_from(&status.live_hash);
+    }
+}
+
+/// HyperShift is done with the pool, and its hash is one that our formula has never given.
+fn unsupported(
+    inputs: &Inputs,
+    resolved: &Resolved,
+    verified: Option<&str>,
+    now: Timestamp,
+) -> Option<Problem> {
+    let live = resolved.live.as_ref().filter(|live| verified != Some(&live.hash))?;
+    (inputs.settled() && inputs.paused_until(now).is_none()).then(|| {
+        let message = format!(
+            "the hash in the name of Secret {} cannot be reproduced, although the pool is settled: this HyperShift \
+             hashes differently, so predictions for this pool cannot be trusted; upgrade Towline",
+            live.secret
+        );
+        Problem::new("UnsupportedOperator", message)
+    })
+}

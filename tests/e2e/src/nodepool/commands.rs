@@ -1,0 +1,275 @@
+//! `towline nodepool`, and the `NodePools` API.
+
+use towline_contracts::v1::node_pools_client::NodePoolsClient;
+use towline_contracts::v1::render_request::Pool;
+use towline_contracts::v1::{PreviewRequest, RenderRequest};
+use towline_testbed::prelude::*;
+
+use super::fixture::{
+    ANNOTATION, ROUTER_IMAGE, Site, example, file, image_info, install_crds, management, put,
+    shared_ingress, token_secret,
+};
+
+#[test]
+fn preview_exits_0_1_or_2_and_writes_nothing() {
+    let plane = &management().0;
+    let site = Site::new("preview");
+    site.go_live(&[]);
+    let audit = plane.audit();
+    let preview = |object: Value, output| {
+        capture(site.command(plane, &["preview", "-o", output]).arg("-f").arg(file(&[object])))
+    };
+    let config = |from: &str, to: &str| {
+        let mut map = site.object("max-pods");
+        map["metadata"]["namespace"] = Value::Null;
+        map["data"]["config"] = text(&map, "/data/config").replace(from, to).into();
+        map
+    };
+    let respelled = preview(config("{maxPods: 500}", "{ maxPods: 500 } # why"), "text");
+    assert_eq!(
+        (respelled.code, respelled.stdout.as_str()),
+        (0, "0 pools with 0 machines would roll (1 checked).\n")
+    );
+
+    let changed = preview(config("500", "250"), "text");
+    assert_eq!(changed.code, 1, "{}", changed.stderr);
+    for part in [
+        "preview/workers   3",
+        "Because KubeletConfig/max-pods changes",
+        "-    maxPods: 500\n+    maxPods: 250",
+    ] {
+        assert!(changed.stdout.contains(part), "{}", changed.stdout);
+    }
+    let remote = capture(
+        site.command(plane, &["preview", "--remote"]).arg("-f").arg(file(&[config("500", "250")])),
+    );
+    assert_eq!((remote.code, remote.stdout), (1, changed.stdout), "{}", remote.stderr);
+    let invalid = preview(config("KubeletConfig", "Kubelet"), "text");
+    assert!(
+        invalid.code == 2 && invalid.stderr.contains("ConfigMap preview/max-pods"),
+        "{}",
+        invalid.stderr
+    );
+    assert_eq!(capture(&mut site.command(plane, &["preview", "-f", "absent.yaml"])).code, 2);
+
+    let mut cluster = site.object("acme");
+    cluster["spec"]["configuration"] =
+        json!({"proxy": {"httpsProxy": "http://joe:hunter2@proxy.example.com:3128"}});
+    let proxied = preview(cluster, "json");
+    assert_eq!((proxied.code, &proxied.json()["machines"]), (1, &json!(3)));
+    assert!(proxied.stdout.contains("joe:<masked>@proxy") && !proxied.stdout.contains("hunter2"));
+
+    let mut mistyped = config("500", "250");
+    mistyped["metadata"]["name"] = "max-pod".into();
+    assert!(
+        preview(mistyped, "text").stderr.contains("no NodePool reads ConfigMap preview/max-pod")
+    );
+    assert!(
+        audit.writes_by("operator").iter().all(|write| !write.namespace.starts_with("preview"))
+    );
+}
+
+#[test]
+fn pin_takes_the_image_in_use_and_unpin_refuses_to_roll() {
+    let plane = &management().0;
+    let mut site = Site::new("pinned");
+    let annotation =
+        || site.api.get("NodePool", "workers")["metadata"]["annotations"][ANNOTATION].clone();
+    succeed(&mut site.command(plane, &["pin", "workers", "--dry-run"]));
+    assert!(annotation().is_null());
+    assert_eq!(
+        succeed(&mut site.command(plane, &["pin", "--all"])).trim(),
+        format!("pinned/workers pinned to {ROUTER_IMAGE}")
+    );
+    succeed(&mut site.command(plane, &["unpin", "workers"]));
+    assert!(annotation().is_null());
+
+    site.annotate("mine:1");
+    site.objects[0]["metadata"]["annotations"] = json!({ANNOTATION: "mine:1"});
+    site.go_live(&[]);
+    let refused = capture(&mut site.command(plane, &["unpin", "workers"]));
+    assert!(
+        refused.code == 1 && refused.stderr.contains("3 machines would roll"),
+        "{}",
+        refused.stderr
+    );
+    site.api.wait_field(
+        "NodePool",
+        "workers",
+        &format!("/metadata/annotations/{}", ANNOTATION.replace('/', "~1")),
+        "mine:1",
+    );
+    succeed(&mut site.command(plane, &["unpin", "workers", "--allow-rollout"]));
+    site.wait("RolloutPending", "True", "HAProxyImage");
+    assert!(succeed(&mut site.command(plane, &["pin", "workers"])).contains("pinned to mine:1"));
+    site.wait("RolloutPending", "False", "UpToDate");
+}
+
+#[test]
+fn the_api_renders_and_previews() {
+    let site = Site::new("grpc");
+    let live = site.go_live(&[]);
+    let mut pool = site.object("workers");
+    pool["metadata"]["annotations"] = json!({ANNOTATION: "next:1"});
+    let list = json!(example(&json!({}))).to_string();
+    let address = format!("http://{}", management().1.grpc());
+    block_on(async {
+        let mut client = NodePoolsClient::connect(address).await.unwrap();
+        let request = |pool| RenderRequest { pool: Some(pool), ..RenderRequest::default() };
+        let rendered =
+            client.render(request(Pool::Name("grpc/workers".into()))).await.unwrap().into_inner();
+        assert_eq!(
+            (rendered.config_version_hash, rendered.rollout, rendered.config),
+            (live, Some(false), String::new())
+        );
+        let absent = client.render(request(Pool::Name("grpc/absent".into()))).await.unwrap_err();
+        assert_eq!(absent.code(), tonic::Code::NotFound);
+
+        let offline =
+            RenderRequest { image_info: image_info().to_string(), ..request(Pool::Objects(list)) };
+        let rendered = client.render(offline).await.unwrap().into_inner();
+        assert!(rendered.config.contains("maxPods: 500") && rendered.rollout.is_none());
+
+        let request = PreviewRequest { files: vec![pool.to_string()], ..PreviewRequest::default() };
+        let rollouts = client.preview(request).await.unwrap().into_inner().rollouts;
+        assert_eq!(
+            (rollouts[0].reasons[0].reason.as_str(), rollouts[0].pools[0].machines),
+            ("HAProxyImage", 3)
+        );
+        assert_eq!(
+            client.preview(PreviewRequest::default()).await.unwrap_err().code(),
+            tonic::Code::InvalidArgument
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn corpus_render_gives_hypershifts_answer_for_every_vector() {
+    let paths: Vec<_> = corpus("hypershift/vectors/generate")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    assert_eq!(paths.len(), 62);
+    for path in paths {
+        let vector: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        let (input, expected) = (&vector["input"], &vector["expected"]);
+        let mut render = towline();
+        render.args(["nodepool", "render", "-o", "json", "--image-info"]);
+        render.arg(write(scratch("vector").join("images.json"), input.to_string()));
+        render.envs(
+            input["env"]
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(|(name, value)| (name, value.as_str().unwrap())),
+        );
+        for (source, mirror) in input["registryOverrides"].as_object().unwrap() {
+            render.arg(format!("--registry-overrides={source}={}", mirror.as_str().unwrap()));
+        }
+        render.arg("-f").arg(file(input["objects"].as_array().unwrap()));
+        if expected["error"].is_string() {
+            assert_eq!(capture(&mut render).code, 1, "{}", path.display());
+            continue;
+        }
+        let (hash, config) =
+            (text(expected, "/configVersionHash"), text(expected, "/joinedConfig"));
+        let live = token_secret(
+            "clusters-demo",
+            hash,
+            config,
+            text(expected, "/secrets/0/data/release-version"),
+        );
+        let ours = capture(render.arg(file(&[live]))).json();
+        let got =
+            ["config", "configHash", "configVersionHash", "rollout"].map(|field| &ours[field]);
+        assert_eq!(
+            got,
+            [&json!(config), &expected["configHash"], &json!(hash), &json!(false)],
+            "{}",
+            path.display()
+        );
+    }
+}
+
+/// Times are printed for whoever runs it, and are not asserted.
+#[test]
+#[ignore = "a benchmark: it fills a control plane for minutes"]
+fn bench_previewing_5000_pools() {
+    let plane = ControlPlane::bare();
+    plane.install_towline_crds();
+    install_crds(&plane);
+    let (spec, router) = shared_ingress("203.0.113.7");
+    put(&plane, &router);
+    let site = Site::on(&plane, "fleet", &spec);
+    let mut render = towline();
+    render
+        .args(["nodepool", "render", "-o", "json", "-f"])
+        .arg(file(&site.objects))
+        .arg(file(&[router]));
+    let rendered = capture(&mut render).json();
+    let token = token_secret(
+        "fleet-acme",
+        text(&rendered, "/configVersionHash"),
+        text(&rendered, "/config"),
+        "4.20.3",
+    );
+    let fill = |cluster: usize| {
+        let rename = |object: &Value, pool: usize| {
+            let text = object.to_string().replace("acme", &format!("c{cluster}"));
+            serde_json::from_str(&text.replace("workers", &format!("c{cluster}-p{pool}"))).unwrap()
+        };
+        plane.create_namespace(&format!("fleet-c{cluster}"));
+        for object in &site.objects[2..] {
+            let object: Value = rename(object, 0);
+            if object["status"].is_null() {
+                drop(plane.create(object))
+            } else {
+                put(&plane, &object)
+            }
+        }
+        for pool in 0..5 {
+            plane.create(rename(&site.objects[0], pool));
+            plane.create(rename(&token, pool));
+        }
+    };
+    std::thread::scope(|scope| {
+        for first in 0..8 {
+            scope.spawn(move || (first..1000).step_by(8).for_each(fill));
+        }
+    });
+    site.api.delete("NodePool", "workers");
+
+    let time = |how: &[&str]| {
+        let start = std::time::Instant::now();
+        let output = capture(
+            site.command(&plane, &["preview", "--default-image", "next:1", "-o", "json"]).args(how),
+        );
+        assert_eq!(
+            (output.code, &output.json()["machines"]),
+            (1, &json!(15_000)),
+            "{}",
+            output.stderr
+        );
+        eprintln!("preview {how:?}: {:?}", start.elapsed());
+    };
+    time(&[]);
+    let service = Towline::run(&plane);
+    eventually_within(Duration::from_mins(15), "every pool is resolved", || {
+        std::thread::sleep(Duration::from_secs(2));
+        service
+            .metrics()
+            .lines()
+            .any(|line| {
+                line.starts_with("towline_nodepools{")
+                    && line.contains("rollout_pending")
+                    && line.ends_with(" 5000")
+            })
+            .then_some(())
+    });
+    time(&["--remote"]);
+    let memory =
+        std::fs::read_to_string(format!("/proc/{}/status", service.id())).unwrap_or_default();
+    eprintln!("{}", memory.lines().find(|line| line.starts_with("VmHWM")).unwrap_or_default());
+}
