@@ -7,3 +7,6 @@ pub(crate) mod reflect;
 pub(crate) mod store;
 pub(crate) mod transport;
 pub(crate) mod watch;
+
+#[cfg(test)]
+mod tests;

@@ -139,7 +139,9 @@ impl Reflector {
             let steady = version.is_some() && start.elapsed() > STEADY;
             delay = if steady { Duration::ZERO } else { (delay * 2).clamp(FIRST_RETRY, MAX_RETRY) };
             if let Err(error) = outcome {
-                if !matches!(error, Error::Transport(_)) {
+                // A list is the last thing that a throttling server needs.
+                if !matches!(error, Error::Transport(_)) && !error.is(StatusCode::TOO_MANY_REQUESTS)
+                {
                     version = None;
                 }
                 if !steady && !error.is(StatusCode::GONE) {

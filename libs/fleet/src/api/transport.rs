@@ -28,7 +28,7 @@ const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// A frozen server is noticed within the sum of these.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_LIMIT: Duration = Duration::from_secs(10);
-const MAX_THROTTLED_TRIES: u32 = 5;
+const MAX_TRIES: u32 = 5;
 
 type Http = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
 type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
@@ -155,6 +155,10 @@ impl Link {
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
             let response = tower::Service::call(http.ready().await?, request).await;
             drop(write);
+            tries += 1;
+            if tries < MAX_TRIES && response.as_ref().is_err_and(|error| unprocessed(&**error)) {
+                continue;
+            }
             self.health.link(match &response {
                 Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
                     Err("the API server refuses the kubeconfig's credentials".to_owned())
@@ -163,9 +167,8 @@ impl Link {
                 Err(error) => Err(describe(&**error)),
             });
             let response = response?;
-            tries += 1;
             match throttled(&response) {
-                Some(delay) if tries < MAX_THROTTLED_TRIES => tokio::time::sleep(delay).await,
+                Some(delay) if tries < MAX_TRIES => tokio::time::sleep(delay).await,
                 _ if streams && response.status().is_success() => {
                     return Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()));
                 }
@@ -173,6 +176,17 @@ impl Link {
             }
         }
     }
+}
+
+/// Whether HTTP/2 promises that the server did not act on the request. An API server sends GOAWAY
+/// when it drains, and at random to rebalance its clients.
+fn unprocessed(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
+        // Only streams past the last one that a GOAWAY names fail with it.
+        let spared = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+        error.is_remote() && (spared || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
 }
 
 /// The delay that the server asks for. It did not act on the request, so even a write can be sent again.

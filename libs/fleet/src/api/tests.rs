@@ -1,0 +1,299 @@
+//! The API's conventions, against a scripted server: a real one cannot be made to keep an order.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::Full;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::reflect::{Error, Reflector, Sink, Source};
+use super::transport::Link;
+
+const PATIENCE: Duration = Duration::from_mins(1);
+
+struct Seen {
+    query: String,
+    authorization: String,
+    at: Instant,
+}
+
+struct Server {
+    config: kube::Config,
+    seen: mpsc::UnboundedReceiver<Seen>,
+}
+
+/// How the server ends its first connection, on the first request.
+#[derive(Clone, Copy)]
+enum Farewell {
+    /// GOAWAY, naming the last stream that it may have acted on.
+    GoAway(u8),
+    RefusedStream,
+}
+
+impl Server {
+    /// Gives each answer once, in order, and leaves later requests waiting.
+    async fn start(farewell: Option<Farewell>, answers: Vec<Response<Full<Bytes>>>) -> Self {
+        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut tls = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![identity.cert.der().clone()], key)
+            .unwrap();
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.root_cert = Some(vec![identity.cert.der().to_vec()]);
+
+        let (answers, (note, seen)) =
+            (Arc::new(Mutex::new(VecDeque::from(answers))), mpsc::unbounded_channel());
+        let service = hyper::service::service_fn(move |request: Request<_>| {
+            let header = request.headers().get("authorization").and_then(|it| it.to_str().ok());
+            let query = request.uri().query().unwrap_or_default().split('&');
+            let query: Vec<_> = query.filter(|pair| !pair.starts_with("timeoutSeconds")).collect();
+            let (query, authorization) = (query.join("&"), header.unwrap_or_default().into());
+            drop(note.send(Seen { query, authorization, at: Instant::now() }));
+            let answer = answers.lock().pop_front();
+            async move {
+                let Some(answer) = answer else { return std::future::pending().await };
+                Ok::<_, Infallible>(answer)
+            }
+        });
+        let (acceptor, mut farewell) = (TlsAcceptor::from(Arc::new(tls)), farewell);
+        tokio::spawn(async move {
+            loop {
+                let stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+                if let Some(farewell) = farewell.take() {
+                    tokio::spawn(part(stream, farewell));
+                } else {
+                    let http = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+                    tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+                }
+            }
+        });
+        Self { config, seen }
+    }
+
+    fn link(&self) -> Link {
+        Link::new(self.config.clone(), "test").unwrap()
+    }
+
+    async fn next(&mut self) -> Seen {
+        timeout(PATIENCE, self.seen.recv()).await.expect("another request").unwrap()
+    }
+
+    /// Runs a reflector until it has sent these queries, and returns what it told its sink.
+    async fn follow(&mut self, queries: &[&str]) -> Vec<String> {
+        let (link, sink) = (self.link(), Arc::new(Diary::default()));
+        let source = Source {
+            path: "/api/v1/configmaps".into(),
+            resource: "configmaps".into(),
+            labels: None,
+            fields: None,
+            metadata_only: false,
+        };
+        let (client, health, guest) = (link.client().unwrap(), link.health, "guest".into());
+        let task =
+            tokio::spawn(Reflector { client, health, guest, source, sink: sink.clone() }.run());
+        for query in queries {
+            let seen = self.next().await.query;
+            assert_eq!(seen.replace("watch=true&allowWatchBookmarks=true&", "watch "), *query);
+        }
+        task.abort();
+        sink.0.lock().clone()
+    }
+}
+
+/// Speaks HTTP/2 by hand, since no server library ends a connection this abruptly.
+async fn part(mut stream: impl AsyncRead + AsyncWrite + Unpin, farewell: Farewell) {
+    const HEADERS: u8 = 1;
+    const RST_STREAM: u8 = 3;
+    const SETTINGS: u8 = 4;
+    const GOAWAY: u8 = 7;
+    stream.read_exact(&mut [0; 24]).await.unwrap();
+    stream.write_all(&[0, 0, 0, SETTINGS, 0, 0, 0, 0, 0]).await.unwrap();
+    let mut head = [0; 9];
+    while head[3] != HEADERS {
+        stream.read_exact(&mut head).await.unwrap();
+        stream
+            .read_exact(&mut vec![0; u16::from_be_bytes([head[1], head[2]]).into()])
+            .await
+            .unwrap();
+    }
+    let last = match farewell {
+        Farewell::GoAway(last) => last,
+        Farewell::RefusedStream => {
+            stream.write_all(&[0, 0, 4, RST_STREAM, 0, 0, 0, 0, 1, 0, 0, 0, 7]).await.unwrap();
+            1
+        }
+    };
+    stream.write_all(&[0, 0, 8, GOAWAY, 0, 0, 0, 0, 0, 0, 0, 0, last, 0, 0, 0, 0]).await.unwrap();
+    stream.shutdown().await.unwrap();
+    drop(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await);
+}
+
+#[derive(Default)]
+struct Diary(Mutex<Vec<String>>);
+
+impl Sink for Diary {
+    fn begin_list(&self) {
+        self.0.lock().push("begin".into());
+    }
+
+    fn put(&self, object: &RawValue, _deleted: bool) -> Result<(), Error> {
+        let object: Value = serde_json::from_str(object.get()).unwrap();
+        self.0.lock().push(object["metadata"]["name"].as_str().unwrap().into());
+        Ok(())
+    }
+
+    fn end_list(&self, version: Option<&str>) {
+        self.0.lock().push(format!("end {}", version.unwrap()));
+    }
+}
+
+fn ok(body: impl Into<Bytes>) -> Response<Full<Bytes>> {
+    Response::new(Full::new(body.into()))
+}
+
+fn refusal(code: u16, retry_after: Option<u32>) -> Response<Full<Bytes>> {
+    let mut answer = ok(json!({"kind": "Status", "code": code}).to_string());
+    *answer.status_mut() = code.try_into().unwrap();
+    answer.headers_mut().extend(retry_after.map(|it| (http::header::RETRY_AFTER, it.into())));
+    answer
+}
+
+fn page(name: &str, version: &str, next: &str) -> Response<Full<Bytes>> {
+    let metadata = json!({"resourceVersion": version, "continue": next});
+    ok(json!({"metadata": metadata, "items": [{"metadata": {"name": name}}]}).to_string())
+}
+
+fn event(kind: &str, object: &Value) -> Response<Full<Bytes>> {
+    ok(format!("{}\n", json!({"type": kind, "object": object})))
+}
+
+async fn post(client: &kube::Client) -> kube::Result<String> {
+    client.request_text(Request::post("/api/v1/namespaces").body(b"{}".to_vec()).unwrap()).await
+}
+
+#[tokio::test]
+async fn a_list_follows_its_pages_and_starts_again_when_they_expire() {
+    let answers =
+        vec![page("a", "5", "x=/"), refusal(410, None), page("b", "9", "y"), page("c", "9", "")];
+    let queries = [
+        "limit=250",
+        "limit=250&continue=x%3D%2F",
+        "limit=250",
+        "limit=250&continue=y",
+        "watch resourceVersion=9",
+    ];
+    let told = Server::start(None, answers).await.follow(&queries).await;
+    assert_eq!(told, ["begin", "a", "begin", "b", "c", "end 9"]);
+}
+
+#[tokio::test]
+async fn a_watch_resumes_from_its_bookmark_and_lists_again_once_expired() {
+    let bookmark = event("BOOKMARK", &json!({"metadata": {"resourceVersion": "7"}}));
+    let expiry = event("ERROR", &json!({"kind": "Status", "code": 410, "reason": "Expired"}));
+    let answers = vec![page("a", "5", ""), bookmark, expiry, page("b", "20", "")];
+    let queries = [
+        "limit=250",
+        "watch resourceVersion=5",
+        "watch resourceVersion=7",
+        "limit=250",
+        "watch resourceVersion=20",
+    ];
+    let told = Server::start(None, answers).await.follow(&queries).await;
+    assert_eq!(told, ["begin", "a", "end 5", "begin", "b", "end 20"]);
+}
+
+#[tokio::test]
+async fn a_throttled_watch_does_not_cost_the_server_a_list() {
+    let mut answers = vec![page("a", "5", "")];
+    answers.extend((0..5).map(|_| refusal(429, Some(0))));
+    let queries = [&["limit=250"][..], &["watch resourceVersion=5"; 6]].concat();
+    Server::start(None, answers).await.follow(&queries).await;
+}
+
+#[tokio::test]
+async fn a_throttled_write_waits_as_asked_and_gives_up_after_five_tries() {
+    let mut answers = vec![refusal(429, Some(1)), refusal(503, Some(0)), ok("made")];
+    answers.push(refusal(503, None));
+    answers.extend((0..5).map(|_| refusal(429, Some(0))));
+    answers.push(ok("not reached"));
+    let mut server = Server::start(None, answers).await;
+    let client = server.link().client().unwrap();
+    assert_eq!(post(&client).await.unwrap(), "made");
+    let (first, second) = (server.next().await, server.next().await);
+    assert!(second.at - first.at >= Duration::from_secs(1));
+    for code in [503, 429] {
+        assert!(matches!(post(&client).await, Err(kube::Error::Api(it)) if it.code == code));
+    }
+}
+
+#[tokio::test]
+async fn a_write_is_sent_again_only_if_the_server_says_that_it_did_not_act() {
+    let cases = [
+        (Farewell::GoAway(0), true),
+        (Farewell::RefusedStream, true),
+        (Farewell::GoAway(1), false),
+    ];
+    for (farewell, repeated) in cases {
+        let link = Server::start(Some(farewell), vec![ok("made")]).await.link();
+        let outcome = post(&link.client().unwrap()).await;
+        assert_eq!(outcome.is_ok(), repeated, "{outcome:?}");
+        assert_eq!(link.health.observed.borrow().link.as_ref().unwrap().is_ok(), repeated);
+    }
+}
+
+#[tokio::test]
+async fn an_expired_token_is_replaced_without_a_restart() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("credential");
+    let issue = |token: &str| {
+        let status = json!({"token": token, "expirationTimestamp": jiff::Timestamp::now()});
+        std::fs::write(&file, json!({"kind": "ExecCredential", "status": status}).to_string())
+    };
+    let mut server = Server::start(None, vec![refusal(401, None), ok("made")]).await;
+    let exec = json!({"command": "cat", "args": [file], "interactiveMode": "Never"});
+    server.config.auth_info.exec = Some(serde_json::from_value(exec).unwrap());
+    issue("old").unwrap();
+    let link = server.link();
+    let client = link.client().unwrap();
+    for (token, accepted) in [("old", false), ("new", true)] {
+        issue(token).unwrap();
+        assert_eq!(post(&client).await.is_ok(), accepted);
+        assert_eq!(server.next().await.authorization, format!("Bearer {token}"));
+        assert_eq!(link.health.observed.borrow().link.as_ref().unwrap().is_ok(), accepted);
+    }
+}
+
+#[tokio::test]
+async fn an_oversized_page_is_asked_for_in_parts_and_an_oversized_event_is_dropped() {
+    let spaces = |mebibytes: usize| ok(vec![b' '; (mebibytes << 20) + 1]);
+    let answers = vec![spaces(64), page("a", "5", ""), spaces(16), page("b", "9", "")];
+    let queries = [
+        "limit=250",
+        "limit=32",
+        "watch resourceVersion=5",
+        "limit=250",
+        "watch resourceVersion=9",
+    ];
+    let told = Server::start(None, answers).await.follow(&queries).await;
+    assert_eq!(told, ["begin", "a", "end 5", "begin", "b", "end 9"]);
+}
