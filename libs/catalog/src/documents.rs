@@ -5,6 +5,7 @@
 //! quote the input's lines, which may hold secrets.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 use std::io::{self, Read};
 
@@ -12,7 +13,10 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind;
 use serde_saphyr::options::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use serde_saphyr::{Error as YamlError, ExternalMessageSource};
 
 use crate::files::with_deep_stack;
 
@@ -130,23 +134,25 @@ pub(crate) fn for_each_object(
         lines += buffer[..used].iter().map(|&byte| usize::from(byte == b'\n')).sum::<usize>();
         buffer.drain(..used);
         if buffer.len() > MAX_DOCUMENT_BYTES {
-            return Err(DocumentError::Limit(format!(
-                "document {} is over {} MiB",
-                count + 1,
-                MAX_DOCUMENT_BYTES >> 20
-            )));
+            return Err(too_long(count + 1));
         }
         ended = fill(&mut input, &mut buffer)?;
     }
-    for document in yaml(&mut buffer.as_slice().chain(input)) {
+    // With room for the parser to read ahead.
+    let whole = MAX_DOCUMENT_BYTES + READ_SIZE;
+    let allowance = Cell::new(whole);
+    for document in yaml(&mut Metered(buffer.as_slice().chain(input), &allowance)) {
         count += 1;
+        if allowance.replace(whole) == 0 {
+            return Err(too_long(count));
+        }
         let text = document.map_err(|error| not_json.take().unwrap_or(error))?.to_string();
         each(
             &serde_json::from_str(&text)
                 .map_err(|_| not_json.take().unwrap_or(DocumentError::NotAnObject(count)))?,
         );
     }
-    Ok(())
+    if allowance.get() == 0 { Err(too_long(count + 1)) } else { Ok(()) }
 }
 
 /// Reads at least as much again as the buffer holds, so that retrying a long document stays linear.
@@ -184,12 +190,50 @@ fn yaml<R: Read>(input: &mut R) -> impl Iterator<Item = Result<Value, DocumentEr
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::read_with_options(input, options).map(|document| {
-        document.map_err(|error| match error {
-            serde_saphyr::Error::Budget { .. } => DocumentError::Limit(error.to_string()),
-            _ => DocumentError::Yaml(error.to_string()),
-        })
-    })
+    serde_saphyr::read_with_options(input, options)
+        .map(|document| document.map_err(|error| yaml_error(&error)))
+}
+
+/// Callers skip a file that is not YAML, but must not skip one that is only too large.
+fn yaml_error(error: &YamlError) -> DocumentError {
+    let mut cause = error;
+    while let YamlError::AliasError { error, .. } = cause {
+        cause = error;
+    }
+    let too_deep = || format!("it nests deeper than {MAX_DEPTH} levels");
+    let excess = match cause {
+        YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        // The scanner reads ahead, and so meets a limit of its own first.
+        YamlError::ExternalMessage { source, .. } if matches!(&**source, ExternalMessageSource::Parser(scan) if *scan.kind() == ErrorKind::RecursionLimitExceeded) => {
+            too_deep()
+        }
+        YamlError::Budget { .. }
+        | YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::AliasExpansionLimitExceeded { .. }
+        | YamlError::AliasReplayStackDepthExceeded { .. } => format!(
+            "it has too many aliases, or with them expanded over {MAX_NODES} values or {} MiB",
+            MAX_DOCUMENT_BYTES >> 20
+        ),
+        _ => return DocumentError::Yaml(error.to_string()),
+    };
+    let line = error.location().map(|at| format!(", at line {}", at.line()));
+    DocumentError::Limit(excess + &line.unwrap_or_default())
+}
+
+fn too_long(number: usize) -> DocumentError {
+    DocumentError::Limit(format!("document {number} is over {} MiB", MAX_DOCUMENT_BYTES >> 20))
+}
+
+/// Ends the input once its allowance is spent. The YAML parser holds a whole scalar before it counts it.
+struct Metered<'a, R>(R, &'a Cell<usize>);
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = buffer.len().min(self.1.get());
+        let count = self.0.read(&mut buffer[..most])?;
+        self.1.set(self.1.get() - count);
+        Ok(count)
+    }
 }
 
 /// A JSON object whose values are not parsed yet. Keys match whatever their case, as in `opm`.
@@ -325,10 +369,14 @@ mod tests {
                 format!("*a{},", level - 1).repeat(10)
             )]);
         }
-        assert!(read(laughs.as_bytes()).is_err());
-        assert!(read(format!("a: {}{}", "[".repeat(200), "]".repeat(200)).as_bytes()).is_err());
-        let endless = b"{\"a\": \"".chain(io::repeat(b'x'));
-        assert!(matches!(for_each_object(endless, |_| ()), Err(DocumentError::Limit(_))));
+        let nested = |depth| format!("a: {}{}", "[".repeat(depth), "]".repeat(depth));
+        for bomb in [laughs, nested(200), nested(2000)] {
+            assert!(matches!(read(bomb.as_bytes()), Err(DocumentError::Limit(_))));
+        }
+        for start in ["{\"a\": \"", "a: "] {
+            let endless = start.as_bytes().chain(io::repeat(b'x'));
+            assert!(matches!(for_each_object(endless, |_| ()), Err(DocumentError::Limit(_))));
+        }
     }
 
     proptest! {
