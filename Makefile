@@ -69,6 +69,16 @@ interop: build ## Run beside upstream's olm and swap with its catalog: PEER_BIN=
 	@$(NEED) $(DEMO_TOOLS) ip
 	PEER_BIN=$(abspath $(PEER_BIN)) unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh \
 		$(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture interop_
+.PHONY: bench soak
+
+bench: ## Measure a release build: ROWS="installs catalog", PEER_BIN=DIR with upstream's catalog and opm
+	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) ip
+	$(CARGO) build --release $(PACKAGES) --bins
+	$(TARGET)/release/towline-bench --out $(TARGET)/bench $(if $(PEER_BIN),--peer-bin "$(PEER_BIN)") $(ROWS)
+
+soak: build ## Break things for 20 minutes while installs run: MINUTES=N, SEED=N
+	@$(NEED) $(DEMO_TOOLS)
+	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture soak::long
 
 lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	@$(NEED) $(BUILD_TOOLS) $(LINT_TOOLS)

@@ -8,6 +8,7 @@
 
 mod catalog;
 mod fleet;
+mod limits;
 mod operate;
 mod plans;
 mod policy;
@@ -15,5 +16,6 @@ mod process;
 mod nodepool;
 mod resolve;
 mod shipping;
+mod soak;
 mod subscriptions;
 mod testbed;

@@ -36,6 +36,7 @@ mod process;
 mod proxy;
 mod scratch;
 mod towline;
+mod usage;
 mod wait;
 
 pub use api::{Api, Refusal, condition, parse_yaml, read_yaml, text};
@@ -53,6 +54,7 @@ pub use process::{Output, Process, at_exit, capture, command, succeed};
 pub use proxy::{MutualTls, Proxy, with_hosts};
 pub use scratch::{corpus, repository, scratch, write};
 pub use towline::{SERVICES, Towline, binary, towline};
+pub use usage::Usage;
 pub use wait::{block_on, consistently, eventually, eventually_eq, eventually_within};
 
 /// Everything a test needs.

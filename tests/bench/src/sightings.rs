@@ -1,0 +1,77 @@
+//! When objects reached a state, as a watch saw it. Polling would add load and blur the times.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher::{self, Event};
+use parking_lot::{Condvar, Mutex};
+use serde_json::Value;
+use tokio::task::JoinHandle;
+use towline_testbed::{Api, block_on};
+
+/// Upstream needs minutes for 50 installs.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+/// For each label, the objects that have borne it and when each first did.
+type Seen = HashMap<String, HashMap<String, Instant>>;
+
+pub(crate) struct Sightings {
+    seen: Arc<(Mutex<Seen>, Condvar)>,
+    task: JoinHandle<()>,
+}
+
+impl Sightings {
+    /// Watches a resource in every namespace. `labels` names the states that an object is in.
+    pub(crate) fn watch(
+        api: &Api,
+        [group, version, plural]: [&str; 3],
+        labels: fn(&Value) -> Vec<String>,
+    ) -> Self {
+        let kind = GroupVersionKind::gvk(group, version, "");
+        let resource = ApiResource::from_gvk_with_plural(&kind, plural);
+        let api = kube::Api::<DynamicObject>::all_with(api.client(), &resource);
+        let seen = Arc::new((Mutex::new(Seen::new()), Condvar::new()));
+        let shared = Arc::clone(&seen);
+        let follow = async move {
+            let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                        let (now, uid) = (Instant::now(), object.metadata.uid.unwrap_or_default());
+                        for label in labels(&object.data) {
+                            let mut seen = shared.0.lock();
+                            seen.entry(label).or_default().entry(uid.clone()).or_insert(now);
+                            shared.1.notify_all();
+                        }
+                    }
+                    Ok(_) => {}
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        };
+        Self { seen, task: block_on(async { tokio::runtime::Handle::current() }).spawn(follow) }
+    }
+
+    /// Waits until `count` objects have borne `label`, and returns when the last of them first did.
+    pub(crate) fn wait(&self, label: &str, count: usize) -> Instant {
+        let (mut seen, deadline) = (self.seen.0.lock(), Instant::now() + PATIENCE);
+        loop {
+            let objects = seen.entry(label.to_owned()).or_default();
+            let found = objects.len();
+            if let Some(last) = objects.values().max().filter(|_| found >= count) {
+                return *last;
+            }
+            let late = self.seen.1.wait_until(&mut seen, deadline).timed_out();
+            assert!(!late, "after {PATIENCE:?}, only {found} of {count} objects are {label}");
+        }
+    }
+}
+
+impl Drop for Sightings {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
