@@ -124,7 +124,7 @@ fn one_trace_follows_a_catalog_change_to_the_steps_of_its_plan() {
     ns.subscribe("a");
     settled(&ns, "a", "a.v1.0.0");
     server.kill();
-    raised(&ns, "a", "CatalogSourcesUnhealthy", "is unhealthy");
+    raised(&ns, "a", "CatalogSourcesUnhealthy", "Connection refused");
     server.publish(&chain(&["1.0.0", "2.0.0"]));
     let subscription = settled(&ns, "a", "a.v2.0.0");
 
