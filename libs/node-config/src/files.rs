@@ -21,6 +21,9 @@ pub enum FileError {
     /// One of its documents is something else.
     #[error("document {0} is not a Kubernetes object: it has no kind")]
     NoKind(usize),
+    /// One of its documents would be passed over for a slip, and its change with it.
+    #[error("document {0} must spell its kind {1}")]
+    Misspelled(usize, &'static str),
     /// One of its objects is malformed.
     #[error(transparent)]
     Object(#[from] Malformed),
@@ -38,7 +41,8 @@ pub fn read_objects(text: &str, namespace: &str) -> Result<Vec<Object>, FileErro
         if !document.is_null() {
             collect(document, None, &mut |object, kind| match kind {
                 None if !object["kind"].is_string() => Err(FileError::NoKind(number)),
-                None => Ok(()),
+                None => misspelled(&object)
+                    .map_or(Ok(()), |kind| Err(FileError::Misspelled(number, kind.as_str()))),
                 Some(kind) => {
                     objects.push(Object::read(kind, object, namespace)?);
                     Ok(())
@@ -47,6 +51,13 @@ pub fn read_objects(text: &str, namespace: &str) -> Result<Vec<Object>, FileErro
         }
     }
     Ok(objects)
+}
+
+fn misspelled(object: &Value) -> Option<Kind> {
+    let written = object["kind"].as_str()?;
+    Kind::ALL
+        .into_iter()
+        .find(|kind| written != kind.as_str() && written.trim().eq_ignore_ascii_case(kind.as_str()))
 }
 
 fn documents(text: &str) -> Result<Vec<Value>, FileError> {

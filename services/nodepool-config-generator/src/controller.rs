@@ -96,7 +96,9 @@ impl Pools {
         let queue = self.queue.clone();
         configs.on_change(move |config| queue.notify(Name::of(config)));
         self.mirror.until(Mirror::is_complete).await;
-        futures::future::join_all(mirror_sets.iter().map(Store::ready)).await;
+        // Mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
+        let listed = futures::future::join_all(mirror_sets.iter().map(Store::ready));
+        tokio::time::timeout(Duration::from_secs(10), listed).await.ok();
 
         let wake_all_when_served = async {
             let (mut changes, mut served) = (configs.changes(), false);

@@ -134,6 +134,7 @@ fn files_may_be_yaml_json_or_lists() {
         assert_eq!(read_objects(&text, "default").map(|read| read.len()).unwrap(), objects.len());
     }
     assert!(read_objects("just words", "default").is_err());
+    assert!(read_objects("kind: Configmap", "default").is_err());
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
