@@ -3,3 +3,6 @@
 mod chart;
 mod compose;
 mod demo;
+mod helm;
+mod monitoring;
+mod traces;

@@ -54,12 +54,12 @@ pub(super) fn management() -> &'static (ControlPlane, Towline) {
 
 /// A registry with a password, which holds `release:4.20.3` and its control plane operator.
 pub(crate) struct Releases {
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
     _process: Process,
 }
 
 impl Releases {
-    pub(super) fn shared() -> &'static Self {
+    pub(crate) fn shared() -> &'static Self {
         static SHARED: LazyLock<Releases> = LazyLock::new(Releases::start);
         &SHARED
     }
@@ -85,7 +85,7 @@ impl Releases {
         releases
     }
 
-    pub(super) fn image(&self, version: &str) -> String {
+    pub(crate) fn image(&self, version: &str) -> String {
         format!("{}/release:{version}", self.address)
     }
 
@@ -128,7 +128,7 @@ impl Releases {
         succeed(command("skopeo").current_dir(&dir).args(copy));
     }
 
-    pub(super) fn pull_secret(&self) -> String {
+    pub(crate) fn pull_secret(&self) -> String {
         let auth = BASE64_STANDARD.encode(format!("joe:{PASSWORD}"));
         json!({"auths": {self.address.to_string(): {"auth": auth}}}).to_string()
     }
@@ -139,7 +139,7 @@ pub(super) fn image_info() -> Value {
 }
 
 /// The example's objects, with a merge of `spec` into its HostedCluster's.
-pub(super) fn example(spec: &Value) -> Vec<Value> {
+pub(crate) fn example(spec: &Value) -> Vec<Value> {
     let mut objects = read_yaml(repository("examples/nodepool/objects.yaml"));
     for (field, value) in spec.as_object().unwrap() {
         named(&mut objects, "acme")["spec"][field] = value.clone();

@@ -1,0 +1,287 @@
+//! The chart on a real kubelet, under the restricted Pod Security level and its own RBAC.
+
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use towline_testbed::prelude::*;
+
+use crate::nodepool::fixture::{Releases, Site, example, install_crds};
+
+/// A release of the chart, uninstalled when dropped.
+struct Release {
+    home: Api,
+    namespace: &'static str,
+    values: Value,
+    /// The release image and pull secret of a NodePool, as pods must name them.
+    pool: (String, String),
+    _registry: Process,
+}
+
+impl Release {
+    fn install(namespace: &'static str, mut values: Value) -> Self {
+        static IMAGES: LazyLock<()> = LazyLock::new(|| {
+            for program in SERVICES.into_iter().chain(["towline"]) {
+                node().load(&image(
+                    &format!("localhost/towline/{program}:test"),
+                    program,
+                    &[],
+                    None,
+                ));
+            }
+            install_crds(node());
+        });
+        LazyLock::force(&IMAGES);
+        let home = node().create_namespace(namespace);
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        home.patch("Namespace", namespace, json!({"metadata": {"labels": labels}}));
+        // They outlive an uninstall, and belong to the release that made them.
+        for crd in home.select("CustomResourceDefinition", "app.kubernetes.io/name=towline") {
+            home.delete("CustomResourceDefinition", text(&crd, "/metadata/name"));
+            home.wait_gone("CustomResourceDefinition", text(&crd, "/metadata/name"));
+        }
+
+        // Off loopback a registry must speak TLS, so the pod gets a CA and an override.
+        let (releases, ca) = (Releases::shared(), Ca::generate());
+        let (registry, front) = behind_tls(releases.address, &ca);
+        let (inner, outer) = (releases.address.to_string(), node().expose(front).to_string());
+        let pool = (
+            releases.image("4.20.3").replace(&inner, &outer),
+            releases.pull_secret().replace(&inner, &outer),
+        );
+        let data = json!({"ca.crt": ca.pem});
+        home.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": data}));
+        values["image"] = json!({"tag": "test"});
+        values["settings"]["nodepool"]["registry_overrides"] = format!("{inner}={outer}").into();
+        values["services"]["nodepool"] = json!({
+            "env": [{"name": "SSL_CERT_FILE", "value": "/ca/ca.crt"}],
+            "volumes": [{"name": "ca", "configMap": {"name": "ca"}}],
+            "volumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+        });
+
+        let release = Self { home, namespace, values, pool, _registry: registry };
+        release.deploy("install");
+        assert_eq!(release.pods().len(), SERVICES.len());
+        release
+    }
+
+    fn helm(&self, verb: &str) -> Command {
+        let mut helm = node().command("helm");
+        helm.env("HOME", scratch("helm")).args([
+            verb,
+            "towline",
+            "-n",
+            self.namespace,
+            "--timeout=4m",
+        ]);
+        helm
+    }
+
+    fn deploy(&self, verb: &str) {
+        let values = write(scratch("values").join("values.yaml"), self.values.to_string());
+        succeed(
+            self.helm(verb)
+                .arg(repository("deploy/helm/towline"))
+                .args(["--wait", "-f"])
+                .arg(values),
+        );
+    }
+
+    fn pods(&self) -> Vec<Value> {
+        let mut pods = self.home.select("Pod", "app.kubernetes.io/component");
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
+    }
+
+    fn log(&self, pod: &Value) -> String {
+        let path = format!("{}/log", self.home.path("Pod", text(pod, "/metadata/name")));
+        self.home
+            .try_get(&path)
+            .map(|log| log.as_str().map_or_else(|| log.to_string(), Into::into))
+            .unwrap_or_default()
+    }
+
+    fn certificate(&self, holder: &str) -> Value {
+        self.home.get("Secret", &format!("towline-{holder}-tls"))["data"].take()
+    }
+
+    fn fills_a_node_config(&self) {
+        let namespace = format!("{}-pools", self.namespace);
+        let site = Site::of(node(), &namespace, example(&json!({})), &self.pool.0, &self.pool.1);
+        let config = site.api.wait_condition("NodeConfig", "workers", "Ready", "True");
+        assert_eq!(config["reason"], "Resolved");
+        site.api.patch("NodeConfig", "workers", json!({"spec": {"mode": "Publish"}}));
+        site.api.wait_condition("NodeConfig", "workers", "Published", "True");
+        site.api.delete("NodePool", "workers");
+        site.api.wait_gone("NodeConfig", "workers");
+    }
+
+    /// What the example client prints, with the client certificate.
+    fn inventory(&self) -> String {
+        let tls = scratch("client");
+        for (file, data) in self.certificate("client").as_object().unwrap() {
+            write(tls.join(file), BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap());
+        }
+        let address = format!("towline-executor.{}.svc:50051", self.namespace);
+        let client = || node().command(binary("examples/inventory"));
+        let listed = succeed(client().arg(&address).arg(tls));
+        assert_ne!(capture(client().arg(&address)).code, 0, "plaintext was served");
+        listed
+    }
+
+    fn is_healthy(&self) {
+        succeed(self.helm("test").arg("--logs"));
+        // From outside the node, so only a port-forward can reach the pods.
+        let mut check = towline();
+        check.args(["check", "-n", self.namespace, "--towline-namespace", self.namespace]);
+        let hops = succeed(check.arg("--kubeconfig").arg(&node().kubeconfig));
+        assert!(SERVICES.iter().all(|service| hops.contains(service)), "{hops}");
+        for pod in self.pods() {
+            assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
+            let log = self.log(&pod);
+            assert!(log.contains("listening") && !log.contains("is forbidden"), "{log}");
+        }
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for pod in self.pods() {
+                let log = self.log(&pod);
+                let tail: Vec<_> = log.lines().rev().take(15).collect();
+                eprintln!(
+                    "--- {} {}, newest first\n{}",
+                    pod["metadata"]["name"],
+                    pod["status"]["phase"],
+                    tail.join("\n")
+                );
+            }
+        }
+        capture(self.helm("uninstall").args(["--wait", "--cascade=foreground"]));
+    }
+}
+
+fn behind_tls(server: std::net::SocketAddr, ca: &Ca) -> (Process, std::net::SocketAddr) {
+    let (identity, address) = (ca.issue(&[Node::IP]), free_address());
+    let pem = write(identity.dir.join("both.pem"), identity.cert + &identity.key);
+    let config = format!(
+        "global\n maxconn 100\nlisten tls\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n\
+         bind {address} ssl crt {}\n server plain {server}\n",
+        pem.display()
+    );
+    let mut haproxy = command("haproxy");
+    haproxy.args(["-db", "-f"]).arg(write(identity.dir.join("haproxy.cfg"), config));
+    let haproxy = Process::spawn("haproxy", haproxy);
+    haproxy.wait_for_port(address);
+    (haproxy, address)
+}
+
+/// A package with a CRD, cluster-wide rights, and objects of several kinds.
+fn catalog(package: &str, versions: &[&str]) -> Catalog {
+    let rules = json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["delete"]}]);
+    let budget = json!({"maxUnavailable": 1});
+    let named = json!({"name": package});
+    let bundles = Bundle::chain(package, versions).into_iter().map(|bundle| {
+        bundle
+            .owns(&format!("{package}.helm.test"), "Widget")
+            .object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": named}))
+            .object(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": named, "spec": budget}))
+            .edit_csv(|csv| {
+                let permissions = json!([{"serviceAccountName": package, "rules": rules}]);
+                csv["spec"]["install"]["spec"]["clusterPermissions"] = permissions;
+            })
+    });
+    Catalog::of(&bundles.collect::<Vec<_>>())
+}
+
+#[test]
+#[ignore = "needs a kubelet"]
+fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
+    let proxy = Arc::new(Proxy::socks5());
+    let env = json!([{"name": "GRPC_PROXY", "value": format!("socks5://{}", node().expose(proxy.address))}]);
+    let mut release = Release::install("towline", json!({"env": env}));
+    let _olm = OlmOperator::with(node());
+    let ns = Namespace::new(node(), "helm-single").behind(&proxy);
+    let server = ns.serve(&catalog("a", &["1.0.0"]));
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
+    ns.wait_installed("a", "a.v2.0.0");
+    release.fills_a_node_config();
+    release.is_healthy();
+    eventually("the inventory", || release.inventory().find("helm-single a.v2.0.0"));
+
+    // This install stops half-way, until the ServiceAccount of its token Secret appears.
+    let metadata =
+        json!({"name": "late", "annotations": {"kubernetes.io/service-account.name": "late"}});
+    let type_ = "kubernetes.io/service-account-token";
+    let token = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": type_});
+    let _second = ns.serve_as("second", &Catalog::of(&[Bundle::new("b", "1.0.0").object(token)]));
+    ns.subscribe_with("b", json!({"source": "second"}));
+    ns.wait("ClusterServiceVersion", "b.v1.0.0", |_| true);
+    let plan = ns.wait_plan("b.v1.0.0", "Installing");
+    let (certificate, old_pods) = (release.certificate("executor"), release.pods());
+
+    release.values["settings"]["log"] = "info,towline_gate=debug".into();
+    release.deploy("upgrade");
+    for pod in old_pods {
+        release.home.wait_gone("Pod", text(&pod, "/metadata/name"));
+    }
+    ns.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "late"}}));
+    ns.wait_installed("b", "b.v1.0.0");
+    assert_eq!(ns.wait_plan("b.v1.0.0", "Complete")["metadata"]["uid"], plan["metadata"]["uid"]);
+    assert_eq!(ns.list("InstallPlan").len(), 3);
+    ns.wait("Secret", "late", |secret| secret["data"]["token"].is_string());
+    assert_eq!(release.certificate("executor"), certificate);
+    release.is_healthy();
+
+    let home = release.home.clone();
+    drop(release);
+    assert!(home.list("Deployment").is_empty());
+    home.get("CustomResourceDefinition", "guests.towline.dev");
+    ns.delete("Namespace", &ns.name);
+}
+
+#[test]
+#[ignore = "needs a kubelet"]
+fn cluster_helm_serves_a_fleet() {
+    let release = Release::install("towline-fleet", json!({"fleet": {"enabled": true}}));
+    let (guest, proxy) = (ControlPlane::start(), Arc::new(Proxy::socks5()));
+    let _olm = OlmOperator::start(&guest);
+    let kubeconfig =
+        guest.kubeconfig_text("towline", &format!("https://{}", node().expose(guest.address)));
+    let (tenant, named) = (node().create_namespace("helm-tenant"), json!({"name": "acme"}));
+    let data = json!({"kubeconfig": kubeconfig});
+    tenant.apply(
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": named, "stringData": data}),
+    );
+    tenant.apply(
+        json!({"apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": named, "spec": {
+            "kubeconfigSecretRef": {"name": "acme", "key": "kubeconfig"},
+            "proxy": {"url": format!("socks5://{}", node().expose(proxy.address))},
+        }}),
+    );
+    tenant.wait_condition("Guest", "acme", "Ready", "True");
+
+    let ns = Namespace::new(&guest, "helm-fleet").behind(&proxy);
+    let server = ns.serve(&catalog("a", &["1.0.0"]));
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
+    ns.wait_installed("a", "a.v2.0.0");
+    release.fills_a_node_config();
+    release.is_healthy();
+    eventually("the inventory", || {
+        release.inventory().find("helm-tenant/acme helm-fleet a.v2.0.0")
+    });
+
+    for (account, verb, resource) in
+        [("gate", "get", "secrets"), ("executor", "create", "clusterroles")]
+    {
+        let user = format!("--as=system:serviceaccount:towline-fleet:towline-{account}");
+        let answer =
+            capture(node().command("kubectl").args(["auth", "can-i", verb, resource, &user]));
+        assert_eq!(answer.stdout.trim(), "no", "{account} may {verb} {resource}");
+    }
+}
