@@ -35,7 +35,7 @@ CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ct
 	iptables conntrack ip nsenter busybox
 LINT_TOOLS := buf helm shellcheck promtool
 
-.PHONY: help tools build test test-corpus test-cluster lint demo binaries images dist compose compose-down generate
+.PHONY: help tools build test test-corpus test-cluster lint demo binaries images dist compose compose-down generate proto-baseline
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -85,6 +85,7 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	$(CARGO) fmt --all --check
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	buf lint
+	buf breaking --against proto/baseline.binpb
 	helm lint --strict --quiet $(CHART)
 	promtool check rules deploy/alerts/alerts.yaml
 	$(CARGO) clippy $(PACKAGES) --all-targets -- -D warnings
@@ -128,3 +129,7 @@ generate: ## Rewrite the chart's CRDs from our types, and the dashboards from th
 	done
 	$(CARGO) build $(PACKAGES) --bins
 	$(TARGET)/debug/towline crds >$(CHART)/files/crds.yaml
+
+proto-baseline: ## Record the protos as those that later changes must not break
+	@$(NEED) buf
+	buf build --exclude-source-info --output proto/baseline.binpb
