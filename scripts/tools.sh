@@ -17,6 +17,7 @@ origin() {
     kubectl) echo conda kubernetes-client=1.34 ;;
     helm) echo conda kubernetes-helm ;;
     buf | coredns | grpcurl) echo conda "$1" ;;
+    cosign) echo conda cosign=3.0 ;; # Debian builds skopeo without sigstore.
     rotel-agent) echo pypi rotel==0.0.1a15 ;;
     microsocks) echo unpacked microsocks ;;
     tinyproxy) echo unpacked tinyproxy-bin ;;

@@ -276,10 +276,12 @@ fn flatten(layers: &[Vec<u8>]) -> Result<String, PullError> {
     for layer in layers {
         flattener.apply(layer.as_slice(), &mut budget)?;
     }
-    let (folder, dangling) = flattener.finish()?.extract()?;
-    assert_eq!(fs::read_dir(disk.path()).unwrap().count(), 1);
     let mut files = BTreeMap::new();
-    list(folder.path(), folder.path(), &mut files);
+    let dangling = flattener.finish()?.with_files(|root, dangling| {
+        list(root, root, &mut files);
+        dangling.to_vec()
+    })?;
+    assert_eq!(fs::read_dir(disk.path()).unwrap().count(), 1);
     let words = files
         .iter()
         .map(|(path, text)| format!("{path}={text}"))
@@ -344,6 +346,16 @@ fn bad_layers_are_refused() {
     ] {
         assert_eq!(flatten(&[bytes]).unwrap_err().kind(), kind);
     }
+}
+
+#[test]
+fn files_deleted_while_they_are_read_fail_the_read() {
+    let disk = tempfile::tempdir().unwrap();
+    let mut flattener = Flattener::new(Cache::open(disk.path(), 1 << 20), "c".into(), 20).unwrap();
+    flattener.apply(layer(&["c/a=1", "c/b=2"]).as_slice(), &mut { u64::MAX }).unwrap();
+    let read =
+        flattener.finish().unwrap().with_files(|root, _| fs::remove_file(root.join("a")).unwrap());
+    assert_eq!(read.unwrap_err().kind(), ErrorKind::Storage);
 }
 
 fn put(cache: &Cache, bytes: &[u8]) -> Digest {

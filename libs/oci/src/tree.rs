@@ -7,9 +7,8 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+    path::Path,
 };
-
-use tempfile::TempDir;
 
 use crate::{
     Cache, Digest, ErrorKind, PullError,
@@ -188,27 +187,33 @@ impl Tree {
         &self.digest
     }
 
-    /// Writes the files to a temporary folder. Blocks.
+    /// Writes the files to a temporary folder, and hands that to `read`. Blocks.
     ///
-    /// A link to a file in the tree becomes a copy. The paths of all other links are returned, and not written.
-    pub fn extract(mut self) -> Result<(TempDir, Vec<String>), PullError> {
+    /// A link to a file in the tree becomes a copy. All other links are not written: `read` gets their paths.
+    pub fn with_files<T>(
+        mut self,
+        read: impl FnOnce(&Path, &[String]) -> T,
+    ) -> Result<T, PullError> {
+        let failed = |error| PullError::from(self.cache.failed(error));
         let folder = self.cache.scratch_dir()?;
-        let mut dangling = Vec::new();
-        self.file.rewind().map_err(|error| self.cache.failed(error))?;
-        layer::read(
-            BufReader::with_capacity(1 << 16, &self.file),
-            &mut { u64::MAX },
-            |name, change| {
-                let Change::File(content, _) = change else {
-                    dangling.push(name.to_owned());
-                    return Ok(());
-                };
+        let (mut written, mut dangling) = (Vec::new(), Vec::new());
+        self.file.rewind().map_err(failed)?;
+        let archive = BufReader::with_capacity(1 << 16, &self.file);
+        layer::read(archive, &mut { u64::MAX }, |name, change| {
+            if let Change::File(content, _) = change {
                 let path = folder.path().join(name);
-                let written = fs::create_dir_all(path.parent().unwrap_or(folder.path()))
-                    .and_then(|()| io::copy(content, &mut File::create_new(&path)?));
-                written.map(drop).map_err(|error| self.cache.failed(error).into())
-            },
-        )?;
-        Ok((folder, dangling))
+                fs::create_dir_all(path.parent().unwrap_or(folder.path()))
+                    .and_then(|()| io::copy(content, &mut File::create_new(&path)?))
+                    .map_err(failed)?;
+                written.push(path);
+            } else {
+                dangling.push(name.to_owned());
+            }
+            Ok(())
+        })?;
+        let outcome = read(folder.path(), &dangling);
+        // The cache may be deleted at any time, and a part of the files must not pass for the whole.
+        written.iter().try_for_each(|path| fs::metadata(path).map(drop)).map_err(failed)?;
+        Ok(outcome)
     }
 }

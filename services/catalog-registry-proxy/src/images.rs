@@ -120,18 +120,17 @@ impl Shared {
         Ok(Arc::new(Self { settings, cache, bundles, catalogs, pulls }))
     }
 
-    fn count<T>(&self, kind: &'static str, outcome: Result<T, PullError>) -> Result<T, PullError> {
-        let label = match outcome.as_ref().map_err(PullError::kind) {
-            Ok(_) => "succeeded",
-            Err(ErrorKind::Forbidden) => "forbidden",
-            Err(ErrorKind::Denied) => "denied",
-            Err(ErrorKind::NotFound) => "not_found",
-            Err(ErrorKind::Unreachable | ErrorKind::Unavailable) => "unavailable",
-            Err(ErrorKind::Storage) => "storage",
-            Err(_) => "invalid",
+    fn count(&self, kind: &'static str, error: Option<&PullError>) {
+        let label = match error.map(PullError::kind) {
+            None => "succeeded",
+            Some(ErrorKind::Forbidden) => "forbidden",
+            Some(ErrorKind::Denied) => "denied",
+            Some(ErrorKind::NotFound) => "not_found",
+            Some(ErrorKind::Unreachable | ErrorKind::Unavailable) => "unavailable",
+            Some(ErrorKind::Storage) => "storage",
+            Some(_) => "invalid",
         };
         self.pulls.add(1, &[KeyValue::new("kind", kind), KeyValue::new("outcome", label)]);
-        outcome
     }
 }
 

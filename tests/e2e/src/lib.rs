@@ -8,12 +8,15 @@
 
 mod catalog;
 mod fleet;
+mod images;
 mod limits;
+mod nodepool;
 mod operate;
 mod plans;
 mod policy;
 mod process;
-mod nodepool;
+mod process;
+mod proxies;
 mod resolve;
 mod shipping;
 mod soak;

@@ -1,6 +1,7 @@
 //! Bundle images.
 
 use std::collections::{HashMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -91,13 +92,12 @@ impl Images {
         }
 
         let _turn = self.turns.acquire().await;
-        let (digest, tree) = self
-            .shared
-            .count("bundle", self.download(&puller, &reference).await)
-            .map_err(|error| match error.kind() {
-                ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
-                _ => Status::aborted(puller.explain(&error)),
-            })?;
+        let pulled = self.download(&puller, &reference).await;
+        self.shared.count("bundle", pulled.as_ref().err());
+        let (digest, tree) = pulled.map_err(|error| match error.kind() {
+            ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
+            _ => Status::aborted(puller.explain(&error)),
+        })?;
         {
             let mut grants = self.grants.0.lock();
             if grants.len() >= MAX_GRANTS {
@@ -122,23 +122,22 @@ impl Images {
         if let Some(folder) = self.shared.bundles.get(&files) {
             return Ok(folder);
         }
-        let image = reference.to_string();
-        let read = blocking(move || {
-            let (root, links) =
-                tree.extract().map_err(|error| Status::aborted(format!("{image}: {error}")))?;
-            let invalid = |why: String| Status::failed_precondition(format!("{image}: {why}"));
-            match links
-                .iter()
-                .find(|path| matches!(path.split('/').next(), Some("manifests" | "metadata")))
-            {
-                Some(link) => Err(invalid(format!(
-                    "{link:?} is a link to no file in the image; copy the file there"
-                ))),
-                None => bundle::read(root.path()).map_err(|error| invalid(error.to_string())),
-            }
-        });
-        let folder = Arc::new(read.await.map_err(Status::internal)??);
+        let folder = blocking(|| tree.with_files(read)).await.map_err(Status::internal)?;
+        let folder = folder.map_err(|error| Status::aborted(format!("{reference}: {error}")))?;
+        let folder = Arc::new(
+            folder.map_err(|why| Status::failed_precondition(format!("{reference}: {why}")))?,
+        );
         self.shared.bundles.keep(files, &folder);
         Ok(folder)
+    }
+}
+
+fn read(root: &Path, links: &[String]) -> Result<Folder, String> {
+    match links.iter().find(|path| matches!(path.split('/').next(), Some("manifests" | "metadata")))
+    {
+        Some(link) => {
+            Err(format!("{link:?} is a link to no file in the image; copy the file there"))
+        }
+        None => bundle::read(root).map_err(|error| error.to_string()),
     }
 }

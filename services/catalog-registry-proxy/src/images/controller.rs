@@ -388,11 +388,11 @@ impl ImageCatalogs {
         memory: &mut Memory,
     ) {
         let digest = match self.images.cluster().puller(source).await {
-            Ok(puller) => Some(
-                self.images
-                    .shared
-                    .count("poll", puller.client.resolve(reference, &puller.access).await),
-            ),
+            Ok(puller) => {
+                let digest = puller.client.resolve(reference, &puller.access).await;
+                self.images.shared.count("poll", digest.as_ref().err());
+                Some(digest)
+            }
             Err(_) => None,
         };
         memory.poll_error = None;

@@ -1,11 +1,12 @@
 //! Direct mode: the catalog is pulled and read here, with no pod.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use towline_catalog::{LoadError, Snapshot};
-use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
+use towline_oci::{Digest, ErrorKind, Image, PullError, Reference};
 use towline_resources::olm::CatalogSource;
 
 use super::cluster::Puller;
@@ -51,19 +52,20 @@ impl Images {
     ) -> Result<Loaded, String> {
         let failed = |error| puller.explain(&error);
         if let Some(known) = known {
-            let digest =
-                self.shared.count("poll", puller.client.resolve(reference, &puller.access).await);
+            let digest = puller.client.resolve(reference, &puller.access).await;
+            self.shared.count("poll", digest.as_ref().err());
             if digest.map_err(failed)? == known.digest {
                 return Ok(known.clone());
             }
         }
         let _turn = self.turns.acquire().await;
         let started = tokio::time::Instant::now();
-        let image = self
-            .shared
-            .count("catalog", puller.client.open(reference, &puller.access).await)
-            .map_err(failed)?;
+        let image = puller.client.open(reference, &puller.access).await;
+        let image =
+            image.inspect_err(|error| self.shared.count("catalog", Some(error))).map_err(failed)?;
         let read = self.read(source, &image).await;
+        self.shared
+            .count("catalog", if let Err(Fault::Pull(error)) = &read { Some(error) } else { None });
         metrics::loaded(started.elapsed(), read.is_ok());
         let outcome = match read {
             Ok(snapshot) => Ok(snapshot),
@@ -108,30 +110,27 @@ impl Images {
             return Ok(snapshot);
         }
         let scratch = self.catalogs.snapshots.scratch().to_owned();
-        let snapshot =
-            blocking(move || parse(tree, &folder, &scratch)).await.map_err(Fault::Disk)??;
+        let snapshot = blocking(move || {
+            tree.with_files(|root, links| parse(root, links, &folder, &scratch))?
+        })
+        .await
+        .map_err(Fault::Disk)??;
         let snapshot = self.catalogs.snapshots.hold(snapshot);
         *held = Arc::downgrade(&snapshot);
         Ok(snapshot)
     }
 }
 
-fn parse(tree: Tree, folder: &str, scratch: &std::path::Path) -> Result<Snapshot, Fault> {
-    let (root, links) = tree.extract()?;
+fn parse(root: &Path, links: &[String], folder: &str, scratch: &Path) -> Result<Snapshot, Fault> {
     if let Some(link) = links.first() {
         return Err(Fault::Content(format!(
             "{link:?} is a link to no file within {folder:?}; copy the file there"
         )));
     }
-    if root.path().read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+    if root.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(Fault::Content(format!("it has no files in {folder:?}")));
     }
-    let loaded = Snapshot::load_dir_in(root.path(), scratch);
-    // A part of a catalog would pass for the whole.
-    if !root.path().exists() {
-        return Err(Fault::Disk("the cache was deleted while it was read".into()));
-    }
-    loaded.map_err(|error| match error {
+    Snapshot::load_dir_in(root, scratch).map_err(|error| match error {
         LoadError::Invalid(_) => Fault::Content(error.to_string()),
         LoadError::Spool(_) => Fault::Disk(error.to_string()),
     })

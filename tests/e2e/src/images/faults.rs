@@ -1,0 +1,59 @@
+//! Faults of a registry or of our own disk: each is named, loses nothing and heals.
+
+use std::fs;
+use std::path::PathBuf;
+
+use towline_testbed::prelude::*;
+
+use super::{image_catalog, polled, up_to, wait_message};
+
+#[test]
+fn each_fault_is_named_and_heals() {
+    let (plane, registry, disk) = (ControlPlane::start(), MockRegistry::start(), scratch("disk"));
+    let _olm_operator = OlmOperator::start(&plane);
+    let mut run = command("unshare");
+    run.arg(if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" });
+    run.args(["sh", "-c", "mount -t tmpfs -o size=4m tmpfs \"$0\" && exec \"$@\""]).arg(&disk);
+    run.arg(binary("towline")).args(["run", "--kubeconfig"]).arg(plane.kubeconfig());
+    run.args(["--set", "catalog.images.stall_timeout=3s", "--set"])
+        .arg(format!("catalog.cache_dir={}", disk.display()));
+    let towline = Process::spawn("towline", run);
+    let disk = PathBuf::from(format!("/proc/{}/root{}", towline.id(), disk.display()));
+
+    let ns = Namespace::new(&plane, "faults");
+    let publish = |head| registry.push("c:1", &OciImage::catalog(&up_to(head)));
+    image_catalog(&ns, "catalog", "direct", &publish(1), polled());
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    let update = |head, words, heal: &dyn Fn()| {
+        publish(head);
+        let source = wait_message(&ns, "catalog", words);
+        assert_eq!(source["status"]["connectionState"]["lastObservedState"], "READY");
+        heal();
+        ns.wait_installed("a", &format!("a.v{head}.0.0"));
+        ns.wait("CatalogSource", "catalog", |it| condition(it, "Degraded").is_null());
+    };
+    for (head, fault, words) in [
+        (2, LayerFault::Truncate, "truncated after"),
+        (3, LayerFault::Corrupt, "wrong digest"),
+        (4, LayerFault::Stall, "stalled"),
+    ] {
+        registry.state().fault = Some(fault);
+        update(head, words, &|| registry.state().fault = None);
+    }
+    fs::write(disk.join("filler"), vec![1; 5 << 20]).unwrap_err();
+    update(5, "No space left on device", &|| fs::remove_file(disk.join("filler")).unwrap());
+
+    // It is root in its own user namespace.
+    let cache = disk.join("towline-images-0");
+    for blob in fs::read_dir(cache.join("v1/blobs")).unwrap() {
+        fs::write(blob.unwrap().path(), "corrupt").unwrap();
+    }
+    let image = format!("{}/c:1", registry.address);
+    image_catalog(&ns, "after-corruption", "direct", &image, json!({}));
+    ns.wait_catalog("after-corruption", "READY");
+    towline.wait_for_log("dropping a corrupt cache file");
+    fs::remove_dir_all(cache).unwrap();
+    publish(6);
+    ns.wait_installed("a", "a.v6.0.0");
+}
