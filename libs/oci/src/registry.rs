@@ -95,6 +95,12 @@ impl Repository {
         format!("{tenant:?} {}", self.source.name())
     }
 
+    /// The tenant that can slow this repository's downloads, if any. No other may wait for one of them.
+    pub(crate) fn pace_setter(&self) -> Option<&str> {
+        let ours = self.registries.transport.is_own_route(self.host());
+        (!ours).then_some(self.registries.tenant.as_str())
+    }
+
     pub(crate) fn worked_last(&self) -> bool {
         let (name, login) = self.session();
         self.registries.memory.lock().last_login.get(&name) == Some(&login)

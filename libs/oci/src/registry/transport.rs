@@ -105,13 +105,20 @@ impl Transport {
 
     /// Whether `host` means the same server to every tenant: we choose the route, or public roots vouch for it.
     pub(super) fn is_authentic(&self, host: &str) -> bool {
+        self.is_own_route(host)
+            || registry_url("https", host, "/").is_ok_and(|url| {
+                self.trust.roots.is_empty()
+                    && self.roots(&url) == Roots::Common
+                    && !self.may_be_plain(&url)
+            })
+    }
+
+    pub(super) fn is_own_route(&self, host: &str) -> bool {
         registry_url("https", host, "/").is_ok_and(|url| {
             self.dialer.is_own_route(
                 url.host_str().unwrap_or_default(),
                 url.port_or_known_default().unwrap_or(443),
-            ) || (self.trust.roots.is_empty()
-                && self.roots(&url) == Roots::Common
-                && !self.may_be_plain(&url))
+            )
         })
     }
 

@@ -272,12 +272,17 @@ impl ImageCatalogs {
             }
             Ok((CatalogMode::Direct, reference)) => {
                 if own_server {
-                    provision.service = Service::Here;
+                    // packageserver keeps a pod until there is something to take its place.
+                    provision.service =
+                        slot.state().provision.map_or(Service::Here, |before| before.service);
                     slot.unfollow();
                     if slot.state().provision.is_none() {
                         slot.provide(provision.clone());
                     }
                     self.serve_directly(source, slot, &reference, interval, memory).await?;
+                    if memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
+                        provision.service = Service::Here;
+                    }
                 }
                 self.remove_workload(source, memory).await
             }
