@@ -15,7 +15,6 @@ mod operate;
 mod plans;
 mod policy;
 mod process;
-mod process;
 mod proxies;
 mod resolve;
 mod shipping;
