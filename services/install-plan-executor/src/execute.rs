@@ -97,21 +97,22 @@ impl Executor {
         let plan = self.cluster.plans.get(&key.namespace, &key.name)?;
         let wanted = match plan.phase() {
             InstallPlanPhase::RequiresApproval | InstallPlanPhase::Installing => true,
-            InstallPlanPhase::Failed => self.may_resume(key, &plan),
+            InstallPlanPhase::Failed => may_resume(&self.cluster, &plan),
             _ => false,
         };
         let live = plan.metadata.deletion_timestamp.is_none();
         (wanted && live && plan.spec.approved && !plan.steps().is_empty()).then_some(plan)
     }
+}
 
-    /// A failed plan that its Subscriptions have left behind must stay failed: it would undo later ones.
-    fn may_resume(&self, key: &Key, plan: &InstallPlan) -> bool {
-        let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
-        let subscriptions = self.cluster.subscriptions.in_namespace(&key.namespace);
-        let current = subscriptions.iter().any(|it| plan_of(it) == Some(&key.name));
-        ![CONTENT_CHANGED, SUPERSEDED].contains(&reason)
-            && (current || plan.owner_references().is_empty())
-    }
+/// A failed plan that its Subscriptions have left behind must stay failed: it would undo later ones.
+fn may_resume(cluster: &Cluster, plan: &InstallPlan) -> bool {
+    let key = Key::of(plan);
+    let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
+    let subscriptions = cluster.subscriptions.in_namespace(&key.namespace);
+    let current = subscriptions.iter().any(|it| plan_of(it) == Some(&key.name));
+    ![CONTENT_CHANGED, SUPERSEDED].contains(&reason)
+        && (current || plan.owner_references().is_empty())
 }
 
 impl Controller for Executor {

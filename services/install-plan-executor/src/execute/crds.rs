@@ -240,9 +240,11 @@ impl Attempt<'_> {
         let installed = |it: &Installation| self.cluster.csvs.get(&it.namespace, &it.csv);
         let planned = |it: &Installation| {
             let plans = self.cluster.plans.in_namespace(&it.namespace);
-            let unfinished = plans
-                .iter()
-                .filter(|plan| plan.spec.approved && *plan.phase() != InstallPlanPhase::Complete);
+            let unfinished = plans.iter().filter(|plan| match plan.phase() {
+                InstallPlanPhase::Complete => false,
+                InstallPlanPhase::Failed => super::may_resume(self.cluster, plan),
+                _ => plan.spec.approved,
+            });
             let mut steps = unfinished.flat_map(|plan| plan.steps());
             let step = steps.find(|step| {
                 step.resource.kind == "ClusterServiceVersion" && step.resource.name == it.csv
