@@ -19,7 +19,11 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TAG ?= $(VERSION)
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/sbin
+ifeq ($(CORPUS),)
+unexport TOWLINE_CORPUS
+else
 export TOWLINE_CORPUS := $(abspath $(CORPUS))
+endif
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 OUTPUT := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
