@@ -13,25 +13,22 @@ pub(crate) fn mask(text: &str) -> String {
     for line in text.lines() {
         let indent = line.len() - line.trim_start().len();
         let opens = line.contains("-----BEGIN") && line.contains("PRIVATE KEY");
-        block = block.filter(|name| indent > *name || line.trim().is_empty());
+        let item = line[indent..].starts_with("- ");
+        block = block
+            .filter(|name| indent > *name || indent == *name && item || line.trim().is_empty());
         if in_key || opens || block.is_some() {
             in_key = (in_key || opens) && !line.contains("-----END");
             out.extend([&line[..indent], MASK]);
         } else {
             let line = mask_user_info(line);
-            match sensitive_value(&line) {
-                Some(at)
-                    if matches!(line[at..].trim(), "" | "|" | "|-" | ">" | ">-" | "{" | "[") =>
-                {
-                    block = Some(indent);
-                    out.push_str(&line);
-                }
-                Some(at) => out.extend([
-                    &line[..at],
-                    if line[at..].starts_with(' ') { " " } else { "" },
-                    MASK,
-                ]),
-                None => out.push_str(&line),
+            if let Some(at) = sensitive_value(&line) {
+                // A block, a list or a folded scalar goes on below.
+                block = Some(indent);
+                let value = line[at..].trim();
+                let gap = if line[at..].starts_with(' ') { " " } else { "" };
+                out.extend([&line[..at], gap, if value.is_empty() { "" } else { MASK }]);
+            } else {
+                out.push_str(&line);
             }
         }
         out.push('\n');
@@ -87,6 +84,8 @@ mod tests {
             "API_TOKEN = hunter2",
             "machine m login joe password hunter2",
             "secret: |\n  hunter2\nnext: 1",
+            "secret: |+\n  a\n\n  hunter2\nnext: 1",
+            "passwords:\n- hunter2\nnext: 1",
             "-----BEGIN EC PRIVATE KEY-----\nhunter2\n-----END EC PRIVATE KEY-----\nnext",
         ] {
             let masked = mask(text);

@@ -238,7 +238,9 @@ impl Pools {
         }
         let name = Name::of(&*config);
         let api: Api<NodeConfig> = Api::namespaced(self.guest.client.clone(), &name.namespace);
-        let patch = Patch::Merge(json!({"metadata": {"uid": config.uid()}, "status": status}));
+        // A status patch ignores a UID, so the version is what keeps it off a re-created object.
+        let metadata = json!({"resourceVersion": config.resource_version()});
+        let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
         match api.patch_status(&name.name, &PatchParams::default(), &patch).await {
             Err(kube::Error::Api(gone)) if gone.is_not_found() => Ok(config),
             written => Ok(self.observe(written?)),
