@@ -40,7 +40,7 @@ pub(super) fn management() -> &'static (ControlPlane, Towline) {
     static SHARED: LazyLock<(ControlPlane, Towline)> = LazyLock::new(|| {
         let plane = ControlPlane::bare();
         plane.install_towline_crds();
-        if std::env::var_os("TOWLINE_CORPUS").is_some() {
+        if std::env::var_os("TOWLINE_CORPUS").is_some_and(|path| !path.is_empty()) {
             plane.apply_path(corpus("hypershift/crds/nodepools-Default.crd.yaml"));
             plane.apply_path(corpus("hypershift/crds/hostedclusters-Hypershift-Default.crd.yaml"));
         }
