@@ -154,6 +154,7 @@ fn resolution() {
 
 #[test]
 fn node_config_and_settings() {
+    const HEAD: &str = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig";
     fn render(dir: &Path, extra: Value) -> Vec<OsString> {
         let mut objects = read_yaml(repository("examples/nodepool/objects.yaml"));
         objects.retain(|object| object["metadata"] != extra["metadata"]);
@@ -166,13 +167,12 @@ fn node_config_and_settings() {
         [arguments("nodepool render -f", file), arguments("--image-info", &images)].concat()
     }
     fn configured(dir: &Path, rest: &str) -> Vec<OsString> {
-        let head = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig";
         render(
             dir,
             json!({
                 "apiVersion": "v1", "kind": "ConfigMap",
                 "metadata": {"name": "max-pods", "namespace": "clusters"},
-                "data": {"config": format!("{head}\nmetadata: {{name: a}}\n{rest}")},
+                "data": {"config": format!("{HEAD}\nmetadata: {{name: a}}\n{rest}")},
             }),
         )
     }
@@ -184,7 +184,8 @@ fn node_config_and_settings() {
         ("file aliases", "a.yaml", |dir| render_file(&write(dir.join("a.yaml"), aliases()))),
         ("file nesting", "a.yaml", |dir| render_file(&write(dir.join("a.yaml"), nested(100_000)))),
         ("config size", "16 MiB", |dir| {
-            configured(dir, &format!("spec: {{osImageURL: {}}}", "a".repeat(17 * MIB)))
+            let half = format!("spec: {{osImageURL: {}}}", "a".repeat(9 * MIB));
+            configured(dir, &format!("{half}\n---\n{HEAD}\nmetadata: {{name: b}}\n{half}"))
         }),
         ("config nesting", "max-pods", |dir| configured(dir, &nested(100_000))),
         ("config aliases", "max-pods", |dir| configured(dir, &aliases())),
