@@ -138,9 +138,13 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
         text(&third.wait_plan("app.v2.0.0", "Installing"), "/metadata/name"),
         claims,
     );
-    services.iter().for_each(|service| service.kill());
-    services.iter().for_each(|service| service.restart());
-    services.iter().for_each(Towline::wait_ready);
+    for service in &services {
+        service.kill();
+    }
+    for service in &services {
+        service.restart();
+        service.wait_ready();
+    }
     eventually("the new gate's review", || {
         services[3].metrics().contains("reason=\"Halted\"").then_some(())
     });
