@@ -90,6 +90,7 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
     let bad = Bundle::new("app", "2.0.0").replaces("1.0.0").phase("Failed");
     server.publish(&catalog(&[Bundle::new("app", "1.0.0"), bad], &["1.0.0", "2.0.0"]));
     first.wait_field(CSV, "app.v2.0.0", "/status/phase", "Failed");
+    first.wait_field("Subscription", "app", "/status/installedCSV", "app.v2.0.0");
     for namespace in [&second, &third] {
         let message = held(namespace, "Halted");
         assert!(
@@ -210,7 +211,9 @@ fn a_good_upgrade_reaches_wave_3_in_order_and_holds_alone_while_the_gate_is_down
 
     fleet.management.patch(POLICY, "app", json!({"spec": {"waves": {"soak": "1s"}}}));
     second.wait_field(CSV, "app.v2.0.0", "/status/phase", "Installing");
-    assert!(held(&third, "WaitingForWave").ends_with("in wave 2"));
+    eventually("wave 3 to wait for wave 2", || {
+        held(&third, "WaitingForWave").ends_with("in wave 2").then_some(())
+    });
     assert!(third.find(CSV, "app.v2.0.0").is_none());
     set_phase(&second, "app.v2.0.0", "Succeeded");
     set_phase(&third, "app.v2.0.0", "Succeeded");
