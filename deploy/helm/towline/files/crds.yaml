@@ -98,7 +98,7 @@ spec:
                     additionalProperties:
                       type: string
                     description: >-
-                      Names that the guest may use for hosts on the management side, which are
+                      Names that its catalogs may use for hosts on the management side, which are
                       dialled directly.
                     type: object
                   caConfigMapRef:
