@@ -4,6 +4,7 @@
 //! on each attempt. None of that will do for a guest that is not trusted.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -191,32 +192,47 @@ impl Reflector {
             metadata_only: true,
             ..self.source.clone()
         };
-        let mut events = None;
-        let mut fresh_event = false;
+        let mut version = None;
+        let mut changed = false;
         loop {
             match self.list().await {
                 Err(error) if error.is(StatusCode::NOT_FOUND) => self.sink.end_list(None),
                 listed => return listed,
             }
             self.health.watch(&self.source.path, None);
-            if std::mem::take(&mut fresh_event) {
+            changed = !changed;
+            if changed {
+                self.until_touched(&crd, &mut version).await?;
+            } else {
                 sleep(CRD_GRACE).await;
-                continue;
-            }
-            while !fresh_event {
-                let stream = match &mut events {
-                    Some(stream) => stream,
-                    // With no version, the watch begins with the CRD if that already exists.
-                    None => events.insert(self.watch(&crd, "").await?),
-                };
-                if let Some(line) = stream.next().await? {
-                    fresh_event = parse::<Event>(&line)?.r#type != "BOOKMARK";
-                } else {
-                    events = None;
-                    sleep(Duration::from_secs(1)).await;
-                }
             }
         }
+    }
+
+    /// Returns when `crd` is first found, or has changed since `version`.
+    ///
+    /// It lists before it watches: a watch with no version is refused by API servers whose etcd
+    /// cannot report its progress.
+    async fn until_touched(&self, crd: &Source, version: &mut Option<String>) -> Result<(), Error> {
+        let touched = Touched::default();
+        let version = if let Some(version) = version {
+            version
+        } else {
+            let body = self.get(crd, "PartialObjectMetadataList", &[]).await?;
+            version
+                .insert(apply_page(&touched, &body.collect().await?.to_bytes())?.resource_version)
+        };
+        while !touched.get() {
+            let mut events = self.watch(crd, version).await?;
+            while let Some(line) = events.next().await? {
+                *version = apply_event(&touched, &line)?;
+                if touched.get() {
+                    return Ok(());
+                }
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(())
     }
 
     async fn list(&self) -> Result<String, Error> {
@@ -295,6 +311,25 @@ impl Reflector {
             .await
             .map_err(|_| Error::Malformed)?
     }
+}
+
+/// Notes only that there was an object.
+#[derive(Default)]
+struct Touched(AtomicBool);
+
+impl Touched {
+    fn get(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Sink for Touched {
+    fn put(&self, _object: &RawValue, _deleted: bool) -> Result<(), Error> {
+        self.0.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn end_list(&self, _version: Option<&str>) {}
 }
 
 fn apply_page(sink: &dyn Sink, json: &[u8]) -> Result<Position, Error> {
