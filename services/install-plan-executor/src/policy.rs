@@ -212,7 +212,7 @@ fn judge(
     let subscription = cluster.subscriptions.in_namespace(namespace).into_iter().find(|it| {
         let status = it.status.as_ref();
         !csv.replaces.is_empty()
-            && status.is_some_and(|status| status.installed_csv == csv.replaces))
+            && status.is_some_and(|status| status.installed_csv == csv.replaces)
     });
     // The plans of old versions of OLM do not name the package.
     let package = subscription.as_ref().map_or(&csv.package, |it| &it.spec.name);
