@@ -210,9 +210,9 @@ fn judge(
         return Ok(None);
     }
     let subscription = cluster.subscriptions.in_namespace(namespace).into_iter().find(|it| {
-        let status = it.status.as_ref();
-        !csv.replaces.is_empty()
-            && status.is_some_and(|status| status.installed_csv == csv.replaces)
+        let installed = it.status.as_ref().map(|status| &status.installed_csv);
+        it.spec.name == csv.package
+            || (!csv.replaces.is_empty() && installed == Some(&csv.replaces))
     });
     // The plans of old versions of OLM do not name the package.
     let package = subscription.as_ref().map_or(&csv.package, |it| &it.spec.name);

@@ -73,8 +73,7 @@ fn a_failure_halts_the_rest_and_nothing_in_a_guest_lifts_that() {
     }
     assert_eq!(world.status()["rollouts"].as_array().unwrap().len(), 100);
 
-    let sound =
-        std::mem::replace(&mut world.objects[0].spec.packages[0].banned, Some("oops".to_owned()));
+    let sound = world.objects[0].spec.packages[0].banned.replace("oops".to_owned());
     assert_eq!(world.reasons()[2], "InvalidPolicy");
     world.objects[0].spec.packages[0].banned = sound;
     assert_eq!(world.reasons()[2], "Halted");
