@@ -92,9 +92,9 @@ impl Images {
         }
 
         let _turn = self.turns.acquire().await;
-        let pulled = self.download(&puller, &reference).await;
-        self.shared.count("bundle", pulled.as_ref().err());
-        let (digest, tree) = pulled.map_err(|error| match error.kind() {
+        let outcome = self.download(&puller, &reference).await;
+        self.shared.count("bundle", outcome.as_ref().err());
+        let (digest, tree) = outcome.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
             _ => Status::aborted(puller.explain(&error)),
         })?;
