@@ -28,6 +28,10 @@ use crate::{Host, Peers};
 
 mod probe;
 
+/// A download holds a thread while it lasts, and a guest may have eight. With tokio's default, a few
+/// dozen stalled guests would leave none for the others.
+const MAX_BLOCKING_THREADS: usize = 10_000;
+
 /// How a service begins: it registers its routes and work, and returns.
 pub type Start<S> = fn(&mut Host, S) -> anyhow::Result<()>;
 
@@ -82,7 +86,10 @@ impl Process {
     /// Runs until SIGTERM or SIGINT, and then drains.
     pub fn run(self) -> anyhow::Result<()> {
         towline_service::tls::install_provider();
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .enable_all()
+            .max_blocking_threads(MAX_BLOCKING_THREADS)
+            .build()?;
         let outcome = runtime.block_on(async {
             let shutdown = Shutdown::on_signals()?;
             let telemetry = Telemetry::install(self.name, &self.settings.common.log)?;
