@@ -310,7 +310,12 @@ fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
         let own_limit = standing.and_then(|it| it.options.limit.as_ref());
         let refuses =
             |it: &VersionLimit| *it.package == *package.name && !it.admits(bundle.version.as_ref());
+        let starts_elsewhere = standing.is_some_and(|it| {
+            let starting = &it.subscription.spec.starting_csv;
+            it.installed.is_none() && !starting.is_empty() && starting != name
+        });
         moved
+            || starts_elsewhere
             || !(channel.is_empty() || in_channel)
             || view.limits.iter().chain(own_limit).any(refuses)
     })

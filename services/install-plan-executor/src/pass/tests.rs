@@ -397,6 +397,18 @@ fn a_failed_plan_is_passed_only_by_failing_forward_or_when_its_bundle_is_withdra
 }
 
 #[test]
+fn a_failed_first_install_follows_a_new_starting_csv() {
+    let mut world = World::new(&chain(&["1.0.0", "2.0.0"]));
+    world.subscribe("a", "Automatic");
+    world.pass();
+    world.fail_plan("InstallComponentFailed");
+    world.pass();
+    Arc::make_mut(&mut world.view.subscriptions[0]).spec.starting_csv = "a.v1.0.0".to_owned();
+    world.pass();
+    assert_eq!(world.status(0)["currentCSV"], "a.v1.0.0");
+}
+
+#[test]
 fn a_failed_plan_lets_a_neighbour_go_once_the_culprit_is_deleted() {
     let mut world = World::new(&chain(&["1.0.0"]));
     world.subscribe("a", "Automatic");
