@@ -83,7 +83,8 @@ impl OlmFlags {
     fn port(&self) -> Option<String> {
         let port = if self.tls_cert.is_some() { 8443 } else { 8080 };
         let free = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok();
-        (*self != Self::default() && free()).then(|| format!("0.0.0.0:{port}"))
+        let general = Self { debug: self.debug, profiling: self.profiling, ..Self::default() };
+        (*self != general && free()).then(|| format!("0.0.0.0:{port}"))
     }
 }
 
