@@ -22,6 +22,9 @@ const KEPT_CONDITIONS: [&str; 5] = [
     "BundleDeprecated",
 ];
 
+/// OLM does not know these, so it would never clear them.
+const OUR_CONDITIONS: [&str; 2] = ["UpgradeHeld", "BelowMinimumVersion"];
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Only say what would be removed
@@ -145,7 +148,12 @@ async fn tidy(
     dry_run: bool,
 ) -> anyhow::Result<bool> {
     let Some(status) = &subscription.status else { return Ok(false) };
-    if !unlink && !status.conditions.iter().any(|condition| condition.type_ == "UpgradeHeld") {
+    if !unlink
+        && !status
+            .conditions
+            .iter()
+            .any(|condition| OUR_CONDITIONS.contains(&condition.type_.as_str()))
+    {
         return Ok(false);
     }
     let mut conditions = status.conditions.clone();
