@@ -97,7 +97,8 @@ impl Handover {
             let tunnel =
                 status.conditions.iter().any(|condition| condition.type_ == "TunnelReachable");
             let loaded = status.catalogs.is_some_and(|catalogs| catalogs.pending == 0);
-            is_ready(status) && tunnel && loaded && status.subscriptions.is_some()
+            let pulled = status.findings.iter().all(|finding| finding.reason != "BundlePulling");
+            is_ready(status) && tunnel && loaded && pulled && status.subscriptions.is_some()
         };
         let status = self.wait("the Guest to be Ready", surveyed).await?;
         for finding in &status.findings {
@@ -111,6 +112,9 @@ impl Handover {
             failing[0],
             failing[1]
         );
+        let pulls =
+            status.findings.iter().filter(|finding| finding.reason == "BundlePullFailed").count();
+        ensure!(pulls == 0, "Towline cannot pull {pulls} of its bundles");
         eprintln!("✔ its API server, tunnel, catalogs and bundles answer");
         Ok(())
     }
@@ -118,12 +122,11 @@ impl Handover {
     async fn release(&self) -> anyhow::Result<()> {
         if self.label.as_deref() == Some(MANAGE) && !self.args.force {
             let guest = self.guests.get_opt(&self.args.name).await?;
-            let pending =
-                guest.and_then(|guest| guest.status?.subscriptions).unwrap_or_default().pending;
+            let counts = guest.and_then(|guest| guest.status?.subscriptions);
             ensure!(
-                pending == 0,
-                "{pending} Subscriptions have unfinished plans, which OLM cannot read; let them finish, or give --force \
-                 and then run `towline hand-back` on the guest"
+                counts.is_some_and(|counts| counts.pending + counts.failing == 0),
+                "not every Subscription is known to be healthy, and OLM cannot read an unfinished plan; let them \
+                 finish, or give --force and then run `towline hand-back` on the guest"
             );
             eprintln!("► stopping Towline's writes");
             self.mark(Some(OBSERVE), None).await?;
@@ -131,6 +134,9 @@ impl Handover {
         }
         self.mark(None, Some(true)).await?;
         eprintln!("✔ HyperShift may start OLM's catalog-operator for {} again", self.args.name);
+        eprintln!(
+            "  OLM ignores towline.dev/version and UpgradePolicies, so held upgrades will start"
+        );
         Ok(())
     }
 
@@ -190,7 +196,8 @@ impl Handover {
                         status.conditions.iter().find(|condition| condition.status != "True");
                     bail!(
                         "timed out waiting for {what}: {}",
-                        unmet.map_or("its catalogs are still loading", |one| &one.message)
+                        unmet.map_or("its catalogs or bundles are still loading", |one| &one
+                            .message)
                     );
                 }
             }

@@ -252,8 +252,11 @@ impl Controller for Pass {
             })
             .collect();
         let operators = summary::operators(&decision, &statuses);
-        let findings =
-            if observing { summary::findings(&decision, &operators, &bundles) } else { Vec::new() };
+        let findings = if observing {
+            summary::findings(&decision, &operators, &bundles, self.unpacker.is_reading(namespace))
+        } else {
+            Vec::new()
+        };
         cluster.ledger.record(namespace, operators, findings);
         if !observing {
             write::statuses(cluster, &decision, statuses).await?;

@@ -49,9 +49,15 @@ impl Ledger {
 
 /// Keeps the guest's facts current until this future is dropped.
 pub(crate) async fn run(cluster: &Cluster) {
-    // Until the first pass, no count is better than a count of none.
-    if !cluster.subscriptions.list().is_empty() {
-        cluster.ledger.changed.notified().await;
+    // Until every namespace has had a pass, no count is better than one that is too low.
+    let counted = || {
+        let (subscriptions, pages) =
+            (cluster.subscriptions.list(), cluster.ledger.namespaces.lock());
+        let mut live = subscriptions.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+        live.all(|it| it.metadata.namespace.as_ref().is_some_and(|name| pages.contains_key(name)))
+    };
+    while !counted() {
+        tokio::time::sleep(BATCH).await;
     }
     loop {
         let (mut counts, mut findings) = (HealthCounts::default(), Vec::new());

@@ -185,6 +185,7 @@ pub(super) fn findings(
     decision: &Decision<'_>,
     operators: &[Operator],
     bundles: &Bundles,
+    reading: bool,
 ) -> Vec<GuestFinding> {
     let namespace = &decision.view.namespace;
     let mut findings = Vec::new();
@@ -195,6 +196,9 @@ pub(super) fn findings(
         };
         findings.push(GuestFinding { object, reason: reason.to_owned(), message });
     };
+    if reading {
+        found(None, "BundlePulling", "its bundles are still being pulled".to_owned());
+    }
     for selection in relevant(decision) {
         if let Some(Err(error)) = bundles.get(&origin(&selection)) {
             let subscription = selection.subscriptions.first().or(selection.needed_by.as_ref());

@@ -63,6 +63,12 @@ impl Unpacker {
             .map_or(0, |reads| reads.arrivals.load(Ordering::SeqCst))
     }
 
+    pub(super) fn is_reading(&self, namespace: &str) -> bool {
+        let namespaces = self.namespaces.lock();
+        let mut reads = namespaces.get(namespace).into_iter().flat_map(|reads| reads.open.values());
+        reads.any(|read| read.outcome.borrow().is_none())
+    }
+
     pub(super) fn forget(&self, namespace: &str) {
         self.namespaces.lock().remove(namespace);
     }

@@ -164,7 +164,12 @@ fn corpus_a_hosted_cluster_is_adopted_through_konnectivity_and_released() {
     assert!(audit.writes_by("towline").is_empty());
     home.apply(olm_deployment(0));
     namespace.wait_installed("a", "a.v2.0.0");
-    home.wait_field("Guest", "demo", "/status/subscriptions/healthy", 2);
+    namespace.subscribe("typo");
+    home.wait_field("Guest", "demo", "/status/subscriptions/failing", 1);
+    assert!(capture(&mut guest("release", "90s")).stderr.contains("unfinished plan"));
+    namespace.delete("Subscription", "typo");
+    let healthy = json!({"healthy": 2, "pending": 0, "failing": 0});
+    home.wait_field("Guest", "demo", "/status/subscriptions", healthy);
 
     succeed(&mut guest("release", "90s"));
     assert_eq!(marks(), [Value::Null, json!("other")]);
