@@ -1,5 +1,6 @@
 # Each service's cluster-wide rights: `always`, and those of the mode `single` or `fleet`.
 # In a fleet, a service acts on a guest with that guest's kubeconfig, and needs no right here for it.
+# OwnerReferencesPermissionEnforcement lets only those who may delete an object change its owners.
 
 all:
   # To await an API that the cluster lacks.
@@ -9,7 +10,7 @@ catalog:
   single:
     - {apiGroups: [operators.coreos.com], resources: [catalogsources], verbs: [get, list, watch, patch]}
     - {apiGroups: [operators.coreos.com], resources: [catalogsources/status], verbs: [patch]}
-    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch, delete]}
     # Pull secrets, and the rest of what a kubelet would pull with.
     - {apiGroups: [""], resources: [secrets, namespaces], verbs: [get, list, watch]}
     - apiGroups: [config.openshift.io]
@@ -37,17 +38,17 @@ executor:
     - {apiGroups: [operators.coreos.com], resources: [installplans], verbs: [get, create, patch, delete]}
     - {apiGroups: [operators.coreos.com], resources: [subscriptions/status, installplans/status], verbs: [patch]}
     - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *apply}
-    - {apiGroups: [""], resources: [secrets, configmaps, services, serviceaccounts], verbs: *apply}
-    - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [get, create, patch, escalate, bind]}
-    - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterrolebindings], verbs: *apply}
-    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *apply}
-    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *apply}
-    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *apply}
-    - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: *apply}
-    - {apiGroups: [monitoring.coreos.com], resources: [prometheusrules, servicemonitors], verbs: *apply}
+    - {apiGroups: [""], resources: [secrets, configmaps, services, serviceaccounts], verbs: &own [get, create, patch, delete]}
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [get, create, patch, delete, escalate, bind]}
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, clusterrolebindings], verbs: *own}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *own}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *own}
+    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *own}
+    - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: *own}
+    - {apiGroups: [monitoring.coreos.com], resources: [prometheusrules, servicemonitors], verbs: *own}
     - apiGroups: [console.openshift.io]
       resources: [consoleyamlsamples, consolequickstarts, consoleclidownloads, consolelinks, consoleplugins]
-      verbs: *apply
+      verbs: *own
     # Before a CRD changes, every object of its kind is checked against the new schema.
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
     # To install as an OperatorGroup's ServiceAccount.
@@ -61,7 +62,7 @@ nodepool:
   always:
     - {apiGroups: [hypershift.openshift.io], resources: [nodepools, hostedclusters], verbs: [get, list, watch]}
     - {apiGroups: [cluster.x-k8s.io], resources: [machines, machinesets, machinedeployments], verbs: [list, watch]}
-    - {apiGroups: [towline.dev], resources: [nodeconfigs], verbs: [get, list, watch, create, patch]}
+    - {apiGroups: [towline.dev], resources: [nodeconfigs], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [towline.dev], resources: [nodeconfigs/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
     - {apiGroups: [""], resources: [secrets], verbs: *keep}
