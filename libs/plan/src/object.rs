@@ -79,6 +79,20 @@ impl Object {
         })
     }
 
+    /// Reads the manifest that a step holds. OLM writes the roles and accounts that it generates
+    /// with no kind or version, which only the step then has.
+    pub fn inline(file: String, step: &Step) -> Result<Self, BundleError> {
+        let resource = &step.resource;
+        let Ok(Value::Object(mut manifest)) = serde_json::from_str(&resource.manifest) else {
+            return Err(BundleError::NotAnObject { file });
+        };
+        let api_version = format!("{}/{}", resource.group, resource.version);
+        let kind = if resource.kind == "BundleSecret" { "Secret" } else { &resource.kind };
+        manifest.entry("apiVersion").or_insert(api_version.trim_start_matches('/').into());
+        manifest.entry("kind").or_insert(kind.into());
+        Self::parse(file, &Value::Object(manifest).to_string())
+    }
+
     /// Whether `step` names this object.
     pub fn is_for(&self, step: &Step) -> bool {
         self.step_kind() == step.resource.kind && self.name == step.resource.name

@@ -412,3 +412,15 @@ fn a_pattern_that_only_go_reads_leaves_the_other_rules_in_force() {
     assert_eq!(schema.violation(&json!({"x": "a.b"})), None);
     assert!(schema.violation(&json!({})).is_some());
 }
+
+#[test]
+fn an_inline_manifest_without_a_type_takes_its_steps() {
+    let resource = serde_json::json!({"group": "rbac.authorization.k8s.io", "version": "v1", "kind": "Role", "name": "r", "manifest": r#"{"metadata": {"name": "r"}}"#});
+    let step =
+        serde_json::from_value(serde_json::json!({"resolving": "a.v1", "resource": resource}))
+            .unwrap();
+    let object = Object::inline("step 1".to_owned(), &step).unwrap();
+    assert!(object.is_for(&step));
+    assert_eq!(object.value().unwrap()["kind"], "Role");
+    assert_eq!(object.declared_api_version, "rbac.authorization.k8s.io/v1");
+}

@@ -63,9 +63,7 @@ impl Loader<'_> {
             let object = match Source::of(step)
                 .map_err(|error| problem(Severity::Failed, step, error))?
             {
-                Source::Inline => {
-                    Object::parse(format!("step {} of the plan", at + 1), &step.resource.manifest)?
-                }
+                Source::Inline => Object::inline(format!("step {} of the plan", at + 1), step)?,
                 Source::GlobalSecret => self.global_secret(step).await?,
                 source => {
                     if bundle.is_none() {
