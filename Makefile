@@ -62,7 +62,7 @@ test-corpus: build ## Run the tests on published data: CORPUS=DIR
 
 test-cluster: build ## Run the tests that need a kubelet or Docker, as root
 	@$(NEED) $(TEST_TOOLS) $(CLUSTER_TOOLS) docker
-	$(CARGO) test $(PACKAGES) --tests --no-fail-fast -- --test-threads 1 --ignored $(or $(TEST),cluster_)
+	$(CARGO) test $(PACKAGES) --tests --no-fail-fast -- --test-threads 1 --ignored $(or $(TEST),::cluster_)
 
 # Upstream's programs listen on every interface, so they get a network with nothing but loopback.
 .PHONY: interop
