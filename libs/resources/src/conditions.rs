@@ -43,7 +43,7 @@ impl<'a> Conditions<'a> {
     }
 }
 
-/// In whole seconds, as the API server stores it.
-fn now() -> Time {
+/// In whole seconds, as the API server stores it. A finer time would always look like a change.
+pub fn now() -> Time {
     Time(jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap_or_default())
 }

@@ -5,10 +5,10 @@ mod desired;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use kube::Resource;
-use serde_json::json;
+use kube::core::ObjectMeta;
 use towline_gate::{Controller, Failure, Fingerprint, Outcome};
-use towline_resources::olm::{CatalogSource, CatalogSourceStatus};
+use towline_resources::conditions;
+use towline_resources::olm::CatalogSourceStatus;
 
 use self::desired::{Facts, desired};
 use crate::catalogs::{Catalogs, Key};
@@ -68,7 +68,7 @@ impl Controller for StatusWriter {
             exposure: &exposure,
             new_content,
         };
-        let status = desired(&facts, &current, jiff::Timestamp::now());
+        let status = desired(&facts, &current, &conditions::now());
         // After a write whose answer was lost, the cache may not show what the server has.
         if status != current || slot.unsure.load(Ordering::Relaxed) {
             let outcome = self.write(&slot, &status).await;
@@ -86,16 +86,13 @@ impl Controller for StatusWriter {
 
 impl StatusWriter {
     async fn write(&self, slot: &Slot, status: &CatalogSourceStatus) -> Result<(), kube::Error> {
-        // A merge patch cannot do this: on a status write, the server ignores a UID in it.
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": slot.uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let collection = CatalogSource::url_path(&(), Some(&slot.key.namespace));
-        let request = http::Request::patch(format!("{collection}/{}/status", slot.key.name))
-            .header(http::header::CONTENT_TYPE, "application/json-patch+json")
-            .body(patch.to_string().into_bytes());
-        match self.catalogs.guest.client.request(request.map_err(kube::Error::HttpError)?).await {
+        let object = ObjectMeta {
+            namespace: Some(slot.key.namespace.clone()),
+            name: Some(slot.key.name.clone()),
+            uid: Some(slot.uid.clone()),
+            ..ObjectMeta::default()
+        };
+        match self.catalogs.guest.put_status(&object, status).await {
             Ok(written) => self.catalogs.sources.observe(written),
             Err(kube::Error::Api(status)) if status.is_not_found() => {}
             // The write succeeded, and the answer is as undecodable as the object was.

@@ -23,10 +23,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
 use towline_resolver::Cause;
+use towline_resources::conditions;
 use towline_resources::olm::{
     ClusterServiceVersion, CsvPhase, OperatorGroup, PROPERTIES_ANNOTATION,
 };
@@ -238,9 +238,7 @@ impl Controller for Pass {
                 serves.iter().map(move |(name, csv)| (name.as_str(), (plan, csv.as_str())))
             })
             .collect();
-        let now = Time(
-            jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap_or_default(),
-        );
+        let now = conditions::now();
         let statuses: Vec<_> = (decision.standings.iter())
             .map(|standing| {
                 let name = standing.name();

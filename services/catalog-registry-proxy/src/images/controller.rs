@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -13,6 +13,7 @@ use serde_json::json;
 use tokio::time::Instant;
 use towline_gate::{Controller, Failure, Fingerprint, Outcome};
 use towline_oci::{ErrorKind, Reference};
+use towline_resources::conditions::now;
 use towline_resources::olm::CatalogSource;
 
 use super::direct::Loaded;
@@ -329,7 +330,7 @@ impl ImageCatalogs {
                 .await
                 .map_err(failed)?;
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
-                memory.moved_at = now();
+                memory.moved_at = Some(now());
             }
             (memory.loaded, memory.last_poll) = (Some(loaded), Some(Instant::now()));
         }
@@ -379,7 +380,7 @@ impl ImageCatalogs {
         let report =
             workloads.converge(source, &self.images.shared.settings, &mut memory.pods).await?;
         if report.promoted {
-            memory.moved_at = now().filter(|_| interval.is_some());
+            memory.moved_at = interval.map(|_| now());
             slot.reconnect();
         }
         Ok(report.trouble)
@@ -437,11 +438,6 @@ impl ImageCatalogs {
         }
         Ok(())
     }
-}
-
-/// The API server keeps whole seconds.
-fn now() -> Option<Time> {
-    Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Works out a CatalogSource's status from its slot.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use towline_contracts::v1::CatalogHealth;
 use towline_resources::olm::{
@@ -27,10 +27,8 @@ pub(super) struct Facts<'a> {
 pub(super) fn desired(
     facts: &Facts<'_>,
     current: &CatalogSourceStatus,
-    now: Timestamp,
+    now: &Time,
 ) -> CatalogSourceStatus {
-    // The API server keeps whole seconds.
-    let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
     let mut status = CatalogSourceStatus::default();
     let mut fault = facts.fault();
     if let Some(provision) = &facts.state.provision {
@@ -42,7 +40,7 @@ pub(super) fn desired(
         });
         let address = address.unwrap_or_default();
         let known = current.connection_state.as_ref().filter(|known| known.address == address);
-        status.connection_state = Some(facts.connection(address, known, &now));
+        status.connection_state = Some(facts.connection(address, known, now));
         // After a restart, what was wrong stays on show until the first attempt has ended.
         if facts.state.health == CatalogHealth::Loading && known.is_some() && fault.is_none() {
             (status.reason, status.message) = (current.reason.clone(), current.message.clone());
@@ -58,7 +56,7 @@ pub(super) fn desired(
         status.registry_service = service.map(|service| RegistryService { created_at, ..service });
         status.conditions.extend(provision.conditions.iter().cloned());
         if provision.service == Service::Here {
-            status.conditions.push(package_manifests(facts.exposure, &now));
+            status.conditions.push(package_manifests(facts.exposure, now));
         }
         if !facts.source.spec.image.is_empty() {
             status.latest_image_registry_poll =
@@ -79,7 +77,7 @@ pub(super) fn desired(
         status.conditions.retain(|it| fault.is_none() || it.type_ != DEGRADED);
     }
     if let Some(Fault { reason, message }) = fault.take() {
-        status.conditions.push(condition(DEGRADED, true, reason, &message, &now));
+        status.conditions.push(condition(DEGRADED, true, reason, &message, now));
         (status.reason, status.message) = (reason.to_owned(), message);
     }
     for condition in &mut status.conditions {
@@ -87,7 +85,7 @@ pub(super) fn desired(
             .conditions
             .iter()
             .find(|it| (&it.type_, &it.status) == (&condition.type_, &condition.status));
-        condition.last_transition_time = same.map_or(&now, |it| &it.last_transition_time).clone();
+        condition.last_transition_time = same.map_or(now, |it| &it.last_transition_time).clone();
         if [DEGRADED, PACKAGE_MANIFESTS].contains(&&*condition.type_) {
             condition.observed_generation = facts.source.metadata.generation;
         }
@@ -229,7 +227,7 @@ mod tests {
             exposure: &Exposure::Outside,
             new_content,
         };
-        desired(&facts, current, Timestamp::from_second(second).unwrap())
+        desired(&facts, current, &Time(jiff::Timestamp::from_second(second).unwrap()))
     }
 
     #[test]

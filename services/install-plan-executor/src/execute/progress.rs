@@ -3,11 +3,11 @@
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
 use serde_json::json;
+use towline_resources::conditions::now;
 use towline_resources::olm::{
     InstallPlan, InstallPlanCondition, InstallPlanPhase, InstallPlanStatus, StepStatus,
 };
@@ -31,11 +31,6 @@ pub(super) struct Progress<'a> {
 
 pub(super) fn is_done(status: &StepStatus) -> bool {
     matches!(status, StepStatus::Created | StepStatus::Present)
-}
-
-/// The server keeps whole seconds, and a finer time would always look like a change.
-fn now() -> Option<Time> {
-    jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).ok().map(Time)
 }
 
 impl<'a> Progress<'a> {
@@ -96,7 +91,7 @@ impl<'a> Progress<'a> {
         let fresh =
             self.status.phase == InstallPlanPhase::Installing && self.status.conditions.is_empty();
         let before = self.status.clone();
-        self.status.start_time = now();
+        self.status.start_time = Some(now());
         if fresh && !upgrade {
             return Ok(());
         }
@@ -128,8 +123,9 @@ impl<'a> Progress<'a> {
                 status: status.into(),
                 reason: reason.into(),
                 message: message.into(),
-                last_update_time: now(),
-                last_transition_time: old.map_or_else(now, |old| old.last_transition_time),
+                last_update_time: Some(now()),
+                last_transition_time: old
+                    .map_or_else(|| Some(now()), |old| old.last_transition_time),
             },
         });
         self.save().await

@@ -10,7 +10,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use towline_gate::Failure;
 use towline_resources::olm::{
-    InstallPlan, InstallPlanPhase, InstallPlanStatus, Subscription, SubscriptionStatus,
+    InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus,
 };
 
 use super::decision::Decision;
@@ -208,7 +208,7 @@ async fn status(
     new: SubscriptionStatus,
 ) -> kube::Result<()> {
     let subscription = standing.subscription;
-    match put_status(cluster, subscription, &new).await {
+    match cluster.guest.put_status(&subscription.metadata, &new).await {
         Ok(written) => cluster.subscriptions.observe(written),
         Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
         Err(error) => return Err(error),
@@ -253,24 +253,4 @@ async fn status(
         }
     }
     Ok(())
-}
-
-/// Writes a status, but never onto a namesake that has taken the Subscription's place.
-///
-/// It takes a JSON patch: the status subresource ignores a UID in a merge patch, and a resource
-/// version would also fail on the labels that olm-operator adds.
-async fn put_status(
-    cluster: &Cluster,
-    subscription: &Subscription,
-    status: &SubscriptionStatus,
-) -> kube::Result<Subscription> {
-    let patch = json!([
-        {"op": "test", "path": "/metadata/uid", "value": subscription.metadata.uid},
-        {"op": "add", "path": "/status", "value": status},
-    ]);
-    let collection = Subscription::url_path(&(), subscription.metadata.namespace.as_deref());
-    let request = http::Request::patch(format!("{collection}/{}/status", name(subscription)))
-        .header(http::header::CONTENT_TYPE, "application/json-patch+json")
-        .body(patch.to_string().into_bytes());
-    cluster.guest.client.request(request.map_err(kube::Error::HttpError)?).await
 }
