@@ -136,7 +136,7 @@ impl Objects {
             self.index(kind, name, &body, true);
             self.kinds[kind as usize].insert(name.clone(), body);
         }
-        affected.append(&mut self.dependents(kind, name));
+        affected.extend(self.dependents(kind, name));
         affected
     }
 
@@ -207,8 +207,9 @@ impl Objects {
             }
             Body::ConfigMap(_) => BTreeSet::new(),
         };
+        // Not `append`, which takes time in the size of both sets.
         for (kind, referrer) in self.referrers.get(name).into_iter().flatten() {
-            pools.append(&mut self.dependents(*kind, referrer));
+            pools.extend(self.dependents(*kind, referrer));
         }
         pools
     }

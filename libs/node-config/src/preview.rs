@@ -77,7 +77,7 @@ impl Proposal {
         let mut proposed = live.clone();
         let mut pools = BTreeSet::new();
         for object in &self.objects {
-            pools.append(&mut proposed.insert(completed(object.clone(), live)));
+            pools.extend(proposed.insert(completed(object.clone(), live)));
         }
         if self.default_image.is_some() || self.overrides.is_some() {
             pools.extend(proposed.names(Kind::NodePool).cloned());
