@@ -51,6 +51,8 @@ struct State {
     /// The CRD in the cluster, as it was at `read_at` or later.
     live: Option<Value>,
     read_at: Option<Instant>,
+    /// The installations that `live` records, once they have been looked up.
+    others: Option<Others>,
     /// The manifest that was last needed, parsed.
     parsed: Option<(Object, Arc<Value>)>,
     /// The manifest that last passed, against which generation, and when its check began.
@@ -73,8 +75,16 @@ pub(super) struct Claim {
 struct Decision {
     verdict: Verdict,
     desired: Arc<Value>,
-    /// The installations that stay recorded.
-    kept: BTreeSet<Installation>,
+    others: Others,
+}
+
+/// There is one for each namespace, so every namespace's plan must not look them all up again.
+type Others = Arc<[(Installation, CsvFacts)]>;
+
+impl State {
+    fn found(&mut self, live: Option<Value>, at: Instant) {
+        (self.live, self.read_at, self.others) = (live, Some(at), None);
+    }
 }
 
 impl Default for Crds {
@@ -130,7 +140,7 @@ impl Attempt<'_> {
         let mut state = claim.slot.state.lock().await;
         let mut races = 0;
         loop {
-            let mut decision = self.decide(task, claim, &mut state, false).await?;
+            let decision = self.decide(task, claim, &mut state, false).await?;
             if let Verdict::KeepNewer { newer } = &decision.verdict
                 && races == 0
             {
@@ -145,14 +155,12 @@ impl Attempt<'_> {
             queued.retain(|other| {
                 other.csv == claim.csv && other.object.same_manifest(&claim.object)
             });
-            decision.kept.extend(queued.iter().filter_map(|other| other.installation.clone()));
 
             // If the write is cut off, what we know of the CRD is worthless.
             state.read_at = None;
             let began = Instant::now();
             let answer =
-                match self.send_crd(task, claim, &decision, state.live.as_ref(), Mode::Write).await
-                {
+                match self.send_crd(task, claim, &queued, &decision, &state, Mode::Write).await {
                     Err(error) if error.is_race() && races < RACES => {
                         races += 1;
                         continue;
@@ -160,8 +168,7 @@ impl Attempt<'_> {
                     outcome => outcome.map_err(|error| Problem::request(&task.object, &error))?,
                 };
             self.report_warnings(task, &answer.warnings).await;
-            state.live = Some(self.await_established(task, answer.object).await?);
-            state.read_at = Some(began);
+            state.found(Some(self.await_established(task, answer.object).await?), began);
             for other in queued {
                 other.served.store(true, Ordering::Relaxed);
             }
@@ -183,8 +190,7 @@ impl Attempt<'_> {
         let began = Instant::now();
         if state.read_at.is_none_or(|at| at < claim.since) {
             let live = self.own.get(&Path::of(&task.object, task.kind, "").object).await;
-            state.live = live.map_err(|error| Problem::request(&task.object, &error))?;
-            state.read_at = Some(began);
+            state.found(live.map_err(|error| Problem::request(&task.object, &error))?, began);
         }
         let desired = match &state.parsed {
             Some((object, desired)) if object.same_manifest(&claim.object) => Arc::clone(desired),
@@ -192,7 +198,8 @@ impl Attempt<'_> {
         };
         state.parsed = Some((claim.object.clone(), Arc::clone(&desired)));
 
-        let (mut verdict, mut others) = (Verdict::Replace { revalidate: Vec::new() }, Vec::new());
+        let (mut verdict, mut others) =
+            (Verdict::Replace { revalidate: Vec::new() }, Others::default());
         if let Some(live) = &state.live {
             if is_deleted(&live["metadata"]) {
                 return Err(blocked(
@@ -201,13 +208,12 @@ impl Attempt<'_> {
                     "waiting for the old one to be deleted",
                 ));
             }
-            others = self.installations(live, &mut state.facts);
+            let look_up = || self.installations(live, &mut state.facts);
+            others = Arc::clone(state.others.get_or_insert_with(look_up));
             verdict = crd::judge(live, &desired, self.namespace, &claim.csv, &others)
                 .map_err(|refusal| blocked(Severity::Failed, task, refusal))?;
         }
-        let kept =
-            others.into_iter().map(|(other, _)| other).chain(claim.installation.clone()).collect();
-        let decision = Decision { verdict, desired, kept };
+        let decision = Decision { verdict, desired, others };
 
         let Verdict::Replace { revalidate } = &decision.verdict else { return Ok(decision) };
         let generation =
@@ -221,7 +227,7 @@ impl Attempt<'_> {
             }
             if dry_run
                 && let Err(error) =
-                    self.send_crd(task, claim, &decision, state.live.as_ref(), Mode::DryRun).await
+                    self.send_crd(task, claim, &[], &decision, state, Mode::DryRun).await
                 && !error.is_race()
             {
                 return Err(Problem::request(&task.object, &error));
@@ -232,11 +238,7 @@ impl Attempt<'_> {
     }
 
     /// The installations recorded on `live` whose CSV exists, or is still to come from an unfinished plan.
-    fn installations(
-        &self,
-        live: &Value,
-        known: &mut HashMap<String, CsvFacts>,
-    ) -> Vec<(Installation, CsvFacts)> {
+    fn installations(&self, live: &Value, known: &mut HashMap<String, CsvFacts>) -> Others {
         let installed = |it: &Installation| self.cluster.csvs.get(&it.namespace, &it.csv);
         let planned = |it: &Installation| {
             let plans = self.cluster.plans.in_namespace(&it.namespace);
@@ -268,28 +270,33 @@ impl Attempt<'_> {
             .collect()
     }
 
+    /// The write records the installations of `claim` and of `riders`.
     async fn send_crd(
         &self,
         task: &Task,
         claim: &Claim,
+        riders: &[Arc<Claim>],
         decision: &Decision,
-        live: Option<&Value>,
+        state: &State,
         mode: Mode,
     ) -> Result<Answer, ApiError> {
+        let new = riders.iter().flat_map(|rider| &rider.installation).chain(&claim.installation);
+        let kept: BTreeSet<_> = decision.others.iter().map(|(other, _)| other).chain(new).collect();
+        let live = state.live.as_ref();
         let path = Path::of(&task.object, task.kind, "");
         if let (Verdict::KeepNewer { .. }, Some(live)) = (&decision.verdict, live) {
             let mut change =
                 json!({"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}});
-            crd::record(&mut change, &decision.kept);
+            crd::record(&mut change, kept.iter().copied());
             for (key, _) in
-                Installation::recorded_on(live).iter().filter(|(_, it)| !decision.kept.contains(it))
+                Installation::recorded_on(live).iter().filter(|(_, it)| !kept.contains(it))
             {
                 change["metadata"]["annotations"][key] = Value::Null;
             }
             return self.own.merge(&path, &change, mode).await;
         }
         let mut desired = Value::clone(&decision.desired);
-        crd::record(&mut desired, &decision.kept);
+        crd::record(&mut desired, kept.iter().copied());
         if let Some(live) = live {
             crd::keep_conversion(&mut desired, live, &claim.csv);
         }
