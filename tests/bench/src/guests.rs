@@ -19,8 +19,8 @@ use crate::{Options, parallel, usage};
 const GUESTS: usize = 100;
 const PACKAGES: usize = 30;
 const SETTLING: Duration = Duration::from_secs(10);
-/// A whole number of every period in the services.
-const IDLE: Duration = Duration::from_secs(30);
+/// API servers send each watch a bookmark once a minute.
+const IDLE: Duration = Duration::from_mins(1);
 
 struct Run {
     ready: f64,
@@ -101,7 +101,9 @@ fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) 
     let flags = |command: &mut Command| {
         command.args(["--fleet", "--namespace", "fleet"]);
     };
-    let start = Instant::now();
+    let servers =
+        || planes.iter().chain([&management]).map(|it| it.apiserver.usage().cpu).sum::<f64>();
+    let (start, before) = (Instant::now(), servers());
     let services = if one_process {
         vec![Towline::run_with(&management, flags)]
     } else {
@@ -109,18 +111,18 @@ fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) 
     };
     let ready = guests.wait("Ready", count).duration_since(start).as_secs_f64();
     let used = || usage::total(services.iter().map(|service| service.usage()));
-    let servers: f64 = planes.iter().map(|plane| plane.apiserver.usage().cpu).sum();
+    let (servers, own) = (servers() - before, used().cpu);
     eprintln!(
-        "  {count} Ready in {ready:.1} s: {:?}; guests' servers so far {servers:.1} s",
-        used()
+        "  {count} Ready in {ready:.1} s; CPU: API servers {servers:.1} s, services {own:.1} s"
     );
     sleep(SETTLING);
-    let before = used();
+    let before: Vec<_> = services.iter().map(|service| service.usage()).collect();
     sleep(IDLE);
-    let usage = used();
-    for service in &services {
-        eprintln!("  {:?}", service.usage());
+    for (service, before) in services.iter().zip(&before) {
+        let now = service.usage();
+        eprintln!("  {:.2} s of CPU while idle; {now:.2?}", now.cpu - before.cpu);
     }
+    let (before, usage) = (usage::total(before), used());
     let unready = |guest: &_| condition(guest, "Ready")["status"] != "True";
     assert_eq!(home.list("Guest").into_iter().find(unready), None, "a guest did not stay Ready");
     Run { ready, idle_cores: (usage.cpu - before.cpu) / IDLE.as_secs_f64(), usage }

@@ -57,6 +57,7 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     add(&format!("{count} upgrades: requests"), requests, Goal::None, |it| it.upgrade.requests);
     add("CPU for all installs and upgrades", seconds, Goal::Times(3.0), |it| it.usage.cpu);
     add("Peak memory for them", Unit::Mebibytes, Goal::Times(2.0), |it| it.usage.peak);
+    add("Private memory after them", Unit::Mebibytes, Goal::None, |it| it.usage.private);
     let name = format!("Floor: creating the objects of {count} installs");
     report.add(Figure::new(&name, seconds, floor, Goal::None));
     let name = format!("{count} installs, over the floor");
@@ -126,7 +127,9 @@ fn course(olm: Option<&Path>, count: usize) -> Course {
         track.completed.wait(&operator(PACKAGE, 2).name(), count)
     });
     track.verify(2, count);
-    Course { single, install, upgrade, usage: track.controller.process().usage() }
+    let usage = track.controller.process().usage();
+    eprintln!("  {usage:.2?}");
+    Course { single, install, upgrade, usage }
 }
 
 enum Controller {
@@ -190,12 +193,15 @@ impl Track {
     /// Times `work`, which returns the moment at which it was done.
     fn lap(&self, work: impl FnOnce() -> Instant) -> Lap {
         let (audit, start) = (self.plane.audit(), Instant::now());
-        let server = self.plane.apiserver.usage().cpu;
+        let used = || [&self.plane.apiserver, self.controller.process()].map(|it| it.usage().cpu);
+        let before = used();
         let seconds = work().duration_since(start).as_secs_f64();
-        let server = self.plane.apiserver.usage().cpu - server;
+        let [server, own] = [0, 1].map(|index| used()[index] - before[index]);
         await_silence(&self.plane);
         let kinds = tally(&audit);
-        eprintln!("  {seconds:.3} s, {server:.2} s of the API server's CPU; {kinds:?}");
+        eprintln!(
+            "  {seconds:.3} s; CPU: API server {server:.2} s, controller {own:.2} s; {kinds:?}"
+        );
         Lap { seconds, requests: kinds.values().sum::<usize>() as f64 }
     }
 
@@ -279,7 +285,11 @@ fn floor(count: usize) -> f64 {
         install(&package_name(index), &namespaces[count + index..][..1]);
     }
     sleep(SILENCE);
-    install(PACKAGE, &namespaces[..count])
+    let server = plane.apiserver.usage().cpu;
+    let seconds = install(PACKAGE, &namespaces[..count]);
+    let server = plane.apiserver.usage().cpu - server;
+    eprintln!("  floor: {seconds:.3} s, {server:.2} s of the API server's CPU");
+    seconds
 }
 
 fn leavings(namespace: &Namespace, package: &str, manifests: &[Value]) -> Vec<Value> {
