@@ -18,17 +18,20 @@ use tokio_util::sync::CancellationToken;
 use towline_contracts::v1::GuestCheck;
 use towline_resources::olm_workload::{self, OlmDeployment};
 use towline_resources::v1alpha1::{self, GuestMode, GuestSpec};
+use towline_service::Pace;
 
 use self::credentials::{Credentials, Reader};
 use self::signals::Signals;
 use crate::api::fence::Fence;
-use crate::api::transport::Link;
+use crate::api::transport::{Link, PING_INTERVAL};
 use crate::coordinator::{Context, serve};
 use crate::reports::{Reports, Sheet};
 use crate::{Guest, LOCAL, Store, Watch};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
+/// To all guests' API servers together. Waking for each is most of what an idle guest costs.
+const PINGS_PER_SECOND: u32 = 20;
 
 /// One Guest, as far as a change to it calls for a fresh start.
 #[derive(Clone)]
@@ -58,6 +61,8 @@ pub(crate) struct Roster {
     olm_deployments: Store<OlmDeployment>,
     olm_pods: Store<PartialObjectMeta<Pod>>,
     reader: Reader,
+    pings: Pace,
+    tunnels: Pace,
     changed: Arc<Notify>,
     pub(crate) reports: Reports,
 }
@@ -90,6 +95,8 @@ impl Roster {
                 config_maps: Signals::start::<ConfigMap>(&client, home),
                 client,
             },
+            pings: Pace::new(PING_INTERVAL, PINGS_PER_SECOND),
+            tunnels: checks::tunnel_pace(),
             changed: Arc::default(),
             reports: Reports::default(),
         };
@@ -146,6 +153,8 @@ impl Roster {
         lease: &watch::Receiver<Instant>,
         stop: &CancellationToken,
     ) {
+        let pings = self.pings.join();
+        stop.run_until_cancelled(self.reader.secrets.settled()).await;
         let mut source = self.reader.follow(&assignment.guest);
         let mut next = stop.run_until_cancelled(source.read()).await;
         while let Some(credentials) = next {
@@ -155,7 +164,8 @@ impl Roster {
             let changed = stop.run_until_cancelled(source.until_other_than(&credentials));
             let guest = match &credentials {
                 Ok(credentials) => {
-                    assignment.connect(context, credentials, lease.clone(), Arc::clone(&facts))
+                    let (lease, facts) = (lease.clone(), Arc::clone(&facts));
+                    assignment.connect(context, credentials, lease, facts, pings.interval())
                 }
                 Err(unusable) => Err(unusable.clone()),
             };
@@ -173,7 +183,7 @@ impl Roster {
                         tokio::select! {
                             next = changed => next,
                             () = checks::api_server(&guest) => None,
-                            () = checks::tunnel(&guest), if proxied && context.probes_tunnels => None,
+                            () = checks::tunnel(&guest, &self.tunnels), if proxied && context.probes_tunnels => None,
                         }
                     };
                     serve(Arc::clone(&guest), &context.duties.each_guest, Box::pin(until)).await
@@ -214,13 +224,15 @@ impl Assignment {
         credentials: &Credentials,
         lease: watch::Receiver<Instant>,
         facts: Arc<Sheet>,
+        ping_interval: Duration,
     ) -> Result<Guest, Unusable> {
         let spec: &GuestSpec = &self.guest.spec;
         let fence = Fence::new(lease, spec.mode == GuestMode::Observe || self.olm_runs);
         let connect = || {
             let config =
                 kubeconfig::parse(&credentials.kubeconfig, spec.api_server_host.as_deref())?;
-            let link = Link::new(config, &context.who)?.fenced(fence);
+            let mut link = Link::new(config, &context.who)?.fenced(fence);
+            link.ping_interval = ping_interval;
             anyhow::Ok((link.client()?, link))
         };
         let (client, link) = connect().map_err(|error| Unusable {

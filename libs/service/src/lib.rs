@@ -11,6 +11,7 @@ pub mod admin;
 mod channel;
 mod log;
 mod name;
+mod pace;
 pub mod server;
 pub mod settings;
 mod shutdown;
@@ -20,6 +21,7 @@ pub mod trace;
 
 pub use channel::{Channel, Connections};
 pub use name::ServiceName;
+pub use pace::{Pace, Paced};
 pub use shutdown::Shutdown;
 
 /// An error and its causes on one line, without the repetition of errors that quote their source.

@@ -10,13 +10,13 @@ mod turn;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use towline_proxy_dialer::Hop;
+use towline_service::Paced;
 use tracing::Instrument;
 
 pub(crate) use self::connection::Target;
@@ -31,15 +31,12 @@ const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// Between loads, should a server hang up after each.
 const MIN_CYCLE: Duration = Duration::from_millis(250);
 const MAX_RELOAD_WAIT: Duration = Duration::from_mins(1);
-const PROBE_INTERVAL: Duration = Duration::from_millis(1500);
-/// Past this many health checks a second from one replica, the interval stretches.
-const MAX_PROBE_RATE: u32 = 200;
+/// Between health checks, unless a replica has too many catalogs for that.
+pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(1500);
 /// How long a health check may take before the address is dialled again beside it.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// How long the first words of an outage stand. Each change is a status write.
 const MESSAGE_HOLD: Duration = Duration::from_secs(30);
-
-static FOLLOWERS: AtomicU32 = AtomicU32::new(0);
 
 /// Runs until it is aborted.
 pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
@@ -47,8 +44,8 @@ pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
         Ok(target) => target,
         Err(error) => return slot.fail(error),
     };
-    FOLLOWERS.fetch_add(1, Ordering::Relaxed);
-    let mut follower = Follower { slot: &slot, target: &target, reported: None };
+    let probes = slot.context.probes.join();
+    let mut follower = Follower { slot: &slot, target: &target, probes, reported: None };
     let mut replacement = None;
     loop {
         let started = Instant::now();
@@ -70,14 +67,9 @@ pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
 struct Follower<'a> {
     slot: &'a Slot,
     target: &'a Target,
+    probes: Paced,
     /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
     reported: Option<(Option<Hop>, Instant)>,
-}
-
-impl Drop for Follower<'_> {
-    fn drop(&mut self) {
-        FOLLOWERS.fetch_sub(1, Ordering::Relaxed);
-    }
 }
 
 impl Follower<'_> {
@@ -140,9 +132,7 @@ impl Follower<'_> {
 
     async fn watch(&mut self, connection: &Connection) -> Option<Connection> {
         loop {
-            let interval = PROBE_INTERVAL
-                .max(Duration::from_secs(1) * FOLLOWERS.load(Ordering::Relaxed) / MAX_PROBE_RATE);
-            if timeout(interval, connection.closed()).await.is_ok() {
+            if timeout_at(self.probes.next(), connection.closed()).await.is_ok() {
                 return None;
             }
             let mut probe = pin!(connection.check());

@@ -12,6 +12,7 @@ use towline_contracts::v1::{CatalogHealth, CatalogState, HealthCounts};
 use towline_fleet::{Guest, Store, Watch};
 use towline_gate::Queue;
 use towline_resources::olm::CatalogSource;
+use towline_service::Pace;
 
 use crate::slot::{Context, Feed, Slot};
 use crate::snapshots::Snapshots;
@@ -60,11 +61,12 @@ struct Item {
 }
 
 impl Catalogs {
-    pub(crate) fn start(guest: Arc<Guest>, snapshots: Arc<Snapshots>) -> Arc<Self> {
+    pub(crate) fn start(guest: Arc<Guest>, snapshots: Arc<Snapshots>, probes: Pace) -> Arc<Self> {
         let context = Arc::new(Context {
             guest: guest.id.clone(),
             dialer: guest.dialer.clone(),
             snapshots: Arc::clone(&snapshots),
+            probes,
             status_queue: Queue::default(),
             changed: watch::Sender::new(()),
             in_line: Arc::default(),

@@ -27,6 +27,7 @@ mod status;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -35,6 +36,7 @@ use serde::Deserialize;
 use towline_contracts::v1::catalogs_server::CatalogsServer;
 use towline_contracts::v1::checks_server::ChecksServer;
 use towline_fleet::{Guest, Host};
+use towline_service::Pace;
 
 use self::catalogs::Catalogs;
 use self::images::Images;
@@ -57,6 +59,8 @@ pub struct Settings {
     pub images: ImageSettings,
     /// The address to listen on for that, if traffic to `registry_host` is translated on its way.
     pub registry_bind: Option<IpAddr>,
+    /// The most health checks a second, over all catalog servers.
+    pub health_check_rate: NonZeroU32,
 }
 
 impl Default for Settings {
@@ -67,6 +71,7 @@ impl Default for Settings {
             registry_port: 50052,
             images: ImageSettings::default(),
             registry_bind: None,
+            health_check_rate: NonZeroU32::new(100).unwrap_or(NonZeroU32::MIN),
         }
     }
 }
@@ -74,6 +79,7 @@ impl Default for Settings {
 /// What the guests of this replica share.
 struct Replica {
     snapshots: Arc<Snapshots>,
+    probes: Pace,
     images: Arc<images::Shared>,
     endpoint: Option<Endpoint>,
     guests: RwLock<HashMap<String, Arc<Held>>>,
@@ -90,7 +96,9 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let (endpoint, listener) = packageserver::bind(&settings, host.settings.fleet)?.unzip();
     let snapshots = Arc::new(Snapshots::new(&settings.cache_dir));
     let images = images::Shared::new(&settings.cache_dir, settings.images)?;
-    let replica = Arc::new(Replica { snapshots, images, endpoint, guests: RwLock::default() });
+    let probes = Pace::new(address::PROBE_INTERVAL, settings.health_check_rate.get());
+    let replica =
+        Arc::new(Replica { snapshots, probes, images, endpoint, guests: RwLock::default() });
     if let Some(listener) = listener {
         tokio::spawn(packageserver::serve(Arc::clone(&replica), listener));
     }
@@ -102,7 +110,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
 }
 
 async fn manage(replica: Arc<Replica>, guest: Arc<Guest>) {
-    let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots));
+    let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots), replica.probes.clone());
     let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
     let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
     replica.guests.write().insert(catalogs.guest.id.clone(), Arc::clone(&held));

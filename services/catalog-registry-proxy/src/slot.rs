@@ -14,6 +14,7 @@ use towline_fleet::LOCAL;
 use towline_gate::Queue;
 use towline_proxy_dialer::Dialer;
 use towline_resources::olm::{CatalogSourceSpec, ConfigMapReference};
+use towline_service::Pace;
 
 use crate::catalogs::Key;
 use crate::snapshots::Snapshots;
@@ -109,6 +110,8 @@ pub(crate) struct Context {
     pub(crate) guest: String,
     pub(crate) dialer: Dialer,
     pub(crate) snapshots: Arc<Snapshots>,
+    /// The replica's health checks.
+    pub(crate) probes: Pace,
     pub(crate) status_queue: Queue<Key>,
     pub(crate) changed: watch::Sender<()>,
     /// Held while one of its catalogs waits for a turn to load, or has one.

@@ -7,15 +7,22 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use towline_catalog::{Digest, Snapshot};
 
-/// There is no look-up by digest: only whoever has fetched the content can share it.
+/// Past this many the table starts afresh. A server whose order varies adds one with every load.
+const MAX_TRANSCRIPTS: usize = 4096;
+
+/// Locked while the snapshot is being built.
+type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
+
+/// There is no look-up by a digest that a guest names: only whoever has fetched the content can share it.
 pub(crate) struct Snapshots {
     scratch: PathBuf,
     held: Mutex<HashMap<Digest, Weak<Snapshot>>>,
+    transcripts: Mutex<HashMap<Vec<u8>, Arc<Outcome>>>,
 }
 
 impl Snapshots {
     pub(crate) fn new(scratch: &Path) -> Self {
-        Self { scratch: scratch.to_owned(), held: Mutex::default() }
+        Self { scratch: scratch.to_owned(), held: Mutex::default(), transcripts: Mutex::default() }
     }
 
     /// Where snapshots keep their manifests.
@@ -33,6 +40,30 @@ impl Snapshots {
         let snapshot = Arc::new(snapshot);
         held.insert(snapshot.digest(), Arc::downgrade(&snapshot));
         snapshot
+    }
+
+    /// The snapshot that replies with this hash gave before, or else the one that `build` makes of them.
+    ///
+    /// Others with the same replies wait for `build`, so it must not wait for a guest.
+    pub(crate) async fn recognise<E>(
+        &self,
+        hash: &[u8],
+        build: impl Future<Output = Result<Snapshot, E>>,
+    ) -> Result<Arc<Snapshot>, E> {
+        let outcome = {
+            let mut transcripts = self.transcripts.lock();
+            if transcripts.len() >= MAX_TRANSCRIPTS {
+                transcripts.clear();
+            }
+            Arc::clone(transcripts.entry(hash.to_vec()).or_default())
+        };
+        let mut outcome = outcome.lock().await;
+        if let Some(known) = outcome.upgrade() {
+            return Ok(known);
+        }
+        let snapshot = self.hold(build.await?);
+        *outcome = Arc::downgrade(&snapshot);
+        Ok(snapshot)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -60,5 +91,17 @@ mod tests {
         assert!(Arc::ptr_eq(&first, &same) && !Arc::ptr_eq(&first, &other));
         drop((first, other));
         assert_eq!(snapshots.count(), 1);
+    }
+
+    #[tokio::test]
+    async fn replies_are_built_once_while_their_snapshot_is_held() {
+        let snapshots = Snapshots::new(&std::env::temp_dir());
+        let empty = SnapshotWriter::new(snapshots.scratch()).finish(GraphBuilder::new().build());
+        let refuse = |hash| snapshots.recognise(hash, async { Err("built") });
+        let first = snapshots.recognise(b"x", async { Ok::<_, ()>(empty) }).await.unwrap();
+        assert!(Arc::ptr_eq(&first, &refuse(b"x").await.unwrap()));
+        assert_eq!(refuse(b"y").await.unwrap_err(), "built");
+        drop(first);
+        assert_eq!(refuse(b"x").await.unwrap_err(), "built");
     }
 }

@@ -33,6 +33,7 @@ struct Seen {
 struct Server {
     config: kube::Config,
     seen: mpsc::UnboundedReceiver<Seen>,
+    dials: Arc<Mutex<usize>>,
 }
 
 /// How the server ends its first connection, on the first request.
@@ -76,9 +77,13 @@ impl Server {
             }
         });
         let (acceptor, mut farewell) = (TlsAcceptor::from(Arc::new(tls)), farewell);
+        let dials = Arc::new(Mutex::new(0));
+        let count = Arc::clone(&dials);
         tokio::spawn(async move {
             loop {
-                let stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+                let stream = listener.accept().await.unwrap().0;
+                *count.lock() += 1;
+                let stream = acceptor.accept(stream).await.unwrap();
                 if let Some(farewell) = farewell.take() {
                     tokio::spawn(part(stream, farewell));
                 } else {
@@ -87,7 +92,7 @@ impl Server {
                 }
             }
         });
-        Self { config, seen }
+        Self { config, seen, dials }
     }
 
     fn link(&self) -> Link {
@@ -189,6 +194,14 @@ fn event(kind: &str, object: &Value) -> Response<Full<Bytes>> {
 
 async fn post(client: &kube::Client) -> kube::Result<String> {
     client.request_text(Request::post("/api/v1/namespaces").body(b"{}".to_vec()).unwrap()).await
+}
+
+#[tokio::test]
+async fn the_first_requests_share_one_handshake() {
+    let server = Server::start(None, (0..4).map(|_| ok("done")).collect()).await;
+    let client = server.link().client().unwrap();
+    futures::future::try_join_all((0..4).map(|_| post(&client))).await.unwrap();
+    assert_eq!(*server.dials.lock(), 1);
 }
 
 #[tokio::test]

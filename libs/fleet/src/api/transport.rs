@@ -22,11 +22,12 @@ use towline_service::describe;
 
 use super::fence::{Fence, FencedStream};
 use super::health::Health;
+use super::opening::Opening;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// A frozen server is noticed within the sum of these.
-const PING_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_LIMIT: Duration = Duration::from_secs(10);
 const MAX_TRIES: u32 = 5;
 
@@ -52,6 +53,7 @@ pub(crate) struct Link {
     config: Arc<kube::Config>,
     dialer: Dialer,
     agent: HeaderValue,
+    pub(crate) ping_interval: Duration,
     pub(crate) fence: Option<Fence>,
     pub(crate) health: Arc<Health>,
     pub(crate) requests: Arc<AtomicU64>,
@@ -75,6 +77,7 @@ impl Link {
             config: Arc::new(config),
             dialer,
             agent: format!("towline/{} ({who})", env!("CARGO_PKG_VERSION")).try_into()?,
+            ping_interval: PING_INTERVAL,
             fence: None,
             health: Arc::default(),
             requests: Arc::default(),
@@ -115,7 +118,7 @@ impl Link {
         });
         let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .http2_keep_alive_interval(PING_INTERVAL)
+            .http2_keep_alive_interval(self.ping_interval)
             .http2_keep_alive_timeout(PING_LIMIT)
             .build(tls.enable_all_versions().wrap_connector(connector));
         let http: Http = ServiceBuilder::new()
@@ -125,21 +128,27 @@ impl Link {
             .layer(config.extra_headers_layer()?)
             .map_err(BoxError::from)
             .service(pool);
-        let link = Arc::new(self.clone());
+        let (link, opening) = (Arc::new(self.clone()), Arc::new(Opening::default()));
         let service = tower::service_fn(move |request| {
-            let (link, http) = (Arc::clone(&link), http.clone());
+            let (link, opening, http) = (Arc::clone(&link), Arc::clone(&opening), http.clone());
             async move {
                 if let Some(fence) = &link.fence {
                     fence.renewed().await?;
                 }
-                let answer = tokio::time::timeout(REQUEST_LIMIT, link.send(http, request)).await;
+                let answer =
+                    tokio::time::timeout(REQUEST_LIMIT, link.send(http, &opening, request)).await;
                 answer.unwrap_or_else(|_| Err(Exceeded::Time.into()))
             }
         });
         Ok(kube::Client::new(service, config.default_namespace.clone()))
     }
 
-    async fn send(&self, mut http: Http, request: Request<Body>) -> Result<Answer, BoxError> {
+    async fn send(
+        &self,
+        mut http: Http,
+        opening: &Opening,
+        request: Request<Body>,
+    ) -> Result<Answer, BoxError> {
         let (mut head, body) = request.into_parts();
         head.headers.insert(USER_AGENT, self.agent.clone());
         let body = body.collect().await?.to_bytes();
@@ -147,6 +156,7 @@ impl Link {
             head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         let mut tries = 0;
         loop {
+            let first = opening.wait().await;
             let write = match &self.fence {
                 Some(fence) if head.method != Method::GET => Some(fence.pass().await?),
                 _ => None,
@@ -154,7 +164,7 @@ impl Link {
             self.requests.fetch_add(1, Ordering::Relaxed);
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
             let response = tower::Service::call(http.ready().await?, request).await;
-            drop(write);
+            drop((write, first));
             tries += 1;
             if tries < MAX_TRIES && response.as_ref().is_err_and(|error| unprocessed(&**error)) {
                 continue;

@@ -3,11 +3,19 @@
 use std::time::Duration;
 
 use towline_contracts::v1::GuestCheck;
+use towline_service::Pace;
 
 use crate::Guest;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(20);
+/// Each takes a new connection.
+const PROBES_PER_SECOND: u32 = 5;
+
+/// Shared by the tunnels of a replica.
+pub(super) fn tunnel_pace() -> Pace {
+    Pace::new(PROBE_INTERVAL, PROBES_PER_SECOND)
+}
 
 fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
     match outcome {
@@ -31,12 +39,13 @@ pub(super) async fn api_server(guest: &Guest) {
     }
 }
 
-pub(super) async fn tunnel(guest: &Guest) {
+pub(super) async fn tunnel(guest: &Guest, pace: &Pace) {
+    let pace = pace.join();
     let mut retry = FIRST_RETRY;
     loop {
         let outcome =
             guest.dialer.probe().await.map_err(|error| ("ProxyUnreachable", error.to_string()));
-        let pause = if outcome.is_ok() { PROBE_INTERVAL } else { retry };
+        let pause = if outcome.is_ok() { pace.interval() } else { retry };
         retry = if outcome.is_ok() { FIRST_RETRY } else { (retry * 2).min(PROBE_INTERVAL) };
         guest.report(|facts| facts.tunnel = Some(check(outcome)));
         // A catalog that fails or recovers is the first sign that the tunnel has.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use kube::Resource;
 use kube::core::PartialObjectMeta;
@@ -12,10 +13,13 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use crate::api::reflect::{Error, Reflector, Sink};
 use crate::api::transport::Link;
 use crate::{LOCAL, Watch};
+
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, PartialEq, Eq, Hash)]
 struct Name {
@@ -24,7 +28,10 @@ struct Name {
 }
 
 #[derive(Default)]
-pub(super) struct Signals(Mutex<HashMap<Name, Vec<Weak<Notify>>>>);
+pub(super) struct Signals {
+    listeners: Mutex<HashMap<Name, Vec<Weak<Notify>>>>,
+    listed: CancellationToken,
+}
 
 impl Signals {
     pub(super) fn start<K: Resource<DynamicType = ()>>(
@@ -43,8 +50,13 @@ impl Signals {
         signals
     }
 
+    /// Waits a little for the first list, which would signal every listener that came before it.
+    pub(super) async fn settled(&self) {
+        let _ = tokio::time::timeout(PATIENCE, self.listed.cancelled()).await;
+    }
+
     pub(super) fn listen(&self, namespace: &str, name: &str, signal: &Arc<Notify>) {
-        let mut listeners = self.0.lock();
+        let mut listeners = self.listeners.lock();
         let list = listeners
             .entry(Name { namespace: namespace.to_owned(), name: name.to_owned() })
             .or_default();
@@ -67,7 +79,7 @@ impl Sink for Signals {
         }
         let Named { metadata } =
             serde_json::from_str(object.get()).map_err(|_| Error::Malformed)?;
-        let mut listeners = self.0.lock();
+        let mut listeners = self.listeners.lock();
         if listeners.get_mut(&metadata).is_some_and(|list| !ring(list)) {
             listeners.remove(&metadata);
         }
@@ -76,6 +88,7 @@ impl Sink for Signals {
 
     /// A deletion may have been missed.
     fn end_list(&self, _version: Option<&str>) {
-        self.0.lock().retain(|_, list| ring(list));
+        self.listeners.lock().retain(|_, list| ring(list));
+        self.listed.cancel();
     }
 }

@@ -4,16 +4,20 @@ use std::fmt;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use http::Uri;
+use http::uri::PathAndQuery;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
-use tonic::{Code, Status};
+use tonic::client::Grpc;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::{Code, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -143,9 +147,54 @@ impl Connection {
         }
     }
 
+    /// Each message is an encoded `api.Bundle`.
+    pub(super) async fn list_bundles(&self) -> Result<Streaming<Bytes>, Status> {
+        let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let route = PathAndQuery::from_static("/api.Registry/ListBundles");
+        Ok(client.server_streaming(tonic::Request::new(()), route, Undecoded).await?.into_inner())
+    }
+
     pub(super) fn registry(&self) -> RegistryClient<Requests> {
         RegistryClient::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+/// Passes messages through as they are.
+#[derive(Clone, Copy)]
+struct Undecoded;
+
+impl Codec for Undecoded {
+    type Encode = ();
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Undecoded {
+    type Item = ();
+    type Error = Status;
+
+    fn encode(&mut self, (): (), _: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        Ok(())
+    }
+}
+
+impl Decoder for Undecoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
     }
 }
 

@@ -1,5 +1,5 @@
 //! Staggers large loads. When a replica starts, a thousand guests may each have the same large
-//! catalog, and each draft takes its own memory until it is complete and found to be a copy.
+//! catalog, and each listing takes its own memory until it is complete and found to be a copy.
 
 use std::sync::Arc;
 use std::time::Duration;

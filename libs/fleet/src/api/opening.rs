@@ -1,0 +1,29 @@
+//! Lets a client's first request go alone.
+//!
+//! hyper learns that a server speaks HTTP/2 only from a finished handshake. Until then it dials once
+//! for every request, so a guest's first few watches would each pay for TLS, and all but one for nothing.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// The first request may be slow for reasons of its own.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Opening {
+    begun: AtomicBool,
+    ended: CancellationToken,
+}
+
+impl Opening {
+    /// Gives the first caller a guard. The others wait until that is dropped.
+    pub(super) async fn wait(&self) -> Option<DropGuard> {
+        if !self.begun.swap(true, Ordering::Relaxed) {
+            return Some(self.ended.clone().drop_guard());
+        }
+        let _ = tokio::time::timeout(PATIENCE, self.ended.cancelled()).await;
+        None
+    }
+}

@@ -1,0 +1,242 @@
+//! Builds a snapshot from a catalog server's replies.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use towline_catalog::property::{self, Property};
+use towline_catalog::{
+    Bundle, Channel, Entry, Graph, Package, Snapshot, SnapshotWriter, Text, Version,
+};
+use towline_contracts::api;
+
+use super::{LoadError, MAX_ENTRIES, MAX_GRAPH_BYTES};
+
+pub(super) struct Draft {
+    writer: SnapshotWriter,
+    packages: BTreeMap<Text, Parts>,
+    strings: HashSet<Text>,
+    entries: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Parts {
+    package: Package,
+    channels: BTreeMap<Text, Channel>,
+    bundles: HashSet<Text>,
+}
+
+impl Draft {
+    pub(super) fn new(writer: SnapshotWriter) -> Self {
+        Self { writer, packages: BTreeMap::new(), strings: HashSet::new(), entries: 0, bytes: 0 }
+    }
+
+    /// Shares equal strings, and counts the memory that they take.
+    fn text(&mut self, text: &str) -> Text {
+        self.bytes += size_of::<Text>();
+        if let Some(shared) = self.strings.get(text) {
+            return Arc::clone(shared);
+        }
+        self.bytes += 48 + text.len();
+        let shared = Text::from(text);
+        self.strings.insert(Arc::clone(&shared));
+        shared
+    }
+
+    fn optional(&mut self, text: &str) -> Option<Text> {
+        (!text.is_empty()).then(|| self.text(text))
+    }
+
+    fn message(&mut self, deprecation: Option<api::Deprecation>) -> Option<Text> {
+        self.optional(&deprecation?.message)
+    }
+
+    fn check_size(&self) -> Result<(), LoadError> {
+        if self.entries > MAX_ENTRIES || self.bytes > MAX_GRAPH_BYTES {
+            Err(LoadError::TooLarge)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn add(&mut self, reply: api::Bundle) -> Result<(), LoadError> {
+        let [package, channel, name] =
+            [&reply.package_name, &reply.channel_name, &reply.csv_name].map(|text| self.text(text));
+        let entry = Entry {
+            name: name.clone(),
+            replaces: self.optional(&reply.replaces),
+            skips: reply.skips.iter().filter_map(|skip| self.optional(skip)).collect(),
+            skip_range: self.optional(&reply.skip_range),
+        };
+        self.entries += 1;
+        let is_new = self.packages.get(&package).is_none_or(|parts| !parts.bundles.contains(&name));
+        let bundle = is_new.then(|| self.bundle(&package, &name, reply)).transpose()?;
+        let parts = self.packages.entry(package).or_default();
+        parts.bundles.insert(name);
+        parts.package.bundles.extend(bundle);
+        parts.channels.entry(channel).or_default().entries.push(entry);
+        self.check_size()
+    }
+
+    fn bundle(
+        &mut self,
+        package: &Text,
+        name: &Text,
+        reply: api::Bundle,
+    ) -> Result<Bundle, LoadError> {
+        let mut min_kube_version = None;
+        if reply.bundle_path.is_empty() {
+            let is_csv = |json: &String| {
+                serde_json::from_str::<Kind>(json)
+                    .is_ok_and(|it| it.kind == "ClusterServiceVersion")
+            };
+            let apart = !reply.csv_json.is_empty()
+                && !reply.object.contains(&reply.csv_json)
+                && !reply.object.iter().any(is_csv);
+            let objects = apart.then_some(&reply.csv_json).into_iter().chain(&reply.object);
+            min_kube_version = self.writer.inline(
+                package,
+                name,
+                &objects.map(String::as_bytes).collect::<Vec<_>>(),
+            )?;
+        }
+        self.bytes += reply.version.len();
+        Ok(Bundle {
+            name: name.clone(),
+            version: Version::parse_lenient(&reply.version).ok(),
+            image: self.optional(&reply.bundle_path),
+            properties: properties(&reply)
+                .iter()
+                .map(|it| Property { kind: self.text(&it.kind), value: self.text(&it.value) })
+                .collect(),
+            min_kube_version: min_kube_version.map(|version| self.text(&version)),
+            deprecation: self.message(reply.deprecation),
+        })
+    }
+
+    pub(super) fn describe(
+        &mut self,
+        name: &str,
+        reply: Option<api::Package>,
+    ) -> Result<(), LoadError> {
+        let (Some((name, mut parts)), Some(reply)) = (self.packages.remove_entry(name), reply)
+        else {
+            return Ok(());
+        };
+        parts.package.default_channel = self.text(&reply.default_channel_name);
+        parts.package.deprecation = self.message(reply.deprecation);
+        for described in reply.channels {
+            if let Some(channel) = parts.channels.get_mut(described.name.as_str()) {
+                channel.deprecation = self.message(described.deprecation);
+            }
+        }
+        self.packages.insert(name, parts);
+        self.check_size()
+    }
+
+    pub(super) fn finish(self) -> Snapshot {
+        let packages = self.packages.into_iter().map(|(name, Parts { package, channels, .. })| {
+            let channels =
+                channels.into_iter().map(|(name, channel)| Channel { name, ..channel }).collect();
+            Package { name, channels, ..package }
+        });
+        self.writer.finish(Graph::new(packages.collect()))
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Kind {
+    kind: String,
+}
+
+/// A reply's properties, with those that its legacy fields stand for.
+fn properties(reply: &api::Bundle) -> Vec<Property> {
+    let of_api = |kind, api: &api::GroupVersionKind| {
+        Property::new(kind, &json!({"group": api.group, "version": api.version, "kind": api.kind}))
+    };
+    let stated = reply
+        .properties
+        .iter()
+        .filter(|it| ![property::BUNDLE_OBJECT, property::CSV_METADATA].contains(&&*it.r#type));
+    let mut properties: Vec<_> = stated
+        .map(|it| Property { kind: it.r#type.as_str().into(), value: it.value.as_str().into() })
+        .collect();
+    let mut implied = Vec::new();
+    if reply.properties.is_empty() {
+        implied.extend(reply.provided_apis.iter().map(|api| of_api(property::GVK, api)));
+    }
+    if reply.dependencies.is_empty() {
+        implied.extend(reply.required_apis.iter().map(|api| of_api(property::GVK_REQUIRED, api)));
+    }
+    implied.extend(reply.dependencies.iter().filter_map(|it| {
+        let requirement = serde_json::from_str(&it.value)
+            .and_then(|value: Value| Property::from_dependency(&it.r#type, &value));
+        // A requirement that cannot be read must not vanish. As a malformed constraint, it keeps the bundle out.
+        requirement.unwrap_or_else(|_| {
+            Some(Property::new(property::CONSTRAINT, &json!({"unreadableDependency": it.value})))
+        })
+    }));
+    if !properties.iter().any(|it| &*it.kind == property::PACKAGE) {
+        implied.push(Property::new(
+            property::PACKAGE,
+            &json!({"packageName": reply.package_name, "version": reply.version}),
+        ));
+    }
+    let mut seen: HashSet<Property> =
+        if implied.is_empty() { HashSet::new() } else { properties.iter().cloned().collect() };
+    properties.extend(implied.into_iter().filter(|it| seen.insert(it.clone())));
+    properties
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn legacy_fields_become_properties() {
+        let api = |kind: &str| api::GroupVersionKind {
+            group: "g".into(),
+            version: "v1".into(),
+            kind: kind.into(),
+            plural: "p".into(),
+        };
+        let listed = |reply: &api::Bundle| {
+            properties(reply)
+                .iter()
+                .map(|it| format!("{} {}", it.kind, it.value))
+                .collect::<Vec<_>>()
+        };
+        let mut reply = api::Bundle {
+            package_name: "a".into(),
+            version: "1.0.0".into(),
+            provided_apis: vec![api("P")],
+            required_apis: vec![api("R")],
+            ..api::Bundle::default()
+        };
+        let package = r#"olm.package {"packageName":"a","version":"1.0.0"}"#;
+        let provided = r#"olm.gvk {"group":"g","kind":"P","version":"v1"}"#;
+        assert_eq!(
+            listed(&reply),
+            [provided, r#"olm.gvk.required {"group":"g","kind":"R","version":"v1"}"#, package]
+        );
+
+        let required = r#"{"packageName":"b","versionRange":"1.x"}"#;
+        reply.properties = vec![api::Property {
+            r#type: property::PACKAGE_REQUIRED.into(),
+            value: required.into(),
+        }];
+        let dependencies = [
+            (property::PACKAGE, r#"{"packageName":"b","version":"1.x"}"#),
+            (property::GVK, "oops"),
+        ];
+        reply.dependencies = dependencies
+            .map(|(kind, value)| api::Dependency { r#type: kind.into(), value: value.into() })
+            .into();
+        let unreadable = r#"olm.constraint {"unreadableDependency":"oops"}"#;
+        assert_eq!(
+            listed(&reply),
+            [&format!("olm.package.required {required}"), unreadable, package]
+        );
+    }
+}

@@ -1,0 +1,188 @@
+//! What a catalog server has said, kept undecoded.
+//!
+//! Most guests have the same catalogs. Replies that have been heard before, byte for byte, stand for
+//! the snapshot that they gave then, and hashing them costs a fraction of building it again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use bytes::Bytes;
+use prost::Message;
+use tokio::task::spawn_blocking;
+use tonic::Status;
+use towline_catalog::{Snapshot, SnapshotWriter};
+use towline_contracts::api;
+
+use super::LoadError;
+use super::draft::Draft;
+use crate::snapshots::Snapshots;
+
+/// Replies past this go into a draft at once, which checks the limits and moves manifests to disk.
+const MAX_HELD_BYTES: usize = 16 << 20;
+
+pub(super) struct Transcript<'a> {
+    snapshots: &'a Snapshots,
+    hash: Context,
+    bytes: usize,
+    names: BTreeSet<String>,
+    held: Vec<Reply>,
+    /// How many of `bytes` are in the draft.
+    drafted: usize,
+    draft: Option<Draft>,
+}
+
+enum Reply {
+    Bundle(Bytes),
+    Package(String, Option<Box<api::Package>>),
+}
+
+/// The one field of an `api.Bundle` that the next call needs.
+#[derive(Message)]
+struct Named {
+    #[prost(string, tag = "2")]
+    package_name: String,
+}
+
+fn decode<M: Message + Default>(reply: Bytes) -> Result<M, LoadError> {
+    M::decode(reply)
+        .map_err(|error| LoadError::Call("ListBundles", Status::internal(error.to_string())))
+}
+
+impl<'a> Transcript<'a> {
+    pub(super) fn new(snapshots: &'a Snapshots) -> Self {
+        let (names, held, draft) = Default::default();
+        Self { snapshots, hash: Context::new(&SHA256), bytes: 0, names, held, drafted: 0, draft }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The packages that the bundles have named.
+    pub(super) fn take_names(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.names)
+    }
+
+    pub(super) async fn add_bundle(&mut self, reply: Bytes) -> Result<(), LoadError> {
+        self.names.insert(decode::<Named>(reply.clone())?.package_name);
+        self.note(b'b', &reply);
+        self.keep(Reply::Bundle(reply)).await
+    }
+
+    /// `None` if the server denies having the package.
+    pub(super) async fn add_package(
+        &mut self,
+        name: String,
+        mut reply: Option<api::Package>,
+    ) -> Result<(), LoadError> {
+        match &mut reply {
+            Some(package) => {
+                package.channels.sort_by(|one, other| one.name.cmp(&other.name));
+                self.note(b'p', &package.encode_to_vec());
+            }
+            None => self.note(b'-', &[]),
+        }
+        self.keep(Reply::Package(name, reply.map(Box::new))).await
+    }
+
+    pub(super) async fn finish(mut self) -> Result<Arc<Snapshot>, LoadError> {
+        let (snapshots, digest) = (self.snapshots, self.hash.clone().finish());
+        let build = async {
+            let draft = self.catch_up().await?;
+            Ok(spawn_blocking(|| draft.finish()).await?)
+        };
+        snapshots.recognise(digest.as_ref(), build).await
+    }
+
+    fn note(&mut self, kind: u8, encoded: &[u8]) {
+        for part in [&[kind][..], &encoded.len().to_be_bytes(), encoded] {
+            self.hash.update(part);
+        }
+        self.bytes += size_of::<Reply>() + encoded.len();
+    }
+
+    async fn keep(&mut self, reply: Reply) -> Result<(), LoadError> {
+        self.held.push(reply);
+        if self.bytes - self.drafted > MAX_HELD_BYTES {
+            self.draft = Some(self.catch_up().await?);
+        }
+        Ok(())
+    }
+
+    /// The draft, with every reply so far.
+    async fn catch_up(&mut self) -> Result<Draft, LoadError> {
+        let blank = || Draft::new(SnapshotWriter::new(self.snapshots.scratch()));
+        let mut draft = self.draft.take().unwrap_or_else(blank);
+        let replies = std::mem::take(&mut self.held);
+        self.drafted = self.bytes;
+        let add = move || {
+            for reply in replies {
+                match reply {
+                    Reply::Bundle(bundle) => draft.add(decode(bundle)?)?,
+                    Reply::Package(name, package) => {
+                        draft.describe(&name, package.map(|it| *it))?
+                    }
+                }
+            }
+            Ok(draft)
+        };
+        spawn_blocking(add).await?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bundle(name: &str, csv_json: String) -> Bytes {
+        let (package_name, channel_name) = ("a".into(), "stable".into());
+        api::Bundle {
+            csv_name: name.into(),
+            package_name,
+            channel_name,
+            csv_json,
+            ..api::Bundle::default()
+        }
+        .encode_to_vec()
+        .into()
+    }
+
+    async fn hear(
+        snapshots: &Snapshots,
+        bundles: &[Bytes],
+        default: Option<&str>,
+    ) -> Arc<Snapshot> {
+        let mut transcript = Transcript::new(snapshots);
+        for bundle in bundles {
+            transcript.add_bundle(bundle.clone()).await.unwrap();
+        }
+        assert_eq!(transcript.take_names(), ["a".to_owned()].into());
+        let package = default.map(|name| api::Package {
+            default_channel_name: name.into(),
+            ..api::Package::default()
+        });
+        transcript.add_package("a".into(), package).await.unwrap();
+        transcript.finish().await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_the_same_replies_give_the_same_snapshot() {
+        let snapshots = Snapshots::new(&std::env::temp_dir());
+        let [one, other] = ["{}", r#"{"n":1}"#].map(|json| [bundle("a.v1", json.into())]);
+        let first = hear(&snapshots, &one, Some("stable")).await;
+        assert!(Arc::ptr_eq(&first, &hear(&snapshots, &one, Some("stable")).await));
+        for (bundles, default) in [(&other, Some("stable")), (&one, Some("")), (&one, None)] {
+            assert_ne!(hear(&snapshots, bundles, default).await.digest(), first.digest());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_listing_too_long_to_hold_loses_nothing() {
+        let padding = " ".repeat(MAX_HELD_BYTES / 2);
+        let bundles = ["a.v1", "a.v2", "a.v3"].map(|name| bundle(name, padding.clone()));
+        let snapshot = hear(&Snapshots::new(&std::env::temp_dir()), &bundles, Some("stable")).await;
+        let package = snapshot.graph().package("a").unwrap();
+        assert_eq!((package.bundles.len(), &*package.default_channel), (3, "stable"));
+    }
+}
