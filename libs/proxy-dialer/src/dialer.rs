@@ -267,7 +267,10 @@ impl Dialer {
 fn address(host: &str, port: u16) -> Result<Address, DialError> {
     Address::new(host, port).ok_or_else(|| {
         let shown: String = host.chars().take(80).collect();
-        DialError::new(Hop::Policy, format!("{shown:?} is neither a host name nor an IP address"))
+        DialError::new(
+            Hop::Policy,
+            format!("{shown:?} is neither a host name of at most 255 bytes nor an IP address"),
+        )
     })
 }
 

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use crate::{ConfigError, hosts::Address};
@@ -60,10 +60,16 @@ impl Proxy {
             Ok(text) => Ok(text.into_owned()),
             Err(_) => Err(invalid("the login is not UTF-8")),
         };
-        let login = match (url.username(), url.password()) {
+        let login: Option<(String, SecretString)> = match (url.username(), url.password()) {
             ("", None) => None,
             (user, password) => Some((decode(user)?, decode(password.unwrap_or_default())?.into())),
         };
+        if protocol == Protocol::Socks5
+            && let Some((user, password)) = &login
+            && ![user.len(), password.expose_secret().len()].iter().all(|n| (1..=255).contains(n))
+        {
+            return Err(invalid("SOCKS5 takes a user name and a password of 1 to 255 bytes each"));
+        }
         Ok(Self { protocol, address, login, tls: None })
     }
 

@@ -144,6 +144,76 @@ async fn socks5_gets_the_name_unresolved() {
 }
 
 #[tokio::test]
+async fn socks5_speaks_each_address_type_and_keeps_early_bytes() {
+    let longest = "a".repeat(255);
+    let name = [b"\x03\xff", longest.as_bytes()].concat();
+    let ipv6 = [&[4][..], &[0; 15], &[1]].concat();
+    for (host, address) in [("192.0.2.7", vec![1, 192, 0, 2, 7]), ("[::1]", ipv6), (&longest, name)]
+    {
+        let reply = [b"\x05\0\0", address.as_slice(), b"\0\0hi"].concat();
+        let (dialer, server) =
+            scripted("socks5://me:p%40@", &[b"\x05\x02", b"\x01\0", &reply]).await;
+        let early = dialer.dial(host, 258).await.unwrap().read_u16().await.unwrap();
+        assert_eq!(early.to_be_bytes(), *b"hi");
+        let start = b"\x05\x02\0\x02\x01\x02me\x02p@\x05\x01\0";
+        assert_eq!(server.await.unwrap(), [start, address.as_slice(), b"\x01\x02"].concat());
+    }
+}
+
+#[test]
+fn what_socks5_cannot_carry_is_refused_before_a_dial() {
+    let (longest, long) = ("a".repeat(255), "a".repeat(256));
+    let dialer = Dialer::tenant(
+        Some(proxy(&format!("socks5://{longest}:{longest}@p.test"))),
+        AllowList::default(),
+    );
+    assert!(dialer.route(&long, 1).unwrap_err().to_string().contains("255 bytes"));
+    for login in [format!("{long}:a"), format!("a:{long}"), "a".into(), ":a".into()] {
+        let error = Proxy::parse(&format!("socks5://{login}@p.test")).unwrap_err().to_string();
+        assert!(error.contains("1 to 255 bytes") && !error.contains(&long), "{error}");
+        proxy(&format!("http://{login}@p.test"));
+    }
+}
+
+#[tokio::test]
+async fn each_socks5_reply_code_is_told() {
+    for (code, hop, words) in [
+        (1, Hop::Target, "general SOCKS failure"),
+        (2, Hop::Target, "ruleset"),
+        (3, Hop::Target, "Network unreachable"),
+        (4, Hop::Target, "Host unreachable"),
+        (5, Hop::Target, "refused"),
+        (6, Hop::Target, "TTL expired"),
+        (7, Hop::Proxy, "Command not supported"),
+        (8, Hop::Target, "Address type"),
+        (9, Hop::Target, "SOCKS failure 0x09"),
+        (255, Hop::Target, "SOCKS failure 0xff"),
+    ] {
+        let reply = [5, code, 0, 1, 0, 0, 0, 0, 0, 0];
+        let (dialer, _server) = scripted("socks5://", &[b"\x05\x00", &reply]).await;
+        let error = dialer.dial("a.test", 1).await.unwrap_err();
+        assert!(error.hop() == hop && error.to_string().contains(words), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn any_2xx_opens_a_tunnel_whatever_it_says_of_a_body() {
+    let most_headers = format!("200 OK{}", "\r\nX: y".repeat(64));
+    for head in [
+        "204 No Content",
+        "200 OK\r\nContent-Length: 2",
+        "299 \r\nTransfer-Encoding: chunked",
+        "100 Go\r\n\r\nHTTP/1.1 103 Hints\r\nX: y\r\n\r\nHTTP/1.1 200 OK",
+        &most_headers,
+    ] {
+        let reply = format!("HTTP/1.1 {head}\r\n\r\nhi");
+        let (dialer, _server) = scripted("http://", &[reply.as_bytes()]).await;
+        let early = dialer.dial("a.test", 1).await.unwrap().read_u16().await.unwrap();
+        assert_eq!(early.to_be_bytes(), *b"hi", "{head}");
+    }
+}
+
+#[tokio::test]
 async fn connect_keeps_early_bytes_and_asks_for_the_mapped_name() {
     let (dialer, server) =
         scripted("http://a:p%40ss@", &[b"HTTP/1.1 100 Go\r\n\r\nHTTP/1.0 200 OK\r\n\r\nhi"]).await;
@@ -162,7 +232,14 @@ async fn connect_keeps_early_bytes_and_asks_for_the_mapped_name() {
 #[tokio::test]
 async fn failures_name_their_hop() {
     let endless = [b"HTTP/1.1 200 OK\r\nX: ".as_slice(), &vec![b'x'; 20_000]].concat();
-    let cases: [(&str, &[&[u8]], Hop, &str); 9] = [
+    let crowded = format!("HTTP/1.1 200 OK\r\n{}\r\n", "X: y\r\n".repeat(65));
+    let interim = "HTTP/1.1 100 Go\r\n\r\n".repeat(1000);
+    let cases: [(&str, &[&[u8]], Hop, &str); 14] = [
+        ("socks5://a:hunter2@", &[b"\x05\x02"], Hop::Proxy, "timed out"),
+        ("socks5://", &[b"\x05\x01"], Hop::Proxy, "a login other than"),
+        ("http://", &[b"HTTP/1.1 101 Other\r\n\r\n"], Hop::Proxy, "101"),
+        ("http://", &[crowded.as_bytes()], Hop::Proxy, "over 64 headers"),
+        ("http://", &[interim.as_bytes()], Hop::Proxy, "exceeds 16384"),
         ("socks5://", &[], Hop::Proxy, "timed out"),
         ("socks5://", &[b"\x05\x00"], Hop::Target, "timed out"),
         ("socks5://", &[b"\x05\x00", b"\x05\x05\x00\x01\0\0\0\0\0\0"], Hop::Target, "refused"),

@@ -98,9 +98,8 @@ async fn socks5(
     target: &Address,
     limit: Duration,
 ) -> Result<Stream, Failure> {
-    // A proxy that answered the greeting is alive, so a later silence is the target's.
-    let mut greeted = false;
-    let socket = InspectReader::new(&mut stream, |bytes| greeted |= !bytes.is_empty());
+    let mut heard = Vec::new();
+    let socket = InspectReader::new(&mut stream, |bytes| heard.extend_from_slice(bytes));
     let target = (target.host.as_str(), target.port);
     let handshake = async {
         match &proxy.login {
@@ -118,7 +117,12 @@ async fn socks5(
         .map(drop)
     };
     let outcome = timeout(limit, handshake).await;
-    let silent = if greeted { Hop::Target } else { Hop::Proxy };
+    // What followed the choice of a method and the login. A proxy that got so far works, so a silence is the target's.
+    let reply = match heard.as_slice() {
+        [5, 0, reply @ ..] | [5, 2, 1, 0, reply @ ..] => Some(reply),
+        _ => None,
+    };
+    let silent = if reply.is_some() { Hop::Target } else { Hop::Proxy };
     Err(match outcome {
         Ok(Ok(())) => return Ok(stream),
         Err(_) => (silent, format!("SOCKS5 handshake timed out after {limit:?}")),
@@ -134,6 +138,11 @@ async fn socks5(
             | SocksError::ConnectionRefused
             | SocksError::TtlExpired
             | SocksError::AddressTypeNotSupported => (Hop::Target, error.to_string()),
+            // tokio-socks gives this for a reply code that RFC 1928 leaves unassigned, too.
+            SocksError::UnknownAuthMethod => match reply {
+                Some([_, code, ..]) => (Hop::Target, format!("SOCKS failure {code:#04x}")),
+                _ => (Hop::Proxy, "it demands a login other than by user name and password".into()),
+            },
             SocksError::NoAcceptableAuthMethods
             | SocksError::AuthorizationRequired
             | SocksError::InvalidAuthValues(_)
@@ -178,7 +187,8 @@ async fn connect(
                 });
             }
             match parse_reply(&head)? {
-                Some(status) if status.is_informational() => head.clear(),
+                // No HTTP follows a 101.
+                Some(status) if status.is_informational() && status != 101 => head.clear(),
                 Some(status) => return Ok(status),
                 None => {}
             }
@@ -188,7 +198,7 @@ async fn connect(
         Ok(Ok(status)) if status.is_success() => Ok(Stream::new(stream)),
         Ok(Ok(status)) => Err(match status.as_u16() {
             401 | 407 => (Hop::Proxy, format!("CONNECT answered {status}; {CHECK_LOGIN}")),
-            300..=400 | 405 | 501 => {
+            101 | 300..=400 | 405 | 501 => {
                 (Hop::Proxy, format!("CONNECT answered {status}; check that it is a proxy"))
             }
             _ => (Hop::Target, format!("CONNECT answered {status}")),
@@ -210,6 +220,9 @@ pub(crate) fn parse_reply(head: &[u8]) -> Result<Option<http::StatusCode>, Strin
                 None => Err("its reply to CONNECT has no valid status".into()),
                 status => Ok(status),
             }
+        }
+        Err(httparse::Error::TooManyHeaders) => {
+            Err(format!("its reply to CONNECT has over {MAX_REPLY_HEADERS} headers"))
         }
         Err(error) => {
             Err(format!("its reply to CONNECT is not HTTP ({error}); check the scheme in its URL"))
