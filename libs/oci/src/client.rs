@@ -51,10 +51,10 @@ pub struct Trust {
 /// Which entry of a manifest list is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Platform {
-    /// Linux on our own architecture, else the first.
+    /// Linux on our own architecture; else one for any platform, one for Linux, or the first.
     #[default]
     Native,
-    /// The first.
+    /// The first that is an image.
     First,
 }
 
@@ -99,16 +99,14 @@ impl Client {
         let open = |repository: Repository| async move {
             let (digest, mut manifest) = repository.manifest(reference.selector()).await?;
             let mut digests = vec![digest.clone()];
-            while let Some(child) =
-                manifest.child(access.platform)?.map(|child| child.digest.clone())
-            {
+            while let Some(child) = manifest.child(access.platform)? {
                 if digests.len() > MAX_LIST_DEPTH {
                     let message =
                         format!("its manifest lists nest more than {MAX_LIST_DEPTH} deep");
                     return Err(PullError::new(ErrorKind::TooLarge, message));
                 }
-                manifest = repository.manifest(child.as_str()).await?.1;
-                digests.push(child);
+                manifest = repository.child(&child).await?;
+                digests.push(child.digest);
             }
             signature::enforce(
                 &access.policy.signature_rules(reference),

@@ -55,7 +55,7 @@ impl Image {
         &self.digest
     }
 
-    /// The labels in the image's configuration.
+    /// The labels in the image's configuration. An artifact has none.
     pub async fn labels(&self) -> Result<BTreeMap<String, String>, PullError> {
         #[derive(Deserialize)]
         struct Document {
@@ -66,7 +66,9 @@ impl Image {
             #[serde(rename = "Labels")]
             labels: Option<BTreeMap<String, String>>,
         }
-        let Some(config) = &self.config else { return Ok(BTreeMap::new()) };
+        let Some(config) = self.config.as_ref().filter(|config| config.is_image_config()) else {
+            return Ok(BTreeMap::new());
+        };
         let failed = |error: PullError| {
             error.context(format_args!("cannot pull {}: its config", self.reference))
         };
@@ -79,33 +81,23 @@ impl Image {
 
     /// The regular file at `path`, from the newest layer that has it. Older layers are not downloaded.
     pub async fn read_file(&self, path: &str, limit: u64) -> Result<Option<Vec<u8>>, PullError> {
-        let Some(path) = normalize(path) else { return Ok(None) };
-        let mut budget = self.repository.limits().expanded_bytes;
+        let Some(mut path) = normalize(path) else { return Ok(None) };
+        let mut budget = self.budget();
         for layer in self.layers.iter().rev() {
-            let wanted = path.clone();
-            let search = move |content| {
-                let (mut found, mut hidden) = (None, false);
-                layer::read(content, &mut budget, |path, change| {
-                    match change {
-                        Change::File(_, size) if path == wanted && size > limit => {
-                            let message = format!("/{path} exceeds the limit of {limit} bytes");
-                            return Err(PullError::new(ErrorKind::TooLarge, message));
-                        }
-                        Change::File(content, _) if path == wanted => {
-                            content
-                                .read_to_end(found.insert(Vec::new()))
-                                .map_err(|error| layer::unreadable(&error))?;
-                        }
-                        Change::Folder => hidden |= path == wanted,
-                        _ => hidden |= within(&wanted, path).is_some(),
-                    }
-                    Ok(())
-                })?;
-                Ok((found, hidden, budget))
-            };
-            match self.read_layer(layer, search).await? {
-                (None, false, left) => budget = left,
-                (found, ..) => return Ok(found),
+            // A hard link's content came earlier, under another name, so its layer is read once more.
+            for last in [false, true] {
+                let wanted = path.clone();
+                let search = move |content| {
+                    Ok((budget.spend(|left| search(content, left, &wanted, limit))?, budget))
+                };
+                let found;
+                (found, budget) = self.read_layer(layer, search).await?;
+                match found {
+                    Found::Nothing => break,
+                    Found::File(content) => return Ok(Some(content)),
+                    Found::HardLink(target) if !last => path = target,
+                    Found::HardLink(_) | Found::Other => return Ok(None),
+                }
             }
         }
         Ok(None)
@@ -138,13 +130,14 @@ impl Image {
         }
 
         let mut flattener = Flattener::new(cache.clone(), folder.clone(), limit)?;
-        let mut budget = self.repository.limits().expanded_bytes;
+        let mut budget = self.budget();
         for layer in &self.layers {
             if self.repository.is_irrelevant(&layer.digest, &folder) {
                 continue;
             }
-            let apply =
-                move |content| Ok((flattener.apply(content, &mut budget)?, flattener, budget));
+            let apply = move |content| {
+                Ok((budget.spend(|left| flattener.apply(content, left))?, flattener, budget))
+            };
             let relevant;
             (relevant, flattener, budget) = self.read_layer(layer, apply).await?;
             if !relevant {
@@ -159,6 +152,11 @@ impl Image {
         })
         .await
         .map_err(|error| error.context(format_args!("cannot unpack {}", self.reference)))
+    }
+
+    fn budget(&self) -> Budget {
+        let limit = self.repository.limits().expanded_bytes;
+        Budget { limit, left: limit }
     }
 
     /// Runs `read` on a layer while it downloads. Its result counts only if the layer matches its digest.
@@ -183,6 +181,67 @@ impl Image {
             e.context(format_args!("cannot pull {}: layer {}", self.reference, layer.digest))
         })
     }
+}
+
+/// What an image's layers may still expand to.
+#[derive(Clone, Copy)]
+struct Budget {
+    limit: u64,
+    left: u64,
+}
+
+impl Budget {
+    fn spend<T>(
+        &mut self,
+        read: impl FnOnce(&mut u64) -> Result<T, PullError>,
+    ) -> Result<T, PullError> {
+        read(&mut self.left).map_err(|error| {
+            if self.left > 0 {
+                return error;
+            }
+            let (bytes, entries) = (self.limit, self.limit / layer::LEAST_ENTRY_BYTES);
+            let message = format!(
+                "the image's layers expand past the limit of {bytes} bytes or {entries} entries; make the image smaller"
+            );
+            PullError::new(ErrorKind::TooLarge, message)
+        })
+    }
+}
+
+/// What one layer has at a path.
+enum Found {
+    Nothing,
+    File(Vec<u8>),
+    HardLink(String),
+    /// Something that is no regular file, and hides what lower layers have there.
+    Other,
+}
+
+fn search(
+    content: Download,
+    budget: &mut u64,
+    wanted: &str,
+    limit: u64,
+) -> Result<Found, PullError> {
+    let (mut found, mut hidden) = (None, false);
+    layer::read(content, budget, |path, change| {
+        match change {
+            Change::File(_, size) if path == wanted && size > limit => {
+                let message = format!("/{path} exceeds the limit of {limit} bytes");
+                return Err(PullError::new(ErrorKind::TooLarge, message));
+            }
+            Change::File(content, _) if path == wanted => {
+                let mut bytes = Vec::new();
+                content.read_to_end(&mut bytes).map_err(|error| layer::unreadable(&error))?;
+                found = Some(Found::File(bytes));
+            }
+            Change::HardLink(target) if path == wanted => found = Some(Found::HardLink(target)),
+            Change::Folder => hidden |= path == wanted,
+            _ => hidden |= within(wanted, path).is_some(),
+        }
+        Ok(())
+    })?;
+    Ok(found.unwrap_or(if hidden { Found::Other } else { Found::Nothing }))
 }
 
 struct Download {

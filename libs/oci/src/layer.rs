@@ -6,12 +6,19 @@ use std::{
 };
 
 use tar::EntryType;
+use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode::ZSTD_error_frameParameter_windowTooLarge;
 
 use crate::{ErrorKind, PullError, error::excerpt};
 
 /// The tar crate holds long names and PAX records in memory, whatever their size.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The tar crate reads a sparse file in time that grows with the square of its holes, which the headers list.
+const MAX_SPARSE_HEADER_BYTES: u64 = 8 << 10;
 const MAX_PATH_BYTES: usize = 1024;
+/// 32 MiB. A zstd frame chooses its window, and the decoder holds all of that in memory.
+const MAX_WINDOW_LOG: u32 = 25;
+/// An entry costs time however small it is, so it takes at least this from the budget.
+pub(crate) const LEAST_ENTRY_BYTES: u64 = 16 << 10;
 
 /// What an entry does to its path. Paths are relative to the image's root, which is `""`.
 pub(crate) enum Change<'a> {
@@ -47,7 +54,22 @@ pub(crate) fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
 
+fn too_large(message: &str) -> PullError {
+    PullError::new(ErrorKind::TooLarge, message)
+}
+
 pub(crate) fn unreadable(error: &io::Error) -> PullError {
+    if let Some(cause) = error.get_ref() {
+        if let Some(ours) = cause.downcast_ref::<PullError>() {
+            return ours.clone();
+        }
+        let zstd = cause.downcast_ref::<zstd::Error>();
+        if zstd.is_some_and(|error| error.is(ZSTD_error_frameParameter_windowTooLarge)) {
+            return too_large(
+                "its zstd window exceeds the limit of 32 MiB; compress it at level 20 or less, without --long",
+            );
+        }
+    }
     PullError::new(
         ErrorKind::Corrupt,
         format!("it is not a readable tar archive: {}", excerpt(&error.to_string())),
@@ -65,8 +87,8 @@ impl<R: Read> Read for Metered<'_, R> {
         let count = self.inner.read(buf)?;
         self.ended.set(count == 0 && !buf.is_empty());
         let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance
-            .set(left.ok_or_else(|| io::Error::other("an entry's header exceeds 1 MiB"))?);
+        let exceeded = || too_large("an entry's headers exceed the limit of 1 MiB");
+        self.allowance.set(left.ok_or_else(|| io::Error::other(exceeded()))?);
         Ok(count)
     }
 }
@@ -79,13 +101,16 @@ fn decompress<'a>(mut layer: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match magic[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(whole)),
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(zstd::Decoder::new(whole)?)
+            let mut decoder = zstd::Decoder::new(whole)?;
+            decoder.window_log_max(MAX_WINDOW_LOG)?;
+            Box::new(decoder)
         }
         _ => Box::new(whole),
     })
 }
 
-/// Hands each change to `visit`, and takes what the layer expands to out of `budget`.
+/// Hands each change to `visit`, and takes what the layer expands to out of `budget`. If that does not
+/// suffice, it is left at zero.
 pub(crate) fn read(
     layer: impl Read,
     budget: &mut u64,
@@ -103,15 +128,10 @@ pub(crate) fn read(
             return Ok(());
         }
         let mut entry = entry.map_err(|error| unreadable(&error))?;
-        let size = entry.size();
-        *budget = budget
-            .checked_sub(size.saturating_add(MAX_HEADER_BYTES - allowance.get()))
-            .ok_or_else(|| {
-                PullError::new(
-                    ErrorKind::TooLarge,
-                    "the image's layers expand past the limit; make the image smaller",
-                )
-            })?;
+        let (size, headers) = (entry.size(), MAX_HEADER_BYTES - allowance.get());
+        let left = budget.checked_sub(size.saturating_add(headers).max(LEAST_ENTRY_BYTES));
+        *budget = left.unwrap_or(0);
+        left.ok_or_else(|| too_large("the image's layers expand past the limit"))?;
         allowance.set(size);
 
         let raw = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -119,11 +139,18 @@ pub(crate) fn read(
             .link_name_bytes()
             .map(|link| String::from_utf8_lossy(&link).into_owned())
             .unwrap_or_default();
-        let refuse = |why| {
-            PullError::new(ErrorKind::Invalid, format!("the entry {:?} {why}", excerpt(&raw)))
-        };
-        if raw.len().max(link.len()) > MAX_PATH_BYTES || raw.contains('\0') {
-            return Err(refuse("has a NUL or more than 1024 bytes in its name"));
+        let fault =
+            |kind, why| PullError::new(kind, format!("the entry {:?} {why}", excerpt(&raw)));
+        let refuse = |why| fault(ErrorKind::Invalid, why);
+        if raw.len().max(link.len()) > MAX_PATH_BYTES {
+            return Err(fault(ErrorKind::TooLarge, "has a path or a link of over 1024 bytes"));
+        }
+        if entry.header().entry_type().is_gnu_sparse() && headers > MAX_SPARSE_HEADER_BYTES {
+            let why = "is a sparse file with over 8 KiB of headers; store it whole";
+            return Err(fault(ErrorKind::TooLarge, why));
+        }
+        if raw.contains('\0') {
+            return Err(refuse("has a NUL in its name"));
         }
         let path = normalize(&raw).ok_or_else(|| refuse("lies outside the image"))?;
         let (parent, name) = path.rsplit_once('/').unwrap_or(("", &path));

@@ -20,7 +20,7 @@ use self::{
 use crate::{
     Digest, ErrorKind, Limits, PullError, Reference, Trust,
     keyring::Login,
-    manifest::{Descriptor, Manifest},
+    manifest::{self, Descriptor, Manifest},
     reference::DOCKER_HUB,
 };
 
@@ -39,6 +39,7 @@ type Session = (String, Option<Digest>);
 
 #[derive(Default)]
 struct Memory {
+    /// By host, or by repository for one that holds only there.
     challenges: HashMap<String, Challenge>,
     tokens: HashMap<Session, Token>,
     /// By repository.
@@ -139,14 +140,26 @@ impl Repository {
     /// `selector` is a tag or a digest.
     pub(crate) async fn manifest(&self, selector: &str) -> Result<(Digest, Manifest), PullError> {
         let reply = self.request(Method::GET, "manifests", selector).await?.success().await?;
-        let expected = selector.parse().ok().or_else(|| claimed_digest(&reply));
+        let pinned = selector.parse::<Digest>().ok();
+        // Content that matches the digest asked for is what it is, whatever the registry calls it.
+        let served_as =
+            reply.header("content-type").filter(|_| pinned.is_none()).map(str::to_owned);
+        let expected = pinned.or_else(|| claimed_digest(&reply));
         let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
         // Parsed first: schema 1 is hashed by other rules, and deserves its own message.
         let manifest = Manifest::parse(&bytes)?;
+        manifest.check_type(served_as.as_deref())?;
         match expected {
             Some(digest) => digest.verify(&bytes).map(|()| (digest, manifest)),
             None => Ok((Digest::of(&bytes), manifest)),
         }
+    }
+
+    /// The manifest that an entry of a list names.
+    pub(crate) async fn child(&self, entry: &Descriptor) -> Result<Manifest, PullError> {
+        let manifest =
+            Manifest::parse(&self.document("manifests", entry, MAX_MANIFEST_BYTES).await?)?;
+        manifest.check_type(entry.media_type.as_deref()).map(|()| manifest)
     }
 
     pub(crate) async fn small_blob(
@@ -154,14 +167,30 @@ impl Repository {
         blob: &Descriptor,
         limit: u64,
     ) -> Result<Vec<u8>, PullError> {
-        let bytes = self
-            .request(Method::GET, "blobs", blob.digest.as_str())
-            .await?
-            .success()
-            .await?
-            .bytes(limit)
-            .await?;
-        blob.digest.verify(&bytes).map(|()| bytes)
+        self.document("blobs", blob, limit).await
+    }
+
+    async fn document(
+        &self,
+        kind: &str,
+        Descriptor { digest, size, .. }: &Descriptor,
+        limit: u64,
+    ) -> Result<Vec<u8>, PullError> {
+        if *size > limit {
+            let message = format!("{digest} has {size} bytes, past the limit of {limit}");
+            return Err(PullError::new(ErrorKind::TooLarge, message));
+        }
+        let reply = self.request(Method::GET, kind, digest.as_str()).await?.success().await?;
+        let bytes = reply.bytes(limit).await?;
+        digest.verify(&bytes)?;
+        if bytes.len() as u64 != *size {
+            let message = format!(
+                "wrong size: {digest} has {} bytes, and the manifest gives {size}; push the image again",
+                bytes.len()
+            );
+            return Err(PullError::new(ErrorKind::Corrupt, message));
+        }
+        Ok(bytes)
     }
 
     /// Streams a blob into `sink`. What was sent may be believed only once this has returned `Ok`.
@@ -215,25 +244,34 @@ impl Repository {
     ) -> Result<Reply, PullError> {
         let Registries { transport, memory, .. } = &*self.registries;
         let path = format!("/v2/{}/{kind}/{selector}", self.source.repository());
+        let accept = if kind == "manifests" { manifest::ACCEPT } else { "*/*" };
+        let (host, name) = (self.host(), self.source.name());
 
-        let known = memory.lock().challenges.get(self.host()).cloned();
+        let known = {
+            let challenges = &memory.lock().challenges;
+            challenges.get(&name).or_else(|| challenges.get(host)).cloned()
+        };
         let (sent, fresh) = match &known {
             // A realm that fails may have moved, which only the registry can tell us.
             Some(challenge) => self.authorization(challenge).await.unwrap_or((None, false)),
             None => (None, false),
         };
-        let reply = transport.registry(method.clone(), self.host(), &path, sent.as_ref()).await?;
-        let Some(challenge) = Challenge::of(&reply) else { return Ok(reply) };
+        let reply = transport.registry(method.clone(), host, &path, accept, sent.as_ref()).await?;
+        let Some(challenge) = Challenge::of(&reply, self.source.repository()) else {
+            return Ok(reply);
+        };
         if fresh && known.as_ref() == Some(&challenge) {
             return Ok(reply);
         }
         {
             let mut memory = memory.lock();
             memory.tokens.remove(&self.session());
-            remember(&mut memory.challenges, self.host().to_owned(), challenge.clone());
+            memory.challenges.remove(&name);
+            let key = if challenge.is_general() { host.to_owned() } else { name };
+            remember(&mut memory.challenges, key, challenge.clone());
         }
         match self.authorization(&challenge).await?.0 {
-            Some(header) => transport.registry(method, self.host(), &path, Some(&header)).await,
+            Some(header) => transport.registry(method, host, &path, accept, Some(&header)).await,
             None => Ok(reply),
         }
     }

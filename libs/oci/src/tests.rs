@@ -117,6 +117,19 @@ fn the_most_specific_mirror_source_decides() {
 }
 
 #[test]
+fn only_the_first_16_mirrors_come_before_the_source() {
+    let rule = MirrorRule {
+        source: "r.test".into(),
+        mirrors: (1..=17).map(|number| format!("m{number}.test")).collect(),
+        kind: MirrorKind::Tag,
+        never_contact_source: false,
+    };
+    let sources = mirrors::sources(&[rule], &reference("r.test/a:1")).unwrap().references;
+    let last: Vec<_> = sources[15..].iter().map(Reference::registry).collect();
+    assert_eq!(last, ["m16.test", "r.test"]);
+}
+
+#[test]
 fn logins_match_as_the_kubelets_do() {
     let user = |name: &str| json!({"username": name, "password": "hunter2"});
     let config = json!({"auths": {
@@ -229,6 +242,47 @@ fn a_namespaces_rule_cannot_replace_the_clusters() {
     assert!(origins("etcd").is_empty());
 }
 
+#[test]
+fn a_list_gives_its_best_image_and_passes_over_what_is_unknown() {
+    let on = |os, architecture| json!({"platform": {"os": os, "architecture": architecture}});
+    let unknown = [
+        json!({"mediaType": "application/x.future", "digest": "blake3:00"}),
+        json!({"artifactType": "application/spdx+json"}),
+        on("unknown", "unknown"),
+    ];
+    let choose = |entries: &[serde_json::Value], platform| {
+        let mut entries = [&unknown, entries].concat();
+        for (place, entry) in entries.iter_mut().enumerate() {
+            entry["size"] = place.into();
+            if entry["digest"].is_null() {
+                entry["digest"] = Digest::of(b"").as_str().into();
+            }
+        }
+        let list = manifest::Manifest::parse(json!({"manifests": entries}).to_string().as_bytes());
+        list.unwrap().child(platform).map(|child| child.unwrap().size - 3)
+    };
+    let entries = [on("windows", "amd64"), on("linux", "mips"), on("linux", "mips"), json!({})];
+    assert_eq!([1, 3, 4].map(|n| choose(&entries[..n], Platform::Native).unwrap()), [0, 1, 3]);
+    assert_eq!(choose(&entries, Platform::First).unwrap(), 0);
+    assert!(choose(&[], Platform::First).unwrap_err().to_string().contains("names no image"));
+}
+
+#[test]
+fn a_manifest_that_reads_two_ways_is_refused() {
+    let blob = json!({"digest": Digest::of(b"").as_str(), "size": 0});
+    for manifest in [
+        json!({"config": blob, "manifests": []}),
+        json!({"layers": [blob], "manifests": [blob]}),
+        json!({"config": blob, "mediaType": "application/vnd.oci.image.index.v1+json"}),
+        json!({"manifests": [], "mediaType": "application/vnd.oci.image.manifest.v1+json"}),
+        json!({"config": blob, "schemaVersion": 3}),
+        json!({"fsLayers": [], "schemaVersion": 1}),
+    ] {
+        let error = manifest::Manifest::parse(manifest.to_string().as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("push it again"), "{manifest}: {error}");
+    }
+}
+
 /// Entries are `path`, `path=content`, `path->symlink` or `path=>hardlink`. Names are written unchecked.
 fn layer(entries: &[&str]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
@@ -297,6 +351,11 @@ fn layers_apply_in_order() {
         (&["c/.wh.d"], "a=1 d.x=3"),
         (&["c/n=5", "c/.wh..wh..opq"], "n=5"),
         (&[".wh.c", "c/n=5"], "n=5"),
+        (&["c/a=5", "c/.wh.a", "c/d/n=6", "c/.wh.d"], "a=5 d.x=3 d/n=6"),
+        (&["c/d/e/n=5", "c/d/.wh..wh..opq"], "a=1 d.x=3 d/e/n=5"),
+        (&["c/n=5", ".wh..wh..opq"], "n=5"),
+        (&["c/a/", "c/d/"], "d.x=3 d/b=2"),
+        (&["c/n=5", "c/h=>c/n"], "a=1 d.x=3 d/b=2 h=5 n=5"),
         (&["c/d=5", "c/a/n=6"], "a/n=6 d=5 d.x=3"),
         (&["c/h=>c/a", "c/d/s->../a", "c/a=5"], "a=5 d.x=3 d/b=2 d/s=5 h=1"),
         (&["c/d->../../outside", "c/d/n=5"], "a=1 d.x=3 d/n=5"),
@@ -341,7 +400,11 @@ fn bad_layers_are_refused() {
         (layer(&["c/a=123456789012345678901"]), ErrorKind::TooLarge),
         (layer(&["c/a=12345678901", "c/b->a"]), ErrorKind::TooLarge),
         (zeros("unwanted".into(), 5 << 20), ErrorKind::TooLarge),
-        (zeros("a".repeat(2 << 20), 0), ErrorKind::Corrupt),
+        (zeros("a".repeat(2 << 20), 0), ErrorKind::TooLarge),
+        (zeros("a/".repeat(513), 0), ErrorKind::TooLarge),
+        (zeros(format!("c/{}", "a".repeat(256)), 0), ErrorKind::TooLarge),
+        (layer(&["unwanted"; 257]), ErrorKind::TooLarge),
+        (layer(&["c/.wh."]), ErrorKind::Invalid),
         (layer(&["c/a=12345"])[..514].to_vec(), ErrorKind::Corrupt),
     ] {
         assert_eq!(flatten(&[bytes]).unwrap_err().kind(), kind);

@@ -12,10 +12,17 @@ use std::{
 
 use crate::{
     Cache, Digest, ErrorKind, PullError,
+    error::excerpt,
     layer::{self, Change, within},
 };
 
 const MAX_FILES: usize = 100_000;
+/// One entry can imply hundreds of them.
+const MAX_FOLDERS: usize = 100_000;
+/// Of all paths and link targets together, which stay in memory.
+const MAX_NAMES_BYTES: usize = 32 << 20;
+/// What Linux's file systems take for one part of a path.
+const MAX_NAME_BYTES: usize = 255;
 const MAX_LINK_HOPS: usize = 16;
 
 #[derive(Clone)]
@@ -30,20 +37,35 @@ pub(crate) struct Flattener {
     limit: u64,
     spool: File,
     spooled: u64,
-    /// By path from the image's root, with the number of the layer that wrote each.
-    nodes: BTreeMap<String, (usize, Node)>,
-    layer: usize,
+    named: usize,
+    /// What the finished layers left. It is apart, so that a whiteout visits only what it removes.
+    lower: Nodes,
+    /// What the layer being applied has written. No path is in both.
+    upper: Nodes,
+}
+
+/// By path from the image's root.
+type Nodes = BTreeMap<String, Node>;
+
+/// Removes `path` and all below it.
+fn remove(nodes: &mut Nodes, path: &str) {
+    if path.is_empty() {
+        return nodes.clear();
+    }
+    // `0` follows `/`.
+    nodes.extract_if(format!("{path}/")..format!("{path}0"), |_, _| true).for_each(drop);
+    nodes.remove(path);
 }
 
 impl Flattener {
     pub(crate) fn new(cache: Cache, folder: String, limit: u64) -> Result<Self, PullError> {
         let spool = cache.scratch_file()?;
-        Ok(Self { cache, folder, limit, spool, spooled: 0, nodes: BTreeMap::new(), layer: 0 })
+        let (lower, upper) = (Nodes::new(), Nodes::new());
+        Ok(Self { cache, folder, limit, spool, spooled: 0, named: 0, lower, upper })
     }
 
     /// Applies the next layer, and says whether it could touch the folder whatever lay below it.
     pub(crate) fn apply(&mut self, layer: impl Read, budget: &mut u64) -> Result<bool, PullError> {
-        self.layer += 1;
         let mut relevant = false;
         layer::read(layer, budget, |path, change| {
             let inside = within(path, &self.folder).is_some();
@@ -51,52 +73,76 @@ impl Flattener {
             relevant |= inside || above;
             if inside || above { self.change(path, change, inside) } else { Ok(()) }
         })?;
+        self.lower.append(&mut self.upper);
         Ok(relevant)
     }
 
     fn change(&mut self, path: &str, change: Change<'_>, inside: bool) -> Result<(), PullError> {
         let node = match change {
             Change::Folder => {
-                self.nodes.remove(path);
+                self.unlink(path);
                 return Ok(());
             }
             Change::Whiteout | Change::Opaque => {
-                self.remove(path, self.layer);
+                remove(&mut self.lower, path);
                 return Ok(());
             }
             _ if !inside => None,
             Change::File(content, size) => Some(self.spool(content, size)?),
             Change::HardLink(target) => {
-                Some(self.nodes.get(&target).map_or(Node::Link(None), |(_, n)| n.clone()))
+                let node = self.upper.get(&target).or_else(|| self.lower.get(&target));
+                Some(node.cloned().unwrap_or(Node::Link(None)))
             }
             Change::SymbolicLink(target) => Some(Node::Link(target)),
             Change::Special => None,
         };
-        self.remove(path, usize::MAX);
-        if let Some(node) = node {
-            for (end, _) in path.match_indices('/') {
-                self.nodes.remove(&path[..end]);
-            }
-            self.nodes.insert(path.to_owned(), (self.layer, node));
+        remove(&mut self.lower, path);
+        remove(&mut self.upper, path);
+        node.map_or(Ok(()), |node| self.insert(path, node))
+    }
+
+    fn insert(&mut self, path: &str, node: Node) -> Result<(), PullError> {
+        if path.split('/').any(|name| name.len() > MAX_NAME_BYTES) {
+            let path = excerpt(path);
+            return Err(self.excess(&format!("a name of over {MAX_NAME_BYTES} bytes, in {path:?}")));
         }
-        if self.nodes.len() > MAX_FILES {
-            return Err(PullError::new(
-                ErrorKind::TooLarge,
-                format!("/{} has over {MAX_FILES} files", self.folder),
-            ));
+        self.named +=
+            path.len() + if let Node::Link(Some(target)) = &node { target.len() } else { 0 };
+        if self.named > MAX_NAMES_BYTES {
+            return Err(self.excess(&format!("over {} MiB of paths", MAX_NAMES_BYTES >> 20)));
+        }
+        for (end, _) in path.match_indices('/') {
+            self.unlink(&path[..end]);
+        }
+        self.upper.insert(path.to_owned(), node);
+        if self.lower.len() + self.upper.len() > MAX_FILES {
+            return Err(self.excess(&format!("over {MAX_FILES} files")));
         }
         Ok(())
     }
 
-    /// Removes `path` and all below it, as far as layers before `layer` wrote them.
-    fn remove(&mut self, path: &str, layer: usize) {
-        let older = |_: &String, node: &mut (usize, Node)| node.0 < layer;
-        if path.is_empty() {
-            return self.nodes.extract_if(.., older).for_each(drop);
+    /// Makes way for a folder at `path`.
+    fn unlink(&mut self, path: &str) {
+        self.lower.remove(path);
+        self.upper.remove(path);
+    }
+
+    fn excess(&self, what: &str) -> PullError {
+        PullError::new(ErrorKind::TooLarge, format!("/{} has {what}", self.folder))
+    }
+
+    /// In order of their paths, the files of a folder are neighbours.
+    fn check_folders(&self) -> Result<(), PullError> {
+        let (mut folders, mut previous) = (0, "");
+        for path in self.lower.keys().filter_map(|path| within(path, &self.folder)) {
+            let shared = path.bytes().zip(previous.bytes()).take_while(|(a, b)| a == b).count();
+            folders += path.bytes().skip(shared).filter(|byte| *byte == b'/').count();
+            previous = path;
         }
-        // `0` follows `/`.
-        self.nodes.extract_if(format!("{path}/")..format!("{path}0"), older).for_each(drop);
-        self.nodes.extract_if(path.to_owned()..=path.to_owned(), older).for_each(drop);
+        if folders > MAX_FOLDERS {
+            return Err(self.excess(&format!("over {MAX_FOLDERS} folders")));
+        }
+        Ok(())
     }
 
     fn spool(&mut self, content: &mut dyn Read, size: u64) -> Result<Node, PullError> {
@@ -132,18 +178,19 @@ impl Flattener {
         for _ in 0..MAX_LINK_HOPS {
             match node {
                 Node::File { offset, size } => return Some((*offset, *size)),
-                Node::Link(target) => node = &self.nodes.get(target.as_ref()?)?.1,
+                Node::Link(target) => node = self.lower.get(target.as_ref()?)?,
             }
         }
         None
     }
 
     pub(crate) fn finish(self) -> Result<Tree, PullError> {
+        self.check_folders()?;
         let failed = |error| self.cache.failed(error);
         let mut archive =
             tar::Builder::new(BufWriter::with_capacity(1 << 16, self.cache.writer()?));
         let mut total = 0;
-        for (path, (_, node)) in &self.nodes {
+        for (path, node) in &self.lower {
             let Some(name) = within(path, &self.folder).filter(|name| !name.is_empty()) else {
                 continue;
             };

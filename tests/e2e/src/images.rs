@@ -2,12 +2,32 @@
 
 mod catalogs;
 mod distribution;
+mod expansion;
 mod faults;
+mod limits;
 mod pods;
 mod settings;
 mod tenants;
 
 use towline_testbed::prelude::*;
+
+/// The manifest of an image in `repository` whose layers are these bytes, and whose catalog is `/c`. Its blobs are pushed.
+fn manifest_of(registry: &MockRegistry, repository: &str, layers: Vec<Vec<u8>>) -> Value {
+    let push = |kind, blob| {
+        registry.push_blob(repository, &format!("application/vnd.oci.image.{kind}"), blob)
+    };
+    let labels = json!({"operators.operatorframework.io.index.configs.v1": "/c"});
+    let config = push("config.v1+json", json!({"config": {"Labels": labels}}).to_string().into());
+    let layers: Value = layers.into_iter().map(|layer| push("layer.v1.tar", layer)).collect();
+    json!({"schemaVersion": 2, "config": config, "layers": layers})
+}
+
+/// Pushes `manifest` as `name`, and returns its reference and its descriptor.
+fn push_json(registry: &MockRegistry, name: &str, manifest: &Value) -> (String, Value) {
+    let bytes = manifest.to_string().into_bytes();
+    let entry = json!({"digest": towline_oci::Digest::of(&bytes).as_str(), "size": bytes.len()});
+    (registry.push_manifest(name, bytes), entry)
+}
 
 /// Applies a CatalogSource for `image`. `spec` adds to its spec.
 fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: Value) {

@@ -5,11 +5,12 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_oci::Digest;
 
 use crate::oci_image::{MANIFEST, descriptor};
@@ -35,6 +36,16 @@ pub struct RegistryState {
     pub realm: Option<SocketAddr>,
     /// The tokens that are valid, each with its scope.
     pub tokens: HashMap<String, String>,
+    /// A token expires once it has been used.
+    pub single_use: bool,
+    /// A scope that tokens need beside the repository's own.
+    pub extra_scope: Option<&'static str>,
+    /// Answers that replace the usual ones, by `METHOD PATH`: a status, header lines and a body.
+    pub canned: HashMap<String, Reply>,
+    /// Requests are logged, and get no answer while this is set.
+    pub held: bool,
+    /// The `Accept` header of the last request.
+    pub accept: String,
     /// Redirects requests for blobs to this server.
     pub blobs_at: Option<SocketAddr>,
     /// The statuses, each with a `Retry-After`, that answer the next requests, last first.
@@ -57,7 +68,8 @@ struct Request {
     method: String,
     path: String,
     /// The query or the form.
-    params: HashMap<String, String>,
+    params: Vec<(String, String)>,
+    accept: String,
     authorization: String,
 }
 
@@ -93,11 +105,16 @@ impl MockRegistry {
         let (repository, _) = name.split_once(':').expect("a tag");
         let (manifest, blobs) = image.parts();
         for blob in blobs {
-            self.state()
-                .content
-                .insert(format!("/v2/{repository}/blobs/{}", Digest::of(&blob)), blob);
+            self.push_blob(repository, "", blob);
         }
         self.push_manifest(name, manifest)
+    }
+
+    /// Stores any bytes as a blob, and returns its descriptor.
+    pub fn push_blob(&self, repository: &str, media_type: &str, blob: Vec<u8>) -> Value {
+        let descriptor = descriptor(media_type, &blob);
+        self.state().content.insert(format!("/v2/{repository}/blobs/{}", Digest::of(&blob)), blob);
+        descriptor
     }
 
     /// Stores a manifest list of images for these architectures.
@@ -118,7 +135,8 @@ impl MockRegistry {
         self.push_manifest(name, image.parts().0)
     }
 
-    fn push_manifest(&self, name: &str, manifest: Vec<u8>) -> String {
+    /// Stores any bytes as the manifest `REPOSITORY:TAG`, and returns its full reference.
+    pub fn push_manifest(&self, name: &str, manifest: Vec<u8>) -> String {
         let (repository, tag) = name.split_once(':').expect("a tag");
         let content = &mut self.state().content;
         content.insert(
@@ -140,6 +158,9 @@ fn serve(mut socket: &TcpStream, state: &Mutex<RegistryState>) -> Option<()> {
         let mut state = state.lock();
         (state.answer(&request, socket.local_addr().ok()?), state.fault)
     };
+    while state.lock().held {
+        thread::sleep(Duration::from_millis(10));
+    }
     let length = body.len();
     let head = format!(
         "HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
@@ -172,7 +193,7 @@ fn read_request(socket: &TcpStream) -> Option<Request> {
         url::form_urlencoded::parse(if form.is_empty() { words.next()?.as_bytes() } else { &form });
     let (params, authorization) =
         (params.into_owned().collect(), header("authorization: ").to_owned());
-    Some(Request { method, path, params, authorization })
+    Some(Request { method, path, params, accept: header("accept: ").to_owned(), authorization })
 }
 
 fn error(status: u16, headers: String, code: &str) -> Reply {
@@ -186,6 +207,10 @@ impl RegistryState {
         let Request { method, path, authorization, .. } = request;
         let (scheme, credential) = authorization.split_once(' ').unwrap_or_default();
         self.requests.push(format!("{method} {path} {scheme}").trim_end().to_owned());
+        self.accept.clone_from(&request.accept);
+        if let Some(reply) = self.canned.get(&format!("{method} {path}")) {
+            return reply.clone();
+        }
         if let Some((status, wait)) = self.refusals.pop() {
             return error(status, format!("Retry-After: {wait}\r\n"), "TOOMANYREQUESTS");
         }
@@ -195,13 +220,18 @@ impl RegistryState {
         let mut parts = path.trim_start_matches("/v2/").rsplitn(3, '/').skip(1);
         let (kind, repository) =
             (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let scope = format!("repository:{repository}:pull");
+        let scope =
+            format!("repository:{repository}:pull {}", self.extra_scope.unwrap_or_default());
+        let scope = scope.trim_end().to_owned();
         if self.login.is_some() && self.tokens.get(credential) != Some(&scope) {
             let realm = format!("http://{}/token", self.realm.unwrap_or(own));
             let challenge = format!(
                 "WWW-Authenticate: Bearer realm=\"{realm}\",service=\"mock\",scope=\"{scope}\"\r\n"
             );
             return error(401, challenge, "UNAUTHORIZED");
+        }
+        if self.single_use {
+            self.tokens.remove(credential);
         }
         match (self.blobs_at.filter(|_| kind == "blobs"), self.content.get(path)) {
             (Some(other), _) => {
@@ -219,15 +249,18 @@ impl RegistryState {
     }
 
     fn token(&mut self, request: &Request, credential: &str) -> Reply {
-        let param = |name: &str| request.params.get(name).map_or("", String::as_str);
+        let param = |name: &str| {
+            let values = request.params.iter().filter(|(key, _)| key == name);
+            values.map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(" ")
+        };
         let login = self.login.as_deref().unwrap_or_default();
         let refreshed = param("grant_type") == "refresh_token"
-            && login.split(':').nth(1) == Some(param("refresh_token"));
+            && login.split(':').nth(1) == Some(&param("refresh_token"));
         if param("service") != "mock" || !(refreshed || credential == STANDARD.encode(login)) {
             return error(401, String::new(), "DENIED");
         }
         let token = format!("{:032x}", fastrand::u128(..));
-        self.tokens.insert(token.clone(), param("scope").to_owned());
+        self.tokens.insert(token.clone(), param("scope"));
         let field = if refreshed { "access_token" } else { "token" };
         (200, String::new(), json!({field: token, "expires_in": 3600}).to_string().into_bytes())
     }

@@ -12,6 +12,7 @@ use super::transport::{Call, Reply, Transport};
 use crate::{ErrorKind, PullError, keyring::Login};
 
 const MAX_TOKEN_REPLY_BYTES: u64 = 256 * 1024;
+const MAX_SCOPES: usize = 16;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Challenge {
@@ -23,6 +24,8 @@ pub(super) enum Challenge {
 pub(super) struct Realm {
     url: Url,
     service: Option<String>,
+    /// What the registry demands beyond the right to pull the repository.
+    scopes: Vec<String>,
 }
 
 pub(super) struct Token {
@@ -32,7 +35,7 @@ pub(super) struct Token {
 
 impl Challenge {
     /// A host that we were redirected to may not challenge us: it would choose where the login goes.
-    pub(super) fn of(reply: &Reply) -> Option<Self> {
+    pub(super) fn of(reply: &Reply, repository: &str) -> Option<Self> {
         if reply.status() != StatusCode::UNAUTHORIZED || reply.left_origin() {
             return None;
         }
@@ -51,43 +54,77 @@ impl Challenge {
                 "bearer" => Some(Self::Bearer(Realm {
                     url: reply.resolve(&param("realm")?)?,
                     service: param("service"),
+                    scopes: param("scope")
+                        .unwrap_or_default()
+                        .split_whitespace()
+                        .filter(|scope| *scope != pull_scope(repository))
+                        .take(MAX_SCOPES)
+                        .map(str::to_owned)
+                        .collect(),
                 })),
                 _ => None,
             }
         });
         understood.min_by_key(|challenge| *challenge == Self::Basic)
     }
+
+    /// Whether it holds for its registry's other repositories too.
+    pub(super) fn is_general(&self) -> bool {
+        !matches!(self, Self::Bearer(realm) if !realm.scopes.is_empty())
+    }
+}
+
+fn pull_scope(repository: &str) -> String {
+    format!("repository:{repository}:pull")
 }
 
 impl Realm {
+    /// Asks by OAuth 2 if the login has a refresh token and the server knows that way, and else by `GET`.
+    async fn ask(
+        &self,
+        transport: &Transport,
+        repository: &str,
+        login: Option<&Login>,
+    ) -> Result<Reply, PullError> {
+        let scopes = [&[pull_scope(repository)], self.scopes.as_slice()].concat();
+        let service = self.service.as_deref().map(|service| ("service", service));
+        let mut call = Call {
+            method: Method::GET,
+            url: self.url.clone(),
+            accept: "*/*",
+            authorization: None,
+            form: None,
+        };
+        if let Some(token) = login.and_then(|login| login.refresh_token.as_ref()) {
+            let form = form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([("grant_type", "refresh_token"), ("client_id", "towline")])
+                .append_pair("refresh_token", token.expose_secret())
+                .append_pair("scope", &scopes.join(" "))
+                .extend_pairs(service)
+                .finish();
+            let post = Call { method: Method::POST, form: Some(form.into()), ..call.clone() };
+            let reply = transport.send(post).await?;
+            if !matches!(reply.status(), StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+                return Ok(reply);
+            }
+        }
+        call.url
+            .query_pairs_mut()
+            .extend_pairs(scopes.iter().map(|scope| ("scope", scope)))
+            .extend_pairs(service);
+        call.authorization = login.map(|login| login.basic.clone());
+        transport.send(call).await
+    }
+
     pub(super) async fn token(
         &self,
         transport: &Transport,
         repository: &str,
         login: Option<&Login>,
     ) -> Result<Token, PullError> {
-        let scope = format!("repository:{repository}:pull");
-        let mut params = vec![("scope", scope.as_str())];
-        params.extend(self.service.as_deref().map(|service| ("service", service)));
-        let mut call =
-            Call { method: Method::GET, url: self.url.clone(), authorization: None, form: None };
-        if let Some(token) = login.and_then(|login| login.refresh_token.as_ref()) {
-            params.extend([("grant_type", "refresh_token"), ("client_id", "towline")]);
-            params.push(("refresh_token", token.expose_secret()));
-            call.method = Method::POST;
-            call.form = Some(
-                form_urlencoded::Serializer::new(String::new())
-                    .extend_pairs(params)
-                    .finish()
-                    .into(),
-            );
-        } else {
-            call.url.query_pairs_mut().extend_pairs(params);
-            call.authorization = login.map(|login| login.basic.clone());
-        }
-
         let fetch = async {
-            transport.send(call).await?.success().await?.bytes(MAX_TOKEN_REPLY_BYTES).await
+            let reply = self.ask(transport, repository, login).await?;
+            reply.success().await?.bytes(MAX_TOKEN_REPLY_BYTES).await
         };
         let body = fetch.await.map_err(|error| match error.kind() {
             // The image may well exist.

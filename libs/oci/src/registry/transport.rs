@@ -1,6 +1,12 @@
 //! HTTP as registries speak it: TLS by host, redirects, throttling and stalls.
 
-use std::{collections::HashMap, error::Error, io, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    error::Error,
+    io,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
@@ -19,10 +25,9 @@ use towline_proxy_dialer::{DialError, Dialer, tls};
 use url::{Host, Position, Url};
 
 use super::remember;
-use crate::{
-    ErrorKind, Limits, PullError, Trust, error::excerpt, manifest, reference::canonical_registry,
-};
+use crate::{ErrorKind, Limits, PullError, Trust, error::excerpt, reference::canonical_registry};
 
+mod retry_after;
 mod unverified;
 
 const MAX_REDIRECTS: usize = 10;
@@ -32,6 +37,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(10);
 const MAX_ERROR_BYTES: u64 = 64 * 1024;
+const MAX_WARNINGS: usize = 32;
 
 type Http = legacy::Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
@@ -51,12 +57,15 @@ pub(super) struct Transport {
     /// Whether a registry last answered over plain HTTP.
     plain: Mutex<HashMap<String, bool>>,
     throttled_until: Mutex<HashMap<String, Instant>>,
+    /// The registries' warnings that have been logged.
+    warned: Mutex<HashSet<String>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Call {
     pub(super) method: Method,
     pub(super) url: Url,
+    pub(super) accept: &'static str,
     pub(super) authorization: Option<SecretString>,
     pub(super) form: Option<SecretString>,
 }
@@ -99,8 +108,8 @@ impl Transport {
             .into_iter()
             .map(|(host, pem)| (canonical_registry(&host), pem))
             .collect();
-        let (clients, plain, throttled_until) = Default::default();
-        Self { dialer, trust, limits, clients, plain, throttled_until }
+        let (clients, plain, throttled_until, warned) = Default::default();
+        Self { dialer, trust, limits, clients, plain, throttled_until, warned }
     }
 
     /// Whether `host` means the same server to every tenant: we choose the route, or public roots vouch for it.
@@ -128,11 +137,13 @@ impl Transport {
         method: Method,
         host: &str,
         path: &str,
+        accept: &'static str,
         authorization: Option<&SecretString>,
     ) -> Result<Reply, PullError> {
         let call = |url| Call {
             method: method.clone(),
             url,
+            accept,
             authorization: authorization.cloned(),
             form: None,
         };
@@ -161,6 +172,7 @@ impl Transport {
             let response = self.patiently(&call).await?;
             let reply =
                 Reply { response, url: call.url.clone(), left_origin, stall: self.limits.stall };
+            self.log_warnings(&reply);
             let redirected = matches!(reply.status().as_u16(), 301..=303 | 307 | 308);
             let Some(next) =
                 reply.header("location").filter(|_| redirected).and_then(|to| reply.resolve(to))
@@ -170,33 +182,55 @@ impl Transport {
             if next.origin() != call.url.origin() {
                 (call.authorization, call.form, left_origin) = (None, None, true);
             }
+            if reply.status() == StatusCode::SEE_OTHER && call.method == Method::POST {
+                (call.method, call.form) = (Method::GET, None);
+            }
+            let asked = retry_after::wait(reply.response.headers());
+            if !asked.is_zero() {
+                sleep(asked.min(LONGEST_PAUSE)).await;
+            }
             call.url = next;
         }
         let message = format!("{} redirects more than {MAX_REDIRECTS} times", authority(&call.url));
         Err(PullError::new(ErrorKind::Unavailable, message).into())
     }
 
+    fn log_warnings(&self, reply: &Reply) {
+        for warning in reply.headers("warning").filter_map(|text| text.strip_prefix("299 - ")) {
+            let (registry, warning) = (authority(&reply.url), excerpt(warning.trim_matches('"')));
+            let mut warned = self.warned.lock();
+            if warned.len() < MAX_WARNINGS && warned.insert(format!("{registry} {warning}")) {
+                tracing::warn!(registry, warning, "a registry sent a warning");
+            }
+        }
+    }
+
+    /// What is left of the wait that `host` has asked for.
+    fn throttled_for(&self, host: &str) -> Duration {
+        let until = self.throttled_until.lock().get(host).copied();
+        until.map(|until| until.saturating_duration_since(Instant::now())).unwrap_or_default()
+    }
+
     async fn patiently(&self, call: &Call) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
-        if self.throttled_until.lock().get(host).is_some_and(|until| Instant::now() < *until) {
-            let message =
-                format!("{host} is throttling us, and its Retry-After has not yet passed");
-            return Err(PullError::new(ErrorKind::Unavailable, message).into());
-        }
         let mut attempt = 0;
         loop {
+            // Before each try, since another request may have been told to wait meanwhile.
+            if !self.throttled_for(host).is_zero() {
+                let message =
+                    format!("{host} is throttling us, and its Retry-After has not yet passed");
+                return Err(PullError::new(ErrorKind::Unavailable, message).into());
+            }
             let response = self.once(call).await?;
             if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) {
                 return Ok(response);
             }
-            let asked = response
-                .headers()
-                .get(header::RETRY_AFTER)
-                .and_then(retry_after)
-                .unwrap_or_default();
+            let asked = retry_after::wait(response.headers()).min(LONGEST_RETRY_AFTER);
             if asked > LONGEST_PAUSE || attempt == RETRIES {
-                let until = Instant::now() + asked.min(LONGEST_RETRY_AFTER);
-                remember(&mut self.throttled_until.lock(), host.to_owned(), until);
+                if asked > self.throttled_for(host) {
+                    let until = Instant::now() + asked;
+                    remember(&mut self.throttled_until.lock(), host.to_owned(), until);
+                }
                 return Ok(response);
             }
             sleep(asked.max((FIRST_PAUSE * (1 << attempt)).mul_f64(0.75 + fastrand::f64() / 2.0)))
@@ -226,10 +260,7 @@ impl Transport {
             .method(call.method.clone())
             .uri(uri)
             .header(header::USER_AGENT, concat!("towline/", env!("CARGO_PKG_VERSION")))
-            .header(
-                header::ACCEPT,
-                if call.url.path().contains("/manifests/") { manifest::ACCEPT } else { "*/*" },
-            );
+            .header(header::ACCEPT, call.accept);
         if let Some(secret) = &call.authorization {
             let mut value = HeaderValue::try_from(secret.expose_secret())
                 .map_err(|_| invalid("malformed token"))?;
@@ -343,14 +374,6 @@ fn classify(host: &str, error: &legacy::Error) -> Failure {
         other => (format!("{host}: {cause}"), other.is_none() && error.is_connect()),
     };
     Failure { error: PullError::new(ErrorKind::Unreachable, message), not_tls }
-}
-
-fn retry_after(value: &HeaderValue) -> Option<Duration> {
-    let text = value.to_str().ok()?.trim();
-    text.parse().ok().map(Duration::from_secs).or_else(|| {
-        let at = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-        at.duration_since(jiff::Timestamp::now()).try_into().ok()
-    })
 }
 
 /// A response. Messages name only its host, since a redirect's URL may itself be a credential.

@@ -4,17 +4,19 @@ use towline_oci::{Access, Cache, Client, ErrorKind, Keyring, Limits, Platform, P
 use towline_proxy_dialer::{AllowList, Dialer};
 use towline_testbed::prelude::*;
 
-fn client(tenant: &str, dialer: Dialer) -> Client {
+use super::{image_catalog, manifest_of, polled, push_json, wait_message};
+
+pub(super) fn client(tenant: &str, dialer: Dialer) -> Client {
     Client::new(tenant, dialer, Trust::default(), Limits::default())
 }
 
-fn sample() -> OciImage {
+pub(super) fn sample() -> OciImage {
     OciImage::default()
         .layer(&[("file", "old"), ("gone", "x")])
         .layer(&[("file", "new"), (".wh.gone", "")])
 }
 
-fn logins(registry: &str, entries: &[Value]) -> Access {
+pub(super) fn logins(registry: &str, entries: &[Value]) -> Access {
     let keyring = |entry| {
         Keyring::parse("Secret s", json!({"auths": {registry: entry}}).to_string().as_bytes())
             .unwrap()
@@ -22,11 +24,11 @@ fn logins(registry: &str, entries: &[Value]) -> Access {
     Access { keyrings: entries.iter().map(keyring).collect(), ..Access::default() }
 }
 
-fn password(password: &str) -> Value {
+pub(super) fn password(password: &str) -> Value {
     json!({"username": "me", "password": password})
 }
 
-fn read(
+pub(super) fn read(
     client: &Client,
     image: &str,
     access: &Access,
@@ -62,6 +64,155 @@ fn bearer_tokens_are_fetched_kept_and_renewed() {
     assert!(
         read(&client, &image, &logins(&host, &[json!({"identitytoken": "right"})]), "file").is_ok()
     );
+}
+
+#[test]
+fn a_token_that_expires_during_a_pull_is_renewed() {
+    let (registry, client) = (MockRegistry::start(), client("t", Dialer::direct()));
+    registry.state().login = Some("me:right".into());
+    registry.state().single_use = true;
+    let image = registry.push("a:1", &sample().layer(&[("other", "")]));
+    let access = logins(&registry.address.to_string(), &[password("right")]);
+    assert_eq!(read(&client, &image, &access, "file").unwrap().unwrap(), "new");
+    // For the manifest and two layers.
+    assert_eq!(registry.take_requests().iter().filter(|it| it.contains("/token")).count(), 3);
+}
+
+#[test]
+fn a_token_is_asked_for_with_the_scopes_of_the_challenge() {
+    let registry = MockRegistry::start();
+    registry.state().login = Some("me:right".into());
+    let (image, other) = (registry.push("a:1", &sample()), registry.push("b:1", &sample()));
+    for login in [password("right"), json!({"identitytoken": "right"})] {
+        let client = client("t", Dialer::direct());
+        let access = logins(&registry.address.to_string(), &[login]);
+        let requests = |image: &str, extra_scope| {
+            registry.state().extra_scope = extra_scope;
+            registry.take_requests();
+            block_on(client.resolve(&image.parse().unwrap(), &access)).unwrap();
+            registry.take_requests().len()
+        };
+        let upstream = Some("repository:upstream/a:pull");
+        assert_eq!([requests(&image, upstream), requests(&image, upstream)], [3, 1]);
+        // One repository's scope is not asked for on behalf of another.
+        assert_eq!(requests(&other, None), 3);
+    }
+}
+
+#[test]
+fn a_token_server_without_oauth_is_asked_by_get() {
+    let registry = MockRegistry::start();
+    registry.state().login = Some("me:right".into());
+    let image = registry.push("a:1", &sample());
+    let mut login = password("right");
+    login["identitytoken"] = "unused".into();
+    let access = logins(&registry.address.to_string(), &[login]);
+    for status in [404, 405] {
+        registry.state().canned.insert("POST /token".into(), (status, String::new(), vec![]));
+        assert!(read(&client("t", Dialer::direct()), &image, &access, "file").is_ok(), "{status}");
+    }
+}
+
+#[test]
+fn a_redirect_keeps_accept_and_obeys_its_status_and_retry_after() {
+    let (registry, client) = (MockRegistry::start(), client("t", Dialer::direct()));
+    let manifest = manifest_of(&registry, "a", vec![]).to_string().into_bytes();
+    let to = |status, path| (status, format!("Location: {path}\r\nRetry-After: 1\r\n"), vec![]);
+    let challenge = "WWW-Authenticate: Bearer realm=\"/token\"\r\n".to_owned();
+    registry.state().canned.extend([
+        ("GET /v2/a/manifests/1".into(), to(307, "/stored")),
+        ("GET /stored".into(), (200, String::new(), manifest)),
+        ("HEAD /v2/a/manifests/1".into(), (401, challenge, vec![])),
+        ("POST /token".into(), to(303, "/issued")),
+    ]);
+    let image = format!("{}/a:1", registry.address);
+    let access = logins(&registry.address.to_string(), &[json!({"identitytoken": "right"})]);
+    let started = std::time::Instant::now();
+    assert_eq!(read(&client, &image, &access, "file").unwrap(), None);
+    assert!(started.elapsed() >= Duration::from_secs(1));
+    assert!(registry.state().accept.contains("application/vnd.oci.image.index.v1+json"));
+
+    block_on(client.resolve(&image.parse().unwrap(), &access)).unwrap_err();
+    assert!(registry.take_requests().contains(&"GET /issued".to_owned()));
+}
+
+#[test]
+fn a_wait_that_one_request_is_given_stops_the_retries_of_another() {
+    let (registry, client) = (MockRegistry::start(), client("t", Dialer::direct()));
+    let (image, access) = (registry.push("a:1", &sample()).parse().unwrap(), Access::default());
+    registry.state().refusals = vec![(429, "600"), (503, "3")];
+    let both =
+        block_on(futures::future::join_all([(); 2].map(|()| client.resolve(&image, &access))));
+    assert!(both.iter().all(Result::is_err), "{both:?}");
+    assert_eq!(registry.take_requests().len(), 2);
+}
+
+#[test]
+fn a_registrys_warning_is_logged_once() {
+    let (ns, registry) = (shared().namespace("warning"), MockRegistry::start());
+    let warning = format!("{} moves tomorrow", ns.name);
+    let reply = (404, format!("Warning: 299 - \"{warning}\"\r\n"), vec![]);
+    registry.state().canned.insert("GET /v2/a/manifests/1".into(), reply);
+    image_catalog(&ns, "catalog", "direct", &format!("{}/a:1", registry.address), polled());
+    wait_message(&ns, "catalog", "404");
+    eventually("further tries", || (registry.state().requests.len() > 2).then_some(()));
+    assert_eq!(shared().towline.log().matches(&warning).count(), 1);
+}
+
+#[test]
+fn content_must_have_the_size_and_the_kind_that_it_is_given() {
+    const LIST: &str = "application/vnd.oci.image.index.v1+json";
+    let (registry, client) = (MockRegistry::start(), client("t", Dialer::direct()));
+    let labels = |manifest: &Value| {
+        let (image, _) = push_json(&registry, "a:1", manifest);
+        block_on(async { client.open(&image.parse()?, &Access::default()).await?.labels().await })
+            .map(|labels| labels.len())
+            .map_err(|error| error.to_string())
+    };
+    let with = |value: &Value, path, new: Value| {
+        let mut value = value.clone();
+        *value.pointer_mut(path).unwrap() = new;
+        labels(&value)
+    };
+    let image = manifest_of(&registry, "a", vec![]);
+    let (_, mut entry) = push_json(&registry, "a:child", &image);
+    entry["mediaType"] = "application/vnd.oci.image.manifest.v1+json".into();
+    let list = json!({"schemaVersion": 2, "manifests": [entry]});
+    assert_eq!([labels(&image), labels(&list)], [Ok(1), Ok(1)]);
+    assert_eq!(with(&image, "/config/mediaType", "application/x.chart".into()), Ok(0));
+    for size in [1, 9999] {
+        assert!(with(&image, "/config/size", size.into()).unwrap_err().contains("wrong size"));
+        assert!(with(&list, "/manifests/0/size", size.into()).unwrap_err().contains("wrong size"));
+    }
+    assert!(with(&list, "/manifests/0/mediaType", LIST.into()).unwrap_err().contains("labelled"));
+
+    let serve = |header: String| {
+        let reply = (200, header + "\r\n", image.to_string().into_bytes());
+        registry.state().canned.insert("GET /v2/a/manifests/1".into(), reply);
+        labels(&image)
+    };
+    assert_eq!(serve("Content-Type: application/json".into()), Ok(1));
+    assert!(
+        serve(format!("Content-Type: {LIST}; charset=utf-8")).unwrap_err().contains("labelled")
+    );
+    let claim = format!("Docker-Content-Digest: {}", sample().digest());
+    assert!(serve(claim).unwrap_err().contains("wrong digest"));
+}
+
+#[test]
+fn a_file_is_read_through_a_hard_link() {
+    let (registry, client) = (MockRegistry::start(), client("t", Dialer::direct()));
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(4);
+    archive.append_data(&mut header, "first", &b"same"[..]).unwrap();
+    header.set_size(0);
+    header.set_entry_type(tar::EntryType::Link);
+    archive.append_link(&mut header, "second", "first").unwrap();
+    archive.append_link(&mut header, "loop", "loop").unwrap();
+    let manifest = manifest_of(&registry, "a", vec![archive.into_inner().unwrap()]);
+    let (image, _) = push_json(&registry, "a:1", &manifest);
+    let read = |path| read(&client, &image, &Access::default(), path).unwrap();
+    assert_eq!([read("second"), read("loop")], [Some("same".into()), None]);
 }
 
 #[test]
