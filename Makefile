@@ -3,6 +3,9 @@
 CARGO ?= cargo
 # One selection for every command, so that dependencies are built with one set of features.
 PACKAGES ?= --workspace
+# Examples bring in the dev-dependencies' features. Without them, tokio and all above it would be built
+# once more for the tests.
+DEBUG_BUILD = $(CARGO) build $(PACKAGES) --bins --examples
 # Only tests whose names hold this text.
 TEST ?=
 # Most end-to-end tests wait on servers, which need the cores more than further tests do.
@@ -49,7 +52,7 @@ tools: ## Fetch every program that the tests and linters need
 
 build: ## Build the binaries and the tests, unoptimised
 	@$(NEED) $(BUILD_TOOLS)
-	$(CARGO) build $(PACKAGES) --bins --tests --examples
+	$(DEBUG_BUILD) --tests
 
 test: build ## Run every test that needs neither a corpus nor root
 	@$(NEED) $(TEST_TOOLS)
@@ -96,12 +99,12 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 
 demo: ## Install and upgrade an operator on a throw-away control plane: [BUNDLES=DIR] [PACKAGE=NAME]
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS)
-	$(CARGO) build $(PACKAGES) --bins
+	$(DEBUG_BUILD)
 	@$(TARGET)/debug/towline-demo "$(BUNDLES)" "$(PACKAGE)"
 
 compose: ## Run the four services, a control plane, a proxy and Prometheus in Docker
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) kubectl prometheus openssl docker
-	$(CARGO) build $(PACKAGES) --bins
+	$(DEBUG_BUILD)
 	deploy/compose/compose.sh up $(TARGET)/debug
 
 compose-down: ## Stop what `make compose` started
@@ -131,7 +134,7 @@ generate: ## Rewrite the chart's CRDs from our types, and the dashboards from th
 	for name in fleet catalogs installs node-config gate; do \
 	  jq -n --arg name $$name -f deploy/dashboards.jq >deploy/dashboards/$$name.json || exit; \
 	done
-	$(CARGO) build $(PACKAGES) --bins
+	$(DEBUG_BUILD)
 	$(TARGET)/debug/towline crds >$(CHART)/files/crds.yaml
 
 proto-baseline: ## Record the protos as those that later changes must not break
