@@ -2,9 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct ClusterFlags {
@@ -31,25 +28,9 @@ impl ClusterFlags {
     }
 
     pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {
-        let options =
-            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let file = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
-        let mut config = match file {
-            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await?,
-            // The parser's message quotes the file, which holds credentials.
-            Err(KubeconfigError::Parse(_)) => {
-                anyhow::bail!("the kubeconfig is not valid YAML or JSON")
-            }
-            Err(error) if self.kubeconfig.is_some() || self.context.is_some() => {
-                return Err(error.into());
-            }
-            Err(_) => kube::Config::incluster()
-                .ok()
-                .context("found no cluster; give --kubeconfig or set KUBECONFIG")?,
-        };
+        let context = self.context.as_deref().filter(|name| !name.is_empty());
+        let mut config =
+            towline_fleet::load_kubeconfig(self.kubeconfig.as_deref(), context).await?;
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }

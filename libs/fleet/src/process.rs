@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use clap::{Args, Command, FromArgMatches};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use towline_gate::Gate;
@@ -24,7 +23,7 @@ use crate::guests::Roster;
 use crate::host::Duties;
 use crate::lease::member::Member;
 use crate::lease::membership::Membership;
-use crate::{Host, Peers};
+use crate::{Host, Peers, load_kubeconfig};
 
 mod probe;
 
@@ -110,7 +109,8 @@ impl Process {
             (Dialer::from_env(ProxyVars::GRPC)?, Dialer::from_env(ProxyVars::WEB)?);
         let replica = format!("{}-{:08x}", self.name, fastrand::u32(..));
         let who = format!("{}; {replica}", self.name);
-        let home = Link::new(kubeconfig(&settings).await?, &who)?;
+        let config = load_kubeconfig(settings.kubeconfig.as_deref(), settings.context.as_deref());
+        let home = Link::new(config.await?, &who)?;
         let (server, admin) = (Server::bind(&settings).await?, Admin::bind(&settings.http).await?);
 
         let me = Member {
@@ -181,28 +181,6 @@ impl Process {
         tokio::join!(membership.run(&leave), work);
         server.await?
     }
-}
-
-async fn kubeconfig(settings: &Common) -> anyhow::Result<kube::Config> {
-    let Some(path) = &settings.kubeconfig else {
-        return kube::Config::infer()
-            .await
-            .context("found no cluster; give --kubeconfig, or run in a pod");
-    };
-    let load = async {
-        kube::Config::from_custom_kubeconfig(
-            Kubeconfig::read_from(path)?,
-            &KubeConfigOptions::default(),
-        )
-        .await
-    };
-    load.await.map_err(|error| match error {
-        // The parser's message quotes the file, which holds credentials.
-        kube::config::KubeconfigError::Parse(_) => {
-            anyhow::anyhow!("{} is not a kubeconfig in YAML or JSON", path.display())
-        }
-        other => anyhow::anyhow!("cannot use the kubeconfig {}: {other}", path.display()),
-    })
 }
 
 fn advertised(settings: &Common, bound: SocketAddr) -> anyhow::Result<String> {

@@ -23,6 +23,9 @@ pub struct Flags {
     /// The cluster to manage, or with --fleet the management cluster [default: as kubectl finds it]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<String>,
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long)]
+    pub context: Option<String>,
     /// The global catalog namespace, or with --fleet where the Leases live [default: olm]
     #[arg(long, short)]
     pub namespace: Option<String>,
@@ -49,6 +52,8 @@ pub struct Flags {
 pub struct Common {
     /// The kubeconfig; without one, kubectl's search and then the pod's service account.
     pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context, if not its current one.
+    pub context: Option<String>,
     /// The global catalog namespace, or in a fleet the namespace of the Leases.
     pub namespace: String,
     /// Whether to manage Guests.
@@ -87,6 +92,7 @@ impl Default for Common {
     fn default() -> Self {
         Self {
             kubeconfig: None,
+            context: None,
             namespace: "olm".to_owned(),
             fleet: false,
             listen: ANY_LOOPBACK_PORT,
@@ -231,6 +237,7 @@ impl Settings {
         }
         for (key, value) in [
             ("kubeconfig", flags.kubeconfig.clone().filter(|path| !path.is_empty())),
+            ("context", flags.context.clone().filter(|name| !name.is_empty())),
             ("namespace", flags.namespace.clone()),
             ("fleet", flags.fleet.then(|| true.to_string())),
             ("listen", flags.listen.map(|address| address.to_string())),

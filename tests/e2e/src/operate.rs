@@ -156,3 +156,41 @@ fn check_names_the_hop_that_fails_for_a_guest() {
         });
     }
 }
+
+#[test]
+fn run_and_the_commands_find_their_cluster_as_kubectl_does() {
+    let (plane, dir) = (ControlPlane::start(), scratch("contexts"));
+    let closed = json!({"server": format!("https://{}", free_address())});
+    let elsewhere = json!({
+        "current-context": "elsewhere",
+        "contexts": [{"name": "elsewhere", "context": {"cluster": "elsewhere"}}],
+        "clusters": [{"name": "elsewhere", "cluster": closed}],
+    });
+    let (absent, broken) = (dir.join("absent"), write(dir.join("broken"), "token: [hunter2, }"));
+    let files =
+        [absent.clone(), write(dir.join("first"), elsewhere.to_string()), plane.kubeconfig()];
+    let list = std::env::join_paths(files).unwrap();
+    let command = |kubeconfig: &std::ffi::OsStr, args: &[&str]| {
+        let mut command = towline();
+        command.env("KUBECONFIG", kubeconfig).args(args);
+        command
+    };
+
+    let run = Process::spawn("towline", command(&list, &["run", "--context", "test"]));
+    run.wait_for_log("holding a guest");
+    eventually_eq(0, || capture(&mut command(&list, &["status", "--context", "test"])).code);
+    assert_eq!(capture(&mut command(&list, &["status"])).code, 1);
+
+    for verb in ["run", "status"] {
+        for (kubeconfig, flags, expected) in [
+            (&*list, &["--context=typo"][..], r#"give --context one of ["elsewhere", "test"]"#),
+            (absent.as_os_str(), &[], "absent, and no such file exists"),
+            (broken.as_os_str(), &[], "broken is not a kubeconfig"),
+            ("".as_ref(), &[], "found no cluster"),
+        ] {
+            let Output { code, stderr, .. } = capture(command(kubeconfig, &[verb]).args(flags));
+            assert!(code == 1 && stderr.contains(expected), "{verb}: {stderr}");
+            assert!(!stderr.contains("hunter2"), "{verb}: {stderr}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Finds the user's own kubeconfig as kubectl does, for the services and the command line alike.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+/// Reads `file`, else the files in `KUBECONFIG`, else `~/.kube/config`, else the pod's own account.
+///
+/// The pod's account never stands in for a kubeconfig that is named or broken: in a hosted control
+/// plane, that would be another cluster.
+pub async fn load_kubeconfig(
+    file: Option<&Path>,
+    context: Option<&str>,
+) -> anyhow::Result<kube::Config> {
+    let files = file.map_or_else(search, |file| Ok(vec![file.to_owned()]))?;
+    if files.is_empty() {
+        let account = context.is_none().then(kube::Config::incluster).and_then(Result::ok);
+        return account.context("found no cluster; give --kubeconfig or set KUBECONFIG");
+    }
+    let mut merged = Kubeconfig::default();
+    for file in &files {
+        merged =
+            Kubeconfig::read_from(file).and_then(|one| merged.merge(one)).map_err(|error| {
+                match error {
+                    // The parser's message quotes the file, which holds credentials.
+                    KubeconfigError::Parse(_) => {
+                        anyhow!("{} is not a kubeconfig in YAML or JSON", file.display())
+                    }
+                    KubeconfigError::ReadConfig(cause, _) => {
+                        anyhow!("cannot read the kubeconfig {}: {cause}", file.display())
+                    }
+                    other => anyhow!("cannot use the kubeconfig {}: {other}", file.display()),
+                }
+            })?;
+    }
+    let origin: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    let known: Vec<_> = merged.contexts.iter().map(|it| it.name.clone()).collect();
+    let options =
+        KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| {
+        let choices = format!("give --context one of {known:?}");
+        let cause = match error {
+            KubeconfigError::CurrentContextNotSet => {
+                format!("it has no current context; {choices}")
+            }
+            KubeconfigError::LoadContext(name) => format!("it has no context {name:?}; {choices}"),
+            other => other.to_string(),
+        };
+        anyhow!("cannot use the kubeconfig {}: {cause}", origin.join(":"))
+    })
+}
+
+fn search() -> anyhow::Result<Vec<PathBuf>> {
+    let Some(list) = env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) else {
+        let default = env::home_dir().map(|home| home.join(".kube/config"));
+        return Ok(default.into_iter().filter(|file| file.exists()).collect());
+    };
+    let files: Vec<_> = env::split_paths(&list).filter(|file| file.exists()).collect();
+    ensure!(!files.is_empty(), "KUBECONFIG is {}, and no such file exists", list.display());
+    Ok(files)
+}
