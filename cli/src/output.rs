@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use serde::Serialize;
+use serde_json::Value;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -25,6 +26,32 @@ pub(crate) struct OutputFlags {
     /// Print again whenever the answer changes
     #[arg(short, long)]
     pub(crate) watch: bool,
+}
+
+/// For a command that changes something, and so has no `--watch`.
+#[derive(clap::Args, Clone, Copy, Debug)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct FormatFlag {
+    /// The format
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Format,
+}
+
+impl FormatFlag {
+    /// Tells a person of one step, as it is done.
+    pub(crate) fn say(self, line: &str) -> std::io::Result<()> {
+        if self.output == Format::Text { print_line(line) } else { Ok(()) }
+    }
+
+    /// Tells a script of all that was done, in one document.
+    pub(crate) fn conclude(self, outcome: &Value) -> anyhow::Result<()> {
+        print(&match self.output {
+            Format::Text => return Ok(()),
+            Format::Json => format!("{outcome:#}\n"),
+            Format::Yaml => serde_saphyr::to_string(outcome)?,
+        })?;
+        Ok(())
+    }
 }
 
 /// A command's answer.
@@ -83,6 +110,11 @@ pub(crate) fn print(text: &str) -> std::io::Result<bool> {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true),
     }
+}
+
+/// Prints one [`plain`] line. The command goes on if the reader has gone.
+pub(crate) fn print_line(line: &str) -> std::io::Result<()> {
+    print(&(plain(line) + "\n")).map(drop)
 }
 
 /// Shows a spinner on stderr, if that is a terminal, until `work` ends.

@@ -9,7 +9,7 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
 use nodepool_config_generator::{Reader, Registries};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_node_config::pin::Edit;
 use towline_node_config::{
     Error, HAPROXY_IMAGE, ImageInfo, Images, Inputs, Kind, Name, Objects, Parser,
@@ -18,6 +18,7 @@ use towline_node_config::{
 use super::count;
 use super::input::{self, Assumptions};
 use crate::cluster::ClusterFlags;
+use crate::output::{FormatFlag, plain};
 
 const PARALLEL_POOLS: usize = 16;
 /// HyperShift writes a pool's status often, and each write fails our precondition.
@@ -46,6 +47,8 @@ pub(crate) struct Args {
     assumptions: Assumptions,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    format: FormatFlag,
 }
 
 type Decide = fn(&Inputs, &dyn Images, &Parser) -> Result<Edit, Error>;
@@ -96,27 +99,31 @@ pub(super) async fn run(args: Args, decide: Decide) -> anyhow::Result<ExitCode> 
     };
     let edit = async |pool| (pool, editor.edit(pool).await);
     let mut outcomes = futures::stream::iter(&pools).map(edit).buffered(PARALLEL_POOLS);
-    let mut code = ExitCode::SUCCESS;
+    let Args { format, dry_run, .. } = editor.args;
+    let (mut edited, mut errors) = (Vec::new(), Vec::new());
     while let Some((pool, outcome)) = outcomes.next().await {
         match outcome {
             Ok(done) => {
-                crate::output::print(&format!(
-                    "{pool} {done}{}\n",
-                    if editor.args.dry_run { " (dry run)" } else { "" }
-                ))?;
+                let note = if dry_run { " (dry run)" } else { "" };
+                format.say(&format!("{pool} {}{note}", done.text()))?;
+                edited.push(done.structured(pool));
             }
             Err(error) => {
-                eprintln!("error: NodePool {pool} is left as it was: {error:#}");
-                code = ExitCode::FAILURE;
+                let message = format!("{error:#}");
+                eprintln!("error: NodePool {pool} is left as it was: {}", plain(&message));
+                errors.push(
+                    json!({"namespace": pool.namespace, "name": pool.name, "message": message}),
+                );
             }
         }
     }
-    Ok(code)
+    format.conclude(&json!({"pools": edited, "errors": errors, "dryRun": dry_run}))?;
+    Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Editor {
     /// Decides from the pool as it is now, and writes only if it is still so.
-    async fn edit(&self, pool: &Name) -> anyhow::Result<String> {
+    async fn edit(&self, pool: &Name) -> anyhow::Result<Done> {
         let resource = self.reader.resource(Kind::NodePool);
         let api: Api<DynamicObject> =
             Api::namespaced_with(self.client.clone(), &pool.namespace, &resource);
@@ -134,11 +141,14 @@ impl Editor {
                 Some(info) => decide(&**info)?,
                 None => self.registries.answer(&inputs, decide).await?,
             };
-            let done = describe(&edit, inputs.machines(), self.args.allow_rollout)?;
-            if edit.unchanged || self.args.dry_run {
+            let done = Done { edit, machines: inputs.machines() };
+            if let Some((machines, reasons)) = done.rollout().filter(|_| !self.args.allow_rollout) {
+                bail!("{machines} would roll, because {reasons}; give --allow-rollout to go ahead");
+            }
+            if done.edit.unchanged || self.args.dry_run {
                 return Ok(done);
             }
-            let patch = json!({"metadata": {"resourceVersion": version, "annotations": {HAPROXY_IMAGE: edit.annotation}}});
+            let patch = json!({"metadata": {"resourceVersion": version, "annotations": {HAPROXY_IMAGE: done.edit.annotation}}});
             match api.patch(&pool.name, &PatchParams::default(), &Patch::Merge(patch)).await {
                 Ok(_) => return Ok(done),
                 Err(kube::Error::Api(status)) if status.is_conflict() => {}
@@ -150,22 +160,49 @@ impl Editor {
     }
 }
 
-fn describe(edit: &Edit, machines: u32, allow_rollout: bool) -> anyhow::Result<String> {
-    let already = if edit.unchanged { "is already " } else { "" };
-    let done = match &edit.annotation {
-        Some(image) if edit.effective => format!("{already}pinned to {}", image.escape_debug()),
-        Some(image) => format!(
-            "{already}pinned to {}, which has no effect while it does not run HAProxy",
-            image.escape_debug()
-        ),
-        None => format!("{already}unpinned"),
-    };
-    let Some(rollout) = &edit.rollout else { return Ok(done) };
-    let reasons: Vec<_> = rollout.changes.iter().map(|change| change.message.as_str()).collect();
-    let (machines, reasons) = (count(machines, "machine"), reasons.join("; "));
-    ensure!(
-        allow_rollout,
-        "{machines} would roll, because {reasons}; give --allow-rollout to go ahead"
-    );
-    Ok(format!("{done}; {machines} will roll, because {reasons}"))
+/// An edit, and the size of its pool.
+struct Done {
+    edit: Edit,
+    machines: u32,
+}
+
+impl Done {
+    /// How many machines roll, and why, in words.
+    fn rollout(&self) -> Option<(String, String)> {
+        let changes = &self.edit.rollout.as_ref()?.changes;
+        let reasons: Vec<_> = changes.iter().map(|change| change.message.as_str()).collect();
+        Some((count(self.machines, "machine"), reasons.join("; ")))
+    }
+
+    fn text(&self) -> String {
+        let already = if self.edit.unchanged { "is already " } else { "" };
+        let done = match &self.edit.annotation {
+            Some(image) if self.edit.effective => format!("{already}pinned to {image}"),
+            Some(image) => format!(
+                "{already}pinned to {image}, which has no effect while it does not run HAProxy"
+            ),
+            None => format!("{already}unpinned"),
+        };
+        match self.rollout() {
+            Some((machines, reasons)) => format!("{done}; {machines} will roll, because {reasons}"),
+            None => done,
+        }
+    }
+
+    fn structured(&self, pool: &Name) -> Value {
+        let Edit { annotation, unchanged, rollout, effective } = &self.edit;
+        let changes = rollout.iter().flat_map(|rollout| &rollout.changes);
+        let changes =
+            changes.map(|change| json!({"reason": change.reason, "message": change.message}));
+        json!({
+            "namespace": pool.namespace,
+            "name": pool.name,
+            "image": annotation,
+            "changed": !unchanged,
+            "runsHAProxy": effective,
+            "machines": self.machines,
+            "rollout": rollout.is_some(),
+            "changes": changes.collect::<Value>(),
+        })
+    }
 }

@@ -4,13 +4,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use serde_json::json;
 use towline_contracts::v1::ApproveRequest;
 use towline_contracts::v1::approvals_client::ApprovalsClient;
 use towline_fleet::LOCAL;
 use towline_service::ServiceName;
 
 use super::{Target, explain};
-use crate::output::{plain, print, with_progress};
+use crate::output::{FormatFlag, plain, with_progress};
 use crate::services::{Services, rpc_error};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -28,9 +29,13 @@ pub(crate) struct Args {
     timeout: jiff::SignedDuration,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    format: FormatFlag,
 }
 
-pub(super) async fn run(Args { csv, wait, timeout, target }: Args) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(
+    Args { csv, wait, timeout, target, format }: Args,
+) -> anyhow::Result<ExitCode> {
     let client = target.services.cluster.client().await?;
     let mut request = ApproveRequest {
         guest: LOCAL.to_owned(),
@@ -48,19 +53,27 @@ pub(super) async fn run(Args { csv, wait, timeout, target }: Args) -> anyhow::Re
     };
     let approved = approved.map_err(rpc_error)?;
     let verb = if approved.already_approved { "was already approved" } else { "approved" };
-    let line =
-        format!("InstallPlan {} {verb}: {}", approved.install_plan, approved.csvs.join(", "));
-    print(&(plain(&line) + "\n"))?;
+    let (plan, csvs) = (&approved.install_plan, &approved.csvs);
+    format.say(&format!("InstallPlan {plan} {verb}: {}", csvs.join(", ")))?;
+    let mut installed = Ok(None);
     if wait {
         let mut last = String::new();
-        let waiting = tokio::time::timeout(
-            timeout.unsigned_abs(),
-            succeeded(&target, &approved.csvs, &mut last),
-        );
-        let csv = with_progress("Waiting for the install", waiting).await.ok();
-        let csv =
-            csv.with_context(|| format!("it has not succeeded within {timeout:#}: {last}"))??;
-        print(&format!("{} succeeded\n", plain(&csv)))?;
+        let waiting =
+            tokio::time::timeout(timeout.unsigned_abs(), succeeded(&target, csvs, &mut last));
+        let ended = with_progress("Waiting for the install", waiting).await.ok();
+        let ended =
+            ended.with_context(|| format!("it has not succeeded within {timeout:#}: {last}"));
+        installed = ended.flatten().map(Some);
+    }
+    // The approval stands even if the wait failed.
+    format.conclude(&json!({
+        "installPlan": plan,
+        "csvs": csvs,
+        "alreadyApproved": approved.already_approved,
+        "succeeded": installed.as_ref().ok(),
+    }))?;
+    if let Some(csv) = installed? {
+        format.say(&format!("{csv} succeeded"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

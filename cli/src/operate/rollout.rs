@@ -8,14 +8,14 @@ use anyhow::{Context, bail, ensure};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use towline_resources::v1alpha1::{
     GuestList, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
 };
 
 use crate::cluster::ClusterFlags;
-use crate::output::{OutputFlags, Report, plain, print, table, with_progress};
+use crate::output::{FormatFlag, OutputFlags, Report, plain, table, with_progress};
 use crate::services::api_error;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -56,6 +56,8 @@ pub(crate) struct ResumeArgs {
     timeout: jiff::SignedDuration,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    format: FormatFlag,
 }
 
 #[derive(Serialize)]
@@ -141,7 +143,7 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
 }
 
 async fn resume(
-    ResumeArgs { policy, package, timeout: limit, cluster }: ResumeArgs,
+    ResumeArgs { policy, package, timeout: limit, cluster, format }: ResumeArgs,
 ) -> anyhow::Result<ExitCode> {
     let api = Api::all(cluster.client().await?);
     let halts = async || {
@@ -153,8 +155,13 @@ async fn resume(
         )
     };
     let found = halts().await?;
+    let resumed = found.iter().map(|(halt, package, version)| {
+        json!({"package": package, "version": version, "guest": halt.guest})
+    });
+    let outcome = json!({"policy": policy, "resumed": resumed.collect::<Value>()});
     if found.is_empty() {
-        print(&format!("UpgradePolicy {policy} has nothing to resume.\n"))?;
+        format.say(&format!("UpgradePolicy {policy} has nothing to resume."))?;
+        format.conclude(&outcome)?;
         return Ok(ExitCode::SUCCESS);
     }
     // Naming each halt keeps this from lifting a later one, which nobody has looked at.
@@ -174,11 +181,9 @@ async fn resume(
         format!("the halt still stands after {limit:#}; it is lifted once reconcile-gate runs and the policy is valid")
     })??;
     for (halt, package, version) in &found {
-        print(
-            &(plain(&format!("Resumed {package} {version}, without waiting for {}.", halt.guest))
-                + "\n"),
-        )?;
+        format.say(&format!("Resumed {package} {version}, without waiting for {}.", halt.guest))?;
     }
+    format.conclude(&outcome)?;
     Ok(ExitCode::SUCCESS)
 }
 

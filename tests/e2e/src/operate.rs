@@ -103,6 +103,28 @@ fn status_explain_and_approve_take_a_manual_subscription_to_its_end() {
 }
 
 #[test]
+fn approve_prints_one_document_whether_or_not_its_wait_succeeds() {
+    let namespace = shared().namespace("approve-output");
+    let packages = [("good", "Succeeded"), ("slow", "Installing")];
+    let bundles = packages.map(|(package, phase)| Bundle::new(package, "1.0.0").phase(phase));
+    let _server = namespace.serve(&Catalog::of(&bundles));
+    for (package, format, timeout, code, succeeded) in
+        [("good", "json", "90s", 0, json!("good.v1.0.0")), ("slow", "yaml", "1s", 1, Value::Null)]
+    {
+        let csv = format!("{package}.v1.0.0");
+        namespace.subscribe_with(package, json!({"installPlanApproval": "Manual"}));
+        let plan = namespace.wait_plan(&csv, "RequiresApproval");
+        let plan = text(&plan, "/metadata/name");
+        namespace.wait_field("Subscription", package, "/status/installPlanRef/name", plan);
+        let args = ["approve", package, "--wait", "--timeout", timeout, "-o", format];
+        let output = cli(shared(), &namespace.name, &args);
+        let expected = json!({"installPlan": plan, "csvs": [csv], "alreadyApproved": false, "succeeded": succeeded});
+        assert_eq!((output.code, parse_yaml(&output.stdout)), (code, vec![expected]), "{output:?}");
+        assert_eq!(output.stdout.starts_with('{'), format == "json");
+    }
+}
+
+#[test]
 fn check_names_the_hop_that_fails_for_a_guest() {
     let fleet = Fleet::take("check");
     let run = |args: &[&str]| {

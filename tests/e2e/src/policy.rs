@@ -170,6 +170,16 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
         format!("{}/g1", fleet.name),
     );
     assert!(third.find(CSV, "app.v2.0.0").is_none());
+
+    let resume = |more: &[&str]| {
+        cli(fleet.management, &[&["rollout", "resume", "app", "-o", "json"], more].concat()).json()
+    };
+    assert_eq!(resume(&["-p", "free"]), json!({"policy": "app", "resumed": []}));
+    let guest = format!("{}/g1", fleet.name);
+    assert_eq!(
+        resume(&[])["resumed"],
+        json!([{"package": "app", "version": "2.0.0", "guest": guest}])
+    );
 }
 
 #[test]

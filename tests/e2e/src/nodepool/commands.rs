@@ -75,7 +75,12 @@ fn pin_takes_the_image_in_use_and_unpin_refuses_to_roll() {
     let mut site = Site::new("pinned");
     let annotation =
         || site.api.get("NodePool", "workers")["metadata"]["annotations"][ANNOTATION].clone();
-    succeed(&mut site.command(plane, &["pin", "workers", "--dry-run"]));
+    let dry = succeed(&mut site.command(plane, &["pin", "workers", "--dry-run", "-o", "yaml"]));
+    let pool = json!({
+        "namespace": "pinned", "name": "workers", "image": ROUTER_IMAGE, "changed": true,
+        "runsHAProxy": true, "machines": 3, "rollout": false, "changes": [],
+    });
+    assert_eq!(parse_yaml(&dry), [json!({"pools": [pool], "errors": [], "dryRun": true})]);
     assert!(annotation().is_null());
     assert_eq!(
         succeed(&mut site.command(plane, &["pin", "--all"])).trim(),
@@ -87,7 +92,8 @@ fn pin_takes_the_image_in_use_and_unpin_refuses_to_roll() {
     site.annotate("mine:1");
     site.objects[0]["metadata"]["annotations"] = json!({ANNOTATION: "mine:1"});
     site.go_live(&[]);
-    let refused = capture(&mut site.command(plane, &["unpin", "workers"]));
+    let refused = capture(&mut site.command(plane, &["unpin", "workers", "-o", "json"]));
+    assert!(text(&refused.json(), "/errors/0/message").starts_with("3 machines would roll"));
     assert!(
         refused.code == 1 && refused.stderr.contains("3 machines would roll"),
         "{}",
@@ -99,7 +105,12 @@ fn pin_takes_the_image_in_use_and_unpin_refuses_to_roll() {
         &format!("/metadata/annotations/{}", ANNOTATION.replace('/', "~1")),
         "mine:1",
     );
-    succeed(&mut site.command(plane, &["unpin", "workers", "--allow-rollout"]));
+    let allowed = ["unpin", "workers", "--allow-rollout", "-o", "json"];
+    let pool = capture(&mut site.command(plane, &allowed)).json()["pools"][0].take();
+    assert_eq!(
+        [&pool["image"], &pool["rollout"], &pool["changes"][0]["reason"]],
+        [&Value::Null, &json!(true), &json!("HAProxyImage")]
+    );
     site.wait("RolloutPending", "True", "HAProxyImage");
     assert!(succeed(&mut site.command(plane, &["pin", "workers"])).contains("pinned to mine:1"));
     site.wait("RolloutPending", "False", "UpToDate");
