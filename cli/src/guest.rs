@@ -12,6 +12,7 @@ use towline_resources::olm_workload;
 use towline_resources::v1alpha1::{Guest, GuestMode, GuestStatus};
 
 use crate::cluster::{ClusterFlags, block_on};
+use crate::output::print_line;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -102,7 +103,7 @@ impl Handover {
         };
         let status = self.wait("the Guest to be Ready", surveyed).await?;
         for finding in &status.findings {
-            println!("{}: {}: {}", finding.object, finding.reason, finding.message);
+            print_line(&format!("{}: {}: {}", finding.object, finding.reason, finding.message))?;
         }
         let failing = [status.catalogs, status.subscriptions]
             .map(|counts| counts.unwrap_or_default().failing);

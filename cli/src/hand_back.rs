@@ -12,6 +12,7 @@ use towline_plan::Source;
 use towline_resources::olm::{ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription};
 
 use crate::cluster::{ClusterFlags, block_on};
+use crate::output::print_line;
 
 /// The conditions that OLM also writes, and will keep up to date, apart from those about a plan.
 const KEPT_CONDITIONS: [&str; 5] = [
@@ -74,7 +75,7 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     // Subscriptions go first, so that a run which is cut off can be repeated.
     for subscription in &subscriptions {
         if tidy(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
-            println!("{clear} Subscription {}", name(subscription));
+            print_line(&format!("{clear} Subscription {}", name(subscription)))?;
         }
         for key in subscription.annotations().keys().filter(|key| key.starts_with("towline.dev/")) {
             eprintln!(
@@ -93,14 +94,11 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
                 outcome.with_context(|| format!("cannot delete InstallPlan {}", name(plan)))?;
             }
         }
-        println!(
-            "{delete} InstallPlan {} ({})",
-            name(plan),
-            plan.spec.cluster_service_version_names.join(", ")
-        );
+        let csvs = plan.spec.cluster_service_version_names.join(", ");
+        print_line(&format!("{delete} InstallPlan {} ({csvs})", name(plan)))?;
     }
     if !args.dry_run {
-        println!("OLM's catalog-operator can be started.");
+        print_line("OLM's catalog-operator can be started.")?;
     }
     Ok(())
 }

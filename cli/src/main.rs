@@ -1,7 +1,6 @@
 //! The `towline` command. Each subcommand lives in the module of its name.
 
 mod catalog;
-
 mod cluster;
 mod crds;
 mod guest;
@@ -63,13 +62,18 @@ fn main() -> ExitCode {
         Command::HandBack(args) => hand_back::run(&args),
         Command::Crds => crds::run(),
         Command::Catalog(command) => catalog::run(command),
-        Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "towline", &mut std::io::stdout());
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
+    output::print(&String::from_utf8(script)?)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -216,3 +216,15 @@ fn run_and_the_commands_find_their_cluster_as_kubectl_does() {
         }
     }
 }
+
+#[test]
+fn a_reader_that_has_gone_is_no_error() {
+    let script = succeed(towline().args(["completions", "bash"]));
+    assert!(script.contains("hand-back") && script.contains("--context"));
+    for args in [&["completions", "bash"][..], &["crds"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = capture(towline().args(args).stdout(writer));
+        assert_eq!((output.code, &*output.stderr), (0, ""), "{args:?}");
+    }
+}
