@@ -156,7 +156,7 @@ impl Roster {
         let pings = self.pings.join();
         stop.run_until_cancelled(self.reader.secrets.settled()).await;
         let mut source = self.reader.follow(&assignment.guest);
-        let mut next = stop.run_until_cancelled(source.read()).await;
+        let mut next = stop.run_until_cancelled(source.read(None)).await;
         while let Some(credentials) = next {
             let facts = self
                 .reports

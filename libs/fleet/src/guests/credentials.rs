@@ -13,6 +13,7 @@ use super::Unusable;
 use super::signals::Signals;
 
 const MAX_RETRY: Duration = Duration::from_secs(30);
+const FORBIDDEN: &str = "CredentialsForbidden";
 
 /// No `Debug`: this must not reach a log.
 #[derive(Default, PartialEq)]
@@ -70,6 +71,14 @@ fn missing(what: &str) -> Error {
     Error::Unusable(Unusable { reason: "CredentialsMissing", message })
 }
 
+fn forbidden(error: &kube::Error) -> Option<Unusable> {
+    let kube::Error::Api(status) = error else { return None };
+    (status.code == 403).then(|| Unusable {
+        reason: FORBIDDEN,
+        message: format!("{:.500}; grant that right in the management cluster", status.message),
+    })
+}
+
 /// A name that no object can have is one that is missing.
 fn found<K>(outcome: kube::Result<Option<K>>, kind: &str, name: &str) -> Result<K, Error> {
     match outcome {
@@ -87,8 +96,11 @@ impl Source<'_> {
         now: &Result<Credentials, Unusable>,
     ) -> Result<Credentials, Unusable> {
         loop {
-            self.touched.notified().await;
-            let next = self.read().await;
+            // No event tells of a right that has been granted.
+            if !now.as_ref().is_err_and(|unusable| unusable.reason == FORBIDDEN) {
+                self.touched.notified().await;
+            }
+            let next = self.read(Some(now)).await;
             if next != *now {
                 return next;
             }
@@ -96,21 +108,25 @@ impl Source<'_> {
     }
 
     /// Retries while the management cluster fails, so that a guest in hand is not given up for that.
-    pub(super) async fn read(&self) -> Result<Credentials, Unusable> {
+    /// A refusal is returned only if there is no such guest, and it differs from what is known `now`.
+    pub(super) async fn read(
+        &self,
+        now: Option<&Result<Credentials, Unusable>>,
+    ) -> Result<Credentials, Unusable> {
         let mut delay = Duration::from_millis(250);
         loop {
-            match self.try_read().await {
+            let error = match self.try_read().await {
                 Ok(credentials) => return Ok(credentials),
                 Err(Error::Unusable(unusable)) => return Err(unusable),
-                Err(Error::Api(error)) => {
-                    let (guest, error) = (self.guest.name_any(), describe(&error));
-                    tracing::warn!(
-                        guest,
-                        error,
-                        "cannot read a Guest's credentials, and will try again"
-                    );
-                }
+                Err(Error::Api(error)) => error,
+            };
+            if let Some(refusal) = forbidden(&error)
+                && now.is_none_or(|now| now.as_ref().is_err_and(|known| *known != refusal))
+            {
+                return Err(refusal);
             }
+            let (guest, error) = (self.guest.name_any(), describe(&error));
+            tracing::warn!(guest, error, "cannot read a Guest's credentials, and will try again");
             tokio::time::sleep(delay).await;
             delay = (delay * 2).min(MAX_RETRY);
         }
