@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry::{KeyValue, global};
+use opentelemetry_otlp::{MetricExporter, SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::{Instrument, InstrumentKind, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::SdkTracerProvider;
@@ -15,6 +16,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
 use crate::log::JsonLine;
+
+mod collector;
 
 /// A dead collector must not hold up an exit.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
@@ -45,7 +48,8 @@ impl Telemetry {
 
         let mut traces = SdkTracerProvider::builder().with_resource(resource.clone());
         if exports("TRACES") {
-            let exporter = opentelemetry_otlp::SpanExporter::builder().with_tonic().build();
+            let exporter = connect(SpanExporter::builder().with_tonic(), "TRACES")
+                .and_then(|builder| Ok(builder.build()?));
             traces = traces.with_batch_exporter(
                 exporter.context("cannot export traces; check OTEL_EXPORTER_OTLP_*")?,
             );
@@ -61,7 +65,8 @@ impl Telemetry {
             .with_reader(scrape.build()?)
             .with_view(widen_gauges);
         if exports("METRICS") {
-            let exporter = opentelemetry_otlp::MetricExporter::builder().with_tonic().build();
+            let exporter = connect(MetricExporter::builder().with_tonic(), "METRICS")
+                .and_then(|builder| Ok(builder.build()?));
             metrics = metrics.with_periodic_exporter(
                 exporter.context("cannot export metrics; check OTEL_EXPORTER_OTLP_*")?,
             );
@@ -102,6 +107,10 @@ impl Telemetry {
             tracing::warn!("the collector did not take the last telemetry in time");
         }
     }
+}
+
+fn connect<B: WithTonicConfig>(builder: B, signal: &str) -> anyhow::Result<B> {
+    Ok(collector::secure_channel(signal)?.into_iter().fold(builder, B::with_channel))
 }
 
 fn widen_gauges(instrument: &Instrument) -> Option<Stream> {

@@ -1,7 +1,7 @@
 //! What a real OTLP receiver is sent.
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use towline_testbed::prelude::*;
@@ -24,6 +24,18 @@ fn spans(log: &str, trace: &str) -> BTreeSet<(String, String)> {
     found
 }
 
+fn receiver() -> (Process, SocketAddr) {
+    let address = free_address();
+    let mut rotel = command("rotel-agent");
+    rotel.args(["start", "--exporter=blackhole", "--debug-log-verbosity=detailed"]);
+    rotel.args(["--debug-log=traces", "--debug-log=metrics"]).env("NO_COLOR", "1");
+    rotel.arg(format!("--otlp-grpc-endpoint={address}"));
+    rotel.arg(format!("--otlp-http-endpoint={}", free_address()));
+    let receiver = Process::spawn("rotel", rotel);
+    receiver.wait_for_port(address);
+    (receiver, address)
+}
+
 fn catalog(versions: &[&str]) -> Catalog {
     let data = json!({"password": BASE64_STANDARD.encode(BUNDLE_SECRET)});
     let secret =
@@ -34,15 +46,7 @@ fn catalog(versions: &[&str]) -> Catalog {
 
 #[test]
 fn one_trace_follows_a_catalog_change_through_three_services_and_holds_no_secret() {
-    let address = free_address();
-    let mut rotel = command("rotel-agent");
-    rotel.args(["start", "--exporter=blackhole", "--debug-log-verbosity=detailed"]);
-    rotel.args(["--debug-log=traces", "--debug-log=metrics"]).env("NO_COLOR", "1");
-    rotel.arg(format!("--otlp-grpc-endpoint={address}"));
-    rotel.arg(format!("--otlp-http-endpoint={}", free_address()));
-    let receiver = Process::spawn("rotel", rotel);
-    receiver.wait_for_port(address);
-
+    let (receiver, address) = receiver();
     let (plane, proxy) =
         (ControlPlane::start(), Proxy::socks5_with_password("user", PROXY_PASSWORD));
     let _olm = OlmOperator::start(&plane);
@@ -102,4 +106,41 @@ fn a_collector_that_never_answers_holds_up_neither_an_install_nor_an_exit() {
     ns.wait_plan("a.v1.0.0", "Complete");
     assert!(cluster.towline.metrics().contains("towline_plan_steps_total"));
     assert!(cluster.towline.terminate().success());
+}
+
+#[test]
+fn traces_and_metrics_reach_a_receiver_behind_mutual_tls() {
+    let ((receiver, plain), ca, front) = (receiver(), Ca::generate(), free_address());
+    let (server, client) = (ca.issue(&["127.0.0.1"]), ca.issue(&["client"]));
+    let pem = write(server.dir.join("both.pem"), server.cert + &server.key);
+    let config = format!(
+        "global\n maxconn 100\nlisten tls\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n\
+         bind {front} ssl crt {} ca-file {} verify required alpn h2\n server plain {plain}\n",
+        pem.display(),
+        ca.file.display()
+    );
+    let mut haproxy = command("haproxy");
+    haproxy.args(["-db", "-f"]).arg(write(server.dir.join("haproxy.cfg"), config));
+    let haproxy = Process::spawn("haproxy", haproxy);
+    haproxy.wait_for_port(front);
+
+    let export = |run: &mut std::process::Command| {
+        run.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("https://{front}"));
+        run.env("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", front.to_string());
+        run.env("OTEL_EXPORTER_OTLP_CERTIFICATE", &ca.file);
+        run.env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", &client.cert_file);
+        run.env("OTEL_BSP_SCHEDULE_DELAY", "200").env("OTEL_METRIC_EXPORT_INTERVAL", "500");
+    };
+    let mut keyless = towline();
+    export(keyless.arg("run"));
+    let refused = capture(&mut keyless);
+    assert!(refused.code == 1 && refused.stderr.contains("CLIENT_KEY"), "{refused:?}");
+
+    let cluster = Cluster::on(ControlPlane::start(), |run| {
+        export(run.env("OTEL_EXPORTER_OTLP_CLIENT_KEY", &client.key_file));
+    });
+    let ns = cluster.namespace("secure");
+    let _server = ns.serve(&catalog(&["1.0.0"]));
+    receiver.wait_for_log("load catalog");
+    receiver.wait_for_log("towline_catalogs");
 }
