@@ -1,7 +1,7 @@
 //! Catalogs: the commands, `api.Registry`, and catalog-registry-proxy.
 
 mod commands;
-mod config_maps;
+pub(crate) mod config_maps;
 mod registry;
 mod sources;
 

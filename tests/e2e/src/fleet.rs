@@ -1,6 +1,6 @@
 //! One deployment, three real guests.
 
-mod hosted;
+pub(crate) mod hosted;
 mod isolation;
 mod replicas;
 

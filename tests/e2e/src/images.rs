@@ -3,14 +3,14 @@
 mod catalogs;
 mod distribution;
 mod faults;
-mod pods;
+pub(crate) mod pods;
 mod settings;
 mod tenants;
 
 use towline_testbed::prelude::*;
 
 /// Applies a CatalogSource for `image`. `spec` adds to its spec.
-fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: Value) {
+pub(crate) fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: Value) {
     (spec["sourceType"], spec["image"]) = ("grpc".into(), image.into());
     ns.apply(json!({
         "apiVersion": "operators.coreos.com/v1alpha1", "kind": "CatalogSource",
@@ -18,7 +18,7 @@ fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: 
     }));
 }
 
-fn polled() -> Value {
+pub(crate) fn polled() -> Value {
     json!({"updateStrategy": {"registryPoll": {"interval": "1s"}}})
 }
 

@@ -5,4 +5,5 @@ mod compose;
 mod demo;
 mod helm;
 mod monitoring;
+mod rights;
 mod traces;

@@ -41,6 +41,11 @@ impl ControlPlane {
 
     /// Starts one with no CRDs.
     pub fn bare() -> Self {
+        Self::bare_with(&[])
+    }
+
+    /// Starts one with no CRDs, and with more flags for the API server.
+    pub fn bare_with(flags: &[&str]) -> Self {
         let (dir, ca) = (scratch("control-plane"), Ca::generate());
         let (store, peer, address) = (free_address(), free_address(), free_address());
 
@@ -91,6 +96,7 @@ impl ControlPlane {
             "--enable-priority-and-fairness=false",
             "--profiling=false",
         ]);
+        apiserver.args(flags);
         etcd.wait_for_port(store);
         let apiserver = Process::spawn("kube-apiserver", apiserver);
 

@@ -12,7 +12,7 @@ catalog:
     - {apiGroups: [operators.coreos.com], resources: [catalogsources/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch, delete]}
     # Pull secrets, and the rest of what a kubelet would pull with.
-    - {apiGroups: [""], resources: [secrets, namespaces], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
     - apiGroups: [config.openshift.io]
       resources: [images, proxies, imagedigestmirrorsets, imagetagmirrorsets, clusterimagepolicies, imagepolicies]
       verbs: [list, watch]
@@ -20,7 +20,9 @@ catalog:
     # Catalog pods, and the Services by which packageserver finds catalogs.
     - {apiGroups: [""], resources: [pods, services, serviceaccounts], verbs: &keep [get, list, watch, create, patch, delete]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
-    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: *keep}
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
+    # A pod must meet its namespace's Pod Security level.
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   fleet: &guests
     - {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
     # Kubeconfigs and the proxies' certificates.
@@ -53,7 +55,7 @@ executor:
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
     # To install as an OperatorGroup's ServiceAccount.
     - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
-    - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
+    - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
     # For the setting `cluster_operator`.
     - {apiGroups: [config.openshift.io], resources: [clusteroperators, clusteroperators/status], verbs: *apply}
   fleet: *guests

@@ -7,7 +7,7 @@ use towline_contracts::api::registry_client::RegistryClient;
 use towline_testbed::prelude::*;
 
 /// A catalog of the package `a`, from 1.0.0 to `<newest>.0.0`.
-fn config_map(newest: u32) -> Value {
+pub(crate) fn config_map(newest: u32) -> Value {
     let csv = |major: u32| {
         let mut spec = json!({"version": format!("{major}.0.0"), "displayName": "A", "install": {"strategy": "deployment"}});
         if major > 1 {

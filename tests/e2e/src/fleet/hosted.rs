@@ -23,7 +23,7 @@ fn run_with_hosts(fleet: &Fleet, hosts: &str) -> Process {
     Process::spawn("towline", run)
 }
 
-fn olm_deployment(replicas: u32) -> Value {
+pub(crate) fn olm_deployment(replicas: u32) -> Value {
     let labels = json!({"app": "catalog-operator"});
     json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "catalog-operator"},

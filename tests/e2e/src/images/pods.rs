@@ -4,8 +4,8 @@ use towline_testbed::prelude::*;
 
 use super::{image_catalog, polled, up_to, wait_message};
 
-const SERVING: &str = "olm.catalogSource=catalog";
-const WAITING: &str = "catalogsource.operators.coreos.com/update=catalog";
+pub(crate) const SERVING: &str = "olm.catalogSource=catalog";
+pub(crate) const WAITING: &str = "catalogsource.operators.coreos.com/update=catalog";
 
 fn name(object: &Value) -> &str {
     text(object, "/metadata/name")
@@ -13,14 +13,14 @@ fn name(object: &Value) -> &str {
 
 /// Waits until `labels` select one pod, which is not `before`.
 #[track_caller]
-fn next_pod(ns: &Namespace, labels: &str, before: &Value) -> Value {
+pub(crate) fn next_pod(ns: &Namespace, labels: &str, before: &Value) -> Value {
     eventually(&format!("a new pod with {labels}"), || match &ns.select("Pod", labels)[..] {
         [pod] if pod["metadata"]["uid"] != before["metadata"]["uid"] => Some(pod.clone()),
         _ => None,
     })
 }
 
-fn make_ready(ns: &Namespace, pod: &Value, digest: &str) {
+pub(crate) fn make_ready(ns: &Namespace, pod: &Value, digest: &str) {
     let container = json!({"name": "registry-server", "image": "c", "imageID": format!("c@{digest}"), "ready": true, "restartCount": 0});
     let conditions = json!([{"type": "Ready", "status": "True"}]);
     ns.patch_status(

@@ -1,4 +1,4 @@
-//! What the chart renders. `helm.rs` runs it.
+//! What the chart renders. `rights.rs` and `helm.rs` run it.
 
 use towline_testbed::prelude::*;
 
@@ -8,13 +8,13 @@ fn template(values: &[&str]) -> Output {
     capture(helm.args(values.iter().flat_map(|value| ["--set", value])))
 }
 
-fn render(values: &[&str]) -> Vec<Value> {
+pub(super) fn render(values: &[&str]) -> Vec<Value> {
     let output = template(values);
     assert_eq!(output.code, 0, "{}", output.stderr);
     parse_yaml(&output.stdout)
 }
 
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
+pub(super) fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
     objects.iter().filter(|object| object["kind"] == kind).collect()
 }
 

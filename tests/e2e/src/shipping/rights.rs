@@ -1,0 +1,395 @@
+//! The chart's rights, with no kubelet: each service is a process with the ServiceAccount, settings
+//! and certificate that its Deployment would have, and the API server must refuse it nothing.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use towline_testbed::prelude::*;
+
+use super::chart::{of_kind, render};
+use crate::catalog::config_maps::config_map;
+use crate::fleet::hosted::olm_deployment;
+use crate::images::pods::{SERVING, WAITING, make_ready, next_pod};
+use crate::images::{image_catalog, polled};
+use crate::nodepool::fixture::{Releases, Site, example, install_crds};
+use crate::process::cluster_operator_crd;
+
+const ACCOUNTS: &str = "system:serviceaccount:towline:";
+const POLICY: &str = "UpgradePolicy";
+
+/// A control plane that holds the chart's objects, less its workloads.
+struct Release {
+    objects: Vec<Value>,
+    _olm_operator: OlmOperator,
+    plane: ControlPlane,
+}
+
+impl Release {
+    fn install(values: &[&str]) -> Self {
+        // As on OpenShift.
+        let plane = ControlPlane::bare_with(&[
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+        ]);
+        plane.install_olm_crds();
+        install_crds(&plane);
+        plane.create_namespace("towline");
+        let objects = render(values);
+        let inert = |it: &&Value| !["Deployment", "Pod"].contains(&text(it, "/kind"));
+        plane.apply_all(objects.iter().filter(inert).cloned());
+        Self { objects, _olm_operator: OlmOperator::start(&plane), plane }
+    }
+
+    /// Starts the four services. They resolve `localhost` and the lines of `hosts`, and no other name.
+    fn start(&self, hosts: &str, configure: impl Fn(&mut Command)) -> Vec<Process> {
+        let home = self.plane.within("towline");
+        let start = |deployment: &Value| {
+            let (pod, dir) = (&deployment["spec"]["template"]["spec"], scratch("pod"));
+            let settings = home.get("ConfigMap", text(pod, "/volumes/0/configMap/name"));
+            let secret = home.get("Secret", text(pod, "/volumes/1/secret/secretName"));
+            for (file, data) in secret["data"].as_object().unwrap() {
+                write(dir.join(file), BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap());
+            }
+            let name = text(pod, "/containers/0/name");
+            let hosts = write(dir.join("hosts"), format!("127.0.0.1 localhost\n{hosts}"));
+            let mut run = with_hosts(&hosts, binary(name));
+            run.env("TMPDIR", scratch("tmp")).arg("--config");
+            run.arg(write(dir.join("towline.toml"), text(&settings, "/data/towline.toml")));
+            run.arg("--kubeconfig").arg(self.kubeconfig(text(pod, "/serviceAccountName"), &dir));
+            run.arg(format!("--set=tls.dir={}", dir.display()));
+            configure(run.args(["--listen=127.0.0.1:0", "--http-listen=127.0.0.1:0"]));
+            let service = Process::spawn(name, run);
+            service.wait_for_log("listening");
+            service
+        };
+        of_kind(&self.objects, "Deployment").into_iter().map(start).collect()
+    }
+
+    /// A kubeconfig with the account's token, once its two bindings are in force.
+    fn kubeconfig(&self, account: &str, dir: &Path) -> PathBuf {
+        let home = self.plane.within("towline");
+        let path = format!("{}/token", home.path("ServiceAccount", account));
+        let answer = home.request("POST", &path, "application/json", &json!({"spec": {}})).unwrap();
+        let mut config = read_yaml(self.plane.kubeconfig()).remove(0);
+        config["users"][0]["user"] = json!({"token": answer["status"]["token"]});
+        let own = Api::connect(&config.to_string());
+        for kind in ["Lease", "CustomResourceDefinition"] {
+            eventually(kind, || own.try_get(&format!("{}?limit=1", home.path(kind, ""))).ok());
+        }
+        write(dir.join("kubeconfig"), config.to_string())
+    }
+
+    /// What the services have asked of the API server.
+    fn requests(&self) -> Vec<Request> {
+        let mut requests = self.plane.audit().rewind().by(ACCOUNTS);
+        requests.retain(|request| request.agent != "test");
+        requests
+    }
+
+    fn refusals(&self) -> Vec<String> {
+        let refused = self.requests().into_iter().filter(|request| request.code == 403);
+        let mut lines: Vec<_> =
+            refused.map(|it| format!("{} {} {}", it.user, it.verb, it.resource)).collect();
+        lines.sort();
+        lines.dedup();
+        lines
+    }
+
+    /// Requires that each `SERVICE VERB RESOURCE` has been granted, and that nothing was refused.
+    #[track_caller]
+    fn assert_used(&self, rights: &[&str]) {
+        eventually_eq(Vec::<&str>::new(), || {
+            assert_eq!(self.refusals(), Vec::<String>::new());
+            let granted = self.requests().into_iter().filter(|request| request.code < 300);
+            let granted: Vec<_> =
+                granted.map(|it| format!("{} {} {}", it.user, it.verb, it.resource)).collect();
+            let unused = |right: &&str| !granted.contains(&format!("{ACCOUNTS}towline-{right}"));
+            rights.iter().copied().filter(unused).collect::<Vec<_>>()
+        });
+    }
+
+    fn cli(&self, args: &[&str]) -> Command {
+        let mut command = towline();
+        command.args(args).arg("--kubeconfig").arg(self.plane.kubeconfig_for("operator"));
+        command
+    }
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- refused: {:#?}", self.refusals());
+        }
+    }
+}
+
+fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+    (fields["apiVersion"], fields["kind"]) = (api_version.into(), kind.into());
+    fields["metadata"] = json!({"name": name});
+    fields
+}
+
+/// One manifest of each kind that a CSV owns. Those that Kubernetes lacks get a CRD.
+fn every_kind(api: &Api) -> Vec<Value> {
+    let rbac = "rbac.authorization.k8s.io/v1";
+    let binding = |kind: &str| json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": "extra"}});
+    let rules = json!({"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]}]});
+    let built_in = [
+        ("v1", "Secret", json!({})),
+        ("v1", "ConfigMap", json!({})),
+        ("v1", "ServiceAccount", json!({})),
+        ("v1", "Service", json!({"spec": {"ports": [{"port": 80}]}})),
+        ("policy/v1", "PodDisruptionBudget", json!({"spec": {"maxUnavailable": 1}})),
+        ("networking.k8s.io/v1", "NetworkPolicy", json!({"spec": {"podSelector": {}}})),
+        ("scheduling.k8s.io/v1", "PriorityClass", json!({"value": 1})),
+        (rbac, "Role", rules.clone()),
+        (rbac, "ClusterRole", rules),
+        (rbac, "RoleBinding", binding("Role")),
+        (rbac, "ClusterRoleBinding", binding("ClusterRole")),
+    ];
+    let console = ["YAMLSample", "QuickStart", "CLIDownload", "Link", "Plugin"].map(|kind| {
+        let mut crd = crd("console.openshift.io", &format!("Console{kind}"));
+        crd["spec"]["scope"] = "Cluster".into();
+        crd
+    });
+    let mut crds = vec![
+        crd("monitoring.coreos.com", "PrometheusRule"),
+        crd("monitoring.coreos.com", "ServiceMonitor"),
+        crd("autoscaling.k8s.io", "VerticalPodAutoscaler"),
+    ];
+    crds.extend(console);
+    api.apply_all(crds.clone());
+    let custom = crds.iter().map(|crd| {
+        let version = format!("{}/v1", text(crd, "/spec/group"));
+        object(&version, text(crd, "/spec/names/kind"), "extra", json!({"spec": {}}))
+    });
+    let built_in = built_in.map(|(version, kind, fields)| object(version, kind, "extra", fields));
+    custom.chain(built_in).collect()
+}
+
+/// Installs from a direct catalog, with both it and its bundles behind a login, and upgrades when a
+/// policy allows.
+fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockRegistry) {
+    let (ns, extras) = (Namespace::new(plane, "direct"), every_kind(plane));
+    ns.apply(pull_secret("login", &registry.address.to_string(), "me", "right"));
+    let bundles = Bundle::chain("a", &["1.0.0", "2.0.0"]).into_iter().map(|bundle| {
+        let mut widgets = crd("rights.test", "Widget");
+        widgets["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
+            json!({"spec": {"type": "object", "properties": {bundle.name(): {"type": "string"}}}});
+        let bundle = extras.iter().cloned().fold(bundle.owns_crd(widgets), Bundle::object);
+        let image = registry.push(&format!("a:{}", bundle.name()), &OciImage::bundle(&bundle));
+        bundle.image(&image)
+    });
+    let catalog = OciImage::catalog(&Catalog::of(&bundles.collect::<Vec<_>>()));
+    let version = ns.try_get("/version").unwrap();
+    registry.push(&format!("direct:{}", text(&version, "/minor")), &catalog);
+    let template = format!("{}/direct:{{kube_minor_version}}", registry.address);
+    let absent = format!("{}/direct:absent", registry.address);
+    image_catalog(&ns, "catalog", "direct", &absent, json!({"secrets": ["login"]}));
+    let annotations = json!({"olm.catalogImageTemplate": template});
+    ns.patch("CatalogSource", "catalog", json!({"metadata": {"annotations": annotations}}));
+    ns.subscribe_with("a", json!({"installPlanApproval": "Manual", "startingCSV": "a.v1.0.0"}));
+    ns.approve(&ns.wait_plan("a.v1.0.0", "RequiresApproval"));
+    ns.wait_installed("a", "a.v1.0.0");
+
+    let packages = json!([{"name": "a", "minimum": "2.0.0", "approveToMinimum": true}]);
+    plane.apply(object(
+        "towline.dev/v1alpha1",
+        POLICY,
+        "a",
+        json!({"spec": {"packages": packages}}),
+    ));
+    ns.wait_installed("a", "a.v2.0.0");
+    ns.wait_plan("a.v2.0.0", "Complete");
+    plane.wait_field(POLICY, "a", "/status/packages/0/installed", 1);
+    for kind in ["Secret", "ServiceMonitor"] {
+        assert!(ns.get(kind, "extra")["metadata"]["ownerReferences"].to_string().contains("a.v2"));
+    }
+}
+
+/// The test plays the kubelet, and serves what the pod would.
+fn runs_and_replaces_a_catalog_pod(plane: &ControlPlane, registry: &MockRegistry, proxy: &Proxy) {
+    let ns = Namespace::new(plane, "pods");
+    ns.apply(pull_secret("login", &registry.address.to_string(), "me", "right"));
+    let catalogs =
+        [&["1.0.0"][..], &["1.0.0", "2.0.0"]].map(|it| Catalog::of(&Bundle::chain("b", it)));
+    let [old, new] = catalogs.each_ref().map(OciImage::catalog);
+    let server = catalogs[0].serve_at(private_address(50051));
+    proxy.expose("catalog.pods.svc", server.address);
+    let (image, mut spec) = (registry.push("pods:1", &old), polled());
+    spec["secrets"] = json!(["login"]);
+    image_catalog(&ns, "catalog", "pod", &image, spec.clone());
+    let first = next_pod(&ns, SERVING, &Value::Null);
+    make_ready(&ns, &first, &old.digest());
+    ns.subscribe("b");
+    ns.wait_installed("b", "b.v1.0.0");
+
+    registry.push("pods:1", &new);
+    make_ready(&ns, &next_pod(&ns, WAITING, &Value::Null), &new.digest());
+    next_pod(&ns, SERVING, &first);
+    server.publish(&catalogs[1]);
+    ns.wait_installed("b", "b.v2.0.0");
+
+    // With no garbage collector, the objects of the first CatalogSource pass to the second.
+    ns.delete("CatalogSource", "catalog");
+    image_catalog(&ns, "catalog", "pod", &image, spec.clone());
+    let uid = ns.get("CatalogSource", "catalog")["metadata"]["uid"].take();
+    let objects = [
+        ("Service", "catalog"),
+        ("ServiceAccount", "catalog"),
+        ("NetworkPolicy", "catalog-grpc-server"),
+    ];
+    for (kind, name) in objects {
+        ns.wait_field(kind, name, "/metadata/ownerReferences/0/uid", uid.clone());
+    }
+    image_catalog(&ns, "catalog", "direct", &image, spec.clone());
+    for (kind, name) in objects {
+        ns.wait_gone(kind, name);
+    }
+    ns.wait("EndpointSlice", "towline-catalog", |_| true);
+    image_catalog(&ns, "catalog", "pod", &image, spec);
+    ns.wait_gone("EndpointSlice", "towline-catalog");
+}
+
+fn installs_from_a_config_map_as_a_groups_account(plane: &ControlPlane) {
+    let (ns, rbac) = (Namespace::empty(plane, "scoped"), "rbac.authorization.k8s.io");
+    ns.apply(object("v1", "ServiceAccount", "installer", json!({})));
+    let binding = json!({
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "scoped", "name": "installer"}],
+    });
+    ns.apply(object(&format!("{rbac}/v1"), "RoleBinding", "installer", binding));
+    ns.operator_group(json!({"targetNamespaces": ["scoped"], "serviceAccountName": "installer"}));
+    ns.apply(config_map(1));
+    ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    ns.wait_field("ConfigMap", "operators", "/metadata/ownerReferences/0/name", "catalog");
+    ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
+    ns.apply(config_map(2));
+    ns.wait_installed("a", "a.v2.0.0");
+}
+
+/// A loopback address of this test's own, for a port that is fixed.
+fn private_address(port: u16) -> SocketAddr {
+    let [high, low] = free_port().to_be_bytes();
+    SocketAddr::from(([127, 81, high, low], port))
+}
+
+#[test]
+fn one_cluster_needs_no_right_that_the_chart_lacks() {
+    let release = Release::install(&["settings.cluster_operator=catalog"]);
+    let (plane, proxy, registry) = (&release.plane, Proxy::socks5(), MockRegistry::start());
+    registry.state().login = Some("me:right".into());
+    plane.apply_all([cluster_operator_crd()]);
+    let _services = release.start("", |run| {
+        run.env("GRPC_PROXY", &proxy.url).env("RELEASE_VERSION", "4.20.3");
+        // The pod's address is only written down. The server listens on loopback.
+        let settings = ["host=192.0.2.1", "bind=127.0.0.1", "port=0"];
+        run.args(settings.map(|setting| format!("--set=catalog.registry_{setting}")));
+    });
+    installs_from_a_config_map_as_a_groups_account(plane);
+    plane.within("scoped").delete("Subscription", "a");
+    runs_and_replaces_a_catalog_pod(plane, &registry, &proxy);
+    installs_private_images_under_a_policy(plane, &registry);
+    plane.wait_field("ClusterOperator", "catalog", "/status/versions/0/version", "4.20.3");
+    release.assert_used(&[
+        "catalog get secrets",
+        "catalog patch catalogsources",
+        "catalog delete pods",
+        "catalog delete endpointslices",
+        "executor create serviceaccounts/token",
+        "executor list widgets",
+        "executor create events",
+        "nodepool watch nodepools",
+        "gate patch upgradepolicies/status",
+    ]);
+}
+
+#[test]
+fn a_fleet_needs_no_right_that_the_chart_lacks() {
+    const HOME: &str = "clusters-demo";
+    let release = Release::install(&["fleet.enabled=true"]);
+    let (plane, tunnel) = (&release.plane, private_address(8090));
+    let server = format!("konnectivity-server-local.{HOME}.svc");
+    let MutualTls { ca, client, proxy, haproxy: _haproxy, .. } =
+        Proxy::connect().behind_mutual_tls_at(tunnel, &server);
+    let hosts = format!("127.0.0.1 kube-apiserver.{HOME}.svc\n{} {server}\n", tunnel.ip());
+    let _services = release.start(&hosts, |_| {});
+
+    // The guest is the same API server, under an administrator's name.
+    let home = plane.create_namespace(HOME);
+    let secret = |name, data: Value| object("v1", "Secret", name, json!({"stringData": data}));
+    let kubeconfig = plane.kubeconfig_text("guest", &format!("https://{}", plane.address));
+    home.apply_all([
+        secret("service-network-admin-kubeconfig", json!({"kubeconfig": kubeconfig})),
+        secret("konnectivity-client", json!({"tls.crt": client.cert, "tls.key": client.key})),
+        object("v1", "ConfigMap", "konnectivity-ca-bundle", json!({"data": {"ca.crt": ca.pem}})),
+        olm_deployment(1),
+    ]);
+    let ns = Namespace::new(plane, "tenant").behind(&Arc::new(proxy));
+    let catalog = ns.serve(&Catalog::of(&[Bundle::new("a", "1.0.0")]));
+    ns.subscribe("a");
+    let spec = json!({"spec": {"packages": [{"name": "a"}], "waves": {"soak": "0s"}}});
+    plane.apply(object("towline.dev/v1alpha1", POLICY, "a", spec));
+    let cluster =
+        object("hypershift.openshift.io/v1beta1", "HostedCluster", "demo", json!({"spec": {}}));
+    plane.create_namespace("clusters").apply(cluster);
+
+    let guest = |verb| release.cli(&["guest", verb, "demo", "-n", "clusters", "--timeout", "90s"]);
+    let adopt = Process::spawn("adopt", guest("adopt"));
+    home.wait("Guest", "demo", |it| condition(it, "Managed")["reason"] == "OLMIsRunning");
+    home.apply(olm_deployment(0));
+    assert!(adopt.wait().success(), "{}", adopt.log());
+    assert_eq!(home.list("NetworkPolicy").len(), 2);
+    ns.wait_installed("a", "a.v1.0.0");
+    catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0"])));
+    ns.wait_installed("a", "a.v2.0.0");
+    plane.wait_field(POLICY, "a", "/status/rollouts/0/state", "Complete");
+    let healthy = json!({"healthy": 1, "pending": 0, "failing": 0});
+    home.wait_field("Guest", "demo", "/status/subscriptions", healthy);
+    succeed(&mut guest("release"));
+    home.wait_gone("Guest", "demo");
+
+    let releases = Releases::shared();
+    let (image, login) = (releases.image("4.20.3"), releases.pull_secret());
+    let pools = Site::of(plane, "pools", example(&json!({})), &image, &login).api;
+    pools.wait_condition("NodeConfig", "workers", "Ready", "True");
+    pools.patch("NodeConfig", "workers", json!({"spec": {"mode": "Publish"}}));
+    pools.wait_condition("NodeConfig", "workers", "Published", "True");
+    release.assert_used(&[
+        "catalog get configmaps",
+        "executor get secrets",
+        "nodepool create secrets",
+        "gate delete networkpolicies",
+    ]);
+
+    names_a_right_that_is_taken_away(&release, &home);
+}
+
+fn names_a_right_that_is_taken_away(release: &Release, home: &Api) {
+    let (role, user) = ("towline:towline-executor", format!("{ACCOUNTS}towline-executor"));
+    let rules = home.get("ClusterRole", role)["rules"].take();
+    let mut fewer = rules.as_array().unwrap().clone();
+    fewer.retain(|rule| rule["resources"][0] != "secrets");
+    home.patch("ClusterRole", role, json!({"rules": fewer}));
+    let review = json!({"spec": {"user": user, "resourceAttributes": {"verb": "get", "resource": "secrets"}}});
+    let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+    eventually_eq(false, || {
+        home.request("POST", path, "application/json", &review).unwrap()["status"]["allowed"].take()
+    });
+
+    let secret = "service-network-admin-kubeconfig";
+    let spec =
+        json!({"kubeconfigSecretRef": {"name": secret, "key": "kubeconfig"}, "mode": "Observe"});
+    home.apply(object("towline.dev/v1alpha1", "Guest", "refused", json!({"spec": spec})));
+    let guest = home
+        .wait("Guest", "refused", |it| condition(it, "Ready")["reason"] == "CredentialsForbidden");
+    let message = text(condition(&guest, "Ready"), "/message");
+    assert!(message.contains(secret) && message.contains(&user), "{message}");
+    assert!(release.refusals().contains(&format!("{user} get secrets")));
+    home.patch("ClusterRole", role, json!({"rules": rules}));
+    home.wait_condition("Guest", "refused", "Ready", "True");
+}
