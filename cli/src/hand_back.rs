@@ -39,6 +39,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    ensure!(args.cluster.namespace().is_none(), "hand-back works on every namespace; leave out -n");
     block_on(async {
         let client = args.cluster.client().await?;
         hand_back(&client, args).await.map_err(|error| match error.downcast_ref() {

@@ -186,6 +186,8 @@ fn hand_back_removes_only_unfinished_plans() {
         )
     };
 
+    let narrowed = hand_back(&["--force", "-n", "olm"]);
+    assert!(narrowed.code == 1 && narrowed.stderr.contains("leave out -n"), "{narrowed:?}");
     let refused = hand_back(&[]);
     assert!(
         refused.code == 1 && refused.stderr.contains("Towline is still running"),
