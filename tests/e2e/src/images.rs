@@ -5,7 +5,7 @@ mod distribution;
 mod expansion;
 mod faults;
 mod limits;
-mod pods;
+pub(crate) mod pods;
 mod settings;
 mod tenants;
 
@@ -30,7 +30,7 @@ fn push_json(registry: &MockRegistry, name: &str, manifest: &Value) -> (String, 
 }
 
 /// Applies a CatalogSource for `image`. `spec` adds to its spec.
-fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: Value) {
+pub(crate) fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: Value) {
     (spec["sourceType"], spec["image"]) = ("grpc".into(), image.into());
     ns.apply(json!({
         "apiVersion": "operators.coreos.com/v1alpha1", "kind": "CatalogSource",
@@ -38,7 +38,7 @@ fn image_catalog(ns: &Namespace, name: &str, mode: &str, image: &str, mut spec: 
     }));
 }
 
-fn polled() -> Value {
+pub(crate) fn polled() -> Value {
     json!({"updateStrategy": {"registryPoll": {"interval": "1s"}}})
 }
 

@@ -103,6 +103,28 @@ fn status_explain_and_approve_take_a_manual_subscription_to_its_end() {
 }
 
 #[test]
+fn approve_prints_one_document_whether_or_not_its_wait_succeeds() {
+    let namespace = shared().namespace("approve-output");
+    let packages = [("good", "Succeeded"), ("slow", "Installing")];
+    let bundles = packages.map(|(package, phase)| Bundle::new(package, "1.0.0").phase(phase));
+    let _server = namespace.serve(&Catalog::of(&bundles));
+    for (package, format, timeout, code, succeeded) in
+        [("good", "json", "90s", 0, json!("good.v1.0.0")), ("slow", "yaml", "1s", 1, Value::Null)]
+    {
+        let csv = format!("{package}.v1.0.0");
+        namespace.subscribe_with(package, json!({"installPlanApproval": "Manual"}));
+        let plan = namespace.wait_plan(&csv, "RequiresApproval");
+        let plan = text(&plan, "/metadata/name");
+        namespace.wait_field("Subscription", package, "/status/installPlanRef/name", plan);
+        let args = ["approve", package, "--wait", "--timeout", timeout, "-o", format];
+        let output = cli(shared(), &namespace.name, &args);
+        let expected = json!({"installPlan": plan, "csvs": [csv], "alreadyApproved": false, "succeeded": succeeded});
+        assert_eq!((output.code, parse_yaml(&output.stdout)), (code, vec![expected]), "{output:?}");
+        assert_eq!(output.stdout.starts_with('{'), format == "json");
+    }
+}
+
+#[test]
 fn check_names_the_hop_that_fails_for_a_guest() {
     let fleet = Fleet::take("check");
     let run = |args: &[&str]| {
@@ -154,5 +176,55 @@ fn check_names_the_hop_that_fails_for_a_guest() {
                 .map(|it| hops(&it, "good"))
                 .unwrap_or_default()
         });
+    }
+}
+
+#[test]
+fn run_and_the_commands_find_their_cluster_as_kubectl_does() {
+    let (plane, dir) = (ControlPlane::start(), scratch("contexts"));
+    let closed = json!({"server": format!("https://{}", free_address())});
+    let elsewhere = json!({
+        "current-context": "elsewhere",
+        "contexts": [{"name": "elsewhere", "context": {"cluster": "elsewhere"}}],
+        "clusters": [{"name": "elsewhere", "cluster": closed}],
+    });
+    let (absent, broken) = (dir.join("absent"), write(dir.join("broken"), "token: [hunter2, }"));
+    let files =
+        [absent.clone(), write(dir.join("first"), elsewhere.to_string()), plane.kubeconfig()];
+    let list = std::env::join_paths(files).unwrap();
+    let command = |kubeconfig: &std::ffi::OsStr, args: &[&str]| {
+        let mut command = towline();
+        command.env("KUBECONFIG", kubeconfig).args(args);
+        command
+    };
+
+    let run = Process::spawn("towline", command(&list, &["run", "--context", "test"]));
+    run.wait_for_log("holding a guest");
+    eventually_eq(0, || capture(&mut command(&list, &["status", "--context", "test"])).code);
+    assert_eq!(capture(&mut command(&list, &["status"])).code, 1);
+
+    for verb in ["run", "status"] {
+        for (kubeconfig, flags, expected) in [
+            (&*list, &["--context=typo"][..], r#"give --context one of ["elsewhere", "test"]"#),
+            (absent.as_os_str(), &[], "absent, and no such file exists"),
+            (broken.as_os_str(), &[], "broken is not a kubeconfig"),
+            ("".as_ref(), &[], "found no cluster"),
+        ] {
+            let Output { code, stderr, .. } = capture(command(kubeconfig, &[verb]).args(flags));
+            assert!(code == 1 && stderr.contains(expected), "{verb}: {stderr}");
+            assert!(!stderr.contains("hunter2"), "{verb}: {stderr}");
+        }
+    }
+}
+
+#[test]
+fn a_reader_that_has_gone_is_no_error() {
+    let script = succeed(towline().args(["completions", "bash"]));
+    assert!(script.contains("hand-back") && script.contains("--context"));
+    for args in [&["completions", "bash"][..], &["crds"]] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = capture(towline().args(args).stdout(writer));
+        assert_eq!((output.code, &*output.stderr), (0, ""), "{args:?}");
     }
 }
