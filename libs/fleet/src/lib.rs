@@ -22,7 +22,7 @@ mod reports;
 
 pub use api::follow::Observer;
 pub use api::store::{Store, Undecodable};
-pub use api::transport::connect;
+pub use api::transport::{connect, is_too_large};
 pub use api::watch::Watch;
 pub use guest::{Guest, LOCAL};
 pub use host::{Host, Peers};

@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::health::Health;
-use super::transport::Exceeded;
+use super::transport::is_too_large;
 
 const PAGE_SIZE: u32 = 250;
 const MAX_PAGES: u32 = 10_000;
@@ -78,10 +78,6 @@ impl Error {
     fn is(&self, status: StatusCode) -> bool {
         matches!(self, Self::Status { code, .. } if *code == status.as_u16())
     }
-
-    fn is_too_large(&self) -> bool {
-        matches!(self, Self::Transport(kube::Error::Service(cause)) if matches!(cause.downcast_ref(), Some(Exceeded::Size)))
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -133,11 +129,11 @@ impl Reflector {
         let mut version = None;
         let mut delay = Duration::ZERO;
         loop {
-            let start = Instant::now();
-            let outcome = self.follow(&mut version).await;
+            let mut opened = None;
+            let outcome = self.follow(&mut version, &mut opened).await;
             let recovered = self.health.recovered.notified();
             // A server that ends each watch at once is backed off from too, even if it gives no error.
-            let steady = version.is_some() && start.elapsed() > STEADY;
+            let steady = opened.is_some_and(|opened| opened.elapsed() > STEADY);
             delay = if steady { Duration::ZERO } else { (delay * 2).clamp(FIRST_RETRY, MAX_RETRY) };
             if let Err(error) = outcome {
                 // A list is the last thing that a throttling server needs.
@@ -170,12 +166,18 @@ impl Reflector {
     }
 
     /// Lists if there is no `version` to resume from, and then follows one watch to its end.
-    async fn follow(&self, version: &mut Option<String>) -> Result<(), Error> {
+    /// `opened` is when the server accepted that watch.
+    async fn follow(
+        &self,
+        version: &mut Option<String>,
+        opened: &mut Option<Instant>,
+    ) -> Result<(), Error> {
         let version = match version {
             Some(version) => version,
             None => version.insert(self.list_once_served().await?),
         };
         let mut events = self.watch(&self.source, version).await?;
+        *opened = Some(Instant::now());
         self.health.watch(&self.source.path, None);
         while let Some(line) = events.next().await? {
             *version = self.digest(line, apply_event).await?;
@@ -242,7 +244,7 @@ impl Reflector {
         for _ in 0..MAX_PAGES {
             let query = [("limit", &*limit.to_string()), ("continue", &position.r#continue)];
             let body = match self.get(&self.source, "PartialObjectMetadataList", &query).await {
-                Err(error) if error.is_too_large() && limit > 1 => {
+                Err(Error::Transport(error)) if is_too_large(&error) && limit > 1 => {
                     limit = limit.div_ceil(8);
                     continue;
                 }

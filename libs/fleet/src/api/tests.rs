@@ -11,14 +11,17 @@ use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use rustls::pki_types::PrivateKeyDer;
+use rustls::server::WebPkiClientVerifier;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::health::Health;
 use super::reflect::{Error, Reflector, Sink, Source};
 use super::transport::Link;
 
@@ -27,6 +30,7 @@ const PATIENCE: Duration = Duration::from_mins(1);
 struct Seen {
     query: String,
     authorization: String,
+    certificate: Vec<u8>,
     at: Instant,
 }
 
@@ -47,13 +51,26 @@ enum Farewell {
 impl Server {
     /// Gives each answer once, in order, and leaves later requests waiting.
     async fn start(farewell: Option<Farewell>, answers: Vec<Response<Full<Bytes>>>) -> Self {
+        Self::trusting(&[], farewell, answers).await
+    }
+
+    /// The same, and asks for one of these certificates.
+    async fn trusting(
+        clients: &[rcgen::Certificate],
+        farewell: Option<Farewell>,
+        answers: Vec<Response<Full<Bytes>>>,
+    ) -> Self {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(clients.iter().map(|it| it.der().clone()));
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        let verifier = verifier.build().unwrap_or_else(|_| WebPkiClientVerifier::no_client_auth());
         let mut tls = rustls::ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_no_client_auth()
+            .with_client_cert_verifier(verifier)
             .with_single_cert(vec![identity.cert.der().clone()], key)
             .unwrap();
         tls.alpn_protocols = vec![b"h2".to_vec()];
@@ -64,18 +81,18 @@ impl Server {
 
         let (answers, (note, seen)) =
             (Arc::new(Mutex::new(VecDeque::from(answers))), mpsc::unbounded_channel());
-        let service = hyper::service::service_fn(move |request: Request<_>| {
+        let answer = move |request: Request<hyper::body::Incoming>, certificate| {
             let header = request.headers().get("authorization").and_then(|it| it.to_str().ok());
             let query = request.uri().query().unwrap_or_default().split('&');
             let query: Vec<_> = query.filter(|pair| !pair.starts_with("timeoutSeconds")).collect();
             let (query, authorization) = (query.join("&"), header.unwrap_or_default().into());
-            drop(note.send(Seen { query, authorization, at: Instant::now() }));
+            drop(note.send(Seen { query, authorization, certificate, at: Instant::now() }));
             let answer = answers.lock().pop_front();
             async move {
                 let Some(answer) = answer else { return std::future::pending().await };
                 Ok::<_, Infallible>(answer)
             }
-        });
+        };
         let (acceptor, mut farewell) = (TlsAcceptor::from(Arc::new(tls)), farewell);
         let dials = Arc::new(Mutex::new(0));
         let count = Arc::clone(&dials);
@@ -87,8 +104,13 @@ impl Server {
                 if let Some(farewell) = farewell.take() {
                     tokio::spawn(part(stream, farewell));
                 } else {
+                    let chain = stream.get_ref().1.peer_certificates();
+                    let certificate = chain.map(|chain| chain[0].to_vec()).unwrap_or_default();
+                    let answer = answer.clone();
+                    let service =
+                        hyper::service::service_fn(move |it| answer(it, certificate.clone()));
                     let http = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-                    tokio::spawn(http.serve_connection(TokioIo::new(stream), service.clone()));
+                    tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
                 }
             }
         });
@@ -103,8 +125,7 @@ impl Server {
         timeout(PATIENCE, self.seen.recv()).await.expect("another request").unwrap()
     }
 
-    /// Runs a reflector until it has sent these queries, and returns what it told its sink.
-    async fn follow(&mut self, queries: &[&str]) -> Vec<String> {
+    fn reflect(&self) -> (JoinHandle<()>, Arc<Diary>, Arc<Health>) {
         let (link, sink) = (self.link(), Arc::new(Diary::default()));
         let source = Source {
             path: "/api/v1/configmaps".into(),
@@ -113,9 +134,15 @@ impl Server {
             fields: None,
             metadata_only: false,
         };
-        let (client, health, guest) = (link.client().unwrap(), link.health, "guest".into());
+        let (client, health, guest) = (link.client().unwrap(), link.health.clone(), "guest".into());
         let task =
             tokio::spawn(Reflector { client, health, guest, source, sink: sink.clone() }.run());
+        (task, sink, link.health)
+    }
+
+    /// Runs a reflector until it has sent these queries, and returns what it told its sink.
+    async fn follow(&mut self, queries: &[&str]) -> Vec<String> {
+        let (task, sink, _) = self.reflect();
         for query in queries {
             let seen = self.next().await.query;
             assert_eq!(seen.replace("watch=true&allowWatchBookmarks=true&", "watch "), *query);
@@ -244,6 +271,45 @@ async fn a_throttled_watch_does_not_cost_the_server_a_list() {
 }
 
 #[tokio::test]
+async fn a_refused_watch_is_reported_however_long_its_list_took() {
+    let answers =
+        vec![refusal(429, Some(5)), refusal(429, Some(0)), page("a", "5", ""), refusal(403, None)];
+    let mut server = Server::start(None, answers).await;
+    let (_task, _, health) = server.reflect();
+    // The fifth request is the next list.
+    for _ in 0..5 {
+        server.next().await;
+    }
+    let watches = health.observed.borrow().watches.clone();
+    assert!(watches.values().any(|problem| problem.contains("403")), "{watches:?}");
+}
+
+#[tokio::test]
+async fn a_server_error_with_a_delay_repeats_a_read_but_no_write() {
+    let answers =
+        vec![refusal(500, Some(0)), refusal(504, Some(0)), ok("read"), refusal(504, Some(0))];
+    let client = Server::start(None, answers).await.link().client().unwrap();
+    let read = client.request_text(Request::get("/api").body(Vec::new()).unwrap());
+    assert_eq!(read.await.unwrap(), "read");
+    assert!(matches!(post(&client).await, Err(kube::Error::Api(it)) if it.code == 504));
+}
+
+#[tokio::test]
+async fn a_delay_past_the_time_limit_is_not_cut_short_and_is_named() {
+    let mut server = Server::start(None, vec![refusal(429, Some(32)), ok("too soon")]).await;
+    let link = server.link();
+    let (client, mut observed) = (link.client().unwrap(), link.health.observed.subscribe());
+    let hurry = async {
+        observed.changed().await.unwrap();
+        tokio::time::pause();
+    };
+    let error = tokio::join!(post(&client), hurry).0.unwrap_err().to_string();
+    assert!(error.contains("asked to wait"), "{error}");
+    server.next().await;
+    assert!(server.seen.is_empty());
+}
+
+#[tokio::test]
 async fn a_throttled_write_waits_as_asked_and_gives_up_after_five_tries() {
     let mut answers = vec![refusal(429, Some(1)), refusal(503, Some(0)), ok("made")];
     answers.push(refusal(503, None));
@@ -293,6 +359,52 @@ async fn an_expired_token_is_replaced_without_a_restart() {
         assert_eq!(post(&client).await.is_ok(), accepted);
         assert_eq!(server.next().await.authorization, format!("Bearer {token}"));
         assert_eq!(link.health.observed.borrow().link.as_ref().unwrap().is_ok(), accepted);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_token_is_read_again_from_its_file_or_program() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("credential");
+    let exec = json!({"command": "cat", "args": [file], "interactiveMode": "Never"});
+    for (user, form) in [
+        (json!({"tokenFile": file}), "TOKEN"),
+        (json!({"tokenFile": file}), "TOKEN\n"),
+        (json!({"tokenFile": file, "token": "outranked"}), "TOKEN"),
+        (json!({"exec": exec}), r#"{"kind": "ExecCredential", "status": {"token": "TOKEN"}}"#),
+    ] {
+        let issue = |token| std::fs::write(&file, form.replace("TOKEN", token)).unwrap();
+        let mut server = Server::start(None, vec![refusal(401, None), ok("made")]).await;
+        server.config.auth_info = serde_json::from_value(user).unwrap();
+        issue("old");
+        let client = server.link().client().unwrap();
+        issue("new");
+        for (token, accepted) in [("old", false), ("new", true)] {
+            assert_eq!(post(&client).await.is_ok(), accepted, "{form}");
+            assert_eq!(server.next().await.authorization, format!("Bearer {token}"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refused_certificate_is_read_again_and_shown_on_a_new_connection() {
+    let dir = tempfile::tempdir().unwrap();
+    let key = rcgen::KeyPair::generate().unwrap();
+    let certificates = ["old", "new"].map(|name| {
+        rcgen::CertificateParams::new([name.to_owned()]).unwrap().self_signed(&key).unwrap()
+    });
+    let [cert_file, key_file] = ["tls.crt", "tls.key"].map(|name| dir.path().join(name));
+    std::fs::write(&key_file, key.serialize_pem()).unwrap();
+    std::fs::write(&cert_file, certificates[0].pem()).unwrap();
+    let answers = vec![refusal(401, None), ok("made")];
+    let mut server = Server::trusting(&certificates, None, answers).await;
+    let user = json!({"client-certificate": cert_file, "client-key": key_file});
+    server.config.auth_info = serde_json::from_value(user).unwrap();
+    let client = server.link().client().unwrap();
+    std::fs::write(&cert_file, certificates[1].pem()).unwrap();
+    for (certificate, accepted) in certificates.iter().zip([false, true]) {
+        assert_eq!(post(&client).await.is_ok(), accepted);
+        assert_eq!(server.next().await.certificate, certificate.der().to_vec());
     }
 }
 

@@ -1,6 +1,7 @@
 //! A kube client over the dialer: HTTP/2, so that all watches share a connection, with a limit on
 //! the size and time of every answer.
 
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -15,6 +16,8 @@ use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ConfigExt};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 use tower::util::BoxCloneService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use towline_proxy_dialer::{AllowList, Dialer, Proxy, ProxyVars};
@@ -35,9 +38,13 @@ type Http = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
 type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Exceeded {
+enum Exceeded {
     #[error("the API server did not answer within {REQUEST_LIMIT:?}")]
     Time,
+    #[error(
+        "the API server asked to wait for longer than the limit of {REQUEST_LIMIT:?}; it is overloaded"
+    )]
+    Patience,
     #[error("the API server's answer is larger than the limit of {} MiB", MAX_RESPONSE_BYTES >> 20)]
     Size,
 }
@@ -45,6 +52,11 @@ pub(crate) enum Exceeded {
 /// A client for a kubeconfig that the user of this process chose. It follows `HTTPS_PROXY`.
 pub fn connect(config: &kube::Config) -> anyhow::Result<kube::Client> {
     Link::new(config.clone(), "cli")?.client()
+}
+
+/// Whether an answer was over the limit on size, so that a list should ask for smaller pages.
+pub fn is_too_large(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Service(cause) if matches!(cause.downcast_ref(), Some(Exceeded::Size)))
 }
 
 /// How to reach one API server, and what all clients made from it share.
@@ -104,7 +116,33 @@ impl Link {
 
     /// A client with a connection of its own.
     pub(crate) fn client(&self) -> anyhow::Result<kube::Client> {
-        let config = &self.config;
+        let session = Arc::new(Session {
+            link: self.clone(),
+            opening: Opening::default(),
+            http: Mutex::new(Some(self.http()?)),
+        });
+        let service = tower::service_fn(move |request| {
+            let session = Arc::clone(&session);
+            async move {
+                if let Some(fence) = &session.link.fence {
+                    fence.renewed().await?;
+                }
+                let mut overdue = Exceeded::Time;
+                let answer = timeout(REQUEST_LIMIT, session.send(request, &mut overdue)).await;
+                answer.unwrap_or_else(|_| Err(overdue.into()))
+            }
+        });
+        Ok(kube::Client::new(service, self.config.default_namespace.clone()))
+    }
+
+    /// Reads the credentials, which may block, for a connection that is made on first use.
+    fn http(&self) -> anyhow::Result<Http> {
+        let mut config = kube::Config::clone(&self.config);
+        let user = &mut config.auth_info;
+        if let Some(text) = user.token_file.as_ref().and_then(|it| fs::read_to_string(it).ok()) {
+            // The file outranks an inline token. kube follows it, but cannot send one that ends in a newline.
+            user.token = (text.trim() != text).then(|| text.trim().into());
+        }
         let mut tls = HttpsConnectorBuilder::new()
             .with_tls_config(config.rustls_client_config()?)
             .https_or_http();
@@ -121,47 +159,60 @@ impl Link {
             .http2_keep_alive_interval(self.ping_interval)
             .http2_keep_alive_timeout(PING_LIMIT)
             .build(tls.enable_all_versions().wrap_connector(connector));
-        let http: Http = ServiceBuilder::new()
+        Ok(ServiceBuilder::new()
             .boxed_clone()
             .layer(config.base_uri_layer())
             .option_layer(config.auth_layer()?)
             .layer(config.extra_headers_layer()?)
             .map_err(BoxError::from)
-            .service(pool);
-        let (link, opening) = (Arc::new(self.clone()), Arc::new(Opening::default()));
-        let service = tower::service_fn(move |request| {
-            let (link, opening, http) = (Arc::clone(&link), Arc::clone(&opening), http.clone());
-            async move {
-                if let Some(fence) = &link.fence {
-                    fence.renewed().await?;
-                }
-                let answer =
-                    tokio::time::timeout(REQUEST_LIMIT, link.send(http, &opening, request)).await;
-                answer.unwrap_or_else(|_| Err(Exceeded::Time.into()))
-            }
-        });
-        Ok(kube::Client::new(service, config.default_namespace.clone()))
+            .service(pool))
     }
 
+    /// Whether the credentials come from a file or a program, and so may have been replaced.
+    fn is_renewable(&self) -> bool {
+        let user = &self.config.auth_info;
+        user.exec.is_some() || user.token_file.is_some() || user.client_certificate.is_some()
+    }
+}
+
+/// One client's connection and credentials.
+struct Session {
+    link: Link,
+    opening: Opening,
+    /// `None` once the credentials have been refused. A new certificate needs a new connection too.
+    http: Mutex<Option<Http>>,
+}
+
+impl Session {
+    async fn http(&self) -> Result<Http, BoxError> {
+        let mut held = self.http.lock().await;
+        if let Some(http) = held.clone() {
+            return Ok(http);
+        }
+        let link = self.link.clone();
+        Ok(held.insert(tokio::task::spawn_blocking(move || link.http()).await??).clone())
+    }
+
+    /// `overdue` is kept at what to say should time run out.
     async fn send(
         &self,
-        mut http: Http,
-        opening: &Opening,
         request: Request<Body>,
+        overdue: &mut Exceeded,
     ) -> Result<Answer, BoxError> {
+        let (link, mut http) = (&self.link, self.http().await?);
         let (mut head, body) = request.into_parts();
-        head.headers.insert(USER_AGENT, self.agent.clone());
+        head.headers.insert(USER_AGENT, link.agent.clone());
         let body = body.collect().await?.to_bytes();
         let streams =
             head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         let mut tries = 0;
         loop {
-            let first = opening.wait().await;
-            let write = match &self.fence {
+            let first = self.opening.wait().await;
+            let write = match &link.fence {
                 Some(fence) if head.method != Method::GET => Some(fence.pass().await?),
                 _ => None,
             };
-            self.requests.fetch_add(1, Ordering::Relaxed);
+            link.requests.fetch_add(1, Ordering::Relaxed);
             let request = Request::from_parts(head.clone(), Body::from(body.clone()));
             let response = tower::Service::call(http.ready().await?, request).await;
             drop((write, first));
@@ -169,7 +220,7 @@ impl Link {
             if tries < MAX_TRIES && response.as_ref().is_err_and(|error| unprocessed(&**error)) {
                 continue;
             }
-            self.health.link(match &response {
+            link.health.link(match &response {
                 Ok(response) if response.status() == StatusCode::UNAUTHORIZED => {
                     Err("the API server refuses the kubeconfig's credentials".to_owned())
                 }
@@ -177,8 +228,15 @@ impl Link {
                 Err(error) => Err(describe(&**error)),
             });
             let response = response?;
-            match throttled(&response) {
-                Some(delay) if tries < MAX_TRIES => tokio::time::sleep(delay).await,
+            if response.status() == StatusCode::UNAUTHORIZED && link.is_renewable() {
+                *self.http.lock().await = None;
+            }
+            match throttled(&head.method, &response) {
+                Some(delay) if tries < MAX_TRIES => {
+                    *overdue = Exceeded::Patience;
+                    sleep(delay).await;
+                    *overdue = Exceeded::Time;
+                }
                 _ if streams && response.status().is_success() => {
                     return Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()));
                 }
@@ -199,16 +257,17 @@ fn unprocessed(error: &(dyn std::error::Error + 'static)) -> bool {
     })
 }
 
-/// The delay that the server asks for. It did not act on the request, so even a write can be sent again.
-fn throttled(response: &Response<Incoming>) -> Option<Duration> {
+/// The delay that the server asks for. A write is sent again only if the server did not act on it.
+fn throttled(method: &Method, response: &Response<Incoming>) -> Option<Duration> {
     let asked =
         response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
     let seconds = match response.status() {
         StatusCode::TOO_MANY_REQUESTS => asked.unwrap_or(1),
         StatusCode::SERVICE_UNAVAILABLE => asked?,
+        status if status.is_server_error() && method == Method::GET => asked?,
         _ => return None,
     };
-    Some(Duration::from_secs(seconds).clamp(Duration::from_millis(100), REQUEST_LIMIT))
+    Some(Duration::from_secs(seconds).max(Duration::from_millis(100)))
 }
 
 async fn read(response: Response<Incoming>) -> Result<Answer, BoxError> {
