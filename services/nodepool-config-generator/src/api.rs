@@ -7,6 +7,7 @@ use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use towline_fleet::is_too_large;
 use towline_node_config::{Kind, Malformed, Name, Object};
 use towline_oci::{MirrorKind, MirrorRule};
 
@@ -41,6 +42,10 @@ pub(crate) fn describe(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => towline_service::describe(other),
     }
+}
+
+fn is_expired(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == http::StatusCode::GONE.as_u16())
 }
 
 /// The kinds that hold the management cluster's image mirrors.
@@ -180,11 +185,24 @@ impl Reader {
         let plural = &resource.plural;
         let undecodable = || ReadError::Undecodable(plural.clone());
         let (mut all, mut behind) = (Vec::new(), None);
-        params.limit = Some(PAGE_SIZE);
+        let (mut limit, mut restarted) = (PAGE_SIZE, false);
         loop {
+            params.limit = Some(limit);
             let request = Request::new(DynamicObject::url_path(resource, namespace)).list(&params);
-            let text =
-                self.json(plural, request.map_err(|_| undecodable())?.uri().to_string()).await?;
+            let uri = request.map_err(|_| undecodable())?.uri().to_string();
+            let text = match self.json(plural, uri).await {
+                Err(ReadError::Api { cause, .. }) if is_too_large(&cause) && limit > 1 => {
+                    limit = limit.div_ceil(8);
+                    continue;
+                }
+                // The pages so far are of a version that the server no longer has.
+                Err(ReadError::Api { cause, .. }) if is_expired(&cause) && !restarted => {
+                    (all, behind, params.continue_token, restarted) =
+                        (Vec::new(), None, None, true);
+                    continue;
+                }
+                text => text?,
+            };
             let Some(text) = text else { return Ok(Vec::new()) };
             let page: Page = serde_json::from_str(&text).map_err(|_| undecodable())?;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -224,5 +242,45 @@ impl Reader {
                 Err(failed(kube::Error::Api(Box::new(status))))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_list_shrinks_a_page_that_is_too_large_and_starts_again_when_it_expires() {
+        let page = |item: u8, next: &str| {
+            json!({"metadata": {"continue": next}, "items": [item]}).to_string()
+        };
+        let script = [
+            ("limit=1000", 200, " ".repeat((64 << 20) + 1)),
+            ("limit=125", 200, page(1, "a")),
+            ("limit=125&continue=a", 410, json!({"kind": "Status", "code": 410}).to_string()),
+            ("limit=125", 200, page(2, "b")),
+            ("limit=125&continue=b", 200, page(3, "")),
+        ];
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            for (query, code, body) in script {
+                let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+                let first = lines.next_line().await.unwrap().unwrap();
+                assert!(first.ends_with(&format!("{query} HTTP/1.1")), "{first}");
+                while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+                let answer = format!("HTTP/1.1 {code} -\r\nconnection: close\r\n\r\n{body}");
+                drop(lines.get_mut().write_all(answer.as_bytes()).await);
+            }
+        });
+        towline_service::tls::install_provider();
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let reader = Reader::assuming(towline_fleet::connect(&config).unwrap());
+        let resource = reader.resource(Kind::Secret);
+        assert_eq!(reader.pages(&resource, None, ListParams::default(), Ok).await.unwrap(), [2, 3]);
     }
 }
