@@ -24,3 +24,18 @@ pub use upgrade_policy::{
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![Guest::crd(), UpgradePolicy::crd(), NodeConfig::crd()]
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn conditions_are_a_map_by_type() {
+        for crd in super::crds() {
+            let schema = &json!(crd.spec.versions[0].schema)["openAPIV3Schema"];
+            let conditions = &schema["properties"]["status"]["properties"]["conditions"];
+            assert_eq!(conditions["x-kubernetes-list-type"], "map", "{}", crd.spec.names.kind);
+            assert_eq!(conditions["x-kubernetes-list-map-keys"], json!(["type"]));
+        }
+    }
+}

@@ -231,6 +231,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               findings:
                 description: "While observing: what would happen on taking over. At most 100 are listed."
                 items:
@@ -548,6 +551,9 @@ spec:
                   - type
                   type: object
                 type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
               guests:
                 default: 0
                 description: How many guests it selects.

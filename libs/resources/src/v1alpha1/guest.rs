@@ -135,6 +135,7 @@ pub struct GuestStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<GuestMode>,
     /// Ready, APIServerReachable, TunnelReachable and Managed.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// CatalogSources by health.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -133,6 +133,7 @@ pub struct UpgradePolicyStatus {
     /// The generation that this status is about.
     pub observed_generation: i64,
     /// Ready, Progressing, Overlapping and WindowOpen.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// How many guests it selects.
     pub guests: i64,
