@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures::StreamExt;
 use futures::future::BoxFuture;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
 
 use crate::server::connections;
 use crate::settings::Http;
@@ -21,6 +22,8 @@ use crate::tls::{Files, Protocol};
 
 const MAX_CONNECTIONS: usize = 256;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// Anyone can show a token, and each costs the API server a review.
+const MAX_REVIEWS_A_SECOND: u32 = 20;
 
 /// What the endpoints ask of the process.
 pub trait Probe: Send + Sync + 'static {
@@ -40,6 +43,8 @@ struct Endpoints {
     probe: Box<dyn Probe>,
     registry: prometheus::Registry,
     tls: Option<Files>,
+    /// When this second began, and its reviews so far.
+    reviews: Mutex<(Instant, u32)>,
 }
 
 impl Admin {
@@ -67,7 +72,8 @@ impl Admin {
 
     /// Serves until dropped.
     pub async fn serve(self, probe: Box<dyn Probe>, registry: prometheus::Registry) {
-        let endpoints = Endpoints { probe, registry, tls: self.tls };
+        let reviews = Mutex::new((Instant::now(), 0));
+        let endpoints = Endpoints { probe, registry, tls: self.tls, reviews };
         connections(self.listener)
             .for_each_concurrent(MAX_CONNECTIONS, |stream| endpoints.connection(stream))
             .await;
@@ -84,8 +90,8 @@ impl Endpoints {
     }
 
     async fn converse(&self, stream: Box<dyn Io>, trusted: bool) {
-        let service = hyper::service::service_fn(|request| async move {
-            Ok::<_, Infallible>(self.answer(request, trusted).await)
+        let service = hyper::service::service_fn(|request: Request<_>| async move {
+            Ok::<_, Infallible>(self.answer(request.map(drop), trusted).await)
         });
         let mut builder = hyper::server::conn::http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT);
@@ -94,7 +100,7 @@ impl Endpoints {
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>, trusted: bool) -> Response<String> {
+    async fn answer(&self, request: Request<()>, trusted: bool) -> Response<String> {
         match request.uri().path() {
             "/healthz" => text(StatusCode::OK, "ok\n"),
             "/readyz" => match self.probe.unready() {
@@ -105,6 +111,7 @@ impl Endpoints {
                 let header = request.headers().get(AUTHORIZATION);
                 match header.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer ")) {
                     _ if trusted => self.metrics().await,
+                    Some(_) if !self.may_review() => crowded(),
                     Some(token) if self.probe.may_scrape(token).await => self.metrics().await,
                     Some(_) => text(StatusCode::FORBIDDEN, "this token may not get /metrics\n"),
                     None => text(
@@ -115,6 +122,15 @@ impl Endpoints {
             }
             _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"),
         }
+    }
+
+    fn may_review(&self) -> bool {
+        let (since, count) = &mut *self.reviews.lock();
+        if since.elapsed() >= Duration::from_secs(1) {
+            (*since, *count) = (Instant::now(), 0);
+        }
+        *count = count.saturating_add(1);
+        *count <= MAX_REVIEWS_A_SECOND
     }
 
     async fn metrics(&self) -> Response<String> {
@@ -130,9 +146,58 @@ impl Endpoints {
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
+fn crowded() -> Response<String> {
+    let why = format!(
+        "the limit is {MAX_REVIEWS_A_SECOND} tokens a second; try again, or give a client certificate\n"
+    );
+    let mut response = text(StatusCode::TOO_MANY_REQUESTS, why);
+    response.headers_mut().insert(RETRY_AFTER, 1.into());
+    response
+}
+
 fn text(status: StatusCode, body: impl Into<String>) -> Response<String> {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Refusing;
+
+    impl Probe for Refusing {
+        fn unready(&self) -> Option<&'static str> {
+            None
+        }
+
+        fn may_scrape<'a>(&'a self, _token: &'a str) -> BoxFuture<'a, bool> {
+            Box::pin(async { false })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn tokens_are_reviewed_at_a_limited_rate_and_others_are_served_meanwhile() {
+        let endpoints = Endpoints {
+            probe: Box::new(Refusing),
+            registry: prometheus::Registry::new(),
+            tls: None,
+            reviews: Mutex::new((Instant::now(), 0)),
+        };
+        let get = async |path: &str, trusted| {
+            let request = Request::get(path).header(AUTHORIZATION, "Bearer a").body(()).unwrap();
+            endpoints.answer(request, trusted).await.status()
+        };
+        for _ in 0..2 {
+            for _ in 0..20 {
+                assert_eq!(get("/metrics", false).await, StatusCode::FORBIDDEN);
+            }
+            assert_eq!(get("/metrics", false).await, StatusCode::TOO_MANY_REQUESTS);
+            assert_eq!(get("/metrics", true).await, StatusCode::OK);
+            assert_eq!(get("/readyz", false).await, StatusCode::OK);
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+    }
 }

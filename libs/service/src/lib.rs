@@ -12,9 +12,11 @@ mod channel;
 mod log;
 mod name;
 mod pace;
+mod protocol;
 pub mod server;
 pub mod settings;
 mod shutdown;
+mod slots;
 pub mod telemetry;
 pub mod tls;
 pub mod trace;
@@ -22,6 +24,7 @@ pub mod trace;
 pub use channel::{Channel, Connections};
 pub use name::ServiceName;
 pub use pace::{Pace, Paced};
+pub use protocol::Conforming;
 pub use shutdown::Shutdown;
 
 /// An error and its causes on one line, without the repetition of errors that quote their source.

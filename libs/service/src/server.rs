@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures::future::{self, Either};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryFutureExt};
+use http_body_util::BodyExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -20,8 +22,9 @@ use tracing::Span;
 
 use crate::channel::PING;
 use crate::settings::Common;
+use crate::slots::Slots;
 use crate::tls::{self, Protocol};
-use crate::{ServiceName, Shutdown, trace};
+use crate::{Conforming, ServiceName, Shutdown, trace};
 
 const MAX_HANDSHAKES: usize = 256;
 /// Watch streams never end by themselves.
@@ -80,6 +83,9 @@ impl Server {
     pub async fn serve(self, mut services: Services, shutdown: Shutdown) -> anyhow::Result<()> {
         let (reporter, health) = tonic_health::server::health_reporter();
         services.add(health);
+        for name in &services.names {
+            reporter.set_service_status(name, ServingStatus::Serving).await;
+        }
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure();
             services
@@ -95,11 +101,16 @@ impl Server {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .prepare();
-        let service =
-            tower::service_fn(move |request: http::Request<Body>| match authorize(&request) {
-                Ok(()) => Either::Left(routes.clone().oneshot(request)),
+        let slots = Slots::new();
+        let service = Conforming(tower::service_fn(move |request: http::Request<Body>| {
+            match authorize(&request).and_then(|()| slots.take(request.uri().path())) {
+                Ok(slot) => {
+                    let answer = routes.clone().oneshot(request);
+                    Either::Left(answer.map_ok(|response| response.map(|body| keeping(slot, body))))
+                }
                 Err(refusal) => Either::Right(future::ok::<_, Infallible>(refusal.into_http())),
-            });
+            }
+        }));
         let server = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(PING))
             .http2_keepalive_timeout(Some(PING))
@@ -134,7 +145,9 @@ impl Server {
         };
         let closing = async {
             shutdown.draining().await;
-            reporter.set_service_status("", ServingStatus::NotServing).await;
+            for name in services.names.iter().chain(&[""]) {
+                reporter.set_service_status(name, ServingStatus::NotServing).await;
+            }
             shutdown.stopped().await;
             tokio::time::sleep(CLOSE_LIMIT).await;
         };
@@ -143,6 +156,15 @@ impl Server {
             () = closing => Ok(()),
         }
     }
+}
+
+/// A call keeps its slot for as long as its replies last.
+fn keeping(slot: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
+    let Some(slot) = slot else { return replies };
+    Body::new(replies.map_err(move |error| {
+        let _kept = &slot;
+        error
+    }))
 }
 
 /// Accepts for ever. Running out of descriptors is a pause, not an end.

@@ -21,6 +21,7 @@ use towline_catalog::{Gvk, Snapshot};
 use towline_contracts::api::experimental_registry_server::ExperimentalRegistryServer;
 use towline_contracts::api::registry_server::{Registry, RegistryServer};
 use towline_contracts::{DESCRIPTORS, api};
+use towline_service::Conforming;
 
 use self::replies::Cursor;
 
@@ -66,14 +67,15 @@ pub(crate) async fn serve(
     };
     let server = Server::builder()
         .max_concurrent_streams(MAX_STREAMS)
+        .layer(tower::layer::layer_fn(Conforming))
         .layer(attach)
         .add_service(RegistryServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(
             ExperimentalRegistryServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES),
         )
         .add_service(HealthServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+        .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES))
         .serve_with_incoming_shutdown(
             TcpIncoming::from(listener).with_nodelay(Some(true)),
             stop.cancelled(),

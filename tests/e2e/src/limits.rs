@@ -1,11 +1,14 @@
 //! The limits on files, tried from the command line under a cap on memory and CPU time. Past a
 //! limit comes exit code 1 and a short message that names it. Past a cap comes a signal.
 
+mod grpc;
+
 use std::ffi::OsString;
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::path::Path;
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
@@ -20,14 +23,20 @@ const CPU_CAP_SECONDS: u32 = 40;
 /// A name, what the refusal says, and a function that writes the input and gives the arguments.
 type Case = (&'static str, &'static str, fn(&Path) -> Vec<OsString>);
 
+/// A command for `towline` under the caps.
+fn capped() -> Command {
+    let (mut run, home) = (command("prlimit"), scratch("home"));
+    run.args([format!("--data={MEMORY_CAP}"), format!("--cpu={CPU_CAP_SECONDS}")]);
+    run.arg("--core=0").arg(binary("towline"));
+    run.envs(["HOME", "TMPDIR", "XDG_CACHE_HOME"].map(|name| (name, &home)));
+    run
+}
+
 fn try_each(cases: &[Case]) {
     let mut failures = String::new();
     for (name, expected, prepare) in cases {
         let dir = scratch("limit");
-        let mut run = command("prlimit");
-        run.args([format!("--data={MEMORY_CAP}"), format!("--cpu={CPU_CAP_SECONDS}")]);
-        run.arg("--core=0").arg(binary("towline")).args(prepare(&dir));
-        let Output { code, stderr, .. } = capture(run.env("TMPDIR", scratch("home")));
+        let Output { code, stderr, .. } = capture(capped().args(prepare(&dir)));
         if code != 1 || !stderr.contains(expected) || stderr.len() > 8192 {
             let length = stderr.len();
             writeln!(failures, "{name}: exit code {code}, {length} bytes: {stderr:.600}").unwrap();
@@ -121,10 +130,10 @@ fn resolution() {
             constrained(dir, (0..33).fold(needs_b(), wrap))
         }),
         ("CEL size", "4096", |dir| rule(dir, &format!("'{}' != ''", "a".repeat(4096)))),
-        ("CEL brackets", "Recursion limit", |dir| {
+        ("CEL brackets", "limit of 32 levels", |dir| {
             rule(dir, &format!("{}true{}", "(".repeat(2000), ")".repeat(2000)))
         }),
-        ("CEL operators", "Recursion limit", |dir| {
+        ("CEL operators", "limit of 32 levels", |dir| {
             rule(dir, &format!("{} > 0", vec!["1"; 2000].join("+")))
         }),
         ("CEL loops", "16 MiB", |dir| {
@@ -181,15 +190,19 @@ fn node_config_and_settings() {
             sparse(&dir.join("big.yaml"), 1 << 40);
             render_file(&dir.join("big.yaml"))
         }),
-        ("file aliases", "a.yaml", |dir| render_file(&write(dir.join("a.yaml"), aliases()))),
-        ("file nesting", "a.yaml", |dir| render_file(&write(dir.join("a.yaml"), nested(100_000)))),
+        ("file aliases", "with its aliases expanded", |dir| {
+            render_file(&write(dir.join("a.yaml"), aliases()))
+        }),
+        ("file nesting", "limit of 64 levels", |dir| {
+            render_file(&write(dir.join("a.yaml"), nested(100_000)))
+        }),
         ("config size", "16 MiB", |dir| {
             let half = format!("spec: {{osImageURL: {}}}", "a".repeat(9 * MIB));
             configured(dir, &format!("{half}\n---\n{HEAD}\nmetadata: {{name: b}}\n{half}"))
         }),
-        ("config nesting", "max-pods", |dir| configured(dir, &nested(100_000))),
-        ("config aliases", "max-pods", |dir| configured(dir, &aliases())),
-        ("config aliases of long text", "max-pods", |dir| {
+        ("config nesting", "limit of 64 levels", |dir| configured(dir, &nested(100_000))),
+        ("config aliases", "limit of 250000 values", |dir| configured(dir, &aliases())),
+        ("config aliases of long text", "limit of 16 MiB of text", |dir| {
             let copies = vec!["*a"; 5000].join(",");
             configured(dir, &format!("a: &a {}\nb: [{copies}]", "x".repeat(MIB / 2)))
         }),

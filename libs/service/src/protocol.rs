@@ -1,0 +1,149 @@
+//! The rules of gRPC that tonic leaves to a server.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::future::{self, BoxFuture};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Request, Response, StatusCode};
+use hyper::body::{Body as HttpBody, Bytes, Frame};
+use tokio::time::{Sleep, sleep};
+use tonic::body::Body;
+use tonic::{Code, Status};
+use tower::Service;
+
+/// A client may refuse trailers of over 8 KiB, and then shows neither code nor message.
+const MAX_ENCODED_MESSAGE_BYTES: usize = 7 << 10;
+/// Percent-encoding triples this at worst.
+const CUT_MESSAGE_BYTES: usize = 2 << 10;
+
+/// Wraps a server's routes, so that clients in any language get the answers that they expect:
+///
+/// - A request that is not gRPC gets HTTP 415, and no 200 that reads as success.
+/// - A deadline ends a call with `DEADLINE_EXCEEDED`, even once its replies have begun.
+/// - A request that is too large gets `RESOURCE_EXHAUSTED`.
+/// - A status fits the trailers, however much of the request it quotes.
+#[derive(Clone)]
+pub struct Conforming<S>(pub S);
+
+impl<S> Service<Request<Body>> for Conforming<S>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    S::Future: Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let kind = request.headers().get(CONTENT_TYPE);
+        if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+            let mut refusal = Response::new(Body::empty());
+            *refusal.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            return Box::pin(future::ok(refusal));
+        }
+        // Set before tonic sets its own, which would say `CANCELLED`.
+        let mut deadline = time_allowed(request.headers()).map(|time| Box::pin(sleep(time)));
+        let answer = self.0.call(request);
+        Box::pin(async move {
+            let mut response = match &mut deadline {
+                None => answer.await?,
+                Some(deadline) => tokio::select! {
+                    biased;
+                    () = deadline => return Ok(late().into_http()),
+                    response = answer => response?,
+                },
+            };
+            mend_status(response.headers_mut());
+            Ok(response.map(|body| Body::new(Replies { body, deadline })))
+        })
+    }
+}
+
+fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at(text.len().checked_sub(1)?);
+    let unit = match unit {
+        "H" => Duration::from_hours(1),
+        "M" => Duration::from_mins(1),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}
+
+fn late() -> Status {
+    Status::deadline_exceeded("the call's deadline has passed")
+}
+
+fn mend_status(headers: &mut HeaderMap) {
+    let Some(encoded) = headers.get(Status::GRPC_MESSAGE) else { return };
+    let fits = encoded.len() <= MAX_ENCODED_MESSAGE_BYTES;
+    let Some(status) = Status::from_header_map(headers) else { return };
+    // No service of ours says OUT_OF_RANGE. tonic does, of a message that is too large.
+    let code =
+        if status.code() == Code::OutOfRange { Code::ResourceExhausted } else { status.code() };
+    let message = status.message();
+    let end = if fits { message.len() } else { message.floor_char_boundary(CUT_MESSAGE_BYTES) };
+    let _ = Status::new(code, &message[..end]).add_header(headers);
+}
+
+struct Replies {
+    body: Body,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl HttpBody for Replies {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if self.deadline.take_if(|deadline| deadline.as_mut().poll(context).is_ready()).is_some() {
+            self.body = Body::empty();
+            let mut trailers = HeaderMap::new();
+            let written = late().add_header(&mut trailers);
+            return Poll::Ready(Some(written.map(|()| Frame::trailers(trailers))));
+        }
+        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        if let Some(trailers) = frame.as_mut().and_then(|it| it.as_mut().ok()?.trailers_mut()) {
+            mend_status(trailers);
+            self.deadline = None;
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_read_in_each_unit_and_a_malformed_one_is_none() {
+        let read = |text: &'static str| {
+            let mut headers = HeaderMap::new();
+            headers.insert("grpc-timeout", http::HeaderValue::from_static(text));
+            time_allowed(&headers)
+        };
+        for text in ["1H", "60M", "3600S", "3600000m"] {
+            assert_eq!(read(text), Some(Duration::from_hours(1)), "{text}");
+        }
+        assert_eq!([read("2000u"), read("2000000n")], [Some(Duration::from_millis(2)); 2]);
+        assert_eq!(["", "S", "1", "1s", "-1S", "99999999999H"].map(read), [None; 6]);
+    }
+}

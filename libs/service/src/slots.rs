@@ -1,0 +1,45 @@
+//! How many calls from people and their programs a process takes at once.
+//!
+//! The services' own calls grow with the fleet and are not counted, so a crowd never shuts them out.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::Status;
+
+/// Each may bring 64 MiB, and copies every pool.
+const MAX_NODE_POOLS_CALLS: usize = 8;
+/// `towline status` makes 64 at once.
+const MAX_OTHER_CALLS: usize = 256;
+
+#[derive(Clone)]
+pub(crate) struct Slots {
+    node_pools: Arc<Semaphore>,
+    others: Arc<Semaphore>,
+}
+
+impl Slots {
+    pub(crate) fn new() -> Self {
+        Self {
+            node_pools: Arc::new(Semaphore::new(MAX_NODE_POOLS_CALLS)),
+            others: Arc::new(Semaphore::new(MAX_OTHER_CALLS)),
+        }
+    }
+
+    /// A slot to keep until the call ends, if the route needs one.
+    pub(crate) fn take(&self, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
+        let route = path.strip_prefix("/towline.v1.").and_then(|rest| rest.split_once('/'));
+        let (slots, limit) = match route {
+            Some(("NodePools", _)) => (&self.node_pools, MAX_NODE_POOLS_CALLS),
+            Some(("Installs" | "Approvals" | "Checks", _) | ("Gate", "Explain")) => {
+                (&self.others, MAX_OTHER_CALLS)
+            }
+            _ => return Ok(None),
+        };
+        Arc::clone(slots).try_acquire_owned().map(Some).map_err(|_| {
+            Status::resource_exhausted(format!(
+                "this replica is at its limit of {limit} such calls at once; try again shortly"
+            ))
+        })
+    }
+}
