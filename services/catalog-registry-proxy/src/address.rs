@@ -6,6 +6,7 @@
 
 mod connection;
 mod load;
+pub(crate) mod reply;
 mod turn;
 
 use std::pin::pin;

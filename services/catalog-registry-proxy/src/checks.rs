@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::time::timeout;
 use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status};
+use tower::util::MapResponse;
 use towline_catalog::{Graph, Package};
 use towline_contracts::api::ListPackageRequest;
 use towline_contracts::api::registry_client::RegistryClient;
@@ -18,6 +19,7 @@ use towline_contracts::v1::{
 use towline_proxy_dialer::{Dialer, Hop};
 
 use crate::Held;
+use crate::address::reply;
 use crate::api::{Api, fetch};
 use crate::registry::Replies;
 use crate::slot::{Service, Slot, State};
@@ -168,7 +170,8 @@ async fn ask(dialer: &Dialer, address: &str) -> Result<(), String> {
         let endpoint = Endpoint::from_shared(format!("http://{address}"));
         let endpoint =
             endpoint.map_err(|error| Status::new(Code::InvalidArgument, error.to_string()))?;
-        let mut client = RegistryClient::new(endpoint.connect_with_connector_lazy(dialer.clone()));
+        let channel = endpoint.connect_with_connector_lazy(dialer.clone());
+        let mut client = RegistryClient::new(MapResponse::new(channel, reply::checked));
         client.list_packages(ListPackageRequest {}).await?.into_inner().message().await
     };
     let answer =

@@ -25,6 +25,8 @@ use towline_contracts::api::registry_client::RegistryClient;
 use towline_proxy_dialer::{DialError, Dialer, Hop};
 use towline_service::describe;
 
+use super::reply;
+
 const CHECK_LIMIT: Duration = Duration::from_secs(6);
 const MAX_HEALTH_BYTES: usize = 4 << 10;
 /// One bundle with its manifests, the CSV twice.
@@ -203,7 +205,7 @@ impl Decoder for Undecoded {
 pub(super) struct Requests(SendRequest<Body>);
 
 impl tower::Service<http::Request<Body>> for Requests {
-    type Response = http::Response<hyper::body::Incoming>;
+    type Response = http::Response<Body>;
     type Error = Status;
     type Future = BoxFuture<'static, Result<Self::Response, Status>>;
 
@@ -212,13 +214,72 @@ impl tower::Service<http::Request<Body>> for Requests {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        self.0.send_request(request).map_err(|error| Status::unavailable(describe(&error))).boxed()
+        let response = self.0.send_request(request).map_ok(|it| reply::checked(it.map(Body::new)));
+        response.map_err(|error| Status::unavailable(describe(&error))).boxed()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+
+    use towline_contracts::api::GetPackageRequest;
+
     use super::*;
+
+    type Fields = &'static [(&'static str, &'static str)];
+
+    struct Trailers(Option<http::HeaderMap>);
+
+    impl hyper::body::Body for Trailers {
+        type Data = bytes::Bytes;
+        type Error = Infallible;
+
+        fn poll_frame(
+            mut self: std::pin::Pin<&mut Self>,
+            _: &mut Context<'_>,
+        ) -> Poll<Option<Result<hyper::body::Frame<Self::Data>, Infallible>>> {
+            Poll::Ready(self.0.take().map(|it| Ok(hyper::body::Frame::trailers(it))))
+        }
+    }
+
+    /// What `GetPackage` gives when a server without a health service answers it like this.
+    async fn code_of(http: u16, headers: Fields, trailers: Option<Fields>) -> Code {
+        let map = |fields: Fields| {
+            let parse = |&(name, value): &(&str, &str)| {
+                (http::HeaderName::try_from(name).unwrap(), value.parse().unwrap())
+            };
+            fields.iter().map(parse).collect::<http::HeaderMap>()
+        };
+        let service = hyper::service::service_fn(move |request: http::Request<_>| async move {
+            if request.uri().path().ends_with("/Check") {
+                return Ok::<_, Infallible>(Status::unimplemented("").into_http::<Body>());
+            }
+            let mut response = http::Response::new(Body::new(Trailers(trailers.map(map))));
+            *response.status_mut() = http.try_into().unwrap();
+            *response.headers_mut() = map(headers);
+            Ok(response)
+        });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let target = Target::parse(&listener.local_addr().unwrap().to_string()).unwrap();
+        tokio::spawn(async move {
+            let stream = TokioIo::new(listener.accept().await.unwrap().0);
+            let server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+            drop(server.serve_connection(stream, service).await);
+        });
+        let connection = Connection::open(&Dialer::direct(), &target).await.unwrap();
+        connection.registry().get_package(GetPackageRequest::default()).await.unwrap_err().code()
+    }
+
+    #[tokio::test]
+    async fn only_the_servers_own_status_can_say_that_a_package_is_absent() {
+        const ABSENT: Fields = &[("grpc-status", "2"), ("grpc-status-details-bin", "not base64!")];
+        assert_eq!(code_of(200, ABSENT, None).await, Code::Unknown);
+        assert_eq!(code_of(200, &[], Some(ABSENT)).await, Code::Unknown);
+        assert_eq!(code_of(200, &[], None).await, Code::Unavailable);
+        assert_eq!(code_of(200, &[], Some(&[("other", "a")])).await, Code::Unavailable);
+        assert_eq!(code_of(500, &[], None).await, Code::Unavailable);
+    }
 
     #[test]
     fn addresses() {
