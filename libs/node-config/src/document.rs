@@ -34,8 +34,8 @@ pub(crate) struct Document {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DocumentError {
-    #[error("it is not valid YAML: {0}")]
-    Yaml(#[from] Box<serde_saphyr::Error>),
+    #[error(transparent)]
+    Yaml(#[from] yaml::Error),
     #[error("it has no apiVersion and kind; a document may not hold only comments")]
     NoKind,
     #[error(
@@ -85,7 +85,7 @@ impl Parser {
 
 impl Document {
     fn parse(text: &str) -> Result<Self, DocumentError> {
-        let value: Value = yaml::read(text).map_err(Box::new)?;
+        let value: Value = yaml::read(text)?;
         let (Some(api), Some(kind)) = (value["apiVersion"].as_str(), value["kind"].as_str()) else {
             return Err(DocumentError::NoKind);
         };

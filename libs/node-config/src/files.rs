@@ -18,6 +18,9 @@ pub enum FileError {
     /// It is neither YAML nor JSON.
     #[error("it is neither YAML nor JSON: {0}")]
     Syntax(String),
+    /// Its YAML nests too deep, or expands too far.
+    #[error("{0}")]
+    Limit(String),
     /// One of its documents is something else.
     #[error("document {0} is not a Kubernetes object: it has no kind")]
     NoKind(usize),
@@ -64,15 +67,10 @@ fn documents(text: &str) -> Result<Vec<Value>, FileError> {
     if let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect() {
         return Ok(documents);
     }
-    let mut options = yaml::options();
-    if let Some(budget) = &mut options.budget {
-        // A cluster's export is long. Its size bounds these; the limits on depth and aliases stay.
-        let size = text.len().max(1 << 20);
-        (budget.max_documents, budget.max_nodes, budget.max_events) = (size, size, 2 * size);
-        budget.max_total_scalar_bytes = budget.max_total_scalar_bytes.max(2 * size);
-    }
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| FileError::Syntax(error.to_string()))
+    yaml::read_all(text).map_err(|error| match error {
+        yaml::Error::Syntax(cause) => FileError::Syntax(cause.to_string()),
+        yaml::Error::Limit(_) => FileError::Limit(error.to_string()),
+    })
 }
 
 /// Calls `found` for each object. The items of a typed list, such as a `SecretList`, do not repeat their kind.

@@ -25,15 +25,19 @@ const CHARGE: &str = "@charge";
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub(crate) enum RuleError {
-    #[error("its CEL rule is longer than {MAX_RULE_BYTES} bytes")]
+    #[error(
+        "its CEL rule is longer than {MAX_RULE_BYTES} bytes; split it into several constraints"
+    )]
     TooLong,
-    #[error("its CEL rule nests deeper than {MAX_TREE_DEPTH}")]
+    #[error(
+        "its CEL rule nests deeper than the limit of {MAX_NESTING} levels of brackets or of operators, or {MAX_TREE_DEPTH} in all; split it into several constraints"
+    )]
     TooDeep,
     #[error("its CEL rule does not compile: {0}")]
     Syntax(String),
     #[error("its CEL rule does not yield true or false")]
     NotBoolean,
-    #[error("its CEL rule reads more than {} MiB to test one bundle", MAX_COST >> 20)]
+    #[error("its CEL rule reads more than {} MiB to test one bundle; nest fewer loops", MAX_COST >> 20)]
     TooCostly,
     #[error("its CEL rule ran out of time")]
     OutOfTime,
@@ -106,6 +110,10 @@ fn syntax(cause: impl std::fmt::Display) -> RuleError {
 fn parse(env: &Env, source: &str) -> Result<IdedExpr, RuleError> {
     let parser = env.parser().max_recursion_depth(MAX_NESTING);
     let mut expression = parser.parse(source).map_err(|failed| {
+        // The parser has no type for this error.
+        if failed.errors.iter().any(|error| error.msg.contains("Recursion limit of")) {
+            return RuleError::TooDeep;
+        }
         syntax(failed.errors.first().map_or("syntax error", |error| error.msg.as_str()))
     })?;
     meter(&mut expression, 0)?;

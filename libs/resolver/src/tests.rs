@@ -338,7 +338,7 @@ fn an_unusable_constraint_fails_only_its_bundle() {
         (cel("propertys.size() > 0".to_owned()), "propertys is not defined"),
         (cel("1 + 1".to_owned()), "true or false"),
         (cel(format!("1{} > 0", "+1".repeat(2000))), "CEL rule"),
-        (cel(format!("{}true{}", "(".repeat(2000), ")".repeat(2000))), "does not compile"),
+        (cel(format!("{}true{}", "(".repeat(2000), ")".repeat(2000))), "limit of 32 levels"),
         (cel("true || ".repeat(1000)), "longer than 4096"),
         (
             cel(format!("['{}']{}.size() > 0", "x".repeat(999), ".map(a, a+a+a+a)".repeat(20))),

@@ -121,6 +121,22 @@ fn the_deepest_document_fits_a_threads_stack_and_a_large_anchor_is_not_multiplie
 }
 
 #[test]
+fn a_yaml_limit_is_named_with_its_mend_and_one_anchor_may_have_many_aliases() {
+    let aliased = |value: &str, count| format!("[&a {value}{}]", ", *a".repeat(count));
+    assert_eq!(yaml::read::<Vec<Value>>(&aliased("x", 1000)).unwrap().len(), 1001);
+    for (text, expected) in [
+        ("- ".repeat(65), "limit of 64 levels; flatten it"),
+        ("[".repeat(1000), "limit of 64 levels; flatten it"),
+        (aliased(&format!("[{}]", "x,".repeat(1000)), 250), "limit of 250000 values"),
+        (aliased(&"x".repeat(1 << 16), 256), "limit of 16 MiB of text"),
+        (aliased("x", 50_001), "limit of 50000 aliases; split it"),
+    ] {
+        let error = yaml::read::<Value>(&text).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
 fn files_may_be_yaml_json_or_lists() {
     let objects = World::example().objects;
     let stream: Vec<_> = objects.iter().map(Value::to_string).collect();
