@@ -84,6 +84,11 @@ soak: build ## Break things for 20 minutes while installs run: MINUTES=N, SEED=N
 	@$(NEED) $(DEMO_TOOLS)
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture soak::long
 
+.PHONY: fuzz
+fuzz: ## Fuzz the parsers with libFuzzer: [SECONDS_EACH=N] [TARGETS="range layer"]
+	@$(NEED) $(BUILD_TOOLS) g++
+	CARGO="$(CARGO)" fuzz/run.sh $(TARGET)/fuzzing $(or $(SECONDS_EACH),90) $(TARGETS)
+
 lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	@$(NEED) $(BUILD_TOOLS) $(LINT_TOOLS)
 	$(CARGO) fmt --all --check
@@ -92,7 +97,7 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	buf breaking --against proto/baseline.binpb
 	helm lint --strict --quiet $(CHART)
 	promtool check rules deploy/alerts/alerts.yaml
-	$(CARGO) clippy $(PACKAGES) --all-targets -- -D warnings
+	$(CARGO) clippy $(PACKAGES) --all-targets --features towline-fuzz/driver -- -D warnings
 
 demo: ## Install and upgrade an operator on a throw-away control plane: [BUNDLES=DIR] [PACKAGE=NAME]
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS)

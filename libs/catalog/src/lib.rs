@@ -19,6 +19,9 @@ pub mod documents;
 mod drawing;
 mod fbc;
 mod files;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod graph;
 mod manifests;
 mod problem;

@@ -21,6 +21,9 @@ mod diff;
 mod document;
 mod error;
 mod files;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod haproxy;
 mod images;
 mod inputs;

@@ -16,6 +16,9 @@ mod cache;
 mod client;
 mod digest;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod image;
 mod keyring;
 mod layer;

@@ -11,6 +11,9 @@
 
 mod dialer;
 mod error;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod hosts;
 mod proxy;
 mod rules;
