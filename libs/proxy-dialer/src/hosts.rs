@@ -69,7 +69,9 @@ impl Pattern {
         }
         let (host, port) = match entry.rsplit_once(':') {
             Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
-                (host, if port.is_empty() { None } else { Some(port.parse().ok()?) })
+                // Go compares ports as text, so `080` and `+80` are not 80.
+                let number = port.parse().ok().filter(|number: &u16| number.to_string() == port);
+                (host, if port.is_empty() { None } else { Some(number?) })
             }
             _ => (entry.as_str(), None),
         };

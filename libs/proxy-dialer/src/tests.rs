@@ -59,6 +59,7 @@ fn no_proxy_follows_go() {
         ("*.a.test", "c.b.a.test", 1, true),
         (" x , A.Test:80 ,, bad entry", "a.TEST", 80, true),
         ("a.test:80", "a.test", 81, false),
+        ("a.test:080,a.test:+80", "a.test", 80, false),
         ("192.0.2.0/24", "192.0.2.7", 1, true),
         ("192.0.2.0/24", "::ffff:192.0.2.7", 1, true),
         ("192.0.2.0/24", "192.0.3.7", 1, false),
