@@ -37,6 +37,13 @@ fn unbracketed(host: &str) -> &str {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host)
 }
 
+/// A block within `::ffff:0:0/96` is an IPv4 block, as in Go.
+fn unmapped(network: IpNet) -> IpNet {
+    let ip = network.addr().to_canonical();
+    let bits = network.prefix_len().checked_sub(96).filter(|_| ip.is_ipv4());
+    bits.and_then(|bits| IpNet::new(ip, bits).ok()).unwrap_or(network)
+}
+
 /// SOCKS5 gives a name's length in one byte.
 fn is_name(host: &str) -> bool {
     (1..=255).contains(&host.len())
@@ -65,7 +72,7 @@ impl Pattern {
             return Some(Self { hosts: Hosts::All, port: None });
         }
         if let Ok(network) = entry.parse() {
-            return Some(Self { hosts: Hosts::Network(network), port: None });
+            return Some(Self { hosts: Hosts::Network(unmapped(network)), port: None });
         }
         let (host, port) = match entry.rsplit_once(':') {
             Some((host, port)) if !host.contains(':') || host.ends_with(']') => {

@@ -37,18 +37,18 @@ impl Address {
     /// Whether `no_proxy`, by Go's rules, sends connections to this address past the proxy.
     pub(crate) fn bypasses(&self, no_proxy: &str) -> bool {
         let host = self.host.to_ascii_lowercase();
-        let ip = host.parse::<IpAddr>().ok();
+        let ip = host.parse::<IpAddr>().ok().map(|ip| ip.to_canonical());
         if !no_proxy.is_empty() && (host == "localhost" || ip.is_some_and(|ip| ip.is_loopback())) {
             return true;
         }
         no_proxy.to_ascii_lowercase().split(',').map(str::trim).any(|entry| {
             if let Ok(network) = entry.parse::<IpNet>() {
-                return ip.is_some_and(|ip| network.contains(&ip));
+                return ip.is_some_and(|ip| unmapped(network).contains(&ip));
             }
             let (name, port) = split_port(entry);
             let matched =
                 match (unbracket(name).parse::<IpAddr>(), name.strip_prefix('*').unwrap_or(name)) {
-                    (Ok(listed), _) => ip == Some(listed),
+                    (Ok(listed), _) => ip == Some(listed.to_canonical()),
                     _ if ip.is_some() || name.is_empty() => false,
                     (_, suffix) if suffix.starts_with('.') => host.ends_with(suffix),
                     _ => host
@@ -68,6 +68,13 @@ impl fmt::Display for Address {
             write!(f, "{}:{}", self.host, self.port)
         }
     }
+}
+
+/// A block within `::ffff:0:0/96` is an IPv4 block, as in Go.
+fn unmapped(network: IpNet) -> IpNet {
+    let ip = network.addr().to_canonical();
+    let bits = network.prefix_len().checked_sub(96).filter(|_| ip.is_ipv4());
+    bits.and_then(|bits| IpNet::new(ip, bits).ok()).unwrap_or(network)
 }
 
 fn unbracket(host: &str) -> &str {
