@@ -90,13 +90,20 @@ impl Reference {
 
     /// This reference with the part that `scope` covers replaced.
     pub(crate) fn moved(&self, scope: &str, replacement: &str) -> Result<Self, PullError> {
-        let text = self.to_string();
-        match self.covered_by(scope) {
-            Some(covered) => {
-                format!("{}{}", replacement.trim().trim_end_matches('/'), &text[covered..]).parse()
-            }
-            None => Ok(self.clone()),
+        let Some(covered) = self.covered_by(scope) else { return Ok(self.clone()) };
+        let text =
+            format!("{}{}", replacement.trim().trim_end_matches('/'), &self.to_string()[covered..]);
+        let moved: Self = text.parse()?;
+        // Docker's defaults would make a Docker Hub repository, anyone's, of what was meant as a host.
+        if text.split_once('/').is_none_or(|(host, _)| canonical_registry(host) != moved.registry) {
+            let message = format!(
+                "{:?} lacks a registry or a repository; replace {:?} with REGISTRY/REPOSITORY",
+                excerpt(&text),
+                excerpt(scope)
+            );
+            return Err(PullError::new(ErrorKind::Invalid, message));
         }
+        Ok(moved)
     }
 }
 

@@ -117,6 +117,17 @@ fn the_most_specific_mirror_source_decides() {
 }
 
 #[test]
+fn a_mirror_never_turns_into_a_docker_hub_repository() {
+    let image = reference("r.test/a:1");
+    for (scope, mirror) in [("r.test/a", "mirror.test"), ("r.test", "mirror"), ("r.test", "m/team")]
+    {
+        let error = image.moved(scope, mirror).unwrap_err().to_string();
+        assert!(error.contains("lacks a registry or a repository"), "{error}");
+    }
+    assert_eq!(image.moved("r.test", "index.docker.io/me").unwrap(), reference("me/a:1"));
+}
+
+#[test]
 fn logins_match_as_the_kubelets_do() {
     let user = |name: &str| json!({"username": name, "password": "hunter2"});
     let config = json!({"auths": {
