@@ -305,6 +305,7 @@ fn layers_apply_in_order() {
     let base = ["./c/a=1", "/c/d/b=2", "c/d.x=3", "cc/a=4"];
     for (top, expected) in [
         (&["c/a=5"][..], "a=5 d.x=3 d/b=2"),
+        (&["c/a/folder/"], "d.x=3 d/b=2"),
         (&["c/.wh.d"], "a=1 d.x=3"),
         (&["c/n=5", "c/.wh..wh..opq"], "n=5"),
         (&[".wh.c", "c/n=5"], "n=5"),

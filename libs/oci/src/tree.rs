@@ -58,6 +58,7 @@ impl Flattener {
         let node = match change {
             Change::Folder => {
                 self.nodes.remove(path);
+                self.make_parents(path);
                 return Ok(());
             }
             Change::Whiteout | Change::Opaque => {
@@ -73,10 +74,8 @@ impl Flattener {
             Change::Special => None,
         };
         self.remove(path, usize::MAX);
+        self.make_parents(path);
         if let Some(node) = node {
-            for (end, _) in path.match_indices('/') {
-                self.nodes.remove(&path[..end]);
-            }
             self.nodes.insert(path.to_owned(), (self.layer, node));
         }
         if self.nodes.len() > MAX_FILES {
@@ -86,6 +85,13 @@ impl Flattener {
             ));
         }
         Ok(())
+    }
+
+    /// Whatever stood where `path` has its parents gives way to folders.
+    fn make_parents(&mut self, path: &str) {
+        for (end, _) in path.match_indices('/') {
+            self.nodes.remove(&path[..end]);
+        }
     }
 
     /// Removes `path` and all below it, as far as layers before `layer` wrote them.
