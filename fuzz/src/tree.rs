@@ -127,6 +127,9 @@ fn model(
             if written > LIMIT {
                 return Err(ErrorKind::TooLarge);
             }
+            if path.iter().any(|name| name.len() > 255) {
+                return Err(ErrorKind::Invalid);
+            }
             nodes.insert(path, (layer, node));
         }
     }

@@ -352,6 +352,7 @@ fn bad_layers_are_refused() {
         (layer(&["c/.wh..."]), ErrorKind::Invalid),
         (layer(&["c/a=123456789012345678901"]), ErrorKind::TooLarge),
         (layer(&["c/a=12345678901", "c/b->a"]), ErrorKind::TooLarge),
+        (zeros(format!("c/{}", "a".repeat(256)), 0), ErrorKind::Invalid),
         (zeros("unwanted".into(), 5 << 20), ErrorKind::TooLarge),
         (zeros("a".repeat(2 << 20), 0), ErrorKind::Corrupt),
         (layer(&["c/a=12345"])[..514].to_vec(), ErrorKind::Corrupt),

@@ -12,10 +12,13 @@ use std::{
 
 use crate::{
     Cache, Digest, ErrorKind, PullError,
+    error::excerpt,
     layer::{self, Change, within},
 };
 
 const MAX_FILES: usize = 100_000;
+/// What file systems allow for one part of a path.
+const MAX_NAME_BYTES: usize = 255;
 const MAX_LINK_HOPS: usize = 16;
 
 #[derive(Clone)]
@@ -76,6 +79,13 @@ impl Flattener {
         self.remove(path, usize::MAX);
         self.make_parents(path);
         if let Some(node) = node {
+            if path.split('/').any(|name| name.len() > MAX_NAME_BYTES) {
+                let shown = excerpt(path);
+                let message = format!(
+                    "the entry {shown:?} has a name of over {MAX_NAME_BYTES} bytes; shorten it"
+                );
+                return Err(PullError::new(ErrorKind::Invalid, message));
+            }
             self.nodes.insert(path.to_owned(), (self.layer, node));
         }
         if self.nodes.len() > MAX_FILES {
