@@ -82,7 +82,7 @@ impl Content {
     pub(crate) fn held_in(&self, token: &Token, parser: &Parser) -> Result<Held, Error> {
         let config = token.config()?;
         let parse = |text| match parser.document(text) {
-            Ok(document) if !document.verbatim || *document.meaning == *text => (text, document),
+            Ok(document) if document.may_keep(text) => (text, document),
             _ => (text, Arc::new(Document::opaque(text))),
         };
         let found: Vec<_> = document::unjoin(&config).into_iter().map(parse).collect();

@@ -155,6 +155,12 @@ impl Document {
         })
     }
 
+    /// Whether `text`, which this was read from, can stand for it in a joined configuration.
+    pub(crate) fn may_keep(&self, text: &str) -> bool {
+        // HyperShift ends every line. Without that, [`unjoin`] would not find the next document.
+        text.ends_with('\n') && (!self.verbatim || *self.meaning == *text)
+    }
+
     /// A live document that we cannot read. It equals nothing that a ConfigMap can hold.
     pub(crate) fn opaque(text: &str) -> Self {
         let title = "an unreadable document".to_owned();

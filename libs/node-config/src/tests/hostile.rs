@@ -5,6 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::{World, token_secret};
+use crate::document::unjoin;
 use crate::haproxy::{Address, Url};
 use crate::{Parser, read_objects, yaml};
 
@@ -121,6 +122,15 @@ fn the_deepest_document_fits_a_threads_stack_and_a_large_anchor_is_not_multiplie
     assert!(World::example().configured(&nested(63)).error().contains("YAML"));
     let wide = format!("{config} [&a {}{}]", "x".repeat(500_000), ", *a".repeat(90));
     assert!(World::example().configured(&wide).error().contains("YAML"));
+}
+
+#[test]
+fn a_live_document_with_no_last_newline_does_not_swallow_the_next() {
+    let fresh = World::example().resolved().rendering.config;
+    let wanted = unjoin(&fresh);
+    let live = format!("# sorts first\n{}", wanted[0].trim_end());
+    let world = World::example().with(token_secret("clusters-acme", "0123abcd", &live, ""));
+    assert_eq!(unjoin(&world.resolved().rendering.config), wanted);
 }
 
 #[test]
