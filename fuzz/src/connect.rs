@@ -56,16 +56,11 @@ fn model(reply: &[u8]) -> Option<(&[u8], bool)> {
             head.push(line);
         } else if let [status, headers @ ..] = &head[..] {
             sound &= headers.len() <= 64 && headers.iter().all(|header| is_header(header));
-            match status.strip_prefix(b"HTTP/1.")? {
-                [b'0' | b'1', b' ', class, b'0'..=b'9', b'0'..=b'9', reason @ ..]
-                    if matches!(reason, [] | [b' ', ..]) =>
-                {
-                    match class {
-                        b'1' => head.clear(),
-                        b'2' => return Some((&reply[used..], sound)),
-                        _ => return None,
-                    }
-                }
+            let (start, reason) = status.strip_prefix(b"HTTP/1.")?.split_at_checked(5)?;
+            let [b'0' | b'1', b' ', class, b'0'..=b'9', b'0'..=b'9'] = start else { return None };
+            match (class, reason) {
+                (b'1', [] | [b' ', ..]) => head.clear(),
+                (b'2', [] | [b' ', ..]) => return Some((&reply[used..], sound)),
                 _ => return None,
             }
         }
