@@ -130,6 +130,17 @@ fn only_the_first_16_mirrors_come_before_the_source() {
 }
 
 #[test]
+fn a_mirror_never_turns_into_a_docker_hub_repository() {
+    let image = reference("r.test/a:1");
+    for (scope, mirror) in [("r.test/a", "mirror.test"), ("r.test", "mirror"), ("r.test", "m/team")]
+    {
+        let error = image.moved(scope, mirror).unwrap_err().to_string();
+        assert!(error.contains("lacks a registry or a repository"), "{error}");
+    }
+    assert_eq!(image.moved("r.test", "index.docker.io/me").unwrap(), reference("me/a:1"));
+}
+
+#[test]
 fn logins_match_as_the_kubelets_do() {
     let user = |name: &str| json!({"username": name, "password": "hunter2"});
     let config = json!({"auths": {
@@ -348,6 +359,7 @@ fn layers_apply_in_order() {
     let base = ["./c/a=1", "/c/d/b=2", "c/d.x=3", "cc/a=4"];
     for (top, expected) in [
         (&["c/a=5"][..], "a=5 d.x=3 d/b=2"),
+        (&["c/a/folder/"], "d.x=3 d/b=2"),
         (&["c/.wh.d"], "a=1 d.x=3"),
         (&["c/n=5", "c/.wh..wh..opq"], "n=5"),
         (&[".wh.c", "c/n=5"], "n=5"),

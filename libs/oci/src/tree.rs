@@ -81,6 +81,7 @@ impl Flattener {
         let node = match change {
             Change::Folder => {
                 self.unlink(path);
+                self.make_parents(path);
                 return Ok(());
             }
             Change::Whiteout | Change::Opaque => {
@@ -98,6 +99,7 @@ impl Flattener {
         };
         remove(&mut self.lower, path);
         remove(&mut self.upper, path);
+        self.make_parents(path);
         node.map_or(Ok(()), |node| self.insert(path, node))
     }
 
@@ -111,14 +113,19 @@ impl Flattener {
         if self.named > MAX_NAMES_BYTES {
             return Err(self.excess(&format!("over {} MiB of paths", MAX_NAMES_BYTES >> 20)));
         }
-        for (end, _) in path.match_indices('/') {
-            self.unlink(&path[..end]);
-        }
+
         self.upper.insert(path.to_owned(), node);
         if self.lower.len() + self.upper.len() > MAX_FILES {
             return Err(self.excess(&format!("over {MAX_FILES} files")));
         }
         Ok(())
+    }
+
+    /// Whatever stood where `path` has its parents gives way to folders.
+    fn make_parents(&mut self, path: &str) {
+        for (end, _) in path.match_indices('/') {
+            self.unlink(&path[..end]);
+        }
     }
 
     /// Makes way for a folder at `path`.

@@ -5,6 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::{World, token_secret};
+use crate::document::unjoin;
 use crate::haproxy::{Address, Url};
 use crate::{Parser, read_objects, yaml};
 
@@ -74,6 +75,9 @@ fn no_proxy_follows_gos_rules() {
         ("fd00::1", "fd00::/64", true),
         ("fd00::1", "[FD00:0::1]:6443", true),
         ("10.0.0.1", "0.0.1", false),
+        ("10.0.0.1", "::ffff:10.0.0.1", true),
+        ("10.0.0.1", "::ffff:10.0.0.0/120", true),
+        ("::ffff:10.0.0.1", "10.0.0.0/24", true),
         ("127.0.0.1", "other", true),
         ("127.0.0.1", "", false),
     ] {
@@ -134,6 +138,15 @@ fn a_yaml_limit_is_named_with_its_mend_and_one_anchor_may_have_many_aliases() {
         let error = yaml::read::<Value>(&text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_live_document_with_no_last_newline_does_not_swallow_the_next() {
+    let fresh = World::example().resolved().rendering.config;
+    let wanted = unjoin(&fresh);
+    let live = format!("# sorts first\n{}", wanted[0].trim_end());
+    let world = World::example().with(token_secret("clusters-acme", "0123abcd", &live, ""));
+    assert_eq!(unjoin(&world.resolved().rendering.config), wanted);
 }
 
 #[test]
