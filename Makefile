@@ -80,7 +80,7 @@ interop: build ## Run beside upstream's olm and swap with its catalog: PEER_BIN=
 
 bench: ## Measure a release build: ROWS="installs catalog", PEER_BIN=DIR with upstream's catalog and opm
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) ip
-	$(CARGO) build --release $(PACKAGES) --bins
+	$(CARGO) build --release --workspace --exclude towline-fuzz --bins
 	$(TARGET)/release/towline-bench --out $(TARGET)/bench $(if $(PEER_BIN),--peer-bin "$(PEER_BIN)") $(ROWS)
 
 soak: build ## Break things for 20 minutes while installs run: MINUTES=N, SEED=N

@@ -1,6 +1,6 @@
 //! Starts and stops work as this replica's standing and the list of Guests change.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +39,8 @@ pub(crate) struct Context {
     pub(crate) probes_tunnels: bool,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+/// Ordered, so that all services take up the guests in the same order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Post {
     Leader,
     Share,
@@ -141,9 +142,9 @@ impl Coordinator {
         }
     }
 
-    fn wanted(&self, Standing { view, .. }: &Standing) -> HashMap<Post, Terms> {
+    fn wanted(&self, Standing { view, .. }: &Standing) -> BTreeMap<Post, Terms> {
         let Context { settings, duties, .. } = &*self.context;
-        let mut wanted = HashMap::new();
+        let mut wanted = BTreeMap::new();
         if view.leader && !(settings.fleet && duties.as_leader.is_empty()) {
             wanted.insert(Post::Leader, Terms::Leader);
         }

@@ -12,13 +12,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use towline_contracts::v1::GuestCheck;
 use towline_resources::olm_workload::{self, OlmDeployment};
 use towline_resources::v1alpha1::{self, GuestMode, GuestSpec};
-use towline_service::Pace;
+use towline_service::{Pace, Turn};
 
 use self::credentials::{Credentials, Reader};
 use self::signals::Signals;
@@ -32,6 +32,10 @@ use crate::{Guest, LOCAL, Store, Watch};
 const BATCH: Duration = Duration::from_millis(20);
 /// To all guests' API servers together. Waking for each is most of what an idle guest costs.
 const PINGS_PER_SECOND: u32 = 20;
+/// All at once, a thousand guests would time each other out, and the replica's Lease with them.
+const STARTS_AT_ONCE: usize = 32;
+/// A guest that takes longer to answer goes on, but no longer holds up others.
+const START_LENGTH: Duration = Duration::from_secs(2);
 
 /// One Guest, as far as a change to it calls for a fresh start.
 #[derive(Clone)]
@@ -61,6 +65,7 @@ pub(crate) struct Roster {
     olm_deployments: Store<OlmDeployment>,
     olm_pods: Store<PartialObjectMeta<Pod>>,
     reader: Reader,
+    starts: Arc<Semaphore>,
     pings: Pace,
     tunnels: Pace,
     changed: Arc<Notify>,
@@ -95,6 +100,7 @@ impl Roster {
                 config_maps: Signals::start::<ConfigMap>(&client, home),
                 client,
             },
+            starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
             pings: Pace::new(PING_INTERVAL, PINGS_PER_SECOND),
             tunnels: checks::tunnel_pace(),
             changed: Arc::default(),
@@ -155,6 +161,8 @@ impl Roster {
     ) {
         let pings = self.pings.join();
         stop.run_until_cancelled(self.reader.secrets.settled()).await;
+        let place = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
+        let mut turn = Some(Turn::new(place, START_LENGTH));
         let mut source = self.reader.follow(&assignment.guest);
         let mut next = stop.run_until_cancelled(source.read(None)).await;
         while let Some(credentials) = next {
@@ -169,6 +177,7 @@ impl Roster {
                 }
                 Err(unusable) => Err(unusable.clone()),
             };
+            let turn = turn.take();
             next = match guest {
                 Ok(guest) => {
                     let (guest, setup) = (Arc::new(guest), assignment.setup());
@@ -181,14 +190,16 @@ impl Roster {
                         .is_some_and(|proxy| !proxy.url.is_empty());
                     let until = async {
                         tokio::select! {
-                            next = changed => next,
-                            () = checks::api_server(&guest) => None,
-                            () = checks::tunnel(&guest, &self.tunnels), if proxied && context.probes_tunnels => None,
-                        }
+                                                    next = changed => next,
+                        () = checks::first_answer(&guest, turn) => None,
+                                                    () = checks::api_server(&guest) => None,
+                                                    () = checks::tunnel(&guest, &self.tunnels), if proxied && context.probes_tunnels => None,
+                                                }
                     };
                     serve(Arc::clone(&guest), &context.duties.each_guest, Box::pin(until)).await
                 }
                 Err(Unusable { reason, message }) => {
+                    drop(turn);
                     tracing::warn!(
                         guest = assignment.id,
                         reason,

@@ -20,12 +20,14 @@ mod slots;
 pub mod telemetry;
 pub mod tls;
 pub mod trace;
+mod turn;
 
 pub use channel::{Channel, Connections};
 pub use name::ServiceName;
 pub use pace::{Pace, Paced};
 pub use protocol::Conforming;
 pub use shutdown::Shutdown;
+pub use turn::Turn;
 
 /// An error and its causes on one line, without the repetition of errors that quote their source.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {

@@ -26,7 +26,7 @@ struct Statuses {
     guests: Store<Guest>,
     facts: Arc<Facts>,
     ledger: SharedLedger,
-    /// Since when nothing is known about a guest.
+    /// Since when the facts about a guest have been missing or unsettled.
     unheard: Mutex<HashMap<String, Instant>>,
 }
 
@@ -75,6 +75,13 @@ fn is_conclusive(facts: &GuestFacts) -> bool {
     facts.setup.as_ref().is_some_and(|setup| !setup.ok || facts.api_server.is_some())
 }
 
+/// Whether a check has failed, or else every service has finished reading the guest.
+fn is_settled(facts: &GuestFacts) -> bool {
+    let checks = [&facts.setup, &facts.api_server, &facts.tunnel];
+    checks.into_iter().flatten().any(|check| !check.ok)
+        || facts.subscriptions.is_some() && facts.catalogs.is_some_and(|counts| counts.pending == 0)
+}
+
 impl Controller for Statuses {
     type Key = String;
     const NAME: &'static str = "guest";
@@ -89,13 +96,13 @@ impl Controller for Statuses {
 
     async fn reconcile(&self, id: &String) -> Result<Outcome, Failure> {
         let Some((guest, facts)) = self.inputs(id) else { return Ok(Outcome::Done) };
-        if facts.is_some() || guest.spec.paused {
+        if facts.as_ref().is_some_and(is_settled) || guest.spec.paused {
             self.unheard.lock().remove(id);
         } else {
-            // A handover, or our own restart, leaves a gap that is not worth two writes for every guest.
-            let patience = SILENCE_LIMIT.saturating_sub(
-                self.unheard.lock().entry(id.clone()).or_insert_with(Instant::now).elapsed(),
-            );
+            // A handover, or our own restart, leaves a gap, and then the facts come one by one. That is
+            // not worth several writes for every guest.
+            let since = *self.unheard.lock().entry(id.clone()).or_insert_with(Instant::now);
+            let patience = SILENCE_LIMIT.saturating_sub(since.elapsed());
             if !patience.is_zero() {
                 return Ok(Outcome::Again(patience));
             }
@@ -206,4 +213,25 @@ fn observe(statuses: Weak<Statuses>) {
             }
         })
         .build();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_good_news_waits_for_the_counts() {
+        let counts = |pending| Some(v1::HealthCounts { healthy: 1, pending, failing: 0 });
+        for (ok, catalogs, subscriptions, settled) in [
+            (false, None, None, true),
+            (true, None, counts(0), false),
+            (true, counts(0), None, false),
+            (true, counts(1), counts(0), false),
+            (true, counts(0), counts(1), true),
+        ] {
+            let api_server = Some(GuestCheck { ok, ..GuestCheck::default() });
+            let facts = GuestFacts { api_server, catalogs, subscriptions, ..GuestFacts::default() };
+            assert_eq!(is_settled(&facts), settled, "{facts:?}");
+        }
+    }
 }

@@ -1,9 +1,9 @@
-//! Whether a guest's API server and proxy answer. Both run for ever.
+//! Whether a guest's API server and proxy answer. Each check runs for ever.
 
 use std::time::Duration;
 
 use towline_contracts::v1::GuestCheck;
-use towline_service::Pace;
+use towline_service::{Pace, Turn};
 
 use crate::Guest;
 
@@ -37,6 +37,14 @@ pub(super) async fn api_server(guest: &Guest) {
         guest.report(|facts| facts.api_server = outcome.map(check));
         let _ = observed.changed().await;
     }
+}
+
+/// Ends the guest's turn once its API server has answered or failed.
+pub(super) async fn first_answer(guest: &Guest, turn: Option<Turn>) {
+    let mut observed = guest.link.health.observed.subscribe();
+    let _ = observed.wait_for(|now| now.link.is_some()).await;
+    drop(turn);
+    std::future::pending().await
 }
 
 pub(super) async fn tunnel(guest: &Guest, pace: &Pace) {

@@ -16,7 +16,7 @@ use towline_contracts::api;
 
 use self::transcript::Transcript;
 use super::connection::Connection;
-use super::turn::Turn;
+use super::turn;
 use crate::slot::Context;
 
 const TOTAL_LIMIT: Duration = Duration::from_mins(5);
@@ -54,7 +54,7 @@ pub(super) async fn load(
         while let Some(reply) = call("ListBundles", bundles.message()).await? {
             transcript.add_bundle(reply).await?;
             if turn.is_none() && transcript.bytes() > SMALL_BYTES {
-                turn = Some(Turn::take(&context.in_line).await);
+                turn = Some(turn::take(&context.in_line).await);
             }
         }
         let mut packages = stream::iter(transcript.take_names())

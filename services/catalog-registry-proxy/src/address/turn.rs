@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore};
-use tokio_util::task::AbortOnDropHandle;
+use towline_service::Turn;
 
 const AT_ONCE: usize = 8;
 /// A load that takes longer goes on, but no longer holds up others.
@@ -13,21 +13,9 @@ const LENGTH: Duration = Duration::from_secs(2);
 
 static TURNS: Semaphore = Semaphore::const_new(AT_ONCE);
 
-/// Ends when it is dropped, or by itself.
-pub(super) struct Turn {
-    _holder: AbortOnDropHandle<()>,
-}
-
-impl Turn {
-    /// A guest has one place in the line, however many catalogs it has.
-    pub(super) async fn take(in_line: &Arc<Mutex<()>>) -> Self {
-        let held = (Arc::clone(in_line).lock_owned().await, TURNS.acquire().await);
-        let holder = tokio::spawn(async move {
-            tokio::time::sleep(LENGTH).await;
-            drop(held);
-        });
-        Self { _holder: AbortOnDropHandle::new(holder) }
-    }
+/// A guest has one place in the line, however many catalogs it has.
+pub(super) async fn take(in_line: &Arc<Mutex<()>>) -> Turn {
+    Turn::new((Arc::clone(in_line).lock_owned().await, TURNS.acquire().await), LENGTH)
 }
 
 #[cfg(test)]
@@ -39,9 +27,9 @@ mod tests {
     #[tokio::test]
     async fn a_guest_waits_for_its_own_turn_to_end_and_holds_up_no_other() {
         let (guest, other) = (Arc::default(), Arc::default());
-        let _stuck = Turn::take(&guest).await;
-        assert!(Turn::take(&guest).now_or_never().is_none());
-        assert!(Turn::take(&other).now_or_never().is_some());
-        assert!(tokio::time::timeout(30 * LENGTH, Turn::take(&guest)).await.is_ok());
+        let _stuck = take(&guest).await;
+        assert!(take(&guest).now_or_never().is_none());
+        assert!(take(&other).now_or_never().is_some());
+        assert!(tokio::time::timeout(30 * LENGTH, take(&guest)).await.is_ok());
     }
 }
