@@ -59,7 +59,7 @@ fn model(reply: &[u8]) -> Option<(&[u8], bool)> {
             let (start, reason) = status.strip_prefix(b"HTTP/1.")?.split_at_checked(5)?;
             let [b'0' | b'1', b' ', class, b'0'..=b'9', b'0'..=b'9'] = start else { return None };
             match (class, reason) {
-                (b'1', [] | [b' ', ..]) => head.clear(),
+                (b'1', [] | [b' ', ..]) if !start.ends_with(b"101") => head.clear(),
                 (b'2', [] | [b' ', ..]) => return Some((&reply[used..], sound)),
                 _ => return None,
             }

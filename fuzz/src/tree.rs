@@ -95,8 +95,10 @@ fn model(
     let entries =
         layers.iter().enumerate().flat_map(|(n, layer)| layer.iter().map(move |it| (n, *it)));
     for (layer, (kind, raw, rest)) in entries {
-        let too_long = raw.len() > 1024 || kind != EntryType::Regular && rest.len() > 1024;
-        let path = parts(&[], raw).filter(|_| !too_long).ok_or(ErrorKind::Invalid)?;
+        if raw.len() > 1024 || kind != EntryType::Regular && rest.len() > 1024 {
+            return Err(ErrorKind::TooLarge);
+        }
+        let path = parts(&[], raw).ok_or(ErrorKind::Invalid)?;
         let (name, parent) = path.split_last().unwrap_or((&"", &[]));
         if let Some(hidden) = name.strip_prefix(".wh.") {
             let gone = match hidden {
@@ -124,11 +126,8 @@ fn model(
         });
         if let Some(node) = node.filter(|_| path.starts_with(folder)) {
             written += if kind == EntryType::Regular { rest.len() } else { 0 };
-            if written > LIMIT {
+            if written > LIMIT || path.iter().any(|name| name.len() > 255) {
                 return Err(ErrorKind::TooLarge);
-            }
-            if path.iter().any(|name| name.len() > 255) {
-                return Err(ErrorKind::Invalid);
             }
             nodes.insert(path, (layer, node));
         }
