@@ -232,6 +232,15 @@ async fn connect_keeps_early_bytes_and_asks_for_the_mapped_name() {
 }
 
 #[tokio::test]
+async fn blank_lines_before_a_connect_reply_count_toward_its_limit() {
+    for (lines, opens) in [(16_000, true), (16_384, false)] {
+        let reply = "\n".repeat(lines) + "HTTP/1.1 200 OK\r\n\r\n";
+        let (dialer, _server) = scripted("http://", &[reply.as_bytes()]).await;
+        assert_eq!(dialer.dial("a.test", 1).await.is_ok(), opens);
+    }
+}
+
+#[tokio::test]
 async fn failures_name_their_hop() {
     let endless = [b"HTTP/1.1 200 OK\r\nX: ".as_slice(), &vec![b'x'; 20_000]].concat();
     let crowded = format!("HTTP/1.1 200 OK\r\n{}\r\n", "X: y\r\n".repeat(65));

@@ -190,6 +190,8 @@ async fn connect(
                 // No HTTP follows a 101.
                 Some(status) if status.is_informational() && status != 101 => head.clear(),
                 Some(status) => return Ok(status),
+                // Kept, thousands of leading blank lines would each be parsed thousands of times.
+                None if head.trim_ascii().is_empty() => head.clear(),
                 None => {}
             }
         }
