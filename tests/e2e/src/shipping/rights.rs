@@ -154,10 +154,12 @@ fn every_kind(api: &Api) -> Vec<Value> {
         crd["spec"]["scope"] = "Cluster".into();
         crd
     });
+    let mut autoscalers = crd("autoscaling.k8s.io", "VerticalPodAutoscaler");
+    autoscalers["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved"});
     let mut crds = vec![
         crd("monitoring.coreos.com", "PrometheusRule"),
         crd("monitoring.coreos.com", "ServiceMonitor"),
-        crd("autoscaling.k8s.io", "VerticalPodAutoscaler"),
+        autoscalers,
     ];
     crds.extend(console);
     api.apply_all(crds.clone());
