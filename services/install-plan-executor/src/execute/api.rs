@@ -24,6 +24,8 @@ pub(super) enum ApiError {
     Refused(Box<Status>),
     #[error("the API server does not answer: {0}")]
     Unreachable(String),
+    #[error("{0}")]
+    TooLarge(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,7 +221,13 @@ impl Api {
     }
 
     async fn send(&self, request: http::Result<Request<Body>>) -> Result<Answer, ApiError> {
-        let response = self.0.send(request.map_err(unreachable)?).await.map_err(unreachable)?;
+        let response = self.0.send(request.map_err(unreachable)?).await.map_err(|error| {
+            if towline_fleet::is_too_large(&error) {
+                ApiError::TooLarge(towline_service::describe(&error))
+            } else {
+                unreachable(error)
+            }
+        })?;
         let (head, body) = response.into_parts();
         let body = body.collect_bytes().await.map_err(unreachable)?;
         if !head.status.is_success() {

@@ -32,6 +32,7 @@ const ESTABLISH_LIMIT: Duration = Duration::from_secs(15);
 /// A guest's connection has room for about a hundred watches in all.
 const MAX_WATCHES: usize = 24;
 const PAGE: usize = 250;
+const MAX_PAGES: usize = 10_000;
 
 /// The CRDs that one guest's plans are working on.
 pub(super) struct Crds {
@@ -345,12 +346,16 @@ impl Attempt<'_> {
         let (plural, group) = task.object.name.split_once('.').unwrap_or_default();
         let api_version = format!("{}/{}", escape(group), escape(version));
         let collection = Path::new(&api_version, &escape(plural), None, "").collection;
-        let (mut next, mut schema) = (String::new(), None);
-        loop {
+        let (mut next, mut schema, mut limit) = (String::new(), None, PAGE);
+        for _ in 0..MAX_PAGES {
             let page = self
                 .own
-                .get(&format!("{collection}?limit={PAGE}&continue={}", escape(&next)))
+                .get(&format!("{collection}?limit={limit}&continue={}", escape(&next)))
                 .await;
+            if matches!(page, Err(ApiError::TooLarge(_))) && limit > 1 {
+                limit = limit.div_ceil(8);
+                continue;
+            }
             let mut page =
                 page.map_err(|error| unchecked(Severity::Waiting, &error))?.unwrap_or_default();
             page["metadata"]["continue"].as_str().unwrap_or_default().clone_into(&mut next);
@@ -391,6 +396,9 @@ impl Attempt<'_> {
                 return Ok(());
             }
         }
+        let cause =
+            format_args!("they fill more than the limit of {MAX_PAGES} pages. Delete some.");
+        Err(unchecked(Severity::Failed, &cause))
     }
 
     /// Gives the CRD as it was when it became Established.

@@ -70,6 +70,24 @@ fn report_14_an_object_that_the_new_schema_refuses_holds_the_upgrade() {
 }
 
 #[test]
+fn objects_too_large_for_one_page_are_checked_in_smaller_ones() {
+    let ns = isolated().namespace("bulky");
+    let old = things(&ns, &["v2", "v1"]);
+    let (_server, plan) =
+        before_upgrade(&ns, a1().owns_crd(old.clone()), a2().owns_crd(requiring_x(old, 0)));
+    let spec = json!({"x": 1, "padding": "p".repeat(1 << 20)});
+    let mut paths: Vec<_> =
+        (0..65).map(|n| create_thing(&ns, &format!("good-{n}"), &spec)).collect();
+    paths.push(create_thing(&ns, "odd", &json!({"y": 1})));
+    ns.approve(&plan);
+    wait_blocked(&ns, "a.v2.0.0", "Failed", &[&format!("Thing {}/odd", ns.name)]);
+    ns.delete("Subscription", "a");
+    for path in paths {
+        ns.request("DELETE", &path, "application/json", &Value::Null).unwrap();
+    }
+}
+
+#[test]
 fn report_15_dropping_a_stored_version_waits_for_the_migration() {
     let ns = isolated().namespace("stored");
     let old = things(&ns, &["v1alpha1", "v2"]);
