@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use towline_fleet::{Pager, Watch};
 use towline_plan::Source;
 use towline_resources::olm::{ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription};
 
@@ -178,18 +179,10 @@ async fn tidy(
 
 async fn list<K>(client: &Client, labels: &str) -> anyhow::Result<Vec<K>>
 where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug,
+    K: Resource<DynamicType = ()> + DeserializeOwned,
 {
-    let (mut all, mut params) = (Vec::new(), ListParams::default().labels(labels).limit(100));
-    loop {
-        let page = Api::<K>::all(client.clone()).list(&params).await;
-        let page = page.with_context(|| format!("cannot list {}", K::plural(&())))?;
-        all.extend(page.items);
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => params = params.continue_token(&token),
-            None => return Ok(all),
-        }
-    }
+    let listed = Pager::new(client, &Watch::<K>::all().labels(labels)).collect().await;
+    listed.with_context(|| format!("cannot list {}", K::plural(&())))
 }
 
 fn beside<K>(client: &Client, object: &K) -> Api<K>

@@ -3,6 +3,7 @@
 pub(crate) mod fence;
 pub(crate) mod follow;
 pub(crate) mod health;
+pub(crate) mod list;
 mod opening;
 pub(crate) mod reflect;
 pub(crate) mod store;

@@ -22,6 +22,7 @@ mod process;
 mod reports;
 
 pub use api::follow::Observer;
+pub use api::list::{ListError, Page, Pager};
 pub use api::store::{Store, Undecodable};
 pub use api::transport::{connect, is_too_large};
 pub use api::watch::Watch;

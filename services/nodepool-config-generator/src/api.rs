@@ -1,13 +1,11 @@
 //! Where each input lives in the API, and uncached reads of it.
 
 use futures::{StreamExt, TryStreamExt};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use kube::core::Request;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
-use towline_fleet::is_too_large;
+use towline_fleet::{ListError, Pager, Watch};
 use towline_node_config::{Kind, Malformed, Name, Object};
 use towline_oci::{MirrorKind, MirrorRule};
 
@@ -29,6 +27,14 @@ pub enum ReadError {
         /// The failure.
         cause: Box<kube::Error>,
     },
+    /// A list failed.
+    #[error("cannot list {resource}: {}", towline_service::describe(&**cause))]
+    List {
+        /// The resource's plural name.
+        resource: String,
+        /// The failure.
+        cause: Box<ListError>,
+    },
     /// The answer was not JSON of the expected form. It is not quoted, since it may hold a Secret.
     #[error("the API server's answer for {0} cannot be decoded")]
     Undecodable(String),
@@ -42,10 +48,6 @@ pub(crate) fn describe(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => towline_service::describe(other),
     }
-}
-
-fn is_expired(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == http::StatusCode::GONE.as_u16())
 }
 
 /// The kinds that hold the management cluster's image mirrors.
@@ -151,20 +153,19 @@ impl Reader {
         labels: &str,
     ) -> Result<Vec<Object>, ReadError> {
         let fields = if kind == Kind::Secret { SECRET_TYPES } else { "" };
-        let params = ListParams::default().labels(labels).fields(fields);
-        self.pages(&self.resource(kind), namespace, params, move |object| {
-            Ok(Object::read(kind, object, "")?)
-        })
-        .await
+        let resource = self.resource(kind);
+        let mut selection = Watch::of(resource.clone()).labels(labels).fields(fields);
+        if let Some(namespace) = namespace {
+            selection = selection.namespace(namespace);
+        }
+        self.pages(&resource, selection, move |object| Ok(Object::read(kind, object, "")?)).await
     }
 
     pub(crate) async fn mirrors(&self) -> Result<Vec<MirrorRule>, ReadError> {
         let mut rules = Vec::new();
         for resource in mirror_resources() {
-            rules.extend(
-                self.pages(&resource, None, ListParams::default(), |set| Ok(mirror_rules(&set)))
-                    .await?,
-            );
+            let all = Watch::of(resource.clone());
+            rules.extend(self.pages(&resource, all, |set| Ok(mirror_rules(&set))).await?);
         }
         Ok(rules.concat())
     }
@@ -173,49 +174,38 @@ impl Reader {
     async fn pages<T: Send + 'static>(
         &self,
         resource: &ApiResource,
-        namespace: Option<&str>,
-        mut params: ListParams,
+        selection: Watch<DynamicObject>,
         read: impl Fn(Value) -> Result<T, ReadError> + Copy + Send + 'static,
     ) -> Result<Vec<T>, ReadError> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<Box<RawValue>>>,
-        }
-        let plural = &resource.plural;
-        let undecodable = || ReadError::Undecodable(plural.clone());
+        let mut pager = Pager::new(&self.client, &selection).page_size(PAGE_SIZE);
         let (mut all, mut behind) = (Vec::new(), None);
-        let (mut limit, mut restarted) = (PAGE_SIZE, false);
         loop {
-            params.limit = Some(limit);
-            let request = Request::new(DynamicObject::url_path(resource, namespace)).list(&params);
-            let uri = request.map_err(|_| undecodable())?.uri().to_string();
-            let text = match self.json(plural, uri).await {
-                Err(ReadError::Api { cause, .. }) if is_too_large(&cause) && limit > 1 => {
-                    limit = limit.div_ceil(8);
-                    continue;
+            let plural = resource.plural.clone();
+            let page = match pager.next().await {
+                Err(cause) if cause.is_not_served() => return Ok(Vec::new()),
+                Err(cause) => {
+                    return Err(ReadError::List { resource: plural, cause: cause.into() });
                 }
-                // The pages so far are of a version that the server no longer has.
-                Err(ReadError::Api { cause, .. }) if is_expired(&cause) && !restarted => {
-                    (all, behind, params.continue_token, restarted) =
-                        (Vec::new(), None, None, true);
-                    continue;
-                }
-                text => text?,
+                Ok(page) => page,
             };
-            let Some(text) = text else { return Ok(Vec::new()) };
-            let page: Page = serde_json::from_str(&text).map_err(|_| undecodable())?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            let items = page.items.into_iter().flatten();
-            let task = tokio::task::spawn_blocking(move || {
-                let values = items.map(|item| serde_json::from_str(item.get()).unwrap_or_default());
-                values.map(read).collect::<Result<Vec<T>, ReadError>>()
-            });
-            let last = params.continue_token.is_none();
-            for task in behind.replace(task).into_iter().chain(behind.take_if(|_| last)) {
-                all.extend(task.await.map_err(|_| undecodable())??);
+            if page.as_ref().is_some_and(|page| page.first) {
+                (all, behind) = (Vec::new(), None);
             }
-            if last {
+            let next = page.map(|page| {
+                tokio::task::spawn_blocking(move || {
+                    let items = page.items().map_err(|_| ReadError::Undecodable(plural))?;
+                    let values = items
+                        .iter()
+                        .map(|item| serde_json::from_str(item.get()).unwrap_or_default());
+                    values.map(read).collect::<Result<Vec<T>, ReadError>>()
+                })
+            });
+            if let Some(task) = std::mem::replace(&mut behind, next) {
+                all.extend(
+                    task.await.map_err(|_| ReadError::Undecodable(resource.plural.clone()))??,
+                );
+            }
+            if behind.is_none() {
                 return Ok(all);
             }
         }
@@ -281,6 +271,7 @@ mod tests {
         config.root_cert = Some(Vec::new());
         let reader = Reader::assuming(towline_fleet::connect(&config).unwrap());
         let resource = reader.resource(Kind::Secret);
-        assert_eq!(reader.pages(&resource, None, ListParams::default(), Ok).await.unwrap(), [2, 3]);
+        let all = Watch::of(resource.clone());
+        assert_eq!(reader.pages(&resource, all, Ok).await.unwrap(), [2, 3]);
     }
 }

@@ -2,7 +2,8 @@
 
 use serde_json::value::RawValue;
 
-use super::reflect::{Error, Sink};
+use super::list::ListError as Error;
+use super::reflect::Sink;
 
 /// Receives what [`Guest::follow`](crate::Guest::follow) lists and watches. Its methods must not block for long.
 pub trait Observer: Send + Sync + 'static {

@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::ACCEPT;
-use http::{Request, StatusCode};
+use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
@@ -17,30 +16,15 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::health::Health;
-use super::transport::is_too_large;
+use super::list::{ListError as Error, Page, Pager, Positioned, Source, parse, parsing};
 
-const PAGE_SIZE: u32 = 250;
-const MAX_PAGES: u32 = 10_000;
 const MAX_EVENT_BYTES: usize = 16 << 20;
-/// Anything larger is parsed off the runtime's threads.
-const INLINE_BYTES: usize = 64 << 10;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 /// A watch that lasted this long was healthy, however it ended.
 const STEADY: Duration = Duration::from_secs(5);
 /// A new CRD is served a moment after its last event.
 const CRD_GRACE: Duration = Duration::from_millis(500);
-
-/// What to list and watch.
-#[derive(Clone, Debug)]
-pub(crate) struct Source {
-    pub(crate) path: String,
-    /// `plural.group`, which is also the name of its CRD.
-    pub(crate) resource: String,
-    pub(crate) labels: Option<String>,
-    pub(crate) fields: Option<String>,
-    pub(crate) metadata_only: bool,
-}
 
 /// Where objects go.
 pub(crate) trait Sink: Send + Sync + 'static {
@@ -53,61 +37,11 @@ pub(crate) trait Sink: Send + Sync + 'static {
     fn reached(&self, _version: &str) {}
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error(transparent)]
-    Transport(#[from] kube::Error),
-    #[error("the API server answered {code}: {message:.300}")]
-    Status { code: u16, message: String },
-    // serde's own text can quote the object.
-    #[error("the API server's answer is not a valid list or event")]
-    Malformed,
-    #[error("{0}")]
-    Limit(&'static str),
-}
-
-impl Error {
-    fn from_status(code: u16, body: &[u8]) -> Self {
-        let status: kube::core::Status = serde_json::from_slice(body).unwrap_or_default();
-        Self::Status {
-            code: if status.code == 0 { code } else { status.code },
-            message: status.message,
-        }
-    }
-
-    fn is(&self, status: StatusCode) -> bool {
-        matches!(self, Self::Status { code, .. } if *code == status.as_u16())
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
 #[derive(Deserialize)]
 struct Event<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Positioned {
-    metadata: Position,
-}
-
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Error> {
-    serde_json::from_slice(json).map_err(|_| Error::Malformed)
 }
 
 pub(crate) struct Reflector {
@@ -180,7 +114,8 @@ impl Reflector {
         *opened = Some(Instant::now());
         self.health.watch(&self.source.path, None);
         while let Some(line) = events.next().await? {
-            *version = self.digest(line, apply_event).await?;
+            let sink = Arc::clone(&self.sink);
+            *version = parsing(line.len(), move || apply_event(&*sink, &line)).await?;
         }
         Ok(())
     }
@@ -198,7 +133,10 @@ impl Reflector {
         let mut changed = false;
         loop {
             match self.list().await {
-                Err(error) if error.is(StatusCode::NOT_FOUND) => self.sink.end_list(None),
+                Err(error) if error.is_not_served() => {
+                    self.sink.begin_list();
+                    self.sink.end_list(None);
+                }
                 listed => return listed,
             }
             self.health.watch(&self.source.path, None);
@@ -220,9 +158,8 @@ impl Reflector {
         let version = if let Some(version) = version {
             version
         } else {
-            let body = self.get(crd, "PartialObjectMetadataList", &[]).await?;
-            version
-                .insert(apply_page(&touched, &body.collect().await?.to_bytes())?.resource_version)
+            let page = Pager::of(&self.client, crd.clone()).next().await?;
+            version.insert(apply_page(&touched, page.ok_or(Error::Malformed)?)?)
         };
         while !touched.get() {
             let mut events = self.watch(crd, version).await?;
@@ -238,25 +175,17 @@ impl Reflector {
     }
 
     async fn list(&self) -> Result<String, Error> {
-        self.sink.begin_list();
-        let mut limit = PAGE_SIZE;
-        let mut position = Position::default();
-        for _ in 0..MAX_PAGES {
-            let query = [("limit", &*limit.to_string()), ("continue", &position.r#continue)];
-            let body = match self.get(&self.source, "PartialObjectMetadataList", &query).await {
-                Err(Error::Transport(error)) if is_too_large(&error) && limit > 1 => {
-                    limit = limit.div_ceil(8);
-                    continue;
-                }
-                body => body?.collect().await?.to_bytes(),
-            };
-            position = self.digest(body, apply_page).await?;
-            if position.r#continue.is_empty() {
-                self.sink.end_list(Some(&position.resource_version));
-                return Ok(position.resource_version);
+        let (mut pager, mut version) =
+            (Pager::of(&self.client, self.source.clone()), String::new());
+        while let Some(page) = pager.next().await? {
+            if page.first {
+                self.sink.begin_list();
             }
+            let sink = Arc::clone(&self.sink);
+            version = parsing(page.body.len(), move || apply_page(&*sink, page)).await?;
         }
-        Err(Error::Limit("its list has more than the limit of 10,000 pages"))
+        self.sink.end_list(Some(&version));
+        Ok(version)
     }
 
     async fn watch(&self, source: &Source, version: &str) -> Result<Lines, Error> {
@@ -267,51 +196,8 @@ impl Reflector {
             ("timeoutSeconds", &seconds.to_string()),
             ("resourceVersion", version),
         ];
-        let body = self.get(source, "PartialObjectMetadata", &query).await?;
+        let body = source.get(&self.client, "PartialObjectMetadata", &query).await?;
         Ok(Lines { body, buffer: BytesMut::new(), silence: Duration::from_secs(seconds + 30) })
-    }
-
-    async fn get(
-        &self,
-        source: &Source,
-        metadata_kind: &str,
-        query: &[(&str, &str)],
-    ) -> Result<Body, Error> {
-        let selectors = [("labelSelector", &source.labels), ("fieldSelector", &source.fields)];
-        let selectors =
-            selectors.map(|(name, selector)| (name, selector.as_deref().unwrap_or_default()));
-        let pairs = query.iter().chain(&selectors).filter(|(_, value)| !value.is_empty());
-        let query =
-            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let mut request = Request::get(format!("{}?{query}", source.path));
-        if source.metadata_only {
-            request = request
-                .header(ACCEPT, format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1"));
-        }
-        let response =
-            self.client.send(request.body(Body::empty()).map_err(kube::Error::HttpError)?).await?;
-        match response.status() {
-            StatusCode::OK => Ok(response.into_body()),
-            other => Err(Error::from_status(
-                other.as_u16(),
-                &response.into_body().collect().await?.to_bytes(),
-            )),
-        }
-    }
-
-    async fn digest<T: Send + 'static>(
-        &self,
-        json: Bytes,
-        apply: fn(&dyn Sink, &[u8]) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        if json.len() <= INLINE_BYTES {
-            tokio::task::coop::consume_budget().await;
-            return apply(&*self.sink, &json);
-        }
-        let sink = Arc::clone(&self.sink);
-        tokio::task::spawn_blocking(move || apply(&*sink, &json))
-            .await
-            .map_err(|_| Error::Malformed)?
     }
 }
 
@@ -334,10 +220,10 @@ impl Sink for Touched {
     fn end_list(&self, _version: Option<&str>) {}
 }
 
-fn apply_page(sink: &dyn Sink, json: &[u8]) -> Result<Position, Error> {
-    let page: Page = parse(json)?;
-    page.items.into_iter().flatten().try_for_each(|item| sink.put(item, false))?;
-    Ok(page.metadata)
+/// Returns the resource version of the list.
+fn apply_page(sink: &dyn Sink, page: Page) -> Result<String, Error> {
+    page.items()?.into_iter().try_for_each(|item| sink.put(item, false))?;
+    Ok(page.resource_version)
 }
 
 fn apply_event(sink: &dyn Sink, json: &[u8]) -> Result<String, Error> {

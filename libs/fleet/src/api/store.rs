@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::health::Health;
-use super::reflect::{Error, Reflector, Sink};
+use super::list::ListError as Error;
+use super::reflect::{Reflector, Sink};
 use super::watch::{Shape, Watch};
 
 const MAX_OBJECTS: usize = 200_000;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::server::WebPkiClientVerifier;
@@ -22,7 +23,8 @@ use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::health::Health;
-use super::reflect::{Error, Reflector, Sink, Source};
+use super::list::{ListError as Error, Pager, Source};
+use super::reflect::{Reflector, Sink};
 use super::transport::Link;
 
 const PATIENCE: Duration = Duration::from_mins(1);
@@ -244,6 +246,22 @@ async fn a_list_follows_its_pages_and_starts_again_when_they_expire() {
     ];
     let told = Server::start(None, answers).await.follow(&queries).await;
     assert_eq!(told, ["begin", "a", "begin", "b", "c", "end 9"]);
+}
+
+#[tokio::test]
+async fn a_collected_list_drops_the_pages_that_expired_and_gives_up_in_the_end() {
+    let collect = async |answers| {
+        let server = Server::start(None, answers).await;
+        let pager = Pager::new(&server.link().client().unwrap(), &crate::Watch::<ConfigMap>::all());
+        let objects = pager.collect::<Value>().await?;
+        Ok::<_, Error>(objects.iter().map(|object| object["metadata"]["name"].clone()).collect())
+    };
+    let expiring = || [page("a", "5", "x"), refusal(410, None)];
+    let answers = expiring().into_iter().chain([page("b", "9", "y"), page("c", "9", "")]);
+    let names: Vec<Value> = collect(answers.collect()).await.unwrap();
+    assert_eq!(names, ["b", "c"]);
+    let error = collect((0..4).flat_map(|_| expiring()).collect()).await.unwrap_err();
+    assert!(error.is(http::StatusCode::GONE), "{error}");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 use kube::Resource;
 
-use super::reflect::Source;
+use super::list::Source;
 
 pub(crate) type Shape<K> = Box<dyn Fn(&mut K) -> bool + Send + Sync>;
 

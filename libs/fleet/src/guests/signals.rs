@@ -15,7 +15,8 @@ use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::reflect::{Error, Reflector, Sink};
+use crate::api::list::ListError as Error;
+use crate::api::reflect::{Reflector, Sink};
 use crate::api::transport::Link;
 use crate::{LOCAL, Watch};
 
