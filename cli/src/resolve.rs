@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use serde_json::json;
 use towline_catalog::{Entry, Package, Snapshot, Version};
 use towline_resolver::{
-    Catalog, CatalogName, Content, Index, Installed, Request, Resolution, Subscription,
+    Catalog, CatalogName, Content, DeadEnd, Index, Installed, Request, Resolution, Subscription,
     VersionLimit,
 };
 
@@ -167,6 +167,12 @@ fn as_json(resolution: &Resolution) -> serde_json::Value {
             resolution.held.values().map(|it| json!({"name": it.bundle, "message": it.message}));
         answer["held"] = held.collect();
     }
+    if !resolution.dead_ends.is_empty() {
+        let dead_ends = resolution.dead_ends.iter().map(|(name, DeadEnd { kind, message })| {
+            json!({"subscription": name, "reason": kind.as_str(), "message": message})
+        });
+        answer["deadEnds"] = dead_ends.collect();
+    }
     answer
 }
 
@@ -185,6 +191,9 @@ fn as_text(resolution: &Resolution) -> Result<String, std::fmt::Error> {
     }
     for held in resolution.held.values() {
         writeln!(text, "{}", held.message)?;
+    }
+    for dead_end in resolution.dead_ends.values() {
+        writeln!(text, "{}", dead_end.message)?;
     }
     if text.is_empty() {
         text.push_str("nothing to install: every channel is at its head\n");

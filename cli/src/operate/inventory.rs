@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use serde::Serialize;
-use towline_catalog::Range;
+use towline_catalog::VersionFilter;
 use towline_contracts::v1::InventoryRequest;
 use towline_fleet::LOCAL;
 
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     package: Option<String>,
     /// Only installed versions in this range, such as "<0.9.4"
     #[arg(long, short, value_name = "RANGE")]
-    range: Option<Range>,
+    range: Option<VersionFilter>,
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]

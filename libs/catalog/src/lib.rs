@@ -19,6 +19,7 @@ pub mod documents;
 mod drawing;
 mod fbc;
 mod files;
+mod filter;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -34,6 +35,7 @@ mod version;
 
 pub use builder::{BundleBuilder, GraphBuilder};
 pub use drawing::{Notation, draw};
+pub use filter::VersionFilter;
 pub use graph::{Bundle, Channel, DecodeError, Entry, Graph, Package, Text};
 pub use manifests::{Digest, DigestError, Manifest, content_hash};
 pub use problem::{LoadError, Problem};

@@ -1,5 +1,6 @@
-//! Version ranges in OLM's syntax.
+//! Version ranges in catalogs, which follow OLM's rules.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -14,7 +15,8 @@ const MAX_LENGTH: usize = 16 * 1024;
 ///
 /// A space means "and" and `||` means "or". A bare version is exact, there is no `^` or `~`, and
 /// pre-releases compare like any other version. Ranges that OLM accepts mean here what they mean
-/// there, oddities included: `1.x.x` is `1.0.x`, and `!=1.2.x` matches nothing.
+/// there, oddities included: `1.x.x` is `1.0.x`, and `!=1.2.x` matches nothing. Ranges in
+/// Towline's own fields and flags are a [`VersionFilter`](crate::VersionFilter).
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Range {
     text: Box<str>,
@@ -30,7 +32,7 @@ pub struct RangeError {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Operator {
+pub(crate) enum Operator {
     Less,
     AtMost,
     Equal,
@@ -39,19 +41,65 @@ enum Operator {
     Greater,
 }
 
+impl Operator {
+    pub(crate) fn parse(sign: &str) -> Result<Self, String> {
+        match sign.trim() {
+            "<" => Ok(Self::Less),
+            "<=" => Ok(Self::AtMost),
+            "" | "=" | "==" => Ok(Self::Equal),
+            "!" | "!=" => Ok(Self::Unequal),
+            ">=" => Ok(Self::AtLeast),
+            ">" => Ok(Self::Greater),
+            _ => Err(format!("{sign:.80?} is not one of < <= = != >= >")),
+        }
+    }
+
+    /// Whether a version passes, given how it compares with the bound.
+    pub(crate) fn accepts(self, place: Ordering) -> bool {
+        match self {
+            Self::Less => place.is_lt(),
+            Self::AtMost => place.is_le(),
+            Self::Equal => place.is_eq(),
+            Self::Unequal => place.is_ne(),
+            Self::AtLeast => place.is_ge(),
+            Self::Greater => place.is_gt(),
+        }
+    }
+}
+
 impl Range {
     /// Whether the version lies in the range.
     pub fn contains(&self, version: &Version) -> bool {
         self.any_of.iter().any(|all_of| {
-            all_of.iter().all(|(operator, bound)| match operator {
-                Operator::Less => version < bound,
-                Operator::AtMost => version <= bound,
-                Operator::Equal => version == bound,
-                Operator::Unequal => version != bound,
-                Operator::AtLeast => version >= bound,
-                Operator::Greater => version > bound,
-            })
+            all_of.iter().all(|(operator, bound)| operator.accepts(version.cmp(bound)))
         })
+    }
+
+    /// Narrows a search through items that are sorted by version. Every item in the range lies in
+    /// one of the spans. The spans may overlap, and they still hold the versions that `!=` excludes.
+    pub fn spans<T>(
+        &self,
+        sorted: &[T],
+        version: impl Fn(&T) -> Option<&Version>,
+    ) -> Vec<std::ops::Range<usize>> {
+        let span = |all_of: &Vec<(Operator, Version)>| {
+            let (mut start, mut end) = (0, sorted.len());
+            for (operator, bound) in all_of {
+                let below = sorted.partition_point(|item| version(item) < Some(bound));
+                let through = sorted.partition_point(|item| version(item) <= Some(bound));
+                let (from, to) = match operator {
+                    Operator::Less => (0, below),
+                    Operator::AtMost => (0, through),
+                    Operator::Equal => (below, through),
+                    Operator::Unequal => (0, end),
+                    Operator::AtLeast => (below, end),
+                    Operator::Greater => (through, end),
+                };
+                (start, end) = (start.max(from), end.min(to));
+            }
+            start..end
+        };
+        self.any_of.iter().map(span).filter(|span| !span.is_empty()).collect()
     }
 
     /// The range as it was written.
@@ -64,34 +112,53 @@ impl FromStr for Range {
     type Err = RangeError;
 
     fn from_str(text: &str) -> Result<Self, RangeError> {
-        let error = |cause| RangeError { text: text.chars().take(200).collect(), cause };
-        if text.len() > MAX_LENGTH {
-            return Err(error(format!("it is longer than {MAX_LENGTH} bytes")));
-        }
-        let mut any_of = Vec::new();
-        for alternative in words(text).split(|word| word == "||") {
-            if alternative.is_empty() {
-                return Err(error("a comparison is missing".to_owned()));
-            }
-            let mut all_of = Vec::new();
-            for word in alternative {
-                comparison(word, &mut all_of).map_err(error)?;
-            }
-            any_of.push(all_of);
-        }
-        Ok(Self { text: text.into(), any_of })
+        Ok(Self { text: text.into(), any_of: alternatives(text, words, comparison)? })
     }
+}
+
+/// Reads the alternatives between `||`. `comparison` adds what one word means to its alternative.
+pub(crate) fn alternatives<T>(
+    text: &str,
+    words: fn(&str) -> Vec<String>,
+    comparison: impl Fn(&str, &mut Vec<T>) -> Result<(), String>,
+) -> Result<Vec<Vec<T>>, RangeError> {
+    let error = |cause| RangeError { text: text.chars().take(200).collect(), cause };
+    if text.len() > MAX_LENGTH {
+        return Err(error(format!("it is longer than {MAX_LENGTH} bytes")));
+    }
+    let mut any_of = Vec::new();
+    for alternative in words(text).split(|word| word == "||") {
+        if alternative.is_empty() {
+            return Err(error("a comparison is missing".to_owned()));
+        }
+        let mut all_of = Vec::new();
+        for word in alternative {
+            comparison(word, &mut all_of).map_err(error)?;
+        }
+        any_of.push(all_of);
+    }
+    Ok(any_of)
+}
+
+/// Makes one word of each piece that ends in one of `signs` and the piece after it.
+pub(crate) fn join_operators<'t>(
+    pieces: impl Iterator<Item = &'t str>,
+    signs: &[char],
+) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    for piece in pieces {
+        match words.last_mut() {
+            Some(last) if last.ends_with(signs) => last.push_str(piece),
+            _ => words.push(piece.to_owned()),
+        }
+    }
+    words
 }
 
 /// Splits at spaces, except after an operator.
 fn words(text: &str) -> Vec<String> {
-    let mut words: Vec<String> = Vec::new();
-    for piece in text.split(' ').filter(|piece| !piece.is_empty()) {
-        match words.last_mut() {
-            Some(last) if last.ends_with(['<', '>', '=']) => last.push_str(piece),
-            _ => words.push(piece.to_owned()),
-        }
-    }
+    let pieces = text.split(' ').filter(|piece| !piece.is_empty());
+    let mut words = join_operators(pieces, &['<', '>', '=']);
     // OLM drops words of one character, so published ranges may lean on that.
     words.retain(|word| word.len() > 1);
     words
@@ -102,19 +169,10 @@ fn comparison(word: &str, all_of: &mut Vec<(Operator, Version)>) -> Result<(), S
         .find(|c: char| c.is_ascii_digit())
         .ok_or_else(|| format!("{word:?} has no version"))?;
     let (sign, version) = word.split_at(start);
-    let operator = match sign.trim() {
-        "<" => Some(Operator::Less),
-        "<=" => Some(Operator::AtMost),
-        "" | "=" | "==" => Some(Operator::Equal),
-        "!" | "!=" => Some(Operator::Unequal),
-        ">=" => Some(Operator::AtLeast),
-        ">" => Some(Operator::Greater),
-        _ => None,
-    };
+    let operator = Operator::parse(sign);
     let parse = |text: &str| text.parse::<Version>().map_err(|error| error.to_string());
     if !version.contains('x') {
-        let operator = operator.ok_or_else(|| format!("{sign:?} is not one of < <= = != >= >"))?;
-        all_of.push((operator, parse(version)?));
+        all_of.push((operator?, parse(version)?));
         return Ok(());
     }
 
@@ -132,7 +190,7 @@ fn comparison(word: &str, all_of: &mut Vec<(Operator, Version)>) -> Result<(), S
         }
         .ok_or_else(|| format!("in {word:?}, x must stand for the whole minor or patch number"))
     };
-    match operator {
+    match operator.ok() {
         Some(operator @ (Operator::Less | Operator::AtLeast)) => all_of.push((operator, lowest)),
         Some(Operator::AtMost) => all_of.push((Operator::Less, beyond()?)),
         Some(Operator::Greater) => all_of.push((Operator::AtLeast, beyond()?)),
@@ -242,6 +300,20 @@ mod tests {
             let both = holds(&left).zip(holds(&right));
             prop_assert_eq!(holds(&format!("{left} || {right}")), both.map(|(a, b)| a || b));
             prop_assert_eq!(holds(&format!("{left} {right}")), both.map(|(a, b)| a && b));
+        }
+
+        #[test]
+        fn spans_hold_the_versions_of_a_range_and_no_others(
+            text in "(<|<=|=|>=|>)[0-2]\\.[0-2]\\.[0x]( (\\|\\| )?(<|<=|=|>=|>)[0-2]\\.[0-2]\\.0){0,3}",
+            versions in prop::collection::vec("[0-2]\\.[0-2]\\.0(-a)?", 0..20),
+        ) {
+            let range: Range = text.parse().unwrap();
+            let mut versions: Vec<Version> = versions.iter().map(|text| text.parse().unwrap()).collect();
+            versions.sort();
+            let spans = range.spans(&versions, |version| Some(version));
+            for (place, version) in versions.iter().enumerate() {
+                prop_assert_eq!(spans.iter().any(|span| span.contains(&place)), range.contains(version));
+            }
         }
     }
 }

@@ -48,6 +48,17 @@ impl Version {
         (self.0.major, self.0.minor, self.0.patch)
     }
 
+    /// Whether this version meets a minimum that a user set. As in a
+    /// [`VersionFilter`](crate::VersionFilter), a minimum without a pre-release compares only the
+    /// three numbers, so `4.16.0-202406200537` meets `4.16.0`.
+    pub fn meets(&self, minimum: &Self) -> bool {
+        if minimum.pre_release().is_empty() {
+            self.numbers() >= minimum.numbers()
+        } else {
+            self >= minimum
+        }
+    }
+
     /// The part after `-`, or an empty string.
     pub fn pre_release(&self) -> &str {
         self.0.pre.as_str()

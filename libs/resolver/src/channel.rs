@@ -1,8 +1,8 @@
 //! The order of a channel. Distance from the head decides; versions never do.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use towline_catalog::{Channel, Entry};
+use towline_catalog::{Channel, Entry, Package};
 
 use crate::explain::list;
 
@@ -16,28 +16,37 @@ pub(crate) enum OrderError {
     Cycle(String),
 }
 
-/// The entries that an upgrade in this channel may choose, best first. A malformed channel has none.
-pub fn upgrade_targets(channel: &Channel) -> Vec<&Entry> {
-    order(channel).unwrap_or_default()
+/// The chain of replacements that runs from a channel's head.
+pub(crate) struct Chain<'a> {
+    /// The entries that may be chosen, head first. They are those that no entry skips.
+    pub(crate) entries: Vec<&'a Entry>,
+    /// How far each entry of the chain is from the head, skipped entries included.
+    pub(crate) distances: HashMap<&'a str, usize>,
 }
 
-/// The entries on the chain of replacements, head first, without those that any entry skips.
-pub(crate) fn order(channel: &Channel) -> Result<Vec<&Entry>, OrderError> {
+pub(crate) fn chain(channel: &Channel) -> Result<Chain<'_>, OrderError> {
     let head = match channel.heads()[..] {
         [] => return Err(OrderError::NoHead),
         [head] => head,
         ref heads => return Err(OrderError::SeveralHeads(list(heads.iter().map(|e| &*e.name)))),
     };
     let skipped: HashSet<_> = channel.entries.iter().flat_map(|entry| &entry.skips).collect();
-    let mut seen = HashSet::new();
-    let mut chain = Vec::new();
-    for entry in std::iter::successors(Some(head), |e| channel.entry(e.replaces.as_ref()?)) {
-        if !seen.insert(&entry.name) {
+    let mut chain = Chain { entries: Vec::new(), distances: HashMap::new() };
+    let entries = std::iter::successors(Some(head), |e| channel.entry(e.replaces.as_ref()?));
+    for (distance, entry) in entries.enumerate() {
+        if chain.distances.insert(&entry.name, distance).is_some() {
             return Err(OrderError::Cycle(entry.name.to_string()));
         }
         if !skipped.contains(&entry.name) {
-            chain.push(entry);
+            chain.entries.push(entry);
         }
     }
     Ok(chain)
+}
+
+/// A package's channels in order of preference: the default, then the others by name.
+pub(crate) fn by_preference(package: &Package) -> Vec<&Channel> {
+    let mut channels: Vec<&Channel> = package.channels.iter().collect();
+    channels.sort_by_key(|channel| channel.name != package.default_channel);
+    channels
 }

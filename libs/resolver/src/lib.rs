@@ -3,13 +3,13 @@
 //! ```text
 //! Request ─▶ problem: candidates in OLM's order of preference, expanded only when reached
 //!         ─▶ search: the first candidate of each choice that leaves a solution
-//!         ─▶ Resolution: bundles to install, and who failed or is held, and why
+//!         ─▶ Resolution: bundles to install, and who failed, is held or is at a dead end, and why
 //! ```
 //!
 //! Where OLM finds a solution, this is one that OLM could give: OLM takes Subscriptions in random
 //! order, and we take the installed ones first, then by name. Where OLM fails a whole namespace,
 //! we set aside the Subscriptions in the smallest conflict, leave their CSVs as they are, and
-//! solve again for the rest.
+//! solve again for the rest. Where OLM would upgrade in a circle, the path ends: see [`Upgrades`].
 //!
 //! An unreadable catalog is taken to offer whatever is asked of it, at its place in the order of
 //! preference. A Subscription fails on its account only if the search picks that offer.
@@ -17,7 +17,9 @@
 mod cel_rule;
 mod channel;
 mod coupling;
+mod dead_end;
 mod explain;
+mod hop_limits;
 mod index;
 mod problem;
 mod request;
@@ -26,14 +28,16 @@ mod resolution;
 mod sat;
 mod search;
 mod subscription;
+mod upgrades;
 
-pub use channel::upgrade_targets;
+pub use hop_limits::HopLimits;
 pub use index::Index;
 pub use request::{
     Catalog, CatalogName, Content, Installed, Request, Subscription, TIME_LIMIT, VersionLimit,
 };
-pub use resolution::{Cause, Failure, Held, HeldBy, Resolution, Selection};
+pub use resolution::{Cause, DeadEnd, DeadEndKind, Failure, Held, HeldBy, Resolution, Selection};
 pub use search::resolve;
+pub use upgrades::{Target, Upgrades};
 
 #[cfg(test)]
 mod oracle;

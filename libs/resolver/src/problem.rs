@@ -11,6 +11,7 @@ use std::time::Instant;
 use towline_catalog::{Bundle, Channel, Entry, Gvk, Package, Property, property};
 
 use crate::cel_rule::RuleError;
+use crate::hop_limits::is_deprecated;
 use crate::index::{Position, facts};
 use crate::requirement::{Facts, Requirement, RequirementError, is_requirement};
 use crate::{Request, TIME_LIMIT, channel};
@@ -163,8 +164,8 @@ impl<'a> Problem<'a> {
         let source = &self.request.catalogs[catalog].name;
         let order = self.orders.entry((catalog, &package.name, &channel.name));
         Rc::clone(order.or_insert_with(|| {
-            Rc::new(match channel::order(channel) {
-                Ok(entries) => Order { entries, fault: None },
+            Rc::new(match channel::chain(channel) {
+                Ok(chain) => Order { entries: chain.entries, fault: None },
                 Err(error) => Order {
                     entries: channel.entries.iter().collect(),
                     fault: Some(format!(
@@ -183,15 +184,17 @@ impl<'a> Problem<'a> {
             return known;
         }
         let id = self.add(&bundle.name, Origin::Listed(listing), facts(package, bundle));
-        let refuses =
-            |&&index: &&usize| !self.request.limits[index].admits(bundle.version.as_ref());
-        let limit = self.limits.get(&*package.name).and_then(|all| all.iter().find(refuses));
-        self.nodes[id].ban = limit
-            .map(|&index| Ban::Limit(index))
-            .or_else(|| bundle.properties_of(property::DEPRECATED).next().map(|_| Ban::Deprecated));
+        let refuses = |&index: &usize| !self.request.limits[index].admits(bundle.version.as_ref());
+        let limit = self.limits_on(&package.name).iter().copied().find(refuses);
+        self.nodes[id].ban = Ban::of(bundle, limit);
         self.nodes[id].fault = fault.cloned();
         self.listed.insert(key, id);
         id
+    }
+
+    /// The positions in the request of the limits on a package.
+    pub(crate) fn limits_on(&self, package: &str) -> &[usize] {
+        self.limits.get(package).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn join(&mut self, node: NodeId, group: Group) {
@@ -361,6 +364,13 @@ impl<'a> Problem<'a> {
             self.nodes[node].groups.push(group);
             self.groups[group].1.push(node);
         }
+    }
+}
+
+impl Ban {
+    /// The ban on a bundle, given the first limit that refuses it.
+    pub(crate) fn of(bundle: &Bundle, limit: Option<usize>) -> Option<Self> {
+        limit.map(Self::Limit).or_else(|| is_deprecated(bundle).then_some(Self::Deprecated))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use towline_catalog::{Bundle, Property, Range, Version};
+use towline_catalog::{Bundle, Property, Version, VersionFilter};
 
 use crate::Index;
 
@@ -98,10 +98,10 @@ pub struct Installed {
 pub struct VersionLimit {
     /// The package restricted.
     pub package: String,
-    /// If set, versions outside it are refused.
-    pub allowed: Option<Range>,
+    /// If set, versions outside it are refused, except for the hops below it that lead into it.
+    pub allowed: Option<VersionFilter>,
     /// If set, versions inside it are refused.
-    pub banned: Option<Range>,
+    pub banned: Option<VersionFilter>,
     /// Who set the limit, as a noun for messages, such as `UpgradePolicy etcd`.
     pub source: String,
 }
@@ -149,10 +149,25 @@ impl Installed {
 impl VersionLimit {
     /// Whether the limit lets this version in. It refuses a bundle that has no version.
     pub fn admits(&self, version: Option<&Version>) -> bool {
-        version.is_some_and(|version| {
-            self.allowed.as_ref().is_none_or(|range| range.contains(version))
-                && !self.banned.as_ref().is_some_and(|range| range.contains(version))
-        })
+        version.is_some() && self.allows(version) && !self.bans(version)
+    }
+
+    /// Whether the limit lets this version in, or may let an upgrade pass it on the way to the
+    /// allowed range. [`HopLimits`](crate::HopLimits) knows whether it does lead there.
+    pub fn admits_on_the_way(&self, version: Option<&Version>) -> bool {
+        let allowed = self.allowed.as_ref().zip(version);
+        let is_below = allowed.is_some_and(|(range, version)| range.starts_above(version));
+        self.admits(version) || (is_below && !self.bans(version))
+    }
+
+    /// Whether the version lies in the banned range.
+    pub fn bans(&self, version: Option<&Version>) -> bool {
+        self.banned.as_ref().zip(version).is_some_and(|(range, version)| range.contains(version))
+    }
+
+    /// Whether the version lies in the allowed range, or there is no such range.
+    pub(crate) fn allows(&self, version: Option<&Version>) -> bool {
+        self.allowed.as_ref().is_none_or(|range| version.is_some_and(|own| range.contains(own)))
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Resolution {
     pub failed: BTreeMap<String, Failure>,
     /// The Subscriptions that stay although their channel goes on, by name.
     pub held: BTreeMap<String, Held>,
+    /// The installed Subscriptions that have nowhere to go, by name. None of them is also held.
+    pub dead_ends: BTreeMap<String, DeadEnd>,
     /// What is wrong among the installed CSVs, and was left alone.
     pub warnings: Vec<String>,
 }
@@ -90,6 +92,37 @@ pub enum HeldBy {
     Limit(usize),
     /// A requirement or a clash with another operator.
     Conflict,
+}
+
+/// Why an installed Subscription takes no step, although nothing holds it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeadEnd {
+    /// The kind of dead end.
+    pub kind: DeadEndKind,
+    /// The same in words, with the mend.
+    pub message: String,
+}
+
+/// The kinds of [`DeadEnd`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeadEndKind {
+    /// Nothing in its channel leads on from the installed CSV, which is not the head.
+    NoUpgradePath,
+    /// It is at its channel's head, and another channel goes on from there. This is only advice.
+    ChannelEnded,
+    /// An allowed range does not hold the installed version, and no path of upgrades reaches it.
+    OutOfRange,
+}
+
+impl DeadEndKind {
+    /// Its name, as the reason of a condition.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NoUpgradePath => "NoUpgradePath",
+            Self::ChannelEnded => "ChannelEnded",
+            Self::OutOfRange => "OutOfRange",
+        }
+    }
 }
 
 impl Selection {

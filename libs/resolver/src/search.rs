@@ -10,9 +10,10 @@ use std::rc::Rc;
 use crate::explain::{self, Conflict};
 use crate::problem::{Ban, GroupId, NeedId, NodeId, Origin, OutOfTime, Problem};
 use crate::sat::{Rule, Sat};
+use crate::subscription::Candidates;
 use crate::{
-    Cause, Failure, Held, HeldBy, Request, Resolution, Selection, Subscription, TIME_LIMIT,
-    coupling, subscription,
+    Cause, DeadEnd, Failure, Held, HeldBy, Request, Resolution, Selection, Subscription,
+    TIME_LIMIT, coupling, subscription,
 };
 
 /// The first goals keep the installed CSVs, and have their node's number. Subscriptions follow.
@@ -56,6 +57,8 @@ struct Search<'a> {
     waived: HashSet<Rule>,
     /// The Subscriptions that have no CSV and get none now, by package.
     absent: HashMap<&'a str, &'a str>,
+    /// What to say of a goal if it stays at its CSV.
+    dead_ends: HashMap<GoalId, DeadEnd>,
     resolution: Resolution,
 }
 
@@ -89,6 +92,7 @@ impl<'a> Search<'a> {
             sat: None,
             waived: HashSet::new(),
             absent: HashMap::new(),
+            dead_ends: HashMap::new(),
             resolution: Resolution::default(),
         };
         let csvs: HashMap<&String, NodeId> =
@@ -119,7 +123,10 @@ impl<'a> Search<'a> {
                 continue;
             }
             match subscription::candidates(&mut search.problem, subscription, installed) {
-                Ok(candidates) => search.goals[id].candidates = candidates.into(),
+                Ok(Candidates { nodes, dead_end }) => {
+                    search.goals[id].candidates = nodes.into();
+                    search.dead_ends.extend(dead_end.map(|dead_end| (id, dead_end)));
+                }
                 Err(failure) => search.fail(id, failure),
             }
         }
@@ -140,6 +147,7 @@ impl<'a> Search<'a> {
                     self.problem.expand(csv)?;
                 }
                 self.resolution.install = self.selections(&walk);
+                self.explain_dead_ends(&walk);
                 // The answer stands even if there is no time left to explain it.
                 let _ = self.explain_held(&walk);
                 return Ok(());
@@ -305,6 +313,17 @@ impl<'a> Search<'a> {
         }
     }
 
+    fn explain_dead_ends(&mut self, walk: &Walk) {
+        for (id, mut dead_end) in std::mem::take(&mut self.dead_ends) {
+            if let Goal { subscription: Some(subscription), installed, .. } = &self.goals[id]
+                && walk.answers.get(&id) == installed.as_ref()
+            {
+                explain::shorten(&mut dead_end.message, explain::MAX_MESSAGE_BYTES);
+                self.resolution.dead_ends.insert(subscription.name.clone(), dead_end);
+            }
+        }
+    }
+
     fn explain_held(&mut self, walk: &Walk) -> Result<(), OutOfTime> {
         for id in self.subscription_goals() {
             let Goal { candidates, subscription: Some(subscription), installed, .. } =
@@ -312,10 +331,13 @@ impl<'a> Search<'a> {
             else {
                 continue;
             };
-            let (name, Some(&next)) = (subscription.name.clone(), candidates.first()) else {
-                continue;
-            };
-            if walk.answers.get(&id) != installed.as_ref() || Some(next) == *installed {
+            // An upgrade that the limits allow says more than a longer one that they refuse.
+            let upgrades = candidates.iter().copied().take_while(|&node| Some(node) != *installed);
+            let next = upgrades.min_by_key(|&node| self.problem.nodes[node].ban.is_some());
+            let (name, Some(next)) = (subscription.name.clone(), next) else { continue };
+            if walk.answers.get(&id) != installed.as_ref()
+                || self.resolution.dead_ends.contains_key(&name)
+            {
                 continue;
             }
             let bundle = self.problem.nodes[next].name;

@@ -2,71 +2,115 @@
 
 use towline_catalog::{Channel, Entry, Package};
 
+use crate::dead_end::Position;
 use crate::explain::{list, unread};
-use crate::problem::{Group, Listing, NodeId, Problem};
-use crate::{Cause, Failure, Request, Subscription};
+use crate::problem::{Ban, Group, Listing, NodeId, Problem};
+use crate::{Cause, DeadEnd, Failure, HopLimits, Request, Subscription, Target, Upgrades, channel};
 
-/// What a Subscription may resolve to, in order of preference. Staying at `installed` comes last.
-pub(crate) fn candidates(
-    problem: &mut Problem<'_>,
-    subscription: &Subscription,
+/// What a Subscription may resolve to.
+pub(crate) struct Candidates {
+    /// In order of preference. Staying at the installed CSV comes last.
+    pub(crate) nodes: Vec<NodeId>,
+    /// What to say if it stays.
+    pub(crate) dead_end: Option<DeadEnd>,
+}
+
+/// Where a Subscription's bundles come from.
+struct Source<'a> {
+    catalog: usize,
+    package: &'a Package,
+    /// In order of preference.
+    channels: Vec<&'a Channel>,
+}
+
+pub(crate) fn candidates<'a>(
+    problem: &mut Problem<'a>,
+    subscription: &'a Subscription,
     installed: Option<NodeId>,
-) -> Result<Vec<NodeId>, Failure> {
-    let request = problem.request;
-    let (catalog, package) = package(request, subscription)?;
-    let channels = channels(package, subscription)?;
+) -> Result<Candidates, Failure> {
+    let (catalog, package) = package(problem.request, subscription)?;
+    let source = Source { catalog, package, channels: channels(package, subscription)? };
     let starting = subscription.starting_csv.as_deref().filter(|_| installed.is_none());
-    let current = installed.map(|id| &request.installed[id]);
-
-    let mut candidates = Vec::new();
-    for &channel in &channels {
-        let order = problem.order(catalog, package, channel);
-        let entries: Vec<&Entry> = match (starting, &order.fault) {
-            (Some(name), _) => channel.entry(name).into_iter().collect(),
-            (None, Some(fault)) if channels.len() == 1 => {
-                return Err(Failure::new(
-                    Cause::Malformed,
-                    format!("{fault}. Correct the catalog."),
-                ));
-            }
-            (None, _) => order.entries.clone(),
-        };
-        for entry in entries {
-            let Some(bundle) = package.bundle(&entry.name) else { continue };
-            if let Some(current) = current {
-                let in_range = || entry.range().zip(current.version.as_ref());
-                if !entry.edges().any(|name| **name == current.name)
-                    && !in_range().is_some_and(|(range, version)| range.contains(version))
-                {
-                    continue;
-                }
-                // A skip range may cover its own bundle. Choosing that is staying.
-                if *entry.name == current.name {
-                    candidates.extend(installed);
-                    continue;
-                }
-            }
-            let fault = order.fault.as_ref().filter(|_| starting.is_none());
-            let node = problem.listed(Listing { catalog, package, channel, entry, bundle }, fault);
-            if let Some(installed) = installed {
-                problem.join(installed, Group::Succession(installed));
-                problem.join(node, Group::Succession(installed));
-            }
-            candidates.push(node);
-        }
+    if let ([only], None) = (&source.channels[..], starting)
+        && let Some(fault) = &problem.order(catalog, package, only).fault
+    {
+        return Err(Failure::new(Cause::Malformed, format!("{fault}. Correct the catalog.")));
     }
-    candidates.extend(installed);
-    if let (Some(name), []) = (starting, &candidates[..]) {
+    if let Some(installed) = installed {
+        return Ok(source.upgrades(problem, subscription, installed));
+    }
+    let nodes = source.first_installs(problem, starting);
+    if let (Some(name), []) = (starting, &nodes[..]) {
         let message = format!(
             "startingCSV {name} is not in channel {} of package {} in catalog {}. \
              Correct or remove spec.startingCSV.",
-            list(channels.iter().map(|channel| &*channel.name)),
+            list(source.channels.iter().map(|channel| &*channel.name)),
             package.name,
             subscription.catalog,
         );
         return Err(Failure::new(Cause::Unsatisfiable, message));
     }
-    Ok(candidates)
+    Ok(Candidates { nodes, dead_end: None })
+}
+
+impl<'a> Source<'a> {
+    fn first_installs(&self, problem: &mut Problem<'a>, starting: Option<&str>) -> Vec<NodeId> {
+        let Self { catalog, package, .. } = *self;
+        let mut nodes = Vec::new();
+        for &channel in &self.channels {
+            let order = problem.order(catalog, package, channel);
+            let (entries, fault): (Vec<&Entry>, _) = match starting {
+                Some(name) => (channel.entry(name).into_iter().collect(), None),
+                None => (order.entries.clone(), order.fault.as_ref()),
+            };
+            for entry in entries {
+                let Some(bundle) = package.bundle(&entry.name) else { continue };
+                let listing = Listing { catalog, package, channel, entry, bundle };
+                nodes.push(problem.listed(listing, fault));
+            }
+        }
+        nodes
+    }
+
+    fn upgrades(
+        &self,
+        problem: &mut Problem<'a>,
+        subscription: &'a Subscription,
+        installed: NodeId,
+    ) -> Candidates {
+        let (catalog, package, request) = (self.catalog, self.package, problem.request);
+        let (csv, named) = (&request.installed[installed], subscription.channel.as_deref());
+        let version = csv.version.as_ref();
+        let upgrades = Upgrades::new(package, named);
+        let limit_ids = problem.limits_on(&package.name).to_vec();
+        let limits: Vec<_> = limit_ids.iter().map(|&id| &request.limits[id]).collect();
+        let limits = HopLimits::new(&upgrades, version, &limits);
+
+        let mut nodes = Vec::new();
+        for &channel in &self.channels {
+            let order = problem.order(catalog, package, channel);
+            let targets = order.entries.iter().filter_map(|e| Target::new(package, channel, e));
+            for target in targets.filter(|target| target.covers(&csv.name, version)) {
+                let Target { entry, bundle, .. } = target;
+                if *entry.name == csv.name {
+                    // A skip range may cover its own bundle. Choosing that is staying.
+                    nodes.push(installed);
+                } else if order.fault.is_some() || upgrades.leads(&csv.name, version, &target) {
+                    let listing = Listing { catalog, package, channel, entry, bundle };
+                    let node = problem.listed(listing, order.fault.as_ref());
+                    let refusal = limits.refusal(bundle).map(|place| limit_ids[place]);
+                    problem.nodes[node].ban = Ban::of(bundle, refusal);
+                    problem.join(installed, Group::Succession(installed));
+                    problem.join(node, Group::Succession(installed));
+                    nodes.push(node);
+                }
+            }
+        }
+        nodes.push(installed);
+        let position =
+            Position { csv, package, channel: named, upgrades: &upgrades, limits: &limits };
+        Candidates { nodes, dead_end: position.dead_end() }
+    }
 }
 
 fn package<'a>(
@@ -104,8 +148,7 @@ fn channels<'a>(
     package: &'a Package,
     subscription: &Subscription,
 ) -> Result<Vec<&'a Channel>, Failure> {
-    let mut all: Vec<&Channel> = package.channels.iter().collect();
-    all.sort_by_key(|channel| channel.name != package.default_channel);
+    let all = channel::by_preference(package);
     let Some(name) = &subscription.channel else { return Ok(all) };
     let channel = package.channel(name).ok_or_else(|| {
         let message = format!(

@@ -1,3 +1,5 @@
+mod upgrades;
+
 use std::sync::Arc;
 use std::time::Duration;
 

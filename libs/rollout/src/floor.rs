@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use towline_catalog::{Entry, Package, Range, Version};
+use towline_catalog::Version;
+use towline_resolver::{HopLimits, Installed, Target, Upgrades, VersionLimit};
 
 use crate::Policy;
 
@@ -45,8 +46,7 @@ pub enum NoPath {
 }
 
 struct Node<'a> {
-    entry: &'a Entry,
-    range: Option<Range>,
+    target: &'a Target<'a>,
     version: &'a Version,
 }
 
@@ -60,7 +60,11 @@ impl Floor {
         let rules: Vec<_> =
             policies.into_iter().filter_map(|it| Some((it, it.packages.get(package)?))).collect();
         let unmet = || rules.iter().filter(|(_, rule)| rule.is_below(installed));
-        let (policy, highest) = unmet().max_by_key(|(_, rule)| &rule.minimum)?;
+        // 1.0.0-5 asks for more than 1.0.0, which every pre-release of 1.0.0 meets.
+        let (policy, highest) = unmet().max_by_key(|(_, rule)| {
+            let minimum = rule.minimum.as_ref()?;
+            Some((minimum.numbers(), !minimum.pre_release().is_empty(), minimum))
+        })?;
         let sound = rules.iter().all(|(policy, _)| policy.error.is_none());
         let approve = sound && unmet().all(|(_, rule)| rule.approve);
         Some(Self {
@@ -72,69 +76,58 @@ impl Floor {
     }
 
     /// The first hop of the shortest path to the lowest version that meets the minimum and can be
-    /// reached. `entries` are those that an upgrade may choose, best first.
+    /// reached. All of `limits` must be on the package of `upgrades`.
     pub fn next_hop(
         &self,
-        package: &Package,
-        entries: &[&Entry],
-        installed: (&str, Option<&Version>),
-        admits: impl Fn(&Version) -> bool,
+        upgrades: &Upgrades<'_>,
+        installed: &Installed,
+        limits: &[&VersionLimit],
     ) -> Result<Version, NoPath> {
-        if entries.len() > MAX_ENTRIES {
+        if upgrades.targets().len() > MAX_ENTRIES {
             return Err(NoPath::TooLarge);
         }
-        let nodes = entries.iter().filter_map(|&entry| {
-            Some(Node {
-                entry,
-                range: entry.range(),
-                version: package.bundle(&entry.name)?.version.as_ref()?,
-            })
-        });
+        let limits = HopLimits::new(upgrades, installed.version.as_ref(), limits);
+        let is_admitted = |node: &&Node<'_>| limits.admits(node.target.bundle);
+        let nodes = (upgrades.targets().iter())
+            .filter_map(|target| Some(Node { target, version: target.bundle.version.as_ref()? }));
         let nodes: Vec<_> = nodes.collect();
-        if let Some(path) =
-            self.search(nodes.iter().filter(|it| admits(it.version)).collect(), installed)
-        {
+        let admitted = nodes.iter().filter(is_admitted).collect();
+        if let Some(path) = self.search(upgrades, admitted, installed) {
             return Ok(path[0].version.clone());
         }
-        if nodes.iter().all(|it| *it.version < self.minimum) {
+        if !nodes.iter().any(|node| node.version.meets(&self.minimum)) {
             return Err(NoPath::NotOffered);
         }
-        let unlimited = self.search(nodes.iter().collect(), installed).unwrap_or_default();
-        Err(match unlimited.iter().find(|it| !admits(it.version)) {
-            Some(refused) => NoPath::RuledOut(refused.entry.name.to_string()),
-            None => NoPath::Disconnected(installed.0.to_owned()),
+        let unlimited = self.search(upgrades, nodes.iter().collect(), installed);
+        Err(match unlimited.into_iter().flatten().find(|node| !is_admitted(node)) {
+            Some(refused) => NoPath::RuledOut(refused.target.bundle.name.to_string()),
+            None => NoPath::Disconnected(installed.name.clone()),
         })
     }
 
     /// A path, which is never empty.
     fn search<'n>(
         &self,
+        upgrades: &Upgrades<'_>,
         mut unseen: Vec<&'n Node<'n>>,
-        installed: (&str, Option<&Version>),
+        installed: &Installed,
     ) -> Option<Vec<&'n Node<'n>>> {
         // Each node that was reached, and the place here of the one before it.
         let mut seen: Vec<(&Node<'_>, Option<usize>)> = Vec::new();
-        let mut queue = VecDeque::from([None]);
+        let mut queue = VecDeque::from([None::<usize>]);
         while let Some(place) = queue.pop_front() {
-            let (name, version) = place.map_or(installed, |place: usize| {
-                (&*seen[place].0.entry.name, Some(seen[place].0.version))
-            });
-            let follows = |node: &mut &Node<'_>| {
-                node.entry.edges().any(|edge| **edge == *name)
-                    || node
-                        .range
-                        .as_ref()
-                        .zip(version)
-                        .is_some_and(|(range, it)| range.contains(it))
+            let (name, version) = match place.map(|place| seen[place].0) {
+                Some(node) => (&*node.target.bundle.name, Some(node.version)),
+                None => (&*installed.name, installed.version.as_ref()),
             };
-            for node in unseen.extract_if(.., follows) {
-                if *node.version < self.minimum {
+            for node in unseen.extract_if(.., |node| upgrades.leads(name, version, node.target)) {
+                if !node.version.meets(&self.minimum) {
                     queue.push_back(Some(seen.len()));
                 }
                 seen.push((node, place));
             }
         }
-        let landings = seen.iter().filter(|(node, _)| *node.version >= self.minimum);
+        let landings = seen.iter().filter(|(node, _)| node.version.meets(&self.minimum));
         let landing = landings.min_by_key(|(node, _)| node.version)?;
         let back = std::iter::successors(Some(landing), |(_, before)| seen.get((*before)?));
         let mut path: Vec<_> = back.map(|(node, _)| *node).collect();

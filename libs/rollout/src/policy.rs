@@ -6,7 +6,7 @@ use std::fmt::Display;
 use jiff::SignedDuration;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
-use towline_catalog::{Range, Version};
+use towline_catalog::{Version, VersionFilter};
 use towline_resources::v1alpha1::{
     Bypass, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicySpec, WaveSettings,
 };
@@ -34,7 +34,7 @@ pub struct Policy {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rule {
     pub(crate) minimum: Option<Version>,
-    pub(crate) banned: Option<Range>,
+    pub(crate) banned: Option<VersionFilter>,
     /// It has a ban that cannot be read.
     ban_unknown: bool,
     pub(crate) approve: bool,
@@ -130,7 +130,7 @@ impl Policy {
     }
 
     /// Each package that has a ban, and the range.
-    pub fn bans(&self) -> impl Iterator<Item = (&str, &Range)> {
+    pub fn bans(&self) -> impl Iterator<Item = (&str, &VersionFilter)> {
         self.packages.iter().filter_map(|(name, rule)| Some((name.as_str(), rule.banned.as_ref()?)))
     }
 
@@ -164,7 +164,7 @@ impl Rule {
             errors.push(SpecError::new(format!("packages[{index}].{field}"), cause));
         };
         let minimum = given(package.minimum.as_ref()).map(Version::parse_lenient);
-        let banned = given(package.banned.as_ref()).map(str::parse::<Range>);
+        let banned = given(package.banned.as_ref()).map(str::parse::<VersionFilter>);
         if minimum.is_none() && package.approve_to_minimum {
             refuse("approveToMinimum", &"it needs a minimum");
         }
@@ -182,7 +182,7 @@ impl Rule {
 
     /// A CSV without a version is below every minimum.
     pub(crate) fn is_below(&self, version: Option<&Version>) -> bool {
-        self.minimum.as_ref().is_some_and(|minimum| version.is_none_or(|it| it < minimum))
+        self.minimum.as_ref().is_some_and(|minimum| version.is_none_or(|own| !own.meets(minimum)))
     }
 
     pub(crate) fn bans(&self, version: Option<&Version>) -> bool {

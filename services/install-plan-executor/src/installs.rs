@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
-use towline_catalog::{Range, Version};
+use towline_catalog::{Version, VersionFilter};
 use towline_contracts::v1::installs_server::Installs;
 use towline_contracts::v1::{
     ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
@@ -129,14 +129,15 @@ impl Installs for Service {
         request: Request<InventoryRequest>,
     ) -> Result<Response<Self::InventoryStream>, Status> {
         let InventoryRequest { guest, package, version_range } = request.into_inner();
-        let range =
-            Some(version_range).filter(|text| !text.is_empty()).map(|text| text.parse::<Range>());
+        let range = Some(version_range)
+            .filter(|text| !text.is_empty())
+            .map(|text| text.parse::<VersionFilter>());
         let range =
             range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let clusters =
             if guest.is_empty() { self.clusters.all() } else { vec![self.cluster(&guest)?] };
         let pages = stream::iter(clusters).map(move |cluster| {
-            let in_range = |it: &Operator, range: &Range| {
+            let in_range = |it: &Operator, range: &VersionFilter| {
                 Version::parse_lenient(&it.version).is_ok_and(|v| range.contains(&v))
             };
             let mut operators = inventory(&cluster);

@@ -60,6 +60,35 @@ fn exits_with_the_reason_when_there_is_no_step() {
 }
 
 #[test]
+fn an_upgrade_never_moves_away_from_the_head() {
+    let dir = scratch("backwards");
+    let older = Bundle::new("a", "2.2.0").skip_range(">=2.0.0 <2.2.0");
+    Catalog::of(&[older, Bundle::new("a", "2.1.0").replaces("2.2.0")]).write(&dir);
+    let next = |csv| names(&resolve(&dir, &["a", "--installed", csv, "-o", "json"]));
+    assert_eq!(next("a.v2.2.0"), ["a.v2.1.0"]);
+    assert_eq!(next("a.v2.1.0"), [""; 0]);
+}
+
+#[test]
+fn a_dead_end_names_the_head_of_the_channel() {
+    let (dir, args) = (catalog(), ["a/stable", "--installed", "a.v0.5.0", "-o"]);
+    let text = resolve(&dir, &[&args[..], &["text"]].concat()).stdout;
+    assert!(text.contains("from a.v0.5.0 to a.v3.0.0, the head of channel stable"), "{text}");
+    let answer = resolve(&dir, &[&args[..], &["json"]].concat()).json();
+    assert_eq!(answer["install"], json!([]));
+    assert_eq!(answer["deadEnds"][0]["reason"], "NoUpgradePath");
+}
+
+#[test]
+fn a_range_keeps_out_the_builds_of_its_bound_and_is_reached_through_lower_hops() {
+    let dir = scratch("ranges");
+    Catalog::of(&Bundle::chain("a", &["4.14.0-1", "4.15.0-1", "4.16.0-1"])).write(&dir);
+    let next = |args: &[&str]| names(&resolve(&dir, &[&["a", "-o", "json"], args].concat()));
+    assert_eq!(next(&["--within", "a=<4.16.0"]), ["a.v4.15.0-1"]);
+    assert_eq!(next(&["--within", "a=4.16.x", "--installed", "a.v4.14.0-1"]), ["a.v4.15.0-1"]);
+}
+
+#[test]
 #[ignore = "needs the corpus"]
 fn corpus_every_recorded_answer_of_olm_is_given() {
     let cases = std::fs::read_to_string(corpus("olm-recorded/resolver.jsonl")).unwrap();

@@ -1,5 +1,8 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use towline_catalog::{GraphBuilder, Range, Version};
+use towline_catalog::{GraphBuilder, Version};
+use towline_resolver::{Installed, Upgrades, VersionLimit};
 
 use super::{PACKAGE, World, object, operator};
 use crate::{Floor, NoPath, Policy};
@@ -21,19 +24,94 @@ fn climb(minimum: &str, banned: &str, leap: bool) -> Result<Vec<String>, NoPath>
     catalog.bundle(PACKAGE, "1.2.0").replaces("etcd.v1.1.0");
     catalog.bundle(PACKAGE, "1.3.0").replaces("etcd.v1.2.0");
     catalog.bundle(PACKAGE, "1.4.0").replaces("etcd.v1.3.0").skip_range(">=1.2.0 <1.4.0");
-    catalog.bundle(PACKAGE, "2.0.0").skip_range(if leap { "<2.0.0" } else { ">=1.9.0" });
+    let head = catalog.bundle(PACKAGE, "2.0.0").channels(&["next"]);
+    head.skip_range(if leap { "<2.0.0" } else { ">=1.9.0" });
+    path(&catalog, minimum, &limit(None, Some(banned)))
+}
+
+fn limit(allowed: Option<&str>, banned: Option<&str>) -> VersionLimit {
+    VersionLimit {
+        package: PACKAGE.to_owned(),
+        allowed: allowed.map(|range| range.parse().unwrap()),
+        banned: banned.map(|range| range.parse().unwrap()),
+        source: "a limit".to_owned(),
+    }
+}
+
+/// The hops that a floor takes from 1.0.0, through every channel. It visits no version twice.
+fn path(
+    catalog: &GraphBuilder,
+    minimum: &str,
+    limit: &VersionLimit,
+) -> Result<Vec<String>, NoPath> {
     let graph = catalog.build();
-    let package = graph.package(PACKAGE).unwrap();
-    let entries: Vec<_> = package.channels[0].entries.iter().rev().collect();
-    let (banned, mut hops): (Range, _) = (banned.parse().unwrap(), vec!["1.0.0".to_owned()]);
+    let upgrades = Upgrades::new(graph.package(PACKAGE).unwrap(), None);
+    let mut hops = vec!["1.0.0".to_owned()];
     while let Some(floor) = floor(&[json!({"minimum": minimum})], &hops[hops.len() - 1]) {
         let version: Version = hops[hops.len() - 1].parse().unwrap();
-        let installed = format!("etcd.v{version}");
-        let next = floor
-            .next_hop(package, &entries, (&installed, Some(&version)), |it| !banned.contains(it))?;
-        hops.push(next.to_string());
+        let name = format!("etcd.v{version}");
+        let installed = Installed { name, version: Some(version), ..Installed::default() };
+        let next = floor.next_hop(&upgrades, &installed, &[limit])?.to_string();
+        assert!(!hops.contains(&next), "{hops:?} returns to {next}");
+        hops.push(next);
     }
     Ok(hops.split_off(1))
+}
+
+#[test]
+fn a_minimum_without_a_pre_release_compares_only_the_numbers() {
+    let unmet = |minimums: &[&str], installed| {
+        let rules: Vec<_> = minimums.iter().map(|minimum| json!({"minimum": minimum})).collect();
+        floor(&rules, installed).map(|floor| floor.minimum.to_string())
+    };
+    assert_eq!(unmet(&["4.16.0"], "4.16.0-202406200537"), None);
+    assert_eq!(unmet(&["4.16.0-5"], "4.16.0-4").unwrap(), "4.16.0-5");
+    assert_eq!(unmet(&["4.16.0-5", "4.16.0"], "4.15.0").unwrap(), "4.16.0-5");
+
+    let mut catalog = GraphBuilder::new();
+    catalog.bundle(PACKAGE, "4.16.0-1").replaces("etcd.v1.0.0");
+    catalog.bundle(PACKAGE, "4.17.0-1").replaces("etcd.v4.16.0-1");
+    assert_eq!(path(&catalog, "4.16.0", &limit(None, None)).unwrap(), ["4.16.0-1"]);
+}
+
+#[test]
+fn a_floor_passes_the_hops_below_a_pinned_range() {
+    let mut catalog = GraphBuilder::new();
+    catalog.bundle(PACKAGE, "2.0.0").replaces("etcd.v1.0.0");
+    catalog.bundle(PACKAGE, "3.0.0").replaces("etcd.v2.0.0");
+    assert_eq!(path(&catalog, "3.0.0", &limit(Some("3.x"), None)).unwrap(), ["2.0.0", "3.0.0"]);
+}
+
+#[test]
+fn a_floor_never_moves_away_from_the_head() {
+    let mut catalog = GraphBuilder::new();
+    catalog.bundle(PACKAGE, "1.2.0").skip_range("<1.2.0");
+    catalog.bundle(PACKAGE, "1.0.0").replaces("etcd.v1.2.0");
+    let outcome = path(&catalog, "1.2.0", &limit(None, None));
+    assert_eq!(outcome, Err(NoPath::Disconnected("etcd.v1.0.0".to_owned())));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_path_to_a_minimum_ends_there_or_never_starts(
+        majors in Just((1..=6).collect::<Vec<u8>>()).prop_shuffle(),
+        entries in prop::collection::vec((prop::bool::ANY, "[<>][1-6]\\.0\\.0"), 6),
+        minimum in "[2-6]\\.0\\.0",
+    ) {
+        let (mut catalog, mut heads) = (GraphBuilder::new(), [0, 0]);
+        for (major, (is_fast, range)) in majors.into_iter().zip(entries) {
+            let older = std::mem::replace(&mut heads[usize::from(is_fast)], major);
+            let bundle = catalog.bundle(PACKAGE, &format!("{major}.0.0"));
+            bundle.channels(if is_fast { &["fast"] } else { &["stable"] });
+            bundle.replaces(&format!("etcd.v{older}.0.0")).skip_range(&range);
+        }
+        match path(&catalog, &minimum, &limit(None, None)) {
+            Ok(hops) => prop_assert!(hops.last().unwrap() >= &minimum),
+            Err(cause) => prop_assert_eq!(cause, NoPath::Disconnected("etcd.v1.0.0".to_owned())),
+        }
+    }
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! What UpgradePolicies change in a pass: the way up to a minimum, and who approves it.
 
 use kube::Resource;
-use towline_catalog::Version;
+use towline_catalog::{Version, VersionFilter};
 use towline_contracts::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
-use towline_resolver::{Selection, VersionLimit, upgrade_targets};
+use towline_resolver::{Selection, Upgrades, VersionLimit};
 use towline_resources::olm::{Approval, CsvPhase};
 use towline_rollout::{Floor, NoPath};
 
@@ -38,19 +38,10 @@ impl Climb {
         let (spec, (csv, _)) = (&standing.subscription.spec, csvs.get(standing.installed?)?);
         let floor = Floor::of(view.rules.covering(&spec.name), &spec.name, csv.version.as_ref())?;
         let hop = view.package(standing.subscription).map(|package| {
-            let channels = package
-                .channels
-                .iter()
-                .filter(|it| spec.channel.is_empty() || *it.name == *spec.channel);
-            let entries: Vec<_> = channels.flat_map(upgrade_targets).collect();
-            let limits = || {
-                view.limits
-                    .iter()
-                    .chain(&standing.options.limit)
-                    .filter(|it| it.package == spec.name)
-            };
-            let admits = |version: &Version| limits().all(|limit| limit.admits(Some(version)));
-            floor.next_hop(package, &entries, (&csv.name, csv.version.as_ref()), admits)
+            let channel = Some(&*spec.channel).filter(|name| !name.is_empty());
+            let limits = view.limits.iter().chain(&standing.options.limit);
+            let limits: Vec<_> = limits.filter(|limit| limit.package == spec.name).collect();
+            floor.next_hop(&Upgrades::new(package, channel), csv, &limits)
         });
         Some(Self { floor, hop })
     }
@@ -64,9 +55,7 @@ impl Climb {
         let Floor { minimum, policy, .. } = &self.floor;
         Some(VersionLimit {
             package: package.to_owned(),
-            allowed: Some(
-                format!("={}", self.next().filter(|_| self.floor.steered)?).parse().ok()?,
-            ),
+            allowed: Some(VersionFilter::exactly(self.next().filter(|_| self.floor.steered)?)),
             banned: None,
             source: format!("the way to {minimum}, the minimum of UpgradePolicy {policy},"),
         })

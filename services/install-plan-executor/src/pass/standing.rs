@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use towline_catalog::Range;
+use towline_catalog::VersionFilter;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 use towline_resources::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 
@@ -182,7 +182,7 @@ fn options(view: &View, subscription: &Subscription) -> Result<Options, String> 
     let first = flag(first, APPROVE_FIRST_INSTALL, "true", "false", "the")?;
 
     let range = annotation(subscription, VERSION).filter(|text| !text.is_empty());
-    let range = range.map(str::parse::<Range>).transpose();
+    let range = range.map(str::parse::<VersionFilter>).transpose();
     let range = range.map_err(|error| format!("the annotation {VERSION} is unusable: {error}"))?;
     let limit = range.map(|range| VersionLimit {
         package: subscription.spec.name.clone(),
@@ -308,8 +308,12 @@ fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
                 || origin.image != bundle.image.as_deref().unwrap_or_default()
         });
         let own_limit = standing.and_then(|it| it.options.limit.as_ref());
-        let refuses =
-            |it: &VersionLimit| *it.package == *package.name && !it.admits(bundle.version.as_ref());
+        let (version, is_upgrade) =
+            (bundle.version.as_ref(), standing.is_some_and(|own| own.installed.is_some()));
+        let refuses = |limit: &VersionLimit| {
+            *limit.package == *package.name
+                && !(limit.admits(version) || is_upgrade && limit.admits_on_the_way(version))
+        };
         let starts_elsewhere = standing.is_some_and(|it| {
             let starting = &it.subscription.spec.starting_csv;
             it.installed.is_none() && !starting.is_empty() && starting != name
