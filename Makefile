@@ -36,7 +36,7 @@ CHART := deploy/helm/towline
 NEED := scripts/tools.sh
 BUILD_TOOLS := cargo cc
 DEMO_TOOLS := etcd kube-apiserver kube-controller-manager microsocks unshare
-TEST_TOOLS := $(DEMO_TOOLS) kubectl helm grpcurl tinyproxy haproxy docker-registry htpasswd skopeo \
+TEST_TOOLS := $(DEMO_TOOLS) etcdctl kubectl helm grpcurl tinyproxy haproxy docker-registry htpasswd skopeo \
 	cosign umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent
 CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ctr runc cni-plugins \
 	iptables conntrack ip nsenter busybox

@@ -11,7 +11,7 @@ export PATH=$PATH:$tools/bin:/usr/sbin:/sbin
 # Prints where a program comes from: a source, then packages or advice.
 origin() {
   case $1 in
-    etcd) echo conda etcd ;;
+    etcd | etcdctl) echo conda etcd ;;
     kube-apiserver | kube-controller-manager | kube-scheduler) echo conda kubernetes-server=1.34 ;;
     kubelet | kube-proxy | kubeadm) echo conda kubernetes=1.34 ;;
     kubectl) echo conda kubernetes-client=1.34 ;;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::scratch::corpus_root;
 use crate::{
-    Api, Audit, Ca, Process, command, corpus, free_address, parse_yaml, read_yaml, scratch,
+    Api, Audit, Ca, Etcd, Process, command, corpus, free_address, parse_yaml, read_yaml, scratch,
     succeed, towline, write,
 };
 
@@ -25,7 +25,8 @@ pub struct ControlPlane {
     controllers: Option<Process>,
     /// The API server, to kill or freeze. Use [`restart`](Self::restart) to bring it back.
     pub apiserver: Process,
-    _etcd: Process,
+    /// Where the API server keeps its objects.
+    pub etcd: Etcd,
     dir: PathBuf,
 }
 
@@ -47,20 +48,7 @@ impl ControlPlane {
     /// Starts one with no CRDs, and with more flags for the API server.
     pub fn bare_with(flags: &[&str]) -> Self {
         let (dir, ca) = (scratch("control-plane"), Ca::generate());
-        let (store, peer, address) = (free_address(), free_address(), free_address());
-
-        let mut etcd = command("etcd");
-        etcd.current_dir(&dir).args([
-            "--data-dir=etcd",
-            "--unsafe-no-fsync",
-            // A lone member still waits out an election before it serves.
-            "--heartbeat-interval=50",
-            "--election-timeout=250",
-            &format!("--listen-client-urls=http://{store}"),
-            &format!("--advertise-client-urls=http://{store}"),
-            &format!("--listen-peer-urls=http://{peer}"),
-        ]);
-        let etcd = Process::spawn("etcd", etcd);
+        let (etcd, address) = (Etcd::start(&dir), free_address());
 
         let names = [
             "127.0.0.1",
@@ -76,7 +64,7 @@ impl ControlPlane {
         write(dir.join("audit-policy.json"), audit_policy().to_string());
         let mut apiserver = command("kube-apiserver");
         apiserver.current_dir(&dir).env("GOGC", "300").args([
-            &format!("--etcd-servers=http://{store}"),
+            &format!("--etcd-servers=http://{}", etcd.address),
             &format!("--secure-port={}", address.port()),
             &format!("--tls-cert-file={}", serving.cert_file.display()),
             &format!("--tls-private-key-file={}", serving.key_file.display()),
@@ -97,11 +85,10 @@ impl ControlPlane {
             "--profiling=false",
         ]);
         apiserver.args(flags);
-        etcd.wait_for_port(store);
         let apiserver = Process::spawn("kube-apiserver", apiserver);
 
         let api = Api::connect(&kubeconfig(&ca, &format!("https://{address}"), "test"));
-        let plane = Self { api, address, ca, controllers: None, apiserver, _etcd: etcd, dir };
+        let plane = Self { api, address, ca, controllers: None, apiserver, etcd, dir };
         plane.wait_ready();
         plane
     }
