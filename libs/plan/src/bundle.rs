@@ -6,7 +6,7 @@ use towline_resources::olm::Step;
 
 use crate::kind::CSV;
 use crate::rbac::Permissions;
-use crate::{Kind, Object, Origin, csv, merge_duplicates, text};
+use crate::{Object, Origin, csv, go_types, merge_duplicates, text};
 
 /// The most objects that one bundle may yield. With references of about 400 bytes, its steps fit in one InstallPlan.
 const MAX_OBJECTS: usize = 2000;
@@ -72,6 +72,7 @@ impl Bundle {
         }
         csv.installable()?;
         let mut value = csv.value()?;
+        go_types::decode(&mut value, CSV);
         csv::normalise(&mut value);
         let permissions = Permissions::read(&csv.file, &value["spec"]["install"]["spec"])?;
         let count = 1 + others.len() + permissions.most_objects();
@@ -97,8 +98,8 @@ impl Bundle {
         objects.extend(self.permissions.objects(&self.csv.name, namespace, &self.csv.file));
         merge_duplicates(&mut objects.iter_mut().collect::<Vec<_>>());
         let mut seen = HashSet::new();
-        objects.retain(|object| seen.insert((object.kind.clone(), object.name.clone())));
-        objects.sort_by_key(|object| Kind::named(&object.kind).map(|kind| kind.stage));
+        objects.retain(|object| seen.insert(object.identity()));
+        objects.sort_by_key(|object| object.known_kind().map(|kind| kind.stage));
         objects
     }
 

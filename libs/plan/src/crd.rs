@@ -1,51 +1,21 @@
 //! Whether a bundle's CRD may replace the live one, which other installations may share.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::hash::Hasher;
+mod conversion;
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+pub(crate) use self::conversion::CLIENT_CONFIG;
+pub use self::conversion::{LiveWebhook, has_webhook, settle_conversion, webhook_service};
+pub(crate) use self::record::is_record;
+pub use self::record::{Installation, Provenance, Record, admits, provenance};
 pub use crate::schema::{Schema, SchemaError};
-use crate::{CsvFacts, items, schema, section, text};
-
-const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
-
-/// A CSV that a CRD was installed with.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Installation {
-    /// The CSV's namespace.
-    pub namespace: String,
-    /// The CSV's name.
-    pub csv: String,
-}
-
-impl Installation {
-    /// The key of the annotation that records it. olm-operator holds a CSV Pending while only its predecessors are.
-    pub fn annotation(&self) -> String {
-        let mut hasher = fnv::FnvHasher::default();
-        hasher.write(self.to_string().as_bytes());
-        format!("{ALONGSIDE}{:x}", hasher.finish())
-    }
-
-    /// Those that `crd` records, by annotation key.
-    pub fn recorded_on(crd: &Value) -> BTreeMap<String, Self> {
-        let annotations = crd["metadata"]["annotations"].as_object().into_iter().flatten();
-        annotations
-            .filter(|(key, _)| key.starts_with(ALONGSIDE))
-            .filter_map(|(key, value)| {
-                let (namespace, csv) = text(value).split_once('/')?;
-                Some((key.clone(), Self { namespace: namespace.into(), csv: csv.into() }))
-            })
-            .collect()
-    }
-}
-
-impl fmt::Display for Installation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.csv)
-    }
-}
+use crate::{CsvFacts, Incoming, items, schema, text};
 
 /// What to do with a live CRD.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,10 +26,19 @@ pub enum Verdict {
         revalidate: Vec<String>,
     },
     /// Keep it, and only record the installation.
-    KeepNewer {
-        /// The installation that it came with.
-        newer: Installation,
-    },
+    Keep(KeepReason),
+}
+
+/// Why a live CRD stays as it is.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages describe the variants")]
+pub enum KeepReason {
+    #[error("it belongs to the newer installation {0}")]
+    Newer(Installation),
+    #[error("the bundle's schema would erase {field} of {object}")]
+    WouldPrune { object: String, field: String },
+    #[error("the bundle's is the same")]
+    Unchanged,
 }
 
 /// Why a bundle's CRD cannot be installed now.
@@ -72,123 +51,137 @@ pub enum Refusal {
     )]
     DropsStoredVersion { version: String },
     #[error(
-        "the CRD in the cluster belongs to the newer installation {newer}, and does not serve version {version}; \
-         install a newer version of the operator here"
+        "the CRD in the cluster does not serve version {version}, and has to stay because {reason}; \
+         install a version of the operator that works with it"
     )]
-    NewerLacksVersion { newer: Installation, version: String },
+    KeptLacksVersion { reason: KeepReason, version: String },
     #[error(
         "it stops serving version {version}, which the installation {other} uses; upgrade or remove that first"
     )]
     InUse { other: Installation, version: String },
 }
 
-/// Judges replacing `live` with `desired` for the CSV `ours` in `namespace`.
-///
-/// `others` are the installations recorded on `live` that still exist or are under way.
+/// Judges replacing `live` with `desired`. `others` are the installations of `live` that exist or are under way.
 pub fn judge(
     live: &Value,
     desired: &Value,
-    namespace: &str,
-    ours: &CsvFacts,
+    incoming: &Incoming<'_>,
     others: &[(Installation, CsvFacts)],
 ) -> Result<Verdict, Refusal> {
-    let name = text(&live["metadata"]["name"]);
-    let used_by = |csv: &CsvFacts| -> Vec<String> {
-        csv.apis.iter().filter(|(crd, _)| crd == name).map(|(_, version)| version.clone()).collect()
-    };
-    // What we retire has no say, even if the channel leads to a lower version.
-    let others = others.iter().filter(|(other, _)| {
-        other.namespace != namespace || (other.csv != ours.name && other.csv != ours.replaces)
-    });
-
-    if let Some((newer, _)) = others.clone().find(|(_, csv)| csv.is_newer_than(ours)) {
-        let mut needed = used_by(ours);
-        if needed.is_empty() {
-            needed.extend(
-                versions(desired)
-                    .iter()
-                    .filter(|version| version["storage"] == true)
-                    .map(version_name),
-            );
-        }
-        return match needed.into_iter().find(|version| served(live, version).is_none()) {
-            Some(version) => Err(Refusal::NewerLacksVersion { newer: newer.clone(), version }),
-            None => Ok(Verdict::KeepNewer { newer: newer.clone() }),
-        };
+    // What the plan retires has no say, even if the channel leads to a lower version or another package takes over.
+    let others = others.iter().filter(|(other, _)| !incoming.takes_place_of(other));
+    if let Some((newer, _)) =
+        others.clone().find(|(_, csv)| incoming.compare(csv) == Some(Ordering::Less))
+    {
+        return keep(live, desired, incoming.csv, KeepReason::Newer(newer.clone()));
     }
 
-    let mut stored = items(&live["status"]["storedVersions"]).iter();
-    if let Some(version) =
-        stored.find(|stored| !versions(desired).iter().any(|version| version["name"] == **stored))
-    {
-        return Err(Refusal::DropsStoredVersion { version: text(version).into() });
+    let mut stored = items(&live["status"]["storedVersions"]).iter().map(text);
+    if let Some(version) = stored.find(|stored| listed(desired, stored).is_none()) {
+        return Err(Refusal::DropsStoredVersion { version: version.into() });
     }
     // Older installations of the same operator do not count: each would wait for the others to upgrade first.
-    for (other, csv) in others.filter(|(_, csv)| !ours.is_newer_than(csv)) {
-        let lost = |version: &String| {
-            served(live, version).is_some() && served(desired, version).is_none()
-        };
-        if let Some(version) = used_by(csv).into_iter().find(lost) {
-            return Err(Refusal::InUse { other: other.clone(), version });
+    for (other, csv) in others.filter(|(_, csv)| incoming.compare(csv) != Some(Ordering::Greater)) {
+        let lost = |version: &&str| serves(live, version) && !serves(desired, version);
+        if let Some(version) = used_versions(live, csv).find(lost) {
+            return Err(Refusal::InUse { other: other.clone(), version: version.into() });
         }
     }
-    let changed = |version: &String| {
-        let both = schema_of(live, version).zip(schema_of(desired, version));
-        both.is_some_and(|(old, new)| old != new && schema::rules(old) != schema::rules(new))
+    let changed = |version: &&str| {
+        let (old, new) = (schema_of(live, version), schema_of(desired, version));
+        serves(live, version) && old != new && schema::rules(old) != schema::rules(new)
     };
     Ok(Verdict::Replace {
-        revalidate: versions(desired).iter().map(version_name).filter(changed).collect(),
+        revalidate: served_versions(desired).filter(changed).map(str::to_owned).collect(),
     })
 }
 
-/// Keeps a working conversion webhook in place until olm-operator points it at the new CSV's deployment.
-pub fn keep_conversion(desired: &mut Value, live: &Value, ours: &CsvFacts) {
-    let converted = ours.converted_crds.iter().any(|crd| live["metadata"]["name"] == **crd);
-    if converted && has_webhook(live) {
-        section(desired, "spec")["conversion"] = live["spec"]["conversion"].clone();
+/// Keeps `live` in place of `desired`, provided that it serves every version that `csv` needs.
+pub fn keep(
+    live: &Value,
+    desired: &Value,
+    csv: &CsvFacts,
+    reason: KeepReason,
+) -> Result<Verdict, Refusal> {
+    let mut needed: Vec<&str> =
+        used_versions(live, csv).filter(|version| serves(desired, version)).collect();
+    if needed.is_empty() {
+        needed.extend(storage_version(desired));
+    }
+    match needed.into_iter().find(|version| !serves(live, version)) {
+        Some(version) => Err(Refusal::KeptLacksVersion { reason, version: version.into() }),
+        None => Ok(Verdict::Keep(reason)),
     }
 }
 
-/// Records `installations` on `crd`, in place of any that its manifest came with.
-pub fn record<'a>(crd: &mut Value, installations: impl IntoIterator<Item = &'a Installation>) {
-    let Some(annotations) = section(section(crd, "metadata"), "annotations").as_object_mut() else {
-        return;
+/// The schemas of `desired` that could prune what `live` stores. Each pair has the version in which to read the
+/// objects, and the version whose schema they would pass through.
+///
+/// Unless a webhook converts them, objects also pass through the schema of the storage version at their next write.
+pub fn pruning_risks<'a>(
+    live: &'a Value,
+    desired: &'a Value,
+    is_converted: bool,
+) -> BTreeSet<(&'a str, &'a str)> {
+    let storage = storage_version(desired).filter(|_| !is_converted);
+    let prunes_already = |version: &str, schema: &Value| {
+        live["spec"]["preserveUnknownFields"] != true && schema_of(live, version) == schema
     };
-    annotations.retain(|key, _| !key.starts_with(ALONGSIDE));
-    annotations
-        .extend(installations.into_iter().map(|it| (it.annotation(), it.to_string().into())));
+    served_versions(live)
+        .flat_map(|read| [read].into_iter().chain(storage).map(move |through| (read, through)))
+        .filter(|&(read, through)| {
+            let schema = schema_of(desired, through);
+            !schema.is_null() && !prunes_already(read, schema) && !prunes_already(through, schema)
+        })
+        .collect()
 }
 
-/// Whether objects of `crd` are converted by a webhook.
-pub fn has_webhook(crd: &Value) -> bool {
-    crd["spec"]["conversion"]["strategy"] == "Webhook"
+/// The first field of `object` whose value the schema of `version` would erase.
+pub fn pruned_field(crd: &Value, version: &str, object: &mut Value) -> Option<String> {
+    schema::prune(object, schema_of(crd, version))
 }
 
-/// The OpenAPI schema of a version that `crd` serves.
-pub fn schema_of<'a>(crd: &'a Value, version: &str) -> Option<&'a Value> {
-    served(crd, version).map(|version| &version["schema"]["openAPIV3Schema"])
+/// The OpenAPI schema of a version; null if `crd` does not list it.
+pub fn schema_of<'a>(crd: &'a Value, version: &str) -> &'a Value {
+    listed(crd, version).map_or(&Value::Null, |version| &version["schema"]["openAPIV3Schema"])
+}
+
+/// The version in which `crd` stores objects.
+pub fn storage_version(crd: &Value) -> Option<&str> {
+    versions(crd).iter().find(|version| version["storage"] == true)?["name"].as_str()
+}
+
+/// Whether `crd` serves a version.
+pub fn serves(crd: &Value, version: &str) -> bool {
+    served_versions(crd).any(|served| served == version)
 }
 
 /// Whether `crd` is served yet, or why its names were refused.
 pub fn established(crd: &Value) -> Result<bool, String> {
-    let condition =
-        |name: &str| items(&crd["status"]["conditions"]).iter().find(|it| it["type"] == name);
+    let conditions = items(&crd["status"]["conditions"]);
+    let condition = |name: &str| conditions.iter().find(|condition| condition["type"] == name);
     match condition("NamesAccepted") {
         Some(names) if names["status"] == "False" => Err(text(&names["message"]).into()),
         names => Ok([names, condition("Established")]
             .iter()
-            .all(|it| it.is_some_and(|it| it["status"] == "True"))),
+            .all(|condition| condition.is_some_and(|condition| condition["status"] == "True"))),
     }
+}
+
+fn used_versions<'a>(crd: &'a Value, csv: &'a CsvFacts) -> impl Iterator<Item = &'a str> {
+    let used = csv.apis.iter().filter(|(name, _)| crd["metadata"]["name"] == **name);
+    used.map(|(_, version)| version.as_str())
 }
 
 fn versions(crd: &Value) -> &[Value] {
     items(&crd["spec"]["versions"])
 }
 
-fn version_name(version: &Value) -> String {
-    text(&version["name"]).into()
+fn served_versions(crd: &Value) -> impl Iterator<Item = &str> {
+    let served = versions(crd).iter().filter(|version| version["served"] == true);
+    served.map(|version| text(&version["name"]))
 }
 
-fn served<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
-    versions(crd).iter().find(|version| version["name"] == name && version["served"] == true)
+fn listed<'a>(crd: &'a Value, name: &str) -> Option<&'a Value> {
+    versions(crd).iter().find(|version| version["name"] == name)
 }

@@ -1,5 +1,7 @@
 //! What a plan needs to know of a CSV, and the repairs that OLM makes to one in passing.
 
+use std::cmp::Ordering;
+
 use semver::Version;
 use serde_json::{Value, json};
 use towline_resources::olm::PROPERTIES_ANNOTATION;
@@ -17,6 +19,8 @@ pub struct CsvFacts {
     pub version: String,
     /// The CSV that it retires.
     pub replaces: String,
+    /// The CSVs that may upgrade straight to it.
+    pub skips: Vec<String>,
     /// The oldest Kubernetes that it runs on.
     pub min_kube_version: String,
     /// The CRD versions that it owns or requires, each as the CRD's name and the version.
@@ -46,6 +50,7 @@ impl CsvFacts {
             package: package.map_or("", |package| text(&package["value"]["packageName"])).into(),
             version: text(&spec["version"]).into(),
             replaces: text(&spec["replaces"]).into(),
+            skips: items(&spec["skips"]).iter().map(|skipped| text(skipped).into()).collect(),
             min_kube_version: text(&spec["minKubeVersion"]).into(),
             apis: apis
                 .map(|api| (text(&api["name"]).into(), text(&api["version"]).into()))
@@ -66,21 +71,21 @@ impl CsvFacts {
             .is_some_and(|(needed, server)| needed > server)
     }
 
-    /// Whether both are versions of one operator, and this is the later.
-    pub fn is_newer_than(&self, other: &Self) -> bool {
-        let related = if self.package.is_empty() || other.package.is_empty() {
-            stem(&self.name) == stem(&other.name)
-        } else {
-            self.package == other.package
-        };
+    /// Orders by version alone. A version that does not parse is equal to any.
+    pub(crate) fn compare_version(&self, other: &Self) -> Ordering {
         let versions = lenient(&self.version).zip(lenient(&other.version));
-        related && versions.is_some_and(|(ours, theirs)| ours.cmp_precedence(&theirs).is_gt())
+        versions.map_or(Ordering::Equal, |(ours, theirs)| ours.cmp_precedence(&theirs))
     }
-}
 
-/// CSVs are named `<operator>.v<version>` by convention.
-fn stem(name: &str) -> &str {
-    name.split('.').next().unwrap_or(name)
+    /// Its package, or else what its name suggests.
+    pub(crate) fn operator(&self) -> &str {
+        if self.package.is_empty() { self.stem() } else { &self.package }
+    }
+
+    /// CSVs are named `<operator>.v<version>` by convention.
+    pub(crate) fn stem(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
 }
 
 fn lenient(version: &str) -> Option<Version> {
@@ -90,33 +95,12 @@ fn lenient(version: &str) -> Option<Version> {
 
 /// Makes a CSV acceptable wherever OLM's would be.
 ///
-/// OLM passes a CSV through Go structs. That matches keys in any case, writes out required strings that the author
-/// left out, and turns fractional quantities into text. Published bundles rely on all three.
+/// OLM passes a CSV through Go structs. Besides what [`crate::go_types`] does, that writes out required strings that
+/// the author left out, and turns fractional quantities into text. Published bundles rely on both.
 pub(crate) fn normalise(csv: &mut Value) {
     let Some(spec) = csv.get_mut("spec") else { return };
-    let keys = [
-        "apiservicedefinitions",
-        "customresourcedefinitions",
-        "displayName",
-        "installModes",
-        "minKubeVersion",
-        "nativeAPIs",
-        "relatedImages",
-        "webhookdefinitions",
-    ];
-    fold_case(spec, &keys);
-    visit(spec, &["install", "spec"], &mut |install| {
-        fold_case(install, &["permissions", "clusterPermissions"]);
-    });
     for list in ["permissions", "clusterPermissions"] {
-        visit(spec, &["install", "spec", list, "*"], &mut |permission| {
-            fold_case(permission, &["serviceAccountName"]);
-        });
         visit(spec, &["install", "spec", list, "*", "rules", "*"], &mut |rule| {
-            fold_case(
-                rule,
-                &["verbs", "apiGroups", "resources", "resourceNames", "nonResourceURLs"],
-            );
             for strings in rule.as_object_mut().into_iter().flat_map(|rule| rule.values_mut()) {
                 visit(strings, &["*"], &mut |item| {
                     *item = if item.is_null() { json!("") } else { item.take() }
@@ -189,17 +173,6 @@ fn visit(value: &mut Value, path: &[&str], each: &mut dyn FnMut(&mut Value)) {
         }
         Some((key, rest)) => {
             value.get_mut(key).into_iter().for_each(|child| visit(child, rest, each));
-        }
-    }
-}
-
-fn fold_case(holder: &mut Value, keys: &[&str]) {
-    let Some(holder) = holder.as_object_mut() else { return };
-    for &key in keys {
-        let variant =
-            holder.keys().find(|found| *found != key && found.eq_ignore_ascii_case(key)).cloned();
-        if let Some(value) = variant.and_then(|variant| holder.remove(&variant)) {
-            holder.entry(key).or_insert(value);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Turns bundles into ordered install steps, and judges CRD changes. Values in, values out.
 //!
 //! ```text
-//! manifests ─▶ Bundle ─▶ steps ─▶ InstallPlan ─▶ Source ─▶ Object ─▶ desired ─▶ update::* ─▶ server-side apply
+//! manifests ─▶ Bundle ─▶ steps ─▶ InstallPlan ─▶ Source ─▶ Object ─▶ desired ─▶ update ─▶ apply or replacement
 //! ```
 //!
 //! - A step holds a reference, never a manifest. The reference pins the bundle's content, and [`Bundle::objects`] is
@@ -13,8 +13,11 @@
 mod bundle;
 pub mod crd;
 mod csv;
+mod go_types;
 mod kind;
+pub mod managed;
 mod object;
+mod precedence;
 mod rbac;
 mod schema;
 mod step;
@@ -24,8 +27,9 @@ pub mod update;
 
 pub use bundle::{Bundle, BundleError};
 pub use csv::CsvFacts;
-pub use kind::{Kind, Stage};
+pub use kind::{Kind, OWNER_LABEL, Stage};
 pub use object::{Object, Placement, merge_duplicates};
+pub use precedence::{Incoming, Shipped};
 pub use step::{
     Origin, Source, SourceError, Unpacked, order, plan_name, same_content, subscription_step,
 };

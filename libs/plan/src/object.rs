@@ -1,16 +1,16 @@
 //! One object of a plan, and the form in which it is sent.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use base64::Engine;
-use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use towline_resources::olm::{MANAGED_LABEL, PROPERTIES_ANNOTATION, Step};
 
-use crate::kind::{CSV, OLM};
-use crate::{BundleError, Kind, Stage, csv, items, remove, section, text};
+use crate::kind::{APIEXTENSIONS, CSV, OLM, OWNER_LABELS, group_of};
+use crate::{BundleError, Kind, Stage, csv, go_types, items, remove, section, text, update};
 
 /// A manifest with its identity. It is kept as text, which clones share: a parsed CRD can be ten times the size.
 #[derive(Clone)]
@@ -27,6 +27,8 @@ pub struct Object {
     pub(crate) owners: BTreeSet<String>,
     /// For a CSV: the `replaces` and the properties that the catalog, not the bundle, decides.
     pub(crate) lineage: Option<(String, String)>,
+    /// The plural of a custom resource, and whether it is namespaced, once its CRD has been seen.
+    served_as: Option<(String, bool)>,
     json: Arc<str>,
 }
 
@@ -43,38 +45,39 @@ pub struct Placement<'a> {
     pub uids: &'a HashMap<String, String>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Header {
-    #[serde(default)]
-    api_version: Value,
-    #[serde(default)]
-    kind: Value,
-    #[serde(default)]
-    metadata: Value,
+/// The identity in a manifest, which is read without building the rest.
+fn header(json: &str) -> Option<Value> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    let wanted = fields.into_iter().filter(|(key, _)| {
+        ["apiVersion", "kind", "metadata"].iter().any(|field| field.eq_ignore_ascii_case(key))
+    });
+    let parsed =
+        wanted.map(|(key, value)| Some((key, serde_json::from_str::<Value>(value.get()).ok()?)));
+    let mut header = parsed.collect::<Option<Value>>()?;
+    go_types::decode(&mut header, "Header");
+    Some(header)
 }
 
 impl Object {
     /// Reads the identity of a manifest.
     pub fn parse(file: String, json: &str) -> Result<Self, BundleError> {
-        let header = match serde_json::from_str::<Header>(json) {
-            Ok(header) if json.trim_start().starts_with('{') => header,
-            _ => return Err(BundleError::NotAnObject { file }),
-        };
-        let (kind, name) = (text(&header.kind), text(&header.metadata["name"]));
+        let Some(header) = header(json) else { return Err(BundleError::NotAnObject { file }) };
+        let (kind, name) = (text(&header["kind"]), text(&header["metadata"]["name"]));
         if kind.is_empty() {
             return Err(BundleError::Lacks { file, field: "kind" });
         }
-        let owners =
-            items(&header.metadata["ownerReferences"]).iter().filter(|owner| owner["kind"] == CSV);
+        let owners = items(&header["metadata"]["ownerReferences"])
+            .iter()
+            .filter(|owner| owner["kind"] == CSV);
         Ok(Self {
             kind: kind.to_owned(),
             name: name.to_owned(),
             file,
             generated: false,
-            declared_api_version: text(&header.api_version).to_owned(),
+            declared_api_version: text(&header["apiVersion"]).to_owned(),
             owners: owners.map(|owner| text(&owner["name"]).to_owned()).collect(),
             lineage: None,
+            served_as: None,
             json: json.into(),
         })
     }
@@ -104,15 +107,38 @@ impl Object {
 
     /// The API version that the object is written in.
     pub fn api_version(&self) -> &str {
-        Kind::named(&self.kind)
-            .and_then(|kind| kind.api_version)
-            .unwrap_or(&self.declared_api_version)
+        self.known_kind().and_then(|kind| kind.api_version).unwrap_or(&self.declared_api_version)
+    }
+
+    /// The API group that the object is written in; empty for the core group.
+    pub fn group(&self) -> &str {
+        group_of(self.api_version())
+    }
+
+    /// What tells it from the other objects of a plan: its group, its kind and its name.
+    pub fn identity(&self) -> [String; 3] {
+        [self.group(), &self.kind, &self.name].map(str::to_owned)
+    }
+
+    /// The object's kind, unless a bundle may not hold it.
+    pub fn known_kind(&self) -> Option<Kind> {
+        let mut kind = Kind::of(group_of(&self.declared_api_version), &self.kind)?;
+        if let Some((plural, namespaced)) = &self.served_as {
+            (kind.plural, kind.namespaced) = (plural.clone().into(), *namespaced);
+        }
+        Some(kind)
+    }
+
+    /// Notes the plural and the scope that a custom resource has in the cluster.
+    pub fn serve_as(&mut self, plural: &str, namespaced: bool) {
+        self.served_as = Some((plural.to_owned(), namespaced));
     }
 
     /// The object's kind, if it can be written at all.
-    pub fn installable(&self) -> Result<&'static Kind, BundleError> {
+    pub fn installable(&self) -> Result<Kind, BundleError> {
         let file = || self.file.clone();
-        let kind = Kind::named(&self.kind)
+        let kind = self
+            .known_kind()
             .ok_or_else(|| BundleError::Unsupported { file: file(), kind: self.kind.clone() })?;
         // Both become part of a URL.
         let segment = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['/', '%']);
@@ -125,7 +151,7 @@ impl Object {
         if !plain || !api_version.splitn(2, '/').all(segment) {
             return Err(BundleError::Lacks { file: file(), field: "apiVersion" });
         }
-        if kind.stage == Stage::Crds && api_version != "apiextensions.k8s.io/v1" {
+        if kind.stage == Stage::Crds && api_version != APIEXTENSIONS {
             return Err(BundleError::OldCrd { file: file(), api_version: api_version.to_owned() });
         }
         Ok(kind)
@@ -133,8 +159,7 @@ impl Object {
 
     /// The CSVs whose UIDs the object needs, when its step belongs to `csv`.
     pub fn owners<'a>(&'a self, csv: &'a str) -> BTreeSet<&'a str> {
-        let Some(kind) =
-            Kind::named(&self.kind).filter(|kind| kind.namespaced && !kind.is_create_only())
+        let Some(kind) = self.known_kind().filter(|kind| kind.namespaced && !kind.is_create_only())
         else {
             return BTreeSet::new();
         };
@@ -156,12 +181,16 @@ impl Object {
     pub fn desired(&self, at: Placement<'_>) -> Result<Value, BundleError> {
         let kind = self.installable()?;
         let mut object = self.value()?;
+        if kind.is_typed() {
+            go_types::decode(&mut object, kind.name);
+        }
         remove(&mut object, "", "status");
         let declared = section(&mut object, "metadata").take();
         object["apiVersion"] = self.api_version().into();
-        object["metadata"] = self.metadata(kind, &declared, at);
+        object["metadata"] = self.metadata(&kind, &declared, at);
 
         match kind.name {
+            name if !kind.is(name) => {}
             CSV => {
                 csv::normalise(&mut object);
                 if let Some((replaces, properties)) = &self.lineage {
@@ -179,7 +208,11 @@ impl Object {
                 section(&mut object["metadata"], "annotations")["olm.generated-by"] =
                     at.plan.into();
             }
-            "Secret" => fold_string_data(&mut object),
+            "Secret" => {
+                fold_string_data(&mut object);
+                update::record_bundle_data(&mut object);
+            }
+            "ConfigMap" => update::record_bundle_data(&mut object),
             // The aggregation controller owns the rules.
             "ClusterRole" if object["aggregationRule"].is_object() => {
                 drop(remove(&mut object, "", "rules"));
@@ -230,7 +263,13 @@ impl Object {
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} ({})", self.kind, self.name, self.file)
+        let Self { kind, name, file, .. } = self;
+        match self.known_kind() {
+            Some(known) if !known.is(kind) => {
+                write!(f, "{kind} {name} of {} ({file})", self.api_version())
+            }
+            _ => write!(f, "{kind} {name} ({file})"),
+        }
     }
 }
 
@@ -241,15 +280,13 @@ impl fmt::Debug for Object {
     }
 }
 
-/// Makes one bundle's objects of the same kind and name agree, so that none undoes another.
+/// Makes one bundle's objects of the same group, kind and name agree, so that none undoes another.
 ///
 /// The last manifest wins, except that a ServiceAccount which only names its owner adds to the bundle's own.
 pub fn merge_duplicates(objects: &mut [&mut Object]) {
-    let mut merged: HashMap<(String, String), Object> = HashMap::new();
+    let mut merged: HashMap<[String; 3], Object> = HashMap::new();
     for object in objects.iter() {
-        let winner = merged
-            .entry((object.kind.clone(), object.name.clone()))
-            .or_insert_with(|| (**object).clone());
+        let winner = merged.entry(object.identity()).or_insert_with(|| (**object).clone());
         let owners = winner.owners.union(&object.owners).cloned().collect();
         if object.kind != "ServiceAccount" || object.owners.is_empty() {
             winner.clone_from(object);
@@ -257,16 +294,16 @@ pub fn merge_duplicates(objects: &mut [&mut Object]) {
         winner.owners = owners;
     }
     for object in objects {
-        if let Some(winner) = merged.get(&(object.kind.clone(), object.name.clone())) {
+        if let Some(winner) = merged.get(&object.identity()) {
             (**object).clone_from(winner);
         }
     }
 }
 
 pub(crate) fn label_owner(labels: &mut Value, csv: &str, namespace: &str) {
-    labels["olm.owner"] = csv.into();
-    labels["olm.owner.namespace"] = namespace.into();
-    labels["olm.owner.kind"] = CSV.into();
+    for (label, value) in OWNER_LABELS.into_iter().zip([csv, namespace, CSV]) {
+        labels[label] = value.into();
+    }
 }
 
 /// The server tracks no owner for keys sent as `stringData`, so it would never remove one.

@@ -13,6 +13,8 @@ use crate::object::label_owner;
 use crate::{BundleError, Object};
 
 const MAX_NAME: usize = 63;
+/// The label by which olm-operator finds the role or binding that a permission stands for.
+pub(crate) const HASH_LABEL: &str = "olm.permissions.hash";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Permissions {
@@ -58,10 +60,10 @@ struct NameInput<'a> {
 #[serde(rename_all = "PascalCase")]
 struct Binding<'a> {
     role_ref: RoleRef<'a>,
-    subjects: [Subject<'a>; 1],
+    subjects: Option<Vec<Subject<'a>>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct RoleRef<'a> {
     api_group: &'a str,
@@ -69,10 +71,14 @@ struct RoleRef<'a> {
     name: &'a str,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Subject<'a> {
     kind: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    api_group: &'a str,
     name: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
     namespace: &'a str,
 }
 
@@ -116,13 +122,18 @@ impl Permissions {
                     NameInput { name: csv, namespace: cluster.then_some(namespace), permission };
                 let name = join(&base, &hash(&input, "\n"));
                 let metadata = |hash: String| {
-                    let mut labels = json!({"olm.permissions.hash": hash});
+                    let mut labels = json!({HASH_LABEL: hash});
                     label_owner(&mut labels, csv, namespace);
                     json!({"name": name, "labels": labels, "ownerReferences": (!cluster).then_some(&owners)})
                 };
                 let binding = Binding {
                     role_ref: RoleRef { api_group: "rbac.authorization.k8s.io", kind, name: &name },
-                    subjects: [Subject { kind: "ServiceAccount", name: account, namespace }],
+                    subjects: Some(vec![Subject {
+                        kind: "ServiceAccount",
+                        api_group: "",
+                        name: account,
+                        namespace,
+                    }]),
                 };
                 manifests.push(json!({
                     "apiVersion": RBAC, "kind": kind, "metadata": metadata(hash(&permission.rules, "")),
@@ -145,6 +156,21 @@ impl Permissions {
                 object
             })
             .collect()
+    }
+}
+
+/// The value of [`HASH_LABEL`] for a live Role or RoleBinding; `None` for any other object.
+pub(crate) fn content_hash(object: &Value) -> Option<String> {
+    match object["kind"].as_str()? {
+        "Role" => Some(hash(&Option::<Vec<Rule>>::deserialize(&object["rules"]).ok()?, "")),
+        "RoleBinding" => {
+            let role_ref = RoleRef::deserialize(&object["roleRef"]).ok()?;
+            Some(hash(
+                &Binding { role_ref, subjects: Option::deserialize(&object["subjects"]).ok()? },
+                "",
+            ))
+        }
+        _ => None,
     }
 }
 

@@ -1,13 +1,19 @@
 //! Checks stored objects against a CRD's new schema, without its CEL rules, as OLM does.
 
+mod stored;
+
 use jsonschema::{Draft, PatternOptions, PatternSyntax, Validator};
 use serde_json::{Map, Value, json};
 
+pub(crate) use self::stored::prune;
 use crate::items;
 
 /// The validation rules of one version of a CRD.
 #[derive(Debug)]
-pub struct Schema(Validator);
+pub struct Schema {
+    validator: Validator,
+    open_api: Value,
+}
 
 /// A schema that cannot be compiled.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,12 +35,21 @@ impl Schema {
             drop_patterns(&mut schema);
             options.build(&schema)
         });
-        built.map(Self).map_err(|error| SchemaError(error.masked().to_string()))
+        let validator = built.map_err(|error| SchemaError(error.masked().to_string()))?;
+        Ok(Self { validator, open_api: open_api.clone() })
     }
 
     /// The first field of `object` that breaks a rule, and the rule. The field's value is not quoted.
+    ///
+    /// OLM accepts an object that fits as it is. The API server accepts one that fits once it is pruned and defaulted.
     pub fn violation(&self, object: &Value) -> Option<String> {
-        let error = self.0.validate(object).err()?;
+        if self.validator.is_valid(object) {
+            return None;
+        }
+        let mut object = object.clone();
+        prune(&mut object, &self.open_api);
+        stored::apply_defaults(&mut object, &self.open_api);
+        let error = self.validator.validate(&object).err()?;
         let path = error.instance_path().to_string().replace('/', ".");
         let path = if path.is_empty() { "the object" } else { path.trim_start_matches('.') };
         Some(format!("{path}: {}", error.masked()))

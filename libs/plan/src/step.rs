@@ -204,7 +204,9 @@ pub fn subscription_step(resolving: &str, spec: &SubscriptionSpec) -> Step {
 
 /// Sorts the steps of several bundles into the order in which they run.
 pub fn order(steps: &mut [Step]) {
-    steps.sort_by_key(|step| Kind::named(&step.resource.kind).map(|kind| kind.stage));
+    steps.sort_by_key(|step| {
+        Kind::of(&step.resource.group, &step.resource.kind).map(|kind| kind.stage)
+    });
 }
 
 /// Whether two plans write the same objects from the same content, in any order and however far each has come.

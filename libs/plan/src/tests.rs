@@ -5,7 +5,6 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use towline_resources::olm::{Step, SubscriptionSpec};
 
-use crate::crd::{Installation, Refusal, Schema, Verdict};
 use crate::*;
 
 fn csv(install: &Value) -> Value {
@@ -87,6 +86,66 @@ fn a_restriction_in_the_wrong_case_still_restricts() {
     );
     assert_eq!(role["rules"][0]["resourceNames"], json!(["one"]));
     assert_eq!(role["rules"][0]["apiGroups"], json!([""]));
+}
+
+#[test]
+fn keys_in_any_case_count_in_the_kinds_that_olm_decodes_and_only_there() {
+    let mut role = json!({"apiVersion": "v1", "kind": "ClusterRole", "Metadata": {"Name": "r"}});
+    role["rules"] = json!([{"resources": ["secrets"], "resourcenames": ["one"]}]);
+    let mut budget = manifest("PodDisruptionBudget", "p");
+    budget["spec"] = json!({"minavailable": 1});
+    let mut csv = csv(&json!({}));
+    csv["spec"]["customresourcedefinitions"] = json!({"owned": [{"resources": [{"Kind": "Pod"}]}]});
+    let bundle = [csv, role, budget];
+    let role = desired(&bundle, "ClusterRole");
+    assert_eq!(role["metadata"]["name"], "r");
+    assert_eq!(role["rules"], json!([{"resources": ["secrets"], "resourceNames": ["one"]}]));
+    assert_eq!(
+        desired(&bundle, "ClusterServiceVersion")["spec"]["customresourcedefinitions"]["owned"][0]
+            ["resources"],
+        json!([{"kind": "Pod", "name": "", "version": ""}])
+    );
+    assert_eq!(desired(&bundle, "PodDisruptionBudget")["spec"], json!({"minavailable": 1}));
+}
+
+#[test]
+fn a_kind_is_known_by_its_group_and_its_name() {
+    let rbac = "rbac.authorization.k8s.io/v1";
+    for (kind, declared, written) in [
+        ("Service", "serving.example.com/v1", "serving.example.com/v1"),
+        ("Role", "iam.services.k8s.aws/v1alpha1", "iam.services.k8s.aws/v1alpha1"),
+        ("Subscription", "messaging.example.com/v1", "messaging.example.com/v1"),
+        ("Role", "authorization.openshift.io/v1", rbac),
+        ("ClusterRole", "rbac.authorization.k8s.io/v1beta1", rbac),
+        ("ClusterRole", "", rbac),
+        ("ServiceAccount", rbac, "v1"),
+        ("Service", "core/v1", "v1"),
+    ] {
+        let mut object = manifest(kind, "x");
+        object["apiVersion"] = declared.into();
+        assert_eq!(desired(&[csv(&json!({})), object], kind)["apiVersion"], written);
+    }
+    let mut namesake = manifest("Secret", "x");
+    namesake["apiVersion"] = "example.com/v1".into();
+    let bundle = parse(&[csv(&json!({})), manifest("Secret", "x"), namesake]).unwrap();
+    let steps = bundle.steps("ns", &origin());
+    assert_eq!([&steps[1].resource.group, &steps[2].resource.group], ["", "example.com"]);
+}
+
+#[test]
+fn an_old_role_or_binding_gets_the_labels_of_a_new_one() {
+    let bundle = [csv(&json!({"permissions": permissions()}))];
+    for name in ["Role", "RoleBinding"] {
+        let (mut object, kind) = (desired(&bundle, name), Kind::of("", name).unwrap());
+        let labels = object["metadata"]["labels"].take();
+        assert!(managed::is_olms(&kind, &object));
+        assert_eq!(
+            managed::label_patch(&object)["metadata"]["labels"],
+            json!({"olm.managed": "true", "olm.permissions.hash": labels["olm.permissions.hash"]})
+        );
+        object["metadata"]["ownerReferences"][0]["apiVersion"] = "example.com/v1".into();
+        assert!(!managed::is_olms(&kind, &object));
+    }
 }
 
 #[test]
@@ -239,122 +298,6 @@ fn a_vendors_suffix_is_not_a_prerelease() {
     }
 }
 
-fn crd(versions: &[&str], stored: &[&str]) -> Value {
-    let versions: Vec<Value> = versions
-        .iter()
-        .map(|name| json!({"name": name, "served": true, "schema": {"openAPIV3Schema": {"type": "object"}}}))
-        .collect();
-    json!({"metadata": {"name": "as.example.com"}, "spec": {"versions": versions}, "status": {"storedVersions": stored}})
-}
-
-fn installed(namespace: &str, package: &str, major: u8, uses: &str) -> (Installation, CsvFacts) {
-    let facts = CsvFacts {
-        name: format!("{package}.v{major}"),
-        package: package.into(),
-        version: format!("{major}.0.0"),
-        apis: vec![("as.example.com".into(), uses.into())],
-        ..CsvFacts::default()
-    };
-    (Installation { namespace: namespace.into(), csv: facts.name.clone() }, facts)
-}
-
-#[test]
-fn a_shared_crd_follows_the_newest_installation() {
-    let (_, a1) = installed("here", "a", 1, "v1");
-    let [a2, b9] = [installed("there", "a", 2, "v2"), installed("there", "b", 9, "v2")];
-    let (old, new, only_new) =
-        (crd(&["v1"], &[]), crd(&["v1", "v2"], &["v1"]), crd(&["v2"], &["v2"]));
-    let judge = |live, desired, ours, other: &(Installation, CsvFacts)| {
-        crd::judge(live, desired, "here", ours, std::slice::from_ref(other))
-    };
-    assert_eq!(judge(&new, &old, &a1, &a2), Ok(Verdict::KeepNewer { newer: a2.0.clone() }));
-    assert_eq!(
-        judge(&only_new, &old, &a1, &a2),
-        Err(Refusal::NewerLacksVersion { newer: a2.0.clone(), version: "v1".into() })
-    );
-    assert_eq!(
-        judge(&new, &old, &a1, &b9),
-        Err(Refusal::InUse { other: b9.0.clone(), version: "v2".into() })
-    );
-
-    let (_, a3) = installed("here", "a", 3, "v1");
-    assert_eq!(judge(&new, &old, &a3, &a2), Ok(Verdict::Replace { revalidate: vec![] }));
-    assert_eq!(
-        judge(&new, &only_new, &a3, &a2),
-        Err(Refusal::DropsStoredVersion { version: "v1".into() })
-    );
-
-    let downgrade = CsvFacts { replaces: "a.v2".into(), ..a1.clone() };
-    let retired = installed("here", "a", 2, "v2");
-    assert_eq!(
-        judge(&new, &old, &downgrade, &retired),
-        Ok(Verdict::Replace { revalidate: vec![] })
-    );
-}
-
-#[test]
-fn only_a_changed_rule_calls_for_revalidation() {
-    let live = crd(&["v1"], &["v1"]);
-    for (schema, expected) in [
-        (
-            json!({"type": "object", "description": "new", "nullable": false, "required": []}),
-            vec![],
-        ),
-        (json!({"type": "object", "required": ["spec"]}), vec!["v1".to_owned()]),
-    ] {
-        let mut desired = live.clone();
-        desired["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = schema;
-        let verdict = crd::judge(&live, &desired, "ns", &CsvFacts::default(), &[]);
-        assert_eq!(verdict, Ok(Verdict::Replace { revalidate: expected }));
-    }
-}
-
-#[test]
-fn the_alongside_annotation_is_olms() {
-    let installation = Installation { namespace: "apps".into(), csv: "etcdoperator.v0.9.2".into() };
-    assert_eq!(
-        installation.annotation(),
-        "operatorframework.io/installed-alongside-4bc857822b3b18b9"
-    );
-}
-
-#[test]
-fn schemas_speak_kubernetes_dialect() {
-    let schema = Schema::new(&json!({"type": "object", "properties": {"spec": {
-        "type": "object",
-        "required": ["x", "x", "defaulted"],
-        "properties": {
-            "x": {"x-kubernetes-int-or-string": true},
-            "defaulted": {"type": "string", "default": "d"},
-            "maybe": {"type": "string", "nullable": true, "enum": ["a"]},
-            "word": {"type": "string", "pattern": "^(?i)[[:alpha:]]+$"},
-        },
-    }}}))
-    .unwrap();
-    assert_eq!(schema.violation(&json!({"spec": {"x": "1", "maybe": null, "word": "Ab"}})), None);
-    for (spec, named) in [
-        (json!({}), "\"x\""),
-        (json!({"x": true}), "spec.x"),
-        (json!({"x": 1, "word": "s3cret"}), "spec.word"),
-    ] {
-        let violation = schema.violation(&json!({"spec": spec})).unwrap();
-        assert!(violation.contains(named) && !violation.contains("s3cret"), "{violation}");
-    }
-}
-
-#[test]
-fn olms_fields_become_ours_and_nobody_elses_do() {
-    let entry = |manager: &str, operation: &str, key: &str| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:data": {key: {}}}});
-    let live = json!({"metadata": {"managedFields": [
-        entry("catalog", "Update", "f:old"), entry("kubectl", "Update", "f:theirs"), entry("towline", "Apply", "f:new"),
-    ]}});
-    let desired = manifest("ConfigMap", "c");
-    let entries = update::take_over(&desired, &live).unwrap();
-    assert_eq!(entries[0], entry("kubectl", "Update", "f:theirs"));
-    assert_eq!(entries[1]["fieldsV1"], json!({"f:data": {"f:old": {}, "f:new": {}}}));
-    assert_eq!(update::take_over(&desired, &json!({"metadata": {"managedFields": entries}})), None);
-}
-
 fn any_json() -> impl Strategy<Value = Value> {
     let words = [
         "spec",
@@ -398,19 +341,10 @@ proptest! {
         }
         let at = Placement { namespace: "ns", plan: "p", csv: "a.v1", uids: &HashMap::new() };
         let mut desired = Object::parse("f".into(), &manifest.to_string()).unwrap().desired(at).unwrap();
-        update::keep_additions(&mut desired, &json!({"kind": kind, "metadata": live, "data": body}), "a.v1");
+        update::keep_additions(&mut desired, &json!({"apiVersion": "v1", "kind": kind, "metadata": live, "data": body}), "a.v1", None);
         prop_assert_eq!(&desired["metadata"]["namespace"], "ns");
         prop_assert_eq!(&desired["metadata"]["labels"]["olm.managed"], "true");
     }
-}
-
-#[test]
-fn a_pattern_that_only_go_reads_leaves_the_other_rules_in_force() {
-    let schema =
-        Schema::new(&json!({"required": ["x"], "properties": {"x": {"pattern": "\\Qa.b\\E"}}}))
-            .unwrap();
-    assert_eq!(schema.violation(&json!({"x": "a.b"})), None);
-    assert!(schema.violation(&json!({})).is_some());
 }
 
 #[test]

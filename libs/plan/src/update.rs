@@ -1,45 +1,86 @@
-//! Updating a live object by server-side apply: what others added stays, and what only the old bundle had goes.
+//! Updating a live object: what others added stays unless it contradicts the bundle, and what only the old bundle had
+//! goes.
+//!
+//! An update is a server-side apply. Where the server refuses that, it is a [`Replacement`]: the bundle's object with
+//! as many of the others' additions as the server accepts.
 
-use serde_json::{Value, json};
+mod data;
+mod difference;
+mod managers;
+mod replacement;
+#[cfg(test)]
+mod tests;
 
-use crate::kind::CSV;
+use serde_json::Value;
+
+pub use self::data::needs_previous_manifest;
+pub(crate) use self::data::record_bundle_data;
+pub use self::difference::displaced;
+pub(crate) use self::managers::FieldSets;
+use self::managers::Owners;
+pub use self::managers::{FIELD_MANAGER, take_over};
+pub use self::replacement::{Replacement, Search};
+use crate::kind::{CSV, OWNER_LABEL, RBAC};
 use crate::{items, remove, section, text};
 
-/// The field manager of every write that a plan makes.
-pub const FIELD_MANAGER: &str = "towline";
-
-/// The field managers of OLM's catalog-operator and olm-operator, which are the names of their binaries.
-const CATALOG_OPERATOR: &str = "catalog";
-const OLM_OPERATOR: &str = "olm";
-
-/// Adds to `desired` what an apply would otherwise take from `live`, and makes the apply conditional on `live`.
+/// Adds to `desired` what an update would otherwise take from `live`.
 ///
-/// `csv` is the CSV that the step belongs to.
-pub fn keep_additions(desired: &mut Value, live: &Value, csv: &str) {
+/// `csv` is the CSV that the step belongs to. `previous` is the object as the bundle before this one shipped it; see
+/// [`needs_previous_manifest`].
+pub fn keep_additions(desired: &mut Value, live: &Value, csv: &str, previous: Option<&Value>) {
     let metadata = section(desired, "metadata");
-    metadata["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-
-    // All plans share one field manager, so the server would drop the reference that another CSV's plan added.
     let mut owners = items(&metadata["ownerReferences"]).to_vec();
-    for owner in
-        items(&live["metadata"]["ownerReferences"]).iter().filter(|owner| owner["kind"] == CSV)
-    {
+    if is_users_own(live, &live["metadata"]) {
+        owners.retain(|owner| owner["kind"] != CSV);
+    }
+    // All plans share one field manager, so the server would drop the reference that another CSV's plan added.
+    for owner in csv_owners(&live["metadata"]) {
         if !owners.iter().any(|ours| ours["kind"] == CSV && ours["name"] == owner["name"]) {
             owners.push(owner.clone());
         }
     }
+    remove(metadata, "", "ownerReferences");
     if !owners.is_empty() {
         metadata["ownerReferences"] = owners.into();
     }
 
-    match text(&live["kind"]) {
-        "ServiceAccount" => keep_pull_secrets(desired, live),
-        "Secret" | "ConfigMap" => keep_filled_blanks(desired, live),
-        "ClusterRole" | "ClusterRoleBinding" if !csv.is_empty() => {
-            section(metadata, "labels")["olm.owner"] = csv.into();
+    match (text(&live["apiVersion"]), text(&live["kind"])) {
+        ("v1", "ServiceAccount") => keep_pull_secrets(desired, live),
+        ("v1", "Secret" | "ConfigMap") => data::keep_edits(desired, live, previous),
+        (RBAC, "ClusterRole" | "ClusterRoleBinding") if !csv.is_empty() => {
+            section(metadata, "labels")[OWNER_LABEL] = csv.into();
         }
         _ => {}
     }
+}
+
+/// Whether the live object with this `metadata` is a Secret or ConfigMap that no bundle created. It gets no owner,
+/// because it would be deleted with that owner. `object` gives its `apiVersion` and `kind`.
+pub fn is_users_own(object: &Value, metadata: &Value) -> bool {
+    data::holds_data(object) && csv_owners(metadata).next().is_none()
+}
+
+/// Takes out of `desired` the values that it only repeats from `live`, where another manager owns them. An apply
+/// leaves those in place anyway, and owning them too would make that manager's next apply conflict with ours.
+pub fn leave_to_others(desired: &mut Value, live: &Value) {
+    let sets = FieldSets::of(live);
+    let maps: &[&str] = if data::holds_data(live) { &["/data", "/binaryData"] } else { &[] };
+    let mut kept: Vec<(&str, &str)> = vec![(crate::crd::CLIENT_CONFIG, "caBundle")];
+    for &map in maps {
+        let keys = live.pointer(map).and_then(Value::as_object).into_iter().flatten();
+        kept.extend(keys.map(|(key, _)| (map, key.as_str())));
+    }
+    for (parent, key) in kept {
+        let owners = parent.split('/').skip(1).chain([key]).fold(sets.root(), Owners::field);
+        let value_in = |object| Value::pointer(object, parent).map(|parent| &parent[key]);
+        if owners.is_theirs() && !owners.is_ours() && value_in(desired) == value_in(live) {
+            remove(desired, parent, key);
+        }
+    }
+}
+
+fn csv_owners(metadata: &Value) -> impl Iterator<Item = &Value> {
+    items(&metadata["ownerReferences"]).iter().filter(|owner| owner["kind"] == CSV)
 }
 
 /// The list is atomic to the server, so its entries have no owners to tell apart.
@@ -52,77 +93,5 @@ fn keep_pull_secrets(desired: &mut Value, live: &Value) {
     }
     if !secrets.is_empty() {
         desired["imagePullSecrets"] = secrets.into();
-    }
-}
-
-/// A blank value in a bundle is a place for the user to fill, not an order to empty it.
-fn keep_filled_blanks(desired: &mut Value, live: &Value) {
-    let Some(data) = desired.get_mut("data").and_then(Value::as_object_mut) else { return };
-    data.retain(|key, value| {
-        let blank = value.is_null() || value == "";
-        let field = format!("f:{key}");
-        let theirs =
-            |entry: &Value| !is_ours(entry) && entry["fieldsV1"]["f:data"].get(&field).is_some();
-        !(blank && managers(live).iter().any(theirs))
-    });
-}
-
-/// The `managedFields` under which our next apply replaces what OLM wrote; `None` if that is so already.
-///
-/// Without this, a field that only the old bundle had would stay for ever under OLM's name.
-pub fn take_over(desired: &Value, live: &Value) -> Option<Value> {
-    let mut entries = managers(live).to_vec();
-    let mut fields = json!({});
-    let mut changed = false;
-    // The webhook that olm-operator set up for the old CSV goes with that CSV.
-    let drops_webhook =
-        desired["kind"] == "CustomResourceDefinition" && !crate::crd::has_webhook(desired);
-    for entry in &mut entries {
-        if is_ours(entry) {
-            changed |= entry["operation"] != "Apply";
-            unite(&mut fields, &entry["fieldsV1"]);
-        } else if drops_webhook
-            && entry["manager"] == OLM_OPERATOR
-            && let Some(conversion) = remove(entry, "/fieldsV1/f:spec", "f:conversion")
-        {
-            changed = true;
-            unite(&mut fields, &json!({"f:spec": {"f:conversion": conversion}}));
-        }
-    }
-    entries.retain(|entry| !is_ours(entry));
-    entries.push(json!({
-        "manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": desired["apiVersion"],
-        "fieldsType": "FieldsV1", "fieldsV1": fields,
-    }));
-    changed.then(|| entries.into())
-}
-
-/// Drops from `desired` the fields that the server left out of `echo`, its answer to a dry run.
-///
-/// An apply refuses unknown fields, which published bundles have and which OLM's writes dropped.
-pub fn retain_known(desired: &mut Value, echo: &Value) {
-    match (desired, echo) {
-        (Value::Object(desired), Value::Object(echo)) => desired.retain(|key, value| {
-            echo.get(key).inspect(|echoed| retain_known(value, echoed)).is_some()
-        }),
-        (Value::Array(desired), Value::Array(echo)) if desired.len() == echo.len() => {
-            desired.iter_mut().zip(echo).for_each(|(value, echoed)| retain_known(value, echoed));
-        }
-        _ => {}
-    }
-}
-
-fn managers(live: &Value) -> &[Value] {
-    items(&live["metadata"]["managedFields"])
-}
-
-fn is_ours(entry: &Value) -> bool {
-    matches!(text(&entry["manager"]), FIELD_MANAGER | CATALOG_OPERATOR)
-        && text(&entry["subresource"]).is_empty()
-}
-
-fn unite(into: &mut Value, fields: &Value) {
-    for (key, children) in fields.as_object().into_iter().flatten() {
-        unite(section(into, key), children);
     }
 }

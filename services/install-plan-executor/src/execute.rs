@@ -7,17 +7,21 @@
 //! - Every write can be repeated, so an attempt may be cut off anywhere. Progress is saved once, at its end.
 //! - Nothing is written until every check has passed.
 //! - `Complete` means that every object was seen to exist after the last write.
-//! - When the OperatorGroup names a ServiceAccount, only CRDs are written as Towline.
+//! - When the OperatorGroup names a ServiceAccount, only new CRDs and the package's own are written as Towline.
 
 mod alarms;
 mod api;
 mod attempt;
 mod checks;
 mod crds;
+mod kinds;
+mod labels;
 mod objects;
 mod problem;
 mod progress;
+mod shared;
 mod sources;
+mod write;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -78,7 +82,11 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
             notify_unfinished(&queue, &cluster.plans.list());
         }
     };
-    tokio::join!(cluster.guest.run(Arc::new(executor), queue.clone()), follow_catalogs);
+    tokio::join!(
+        cluster.guest.run(Arc::new(executor), queue.clone()),
+        follow_catalogs,
+        labels::run(&cluster)
+    );
 }
 
 fn notify_unfinished(queue: &Queue<Key>, plans: &[Arc<InstallPlan>]) {
@@ -105,14 +113,13 @@ impl Executor {
     }
 }
 
-/// A failed plan that its Subscriptions have left behind must stay failed: it would undo later ones.
+/// A failed plan that no Subscription refers to must stay failed: nobody wants it, and it would undo later ones.
 fn may_resume(cluster: &Cluster, plan: &InstallPlan) -> bool {
     let key = Key::of(plan);
     let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
     let subscriptions = cluster.subscriptions.in_namespace(&key.namespace);
     let current = subscriptions.iter().any(|it| plan_of(it) == Some(&key.name));
-    ![CONTENT_CHANGED, SUPERSEDED].contains(&reason)
-        && (current || plan.owner_references().is_empty())
+    ![CONTENT_CHANGED, SUPERSEDED].contains(&reason) && current
 }
 
 impl Controller for Executor {

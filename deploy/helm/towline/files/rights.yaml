@@ -51,6 +51,12 @@ executor:
     - apiGroups: [console.openshift.io]
       resources: [consoleyamlsamples, consolequickstarts, consoleclidownloads, consolelinks, consoleplugins]
       verbs: *own
+    # A bundle's objects of its own API groups, whose kinds are named like the ones above.
+    - apiGroups: ["*"]
+      resources:
+        [secrets, configmaps, services, serviceaccounts, subscriptions, roles, rolebindings, clusterroles,
+         clusterrolebindings, networkpolicies, servicemonitors, prometheusrules]
+      verbs: *own
     # Before a CRD changes, every object of its kind is checked against the new schema.
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
     # To install as an OperatorGroup's ServiceAccount.

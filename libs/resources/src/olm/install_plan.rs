@@ -115,6 +115,8 @@ open_enum! {
         Present,
         /// This plan created it.
         Created,
+        /// It was left out, and the plan goes on without it.
+        NotCreated,
         /// Waits for something else to appear.
         WaitingForApi,
         /// Its kind cannot be installed.

@@ -5,12 +5,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
 use towline_fleet::{Guest, Store, Watch};
 use towline_gate::Queue;
 
 use super::Key;
+use super::api::resource;
 
 /// A guest's connection has room for about a hundred watches in all.
 const MAX_WATCHES: usize = 32;
@@ -21,8 +22,7 @@ type Metadata = PartialObjectMeta<DynamicObject>;
 /// Objects whose change is worth a new attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Alarm {
-    group: String,
-    version: String,
+    api_version: String,
     plural: String,
     namespace: Option<String>,
     name: Option<String>,
@@ -72,8 +72,7 @@ impl Alarm {
     }
 
     fn watch(&self) -> Watch<Metadata> {
-        let kind = GroupVersionKind::gvk(&self.group, &self.version, "");
-        let mut watch = Watch::of(ApiResource::from_gvk_with_plural(&kind, &self.plural));
+        let mut watch = Watch::of(resource(&self.api_version, &self.plural));
         if let Some(namespace) = &self.namespace {
             watch = watch.namespace(namespace);
         }
@@ -81,15 +80,8 @@ impl Alarm {
     }
 
     fn all(api_version: &str, plural: &str, namespace: Option<&str>) -> Self {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let namespace = namespace.map(str::to_owned);
-        Self {
-            group: group.into(),
-            version: version.into(),
-            plural: plural.into(),
-            namespace,
-            name: None,
-        }
+        Self { api_version: api_version.into(), plural: plural.into(), namespace, name: None }
     }
 }
 

@@ -2,12 +2,14 @@
 
 use http::header::{ACCEPT, CONTENT_TYPE, WARNING};
 use http::{Method, Request, StatusCode};
+use kube::api::{ApiResource, GroupVersionKind};
 use kube::client::Body;
 use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::Value;
 use towline_plan::Kind;
-use towline_plan::update::{self, FIELD_MANAGER};
+use towline_plan::update::FIELD_MANAGER;
+use towline_resources::olm::StepStatus;
 
 const JSON: &str = "application/json";
 const METADATA: &str =
@@ -24,8 +26,6 @@ pub(super) enum ApiError {
     Refused(Box<Status>),
     #[error("the API server does not answer: {0}")]
     Unreachable(String),
-    #[error("{0}")]
-    TooLarge(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,8 @@ pub(super) struct Answer {
     pub(super) object: Value,
     pub(super) created: bool,
     pub(super) warnings: Vec<String>,
+    /// The fields that others had set, and that the write removed or changed.
+    pub(super) displaced: Vec<String>,
 }
 
 /// The API server, under one identity.
@@ -53,6 +55,18 @@ pub(super) struct Api(pub(super) kube::Client);
 
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// The resource with this plural, whose kind need not be known to list or watch it.
+pub(super) fn resource(api_version: &str, plural: &str) -> ApiResource {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural)
+}
+
+impl Answer {
+    pub(super) fn step_status(&self) -> StepStatus {
+        if self.created { StepStatus::Created } else { StepStatus::Present }
+    }
 }
 
 impl Path {
@@ -72,7 +86,7 @@ impl Path {
     pub(super) fn of(object: &towline_plan::Object, kind: &Kind, namespace: &str) -> Self {
         Self::new(
             object.api_version(),
-            kind.plural,
+            &kind.plural,
             kind.namespaced.then_some(namespace),
             &object.name,
         )
@@ -91,6 +105,17 @@ impl ApiError {
     /// Whether the same request is bound to be refused again.
     pub(super) fn is_objects_fault(&self) -> bool {
         matches!(self.code(), 400 | 404 | 405 | 413 | 415 | 422)
+    }
+
+    /// Whether the server, or one of its admission webhooks, has judged the object and will not have it.
+    pub(super) fn is_rejection(&self) -> bool {
+        matches!(self.code(), 400 | 403 | 422)
+    }
+
+    /// Whether another kind of write could succeed where an apply failed so. The server answers 500 to a manifest that
+    /// it cannot fit to its schema for merging.
+    pub(super) fn may_be_applys_fault(&self) -> bool {
+        self.is_rejection() || self.code() == 500
     }
 
     /// Whether the object changed, came or went since it was read.
@@ -144,49 +169,23 @@ impl Api {
         self.write(Method::PATCH, &path.object, MERGE, change, mode).await
     }
 
-    pub(super) async fn json_patch(&self, path: &str, change: &Value) -> Result<Answer, ApiError> {
-        self.write(Method::PATCH, path, "application/json-patch+json", change, Mode::Write).await
+    pub(super) async fn json_patch(
+        &self,
+        path: &str,
+        change: &Value,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        self.write(Method::PATCH, path, "application/json-patch+json", change, mode).await
     }
 
-    /// Applies `desired` in place of `live`, and fails with a conflict if that has changed.
+    /// A server-side apply, which takes any field that it sets from whoever owns it.
     pub(super) async fn apply(
         &self,
         path: &Path,
-        mut desired: Value,
-        live: Option<&Value>,
+        object: &Value,
         mode: Mode,
     ) -> Result<Answer, ApiError> {
-        if let Some(live) = live {
-            let mut version = live["metadata"]["resourceVersion"].clone();
-            if let Some(managers) = update::take_over(&desired, live) {
-                if mode == Mode::DryRun {
-                    // It would be tried together with the old bundle's fields, which proves nothing.
-                    return Ok(Answer::default());
-                }
-                let change =
-                    json!({"metadata": {"resourceVersion": version, "managedFields": managers}});
-                version =
-                    self.merge(path, &change, mode).await?.object["metadata"]["resourceVersion"]
-                        .take();
-            }
-            desired["metadata"]["resourceVersion"] = version;
-        }
-        let refusal = match self.write(Method::PATCH, &path.object, APPLY, &desired, mode).await {
-            Err(error) if matches!(error.code(), 400 | 500) => error,
-            other => return other,
-        };
-
-        // Perhaps it has unknown fields. Any other kind of write drops them, so a dry run of one shows which.
-        let echo = match live {
-            Some(_) => self.merge(path, &desired, Mode::DryRun).await?,
-            None => self.create(&path.collection, &desired, Mode::DryRun).await?,
-        };
-        let mut known = desired.clone();
-        update::retain_known(&mut known, &echo.object);
-        if known == desired {
-            return Err(refusal);
-        }
-        self.write(Method::PATCH, &path.object, APPLY, &known, mode).await
+        self.write(Method::PATCH, &path.object, APPLY, object, mode).await
     }
 
     async fn read(&self, path: &str, accept: &str) -> Result<Option<Value>, ApiError> {
@@ -221,13 +220,7 @@ impl Api {
     }
 
     async fn send(&self, request: http::Result<Request<Body>>) -> Result<Answer, ApiError> {
-        let response = self.0.send(request.map_err(unreachable)?).await.map_err(|error| {
-            if towline_fleet::is_too_large(&error) {
-                ApiError::TooLarge(towline_service::describe(&error))
-            } else {
-                unreachable(error)
-            }
-        })?;
+        let response = self.0.send(request.map_err(unreachable)?).await.map_err(unreachable)?;
         let (head, body) = response.into_parts();
         let body = body.collect_bytes().await.map_err(unreachable)?;
         if !head.status.is_success() {
@@ -254,6 +247,7 @@ impl Api {
             object: object.into(),
             created: head.status == StatusCode::CREATED,
             warnings: warnings.map(|text| text.trim_start_matches("299 - ").to_owned()).collect(),
+            displaced: Vec::new(),
         })
     }
 }

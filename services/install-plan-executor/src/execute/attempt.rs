@@ -1,6 +1,6 @@
 //! One attempt at a plan: check, write stage by stage, verify.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -15,6 +15,7 @@ use super::crds::{Claim, Crds};
 use super::problem::{COMPONENT_FAILED, Problem, Severity};
 use super::progress::Progress;
 use super::{checks, sources};
+use crate::catalogs::Source;
 use crate::cluster::Cluster;
 
 /// The requests that one plan has under way at once.
@@ -34,6 +35,10 @@ pub(super) struct Attempt<'a> {
     pub(super) scoped: bool,
     /// The CSVs that the plan creates, by name.
     pub(super) csvs: BTreeMap<String, CsvFacts>,
+    /// The CSVs that those replace.
+    pub(super) retired: BTreeSet<String>,
+    /// The catalog of each of the plan's CSVs, by the CSV's name.
+    pub(super) catalogs: HashMap<String, Arc<Source>>,
     /// The UIDs of the namespace's live CSVs, by name.
     pub(super) uids: HashMap<String, String>,
 }
@@ -43,7 +48,7 @@ pub(super) struct Task {
     pub(super) step: usize,
     pub(super) csv: String,
     pub(super) object: Object,
-    pub(super) kind: &'static Kind,
+    pub(super) kind: Kind,
     /// The live object as the dry run read it, which saves reading it again.
     pub(super) live: Option<Value>,
     pub(super) claim: Option<Arc<Claim>>,
@@ -71,9 +76,19 @@ pub(super) async fn carry_out(
     };
 
     let objects = sources::load(cluster, &account, &plan).await?;
-    let (scoped, csvs, uids) = (name.is_some(), BTreeMap::new(), HashMap::new());
-    let mut attempt =
-        Attempt { cluster, crds, plan: &plan, namespace, own, account, scoped, csvs, uids };
+    let mut attempt = Attempt {
+        cluster,
+        crds,
+        plan: &plan,
+        namespace,
+        own,
+        account,
+        scoped: name.is_some(),
+        csvs: BTreeMap::new(),
+        retired: BTreeSet::new(),
+        catalogs: HashMap::new(),
+        uids: HashMap::new(),
+    };
     let (mut tasks, superseded) = attempt.prepare(objects, progress)?;
     if !tasks.is_empty() {
         attempt.run(&mut tasks, progress).await?;
@@ -84,8 +99,7 @@ pub(super) async fn carry_out(
 impl Task {
     /// `<plural>.<group>`, which is also the name of its kind's CRD.
     pub(super) fn resource(&self) -> String {
-        let group = self.object.api_version().split_once('/').map_or("", |(group, _)| group);
-        format!("{}.{group}", self.kind.plural)
+        format!("{}.{}", self.kind.plural, self.object.group())
     }
 }
 
@@ -103,7 +117,7 @@ impl Attempt<'_> {
     ) -> Result<(Vec<Task>, Option<Problem>), Problem> {
         let mut tasks = Vec::new();
         for (step, object) in objects.into_iter().enumerate() {
-            if Kind::named(&object.kind).is_none() {
+            if object.known_kind().is_none() {
                 progress.tried(step, Some(StepStatus::UnsupportedResource));
             }
             let (kind, csv) = (object.installable()?, self.plan.steps()[step].resolving.clone());
@@ -113,6 +127,10 @@ impl Attempt<'_> {
         let (mut overtaken, mut superseded) = (HashSet::new(), None);
         for task in tasks.iter().filter(|task| task.kind.stage == Stage::Csvs) {
             let csv = CsvFacts::of(&self.desired(&task.object, &task.csv)?);
+            let resource = &self.plan.steps()[task.step].resource;
+            let catalog =
+                self.cluster.catalogs.find(&resource.source_namespace, &resource.source_name);
+            self.catalogs.extend(catalog.map(|catalog| (csv.name.clone(), catalog)));
             if let Some(successor) = self.successor(&csv, progress.is_done(task.step)) {
                 let message = format!(
                     "{successor} has taken the place of {}, whose remaining steps were left out",
@@ -121,6 +139,7 @@ impl Attempt<'_> {
                 superseded = Some(Problem::new(Severity::Final, SUPERSEDED, message));
                 overtaken.insert(task.csv.clone());
             } else {
+                self.retired.insert(csv.replaces.clone());
                 self.csvs.insert(csv.name.clone(), csv);
             }
         }
@@ -133,9 +152,8 @@ impl Attempt<'_> {
         tasks: &mut [Task],
         progress: &mut Progress<'_>,
     ) -> Result<(), Problem> {
-        if !progress.has_started() {
-            self.admit().await?;
-        }
+        self.admit(progress).await?;
+        self.locate_kinds(tasks).await?;
         let mut vanished = String::new();
         for _ in 0..ROUNDS {
             self.read_uids(tasks, progress);
@@ -170,13 +188,15 @@ impl Attempt<'_> {
         progress: &Progress<'_>,
         dry_run: bool,
     ) -> Result<(), Problem> {
-        let pending: Vec<&Task> =
-            tasks.iter().filter(|task| !progress.is_done(task.step)).collect();
-        self.check_apis(&pending).await?;
-        let crds = pending.iter().filter(|task| task.kind.stage == Stage::Crds);
+        let crds = tasks
+            .iter()
+            .filter(|task| task.kind.stage == Stage::Crds && !progress.is_done(task.step));
         let changing: HashSet<String> = crds.map(|task| task.object.name.clone()).collect();
 
         let check = async |task: &mut Task| {
+            if task.kind.stage == Stage::Csvs {
+                self.check_for_copy(task).await?;
+            }
             if task.kind.stage == Stage::Crds {
                 task.claim = Some(self.check_crd(task, dry_run).await?);
             } else if dry_run && !changing.contains(&task.resource()) {
@@ -198,10 +218,10 @@ impl Attempt<'_> {
         progress: &mut Progress<'_>,
     ) -> Result<Vec<Problem>, Problem> {
         // Two bundles may have an object in common. They take turns, so that each sees the other's owner reference.
-        let mut turns: HashMap<(&str, String), usize> = HashMap::new();
+        let mut turns: HashMap<[String; 3], usize> = HashMap::new();
         let mut waves: BTreeMap<(Stage, usize), Vec<&mut Task>> = BTreeMap::new();
         for task in tasks.iter_mut().filter(|task| !progress.is_done(task.step)) {
-            let turn = turns.entry((task.kind.name, task.object.name.clone())).or_default();
+            let turn = turns.entry(task.object.identity()).or_default();
             *turn += 1;
             waves.entry((task.kind.stage, *turn)).or_default().push(task);
         }
@@ -241,11 +261,10 @@ impl Attempt<'_> {
 
     /// Gives the step's new status, and for a CSV its UID.
     async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
-        let (created, uid) = match task.claim.take() {
-            Some(claim) => (self.write_crd(task, &claim).await?, String::new()),
-            None => self.write_object(task).await?,
-        };
-        Ok((if created { StepStatus::Created } else { StepStatus::Present }, uid))
+        match task.claim.take() {
+            Some(claim) => Ok((self.write_crd(task, &claim).await?, String::new())),
+            None => self.write_object(task).await,
+        }
     }
 
     /// Reopens the steps whose objects are gone, and names the first.
@@ -254,7 +273,7 @@ impl Attempt<'_> {
         tasks: &[Task],
         progress: &mut Progress<'_>,
     ) -> Result<Option<String>, Problem> {
-        let done: Vec<&Task> = tasks.iter().filter(|task| progress.is_done(task.step)).collect();
+        let done: Vec<&Task> = tasks.iter().filter(|task| progress.is_written(task.step)).collect();
         let mut looks = Vec::new();
         for task in &done {
             looks.push(self.is_in_place(task));

@@ -1,29 +1,23 @@
 //! What must hold before a plan's first write, apart from the safety of its CRDs.
 
-use std::collections::BTreeMap;
+use std::cmp::Ordering;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
-use serde_json::json;
-use towline_plan::{CsvFacts, Stage};
-use towline_resources::olm::{ClusterServiceVersion, PROPERTIES_ANNOTATION};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use towline_plan::CsvFacts;
+use towline_resources::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
 
 use super::alarms::Alarm;
 use super::api::{Api, Mode, Path};
 use super::attempt::{Attempt, Task};
 use super::problem::{CHECK_FAILED, COMPONENT_FAILED, Problem, Severity};
+use super::progress::Progress;
 use crate::cluster::Cluster;
 
-/// Kubernetes itself serves these.
-const BUILT_IN: [&str; 7] = [
-    "v1",
-    "apiextensions.k8s.io/v1",
-    "networking.k8s.io/v1",
-    "operators.coreos.com/v1alpha1",
-    "policy/v1",
-    "rbac.authorization.k8s.io/v1",
-    "scheduling.k8s.io/v1",
-];
+/// The reason with which an UpgradePolicy holds a version that it bans.
+const BANNED: &str = "Banned";
 
 /// The account that plans in `namespace` run as; `None` for Towline's own identity.
 pub(super) fn account(
@@ -95,13 +89,25 @@ pub(super) fn facts(csv: &ClusterServiceVersion) -> CsvFacts {
 }
 
 impl Attempt<'_> {
-    /// Decides whether an approved plan may begin. This is the one place that holds a plan back: it is
-    /// called before the first write, and never for a plan that has started.
-    pub(super) async fn admit(&self) -> Result<(), Problem> {
-        self.check_kubernetes_version().await?;
+    /// Decides whether an approved plan may go on. This is the one place that holds a plan back, and it does so for as
+    /// long as one of the plan's CSVs does not exist, whatever the plan's status says about its start.
+    pub(super) async fn admit(&self, progress: &mut Progress<'_>) -> Result<(), Problem> {
         let new: Vec<_> = self.csvs.values().filter(|csv| !self.exists(&csv.name)).collect();
-        let cleared = crate::policy::clear(self.cluster, self.namespace, &new).await;
-        cleared.map_err(|(reason, message)| Problem::new(Severity::Waiting, reason, message))
+        let mut outcome = self.check_kubernetes_version().await;
+        if outcome.is_ok() {
+            let cleared = crate::policy::clear(self.cluster, self.namespace, &new).await;
+            outcome = cleared
+                .map_err(|(reason, message)| Problem::new(Severity::Waiting, reason, message));
+        }
+        if let Err(problem) = &mut outcome {
+            if !progress.has_written() && new.len() == self.csvs.len() {
+                progress.undo_start();
+            } else if problem.reason == BANNED {
+                // A plan that has written is not replaced while it is Installing, and a ban does not pass.
+                problem.severity = Severity::Failed;
+            }
+        }
+        outcome
     }
 
     /// The plan's CSVs that retire an installed one and do not exist yet.
@@ -117,7 +123,8 @@ impl Attempt<'_> {
             .iter()
             .filter(|other| ![&csv.name, &csv.replaces].contains(&&other.name_any()));
         let successor = others.find(|other| {
-            other.spec.replaces == csv.name || (retired && facts(other).is_newer_than(csv))
+            other.spec.replaces == csv.name
+                || (retired && self.incoming(csv).compare(&facts(other)) == Some(Ordering::Less))
         });
         successor.map(|successor| successor.name_any())
     }
@@ -152,32 +159,35 @@ impl Attempt<'_> {
         Err(Problem::new(Severity::Waiting, "KubernetesTooOld", message))
     }
 
-    /// Refuses objects of an API that neither the cluster nor the plan has.
-    pub(super) async fn check_apis(&self, pending: &[&Task]) -> Result<(), Problem> {
-        let mut wanted: BTreeMap<&str, Vec<&Task>> = BTreeMap::new();
-        for task in pending.iter().filter(|task| !BUILT_IN.contains(&task.object.api_version())) {
-            if !pending.iter().any(|other| {
-                other.kind.stage == Stage::Crds && other.object.name == task.resource()
-            }) {
-                wanted.entry(task.object.api_version()).or_default().push(task);
-            }
+    /// Refuses to begin while a copy has the name of the task's CSV. The cache holds no copies, so the server is asked.
+    pub(super) async fn check_for_copy(&self, task: &Task) -> Result<(), Problem> {
+        if self.exists(&task.object.name) {
+            return Ok(());
         }
-        for (api_version, tasks) in wanted {
-            let found = self.own.get(&Path::root(api_version)).await;
-            let found = found
-                .map_err(|error| Problem::request(&tasks[0].object, &error))?
-                .unwrap_or_default();
-            let served = found["resources"].as_array().into_iter().flatten();
-            let served: Vec<_> = served.filter_map(|it| it["name"].as_str()).collect();
-            if let Some(task) = tasks.iter().find(|task| !served.contains(&task.kind.plural)) {
-                let cause = format!(
-                    "the cluster does not serve {} in {api_version}. The plan resumes once it does.",
-                    task.kind.name
-                );
-                return Err(Problem::of(Severity::Failed, &task.object, cause)
-                    .until([Alarm::crd(&task.resource())]));
-            }
-        }
-        Ok(())
+        let found = self.own.get(&Path::of(&task.object, &task.kind, self.namespace).object).await;
+        let found = found.map_err(|error| Problem::request(&task.object, &error))?;
+        found.map_or(Ok(()), |found| self.refuse_copy(task, &found))
+    }
+
+    /// olm-operator copies a CSV into each namespace that its OperatorGroup targets. A copy runs nothing.
+    pub(super) fn refuse_copy(&self, task: &Task, found: &Value) -> Result<(), Problem> {
+        let Some(copy) =
+            ClusterServiceVersion::deserialize(found).ok().filter(ClusterServiceVersion::is_copy)
+        else {
+            return Ok(());
+        };
+        let home = copy
+            .labels()
+            .get(COPIED_FROM_LABEL)
+            .or(copy.annotations().get("olm.operatorNamespace"));
+        let home =
+            home.map_or_else(|| "another namespace".to_owned(), |home| format!("namespace {home}"));
+        let message = format!(
+            "a copy of ClusterServiceVersion {} from {home} is in the way, because the operator there already serves \
+             this namespace. Delete this Subscription, or take this namespace out of that OperatorGroup's targets.",
+            task.object.name
+        );
+        Err(Problem::new(Severity::Waiting, "CopiedCSVInTheWay", message)
+            .until([self.alarm_on(task)]))
     }
 }

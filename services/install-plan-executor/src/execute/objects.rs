@@ -6,15 +6,15 @@ use kube::Resource;
 use kube::runtime::events::EventType;
 use opentelemetry::metrics::Counter;
 use serde::Deserialize;
-use serde_json::Value;
-use towline_plan::crd::Installation;
-use towline_plan::{Stage, update};
-use towline_resources::olm::{ClusterServiceVersion, Subscription};
+use serde_json::{Value, json};
+use towline_plan::{Stage, crd, update};
+use towline_resources::olm::{ClusterServiceVersion, StepStatus, Subscription};
 
 use super::alarms::Alarm;
 use super::api::{Answer, ApiError, Mode, Path};
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
+use super::sources;
 
 /// How often a write is repeated at once after it lost a race.
 pub(super) const RACES: usize = 5;
@@ -24,6 +24,15 @@ static WARNINGS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     let counter = meter.u64_counter("installplan_warnings");
     counter.with_description("Steps that the API server answered with a warning").build()
 });
+
+/// How sending an object ended, if it was no failure.
+enum Sent {
+    Written(Answer),
+    /// The live object belongs to this newer installation, and stays.
+    Kept(crd::Installation),
+    /// The object is optional, and the server finds it invalid.
+    LeftOut(String),
+}
 
 pub(super) fn is_deleted(metadata: &Value) -> bool {
     !metadata["deletionTimestamp"].is_null()
@@ -44,8 +53,11 @@ impl Attempt<'_> {
         }
     }
 
-    /// Says whether the object was created, and gives its UID.
-    pub(super) async fn write_object(&self, task: &mut Task) -> Result<(bool, String), Problem> {
+    /// Gives the step's new status, and the UID of an object that was written.
+    pub(super) async fn write_object(
+        &self,
+        task: &mut Task,
+    ) -> Result<(StepStatus, String), Problem> {
         if let Some(owner) =
             task.object.owners(&task.csv).iter().find(|&&csv| !self.uids.contains_key(csv))
         {
@@ -53,53 +65,61 @@ impl Attempt<'_> {
             return Err(Problem::of(Severity::Pending, &task.object, cause));
         }
         let desired = self.desired(&task.object, &task.csv)?;
-        if desired["type"] == "kubernetes.io/service-account-token" {
+        if task.kind.is("Secret") && desired["type"] == "kubernetes.io/service-account-token" {
             self.await_account(task, &desired).await?;
         }
-        let answer = self
-            .send(task, &desired, Mode::Write)
-            .await
-            .map_err(|error| self.refused(task, &error))?;
-        self.report_warnings(task, &answer.warnings).await;
+        let sent = self.send(task, &desired, Mode::Write).await;
+        let answer = match sent.map_err(|error| self.refused(task, &error))? {
+            Sent::Written(answer) => answer,
+            Sent::Kept(newer) => {
+                let message = format!("kept the object of the newer installation {newer}");
+                self.event(task, EventType::Normal, "NewerObjectKept", &message).await;
+                return Ok((StepStatus::Present, String::new()));
+            }
+            Sent::LeftOut(refusal) => {
+                let message = format!("left out, because {refusal}");
+                self.event(task, EventType::Warning, "ObjectLeftOut", &message).await;
+                return Ok((StepStatus::NotCreated, String::new()));
+            }
+        };
+        if task.kind.stage == Stage::Csvs {
+            self.refuse_copy(task, &answer.object)?;
+        }
+        self.report(task, &answer).await;
 
         let metadata = &answer.object["metadata"];
         if is_deleted(metadata) {
-            let namespace = task.kind.namespaced.then_some(self.namespace);
-            let alarm = Alarm::object(
-                task.object.api_version(),
-                task.kind.plural,
-                namespace,
-                &task.object.name,
-            );
             let cause = "waiting for the old one to be deleted; see its finalizers";
-            return Err(Problem::of(Severity::Pending, &task.object, cause).until([alarm]));
+            return Err(
+                Problem::of(Severity::Pending, &task.object, cause).until([self.alarm_on(task)])
+            );
         }
         // Resolution must not see a finished plan without these.
         if task.kind.stage == Stage::Csvs
             && let Ok(csv) = ClusterServiceVersion::deserialize(&answer.object)
         {
             self.cluster.csvs.observe(csv);
-        } else if task.kind.name == "Subscription"
+        } else if task.kind.is("Subscription")
             && let Ok(subscription) = Subscription::deserialize(&answer.object)
         {
             self.cluster.subscriptions.observe(subscription);
         }
-        Ok((answer.created, metadata["uid"].as_str().unwrap_or_default().to_owned()))
+        Ok((answer.step_status(), metadata["uid"].as_str().unwrap_or_default().to_owned()))
     }
 
     /// Whether the object exists, and will go on existing.
     pub(super) async fn is_in_place(&self, task: &Task) -> Result<bool, Problem> {
-        let found = self.own.metadata(&Path::of(&task.object, task.kind, self.namespace)).await;
+        let found = self.own.metadata(&Path::of(&task.object, &task.kind, self.namespace)).await;
         let found = found.map_err(|error| Problem::request(&task.object, &error))?;
         let Some(metadata) = found.filter(|metadata| !is_deleted(metadata)) else {
             return Ok(false);
         };
         let is_live = |csv: &str, uid: &Value| self.uids.get(csv).is_some_and(|live| uid == live);
+        let type_meta = json!({"apiVersion": task.object.api_version(), "kind": task.kind.name});
         Ok(match task.kind.stage {
-            Stage::Crds => self
-                .installation(task)
-                .is_none_or(|it| metadata["annotations"].get(it.annotation()).is_some()),
+            Stage::Crds => crd::admits(&metadata, self.namespace, &self.csv_of(task)),
             Stage::Csvs => is_live(&task.object.name, &metadata["uid"]),
+            _ if update::is_users_own(&type_meta, &metadata) => true,
             _ => task.object.owners(&task.csv).iter().all(|csv| {
                 metadata["ownerReferences"]
                     .as_array()
@@ -110,9 +130,10 @@ impl Attempt<'_> {
         })
     }
 
-    pub(super) fn installation(&self, task: &Task) -> Option<Installation> {
-        (!task.csv.is_empty())
-            .then(|| Installation { namespace: self.namespace.to_owned(), csv: task.csv.clone() })
+    /// Rings when the task's object changes or goes.
+    pub(super) fn alarm_on(&self, task: &Task) -> Alarm {
+        let namespace = task.kind.namespaced.then_some(self.namespace);
+        Alarm::object(task.object.api_version(), &task.kind.plural, namespace, &task.object.name)
     }
 
     pub(super) async fn event(&self, task: &Task, type_: EventType, reason: &str, message: &str) {
@@ -121,10 +142,24 @@ impl Attempt<'_> {
         self.cluster.event(&step, type_, reason, &format!("{}: {message}", task.object)).await;
     }
 
-    pub(super) async fn report_warnings(&self, task: &Task, warnings: &[String]) {
-        if !warnings.is_empty() {
+    /// Leaves events for the server's warnings, and for what the write took from others.
+    pub(super) async fn report(&self, task: &Task, answer: &Answer) {
+        if !answer.warnings.is_empty() {
             WARNINGS.add(1, &[]);
-            self.event(task, EventType::Warning, "AppliedWithWarnings", &warnings.join(", ")).await;
+            self.event(
+                task,
+                EventType::Warning,
+                "AppliedWithWarnings",
+                &answer.warnings.join(", "),
+            )
+            .await;
+        }
+        if !answer.displaced.is_empty() {
+            let message = format!(
+                "the bundle replaced or removed what others had set: {}",
+                answer.displaced.join(", ")
+            );
+            self.event(task, EventType::Warning, "FieldsReplaced", &message).await;
         }
     }
 
@@ -149,30 +184,75 @@ impl Attempt<'_> {
         Err(Problem::of(Severity::Pending, &task.object, cause).until([alarm]))
     }
 
-    async fn send(&self, task: &mut Task, desired: &Value, mode: Mode) -> Result<Answer, ApiError> {
-        let path = Path::of(&task.object, task.kind, self.namespace);
+    async fn send(&self, task: &mut Task, desired: &Value, mode: Mode) -> Result<Sent, ApiError> {
+        let path = Path::of(&task.object, &task.kind, self.namespace);
         let mut races = 0;
         loop {
             let outcome = if task.kind.is_create_only() {
-                self.create(&path, desired, mode).await
-            } else {
+                self.create(&path, desired, mode).await.map(Sent::Written)
+            } else if task.object.generated && races == 0 {
                 // A generated name belongs to one CSV, so there is nothing of another's to keep.
-                if task.live.is_none() && (races > 0 || !task.object.generated) {
-                    task.live = self.account.get(&path.object).await?;
-                }
-                let mut desired = desired.clone();
-                if let Some(live) = &task.live {
-                    update::keep_additions(&mut desired, live, &task.csv);
-                }
-                self.account.apply(&path, desired, task.live.as_ref(), mode).await
+                self.account.put(&path, desired, None, mode).await.map(Sent::Written)
+            } else {
+                self.create_or_update(task, &path, desired, mode).await
             };
             match outcome {
                 Err(error) if error.is_race() && mode == Mode::Write && races < RACES => {
                     (task.live, races) = (None, races + 1);
                 }
+                Err(error) if task.kind.is_optional() && matches!(error.code(), 400 | 422) => {
+                    return Ok(Sent::LeftOut(error.without_values()));
+                }
                 outcome => return outcome,
             }
         }
+    }
+
+    async fn create_or_update(
+        &self,
+        task: &mut Task,
+        path: &Path,
+        desired: &Value,
+        mode: Mode,
+    ) -> Result<Sent, ApiError> {
+        if task.live.is_none() {
+            task.live = match self.account.get(&path.object).await {
+                // Under OLM, the right to create is all that an account needs for an object that is new.
+                Err(forbidden) if forbidden.code() == 403 => {
+                    let created = self.account.create(&path.collection, desired, mode).await;
+                    return created
+                        .map(Sent::Written)
+                        .map_err(|error| if error.is_race() { forbidden } else { error });
+                }
+                found => found?,
+            };
+        }
+        let is_shared = !task.kind.namespaced && !task.object.generated;
+        let answer = match &task.live {
+            // Unlike an apply, a create fails if a newer installation has made the object meanwhile.
+            None if is_shared => self.account.create(&path.collection, desired, mode).await,
+            None => self.account.put(path, desired, None, mode).await,
+            Some(live) => {
+                if is_shared && let Some(newer) = self.newer_holder(task, live) {
+                    return Ok(Sent::Kept(newer));
+                }
+                let needed = update::needs_previous_manifest(desired, live);
+                let previous = if needed { self.previous_manifest(task).await } else { None };
+                let mut desired = desired.clone();
+                update::keep_additions(&mut desired, live, &task.csv, previous.as_ref());
+                self.account.put(path, &desired, Some(live), mode).await
+            }
+        };
+        answer.map(Sent::Written)
+    }
+
+    /// The task's object as it was shipped by the bundle that this upgrade retires.
+    async fn previous_manifest(&self, task: &Task) -> Option<Value> {
+        let retired = &self.csvs.get(&task.csv)?.replaces;
+        let object =
+            sources::previous(self.cluster, &self.account, self.namespace, retired, &task.object)
+                .await?;
+        self.desired(&object, retired).ok()
     }
 
     /// Creates the object, or gives the one that exists.
@@ -191,15 +271,7 @@ impl Attempt<'_> {
         match error.code() {
             403 if self.scoped => problem.until(Alarm::grants(self.namespace)),
             // An immutable field, perhaps: then deleting the object is the mend.
-            422 if task.live.is_some() => {
-                let namespace = task.kind.namespaced.then_some(self.namespace);
-                problem.until([Alarm::object(
-                    task.object.api_version(),
-                    task.kind.plural,
-                    namespace,
-                    &task.object.name,
-                )])
-            }
+            422 if task.live.is_some() => problem.until([self.alarm_on(task)]),
             _ => problem,
         }
     }

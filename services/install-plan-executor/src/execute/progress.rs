@@ -12,7 +12,7 @@ use towline_resources::olm::{
     InstallPlan, InstallPlanCondition, InstallPlanPhase, InstallPlanStatus, StepStatus,
 };
 
-use super::api::{Api, escape};
+use super::api::{Api, Mode, escape};
 use super::problem::{Problem, Severity};
 use crate::cluster::Cluster;
 
@@ -29,8 +29,8 @@ pub(super) struct Progress<'a> {
     status: InstallPlanStatus,
 }
 
-pub(super) fn is_done(status: &StepStatus) -> bool {
-    matches!(status, StepStatus::Created | StepStatus::Present)
+fn is_done(status: &StepStatus) -> bool {
+    matches!(status, StepStatus::Created | StepStatus::Present | StepStatus::NotCreated)
 }
 
 impl<'a> Progress<'a> {
@@ -38,12 +38,29 @@ impl<'a> Progress<'a> {
         Self { cluster, status: plan.status.clone().unwrap_or_default(), plan }
     }
 
-    pub(super) fn has_started(&self) -> bool {
+    fn has_started(&self) -> bool {
         self.status.start_time.is_some()
     }
 
     pub(super) fn is_done(&self, step: usize) -> bool {
         is_done(&self.status.plan[step].status)
+    }
+
+    /// Whether the step's object was written, so that it has to exist.
+    pub(super) fn is_written(&self, step: usize) -> bool {
+        matches!(self.status.plan[step].status, StepStatus::Created | StepStatus::Present)
+    }
+
+    /// Whether any step may have changed the cluster.
+    pub(super) fn has_written(&self) -> bool {
+        use StepStatus::{Created, NotPresent, Present, WaitingForApi};
+        let mut steps = self.status.plan.iter();
+        steps.any(|step| matches!(step.status, Created | Present | NotPresent | WaitingForApi))
+    }
+
+    /// Takes back the start of a plan that has written nothing, which OLM records at its first error.
+    pub(super) fn undo_start(&mut self) {
+        self.status.start_time = None;
     }
 
     pub(super) fn run_as(&mut self, account: Option<ObjectReference>) {
@@ -81,7 +98,7 @@ impl<'a> Progress<'a> {
         }
     }
 
-    /// Marks the point after which the plan is no longer held or replaced.
+    /// Marks the point after which the plan may have written something.
     ///
     /// A first install that nothing has held needs no such mark in advance, and saves the request.
     pub(super) async fn start(&mut self, upgrade: bool) -> Result<(), Problem> {
@@ -150,7 +167,8 @@ impl<'a> Progress<'a> {
                 format_args!("cannot save the plan's status: {cause}"),
             )
         };
-        let answer = Api(self.cluster.guest.client.clone()).json_patch(&path, &change).await;
+        let answer =
+            Api(self.cluster.guest.client.clone()).json_patch(&path, &change, Mode::Write).await;
         // An inline step may be a Secret.
         let answer = answer.map_err(|error| unsaved(error.without_values()))?;
         let plan: InstallPlan = serde_json::from_value(answer.object)

@@ -37,6 +37,27 @@ pub(super) async fn load(
     Ok(objects.into_values().collect())
 }
 
+/// `object` as the bundle of the installed CSV `csv` shipped it, if the plan that installed it and its content remain.
+pub(super) async fn previous(
+    cluster: &Cluster,
+    account: &Api,
+    namespace: &str,
+    csv: &str,
+    object: &Object,
+) -> Option<Object> {
+    let plans = cluster.plans.in_namespace(namespace);
+    let is_wanted = |step: &Step| step.resolving == csv && object.is_for(step);
+    let approved =
+        plans.iter().filter(|plan| plan.spec.approved && plan.steps().iter().any(is_wanted));
+    let steps = approved.max_by_key(|plan| plan.spec.generation)?.steps().iter().enumerate();
+    let steps = steps.filter(|(_, step)| is_wanted(step) || step.resource.name == csv);
+    let loaded = Loader { cluster, account, namespace }.load(steps.collect()).await.ok()?;
+    loaded
+        .into_iter()
+        .map(|(_, previous)| previous)
+        .find(|previous| previous.identity() == object.identity())
+}
+
 struct Loader<'a> {
     cluster: &'a Cluster,
     account: &'a Api,
@@ -73,8 +94,9 @@ impl Loader<'_> {
                         }
                     }
                     let named = bundle.as_ref().and_then(|bundle| bundle.get(&step.resource.name));
-                    let found =
-                        named.and_then(|named| named.iter().find(|object| object.is_for(step)));
+                    let named = named.into_iter().flatten().filter(|object| object.is_for(step));
+                    // The group only tells namesakes apart. A step may give it as the manifest does, or corrected.
+                    let found = named.min_by_key(|object| object.group() != step.resource.group);
                     let lacks = || {
                         format!("the bundle has no {} {}", step.resource.kind, step.resource.name)
                     };

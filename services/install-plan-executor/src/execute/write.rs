@@ -1,0 +1,95 @@
+//! Making an object as the bundle has it, by whichever request the API server accepts.
+//!
+//! Server-side apply comes first. It refuses manifests that a create accepts, such as one with an unknown field or a
+//! repeated item, and its merge with others' fields may be invalid. Then the object is created or replaced instead.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use towline_plan::update::{self, Replacement, Search};
+
+use super::api::{Answer, Api, ApiError, Mode, Path};
+
+impl Api {
+    /// Writes `desired` in place of `live`, and fails with a conflict if that has changed.
+    pub(super) async fn put(
+        &self,
+        path: &Path,
+        desired: &Value,
+        live: Option<&Value>,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        let Some(live) = live else {
+            return match self.apply(path, desired, mode).await {
+                Err(error) if error.may_be_applys_fault() => {
+                    self.create(&path.collection, desired, mode).await
+                }
+                outcome => outcome,
+            };
+        };
+        let mut answer = match (update::take_over(desired, live), mode) {
+            (None, _) => self.update(path, desired, live, mode).await?,
+            // An apply would be tried together with the old bundle's fields, which proves nothing.
+            (Some(_), Mode::DryRun) => self.replace(path, desired, live, mode).await?,
+            (Some(managers), Mode::Write) => {
+                let version = &live["metadata"]["resourceVersion"];
+                let change =
+                    json!({"metadata": {"resourceVersion": version, "managedFields": managers}});
+                let taken_over = self.merge(path, &change, mode).await?.object;
+                self.update(path, desired, &taken_over, mode).await?
+            }
+        };
+        answer.displaced = update::displaced(live, &answer.object);
+        Ok(answer)
+    }
+
+    async fn update(
+        &self,
+        path: &Path,
+        desired: &Value,
+        live: &Value,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        let mut applied = desired.clone();
+        update::leave_to_others(&mut applied, live);
+        applied["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        match self.apply(path, &applied, mode).await {
+            Err(error) if error.may_be_applys_fault() => {
+                self.replace(path, desired, live, mode).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Replaces `live` with `desired` and those of the others' additions that the server accepts beside it.
+    async fn replace(
+        &self,
+        path: &Path,
+        desired: &Value,
+        live: &Value,
+        mode: Mode,
+    ) -> Result<Answer, ApiError> {
+        let replacement = Replacement::new(desired, live);
+        let all = (0..replacement.additions()).collect();
+        match self.json_patch(&path.object, &replacement.patch(&all), mode).await {
+            Err(error) if error.is_rejection() && !all.is_empty() => {}
+            outcome => return outcome,
+        }
+        // If the bundle's object alone is refused too, then that refusal is the one to report.
+        let alone = self
+            .json_patch(&path.object, &replacement.patch(&BTreeSet::new()), Mode::DryRun)
+            .await?;
+        if mode == Mode::DryRun {
+            return Ok(alone);
+        }
+        let mut search = Search::among(replacement.additions());
+        while let Some(trial) = search.trial() {
+            match self.json_patch(&path.object, &replacement.patch(&trial), Mode::DryRun).await {
+                // An outage is no verdict, and must not cost anybody a field.
+                Err(error) if !error.is_rejection() => return Err(error),
+                outcome => search.report(outcome.is_ok()),
+            }
+        }
+        self.json_patch(&path.object, &replacement.patch(search.kept()), mode).await
+    }
+}
