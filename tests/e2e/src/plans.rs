@@ -1,11 +1,15 @@
 //! Carrying InstallPlans out.
 
+mod conflicts;
 mod corpus;
 mod crds;
+mod edited;
 mod faults;
 mod interop;
+mod manifests;
 mod migration;
 mod scoped;
+mod sharing;
 mod steps;
 mod updates;
 
@@ -38,6 +42,73 @@ fn token_secret(name: &str, account: &str) -> Value {
         name,
         json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}),
     )
+}
+
+/// The CRD `things.<namespace>.test`, which stores the last of `versions`.
+fn things(ns: &Namespace, versions: &[&str]) -> Value {
+    let mut crd = crd(&format!("{}.test", ns.name), "Thing");
+    let model = crd["spec"]["versions"][0].take();
+    let version = |name: &&str| json!({"name": name, "served": true, "storage": versions.last() == Some(name), "schema": model["schema"]});
+    crd["spec"]["versions"] = versions.iter().map(version).collect();
+    crd
+}
+
+fn create_thing(ns: &Namespace, name: &str, spec: &Value) -> String {
+    let things = format!("/apis/{0}.test/v1/namespaces/{0}/things", ns.name);
+    let thing = json!({"apiVersion": format!("{}.test/v1", ns.name), "kind": "Thing", "metadata": {"name": name}, "spec": spec});
+    ns.request("POST", &things, "application/json", &thing).unwrap();
+    format!("{things}/{name}")
+}
+
+/// Declares these fields of `spec` in every version, and no others.
+fn declaring(mut crd: Value, fields: &Value) -> Value {
+    let spec = json!({"type": "object", "properties": fields});
+    for version in crd["spec"]["versions"].as_array_mut().unwrap() {
+        version["schema"]["openAPIV3Schema"] =
+            json!({"type": "object", "properties": {"spec": spec}});
+    }
+    crd
+}
+
+/// The fields of `spec` that the first version of the live CRD declares.
+fn declared(ns: &Namespace, crd: &Value) -> Vec<String> {
+    let live = ns.get(CRD, name(crd));
+    let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
+    live.pointer(fields).unwrap().as_object().unwrap().keys().cloned().collect()
+}
+
+fn create_as(ns: &Namespace, manager: &str, object: &Value) -> Value {
+    let path = format!("{}?fieldManager={manager}", ns.path(text(object, "/kind"), ""));
+    ns.request("POST", &path, "application/json", object).unwrap()
+}
+
+/// The messages of the namespace's events with this reason.
+fn events(ns: &Namespace, reason: &str) -> Vec<String> {
+    let events = ns.list("Event.").into_iter().filter(|event| event["reason"] == reason);
+    events.map(|event| text(&event, "/message").to_owned()).collect()
+}
+
+/// Waits until the plan for `csv` is complete, and fails at once if it is refused.
+#[track_caller]
+fn wait_complete(ns: &Namespace, csv: &str) -> Value {
+    let plan = eventually(&format!("the plan for {csv} to end"), || {
+        ns.list("InstallPlan").into_iter().find(|plan| {
+            items(&plan["spec"]["clusterServiceVersionNames"]).contains(&csv.into())
+                && ["Complete", "Failed"].contains(&text(plan, "/status/phase"))
+        })
+    });
+    assert_eq!(plan["status"]["phase"], "Complete", "{}", plan["status"]["message"]);
+    plan
+}
+
+/// Installs the one bundle of a new catalog.
+#[track_caller]
+fn install(ns: &Namespace, package: &str, bundle: Bundle) -> CatalogServer {
+    let csv = bundle.name();
+    let server = ns.serve(&Catalog::of(&[bundle]));
+    ns.subscribe(package);
+    wait_complete(ns, &csv);
+    server
 }
 
 fn items(list: &Value) -> &[Value] {

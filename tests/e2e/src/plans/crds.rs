@@ -4,28 +4,12 @@ use towline_testbed::prelude::*;
 
 use super::*;
 
-/// The CRD `things.<namespace>.test`, which stores the last of `versions`.
-fn things(ns: &Namespace, versions: &[&str]) -> Value {
-    let mut crd = crd(&format!("{}.test", ns.name), "Thing");
-    let model = crd["spec"]["versions"][0].take();
-    let version = |name: &&str| json!({"name": name, "served": true, "storage": versions.last() == Some(name), "schema": model["schema"]});
-    crd["spec"]["versions"] = versions.iter().map(version).collect();
-    crd
-}
-
 fn requiring_x(mut crd: Value, version: usize) -> Value {
     let spec =
         json!({"type": "object", "required": ["x"], "properties": {"x": {"type": "integer"}}});
     crd["spec"]["versions"][version]["schema"]["openAPIV3Schema"]["properties"] =
         json!({"spec": spec});
     crd
-}
-
-fn create_thing(ns: &Namespace, name: &str, spec: &Value) -> String {
-    let things = format!("/apis/{0}.test/v1/namespaces/{0}/things", ns.name);
-    let thing = json!({"apiVersion": format!("{}.test/v1", ns.name), "kind": "Thing", "metadata": {"name": name}, "spec": spec});
-    ns.request("POST", &things, "application/json", &thing).unwrap();
-    format!("{things}/{name}")
 }
 
 fn webhook(service: &str) -> Value {
@@ -246,4 +230,67 @@ fn fifty_namespaces_share_a_crd_through_an_upgrade() {
         audit.by("towline").into_iter().filter(|it| it.name == name(&old) && it.code == 409);
     assert_eq!(conflicts.count(), 0);
     global.delete("CatalogSource", "fifty");
+}
+
+#[test]
+fn a_null_that_the_api_server_prunes_holds_no_upgrade() {
+    let ns = isolated().namespace("null");
+    let old = things(&ns, &["v1"]);
+    let new = declaring(old.clone(), &json!({"size": {"type": "integer"}}));
+    let (_server, plan) = before_upgrade(&ns, a1().owns_crd(old), a2().owns_crd(new));
+    let path = create_thing(&ns, "thing", &json!({"size": null}));
+    assert_eq!(ns.try_get(&path).unwrap()["spec"], json!({"size": null}));
+    ns.approve(&plan);
+    wait_complete(&ns, "a.v2.0.0");
+}
+
+#[test]
+fn a_conversion_webhook_that_was_left_behind_goes_unless_its_service_is_there() {
+    for (stored_in, is_served) in [("v1", false), ("v2", false), ("v2", true)] {
+        let ns = isolated().namespace("left-behind");
+        let crd = things(&ns, &["v1", "v2"]);
+        // An object that is stored in v1 cannot be read at all while the webhook is dead.
+        ns.apply_all([things(&ns, &[if stored_in == "v1" { "v2" } else { "v1" }, stored_in])]);
+        let path = create_thing(&ns, "thing", &json!({"size": 1}));
+        let mut conversion = webhook("convert");
+        conversion["webhook"]["clientConfig"]["service"]["namespace"] = ns.name.as_str().into();
+        if is_served {
+            ns.create(object("Service", "convert", json!({"spec": {"ports": [{"port": 443}]}})));
+        }
+        let versions = &crd["spec"]["versions"];
+        ns.patch(
+            CRD,
+            name(&crd),
+            json!({"spec": {"conversion": conversion, "versions": versions}}),
+        );
+
+        let shipped = if is_served {
+            crd.clone()
+        } else {
+            declaring(crd.clone(), &json!({"size": {"type": "integer"}}))
+        };
+        let _server = install(&ns, "a", a1().owns_crd(shipped));
+        let expected = if is_served { conversion } else { json!({"strategy": "None"}) };
+        assert_eq!(ns.get(CRD, name(&crd))["spec"]["conversion"], expected);
+        for path in [path.replace("/v1/", "/v2/"), path].iter().filter(|_| !is_served) {
+            assert_eq!(eventually(path, || ns.try_get(path).ok())["spec"], json!({"size": 1}));
+        }
+    }
+}
+
+#[test]
+fn a_crd_from_v1beta1_that_preserves_unknown_fields_takes_a_schema_with_defaults() {
+    let ns = isolated().namespace("preserving");
+    let old = things(&ns, &["v1"]);
+    ns.apply_all([old.clone()]);
+    let path = create_thing(&ns, "thing", &json!({}));
+    let key = format!("/registry/apiextensions.k8s.io/customresourcedefinitions/{}", name(&old));
+    let mut stored = isolated().etcd.objects().remove(&key).unwrap();
+    stored["spec"]["preserveUnknownFields"] = true.into();
+    isolated().etcd.put(&key, &stored);
+    ns.wait_field(CRD, name(&old), "/spec/preserveUnknownFields", true);
+
+    let new = declaring(old, &json!({"size": {"type": "integer", "default": 3}}));
+    let _server = install(&ns, "a", a1().owns_crd(new));
+    eventually_eq(json!({"size": 3}), || ns.try_get(&path).unwrap_or_default()["spec"].take());
 }

@@ -22,23 +22,28 @@ fn csv() -> Value {
 
 /// Creates a plan as OLM does. A step is a kind, a name, a manifest and a status.
 fn olms_plan(ns: &Namespace, steps: &[(&str, &str, &Value, &str)]) {
+    olms_plan_with(ns, "a.v1", steps, json!({"phase": "Installing"}));
+}
+
+fn olms_plan_with(
+    ns: &Namespace,
+    csv: &str,
+    steps: &[(&str, &str, &Value, &str)],
+    mut status: Value,
+) {
     ns.create(json!({
         "apiVersion": "operators.coreos.com/v1alpha1", "kind": "InstallPlan", "metadata": {"name": "install-olm"},
-        "spec": {"approval": "Automatic", "approved": true, "clusterServiceVersionNames": ["a.v1"], "generation": 1},
+        "spec": {"approval": "Automatic", "approved": true, "clusterServiceVersionNames": [csv], "generation": 1},
     }));
     let step = |&(kind, name, manifest, status): &(&str, &str, &Value, &str)| {
-        json!({"resolving": "a.v1", "status": status, "resource": {
+        json!({"resolving": csv, "status": status, "resource": {
             "group": "", "version": "v1", "kind": kind, "name": name, "manifest": manifest.to_string(),
             "sourceName": "catalog", "sourceNamespace": ns.name,
         }})
     };
-    let status = json!({"phase": "Installing", "catalogSources": ["catalog"], "plan": steps.iter().map(step).collect::<Value>()});
+    status["catalogSources"] = json!(["catalog"]);
+    status["plan"] = steps.iter().map(step).collect();
     ns.patch_status("InstallPlan", "install-olm", status);
-}
-
-fn create_as_olm(ns: &Namespace, object: &Value) -> Value {
-    let path = format!("{}?fieldManager=catalog", ns.path(text(object, "/kind"), ""));
-    ns.request("POST", &path, "application/json", object).unwrap()
 }
 
 fn unpacked_reference(namespace: &str) -> Value {
@@ -51,8 +56,12 @@ fn unpacked_reference(namespace: &str) -> Value {
 #[test]
 fn a_plan_with_olms_inline_manifests_is_finished() {
     let ns = shared().namespace("inline");
-    let live = create_as_olm(&ns, &csv());
-    create_as_olm(&ns, &object("ConfigMap", "c", json!({"data": {"old": "1", "both": "1"}})));
+    let live = create_as(&ns, "catalog", &csv());
+    create_as(
+        &ns,
+        "catalog",
+        &object("ConfigMap", "c", json!({"data": {"old": "1", "both": "1"}})),
+    );
     ns.patch("ConfigMap", "c", json!({"data": {"added": "1"}}));
     let owner = json!([{"apiVersion": "operators.coreos.com/v1alpha1", "kind": CSV, "name": "a.v1", "uid": ""}]);
     let generated = object(
@@ -168,6 +177,122 @@ fn an_old_plan_does_not_undo_a_later_upgrade() {
     );
     wait_blocked(&ns, "a.v1", "Failed", &["a.v2 has taken the place of a.v1"]);
     assert_eq!((ns.find(CSV, "a.v1"), ns.find("ConfigMap", "c")), (None, None));
+}
+
+#[test]
+fn a_plan_that_failed_long_ago_needs_a_subscription_and_the_policys_consent() {
+    let cluster = Cluster::start();
+    cluster.install_towline_crds();
+    let [unwanted, banned, frozen] =
+        ["unwanted", "banned", "frozen"].map(|label| cluster.namespace(label));
+    let servers =
+        [&banned, &frozen].map(|ns| install(ns, &ns.name, Bundle::new(&ns.name, "1.0.0")));
+    for ns in [&banned, &frozen] {
+        ns.wait_installed(&ns.name, &format!("{}.v1.0.0", ns.name));
+    }
+    assert!(cluster.towline.terminate().success());
+
+    let freezes = json!([{"start": "2000-01-01T00:00:00Z", "end": "2999-01-01T00:00:00Z"}]);
+    let packages = json!([{"name": banned.name, "banned": ">=2.0.0"}, {"name": frozen.name}]);
+    cluster.apply(json!({
+        "apiVersion": "towline.dev/v1alpha1", "kind": "UpgradePolicy", "metadata": {"name": "policy"},
+        "spec": {"packages": packages, "freezes": freezes},
+    }));
+    let second = |ns: &Namespace| format!("{}.v2.0.0", ns.name);
+    for ns in [&unwanted, &banned, &frozen] {
+        let mut manifest = csv();
+        manifest["metadata"]["name"] = second(ns).into();
+        manifest["spec"]["version"] = "2.0.0".into();
+        manifest["spec"]["replaces"] = format!("{}.v1.0.0", ns.name).into();
+        let failed = json!({"phase": "Failed", "startTime": "2020-01-01T00:00:00Z"});
+        olms_plan_with(ns, &second(ns), &[(CSV, &second(ns), &manifest, "Unknown")], failed);
+    }
+    for (ns, server) in [&banned, &frozen].into_iter().zip(&servers) {
+        server.publish(&Catalog::of(&Bundle::chain(&ns.name, &["1.0.0", "2.0.0"])));
+        let plan = json!({"name": "install-olm", "namespace": ns.name, "uid": ns.get("InstallPlan", "install-olm")["metadata"]["uid"]});
+        ns.patch_status(
+            "Subscription",
+            &ns.name,
+            json!({"currentCSV": second(ns), "installPlanRef": plan}),
+        );
+    }
+    cluster.towline.restart();
+
+    for (ns, words) in [(&banned, "bans"), (&frozen, "freezes")] {
+        ns.wait("Subscription", &ns.name, |subscription| {
+            assert_eq!(ns.find(CSV, &second(ns)), None);
+            text(condition(subscription, "UpgradeHeld"), "/message").contains(words)
+        });
+    }
+    cluster.patch("UpgradePolicy", "policy", json!({"spec": {"freezes": null}}));
+    frozen.wait_installed(&frozen.name, &second(&frozen));
+    assert_eq!(banned.find(CSV, &second(&banned)), None);
+    assert_eq!(unwanted.find(CSV, &second(&unwanted)), None);
+    assert_eq!(unwanted.get("InstallPlan", "install-olm")["status"]["phase"], "Failed");
+}
+
+#[test]
+fn objects_of_old_releases_of_olm_are_labelled_at_the_start() {
+    let plane = ControlPlane::start();
+    let ns = Namespace::empty(&plane, "old");
+    ns.operator_group(json!({"serviceAccountName": "installer"}));
+    let owner = json!({"apiVersion": "operators.coreos.com/v1alpha1", "kind": CSV, "name": "a.v1", "uid": "1"});
+    let metadata = json!({"ownerReferences": [owner]});
+    let rules = &csv()["spec"]["install"]["spec"]["permissions"][0]["rules"];
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": ROLE});
+    let subjects = json!([{"kind": "ServiceAccount", "name": "sa", "namespace": ns.name}]);
+    let mut recorded = things(&ns, &["v1"]);
+    recorded["metadata"]["annotations"] =
+        json!({"operatorframework.io/installed-alongside-1": "old/a.v1"});
+    let olms = [
+        object("ServiceAccount", "installer", json!({})),
+        object("ConfigMap", "owned", json!({"metadata": metadata})),
+        object(
+            "Service",
+            "owned",
+            json!({"metadata": metadata, "spec": {"ports": [{"port": 80}]}}),
+        ),
+        object("Role", "old", json!({"metadata": metadata, "rules": rules})),
+        object(
+            "RoleBinding",
+            "old",
+            json!({"metadata": metadata, "roleRef": role, "subjects": subjects}),
+        ),
+        recorded,
+    ];
+    let others = [
+        object("ServiceAccount", "a-users", json!({})),
+        object("ConfigMap", "a-users", json!({})),
+        object(
+            "ConfigMap",
+            "catalog",
+            json!({"metadata": {"ownerReferences": [owner], "labels": {"olm.managed": "false"}}}),
+        ),
+    ];
+    let before = others.map(|object| ns.create(object));
+    for object in &olms {
+        ns.create(object.clone());
+    }
+
+    let cluster = Cluster::on(plane, |_| {});
+    for object in &olms {
+        ns.wait_field(text(object, "/kind"), name(object), "/metadata/labels/olm.managed", "true");
+    }
+    for object in before {
+        assert_eq!(ns.get(text(&object, "/kind"), name(&object)), object);
+    }
+    // olm-operator looks a role up by its hash, which must be the one that a plan gives it.
+    ns.operator_group(json!({}));
+    ns.create(object("ConfigMap", "unpacked", json!({"data": {"csv.json": csv().to_string()}})));
+    let reference = unpacked_reference(&ns.name);
+    let steps = [(CSV, "a.v1"), ("Role", ROLE), ("RoleBinding", ROLE)];
+    olms_plan(&ns, &steps.map(|(kind, name)| (kind, name, &reference, "Unknown")));
+    wait_complete(&ns, "a.v1");
+    for kind in ["Role", "RoleBinding"] {
+        let hash = |name| ns.get(kind, name)["metadata"]["labels"]["olm.permissions.hash"].clone();
+        assert!(hash("old").is_string() && hash("old") == hash(ROLE), "{kind}");
+    }
+    drop(cluster);
 }
 
 #[test]

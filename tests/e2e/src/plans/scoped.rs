@@ -48,6 +48,49 @@ fn every_step_but_crds_runs_as_the_account_and_a_grant_resumes_the_plan() {
 }
 
 #[test]
+fn an_account_changes_only_the_crds_that_its_package_installed_or_that_it_has_the_right_to() {
+    let ns = shared().empty_namespace("scoped-crds");
+    ns.create(object("ServiceAccount", "installer", json!({})));
+    grant(&ns, "all", &["", "operators.coreos.com", "rbac.authorization.k8s.io"]);
+    ns.operator_group(json!({"targetNamespaces": [ns.name], "serviceAccountName": "installer"}));
+    let [foreign, own] = ["Foreign", "Own"].map(|kind| crd(&format!("{}.test", ns.name), kind));
+    let with =
+        |crd: &Value, field: &str| declaring(crd.clone(), &json!({field: {"type": "string"}}));
+    ns.apply_all([with(&foreign, "old")]);
+    let before = ns.get(CRD, name(&foreign));
+
+    // A copy that changes nothing needs no right, and does not make the CRD the package's own.
+    let bundle =
+        |bundle: Bundle, field| bundle.owns_crd(with(&foreign, field)).owns_crd(with(&own, field));
+    let (_server, plan) = before_upgrade(&ns, bundle(a1(), "old"), bundle(a2(), "new"));
+    ns.approve(&plan);
+    let outcome =
+        ns.wait("InstallPlan", name(&plan), |plan| !condition(plan, "Installed").is_null());
+    let message = text(&outcome, "/status/message");
+    assert!(
+        message.contains(name(&foreign)) && message.contains("did not install it"),
+        "{message}"
+    );
+    assert_eq!(ns.get(CRD, name(&foreign)), before);
+
+    let right = json!({
+        "apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"],
+        "resourceNames": [name(&foreign)], "verbs": ["patch"],
+    });
+    ns.create(object("ClusterRole", &ns.name, json!({"rules": [right]})));
+    let subjects = json!([{"kind": "ServiceAccount", "name": "installer", "namespace": ns.name}]);
+    let role =
+        json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": ns.name});
+    ns.create(object(
+        "ClusterRoleBinding",
+        &ns.name,
+        json!({"subjects": subjects, "roleRef": role}),
+    ));
+    wait_complete(&ns, "a.v2.0.0");
+    assert_eq!([declared(&ns, &foreign), declared(&ns, &own)], [["new"], ["new"]]);
+}
+
+#[test]
 fn an_upgrade_that_needs_more_than_the_account_has_does_not_begin() {
     let ns = shared().empty_namespace("scoped-upgrade");
     ns.create(object("ServiceAccount", "installer", json!({})));

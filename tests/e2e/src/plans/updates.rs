@@ -96,3 +96,55 @@ fn an_upgrade_waits_for_a_new_enough_kubernetes() {
     assert_eq!(plan["status"]["startTime"], Value::Null);
     assert_eq!(changes(&audit, &ns).len(), 0);
 }
+
+#[test]
+fn a_users_values_stay_unless_the_bundle_changes_its_own() {
+    // Without the annotation, the objects are as OLM and earlier releases of Towline left them.
+    for is_annotated in [true, false] {
+        let ns = shared().namespace("values");
+        let with = |bundle: Bundle, next: &str| {
+            let data = json!({"password": "changeme", "changed": next, "untouched": next});
+            let bundle = bundle.object(object("Secret", "s", json!({"stringData": data})));
+            bundle.object(object("ConfigMap", "c", json!({"data": data})))
+        };
+        let (_server, plan) = before_upgrade(&ns, with(a1(), "1"), with(a2(), "2"));
+        for (kind, name, map) in [("Secret", "s", "stringData"), ("ConfigMap", "c", "data")] {
+            ns.patch(kind, name, json!({map: {"password": "hunter2", "changed": "hunter2"}}));
+            if !is_annotated {
+                ns.patch(kind, name, json!({"metadata": {"annotations": null}}));
+            }
+        }
+        ns.approve(&plan);
+        wait_complete(&ns, "a.v2.0.0");
+        assert_eq!(
+            ns.get("ConfigMap", "c")["data"],
+            json!({"password": "hunter2", "changed": "2", "untouched": "2"})
+        );
+        assert_eq!(
+            ns.get("Secret", "s")["data"],
+            json!({"password": "aHVudGVyMg==", "changed": "Mg==", "untouched": "Mg=="})
+        );
+        let events = events(&ns, "FieldsReplaced");
+        assert_eq!(events.len(), 2, "{events:?}");
+        assert!(events.iter().all(|event| event.ends_with(": data.changed")), "{events:?}");
+    }
+}
+
+#[test]
+fn a_secret_or_config_map_that_the_user_made_outlives_the_bundle_that_ships_it() {
+    let ns = shared().namespace("users-own");
+    ns.create(object("Secret", "db", json!({"stringData": {"password": "hunter2"}})));
+    ns.create(object("ConfigMap", "db", json!({"data": {"host": "mine"}})));
+    let old = a1()
+        .object(object("Secret", "db", json!({"stringData": {"password": ""}})))
+        .object(object("ConfigMap", "db", json!({"data": {"host": "example", "port": "1"}})))
+        .object(object("ConfigMap", "bundles-own", json!({})));
+    let (_server, plan) = before_upgrade(&ns, old, a2());
+    for kind in ["Secret", "ConfigMap"] {
+        assert_eq!(owners(&ns.get(kind, "db")), [""; 0]);
+    }
+    ns.approve(&plan);
+    ns.wait_gone("ConfigMap", "bundles-own");
+    assert_eq!(ns.get("Secret", "db")["data"], json!({"password": "aHVudGVyMg=="}));
+    assert_eq!(ns.get("ConfigMap", "db")["data"], json!({"host": "mine", "port": "1"}));
+}
