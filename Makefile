@@ -37,7 +37,7 @@ NEED := scripts/tools.sh
 BUILD_TOOLS := cargo cc
 DEMO_TOOLS := etcd kube-apiserver kube-controller-manager microsocks unshare
 TEST_TOOLS := $(DEMO_TOOLS) etcdctl kubectl helm grpcurl tinyproxy haproxy docker-registry htpasswd skopeo \
-	cosign umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent
+	cosign umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent lua5.1
 CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ctr runc cni-plugins \
 	iptables conntrack ip nsenter busybox
 LINT_TOOLS := buf helm shellcheck promtool
@@ -128,7 +128,7 @@ dist: binaries ## Write a release archive, the packaged chart and their checksum
 	@$(NEED) helm
 	rm -rf dist/$(ARCHIVE)
 	install -D -t dist/$(ARCHIVE)/bin $(addprefix $(OUTPUT)/,$(PROGRAMS))
-	cp -R LICENSE README.md docs examples dist/$(ARCHIVE)
+	cp -R LICENSE README.md CHANGELOG.md docs examples dist/$(ARCHIVE)
 	tar -C dist --sort=name --owner=0 --group=0 -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
 	rm -rf dist/$(ARCHIVE)
 	helm package $(CHART) --destination dist

@@ -11,6 +11,8 @@ mod status;
 
 use std::process::ExitCode;
 
+use towline_contracts::v1::InventoryRequest;
+
 use crate::cluster::block_on;
 use crate::services::{ServiceFlags, Services};
 
@@ -68,6 +70,26 @@ impl Scope {
 
     fn covers(&self, namespace: &str) -> bool {
         self.namespace().is_none_or(|only| only == namespace)
+    }
+
+    /// Asks for the operators in scope. The executor checks the namespace of a guest that is named.
+    fn inventory_request(&self, services: &Services, guest: Option<&str>) -> InventoryRequest {
+        let only_one = (!services.installation.fleet).then_some(towline_fleet::LOCAL);
+        InventoryRequest {
+            guest: guest.or(only_one).unwrap_or_default().to_owned(),
+            namespace: self.namespace().unwrap_or_default().to_owned(),
+            ..InventoryRequest::default()
+        }
+    }
+
+    /// Says so if `-n` matched nothing in a whole fleet, whose guests are not asked whether they have it.
+    fn warn_if_unmatched(&self, services: &Services, matched: bool) {
+        let whole_fleet = services.installation.fleet && self.guest.is_none();
+        if let Some(namespace) = self.namespace().filter(|_| whole_fleet && !matched) {
+            eprintln!(
+                "Nothing was found in a namespace {namespace:?} of any guest. Add --guest to check that it exists."
+            );
+        }
     }
 
     /// The services, and the id of the one guest to cover.

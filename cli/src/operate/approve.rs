@@ -10,6 +10,7 @@ use towline_contracts::v1::approvals_client::ApprovalsClient;
 use towline_fleet::LOCAL;
 use towline_service::ServiceName;
 
+use super::operators::Operator;
 use super::{Target, explain};
 use crate::output::{FormatFlag, plain, with_progress};
 use crate::services::{Services, rpc_error};
@@ -21,7 +22,7 @@ pub(crate) struct Args {
     /// Approve only if the plan installs this CSV
     #[arg(long, value_name = "NAME")]
     csv: Option<String>,
-    /// Wait until the plan's CSV has succeeded
+    /// Wait until the CSV of each Subscription named has succeeded
     #[arg(long)]
     wait: bool,
     /// How long to wait
@@ -29,12 +30,18 @@ pub(crate) struct Args {
     timeout: jiff::SignedDuration,
     #[command(flatten)]
     target: Target,
+    /// The other Manual Subscriptions that its plan moves
+    #[arg(value_name = "OTHER")]
+    others: Vec<String>,
+    /// Approve the plan even if it moves Manual Subscriptions that are not named
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     format: FormatFlag,
 }
 
 pub(super) async fn run(
-    Args { csv, wait, timeout, target, format }: Args,
+    Args { csv, wait, timeout, target, others, all, format }: Args,
 ) -> anyhow::Result<ExitCode> {
     let client = target.services.cluster.client().await?;
     let mut request = ApproveRequest {
@@ -42,6 +49,8 @@ pub(super) async fn run(
         namespace: client.default_namespace().to_owned(),
         name: target.subscription.clone(),
         csv: csv.unwrap_or_default(),
+        others: others.clone(),
+        all,
     };
     let approved = if let Some(named) = target.guest.as_deref().filter(|it| *it != LOCAL) {
         let services = Services::find(&target.services).await?;
@@ -58,8 +67,14 @@ pub(super) async fn run(
     let mut installed = Ok(None);
     if wait {
         let mut last = String::new();
-        let waiting =
-            tokio::time::timeout(timeout.unsigned_abs(), succeeded(&target, csvs, &mut last));
+        let each = async {
+            let first = succeeded(&target, &target.subscription, csvs, &mut last).await?;
+            for other in &others {
+                succeeded(&target, other, csvs, &mut last).await?;
+            }
+            Ok(first)
+        };
+        let waiting = tokio::time::timeout(timeout.unsigned_abs(), each);
         let ended = with_progress("Waiting for the install", waiting).await.ok();
         let ended =
             ended.with_context(|| format!("it has not succeeded within {timeout:#}: {last}"));
@@ -78,13 +93,18 @@ pub(super) async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
-async fn succeeded(target: &Target, csvs: &[String], last: &mut String) -> anyhow::Result<String> {
+async fn succeeded(
+    target: &Target,
+    name: &str,
+    csvs: &[String],
+    last: &mut String,
+) -> anyhow::Result<String> {
     loop {
-        match explain::ask(target).await.map(|it| it.operator) {
+        match explain::ask(target, name).await.map(|it| it.operator) {
             Ok(it) if csvs.contains(&it.installed_csv) && it.phase == "Succeeded" => {
                 return Ok(it.installed_csv);
             }
-            Ok(it) if it.state == "Failed" => {
+            Ok(it) if it.state == "Failed" && !is_outgoing(&it, csvs) => {
                 bail!("{}: {}", plain(&it.reason), plain(&it.message))
             }
             Ok(it) => *last = plain(&format!("{}: {}", it.state, it.message)),
@@ -92,4 +112,11 @@ async fn succeeded(target: &Target, csvs: &[String], last: &mut String) -> anyho
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+/// Whether a failure is that of the CSV that the approved plan is about to replace.
+fn is_outgoing(operator: &Operator, csvs: &[String]) -> bool {
+    operator.reason.starts_with("ClusterServiceVersion")
+        && csvs.contains(&operator.next_csv)
+        && !csvs.contains(&operator.installed_csv)
 }

@@ -9,6 +9,7 @@ use towline_contracts::v1::checks_client::ChecksClient;
 use towline_service::ServiceName;
 
 use super::Scope;
+use super::operators::gather;
 use crate::output::{OutputFlags, Report, plain, table};
 use crate::services::{Services, rpc_error};
 
@@ -78,6 +79,10 @@ async fn ask(args: &Args) -> anyhow::Result<Check> {
         if !ok {
             return Ok(check);
         }
+    }
+    if args.scope.namespace().is_some() {
+        // This fails if there is no such namespace, where no catalog would mean no failed hop.
+        gather(&services, &args.scope.inventory_request(&services, Some(&id))).await?;
     }
     check.catalogs(&services, id, args).await?;
     Ok(check)

@@ -51,16 +51,17 @@ struct Catalog {
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.output.show("Resolving", async || ask(&args.target).await).await
+    args.output.show("Resolving", async || ask(&args.target, &args.target.subscription).await).await
 }
 
-pub(super) async fn ask(target: &Target) -> anyhow::Result<Explanation> {
+/// Explains the Subscription `name` in the guest and namespace of `target`.
+pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanation> {
     let services = Services::find(&target.services).await?;
     let guest = services.guest(target.guest.as_deref()).await?;
     let request = ExplainSubscriptionRequest {
         guest: guest.clone(),
         namespace: services.client.default_namespace().to_owned(),
-        name: target.subscription.clone(),
+        name: name.to_owned(),
     };
     let mut client =
         InstallsClient::new(services.channel(ServiceName::Executor, Some(&guest)).await?);
@@ -95,6 +96,8 @@ impl Report for Explanation {
         let guest = shown(&it.guest);
         let flag = if guest.is_empty() { String::new() } else { format!(" --guest {guest}") };
         let approve = format!("towline approve {} -n {}{flag}", it.subscription, it.namespace);
+        let needs_approval = it.state == "AwaitingApproval"
+            || self.install.iter().any(|bundle| bundle.needs_approval);
         let lines = [
             ("Guest", guest),
             ("Subscription", format!("{}/{}", it.namespace, it.subscription)),
@@ -104,7 +107,7 @@ impl Report for Explanation {
             ("InstallPlan", it.install_plan.clone()),
             ("State", and(it.state, &it.reason)),
             ("Why", it.message.clone()),
-            ("To go on", if it.state == "AwaitingApproval" { approve } else { String::new() }),
+            ("To go on", if needs_approval { approve } else { String::new() }),
         ];
         let mut text = String::new();
         for (label, value) in lines.into_iter().filter(|(_, value)| !value.is_empty()) {

@@ -46,9 +46,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn ask(args: &Args) -> anyhow::Result<Inventory> {
     let (services, only) = args.scope.open().await?;
     let request = InventoryRequest {
-        guest: only.clone().unwrap_or_default(),
         package: args.package.clone().unwrap_or_default(),
         version_range: args.range.as_ref().map(ToString::to_string).unwrap_or_default(),
+        ..args.scope.inventory_request(&services, only.as_deref())
     };
     let (gathered, guests) = tokio::try_join!(gather(&services, &request), services.guests())?;
     let silent = gathered.errors.first().map_or("no executor has read it", String::as_str);
@@ -68,9 +68,22 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
         };
         unknown.push(Unknown { guest: id, message });
     }
-    let operators =
-        gathered.guests.into_values().flatten().filter(|it| args.scope.covers(&it.namespace));
-    let mut operators: Vec<_> = operators.collect();
+    // "No operator matches" would be a false all-clear for a misspelt package.
+    if let Some(package) = &args.package
+        && !gathered.package_known
+        && !gathered.guests.is_empty()
+    {
+        let others = match unknown.len() {
+            0 => String::new(),
+            count => format!("; {count} of the guests could not be read"),
+        };
+        anyhow::bail!(
+            "no Subscription, CSV or loaded catalog has a package {package:?}; check its spelling{others}"
+        );
+    }
+    let mut operators: Vec<_> = gathered.guests.into_values().flatten().collect();
+    let narrowed = args.package.is_some() || args.range.is_some();
+    args.scope.warn_if_unmatched(&services, narrowed || !operators.is_empty());
     operators.sort_by(|one, other| one.package.cmp(&other.package));
     Ok(Inventory { operators, unknown })
 }

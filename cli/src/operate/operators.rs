@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
 use futures::TryStreamExt;
 use serde::Serialize;
 use tonic::Code;
 use towline_contracts::v1::installs_client::InstallsClient;
-use towline_contracts::v1::{self, InventoryRequest, InventoryResponse, OperatorState};
+use towline_contracts::v1::{self, InventoryRequest, OperatorState};
 use towline_service::ServiceName;
 
 use crate::services::{Services, rpc_error};
@@ -74,9 +75,11 @@ pub(super) struct Gathered {
     pub(super) guests: BTreeMap<String, Vec<Operator>>,
     /// Why each replica that did not answer did not.
     pub(super) errors: Vec<String>,
+    /// Whether any guest has the package that was asked for, installed or in a catalog.
+    pub(super) package_known: bool,
 }
 
-/// Fails only if the request itself is refused.
+/// Fails only if the request itself is refused, or names a namespace that its guest lacks.
 pub(super) async fn gather(
     services: &Services,
     request: &InventoryRequest,
@@ -103,13 +106,24 @@ pub(super) async fn gather(
             client.inventory(request.clone()).await?.into_inner().try_collect::<Vec<_>>().await
         };
         match pages.await {
-            Ok(pages) => gathered.guests.extend(pages.into_iter().map(
-                |InventoryResponse { guest, operators }| {
-                    let operators =
-                        operators.into_iter().map(|it| Operator::new(&guest, it)).collect();
-                    (guest, operators)
-                },
-            )),
+            Ok(pages) => {
+                for page in pages {
+                    ensure!(
+                        !page.namespace_missing,
+                        "there is no namespace {:?}{}; correct -n, or leave it out",
+                        request.namespace,
+                        if installation.fleet {
+                            format!(" in guest {}", page.guest)
+                        } else {
+                            String::new()
+                        }
+                    );
+                    gathered.package_known |= !page.package_unknown;
+                    let operators = page.operators.into_iter();
+                    let operators = operators.map(|operator| Operator::new(&page.guest, operator));
+                    gathered.guests.insert(page.guest.clone(), operators.collect());
+                }
+            }
             Err(status) if status.code() == Code::InvalidArgument => return Err(rpc_error(status)),
             Err(status) => {
                 gathered.errors.push(format!("{SERVICE} at {address}: {}", rpc_error(status)))

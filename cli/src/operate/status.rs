@@ -11,7 +11,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 use towline_contracts::v1::catalogs_client::CatalogsClient;
-use towline_contracts::v1::{CatalogHealth, CatalogState, InventoryRequest, WatchCatalogsRequest};
+use towline_contracts::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_fleet::LOCAL;
 use towline_resources::v1alpha1::Guest;
 use towline_service::ServiceName;
@@ -70,8 +70,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     let live = guests.iter().filter(|(_, it)| is_readable(it)).map(|(id, _)| id.as_str());
     let live: Vec<&str> = live.chain((!services.installation.fleet).then_some(LOCAL)).collect();
 
-    let request =
-        InventoryRequest { guest: only.clone().unwrap_or_default(), ..InventoryRequest::default() };
+    let request = args.scope.inventory_request(&services, only.as_deref());
     let gathered = gather(&services, &request).await?;
     let mut inside: Vec<Item> = Vec::new();
     let mut faults: BTreeSet<(ServiceName, String)> = BTreeSet::new();
@@ -99,7 +98,9 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
             Err(error) => drop(faults.insert((ServiceName::Catalog, format!("{error:#}")))),
         }
     }
-    items.extend(inside.into_iter().filter(|it| args.scope.covers(&it.namespace)));
+    inside.retain(|item| args.scope.covers(&item.namespace));
+    args.scope.warn_if_unmatched(&services, !inside.is_empty());
+    items.extend(inside);
 
     for service in ServiceName::ALL {
         if !faults.iter().any(|(faulty, _)| *faulty == service) {

@@ -1,6 +1,5 @@
 //! The `Installs` API. It runs the pass's own decisions on the caches, and writes nothing.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -8,19 +7,21 @@ use futures::stream::{self, BoxStream};
 use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
-use towline_catalog::{Version, VersionFilter};
+use towline_catalog::VersionFilter;
 use towline_contracts::v1::installs_server::Installs;
 use towline_contracts::v1::{
     ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
-    InventoryRequest, InventoryResponse, Operator, OperatorState, PreviewInstallsRequest,
-    PreviewInstallsResponse, VisibleCatalog,
+    InventoryRequest, InventoryResponse, Operator, PreviewInstallsRequest, PreviewInstallsResponse,
+    VisibleCatalog,
 };
 use towline_resources::olm::{Subscription, SubscriptionSpec};
 
 use crate::catalogs::Health;
 use crate::cluster::{Cluster, Clusters};
+use crate::inventory::{self, Filter};
 use crate::pass::decision::Decision;
-use crate::pass::view::{VERSION, View, name};
+use crate::pass::options::VERSION;
+use crate::pass::view::{View, name};
 use crate::pass::{self, summary};
 
 const MAX_IMAGINED: usize = 100;
@@ -128,7 +129,7 @@ impl Installs for Service {
         &self,
         request: Request<InventoryRequest>,
     ) -> Result<Response<Self::InventoryStream>, Status> {
-        let InventoryRequest { guest, package, version_range } = request.into_inner();
+        let InventoryRequest { guest, package, version_range, namespace } = request.into_inner();
         let range = Some(version_range)
             .filter(|text| !text.is_empty())
             .map(|text| text.parse::<VersionFilter>());
@@ -136,16 +137,16 @@ impl Installs for Service {
             range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let clusters =
             if guest.is_empty() { self.clusters.all() } else { vec![self.cluster(&guest)?] };
+        // Asking every guest's API server would let one that is down hold up the answer.
+        let namespace_missing = match &clusters[..] {
+            [cluster] if !guest.is_empty() && !namespace.is_empty() => {
+                inventory::lacks_namespace(cluster, &namespace).await
+            }
+            _ => false,
+        };
+        let filter = Filter { package, range, namespace };
         let pages = stream::iter(clusters).map(move |cluster| {
-            let in_range = |it: &Operator, range: &VersionFilter| {
-                Version::parse_lenient(&it.version).is_ok_and(|v| range.contains(&v))
-            };
-            let mut operators = inventory(&cluster);
-            operators.retain(|it| {
-                (package.is_empty() || it.package == package)
-                    && range.as_ref().is_none_or(|range| in_range(it, range))
-            });
-            Ok(InventoryResponse { guest: cluster.guest.id.clone(), operators })
+            Ok(InventoryResponse { namespace_missing, ..inventory::list(&cluster, &filter) })
         });
         Ok(Response::new(pages.boxed()))
     }
@@ -193,36 +194,4 @@ fn imagine(view: &mut View, imagined: ImaginedSubscription, global: &str) -> Res
     subscription.annotations_mut().insert(VERSION.to_owned(), version_range);
     view.subscriptions.insert(place, Arc::new(subscription));
     Ok(())
-}
-
-/// The outcome of the last passes, with the CSVs as they are now.
-fn inventory(cluster: &Cluster) -> Vec<Operator> {
-    let mut operators = Vec::new();
-    cluster.ledger.each(|page| operators.extend(page.operators.iter().cloned()));
-    let mut claimed = HashSet::new();
-    for operator in &mut operators {
-        if let Some(csv) = cluster.csvs.get(&operator.namespace, &operator.installed_csv) {
-            operator.phase = csv.phase().to_string();
-        }
-        claimed.insert((operator.namespace.clone(), operator.installed_csv.clone()));
-    }
-    let csvs = cluster.csvs.list();
-    let unmanaged = csvs
-        .iter()
-        .filter(|csv| !claimed.contains(&(csv.namespace().unwrap_or_default(), csv.name_any())));
-    let successors: HashMap<_, _> =
-        csvs.iter().map(|it| ((&it.metadata.namespace, &*it.spec.replaces), name(&**it))).collect();
-    operators.extend(unmanaged.map(|csv| {
-        match successors.get(&(&csv.metadata.namespace, name(&**csv))) {
-            Some(successor) => Operator {
-                state: OperatorState::Progressing.into(),
-                reason: "BeingReplaced".to_owned(),
-                message: format!("it stays until {successor} has succeeded"),
-                ..summary::unmanaged(csv)
-            },
-            None => summary::unmanaged(csv),
-        }
-    }));
-    operators.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-    operators
 }

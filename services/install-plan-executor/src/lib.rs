@@ -16,6 +16,7 @@ mod cluster;
 mod cluster_operator;
 mod execute;
 mod installs;
+mod inventory;
 mod metrics;
 mod pass;
 mod policy;

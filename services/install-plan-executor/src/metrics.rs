@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use opentelemetry::metrics::{AsyncInstrument, Histogram};
 use opentelemetry::{KeyValue, global};
+use towline_contracts::v1::OperatorState;
 use towline_resolver::{Cause, Resolution};
 
 use crate::cluster::{Cluster, Clusters};
+use crate::pass::conditions::{NO_UPGRADE_PATH, VERSION_LIMIT};
 
 static RESOLUTION: LazyLock<Histogram<f64>> = LazyLock::new(|| {
     global::meter("towline")
@@ -68,7 +70,9 @@ fn by_state(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
             for operator in &page.operators {
                 let state = operator.state().as_str_name().trim_start_matches("OPERATOR_STATE_");
                 // A held plan's reason is read from the guest, so it would be an unbounded label.
-                let reason = if state == "HELD" && operator.reason != "VersionLimit" {
+                let reason = if operator.state() == OperatorState::Held
+                    && ![VERSION_LIMIT, NO_UPGRADE_PATH].contains(&&*operator.reason)
+                {
                     "Blocked"
                 } else {
                     &operator.reason

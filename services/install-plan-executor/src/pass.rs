@@ -1,14 +1,18 @@
 //! The namespace pass: from Subscriptions to InstallPlans, and back to Subscription status.
 //!
 //! ```text
-//! caches ─▶ view ─▶ standing ─▶ decision ─▶ unpack ─▶ plans ─▶ write ─▶ status ─▶ write
+//! caches ─▶ view ─▶ standing ─▶ decision ─▶ unpack ─▶ plans ─▶ write ─▶ status, health ─▶ write
 //! ```
 //!
 //! Only `unpack` and `write` do I/O. A pass may stop after any write: the next one finds the same
 //! plan under the same name, and rebuilds the statuses from it.
 
+pub(crate) mod conditions;
+mod csv_state;
 pub(crate) mod decision;
 pub(crate) mod governed;
+mod health;
+pub(crate) mod options;
 mod plans;
 mod standing;
 mod status;
@@ -26,16 +30,16 @@ use std::time::Instant;
 use kube::Resource;
 use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
 use towline_resolver::Cause;
-use towline_resources::conditions;
 use towline_resources::olm::{
-    ClusterServiceVersion, CsvPhase, OperatorGroup, PROPERTIES_ANNOTATION,
+    ClusterServiceVersion, ClusterServiceVersionStatus, CsvPhase, OperatorGroup,
+    PROPERTIES_ANNOTATION,
 };
 
 use self::decision::Decision;
 use self::plans::{Unplanned, Writes};
 use self::status::Progress;
 use self::unpack::Unpacker;
-use self::view::{APPROVE_FIRST_INSTALL, GENERATED_BY, INSTALL_PLANS, VERSION, View};
+use self::view::{GENERATED_BY, View};
 use crate::catalogs::{Source, Sources};
 use crate::cluster::Cluster;
 use crate::metrics;
@@ -52,6 +56,10 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
     cluster.plans.on_change(wake(&queue));
     cluster.csvs.on_change(wake(&queue));
     cluster.groups.on_change(wake(&queue));
+    let unreadable = queue.clone();
+    cluster.csvs.on_undecodable(move |csv| {
+        unreadable.notify(csv.metadata.namespace.clone().unwrap_or_default());
+    });
     let governed = queue.clone();
     cluster.policy.on_change(move |namespace| governed.notify(namespace.to_owned()));
     let unpacker = Unpacker::new(Arc::clone(&cluster), queue.clone());
@@ -110,13 +118,7 @@ pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
     };
     // A CSV is made before its plan completes, so plans are read first.
     let plans = cluster.plans.in_namespace(namespace);
-    let opaque = cluster.csvs.undecodable(namespace).into_iter().map(|it| {
-        Arc::new(ClusterServiceVersion {
-            metadata: it.metadata.clone(),
-            ..ClusterServiceVersion::default()
-        })
-    });
-    let csvs = cluster.csvs.in_namespace(namespace).into_iter().chain(opaque);
+    let csvs = csvs(cluster, namespace);
     let mut subscriptions = cluster.subscriptions.in_namespace(namespace);
     subscriptions.retain(|it| it.metadata.deletion_timestamp.is_none());
     let groups = cluster.groups.in_namespace(namespace);
@@ -134,6 +136,22 @@ pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
     };
     view.set_plans(plans);
     Some(view)
+}
+
+/// A namespace's CSVs. One that cannot be decoded still counts as installed, in an unknown phase.
+fn csvs(cluster: &Cluster, namespace: &str) -> impl Iterator<Item = Arc<ClusterServiceVersion>> {
+    let opaque = cluster.csvs.undecodable(namespace).into_iter().map(|csv| {
+        Arc::new(ClusterServiceVersion {
+            metadata: csv.metadata.clone(),
+            status: Some(ClusterServiceVersionStatus {
+                phase: CsvPhase::Other("Unknown".to_owned()),
+                reason: "Undecodable".to_owned(),
+                message: csv.error.clone(),
+            }),
+            ..ClusterServiceVersion::default()
+        })
+    });
+    cluster.csvs.in_namespace(namespace).into_iter().chain(opaque)
 }
 
 fn visible<'s>(
@@ -179,8 +197,8 @@ impl Controller for Pass {
             .input(&cluster.policy.rules().identity())
             .input(&(matches!(sources, Sources::Known(_)), self.unpacker.arrivals(namespace)));
         for subscription in &subscriptions {
-            let declared = [VERSION, INSTALL_PLANS, APPROVE_FIRST_INSTALL, GENERATED_BY];
-            print = print.object(&subscription.metadata, &declared);
+            let options = options::inputs(&**subscription);
+            print = print.object(&subscription.metadata, &[GENERATED_BY]).input(&options);
         }
         for plan in &plans {
             let installed =
@@ -191,14 +209,12 @@ impl Controller for Pass {
                 installed,
             ));
         }
-        for csv in cluster.csvs.in_namespace(namespace) {
-            let properties = view::annotation(&*csv, PROPERTIES_ANNOTATION);
-            let failed = *csv.phase() == CsvPhase::Failed;
-            print = print.input(&(&csv.metadata.uid, csv.metadata.generation, properties, failed));
+        for csv in csvs(cluster, namespace) {
+            print = print.object(&csv.metadata, &[PROPERTIES_ANNOTATION]).content(&csv.status);
         }
         let groups = cluster.groups.in_namespace(namespace);
         for group in &groups {
-            let options = (group.fails_forward(), view::annotation(&**group, INSTALL_PLANS));
+            let options = (group.fails_forward(), options::inputs(&**group));
             print = print.input(&(&group.metadata.uid, options));
         }
         Some(
@@ -238,18 +254,18 @@ impl Controller for Pass {
                 serves.iter().map(move |(name, csv)| (name.as_str(), (plan, csv.as_str())))
             })
             .collect();
-        let now = conditions::now();
-        let statuses: Vec<_> = (decision.standings.iter())
+        let now = towline_resources::conditions::now();
+        let assessments: Vec<_> = (decision.standings.iter())
             .map(|standing| {
                 let name = standing.name();
                 let progress = Progress {
                     planned: serving.get(name).copied(),
                     unplanned: writes.unplanned.get(name),
                 };
-                status::status(&decision, standing, progress, &now)
+                status::assess(&decision, standing, progress, &now)
             })
             .collect();
-        let operators = summary::operators(&decision, &statuses);
+        let operators = summary::operators(&decision, &assessments);
         let findings = if observing {
             summary::findings(&decision, &operators, &bundles, self.unpacker.is_reading(namespace))
         } else {
@@ -257,6 +273,7 @@ impl Controller for Pass {
         };
         cluster.ledger.record(namespace, operators, findings);
         if !observing {
+            let statuses = assessments.into_iter().map(|assessment| assessment.status).collect();
             write::statuses(cluster, &decision, statuses).await?;
             write::collect(cluster, &writes.collected).await?;
         }

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use towline_contracts::v1::{GuestFinding, HealthCounts, Operator, OperatorState};
 
 use crate::cluster::Cluster;
+use crate::pass::conditions::VERSION_LIMIT;
 
 /// The passes of this long are added up together.
 const BATCH: Duration = Duration::from_millis(250);
@@ -66,7 +67,7 @@ pub(crate) async fn run(cluster: &Cluster) {
             for operator in &page.operators {
                 *match operator.state() {
                     OperatorState::Current => &mut counts.healthy,
-                    OperatorState::Held if operator.reason == "VersionLimit" => &mut counts.healthy,
+                    OperatorState::Held if operator.reason == VERSION_LIMIT => &mut counts.healthy,
                     OperatorState::Failed => &mut counts.failing,
                     _ => &mut counts.pending,
                 } += 1;

@@ -2,7 +2,7 @@
 
 use towline_testbed::prelude::*;
 
-fn cli(plane: &ControlPlane, namespace: &str, args: &[&str]) -> Output {
+pub(crate) fn cli(plane: &ControlPlane, namespace: &str, args: &[&str]) -> Output {
     capture(
         towline()
             .args(args)
@@ -100,6 +100,25 @@ fn status_explain_and_approve_take_a_manual_subscription_to_its_end() {
         )
         .to_owned()
     });
+}
+
+#[test]
+fn a_namespace_or_package_that_does_not_exist_is_named() {
+    let namespace = shared().namespace("misspelt");
+    let _server = namespace.serve(&Catalog::of(&[Bundle::new("offered", "1.0.0")]));
+    namespace.wait_catalog("catalog", "READY");
+    let empty = shared().empty_namespace("unused");
+    for command in ["status", "inventory", "check"] {
+        let refused = cli(shared(), "no-such-namespace", &[command]);
+        let cause = r#"there is no namespace "no-such-namespace""#;
+        assert!(refused.code == 1 && refused.stderr.contains(cause), "{command}: {refused:?}");
+        let answered = cli(shared(), &empty.name, &[command]);
+        assert_eq!(answered.code, 0, "{command}: {answered:?}");
+    }
+    let inventory = |package| cli(shared(), &namespace.name, &["inventory", "-p", package]);
+    eventually_eq("No operator matches.\n", || inventory("offered").stdout);
+    let misspelt = inventory("ofered");
+    assert!(misspelt.code == 1 && misspelt.stderr.contains(r#""ofered""#), "{misspelt:?}");
 }
 
 #[test]

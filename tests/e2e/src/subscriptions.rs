@@ -3,6 +3,7 @@
 mod approval;
 mod corpus;
 mod faults;
+mod health;
 mod installs_api;
 mod isolation;
 mod recovery;
@@ -35,6 +36,11 @@ fn subscribe_annotated(ns: &Namespace, package: &str, spec: Value, key: &str, va
     let mut subscription = ns.subscription(package, spec);
     subscription["metadata"]["annotations"] = json!({key: value});
     ns.apply(subscription);
+}
+
+/// Runs an operating command on a namespace of the shared cluster.
+fn run(ns: &Namespace, args: &[&str]) -> Output {
+    crate::operate::cli(shared(), &ns.name, args)
 }
 
 fn name(object: &Value) -> &str {

@@ -2,6 +2,32 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
+/// The condition of a Subscription whose operator needs a person.
+pub const OPERATOR_FAILED: &str = "OperatorFailed";
+/// The condition of a Subscription whose operator is being installed, upgraded or started.
+pub const OPERATOR_PROGRESSING: &str = "OperatorProgressing";
+/// The condition of a Subscription whose next step is held up or awaits approval.
+pub const OPERATOR_WAITING: &str = "OperatorWaiting";
+/// The condition of a Subscription whose CSV is gone, or is in any phase but `Succeeded`.
+pub const CSV_NOT_READY: &str = "ClusterServiceVersionNotReady";
+/// The condition of a Subscription whose installed version an UpgradePolicy bans.
+pub const BANNED_VERSION_INSTALLED: &str = "BannedVersionInstalled";
+/// The condition of a Subscription whose installed version is below an UpgradePolicy's minimum.
+pub const BELOW_MINIMUM_VERSION: &str = "BelowMinimumVersion";
+/// The condition of a Subscription that stays although it is not at its channel's head.
+pub const UPGRADE_HELD: &str = "UpgradeHeld";
+
+/// The conditions of a Subscription that OLM does not know, and so would never clear.
+pub const TOWLINE_CONDITIONS: [&str; 7] = [
+    OPERATOR_FAILED,
+    OPERATOR_PROGRESSING,
+    OPERATOR_WAITING,
+    CSV_NOT_READY,
+    BANNED_VERSION_INSTALLED,
+    BELOW_MINIMUM_VERSION,
+    UPGRADE_HELD,
+];
+
 /// The package to follow. `config` is left out: olm-operator applies it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

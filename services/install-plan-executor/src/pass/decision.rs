@@ -64,6 +64,7 @@ impl<'v> Decision<'v> {
     ) -> Self {
         let mut decision =
             Self { view, standings, resolution, drafts: Vec::new(), standing_plans: Vec::new() };
+        decision.respect_deletions();
         decision.divide();
         decision.finish_installs();
         decision
@@ -88,8 +89,13 @@ impl<'v> Decision<'v> {
         names.filter_map(|name| self.standing(name))
     }
 
+    /// Whether the plan for a selection would wait for approval.
+    pub(crate) fn needs_approval(&self, selection: &Selection) -> bool {
+        self.terms_of(selection).is_some_and(|terms| !terms.approved)
+    }
+
     /// The terms on which a selection would be planned.
-    pub(crate) fn terms_of(&self, selection: &Selection) -> Option<Terms> {
+    fn terms_of(&self, selection: &Selection) -> Option<Terms> {
         let holds = |draft: &&Draft<'_>| draft.groups.iter().flatten().any(|it| it == selection);
         let standing = self.standing_plans.iter().find(|it| it.selections.contains(selection));
         let standing = standing.map(|it| {
@@ -97,6 +103,25 @@ impl<'v> Decision<'v> {
             Terms { shared: true, manual: !approved, approved }
         });
         standing.or_else(|| self.drafts.iter().find(holds).map(|draft| draft.terms))
+    }
+
+    /// As in OLM, a CSV that was deleted stays deleted until resolution chooses something new.
+    fn respect_deletions(&mut self) {
+        let is_new = |selection: &&Selection| {
+            let mut served = selection.subscriptions.iter().filter_map(|name| self.standing(name));
+            !served.any(|standing| standing.deleted_csv() == Some(&selection.bundle.name))
+        };
+        let install = &self.resolution.install;
+        let wanted: HashSet<usize> =
+            install.iter().filter(is_new).map(|selection| selection.group).collect();
+        self.resolution.install.retain(|selection| wanted.contains(&selection.group));
+        for index in 0..self.standings.len() {
+            let standing = &self.standings[index];
+            if standing.deleted_csv().is_some() && self.next(standing.name()).is_none() {
+                self.resolution.held.remove(standing.name());
+                self.standings[index].rest = Some(Rest::CsvDeleted);
+            }
+        }
     }
 
     fn divide(&mut self) {
@@ -289,7 +314,7 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
             catalog: catalog_of(standing.subscription),
             package: spec.name.clone(),
             channel: text(&spec.channel),
-            starting_csv: text(&spec.starting_csv),
+            starting_csv: text(&spec.starting_csv).filter(|_| !standing.has_started(view)),
             installed_csv: own.get(standing.name()).map(|&csv| csv.to_owned()),
             resting: standing.rest.is_some(),
         }

@@ -13,8 +13,7 @@ use super::standing::{self, Csvs, Standing};
 use super::view::{self, Plan, View};
 use crate::cluster::Cluster;
 
-/// The Subscription's condition, and its reason when the minimum cannot be reached.
-pub(crate) const BELOW_MINIMUM: &str = "BelowMinimumVersion";
+/// The reason of `BelowMinimumVersion` when the minimum cannot be reached.
 pub(crate) const NO_PATH: &str = "NoPathToMinimum";
 const MAX_DETAIL_BYTES: usize = 300;
 const MAX_VERSION_BYTES: usize = 256;
@@ -61,7 +60,7 @@ impl Climb {
         })
     }
 
-    /// The reason and message of [`BELOW_MINIMUM`].
+    /// The reason and message of `BelowMinimumVersion`.
     pub(super) fn condition(&self) -> (&'static str, String) {
         let Floor { minimum, policy, .. } = &self.floor;
         let asks = format!("UpgradePolicy {policy} asks for at least {minimum}");

@@ -5,15 +5,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use towline_catalog::VersionFilter;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 use towline_resources::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 
 use super::governed::Climb;
-use super::view::{
-    self, APPROVE_FIRST_INSTALL, GENERATED_BY, INSTALL_PLANS, Plan, VERSION, View, annotation,
-    catalog_of, name,
-};
+use super::options::Options;
+use super::view::{self, GENERATED_BY, Plan, View, annotation, catalog_of, name};
 
 pub(crate) struct Standing<'v> {
     pub(crate) subscription: &'v Subscription,
@@ -31,23 +28,15 @@ pub(crate) struct Standing<'v> {
     pub(crate) climb: Option<Climb>,
 }
 
-/// What a Subscription opts into.
-#[derive(Default)]
-pub(crate) struct Options {
-    pub(crate) limit: Option<VersionLimit>,
-    pub(crate) separate: bool,
-    pub(crate) approve_first_install: bool,
-}
-
 /// Why a Subscription is not resolved in this pass.
 pub(crate) enum Rest<'v> {
     /// Something has to be mended first.
     Prevented(String),
     /// A plan is applying its package.
     Applying,
-    /// Its plan failed, and resumes when the cause goes.
+    /// Its plan failed after it began to write, and resumes when the cause goes.
     PlanFailed,
-    /// Its CSV was deleted after its plan completed. As in OLM, that does not reinstall it.
+    /// Its CSV was deleted after its plan completed, and resolution chose nothing new.
     CsvDeleted,
     /// olm-operator has yet to remove this CSV, which its own replaces.
     Replacing(&'v str),
@@ -70,6 +59,21 @@ impl<'v> Standing<'v> {
     /// Whether it is headed for a CSV that does not exist yet.
     pub(crate) fn is_pending(&self) -> bool {
         self.current.is_some() && self.current != self.installed
+    }
+
+    /// The CSV that its completed plan made and somebody has deleted, unless it rests for another reason.
+    pub(crate) fn deleted_csv(&self) -> Option<&'v str> {
+        let completed = self.plan.is_some_and(Plan::is_complete);
+        self.current.filter(|_| completed && self.is_pending() && self.rest.is_none())
+    }
+
+    /// Whether a completed plan shows that it is past its `startingCSV`. Going back there after its
+    /// CSV was deleted would be a downgrade.
+    pub(crate) fn has_started(&self, view: &View) -> bool {
+        let recorded = self.subscription.status.as_ref().map(|status| &*status.installed_csv);
+        let mut completed = view.plans.iter().filter(|plan| plan.is_complete());
+        self.deleted_csv().is_some()
+            || completed.any(|plan| plan.csvs().any(|csv| Some(csv) == recorded))
     }
 }
 
@@ -95,7 +99,7 @@ pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>
     }
 
     for standing in &mut standings {
-        match options(view, standing.subscription) {
+        match Options::of(view, standing.subscription) {
             Ok(options) => standing.options = options,
             Err(message) => standing.rest = Some(Rest::Prevented(message)),
         }
@@ -159,42 +163,29 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
     }
 }
 
-/// Whether a CSV's package, name and version are those of a bundle in the Subscription's catalog.
+/// Whether a CSV without a Subscription is one of this Subscription's package.
+///
+/// If the catalog lists a bundle of its name, their versions must agree. If the catalog has dropped
+/// that bundle, some entry must still upgrade from it.
 fn matches(view: &View, subscription: &Subscription, csv: &Installed) -> bool {
-    let bundle = view.package(subscription).and_then(|package| package.bundle(&csv.name));
-    bundle.is_some_and(|bundle| bundle.version == csv.version)
-        && csv.package.as_ref().is_none_or(|package| *package == subscription.spec.name)
+    let Some(package) = view.package(subscription) else { return false };
+    if csv.package.as_ref().is_some_and(|package| *package != subscription.spec.name) {
+        return false;
+    }
+    if let Some(bundle) = package.bundle(&csv.name) {
+        return bundle.version == csv.version;
+    }
+    let mut entries = package.channels.iter().flat_map(|channel| &channel.entries);
+    entries.any(|entry| {
+        // A skip range names no CSV, so it would also cover other operators of such a version.
+        let is_same_operator = csv.package.is_some() || stem(&entry.name) == stem(&csv.name);
+        view::succeeds(entry, &csv.name, csv.version.as_ref().filter(|_| is_same_operator))
+    })
 }
 
-fn options(view: &View, subscription: &Subscription) -> Result<Options, String> {
-    let flag = |value: Option<&str>, key: &str, on: &str, off: &str, holder: &str| match value {
-        None | Some("") => Ok(None),
-        Some(value) if value == on || value == off => Ok(Some(value == on)),
-        Some(value) => {
-            Err(format!("{holder} annotation {key} is {value:.80?}. Set it to {on:?} or {off:?}."))
-        }
-    };
-    let separate = |value, holder| flag(value, INSTALL_PLANS, "separate", "shared", holder);
-    let own = separate(annotation(subscription, INSTALL_PLANS), "the")?;
-    let of_group = view.group().and_then(|group| annotation(group, INSTALL_PLANS));
-    let of_group = separate(of_group, "the OperatorGroup's")?;
-    let first = annotation(subscription, APPROVE_FIRST_INSTALL);
-    let first = flag(first, APPROVE_FIRST_INSTALL, "true", "false", "the")?;
-
-    let range = annotation(subscription, VERSION).filter(|text| !text.is_empty());
-    let range = range.map(str::parse::<VersionFilter>).transpose();
-    let range = range.map_err(|error| format!("the annotation {VERSION} is unusable: {error}"))?;
-    let limit = range.map(|range| VersionLimit {
-        package: subscription.spec.name.clone(),
-        allowed: Some(range),
-        banned: None,
-        source: format!("the annotation {VERSION} of Subscription {}", name(subscription)),
-    });
-    Ok(Options {
-        limit,
-        separate: own.or(of_group).unwrap_or_default(),
-        approve_first_install: first.unwrap_or_default(),
-    })
+/// A CSV's name without its version, which by convention follows the first dot.
+fn stem(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(stem, _)| stem)
 }
 
 fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<String> {
@@ -235,13 +226,10 @@ fn rest<'v>(
     {
         return Some(Rest::Applying);
     }
-    if let Some(plan) = standing.plan.filter(|_| standing.is_pending()) {
-        if plan.is_complete() {
-            return Some(Rest::CsvDeleted);
-        }
-        if resumable.contains(&plan.name()) && !view.fails_forward() {
-            return Some(Rest::PlanFailed);
-        }
+    // A plan that was refused before its first write stands only while resolution agrees with it.
+    let is_half_done = |plan: &Plan| resumable.contains(&plan.name()) && view.has_written(plan);
+    if standing.is_pending() && standing.plan.is_some_and(is_half_done) && !view.fails_forward() {
+        return Some(Rest::PlanFailed);
     }
 
     let installed = standing.installed?;

@@ -6,16 +6,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use towline_contracts::v1::{GuestFinding, Operator, OperatorState, PlannedBundle};
 use towline_plan::Origin;
 use towline_resolver::Selection;
-use towline_resources::olm::{ClusterServiceVersion, CsvPhase, SubscriptionStatus};
+use towline_resources::olm::{ClusterServiceVersion, CsvPhase};
 
+use super::conditions::RESOLUTION_FAILED;
+use super::csv_state;
 use super::decision::{Decision, origin, reinstallation};
-use super::governed::{BELOW_MINIMUM, NO_PATH};
+use super::health::Health;
 use super::plans::{self, Bundles};
 use super::standing::{Rest, Standing};
-use super::status::{
-    self, CATALOGS_UNHEALTHY, HELD, PLAN_FAILED, Progress, RESOLUTION_FAILED, UNPACK_FAILED,
-    UNPACKING,
-};
+use super::status::{self, Assessment, Progress};
 use super::view::{self, name};
 
 /// The Subscriptions of a decision that nothing has acted on.
@@ -24,19 +23,20 @@ pub(crate) fn preview(decision: &Decision<'_>) -> Vec<Operator> {
     let status = |standing: &Standing<'_>| {
         let next = decision.next(standing.name()).map(|next| &*next.bundle.name);
         let planned = standing.plan.zip(standing.current).filter(|&(_, csv)| Some(csv) == next);
-        status::status(decision, standing, Progress { planned, unplanned: None }, &now)
+        status::assess(decision, standing, Progress { planned, unplanned: None }, &now)
     };
     operators(decision, &decision.standings.iter().map(status).collect::<Vec<_>>())
 }
 
-pub(super) fn operators(decision: &Decision<'_>, statuses: &[SubscriptionStatus]) -> Vec<Operator> {
-    let operator = |(standing, status): (&Standing<'_>, &SubscriptionStatus)| {
+pub(super) fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Operator> {
+    let operator = |(standing, assessment): (&Standing<'_>, &Assessment)| {
+        let status = &assessment.status;
         let spec = &standing.subscription.spec;
         let csv = standing.installed.and_then(|name| decision.view.csvs.get(name));
         let next = (decision.next(standing.name()).map(|it| &*it.bundle.name))
             .or(decision.resolution.held.get(standing.name()).map(|it| &*it.bundle))
             .or(Some(&*status.current_csv).filter(|&it| Some(it) != standing.installed));
-        let (state, reason, message) = state(decision, standing, status, csv.map(AsRef::as_ref));
+        let Health { state, reason, message, .. } = assessment.health.clone();
         Operator {
             namespace: decision.view.namespace.clone(),
             subscription: standing.name().to_owned(),
@@ -57,18 +57,22 @@ pub(super) fn operators(decision: &Decision<'_>, statuses: &[SubscriptionStatus]
             ..csv.map(|csv| installed(csv)).unwrap_or_default()
         }
     };
-    decision.standings.iter().zip(statuses).map(operator).collect()
+    decision.standings.iter().zip(assessments).map(operator).collect()
 }
 
 /// A CSV that no Subscription names.
 pub(crate) fn unmanaged(csv: &ClusterServiceVersion) -> Operator {
+    let mut message =
+        "no Subscription names this ClusterServiceVersion, so nothing upgrades it".to_owned();
+    if *csv.phase() != CsvPhase::Succeeded {
+        message = format!("{message}. {}", csv_state::describe(csv));
+    }
     Operator {
         namespace: csv.metadata.namespace.clone().unwrap_or_default(),
         package: view::installed(csv).0.package.unwrap_or_default(),
         state: OperatorState::Unmanaged.into(),
         reason: "NoSubscription".to_owned(),
-        message: "no Subscription names this ClusterServiceVersion, so nothing upgrades it"
-            .to_owned(),
+        message,
         ..installed(csv)
     }
 }
@@ -80,75 +84,6 @@ fn installed(csv: &ClusterServiceVersion) -> Operator {
         phase: csv.phase().to_string(),
         ..Operator::default()
     }
-}
-
-/// The most pressing fact about a Subscription.
-fn state(
-    decision: &Decision<'_>,
-    standing: &Standing<'_>,
-    status: &SubscriptionStatus,
-    csv: Option<&ClusterServiceVersion>,
-) -> (OperatorState, String, String) {
-    use OperatorState::{AwaitingApproval, Current, Failed, Held, Progressing};
-    let raised =
-        |kind: &str| status.conditions.iter().find(|it| it.type_ == kind && it.status == "True");
-    let said = |state, reason: &str, message: &str| (state, reason.to_owned(), message.to_owned());
-    if let Some(it) = [RESOLUTION_FAILED, UNPACK_FAILED, PLAN_FAILED].into_iter().find_map(raised) {
-        return said(Failed, &it.type_, &it.message);
-    }
-    if let Some(csv) = csv.filter(|csv| *csv.phase() == CsvPhase::Failed) {
-        let message = csv.status.as_ref().map(|it| it.message.as_str()).unwrap_or_default();
-        return said(
-            Failed,
-            "ClusterServiceVersionFailed",
-            &format!("{} has failed: {message:.1000}", name(csv)),
-        );
-    }
-    if let Some(it) = raised(CATALOGS_UNHEALTHY) {
-        return said(Failed, &it.type_, &it.message);
-    }
-    let plan_name = status.install_plan_ref.as_ref().and_then(|it| it.name.as_deref());
-    let plan = plan_name.and_then(|name| decision.view.plan(name)).filter(|plan| !plan.has_ended());
-    if let Some((reason, message)) = plan.and_then(view::Plan::obstacle) {
-        return said(Held, reason, message);
-    }
-    if let Some(it) = raised(BELOW_MINIMUM).filter(|it| it.reason == NO_PATH) {
-        return said(Held, &it.reason, &it.message);
-    }
-    if let Some(it) = raised(HELD) {
-        let passing = matches!(
-            &*it.reason,
-            "ReplacementInProgress" | "CatalogLoading" | "WaitingForDependency"
-        );
-        return said(if passing { Progressing } else { Held }, &it.reason, &it.message);
-    }
-    if let Some(it) = raised(UNPACKING) {
-        return said(Progressing, &it.type_, &it.message);
-    }
-    match (decision.next(standing.name()), &standing.rest) {
-        (Some(next), _) if needs_approval(decision, next) => said(
-            AwaitingApproval,
-            "RequiresApproval",
-            &format!("{} awaits approval", next.bundle.name),
-        ),
-        (Some(next), _) => {
-            said(Progressing, "Installing", &format!("{} is next", next.bundle.name))
-        }
-        (None, Some(Rest::Replacing(older))) => said(
-            Progressing,
-            "ReplacementInProgress",
-            &format!("olm-operator has yet to remove {older}"),
-        ),
-        (None, Some(_)) => said(Progressing, "Installing", "its InstallPlan has not completed"),
-        (None, None) => match decision.resolution.failed.get(standing.name()) {
-            Some(failure) => said(Progressing, "CatalogLoading", &failure.message),
-            None => said(Current, "AtLatestKnown", "its channel offers nothing newer"),
-        },
-    }
-}
-
-fn needs_approval(decision: &Decision<'_>, selection: &Selection) -> bool {
-    decision.terms_of(selection).is_some_and(|terms| !terms.approved)
 }
 
 pub(crate) fn planned(decision: &Decision<'_>, selection: &Selection) -> PlannedBundle {
@@ -164,7 +99,7 @@ pub(crate) fn planned(decision: &Decision<'_>, selection: &Selection) -> Planned
         image: bundle.image.as_deref().unwrap_or_default().to_owned(),
         subscriptions: selection.subscriptions.clone(),
         needed_by: selection.needed_by.clone().unwrap_or_default(),
-        needs_approval: needs_approval(decision, selection),
+        needs_approval: decision.needs_approval(selection),
     }
 }
 
@@ -213,7 +148,7 @@ pub(super) fn findings(
         let subscription = selection.subscriptions.first().or(selection.needed_by.as_ref());
         let (new, when) = (
             &selection.bundle.name,
-            if needs_approval(decision, selection) { "once approved" } else { "at once" },
+            if decision.needs_approval(selection) { "once approved" } else { "at once" },
         );
         match &selection.upgrades {
             Some(old) => found(
@@ -233,8 +168,15 @@ pub(super) fn findings(
                 format!("{} would be taken over", operator.installed_csv),
             );
         }
-        match (&standing.rest, standing.plan) {
-            (Some(Rest::Applying | Rest::PlanFailed), Some(plan)) => {
+        let stands = |plan: &view::Plan| {
+            decision.standing_plans.iter().any(|kept| kept.plan.name() == plan.name())
+        };
+        let resumed = standing.plan.filter(|plan| {
+            matches!(standing.rest, Some(Rest::Applying | Rest::PlanFailed))
+                || (plan.is_failed() && stands(plan))
+        });
+        match resumed {
+            Some(plan) => {
                 found(
                     subscription,
                     "WouldResume",

@@ -1,5 +1,7 @@
 //! The pass's decisions, run against a namespace in memory.
 
+mod health;
+
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -10,7 +12,7 @@ use towline_resources::olm::{InstallPlan, Subscription};
 
 use super::decision::Decision;
 use super::plans::{self, Bundles};
-use super::status::{self, Progress};
+use super::status::{self, Assessment, Progress};
 use super::view::{Plan, View, name};
 use crate::catalogs::{FetchError, Fetched, Health, Source};
 
@@ -19,6 +21,8 @@ struct World {
     /// The content hash of every bundle, or `None` while none can be read.
     content: Option<&'static str>,
     clock: i64,
+    /// That of the last Subscription, after the last pass.
+    health: Option<super::health::Health>,
 }
 
 fn object<K: serde::de::DeserializeOwned>(value: Value) -> Arc<K> {
@@ -41,7 +45,7 @@ impl World {
     fn new(catalog: &GraphBuilder) -> Self {
         let groups = vec![object(json!({"metadata": {"name": "group"}}))];
         let view = View { namespace: "apps".to_owned(), groups, ..View::default() };
-        let mut world = Self { view, content: Some("first"), clock: 0 };
+        let mut world = Self { view, content: Some("first"), clock: 0, health: None };
         world.publish(catalog.build());
         world
     }
@@ -231,7 +235,9 @@ impl World {
                     .map(|(_, csv)| (plan, csv.as_str()))
             });
             let progress = Progress { planned, unplanned: writes.unplanned.get(standing.name()) };
-            let status = Some(status::status(&decision, standing, progress, &now));
+            let Assessment { status, health } = status::assess(&decision, standing, progress, &now);
+            let status = Some(status);
+            self.health = Some(health);
             if status != standing.subscription.status && survives() {
                 self.view.subscriptions[index] =
                     Arc::new(Subscription { status, ..standing.subscription.clone() });
@@ -359,10 +365,74 @@ fn an_outage_or_a_restart_leaves_a_pending_plan_alone() {
 }
 
 #[test]
-fn a_failed_plan_is_passed_only_by_failing_forward_or_when_its_bundle_is_withdrawn() {
+fn a_plan_refused_before_its_first_write_gives_way_to_a_release_that_skips_it() {
+    // OLM sets a start time at a plan's first error, even if it has written nothing.
+    for start_time in [Value::Null, json!("2026-01-01T00:00:00Z")] {
+        let mut world = World::upgrading(&chain(&["1.0.0", "2.0.0"]), "Automatic");
+        world.pass();
+        world.edit_plan(|plan| plan["status"]["startTime"] = start_time);
+        world.fail_plan("InstallComponentFailed");
+        world.pass();
+        assert_eq!(world.plans(), ["a.v2.0.0", "a.v1.0.0"]);
+        assert_eq!(world.condition(0, "InstallPlanFailed")["status"], "True");
+
+        let mut skipping = chain(&["1.0.0", "2.0.0"]);
+        skipping.bundle("a", "3.0.0").replaces("a.v1.0.0").skips("a.v2.0.0");
+        world.publish(skipping.build());
+        world.pass();
+        assert_eq!(world.plans(), ["a.v3.0.0", "a.v2.0.0", "a.v1.0.0"]);
+        assert!(world.condition(0, "InstallPlanFailed").is_null());
+    }
+}
+
+#[test]
+fn a_deleted_csv_stays_deleted_until_there_is_another_release() {
+    for (approval, starting_csv, mark) in
+        [("Automatic", "", ""), ("Automatic", "a.v1.0.0", ""), ("Manual", "a.v1.0.0", "?")]
+    {
+        let mut world = World::upgrading(&chain(&["1.0.0"]), approval);
+        Arc::make_mut(&mut world.view.subscriptions[0]).spec.starting_csv = starting_csv.to_owned();
+        world.view.csvs.clear();
+        world.pass();
+        assert_eq!(world.plans().len(), 1);
+        world.publish(chain(&["1.0.0", "2.0.0"]).build());
+        world.pass();
+        assert_eq!(world.plans()[0], format!("a.v2.0.0{mark}"), "{approval} {starting_csv}");
+    }
+}
+
+#[test]
+fn a_csv_that_its_catalog_has_dropped_is_adopted_if_an_entry_upgrades_from_it() {
+    type Link = fn(&mut GraphBuilder);
+    let cases: [(&str, Link, bool); 5] = [
+        ("a.v1.0.0", |catalog| _ = catalog.bundle("a", "2.0.0").replaces("a.v1.0.0"), true),
+        ("a.v1.0.0", |catalog| _ = catalog.bundle("a", "2.0.0").skips("a.v1.0.0"), true),
+        ("a.v1.0.0", |catalog| _ = catalog.bundle("a", "2.0.0").skip_range("<2.0.0"), true),
+        ("other.v1.0.0", |catalog| _ = catalog.bundle("a", "2.0.0").skip_range("<2.0.0"), false),
+        ("a.v1.0.0", |catalog| _ = catalog.bundle("a", "2.0.0"), false),
+    ];
+    for (csv, link, adopted) in cases {
+        let mut catalog = GraphBuilder::new();
+        link(&mut catalog);
+        let mut world = World::new(&catalog);
+        world.create_csv(csv);
+        world.subscribe("a", "Automatic");
+        world.pass();
+        let replaces = &world.view.plans[0].origins["a.v2.0.0"].replaces;
+        assert_eq!(
+            (world.status(0)["installedCSV"] == csv, replaces == csv),
+            (adopted, adopted),
+            "{csv}"
+        );
+    }
+}
+
+#[test]
+fn a_half_done_plan_is_passed_only_by_failing_forward_or_when_its_bundle_is_withdrawn() {
     let failed = || {
         let mut world = World::upgrading(&chain(&["1.0.0", "2.0.0"]), "Automatic");
         world.pass();
+        world.edit_plan(|plan| plan["status"]["plan"][0]["status"] = "NotPresent".into());
         world.fail_plan("InstallComponentFailed");
         world.pass();
         world

@@ -7,7 +7,7 @@ use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_catalog::property::{self, PackageVersion};
-use towline_catalog::{Package, Property, Version};
+use towline_catalog::{Entry, Package, Property, Version};
 use towline_plan::Origin;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 use towline_resources::olm::{
@@ -18,12 +18,6 @@ use towline_resources::olm::{
 use crate::catalogs::Source;
 use crate::policy::Rules;
 
-/// A range that a Subscription's installs and upgrades stay within.
-pub(crate) const VERSION: &str = "towline.dev/version";
-/// `separate` on a Subscription, or on the OperatorGroup for all of them; else `shared`.
-pub(crate) const INSTALL_PLANS: &str = "towline.dev/install-plans";
-/// `true` on a Manual Subscription whose first install needs no approval.
-pub(crate) const APPROVE_FIRST_INSTALL: &str = "towline.dev/approve-first-install";
 /// On the Subscription of a dependency: the plan that created it.
 pub(crate) const GENERATED_BY: &str = "olm.generated-by";
 
@@ -124,11 +118,14 @@ impl View {
     /// Whether a plan may have written anything.
     pub(crate) fn has_begun(&self, plan: &Plan) -> bool {
         plan.object.status.as_ref().is_some_and(|status| status.start_time.is_some())
-            || plan
-                .object
-                .steps()
-                .iter()
-                .any(|step| !matches!(step.status, StepStatus::Unknown | StepStatus::Unset))
+            || self.has_written(plan)
+    }
+
+    /// Whether a plan's steps or CSVs show that it has written something.
+    pub(crate) fn has_written(&self, plan: &Plan) -> bool {
+        use StepStatus::{Unknown, Unset, UnsupportedResource};
+        let mut steps = plan.object.steps().iter();
+        steps.any(|step| !matches!(step.status, Unknown | Unset | UnsupportedResource))
             || plan.csvs().any(|name| self.csvs.contains_key(name))
     }
 
@@ -204,6 +201,12 @@ pub(crate) fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a
 
 pub(crate) fn catalog_of(subscription: &Subscription) -> CatalogName {
     CatalogName::new(&subscription.spec.source_namespace, &subscription.spec.source)
+}
+
+/// Whether a channel's entry replaces or skips the CSV of this name and version.
+pub(crate) fn succeeds(entry: &Entry, csv: &str, version: Option<&Version>) -> bool {
+    entry.edges().any(|name| **name == *csv)
+        || entry.range().zip(version).is_some_and(|(range, version)| range.contains(version))
 }
 
 /// The text of a CSV's properties annotation. A value that is not JSON has no place in it.

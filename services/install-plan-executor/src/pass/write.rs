@@ -10,13 +10,15 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 use towline_gate::Failure;
 use towline_resources::olm::{
-    InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus,
+    InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus, UPGRADE_HELD,
 };
 
+use super::conditions::{
+    NO_UPGRADE_PATH, RESOLUTION_FAILED, UNPACK_FAILED, UNSATISFIABLE, VERSION_LIMIT,
+};
 use super::decision::Decision;
 use super::plans::{PlanWrite, Unplanned, Writes};
 use super::standing::Standing;
-use super::status::{HELD, RESOLUTION_FAILED, UNPACK_FAILED};
 use super::view::{Plan, name};
 use crate::TRACEPARENT;
 use crate::cluster::Cluster;
@@ -246,7 +248,12 @@ async fn status(
                 cluster.event(&namespace, EventType::Warning, kind, &message).await;
             }
             UNPACK_FAILED => cluster.event(&own, EventType::Warning, kind, message).await,
-            HELD if matches!(&*condition.reason, "VersionLimit" | "ConstraintsNotSatisfiable") => {
+            UPGRADE_HELD
+                if matches!(
+                    &*condition.reason,
+                    VERSION_LIMIT | UNSATISFIABLE | NO_UPGRADE_PATH
+                ) =>
+            {
                 cluster.event(&own, EventType::Normal, kind, message).await;
             }
             _ => {}

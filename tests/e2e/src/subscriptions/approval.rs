@@ -84,3 +84,34 @@ fn report_32_switching_to_automatic_releases_the_waiting_plan() {
     ns.patch(SUBSCRIPTION, "a", json!({"spec": {"installPlanApproval": "Automatic"}}));
     assert_eq!(settled(&ns, "a", "a.v2.0.0")["status"]["installPlanRef"]["name"], name(&waiting));
 }
+
+#[test]
+fn approve_moves_no_manual_subscription_that_was_not_named() {
+    for consent in ["y", "--all"] {
+        let ns = shared().namespace("consent");
+        let approve = |args: &[&str]| run(&ns, &[&["approve"], args].concat());
+        let needy = Bundle::new("x", "1.0.0").requires_package("needed", ">0.0.0");
+        let others = ["y", "automatic", "needed"].map(|package| Bundle::new(package, "1.0.0"));
+        let _server = ns.serve(&Catalog::of(&[&[needy][..], &others].concat()));
+        ns.subscribe_with("x", manual());
+        ns.subscribe_with("y", manual());
+        ns.subscribe("automatic");
+        let plan = pending_plan(&ns, "automatic", "automatic.v1.0.0");
+        for subscription in ["x", "y"] {
+            ns.wait_field(SUBSCRIPTION, subscription, "/status/installPlanRef/name", name(&plan));
+        }
+
+        for (args, cause) in [
+            (&["x"][..], "also installs y.v1.0.0 for Subscription y, which"),
+            (&["x", "--csv", "x.v1.0.0"], "also installs y.v1.0.0"),
+            (&["x", "y", "nobody"], "installs nothing for Subscription nobody"),
+        ] {
+            let refused = approve(args);
+            assert!(refused.code == 1 && refused.stderr.contains(cause), "{args:?}: {refused:?}");
+        }
+        assert_eq!(ns.get(PLAN, name(&plan))["spec"]["approved"], false);
+        let approved = approve(&["x", consent, "--wait"]);
+        assert_eq!(approved.code, 0, "{approved:?}");
+        settled(&ns, "y", "y.v1.0.0");
+    }
+}

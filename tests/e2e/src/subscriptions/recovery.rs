@@ -100,3 +100,44 @@ fn report_34_restored_objects_are_linked_again_and_nothing_upgrades() {
     assert_eq!(pending_plan(&ns, "a", "a.v2.0.0")["spec"]["approved"], false);
     assert_eq!((ns.list(PLAN).len(), ns.list(CSV).len()), (2, 1));
 }
+
+#[test]
+fn a_release_follows_a_deleted_csv_and_a_new_subscription_upgrades_one_that_is_no_longer_listed() {
+    let ns = shared().namespace("dropped");
+    let server = ns.serve(&chain(&["1.0.0"]));
+    ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
+    settled(&ns, "a", "a.v1.0.0");
+    ns.delete(CSV, "a.v1.0.0");
+    raised(&ns, "a", "UpgradeHeld", "was deleted");
+    server.publish(&chain(&["1.0.0", "2.0.0"]));
+    settled(&ns, "a", "a.v2.0.0");
+
+    ns.delete(SUBSCRIPTION, "a");
+    server.publish(&Catalog::of(&[Bundle::new("a", "3.0.0").replaces("2.0.0")]));
+    eventually_eq("Unmanaged", || {
+        run(&ns, &["inventory", "-o", "json"]).json()["operators"][0]["state"].take()
+    });
+    ns.subscribe_with("a", json!({"startingCSV": "a.v3.0.0"}));
+    settled(&ns, "a", "a.v3.0.0");
+    ns.wait_gone(CSV, "a.v2.0.0");
+}
+
+#[test]
+fn a_release_that_skips_a_refused_one_is_installed() {
+    let ns = shared().namespace("skips-refused");
+    let bundle = |version| Bundle::new("a", version).owns("refused.test", "Widget");
+    let mut strict = crd("refused.test", "Widget");
+    strict["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["required"] = json!(["spec"]);
+    let mut bundles = vec![bundle("1.0.0")];
+    let server = ns.serve(&Catalog::of(&bundles));
+    ns.subscribe("a");
+    settled(&ns, "a", "a.v1.0.0");
+    ns.apply(json!({"apiVersion": "refused.test/v1", "kind": "Widget", "metadata": {"name": "w"}}));
+
+    bundles.push(Bundle::new("a", "2.0.0").replaces("1.0.0").owns_crd(strict));
+    server.publish(&Catalog::of(&bundles));
+    raised(&ns, "a", "InstallPlanFailed", "spec");
+    bundles.push(bundle("3.0.0").replaces("1.0.0").skips(&["2.0.0"]));
+    server.publish(&Catalog::of(&bundles));
+    settled(&ns, "a", "a.v3.0.0");
+}
