@@ -19,5 +19,6 @@ mod proxies;
 mod resolve;
 mod shipping;
 mod soak;
+mod stored;
 mod subscriptions;
 mod testbed;

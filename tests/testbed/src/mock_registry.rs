@@ -54,7 +54,8 @@ pub struct RegistryState {
     pub fault: Option<LayerFault>,
     /// Each request as `METHOD PATH`, followed by its authorization scheme if it had one.
     pub requests: Vec<String>,
-    content: HashMap<String, Vec<u8>>,
+    /// The manifests and blobs, by their URL paths.
+    pub content: HashMap<String, Vec<u8>>,
 }
 
 /// It serves until the tests end.
@@ -79,7 +80,12 @@ type Reply = (u16, String, Vec<u8>);
 impl MockRegistry {
     /// Starts it, empty and open to all.
     pub fn start() -> Self {
-        let (address, state) = (free_address(), Arc::<Mutex<RegistryState>>::default());
+        Self::start_at(free_address())
+    }
+
+    /// Starts it at `address`, which may be any loopback address.
+    pub fn start_at(address: SocketAddr) -> Self {
+        let state = Arc::<Mutex<RegistryState>>::default();
         let (listener, shared) = (TcpListener::bind(address).expect("listen"), Arc::clone(&state));
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
