@@ -15,7 +15,7 @@ use crate::cluster::block_on;
 pub(crate) enum Command {
     /// Resolve one NodePool's configuration from files
     Render(render::Args),
-    /// List the pools that a change would roll. Exits 0 for none, 1 for some, 2 on error
+    /// List the pools that a change would roll. Exits 0 for none, 1 for some, 2 if it cannot tell
     Preview(preview::Args),
     /// Fix pools to the HAProxy image that they run, so that an operator update rolls nothing
     Pin(pin::Args),

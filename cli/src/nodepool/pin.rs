@@ -11,6 +11,7 @@ use nodepool_config_generator::{Reader, Registries};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use towline_node_config::pin::Edit;
+use towline_node_config::preview::Options;
 use towline_node_config::{
     Error, HAPROXY_IMAGE, ImageInfo, Images, Inputs, Kind, Name, Objects, Parser,
 };
@@ -37,7 +38,7 @@ pub(crate) struct Args {
     /// Every NodePool in the cluster
     #[arg(long, short = 'A', group = "pools")]
     all_namespaces: bool,
-    /// Go ahead even where machines will be replaced
+    /// Go ahead even where machines will be replaced, or where that cannot be told
     #[arg(long)]
     allow_rollout: bool,
     /// Say what would happen, and write nothing
@@ -51,7 +52,7 @@ pub(crate) struct Args {
     format: FormatFlag,
 }
 
-type Decide = fn(&Inputs, &dyn Images, &Parser) -> Result<Edit, Error>;
+type Decide = fn(&Inputs, &dyn Images, &Parser, &Options) -> Result<Edit, Error>;
 
 struct Editor {
     args: Args,
@@ -62,6 +63,7 @@ struct Editor {
     info: Option<Arc<ImageInfo>>,
     registries: Arc<Registries>,
     parser: Parser,
+    options: Options,
 }
 
 pub(super) async fn run(args: Args, decide: Decide) -> anyhow::Result<ExitCode> {
@@ -87,7 +89,13 @@ pub(super) async fn run(args: Args, decide: Decide) -> anyhow::Result<ExitCode> 
         registries.use_mirrors_of(&reader).await?;
     }
 
+    let options = Options {
+        now: jiff::Timestamp::now(),
+        verified_hashes: reader.verified_hashes().await,
+        show_contents: false,
+    };
     let editor = Editor {
+        options,
         args,
         decide,
         client,
@@ -136,7 +144,8 @@ impl Editor {
                 .lock()
                 .inputs(pool, &self.args.assumptions.operator())
                 .context("it has been deleted")?;
-            let decide = |images: &dyn Images| (self.decide)(&inputs, images, &self.parser);
+            let decide =
+                |images: &dyn Images| (self.decide)(&inputs, images, &self.parser, &self.options);
             let edit = match &self.info {
                 Some(info) => decide(&**info)?,
                 None => self.registries.answer(&inputs, decide).await?,
@@ -144,6 +153,12 @@ impl Editor {
             let done = Done { edit, machines: inputs.machines() };
             if let Some((machines, reasons)) = done.rollout().filter(|_| !self.args.allow_rollout) {
                 bail!("{machines} would roll, because {reasons}; give --allow-rollout to go ahead");
+            }
+            if let Err(doubt) = &done.edit.rollout
+                && !done.edit.unchanged
+                && !self.args.allow_rollout
+            {
+                bail!("{doubt}; give --allow-rollout to go ahead although its machines may roll");
             }
             if done.edit.unchanged || self.args.dry_run {
                 return Ok(done);
@@ -169,7 +184,7 @@ struct Done {
 impl Done {
     /// How many machines roll, and why, in words.
     fn rollout(&self) -> Option<(String, String)> {
-        let changes = &self.edit.rollout.as_ref()?.changes;
+        let changes = &self.edit.rollout.as_ref().ok()?.as_ref()?.changes;
         let reasons: Vec<_> = changes.iter().map(|change| change.message.as_str()).collect();
         Some((count(self.machines, "machine"), reasons.join("; ")))
     }
@@ -183,15 +198,18 @@ impl Done {
             ),
             None => format!("{already}unpinned"),
         };
-        match self.rollout() {
-            Some((machines, reasons)) => format!("{done}; {machines} will roll, because {reasons}"),
-            None => done,
+        match (self.rollout(), &self.edit.rollout) {
+            (Some((machines, reasons)), _) => {
+                format!("{done}; {machines} will roll, because {reasons}")
+            }
+            (None, Err(doubt)) => format!("{done}; {doubt}"),
+            (None, Ok(_)) => done,
         }
     }
 
     fn structured(&self, pool: &Name) -> Value {
         let Edit { annotation, unchanged, rollout, effective } = &self.edit;
-        let changes = rollout.iter().flat_map(|rollout| &rollout.changes);
+        let changes = rollout.iter().flatten().flat_map(|rollout| &rollout.changes);
         let changes =
             changes.map(|change| json!({"reason": change.reason, "message": change.message}));
         json!({
@@ -201,7 +219,7 @@ impl Done {
             "changed": !unchanged,
             "runsHAProxy": effective,
             "machines": self.machines,
-            "rollout": rollout.is_some(),
+            "rollout": rollout.as_ref().ok().map(Option::is_some),
             "changes": changes.collect::<Value>(),
         })
     }

@@ -10,7 +10,7 @@ use nodepool_config_generator::{Reader, forecast};
 use serde_json::{Value, json};
 use towline_contracts::v1::node_pools_client::NodePoolsClient;
 use towline_contracts::v1::{PreviewRequest, PreviewResponse, RollingPool, Rollout};
-use towline_node_config::preview::Proposal;
+use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{Kind, MAX_FILE_BYTES};
 use towline_service::ServiceName;
 
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     new_registry_overrides: Option<String>,
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
+    /// Print the text of the files and units that differ. It can hold secrets that no mask finds
+    #[arg(long)]
+    show_contents: bool,
     /// Ask the running Towline, which has the cluster cached, and read no Secrets here
     #[arg(long, conflicts_with_all = ["image_info", "registry_overrides"])]
     remote: bool,
@@ -64,7 +67,12 @@ async fn ask_the_cluster(
         registries.use_mirrors_of(&reader).await?;
     }
     let scenario = proposal.against(&live, &args.assumptions.operator());
-    Ok(forecast(scenario, &registries, info, &Arc::default()).await?)
+    let options = Options {
+        now: jiff::Timestamp::now(),
+        verified_hashes: reader.verified_hashes().await,
+        show_contents: args.show_contents,
+    };
+    Ok(forecast(scenario, &registries, info, &Arc::default(), options).await?)
 }
 
 async fn ask_the_service(args: &Args, request: PreviewRequest) -> anyhow::Result<PreviewResponse> {
@@ -80,6 +88,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         namespace: client.default_namespace().to_owned(),
         default_image: args.default_image.clone(),
         registry_overrides: args.new_registry_overrides.clone(),
+        show_contents: args.show_contents,
         ..PreviewRequest::default()
     };
     let mut proposal = Proposal {
@@ -96,6 +105,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         !proposal.is_empty(),
         "the files hold nothing that a NodePool's configuration depends on"
     );
+    let proposed = proposal.objects.len();
     let report = if args.remote {
         with_progress("asking Towline", ask_the_service(&args, request)).await?
     } else {
@@ -107,8 +117,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Json => format!("{:#}\n", structured(&report)),
         Format::Yaml => serde_saphyr::to_string(&structured(&report))?,
     })?;
+    // Then the answer is about other objects than those that will be applied.
+    let all_unused = proposed > 0 && report.unused.len() >= proposed;
+    let level = if all_unused { "error" } else { "warning" };
     for object in &report.unused {
-        eprintln!("warning: no NodePool reads {object}; check its name and namespace");
+        eprintln!("{level}: no NodePool reads {object}; check its name and namespace");
     }
     for pool in &report.failures {
         eprintln!(
@@ -118,7 +131,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             plain(&pool.message)
         );
     }
-    Ok(ExitCode::from(if report.failures.is_empty() {
+    Ok(ExitCode::from(if report.failures.is_empty() && !all_unused {
         u8::from(!report.rollouts.is_empty())
     } else {
         ERROR

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
-use towline_node_config::{Images, Objects, Parser, Resolved, resolve};
+use towline_node_config::{Doubt, Images, Objects, Parser, Resolved, resolve};
 
 use super::input::{self, Assumptions};
 use crate::cluster::block_on;
@@ -56,7 +56,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "version": resolved.version,
         "variant": resolved.variant(),
         "liveSecret": resolved.live.as_ref().map(|live| &live.secret.name),
-        "changes": resolved.live.as_ref().map_or(&[][..], |live| &live.changes),
+        "changes": resolved.compared().map_or(&[][..], |live| &live.changes),
     });
     let text = match args.output {
         Format::Text => format!("NodePool             {}\n{}", inputs.name(), summary(&resolved)),
@@ -70,6 +70,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn summary(resolved: &Resolved) -> String {
     let rollout = match &resolved.live {
+        _ if resolved.has_rollout_hash => format!("unknown: {}", Doubt::RolloutHash),
         None => "unknown: there is no live token Secret".to_owned(),
         Some(live) if live.changes.is_empty() => format!("none: the machines run {}", live.hash),
         Some(live) => {

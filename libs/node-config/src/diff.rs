@@ -1,4 +1,7 @@
-//! A unified diff of what two configurations put on a node, with files decoded and credentials masked.
+//! A unified diff of what two configurations put on a node, with credentials masked.
+//!
+//! Masks guess by name, and diffs end up in the logs of pipelines. So a file or a unit is only said to differ, unless
+//! its text is asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -20,24 +23,30 @@ use crate::{change, yaml};
 
 /// Larger files are only said to differ.
 const MAX_FILE_BYTES: usize = 256 << 10;
+const NOT_ASKED: &str = "it differs, and --show-contents prints its text";
 
 /// The parts of some documents by label, each with the reason why it may not be shown, if there is one.
 type Parts = BTreeMap<String, (String, Option<&'static str>)>;
 
-pub(crate) fn diff(old: (&Content, Option<&Context>), new: (&Content, &Context)) -> String {
+pub(crate) fn diff(
+    old: (&Content, Option<&Context>),
+    new: (&Content, &Context),
+    show_contents: bool,
+) -> String {
+    let withheld = (!show_contents).then_some(NOT_ASKED);
     let mut sides = [Parts::new(), Parts::new()];
     if old.0.api_proxy != new.0.api_proxy {
         // Both sides in our text, so that only what changes in meaning shows.
         for (parts, proxy) in sides.iter_mut().zip([&old.0.api_proxy, &new.0.api_proxy]) {
             for (path, _, text) in proxy.iter().flat_map(ApiProxy::files) {
-                add(parts, format!("{} {path}", ApiProxy::TITLE), text, None);
+                add(parts, format!("{} {path}", ApiProxy::TITLE), text, withheld);
             }
         }
     }
     for documents in change::exchanged(old.0, new.0).into_values() {
         for (parts, documents) in sides.iter_mut().zip(documents) {
             for document in documents {
-                take_apart(parts, document);
+                take_apart(parts, document, withheld);
             }
         }
     }
@@ -91,12 +100,17 @@ fn add(parts: &mut Parts, label: String, text: String, hidden: Option<&'static s
 }
 
 /// Lifts a MachineConfig's files and units out of it, to be compared as the text that they are.
-fn take_apart(parts: &mut Parts, document: &Document) {
+///
+/// `withheld` is the reason to show none of that text, if there is one.
+fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static str>) {
     let title = &document.title;
     let Some(mut value) =
         yaml::read::<Value>(&document.meaning).ok().filter(|_| !document.verbatim)
     else {
-        return add(parts, title.clone(), document.meaning.to_string(), None);
+        // A document that cannot be read may be a MachineConfig, with its files inside.
+        let hidden =
+            withheld.filter(|_| !document.verbatim || *title == Document::opaque("").title);
+        return add(parts, title.clone(), document.meaning.to_string(), hidden);
     };
     for file in items(&mut value, "/spec/config/storage/files") {
         let label = format!("{title} {}", file["path"].as_str().unwrap_or_default());
@@ -108,28 +122,27 @@ fn take_apart(parts: &mut Parts, document: &Document) {
             };
             for resource in resources {
                 let gzip = resource["compression"] == "gzip";
-                let Some(source) =
-                    resource["source"].as_str().filter(|url| url.starts_with("data:"))
-                else {
-                    continue;
-                };
+                let Some(source) = resource["source"].as_str() else { continue };
                 let (text, hidden) = match decode(source, gzip) {
+                    // The query of a URL can be a credential.
+                    _ if !source.starts_with("data:") => (format!("{source}\n"), None),
                     Some(text) => (text, private.then_some("its mode keeps it from other users")),
                     None => (source.to_owned(), Some("it is not text, or is larger than 256 KiB")),
                 };
-                add(parts, label.clone(), text, hidden);
+                add(parts, label.clone(), text, hidden.or(withheld));
                 resource["source"] = "data:...".into();
             }
         }
     }
     for unit in items(&mut value, "/spec/config/systemd/units") {
         let label = format!("{title} {}", unit["name"].as_str().unwrap_or_default());
-        lift(parts, label.clone(), unit);
+        lift(parts, label.clone(), unit, withheld);
         for dropin in items(unit, "/dropins") {
             lift(
                 parts,
                 format!("{label}.d/{}", dropin["name"].as_str().unwrap_or_default()),
                 dropin,
+                withheld,
             );
         }
     }
@@ -148,10 +161,10 @@ fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mu
     value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-fn lift(parts: &mut Parts, label: String, unit: &mut Value) {
+fn lift(parts: &mut Parts, label: String, unit: &mut Value, withheld: Option<&'static str>) {
     if let Some(Value::String(text)) = unit.as_object_mut().and_then(|unit| unit.remove("contents"))
     {
-        add(parts, label, text, None);
+        add(parts, label, text, withheld);
     }
 }
 

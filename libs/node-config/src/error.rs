@@ -1,6 +1,6 @@
 //! Why a pool has no configuration.
 
-use crate::{Lookup, Name};
+use crate::{Doubt, Lookup, Name};
 
 /// Why a pool cannot be resolved. Each message names the object at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,6 +65,9 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// The pool is resolved, but what a change would do to it is not known.
+    #[error(transparent)]
+    Unpredictable(Doubt),
 }
 
 impl Error {
@@ -81,6 +84,7 @@ impl Error {
             Self::Release { .. } => "InvalidRelease",
             Self::Document { .. } => "InvalidConfig",
             Self::Token { .. } => "UnreadableToken",
+            Self::Unpredictable(doubt) => doubt.reason(),
         }
     }
 

@@ -16,12 +16,21 @@ use crate::token::{self, Token};
 use crate::{HAPROXY_IMAGE, Kind, Name, Objects, Operator, Overrides};
 
 pub(crate) const FINISHED_HASH: &str = "hypershift.openshift.io/nodePoolCurrentConfigVersion";
+pub(crate) const ROLLOUT_CONFIG: &str = "hypershift.openshift.io/nodePoolCurrentRolloutConfig";
 pub(crate) const CPO_IMAGE: &str = "hypershift.openshift.io/control-plane-operator-image";
 pub(crate) const SKIP_VALIDATION: &str = "hypershift.openshift.io/skip-release-image-validation";
 pub(crate) const RESTORED: &str = "hypershift.openshift.io/restored-from-backup";
 /// The annotations of NodePools and HostedClusters that are inputs.
-pub(crate) const ANNOTATIONS: [&str; 7] =
-    [HAPROXY_IMAGE, CANONICAL_IMAGES, FINISHED_HASH, CPO_IMAGE, SKIP_VALIDATION, RESTORED, SWIFT];
+pub(crate) const ANNOTATIONS: [&str; 8] = [
+    HAPROXY_IMAGE,
+    CANONICAL_IMAGES,
+    FINISHED_HASH,
+    ROLLOUT_CONFIG,
+    CPO_IMAGE,
+    SKIP_VALIDATION,
+    RESTORED,
+    SWIFT,
+];
 
 /// One pool's inputs.
 #[derive(Clone, PartialEq)]

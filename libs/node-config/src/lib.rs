@@ -19,6 +19,7 @@ mod cluster_settings;
 mod content;
 mod diff;
 mod document;
+mod doubt;
 mod error;
 mod files;
 #[cfg(feature = "fuzzing")]
@@ -47,6 +48,7 @@ mod tests;
 pub use change::Change;
 pub use content::Rendering;
 pub use document::Parser;
+pub use doubt::Doubt;
 pub use error::Error;
 pub use files::{FileError, MAX_FILE_BYTES, read_objects};
 pub use haproxy::ImageSource;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::haproxy::Via;
-use crate::preview::{Case, Rollout};
-use crate::{Error, HAPROXY_IMAGE, Images, Inputs, Parser, resolve};
+use crate::preview::{Case, Options, Rollout};
+use crate::{Doubt, Error, HAPROXY_IMAGE, Images, Inputs, Parser, resolve};
 
 /// An edit of a pool's [`HAPROXY_IMAGE`] annotation.
 pub struct Edit {
@@ -14,24 +14,34 @@ pub struct Edit {
     pub annotation: Option<String>,
     /// Whether the pool has that value already.
     pub unchanged: bool,
-    /// The rollout that the edit would cause.
-    pub rollout: Option<Rollout>,
+    /// The rollout that the edit would cause, or why that cannot be told.
+    pub rollout: Result<Option<Rollout>, Doubt>,
     /// Whether the pool runs HAProxy. If not, the annotation does not shield it from anything today.
     pub effective: bool,
 }
 
 /// Sets the annotation to the image in the live token Secret, or to the resolved one if that names none.
-pub fn pin(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<Edit, Error> {
+pub fn pin(
+    inputs: &Inputs,
+    images: &dyn Images,
+    parser: &Parser,
+    options: &Options,
+) -> Result<Edit, Error> {
     let resolved = resolve(inputs, images, parser)?;
     let running = resolved.live.and_then(|live| live.content.api_proxy);
     let running =
         running.filter(|proxy| matches!(proxy.via, Via::Haproxy { .. })).map(|proxy| proxy.image);
-    edit(inputs, Some(running.unwrap_or(resolved.haproxy_image)), images, parser)
+    edit(inputs, Some(running.unwrap_or(resolved.haproxy_image)), images, parser, options)
 }
 
 /// Removes the annotation.
-pub fn unpin(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<Edit, Error> {
-    edit(inputs, None, images, parser)
+pub fn unpin(
+    inputs: &Inputs,
+    images: &dyn Images,
+    parser: &Parser,
+    options: &Options,
+) -> Result<Edit, Error> {
+    edit(inputs, None, images, parser, options)
 }
 
 fn edit(
@@ -39,6 +49,7 @@ fn edit(
     annotation: Option<String>,
     images: &dyn Images,
     parser: &Parser,
+    options: &Options,
 ) -> Result<Edit, Error> {
     let mut after = inputs.clone();
     let annotations = Arc::make_mut(&mut after.pool).annotations_mut();
@@ -47,6 +58,10 @@ fn edit(
         None => annotations.remove(HAPROXY_IMAGE),
     };
     let effective = resolve(&after, images, parser)?.variant() == "HAProxy";
-    let rollout = Case { before: Some(inputs.clone()), after }.predict(images, parser)?;
+    let case = Case { before: Some(inputs.clone()), after };
+    let rollout = match case.predict(images, parser, options) {
+        Err(Error::Unpredictable(doubt)) => Err(doubt),
+        prediction => Ok(prediction?),
+    };
     Ok(Edit { unchanged: old == annotation, annotation, rollout, effective })
 }

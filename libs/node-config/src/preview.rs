@@ -1,16 +1,17 @@
 //! Which pools a proposed change would roll, before anything is written.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use towline_resources::hypershift::{HostedCluster, NodePool};
 
 use crate::haproxy::{self, CANONICAL_IMAGES};
-use crate::inputs::FINISHED_HASH;
+use crate::inputs::{FINISHED_HASH, ROLLOUT_CONFIG};
 use crate::objects::Body;
 use crate::{
-    Change, Error, Images, Inputs, Kind, Name, Object, Objects, Operator, Overrides, Parser,
+    Change, Doubt, Error, Images, Inputs, Kind, Name, Object, Objects, Operator, Overrides, Parser,
     Resolved,
 };
 use crate::{change, diff, resolve};
@@ -42,11 +43,22 @@ pub struct Case {
     pub after: Inputs,
 }
 
+/// What all the predictions of one request share.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The time, against which pauses are read.
+    pub now: Timestamp,
+    /// For each pool, the last live hash that was reproduced, as its NodeConfig records it.
+    pub verified_hashes: BTreeMap<Name, String>,
+    /// Whether diffs hold the text of files and units. No mask can find every secret in those.
+    pub show_contents: bool,
+}
+
 /// A rollout that a change would cause.
 pub struct Rollout {
     /// Why.
     pub changes: Vec<Change>,
-    /// A unified diff of the decoded files, with credentials masked.
+    /// A unified diff with credentials masked. Files and units are only named, unless their text was asked for.
     pub diff: String,
 }
 
@@ -123,7 +135,7 @@ fn completed(mut object: Object, live: &Objects) -> Object {
 fn complete_pool(pool: &mut NodePool, live: &NodePool) {
     pool.status.clone_from(&live.status);
     pool.metadata.uid.clone_from(&live.metadata.uid);
-    for key in [CANONICAL_IMAGES, FINISHED_HASH] {
+    for key in [CANONICAL_IMAGES, FINISHED_HASH, ROLLOUT_CONFIG] {
         if let Some(value) = live.annotations().get(key) {
             pool.annotations_mut().entry(key.to_owned()).or_insert_with(|| value.clone());
         }
@@ -156,27 +168,45 @@ fn complete_cluster(cluster: &mut HostedCluster, live: &HostedCluster) {
 
 impl Case {
     /// The rollout that the change causes in this pool, if any. An error is the changed pool's.
-    pub fn predict(&self, images: &dyn Images, parser: &Parser) -> Result<Option<Rollout>, Error> {
+    pub fn predict(
+        &self,
+        images: &dyn Images,
+        parser: &Parser,
+        options: &Options,
+    ) -> Result<Option<Rollout>, Error> {
         let after = resolve(&self.after, images, parser)?;
         // A new pool has no machines to replace.
-        let Some(before) = &self.before else { return Ok(None) };
-        match resolve(before, images, parser) {
-            Ok(before) => Ok(between(&before, &after)),
-            Err(error @ Error::Unknown(_)) => Err(error),
+        let Some(inputs) = &self.before else { return Ok(None) };
+        let trust = |resolved: &Resolved| {
+            let verified = options.verified_hashes.get(&inputs.name()).map(String::as_str);
+            Doubt::of(inputs, resolved, verified, options.now)
+                .map(Error::Unpredictable)
+                .map_or(Ok(()), Err)
+        };
+        match &resolve(inputs, images, parser) {
+            Ok(before) => trust(before).map(|()| between(before, &after, options.show_contents)),
+            Err(error @ Error::Unknown(_)) => Err(error.clone()),
             // Without a live Secret there would be nothing left to compare with.
-            Err(error @ Error::Image { .. }) if after.live.is_none() => Err(error),
+            Err(error @ Error::Image { .. }) if after.live.is_none() => Err(error.clone()),
             // The change mends a broken pool, which then moves from what its machines run.
-            Err(_) => Ok(after.live.as_ref().filter(|live| !live.changes.is_empty()).map(|live| {
-                Rollout {
-                    changes: live.changes.clone(),
-                    diff: diff::diff((&live.content, None), (&after.content, &after.context)),
-                }
-            })),
+            Err(_) => {
+                trust(&after)?;
+                Ok(after.live.as_ref().filter(|live| !live.changes.is_empty()).map(|live| {
+                    Rollout {
+                        changes: live.changes.clone(),
+                        diff: diff::diff(
+                            (&live.content, None),
+                            (&after.content, &after.context),
+                            options.show_contents,
+                        ),
+                    }
+                }))
+            }
         }
     }
 }
 
-pub(crate) fn between(before: &Resolved, after: &Resolved) -> Option<Rollout> {
+fn between(before: &Resolved, after: &Resolved, show_contents: bool) -> Option<Rollout> {
     // A change that returns to what the machines run calls a pending rollout off.
     if before.rendering.config_version_hash == after.rendering.config_version_hash
         || after.rollout() == Some(false)
@@ -185,7 +215,10 @@ pub(crate) fn between(before: &Resolved, after: &Resolved) -> Option<Rollout> {
     }
     let mut changes = change::between(&before.content, &after.content);
     changes.extend(change::of_context(&before.context, &after.context));
-    let diff =
-        diff::diff((&before.content, Some(&before.context)), (&after.content, &after.context));
+    let diff = diff::diff(
+        (&before.content, Some(&before.context)),
+        (&after.content, &after.context),
+        show_contents,
+    );
     Some(Rollout { changes, diff })
 }

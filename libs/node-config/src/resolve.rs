@@ -31,6 +31,8 @@ pub struct Resolved {
     pub rendering: Rendering,
     /// `None` when the pool has no live token Secret.
     pub live: Option<Live>,
+    /// Whether HyperShift may roll the pool by another hash than that of [`Self::rendering`].
+    pub has_rollout_hash: bool,
     pub(crate) content: Content,
     pub(crate) context: Context,
     pub(crate) checks: Checks,
@@ -60,9 +62,15 @@ pub(crate) struct Checks {
 }
 
 impl Resolved {
-    /// Whether this configuration replaces the pool's machines; `None` without a live Secret to compare with.
+    /// Whether this configuration replaces the pool's machines. It is `None` without a live Secret to compare
+    /// with, and where another hash may decide.
     pub fn rollout(&self) -> Option<bool> {
-        self.live.as_ref().map(|live| live.hash != self.rendering.config_version_hash)
+        self.compared().map(|live| live.hash != self.rendering.config_version_hash)
+    }
+
+    /// The live Secret, if a difference from it means a rollout.
+    pub fn compared(&self) -> Option<&Live> {
+        self.live.as_ref().filter(|_| !self.has_rollout_hash)
     }
 
     /// What carries a node's API traffic: `HAProxy`, `HTTPProxy`, or `ControlPlane` if that supplies the document.
@@ -168,6 +176,7 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
         version,
         rendering,
         live,
+        has_rollout_hash: inputs.has_rollout_hash(),
         content: wanted,
         context,
         checks,

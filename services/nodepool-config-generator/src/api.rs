@@ -1,5 +1,7 @@
 //! Where each input lives in the API, and uncached reads of it.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Client, Resource};
@@ -8,6 +10,7 @@ use serde_json::Value;
 use towline_fleet::{ListError, Pager, Watch};
 use towline_node_config::{Kind, Malformed, Name, Object};
 use towline_oci::{MirrorKind, MirrorRule};
+use towline_resources::v1alpha1::NodeConfig;
 
 /// These types of Secret are many and large, and are never an input.
 pub(crate) const SECRET_TYPES: &str = "type!=kubernetes.io/service-account-token,\
@@ -79,6 +82,12 @@ pub(crate) fn mirror_rules(object: &Value) -> Vec<MirrorRule> {
         })
     });
     rules.collect()
+}
+
+/// The pool of a NodeConfig, and the last of its live hashes that was reproduced.
+pub(crate) fn verified_hash(config: &NodeConfig) -> Option<(Name, String)> {
+    let hash = config.status.as_ref()?.verified_hash.clone()?;
+    Some((Name::of(config), hash))
 }
 
 /// Reads a management cluster with no cache.
@@ -159,6 +168,14 @@ impl Reader {
             selection = selection.namespace(namespace);
         }
         self.pages(&resource, selection, move |object| Ok(Object::read(kind, object, "")?)).await
+    }
+
+    /// For each pool, the last live hash that a running Towline has reproduced.
+    ///
+    /// NodeConfigs that cannot be read count as none, which can only make more predictions doubtful.
+    pub async fn verified_hashes(&self) -> BTreeMap<Name, String> {
+        let configs = Pager::new(&self.client, &Watch::<NodeConfig>::all()).page_size(PAGE_SIZE);
+        configs.collect().await.unwrap_or_default().iter().filter_map(verified_hash).collect()
     }
 
     pub(crate) async fn mirrors(&self) -> Result<Vec<MirrorRule>, ReadError> {

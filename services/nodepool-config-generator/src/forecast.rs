@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tokio::task::JoinError;
 use tokio::time::Instant;
 use towline_contracts::v1;
-use towline_node_config::preview::{Case, Rollout, Scenario};
+use towline_node_config::preview::{Case, Options, Rollout, Scenario};
 use towline_node_config::{Change, Error, ImageInfo, Parser};
 
 use crate::Registries;
@@ -26,8 +26,9 @@ pub async fn forecast(
     registries: &Arc<Registries>,
     info: Option<Arc<ImageInfo>>,
     parser: &Arc<Parser>,
+    options: Options,
 ) -> Result<v1::PreviewResponse, JoinError> {
-    let since = Instant::now();
+    let (since, options) = (Instant::now(), Arc::new(options));
     let cases: Arc<[Case]> = scenario.cases.into();
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let mut pending: Vec<_> = (0..cases.len()).collect();
@@ -35,10 +36,11 @@ pub async fn forecast(
     while !pending.is_empty() {
         let tasks = pending.chunks(pending.len().div_ceil(cores)).map(|chunk| {
             let (chunk, cases, info) = (chunk.to_vec(), cases.clone(), info.clone());
-            let (registries, parser) = (registries.clone(), parser.clone());
+            let (registries, parser, options) =
+                (registries.clone(), parser.clone(), options.clone());
             tokio::task::spawn_blocking(move || {
                 let predict = |index: usize| {
-                    predict(&cases[index], &registries, info.as_deref(), &parser, since)
+                    predict(&cases[index], &registries, info.as_deref(), &parser, &options, since)
                 };
                 chunk.into_iter().map(|index| (index, predict(index))).collect::<Vec<_>>()
             })
@@ -77,13 +79,14 @@ fn predict(
     registries: &Registries,
     info: Option<&ImageInfo>,
     parser: &Parser,
+    options: &Options,
     since: Instant,
 ) -> Prediction {
     if let Some(info) = info {
-        return Prediction::Made(case.predict(info, parser));
+        return Prediction::Made(case.predict(info, parser, options));
     }
     let view = registries.view(&case.after, since);
-    let outcome = case.predict(&view, parser);
+    let outcome = case.predict(&view, parser, options);
     let due: Vec<_> = view.into_due().into_iter().map(|(question, _)| question).collect();
     if due.is_empty() { Prediction::Made(outcome) } else { Prediction::Awaits(due) }
 }

@@ -7,12 +7,13 @@ use tonic::{Request, Response, Status};
 use towline_contracts::v1::node_pools_server::NodePools;
 use towline_contracts::v1::render_request::Pool;
 use towline_contracts::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
-use towline_node_config::preview::Proposal;
+use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{
     ImageInfo, Images, Inputs, Name, Objects, Overrides, read_objects, resolve,
 };
 
 use crate::Shared;
+use crate::api::verified_hash;
 use crate::controller::Pools;
 use crate::forecast::{forecast, reasons};
 
@@ -116,7 +117,7 @@ impl NodePools for Service {
         let resolved = resolved.map_err(|error| Status::failed_precondition(error.to_string()))?;
         Ok(Response::new(RenderResponse {
             rollout: resolved.rollout(),
-            reasons: resolved.live.map(|live| reasons(&live.changes)).unwrap_or_default(),
+            reasons: resolved.compared().map(|live| reasons(&live.changes)).unwrap_or_default(),
             haproxy_image: resolved.haproxy_image,
             haproxy_image_source: resolved.haproxy_image_source.as_str().to_owned(),
             config: if live { String::new() } else { resolved.rendering.config },
@@ -134,6 +135,15 @@ impl NodePools for Service {
         check_guest(&request.guest)?;
         let (pools, operator) = (self.mirrored()?, self.0.operator.clone());
         let registries = pools.registries.clone();
+        let options = Options {
+            now: jiff::Timestamp::now(),
+            verified_hashes: pools
+                .configs()
+                .iter()
+                .filter_map(|config| verified_hash(config))
+                .collect(),
+            show_contents: request.show_contents,
+        };
         let scenario = blocking(move || {
             let namespace =
                 if request.namespace.is_empty() { "default" } else { &request.namespace };
@@ -153,7 +163,7 @@ impl NodePools for Service {
             let live = pools.mirror.objects().clone();
             Ok(proposal.against(&live, &operator))
         });
-        let response = forecast(scenario.await?, &registries, None, &self.0.parser).await;
+        let response = forecast(scenario.await?, &registries, None, &self.0.parser, options).await;
         response.map(Response::new).map_err(|error| Status::internal(error.to_string()))
     }
 }

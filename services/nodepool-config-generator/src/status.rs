@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use towline_node_config::publish::{Plan, Role};
-use towline_node_config::{Error, Inputs, Resolved};
+use towline_node_config::{Doubt, Error, Inputs, Resolved};
 use towline_resources::conditions::Conditions;
 use towline_resources::v1alpha1::{NodeConfig, NodeConfigStatus, PublishedSecrets};
 
@@ -53,12 +53,15 @@ pub(crate) fn next(
         ..NodeConfigStatus::default()
     };
     let mut conditions = Conditions::after(&old.conditions, config.metadata.generation);
-    let problem = match &pool {
-        Err(problem) => Some(problem.clone()),
-        Ok((inputs, resolved)) => {
-            describe(&mut status, resolved);
-            unsupported(inputs, resolved, status.verified_hash.as_deref(), now)
-        }
+    let doubt = pool.as_ref().ok().and_then(|(inputs, resolved)| {
+        describe(&mut status, resolved);
+        Doubt::of(inputs, resolved, status.verified_hash.as_deref(), now)
+    });
+    // A rollout hash leaves the configuration as good as ever, and only its rollout is unknown.
+    let problem = match (&pool, &doubt) {
+        (Err(problem), _) => Some(problem.clone()),
+        (_, Some(doubt @ Doubt::ForeignHash(_))) => Some(Problem::new(doubt.reason(), doubt)),
+        (_, Some(Doubt::RolloutHash) | None) => None,
     };
     match (&problem, publication) {
         (Some(problem), _) | (_, Publication::Refused(problem)) => {
@@ -70,6 +73,9 @@ pub(crate) fn next(
     match (problem, pool.as_ref().ok().and_then(|(_, resolved)| resolved.live.as_ref())) {
         (Some(problem), _) => {
             conditions.set(ROLLOUT_PENDING, None, problem.reason, "see the condition Ready")
+        }
+        (None, _) if let Some(doubt) = &doubt => {
+            conditions.set(ROLLOUT_PENDING, None, doubt.reason(), &doubt.to_string())
         }
         (None, None) => conditions.set(
             ROLLOUT_PENDING,
@@ -143,22 +149,4 @@ fn describe(status: &mut NodeConfigStatus, resolved: &Resolved) {
     if resolved.live.as_ref().is_some_and(|live| live.reproduced) {
         status.verified_hash.clone_from(&status.live_hash);
     }
-}
-
-/// HyperShift is done with the pool, and its hash is one that our formula has never given.
-fn unsupported(
-    inputs: &Inputs,
-    resolved: &Resolved,
-    verified: Option<&str>,
-    now: Timestamp,
-) -> Option<Problem> {
-    let live = resolved.live.as_ref().filter(|live| verified != Some(&live.hash))?;
-    (inputs.settled() && inputs.paused_until(now).is_none()).then(|| {
-        let message = format!(
-            "the hash in the name of Secret {} cannot be reproduced, although the pool is settled: this HyperShift \
-             hashes differently, so predictions for this pool cannot be trusted; upgrade Towline",
-            live.secret
-        );
-        Problem::new("UnsupportedOperator", message)
-    })
 }

@@ -3,11 +3,24 @@
 use serde_json::{Value, json};
 
 use super::World;
-use crate::preview::{Proposal, Rollout};
-use crate::{Kind, Object, Parser, pin};
+use crate::preview::{Options, Proposal, Rollout};
+use crate::{Doubt, Error, Kind, Object, Parser, pin};
+
+pub(super) fn showing_contents() -> Options {
+    Options { show_contents: true, ..Options::default() }
+}
 
 /// The rollouts that replacing `which` with its form in `changed` would cause.
 pub(super) fn preview(live: &World, changed: &World, which: &str) -> Vec<Rollout> {
+    predict(live, changed, which, &showing_contents()).unwrap()
+}
+
+fn predict(
+    live: &World,
+    changed: &World,
+    which: &str,
+    options: &Options,
+) -> Result<Vec<Rollout>, Error> {
     let found =
         changed.objects.iter().find(|o| o["kind"] == which || o["metadata"]["name"] == which);
     let mut object: Value = found.unwrap().clone();
@@ -16,16 +29,56 @@ pub(super) fn preview(live: &World, changed: &World, which: &str) -> Vec<Rollout
     let scenario =
         Proposal { objects, ..Proposal::default() }.against(&live.index(), &live.operator);
     assert_eq!(scenario.unused, []);
+    let (images, parser) = (changed.image_info(), Parser::default());
     scenario
         .cases
         .iter()
-        .filter_map(|case| case.predict(&changed.image_info(), &Parser::default()).unwrap())
+        .filter_map(|case| case.predict(&images, &parser, options).transpose())
         .collect()
 }
 
 fn with_files(files: &Value) -> String {
     let spec = json!({"config": {"storage": {"files": files}}});
     json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfig", "metadata": {"name": "50-x"}, "spec": spec}).to_string()
+}
+
+#[test]
+fn a_diff_only_names_files_and_units_unless_their_text_is_asked_for() {
+    let config = |word: &str| {
+        let mut config: Value = serde_json::from_str(&with_files(&json!([
+            {"path": "/etc/app.conf", "mode": 0o644, "contents": {"source": format!("data:,licence%20{word}")}},
+            {"path": "/etc/appended", "append": [{"source": format!("data:,{word}")}]},
+            {"path": "/etc/fetched", "contents": {"source": format!("https://example.com/f?sig={word}")}},
+        ])))
+        .unwrap();
+        let dropins = json!([{"name": "10.conf", "contents": format!("Environment=A={word}")}]);
+        config["spec"]["config"]["systemd"] = json!({"units": [{"name": "a.service", "contents": format!("ExecStart=a {word}"), "dropins": dropins}]});
+        config.to_string()
+    };
+    let live = World::example().configured(&config("hunter2")).settled();
+    let changed = live.clone().configured(&config("hunter3"));
+    let diff = &predict(&live, &changed, "max-pods", &Options::default()).unwrap()[0].diff;
+    assert!(!diff.contains("hunter"), "{diff}");
+    for part in
+        ["/etc/app.conf", "/etc/appended", "/etc/fetched", "a.service", "a.service.d/10.conf"]
+    {
+        assert!(diff.contains(&format!("+++ MachineConfig/50-x {part}\n@@ not shown")), "{diff}");
+    }
+    assert_eq!(preview(&live, &changed, "max-pods")[0].diff.matches("hunter3").count(), 5);
+}
+
+#[test]
+fn a_pool_that_may_roll_by_another_hash_is_not_predicted() {
+    let annotations = json!({"hypershift.openshift.io/nodePoolCurrentRolloutConfig": "0123abcd"});
+    let plain = World::example().settled();
+    let live = plain.clone().edit("NodePool", &json!({"metadata": {"annotations": annotations}}));
+    assert_eq!(live.clone().annotated("next:1").resolved().rollout(), None);
+    // The proposed file lacks the annotation, as one from Git would.
+    let outcome = predict(&live, &plain.annotated("next:1"), "NodePool", &Options::default());
+    assert_eq!(outcome.err(), Some(Error::Unpredictable(Doubt::RolloutHash)));
+    let edit =
+        pin::pin(&live.inputs(), &live.image_info(), &Parser::default(), &Options::default());
+    assert_eq!(edit.unwrap().rollout.err(), Some(Doubt::RolloutHash));
 }
 
 #[test]
@@ -109,14 +162,15 @@ fn pin_takes_the_image_in_use_and_unpin_reports_the_rollout() {
     world.operator.shared_ingress_image = "haproxy:1".into();
     let mut world = world.settled();
     world.operator.shared_ingress_image = "haproxy:2".into();
-    let edit = pin::pin(&world.inputs(), &world.image_info(), &Parser::default()).unwrap();
+    let (parser, options) = (Parser::default(), Options::default());
+    let edit = pin::pin(&world.inputs(), &world.image_info(), &parser, &options).unwrap();
     assert_eq!(
-        (edit.annotation.as_deref(), edit.rollout.is_some(), edit.unchanged),
+        (edit.annotation.as_deref(), edit.rollout.unwrap().is_some(), edit.unchanged),
         (Some("haproxy:1"), false, false)
     );
 
     let pinned = world.annotated("haproxy:1");
     assert_eq!(pinned.resolved().rollout(), Some(false));
-    let edit = pin::unpin(&pinned.inputs(), &pinned.image_info(), &Parser::default()).unwrap();
-    assert_eq!(edit.rollout.unwrap().changes[0].reason, "HAProxyImage");
+    let edit = pin::unpin(&pinned.inputs(), &pinned.image_info(), &parser, &options).unwrap();
+    assert_eq!(edit.rollout.unwrap().unwrap().changes[0].reason, "HAProxyImage");
 }

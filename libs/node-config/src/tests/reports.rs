@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::previews::preview;
+use super::previews::{preview, showing_contents};
 use super::secrets::verdicts;
 use super::{World, pool};
 use crate::janitor::Verdict;
@@ -18,10 +18,9 @@ fn n1_a_new_default_image_rolls_only_the_pool_without_a_pin() {
     let predict = |world: World| {
         let proposal = Proposal { default_image: Some("haproxy:b".into()), ..Proposal::default() };
         let scenario = proposal.against(&world.clone().settled().index(), &world.operator);
-        scenario
-            .cases
-            .first()
-            .and_then(|case| case.predict(&world.image_info(), &Parser::default()).unwrap())
+        scenario.cases.first().and_then(|case| {
+            case.predict(&world.image_info(), &Parser::default(), &showing_contents()).unwrap()
+        })
     };
     assert!(predict(World::example()).is_none());
     assert!(predict(unpinned.clone().annotated("haproxy:a")).is_none());

@@ -61,12 +61,89 @@ fn preview_exits_0_1_or_2_and_writes_nothing() {
 
     let mut mistyped = config("500", "250");
     mistyped["metadata"]["name"] = "max-pod".into();
+    let unread = preview(mistyped, "text");
     assert!(
-        preview(mistyped, "text").stderr.contains("no NodePool reads ConfigMap preview/max-pod")
+        unread.code == 2 && unread.stderr.contains("no NodePool reads ConfigMap preview/max-pod"),
+        "{unread:?}"
     );
     assert!(
         audit.writes_by("operator").iter().all(|write| !write.namespace.starts_with("preview"))
     );
+}
+
+#[test]
+fn preview_prints_the_text_of_files_only_when_asked() {
+    let site = Site::new("contents");
+    site.go_live(&[]);
+    let files = json!([{"path": "/etc/app.conf", "mode": 0o644, "contents": {"source": "data:,licence%20hunter2"}}]);
+    let mut map = site.object("max-pods");
+    map["data"]["config"] = json!({
+        "apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfig", "metadata": {"name": "50-app"},
+        "spec": {"config": {"ignition": {"version": "3.2.0"}, "storage": {"files": files}}},
+    })
+    .to_string()
+    .into();
+    let change = file(&[map]);
+    for how in [&["preview"][..], &["preview", "--remote"], &["preview", "-o", "json"]] {
+        let preview = |flags: &[&str]| {
+            capture(site.command(&management().0, how).args(flags).arg("-f").arg(&change))
+        };
+        let named = preview(&[]);
+        assert!(named.code == 1 && named.stdout.contains("/etc/app.conf"), "{named:?}");
+        assert!(!named.stdout.contains("hunter2"), "{named:?}");
+        assert!(preview(&["--show-contents"]).stdout.contains("+licence hunter2"));
+    }
+}
+
+/// Requires that previews, here and in the service, and `pin` all decline and give `cause`.
+#[track_caller]
+fn declines(site: &Site, cause: &str) {
+    let mut pool = site.object("workers");
+    pool["metadata"]["annotations"] = json!({ANNOTATION: "next:1"});
+    let change = file(&[pool]);
+    for how in [&["preview"][..], &["preview", "--remote"]] {
+        let output = capture(site.command(&management().0, how).arg("-f").arg(&change));
+        assert!(output.code == 2 && output.stderr.contains(cause), "{output:?}");
+    }
+    let pin = capture(&mut site.command(&management().0, &["pin", "workers"]));
+    assert!(pin.code == 1 && pin.stderr.contains(cause), "{pin:?}");
+    let forced = ["pin", "workers", "--allow-rollout", "-o", "json"];
+    let pool = capture(&mut site.command(&management().0, &forced)).json()["pools"][0].take();
+    assert_eq!([&pool["changed"], &pool["rollout"]], [&json!(true), &Value::Null]);
+}
+
+#[test]
+fn nothing_is_predicted_for_a_pool_with_a_rollout_hash() {
+    const ROLLOUT_CONFIG: &str = "hypershift.openshift.io/nodePoolCurrentRolloutConfig";
+    let site = Site::new("rollout-hash");
+    let live = site.go_live(&[]);
+    let mut objects = site.objects.clone();
+    objects[0]["metadata"]["annotations"] =
+        json!({ROLLOUT_CONFIG: "0123abcd", ANNOTATION: "next:1"});
+    objects.push(site.hosted.get("Secret", &format!("token-workers-{live}")));
+    let rendered =
+        capture(towline().args(["nodepool", "render", "-o", "json", "-f"]).arg(file(&objects)))
+            .json();
+    assert_eq!([&rendered["rollout"], &rendered["changes"]], [&Value::Null, &json!([])]);
+
+    site.api.patch(
+        "NodePool",
+        "workers",
+        json!({"metadata": {"annotations": {ROLLOUT_CONFIG: "0123abcd"}}}),
+    );
+    let config = site.wait("RolloutPending", "Unknown", "UnknownRolloutHash");
+    assert_eq!(condition(&config, "Ready")["status"], "True");
+    declines(&site, ROLLOUT_CONFIG);
+}
+
+#[test]
+fn nothing_is_predicted_for_a_settled_pool_with_a_foreign_hash() {
+    let site = Site::new("foreign-hash");
+    put(&site.hosted, &token_secret("foreign-hash-acme", "0123abcd", "kind: Future\n", "4.20.3"));
+    let annotations = json!({"hypershift.openshift.io/nodePoolCurrentConfigVersion": "0123abcd"});
+    site.api.patch("NodePool", "workers", json!({"metadata": {"annotations": annotations}}));
+    site.wait("Ready", "False", "UnsupportedOperator");
+    declines(&site, "cannot be trusted");
 }
 
 #[test]
