@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use url::Url;
 
 use crate::{ConfigError, hosts::Address};
@@ -60,17 +60,24 @@ impl Proxy {
             Ok(text) => Ok(text.into_owned()),
             Err(_) => Err(invalid("the login is not UTF-8")),
         };
-        let login: Option<(String, SecretString)> = match (url.username(), url.password()) {
-            ("", None) => None,
-            (user, password) => Some((decode(user)?, decode(password.unwrap_or_default())?.into())),
-        };
-        if protocol == Protocol::Socks5
-            && let Some((user, password)) = &login
-            && ![user.len(), password.expose_secret().len()].iter().all(|n| (1..=255).contains(n))
-        {
-            return Err(invalid("SOCKS5 takes a user name and a password of 1 to 255 bytes each"));
+        let proxy = Self { protocol, address, login: None, tls: None };
+        match (url.username(), url.password()) {
+            ("", None) => Ok(proxy),
+            (user, password) => {
+                proxy.with_login(&decode(user)?, &decode(password.unwrap_or_default())?)
+            }
         }
-        Ok(Self { protocol, address, login, tls: None })
+    }
+
+    /// Sets the login, in place of any that the URL gave.
+    pub fn with_login(self, user: &str, password: &str) -> Result<Self, ConfigError> {
+        if self.protocol == Protocol::Socks5
+            && ![user.len(), password.len()].iter().all(|n| (1..=255).contains(n))
+        {
+            let why = "SOCKS5 takes a user name and a password of 1 to 255 bytes each";
+            return Err(ConfigError::ProxyUrl(why.to_owned()));
+        }
+        Ok(Self { login: Some((user.to_owned(), password.into())), ..self })
     }
 
     /// Sets the roots and client certificate for an `https://` proxy. The default is the system's roots alone.

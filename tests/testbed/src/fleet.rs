@@ -112,6 +112,13 @@ impl Fleet {
             );
             guest["spec"]["proxy"]["tlsSecretRef"] = json!({"name": secret});
         }
+        if let Some((login, address)) = url.split_once('@') {
+            let (user, password) =
+                login.trim_start_matches("socks5://").split_once(':').expect("a login");
+            let secret = format!("{name}-login");
+            self.secret(&secret, json!({"username": user, "password": password}));
+            guest["spec"]["proxy"] = json!({"url": format!("socks5://{address}"), "credentialsSecretRef": {"name": secret}});
+        }
         edit(&mut guest);
         self.home.apply(guest)
     }

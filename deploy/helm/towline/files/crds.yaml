@@ -113,6 +113,18 @@ spec:
                     required:
                     - name
                     type: object
+                  credentialsSecretRef:
+                    description: A Secret with the keys username and password, which are the proxy's login.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
                   noProxy:
                     description: >-
                       Hosts, .domains and CIDRs that the guest may have Towline dial directly.
@@ -143,11 +155,17 @@ spec:
                     type: object
                   url:
                     description: >-
-                      socks5://, http:// or https://. Without it, only what noProxy names can be
-                      dialled.
+                      socks5://, http:// or https://, with no login. Without it, only what noProxy
+                      names can be dialled.
                     maxLength: 2048
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    url must not hold a login; put username and password in a Secret, and name it
+                    in credentialsSecretRef
+                  optionalOldSelf: true
+                  rule: "!has(self.url) || !self.url.contains('@') || (oldSelf.hasValue() && has(oldSelf.value().url) && oldSelf.value().url == self.url)"
               yieldToOlm:
                 default: false
                 description: >-

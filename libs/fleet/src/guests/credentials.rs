@@ -22,6 +22,8 @@ pub(super) struct Credentials {
     pub(super) proxy_ca: Option<Vec<u8>>,
     /// A certificate and its key.
     pub(super) proxy_identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// A user name and a password.
+    pub(super) proxy_login: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 pub(super) struct Reader {
@@ -38,11 +40,12 @@ impl Reader {
             config_maps: Api::namespaced(self.client.clone(), &namespace),
             guest,
             identity: proxy.and_then(|proxy| proxy.tls_secret_ref.as_ref()),
+            login: proxy.and_then(|proxy| proxy.credentials_secret_ref.as_ref()),
             ca: proxy.and_then(|proxy| proxy.ca_config_map_ref.as_ref()),
             touched: Arc::default(),
         };
         self.secrets.listen(&namespace, &guest.spec.kubeconfig_secret_ref.name, &source.touched);
-        if let Some(secret) = source.identity {
+        for secret in source.identity.into_iter().chain(source.login) {
             self.secrets.listen(&namespace, &secret.name, &source.touched);
         }
         if let Some(config_map) = source.ca {
@@ -57,6 +60,7 @@ pub(super) struct Source<'a> {
     config_maps: Api<ConfigMap>,
     guest: &'a Guest,
     identity: Option<&'a NameRef>,
+    login: Option<&'a NameRef>,
     ca: Option<&'a NameRef>,
     touched: Arc<Notify>,
 }
@@ -145,6 +149,11 @@ impl Source<'_> {
             credentials.proxy_identity =
                 Some((take(&mut secret, "tls.crt")?, take(&mut secret, "tls.key")?));
             credentials.proxy_ca = take(&mut secret, "ca.crt").ok();
+        }
+        if let Some(NameRef { name }) = self.login {
+            let mut secret = found(self.secrets.get_opt(name).await, "Secret", name)?;
+            credentials.proxy_login =
+                Some((take(&mut secret, "username")?, take(&mut secret, "password")?));
         }
         if let Some(NameRef { name }) = self.ca {
             let config_map = found(self.config_maps.get_opt(name).await, "ConfigMap", name)?;

@@ -38,7 +38,12 @@ pub(super) fn dialers(
 }
 
 fn proxy(url: &str, credentials: &Credentials) -> anyhow::Result<Proxy> {
-    let proxy = Proxy::parse(url)?;
+    let mut proxy = Proxy::parse(url)?;
+    if let Some((user, password)) = &credentials.proxy_login {
+        let text =
+            |bytes| str::from_utf8(bytes).context("the login in credentialsSecretRef is not UTF-8");
+        proxy = proxy.with_login(text(user)?, text(password)?)?;
+    }
     let identity = credentials.proxy_identity.as_ref().map(|(cert, key)| (&cert[..], &key[..]));
     let roots = match &credentials.proxy_ca {
         Some(ca) => tls::roots(ca)?,

@@ -73,11 +73,21 @@ pub struct KubeconfigRef {
 /// A SOCKS5 or HTTP CONNECT proxy into a guest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// Whoever may list Guests would read a login in the URL. One that is stored already may stay as it is.
+// The rule is on the whole object, because the refusal of a string would quote it.
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.url) || !self.url.contains('@') || (oldSelf.hasValue() && has(oldSelf.value().url) && oldSelf.value().url == self.url)",
+    "optionalOldSelf": true,
+    "message": "url must not hold a login; put username and password in a Secret, and name it in credentialsSecretRef",
+}]))]
 pub struct GuestProxy {
-    /// socks5://, http:// or https://. Without it, only what noProxy names can be dialled.
+    /// socks5://, http:// or https://, with no login. Without it, only what noProxy names can be dialled.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 2048))]
     pub url: String,
+    /// A Secret with the keys username and password, which are the proxy's login.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_secret_ref: Option<NameRef>,
     /// Hosts, .domains and CIDRs that the guest may have Towline dial directly. Loopback is not implied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
@@ -131,7 +141,7 @@ pub struct ClusterOperatorSpec {
 pub struct GuestStatus {
     /// The generation that this status is about.
     pub observed_generation: i64,
-    /// The mode in force, which is Observe while Towline yields to OLM.
+    /// The mode in force, which is Observe while OLM or another installation manages the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<GuestMode>,
     /// Ready, APIServerReachable, TunnelReachable and Managed.
