@@ -115,6 +115,7 @@ services:
     volumes:
       - ./deploy/compose/prometheus.yaml:/etc/prometheus.yaml:ro
       - ./deploy/alerts/alerts.yaml:/etc/alerts.yaml:ro
+      - ./.compose/metrics:/metrics:ro
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
 
   # The profile `observability` pulls public images, and is untested.

@@ -7,12 +7,17 @@ use anyhow::{Context, bail, ensure};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use towline_contracts::v1::handovers_client::HandoversClient;
+use towline_contracts::v1::{HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 use towline_resources::adoption::{self, DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
 use towline_resources::olm_workload;
 use towline_resources::v1alpha1::{Guest, GuestMode, GuestStatus};
+use towline_service::ServiceName;
 
-use crate::cluster::{ClusterFlags, block_on};
-use crate::output::print_line;
+use crate::cluster::block_on;
+use crate::hand_back::say_manual;
+use crate::output::{plain, print_line};
+use crate::services::{ServiceFlags, Services, rpc_error};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -35,7 +40,7 @@ pub(crate) struct Args {
     #[arg(long, default_value = "2m", value_name = "DURATION")]
     timeout: jiff::SignedDuration,
     #[command(flatten)]
-    cluster: ClusterFlags,
+    services: ServiceFlags,
 }
 
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -54,11 +59,14 @@ struct Handover {
     guests: Api<Guest>,
     /// The value of our label when the command began.
     label: Option<String>,
+    /// Whether OLM's catalog-operator was scaled to zero then.
+    olm_stopped: bool,
+    guest_id: String,
 }
 
 impl Handover {
     async fn of(args: Args) -> anyhow::Result<Self> {
-        let client = args.cluster.client().await?;
+        let client = args.services.cluster.client().await?;
         let (namespace, name) = (client.default_namespace().to_owned(), &args.name);
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
             "hypershift.openshift.io",
@@ -70,8 +78,15 @@ impl Handover {
         let cluster = cluster.with_context(|| {
             format!("there is no HostedCluster {namespace}/{name}; name its namespace with -n")
         })?;
-        let guests = Api::namespaced(client, &adoption::control_plane_namespace(&namespace, name));
-        Ok(Self { label: cluster.labels().get(LABEL).cloned(), args, clusters, guests })
+        let control_plane = adoption::control_plane_namespace(&namespace, name);
+        Ok(Self {
+            label: cluster.labels().get(LABEL).cloned(),
+            olm_stopped: debugged(&cluster).any(|name| name.trim() == olm_workload::NAME),
+            guest_id: format!("{control_plane}/{name}"),
+            guests: Api::namespaced(client, &control_plane),
+            args,
+            clusters,
+        })
     }
 
     async fn adopt(&self) -> anyhow::Result<()> {
@@ -121,7 +136,8 @@ impl Handover {
     }
 
     async fn release(&self) -> anyhow::Result<()> {
-        if self.label.as_deref() == Some(MANAGE) && !self.args.force {
+        let careful = self.label.as_deref() == Some(MANAGE) && !self.args.force;
+        if careful {
             let guest = self.guests.get_opt(&self.args.name).await?;
             let counts = guest.and_then(|guest| guest.status?.subscriptions);
             ensure!(
@@ -129,16 +145,63 @@ impl Handover {
                 "not every Subscription is known to be healthy, and OLM cannot read an unfinished plan; let them \
                  finish, or give --force and then run `towline hand-back` on the guest"
             );
+        }
+        if self.olm_stopped
+            && let Err(error) = self.hold_subscriptions().await
+        {
+            let risk =
+                "OLM ignores pins and UpgradePolicies, and would start the upgrades that they hold";
+            ensure!(
+                self.args.force,
+                "{risk}: {error:#}. Mend this, or run `towline hand-back` on the guest once Towline has stopped \
+                 and then give --force"
+            );
+            eprintln!("warning: {risk}: {}", plain(&format!("{error:#}")));
+        }
+        if careful {
             eprintln!("► stopping Towline's writes");
             self.mark(Some(OBSERVE), None).await?;
             self.wait("Towline to stop", |status| status.mode != Some(GuestMode::Manage)).await?;
         }
         self.mark(None, Some(true)).await?;
         eprintln!("✔ HyperShift may start OLM's catalog-operator for {} again", self.args.name);
-        eprintln!(
-            "  OLM ignores towline.dev/version and UpgradePolicies, so held upgrades will start"
-        );
         Ok(())
+    }
+
+    /// Has the executor make Manual whatever OLM would move and Towline would not.
+    async fn hold_subscriptions(&self) -> anyhow::Result<()> {
+        let HoldSubscriptionsResponse { subscriptions, observed } = self.ask_executor().await?;
+        let names = subscriptions.iter().map(|held| format!("{}/{}", held.namespace, held.name));
+        if observed && !subscriptions.is_empty() {
+            let names: Vec<_> = names.collect();
+            bail!(
+                "the guest is only observed, so these Subscriptions are still Automatic: {}",
+                names.join(", ")
+            );
+        }
+        for (name, held) in names.zip(&subscriptions) {
+            say_manual("made", &name, &held.cause)?;
+        }
+        Ok(())
+    }
+
+    /// Only the fleet that holds the guest can answer, so there is no need to choose among several.
+    async fn ask_executor(&self) -> anyhow::Result<HoldSubscriptionsResponse> {
+        let mut outcome = Err(anyhow::anyhow!("Towline is not running here with --fleet"));
+        for services in Services::all(&self.args.services).await? {
+            if outcome.is_ok() || !services.installation.fleet {
+                continue;
+            }
+            let request = HoldSubscriptionsRequest { guest: self.guest_id.clone() };
+            let call = async {
+                let channel = services.channel(ServiceName::Executor, Some(&self.guest_id)).await?;
+                let answer = HandoversClient::new(channel).hold_subscriptions(request).await;
+                Ok(answer.map_err(rpc_error)?.into_inner())
+            };
+            let answer = tokio::time::timeout(self.args.timeout.unsigned_abs(), call).await;
+            outcome = answer.context("install-plan-executor did not answer in time").flatten();
+        }
+        outcome
     }
 
     /// Sets or removes our label, and says whether OLM may run. Other debugged Deployments stay as they are.
@@ -148,13 +211,7 @@ impl Handover {
             let mut metadata =
                 json!({"resourceVersion": cluster.resource_version(), "labels": {LABEL: label}});
             if let Some(olm_runs) = olm_runs {
-                let debugged = cluster
-                    .annotations()
-                    .get(DEBUG_DEPLOYMENTS)
-                    .map_or("", String::as_str)
-                    .split(',');
-                let others =
-                    debugged.filter(|name| !name.is_empty() && name.trim() != olm_workload::NAME);
+                let others = debugged(&cluster).filter(|name| name.trim() != olm_workload::NAME);
                 let names: Vec<&str> =
                     others.chain((!olm_runs).then_some(olm_workload::NAME)).collect();
                 metadata["annotations"] =
@@ -204,6 +261,12 @@ impl Handover {
             }
         }
     }
+}
+
+/// The Deployments that HyperShift scales to zero for this cluster.
+fn debugged(cluster: &DynamicObject) -> impl Iterator<Item = &str> {
+    let names = cluster.annotations().get(DEBUG_DEPLOYMENTS).map_or("", String::as_str);
+    names.split(',').filter(|name| !name.is_empty())
 }
 
 fn is_ready(status: &GuestStatus) -> bool {

@@ -1,19 +1,29 @@
-//! `towline hand-back`: removes the unfinished plans whose steps OLM cannot read, so that it plans them afresh.
+//! `towline hand-back`: prepares a cluster for OLM.
+//!
+//! It makes Manual the Subscriptions that Towline holds back, and removes the unfinished plans whose steps OLM cannot
+//! read, so that OLM plans them afresh.
 
+mod stopped;
+
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use towline_catalog::Version;
 use towline_fleet::{Pager, Watch};
 use towline_plan::Source;
-use towline_resources::olm::{ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription};
+use towline_resources::olm::{
+    ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, TOWLINE_CONDITIONS,
+};
+use towline_resources::v1alpha1::UpgradePolicy;
+use towline_rollout::Policy;
 
 use crate::cluster::{ClusterFlags, block_on};
-use crate::output::print_line;
+use crate::output::{plain, print_line};
 
 /// The conditions that OLM also writes, and will keep up to date, apart from those about a plan.
 const KEPT_CONDITIONS: [&str; 5] = [
@@ -24,12 +34,9 @@ const KEPT_CONDITIONS: [&str; 5] = [
     "BundleDeprecated",
 ];
 
-/// OLM does not know these, so it would never clear them.
-const OUR_CONDITIONS: [&str; 2] = ["UpgradeHeld", "BelowMinimumVersion"];
-
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Only say what would be removed
+    /// Only say what would be changed
     #[arg(long)]
     dry_run: bool,
     /// Go on although Towline seems to run, or an operator is half installed
@@ -53,9 +60,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     if !args.dry_run && !args.force {
-        ensure_stopped(client).await?;
+        stopped::ensure(client).await?;
     }
-    let subscriptions = list::<Subscription>(client, "").await?;
+    let mut subscriptions = list::<Subscription>(client, "").await?;
     let mut plans = list::<InstallPlan>(client, "").await?;
     plans.retain(|plan| {
         let unreadable = |step| matches!(Source::of(step), Ok(Source::Catalog(_)) | Err(_));
@@ -72,9 +79,11 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     for plan in subscriptions.iter().filter_map(plan_of).filter(|_| !args.force) {
         ensure_unbegun(client, plan).await?;
     }
+    // This goes first of all, because the conditions that show a hold are about to be erased.
+    hold(client, &mut subscriptions, args.dry_run).await?;
     let (clear, delete) =
         if args.dry_run { ("would reset", "would delete") } else { ("reset", "deleted") };
-    // Subscriptions go first, so that a run which is cut off can be repeated.
+    // Subscriptions go before plans, so that a run which is cut off can be repeated.
     for subscription in &subscriptions {
         if tidy(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
             print_line(&format!("{clear} Subscription {}", name(subscription)))?;
@@ -105,19 +114,60 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn ensure_stopped(client: &Client) -> anyhow::Result<()> {
-    for lease in list::<Lease>(client, "towline.dev/replica-of=cluster").await? {
-        let spec = lease.spec.clone().unwrap_or_default();
-        let age = spec
-            .renew_time
-            .map(|renewed| jiff::Timestamp::now().duration_since(renewed.0).as_secs());
-        ensure!(
-            age.is_none_or(|age| age > spec.lease_duration_seconds.unwrap_or_default().into()),
-            "Towline is still running, and would make its plans again: it holds the Lease {}. Stop it first.",
-            name(&lease)
-        );
+/// Makes Manual the Subscriptions that OLM would move where Towline would not.
+async fn hold(
+    client: &Client,
+    subscriptions: &mut [Subscription],
+    dry_run: bool,
+) -> anyhow::Result<()> {
+    let policies = local_policies(client).await?;
+    for subscription in subscriptions {
+        let covered = policies.iter().any(|policy| policy.covers(&subscription.spec.name));
+        let installed = if covered { installed_version(client, subscription).await? } else { None };
+        let Some(cause) = towline_rollout::restraint(subscription, installed.as_ref(), &policies)
+        else {
+            continue;
+        };
+        if !dry_run {
+            let changed = install_plan_executor::make_manual(client, subscription).await;
+            *subscription = changed.with_context(|| {
+                format!("cannot make Subscription {} Manual", name(subscription))
+            })?;
+        }
+        say_manual(if dry_run { "would make" } else { "made" }, &name(subscription), &cause)?;
     }
     Ok(())
+}
+
+/// Lists a Subscription that becomes Manual.
+pub(crate) fn say_manual(verb: &str, subscription: &str, cause: &str) -> std::io::Result<()> {
+    print_line(&plain(&format!("{verb} Subscription {subscription} Manual ({cause})")))
+}
+
+/// The policies in this cluster that select it. A fleet's policies are elsewhere.
+async fn local_policies(client: &Client) -> anyhow::Result<Vec<Policy>> {
+    let listed = match Pager::new(client, &Watch::<UpgradePolicy>::all()).collect().await {
+        Err(error) if error.is_not_served() => Vec::new(),
+        listed => listed.context("cannot list upgradepolicies")?,
+    };
+    let no_labels = BTreeMap::new();
+    Ok(listed.iter().map(Policy::new).filter(|policy| policy.selects(&no_labels)).collect())
+}
+
+async fn installed_version(
+    client: &Client,
+    subscription: &Subscription,
+) -> anyhow::Result<Option<Version>> {
+    let status = subscription.status.as_ref();
+    let Some(csv) = status.map(|status| &status.installed_csv).filter(|csv| !csv.is_empty()) else {
+        return Ok(None);
+    };
+    let csvs = Api::<ClusterServiceVersion>::namespaced(
+        client.clone(),
+        &subscription.namespace().unwrap_or_default(),
+    );
+    let found = csvs.get_opt(csv).await.with_context(|| format!("cannot read {csv}"))?;
+    Ok(found.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok()))
 }
 
 /// OLM takes a CSV that exists for installed, and would never add the rest of its objects.
@@ -152,7 +202,7 @@ async fn tidy(
         && !status
             .conditions
             .iter()
-            .any(|condition| OUR_CONDITIONS.contains(&condition.type_.as_str()))
+            .any(|condition| TOWLINE_CONDITIONS.contains(&condition.type_.as_str()))
     {
         return Ok(false);
     }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use towline_fleet::Process;
 use towline_service::ServiceName;
+use towline_service::admin::PlainMetrics;
 use towline_service::settings::{Flags, Settings};
 
 #[derive(clap::Args)]
@@ -79,12 +80,16 @@ impl OlmFlags {
         })
     }
 
+    /// Whether any flag is given that only a manifest written for OLM would have.
+    fn stands_in_for_olm(&self) -> bool {
+        *self != Self { debug: self.debug, profiling: self.profiling, ..Self::default() }
+    }
+
     /// A manifest written for OLM probes OLM's port. Nobody asked for that port by name, so it may be taken.
     fn port(&self) -> Option<String> {
         let port = if self.tls_cert.is_some() { 8443 } else { 8080 };
         let free = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok();
-        let general = Self { debug: self.debug, profiling: self.profiling, ..Self::default() };
-        (*self != general && free()).then(|| format!("0.0.0.0:{port}"))
+        (self.stands_in_for_olm() && free()).then(|| format!("[::]:{port}"))
     }
 }
 
@@ -97,7 +102,10 @@ pub(crate) fn run(Args { mut flags, olm }: Args) -> anyhow::Result<ExitCode> {
         flags.namespace = Some(namespace);
     }
     let defaults = Vec::from_iter(olm.port().map(|address| ("http.listen", address)));
+    let metrics =
+        if olm.stands_in_for_olm() { PlainMetrics::Open } else { PlainMetrics::Authorized };
     Process::new("towline", Settings::load(&flags, &defaults)?)
+        .plain_metrics(metrics)
         .with(ServiceName::Gate, reconcile_gate::start)?
         .with(ServiceName::Catalog, catalog_registry_proxy::start)?
         .with(ServiceName::Executor, install_plan_executor::start)?

@@ -3,7 +3,7 @@
 //! A replica is found through its Lease. A pod's address is reached by a port-forward, and any other,
 //! such as loopback, directly. The client certificate comes from a Secret beside the Leases.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,9 +19,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, OnceCell};
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
-use towline_fleet::{Installation, LOCAL};
+use towline_fleet::{Installation, LOCAL, ManagedReason};
 use towline_proxy_dialer::Dialer;
 use towline_proxy_dialer::tls::{client_config, roots};
+use towline_resources::olm;
 use towline_resources::v1alpha1::Guest;
 use towline_service::{ServiceName, describe};
 
@@ -50,6 +51,8 @@ pub(crate) struct Services {
     /// The cluster that Towline runs against: in a fleet, the management cluster.
     pub(crate) client: kube::Client,
     pub(crate) installation: Installation,
+    /// The other installations that run against this cluster, and only observe it.
+    pub(crate) observers: Vec<Installation>,
     config: kube::Config,
     tls_dir: Option<PathBuf>,
     tls: OnceCell<Option<TlsConnector>>,
@@ -67,7 +70,31 @@ enum Route {
 }
 
 impl Services {
+    /// The one installation that the flags lead to. Of several, it is the one that the others yield to.
     pub(crate) async fn find(flags: &ServiceFlags) -> anyhow::Result<Self> {
+        let yields = |services: &Self| {
+            let verdict = services.installation.unmanaged();
+            verdict.is_some_and(|verdict| verdict.reason == ManagedReason::AnotherInstallation)
+        };
+        let (mut observers, mut found): (Vec<_>, Vec<_>) =
+            Self::all(flags).await?.into_iter().partition(yields);
+        if found.is_empty() {
+            found = std::mem::take(&mut observers);
+        }
+        let places: Vec<&str> =
+            found.iter().map(|one| one.installation.namespace.as_str()).collect();
+        ensure!(
+            places.windows(2).all(|pair| pair[0] == pair[1]),
+            "Towline runs in several namespaces ({}); choose one with --towline-namespace",
+            places.join(", ")
+        );
+        let chosen = found.pop().context("Towline has no Lease")?;
+        let observers = observers.into_iter().map(|observer| observer.installation).collect();
+        Ok(Self { observers, ..chosen })
+    }
+
+    /// Every installation that the flags lead to, of which there is at least one.
+    pub(crate) async fn all(flags: &ServiceFlags) -> anyhow::Result<Vec<Self>> {
         let config = flags.cluster.config().await?;
         let client = towline_fleet::connect(&config)?;
         let leases: Api<Lease> = match &flags.towline_namespace {
@@ -83,25 +110,49 @@ impl Services {
             }
             listed => listed.map_err(api_error).context("cannot look for Towline's Leases")?,
         };
-        let mut found = Installation::among(&leases.items, jiff::Timestamp::now());
-        let places: Vec<&str> = found.iter().map(|it| it.namespace.as_str()).collect();
+        let found = Installation::among(&leases.items, jiff::Timestamp::now());
         ensure!(
-            places.windows(2).all(|pair| pair[0] == pair[1]),
-            "Towline runs in several namespaces ({}); choose one with --towline-namespace",
-            places.join(", ")
+            !found.is_empty(),
+            "Towline is not running against {}: it has no Lease there",
+            config.cluster_url
         );
-        let installation = found.pop().with_context(|| {
-            format!("Towline is not running against {}: it has no Lease there", config.cluster_url)
-        })?;
-        let tls_dir = flags.tls_dir.clone();
-        Ok(Self {
-            client,
+        let services = found.into_iter().map(|installation| Self {
+            client: client.clone(),
             installation,
-            config,
-            tls_dir,
+            observers: Vec::new(),
+            config: config.clone(),
+            tls_dir: flags.tls_dir.clone(),
             tls: OnceCell::new(),
             open: Mutex::default(),
-        })
+        });
+        Ok(services.collect())
+    }
+
+    /// Without a fleet, the message that names OLM's CRDs which the cluster lacks. Anyone may ask discovery.
+    pub(crate) async fn missing_crds(&self) -> anyhow::Result<Option<String>> {
+        if self.installation.fleet {
+            return Ok(None);
+        }
+        let mut missing = Vec::new();
+        for wanted in BTreeSet::from(olm::REQUIRED_CRDS.map(|(_, version)| version)) {
+            let served = match self
+                .client
+                .list_api_group_resources(&format!("{}/{wanted}", olm::GROUP))
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
+                listed => {
+                    listed.map_err(api_error).context("cannot look for OLM's CRDs")?.resources
+                }
+            };
+            let absent = olm::REQUIRED_CRDS.into_iter().filter(|(name, version)| {
+                *version == wanted
+                    && !served.iter().any(|kind| *name == format!("{}.{}", kind.name, olm::GROUP))
+            });
+            missing.extend(absent.map(|(name, _)| name.to_owned()));
+        }
+        missing.sort();
+        Ok((!missing.is_empty()).then(|| olm::missing_crds_message(&missing)))
     }
 
     /// A channel to the replica of `service` that holds `key`, or with no key to its leader.

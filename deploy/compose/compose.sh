@@ -84,18 +84,35 @@ write_credentials() {
   kubeconfig https://apiserver:6443 >"$STATE/client/kubeconfig"
 }
 
+# The services show their metrics only to a token that may get /metrics.
+write_metrics_token() {
+  kube apply --server-side -f - <<END
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: prometheus, namespace: olm}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: prometheus}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:monitoring"}
+subjects: [{kind: ServiceAccount, name: prometheus, namespace: olm}]
+END
+  kube -n olm create token prometheus --duration 8760h >"$STATE/metrics/token"
+}
+
 up() { # BIN
   umask 022
   install -d -m 700 "$STATE"
   [[ -e $STATE/client/kubeconfig ]] || write_credentials
   kubeconfig "https://127.0.0.1:$API_PORT" >"$STATE/kubeconfig"
-  mkdir -p "$STATE/catalog"
+  mkdir -p "$STATE/catalog" "$STATE/metrics"
   "$1/towline" catalog render examples/bundles >"$STATE/catalog/catalog.json"
   "$1/towline" crds >"$STATE/crds.yaml"
   load_images "$1"
 
   compose up --detach
   await "the control plane" kube get namespace olm
+  write_metrics_token
   kube apply --server-side -f "$STATE/crds.yaml" -f examples/subscription.yaml
   await "the operator" kube -n greeter wait csv/greeter.v0.2.0 --for=jsonpath='{.status.phase}'=Succeeded --timeout 5s
   kube -n greeter get installplans,clusterserviceversions

@@ -2,6 +2,7 @@ global: {scrape_interval: 5s, evaluation_interval: 5s}
 rule_files: [/etc/alerts.yaml]
 scrape_configs:
   - job_name: towline
+    authorization: {credentials_file: /metrics/token}
     static_configs:
       - targets:
           - catalog-registry-proxy:8080

@@ -6,6 +6,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use towline_contracts::v1::CheckCatalogsRequest;
 use towline_contracts::v1::checks_client::ChecksClient;
+use towline_resources::olm::CRDS_MISSING;
 use towline_service::ServiceName;
 
 use super::Scope;
@@ -65,6 +66,7 @@ async fn ask(args: &Args) -> anyhow::Result<Check> {
         return Ok(check);
     }
     let id = services.guest(guest.as_deref()).await?;
+    let mut missing_crds = services.missing_crds().await?;
     for (_, guest) in services.guests().await?.into_iter().filter(|(each, _)| *each == id) {
         let conditions = guest.status.unwrap_or_default().conditions;
         let find = |kind| conditions.iter().find(|it| it.type_ == kind);
@@ -79,6 +81,13 @@ async fn ask(args: &Args) -> anyhow::Result<Check> {
         if !ok {
             return Ok(check);
         }
+        missing_crds = find("Ready")
+            .filter(|ready| ready.reason == CRDS_MISSING)
+            .map(|ready| ready.message.clone());
+    }
+    if let Some(message) = missing_crds {
+        check.note(&id, "crds", false, &message);
+        return Ok(check);
     }
     if args.scope.namespace().is_some() {
         // This fails if there is no such namespace, where no catalog would mean no failed hop.

@@ -12,11 +12,12 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use towline_contracts::v1::catalogs_client::CatalogsClient;
 use towline_contracts::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
-use towline_fleet::LOCAL;
-use towline_resources::v1alpha1::Guest;
+use towline_fleet::{LOCAL, Verdict};
+use towline_resources::olm::CRDS_MISSING;
+use towline_resources::v1alpha1::{Guest, GuestMode};
 use towline_service::ServiceName;
 
-use super::operators::{Operator, gather};
+use super::operators::{Gathered, Operator, gather};
 use super::{Scope, shown};
 use crate::output::{OutputFlags, Report, table};
 use crate::services::{Services, api_error, rpc_error};
@@ -25,6 +26,7 @@ const SIDE_BY_SIDE: usize = 64;
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const OK: &str = "OK";
 const FAILED: &str = "Failed";
+const OBSERVING: &str = "Observing";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -66,12 +68,17 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     let mut guests = services.guests().await?;
     guests.retain(|(id, _)| only.as_ref().is_none_or(|only| only == id));
     let mut items: Vec<Item> = guests.iter().map(|(id, it)| guest(id, it)).collect();
+    items.extend(cluster(&services).await?);
     // A guest that is down is one finding, and not one more for each service.
+    let one_cluster =
+        !services.installation.fleet && items.iter().all(|item| item.reason != CRDS_MISSING);
     let live = guests.iter().filter(|(_, it)| is_readable(it)).map(|(id, _)| id.as_str());
-    let live: Vec<&str> = live.chain((!services.installation.fleet).then_some(LOCAL)).collect();
+    let live: Vec<&str> = live.chain(one_cluster.then_some(LOCAL)).collect();
 
     let request = args.scope.inventory_request(&services, only.as_deref());
-    let gathered = gather(&services, &request).await?;
+    let unreadable = live.is_empty() && !request.guest.is_empty();
+    let gathered =
+        if unreadable { Gathered::default() } else { gather(&services, &request).await? };
     let mut inside: Vec<Item> = Vec::new();
     let mut faults: BTreeSet<(ServiceName, String)> = BTreeSet::new();
     for id in
@@ -138,9 +145,35 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     Ok(Status { failed, waiting, healthy, items })
 }
 
+/// What keeps Towline from managing its own cluster. In a fleet, each Guest's status says that.
+async fn cluster(services: &Services) -> anyhow::Result<Vec<Item>> {
+    let item = |kind, state, reason: &str, message| Item {
+        guest: LOCAL.to_owned(),
+        kind,
+        state,
+        reason: reason.to_owned(),
+        message,
+        ..Item::default()
+    };
+    let missing = services.missing_crds().await?;
+    let mut items =
+        Vec::from_iter(missing.map(|message| item("Cluster", FAILED, CRDS_MISSING, message)));
+    for installation in std::iter::once(&services.installation).chain(&services.observers) {
+        let Some(Verdict { reason, message }) = installation.unmanaged() else { continue };
+        let state = if reason.is_managed().is_some() { OBSERVING } else { FAILED };
+        let namespace = installation.namespace.clone();
+        items.push(Item {
+            namespace,
+            ..item("Installation", state, reason.as_str(), message.clone())
+        });
+    }
+    Ok(items)
+}
+
 fn is_readable(guest: &Guest) -> bool {
-    let mut conditions = guest.status.iter().flat_map(|status| &status.conditions);
-    conditions.any(|it| it.type_ == "APIServerReachable" && it.status == "True")
+    let conditions = || guest.status.iter().flat_map(|status| &status.conditions);
+    conditions().any(|it| it.type_ == "APIServerReachable" && it.status == "True")
+        && conditions().all(|condition| condition.reason != CRDS_MISSING)
 }
 
 fn guest(id: &str, guest: &Guest) -> Item {
@@ -151,7 +184,18 @@ fn guest(id: &str, guest: &Guest) -> Item {
         name: guest.name_any(),
         ..by_ready(conditions)
     };
-    if guest.spec.paused { Item { state: "Paused", ..item } } else { item }
+    let yielded = conditions
+        .iter()
+        .find(|condition| condition.type_ == "Managed" && condition.status == "False");
+    match yielded {
+        _ if guest.spec.paused => Item { state: "Paused", ..item },
+        Some(Condition { reason, message, .. })
+            if item.state == OK && guest.spec.mode == GuestMode::Manage =>
+        {
+            Item { state: OBSERVING, reason: reason.clone(), message: message.clone(), ..item }
+        }
+        _ => item,
+    }
 }
 
 fn by_ready(conditions: &[Condition]) -> Item {

@@ -67,7 +67,7 @@ networkPolicy:
   enabled: true
   # Peers that may call gRPC besides the services. They also need a client certificate.
   grpcFrom: []
-  # Peers that may read /metrics. Empty allows all.
+  # Peers that may reach /metrics. Empty allows all. They also need a token that may get /metrics.
   metricsFrom: []
 
 podDisruptionBudget:

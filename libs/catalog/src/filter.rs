@@ -52,6 +52,16 @@ impl VersionFilter {
         !self.contains(version) && self.any_of.iter().flatten().all(is_not_excluded)
     }
 
+    /// Whether the set holds neither this version nor any higher one.
+    pub fn ends_below(&self, version: &Version) -> bool {
+        let is_passed = |(operator, bound): &(Operator, Bound)| match operator {
+            Operator::Less => bound.place(version).is_ge(),
+            Operator::AtMost | Operator::Equal => bound.place(version).is_gt(),
+            _ => false,
+        };
+        self.any_of.iter().all(|all_of| all_of.iter().any(is_passed))
+    }
+
     /// The set as it was written.
     pub fn as_str(&self) -> &str {
         &self.text

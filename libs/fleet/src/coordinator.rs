@@ -22,7 +22,9 @@ use crate::guests::{Assignment, Roster};
 use crate::host::{Duties, Work};
 use crate::lease::membership::Standing;
 use crate::lease::view::Share;
-use crate::{Guest, LOCAL};
+use crate::manager::claimant::{Claimant, Subject};
+use crate::manager::record::Holder;
+use crate::{Guest, LOCAL, ManagedReason, Verdict};
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
@@ -37,6 +39,8 @@ pub(crate) struct Context {
     pub(crate) web_dialer: Dialer,
     pub(crate) duties: Duties,
     pub(crate) probes_tunnels: bool,
+    /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease.
+    pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
 }
 
 /// Ordered, so that all services take up the guests in the same order.
@@ -169,12 +173,71 @@ impl Context {
         stop: &CancellationToken,
     ) {
         let Duties { each_guest, each_share, as_leader } = &self.duties;
-        let work = match (self.settings.fleet, &share) {
-            (false, _) => [&each_guest[..], each_share, as_leader].concat(),
-            (true, Some(_)) => each_share.clone(),
-            (true, None) => as_leader.clone(),
+        if !self.settings.fleet {
+            let own_kinds = [&each_share[..], as_leader].concat();
+            tokio::join!(
+                self.manage_home(Subject::Operators, each_guest, &lease, stop),
+                self.manage_home(Subject::OwnKinds, &own_kinds, &lease, stop)
+            );
+            return;
+        }
+        let work = if share.is_some() { each_share } else { as_leader };
+        if let Some(guest) = self.home_guest(share, Fence::new(lease, false), stop).await {
+            serve(guest, work, stop.cancelled()).await;
+        }
+    }
+
+    /// Runs `work` on the one cluster, and starts it afresh whenever another manager comes or goes.
+    async fn manage_home(
+        &self,
+        subject: Subject,
+        work: &[Work],
+        lease: &watch::Receiver<Instant>,
+        stop: &CancellationToken,
+    ) {
+        let claimant = Claimant {
+            holder: Holder::Cluster { namespace: self.settings.lease_namespace().to_owned() },
+            subject,
+            management: None,
+            lease,
+            lease_duration: self.settings.lease.duration,
         };
-        let link = self.home.fenced(Fence::new(lease, false));
+        let publish = |verdict: Option<&Verdict>| {
+            let new = verdict.filter(|verdict| verdict.reason != ManagedReason::Managing).cloned();
+            let changed = subject == Subject::Operators
+                && self
+                    .unmanaged
+                    .send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
+            if let Some(Verdict { reason, message }) = new.filter(|_| changed) {
+                tracing::warn!(
+                    reason = reason.as_str(),
+                    cause = message,
+                    "the cluster is not managed"
+                );
+            }
+        };
+        let mut observing = false;
+        while !work.is_empty()
+            && let Some(guest) =
+                self.home_guest(None, Fence::unconfirmed(lease.clone(), observing), stop).await
+        {
+            let turned = claimant.follow(&guest, |verdict| publish(Some(verdict)));
+            let until = Box::pin(stop.run_until_cancelled(turned));
+            let verdict = serve(Arc::clone(&guest), work, until).await;
+            publish(verdict.as_ref());
+            let Some(verdict) = verdict else { return };
+            observing = verdict.only_observes();
+        }
+    }
+
+    /// The cluster of our own kubeconfig, behind `fence`. `None` if told to stop first.
+    async fn home_guest(
+        &self,
+        share: Option<Share>,
+        fence: Fence,
+        stop: &CancellationToken,
+    ) -> Option<Arc<Guest>> {
+        let link = self.home.fenced(fence);
         // It reads the kubeconfig's files again, and one may be in the middle of a rotation.
         let client = loop {
             match link.client() {
@@ -183,9 +246,7 @@ impl Context {
                     tracing::error!(error = format!("{error:#}"), "cannot use the kubeconfig")
                 }
             }
-            if stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await.is_none() {
-                return;
-            }
+            stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await?;
         };
         let guest = Guest {
             id: LOCAL.to_owned(),
@@ -205,7 +266,7 @@ impl Context {
             facts: Arc::default(),
             released: CancellationToken::new(),
         };
-        serve(Arc::new(guest), &work, stop.cancelled()).await;
+        Some(Arc::new(guest))
     }
 }
 

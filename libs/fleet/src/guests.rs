@@ -6,13 +6,16 @@ mod kubeconfig;
 mod route;
 mod signals;
 
+use std::ops::ControlFlow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use towline_contracts::v1::GuestCheck;
@@ -25,8 +28,10 @@ use self::signals::Signals;
 use crate::api::fence::Fence;
 use crate::api::transport::{Link, PING_INTERVAL};
 use crate::coordinator::{Context, serve};
+use crate::manager::claimant::{Claimant, Management, Subject};
+use crate::manager::record::Holder;
 use crate::reports::{Reports, Sheet};
-use crate::{Guest, LOCAL, Store, Watch};
+use crate::{Guest, LOCAL, ManagedReason, Store, Verdict, Watch};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
@@ -61,7 +66,7 @@ struct Unusable {
 }
 
 pub(crate) struct Roster {
-    guests: Store<v1alpha1::Guest>,
+    management: Management,
     olm_deployments: Store<OlmDeployment>,
     olm_pods: Store<PartialObjectMeta<Pod>>,
     reader: Reader,
@@ -75,18 +80,20 @@ pub(crate) struct Roster {
 impl Roster {
     pub(crate) fn start(home: &Link) -> anyhow::Result<Self> {
         let (client, forever) = (home.client()?, CancellationToken::new());
-        let pods = Watch::all()
-            .labels(olm_workload::POD_LABEL)
-            .fields("status.phase!=Succeeded,status.phase!=Failed");
+        let pods = Watch::all().labels(olm_workload::POD_LABEL).fields(olm_workload::LIVE_PODS);
         let deployments = Watch::all().name(olm_workload::NAME);
         let roster = Self {
-            guests: Store::start(
-                Watch::all(),
-                client.clone(),
-                home.health.clone(),
-                LOCAL,
-                &forever,
-            ),
+            management: Management {
+                guests: Store::start(
+                    Watch::all(),
+                    client.clone(),
+                    home.health.clone(),
+                    LOCAL,
+                    &forever,
+                ),
+                client: client.clone(),
+                uid: OnceCell::new(),
+            },
             olm_deployments: Store::start(
                 deployments,
                 client.clone(),
@@ -107,7 +114,7 @@ impl Roster {
             reports: Reports::default(),
         };
         let changed = Arc::clone(&roster.changed);
-        roster.guests.on_transition(move |old, new| {
+        roster.management.guests.on_transition(move |old, new| {
             let version = |guest: &v1alpha1::Guest| (guest.uid(), guest.metadata.generation);
             if old.map(version) != new.map(version) {
                 changed.notify_one();
@@ -139,7 +146,7 @@ impl Roster {
                 && guest.metadata.deletion_timestamp.is_none()
                 && (known || !guest.spec.yield_to_olm)
         };
-        self.guests.list().into_iter().filter(wanted).map(|guest| {
+        self.management.guests.list().into_iter().filter(wanted).map(|guest| {
             let namespace = guest.namespace().unwrap_or_default();
             let olm_runs = guest.spec.yield_to_olm
                 && (self
@@ -151,7 +158,8 @@ impl Roster {
         })
     }
 
-    /// Works on one Guest until `stop`, starting afresh whenever its credentials change.
+    /// Works on one Guest until `stop`. It starts afresh whenever the credentials change, and whenever
+    /// another manager comes or goes.
     pub(crate) async fn hold(
         &self,
         context: &Context,
@@ -165,80 +173,134 @@ impl Roster {
         let mut turn = Some(Turn::new(place, START_LENGTH));
         let mut source = self.reader.follow(&assignment.guest);
         let mut next = stop.run_until_cancelled(source.read(None)).await;
+        let fixed = assignment.fixed_verdict();
+        let claimant = fixed.is_none().then(|| Claimant {
+            holder: Holder::Fleet {
+                namespace: context.settings.lease_namespace().to_owned(),
+                guest: assignment.id.clone(),
+                guest_uid: assignment.guest.uid().unwrap_or_default(),
+            },
+            subject: Subject::Operators,
+            management: Some(&self.management),
+            lease,
+            lease_duration: context.settings.lease.duration,
+        });
+        let (mut verdict, mut last_link) = (fixed.unwrap_or_else(Verdict::unconfirmed), None);
+        let generation = assignment.guest.metadata.generation.unwrap_or_default();
         while let Some(credentials) = next {
-            let facts = self
-                .reports
-                .open(&assignment.id, assignment.guest.metadata.generation.unwrap_or_default());
-            let changed = stop.run_until_cancelled(source.until_other_than(&credentials));
-            let guest = match &credentials {
-                Ok(credentials) => {
-                    let (lease, facts) = (lease.clone(), Arc::clone(&facts));
-                    assignment.connect(context, credentials, lease, facts, pings.interval())
+            let mut changed = pin!(stop.run_until_cancelled(source.until_other_than(&credentials)));
+            next = loop {
+                let (facts, turn) = (self.reports.open(&assignment.id, generation), turn.take());
+                let fence = Fence::unconfirmed(lease.clone(), verdict.only_observes());
+                let guest = credentials.as_ref().map_err(Unusable::clone).and_then(|credentials| {
+                    assignment.connect(
+                        context,
+                        credentials,
+                        fence,
+                        Arc::clone(&facts),
+                        pings.interval(),
+                    )
+                });
+                let guest = match guest {
+                    Ok(guest) => Arc::new(guest),
+                    Err(Unusable { reason, message }) => {
+                        drop(turn);
+                        tracing::warn!(
+                            guest = assignment.id,
+                            reason,
+                            error = message,
+                            "a Guest cannot be used"
+                        );
+                        facts.update(|facts| {
+                            facts.setup =
+                                Some(GuestCheck { ok: false, reason: reason.into(), message })
+                        });
+                        break changed.await;
+                    }
+                };
+                last_link = Some(guest.link.clone());
+                report(&guest, &verdict);
+                let turned =
+                    OptionFuture::from(claimant.as_ref().map(|claimant| {
+                        claimant.follow(&guest, |verdict| report(&guest, verdict))
+                    }));
+                let probes = assignment.is_proxied() && context.probes_tunnels;
+                let until = async {
+                    tokio::select! {
+                        next = &mut changed => ControlFlow::Break(next),
+                        Some(verdict) = turned => ControlFlow::Continue(verdict),
+                        () = checks::first_answer(&guest, turn) => ControlFlow::Break(None),
+                        () = checks::api_server(&guest) => ControlFlow::Break(None),
+                        () = checks::tunnel(&guest, &self.tunnels), if probes => ControlFlow::Break(None),
+                    }
+                };
+                match serve(Arc::clone(&guest), &context.duties.each_guest, Box::pin(until)).await {
+                    ControlFlow::Continue(turned) => verdict = turned,
+                    ControlFlow::Break(next) => break next,
                 }
-                Err(unusable) => Err(unusable.clone()),
             };
-            let turn = turn.take();
-            next = match guest {
-                Ok(guest) => {
-                    let (guest, setup) = (Arc::new(guest), assignment.setup());
-                    guest.report(|facts| facts.setup = Some(setup));
-                    let proxied = assignment
-                        .guest
-                        .spec
-                        .proxy
-                        .as_ref()
-                        .is_some_and(|proxy| !proxy.url.is_empty());
-                    let until = async {
-                        tokio::select! {
-                                                    next = changed => next,
-                        () = checks::first_answer(&guest, turn) => None,
-                                                    () = checks::api_server(&guest) => None,
-                                                    () = checks::tunnel(&guest, &self.tunnels), if proxied && context.probes_tunnels => None,
-                                                }
-                    };
-                    serve(Arc::clone(&guest), &context.duties.each_guest, Box::pin(until)).await
-                }
-                Err(Unusable { reason, message }) => {
-                    drop(turn);
-                    tracing::warn!(
-                        guest = assignment.id,
-                        reason,
-                        error = message,
-                        "a Guest cannot be used"
-                    );
-                    facts.update(|facts| {
-                        facts.setup = Some(GuestCheck { ok: false, reason: reason.into(), message })
-                    });
-                    changed.await
-                }
-            };
+            // Other credentials may lead to another cluster.
+            if claimant.is_some() {
+                verdict = Verdict::unconfirmed();
+            }
         }
+        if let Some((claimant, link)) = claimant.zip(last_link)
+            && self.is_given_up(assignment)
+        {
+            claimant.release(&link).await;
+        }
+    }
+
+    /// Whether the Guest has been deleted or set to Observe. A restart or a move to another replica is neither.
+    fn is_given_up(&self, Assignment { guest: held, .. }: &Assignment) -> bool {
+        let now =
+            self.management.guests.get(&held.namespace().unwrap_or_default(), &held.name_any());
+        now.is_none_or(|now| {
+            now.uid() != held.uid()
+                || now.metadata.deletion_timestamp.is_some()
+                || now.spec.mode == GuestMode::Observe && !now.spec.paused
+        })
     }
 }
 
+fn report(guest: &Guest, Verdict { reason, message }: &Verdict) {
+    let setup = GuestCheck {
+        ok: *reason != ManagedReason::RecordNotWritten,
+        reason: reason.as_str().to_owned(),
+        message: message.clone(),
+    };
+    guest.report(|facts| facts.setup = Some(setup));
+}
+
 impl Assignment {
-    fn setup(&self) -> GuestCheck {
-        let (reason, message) = match self.guest.spec.mode {
-            GuestMode::Observe => ("Observing", "spec.mode is Observe"),
-            GuestMode::Manage if self.olm_runs => (
-                "OLMIsRunning",
-                "OLM's catalog-operator runs in this namespace; `towline guest adopt` scales it to zero",
-            ),
-            GuestMode::Manage => ("Managing", "Towline installs and upgrades operators"),
-        };
-        GuestCheck { ok: true, reason: reason.into(), message: message.into() }
+    /// The verdict, if the management cluster alone decides it.
+    fn fixed_verdict(&self) -> Option<Verdict> {
+        match self.guest.spec.mode {
+            GuestMode::Observe => {
+                Some(Verdict::new(ManagedReason::Observing, "spec.mode is Observe"))
+            }
+            GuestMode::Manage if self.olm_runs => Some(Verdict::new(
+                ManagedReason::OlmIsRunning,
+                "Towline only observes, because OLM's catalog-operator runs in the Guest's namespace; \
+                 `towline guest adopt` scales it to zero",
+            )),
+            GuestMode::Manage => None,
+        }
+    }
+
+    fn is_proxied(&self) -> bool {
+        self.guest.spec.proxy.as_ref().is_some_and(|proxy| !proxy.url.is_empty())
     }
 
     fn connect(
         &self,
         context: &Context,
         credentials: &Credentials,
-        lease: watch::Receiver<Instant>,
+        fence: Fence,
         facts: Arc<Sheet>,
         ping_interval: Duration,
     ) -> Result<Guest, Unusable> {
         let spec: &GuestSpec = &self.guest.spec;
-        let fence = Fence::new(lease, spec.mode == GuestMode::Observe || self.olm_runs);
         let connect = || {
             let config =
                 kubeconfig::parse(&credentials.kubeconfig, spec.api_server_host.as_deref())?;

@@ -27,7 +27,8 @@ pub(crate) struct Duties {
 ///
 /// Work is a future that should run for ever. It is dropped when this replica lets the cluster go, and
 /// made anew when it holds it again or its credentials change. Without `--fleet` all three kinds of
-/// work get the one cluster, on the one replica that leads.
+/// work get the one cluster, on the one replica that leads. There, any of them may be given a guest that
+/// is only [observed](Guest::observing), because another installation has the cluster.
 pub struct Host {
     /// The settings that all services share.
     pub settings: Common,

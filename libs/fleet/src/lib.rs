@@ -7,9 +7,9 @@
 //! ```
 //!
 //! One cluster is a fleet of one: a service registers its work with a [`Host`], and is handed a
-//! [`Guest`] for as long as this replica holds it. Two rules are kept beneath every controller, in the
-//! API client itself: an observed guest gets no write, and a replica that cannot renew its Lease stops
-//! writing before another starts.
+//! [`Guest`] for as long as this replica holds it. Three rules are kept beneath every controller, in
+//! the API client itself: an observed guest gets no write, no write is sent until it is known that nobody
+//! else manages the cluster, and a replica that cannot renew its Lease stops writing before another starts.
 
 mod api;
 mod coordinator;
@@ -18,6 +18,7 @@ mod guests;
 mod host;
 mod kubeconfig;
 mod lease;
+mod manager;
 mod process;
 mod reports;
 
@@ -30,4 +31,6 @@ pub use guest::{Guest, LOCAL};
 pub use host::{Host, Peers};
 pub use kubeconfig::load_kubeconfig;
 pub use lease::directory::Installation;
+pub use manager::record::ManagerRecord;
+pub use manager::verdict::{ManagedReason, Verdict};
 pub use process::{Process, Start, main};

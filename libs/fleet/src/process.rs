@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use towline_gate::Gate;
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
-use towline_service::admin::Admin;
+use towline_service::admin::{Admin, PlainMetrics};
 use towline_service::server::{Server, Services};
 use towline_service::settings::{Common, Flags, Settings};
 use towline_service::telemetry::Telemetry;
@@ -63,12 +63,19 @@ pub struct Process {
     name: &'static str,
     settings: Settings,
     services: Vec<(ServiceName, Starter)>,
+    plain_metrics: PlainMetrics,
 }
 
 impl Process {
     /// `name` goes into telemetry, the Lease's name and the user agent.
     pub fn new(name: &'static str, settings: Settings) -> Self {
-        Self { name, settings, services: Vec::new() }
+        Self { name, settings, services: Vec::new(), plain_metrics: PlainMetrics::default() }
+    }
+
+    /// Says who may read the metrics over plain HTTP off loopback.
+    #[must_use]
+    pub fn plain_metrics(self, plain_metrics: PlainMetrics) -> Self {
+        Self { plain_metrics, ..self }
     }
 
     /// Adds a service, and checks its settings.
@@ -111,7 +118,8 @@ impl Process {
         let who = format!("{}; {replica}", self.name);
         let config = load_kubeconfig(settings.kubeconfig.as_deref(), settings.context.as_deref());
         let home = Link::new(config.await?, &who)?;
-        let (server, admin) = (Server::bind(&settings).await?, Admin::bind(&settings.http).await?);
+        let (server, admin) =
+            (Server::bind(&settings)?, Admin::bind(&settings.http, self.plain_metrics)?);
 
         let me = Member {
             name: self.name.to_owned(),
@@ -166,6 +174,7 @@ impl Process {
             web_dialer,
             duties,
             probes_tunnels,
+            unmanaged: membership.unmanaged.clone(),
         };
         let (coordinator, leave) =
             (Coordinator::new(Arc::new(context), roster), CancellationToken::new());

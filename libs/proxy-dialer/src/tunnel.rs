@@ -17,7 +17,7 @@ use crate::{DialError, Hop, Proxy, Stream, Timeouts, hosts::Address, proxy::Prot
 
 const MAX_REPLY_BYTES: u64 = 16 * 1024;
 const MAX_REPLY_HEADERS: usize = 64;
-const CHECK_LOGIN: &str = "check the user name and password in its URL";
+const CHECK_LOGIN: &str = "check the user name and password given for it";
 
 /// The hop to blame, and what happened.
 type Failure = (Hop, String);

@@ -78,7 +78,7 @@ mod tests;
 
 pub use catalog_source::*;
 pub use cluster_service_version::*;
-pub use crds::permissive_crds;
+pub use crds::*;
 pub use install_plan::*;
 pub use operator_group::*;
 pub use subscription::*;

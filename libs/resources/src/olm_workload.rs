@@ -1,6 +1,7 @@
-//! OLM's own catalog-operator, as HyperShift runs it in each control-plane namespace.
+//! OLM's own catalog-operator: in the cluster that it manages, or in a control-plane namespace of HyperShift.
 
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
@@ -8,25 +9,104 @@ use serde::Deserialize;
 pub const NAME: &str = "catalog-operator";
 /// Selects its pods.
 pub const POD_LABEL: &str = "app=catalog-operator";
+/// Selects the pods whose containers may still run.
+pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
-/// A Deployment, with only its replica counts.
+/// A Deployment, with only its replica counts and what its containers run.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct OlmDeployment {
     metadata: ObjectMeta,
-    spec: Replicas,
-    status: Replicas,
+    spec: Spec,
+    status: Status,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-struct Replicas {
+#[serde(default)]
+struct Spec {
     replicas: Option<i32>,
+    template: Template,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Status {
+    replicas: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: Containers,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Containers {
+    containers: Vec<Program>,
+}
+
+/// What one container runs.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Program {
+    image: String,
+    command: Vec<String>,
+    args: Vec<String>,
+}
+
+impl Program {
+    /// The words of its command line, including those of a script that a shell is given.
+    fn words(&self) -> impl Iterator<Item = &str> {
+        self.command.iter().chain(&self.args).flat_map(|word| word.split_whitespace())
+    }
+
+    /// `towline run` takes OLM's flags, so that it can run in OLM's own Deployment. OLM has no subcommand.
+    fn is_towline(&self) -> bool {
+        let image = self.image.rsplit('/').next().unwrap_or_default();
+        image.split([':', '@']).next() == Some("towline")
+            || self.words().next() == Some("run")
+            || self
+                .words()
+                .zip(self.words().skip(1))
+                .any(|(program, subcommand)| program.ends_with("towline") && subcommand == "run")
+    }
+
+    /// HyperShift runs one catalog-operator for each guest, and gives it the guest's kubeconfig.
+    fn has_kubeconfig(&self) -> bool {
+        self.words().any(|word| {
+            let flag = word.trim_start_matches('-');
+            flag != word
+                && (flag == "kubeconfig"
+                    || flag.strip_prefix("kubeconfig=").is_some_and(|path| !path.is_empty()))
+        })
+    }
+
+    fn rules_out_olm(&self) -> bool {
+        self.is_towline() || self.has_kubeconfig()
+    }
+}
+
+/// Whether a pod of that Deployment is OLM, at work on the cluster that the pod runs in.
+pub fn manages_own_cluster(pod: &PodSpec) -> bool {
+    !pod.containers.iter().any(|container| {
+        let program = Program {
+            image: container.image.clone().unwrap_or_default(),
+            command: container.command.clone().unwrap_or_default(),
+            args: container.args.clone().unwrap_or_default(),
+        };
+        program.rules_out_olm()
+    })
 }
 
 impl OlmDeployment {
     /// Whether it has pods, or is about to.
     pub fn wants_pods(&self) -> bool {
         self.spec.replicas != Some(0) || self.status.replicas.unwrap_or_default() > 0
+    }
+
+    /// Whether its pods are OLM, at work on the cluster that they run in.
+    pub fn manages_own_cluster(&self) -> bool {
+        !self.spec.template.spec.containers.iter().any(Program::rules_out_olm)
     }
 }
 
@@ -48,5 +128,32 @@ impl k8s_openapi::Metadata for OlmDeployment {
 
     fn metadata_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn neither_towline_nor_the_olm_of_a_hosted_cluster_counts_as_this_clusters_olm() {
+        for (image, command, args, expected) in [
+            ("quay.io/olm", vec!["/bin/catalog"], vec!["--namespace", "olm"], true),
+            ("towline.example/towline/olm:1", vec![], vec!["--namespace", "towline"], true),
+            ("olm", vec!["/bin/catalog"], vec!["--kubeconfig="], true),
+            ("olm", vec!["/bin/catalog"], vec!["--kubeconfig", "/etc/guest"], false),
+            ("olm", vec!["/bin/catalog"], vec!["-kubeconfig=/etc/guest"], false),
+            ("example.com/towline@sha256:00", vec![], vec![], false),
+            ("mirror/renamed", vec![], vec!["run", "--namespace", "olm"], false),
+            ("mirror/renamed", vec!["sh", "-c"], vec!["exec /bin/towline run"], false),
+        ] {
+            let pod = json!({"containers": [{"name": "c", "image": image, "command": command, "args": args}]});
+            let deployment: OlmDeployment =
+                serde_json::from_value(json!({"spec": {"template": {"spec": pod}}})).unwrap();
+            assert_eq!(deployment.manages_own_cluster(), expected, "{pod}");
+            assert_eq!(manages_own_cluster(&serde_json::from_value(pod).unwrap()), expected);
+        }
     }
 }

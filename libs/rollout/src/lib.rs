@@ -14,6 +14,7 @@
 
 mod fleet;
 mod floor;
+mod hand_back;
 mod judge;
 mod policy;
 mod review;
@@ -22,6 +23,7 @@ mod waves;
 
 pub use fleet::{Guest, Health, Hop, Operator, Reach, Stage};
 pub use floor::{Floor, NoPath};
+pub use hand_back::restraint;
 pub use judge::{Judge, Verdict};
 pub use policy::{Policy, SpecError};
 pub use review::{Review, review};

@@ -5,7 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
-use crate::server::connections;
+use crate::listen::{connections, listen};
 use crate::settings::Http;
 use crate::tls::{Files, Protocol};
 
@@ -29,7 +29,7 @@ const MAX_REVIEWS_A_SECOND: u32 = 20;
 pub trait Probe: Send + Sync + 'static {
     /// Why the process is not ready, if it is not.
     fn unready(&self) -> Option<&'static str>;
-    /// Whether a bearer token may read the metrics. Asked only under TLS.
+    /// Whether a bearer token may read the metrics.
     fn may_scrape<'a>(&'a self, token: &'a str) -> BoxFuture<'a, bool>;
 }
 
@@ -37,19 +37,32 @@ pub trait Probe: Send + Sync + 'static {
 pub struct Admin {
     listener: TcpListener,
     tls: Option<Files>,
+    open: bool,
+}
+
+/// Who may read the metrics over plain HTTP off loopback. They name every guest and what it has installed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PlainMetrics {
+    /// Callers with a bearer token that may get `/metrics`.
+    #[default]
+    Authorized,
+    /// Anyone, as with OLM's catalog-operator.
+    Open,
 }
 
 struct Endpoints {
     probe: Box<dyn Probe>,
     registry: prometheus::Registry,
     tls: Option<Files>,
+    /// Whether a plain HTTP connection needs no credential.
+    open: bool,
     /// When this second began, and its reviews so far.
     reviews: Mutex<(Instant, u32)>,
 }
 
 impl Admin {
     /// Binds `http.listen`.
-    pub async fn bind(settings: &Http) -> anyhow::Result<Self> {
+    pub fn bind(settings: &Http, plain: PlainMetrics) -> anyhow::Result<Self> {
         let tls = match (settings.cert.clone(), settings.key.clone()) {
             (Some(cert), Some(key)) => Some(Files { cert, key, ca: settings.client_ca.clone() }),
             (None, None) => None,
@@ -58,11 +71,8 @@ impl Admin {
         if let Some(files) = &tls {
             files.server(Protocol::Admin)?;
         }
-        let address = settings.listen;
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { listener, tls })
+        let open = settings.listen.ip().is_loopback() || plain == PlainMetrics::Open;
+        Ok(Self { listener: listen(settings.listen)?, tls, open })
     }
 
     /// The address, with the port that was chosen.
@@ -73,7 +83,7 @@ impl Admin {
     /// Serves until dropped.
     pub async fn serve(self, probe: Box<dyn Probe>, registry: prometheus::Registry) {
         let reviews = Mutex::new((Instant::now(), 0));
-        let endpoints = Endpoints { probe, registry, tls: self.tls, reviews };
+        let endpoints = Endpoints { probe, registry, tls: self.tls, open: self.open, reviews };
         connections(self.listener)
             .for_each_concurrent(MAX_CONNECTIONS, |stream| endpoints.connection(stream))
             .await;
@@ -82,7 +92,9 @@ impl Admin {
 
 impl Endpoints {
     async fn connection(&self, stream: TcpStream) {
-        let Some(files) = &self.tls else { return self.converse(Box::new(stream), true).await };
+        let Some(files) = &self.tls else {
+            return self.converse(Box::new(stream), self.open).await;
+        };
         if let Ok(stream) = files.accept(Protocol::Admin, stream).await {
             let trusted = stream.get_ref().1.peer_certificates().is_some();
             self.converse(Box::new(stream), trusted).await;
@@ -116,7 +128,7 @@ impl Endpoints {
                     Some(_) => text(StatusCode::FORBIDDEN, "this token may not get /metrics\n"),
                     None => text(
                         StatusCode::UNAUTHORIZED,
-                        "give a client certificate or a bearer token\n",
+                        "give a bearer token that may get /metrics, or over HTTPS a client certificate\n",
                     ),
                 }
             }
@@ -184,6 +196,7 @@ mod tests {
             probe: Box::new(Refusing),
             registry: prometheus::Registry::new(),
             tls: None,
+            open: false,
             reviews: Mutex::new((Instant::now(), 0)),
         };
         let get = async |path: &str, trusted| {

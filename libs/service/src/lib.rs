@@ -9,6 +9,7 @@
 
 pub mod admin;
 mod channel;
+mod listen;
 mod log;
 mod name;
 mod pace;

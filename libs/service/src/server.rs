@@ -5,11 +5,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::future::{self, Either};
-use futures::{Stream, StreamExt, TryFutureExt};
+use futures::{StreamExt, TryFutureExt};
 use http_body_util::BodyExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 use tonic::body::Body;
@@ -21,6 +21,7 @@ use tower::ServiceExt;
 use tracing::Span;
 
 use crate::channel::PING;
+use crate::listen::{connections, listen};
 use crate::settings::Common;
 use crate::slots::Slots;
 use crate::tls::{self, Protocol};
@@ -58,7 +59,7 @@ pub struct Server {
 
 impl Server {
     /// Binds `listen`, and refuses to serve plaintext off loopback unless told to.
-    pub async fn bind(settings: &Common) -> anyhow::Result<Self> {
+    pub fn bind(settings: &Common) -> anyhow::Result<Self> {
         let address = settings.listen;
         let tls = settings.tls.dir.as_deref().map(tls::Files::in_dir);
         match &tls {
@@ -68,10 +69,7 @@ impl Server {
                 "listen is {address}, and off loopback services speak mutual TLS; set tls.dir, or tls.insecure=true"
             ),
         }
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(Self { listener, tls })
+        Ok(Self { listener: listen(address)?, tls })
     }
 
     /// The address, with the port that was chosen.
@@ -165,25 +163,6 @@ fn keeping(slot: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
         let _kept = &slot;
         error
     }))
-}
-
-/// Accepts for ever. Running out of descriptors is a pause, not an end.
-pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> + Send {
-    futures::stream::unfold(listener, |listener| async {
-        loop {
-            match listener
-                .accept()
-                .await
-                .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
-            {
-                Ok(stream) => return Some((stream, listener)),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
-    })
 }
 
 /// A call joins its caller's trace. One without a trace, such as a probe, starts none.

@@ -33,11 +33,7 @@ impl Approvals for Service {
             ));
         }
         let guest = &request.guest;
-        let cluster = self.0.get(guest).ok_or_else(|| {
-            Status::unavailable(format!(
-                "this replica does not hold guest {guest:?}, or has not read it yet"
-            ))
-        })?;
+        let cluster = self.0.held(guest)?;
         if cluster.guest.observing() {
             return Err(Status::permission_denied(format!("guest {guest} is only observed")));
         }
@@ -163,7 +159,7 @@ pub(crate) fn is_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.'))
 }
 
-fn refused(error: kube::Error) -> Status {
+pub(crate) fn refused(error: kube::Error) -> Status {
     match error {
         kube::Error::Api(status) => Status::aborted(status.message),
         other => Status::unavailable(towline_service::describe(&other)),

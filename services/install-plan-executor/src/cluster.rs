@@ -143,8 +143,13 @@ impl Clusters {
         Listed(self, cluster)
     }
 
-    pub(crate) fn get(&self, guest: &str) -> Option<Arc<Cluster>> {
-        self.0.read().get(guest)?.upgrade()
+    /// The guest that a call names.
+    pub(crate) fn held(&self, guest: &str) -> Result<Arc<Cluster>, tonic::Status> {
+        self.0.read().get(guest).and_then(Weak::upgrade).ok_or_else(|| {
+            tonic::Status::unavailable(format!(
+                "this replica does not hold guest {guest:?}, or has not read it yet"
+            ))
+        })
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Cluster>> {

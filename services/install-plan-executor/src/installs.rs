@@ -39,12 +39,7 @@ impl Service {
     }
 
     fn cluster(&self, guest: &str) -> Result<Arc<Cluster>, Status> {
-        let absent = || {
-            Status::unavailable(format!(
-                "this replica does not hold guest {guest:?}, or has not read it yet"
-            ))
-        };
-        self.clusters.get(guest).ok_or_else(absent)
+        self.clusters.held(guest)
     }
 
     async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {

@@ -15,6 +15,7 @@ mod catalogs;
 mod cluster;
 mod cluster_operator;
 mod execute;
+mod handovers;
 mod installs;
 mod inventory;
 mod metrics;
@@ -25,12 +26,14 @@ mod report;
 use std::sync::Arc;
 
 use towline_contracts::v1::approvals_server::ApprovalsServer;
+use towline_contracts::v1::handovers_server::HandoversServer;
 use towline_contracts::v1::installs_server::InstallsServer;
 use towline_fleet::Host;
 
 pub use crate::approvals::approve;
 use crate::catalogs::{Catalogs, Library};
 use crate::cluster::{Cluster, Clusters};
+pub use crate::handovers::make_manual;
 
 /// On a plan: the trace of the pass that made it, which its steps join.
 const TRACEPARENT: &str = "towline.dev/traceparent";
@@ -46,6 +49,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     let library = Arc::new(Library::default());
     metrics::observe(&clusters, host.settings.fleet);
     host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
+    host.serve(HandoversServer::new(handovers::Service(Arc::clone(&clusters))));
     host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
 
     host.each_guest(cluster_operator::run);

@@ -64,7 +64,7 @@ pub(crate) struct Rules {
     /// The UID and generation of each.
     identity: Vec<(String, i64)>,
     /// Why the policies cannot be known. Nothing starts then, since anything might be banned.
-    unknown: Option<String>,
+    pub(crate) unknown: Option<String>,
 }
 
 /// What the gate has said.

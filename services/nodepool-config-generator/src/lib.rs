@@ -118,6 +118,10 @@ async fn work(shared: Arc<Shared>, guest: Arc<Guest>) {
             self.0.pools.write().take_if(|pools| Arc::ptr_eq(pools, &self.1));
         }
     }
+    // Another installation keeps this cluster's NodeConfigs.
+    if guest.observing() {
+        return;
+    }
     let pools = Arc::new(Pools::new(&shared, guest));
     *shared.pools.write() = Some(pools.clone());
     let _retire = Retire(shared, pools.clone());

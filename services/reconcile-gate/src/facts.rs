@@ -70,6 +70,7 @@ impl Facts {
                 catalogs: one.catalogs.or(other.catalogs),
                 subscriptions: one.subscriptions.or(other.subscriptions),
                 findings: [one.findings, other.findings].concat(),
+                missing_crds: [one.missing_crds, other.missing_crds].concat(),
             }
         })
     }

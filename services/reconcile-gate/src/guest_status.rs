@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 use towline_contracts::v1::{self, GuestCheck, GuestFacts};
-use towline_fleet::Store;
+use towline_fleet::{ManagedReason, Store};
 use towline_gate::{Controller, Failure, Fingerprint, Outcome};
 use towline_resources::conditions::Conditions;
+use towline_resources::olm::{CRDS_MISSING, missing_crds_message};
 use towline_resources::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
 
 use crate::facts::{Facts, SILENCE_LIMIT};
@@ -75,11 +76,19 @@ fn is_conclusive(facts: &GuestFacts) -> bool {
     facts.setup.as_ref().is_some_and(|setup| !setup.ok || facts.api_server.is_some())
 }
 
+/// Whether Towline writes to the guest. `None` while that is undecided.
+fn is_managed(setup: &GuestCheck) -> Option<bool> {
+    ManagedReason::named(&setup.reason)?.is_managed()
+}
+
 /// Whether a check has failed, or else every service has finished reading the guest.
 fn is_settled(facts: &GuestFacts) -> bool {
     let checks = [&facts.setup, &facts.api_server, &facts.tunnel];
     checks.into_iter().flatten().any(|check| !check.ok)
-        || facts.subscriptions.is_some() && facts.catalogs.is_some_and(|counts| counts.pending == 0)
+        || !facts.missing_crds.is_empty()
+        || facts.setup.as_ref().and_then(is_managed).is_some()
+            && facts.subscriptions.is_some()
+            && facts.catalogs.is_some_and(|counts| counts.pending == 0)
 }
 
 impl Controller for Statuses {
@@ -154,23 +163,43 @@ fn status(guest: &Guest, facts: Option<GuestFacts>) -> GuestStatus {
             "no replica holds this guest; check that the services run with --fleet",
         ),
         Some(GuestFacts {
-            setup, api_server, tunnel, catalogs, subscriptions, findings, ..
+            setup,
+            api_server,
+            tunnel,
+            catalogs,
+            subscriptions,
+            findings,
+            mut missing_crds,
+            ..
         }) => {
-            match [&setup, &api_server, &tunnel].into_iter().flatten().find(|check| !check.ok) {
-                Some(failed) => {
+            missing_crds.sort();
+            missing_crds.dedup();
+            let crds = (!missing_crds.is_empty()).then(|| GuestCheck {
+                ok: false,
+                reason: CRDS_MISSING.to_owned(),
+                message: missing_crds_message(&missing_crds),
+            });
+            let checks = [&setup, &api_server, &crds, &tunnel];
+            let undecided = setup.as_ref().filter(|setup| is_managed(setup).is_none());
+            match (checks.into_iter().flatten().find(|check| !check.ok), undecided) {
+                (Some(failed), _) => {
                     conditions.set("Ready", Some(false), &failed.reason, &failed.message)
                 }
-                None => conditions.set("Ready", Some(true), "Connected", "the guest answers"),
+                (None, Some(setup)) => conditions.set("Ready", None, &setup.reason, &setup.message),
+                (None, None) => {
+                    conditions.set("Ready", Some(true), "Connected", "the guest answers")
+                }
             }
             for (kind, check) in [("APIServerReachable", api_server), ("TunnelReachable", tunnel)] {
                 if let Some(GuestCheck { ok, reason, message }) = check {
                     conditions.set(kind, Some(ok), &reason, &message);
                 }
             }
-            if let Some(GuestCheck { ok: true, reason, message }) = setup {
-                let managed = reason == "Managing";
-                conditions.set("Managed", Some(managed), &reason, &message);
-                status.mode = Some(if managed { GuestMode::Manage } else { GuestMode::Observe });
+            if let Some(setup) = setup.filter(|setup| setup.ok) {
+                let managed = is_managed(&setup);
+                conditions.set("Managed", managed, &setup.reason, &setup.message);
+                status.mode = managed
+                    .map(|writes| if writes { GuestMode::Manage } else { GuestMode::Observe });
             }
             let counts = |v1::HealthCounts { healthy, pending, failing }| HealthCounts {
                 healthy: healthy.into(),
@@ -230,7 +259,10 @@ mod tests {
             (true, counts(0), counts(1), true),
         ] {
             let api_server = Some(GuestCheck { ok, ..GuestCheck::default() });
-            let facts = GuestFacts { api_server, catalogs, subscriptions, ..GuestFacts::default() };
+            let setup =
+                Some(GuestCheck { ok: true, reason: "Managing".into(), ..GuestCheck::default() });
+            let facts =
+                GuestFacts { setup, api_server, catalogs, subscriptions, ..GuestFacts::default() };
             assert_eq!(is_settled(&facts), settled, "{facts:?}");
         }
     }

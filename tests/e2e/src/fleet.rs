@@ -2,11 +2,18 @@
 
 pub(crate) mod hosted;
 mod isolation;
+mod managers;
+mod prerequisites;
 mod replicas;
 
 use std::net::SocketAddr;
 
 use towline_testbed::prelude::*;
+
+/// Runs a command as an administrator of this cluster.
+pub(crate) fn cli(plane: &ControlPlane, args: &[&str]) -> Output {
+    capture(towline().args(args).arg("--kubeconfig").arg(plane.kubeconfig_for("operator")))
+}
 
 impl Reasons for Api {
     fn wait_reason(&self, guest: &str, type_: &str, reason: &str) -> Value {
@@ -52,6 +59,50 @@ fn guests_with_one_catalog_address_each_install_their_own_content() {
     fleet.guests[2].proxy.restart();
     assert!(!format!("{}{}", guest.unwrap()["status"], towline.log()).contains("tunnelpassword"));
     fleet.home.wait_condition("Guest", "guest-2", "Ready", "True");
+}
+
+#[test]
+fn a_proxys_login_is_refused_in_a_new_url_and_kept_in_a_stored_one() {
+    let fleet = Fleet::take("proxy-login");
+    let (_towline, namespace) = (fleet.run(), fleet.namespace(2));
+    let _server = namespace.serve(&Catalog::of(&[Bundle::new("a", "1.0.0")]));
+    let with_login = |name: &str, url: &str| {
+        let spec = json!({"kubeconfigSecretRef": {"name": "acme"}, "proxy": {"url": url}});
+        let guest = json!({"apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": {"name": name}, "spec": spec});
+        fleet.home.try_apply(guest)
+    };
+    let url = &fleet.guests[2].proxy.url;
+    let refusal = with_login("new", url).unwrap_err().message;
+    assert!(
+        refusal.contains("credentialsSecretRef") && !refusal.contains("tunnelpassword"),
+        "{refusal}"
+    );
+
+    fleet.add_guest(2, "acme", |_| {});
+    namespace.wait_catalog("catalog", "READY");
+    assert!(with_login("acme", url).is_err());
+    fleet.home.patch("Secret", "acme-login", json!({"stringData": {"password": "wrong"}}));
+    namespace.wait_catalog("catalog", "TRANSIENT_FAILURE");
+
+    // The released CRD had no such rule.
+    let mut crd = parse_yaml(&succeed(towline().arg("crds")))
+        .into_iter()
+        .find(|crd| crd["spec"]["names"]["kind"] == "Guest")
+        .unwrap();
+    let proxy = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/proxy";
+    crd.pointer_mut(proxy).unwrap().as_object_mut().unwrap().remove("x-kubernetes-validations");
+    fleet.management.apply(crd);
+    eventually("the released CRD", || with_login("acme", url).ok());
+    fleet.management.install_towline_crds();
+    let dry_run = format!("{}?dryRun=All", fleet.home.path("Guest", "acme"));
+    let other_login = json!({"spec": {"proxy": {"url": url.replace("tenant", "other")}}});
+    eventually("the new CRD", || {
+        fleet.home.request("PATCH", &dry_run, "application/merge-patch+json", &other_login).err()
+    });
+    fleet.home.patch("Guest", "acme", json!({"spec": {"proxy": {"noProxy": ["example.com"]}}}));
+    namespace.subscribe("a");
+    namespace.wait_installed("a", "a.v1.0.0");
+    fleet.home.wait_condition("Guest", "acme", "Ready", "True");
 }
 
 #[test]

@@ -135,11 +135,7 @@ fn it_stands_in_for_olm_with_its_flags_and_one_replica_acts_at_a_time() {
     assert_eq!(status("/metrics", &["--cert", cert, "--key", key]), "200");
     let bearer = format!("Authorization: Bearer {}", token_of_new_account(&plane.within("olm")));
     assert_eq!(status("/metrics", &["-H", &bearer]), "403");
-    plane.apply(json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "scrape"},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:monitoring"},
-        "subjects": [{"kind": "ServiceAccount", "namespace": "olm", "name": "scraper"}],
-    }));
+    allow_scraping(&plane, "olm");
     eventually_eq("200", || status("/metrics", &["-H", &bearer]));
 
     let namespace = Namespace::new(&plane, "replicas");
@@ -179,7 +175,16 @@ pub(crate) fn cluster_operator_crd() -> Value {
     crd
 }
 
-fn token_of_new_account(api: &Api) -> String {
+/// Lets the account `scraper` of this namespace get `/metrics`.
+pub(crate) fn allow_scraping(api: &Api, namespace: &str) {
+    api.apply(json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "scrape"},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:monitoring"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": "scraper"}],
+    }));
+}
+
+pub(crate) fn token_of_new_account(api: &Api) -> String {
     api.apply(
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "scraper"}}),
     );
@@ -189,6 +194,32 @@ fn token_of_new_account(api: &Api) -> String {
         "/status/token",
     )
     .to_owned()
+}
+
+#[test]
+fn metrics_off_loopback_need_a_token_unless_olms_flags_are_given() {
+    let fleet = Fleet::take("metrics");
+    let start = |more: &[&str]| {
+        let towline = Towline::run_with(fleet.management, |run| {
+            fleet.flags(run.args(["--http-listen", "[::]:0"]).args(more))
+        });
+        (towline.http().port(), towline)
+    };
+    let status = |port: u16, path: &str, flags: &[&str]| {
+        let mut curl = command("curl");
+        curl.args(["-s", "-o", "/dev/null", "-w", "%{http_code}"]).args(flags);
+        succeed(curl.arg(format!("http://127.0.0.1:{port}{path}")))
+    };
+    let (port, _guarded) = start(&[]);
+    let bearer = format!("Authorization: Bearer {}", token_of_new_account(&fleet.home));
+    assert_eq!(status(port, "/healthz", &[]), "200");
+    assert_eq!(status(port, "/metrics", &[]), "401");
+    assert_eq!(status(port, "/metrics", &["-H", &bearer]), "403");
+    allow_scraping(fleet.management, &fleet.name);
+    eventually_eq("200", || status(port, "/metrics", &["-H", &bearer]));
+
+    let (port, _as_olm) = start(&["--interval", "15m"]);
+    assert_eq!(status(port, "/metrics", &[]), "200");
 }
 
 #[test]

@@ -3,8 +3,15 @@
 # OwnerReferencesPermissionEnforcement lets only those who may delete an object change its owners.
 
 all:
-  # To await an API that the cluster lacks.
-  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  always:
+    # To await an API that the cluster lacks.
+    - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+    # To ask whether a token may read the metrics.
+    - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+    - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  single:
+    # To see whether another installation manages this cluster, and whether that one still runs.
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 
 catalog:
   single:
@@ -23,13 +30,17 @@ catalog:
     - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
     # A pod must meet its namespace's Pod Security level.
     - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+    # To stand aside while OLM's catalog-operator runs.
+    - &olm {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator], verbs: [list, watch]}
   fleet: &guests
     - {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
     # Kubeconfigs and the proxies' certificates.
     - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
     # To stand aside while OLM's catalog-operator runs.
     - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-    - {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator], verbs: [list, watch]}
+    - *olm
+    # Its UID tells this management cluster from others in the guests' manager records.
+    - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
 
 executor:
   always:

@@ -48,15 +48,20 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* The user's settings, under those that the chart's other objects rely on. */}}
+{{/* The user's settings, between our defaults and those that the chart's other objects rely on. */}}
 {{- define "towline.settings" -}}
+{{- /* [::] is every address of both IP families. */ -}}
+{{- $defaults := dict "listen" "[::]:50051" "http" (dict "listen" "[::]:8080") -}}
 {{- $fixed := dict
   "fleet" .Values.fleet.enabled
   "namespace" (ternary .Release.Namespace .Values.globalCatalogNamespace .Values.fleet.enabled)
-  "listen" "0.0.0.0:50051"
-  "http" (dict "listen" "0.0.0.0:8080")
   "tls" (dict "dir" "/etc/towline/tls")
   "catalog" (dict "registry_port" 50052)
   "lease" (dict "namespace" .Release.Namespace) -}}
-{{ mergeOverwrite (deepCopy .Values.settings) $fixed | toToml }}
+{{ mergeOverwrite $defaults (deepCopy .Values.settings) $fixed | toToml }}
+{{- end }}
+
+{{/* The port of a listen address. Takes the address, which may be unset, and the default port. */}}
+{{- define "towline.port" -}}
+{{ index . 0 | default "" | toString | regexFind "[0-9]+$" | default (index . 1) }}
 {{- end }}

@@ -62,8 +62,8 @@ spec:
             - {{ toJson . }}
             {{- end }}
           ports:
-            - {name: grpc, containerPort: 50051}
-            - {name: http, containerPort: 8080}
+            - {name: grpc, containerPort: {{ include "towline.port" (list $.Values.settings.listen 50051) }}}
+            - {name: http, containerPort: {{ include "towline.port" (list (dig "http" "listen" "" $.Values.settings) 8080) }}}
             {{- if $registry }}
             - {name: registry, containerPort: 50052}
             {{- end }}

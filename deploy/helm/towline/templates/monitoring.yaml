@@ -1,5 +1,31 @@
 {{- with .Values.monitoring.serviceMonitor }}
 {{- if .enabled }}
+{{- $account := printf "%s-metrics" (include "towline.name" $) }}
+---
+# Prometheus shows this account's token, which may get /metrics and nothing else.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "towline.metadata" (list $ "metrics") | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $.Release.Namespace }}:{{ $account }}
+  labels:
+    {{- include "towline.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ $.Release.Namespace }}:{{ $account }}"}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "towline.metadata" (list $ "metrics-token") | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $account }}
+type: kubernetes.io/service-account-token
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -17,6 +43,8 @@ spec:
   endpoints:
     - port: http
       interval: {{ .interval | quote }}
+      authorization:
+        credentials: {name: {{ $account }}-token, key: token}
       # A `namespace` label names a catalog's or a pool's, not ours.
       honorLabels: true
 {{- end }}

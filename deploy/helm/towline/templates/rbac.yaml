@@ -33,7 +33,7 @@ metadata:
   labels:
     {{- include "towline.labels" $ | nindent 4 }}
 rules:
-  {{- concat $rights.all (default list $own.always) (default list (index $own $mode)) | toYaml | nindent 2 }}
+  {{- concat $rights.all.always (default list (index $rights.all $mode)) (default list $own.always) (default list (index $own $mode)) | toYaml | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,4 +43,42 @@ metadata:
     {{- include "towline.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ $.Release.Namespace }}:{{ $name }}"}
 subjects: {{ toJson $subjects }}
+{{- end }}
+---
+# Bind this to whatever scrapes the services.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Namespace }}:{{ include "towline.name" . }}-metrics
+  labels:
+    {{- include "towline.labels" . | nindent 4 }}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+{{- if not .Values.fleet.enabled }}
+{{- $name := printf "%s:%s-manager" .Release.Namespace (include "towline.name" .) }}
+---
+# The Lease that names the installation which manages this cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: kube-system
+  labels:
+    {{- include "towline.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [towline-manager], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: kube-system
+  labels:
+    {{- include "towline.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $name }}}
+subjects:
+  {{- range list "catalog" "executor" }}
+  - {kind: ServiceAccount, name: {{ include "towline.name" $ }}-{{ . }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- end }}
 {{- end }}

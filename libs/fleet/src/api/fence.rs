@@ -30,13 +30,27 @@ pub(crate) struct Fence {
     /// Until when no other replica can have started.
     lease: watch::Receiver<Instant>,
     pub(crate) observing: bool,
+    /// Cancelled once it is known that nobody else manages the cluster.
+    confirmed: CancellationToken,
     closed: CancellationToken,
     writes: TaskTracker,
 }
 
 impl Fence {
     pub(crate) fn new(lease: watch::Receiver<Instant>, observing: bool) -> Self {
-        Self { lease, observing, closed: CancellationToken::new(), writes: TaskTracker::new() }
+        let fence = Self::unconfirmed(lease, observing);
+        fence.confirm();
+        fence
+    }
+
+    /// A fence at which writes wait for [`Self::confirm`].
+    pub(crate) fn unconfirmed(lease: watch::Receiver<Instant>, observing: bool) -> Self {
+        let (confirmed, closed) = (CancellationToken::new(), CancellationToken::new());
+        Self { lease, observing, confirmed, closed, writes: TaskTracker::new() }
+    }
+
+    pub(crate) fn confirm(&self) {
+        self.confirmed.cancel();
     }
 
     /// If the Lease has lapsed, waits for a renewal, which can succeed only if nobody has taken over.
@@ -51,6 +65,7 @@ impl Fence {
         if self.observing {
             return Err(Refusal::Observing);
         }
+        self.closed.run_until_cancelled(self.confirmed.cancelled()).await;
         self.renewed().await?;
         let token = self.writes.token();
         if self.closed.is_cancelled() { Err(Refusal::Released) } else { Ok(token) }
@@ -113,6 +128,18 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn writes_wait_until_the_cluster_is_known_to_be_ours() {
+        let (_lease, until) = watch::channel(Instant::now() + Duration::from_secs(10));
+        let [ours, theirs] = [(); 2].map(|()| Fence::unconfirmed(until.clone(), false));
+        let (mut granted, mut refused) = (Box::pin(ours.pass()), Box::pin(theirs.pass()));
+        assert!((&mut granted).now_or_never().is_none() && (&mut refused).now_or_never().is_none());
+        ours.confirm();
+        theirs.close().await;
+        assert!(granted.await.is_ok());
+        assert_eq!(refused.await.unwrap_err(), Refusal::Released);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn writes_wait_out_a_lapsed_lease_and_end_with_the_fence() {

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::{Notify, watch};
 
@@ -9,6 +9,8 @@ pub(crate) struct Observed {
     pub(crate) link: Option<Result<(), String>>,
     /// The watches that are failing, by path.
     pub(crate) watches: BTreeMap<String, String>,
+    /// The resources that are watched and that the server does not serve, as `plural.group`.
+    pub(crate) unserved: BTreeSet<String>,
 }
 
 /// Shared by every client of one API server.
@@ -31,6 +33,23 @@ impl Health {
             }
             true
         });
+    }
+
+    pub(crate) fn served(&self, resource: &str, served: bool) {
+        self.observed.send_if_modified(|observed| {
+            if served {
+                observed.unserved.remove(resource)
+            } else {
+                observed.unserved.insert(resource.to_owned())
+            }
+        });
+    }
+
+    /// Why the server cannot be reached, or else why a watch whose path has this ending fails.
+    pub(crate) fn problem(&self, path_ending: &str) -> Option<String> {
+        let Observed { link, watches, .. } = &*self.observed.borrow();
+        let watch = watches.iter().find(|(path, _)| path.ends_with(path_ending));
+        link.clone().and_then(Result::err).or_else(|| watch.map(|(_, problem)| problem.clone()))
     }
 
     /// Says whether this is news.

@@ -136,8 +136,11 @@ impl Reflector {
                 Err(error) if error.is_not_served() => {
                     self.sink.begin_list();
                     self.sink.end_list(None);
+                    self.health.served(&self.source.resource, false);
                 }
-                listed => return listed,
+                listed => {
+                    return listed.inspect(|_| self.health.served(&self.source.resource, true));
+                }
             }
             self.health.watch(&self.source.path, None);
             changed = !changed;

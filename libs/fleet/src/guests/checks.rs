@@ -1,8 +1,9 @@
-//! Whether a guest's API server and proxy answer. Each check runs for ever.
+//! Whether a guest's API server and proxy answer, and whether it has OLM's CRDs. Each check runs for ever.
 
 use std::time::Duration;
 
 use towline_contracts::v1::GuestCheck;
+use towline_resources::olm::REQUIRED_CRDS;
 use towline_service::{Pace, Turn};
 
 use crate::Guest;
@@ -34,7 +35,12 @@ pub(super) async fn api_server(guest: &Guest) {
             (Ok(()), Some(message)) => Err(("WatchFailing", message)),
             (Ok(()), None) => Ok(()),
         });
-        guest.report(|facts| facts.api_server = outcome.map(check));
+        let required = REQUIRED_CRDS.into_iter().map(|(name, _)| name.to_owned());
+        let missing = required.filter(|name| now.unserved.contains(name));
+        guest.report(|facts| {
+            facts.api_server = outcome.map(check);
+            facts.missing_crds = missing.collect();
+        });
         let _ = observed.changed().await;
     }
 }

@@ -9,6 +9,7 @@ use towline_service::ServiceName;
 
 use super::member::{LABEL, Member};
 use super::view::locate;
+use crate::Verdict;
 
 /// The replicas whose Leases share a namespace and a mode.
 #[derive(Clone, Debug)]
@@ -48,6 +49,11 @@ impl Installation {
     /// The `host:port` of the replica of `service` that holds `key`, or with no key of its leader.
     pub fn locate(&self, service: ServiceName, key: Option<&str>) -> Option<String> {
         locate(&self.members, service, key.filter(|_| self.fleet))
+    }
+
+    /// Without a fleet, why this installation does not write to its cluster, if it does not.
+    pub fn unmanaged(&self) -> Option<&Verdict> {
+        self.members.iter().find_map(|member| member.unmanaged.as_ref())
     }
 
     /// The `host:port` of every replica of `service`.

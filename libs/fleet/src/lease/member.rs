@@ -8,6 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use kube::ResourceExt;
 use towline_service::ServiceName;
 
+use crate::{ManagedReason, Verdict};
+
 /// Its value is `fleet` or `cluster`, since replicas in different modes share no work.
 pub(crate) const LABEL: &str = "towline.dev/replica-of";
 const SERVICES: &str = "towline.dev/services";
@@ -15,6 +17,8 @@ const ADDRESS: &str = "towline.dev/address";
 const JOINED: &str = "towline.dev/joined";
 const YIELDED: &str = "towline.dev/yielded-to";
 const NETWORK: &str = "towline.dev/network";
+const UNMANAGED_REASON: &str = "towline.dev/unmanaged-reason";
+const UNMANAGED_MESSAGE: &str = "towline.dev/unmanaged-message";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Member {
@@ -29,6 +33,8 @@ pub(crate) struct Member {
     /// See [`super::presence`].
     pub(crate) network: String,
     pub(crate) duration: Duration,
+    /// Without a fleet, why it does not write to its cluster. A fleet says that in each Guest's status.
+    pub(crate) unmanaged: Option<Verdict>,
 }
 
 impl Member {
@@ -49,11 +55,20 @@ impl Member {
             yielded: items(YIELDED).map(str::to_owned).collect(),
             network: text(NETWORK).to_owned(),
             duration: Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs().into()),
+            unmanaged: ManagedReason::named(text(UNMANAGED_REASON))
+                .map(|reason| Verdict::new(reason, text(UNMANAGED_MESSAGE))),
         }
     }
 
     pub(crate) fn lease(&self, mode: &str) -> Lease {
+        // A renewal is a merge patch, so only an empty value takes an earlier one back.
+        let (reason, message) = self
+            .unmanaged
+            .as_ref()
+            .map_or(("", ""), |verdict| (verdict.reason.as_str(), &verdict.message));
         let mut annotations = BTreeMap::from([
+            (UNMANAGED_REASON.to_owned(), reason.to_owned()),
+            (UNMANAGED_MESSAGE.to_owned(), message.to_owned()),
             (
                 SERVICES.to_owned(),
                 self.services.iter().map(|one| one.as_str()).collect::<Vec<_>>().join(","),

@@ -15,7 +15,7 @@ use super::member::{LABEL, Member};
 use super::presence;
 use super::view::View;
 use crate::api::transport::Link;
-use crate::{LOCAL, Store, Watch};
+use crate::{LOCAL, Store, Verdict, Watch};
 
 const RETRY: Duration = Duration::from_millis(500);
 const EVICTION_CHECK: Duration = Duration::from_millis(250);
@@ -38,6 +38,8 @@ pub(crate) struct Membership {
     template: Member,
     pub(crate) members: watch::Sender<Vec<Member>>,
     pub(crate) standing: watch::Sender<Option<Standing>>,
+    /// What the Lease gives as [`Member::unmanaged`].
+    pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
 }
 
 impl Membership {
@@ -64,6 +66,7 @@ impl Membership {
             template,
             members: watch::Sender::default(),
             standing: watch::Sender::default(),
+            unmanaged: watch::Sender::default(),
         })
     }
 
@@ -98,8 +101,9 @@ impl Membership {
         valid_until: &watch::Sender<Instant>,
         mut yielded: watch::Receiver<BTreeSet<String>>,
     ) {
-        let mut failing = false;
+        let (mut failing, mut unmanaged) = (false, self.unmanaged.subscribe());
         loop {
+            me.unmanaged.clone_from(&unmanaged.borrow_and_update());
             me.yielded.clone_from(&yielded.borrow_and_update());
             let sent = Instant::now();
             let outcome = timeout(me.duration / 3, self.write(&me)).await;
@@ -129,6 +133,7 @@ impl Membership {
             tokio::select! {
                 () = sleep(pause) => {}
                 _ = yielded.changed(), if !failing => {}
+                _ = unmanaged.changed(), if !failing => {}
             }
         }
     }

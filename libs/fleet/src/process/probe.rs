@@ -4,6 +4,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use towline_service::admin::Probe;
 
 use crate::lease::membership::Standing;
@@ -32,10 +33,11 @@ impl Readiness {
 impl Probe for Readiness {
     /// A replica that stands by is ready too, or a rolling update could never pass it.
     fn unready(&self) -> Option<&'static str> {
-        self.standing
-            .borrow()
-            .is_none()
-            .then_some("this replica has no Lease yet; its log says why")
+        match &*self.standing.borrow() {
+            None => Some("this replica has no Lease yet; its log says why"),
+            Some(standing) => (*standing.valid_until.borrow() <= Instant::now())
+                .then_some("this replica cannot renew its Lease; its log says why"),
+        }
     }
 
     fn may_scrape<'a>(&'a self, token: &'a str) -> BoxFuture<'a, bool> {

@@ -47,6 +47,10 @@ impl Drop for Tenure {
 }
 
 pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, fleet: bool) {
+    // Another installation keeps the status of this cluster's policies.
+    if management.observing() {
+        return;
+    }
     let _tenure = Tenure(Arc::clone(&desk));
     *desk.lines.lock() = Some(HashMap::new());
     let store = management.watch(Watch::<UpgradePolicy>::all());

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use towline_testbed::prelude::*;
 
 use super::*;
+use crate::fleet::cli;
 
 /// The name that OLM gives the role of CSV `a.v1` for account `sa`.
 const ROLE: &str = "a.v1-sa-6HIp6kY8eQMp87Ixs4JLen8CMeuyO98MlgmyRy";
@@ -342,6 +343,70 @@ fn hand_back_removes_only_unfinished_plans() {
     assert_eq!(status["installPlanRef"], Value::Null);
     assert_eq!(hand_back(&[]).stdout, "OLM's catalog-operator can be started.\n");
     follow_the_guide(&cluster);
+}
+
+#[test]
+fn hand_back_makes_manual_whatever_olm_would_move_and_towline_would_not() {
+    let fleet = Fleet::take("held-back");
+    let (ns, plane) = (fleet.namespace(0), &fleet.guests[0].plane);
+    let packages = ["banned", "free", "frozen", "pinned"];
+    let catalog = |versions: &[&str]| {
+        Catalog::of(&packages.map(|package| Bundle::chain(package, versions)).concat())
+    };
+    let policy = |name: &str, spec: Value| json!({"apiVersion": "towline.dev/v1alpha1", "kind": "UpgradePolicy", "metadata": {"name": name}, "spec": spec});
+    let freeze = json!({"start": "2000-01-01T00:00:00Z", "end": "2999-01-01T00:00:00Z"});
+    fleet.management.apply_all([
+        policy("ban", json!({"packages": [{"name": "banned", "banned": ">=2.0.0"}]})),
+        policy("freeze", json!({"packages": [{"name": "frozen"}], "freezes": [freeze]})),
+    ]);
+    let (_towline, server) = (fleet.run(), ns.serve(&catalog(&["1.0.0"])));
+    fleet.add_guest(0, "acme", |_| {});
+    for package in packages {
+        ns.subscribe(package);
+        ns.wait_installed(package, &format!("{package}.v1.0.0"));
+    }
+    // This pin holds nothing today.
+    ns.patch(
+        "Subscription",
+        "pinned",
+        json!({"metadata": {"annotations": {"towline.dev/version": "<3.0.0"}}}),
+    );
+    server.publish(&catalog(&["1.0.0", "2.0.0"]));
+    for package in ["free", "pinned"] {
+        ns.wait_installed(package, &format!("{package}.v2.0.0"));
+        ns.wait_plan(&format!("{package}.v2.0.0"), "Complete");
+    }
+    for package in ["banned", "frozen"] {
+        ns.wait_condition("Subscription", package, "UpgradeHeld", "True");
+    }
+    fleet.home.delete("Guest", "acme");
+    plane.within("kube-system").wait_field(
+        "Lease",
+        "towline-manager",
+        "/spec/holderIdentity",
+        Value::Null,
+    );
+
+    let manual = || {
+        packages.map(|package| {
+            ns.get("Subscription", package)["spec"]["installPlanApproval"] == "Manual"
+        })
+    };
+    let listed = |output: Output, verb: &str| {
+        assert_eq!(output.code, 0, "{output:?}");
+        packages.map(|package| {
+            output.stdout.contains(&format!("{verb} Subscription {}/{package} Manual", ns.name))
+        })
+    };
+    let held = [true, false, true, true];
+    assert_eq!(listed(cli(plane, &["hand-back", "--dry-run"]), "would make"), held);
+    assert_eq!(manual(), [false; 4]);
+    assert_eq!(listed(cli(plane, &["hand-back"]), "made"), held);
+    assert_eq!(manual(), held);
+    let frozen = ns.get("Subscription", "frozen");
+    for type_ in ["UpgradeHeld", "OperatorWaiting"] {
+        assert!(condition(&frozen, type_).is_null(), "{frozen}");
+    }
 }
 
 /// Runs each `sh` block of the migration guide as it is written, on a cluster whose Towline has stopped.

@@ -55,6 +55,41 @@ fn cert_manager_issues_every_certificate_that_a_pod_mounts() {
 }
 
 #[test]
+fn services_listen_in_both_ip_families_or_where_the_settings_say() {
+    let chosen = ["settings.listen=0.0.0.0:7000", "settings.http.listen=0.0.0.0:7001"];
+    for (values, host, ports) in
+        [(&[][..], "[::]", [50051, 8080]), (&chosen, "0.0.0.0", [7000, 7001])]
+    {
+        let objects = render(values);
+        let settings = text(of_kind(&objects, "ConfigMap")[0], "/data/towline.toml");
+        for (index, port) in ports.into_iter().enumerate() {
+            assert!(settings.contains(&format!("listen = \"{host}:{port}\"")), "{settings}");
+            for deployment in of_kind(&objects, "Deployment") {
+                let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+                assert_eq!(container["ports"][index]["containerPort"], port);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_service_monitor_sends_the_token_of_an_account_that_may_only_get_metrics() {
+    let objects = render(&["monitoring.serviceMonitor.enabled=true"]);
+    let named = |kind: &str, name: &Value| {
+        *of_kind(&objects, kind).iter().find(|object| object["metadata"]["name"] == *name).unwrap()
+    };
+    let endpoint = &of_kind(&objects, "ServiceMonitor")[0]["spec"]["endpoints"][0];
+    let secret = named("Secret", &endpoint["authorization"]["credentials"]["name"]);
+    let account = &secret["metadata"]["annotations"]["kubernetes.io/service-account.name"];
+    named("ServiceAccount", account);
+    let bindings = of_kind(&objects, "ClusterRoleBinding");
+    let binding =
+        bindings.iter().find(|binding| binding["subjects"][0]["name"] == *account).unwrap();
+    let rules = &named("ClusterRole", &binding["roleRef"]["name"])["rules"];
+    assert_eq!(*rules, json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]));
+}
+
+#[test]
 fn monitoring_objects_carry_the_alerts_and_dashboards() {
     let objects = render(&[
         "monitoring.serviceMonitor.enabled=true",

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use towline_testbed::prelude::*;
 
 use crate::nodepool::fixture::{Releases, Site, example, install_crds};
+use crate::process::{allow_scraping, token_of_new_account};
 
 /// A release of the chart, uninstalled when dropped.
 struct Release {
@@ -136,6 +137,15 @@ impl Release {
         check.args(["check", "-n", self.namespace, "--towline-namespace", self.namespace]);
         let hops = succeed(check.arg("--kubeconfig").arg(&node().kubeconfig));
         assert!(SERVICES.iter().all(|service| hops.contains(service)), "{hops}");
+        let metrics = |token: &str| {
+            let mut curl = node().command("curl");
+            curl.args(["-s", "-o", "/dev/null", "-w", "%{http_code}", "--oauth2-bearer", token]);
+            succeed(curl.arg(format!("http://towline-gate.{}.svc:8080/metrics", self.namespace)))
+        };
+        assert_eq!(metrics("wrong"), "403");
+        let token = token_of_new_account(&self.home);
+        allow_scraping(node(), self.namespace);
+        eventually_eq("200", || metrics(&token));
         for pod in self.pods() {
             assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);
             let log = self.log(&pod);

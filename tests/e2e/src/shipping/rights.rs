@@ -350,9 +350,16 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
     catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0"])));
     ns.wait_installed("a", "a.v2.0.0");
     plane.wait_field(POLICY, "a", "/status/rollouts/0/state", "Complete");
-    let healthy = json!({"healthy": 1, "pending": 0, "failing": 0});
-    home.wait_field("Guest", "demo", "/status/subscriptions", healthy);
-    succeed(&mut guest("release"));
+    let ban = json!({"spec": {"packages": [{"name": "a", "banned": "3.0.0"}]}});
+    plane.patch(POLICY, "a", ban);
+    catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0", "3.0.0"])));
+    ns.wait("Subscription", "a", |held| condition(held, "UpgradeHeld")["reason"] == "VersionLimit");
+    // The Guest's counts follow a moment later, and the release is refused until then.
+    let output = eventually("the release", || {
+        Some(capture(&mut guest("release"))).filter(|output| output.code == 0)
+    });
+    assert!(output.stdout.contains("made Subscription tenant/a Manual"), "{output:?}");
+    assert_eq!(ns.get("Subscription", "a")["spec"]["installPlanApproval"], "Manual");
     home.wait_gone("Guest", "demo");
 
     let releases = Releases::shared();

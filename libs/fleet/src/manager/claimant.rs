@@ -1,0 +1,323 @@
+//! Follows who manages one cluster, and claims the cluster when nobody else does.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt};
+use tokio::sync::{OnceCell, watch};
+use tokio::time::{Instant, sleep, timeout};
+use towline_resources::v1alpha1;
+use towline_service::describe;
+
+use super::olm::Olm;
+use super::record::{self, Holder, ManagerRecord};
+use super::step::{self, Step};
+use super::verdict::{ManagedReason, Verdict};
+use crate::api::fence::Fence;
+use crate::api::transport::Link;
+use crate::lease::member::LABEL;
+use crate::{Guest, Store, Watch};
+
+/// Silence is counted in these, and the record is written at most once in each.
+const TICK: Duration = Duration::from_secs(1);
+const MAX_RETRY: Duration = Duration::from_secs(30);
+/// When the first lists take longer than this, the verdict says what holds them up.
+const SLOW_START: Duration = Duration::from_secs(5);
+/// An unreachable cluster must not delay the end of a tenure. Its record then runs out instead.
+const RELEASE_LIMIT: Duration = Duration::from_secs(2);
+
+/// What a fleet knows about its own management cluster.
+pub(crate) struct Management {
+    pub(crate) guests: Store<v1alpha1::Guest>,
+    pub(crate) client: kube::Client,
+    pub(crate) uid: OnceCell<String>,
+}
+
+impl Management {
+    /// Without it, a successor merely waits longer, so a failure is no error.
+    async fn uid(&self) -> Option<&str> {
+        let read = async || {
+            let namespaces = Api::<Namespace>::all(self.client.clone());
+            namespaces
+                .get_metadata(record::NAMESPACE)
+                .await
+                .ok()
+                .and_then(|found| found.uid())
+                .ok_or(())
+        };
+        self.uid.get_or_try_init(read).await.ok().map(String::as_str)
+    }
+
+    /// Whether the record was written for a Guest of this management cluster that has been deleted since.
+    async fn has_deleted(&self, record: &ManagerRecord) -> bool {
+        let Holder::Fleet { guest, guest_uid, .. } = &record.holder else { return false };
+        let live =
+            guest.split_once('/').and_then(|(namespace, name)| self.guests.get(namespace, name));
+        live.is_none_or(|live| live.metadata.uid.as_ref() != Some(guest_uid))
+            && self.uid().await == Some(&record.management_cluster)
+    }
+}
+
+/// What the work under a verdict writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    /// Operators and catalogs, which OLM and any other installation write too.
+    Operators,
+    /// Towline's own kinds, which only another installation that runs against this cluster writes too.
+    /// Such work follows the record, and never writes it.
+    OwnKinds,
+}
+
+/// This installation, as a candidate to manage one cluster.
+pub(crate) struct Claimant<'a> {
+    pub(crate) holder: Holder,
+    pub(crate) subject: Subject,
+    pub(crate) management: Option<&'a Management>,
+    /// Until when this replica may write.
+    pub(crate) lease: &'a watch::Receiver<Instant>,
+    pub(crate) lease_duration: Duration,
+}
+
+/// How long another holder has given no sign of life.
+#[derive(Default)]
+struct Silence {
+    /// The Leases of its replicas and their namespace, if it runs against this cluster.
+    replicas: Option<(String, Store<Lease>)>,
+    /// The resource versions of the record and of those Leases.
+    versions: Vec<Option<String>>,
+    length: Duration,
+}
+
+impl Silence {
+    /// Starts from zero at any sign of life, and whenever a sign could have been missed.
+    fn update(&mut self, guest: &Guest, other: Option<&ManagerRecord>) {
+        match other.map(|record| &record.holder) {
+            Some(Holder::Cluster { namespace }) => {
+                if self.replicas.as_ref().is_none_or(|(watched, _)| watched != namespace) {
+                    let leases =
+                        Watch::all().namespace(namespace).labels(format!("{LABEL}=cluster"));
+                    self.replicas = Some((namespace.clone(), guest.watch(leases)));
+                }
+            }
+            _ => self.replicas = None,
+        }
+        let replicas = self.replicas.as_ref().map(|(_, leases)| leases);
+        let versions =
+            replicas.into_iter().flat_map(Store::list).map(|lease| lease.resource_version());
+        let versions: Vec<_> = versions.chain(other.map(|record| record.version.clone())).collect();
+        let blind = replicas.is_some_and(|leases| !leases.served())
+            || guest.link.health.problem("/leases").is_some();
+        if blind || versions != self.versions {
+            (self.versions, self.length) = (versions, Duration::ZERO);
+        }
+    }
+}
+
+impl Claimant<'_> {
+    /// Calls `report` with each verdict, and lets the guest's writes through once the cluster is ours.
+    ///
+    /// A guest either observes or not for as long as it lives. So this returns the first verdict that
+    /// does not fit it, and the caller starts the work afresh under that.
+    pub(crate) async fn follow(&self, guest: &Guest, report: impl Fn(&Verdict)) -> Verdict {
+        let records: Store<Lease> =
+            guest.watch(Watch::all().namespace(record::NAMESPACE).name(record::NAME));
+        let olm = (self.subject == Subject::Operators).then(|| Olm::watch(guest));
+        let listed = async || {
+            records.ready().await;
+            if let Some(olm) = &olm {
+                tokio::join!(olm.deployments.ready(), olm.pods.ready());
+            }
+        };
+        while timeout(SLOW_START, listed()).await.is_err() {
+            let Verdict { reason, message } = Verdict::unconfirmed();
+            let cause =
+                guest.link.health.problem("").unwrap_or_else(|| "it is slow to answer".into());
+            report(&Verdict::new(reason, format!("{message}: {cause}")));
+        }
+
+        let mut record_changes = records.changes();
+        let mut olm_changes =
+            olm.as_ref().map(|olm| (olm.deployments.changes(), olm.pods.changes()));
+        let (mut silence, mut pace) = (Silence::default(), WritePace::default());
+        loop {
+            let objection = olm.as_ref().and_then(Olm::objection);
+            let (verdict, waits) = if let Some(verdict) = objection {
+                silence.update(guest, None);
+                (Some(verdict), false)
+            } else {
+                self.pursue(guest, &records, &mut silence, &mut pace).await
+            };
+            if let Some(verdict) = verdict {
+                if verdict.only_observes() != guest.observing() {
+                    return verdict;
+                }
+                if let Some(fence) = &guest.link.fence
+                    && verdict.reason == ManagedReason::Managing
+                {
+                    fence.confirm();
+                }
+                report(&verdict);
+            }
+            let olm_event = async {
+                let (deployments, pods) = olm_changes.as_mut()?;
+                tokio::select! { tick = deployments.changed() => tick, tick = pods.changed() => tick }.ok()
+            };
+            // Counting ticks, and not reading a clock, leaves out the time that this process was paused.
+            tokio::select! {
+                () = sleep(TICK), if waits => silence.length += TICK,
+                _ = record_changes.changed() => {}
+                Some(()) = olm_event => {}
+            }
+        }
+    }
+
+    /// Takes the next step. Returns the verdict, if there is news, and whether time alone can change it.
+    async fn pursue(
+        &self,
+        guest: &Guest,
+        records: &Store<Lease>,
+        silence: &mut Silence,
+        pace: &mut WritePace,
+    ) -> (Option<Verdict>, bool) {
+        let lease = records.get(record::NAMESPACE, record::NAME);
+        let record = lease.as_deref().and_then(ManagerRecord::read);
+        let other = record.as_ref().filter(|record| !record.is_held_by(&self.holder));
+        silence.update(guest, other);
+        let mut step = step::next(record.as_ref(), &self.holder, silence.length);
+        if let Some((management, other)) = self.management.zip(other)
+            && management.has_deleted(other).await
+        {
+            step = Step::Claim;
+        }
+        if self.subject == Subject::OwnKinds {
+            let rival = other.filter(|other| !other.is_of_fleet());
+            let verdict =
+                rival.filter(|_| step == Step::Wait).map_or_else(Verdict::managing, yielding_to);
+            return (Some(verdict), rival.is_some());
+        }
+
+        let standing = other.map_or_else(Verdict::managing, yielding_to);
+        match step {
+            Step::Manage => {
+                pace.backoff = Duration::ZERO;
+                return (Some(standing), false);
+            }
+            Step::Wait => return (Some(standing), true),
+            Step::Claim if !pace.allows() => return (None, true),
+            Step::Answer | Step::Ask if !pace.allows() => return (Some(standing), true),
+            Step::Claim | Step::Answer | Step::Ask => {}
+        }
+        let write = async {
+            let client = self.writer(&guest.link)?;
+            match (step, &record) {
+                (Step::Answer, Some(record)) => records.observe(record.answer(&client).await?),
+                (Step::Ask, _) => drop(ManagerRecord::ask(&client).await?),
+                _ => records.observe(self.claim(&client, lease.as_deref()).await?),
+            }
+            anyhow::Ok(())
+        };
+        let failure = write.await.err().filter(|error| !is_conflict(error));
+        pace.written(failure.is_some() || step == Step::Claim);
+        let verdict = match (step, failure) {
+            (Step::Claim, None) => None,
+            (Step::Claim, Some(error)) => Some(not_written(&error)),
+            (_, None) => Some(standing),
+            (_, Some(error)) => {
+                tracing::warn!(
+                    guest = guest.id,
+                    error = not_written(&error).message,
+                    "cannot write the manager record"
+                );
+                Some(standing)
+            }
+        };
+        (verdict, true)
+    }
+
+    async fn claim(&self, client: &kube::Client, seen: Option<&Lease>) -> kube::Result<Lease> {
+        let management_cluster = match self.management {
+            Some(management) => management.uid().await,
+            None => None,
+        };
+        // One duration passes before a crashed replica is replaced, and the second is for its successor to start.
+        record::claim(client, seen, &self.holder, management_cluster, self.lease_duration * 2).await
+    }
+
+    /// Frees the cluster for another installation, if the record is ours. All work must have stopped.
+    pub(crate) async fn release(&self, link: &Link) {
+        let release = async {
+            let client = self.writer(link)?;
+            while let Some(record) = ManagerRecord::get(&client).await?
+                && record.is_held_by(&self.holder)
+            {
+                match record.release(&client).await.map_err(anyhow::Error::from) {
+                    Err(error) if is_conflict(&error) => sleep(TICK / 10).await,
+                    outcome => return outcome,
+                }
+            }
+            Ok(())
+        };
+        if !matches!(timeout(RELEASE_LIMIT, release).await, Ok(Ok(()))) {
+            tracing::warn!(holder = ?self.holder, "cannot release the manager record, so a successor must wait for it");
+        }
+    }
+
+    /// The guest's own client writes nothing until the record is ours, so the record takes another.
+    fn writer(&self, link: &Link) -> anyhow::Result<kube::Client> {
+        link.fenced(Fence::new(self.lease.clone(), false)).client()
+    }
+}
+
+/// Spaces the writes of a record, which the cluster's administrator can provoke.
+#[derive(Default)]
+struct WritePace {
+    next: Option<Instant>,
+    backoff: Duration,
+}
+
+impl WritePace {
+    fn allows(&self) -> bool {
+        self.next.is_none_or(|next| next <= Instant::now())
+    }
+
+    /// A claim counts as `doubtful` until the watch shows that it holds.
+    fn written(&mut self, doubtful: bool) {
+        self.backoff = if doubtful { (self.backoff * 2).clamp(TICK, MAX_RETRY) } else { TICK };
+        self.next = Some(Instant::now() + self.backoff);
+    }
+}
+
+fn is_conflict(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
+}
+
+fn yielding_to(record: &ManagerRecord) -> Verdict {
+    let mend = if record.is_of_fleet() {
+        format!(
+            "delete that Guest or set its mode to Observe, or if that fleet is gone, delete the Lease {}/{}",
+            record::NAMESPACE,
+            record::NAME
+        )
+    } else {
+        "stop that installation".to_owned()
+    };
+    let message = format!(
+        "Towline only observes, because the cluster is managed by {record}; to hand the cluster over, {mend}"
+    );
+    Verdict::new(ManagedReason::AnotherInstallation, message)
+}
+
+fn not_written(error: &anyhow::Error) -> Verdict {
+    let cause = match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => status.message.clone(),
+        _ => describe(&**error),
+    };
+    let message = format!(
+        "Towline writes nothing until it can name itself in the Lease {}/{}, which takes the rights to create and \
+         patch it: {cause:.300}",
+        record::NAMESPACE,
+        record::NAME
+    );
+    Verdict::new(ManagedReason::RecordNotWritten, message)
+}

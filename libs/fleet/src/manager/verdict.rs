@@ -1,0 +1,83 @@
+//! Whether Towline writes to a cluster, and why.
+
+/// The reason of a [`Verdict`]. Its names appear in Guests' conditions and in replicas' Leases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ManagedReason {
+    /// This installation holds the record, and writes.
+    Managing,
+    /// The Guest's mode is Observe.
+    Observing,
+    /// OLM's catalog-operator manages the cluster.
+    OlmIsRunning,
+    /// Another installation of Towline holds the record.
+    AnotherInstallation,
+    /// The cluster has not yet shown who manages it, so writes wait.
+    Unconfirmed,
+    /// The record cannot be written, so writes wait.
+    RecordNotWritten,
+}
+
+impl ManagedReason {
+    const ALL: [Self; 6] = [
+        Self::Managing,
+        Self::Observing,
+        Self::OlmIsRunning,
+        Self::AnotherInstallation,
+        Self::Unconfirmed,
+        Self::RecordNotWritten,
+    ];
+
+    /// The reason with this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.as_str() == name)
+    }
+
+    /// Its stable name.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Managing => "Managing",
+            Self::Observing => "Observing",
+            Self::OlmIsRunning => "OLMIsRunning",
+            Self::AnotherInstallation => "AnotherInstallation",
+            Self::Unconfirmed => "Unconfirmed",
+            Self::RecordNotWritten => "RecordNotWritten",
+        }
+    }
+
+    /// Whether Towline writes. `None` while that is undecided.
+    pub fn is_managed(self) -> Option<bool> {
+        match self {
+            Self::Managing => Some(true),
+            Self::Observing | Self::OlmIsRunning | Self::AnotherInstallation => Some(false),
+            Self::Unconfirmed | Self::RecordNotWritten => None,
+        }
+    }
+}
+
+/// Whether Towline writes to a cluster, with the cause and the mend if it does not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// The kind of verdict.
+    pub reason: ManagedReason,
+    /// The same for people.
+    pub message: String,
+}
+
+impl Verdict {
+    pub(crate) fn new(reason: ManagedReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    pub(crate) fn managing() -> Self {
+        Self::new(ManagedReason::Managing, "Towline installs and upgrades operators")
+    }
+
+    pub(crate) fn unconfirmed() -> Self {
+        let message = "Towline writes nothing until it has read who manages the cluster";
+        Self::new(ManagedReason::Unconfirmed, message)
+    }
+
+    pub(crate) fn only_observes(&self) -> bool {
+        self.reason.is_managed() == Some(false)
+    }
+}
