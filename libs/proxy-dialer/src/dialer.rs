@@ -16,11 +16,15 @@ use tower::{Service, ServiceExt};
 
 use crate::{
     AllowList, ConfigError, DialError, Hop, Proxy, ProxyRules, ProxyVars, Stream,
-    error::root_cause, hosts::Address, tunnel,
+    error::root_cause,
+    hosts::Address,
+    tunnel::{self, Failure},
 };
 
 /// Lets the kernel notice a peer that vanished under an idle watch, and keeps NAT entries alive.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// What a probe asks for. Names under `.invalid` never resolve (RFC 6761), so no server is disturbed.
+const PROBE_HOST: &str = "towline-probe.invalid";
 
 /// Gives the host to ask a proxy for in place of a name, such as a Service's cluster IP. `None` keeps the name.
 pub type NameMapper = Arc<dyn Fn(String) -> BoxFuture<'static, Option<String>> + Send + Sync>;
@@ -123,17 +127,28 @@ impl Dialer {
         self
     }
 
-    /// Checks that a tenant's proxy answers, if there is one, without asking it for any target.
+    /// Checks that a tenant's proxy, if there is one, would give us a tunnel.
+    ///
+    /// A proxy answers a greeting even if it refuses our login, or is a konnectivity server with no agent. So it is
+    /// asked for a host that does not exist, and passes if it fails for that reason alone.
     pub async fn probe(&self) -> Result<(), DialError> {
         let Some(proxy) = self.tenant.as_ref().and_then(|tenant| tenant.proxy.as_ref()) else {
             return Ok(());
         };
-        let greeted = async {
-            tunnel::greet(self.connect(&proxy.address).await?, proxy, self.timeouts).await
-        };
-        greeted.await.map_err(|why| {
-            DialError::new(Hop::Proxy, format!("proxy {proxy} does not answer: {why}"))
-        })
+        let silent =
+            |why| DialError::new(Hop::Proxy, format!("proxy {proxy} does not answer: {why}"));
+        let stream = self.connect(&proxy.address).await.map_err(silent)?;
+        match tunnel::request(stream, proxy, &address(PROBE_HOST, 443)?, self.timeouts).await {
+            Ok(_) | Err(Failure::Refused(Hop::Target, _)) => Ok(()),
+            Err(Failure::Refused(hop, why)) => {
+                Err(DialError::new(hop, format!("proxy {proxy} gives no tunnel: {why}")))
+            }
+            // A working proxy may hang up on an unknown name, or wait for a slow name server.
+            Err(Failure::Unanswered(..)) => {
+                let stream = self.connect(&proxy.address).await.map_err(silent)?;
+                tunnel::greet(stream, proxy, self.timeouts).await.map_err(silent)
+            }
+        }
     }
 
     /// Replaces the default of 10 s for each phase.
@@ -170,21 +185,22 @@ impl Dialer {
         if self.aliases.contains_key(&target.host) {
             return Ok(Vec::new());
         }
-        let egress = |address| Vec::from_iter(self.egress.proxy_for(address, plain_http));
+        let egress = |address| self.egress.proxy_for(address, plain_http).map(Vec::from_iter);
         let cluster = self.cluster.proxy_for(target, plain_http);
         let Some(tenant) = &self.tenant else {
-            return Ok(if self.egress.is_empty() {
-                Vec::from_iter(cluster)
+            return if self.egress.is_empty() {
+                cluster.map(Vec::from_iter)
             } else {
                 egress(target)
-            });
+            };
         };
         if tenant.direct.allows(target) {
-            return Ok(egress(target));
+            return egress(target);
         }
+        let cluster = cluster?;
         let first = cluster.map_or(target, |proxy| &proxy.address);
         let mut route = match &tenant.proxy {
-            _ if tenant.direct.allows(first) => egress(first),
+            _ if tenant.direct.allows(first) => egress(first)?,
             Some(proxy) => vec![proxy],
             None => {
                 let message = format!(

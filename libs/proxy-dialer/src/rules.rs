@@ -1,7 +1,7 @@
 //! The conventional trio of proxy settings: one proxy for `https`, one for `http`, and `NO_PROXY`.
 
 use crate::{
-    ConfigError, Proxy,
+    ConfigError, DialError, Hop, Proxy,
     hosts::{Address, NoProxy},
 };
 
@@ -24,14 +24,24 @@ impl ProxyVars {
 /// Which proxy serves which target, by Go's rules.
 #[derive(Clone, Debug, Default)]
 pub struct ProxyRules {
-    https: Option<Proxy>,
-    http: Option<Proxy>,
+    https: Option<Result<Proxy, String>>,
+    http: Option<Result<Proxy, String>>,
     no_proxy: NoProxy,
 }
 
 impl ProxyRules {
     /// `no_proxy` is a comma-separated list, as in `NO_PROXY`.
     pub fn new(https: Option<Proxy>, http: Option<Proxy>, no_proxy: &str) -> Self {
+        Self::with_faults(https.map(Ok), http.map(Ok), no_proxy)
+    }
+
+    /// Like [`new`](Self::new), but a proxy may be an error that says why it is unusable. Only the dials that would
+    /// have gone through that proxy fail.
+    pub fn with_faults(
+        https: Option<Result<Proxy, String>>,
+        http: Option<Result<Proxy, String>>,
+        no_proxy: &str,
+    ) -> Self {
         Self { https, http, no_proxy: NoProxy::parse(no_proxy) }
     }
 
@@ -60,8 +70,16 @@ impl ProxyRules {
         self.https.is_none() && self.http.is_none()
     }
 
-    pub(crate) fn proxy_for(&self, target: &Address, plain_http: bool) -> Option<&Proxy> {
+    pub(crate) fn proxy_for(
+        &self,
+        target: &Address,
+        plain_http: bool,
+    ) -> Result<Option<&Proxy>, DialError> {
         let proxy = if plain_http { &self.http } else { &self.https };
-        proxy.as_ref().filter(|_| !self.no_proxy.bypasses(target))
+        let proxy = proxy.as_ref().filter(|_| !self.no_proxy.bypasses(target));
+        proxy
+            .map(Result::as_ref)
+            .transpose()
+            .map_err(|why| DialError::new(Hop::Policy, why.clone()))
     }
 }

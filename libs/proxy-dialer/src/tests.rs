@@ -275,6 +275,62 @@ async fn failures_name_their_hop() {
     .await;
 }
 
+/// What a konnectivity server sends when no agent is connected.
+const NO_AGENT: &str = "HTTP/1.1 500 Internal Server Error\r\nContent-Type: text/plain\r\n\r\n\
+    currently no tunnels available: No agent available";
+
+#[tokio::test]
+async fn a_refusal_is_quoted_if_it_is_plain_text_without_our_login() {
+    let refusal = |rest: &str| format!("HTTP/1.1 502 No\r\n{rest}");
+    for (reply, hop, ending) in [
+        (NO_AGENT.to_owned(), Hop::Proxy, "agent runs on the guest's nodes"),
+        (refusal("Content-Length: 7\r\n\r\nrefused and more"), Hop::Target, "Gateway: refused"),
+        (refusal("Transfer-Encoding: chunked\r\n\r\n2\r\nno\r\n"), Hop::Target, "Gateway: no"),
+        (refusal("\r\na\x1b[2Jb\nsecond line"), Hop::Target, "Gateway: a [2Jb"),
+        (refusal(&format!("\r\n{}y", "x".repeat(300))), Hop::Target, "xx"),
+        (refusal("Content-Type: text/html\r\n\r\n<html>\n"), Hop::Target, "Gateway"),
+        (refusal("\r\nyou sent YTpodW50ZXIy\n"), Hop::Target, "Gateway"),
+        (refusal("\r\nyou sent hunter2\n"), Hop::Target, "Gateway"),
+    ] {
+        let (dialer, _server) = scripted("http://a:hunter2@", &[reply.as_bytes()]).await;
+        let error = dialer.dial("a.test", 1).await.unwrap_err();
+        assert!(error.hop() == hop && error.to_string().ends_with(ending), "{error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_probe_passes_only_if_the_proxy_would_give_a_tunnel() {
+    let cases: [(_, &[&[u8]], _); 6] = [
+        ("http://", &[b"HTTP/1.1 502 No\r\n\r\nno such host\n"], None),
+        ("http://", &[b"HTTP/1.1 200 OK\r\n\r\n"], None),
+        ("socks5://", &[b"\x05\x00", b"\x05\x04\x00\x01\0\0\0\0\0\0"], None),
+        ("http://", &[NO_AGENT.as_bytes()], Some("No agent available")),
+        ("http://", &[b"HTTP/1.1 407 No\r\n\r\n"], Some("password")),
+        ("socks5://a:b@", &[b"\x05\x02", b"\x01\x01"], Some("password")),
+    ];
+    for (scheme, replies, words) in cases {
+        let (dialer, _server) = scripted(scheme, replies).await;
+        match (dialer.probe().await, words) {
+            (Err(error), Some(words)) => assert!(error.to_string().contains(words), "{error}"),
+            (outcome, _) => assert!(outcome.is_ok() && words.is_none(), "{replies:?}: {outcome:?}"),
+        }
+    }
+}
+
+#[test]
+fn an_unusable_proxy_fails_only_the_dials_that_need_it() {
+    let good = Some(Ok(proxy("http://p.test")));
+    let rules = ProxyRules::with_faults(good, Some(Err("malformed".into())), "inside.test");
+    let dialer = Dialer::direct().with_cluster_proxies(rules);
+    let hops = |host, plain_http| {
+        let route = dialer.proxies(&Address::new(host, 1).unwrap(), plain_http);
+        route.map(|route| route.len()).map_err(|error| error.to_string())
+    };
+    assert_eq!(hops("a.test", false), Ok(1));
+    assert_eq!(hops("inside.test", true), Ok(0));
+    assert_eq!(hops("a.test", true), Err("malformed".into()));
+}
+
 #[tokio::test]
 async fn an_error_is_found_behind_wrappers() {
     let refusing = Dialer::tenant(None, AllowList::default());

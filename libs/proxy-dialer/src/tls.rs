@@ -1,13 +1,20 @@
 //! Trust roots and client settings for rustls.
 
+mod verifier;
+
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, ConfigBuilder, RootCertStore,
+    client::WantsClientCert,
+    crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
+use self::verifier::Verifier;
 use crate::ConfigError;
+
+const SECTION_START: &str = "-----BEGIN ";
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let loaded = rustls_native_certs::load_native_certs();
@@ -42,12 +49,7 @@ pub fn client_config(
     roots: Arc<RootCertStore>,
     identity: Option<(&[u8], &[u8])>,
 ) -> Result<ClientConfig, ConfigError> {
-    let builder = ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()
-    .map_err(|error| ConfigError::Tls(error.to_string()))?
-    .with_root_certificates(roots);
+    let builder = builder(Some(roots))?;
     let Some((chain, key)) = identity else { return Ok(builder.with_no_client_auth()) };
     // The parser's own errors may quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(key)
@@ -57,14 +59,36 @@ pub fn client_config(
         .map_err(|error| ConfigError::Tls(error.to_string()))
 }
 
+/// Settings that accept any certificate, for the hosts that a cluster lists under `insecureRegistries`.
+pub fn unverified_config() -> Result<ClientConfig, ConfigError> {
+    Ok(builder(None)?.with_no_client_auth())
+}
+
+fn builder(
+    roots: Option<Arc<RootCertStore>>,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, ConfigError> {
+    let provider = default_provider();
+    let verifier = Verifier { roots, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .map_err(|error| ConfigError::Tls(error.to_string()))?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
+}
+
+/// Each section of the bundle is read alone, so that a truncated or malformed one does not spoil the others.
 fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), ConfigError> {
-    // Real bundles hold the odd certificate that webpki refuses; the others are still good.
-    match roots.add_parsable_certificates(certificates(pem)?) {
-        (0, _) => Err(ConfigError::Tls("no certificate in the PEM bundle is valid X.509".into())),
+    let text = String::from_utf8_lossy(pem);
+    let sections = text.split(SECTION_START).skip(1);
+    let certificates = sections.filter_map(|section| {
+        CertificateDer::from_pem_slice(format!("{SECTION_START}{section}").as_bytes()).ok()
+    });
+    match roots.add_parsable_certificates(certificates) {
+        (0, _) => Err(ConfigError::Tls("no valid PEM certificate found".into())),
         _ => Ok(()),
     }
 }
 
+/// A chain is of no use without each of its certificates.
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
     match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
@@ -73,3 +97,6 @@ fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConfigError>
         Err(_) => Err(ConfigError::Tls("a PEM certificate is malformed".into())),
     }
 }
+
+#[cfg(test)]
+mod tests;

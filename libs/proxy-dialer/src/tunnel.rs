@@ -1,5 +1,7 @@
 //! The handshakes that turn a connection to a proxy into a connection to a target.
 
+mod refusal;
+
 use std::{fmt::Write as _, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -20,7 +22,12 @@ const MAX_REPLY_HEADERS: usize = 64;
 const CHECK_LOGIN: &str = "check the user name and password given for it";
 
 /// The hop to blame, and what happened.
-type Failure = (Hop, String);
+pub(crate) enum Failure {
+    /// The proxy answered, and gave no tunnel.
+    Refused(Hop, String),
+    /// The proxy stayed silent, hung up, or could not be understood.
+    Unanswered(Hop, String),
+}
 
 /// Asks `proxy`, at the far end of `stream`, for a tunnel to `target`.
 pub(crate) async fn open(
@@ -29,21 +36,33 @@ pub(crate) async fn open(
     target: &Address,
     timeouts: Timeouts,
 ) -> Result<Stream, DialError> {
-    let opened = async {
-        match proxy.protocol {
-            Protocol::Socks5 => socks5(stream, proxy, target, timeouts.tunnel).await,
-            Protocol::Connect => connect(stream, proxy, target, timeouts.tunnel).await,
-            Protocol::ConnectOverTls => {
-                let stream =
-                    secure(stream, proxy, timeouts.tls).await.map_err(|why| (Hop::Proxy, why))?;
-                connect(stream, proxy, target, timeouts.tunnel).await
+    request(stream, proxy, target, timeouts).await.map_err(|failure| {
+        let (Failure::Refused(hop, why) | Failure::Unanswered(hop, why)) = failure;
+        match hop {
+            Hop::Target => {
+                DialError::new(hop, format!("proxy {proxy} cannot reach {target}: {why}"))
             }
+            _ => DialError::new(hop, format!("cannot use proxy {proxy} for {target}: {why}")),
         }
-    };
-    opened.await.map_err(|(hop, why)| match hop {
-        Hop::Target => DialError::new(hop, format!("proxy {proxy} cannot reach {target}: {why}")),
-        _ => DialError::new(hop, format!("cannot use proxy {proxy} for {target}: {why}")),
     })
+}
+
+/// Like [`open`], for a caller that needs to know whether the proxy answered.
+pub(crate) async fn request(
+    stream: Stream,
+    proxy: &Proxy,
+    target: &Address,
+    timeouts: Timeouts,
+) -> Result<Stream, Failure> {
+    match proxy.protocol {
+        Protocol::Socks5 => socks5(stream, proxy, target, timeouts.tunnel).await,
+        Protocol::Connect => connect(stream, proxy, target, timeouts.tunnel).await,
+        Protocol::ConnectOverTls => {
+            let stream = secure(stream, proxy, timeouts.tls).await;
+            let stream = stream.map_err(|why| Failure::Unanswered(Hop::Proxy, why))?;
+            connect(stream, proxy, target, timeouts.tunnel).await
+        }
+    }
 }
 
 /// Exchanges the first words of the proxy's protocol. Under TLS that also tries our certificate.
@@ -123,11 +142,12 @@ async fn socks5(
         _ => None,
     };
     let silent = if reply.is_some() { Hop::Target } else { Hop::Proxy };
-    Err(match outcome {
+    let unanswered = |why| Err(Failure::Unanswered(silent, why));
+    let (hop, why) = match outcome {
         Ok(Ok(())) => return Ok(stream),
-        Err(_) => (silent, format!("SOCKS5 handshake timed out after {limit:?}")),
+        Err(_) => return unanswered(format!("SOCKS5 handshake timed out after {limit:?}")),
         Ok(Err(error)) => match error {
-            SocksError::Io(error) => (silent, format!("SOCKS5 handshake: {error}")),
+            SocksError::Io(error) => return unanswered(format!("SOCKS5 handshake: {error}")),
             SocksError::GeneralSocksServerFailure => (
                 Hop::Target,
                 "general SOCKS failure, which often means that the name is unknown there".into(),
@@ -149,7 +169,8 @@ async fn socks5(
             | SocksError::PasswordAuthFailure(_) => (Hop::Proxy, format!("{error}; {CHECK_LOGIN}")),
             _ => (Hop::Proxy, format!("{error}; check that it speaks SOCKS5")),
         },
-    })
+    };
+    Err(Failure::Refused(hop, why))
 }
 
 async fn connect(
@@ -159,9 +180,11 @@ async fn connect(
     limit: Duration,
 ) -> Result<Stream, Failure> {
     let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
+    let mut secrets = Vec::new();
     if let Some((user, password)) = &proxy.login {
         let login = STANDARD.encode(format!("{user}:{}", password.expose_secret()));
         let _ = write!(request, "Proxy-Authorization: Basic {login}\r\n");
+        secrets = vec![login, password.expose_secret().to_owned()];
     }
     request.push_str("\r\n");
 
@@ -189,7 +212,7 @@ async fn connect(
             match parse_reply(&head)? {
                 // No HTTP follows a 101.
                 Some(status) if status.is_informational() && status != 101 => head.clear(),
-                Some(status) => return Ok(status),
+                Some(status) => return Ok((status, head)),
                 // Kept, thousands of leading blank lines would each be parsed thousands of times.
                 None if head.trim_ascii().is_empty() => head.clear(),
                 None => {}
@@ -197,17 +220,18 @@ async fn connect(
         }
     };
     match timeout(limit, exchange).await {
-        Ok(Ok(status)) if status.is_success() => Ok(Stream::new(stream)),
-        Ok(Ok(status)) => Err(match status.as_u16() {
-            401 | 407 => (Hop::Proxy, format!("CONNECT answered {status}; {CHECK_LOGIN}")),
-            101 | 300..=400 | 405 | 501 => {
-                (Hop::Proxy, format!("CONNECT answered {status}; check that it is a proxy"))
-            }
-            _ => (Hop::Target, format!("CONNECT answered {status}")),
-        }),
-        Ok(Err(why)) => Err((Hop::Proxy, why)),
+        Ok(Ok((status, _))) if status.is_success() => Ok(Stream::new(stream)),
+        Ok(Ok((status, head))) => {
+            let reason = refusal::reason(&head, stream).await;
+            // The body may echo the request, and messages go into logs and conditions.
+            let echoes = secrets.iter().any(|secret| !secret.is_empty() && reason.contains(secret));
+            Err(refusal::failure(status, if echoes { "" } else { &reason }))
+        }
+        Ok(Err(why)) => Err(Failure::Unanswered(Hop::Proxy, why)),
         // CONNECT has no greeting, and a proxy stays silent for as long as its own dial lasts.
-        Err(_) => Err((Hop::Target, format!("no reply to CONNECT within {limit:?}"))),
+        Err(_) => {
+            Err(Failure::Unanswered(Hop::Target, format!("no reply to CONNECT within {limit:?}")))
+        }
     }
 }
 

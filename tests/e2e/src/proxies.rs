@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use towline_proxy_dialer::{self as dialer, AllowList, DialError, Dialer, Hop, tls};
 use towline_testbed::prelude::*;
 
@@ -16,6 +17,39 @@ fn greeter() -> SocketAddr {
         listener.incoming().flatten().try_for_each(|mut socket| socket.write_all(b"hello"))
     });
     address
+}
+
+/// Starts a CONNECT proxy, and returns its URL. For each `HOST:PORT`, `route` gives a server, or a refusal from its
+/// status code onwards.
+pub(crate) fn routing_proxy(
+    route: impl Fn(&str) -> Result<SocketAddr, &'static str> + Send + Sync + 'static,
+) -> String {
+    let (address, route) = (free_address(), Arc::new(route));
+    let serve = move |client| {
+        let route = Arc::clone(&route);
+        async move {
+            let (mut client, mut head) = (BufReader::new(client), String::new());
+            while client.read_line(&mut head).await? > 2 {}
+            let target = head.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next());
+            match target.map_or(Err("200 OK\r\n\r\n"), &*route) {
+                Ok(server) => {
+                    let mut server = tokio::net::TcpStream::connect(server).await?;
+                    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+                    copy_bidirectional(&mut client, &mut server).await.map(drop)
+                }
+                Err(answer) => client.write_all(format!("HTTP/1.1 {answer}").as_bytes()).await,
+            }
+        }
+    };
+    block_on(async {
+        let listener = tokio::net::TcpListener::bind(address).await.unwrap();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(serve(client));
+            }
+        });
+    });
+    format!("http://{address}")
 }
 
 fn through(proxy: dialer::Proxy) -> Dialer {
@@ -98,4 +132,32 @@ fn a_guests_own_proxy_is_reached_through_its_tunnel() {
     greet(&dialer, "registry.test", server.port()).unwrap();
     corporate.kill();
     assert_eq!(greet(&dialer, "registry.test", server.port()).unwrap_err().hop(), Hop::Proxy);
+}
+
+#[test]
+fn a_konnectivity_server_without_an_agent_is_not_called_reachable() {
+    let (fleet, server) =
+        (Fleet::take("no-agent"), Catalog::of(&[Bundle::new("a", "1.0.0")]).serve());
+    let (has_agent, catalog) = (Arc::new(AtomicBool::new(false)), server.address);
+    let is_connected = Arc::clone(&has_agent);
+    let url = routing_proxy(move |target| match (is_connected.load(Ordering::Relaxed), target) {
+        (false, _) => Err(
+            "500 Internal Server Error\r\n\r\ncurrently no tunnels available: No agent available",
+        ),
+        (true, "catalog.test:50051") => Ok(catalog),
+        (true, _) => Err("502 Bad Gateway\r\n\r\ndial tcp: no such host"),
+    });
+    let _towline = fleet.run();
+    fleet.add_guest(0, "hosted", |guest| guest["spec"]["proxy"]["url"] = url.into());
+    let tunnel = fleet.home.wait_condition("Guest", "hosted", "TunnelReachable", "False");
+    assert!(text(&tunnel, "/message").contains("No agent available"), "{tunnel}");
+    fleet.home.wait_condition("Guest", "hosted", "Ready", "False");
+
+    let ns = fleet.namespace(0);
+    ns.catalog_source("catalog", json!({"sourceType": "grpc", "address": "catalog.test:50051"}));
+    let source = ns.wait_catalog("catalog", "TRANSIENT_FAILURE");
+    assert!(text(&source, "/status/message").contains("No agent available"), "{source}");
+    has_agent.store(true, Ordering::Relaxed);
+    ns.wait_catalog("catalog", "READY");
+    fleet.home.wait_condition("Guest", "hosted", "TunnelReachable", "True");
 }
