@@ -16,8 +16,9 @@ pub(super) const SOURCE: &str = "towline.dev/hosted-cluster";
 /// Annotates it with a digest of what was applied, by which a field that is no longer wanted is noticed.
 const APPLIED: &str = "towline.dev/applied";
 const KONNECTIVITY_PORT: u16 = 8090;
-const MANAGEMENT_CATALOGS: [&str; 3] =
-    ["certified-operators", "community-operators", "redhat-operators"];
+/// HyperShift's default catalogs. Releases up to 4.21 have `redhat-marketplace`.
+const MANAGEMENT_CATALOGS: [&str; 4] =
+    ["certified-operators", "community-operators", "redhat-marketplace", "redhat-operators"];
 
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, Serialize)]
 #[kube(group = "hypershift.openshift.io", version = "v1beta1", kind = "HostedCluster", namespaced)]
@@ -191,10 +192,14 @@ mod tests {
     fn only_the_exact_label_manages_and_only_management_catalogs_are_dialled_directly() {
         let managed = guest("manage", &json!({}), &json!({}));
         assert_eq!(managed["spec"]["mode"], "Manage");
-        assert_eq!(
-            managed["spec"]["proxy"]["aliases"]["redhat-operators"],
-            "redhat-operators.clusters-a-b.svc"
-        );
+        for name in
+            ["certified-operators", "community-operators", "redhat-marketplace", "redhat-operators"]
+        {
+            assert_eq!(
+                managed["spec"]["proxy"]["aliases"][name],
+                format!("{name}.clusters-a-b.svc")
+            );
+        }
         assert_eq!(
             managed["metadata"]["labels"],
             json!({adoption::LABEL: "manage", "towline.dev/wave": "2", MADE: "true"})
