@@ -67,6 +67,9 @@ networkPolicy:
   enabled: true
   # Peers that may call gRPC besides the services. They also need a client certificate.
   grpcFrom: []
+  # Peers that may read the catalogs that Towline serves to packageserver. Empty allows the pods labelled
+  # app=packageserver in globalCatalogNamespace and in openshift-operator-lifecycle-manager.
+  packageserverFrom: []
   # Peers that may reach /metrics. Empty allows all. They also need a token that may get /metrics.
   metricsFrom: []
 

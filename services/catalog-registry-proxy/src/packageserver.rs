@@ -24,8 +24,9 @@ use towline_fleet::{LOCAL, Store, Watch};
 use towline_resources::olm::{CatalogSource, owner_reference_to};
 
 use crate::catalogs::{Catalogs, Key};
+use crate::registry::{self, Content};
 use crate::slot::Service;
-use crate::{Replica, Settings, registry};
+use crate::{Replica, Settings};
 
 pub(crate) const LABEL: &str = "towline.dev/catalog-service";
 /// The Service's port, which is OLM's.
@@ -80,7 +81,8 @@ pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
             .snapshot
             .filter(|_| state.provision.is_some_and(|provision| provision.service == Service::Here))
     };
-    if let Err(error) = registry::serve(find, listener, CancellationToken::new()).await {
+    let served = registry::serve(find, Content::Descriptions, listener, CancellationToken::new());
+    if let Err(error) = served.await {
         tracing::error!(error = format!("{error:#}"), "api.Registry is no longer served");
     }
 }

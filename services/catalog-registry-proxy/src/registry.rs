@@ -39,12 +39,34 @@ pub async fn serve_snapshot(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let snapshot = Arc::new(snapshot);
-    serve(move |_| Some(Arc::clone(&snapshot)), listener, stop).await
+    serve(move |_| Some(Arc::clone(&snapshot)), Content::Whole, listener, stop).await
+}
+
+/// How much of a catalog a server gives out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Content {
+    Whole,
+    /// What packageserver reads: the graph and the CSVs. Other manifests may be Secrets.
+    Descriptions,
+}
+
+impl Content {
+    fn of<T>(request: &Request<T>) -> Self {
+        request.extensions().get().copied().unwrap_or(Self::Descriptions)
+    }
+
+    fn trim(self, mut bundle: api::Bundle) -> api::Bundle {
+        if self == Self::Descriptions {
+            bundle.object.clear();
+        }
+        bundle
+    }
 }
 
 /// Serves the catalog that `find` gives for the host that a client dialled: requests name none.
 pub(crate) async fn serve(
     find: impl Fn(&str) -> Option<Arc<Snapshot>> + Send + Sync + 'static,
+    content: Content,
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -55,6 +77,7 @@ pub(crate) async fn serve(
             Status::unavailable(format!("no catalog is loaded for the host {host:?}"))
         });
         request.extensions_mut().insert(found);
+        request.extensions_mut().insert(content);
         request
     });
     let reflection = || {
@@ -118,6 +141,14 @@ async fn answer<T: Send + 'static, R: Send + 'static>(
     blocking(move || work(&snapshot, request.into_inner())).await.map(Response::new)
 }
 
+async fn answer_with_bundle<T: Send + 'static>(
+    request: Request<T>,
+    work: impl FnOnce(&Snapshot, T) -> Result<api::Bundle, Status> + Send + 'static,
+) -> Result<Response<api::Bundle>, Status> {
+    let content = Content::of(&request);
+    Ok(answer(request, work).await?.map(|bundle| content.trim(bundle)))
+}
+
 fn each<T: Send + 'static>(items: Vec<T>) -> Replies<T> {
     stream::iter(items).map(Ok).boxed()
 }
@@ -154,7 +185,7 @@ impl Registry for Api {
         &self,
         request: Request<api::ListBundlesRequest>,
     ) -> Result<Response<Self::ListBundlesStream>, Status> {
-        let snapshot = snapshot_of(&request)?;
+        let (snapshot, content) = (snapshot_of(&request)?, Content::of(&request));
         // A page is made only when the client has taken the last, so a slow one holds no thread and little memory.
         let pages = stream::try_unfold(Cursor::default(), move |mut cursor| {
             let snapshot = Arc::clone(&snapshot);
@@ -163,14 +194,14 @@ impl Registry for Api {
                 Ok((!page.is_empty()).then(|| (each(page), cursor)))
             })
         });
-        Ok(Response::new(pages.try_flatten().boxed()))
+        Ok(Response::new(pages.try_flatten().map_ok(move |bundle| content.trim(bundle)).boxed()))
     }
 
     async fn get_bundle(
         &self,
         request: Request<api::GetBundleRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer(request, |snapshot, it| {
+        answer_with_bundle(request, |snapshot, it| {
             replies::named(snapshot, &it.pkg_name, &it.channel_name, &it.csv_name)
         })
         .await
@@ -180,15 +211,17 @@ impl Registry for Api {
         &self,
         request: Request<api::GetBundleInChannelRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer(request, |snapshot, it| replies::head(snapshot, &it.pkg_name, &it.channel_name))
-            .await
+        answer_with_bundle(request, |snapshot, it| {
+            replies::head(snapshot, &it.pkg_name, &it.channel_name)
+        })
+        .await
     }
 
     async fn get_bundle_that_replaces(
         &self,
         request: Request<api::GetReplacementRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer(request, |snapshot, it| {
+        answer_with_bundle(request, |snapshot, it| {
             replies::successor(snapshot, &it.pkg_name, &it.channel_name, &it.csv_name)
         })
         .await
@@ -228,9 +261,12 @@ impl Registry for Api {
         &self,
         request: Request<api::GetDefaultProviderRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer(request, |snapshot, api::GetDefaultProviderRequest { group, version, kind, .. }| {
-            replies::default_provider(snapshot, &Gvk { group, kind, version })
-        })
+        answer_with_bundle(
+            request,
+            |snapshot, api::GetDefaultProviderRequest { group, version, kind, .. }| {
+                replies::default_provider(snapshot, &Gvk { group, kind, version })
+            },
+        )
         .await
     }
 }

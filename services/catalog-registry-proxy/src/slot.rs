@@ -126,6 +126,8 @@ pub(crate) struct Slot {
     pub(crate) context: Arc<Context>,
     /// The value of [`State::updates`] that the status reflects.
     pub(crate) announced: AtomicU64,
+    /// Whether the status has been written since this process began to serve the catalog to packageserver.
+    pub(crate) announced_here: AtomicBool,
     /// Whether the last status write may or may not have happened.
     pub(crate) unsure: AtomicBool,
     pub(crate) redial: Notify,
@@ -173,6 +175,7 @@ impl Slot {
             feed,
             context,
             announced: AtomicU64::new(0),
+            announced_here: AtomicBool::new(false),
             unsure: AtomicBool::new(false),
             redial: Notify::new(),
             state,
@@ -248,6 +251,16 @@ impl Slot {
         self.set_error(error, |state| {
             if state.snapshot.is_some() { CatalogHealth::Ready } else { CatalogHealth::Failing }
         });
+    }
+
+    /// Like [`Self::refuse`], for a slot whose last good snapshot was loaded by an earlier process.
+    pub(crate) fn restore(&self, snapshot: Arc<Snapshot>, error: impl Display) {
+        let (digest, error) = (snapshot.digest(), bounded(&error.to_string()));
+        self.update(|state| {
+            (state.snapshot, state.epoch) = (Some(snapshot), next_epoch());
+            (state.health, state.error) = (CatalogHealth::Ready, error.clone());
+        });
+        tracing::warn!(guest = self.context.guest, catalog = %self.key, %digest, error, "catalog is served from the cache");
     }
 
     fn set_error(&self, error: impl Display, health: impl FnOnce(&State) -> CatalogHealth) {

@@ -40,7 +40,7 @@ impl Controller for StatusWriter {
         let state = slot.state();
         let fingerprint = Fingerprint::of(&source.metadata, &[])
             .input(&(&slot.feed, state.health, &state.error, state.updates, &state.address))
-            .input(&format!("{:?}", state.provision));
+            .input(&(state.snapshot.is_some(), format!("{:?}", state.provision)));
         Some(fingerprint.child(&self.exposer.as_ref().map(|exposer| exposer.live(key))))
     }
 
@@ -60,7 +60,11 @@ impl Controller for StatusWriter {
         };
 
         let current = source.status.clone().unwrap_or_default();
-        let new_content = state.updates != slot.announced.load(Ordering::Relaxed);
+        // packageserver empties a catalog when our port closes. If it reconnects before the catalog has loaded
+        // again, only a status write makes it read once more.
+        let is_serving = matches!(exposure, Exposure::Served { .. }) && state.snapshot.is_some();
+        let new_content = state.updates != slot.announced.load(Ordering::Relaxed)
+            || is_serving && !slot.announced_here.load(Ordering::Relaxed);
         let facts = Facts {
             source: &source,
             feed: &slot.feed,
@@ -80,6 +84,7 @@ impl Controller for StatusWriter {
             outcome?;
         }
         slot.announced.store(state.updates, Ordering::Relaxed);
+        slot.announced_here.store(is_serving, Ordering::Relaxed);
         failure.map_or(Ok(Outcome::Done), Err)
     }
 }

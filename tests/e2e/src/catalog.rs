@@ -2,6 +2,7 @@
 
 mod commands;
 pub(crate) mod config_maps;
+mod packageserver;
 mod registry;
 mod sources;
 

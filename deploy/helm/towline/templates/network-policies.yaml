@@ -22,8 +22,21 @@ spec:
         - {{ toJson . }}
         {{- end }}
     {{- if and (eq $key "catalog") (not $.Values.fleet.enabled) }}
-    # Catalogs for packageserver, as open as OLM's catalog pods are.
+    # This port describes the catalogs of every namespace, so only packageserver may read it. Any pod can carry
+    # packageserver's label, so its namespace counts too.
     - ports: [{port: registry}]
+      from:
+        {{- range $.Values.networkPolicy.packageserverFrom }}
+        - {{ toJson . }}
+        {{- else }}
+        {{- range uniq (list $.Values.globalCatalogNamespace "openshift-operator-lifecycle-manager") }}
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ quote . }}
+          podSelector:
+            matchLabels: {app: packageserver}
+        {{- end }}
+        {{- end }}
     {{- end }}
     - ports: [{port: http}]
       {{- with $.Values.networkPolicy.metricsFrom }}

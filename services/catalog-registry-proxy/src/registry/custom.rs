@@ -7,7 +7,7 @@ use tonic::{Request, Response, Status};
 use towline_contracts::api::ExperimentalListPackageCustomSchemasRequest as ListRequest;
 use towline_contracts::api::experimental_registry_server::ExperimentalRegistry;
 
-use super::{Api, Replies, answer, each};
+use super::{Api, Content, Replies, answer, each};
 
 #[tonic::async_trait]
 impl ExperimentalRegistry for Api {
@@ -17,7 +17,9 @@ impl ExperimentalRegistry for Api {
         &self,
         request: Request<ListRequest>,
     ) -> Result<Response<Replies<Struct>>, Status> {
-        if request.metadata().get("x-acknowledge-experimental").is_none_or(|value| value != "true")
+        let acknowledged = request.metadata().get("x-acknowledge-experimental");
+        if acknowledged.is_none_or(|value| value != "true")
+            || Content::of(&request) != Content::Whole
         {
             return Ok(Response::new(each(Vec::new())));
         }

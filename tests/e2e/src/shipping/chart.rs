@@ -31,6 +31,30 @@ fn the_charts_crds_are_those_of_our_types() {
 }
 
 #[test]
+fn only_packageserver_may_read_the_catalogs_of_every_namespace() {
+    let admitted = |values: &[&str]| {
+        let objects = render(values);
+        let policies = of_kind(&objects, "NetworkPolicy").into_iter();
+        let mut rules = policies.flat_map(|policy| policy["spec"]["ingress"].as_array().unwrap());
+        rules.find(|rule| rule["ports"][0]["port"] == "registry").unwrap()["from"].clone()
+    };
+    let packageserver = |namespace| {
+        json!({
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "podSelector": {"matchLabels": {"app": "packageserver"}},
+        })
+    };
+    assert_eq!(
+        admitted(&[]),
+        json!(["olm", "openshift-operator-lifecycle-manager"].map(packageserver))
+    );
+    assert_eq!(
+        admitted(&["networkPolicy.packageserverFrom[0].ipBlock.cidr=192.0.2.0/24"]),
+        json!([{"ipBlock": {"cidr": "192.0.2.0/24"}}])
+    );
+}
+
+#[test]
 fn a_mistyped_value_is_refused() {
     for (value, named) in [("flet.enabled=true", "flet"), ("tls.mode=none", "mode")] {
         let output = template(&[value]);
