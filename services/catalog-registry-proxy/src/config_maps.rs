@@ -1,23 +1,23 @@
 //! Loads `configmap` and `internal` catalogs, with no pod.
 
+mod owners;
+
 use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{PartialObjectMeta, Patch, PatchParams};
+use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
-use serde_json::json;
 use tokio::time::Instant;
 use towline_catalog::{LoadError, Snapshot};
 use towline_fleet::{Store, Watch};
 use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_resources::olm::{CatalogSource, ConfigMapReference, owner_reference_to};
+use towline_resources::olm::ConfigMapReference;
 
 use crate::catalogs::{Catalogs, Key};
 use crate::metrics;
 use crate::slot::{Fault, Feed, Provision, Service, Slot};
 
 const REASON: &str = "ConfigMapError";
-const MANAGED: &str = "olm.managed";
 
 pub(crate) async fn run(catalogs: &Arc<Catalogs>) {
     let queue = Queue::default();
@@ -29,7 +29,7 @@ pub(crate) async fn run(catalogs: &Arc<Catalogs>) {
     });
     let controller =
         Loader { catalogs: Arc::clone(catalogs), queue: queue.clone(), versions: OnceLock::new() };
-    catalogs.guest.run(Arc::new(controller), queue).await;
+    tokio::join!(catalogs.guest.run(Arc::new(controller), queue), owners::release_former(catalogs));
 }
 
 struct Loader {
@@ -54,12 +54,12 @@ impl Controller for Loader {
     }
 
     async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
-        let Some((source, slot)) = self.catalogs.slot(key) else { return Ok(Outcome::Done) };
+        let Some((_, slot)) = self.catalogs.slot(key) else { return Ok(Outcome::Done) };
         let Feed::ConfigMap(name) = &slot.feed else { return Ok(Outcome::Done) };
         let api = Api::<ConfigMap>::namespaced(self.catalogs.guest.client.clone(), &key.namespace);
         let mut provision = Provision::new(Service::Here);
         provision.config_map = slot.state().provision.and_then(|before| before.config_map);
-        let outcome = self.load(&api, name, &source, &slot, &mut provision).await;
+        let outcome = self.load(&api, name, &slot, &mut provision).await;
         slot.provide(provision);
         outcome.and(Ok(Outcome::Done))
     }
@@ -92,7 +92,6 @@ impl Loader {
         &self,
         api: &Api<ConfigMap>,
         name: &str,
-        source: &CatalogSource,
         slot: &Slot,
         provision: &mut Provision,
     ) -> Result<(), Failure> {
@@ -110,6 +109,13 @@ impl Loader {
                 ));
             }
             Err(error) => return Err(refuse(Failure::retry, Failure::from(error).to_string())),
+        };
+        // This comes first, because a ConfigMap that is no valid catalog is the user's too.
+        let guest = &self.catalogs.guest;
+        let released = if guest.observing() {
+            Ok(())
+        } else {
+            owners::release(&guest.client, &config_map.metadata).await
         };
         let (data, snapshots, started) = (
             config_map.data.take().unwrap_or_default(),
@@ -133,42 +139,17 @@ impl Loader {
             resource_version: config_map.resource_version().unwrap_or_default(),
             last_update_time: None,
         });
-        match self.adopt(api, &config_map, source).await {
+        match released {
             // An edit came first, and its event brings us back.
             Err(kube::Error::Api(status)) if status.is_conflict() => Ok(()),
             outcome => outcome.map_err(|error| {
                 let failure = Failure::from(error);
                 let message = format!(
-                    "ConfigMap {name:?} is served, but cannot be given its owner: {failure}"
+                    "ConfigMap {name:?} is served, but its label and owners cannot be updated: {failure}"
                 );
                 provision.fault = Some(Fault { reason: REASON, message });
                 failure
             }),
         }
-    }
-
-    /// As under OLM, the ConfigMap goes when its CatalogSource does.
-    async fn adopt(
-        &self,
-        api: &Api<ConfigMap>,
-        config_map: &ConfigMap,
-        source: &CatalogSource,
-    ) -> Result<(), kube::Error> {
-        let Some(owner) = owner_reference_to(source) else { return Ok(()) };
-        let mut owners = config_map.owner_references().to_vec();
-        let is_owned = owners.iter().any(|known| known.uid == owner.uid);
-        if self.catalogs.guest.observing() || is_owned && config_map.labels().contains_key(MANAGED)
-        {
-            return Ok(());
-        }
-        owners.extend((!is_owned).then_some(owner));
-        let metadata = json!({"resourceVersion": config_map.resource_version(), "labels": {MANAGED: "false"}, "ownerReferences": owners});
-        api.patch_metadata(
-            &config_map.name_any(),
-            &PatchParams::default(),
-            &Patch::Merge(json!({"metadata": metadata})),
-        )
-        .await
-        .map(drop)
     }
 }

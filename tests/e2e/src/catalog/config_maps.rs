@@ -1,10 +1,9 @@
 //! `configmap` and `internal` catalogs, and how packageserver reaches them.
 
-use tonic::transport::Endpoint;
-use tonic::{Code, Response};
-use towline_contracts::api::GetBundleInChannelRequest;
-use towline_contracts::api::registry_client::RegistryClient;
+use tonic::Code;
 use towline_testbed::prelude::*;
+
+use super::packageserver::{head, in_cluster, serve_at};
 
 /// A catalog of the package `a`, from 1.0.0 to `<newest>.0.0`.
 pub(crate) fn config_map(newest: u32) -> Value {
@@ -22,6 +21,47 @@ pub(crate) fn config_map(newest: u32) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "operators"}, "data": data})
 }
 
+/// Adds `owner` to an object's owners, as OLM does.
+pub(crate) fn owned_by(mut object: Value, owner: &Value) -> Value {
+    let mut owners = object["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
+    owners.push(json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": false, "blockOwnerDeletion": false,
+        "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"],
+    }));
+    object["metadata"]["ownerReferences"] = owners.into();
+    object
+}
+
+#[test]
+fn a_users_config_map_loses_its_catalog_source_as_an_owner() {
+    let (cluster, _) = &*in_cluster();
+    let ns = cluster.empty_namespace("owners");
+    let source =
+        ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "invalid"}));
+    let other = ns.apply(config_map(1));
+    let create = |name: &str, labels: Value| {
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": labels}, "data": {"packages": "- ["}});
+        ns.create(owned_by(owned_by(object, &source), &other));
+    };
+    let owners = |name| {
+        let owners = ns.get("ConfigMap", name)["metadata"]["ownerReferences"].take();
+        owners
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|owner| text(owner, "/kind").to_owned())
+            .collect::<Vec<_>>()
+    };
+    create("invalid", json!({}));
+    eventually_eq(["ConfigMap"], || owners("invalid"));
+
+    create("a-bundle-that-olm-unpacked", json!({"olm.managed": "true"}));
+    create("named-earlier", json!({"olm.managed": "false"}));
+    cluster.towline.restart();
+    eventually_eq(["ConfigMap"], || owners("named-earlier"));
+    assert_eq!(owners("a-bundle-that-olm-unpacked"), ["CatalogSource", "ConfigMap"]);
+}
+
 #[test]
 fn a_config_map_catalog_installs_upgrades_and_outlives_a_bad_edit() {
     let ns = shared().namespace("config-map");
@@ -31,8 +71,8 @@ fn a_config_map_catalog_installs_upgrades_and_outlives_a_bad_edit() {
     ns.apply(config_map(1));
     ns.subscribe("a");
     ns.wait_installed("a", "a.v1.0.0");
-    let adopted = ns.wait_field("ConfigMap", "operators", "/metadata/labels/olm.managed", "false");
-    assert_eq!(adopted["metadata"]["ownerReferences"][0]["uid"], absent["metadata"]["uid"]);
+    let labelled = ns.wait_field("ConfigMap", "operators", "/metadata/labels/olm.managed", "false");
+    assert_eq!(labelled["metadata"]["ownerReferences"], Value::Null);
 
     let mut broken = config_map(1);
     broken["data"]["packages"] = json!("- [");
@@ -91,29 +131,13 @@ fn report_20_lost_responses_make_no_more_objects_and_packageserver_is_served() {
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
         "current-context": "c",
     });
-    // The pod's address is only written down. The server listens on loopback.
     let _towline = Towline::run_with(&plane, |run| {
         run.arg("--kubeconfig").arg(write(dir.join("kubeconfig"), kubeconfig.to_string()));
-        for setting in ["host=192.0.2.1", "bind=127.0.0.1", &format!("port={}", registry.port())] {
-            run.args(["--set", &format!("catalog.registry_{setting}")]);
-        }
+        serve_at(run, registry);
     });
 
     let (ns, audit) = (Namespace::empty(&plane, "lossy"), plane.audit());
-    let head = |host: &str| {
-        let request =
-            GetBundleInChannelRequest { pkg_name: "a".into(), channel_name: "stable".into() };
-        let mut client = RegistryClient::new(
-            block_on(
-                Endpoint::try_from(format!("http://{registry}"))
-                    .unwrap()
-                    .origin(format!("http://{host}").parse().unwrap())
-                    .connect(),
-            )
-            .unwrap(),
-        );
-        block_on(client.get_bundle_for_channel(request)).map(Response::into_inner)
-    };
+    let head = |host: &str| head(registry, host);
     ns.apply(config_map(1));
     ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
     ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use towline_testbed::prelude::*;
 
 use super::chart::{of_kind, render};
-use crate::catalog::config_maps::config_map;
+use crate::catalog::config_maps::{config_map, owned_by};
 use crate::fleet::hosted::olm_deployment;
 use crate::images::pods::{SERVING, WAITING, make_ready, next_pod};
 use crate::images::{image_catalog, polled};
@@ -264,11 +264,12 @@ fn installs_from_a_config_map_as_a_groups_account(plane: &ControlPlane) {
     });
     ns.apply(object(&format!("{rbac}/v1"), "RoleBinding", "installer", binding));
     ns.operator_group(json!({"targetNamespaces": ["scoped"], "serviceAccountName": "installer"}));
-    ns.apply(config_map(1));
-    ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
+    let source =
+        ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
+    ns.create(owned_by(config_map(1), &source));
     ns.subscribe("a");
     ns.wait_installed("a", "a.v1.0.0");
-    ns.wait_field("ConfigMap", "operators", "/metadata/ownerReferences/0/name", "catalog");
+    ns.wait_field("ConfigMap", "operators", "/metadata/ownerReferences", Value::Null);
     ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
     ns.apply(config_map(2));
     ns.wait_installed("a", "a.v2.0.0");
