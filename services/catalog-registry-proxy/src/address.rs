@@ -27,7 +27,7 @@ use crate::slot::Slot;
 
 /// Between dials of a server that is down, however long it has been.
 const RETRY: Duration = Duration::from_secs(1);
-/// The longest wait between dials of a proxy that is down.
+/// The longest wait between dials of a proxy that is down, or of a server whose listings are cut off.
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// Between loads, should a server hang up after each.
 const MIN_CYCLE: Duration = Duration::from_millis(250);
@@ -46,7 +46,13 @@ pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
         Err(error) => return slot.fail(error),
     };
     let probes = slot.context.probes.join();
-    let mut follower = Follower { slot: &slot, target: &target, probes, reported: None };
+    let mut follower = Follower {
+        slot: &slot,
+        target: &target,
+        probes,
+        reported: None,
+        after_cut: Duration::ZERO,
+    };
     let mut replacement = None;
     loop {
         let started = Instant::now();
@@ -71,6 +77,8 @@ struct Follower<'a> {
     probes: Paced,
     /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
     reported: Option<(Option<Hop>, Instant)>,
+    /// How long to wait if the connection closes during the next load.
+    after_cut: Duration,
 }
 
 impl Follower<'_> {
@@ -92,6 +100,7 @@ impl Follower<'_> {
                         Err(error) => error,
                     };
                     metrics::dial_failed(error.hop());
+                    self.after_cut = Duration::ZERO;
                     self.report(Some(error.hop()), &error);
                     backoff = next_backoff(backoff, error.hop());
                     let wait = backoff.unwrap_or(RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
@@ -111,19 +120,25 @@ impl Follower<'_> {
             metrics::loaded(started.elapsed(), outcome.is_ok());
             match outcome {
                 Ok(snapshot) => {
-                    self.reported = None;
+                    (self.reported, self.after_cut) = (None, Duration::ZERO);
                     span.in_scope(|| self.slot.publish(snapshot));
                     break;
                 }
                 Err(error) => span.in_scope(|| self.report(None, &error)),
             }
             // The server answers but cannot be read. Only its restart is likely to mend that, and is seen at once.
+            let failed = Instant::now();
             if let Ok(replacement) = timeout(
                 wait.max(4 * started.elapsed()).min(MAX_RELOAD_WAIT),
                 self.watch(connection),
             )
             .await
             {
+                // A connection that closed with the load is what failed it, and the next may well do the same.
+                if replacement.is_none() && failed.elapsed() < MIN_CYCLE {
+                    sleep(self.after_cut).await;
+                    self.after_cut = (2 * self.after_cut).clamp(RETRY, MAX_BACKOFF);
+                }
                 return replacement;
             }
             wait = (2 * wait).min(MAX_RELOAD_WAIT);

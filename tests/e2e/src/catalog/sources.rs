@@ -1,7 +1,11 @@
 //! `spec.address` catalogs, and the `Catalogs` API.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
 use futures::TryStreamExt;
-use tokio::io::copy_bidirectional;
+use tokio::io::{AsyncReadExt, copy, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tonic::{Code, Status};
 use towline_catalog::Graph;
@@ -120,6 +124,51 @@ fn a_catalog_that_moves_without_closing_its_connection_is_followed() {
     old.freeze();
     let after = pushed(towline, &ns, "catalog", |state| state.digest != before.digest);
     assert_eq!(graph("local", &after.digest).unwrap().package("a").unwrap().bundles.len(), 2);
+}
+
+#[test]
+fn nothing_installs_from_a_listing_that_is_cut_off_and_its_retries_back_off() {
+    let ns = shared().namespace("cut-off");
+    let large = Bundle::new("z", "1.0.0").annotation("filler", &"x".repeat(200 << 10));
+    let server = Catalog::of(&[Bundle::new("a", "1.0.0"), large]).serve();
+    let (address, backend) = (free_address(), server.address);
+    let (allowance, connections) =
+        (Arc::new(AtomicU64::new(100 << 10)), Arc::new(AtomicU64::new(0)));
+    let (limit, count) = (Arc::clone(&allowance), Arc::clone(&connections));
+    let mut relay = tokio::task::JoinSet::new();
+    block_on(async {
+        let listener = TcpListener::bind(address).await.unwrap();
+        relay.spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                let (limit, count) = (limit.load(Ordering::Relaxed), Arc::clone(&count));
+                let (mut requests, mut to_client) = client.into_split();
+                let (replies, mut to_server) =
+                    TcpStream::connect(backend).await.unwrap().into_split();
+                tokio::spawn(async move {
+                    let mut replies = replies.take(limit);
+                    tokio::select! {
+                        _ = copy(&mut requests, &mut to_server) => {}
+                        _ = copy(&mut replies, &mut to_client) => {
+                            count.fetch_add(1, Ordering::Relaxed);
+                        }
+                    }
+                });
+            }
+        });
+    });
+    let started = Instant::now();
+    ns.catalog_source("catalog", json!({"sourceType": "grpc", "address": address.to_string()}));
+    ns.subscribe("a");
+    let source = ns.wait_catalog("catalog", "TRANSIENT_FAILURE");
+    assert!(text(&source, "/status/message").contains("ListBundles failed"), "{source}");
+    eventually("four listings", || (connections.load(Ordering::Relaxed) >= 4).then_some(()));
+    // The waits between them are none, 1 s and 2 s.
+    assert!(started.elapsed() >= Duration::from_secs(3));
+    assert_eq!(ns.list("InstallPlan").len(), 0);
+
+    allowance.store(u64::MAX, Ordering::Relaxed);
+    ns.wait_installed("a", "a.v1.0.0");
+    ns.wait_catalog("catalog", "READY");
 }
 
 #[test]
