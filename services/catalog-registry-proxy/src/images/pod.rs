@@ -20,7 +20,7 @@ use towline_fleet::{Guest, Store, Watch};
 use towline_gate::{Failure, Queue};
 use towline_resources::olm::CatalogSource;
 
-use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL};
+use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};
 pub(super) use self::objects::{PORT, PRIORITY_ANNOTATION, service_name};
 pub(super) use self::rollout::Wish;
 use self::rollout::{Facts, Start};
@@ -113,11 +113,16 @@ impl Workloads {
             self.services.ensure(source, objects::service(source)),
             self.policies.ensure(source, objects::network_policy(source)),
         )?;
-        let restricted = self.restricted.get("", &source.namespace().unwrap_or_default()).is_some();
-        let spec = objects::pod_spec(source, settings, restricted);
-        let version = format!("{:016x}", hash_of(&(source.uid(), spec.to_string())));
+        let restricted = self.restricted.get("", &source.namespace().unwrap_or_default());
+        let spec_for = |user| objects::pod_spec(source, settings, restricted.is_some(), user);
+        let spec = spec_for(User::of(settings, restricted.as_deref()));
+        let version = objects::version(source, &spec);
 
         let mut facts = self.facts(source);
+        if !settings.set_workload_user_id {
+            let as_good = objects::version(source, &spec_for(User::NonRoot));
+            rollout::keep_started(&mut facts, &as_good, &version);
+        }
         if let Some(pod) = facts.iter_mut().find(|pod| pod.adoptable && pod.serving && !pod.leaving)
         {
             let known = memory.adopted.take().filter(|(uid, _)| *uid == pod.uid);

@@ -78,6 +78,20 @@ fn pod_mode_makes_olms_objects_and_mends_them() {
 }
 
 #[test]
+fn a_restricted_pod_gets_run_as_non_root_only_together_with_a_user() {
+    let enforced = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    let restricted = json!({"grpcPodConfig": {"securityContextConfig": "restricted"}});
+    for (labels, expected) in [(json!({}), json!([null, null])), (enforced, json!([true, 1001]))] {
+        let ns = shared().empty_namespace("pod-user");
+        ns.patch("Namespace", &ns.name, json!({"metadata": {"labels": labels}}));
+        image_catalog(&ns, "catalog", "pod", "localhost/c:1", restricted.clone());
+        let context = next_pod(&ns, SERVING, &Value::Null)["spec"]["securityContext"].take();
+        assert_eq!(json!([context["runAsNonRoot"], context["runAsUser"]]), expected);
+        ns.delete("CatalogSource", "catalog");
+    }
+}
+
+#[test]
 fn report_18_a_pod_is_started_only_when_the_digest_moves_or_cannot_be_seen() {
     let (ns, registry) = (shared().namespace("pod-polls"), MockRegistry::start());
     let (old, new) = (OciImage::catalog(&up_to(1)), OciImage::catalog(&up_to(2)));

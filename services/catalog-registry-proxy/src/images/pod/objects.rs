@@ -1,11 +1,13 @@
 //! The objects of a catalog in pod mode. Their names and labels are OLM's, so either can take over from the other.
 
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
+use kube::api::PartialObjectMeta;
 use serde_json::{Value, json};
 use towline_resources::olm::{CatalogSource, ExtractContent, MANAGED_LABEL, owner_reference_to};
 
-use crate::images::ImageSettings;
+use crate::images::{ImageSettings, hash_of};
 
 pub(in crate::images) const PORT: u16 = 50051;
 pub(in crate::images) const PRIORITY_ANNOTATION: &str = "operatorframework.io/priorityclass";
@@ -19,6 +21,8 @@ pub(super) const DIGEST_ANNOTATION: &str = "towline.dev/polled-digest";
 /// Which of a ServiceAccount's pull secrets came from `spec.secrets`.
 pub(super) const SECRETS_ANNOTATION: &str = "towline.dev/pull-secrets";
 const WORKLOAD_USER: i64 = 1001;
+/// OpenShift gives each namespace this annotation, and each of its pods a user from that range.
+const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
 
 pub(in crate::images) fn service_name(source: &CatalogSource) -> String {
     source.name_any().replace('.', "-")
@@ -104,11 +108,42 @@ fn container(name: &str, image: &str, read_only: bool) -> Value {
     })
 }
 
+/// The value of [`SPEC_ANNOTATION`]. A pod with another value is replaced.
+pub(super) fn version(source: &CatalogSource, spec: &Value) -> String {
+    format!("{:016x}", hash_of(&(source.uid(), spec.to_string())))
+}
+
+/// What a restricted pod says about its user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum User {
+    /// Nothing: the image or OpenShift chooses.
+    Unset,
+    /// `runAsNonRoot` and `runAsUser`.
+    Fixed,
+    /// `runAsNonRoot` alone, which a kubelet refuses unless the image names a numeric user. No new pod gets this,
+    /// but one that runs with it is kept.
+    NonRoot,
+}
+
+impl User {
+    /// `restricted` is the catalog's namespace, if that enforces this Pod Security level.
+    pub(super) fn of(
+        settings: &ImageSettings,
+        restricted: Option<&PartialObjectMeta<Namespace>>,
+    ) -> Self {
+        // That level refuses a pod without `runAsNonRoot`, which only OpenShift would add for us.
+        let is_needed =
+            restricted.is_some_and(|namespace| !namespace.annotations().contains_key(UID_RANGE));
+        if settings.set_workload_user_id || is_needed { Self::Fixed } else { Self::Unset }
+    }
+}
+
 /// `restricted` says whether the namespace enforces that Pod Security level.
 pub(super) fn pod_spec(
     source: &CatalogSource,
     settings: &ImageSettings,
     restricted: bool,
+    user: User,
 ) -> Value {
     let config = source.spec.grpc_pod_config.clone().unwrap_or_default();
     let mut spec = json!({
@@ -145,9 +180,11 @@ pub(super) fn pod_spec(
     if config.security_context_config == "restricted"
         || (config.security_context_config.is_empty() && restricted)
     {
-        spec["securityContext"] =
-            json!({"seccompProfile": {"type": "RuntimeDefault"}, "runAsNonRoot": true});
-        if settings.set_workload_user_id {
+        spec["securityContext"] = json!({"seccompProfile": {"type": "RuntimeDefault"}});
+        if user != User::Unset {
+            spec["securityContext"]["runAsNonRoot"] = true.into();
+        }
+        if user == User::Fixed {
             spec["securityContext"]["runAsUser"] = WORKLOAD_USER.into();
         }
         for list in ["initContainers", "containers"] {
@@ -226,6 +263,46 @@ fn go_memory_limit(quantity: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The expected values are those of running pods, and any other would have them replaced at an upgrade.
+    #[test]
+    fn an_unchanged_catalog_keeps_the_version_that_its_pod_was_given() {
+        for (uid, config, user, expected) in [
+            (
+                "ebabaea0-906b-4011-9f5e-d6a546f2cfb1",
+                "restricted",
+                User::NonRoot,
+                "75acbb0f751cb139",
+            ),
+            ("18a030e7-99f7-4c0d-a062-4105071a9d86", "restricted", User::Fixed, "6a46bb0df30f6d69"),
+            ("eac5fec5-71b6-4647-ae63-2f4380362ca3", "legacy", User::Unset, "e0d68488f4c5e473"),
+            ("073f76a8-0b9d-437e-878b-7ec662b649c2", "legacy", User::Fixed, "36004db8d8e6d7e6"),
+        ] {
+            let spec = json!({"image": "localhost/c:1", "grpcPodConfig": {"securityContextConfig": config}});
+            let mut source = CatalogSource::new("catalog", serde_json::from_value(spec).unwrap());
+            source.metadata.uid = Some(uid.into());
+            let spec = pod_spec(&source, &ImageSettings::default(), false, user);
+            assert_eq!(version(&source, &spec), expected, "{config} {user:?}");
+        }
+    }
+
+    #[test]
+    fn only_openshift_or_a_namespace_that_allows_root_leaves_the_user_unset() {
+        let namespace = |annotations: Value| -> PartialObjectMeta<Namespace> {
+            serde_json::from_value(json!({"metadata": {"annotations": annotations}})).unwrap()
+        };
+        let (plain, openshift) = (namespace(json!({})), namespace(json!({UID_RANGE: "1000/10"})));
+        for (set_workload_user_id, restricted, expected) in [
+            (false, None, User::Unset),
+            (false, Some(&openshift), User::Unset),
+            (false, Some(&plain), User::Fixed),
+            (true, None, User::Fixed),
+            (true, Some(&openshift), User::Fixed),
+        ] {
+            let settings = ImageSettings { set_workload_user_id, ..ImageSettings::default() };
+            assert_eq!(User::of(&settings, restricted), expected, "{restricted:?}");
+        }
+    }
 
     #[test]
     fn memory_targets_become_limits_that_go_accepts() {

@@ -78,6 +78,15 @@ impl Facts {
     }
 }
 
+/// Counts a pod of the version `as_good` as one of `version`, once a kubelet has accepted it.
+pub(super) fn keep_started(pods: &mut [Facts], as_good: &str, version: &str) {
+    for pod in pods {
+        if pod.version == as_good && (pod.ready || !pod.image_id.is_empty()) {
+            version.clone_into(&mut pod.version);
+        }
+    }
+}
+
 /// Why a pod is not coming up, in words that stay the same from one restart to the next.
 fn trouble(status: &PodStatus) -> Option<String> {
     let words = |reason: &Option<String>, message: &Option<String>| {
@@ -183,6 +192,21 @@ mod tests {
         words.extend(steps.delete.iter().map(|pod| format!("-{}", pod.name)));
         words.extend(steps.start.map(|start| format!("+{start:?}")));
         words.join(" ")
+    }
+
+    #[test]
+    fn a_pod_whose_spec_is_as_good_is_kept_once_it_has_started() {
+        for (version, ready, image_id, is_kept) in [
+            ("as good", true, "1", true),
+            ("as good", false, "1", true),
+            ("as good", false, "", false),
+            ("old", true, "1", false),
+        ] {
+            let (version, image_id) = (version.into(), image_id.into());
+            let mut pods = [Facts { version, ready, image_id, serving: true, ..Facts::default() }];
+            keep_started(&mut pods, "as good", "new");
+            assert_eq!(decide(&pods, "new", &Wish::Keep).start.is_none(), is_kept, "{pods:?}");
+        }
     }
 
     #[test]
