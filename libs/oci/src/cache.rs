@@ -6,13 +6,17 @@
 //!
 //! Files arrive by rename and are hashed again on every read, so neither a kill nor a bad disk can make the cache
 //! lie: the worst outcome is a miss. Any part of it may be deleted at any time.
+//!
+//! A link is believed without such a check, so the owner and mode of `DIR` are checked on every use.
+
+mod private;
 
 use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
     io::{self, Read, Seek, Write},
     path::{Path, PathBuf},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::SystemTime,
 };
 
@@ -20,6 +24,7 @@ use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
+use self::private::{Claim, claim};
 use crate::{Digest, digest::Hasher};
 
 const FORMAT: &str = "v1";
@@ -39,12 +44,15 @@ pub struct CacheError {
 pub struct Cache(Arc<Shared>);
 
 struct Shared {
-    root: PathBuf,
+    /// The folder that was asked for.
+    wanted: PathBuf,
+    /// The folder in use, which is another one once `wanted` has been found to belong to another user.
+    folder: Mutex<PathBuf>,
     limit: u64,
     usage: Mutex<Usage>,
     turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
     /// Tells another process that the scratch files are in use.
-    _lock: Option<File>,
+    lock: OnceLock<File>,
 }
 
 #[derive(Default)]
@@ -86,16 +94,31 @@ impl Usage {
 }
 
 impl Cache {
-    /// Opens the cache in `folder`, which is made when first written to. Files used longest ago go once the total
-    /// passes `limit` bytes.
+    /// Opens the cache in `folder`, which is closed to other users and made again whenever it is absent. Files used
+    /// longest ago go once the total passes `limit` bytes.
     pub fn open(folder: &Path, limit: u64) -> Self {
-        let root = folder.join(FORMAT);
-        let lock = fs::create_dir_all(&root).and_then(|()| File::create(root.join("lock"))).ok();
-        if let Some(lock) = &lock {
+        let cache = Self(Arc::new(Shared {
+            wanted: folder.to_owned(),
+            folder: Mutex::new(folder.to_owned()),
+            limit,
+            usage: Mutex::default(),
+            turns: Mutex::default(),
+            lock: OnceLock::new(),
+        }));
+        // If the folder cannot be made now, each pull says why.
+        if let Ok(root) = cache.root() {
+            cache.take_over(&root);
+        }
+        cache
+    }
+
+    /// Counts the files that an earlier process left, and removes its scratch files.
+    fn take_over(&self, root: &Path) {
+        if let Ok(lock) = fs::create_dir_all(root).and_then(|()| File::create(root.join("lock"))) {
             if lock.try_lock().is_ok() {
                 let _ = fs::remove_dir_all(root.join("scratch"));
             }
-            let _ = lock.lock_shared();
+            let _ = self.0.lock.get_or_init(|| lock).lock_shared();
         }
         let mut found: Vec<_> = ["blobs", "links"]
             .into_iter()
@@ -108,17 +131,10 @@ impl Cache {
             })
             .collect();
         found.sort();
-        let mut usage = Usage::default();
+        let mut usage = self.0.usage.lock();
         for (_, path, size) in found {
-            usage.touch(path, size, limit);
+            usage.touch(path, size, self.0.limit);
         }
-        Self(Arc::new(Shared {
-            root,
-            limit,
-            usage: Mutex::new(usage),
-            turns: Mutex::default(),
-            _lock: lock,
-        }))
     }
 
     /// The bytes held, scratch files aside.
@@ -135,7 +151,7 @@ impl Cache {
 
     /// The file with this content, verified and rewound. It stays readable if it is evicted later.
     pub fn get(&self, digest: &Digest) -> Option<File> {
-        let path = self.0.root.join("blobs").join(digest.hex());
+        let path = self.root().ok()?.join("blobs").join(digest.hex());
         let Ok(mut file) = File::open(&path) else {
             self.0.usage.lock().forget(&path);
             return None;
@@ -164,10 +180,19 @@ impl Cache {
 
     /// The digest that `key` was linked to. Its file may be gone.
     pub fn lookup(&self, key: &str) -> Option<Digest> {
-        let path = self.0.root.join("links").join(Digest::of(key.as_bytes()).hex());
+        let path = self.root().ok()?.join("links").join(Digest::of(key.as_bytes()).hex());
         let digest = io::read_to_string(File::open(&path).ok()?.take(BLOCK)).ok()?.parse().ok()?;
         self.0.usage.lock().touch(path, BLOCK, self.0.limit);
         Some(digest)
+    }
+
+    /// Counts as a use of the file that `key` leads to, without reading it.
+    pub fn refresh(&self, key: &str) {
+        let Some((digest, root)) = self.lookup(key).zip(self.root().ok()) else { return };
+        let path = root.join("blobs").join(digest.hex());
+        if let Ok(about) = path.metadata() {
+            self.0.usage.lock().touch(path, about.len(), self.0.limit);
+        }
     }
 
     /// A nameless file on the cache's disk, outside its limit.
@@ -193,11 +218,33 @@ impl Cache {
     }
 
     pub(crate) fn failed(&self, cause: io::Error) -> CacheError {
-        CacheError { folder: self.0.root.clone(), cause }
+        CacheError { folder: self.0.folder.lock().join(FORMAT), cause }
+    }
+
+    /// The folder of this format, within one that is private now.
+    fn root(&self) -> Result<PathBuf, CacheError> {
+        let mut folder = self.0.folder.lock();
+        let claim = |folder: &Path| {
+            claim(folder).map_err(|cause| CacheError { folder: folder.to_owned(), cause })
+        };
+        if claim(&folder)? == Claim::Taken {
+            let suffix = format!("{:032x}", fastrand::u128(..));
+            let spare = self.0.wanted.with_added_extension(suffix);
+            if claim(&spare)? == Claim::Taken {
+                let _ = fs::remove_dir(&spare);
+                let cause =
+                    io::Error::other("its file system cannot close a folder to other users");
+                return Err(CacheError { folder: folder.clone(), cause });
+            }
+            tracing::warn!(taken = %folder.display(), folder = %spare.display(), "the cache moves, because its folder is not ours alone");
+            *self.0.usage.lock() = Usage::default();
+            *folder = spare;
+        }
+        Ok(folder.join(FORMAT))
     }
 
     fn folder(&self, kind: &str) -> Result<PathBuf, CacheError> {
-        let folder = self.0.root.join(kind);
+        let folder = self.root()?.join(kind);
         fs::create_dir_all(&folder).map(|()| folder).map_err(|error| self.failed(error))
     }
 
@@ -257,3 +304,6 @@ impl Write for CacheWriter {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -42,9 +42,10 @@ impl Default for Limits {
 pub struct Trust {
     /// PEM bundles for every host.
     pub roots: Vec<Vec<u8>>,
-    /// PEM bundles for one `HOST` or `HOST:PORT` each.
+    /// PEM bundles for one `HOST` or `HOST:PORT` each. A registry's also serves its token server and its storage.
     pub host_roots: BTreeMap<String, Vec<u8>>,
-    /// Hosts (`HOST[:PORT]` or `*.DOMAIN`) that may use any certificate, or plain HTTP.
+    /// Hosts (`HOST[:PORT]` or `*.DOMAIN`) that may use any certificate, or plain HTTP. So may the hosts to which
+    /// such a registry sends us.
     pub insecure: Vec<String>,
 }
 
@@ -130,22 +131,15 @@ impl Client {
         access.policy.admit(reference).map_err(failed)?;
         let sources = mirrors::sources(&access.mirrors, reference).map_err(failed)?;
 
-        // An image is gone only if every source says so.
-        let mut kind = ErrorKind::NotFound;
-        let mut causes = Vec::new();
+        let mut failures = Vec::new();
         for source in &sources.references {
-            let error = match self.first_login(source, access, &attempt).await {
+            failures.push(match self.first_login(source, access, &attempt).await {
                 Ok(found) => return Ok(found),
                 Err(error) if source == reference => error,
                 Err(error) => error.context(format_args!("mirror {}", source.name())),
-            };
-            if kind == ErrorKind::NotFound {
-                kind = error.kind();
-            }
-            causes.push(error.to_string());
+            });
         }
-        causes.extend(sources.hint);
-        Err(failed(PullError::new(kind, causes.join("; "))))
+        Err(failed(PullError::of_all(&failures, sources.hint)))
     }
 
     async fn first_login<T, F: Future<Output = Result<T, PullError>>>(
@@ -166,7 +160,7 @@ impl Client {
             logins.into_iter().map(|login| self.0.repository(source, login)).collect();
         repositories.sort_by_key(|repository| !repository.worked_last());
 
-        let mut failure = None::<PullError>;
+        let (mut failure, mut rejection) = (None::<PullError>, None);
         for repository in repositories {
             match attempt(repository.clone()).await {
                 Ok(found) => {
@@ -181,11 +175,18 @@ impl Client {
                         failure = Some(error);
                     }
                 }
+                // Some registries answer 400 to a login that they cannot parse.
+                Err(error) if error.kind() == ErrorKind::Invalid => {
+                    rejection = rejection.or(Some(error))
+                }
                 Err(error) => return Err(error),
             }
         }
+        if let Some(error) = rejection {
+            return Err(error);
+        }
         let registry = source.registry();
-        Err(match failure {
+        let error = match failure {
             Some(error) if error.kind() == ErrorKind::NotFound => error,
             failure => {
                 let words = failure.map(|error| error.to_string()).unwrap_or_default();
@@ -195,6 +196,10 @@ impl Client {
                 };
                 PullError::new(ErrorKind::Denied, format!("{words} ({tried})"))
             }
+        };
+        Err(match access.keyrings.iter().find_map(|keyring| keyring.complaint(source)) {
+            Some(complaint) => PullError::new(error.kind(), format!("{error}; {complaint}")),
+            None => error,
         })
     }
 }

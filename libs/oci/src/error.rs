@@ -32,20 +32,40 @@ pub enum ErrorKind {
 pub struct PullError {
     kind: ErrorKind,
     message: String,
+    is_outage: bool,
 }
 
 impl PullError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        let is_outage = matches!(kind, ErrorKind::Unreachable | ErrorKind::Unavailable);
+        Self { kind, message: message.into(), is_outage }
+    }
+
+    /// The failure of an image's sources together, with a `hint` after their messages.
+    pub(crate) fn of_all(failures: &[Self], hint: Option<String>) -> Self {
+        // An image is gone only if every source says so.
+        let kind = failures.iter().map(Self::kind).find(|kind| *kind != ErrorKind::NotFound);
+        let causes: Vec<_> = failures.iter().map(Self::to_string).chain(hint).collect();
+        Self {
+            kind: kind.unwrap_or(ErrorKind::NotFound),
+            message: causes.join("; "),
+            is_outage: failures.iter().any(Self::is_outage),
+        }
     }
 
     pub(crate) fn context(self, what: impl std::fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{what}: {}", self.message) }
+        Self { message: format!("{what}: {}", self.message), ..self }
     }
 
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether the registry or one of its mirrors gave no answer about the image, because it is down, failing or out
+    /// of reach.
+    pub fn is_outage(&self) -> bool {
+        self.is_outage
     }
 }
 

@@ -1,13 +1,12 @@
 //! Pull secrets.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use base64::{
     Engine,
     engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{Digest, Reference, error::excerpt, reference::canonical_registry};
@@ -24,11 +23,6 @@ pub enum KeyringError {
         "it is not a map of registries under \"auths\"; make it with `kubectl create secret docker-registry`"
     )]
     Shape,
-    /// One registry's entry is malformed.
-    #[error(
-        "the entry for {0} needs \"username\" and \"password\", or \"auth\": the base64 of USER:PASSWORD"
-    )]
-    Entry(String),
 }
 
 #[derive(Clone)]
@@ -42,61 +36,69 @@ pub(crate) struct Login {
     pub(crate) refresh_token: Option<SecretString>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Entry {
-    auth: Option<String>,
-    #[serde(alias = "Username")]
-    username: Option<String>,
-    #[serde(alias = "Password")]
-    password: Option<String>,
-    identitytoken: Option<String>,
+impl Login {
+    /// Returns `None` for an entry that is malformed, or that Docker left empty for a credential helper.
+    fn of(origin: &str, entry: &Value) -> Option<Self> {
+        let text =
+            |name| field(entry, name).and_then(Value::as_str).filter(|text| !text.is_empty());
+        let decode = |auth: &str| STANDARD_NO_PAD.decode(auth.replace(['\r', '\n', '='], "")).ok();
+        let refresh_token = text("identitytoken");
+        let pair = text("auth").and_then(decode).filter(|pair| pair.contains(&b':'));
+        let pair = pair.unwrap_or_else(|| {
+            let [user, password] =
+                ["username", "password"].map(|name| text(name).unwrap_or_default());
+            format!("{user}:{password}").into()
+        });
+        if pair == b":" && refresh_token.is_none() {
+            return None;
+        }
+        let basic = SecretString::from(format!("Basic {}", STANDARD.encode(pair)));
+        let id = Digest::of(format!("{} {refresh_token:?}", basic.expose_secret()).as_bytes());
+        let refresh_token = refresh_token.map(SecretString::from);
+        Some(Self { origin: origin.to_owned(), id, basic, refresh_token })
+    }
+}
+
+/// The kubelet is written in Go, which matches the keys of JSON in any case.
+fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut fields = object.as_object()?.iter();
+    object.get(name).or_else(|| Some(fields.find(|(key, _)| key.eq_ignore_ascii_case(name))?.1))
 }
 
 /// The logins of one pull secret.
 #[derive(Clone)]
-pub struct Keyring(Vec<(String, Login)>);
+pub struct Keyring {
+    origin: String,
+    /// Each with its scope, most specific first.
+    logins: Vec<(String, Login)>,
+    /// The scopes of the entries that hold no login.
+    unusable: Vec<String>,
+}
 
 impl Keyring {
     /// Reads a `.dockerconfigjson` or a legacy `.dockercfg`. `origin` names it in messages, as in `Secret olm/pull`.
+    ///
+    /// A malformed entry is left out. It is named if a pull from its registry is denied.
     pub fn parse(origin: &str, json: &[u8]) -> Result<Self, KeyringError> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let mut root: Value =
+        let root: Value =
             serde_json::from_slice(json).map_err(|error| KeyringError::Syntax(error.line()))?;
-        let entries = root.get_mut("auths").map(Value::take).unwrap_or(root);
-        let entries: Option<BTreeMap<String, Entry>> =
-            serde_json::from_value(entries).map_err(|_| KeyringError::Shape)?;
-
-        let mut logins = Vec::new();
-        for (key, entry) in entries.unwrap_or_default() {
-            let scope = scope_of(&key);
-            let pair = match entry.auth.filter(|auth| !auth.is_empty()) {
-                Some(auth) => STANDARD_NO_PAD
-                    .decode(auth.replace(['\r', '\n', '='], ""))
-                    .ok()
-                    .filter(|pair| pair.contains(&b':'))
-                    .ok_or_else(|| KeyringError::Entry(excerpt(&scope)))?,
-                None => format!(
-                    "{}:{}",
-                    entry.username.unwrap_or_default(),
-                    entry.password.unwrap_or_default()
-                )
-                .into(),
-            };
-            let refresh_token = entry.identitytoken.filter(|token| !token.is_empty());
-            // Docker leaves empty entries behind for logins that a credential helper holds.
-            if pair == b":" && refresh_token.is_none() {
-                continue;
+        let entries = match field(&root, "auths").unwrap_or(&root) {
+            Value::Object(entries) => Some(entries),
+            Value::Null => None,
+            _ => return Err(KeyringError::Shape),
+        };
+        let (mut logins, mut unusable) = (Vec::new(), Vec::new());
+        for (key, entry) in entries.into_iter().flatten() {
+            match Login::of(origin, entry) {
+                Some(login) => logins.push((scope_of(key), login)),
+                None => unusable.push(scope_of(key)),
             }
-            let basic = SecretString::from(format!("Basic {}", STANDARD.encode(pair)));
-            let id = Digest::of(format!("{} {refresh_token:?}", basic.expose_secret()).as_bytes());
-            let refresh_token = refresh_token.map(SecretString::from);
-            logins.push((scope, Login { origin: origin.to_owned(), id, basic, refresh_token }));
         }
         logins.sort_by_key(|(scope, _)| {
             std::cmp::Reverse((scope.matches('/').count(), !scope.contains('*')))
         });
-        Ok(Self(logins))
+        Ok(Self { origin: origin.to_owned(), logins, unusable })
     }
 
     /// The logins for `reference`, most specific first.
@@ -104,19 +106,29 @@ impl Keyring {
         &'a self,
         reference: &'a Reference,
     ) -> impl Iterator<Item = &'a Login> {
-        self.0.iter().filter(|(scope, _)| covers(scope, reference)).map(|(_, login)| login)
+        self.logins.iter().filter(|(scope, _)| covers(scope, reference)).map(|(_, login)| login)
+    }
+
+    /// Names an entry that is meant for `reference` and holds no login.
+    pub(crate) fn complaint(&self, reference: &Reference) -> Option<String> {
+        let scope = self.unusable.iter().find(|scope| covers(scope, reference))?;
+        Some(format!(
+            "the entry for {} in {} needs \"username\" and \"password\", or \"auth\": the base64 of USER:PASSWORD",
+            excerpt(scope),
+            self.origin
+        ))
     }
 }
 
 impl std::hash::Hash for Keyring {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.iter().for_each(|(scope, login)| (scope, &login.id).hash(state));
+        self.logins.iter().for_each(|(scope, login)| (scope, &login.id).hash(state));
     }
 }
 
 impl fmt::Debug for Keyring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(scope, _)| scope)).finish()
+        f.debug_list().entries(self.logins.iter().map(|(scope, _)| scope)).finish()
     }
 }
 

@@ -28,7 +28,7 @@ pub struct MirrorRule {
 
 pub(crate) struct Sources {
     pub(crate) references: Vec<Reference>,
-    /// Why a rule that the user may expect to apply does not.
+    /// Why a rule or a mirror that the user may expect to apply does not.
     pub(crate) hint: Option<String>,
 }
 
@@ -42,15 +42,16 @@ pub(crate) fn sources(rules: &[MirrorRule], reference: &Reference) -> Result<Sou
         MirrorKind::Tag => reference.tag().is_some(),
     });
 
-    let mut references = Vec::new();
+    let (mut references, mut malformed) = (Vec::new(), None);
     for (rule, mirror) in
         serving.iter().flat_map(|rule| rule.mirrors.iter().map(move |mirror| (rule, mirror)))
     {
-        let moved = reference
-            .moved(&rule.source, mirror)
-            .map_err(|error| error.context("bad mirror rule"))?;
-        if !references.contains(&moved) && references.len() < MAX_SOURCES {
-            references.push(moved);
+        match reference.moved(&rule.source, mirror) {
+            Ok(moved) if references.contains(&moved) || references.len() == MAX_SOURCES => {}
+            Ok(moved) => references.push(moved),
+            Err(error) => {
+                malformed = malformed.or(Some(format!("a bad mirror is skipped: {error}")))
+            }
         }
     }
     let hint = idle.first().filter(|_| serving.is_empty()).map(|rule| {
@@ -67,6 +68,7 @@ pub(crate) fn sources(rules: &[MirrorRule], reference: &Reference) -> Result<Sou
             rule.source
         )
     });
+    let hint = hint.or(malformed);
     if !rules.clone().any(|rule| rule.never_contact_source) && !references.contains(reference) {
         references.push(reference.clone());
     }

@@ -13,6 +13,8 @@ pub struct Policy {
     pub blocked: Vec<String>,
     /// The most specific scope that covers an image decides, and all its rules must be met.
     pub signatures: Vec<SignatureRule>,
+    /// The rules in the nodes' own configuration. They are chosen in the same way, and must be met as well.
+    pub node_signatures: Vec<SignatureRule>,
 }
 
 /// A demand for a sigstore signature.
@@ -81,8 +83,12 @@ impl Policy {
                 .max()
                 .map(|s| (!rule.namespaced, s))
         };
-        let best = self.signatures.iter().filter_map(rank).max();
-        self.signatures.iter().filter(|rule| best.is_some() && rank(rule) == best).collect()
+        let mut chosen = Vec::new();
+        for rules in [&self.signatures, &self.node_signatures] {
+            let best = rules.iter().filter_map(rank).max();
+            chosen.extend(rules.iter().filter(|rule| best.is_some() && rank(rule) == best));
+        }
+        chosen
     }
 }
 

@@ -288,7 +288,9 @@ impl Repository {
         if let Some(header) = memory.lock().tokens.get(&self.session()).and_then(Token::header) {
             return Ok((Some(header), false));
         }
-        let token = realm.token(transport, self.source.repository(), self.login.as_ref()).await?;
+        let token = realm
+            .token(transport, self.host(), self.source.repository(), self.login.as_ref())
+            .await?;
         let header = token.header();
         remember(&mut memory.lock().tokens, self.session(), token);
         Ok((header, true))

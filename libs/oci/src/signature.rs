@@ -38,22 +38,32 @@ pub(crate) async fn enforce(
     if rules.is_empty() {
         return Ok(());
     }
-    let mut found = Vec::new();
+    let (mut found, mut unreadable) = (Vec::new(), None);
     for digest in digests {
-        found.extend(
-            fetch(repository, digest)
-                .await
-                .map_err(|error| error.context("reading its signatures"))?,
-        );
+        let signatures = fetch(repository, digest).await.unwrap_or_else(|error| vec![Err(error)]);
+        for signature in signatures {
+            match signature {
+                Ok(signature) => found.push(signature),
+                Err(error) => unreadable = unreadable.or(Some(error)),
+            }
+        }
     }
     rules.iter().try_for_each(|rule| {
-        judge(rule, image, digests, &found).map_err(|why| {
-            PullError::new(ErrorKind::Forbidden, format!("{} refuses it: {why}", rule.origin))
+        // A signature that cannot be read matters only if the others do not meet the rule.
+        judge(rule, image, digests, &found).map_err(|why| match &unreadable {
+            Some(error) => error.clone().context("reading its signatures"),
+            None => {
+                PullError::new(ErrorKind::Forbidden, format!("{} refuses it: {why}", rule.origin))
+            }
         })
     })
 }
 
-async fn fetch(repository: &Repository, digest: &Digest) -> Result<Vec<Signature>, PullError> {
+/// The signatures over `digest`, and an error in the place of each that cannot be read.
+async fn fetch(
+    repository: &Repository,
+    digest: &Digest,
+) -> Result<Vec<Result<Signature, PullError>>, PullError> {
     let manifest =
         match repository.manifest(&format!("{}.sig", digest.as_str().replace(':', "-"))).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -64,11 +74,11 @@ async fn fetch(repository: &Repository, digest: &Digest) -> Result<Vec<Signature
     for layer in manifest.layers.iter().flatten().rev().take(MAX_SIGNATURES) {
         let encoded =
             layer.annotations.as_ref().and_then(|annotations| annotations.get(ANNOTATION));
-        if let Some(signature) = encoded.and_then(|text| STANDARD.decode(text).ok()) {
-            found.push(Signature {
-                payload: repository.small_blob(layer, MAX_PAYLOAD_BYTES).await?,
-                signature,
-            });
+        let Some(signature) = encoded.and_then(|text| STANDARD.decode(text).ok()) else { continue };
+        match repository.small_blob(layer, MAX_PAYLOAD_BYTES).await {
+            // Each of the others would only wait as long for the same failure.
+            Err(error) if error.is_outage() => return Err(error),
+            payload => found.push(payload.map(|payload| Signature { payload, signature })),
         }
     }
     Ok(found)

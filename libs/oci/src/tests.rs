@@ -1,11 +1,8 @@
 //! The rules that need no registry. Those that do are in the end-to-end suite.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{Read, Write},
-    path::Path,
-};
+mod bad_entries;
+
+use std::{collections::BTreeMap, fs, io::Read, path::Path};
 
 use aws_lc_rs::{
     encoding::{AsDer, PublicKeyX509Der},
@@ -165,9 +162,7 @@ fn logins_match_as_the_kubelets_do() {
         assert_eq!(users("eu.r.test/a"), "wild ");
         assert_eq!(users("a.eu.r.test/a") + &users("helper.test/a"), "");
     }
-    for bad in
-        [r#"{"auths": "hunter2"}"#, r#"{"auths": {"r.test": {"auth": "hunter2"}}}"#, "hunter2"]
-    {
+    for bad in [r#"{"auths": "hunter2"}"#, "hunter2"] {
         assert!(!Keyring::parse("s", bad.as_bytes()).unwrap_err().to_string().contains("hunter2"));
     }
 }
@@ -251,6 +246,10 @@ fn a_namespaces_rule_cannot_replace_the_clusters() {
     assert_eq!(origins("r.test/a/b"), ["r.test/a"]);
     assert_eq!(origins("other.test/a"), ["*.test"]);
     assert!(origins("etcd").is_empty());
+
+    let with_nodes = Policy { node_signatures: vec![rule("*.test", false)], ..policy.clone() };
+    let rules = with_nodes.signature_rules(&reference("r.test/a/b"));
+    assert!(rules.iter().map(|rule| &rule.origin).eq(["r.test/a", "*.test"]));
 }
 
 #[test]
@@ -431,55 +430,6 @@ fn files_deleted_while_they_are_read_fail_the_read() {
     let read =
         flattener.finish().unwrap().with_files(|root, _| fs::remove_file(root.join("a")).unwrap());
     assert_eq!(read.unwrap_err().kind(), ErrorKind::Storage);
-}
-
-fn put(cache: &Cache, bytes: &[u8]) -> Digest {
-    let mut writer = cache.writer().unwrap();
-    writer.write_all(bytes).unwrap();
-    let (digest, file) = writer.commit().unwrap();
-    assert_eq!(std::io::read_to_string(file).unwrap().as_bytes(), bytes);
-    digest
-}
-
-#[test]
-fn the_cache_drops_what_was_used_longest_ago() {
-    let disk = tempfile::tempdir().unwrap();
-    let cache = Cache::open(disk.path(), 2 * 4096);
-    let (a, b) = (put(&cache, b"a"), put(&cache, b"b"));
-    cache.get(&a).unwrap();
-    let (c, huge) = (put(&cache, b"c"), put(&cache, &[b'x'; 9000]));
-    assert_eq!(
-        [&a, &b, &c, &huge].map(|digest| cache.get(digest).is_some()),
-        [true, false, true, false]
-    );
-    drop(cache);
-    assert_eq!(Cache::open(disk.path(), 4096).size(), 4096);
-    assert_eq!(fs::read_dir(disk.path().join("v1/blobs")).unwrap().count(), 1);
-}
-
-#[test]
-fn the_cache_survives_corruption_deletion_and_a_kill() {
-    let disk = tempfile::tempdir().unwrap();
-    let folder = disk.path().join("cache");
-    let cache = Cache::open(&folder, 1 << 20);
-    let digest = put(&cache, b"content");
-    fs::write(folder.join("v1/blobs").join(digest.hex()), "contend").unwrap();
-    assert!(cache.get(&digest).is_none());
-
-    let unfinished = cache.writer().unwrap();
-    fs::remove_dir_all(&folder).unwrap();
-    unfinished.commit().unwrap();
-    cache.link("key", &put(&cache, b"content")).unwrap();
-
-    fs::write(folder.join("v1/scratch/killed"), "half").unwrap();
-    drop(cache);
-    let cache = Cache::open(&folder, 1 << 20);
-    assert!(!folder.join("v1/scratch/killed").exists());
-    assert!(cache.get(&cache.lookup("key").unwrap()).is_some());
-
-    let in_use = cache.scratch_dir().unwrap();
-    Cache::open(&folder, 1 << 20);
-    assert!(in_use.path().exists());
 }
 
 proptest! {

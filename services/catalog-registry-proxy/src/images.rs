@@ -13,14 +13,15 @@ mod bundles;
 mod cluster;
 mod controller;
 mod direct;
+mod node_pools;
 mod openshift;
 mod pod;
+mod polling;
 mod template;
+mod trust;
 
 use std::collections::HashMap;
-use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -28,11 +29,13 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
+use towline_fleet::Guest;
 use towline_gate::Queue;
 use towline_oci::{Cache, ErrorKind, PullError};
 use towline_service::settings::{duration, list};
 
 use self::cluster::Cluster;
+use self::node_pools::NodePools;
 use crate::catalogs::{Catalogs, Key};
 
 /// For each guest, so that none can take all of the disk's or the processors' time.
@@ -56,7 +59,7 @@ pub struct ImageSettings {
     pub opm_image: Option<String>,
     /// The image that copies such a catalog.
     pub util_image: Option<String>,
-    /// Whether restricted catalog pods run as user 1001. OpenShift assigns users itself.
+    /// Whether every restricted catalog pod runs as user 1001. OpenShift assigns users itself.
     pub set_workload_user_id: bool,
 }
 
@@ -93,16 +96,22 @@ pub(crate) struct Shared {
     cache: Cache,
     bundles: bundles::Parsed,
     catalogs: direct::Parsed,
+    node_pools: Arc<NodePools>,
     pulls: Counter<u64>,
 }
 
 impl Shared {
-    pub(crate) fn new(cache_dir: &Path, settings: ImageSettings) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn new(
+        cache_dir: &Path,
+        settings: ImageSettings,
+        fleet: bool,
+    ) -> anyhow::Result<Arc<Self>> {
         if let Some(bad) = settings.global_pull_secrets.iter().find(|name| !name.contains('/')) {
             anyhow::bail!("catalog.images.global_pull_secrets: write {bad:?} as NAMESPACE/NAME");
         }
+        // The default `cache_dir` is shared by all users of the machine.
         let cache = Cache::open(
-            &private_folder(cache_dir),
+            &cache_dir.join(format!("towline-images-{}", rustix::process::geteuid().as_raw())),
             settings.cache_megabytes.saturating_mul(1 << 20),
         );
         let meter = opentelemetry::global::meter("towline");
@@ -117,7 +126,13 @@ impl Shared {
             .with_description("Pulls and polls of images.")
             .build();
         let (bundles, catalogs) = Default::default();
-        Ok(Arc::new(Self { settings, cache, bundles, catalogs, pulls }))
+        let node_pools = Arc::new(NodePools::new(fleet));
+        Ok(Arc::new(Self { settings, cache, bundles, catalogs, node_pools, pulls }))
+    }
+
+    /// Reads what the management cluster's NodePools say about pulls, until it is dropped.
+    pub(crate) async fn follow_node_pools(self: Arc<Self>, management: Arc<Guest>) {
+        self.node_pools.follow(&management).await;
     }
 
     fn count(&self, kind: &'static str, error: Option<&PullError>) {
@@ -132,18 +147,6 @@ impl Shared {
         };
         self.pulls.add(1, &[KeyValue::new("kind", kind), KeyValue::new("outcome", label)]);
     }
-}
-
-/// The default `cache_dir` is open to all users, and whoever can write the cache chooses what is installed.
-fn private_folder(cache_dir: &Path) -> PathBuf {
-    let user = rustix::process::geteuid().as_raw();
-    let folder = cache_dir.join(format!("towline-images-{user}"));
-    // If it cannot be made now, each pull says why.
-    let _ = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-    if folder.symlink_metadata().is_ok_and(|about| about.uid() != user) {
-        return cache_dir.join(format!("towline-images-{:032x}", fastrand::u128(..)));
-    }
-    folder
 }
 
 /// One guest's images.
@@ -180,14 +183,14 @@ impl Images {
         let controller = Arc::new(controller::ImageCatalogs::new(Arc::clone(self)));
         tokio::join!(
             self.catalogs.guest.run(controller, self.queue.clone()),
-            self.announce_settings()
+            self.announce_settings(),
+            self.shared.node_pools.announce(&self.catalogs.guest.id, &self.changed)
         );
     }
 
     fn cluster(&self) -> &Cluster {
-        self.cluster.get_or_init(|| {
-            Cluster::start(&self.catalogs.guest, &self.shared.settings, &self.changed)
-        })
+        self.cluster
+            .get_or_init(|| Cluster::start(&self.catalogs.guest, &self.shared, &self.changed))
     }
 
     /// A new pull secret, mirror or policy ends the backoff of whatever failed without it.

@@ -95,7 +95,11 @@ struct Held {
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let (endpoint, listener) = packageserver::bind(&settings, host.settings.fleet)?.unzip();
     let snapshots = Arc::new(Snapshots::new(&settings.cache_dir));
-    let images = images::Shared::new(&settings.cache_dir, settings.images)?;
+    let images = images::Shared::new(&settings.cache_dir, settings.images, host.settings.fleet)?;
+    if host.settings.fleet {
+        let images = Arc::clone(&images);
+        host.each_share(move |management| Arc::clone(&images).follow_node_pools(management));
+    }
     let probes = Pace::new(address::PROBE_INTERVAL, settings.health_check_rate.get());
     let replica =
         Arc::new(Replica { snapshots, probes, images, endpoint, guests: RwLock::default() });

@@ -5,9 +5,11 @@ mod distribution;
 mod expansion;
 mod faults;
 mod limits;
+mod node_pools;
 pub(crate) mod pods;
 mod settings;
 mod tenants;
+mod trust;
 
 use towline_testbed::prelude::*;
 

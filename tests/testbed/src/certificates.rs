@@ -60,11 +60,25 @@ impl Ca {
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let key = key();
         let cert = params.signed_by(&key, &self.issuer).expect("sign a certificate").pem();
+        Identity::stored(cert, &key, &self.pem)
+    }
+}
+
+impl Identity {
+    /// A certificate for one name that signs itself and says `CA:TRUE`, as `openssl req -x509` makes it.
+    pub fn self_signed(name: &str) -> Self {
+        let (mut params, key) = (params(name, &[name]), key());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let cert = params.self_signed(&key).expect("sign a certificate").pem();
+        Self::stored(cert.clone(), &key, &cert)
+    }
+
+    fn stored(cert: String, key: &KeyPair, ca: &str) -> Self {
         let (key, dir) = (key.serialize_pem(), scratch("tls"));
-        write(dir.join("ca.crt"), &self.pem);
+        write(dir.join("ca.crt"), ca);
         let cert_file = write(dir.join("tls.crt"), &cert);
         let key_file = write(dir.join("tls.key"), &key);
-        Identity { cert, key, dir, cert_file, key_file }
+        Self { cert, key, dir, cert_file, key_file }
     }
 }
 

@@ -58,7 +58,7 @@ pub use oci_image::{OciImage, pull_secret};
 pub use olm_operator::OlmOperator;
 pub use ports::{free_address, free_port, http_get, wait_for_port};
 pub use process::{Output, Process, at_exit, capture, command, succeed};
-pub use proxy::{MutualTls, Proxy, with_hosts};
+pub use proxy::{MutualTls, Proxy, behind_tls, with_hosts};
 pub use registry::Registry;
 pub use scratch::{corpus, repository, scratch, write};
 pub use towline::{SERVICES, Towline, binary, towline};

@@ -48,6 +48,8 @@ pub struct RegistryState {
     pub accept: String,
     /// Redirects requests for blobs to this server.
     pub blobs_at: Option<SocketAddr>,
+    /// The links to [`realm`](Self::realm) and [`blobs_at`](Self::blobs_at) begin with `https`.
+    pub links_use_tls: bool,
     /// The statuses, each with a `Retry-After`, that answer the next requests, last first.
     pub refusals: Vec<(u16, &'static str)>,
     /// Spoils layers.
@@ -229,8 +231,9 @@ impl RegistryState {
         let scope =
             format!("repository:{repository}:pull {}", self.extra_scope.unwrap_or_default());
         let scope = scope.trim_end().to_owned();
+        let link_scheme = if self.links_use_tls { "https" } else { "http" };
         if self.login.is_some() && self.tokens.get(credential) != Some(&scope) {
-            let realm = format!("http://{}/token", self.realm.unwrap_or(own));
+            let realm = format!("{link_scheme}://{}/token", self.realm.unwrap_or(own));
             let challenge = format!(
                 "WWW-Authenticate: Bearer realm=\"{realm}\",service=\"mock\",scope=\"{scope}\"\r\n"
             );
@@ -240,9 +243,11 @@ impl RegistryState {
             self.tokens.remove(credential);
         }
         match (self.blobs_at.filter(|_| kind == "blobs"), self.content.get(path)) {
-            (Some(other), _) => {
-                (307, format!("Location: http://{other}{path}?signature=presigned\r\n"), Vec::new())
-            }
+            (Some(other), _) => (
+                307,
+                format!("Location: {link_scheme}://{other}{path}?signature=presigned\r\n"),
+                Vec::new(),
+            ),
             (None, Some(body)) => {
                 (200, format!("Docker-Content-Digest: {}\r\n", Digest::of(body)), body.clone())
             }

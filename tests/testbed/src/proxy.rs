@@ -123,6 +123,22 @@ impl Proxy {
     }
 }
 
+/// Puts HAProxy in front of `server`, to speak TLS with this certificate. Returns it and its address.
+pub fn behind_tls(server: SocketAddr, identity: &Identity) -> (Process, SocketAddr) {
+    let (dir, address) = (scratch("haproxy"), free_address());
+    let pem = write(dir.join("both.pem"), format!("{}{}", identity.cert, identity.key));
+    let config = format!(
+        "global\n maxconn 100\nlisten tls\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n\
+         bind {address} ssl crt {}\n server plain {server}\n",
+        pem.display()
+    );
+    let mut haproxy = command("haproxy");
+    haproxy.args(["-db", "-f"]).arg(write(dir.join("haproxy.cfg"), config));
+    let haproxy = Process::spawn("haproxy", haproxy);
+    haproxy.wait_for_port(address);
+    (haproxy, address)
+}
+
 /// A command that resolves the names in the file `hosts`, and no others. It runs in that file's folder.
 pub fn with_hosts(hosts: &Path, program: impl AsRef<OsStr>) -> Command {
     let names = write(hosts.with_file_name("nsswitch.conf"), "hosts: files\n");

@@ -14,6 +14,9 @@ all:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch]}
 
 catalog:
+  always:
+    # Pulls follow the mirrors and signature policies that NodePools give to a guest's nodes.
+    - {apiGroups: [hypershift.openshift.io], resources: [nodepools], verbs: [list, watch]}
   single:
     - {apiGroups: [operators.coreos.com], resources: [catalogsources], verbs: [get, list, watch, patch]}
     - {apiGroups: [operators.coreos.com], resources: [catalogsources/status], verbs: [patch]}

@@ -27,6 +27,8 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
+      # Otherwise an fsGroup opens a cache on a volume to its group at each mount, and Towline empties it.
+      securityContext: {fsGroupChangePolicy: OnRootMismatch}
       {{- with $.Values.priorityClassName }}
       priorityClassName: {{ . | quote }}
       {{- end }}

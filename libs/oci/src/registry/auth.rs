@@ -83,12 +83,14 @@ impl Realm {
     async fn ask(
         &self,
         transport: &Transport,
+        registry: &str,
         repository: &str,
         login: Option<&Login>,
     ) -> Result<Reply, PullError> {
         let scopes = [&[pull_scope(repository)], self.scopes.as_slice()].concat();
         let service = self.service.as_deref().map(|service| ("service", service));
         let mut call = Call {
+            registry,
             method: Method::GET,
             url: self.url.clone(),
             accept: "*/*",
@@ -119,11 +121,12 @@ impl Realm {
     pub(super) async fn token(
         &self,
         transport: &Transport,
+        registry: &str,
         repository: &str,
         login: Option<&Login>,
     ) -> Result<Token, PullError> {
         let fetch = async {
-            let reply = self.ask(transport, repository, login).await?;
+            let reply = self.ask(transport, registry, repository, login).await?;
             reply.success().await?.bytes(MAX_TOKEN_REPLY_BYTES).await
         };
         let body = fetch.await.map_err(|error| match error.kind() {

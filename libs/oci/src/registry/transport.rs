@@ -1,16 +1,15 @@
-//! HTTP as registries speak it: TLS by host, redirects, throttling and stalls.
+//! HTTP as registries speak it: the choice of scheme, redirects, throttling and stalls.
 
 use std::{
     collections::{HashMap, HashSet},
     error::Error,
     io,
-    sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
@@ -19,16 +18,18 @@ use hyper_util::{
 };
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
-use towline_proxy_dialer::{DialError, Dialer, tls};
+use towline_proxy_dialer::{DialError, Dialer};
 use url::{Host, Position, Url};
 
+pub(super) use self::reply::Reply;
+use self::trust::Roots;
 use super::remember;
-use crate::{ErrorKind, Limits, PullError, Trust, error::excerpt, reference::canonical_registry};
+use crate::{ErrorKind, Limits, PullError, Trust, error::excerpt};
 
+mod reply;
 mod retry_after;
-mod unverified;
+mod trust;
 
 const MAX_REDIRECTS: usize = 10;
 const RETRIES: u32 = 3;
@@ -36,16 +37,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A longer `Retry-After` fails the pull, and later ones, until it has passed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(10);
-const MAX_ERROR_BYTES: u64 = 64 * 1024;
 const MAX_WARNINGS: usize = 32;
 
 type Http = legacy::Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Roots {
-    Common,
-    Host(String),
-    Unverified,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scheme {
+    Https,
+    Http,
 }
 
 pub(super) struct Transport {
@@ -54,15 +53,17 @@ pub(super) struct Transport {
     pub(super) limits: Limits,
     /// Made on first use: most guests never pull.
     clients: Mutex<HashMap<Roots, Http>>,
-    /// Whether a registry last answered over plain HTTP.
-    plain: Mutex<HashMap<String, bool>>,
+    /// How each registry last answered.
+    schemes: Mutex<HashMap<String, Scheme>>,
     throttled_until: Mutex<HashMap<String, Instant>>,
     /// The registries' warnings that have been logged.
     warned: Mutex<HashSet<String>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Call {
+pub(super) struct Call<'a> {
+    /// The registry for which the call is made. Its trust holds for its token server and its storage too.
+    pub(super) registry: &'a str,
     pub(super) method: Method,
     pub(super) url: Url,
     pub(super) accept: &'static str,
@@ -72,13 +73,23 @@ pub(super) struct Call {
 
 struct Failure {
     error: PullError,
-    /// The host was reached, and does not speak TLS.
-    not_tls: bool,
+    stage: Stage,
+}
+
+/// How far a call came before it failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// No connection was made, or the host does not speak TLS.
+    Connecting,
+    /// The host's certificate was refused, or it gave no response.
+    Requesting,
+    /// The host has answered, or there was no attempt to reach it.
+    Other,
 }
 
 impl From<PullError> for Failure {
     fn from(error: PullError) -> Self {
-        Self { error, not_tls: false }
+        Self { error, stage: Stage::Other }
     }
 }
 
@@ -102,14 +113,9 @@ fn registry_url(scheme: &str, host: &str, path: &str) -> Result<Url, PullError> 
 }
 
 impl Transport {
-    pub(super) fn new(dialer: Dialer, mut trust: Trust, limits: Limits) -> Self {
-        trust.host_roots = trust
-            .host_roots
-            .into_iter()
-            .map(|(host, pem)| (canonical_registry(&host), pem))
-            .collect();
-        let (clients, plain, throttled_until, warned) = Default::default();
-        Self { dialer, trust, limits, clients, plain, throttled_until, warned }
+    pub(super) fn new(dialer: Dialer, trust: Trust, limits: Limits) -> Self {
+        let (clients, schemes, throttled_until, warned) = Default::default();
+        Self { dialer, trust: trust.canonical(), limits, clients, schemes, throttled_until, warned }
     }
 
     /// Whether `host` means the same server to every tenant: we choose the route, or public roots vouch for it.
@@ -117,8 +123,8 @@ impl Transport {
         self.is_own_route(host)
             || registry_url("https", host, "/").is_ok_and(|url| {
                 self.trust.roots.is_empty()
-                    && self.roots(&url) == Roots::Common
-                    && !self.may_be_plain(&url)
+                    && self.trust.roots_for(host, &url) == Roots::Verified(Vec::new())
+                    && !self.trust.allows_plain(host, &url)
             })
     }
 
@@ -141,35 +147,76 @@ impl Transport {
         authorization: Option<&SecretString>,
     ) -> Result<Reply, PullError> {
         let call = |url| Call {
+            registry: host,
             method: method.clone(),
             url,
             accept,
             authorization: authorization.cloned(),
             form: None,
         };
-        if self.plain.lock().get(host) != Some(&true) {
-            let url = registry_url("https", host, path)?;
-            let may_be_plain = self.may_be_plain(&url);
-            match self.follow(call(url)).await {
-                Err(failure) if failure.not_tls && may_be_plain => {}
-                outcome => return outcome.map_err(|failure| failure.error),
-            }
+        let (https, http) = (registry_url("https", host, path)?, registry_url("http", host, path)?);
+        let known = self.schemes.lock().get(host).copied();
+        if known == Some(Scheme::Http) {
+            return self.in_plain(call(http)).await;
         }
-        let outcome = self.send(call(registry_url("http", host, path)?)).await;
-        // 400 is what a server that has since turned to TLS says.
-        let plain = outcome.as_ref().is_ok_and(|reply| reply.status() != StatusCode::BAD_REQUEST);
-        remember(&mut self.plain.lock(), host.into(), plain);
+        if !self.trust.allows_plain(host, &https) {
+            return self.send(call(https)).await;
+        }
+
+        // Where the reference has no port, 443 may belong to another server than the registry on 80.
+        let may_be_another_server = self.trust.is_insecure(host)
+            && https.port_or_known_default() != http.port_or_known_default();
+        match self.follow(call(https)).await {
+            Ok(reply) if reply.is_from_a_registry() => {
+                remember(&mut self.schemes.lock(), host.into(), Scheme::Https);
+                Ok(reply)
+            }
+            Ok(reply) if may_be_another_server && known.is_none() => {
+                let plain = self.in_plain(call(http)).await;
+                Ok(plain.ok().filter(Reply::is_from_a_registry).unwrap_or(reply))
+            }
+            Err(Failure { error, stage })
+                if stage == Stage::Connecting
+                    || stage == Stage::Requesting && may_be_another_server =>
+            {
+                self.in_plain(call(http)).await.map_err(|plain| {
+                    if plain.to_string() == error.to_string() {
+                        return plain;
+                    }
+                    plain.context(format_args!("{error}; over plain HTTP"))
+                })
+            }
+            outcome => outcome.map_err(|failure| failure.error),
+        }
+    }
+
+    /// Calls a registry over plain HTTP, and remembers whether that works.
+    async fn in_plain(&self, call: Call<'_>) -> Result<Reply, PullError> {
+        let host = call.registry;
+        let outcome = self.send(call).await;
+        let mut schemes = self.schemes.lock();
+        match &outcome {
+            Ok(reply) if reply.is_from_a_registry() => {
+                remember(&mut schemes, host.into(), Scheme::Http)
+            }
+            // 400 is what a server that has since turned to TLS says.
+            Ok(reply) if reply.status() != StatusCode::BAD_REQUEST => {}
+            _ => _ = schemes.remove(host),
+        }
         outcome
     }
 
-    pub(super) async fn send(&self, call: Call) -> Result<Reply, PullError> {
+    pub(super) async fn send(&self, call: Call<'_>) -> Result<Reply, PullError> {
         self.follow(call).await.map_err(|failure| failure.error)
     }
 
-    async fn follow(&self, mut call: Call) -> Result<Reply, Failure> {
+    async fn follow(&self, mut call: Call<'_>) -> Result<Reply, Failure> {
         let mut left_origin = false;
-        for _ in 0..=MAX_REDIRECTS {
-            let response = self.patiently(&call).await?;
+        for redirects in 0..=MAX_REDIRECTS {
+            let response = match self.patiently(&call).await {
+                Err(failure) if redirects > 0 => return Err(failure.error.into()),
+                outcome => outcome?,
+            };
             let reply =
                 Reply { response, url: call.url.clone(), left_origin, stall: self.limits.stall };
             self.log_warnings(&reply);
@@ -211,7 +258,7 @@ impl Transport {
         until.map(|until| until.saturating_duration_since(Instant::now())).unwrap_or_default()
     }
 
-    async fn patiently(&self, call: &Call) -> Result<Response<Incoming>, Failure> {
+    async fn patiently(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
         let mut attempt = 0;
         loop {
@@ -239,12 +286,12 @@ impl Transport {
         }
     }
 
-    async fn once(&self, call: &Call) -> Result<Response<Incoming>, Failure> {
+    async fn once(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
         let invalid =
             |why: &str| PullError::new(ErrorKind::Invalid, format!("cannot call {host}: {why}"));
         if call.url.scheme() != "https"
-            && !(call.url.scheme() == "http" && self.may_be_plain(&call.url))
+            && !(call.url.scheme() == "http" && self.trust.allows_plain(call.registry, &call.url))
         {
             return Err(invalid(
                 "only loopback and insecureRegistries may be reached without HTTPS",
@@ -277,62 +324,26 @@ impl Transport {
             .unwrap_or_default();
         let request = request.body(body).map_err(|error| invalid(&error.to_string()))?;
 
-        match timeout(self.limits.stall, self.client(&call.url)?.request(request)).await {
+        match timeout(self.limits.stall, self.client(call)?.request(request)).await {
             Ok(Ok(response)) => Ok(response),
             Ok(Err(error)) => Err(classify(host, &error)),
-            Err(_) => Err(stalled(host, self.limits.stall).into()),
+            Err(_) => {
+                Err(Failure { error: stalled(host, self.limits.stall), stage: Stage::Requesting })
+            }
         }
     }
 
-    fn may_be_plain(&self, url: &Url) -> bool {
-        self.roots(url) == Roots::Unverified
-            || match url.host() {
-                Some(Host::Domain(name)) => name == "localhost",
-                Some(Host::Ipv4(ip)) => ip.is_loopback(),
-                Some(Host::Ipv6(ip)) => ip.is_loopback(),
-                None => false,
-            }
-    }
-
-    fn roots(&self, url: &Url) -> Roots {
-        let registry = canonical_registry(authority(url));
-        let insecure = self.trust.insecure.iter().any(|scope| match scope.strip_prefix('*') {
-            Some(domain) => {
-                domain.starts_with('.') && url.host_str().is_some_and(|host| host.ends_with(domain))
-            }
-            None => {
-                scope.split('/').next().is_some_and(|host| canonical_registry(host) == registry)
-            }
-        });
-        if insecure {
-            Roots::Unverified
-        } else if self.trust.host_roots.contains_key(&registry) {
-            Roots::Host(registry)
-        } else {
-            Roots::Common
-        }
-    }
-
-    fn client(&self, url: &Url) -> Result<Http, PullError> {
-        let roots = self.roots(url);
+    fn client(&self, call: &Call<'_>) -> Result<Http, PullError> {
+        let roots = self.trust.roots_for(call.registry, &call.url);
         if let Some(client) = self.clients.lock().get(&roots) {
             return Ok(client.clone());
         }
-        let own =
-            if let Roots::Host(host) = &roots { self.trust.host_roots.get(host) } else { None };
-        let mut config = tls::system_roots_with(self.trust.roots.iter().chain(own))
-            .and_then(|roots| tls::client_config(roots, None))
-            .map_err(|e| {
-                PullError::new(
-                    ErrorKind::Invalid,
-                    format!("the cluster's CAs for {}: {e}", authority(url)),
-                )
-            })?;
-        if roots == Roots::Unverified {
-            config
-                .dangerous()
-                .set_certificate_verifier(Arc::new(unverified::AnyCertificate::new()));
-        }
+        let config = self.trust.config(&roots).map_err(|error| {
+            PullError::new(
+                ErrorKind::Invalid,
+                format!("cannot call {}: {error}", authority(&call.url)),
+            )
+        })?;
         // HTTP/1.1 alone: a connection that stalls is dropped with its request, and holds up no other.
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1();
@@ -341,7 +352,7 @@ impl Transport {
             .pool_idle_timeout(Duration::from_secs(30))
             .pool_max_idle_per_host(4)
             .build(connector.wrap_connector(self.dialer.clone()));
-        self.clients.lock().insert(roots, client.clone());
+        remember(&mut self.clients.lock(), roots, client.clone());
         Ok(client)
     }
 }
@@ -364,97 +375,17 @@ fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'sta
 
 fn classify(host: &str, error: &legacy::Error) -> Failure {
     let cause = root_cause(error);
-    let (message, not_tls) = match cause.downcast_ref::<rustls::Error>() {
-        _ if cause.is::<DialError>() => (cause.to_string(), false),
+    let (message, stage) = match cause.downcast_ref::<rustls::Error>() {
+        _ if cause.is::<DialError>() => (cause.to_string(), Stage::Connecting),
         Some(rustls::Error::InvalidCertificate(_)) => (
             format!("{host}: {cause}; if its CA is private, add that to the cluster's trusted CAs"),
-            false,
+            Stage::Requesting,
         ),
-        Some(rustls::Error::InvalidMessage(_)) => (format!("{host} does not speak TLS"), true),
-        other => (format!("{host}: {cause}"), other.is_none() && error.is_connect()),
-    };
-    Failure { error: PullError::new(ErrorKind::Unreachable, message), not_tls }
-}
-
-/// A response. Messages name only its host, since a redirect's URL may itself be a credential.
-pub(super) struct Reply {
-    response: Response<Incoming>,
-    url: Url,
-    left_origin: bool,
-    stall: Duration,
-}
-
-impl Reply {
-    pub(super) fn status(&self) -> StatusCode {
-        self.response.status()
-    }
-
-    pub(super) fn left_origin(&self) -> bool {
-        self.left_origin
-    }
-
-    pub(super) fn headers(&self, name: &'static str) -> impl Iterator<Item = &str> {
-        self.response.headers().get_all(name).iter().filter_map(|value| value.to_str().ok())
-    }
-
-    pub(super) fn header(&self, name: &'static str) -> Option<&str> {
-        self.headers(name).next()
-    }
-
-    pub(super) fn resolve(&self, link: &str) -> Option<Url> {
-        self.url.join(link).ok()
-    }
-
-    /// Turns a failure into an error in the registry's own words.
-    pub(super) async fn success(self) -> Result<Self, PullError> {
-        let status = self.status();
-        let kind = match status.as_u16() {
-            200 => return Ok(self),
-            401 | 403 => ErrorKind::Denied,
-            404 => ErrorKind::NotFound,
-            408 | 429 | 500.. => ErrorKind::Unavailable,
-            _ => ErrorKind::Invalid,
-        };
-        let mut parts = vec![format!("{} answered {status}", authority(&self.url))];
-        let body = self.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
-        // Only the specification's error format is quoted: other pages may echo the request.
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let words = ["/errors/0/code", "/errors/0/message", "/details"];
-        parts
-            .extend(words.into_iter().filter_map(|path| body.pointer(path)?.as_str()).map(excerpt));
-        Err(PullError::new(kind, parts.join(": ")))
-    }
-
-    pub(super) async fn chunk(&mut self) -> Result<Option<Bytes>, PullError> {
-        let host = authority(&self.url);
-        match timeout(self.stall, self.response.body_mut().frame()).await {
-            Err(_) => Err(stalled(host, self.stall)),
-            Ok(None) => Ok(None),
-            Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
-            Ok(Some(Err(error))) => {
-                Err(PullError::new(ErrorKind::Corrupt, format!("{host}: {}", root_cause(&error))))
-            }
+        Some(rustls::Error::InvalidMessage(_)) => {
+            (format!("{host} does not speak TLS"), Stage::Connecting)
         }
-    }
-
-    pub(super) async fn bytes(mut self, limit: u64) -> Result<Vec<u8>, PullError> {
-        let (host, deadline) = (authority(&self.url).to_owned(), self.stall * 2);
-        let read = async {
-            let mut bytes = Vec::new();
-            while let Some(chunk) = self.chunk().await? {
-                if (bytes.len() + chunk.len()) as u64 > limit {
-                    let message = format!("{host} sent a document of more than {limit} bytes");
-                    return Err(PullError::new(ErrorKind::TooLarge, message));
-                }
-                bytes.extend_from_slice(&chunk);
-            }
-            Ok(bytes)
-        };
-        timeout(deadline, read).await.unwrap_or_else(|_| {
-            Err(PullError::new(
-                ErrorKind::Unreachable,
-                format!("{host} stalled: one document took over {deadline:?}"),
-            ))
-        })
-    }
+        None if error.is_connect() => (format!("{host}: {cause}"), Stage::Connecting),
+        _ => (format!("{host}: {cause}"), Stage::Requesting),
+    };
+    Failure { error: PullError::new(ErrorKind::Unreachable, message), stage }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
@@ -19,11 +19,14 @@ use towline_oci::{
 use towline_proxy_dialer::{Proxy, ProxyRules, tls};
 use towline_resources::olm::CatalogSource;
 
+use super::node_pools::NodePools;
 use super::openshift::{mirror_rules, signature_rule, text, texts};
-use super::{ImageSettings, hash_of};
+use super::trust::{self, CONFIG_NAMESPACE, INTERNAL_REGISTRY};
+use super::{Shared, hash_of};
 
 const CONFIG: &str = "config.openshift.io";
-const CONFIG_NAMESPACE: &str = "openshift-config";
+/// OpenShift links a login for its internal registry to every ServiceAccount, and every namespace has this one.
+const ACCOUNT: &str = "default";
 /// The types that a kubelet reads, and the key of each.
 const SECRET_TYPES: [(&str, &str); 2] = [
     ("kubernetes.io/dockerconfigjson", ".dockerconfigjson"),
@@ -36,6 +39,14 @@ const READY_LIMIT: Duration = Duration::from_secs(20);
 /// A namespace and a name.
 type Name = (String, String);
 
+/// Who names a pull secret.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NamedBy {
+    Catalog,
+    Account,
+    Settings,
+}
+
 pub(super) struct Cluster {
     guest: Arc<Guest>,
     limits: Limits,
@@ -45,7 +56,11 @@ pub(super) struct Cluster {
     namespace_policies: Store<DynamicObject>,
     image: Store<DynamicObject>,
     proxy: Store<DynamicObject>,
-    config_maps: Store<ConfigMap>,
+    /// Those that may hold CAs.
+    config_maps: Vec<Store<ConfigMap>>,
+    /// Those named [`ACCOUNT`] that have pull secrets.
+    accounts: Store<ServiceAccount>,
+    node_pools: Arc<NodePools>,
     /// Metadata alone: a Secret's data is read only if a catalog names it.
     secrets: [Store<PartialObjectMeta<Secret>>; 2],
     /// By UID and resourceVersion.
@@ -61,6 +76,7 @@ struct View {
     mirrors: Vec<MirrorRule>,
     policy: Policy,
     trust: Trust,
+    unusable_cas: Vec<String>,
     /// `httpsProxy`, `httpProxy` and `noProxy`.
     proxies: [String; 3],
     stamp: u64,
@@ -72,15 +88,22 @@ pub(super) struct Puller {
     pub(super) access: Access,
     /// Differs whenever the outcome of a pull might.
     pub(super) stamp: u64,
+    /// The same, but for the ServiceAccount's logins, which OpenShift renews all the time.
+    pub(super) settings_stamp: u64,
     unusable_secrets: Vec<String>,
+    view: Arc<View>,
 }
 
 impl Puller {
-    /// The error, and what is wrong with the pull secrets if that may be its cause.
+    /// The error, and what is wrong with the pull secrets or the CAs if that may be its cause.
     pub(super) fn explain(&self, error: &PullError) -> String {
         let mut parts = vec![error.to_string()];
-        if matches!(error.kind(), ErrorKind::Denied | ErrorKind::NotFound) {
-            parts.extend(self.unusable_secrets.iter().cloned());
+        match error.kind() {
+            ErrorKind::Denied | ErrorKind::NotFound => {
+                parts.extend_from_slice(&self.unusable_secrets)
+            }
+            ErrorKind::Unreachable => parts.extend(self.view.unusable_cas.iter().take(3).cloned()),
+            _ => {}
         }
         parts.join("; ")
     }
@@ -100,7 +123,7 @@ fn spec(object: &DynamicObject) -> &Value {
 impl Cluster {
     pub(super) fn start(
         guest: &Arc<Guest>,
-        settings: &ImageSettings,
+        Shared { settings, node_pools, .. }: &Shared,
         changed: &watch::Sender<()>,
     ) -> Self {
         fn follow<K: Resource + DeserializeOwned + Send + Sync + 'static>(
@@ -135,6 +158,15 @@ impl Cluster {
             );
             follow(guest, watch, tick.clone())
         });
+        let accounts = Watch::all().name(ACCOUNT).shape(|account: &mut ServiceAccount| {
+            (account.metadata.annotations, account.metadata.labels, account.secrets) =
+                (None, None, None);
+            account.image_pull_secrets.is_some()
+        });
+        let config_maps = INTERNAL_REGISTRY
+            .map(|(namespace, name)| Watch::all().namespace(namespace).name(name))
+            .into_iter()
+            .chain([Watch::all().namespace(CONFIG_NAMESPACE)]);
         let global_secrets =
             settings.global_pull_secrets.iter().filter_map(|name| name.split_once('/'));
         let cluster = Self {
@@ -158,7 +190,9 @@ impl Cluster {
             namespace_policies: config(kind(CONFIG, "v1", "ImagePolicy", "imagepolicies")),
             image: config(kind(CONFIG, "v1", "Image", "images").name("cluster")),
             proxy: config(kind(CONFIG, "v1", "Proxy", "proxies").name("cluster")),
-            config_maps: follow(guest, Watch::all().namespace(CONFIG_NAMESPACE), outdate.clone()),
+            config_maps: config_maps.map(|watch| follow(guest, watch, outdate.clone())).collect(),
+            accounts: follow(guest, accounts, tick.clone()),
+            node_pools: Arc::clone(node_pools),
             secrets,
             keyrings: Mutex::default(),
             view,
@@ -176,13 +210,19 @@ impl Cluster {
         for store in &self.secrets {
             store.ready().await;
         }
-        self.config_maps.ready().await;
+        for store in &self.config_maps {
+            store.ready().await;
+        }
+        self.accounts.ready().await;
+        self.node_pools.ready().await;
     }
 
     /// Differs whenever the outcome of a pull for `source` might.
     pub(super) fn stamp(&self, source: &CatalogSource) -> u64 {
-        let versions: Vec<_> = self.secret_names(source).map(|name| self.version(&name)).collect();
-        hash_of(&(self.view().stamp, self.namespace_rules(source), versions))
+        let versions: Vec<_> =
+            self.secret_names(source).iter().map(|(name, _)| self.version(name)).collect();
+        let pools = self.node_pools.of(&self.guest.id);
+        hash_of(&(self.view().stamp, self.namespace_rules(source), pools, versions))
     }
 
     pub(super) async fn puller(&self, source: &CatalogSource) -> Result<Puller, String> {
@@ -196,12 +236,25 @@ impl Cluster {
             ..Access::default()
         };
         access.policy.signatures.extend(self.namespace_rules(source));
+        if let Some(pools) = self.node_pools.of(&self.guest.id) {
+            if let Some(why) = &pools.unreadable {
+                return Err(format!("the nodes' image policy is not known, because {why}"));
+            }
+            access.mirrors.extend_from_slice(&pools.mirrors);
+            access.policy.node_signatures.clone_from(&pools.signatures);
+        }
+        let mut settings_stamp = hash_of(&(view.stamp, &access));
         let mut unusable_secrets = Vec::new();
-        for name in self.secret_names(source) {
+        for (name, named_by) in self.secret_names(source) {
             match self.keyring(&name).await? {
-                Some(Ok(keyring)) => access.keyrings.push(keyring),
+                Some(Ok(keyring)) => {
+                    if named_by != NamedBy::Account {
+                        settings_stamp = hash_of(&(settings_stamp, &keyring));
+                    }
+                    access.keyrings.push(keyring);
+                }
                 Some(Err(why)) => unusable_secrets.push(why),
-                None if self.global_secrets.contains(&name) => {}
+                None if named_by != NamedBy::Catalog => {}
                 None => unusable_secrets.push(format!(
                     "Secret {}/{} is absent, or not of type {}",
                     name.0, name.1, SECRET_TYPES[0].0
@@ -209,17 +262,28 @@ impl Cluster {
             }
         }
         Ok(Puller {
-            client: self.client(&view)?,
+            client: self.client(&view),
             stamp: hash_of(&(view.stamp, &access)),
+            settings_stamp,
             access,
             unusable_secrets,
+            view,
         })
     }
 
-    fn secret_names<'a>(&'a self, source: &'a CatalogSource) -> impl Iterator<Item = Name> + 'a {
-        let own = source.spec.secrets.iter().filter(|name| !name.is_empty()).take(MAX_SECRETS);
-        own.map(|name| (source.namespace().unwrap_or_default(), name.clone()))
-            .chain(self.global_secrets.iter().cloned())
+    /// The pull secrets for a catalog and its bundles, in the order in which they are tried.
+    fn secret_names(&self, source: &CatalogSource) -> Vec<(Name, NamedBy)> {
+        let namespace = source.namespace().unwrap_or_default();
+        let account = self.accounts.get(&namespace, ACCOUNT);
+        let linked = account.iter().flat_map(|account| account.image_pull_secrets.iter().flatten());
+        let linked =
+            linked.map(|secret| &secret.name).filter(|name| !source.spec.secrets.contains(name));
+        let own = source.spec.secrets.iter().filter(|name| !name.is_empty());
+        let own = own.take(MAX_SECRETS).map(|name| (name, NamedBy::Catalog));
+        own.chain(linked.take(MAX_SECRETS).map(|name| (name, NamedBy::Account)))
+            .map(|(name, named_by)| ((namespace.clone(), name.clone()), named_by))
+            .chain(self.global_secrets.iter().map(|name| (name.clone(), NamedBy::Settings)))
+            .collect()
     }
 
     fn version(&self, (namespace, name): &Name) -> Option<String> {
@@ -274,10 +338,6 @@ impl Cluster {
             singleton(&self.image).unwrap_or_default(),
             singleton(&self.proxy).unwrap_or_default(),
         );
-        let data = |reference: &Value| {
-            let map = self.config_maps.get(CONFIG_NAMESPACE, text(&reference["name"]));
-            map.and_then(|map| map.data.clone()).unwrap_or_default()
-        };
         let sources = &image["spec"]["registrySources"];
         let rule = |it: &Arc<DynamicObject>| {
             signature_rule(format!("ClusterImagePolicy {}", it.name_any()), false, spec(it))
@@ -286,19 +346,11 @@ impl Cluster {
             allowed: texts(&sources["allowedRegistries"]),
             blocked: texts(&sources["blockedRegistries"]),
             signatures: self.policies.list().iter().map(rule).collect(),
+            node_signatures: Vec::new(),
         };
-        let bundle = data(&proxy["spec"]["trustedCA"])
-            .remove("ca-bundle.crt")
-            .filter(|pem| !pem.trim().is_empty());
-        // A ConfigMap's key cannot hold a colon.
-        let host_roots = data(&image["spec"]["additionalTrustedCA"]).into_iter();
-        let trust = Trust {
-            roots: bundle.into_iter().map(String::into_bytes).collect(),
-            host_roots: host_roots
-                .map(|(host, pem)| (host.replace("..", ":"), pem.into_bytes()))
-                .collect(),
-            insecure: texts(&sources["insecureRegistries"]),
-        };
+        let (trust, unusable_cas) = trust::read(&image, &proxy, |namespace, name| {
+            self.config_maps.iter().find_map(|store| store.get(namespace, name))
+        });
         let mirrors: Vec<_> = self
             .mirror_sets
             .iter()
@@ -311,39 +363,39 @@ impl Cluster {
             if accepted.is_empty() { text(&proxy["spec"][field]) } else { accepted }.to_owned()
         });
         View {
-            stamp: hash_of(&(&mirrors, &policy, &trust, &proxies)),
+            stamp: hash_of(&(&mirrors, &policy, &trust, &unusable_cas, &proxies)),
             mirrors,
             policy,
             trust,
+            unusable_cas,
             proxies,
         }
     }
 
-    fn client(&self, view: &View) -> Result<Client, String> {
+    fn client(&self, view: &View) -> Client {
         let stamp = hash_of(&(&view.trust, &view.proxies));
         let mut kept = self.client.lock();
         if let Some((_, client)) = kept.as_ref().filter(|(made_for, _)| *made_for == stamp) {
-            return Ok(client.clone());
+            return client.clone();
         }
         let proxy = |field: &str, url: &str| {
-            if url.is_empty() {
-                return Ok(None);
-            }
-            let proxy = Proxy::parse(url)
-                .map_err(|error| format!("{field} of the cluster's Proxy: {error}"))?;
+            let proxy = (!url.is_empty()).then(|| Proxy::parse(url))?;
+            let proxy = proxy.map_err(|error| format!("{field} of the cluster's Proxy: {error}"));
             let roots = view.trust.roots.clone();
-            Ok::<_, String>(Some(proxy.with_tls(Arc::new(move || {
-                let config = tls::system_roots_with(&roots)
-                    .and_then(|roots| tls::client_config(roots, None));
-                config.map(Arc::new).map_err(|error| format!("its trustedCA: {error}"))
-            }))))
+            Some(proxy.map(|proxy| {
+                proxy.with_tls(Arc::new(move || {
+                    let config = tls::system_roots_with(&roots)
+                        .and_then(|roots| tls::client_config(roots, None));
+                    config.map(Arc::new).map_err(|error| format!("its trustedCA: {error}"))
+                }))
+            }))
         };
         let [https, http, no_proxy] = &view.proxies;
         let rules =
-            ProxyRules::new(proxy("httpsProxy", https)?, proxy("httpProxy", http)?, no_proxy);
+            ProxyRules::with_faults(proxy("httpsProxy", https), proxy("httpProxy", http), no_proxy);
         let dialer = self.guest.registry_dialer.clone().with_cluster_proxies(rules);
         let client = Client::new(&self.guest.id, dialer, view.trust.clone(), self.limits);
         *kept = Some((stamp, client.clone()));
-        Ok(client)
+        client
     }
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -16,17 +15,15 @@ use towline_oci::{ErrorKind, Reference};
 use towline_resources::conditions::now;
 use towline_resources::olm::CatalogSource;
 
-use super::direct::Loaded;
+use super::direct::{Loaded, Unread, catalog_dir};
 use super::pod::{self, Wish, Workloads};
+use super::polling::{MIN_INTERVAL, interval};
 use super::{CatalogMode, Images, hash_of, template};
 use crate::catalogs::Key;
 use crate::slot::{Fault, Feed, Provision, Service, Slot};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
-const DEFAULT_INTERVAL: Duration = Duration::from_mins(15);
-const MIN_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_INTERVAL: Duration = Duration::from_hours(24 * 365);
 /// A cluster's version cannot be watched.
 const VERSION_INTERVAL: Duration = Duration::from_mins(15);
 
@@ -94,28 +91,6 @@ impl Controller for ImageCatalogs {
 
 fn has_image(source: &CatalogSource) -> bool {
     source.spec.source_type == "grpc" && !source.spec.image.is_empty()
-}
-
-/// The polling interval, and what is wrong with the one written.
-fn interval(source: &CatalogSource) -> (Option<Duration>, Option<Fault>) {
-    let poll =
-        source.spec.update_strategy.as_ref().and_then(|strategy| strategy.registry_poll.as_ref());
-    let Some(text) = poll.map(|poll| &poll.interval).filter(|text| !text.is_empty()) else {
-        return (None, None);
-    };
-    let (interval, fault) = match text.parse::<SignedDuration>() {
-        Ok(interval) if interval.is_positive() => {
-            (interval.unsigned_abs().clamp(MIN_INTERVAL, MAX_INTERVAL), None)
-        }
-        _ => {
-            let message = format!(
-                "spec.updateStrategy.registryPoll.interval is {text:?}: write it as 10m or 1h30m. Until then it is 15m"
-            );
-            (DEFAULT_INTERVAL, Some(Fault { reason: "InvalidIntervalError", message }))
-        }
-    };
-    // A digest never moves.
-    (Some(interval).filter(|_| !source.spec.image.contains('@')), fault)
 }
 
 impl ImageCatalogs {
@@ -314,21 +289,24 @@ impl ImageCatalogs {
             Failure::retry("PullFailed", message)
         };
         let puller = self.images.cluster().puller(source).await.map_err(failed)?;
-        let folder = source
-            .spec
-            .grpc_pod_config
-            .as_ref()
-            .and_then(|it| Some(&it.extract_content.as_ref()?.catalog_dir));
-        let subject = hash_of(&(&slot.uid, reference, folder, puller.stamp));
+        let subject = hash_of(&(&slot.uid, reference, catalog_dir(source), puller.settings_stamp));
         if std::mem::replace(&mut memory.subject, subject) != subject {
             (memory.loaded, memory.last_poll, memory.poll_error) = (None, None, None);
         }
         if memory.is_due(interval) {
-            let loaded = self
-                .images
-                .load(source, reference, &puller, memory.loaded.as_ref())
-                .await
-                .map_err(failed)?;
+            let loaded = self.images.load(source, reference, &puller, memory.loaded.as_ref()).await;
+            let loaded = match loaded {
+                Ok(loaded) => loaded,
+                Err(Unread { message, is_refusal }) => {
+                    if !is_refusal {
+                        self.images.restore(source, slot, reference, &puller, &message).await;
+                    }
+                    return Err(failed(message));
+                }
+            };
+            if let Err(message) = &loaded.outcome {
+                self.images.restore(source, slot, reference, &puller, message).await;
+            }
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
                 memory.moved_at = Some(now());
             }
@@ -437,28 +415,5 @@ impl ImageCatalogs {
             memory.pods = pod::Memory::default();
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn intervals_are_read_as_go_writes_them() {
-        let read = |image: &str, text: &str| {
-            let spec =
-                json!({"image": image, "updateStrategy": {"registryPoll": {"interval": text}}});
-            let (interval, fault) =
-                interval(&CatalogSource::new("c", serde_json::from_value(spec).unwrap()));
-            (interval.map(|interval| interval.as_secs()), fault.is_some())
-        };
-        for (text, seconds) in [("1h30m", 5400), ("10m0s", 600), ("1.5h", 5400), ("5ms", 1)] {
-            assert_eq!(read("c:1", text), (Some(seconds), false), "{text}");
-        }
-        for text in ["10", "soon", "0s", "-5m", "1d"] {
-            assert_eq!(read("c:1", text), (Some(900), true), "{text}");
-        }
-        assert_eq!([read("c:1", ""), read("c@sha256:1", "1m")], [(None, false); 2]);
     }
 }

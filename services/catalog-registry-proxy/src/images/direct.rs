@@ -1,17 +1,21 @@
 //! Direct mode: the catalog is pulled and read here, with no pod.
+//!
+//! The cache records which files each CatalogSource last loaded, so that its catalog outlives a restart during an outage.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use towline_catalog::{LoadError, Snapshot};
-use towline_oci::{Digest, ErrorKind, Image, PullError, Reference};
+use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 use towline_resources::olm::CatalogSource;
 
 use super::cluster::Puller;
 use super::{Images, blocking};
 use crate::metrics;
+use crate::slot::Slot;
 
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
@@ -27,6 +31,13 @@ pub(super) struct Loaded {
     pub(super) digest: Digest,
     /// An `Err` is the image's own fault, so pulling it again would not help.
     pub(super) outcome: Result<Arc<Snapshot>, String>,
+}
+
+/// Why no image was read.
+pub(super) struct Unread {
+    pub(super) message: String,
+    /// The image policy, or the registry and each of its mirrors, has said no.
+    pub(super) is_refusal: bool,
 }
 
 enum Fault {
@@ -49,9 +60,19 @@ impl Images {
         reference: &Reference,
         puller: &Puller,
         known: Option<&Loaded>,
-    ) -> Result<Loaded, String> {
-        let failed = |error| puller.explain(&error);
+    ) -> Result<Loaded, Unread> {
+        let failed = |error: PullError| Unread {
+            message: puller.explain(&error),
+            is_refusal: !error.is_outage()
+                && matches!(
+                    error.kind(),
+                    ErrorKind::Forbidden | ErrorKind::Denied | ErrorKind::NotFound
+                ),
+        };
+        let record = self.record(source, reference, puller);
         if let Some(known) = known {
+            let (cache, record) = (self.shared.cache.clone(), record.clone());
+            let _ = blocking(move || cache.refresh(&record)).await;
             let digest = puller.client.resolve(reference, &puller.access).await;
             self.shared.count("poll", digest.as_ref().err());
             if digest.map_err(failed)? == known.digest {
@@ -63,7 +84,7 @@ impl Images {
         let image = puller.client.open(reference, &puller.access).await;
         let image =
             image.inspect_err(|error| self.shared.count("catalog", Some(error))).map_err(failed)?;
-        let read = self.read(source, &image).await;
+        let read = self.read(source, &image, record).await;
         self.shared
             .count("catalog", if let Err(Fault::Pull(error)) = &read { Some(error) } else { None });
         metrics::loaded(started.elapsed(), read.is_ok());
@@ -74,18 +95,52 @@ impl Images {
                 Err(error.to_string())
             }
             Err(Fault::Pull(error)) => return Err(failed(error)),
-            Err(Fault::Disk(why)) => return Err(format!("cannot load {reference}: {why}")),
+            Err(Fault::Disk(why)) => {
+                let message = format!("cannot load {reference}: {why}");
+                return Err(Unread { message, is_refusal: false });
+            }
         };
         Ok(Loaded { digest: image.digest().clone(), outcome })
     }
 
-    async fn read(&self, source: &CatalogSource, image: &Image) -> Result<Arc<Snapshot>, Fault> {
-        let extract =
-            source.spec.grpc_pod_config.as_ref().and_then(|config| config.extract_content.as_ref());
-        let folder = if let Some(extract) =
-            extract.filter(|extract| !extract.catalog_dir.is_empty())
+    /// Gives an empty slot the catalog that its CatalogSource last loaded, if the cache still has that.
+    pub(super) async fn restore(
+        &self,
+        source: &CatalogSource,
+        slot: &Slot,
+        reference: &Reference,
+        puller: &Puller,
+        error: &str,
+    ) {
+        if slot.state().snapshot.is_some() {
+            return;
+        }
+        let _turn = self.turns.acquire().await;
+        let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
+        let tree = blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
+        if let Ok(Some(tree)) = tree
+            && let Ok(snapshot) = self.snapshot_of(tree, String::new()).await
         {
-            extract.catalog_dir.clone()
+            slot.restore(snapshot, error);
+        }
+    }
+
+    /// The cache's key for what one CatalogSource of one guest has pulled. No other can reach the files through it,
+    /// and it leads nowhere once the image or the policy that admitted it has changed.
+    fn record(&self, source: &CatalogSource, reference: &Reference, puller: &Puller) -> String {
+        let owner = (&self.catalogs.guest.id, source.namespace(), source.name_any(), source.uid());
+        let (folder, policy) = (catalog_dir(source), &puller.access.policy);
+        format!("last good {owner:?} {reference} {folder:?} {policy:?}")
+    }
+
+    async fn read(
+        &self,
+        source: &CatalogSource,
+        image: &Image,
+        record: String,
+    ) -> Result<Arc<Snapshot>, Fault> {
+        let folder = if let Some(folder) = catalog_dir(source) {
+            folder.to_owned()
         } else {
             let mut labels = image.labels().await?;
             labels.remove(CONFIGS_LABEL).ok_or_else(|| {
@@ -97,7 +152,16 @@ impl Images {
             })?
         };
         let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &self.shared.cache).await?;
+        let (cache, files) = (self.shared.cache.clone(), tree.digest().clone());
+        let snapshot = self.snapshot_of(tree, folder).await?;
+        if let Ok(Err(error)) = blocking(move || cache.link(&record, &files)).await {
+            tracing::warn!(%error, "a catalog is loaded, but a restart will need its registry");
+        }
+        Ok(snapshot)
+    }
 
+    /// `folder` names the tree in messages.
+    async fn snapshot_of(&self, tree: Tree, folder: String) -> Result<Arc<Snapshot>, Fault> {
         let entry = {
             let mut parsed = self.shared.catalogs.0.lock();
             parsed.retain(|_, it| {
@@ -119,6 +183,12 @@ impl Images {
         *held = Arc::downgrade(&snapshot);
         Ok(snapshot)
     }
+}
+
+/// The folder of the image that holds the catalog, if the CatalogSource names one.
+pub(super) fn catalog_dir(source: &CatalogSource) -> Option<&str> {
+    let extract = source.spec.grpc_pod_config.as_ref()?.extract_content.as_ref()?;
+    Some(extract.catalog_dir.as_str()).filter(|folder| !folder.is_empty())
 }
 
 fn parse(root: &Path, links: &[String], folder: &str, scratch: &Path) -> Result<Snapshot, Fault> {

@@ -5,6 +5,7 @@ use towline_proxy_dialer::{AllowList, Dialer};
 use towline_testbed::prelude::*;
 
 use super::{image_catalog, manifest_of, polled, push_json, wait_message};
+use crate::proxies::routing_proxy;
 
 pub(super) fn client(tenant: &str, dialer: Dialer) -> Client {
     Client::new(tenant, dialer, Trust::default(), Limits::default())
@@ -278,6 +279,35 @@ fn a_manifest_list_gives_our_platform_or_its_first() {
             block_on(async { client.open(&image.parse()?, &access).await?.labels().await });
         assert_eq!(labels.unwrap()["for"], expected);
     }
+}
+
+#[test]
+fn port_80_serves_an_insecure_registry_whatever_is_on_port_443() {
+    let (registry, website) = (MockRegistry::start(), MockRegistry::start());
+    registry.push("a:1", &sample());
+    let (_front, with_tls) = behind_tls(website.address, &Identity::self_signed("website.test"));
+    let plain = registry.address;
+    for on_443 in [Ok(with_tls), Ok(website.address), Err("502 Bad Gateway\r\n\r\nrefused\n")] {
+        let url =
+            routing_proxy(move |target| if target.ends_with(":80") { Ok(plain) } else { on_443 });
+        let proxy = towline_proxy_dialer::Proxy::parse(&url).unwrap();
+        let trust = Trust { insecure: vec!["plain.test".into()], ..Trust::default() };
+        let dialer = Dialer::tenant(Some(proxy), AllowList::default());
+        let client = Client::new("t", dialer, trust, Limits::default());
+        let pull = |image| read(&client, image, &Access::default(), "file");
+        assert_eq!(pull("plain.test/a:1").unwrap().unwrap(), "new", "{on_443:?}");
+        assert_eq!(pull("plain.test/a:2").unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(pull("other.test/a:1").unwrap_err().kind(), ErrorKind::Unreachable);
+    }
+}
+
+#[test]
+fn a_login_that_the_registry_cannot_parse_does_not_hide_the_next() {
+    let (registry, client) = (MockRegistry::start(), client("t", Dialer::direct()));
+    let image = registry.push("a:1", &sample());
+    registry.state().refusals = vec![(400, "0")];
+    let access = logins(&registry.address.to_string(), &[password("odd"), password("right")]);
+    assert_eq!(read(&client, &image, &access, "file").unwrap().unwrap(), "new");
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Faults of a registry or of our own disk: each is named, loses nothing and heals.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use towline_testbed::prelude::*;
 
 use super::{image_catalog, polled, up_to, wait_message};
+use crate::catalog::config_maps::config_map;
 
 #[test]
 fn each_fault_is_named_and_heals() {
@@ -14,9 +16,11 @@ fn each_fault_is_named_and_heals() {
     let mut run = command("unshare");
     run.arg(if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" });
     run.args(["sh", "-c", "mount -t tmpfs -o size=4m tmpfs \"$0\" && exec \"$@\""]).arg(&disk);
+    // Without this capability, a folder can be read-only for root too.
+    run.args(["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]);
     run.arg(binary("towline")).args(["run", "--kubeconfig"]).arg(plane.kubeconfig());
     run.args(["--set", "catalog.images.stall_timeout=3s", "--set"])
-        .arg(format!("catalog.cache_dir={}", disk.display()));
+        .arg(format!("catalog.cache_dir={}/cache", disk.display()));
     let towline = Process::spawn("towline", run);
     let disk = PathBuf::from(format!("/proc/{}/root{}", towline.id(), disk.display()));
 
@@ -45,7 +49,7 @@ fn each_fault_is_named_and_heals() {
     update(5, "No space left on device", &|| fs::remove_file(disk.join("filler")).unwrap());
 
     // It is root in its own user namespace.
-    let cache = disk.join("towline-images-0");
+    let cache = disk.join("cache/towline-images-0");
     for blob in fs::read_dir(cache.join("v1/blobs")).unwrap() {
         fs::write(blob.unwrap().path(), "corrupt").unwrap();
     }
@@ -53,7 +57,33 @@ fn each_fault_is_named_and_heals() {
     image_catalog(&ns, "after-corruption", "direct", &image, json!({}));
     ns.wait_catalog("after-corruption", "READY");
     towline.wait_for_log("dropping a corrupt cache file");
-    fs::remove_dir_all(cache).unwrap();
-    publish(6);
-    ns.wait_installed("a", "a.v6.0.0");
+
+    let subscribe_afresh = |label| {
+        let ns = Namespace::new(&plane, label);
+        ns.subscribe_with("a", json!({"source": "loaded", "sourceNamespace": "olm"}));
+        ns.wait_installed("a", "a.v1.0.0");
+    };
+    let (global, first) = (Namespace::empty(&plane, "olm"), OciImage::catalog(&up_to(1)));
+    image_catalog(&global, "loaded", "direct", &registry.push("loaded:1", &first), json!({}));
+    global.wait_catalog("loaded", "READY");
+    let chmod = |mode| _ = succeed(command("chmod").args(["-R", mode]).arg(&disk));
+    chmod("a-w");
+    subscribe_afresh("while-read-only");
+    let add_config_map_catalog = |label| {
+        let ns = Namespace::empty(&plane, label);
+        ns.apply(config_map(1));
+        ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
+        ns
+    };
+    let added = add_config_map_catalog("added-while-read-only");
+    wait_message(&added, "catalog", "/cache: Permission denied");
+    update(6, "towline-images-0/v1: Permission denied", &|| chmod("u+w"));
+    added.wait_catalog("catalog", "READY");
+
+    fs::remove_dir_all(disk.join("cache")).unwrap();
+    subscribe_afresh("while-deleted");
+    add_config_map_catalog("added-while-deleted").wait_catalog("catalog", "READY");
+    publish(7);
+    ns.wait_installed("a", "a.v7.0.0");
+    assert_eq!(cache.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }

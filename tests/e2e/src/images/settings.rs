@@ -10,7 +10,7 @@ use super::{image_catalog, polled, up_to, wait_message, wait_refused};
 
 /// A cluster with OpenShift's configuration APIs, whose Proxy alone can name the registry.
 pub(super) struct Site {
-    cluster: Cluster,
+    pub(super) cluster: Cluster,
     pub(super) registry: Registry,
     /// The registry, as `NAME:PORT`.
     host: String,
@@ -156,6 +156,42 @@ fn report_24_a_tag_needs_a_tag_mirror() {
     wait_refused(&ns, "t", "only a tag mirror rule (ImageTagMirrorSet) would apply");
     ns.apply(config("ImageTagMirrorSet", "tags", json!({"imageTagMirrors": rule})));
     ns.wait_installed("t", "t.v1.0.0");
+}
+
+#[test]
+fn a_malformed_login_does_not_spoil_its_pull_secret() {
+    let (ns, registry, bundle) =
+        (shared().namespace("bad-login"), MockRegistry::start(), Bundle::new("a", "1.0.0"));
+    registry.state().login = Some("me:right".into());
+    let image = registry.push("a:1", &OciImage::bundle(&bundle));
+    let host = registry.address.to_string();
+    let store = |auth: &str| {
+        let auths =
+            json!({&host: {"auth": auth}, "a.test": {"auth": "not base64"}, "z.test": "text"});
+        let mut secret = pull_secret("logins", "", "", "");
+        secret["stringData"][".dockerconfigjson"] = json!({"auths": auths}).to_string().into();
+        ns.apply(secret);
+    };
+    let _server = ns.serve(&Catalog::of(&[bundle.image(&image)]));
+    ns.patch("CatalogSource", "catalog", json!({"spec": {"secrets": ["logins"]}}));
+    store("hunter2!");
+    ns.subscribe("a");
+    let message =
+        wait_refused(&ns, "a", &format!("the entry for {host} in Secret {}/logins", ns.name));
+    assert!(!message.contains("hunter2") && !message.contains("a.test"), "{message}");
+    store(&STANDARD.encode("me:right"));
+    ns.wait_installed("a", "a.v1.0.0");
+}
+
+#[test]
+fn a_malformed_mirror_does_not_spoil_its_list() {
+    let (ns, mirror) = (site().namespace("bad-mirror"), MockRegistry::start());
+    mirror.push("copy/c:1", &OciImage::catalog(&up_to(1)));
+    let mirrors = ["https://mirror.test".to_owned(), format!("{}/copy", mirror.address)];
+    let rule = json!([{"source": "mirrored.test", "mirrors": mirrors}]);
+    ns.apply(config("ImageTagMirrorSet", "one-bad", json!({"imageTagMirrors": rule})));
+    image_catalog(&ns, "catalog", "direct", "mirrored.test/c:1", json!({}));
+    ns.wait_catalog("catalog", "READY");
 }
 
 #[test]

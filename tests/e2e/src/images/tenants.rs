@@ -2,7 +2,7 @@
 
 use towline_testbed::prelude::*;
 
-use super::wait_refused;
+use super::{image_catalog, up_to, wait_message, wait_refused};
 
 #[test]
 fn a_private_bundle_cached_for_one_guest_is_refused_to_another() {
@@ -35,4 +35,41 @@ fn a_private_bundle_cached_for_one_guest_is_refused_to_another() {
     other.wait_installed("a", "a.v1.0.0");
     let requests = registry.take_requests();
     assert!(!requests.iter().any(|it| it.contains("/blobs/")), "{requests:?}");
+}
+
+#[test]
+fn a_catalog_outlives_a_restart_in_an_outage_only_for_whoever_pulled_it() {
+    let (fleet, registry) = (Fleet::take("last-good"), MockRegistry::start());
+    let image = registry.push("c:1", &OciImage::catalog(&up_to(1)));
+    let towline = fleet.run();
+    let [owner, other] = [(0, "owner"), (2, "other")].map(|(index, name)| {
+        fleet.add_guest(index, name, |_| {});
+        fleet.namespace(index)
+    });
+    image_catalog(&owner, "catalog", "direct", &image, json!({}));
+    owner.wait_catalog("catalog", "READY");
+    let restart_with = |status| {
+        towline.terminate();
+        let answer = (status, String::new(), Vec::new());
+        registry.state().canned.insert("GET /v2/c/manifests/1".into(), answer);
+        towline.restart();
+    };
+    let state_at = |ns, name, words| {
+        text(&wait_message(ns, name, words), "/status/connectionState/lastObservedState").to_owned()
+    };
+
+    restart_with(503);
+    let outage = "503 Service Unavailable; the last good catalog is still served";
+    assert_eq!(state_at(&owner, "catalog", outage), "READY");
+    owner.subscribe("a");
+    owner.wait_installed("a", "a.v1.0.0");
+    for (ns, name) in [(&other, "catalog"), (&owner, "another")] {
+        image_catalog(ns, name, "direct", &image, json!({}));
+        assert_eq!(state_at(ns, name, "503"), "TRANSIENT_FAILURE");
+    }
+
+    restart_with(403);
+    assert_eq!(state_at(&owner, "catalog", "403"), "TRANSIENT_FAILURE");
+    registry.state().canned.clear();
+    owner.wait_catalog("catalog", "READY");
 }

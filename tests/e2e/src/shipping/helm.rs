@@ -44,7 +44,7 @@ impl Release {
 
         // Off loopback a registry must speak TLS, so the pod gets a CA and an override.
         let (releases, ca) = (Releases::shared(), Ca::generate());
-        let (registry, front) = behind_tls(releases.address, &ca);
+        let (registry, front) = behind_tls(releases.address, &ca.issue(&[Node::IP]));
         let (inner, outer) = (releases.address.to_string(), node().expose(front).to_string());
         let pool = (
             releases.image("4.20.3").replace(&inner, &outer),
@@ -170,21 +170,6 @@ impl Drop for Release {
         }
         capture(self.helm("uninstall").args(["--wait", "--cascade=foreground"]));
     }
-}
-
-fn behind_tls(server: std::net::SocketAddr, ca: &Ca) -> (Process, std::net::SocketAddr) {
-    let (identity, address) = (ca.issue(&[Node::IP]), free_address());
-    let pem = write(identity.dir.join("both.pem"), identity.cert + &identity.key);
-    let config = format!(
-        "global\n maxconn 100\nlisten tls\n timeout connect 1m\n timeout client 1m\n timeout server 1m\n\
-         bind {address} ssl crt {}\n server plain {server}\n",
-        pem.display()
-    );
-    let mut haproxy = command("haproxy");
-    haproxy.args(["-db", "-f"]).arg(write(identity.dir.join("haproxy.cfg"), config));
-    let haproxy = Process::spawn("haproxy", haproxy);
-    haproxy.wait_for_port(address);
-    (haproxy, address)
 }
 
 /// A package with a CRD, cluster-wide rights, and objects of several kinds.
