@@ -3,6 +3,7 @@
 pub(crate) mod hosted;
 mod isolation;
 mod managers;
+pub(crate) mod mock;
 mod prerequisites;
 mod replicas;
 

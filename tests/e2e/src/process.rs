@@ -223,6 +223,33 @@ fn metrics_off_loopback_need_a_token_unless_olms_flags_are_given() {
 }
 
 #[test]
+fn the_charts_listen_address_serves_both_ip_families() {
+    let fleet = Fleet::take("families");
+    let services = Towline::services(fleet.management, |command| {
+        command.args([
+            "--listen",
+            "[::]:0",
+            "--http-listen",
+            "[::]:0",
+            "--set",
+            "tls.insecure=true",
+        ]);
+        fleet.flags(command.env("TOWLINE_ADVERTISE", "::1"));
+    });
+    for service in &services {
+        for host in ["127.0.0.1", "[::1]"] {
+            let address = format!("{host}:{}", service.http().port()).parse().unwrap();
+            service.wait_until("readiness", || http_get(address, "/readyz"));
+        }
+    }
+    // The Guest's status is written only once the other services have reached the gate.
+    fleet.add_guest(0, "acme", |_| {});
+    fleet.home.wait_condition("Guest", "acme", "Ready", "True");
+    let check = crate::fleet::cli(fleet.management, &["check", "--towline-namespace", &fleet.name]);
+    assert!(check.code == 0 && check.stdout.contains("[::1]:"), "{check:?}");
+}
+
+#[test]
 fn it_logs_json_and_serves_health_and_reflection() {
     let towline = &shared().towline;
     let call = |method: &str| {

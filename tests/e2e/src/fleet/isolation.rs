@@ -1,50 +1,15 @@
 //! One guest can neither reach the management side nor hold up another.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io::Write;
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
 use towline_testbed::prelude::*;
 
 use super::Reasons;
-
-/// A server that notes the first line of each connection, and then answers as told.
-struct Mock {
-    address: SocketAddr,
-    lines: Arc<Mutex<Vec<String>>>,
-}
-
-impl Mock {
-    fn start(answer: fn(&str, TcpStream)) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mock = Self { address: listener.local_addr().unwrap(), lines: Arc::default() };
-        let lines = Arc::clone(&mock.lines);
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten().take(10_000) {
-                let lines = Arc::clone(&lines);
-                thread::spawn(move || {
-                    let head = BufReader::new(&stream).lines().map_while(Result::ok);
-                    let line = head
-                        .take_while(|line| !line.is_empty())
-                        .collect::<Vec<_>>()
-                        .into_iter()
-                        .next()
-                        .unwrap_or_default();
-                    lines.lock().unwrap().push(line.clone());
-                    answer(&line, stream);
-                });
-            }
-        });
-        mock
-    }
-
-    fn count(&self, part: &str) -> usize {
-        self.lines.lock().unwrap().iter().filter(|line| line.contains(part)).count()
-    }
-}
+use super::mock::Mock;
 
 /// Lists nothing, and then sends a Subscription that is far too large.
 fn oversized(line: &str, mut stream: TcpStream) {

@@ -164,7 +164,7 @@ fn a_second_guest_for_one_cluster_observes_while_the_first_answers() {
     let fleet = Fleet::take("two-guests");
     let kube_system = fleet.guests[0].plane.within("kube-system");
     let holder = || kube_system.get("Lease", "towline-manager")["spec"]["holderIdentity"].take();
-    let _towline = Towline::run_with(fleet.management, |run| fleet.flags(run.args(SHORT_LEASE)));
+    let towline = Towline::run_with(fleet.management, |run| fleet.flags(run.args(SHORT_LEASE)));
     fleet.add_guest(0, "first", |_| {});
     fleet.home.wait_reason("first", "Managed", "Managing");
     let first = holder();
@@ -180,4 +180,9 @@ fn a_second_guest_for_one_cluster_observes_while_the_first_answers() {
     fleet.home.delete("Guest", "second");
     fleet.home.wait_reason("first", "Managed", "Managing");
     assert_eq!(holder(), first);
+
+    // A fleet that is gone does not keep the cluster from OLM.
+    towline.kill();
+    let output = cli(&fleet.guests[0].plane, &["hand-back"]);
+    assert_eq!((output.code, holder()), (0, Value::Null), "{output:?}");
 }

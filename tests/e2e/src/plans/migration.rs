@@ -7,6 +7,7 @@ use towline_testbed::prelude::*;
 
 use super::*;
 use crate::fleet::cli;
+use crate::fleet::mock::Mock;
 
 /// The name that OLM gives the role of CSV `a.v1` for account `sa`.
 const ROLE: &str = "a.v1-sa-6HIp6kY8eQMp87Ixs4JLen8CMeuyO98MlgmyRy";
@@ -406,6 +407,45 @@ fn hand_back_makes_manual_whatever_olm_would_move_and_towline_would_not() {
     let frozen = ns.get("Subscription", "frozen");
     for type_ in ["UpgradeHeld", "OperatorWaiting"] {
         assert!(condition(&frozen, type_).is_null(), "{frozen}");
+    }
+}
+
+/// Serves two pages of Subscriptions, and says the first time that the second has expired.
+fn expiring_pages(line: &str, mut stream: std::net::TcpStream) {
+    static EXPIRED: std::sync::Once = std::sync::Once::new();
+    let page = |name: &str, next: &str| {
+        let metadata =
+            json!({"namespace": "ns", "name": name, "annotations": {"towline.dev/version": "1.x"}});
+        json!({"metadata": {"continue": next}, "items": [{"metadata": metadata, "spec": {"name": name}}]})
+    };
+    let mut answer = (200, json!({"metadata": {}, "items": []}));
+    if line.contains("continue=more") {
+        answer.1 = page("second", "");
+        EXPIRED.call_once(|| {
+            answer = (410, json!({"kind": "Status", "status": "Failure", "reason": "Expired", "message": "too old", "code": 410}));
+        });
+    } else if line.contains("/subscriptions?") {
+        answer.1 = page("first", "more");
+    }
+    let (code, body) = answer;
+    let _ = write!(stream, "HTTP/1.1 {code} -\r\nConnection: close\r\n\r\n{body}");
+}
+
+#[test]
+fn hand_back_lists_again_when_its_continue_token_expires() {
+    let server = Mock::start(expiring_pages);
+    let kubeconfig = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "mock",
+        "clusters": [{"name": "mock", "cluster": {"server": format!("http://{}", server.address)}}],
+        "users": [{"name": "mock", "user": {}}],
+        "contexts": [{"name": "mock", "context": {"cluster": "mock", "user": "mock"}}],
+    });
+    let kubeconfig = write(scratch("mock").join("kubeconfig"), kubeconfig.to_string());
+    let output =
+        capture(towline().args(["hand-back", "--dry-run", "--kubeconfig"]).arg(kubeconfig));
+    assert_eq!((output.code, server.count("continue=more")), (0, 2), "{output:?}");
+    for name in ["ns/first", "ns/second"] {
+        assert_eq!(output.stdout.matches(name).count(), 1, "{output:?}");
     }
 }
 
