@@ -1,12 +1,13 @@
 //! `towline resolve`: the resolver on catalog folders, with no cluster.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use towline_catalog::{Entry, Package, Snapshot, Version};
 use towline_resolver::{
@@ -48,20 +49,29 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         let content = Content::Loaded(Arc::new(Index::new(Arc::clone(snapshot.graph()))));
         request.catalogs.push(Catalog { name, priority: -place, content });
     }
-    for name in &args.installed {
-        if request.installed.iter().all(|known| known.name != *name) {
-            request.installed.push(installed(&request, &args.packages, name)?);
-        }
+    let indexes = request.catalogs.iter().filter_map(|catalog| catalog.content.index());
+    let mut packages: Vec<&Package> = indexes.flat_map(|index| index.graph().packages()).collect();
+    for VersionLimit { package, .. } in &request.limits {
+        ensure!(
+            request.catalogs.iter().any(|catalog| has_package(catalog, package)),
+            "--within names the package {package}, which no catalog has: correct the name"
+        );
+    }
+    // A CSV is sought in the packages that are subscribed to first.
+    let wished: HashSet<&str> = args.packages.iter().map(|(package, _)| package.as_str()).collect();
+    packages.sort_by_key(|package| !wished.contains(&*package.name));
+    request.installed = installed(&packages, &args.installed)?;
+    let mut csvs: HashMap<Option<&String>, Vec<&Installed>> = HashMap::new();
+    for csv in &request.installed {
+        csvs.entry(csv.package.as_ref()).or_default().push(csv);
     }
     for (package, channel) in args.packages {
         let name = channel
             .as_ref()
             .map_or_else(|| package.clone(), |channel| format!("{package}/{channel}"));
-        let has_it = |it: &&Catalog| {
-            it.content.index().is_some_and(|index| index.graph().package(&package).is_some())
-        };
-        let catalog = request.catalogs.iter().find(has_it).or(request.catalogs.first());
-        let mut own = request.installed.iter().filter(|csv| csv.package.as_ref() == Some(&package));
+        let holder = request.catalogs.iter().find(|catalog| has_package(catalog, &package));
+        let catalog = holder.or(request.catalogs.first());
+        let mut own = csvs.get(&Some(&package)).into_iter().flatten();
         let installed_csv = own.next().map(|csv| csv.name.clone());
         if let (Some(first), Some(second)) = (&installed_csv, own.next()) {
             bail!(
@@ -116,20 +126,29 @@ fn limit(text: &str) -> anyhow::Result<VersionLimit> {
     })
 }
 
+fn has_package(catalog: &Catalog, package: &str) -> bool {
+    catalog.content.index().is_some_and(|index| index.graph().package(package).is_some())
+}
+
+/// Each CSV once, from the first of `packages` that knows it.
+fn installed(packages: &[&Package], names: &[String]) -> anyhow::Result<Vec<Installed>> {
+    let listed: HashMap<&str, _> = (packages.iter().rev())
+        .flat_map(|package| {
+            package.bundles.iter().map(move |bundle| (&*bundle.name, (package, bundle)))
+        })
+        .collect();
+    let mut seen = HashSet::new();
+    let csvs = names.iter().filter(|name| seen.insert(*name)).map(|name| {
+        match listed.get(name.as_str()) {
+            Some((package, bundle)) => Ok(Installed::from_bundle(&package.name, bundle)),
+            None => unlisted(packages, name),
+        }
+    });
+    csvs.collect()
+}
+
 /// Catalogs drop old bundles. For one of those, the package and the version are read from its name.
-fn installed(
-    request: &Request,
-    wishes: &[(String, Option<String>)],
-    name: &str,
-) -> anyhow::Result<Installed> {
-    let indexes = request.catalogs.iter().filter_map(|catalog| catalog.content.index());
-    let mut packages: Vec<&Package> = indexes.flat_map(|index| index.graph().packages()).collect();
-    packages.sort_by_key(|package| !wishes.iter().any(|(wished, _)| **wished == *package.name));
-    if let Some(listed) =
-        packages.iter().find_map(|it| Some(Installed::from_bundle(&it.name, it.bundle(name)?)))
-    {
-        return Ok(listed);
-    }
+fn unlisted(packages: &[&Package], name: &str) -> anyhow::Result<Installed> {
     let (stem, version) = name.split_once('.').unwrap_or((name, ""));
     let version = Version::parse_lenient(version).ok();
     let knows_it = |package: &&&Package| {

@@ -75,15 +75,15 @@ impl Range {
         })
     }
 
-    /// Narrows a search through items that are sorted by version. Every item in the range lies in
-    /// one of the spans. The spans may overlap, and they still hold the versions that `!=` excludes.
-    pub fn spans<T>(
+    /// The places of the range's versions among items that are sorted by version. The spans may
+    /// overlap, and an item without a version counts as the lowest.
+    pub fn spans<'v, T>(
         &self,
         sorted: &[T],
-        version: impl Fn(&T) -> Option<&Version>,
+        version: impl Fn(&T) -> Option<&'v Version>,
     ) -> Vec<std::ops::Range<usize>> {
-        let span = |all_of: &Vec<(Operator, Version)>| {
-            let (mut start, mut end) = (0, sorted.len());
+        let spans = |all_of: &Vec<(Operator, Version)>| {
+            let (mut start, mut end, mut gaps) = (0, sorted.len(), Vec::new());
             for (operator, bound) in all_of {
                 let below = sorted.partition_point(|item| version(item) < Some(bound));
                 let through = sorted.partition_point(|item| version(item) <= Some(bound));
@@ -91,15 +91,23 @@ impl Range {
                     Operator::Less => (0, below),
                     Operator::AtMost => (0, through),
                     Operator::Equal => (below, through),
-                    Operator::Unequal => (0, end),
+                    Operator::Unequal => {
+                        gaps.push((below, through));
+                        (0, end)
+                    }
                     Operator::AtLeast => (below, end),
                     Operator::Greater => (through, end),
                 };
                 (start, end) = (start.max(from), end.min(to));
             }
-            start..end
+            gaps.sort_unstable();
+            gaps.into_iter().chain([(end, end)]).map(move |(below, through)| {
+                let span = start..below.min(end);
+                start = start.max(through);
+                span
+            })
         };
-        self.any_of.iter().map(span).filter(|span| !span.is_empty()).collect()
+        self.any_of.iter().flat_map(spans).filter(|span| !span.is_empty()).collect()
     }
 
     /// The range as it was written.
@@ -304,13 +312,13 @@ mod tests {
 
         #[test]
         fn spans_hold_the_versions_of_a_range_and_no_others(
-            text in "(<|<=|=|>=|>)[0-2]\\.[0-2]\\.[0x]( (\\|\\| )?(<|<=|=|>=|>)[0-2]\\.[0-2]\\.0){0,3}",
+            text in "(<|<=|=|!=|>=|>)[0-2]\\.[0-2]\\.[0x]( (\\|\\| )?(<|<=|=|!=|>=|>)[0-2]\\.[0-2]\\.0){0,3}",
             versions in prop::collection::vec("[0-2]\\.[0-2]\\.0(-a)?", 0..20),
         ) {
             let range: Range = text.parse().unwrap();
             let mut versions: Vec<Version> = versions.iter().map(|text| text.parse().unwrap()).collect();
             versions.sort();
-            let spans = range.spans(&versions, |version| Some(version));
+            let spans = range.spans(&Vec::from_iter(&versions), |version| Some(*version));
             for (place, version) in versions.iter().enumerate() {
                 prop_assert_eq!(spans.iter().any(|span| span.contains(&place)), range.contains(version));
             }

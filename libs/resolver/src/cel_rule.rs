@@ -4,8 +4,8 @@
 //! end. So each variable read and each loop's range is routed through a function that charges for
 //! the size of the value, and fails once the budget is spent.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr};
@@ -47,11 +47,12 @@ pub(crate) struct Rule {
     expression: IdedExpr,
     context: Context<'static, 'static>,
     spent: Arc<AtomicUsize>,
-    deadline: Instant,
+    /// The deadline of the evaluation under way.
+    deadline: Arc<Mutex<Instant>>,
 }
 
 impl Rule {
-    pub(crate) fn compile(source: &str, deadline: Instant) -> Result<Self, RuleError> {
+    pub(crate) fn compile(source: &str) -> Result<Self, RuleError> {
         if source.len() > MAX_RULE_BYTES {
             return Err(RuleError::TooLong);
         }
@@ -63,11 +64,12 @@ impl Rule {
         })?;
 
         let spent = Arc::new(AtomicUsize::new(0));
-        let meter = Arc::clone(&spent);
+        let deadline = Arc::new(Mutex::new(Instant::now()));
+        let (meter, end) = (Arc::clone(&spent), Arc::clone(&deadline));
         let charge = move |value: Value| {
             let cost = cost(&value);
             if meter.fetch_add(cost, Ordering::Relaxed) + cost > MAX_COST
-                || Instant::now() > deadline
+                || Instant::now() > *end.lock().unwrap_or_else(PoisonError::into_inner)
             {
                 return Err(ExecutionError::function_error(CHARGE, "over budget"));
             }
@@ -80,16 +82,21 @@ impl Rule {
     }
 
     /// As in OLM, a rule that fails on a bundle's data, say on a missing key, does not match it.
-    pub(crate) fn matches(&self, properties: &[Property]) -> Result<bool, RuleError> {
+    pub(crate) fn matches(
+        &self,
+        properties: &[Property],
+        deadline: Instant,
+    ) -> Result<bool, RuleError> {
         let properties: Vec<Value> = properties.iter().filter_map(to_value).collect();
         let mut scope = self.context.new_inner_scope();
         scope.add_variable_from_value("properties", properties);
         self.spent.store(0, Ordering::Relaxed);
+        *self.deadline.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
         let outcome = scope.resolve(&self.expression);
         if self.spent.load(Ordering::Relaxed) > MAX_COST {
             return Err(RuleError::TooCostly);
         }
-        if Instant::now() > self.deadline {
+        if Instant::now() > deadline {
             return Err(RuleError::OutOfTime);
         }
         match outcome {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::problem::{NodeId, Problem};
+use crate::sets::Sets;
 
 /// Numbers the steps, each a new node and the CSV that it replaces, so that any one number's steps
 /// can be taken while the others are not. `kept` are the CSVs that stay.
@@ -11,7 +12,7 @@ pub(crate) fn groups(
     steps: &[(NodeId, Option<NodeId>)],
     kept: &[NodeId],
 ) -> Vec<usize> {
-    let mut sets = Sets((0..steps.len()).collect());
+    let mut sets = Sets::new(steps.len());
     let kept: HashSet<NodeId> = kept.iter().copied().collect();
     let step_of: HashMap<NodeId, usize> = (steps.iter().enumerate())
         .flat_map(|(step, &(new, old))| old.into_iter().chain([new]).map(move |node| (node, step)))
@@ -27,7 +28,7 @@ pub(crate) fn groups(
 
     for owner in step_of.keys().chain(&kept) {
         for &need in problem.nodes[*owner].needs() {
-            let providers = &problem.needs[need].providers;
+            let providers = problem.providers(need);
             let moving: Vec<usize> =
                 providers.iter().filter_map(|p| step_of.get(p)).copied().collect();
             let met_before_and_after = |&step: &usize| {
@@ -44,22 +45,4 @@ pub(crate) fn groups(
         }
     }
     (0..steps.len()).map(|step| sets.root(step)).collect()
-}
-
-/// Disjoint sets, each named by its lowest member.
-struct Sets(Vec<usize>);
-
-impl Sets {
-    fn root(&mut self, mut member: usize) -> usize {
-        while self.0[member] != member {
-            self.0[member] = self.0[self.0[member]];
-            member = self.0[member];
-        }
-        member
-    }
-
-    fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.root(a), self.root(b));
-        self.0[a.max(b)] = a.min(b);
-    }
 }

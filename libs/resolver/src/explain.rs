@@ -14,7 +14,7 @@ const MAX_REQUIREMENT_BYTES: usize = 512;
 const MAX_NAMES: usize = 5;
 const MAX_CLAUSES: usize = 12;
 
-/// A minimal set of rules that cannot all hold.
+/// A set of rules that cannot all hold.
 pub(crate) struct Conflict<'p, 'a> {
     problem: &'p Problem<'a>,
     goals: &'p [Goal<'a>],
@@ -31,12 +31,16 @@ impl<'p, 'a> Conflict<'p, 'a> {
         rules: &'p [Rule],
         assumed: Option<NodeId>,
     ) -> Self {
-        let offered = rules.iter().flat_map(|rule| match *rule {
+        let candidates = rules.iter().flat_map(|rule| match *rule {
             Rule::Goal(goal) => &goals[goal].candidates[..],
-            Rule::Need(need) => &problem.needs[need].providers[..],
             _ => &[],
         });
-        Self { problem, goals, rules, involved: offered.copied().chain(assumed).collect() }
+        let needs = rules.iter().filter_map(|rule| match *rule {
+            Rule::Need(need) => Some(need),
+            _ => None,
+        });
+        let involved = candidates.copied().chain(problem.all_providers(needs)).chain(assumed);
+        Self { problem, goals, rules, involved: involved.collect() }
     }
 
     fn names(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<&'a str> {
@@ -76,7 +80,7 @@ impl<'p, 'a> Conflict<'p, 'a> {
             Rule::Need(id) => {
                 let owners = self.involved(|node| nodes[node].needs().contains(&id));
                 let requires = requires(&owners, &needs[id].requirement);
-                match self.names(needs[id].providers.iter().copied()) {
+                match self.names(self.problem.providers(id).iter().copied()) {
                     none if none.is_empty() => format!("{requires}, which no catalog offers"),
                     providers => format!("{requires}, offered by {}", list(providers)),
                 }
@@ -124,7 +128,7 @@ impl<'p, 'a> Conflict<'p, 'a> {
                         nodes[id].name
                     )),
                 },
-                Rule::Need(id) if needs[id].providers.is_empty() => {
+                Rule::Need(id) if needs[id].offers.is_empty() => {
                     mends.push("add a catalog that offers what is required".to_owned());
                 }
                 Rule::Ban(Ban::Limit(id)) => {

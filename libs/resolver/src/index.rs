@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
-use towline_catalog::{Bundle, Graph, Gvk, Package, Property, property};
+use towline_catalog::property::{self, Label};
+use towline_catalog::{Bundle, Graph, Gvk, Package, Property};
 
 use crate::cel_rule::RuleError;
 use crate::requirement::{Facts, Requirement};
+use crate::work;
 
 /// How many matches of full scans an index remembers before it starts afresh.
 const MAX_REMEMBERED: usize = 1 << 18;
@@ -20,10 +23,13 @@ pub(crate) type Position = (usize, usize);
 pub struct Index {
     graph: Arc<Graph>,
     providers: HashMap<Gvk, Vec<Position>>,
+    labelled: HashMap<String, Vec<Position>>,
+    /// For each package, see [`Index::by_version`].
+    by_version: Vec<OnceLock<Vec<usize>>>,
     scans: Mutex<Scans>,
 }
 
-/// The outcome of the requirements that have to test every bundle.
+/// The outcome of the requirements that have to test bundles one by one.
 #[derive(Default)]
 struct Scans {
     matches: HashMap<Property, Vec<Position>>,
@@ -31,24 +37,18 @@ struct Scans {
 }
 
 impl Index {
-    /// Reads every bundle once.
+    /// Reads the APIs and the labels of every bundle.
     pub fn new(graph: impl Into<Arc<Graph>>) -> Self {
         let graph = graph.into();
-        let mut by_text: HashMap<&Property, Vec<Position>> = HashMap::new();
-        for (position, _, bundle) in bundles(&graph) {
-            for api in bundle.properties_of(property::GVK) {
-                by_text.entry(api).or_default().push(position);
-            }
+        Self {
+            providers: holders(&graph, property::GVK, |api| api.parse().ok()),
+            labelled: holders(&graph, property::LABEL, |text| {
+                text.parse::<Label>().ok().map(|label| label.label)
+            }),
+            by_version: graph.packages().iter().map(|_| OnceLock::new()).collect(),
+            scans: Mutex::default(),
+            graph,
         }
-        let mut providers: HashMap<Gvk, Vec<Position>> = HashMap::new();
-        for (text, positions) in by_text {
-            if let Ok(api) = text.parse() {
-                let all = providers.entry(api).or_default();
-                all.extend(positions);
-                all.sort_unstable();
-            }
-        }
-        Self { graph, providers, scans: Mutex::default() }
     }
 
     /// The graph that it was built from.
@@ -64,27 +64,82 @@ impl Index {
         deadline: Instant,
     ) -> Result<Vec<Position>, RuleError> {
         let scans = || self.scans.lock().unwrap_or_else(PoisonError::into_inner);
+        if matches!(requirement, Requirement::Api(_) | Requirement::Label(_)) {
+            return Ok(self.candidates(requirement).unwrap_or_default());
+        }
+        if let Some(known) = scans().matches.get(source) {
+            return Ok(known.clone());
+        }
+        let mut candidates = (self.candidates(requirement))
+            .unwrap_or_else(|| bundles(&self.graph).map(|(position, _)| position).collect());
+        candidates.sort_unstable();
+        candidates.dedup();
+        work::count(candidates.len());
+        let mut found = Vec::new();
+        for (place, at) in candidates {
+            if Instant::now() > deadline {
+                return Err(RuleError::OutOfTime);
+            }
+            let package = &self.graph.packages()[place];
+            if requirement.matches(facts(package, &package.bundles[at]), deadline)? {
+                found.push((place, at));
+            }
+        }
+        let mut scans = scans();
+        if scans.size > MAX_REMEMBERED {
+            *scans = Scans::default();
+        }
+        scans.size += found.len() + source.value.len();
+        scans.matches.insert(source.clone(), found.clone());
+        Ok(found)
+    }
+
+    /// The position of a package in the graph.
+    pub(crate) fn place_of(&self, package: &str) -> Option<usize> {
+        self.graph.packages().binary_search_by(|other| (*other.name).cmp(package)).ok()
+    }
+
+    /// The positions in a package of its bundles that have a version, sorted by it.
+    pub(crate) fn by_version(&self, place: usize) -> &[usize] {
+        self.by_version[place].get_or_init(|| {
+            let bundles = &self.graph.packages()[place].bundles;
+            let mut sorted: Vec<usize> =
+                (0..bundles.len()).filter(|&at| bundles[at].version.is_some()).collect();
+            sorted.sort_by_key(|&at| &bundles[at].version);
+            sorted
+        })
+    }
+
+    /// The only bundles that could meet a requirement, or `None` if any could.
+    fn candidates(&self, requirement: &Requirement) -> Option<Vec<Position>> {
         match requirement {
-            Requirement::Api(api) => Ok(self.providers.get(api).cloned().unwrap_or_default()),
-            Requirement::Package(name, _) => {
-                let packages = self.graph.packages();
-                let found = packages.binary_search_by(|package| (*package.name).cmp(name)).ok();
-                let bundles = found.into_iter().flat_map(|at| bundles_of(at, &packages[at]));
-                scan(bundles, requirement, deadline)
+            Requirement::Api(api) => Some(self.providers.get(api).cloned().unwrap_or_default()),
+            Requirement::Label(label) => {
+                Some(self.labelled.get(label).cloned().unwrap_or_default())
             }
-            _ => {
-                if let Some(known) = scans().matches.get(source) {
-                    return Ok(known.clone());
-                }
-                let found = scan(bundles(&self.graph), requirement, deadline)?;
-                let mut scans = scans();
-                if scans.size > MAX_REMEMBERED {
-                    *scans = Scans::default();
-                }
-                scans.size += found.len() + source.value.len();
-                scans.matches.insert(source.clone(), found.clone());
-                Ok(found)
+            Requirement::Package(name, range) => {
+                let Some(place) = self.place_of(name) else { return Some(Vec::new()) };
+                let (bundles, sorted) =
+                    (&self.graph.packages()[place].bundles, self.by_version(place));
+                let spans = range.spans(sorted, |&at| bundles[at].version.as_ref());
+                Some(
+                    spans
+                        .into_iter()
+                        .flat_map(|span| &sorted[span])
+                        .map(|&at| (place, at))
+                        .collect(),
+                )
             }
+            Requirement::All(parts) => {
+                parts.iter().filter_map(|part| self.candidates(part)).min_by_key(Vec::len)
+            }
+            Requirement::Any(parts) => parts.iter().try_fold(Vec::new(), |mut all, part| {
+                all.extend(self.candidates(part)?);
+                all.sort_unstable();
+                all.dedup();
+                Some(all)
+            }),
+            Requirement::Cel { .. } | Requirement::Not(_) => None,
         }
     }
 }
@@ -103,27 +158,33 @@ pub(crate) fn facts<'a>(package: &'a Package, bundle: &'a Bundle) -> Facts<'a> {
     }
 }
 
-fn bundles(graph: &Graph) -> impl Iterator<Item = (Position, &Package, &Bundle)> {
-    graph.packages().iter().enumerate().flat_map(|(at, package)| bundles_of(at, package))
+fn bundles(graph: &Graph) -> impl Iterator<Item = (Position, &Bundle)> {
+    graph.packages().iter().enumerate().flat_map(|(place, package)| {
+        package.bundles.iter().enumerate().map(move |(at, bundle)| ((place, at), bundle))
+    })
 }
 
-fn bundles_of(at: usize, package: &Package) -> impl Iterator<Item = (Position, &Package, &Bundle)> {
-    package.bundles.iter().enumerate().map(move |(index, bundle)| ((at, index), package, bundle))
-}
-
-fn scan<'a>(
-    bundles: impl Iterator<Item = (Position, &'a Package, &'a Bundle)>,
-    requirement: &Requirement,
-    deadline: Instant,
-) -> Result<Vec<Position>, RuleError> {
-    let mut found = Vec::new();
-    for (position, package, bundle) in bundles {
-        if Instant::now() > deadline {
-            return Err(RuleError::OutOfTime);
-        }
-        if requirement.matches(facts(package, bundle))? {
-            found.push(position);
+/// By its value, the bundles that have a property of this kind, in order. Each text is read once.
+fn holders<K: Eq + Hash>(
+    graph: &Graph,
+    kind: &str,
+    read: impl Fn(&Property) -> Option<K>,
+) -> HashMap<K, Vec<Position>> {
+    let mut by_text: HashMap<&Property, Vec<Position>> = HashMap::new();
+    for (position, bundle) in bundles(graph) {
+        for text in bundle.properties_of(kind) {
+            by_text.entry(text).or_default().push(position);
         }
     }
-    Ok(found)
+    let mut holders: HashMap<K, Vec<Position>> = HashMap::new();
+    for (text, positions) in by_text {
+        if let Some(value) = read(text) {
+            holders.entry(value).or_default().extend(positions);
+        }
+    }
+    for positions in holders.values_mut() {
+        positions.sort_unstable();
+        positions.dedup();
+    }
+    holders
 }

@@ -8,14 +8,17 @@
 //!
 //! Where OLM finds a solution, this is one that OLM could give: OLM takes Subscriptions in random
 //! order, and we take the installed ones first, then by name. Where OLM fails a whole namespace,
-//! we set aside the Subscriptions in the smallest conflict, leave their CSVs as they are, and
-//! solve again for the rest. Where OLM would upgrade in a circle, the path ends: see [`Upgrades`].
+//! we set aside the Subscriptions of each conflict, leave their CSVs as they are, and solve again
+//! for the rest. The same goes for a Subscription that takes the solver too long. Where OLM would
+//! upgrade in a circle, the path ends: see [`Upgrades`].
 //!
 //! An unreadable catalog is taken to offer whatever is asked of it, at its place in the order of
 //! preference. A Subscription fails on its account only if the search picks that offer.
 
 mod cel_rule;
 mod channel;
+mod clock;
+mod conflict;
 mod coupling;
 mod dead_end;
 mod explain;
@@ -27,8 +30,10 @@ mod requirement;
 mod resolution;
 mod sat;
 mod search;
+mod sets;
 mod subscription;
 mod upgrades;
+mod work;
 
 pub use hop_limits::HopLimits;
 pub use index::Index;

@@ -3,26 +3,25 @@
 //! A node's needs are worked out when the search first looks at them, so the cost of a resolution
 //! follows what it touches and not the size of the catalogs.
 
+mod needs;
+
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Instant;
 
 use towline_catalog::{Bundle, Channel, Entry, Gvk, Package, Property, property};
 
-use crate::cel_rule::RuleError;
+pub(crate) use self::needs::{Among, ListId};
+use self::needs::{Need, Provider};
 use crate::hop_limits::is_deprecated;
-use crate::index::{Position, facts};
-use crate::requirement::{Facts, Requirement, RequirementError, is_requirement};
-use crate::{Request, TIME_LIMIT, channel};
+use crate::index::facts;
+use crate::requirement::{Facts, Requirement};
+use crate::{Request, channel, work};
 
 /// The first nodes are the installed CSVs, in the request's order.
 pub(crate) type NodeId = usize;
 pub(crate) type NeedId = usize;
 pub(crate) type GroupId = usize;
-
-#[derive(Debug)]
-pub(crate) struct OutOfTime;
 
 /// Something that a solution may hold. As in OLM, a bundle is one node for each channel it is in.
 pub(crate) struct Node<'a> {
@@ -60,13 +59,6 @@ pub(crate) enum Ban {
     Deprecated,
 }
 
-/// A requirement, shared by the bundles of one package in one catalog that state it.
-pub(crate) struct Need {
-    pub(crate) requirement: Rc<Requirement>,
-    /// In order of preference.
-    pub(crate) providers: Rc<[NodeId]>,
-}
-
 /// A solution holds at most one member of a group.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Group {
@@ -81,9 +73,9 @@ type Owner<'a> = (Option<usize>, &'a str);
 
 pub(crate) struct Problem<'a> {
     pub(crate) request: &'a Request,
-    pub(crate) deadline: Instant,
     pub(crate) nodes: Vec<Node<'a>>,
     pub(crate) needs: Vec<Need>,
+    pub(crate) lists: Vec<Vec<Provider>>,
     pub(crate) groups: Vec<(Group, Vec<NodeId>)>,
     /// The catalogs by priority, then the namespace's own first, then by name.
     ranking: Vec<usize>,
@@ -95,11 +87,16 @@ pub(crate) struct Problem<'a> {
     orders: HashMap<(usize, &'a str, &'a str), Rc<Order<'a>>>,
     requirements: HashMap<&'a Property, Rc<Requirement>>,
     need_ids: HashMap<(Owner<'a>, &'a Property), NeedId>,
+    /// By catalog and the place of a package in it.
+    version_lists: HashMap<(usize, usize), ListId>,
+    match_lists: HashMap<(usize, &'a Property), ListId>,
 }
 
 /// A channel's candidates. Without a sound order they are all its entries, and `fault` says why.
 pub(crate) struct Order<'a> {
     pub(crate) entries: Vec<&'a Entry>,
+    /// By name, the place of each in `entries`.
+    places: HashMap<&'a str, usize>,
     pub(crate) fault: Option<String>,
 }
 
@@ -126,9 +123,9 @@ impl<'a> Problem<'a> {
         }
         let mut problem = Self {
             request,
-            deadline: Instant::now() + request.time_limit.unwrap_or(TIME_LIMIT),
             nodes: Vec::new(),
             needs: Vec::new(),
+            lists: Vec::new(),
             groups: Vec::new(),
             ranking,
             limits,
@@ -139,6 +136,8 @@ impl<'a> Problem<'a> {
             orders: HashMap::new(),
             requirements: HashMap::new(),
             need_ids: HashMap::new(),
+            version_lists: HashMap::new(),
+            match_lists: HashMap::new(),
         };
         for csv in &request.installed {
             let facts = Facts {
@@ -151,10 +150,6 @@ impl<'a> Problem<'a> {
         problem
     }
 
-    pub(crate) fn check_time(&self) -> Result<(), OutOfTime> {
-        if Instant::now() >= self.deadline { Err(OutOfTime) } else { Ok(()) }
-    }
-
     pub(crate) fn order(
         &mut self,
         catalog: usize,
@@ -164,21 +159,24 @@ impl<'a> Problem<'a> {
         let source = &self.request.catalogs[catalog].name;
         let order = self.orders.entry((catalog, &package.name, &channel.name));
         Rc::clone(order.or_insert_with(|| {
-            Rc::new(match channel::chain(channel) {
-                Ok(chain) => Order { entries: chain.entries, fault: None },
-                Err(error) => Order {
-                    entries: channel.entries.iter().collect(),
-                    fault: Some(format!(
+            let (entries, fault) = match channel::chain(channel) {
+                Ok(chain) => (chain.entries, None),
+                Err(error) => {
+                    let fault = format!(
                         "channel {} of package {} in catalog {source} has no order: {error}",
                         channel.name, package.name
-                    )),
-                },
-            })
+                    );
+                    (channel.entries.iter().collect(), Some(fault))
+                }
+            };
+            let places = entries.iter().map(|entry| &*entry.name).zip(0..).collect();
+            Rc::new(Order { entries, places, fault })
         }))
     }
 
     pub(crate) fn listed(&mut self, listing: Listing<'a>, fault: Option<&String>) -> NodeId {
         let Listing { catalog, package, channel, bundle, .. } = listing;
+        work::count(1);
         let key = (catalog, &*package.name, &*channel.name, &*bundle.name);
         if let Some(&known) = self.listed.get(&key) {
             return known;
@@ -200,135 +198,6 @@ impl<'a> Problem<'a> {
     pub(crate) fn join(&mut self, node: NodeId, group: Group) {
         let group = self.group(group);
         self.enrol(node, group);
-    }
-
-    /// Works out what a node needs.
-    pub(crate) fn expand(&mut self, id: NodeId) -> Result<Rc<[NeedId]>, OutOfTime> {
-        let Node { name, origin, facts, ref needs, .. } = self.nodes[id];
-        if let Some(needs) = needs {
-            return Ok(Rc::clone(needs));
-        }
-        let owner = match origin {
-            Origin::Listed(listing) => (Some(listing.catalog), &*listing.package.name),
-            Origin::Installed | Origin::Unread(_) => (None, name),
-        };
-        let mut needs = Vec::new();
-        for source in facts.properties.iter().filter(|property| is_requirement(property)) {
-            self.check_time()?;
-            match self.need(owner, source) {
-                Ok(need) => needs.push(need),
-                Err(RequirementError::Rule(RuleError::OutOfTime)) => return Err(OutOfTime),
-                Err(error) => {
-                    let fault = format!("{name} has an unusable {} property: {error}", source.kind);
-                    self.nodes[id].fault.get_or_insert(fault);
-                }
-            }
-        }
-        Ok(Rc::clone(self.nodes[id].needs.insert(needs.into())))
-    }
-
-    /// Expands every node that could be chosen. The problem does not grow afterwards.
-    pub(crate) fn expand_all(&mut self) -> Result<(), OutOfTime> {
-        let mut id = 0;
-        while id < self.nodes.len() {
-            self.expand(id)?;
-            id += 1;
-        }
-        Ok(())
-    }
-
-    fn need(&mut self, owner: Owner<'a>, source: &'a Property) -> Result<NeedId, RequirementError> {
-        if let Some(&known) = self.need_ids.get(&(owner, source)) {
-            return Ok(known);
-        }
-        let requirement = match self.requirements.get(source) {
-            Some(known) => Rc::clone(known),
-            None => Rc::new(Requirement::parse(source, self.deadline)?),
-        };
-        self.requirements.insert(source, Rc::clone(&requirement));
-
-        let mut providers = self.installed_providers(&requirement)?;
-        let (own, request) = (owner.0, self.request);
-        let others = self.ranking.clone().into_iter().filter(|&catalog| Some(catalog) != own);
-        for catalog in own.into_iter().chain(others) {
-            match request.catalogs[catalog].content.index() {
-                Some(index) => {
-                    let matches = index.matching(source, &requirement, self.deadline)?;
-                    self.rank(catalog, index.graph().packages(), &matches, &mut providers);
-                }
-                None => providers.push(self.unread(catalog, &requirement)),
-            }
-        }
-        self.needs.push(Need { requirement, providers: providers.into() });
-        self.need_ids.insert((owner, source), self.needs.len() - 1);
-        Ok(self.needs.len() - 1)
-    }
-
-    fn installed_providers(&self, requirement: &Requirement) -> Result<Vec<NodeId>, RuleError> {
-        let installed = 0..self.request.installed.len();
-        let candidates: Vec<NodeId> = match Group::of(requirement) {
-            Some(group) => {
-                let members = self.group_ids.get(&group).map(|&group| &self.groups[group].1);
-                members
-                    .into_iter()
-                    .flatten()
-                    .copied()
-                    .take_while(|id| installed.contains(id))
-                    .collect()
-            }
-            None => installed.collect(),
-        };
-        let mut providers = Vec::new();
-        for id in candidates {
-            if requirement.matches(self.nodes[id].facts)? {
-                providers.push(id);
-            }
-        }
-        providers.sort_by_key(|&id| self.nodes[id].name);
-        Ok(providers)
-    }
-
-    /// Appends a catalog's matches: default channels first, then by package, channel and its order.
-    fn rank(
-        &mut self,
-        catalog: usize,
-        packages: &'a [Package],
-        matches: &[Position],
-        providers: &mut Vec<NodeId>,
-    ) {
-        for default in [true, false] {
-            for of_package in matches.chunk_by(|a, b| a.0 == b.0) {
-                let package = &packages[of_package[0].0];
-                let names: HashSet<_> =
-                    of_package.iter().map(|&(_, bundle)| &package.bundles[bundle].name).collect();
-                for channel in &package.channels {
-                    if (channel.name == package.default_channel) != default {
-                        continue;
-                    }
-                    let order = self.order(catalog, package, channel);
-                    for &entry in order.entries.iter().filter(|entry| names.contains(&entry.name)) {
-                        let Some(bundle) = package.bundle(&entry.name) else { continue };
-                        let listing = Listing { catalog, package, channel, entry, bundle };
-                        providers.push(self.listed(listing, order.fault.as_ref()));
-                    }
-                }
-            }
-        }
-    }
-
-    /// Even an unknown bundle cannot join another of its package, or another provider of its API.
-    fn unread(&mut self, catalog: usize, requirement: &Requirement) -> NodeId {
-        let group = Group::of(requirement).map(|group| self.group(group));
-        if let Some(&known) = self.unread.get(&(catalog, group)) {
-            return known;
-        }
-        let facts = Facts { package: None, version: None, properties: &[] };
-        let id = self.add("", Origin::Unread(catalog), facts);
-        if let Some(group) = group {
-            self.enrol(id, group);
-        }
-        self.unread.insert((catalog, group), id);
-        id
     }
 
     fn add(&mut self, name: &'a str, origin: Origin<'a>, facts: Facts<'a>) -> NodeId {

@@ -92,7 +92,7 @@ pub(crate) fn is_requirement(property: &Property) -> bool {
 
 impl Requirement {
     /// Reads a property for which [`is_requirement`] holds.
-    pub(crate) fn parse(source: &Property, deadline: Instant) -> Result<Self, RequirementError> {
+    pub(crate) fn parse(source: &Property) -> Result<Self, RequirementError> {
         if source.value.len() > MAX_CONSTRAINT_BYTES {
             return Err(RequirementError::TooLong);
         }
@@ -103,15 +103,15 @@ impl Requirement {
                 let PackageRequired { package_name, version_range } = source.parse()?;
                 Self::Package(package_name, version_range.parse()?)
             }
-            _ => source.parse::<Constraint>()?.convert(1, deadline)?,
+            _ => source.parse::<Constraint>()?.convert(1)?,
         })
     }
 
-    pub(crate) fn matches(&self, facts: Facts<'_>) -> Result<bool, RuleError> {
+    pub(crate) fn matches(&self, facts: Facts<'_>, deadline: Instant) -> Result<bool, RuleError> {
         let of = |kind: &'static str| facts.properties.iter().filter(move |p| &*p.kind == kind);
         let some = |parts: &[Self], wanted: bool| {
             for part in parts {
-                if part.matches(facts)? == wanted {
+                if part.matches(facts, deadline)? == wanted {
                     return Ok(true);
                 }
             }
@@ -126,7 +126,7 @@ impl Requirement {
             }
             Self::Package(name, range) => Ok(facts.package == Some(name)
                 && facts.version.is_some_and(|version| range.contains(version))),
-            Self::Cel { rule, .. } => rule.matches(facts.properties),
+            Self::Cel { rule, .. } => rule.matches(facts.properties, deadline),
             Self::All(parts) => some(parts, false).map(|failed| !failed),
             Self::Any(parts) => some(parts, true),
             Self::Not(parts) => some(parts, true).map(|matched| !matched),
@@ -136,13 +136,13 @@ impl Requirement {
 
 impl Constraint {
     /// Where several kinds are given, the first in this order counts, as in OLM.
-    fn convert(self, depth: usize, deadline: Instant) -> Result<Requirement, RequirementError> {
+    fn convert(self, depth: usize) -> Result<Requirement, RequirementError> {
         if depth > MAX_CONSTRAINT_DEPTH {
             return Err(RequirementError::TooDeep);
         }
         let parts = |compound: Compound| -> Result<Vec<_>, _> {
             let parts = compound.constraints.into_iter().flatten();
-            parts.map(|part| part.convert(depth + 1, deadline)).collect()
+            parts.map(|part| part.convert(depth + 1)).collect()
         };
         if let Some(ApiConstraint { group, version, kind }) = self.gvk {
             Ok(Requirement::Api(Gvk { group, kind, version }))
@@ -159,7 +159,7 @@ impl Constraint {
                 Some(message) => format!("an operator that passes {rule:?} ({message})"),
                 None => format!("an operator that passes {rule:?}"),
             };
-            Ok(Requirement::Cel { rule: Box::new(Rule::compile(&rule, deadline)?), description })
+            Ok(Requirement::Cel { rule: Box::new(Rule::compile(&rule)?), description })
         } else {
             Err(RequirementError::Empty)
         }

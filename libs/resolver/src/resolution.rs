@@ -69,7 +69,7 @@ pub enum Cause {
     Waiting,
     /// The answer depends on a channel or a requirement that makes no sense.
     Malformed,
-    /// The search was stopped.
+    /// The search for its bundles took more than its share of the time limit.
     TimeLimit,
 }
 

@@ -1,12 +1,15 @@
-//! The problem as clauses. Each rule has a switch, so one solver answers for any subset of them.
+//! Some goals, and all that they can reach, as clauses for the SAT solver.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::time::Instant;
 
 use batsat::{BasicSolver, Lit, SolverInterface, lbool};
 
-use crate::problem::{Ban, GroupId, NeedId, NodeId, OutOfTime, Problem};
+use crate::clock::{self, OutOfTime};
+use crate::problem::{Among, Ban, GroupId, ListId, NeedId, NodeId, Problem};
 use crate::search::{Goal, GoalId};
+use crate::work;
 
 /// A statement that can take part in a conflict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,147 +26,222 @@ pub(crate) enum Rule {
     ExclusiveInstalled(GroupId),
 }
 
+/// What to encode.
+pub(crate) struct Scope<'s, 'a> {
+    pub(crate) problem: &'s mut Problem<'a>,
+    pub(crate) goals: &'s [Goal<'a>],
+    /// The goals that must be met.
+    pub(crate) members: &'s [GoalId],
+    pub(crate) waived: &'s HashSet<Rule>,
+}
+
+/// How the rules bind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rules {
+    /// They always hold, so the solver draws their consequences once and for all.
+    Fixed,
+    /// Each has a switch, so one solver answers for any subset of them.
+    Switched,
+}
+
 pub(crate) struct Sat {
     solver: BasicSolver,
-    nodes: Vec<Lit>,
-    switches: BTreeMap<Rule, Lit>,
-    deadline: Instant,
+    rules: Rules,
+    pub(crate) nodes: HashMap<NodeId, Lit>,
+    pub(crate) switches: BTreeMap<Rule, Lit>,
+}
+
+/// Builds a [`Sat`], outwards from the goals.
+struct Encoder<'s, 'a> {
+    sat: Sat,
+    scope: Scope<'s, 'a>,
+    /// The nodes that have a literal, in the order in which they got it.
+    reached: Vec<NodeId>,
+    /// For each need, a literal that implies one of its providers.
+    needs: HashMap<NeedId, Lit>,
+    /// The same for the halves of each list, their halves, and so on.
+    spans: HashMap<(ListId, Range<usize>), Lit>,
 }
 
 impl Sat {
-    pub(crate) fn encode(problem: &mut Problem<'_>, goals: &[Goal]) -> Result<Self, OutOfTime> {
-        problem.expand_all()?;
-        let deadline = problem.deadline;
-        let mut solver = BasicSolver::default();
-        solver.cb_mut().set_stop(move || Instant::now() >= deadline);
-        let mut sat = Self { solver, nodes: Vec::new(), switches: BTreeMap::new(), deadline };
-        sat.nodes = problem.nodes.iter().map(|_| sat.literal()).collect();
-
-        for (id, goal) in goals.iter().enumerate() {
-            sat.clause(Rule::Goal(id), sat.literals(&goal.candidates));
-        }
-        let felt: Vec<Lit> = problem.needs.iter().map(|_| sat.literal()).collect();
-        for (id, need) in problem.needs.iter().enumerate() {
-            let mut clause = sat.literals(&need.providers);
-            clause.push(!felt[id]);
-            sat.clause(Rule::Need(id), clause);
-        }
-        for (id, node) in problem.nodes.iter().enumerate() {
-            for &need in node.needs() {
-                sat.implies(sat.nodes[id], felt[need]);
-            }
-            if let Some(ban) = node.ban {
-                sat.clause(Rule::Ban(ban), vec![!sat.nodes[id]]);
-            }
-        }
-        for (id, (_, members)) in problem.groups.iter().enumerate() {
-            let (installed, new): (Vec<_>, Vec<_>) =
-                members.iter().partition(|&&node| problem.nodes[node].is_installed());
-            let any = sat.at_most_one(Rule::ExclusiveInstalled(id), None, &installed);
-            sat.at_most_one(Rule::Exclusive(id), any, &new);
-        }
-        Ok(sat)
+    pub(crate) fn encode(
+        scope: Scope<'_, '_>,
+        rules: Rules,
+        deadline: Instant,
+    ) -> Result<Self, OutOfTime> {
+        let solver = BasicSolver::default();
+        let sat = Self { solver, rules, nodes: HashMap::new(), switches: BTreeMap::new() };
+        let (needs, spans) = (HashMap::new(), HashMap::new());
+        Encoder { sat, scope, reached: Vec::new(), needs, spans }.run(deadline)
     }
 
-    /// Every rule but the goals.
-    pub(crate) fn constraints(&self) -> impl Iterator<Item = Rule> {
-        self.switches.keys().copied().filter(|rule| !matches!(rule, Rule::Goal(_)))
-    }
-
-    pub(crate) fn switches(&self, rules: &[Rule]) -> Vec<Lit> {
-        rules.iter().filter_map(|rule| self.switches.get(rule)).copied().collect()
-    }
-
-    pub(crate) fn literals(&self, nodes: &[NodeId]) -> Vec<Lit> {
-        nodes.iter().map(|&node| self.nodes[node]).collect()
-    }
-
-    pub(crate) fn solve(&mut self, assumptions: &[Lit]) -> Result<bool, OutOfTime> {
-        if Instant::now() >= self.deadline {
-            return Err(OutOfTime);
-        }
-        match self.solver.solve_limited(assumptions) {
+    pub(crate) fn solve(&mut self, assumed: &[Lit], deadline: Instant) -> Result<bool, OutOfTime> {
+        clock::check(deadline)?;
+        self.solver.cb_mut().set_stop(move || Instant::now() >= deadline);
+        let before = self.solver.num_propagations();
+        let answer = self.solver.solve_limited(assumed);
+        let propagations = self.solver.num_propagations() - before;
+        work::count(assumed.len() + usize::try_from(propagations).unwrap_or_default());
+        match answer {
             answer if answer == lbool::TRUE => Ok(true),
             answer if answer == lbool::FALSE => Ok(false),
             _ => Err(OutOfTime),
         }
     }
 
-    /// Which nodes the solution just found holds.
-    pub(crate) fn model(&self) -> Vec<bool> {
-        self.nodes.iter().map(|&node| self.solver.value_lit(node) == lbool::TRUE).collect()
+    /// The nodes of the solution just found.
+    pub(crate) fn model(&self) -> HashSet<NodeId> {
+        let held = self.nodes.iter().filter(|(_, lit)| self.solver.value_lit(**lit) == lbool::TRUE);
+        held.map(|(&node, _)| node).collect()
     }
 
-    /// A conflict among `goals` and `constraints`, given the `chosen` nodes, if there is one.
-    ///
-    /// No rule can be left out of it. Goals are pared first, the last first, so that a goal appears
-    /// only if the other goals of the conflict can be met without it.
-    pub(crate) fn conflict(
-        &mut self,
-        goals: &[Rule],
-        constraints: &[Rule],
-        chosen: &[NodeId],
-    ) -> Result<Option<Vec<Rule>>, OutOfTime> {
-        let chosen = self.literals(chosen);
-        let given = [&chosen[..], &self.switches(constraints)].concat();
-        let Some(goals) = self.pare(&given, goals)? else { return Ok(None) };
-        let given = [chosen, self.switches(&goals)].concat();
-        let constraints = self.pare(&given, constraints)?.unwrap_or_default();
-        Ok(Some([goals, constraints].concat()))
+    /// The assumptions that the solver has just used to refute them.
+    pub(crate) fn core(&self) -> HashSet<batsat::Var> {
+        self.solver.unsat_core().iter().map(Lit::var).collect()
     }
 
-    fn pare(&mut self, given: &[Lit], rules: &[Rule]) -> Result<Option<Vec<Rule>>, OutOfTime> {
-        let Some(mut kept) = self.core(given, rules)? else { return Ok(None) };
-        for rule in kept.clone().into_iter().rev() {
-            let rest: Vec<Rule> = kept.iter().copied().filter(|&other| other != rule).collect();
-            if rest.len() < kept.len()
-                && let Some(smaller) = self.core(given, &rest)?
-            {
-                kept = smaller;
+    /// Whether the clauses are known to rule a node out. It takes no search.
+    pub(crate) fn refutes(&self, node: NodeId) -> bool {
+        self.solver.value_lvl_0(self.nodes[&node]) == lbool::FALSE
+    }
+
+    pub(crate) fn literal(&mut self) -> Lit {
+        Lit::new(self.solver.new_var_default(), true)
+    }
+
+    /// Returns `false` if the clauses are now known to have no solution.
+    pub(crate) fn add(&mut self, mut clause: Vec<Lit>) -> bool {
+        work::count(clause.len());
+        self.solver.add_clause_reuse(&mut clause)
+    }
+
+    fn add_rule(&mut self, rule: Rule, mut clause: Vec<Lit>) {
+        if self.rules == Rules::Switched {
+            let switch = self.switches.entry(rule);
+            clause.push(!*switch.or_insert_with(|| Lit::new(self.solver.new_var_default(), true)));
+        }
+        self.add(clause);
+    }
+}
+
+impl Encoder<'_, '_> {
+    fn run(mut self, deadline: Instant) -> Result<Sat, OutOfTime> {
+        let Scope { goals, members, waived, .. } = self.scope;
+        for &goal in members {
+            let clause = goals[goal].candidates.iter().map(|&node| self.node(node)).collect();
+            self.sat.add_rule(Rule::Goal(goal), clause);
+        }
+        let mut done = 0;
+        while let Some(&node) = self.reached.get(done) {
+            let (needs, chosen) =
+                (self.scope.problem.expand(node, Among::Everything, deadline)?, self.node(node));
+            for &need in needs.iter().filter(|&&need| !waived.contains(&Rule::Need(need))) {
+                let met = self.need(need);
+                self.sat.add(vec![!chosen, met]);
+            }
+            if let Some(ban) = self.scope.problem.nodes[node].ban {
+                self.sat.add_rule(Rule::Ban(ban), vec![!chosen]);
+            }
+            done += 1;
+        }
+
+        // For each group, its installed members and the others.
+        let mut groups: BTreeMap<GroupId, [Vec<Lit>; 2]> = BTreeMap::new();
+        self.reached.sort_unstable();
+        for id in &self.reached {
+            let node = &self.scope.problem.nodes[*id];
+            for &group in &node.groups {
+                groups.entry(group).or_default()[usize::from(!node.is_installed())]
+                    .push(self.sat.nodes[id]);
             }
         }
-        Ok(Some(kept))
+        for (id, [installed, new]) in groups {
+            let any = self.at_most_one(Rule::ExclusiveInstalled(id), None, &installed);
+            self.at_most_one(Rule::Exclusive(id), any, &new);
+        }
+        Ok(self.sat)
     }
 
-    /// The rules that the solver used to refute them, if it did.
-    fn core(&mut self, given: &[Lit], rules: &[Rule]) -> Result<Option<Vec<Rule>>, OutOfTime> {
-        if self.solve(&[given, &self.switches(rules)].concat())? {
-            return Ok(None);
+    fn node(&mut self, node: NodeId) -> Lit {
+        if let Some(&known) = self.sat.nodes.get(&node) {
+            return known;
         }
-        let used: HashSet<_> = self.solver.unsat_core().iter().map(Lit::var).collect();
-        let is_used =
-            |rule: &Rule| self.switches.get(rule).is_some_and(|s| used.contains(&s.var()));
-        Ok(Some(rules.iter().copied().filter(is_used).collect()))
+        let chosen = self.sat.literal();
+        self.sat.nodes.insert(node, chosen);
+        self.reached.push(node);
+        chosen
+    }
+
+    fn need(&mut self, need: NeedId) -> Lit {
+        if let Some(&known) = self.needs.get(&need) {
+            return known;
+        }
+        let met = self.sat.literal();
+        let mut clause = vec![!met];
+        let offers = self.scope.problem.needs[need].offers.iter();
+        let spans: Vec<_> = offers
+            .flat_map(|offer| offer.spans.iter().map(|span| (offer.list, span.clone())))
+            .collect();
+        for (list, span) in spans {
+            self.cover(list, 0..self.scope.problem.lists[list].len(), &span, &mut clause);
+        }
+        self.sat.add_rule(Rule::Need(need), clause);
+        self.needs.insert(need, met);
+        met
+    }
+
+    /// Adds to `clause` the largest halves of `within` that make up its part of `wanted`.
+    fn cover(
+        &mut self,
+        list: ListId,
+        within: Range<usize>,
+        wanted: &Range<usize>,
+        clause: &mut Vec<Lit>,
+    ) {
+        if wanted.start <= within.start && within.end <= wanted.end {
+            clause.push(self.any_of(list, within));
+        } else if wanted.start < within.end && within.start < wanted.end {
+            for half in halves(within) {
+                self.cover(list, half, wanted, clause);
+            }
+        }
+    }
+
+    fn any_of(&mut self, list: ListId, span: Range<usize>) -> Lit {
+        if let [only] = self.scope.problem.lists[list][span.clone()] {
+            return self.node(only.node);
+        }
+        if let Some(&known) = self.spans.get(&(list, span.clone())) {
+            return known;
+        }
+        let [lower, upper] = halves(span.clone()).map(|half| self.any_of(list, half));
+        let any = self.sat.literal();
+        self.sat.add(vec![!any, lower, upper]);
+        self.spans.insert((list, span), any);
+        any
     }
 
     /// The sequential encoding, linear in the members. Returns a literal that any member implies.
-    fn at_most_one(&mut self, rule: Rule, mut any: Option<Lit>, nodes: &[NodeId]) -> Option<Lit> {
-        for member in self.literals(nodes) {
+    fn at_most_one(&mut self, rule: Rule, mut any: Option<Lit>, members: &[Lit]) -> Option<Lit> {
+        for &member in members {
             any = Some(match any {
                 None => member,
                 Some(earlier) => {
-                    self.clause(rule, vec![!earlier, !member]);
-                    let either = self.literal();
-                    self.implies(earlier, either);
-                    self.implies(member, either);
+                    if !self.scope.waived.contains(&rule) {
+                        self.sat.add_rule(rule, vec![!earlier, !member]);
+                    }
+                    let either = self.sat.literal();
+                    self.sat.add(vec![!earlier, either]);
+                    self.sat.add(vec![!member, either]);
                     either
                 }
             });
         }
         any
     }
+}
 
-    fn literal(&mut self) -> Lit {
-        Lit::new(self.solver.new_var_default(), true)
-    }
-
-    fn implies(&mut self, cause: Lit, effect: Lit) {
-        self.solver.add_clause_reuse(&mut vec![!cause, effect]);
-    }
-
-    fn clause(&mut self, rule: Rule, mut clause: Vec<Lit>) {
-        let switch = self.switches.entry(rule);
-        clause.push(!*switch.or_insert_with(|| Lit::new(self.solver.new_var_default(), true)));
-        self.solver.add_clause_reuse(&mut clause);
-    }
+fn halves(span: Range<usize>) -> [Range<usize>; 2] {
+    let middle = span.start.midpoint(span.end);
+    [span.start..middle, middle..span.end]
 }

@@ -1,19 +1,28 @@
 //! Makes the choices in OLM's order, and sets aside whoever cannot be served.
 //!
-//! Choices are made breadth first: the goals, then the needs of what they chose. Each takes its
-//! first candidate that leaves a solution. A first walk only avoids direct clashes, and if it gets
-//! through, its own result proves each choice right. Otherwise the SAT solver vets each candidate.
+//! Each choice takes its first candidate that leaves a solution. A walk passes over a candidate only
+//! if it is sure to leave none, so if the walk gets through, its own result proves each choice right.
+//! The first walk only avoids direct clashes. Where a walk gets stuck, the SAT solver either finds a
+//! conflict among the goals concerned, or looks ahead for them in the next walk.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+mod held;
+mod lookahead;
+mod settle;
+mod subproblems;
+mod walk;
+
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use crate::explain::{self, Conflict};
-use crate::problem::{Ban, GroupId, NeedId, NodeId, Origin, OutOfTime, Problem};
-use crate::sat::{Rule, Sat};
+use self::subproblems::Subproblems;
+use self::walk::Walk;
+use crate::clock::{Clock, OutOfTime};
+use crate::problem::{Among, NodeId, Origin, Problem};
+use crate::sat::{Rule, Scope};
 use crate::subscription::Candidates;
 use crate::{
-    Cause, DeadEnd, Failure, Held, HeldBy, Request, Resolution, Selection, Subscription,
-    TIME_LIMIT, coupling, subscription,
+    Cause, DeadEnd, Failure, Request, Resolution, Selection, Subscription, TIME_LIMIT, coupling,
+    explain, subscription, work,
 };
 
 /// The first goals keep the installed CSVs, and have their node's number. Subscriptions follow.
@@ -28,31 +37,13 @@ pub(crate) struct Goal<'a> {
     active: bool,
 }
 
-/// One choice to make, and how the walk came to it.
-#[derive(Clone)]
-struct Choice {
-    candidates: Rc<[NodeId]>,
-    goal: GoalId,
-    /// The need of the goal's own node that led here.
-    first_need: Option<NeedId>,
-    need: Option<(NodeId, NeedId)>,
-}
-
-#[derive(Default)]
-struct Walk {
-    /// Each chosen node, with the goal that led to it.
-    chosen: HashMap<NodeId, GoalId>,
-    taken: HashMap<GroupId, NodeId>,
-    /// What each goal chose for itself.
-    answers: HashMap<GoalId, NodeId>,
-    /// Choices that must not be acted on, the first for each goal.
-    doubts: Vec<(Choice, Failure)>,
-}
-
 struct Search<'a> {
     problem: Problem<'a>,
     goals: Vec<Goal<'a>>,
-    sat: Option<Sat>,
+    clock: Clock,
+    subproblems: Subproblems,
+    /// The goals that are known to have a solution if there are no others.
+    possible_alone: HashSet<GoalId>,
     /// Rules that the installed CSVs already break.
     waived: HashSet<Rule>,
     /// The Subscriptions that have no CSV and get none now, by package.
@@ -66,13 +57,8 @@ struct Search<'a> {
 pub fn resolve(request: &Request) -> Resolution {
     let mut search = Search::new(request);
     if search.run().is_err() {
-        let message = format!(
-            "resolution was stopped after {:?}. Set a channel on each Subscription, \
-             or spread the Subscriptions over more namespaces.",
-            request.time_limit.unwrap_or(TIME_LIMIT)
-        );
         for goal in search.subscription_goals() {
-            search.fail(goal, Failure::new(Cause::TimeLimit, &message));
+            search.fail(goal, search.out_of_time());
         }
     }
     search.resolution
@@ -89,7 +75,9 @@ impl<'a> Search<'a> {
         let mut search = Self {
             problem: Problem::new(request),
             goals: (0..request.installed.len()).map(keep).collect(),
-            sat: None,
+            clock: Clock::start(request.time_limit.unwrap_or(TIME_LIMIT)),
+            subproblems: Subproblems::new(request.installed.len() + request.subscriptions.len()),
+            possible_alone: HashSet::new(),
             waived: HashSet::new(),
             absent: HashMap::new(),
             dead_ends: HashMap::new(),
@@ -133,26 +121,23 @@ impl<'a> Search<'a> {
         search
     }
 
-    /// Each round that does not finish sets a goal aside or waives a rule, so the loop ends.
+    /// Each round that does not finish sets a goal aside, waives a rule, joins two subproblems or
+    /// has more choices proven, so the loop ends.
     fn run(&mut self) -> Result<(), OutOfTime> {
+        self.expand_installed()?;
         loop {
-            let walk = match self.walk(|_| Ok(true))? {
-                Some(walk) => Some(walk),
-                None => self.walk_with_solver()?,
-            };
-            let Some(walk) = walk else { continue };
+            let walk = self.walk()?;
+            if !walk.stuck.is_empty() {
+                self.settle(&walk.stuck)?;
+                continue;
+            }
             if walk.doubts.is_empty() {
-                // Coupling reads the needs of the CSVs that are replaced, too.
-                for csv in 0..self.problem.request.installed.len() {
-                    self.problem.expand(csv)?;
-                }
                 self.resolution.install = self.selections(&walk);
                 self.explain_dead_ends(&walk);
-                // The answer stands even if there is no time left to explain it.
-                let _ = self.explain_held(&walk);
+                self.explain_held(&walk);
                 return Ok(());
             }
-            for (choice, failure) in walk.doubts {
+            for (choice, failure) in walk.doubts.into_values() {
                 match choice.first_need {
                     Some(need) if self.keeps_csv(choice.goal) => {
                         self.waive(Rule::Need(need), failure.message);
@@ -163,200 +148,18 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Returns `None` after it has dealt with a conflict.
-    fn walk_with_solver(&mut self) -> Result<Option<Walk>, OutOfTime> {
-        let mut sat = self.take_solver()?;
-        let (goals, constraints) = self.rules(&sat);
-        let walk = if let Some(rules) = sat.conflict(&goals, &constraints, &[])? {
-            self.settle(&rules);
-            None
-        } else {
-            let mut model = sat.model();
-            let mut assumptions = sat.switches(&[goals, constraints].concat());
-            let walk = self.walk(|node| {
-                assumptions.extend(sat.literals(&[node]));
-                if !model[node] && sat.solve(&assumptions)? {
-                    model = sat.model();
-                }
-                if !model[node] {
-                    assumptions.pop();
-                }
-                Ok(model[node])
-            });
-            walk?
-        };
-        self.sat = Some(sat);
-        Ok(walk)
-    }
-
-    /// Returns `None` if a choice has no candidate left. `accept` has the last word on each.
-    fn walk(
-        &mut self,
-        mut accept: impl FnMut(NodeId) -> Result<bool, OutOfTime>,
-    ) -> Result<Option<Walk>, OutOfTime> {
-        let mut walk = Walk::default();
-        let mut doubted = HashSet::new();
-        let mut queue = VecDeque::new();
-        for goal in self.active_goals() {
-            let candidates = Rc::clone(&self.goals[goal].candidates);
-            queue.push_back(Choice { candidates, goal, first_need: None, need: None });
-        }
-        while let Some(choice) = queue.pop_front() {
-            self.problem.check_time()?;
-            let met = choice.candidates.iter().copied().find(|id| walk.chosen.contains_key(id));
-            let mut picked = met;
-            for &node in choice.candidates.iter().filter(|_| met.is_none()) {
-                if !self.clashes(&walk, node) && accept(node)? {
-                    picked = Some(node);
-                    break;
-                }
+    /// Every answer depends on the needs of the installed CSVs, those that are replaced included.
+    /// So one whose rule is too slow to test whole catalogs with is tested on the namespace alone.
+    fn expand_installed(&mut self) -> Result<(), OutOfTime> {
+        for (id, csv) in self.problem.request.installed.iter().enumerate() {
+            if self.problem.expand(id, Among::Everything, self.clock.share(2)).is_err() {
+                self.problem.expand(id, Among::Installed, self.clock.end)?;
+                self.resolution.warnings.push(format!(
+                    "the catalogs could not be searched in time for what {} requires, so only the \
+                     installed CSVs count.",
+                    csv.name
+                ));
             }
-            let Some(node) = picked else { return Ok(None) };
-            if met.is_none() {
-                walk.chosen.insert(node, choice.goal);
-                walk.taken.extend(self.problem.nodes[node].groups.iter().map(|&id| (id, node)));
-                for &need in self.problem.expand(node)?.iter() {
-                    if !self.waived.contains(&Rule::Need(need)) {
-                        queue.push_back(Choice {
-                            candidates: Rc::clone(&self.problem.needs[need].providers),
-                            goal: choice.goal,
-                            first_need: choice.first_need.or(Some(need)),
-                            need: Some((node, need)),
-                        });
-                    }
-                }
-            }
-            if choice.need.is_none() {
-                walk.answers.insert(choice.goal, node);
-            }
-            if let Some(failure) = self.doubt(&choice, node, met.is_some())
-                && doubted.insert(choice.goal)
-            {
-                walk.doubts.push((choice, failure));
-            }
-        }
-        Ok(Some(walk))
-    }
-
-    fn clashes(&self, walk: &Walk, id: NodeId) -> bool {
-        let node = &self.problem.nodes[id];
-        let tolerated = |group: GroupId, other: NodeId| {
-            node.is_installed()
-                && self.problem.nodes[other].is_installed()
-                && self.waived.contains(&Rule::ExclusiveInstalled(group))
-        };
-        let taken = |&group: &GroupId| {
-            walk.taken.get(&group).is_some_and(|&other| !tolerated(group, other))
-        };
-        node.ban.is_some() || node.groups.iter().any(taken)
-    }
-
-    /// Why a choice that meets every constraint still must not be acted on.
-    fn doubt(&self, choice: &Choice, id: NodeId, already_chosen: bool) -> Option<Failure> {
-        let Problem { request, nodes, needs, .. } = &self.problem;
-        let node = &nodes[id];
-        if let (Origin::Listed(_), Some(fault)) = (node.origin, &node.fault) {
-            return Some(Failure::new(Cause::Malformed, format!("{fault}. Correct the catalog.")));
-        }
-        let (owner, need) = choice.need?;
-        let requires = || explain::requires(&[nodes[owner].name], &needs[need].requirement);
-        match node.origin {
-            Origin::Unread(catalog) => Some(explain::unread(
-                request,
-                catalog,
-                &format!("{}, which could come from", requires()),
-            )),
-            Origin::Installed if request.installed[id].incoming && !nodes[owner].is_installed() => {
-                let message =
-                    format!("{}, and {} is still being installed.", requires(), node.name);
-                Some(Failure::new(Cause::Waiting, message))
-            }
-            Origin::Listed(listing) if !already_chosen => {
-                let other = self.absent.get(&*listing.package.name)?;
-                let cause = self.resolution.failed.get(*other).map_or(Cause::Waiting, |f| f.cause);
-                let message = format!(
-                    "{}, which is left to Subscription {other}, and that has nothing installed. \
-                     See its conditions.",
-                    requires()
-                );
-                Some(Failure::new(cause, message))
-            }
-            Origin::Installed | Origin::Listed(_) => None,
-        }
-    }
-
-    /// Ends a conflict. Newcomers give way to what is running, and what is running is never removed.
-    fn settle(&mut self, rules: &[Rule]) {
-        let message = Conflict::new(&self.problem, &self.goals, rules, None).to_string();
-        let mut blamed: Vec<GoalId> = (rules.iter())
-            .filter_map(|rule| if let Rule::Goal(goal) = *rule { Some(goal) } else { None })
-            .filter(|&goal| !self.keeps_csv(goal))
-            .collect();
-        if blamed.iter().any(|&goal| self.goals[goal].installed.is_none()) {
-            blamed.retain(|&goal| self.goals[goal].installed.is_none());
-        }
-        for &goal in &blamed {
-            let message = format!("constraints not satisfiable: {message}");
-            self.fail(goal, Failure::new(Cause::Unsatisfiable, message));
-        }
-        if blamed.is_empty() {
-            let installed = &self.problem.nodes[..self.problem.request.installed.len()];
-            let broken = rules.iter().find(|rule| match rule {
-                Rule::Need(need) => installed.iter().any(|csv| csv.needs().contains(need)),
-                Rule::ExclusiveInstalled(_) => true,
-                _ => false,
-            });
-            // CSVs that stay can conflict only through their own needs, or with each other.
-            if let Some(&rule) = broken {
-                self.waive(rule, message);
-            }
-        }
-    }
-
-    fn explain_dead_ends(&mut self, walk: &Walk) {
-        for (id, mut dead_end) in std::mem::take(&mut self.dead_ends) {
-            if let Goal { subscription: Some(subscription), installed, .. } = &self.goals[id]
-                && walk.answers.get(&id) == installed.as_ref()
-            {
-                explain::shorten(&mut dead_end.message, explain::MAX_MESSAGE_BYTES);
-                self.resolution.dead_ends.insert(subscription.name.clone(), dead_end);
-            }
-        }
-    }
-
-    fn explain_held(&mut self, walk: &Walk) -> Result<(), OutOfTime> {
-        for id in self.subscription_goals() {
-            let Goal { candidates, subscription: Some(subscription), installed, .. } =
-                &self.goals[id]
-            else {
-                continue;
-            };
-            // An upgrade that the limits allow says more than a longer one that they refuse.
-            let upgrades = candidates.iter().copied().take_while(|&node| Some(node) != *installed);
-            let next = upgrades.min_by_key(|&node| self.problem.nodes[node].ban.is_some());
-            let (name, Some(next)) = (subscription.name.clone(), next) else { continue };
-            if walk.answers.get(&id) != installed.as_ref()
-                || self.resolution.dead_ends.contains_key(&name)
-            {
-                continue;
-            }
-            let bundle = self.problem.nodes[next].name;
-            let (by, reason) = if let Some(Ban::Limit(limit)) = self.problem.nodes[next].ban {
-                (HeldBy::Limit(limit), format!("{}.", self.problem.request.limits[limit]))
-            } else {
-                let mut sat = self.take_solver()?;
-                let (goals, constraints) = self.rules(&sat);
-                let reason = match sat.conflict(&goals, &constraints, &[next])? {
-                    Some(rules) => {
-                        Conflict::new(&self.problem, &self.goals, &rules, Some(next)).to_string()
-                    }
-                    None => "it clashes with the upgrade of another Subscription.".to_owned(),
-                };
-                self.sat = Some(sat);
-                (HeldBy::Conflict, reason)
-            };
-            let message = format!("{bundle} is held: {reason}");
-            self.resolution.held.insert(name, Held { bundle: bundle.into(), by, message });
         }
         Ok(())
     }
@@ -397,14 +200,18 @@ impl<'a> Search<'a> {
         selections.collect()
     }
 
-    fn take_solver(&mut self) -> Result<Sat, OutOfTime> {
-        self.sat.take().map_or_else(|| Sat::encode(&mut self.problem, &self.goals), Ok)
+    fn scope<'s>(&'s mut self, members: &'s [GoalId]) -> Scope<'s, 'a> {
+        Scope { problem: &mut self.problem, goals: &self.goals, members, waived: &self.waived }
     }
 
-    /// The goals and the constraints in force.
-    fn rules(&self, sat: &Sat) -> (Vec<Rule>, Vec<Rule>) {
-        let constraints = sat.constraints().filter(|rule| !self.waived.contains(rule));
-        (self.active_goals().into_iter().map(Rule::Goal).collect(), constraints.collect())
+    fn out_of_time(&self) -> Failure {
+        let message = format!(
+            "resolution was stopped, because it took this Subscription's share of the {:?} that a \
+             namespace has. Set its channel, narrow its versions with towline.dev/version, or move \
+             it to a namespace of its own.",
+            self.clock.limit
+        );
+        Failure::new(Cause::TimeLimit, message)
     }
 
     fn keeps_csv(&self, goal: GoalId) -> bool {
@@ -412,6 +219,7 @@ impl<'a> Search<'a> {
     }
 
     fn active_goals(&self) -> Vec<GoalId> {
+        work::count(self.goals.len());
         (0..self.goals.len()).filter(|&goal| self.goals[goal].active).collect()
     }
 
@@ -428,7 +236,11 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// A goal that has failed before keeps its first failure.
     fn fail(&mut self, goal: GoalId, mut failure: Failure) {
+        if !self.goals[goal].active {
+            return;
+        }
         self.set_aside(goal);
         explain::shorten(&mut failure.message, explain::MAX_MESSAGE_BYTES);
         if let Some(subscription) = self.goals[goal].subscription {

@@ -1,7 +1,8 @@
+mod growth;
+mod time_limit;
 mod upgrades;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use towline_catalog::{GraphBuilder, property};
@@ -186,6 +187,18 @@ fn a_newcomer_gives_way_to_a_running_operator() {
     assert_eq!(failed(&resolve(&request)), ["a", "z"]);
     let resolution = resolve(&request.with("z", "1.0.0"));
     assert_eq!((names(&resolution), failed(&resolution)), (vec!["z.v2.0.0"], vec!["a"]));
+}
+
+#[test]
+fn a_newcomer_that_gives_way_takes_no_other_newcomer_down() {
+    let request = request(&["a", "b", "z"], |c| {
+        c.bundle("a", "1.0.0").provides("example.com/v1/L").requires_package("z", "2.0.0");
+        c.bundle("b", "1.0.0").provides("example.com/v1/L");
+        c.bundle("z", "1.0.0");
+        c.bundle("z", "2.0.0").channels(&["other"]);
+    });
+    let resolution = resolve(&request.with("z", "1.0.0"));
+    assert_eq!((names(&resolution), failed(&resolution)), (vec!["b.v1.0.0"], vec!["a"]));
 }
 
 #[test]
@@ -378,39 +391,4 @@ fn a_channel_without_an_order_fails_only_those_who_use_it() {
     ] {
         assert!(resolution.failed[name].message.contains(text), "{:?}", resolution.failed[name]);
     }
-}
-
-#[test]
-fn a_hard_problem_stops_at_the_time_limit() {
-    // Sixteen packages that each need one of fifteen APIs to itself.
-    let packages: Vec<String> = (0..16).map(|n| format!("p{n}")).collect();
-    let mut request = request(&packages.iter().map(String::as_str).collect::<Vec<_>>(), |c| {
-        for (package, n) in packages.iter().flat_map(|p| (1..16).map(move |n| (p, n))) {
-            let bundle = c.bundle(package, &format!("{n}.0.0"));
-            bundle.replaces(&format!("{package}.v{}.0.0", n - 1)).provides(&format!("g/v1/K{n}"));
-        }
-    });
-    request.time_limit = Some(Duration::from_millis(200));
-    let resolution = resolve(&request);
-    assert_eq!(resolution.failed.len(), 16);
-    assert!(resolution.failed.values().all(|failure| failure.cause == Cause::TimeLimit));
-}
-
-#[test]
-fn only_what_is_reachable_is_encoded() {
-    let request = request(&["p0"], |c| {
-        for (package, n) in (0..300).flat_map(|package| (1..=17).map(move |n| (package, n))) {
-            let bundle = c.bundle(&format!("p{package}"), &format!("{n}.0.0"));
-            bundle.replaces(&format!("p{package}.v{}.0.0", n - 1));
-            bundle.provides(&format!("g/v1/K{package}"));
-            if package % 4 != 3 {
-                bundle.requires(&format!("g/v1/K{}", package + 1));
-            }
-        }
-    });
-    assert_eq!(resolve(&request).install.len(), 4);
-    let mut problem = problem::Problem::new(&request);
-    subscription::candidates(&mut problem, &request.subscriptions[0], None).unwrap();
-    problem.expand_all().unwrap();
-    assert_eq!(problem.nodes.len(), 4 * 17);
 }

@@ -50,6 +50,7 @@ fn exits_with_the_reason_when_there_is_no_step() {
         (&["a/fast"], "has no channel fast. Choose among stable."),
         (&["b", "--installed", "a.v3.0.0"], "b.v1.0.0 requires package a <3.0.0"),
         (&["a", "--installed", "x.v1"], "no catalog knows the installed CSV x.v1"),
+        (&["a", "--within", "aa=<2.0.0"], "the package aa, which no catalog has"),
     ] {
         let output = resolve(&dir, args);
         assert!(
