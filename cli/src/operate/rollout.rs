@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use towline_resources::v1alpha1::{
-    GuestList, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
+    GuestList, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
 };
 
 use crate::cluster::ClusterFlags;
@@ -70,6 +70,8 @@ struct Progress {
     name: String,
     /// Whether the gate has seen the present spec.
     current: bool,
+    #[serde(skip)]
+    rules: Vec<PackageRule>,
     #[serde(flatten)]
     status: UpgradePolicyStatus,
 }
@@ -133,7 +135,13 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
         policies.into_iter().filter(|it| only.is_none_or(|only| it.name_any() == only)).map(|it| {
             let current = it.status.as_ref().map(|status| status.observed_generation)
                 == it.metadata.generation;
-            Progress { name: it.name_any(), current, status: it.status.unwrap_or_default() }
+            let name = it.name_any();
+            Progress {
+                name,
+                current,
+                rules: it.spec.packages,
+                status: it.status.unwrap_or_default(),
+            }
         });
     let policies: Vec<_> = policies.collect();
     if let (Some(name), []) = (only, &policies[..]) {
@@ -146,6 +154,15 @@ async fn resume(
     ResumeArgs { policy, package, timeout: limit, cluster, format }: ResumeArgs,
 ) -> anyhow::Result<ExitCode> {
     let api = Api::all(cluster.client().await?);
+    if let Some(package) = &package {
+        let rules = read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|it| it.rules);
+        let covered: Vec<String> = rules.map(|rule| rule.name.trim().to_owned()).collect();
+        ensure!(
+            covered.contains(package),
+            "UpgradePolicy {policy} has no package {package}; choose among {}",
+            covered.join(", ")
+        );
+    }
     let halts = async || {
         let rollouts =
             read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|it| it.status.rollouts);
@@ -207,8 +224,31 @@ impl Progress {
         ))
     }
 
+    /// For each package with a halt, the command that adds its halted versions to its ban.
+    fn ban_commands(&self) -> impl Iterator<Item = String> {
+        self.rules.iter().enumerate().filter_map(|(place, rule)| {
+            let package = rule.name.trim();
+            let halted = (self.status.rollouts.iter())
+                .filter(|rollout| rollout.package == package && rollout.halt.is_some());
+            let halted: Vec<&str> = halted.map(|rollout| rollout.version.as_str()).collect();
+            let banned = rule.banned.as_deref().map(str::trim).filter(|range| !range.is_empty());
+            let range = banned.into_iter().chain(halted.iter().copied()).collect::<Vec<_>>();
+            let field = format!("/spec/packages/{place}/banned");
+            let patch = json!([{"op": "add", "path": field, "value": range.join(" || ")}]);
+            (!halted.is_empty()).then(|| {
+                format!(
+                    "To ban {package} {}: kubectl patch upgradepolicy {} --type json -p '{}'",
+                    halted.join(" and "),
+                    self.name,
+                    patch.to_string().replace('\'', "\\u0027"),
+                )
+            })
+        })
+    }
+
     fn text(&self) -> String {
         let mut text = self.headline() + "\n";
+        text.extend(self.ban_commands().map(|command| plain(&command) + "\n"));
         for (label, kind, status) in
             [("Closed", "WindowOpen", "False"), ("Overlap", "Overlapping", "True")]
         {
@@ -230,7 +270,7 @@ impl Progress {
                 ]
             })
         });
-        if !self.status.rollouts.is_empty() {
+        if self.status.rollouts.iter().any(|rollout| !rollout.waves.is_empty()) {
             text = text
                 + "\n"
                 + &table(

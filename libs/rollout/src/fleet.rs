@@ -1,6 +1,6 @@
 //! What is known of a guest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -18,6 +18,8 @@ pub struct Guest {
     pub reach: Reach,
     /// Its operators by package, or `None` if no executor reports on it.
     pub operators: Option<Arc<BTreeMap<String, Vec<Operator>>>>,
+    /// By package, whether one of its catalogs may have it. Empty if it has no catalog.
+    pub offered: Arc<HashMap<String, bool>>,
 }
 
 /// Whether Towline can act on a guest.

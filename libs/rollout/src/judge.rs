@@ -8,6 +8,7 @@ use towline_resources::v1alpha1::{Bypass, UpgradePolicyStatus, WaveState};
 
 use crate::fleet::rank;
 use crate::schedule::{Binding, opening};
+use crate::waves::is_cut_off;
 use crate::{Guest, Hop, Policy, Reach};
 
 /// The answer for one upgrade.
@@ -164,8 +165,9 @@ impl Case<'_> {
         if let Some(wave) =
             earlier().find(|it| matches!(it.state, WaveState::Open | WaveState::Waiting))
         {
+            let why = if is_cut_off(wave) { ", where a cluster cannot be reached" } else { "" };
             let what = format!(
-                "lets {package} {version} reach {own} once it has succeeded in wave {}",
+                "lets {package} {version} reach {own} once it has succeeded in wave {}{why}",
                 rank(wave.wave)
             );
             return Err(hold("WaitingForWave", &what));

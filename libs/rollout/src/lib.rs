@@ -17,6 +17,7 @@ mod floor;
 mod hand_back;
 mod judge;
 mod policy;
+mod readiness;
 mod review;
 mod schedule;
 mod waves;

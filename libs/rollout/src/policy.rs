@@ -28,6 +28,8 @@ pub struct Policy {
     pub(crate) schedule: Schedule,
     /// The ids of the halts to lift.
     pub(crate) resume: Vec<String>,
+    /// The packages and versions that its status says are halted.
+    halts: Vec<(String, Version)>,
     pub(crate) error: Option<SpecError>,
 }
 
@@ -45,7 +47,10 @@ pub(crate) struct Rule {
 pub(crate) struct Pace {
     pub(crate) soak: SignedDuration,
     pub(crate) timeout: SignedDuration,
+    /// How long a wave waits for a guest that cannot be reached.
     pub(crate) patience: SignedDuration,
+    /// After that, it skips the guest even if no other has succeeded. A policy must ask for this.
+    pub(crate) skips_without_success: bool,
 }
 
 /// A mistake in a policy.
@@ -92,7 +97,11 @@ impl Policy {
             Schedule::new(windows, freezes).map_err(|error| errors.push(error)).unwrap_or_default();
         let resume =
             object.annotations().get(RESUME_ANNOTATION).into_iter().flat_map(|ids| ids.split(','));
+        let halts = (object.status.iter().flat_map(|status| &status.rollouts))
+            .filter(|rollout| rollout.halt.is_some() && waves.is_some())
+            .filter_map(|rollout| Some((rollout.package.clone(), rollout.version.parse().ok()?)));
         Self {
+            halts: halts.collect(),
             name: object.name_any(),
             generation: object.metadata.generation,
             selector,
@@ -127,6 +136,33 @@ impl Policy {
     /// Whether it names a package.
     pub fn covers(&self, package: &str) -> bool {
         self.packages.contains_key(package)
+    }
+
+    /// The packages that it names.
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        self.packages.keys().map(String::as_str)
+    }
+
+    /// Each package and version that its status says is halted.
+    pub fn halts(&self) -> &[(String, Version)] {
+        &self.halts
+    }
+
+    /// Why a first install of this version must wait. The gate judges only upgrades.
+    pub fn halts_first_install(
+        &self,
+        package: &str,
+        version: Option<&Version>,
+    ) -> Option<(&'static str, String)> {
+        let (_, version) =
+            self.halts.iter().find(|(name, halted)| name == package && Some(halted) == version)?;
+        let name = &self.name;
+        Some((
+            "Halted",
+            format!(
+                "UpgradePolicy {name} halted {package} {version}, until towline rollout resume"
+            ),
+        ))
     }
 
     /// Each package that has a ban, and the range.
@@ -215,6 +251,7 @@ impl Pace {
             soak: read("soak", settings.soak.as_ref(), 0)?,
             timeout,
             patience: read("skipUnreachableAfter", settings.skip_unreachable_after.as_ref(), 5)?,
+            skips_without_success: given(settings.skip_unreachable_after.as_ref()).is_some(),
         })
     }
 }

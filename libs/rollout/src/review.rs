@@ -2,22 +2,25 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use jiff::{SignedDuration, Timestamp};
 use towline_resources::conditions::Conditions;
 use towline_resources::v1alpha1::{
-    GuestList, ListedGuest, PackageStatus, Rollout, RolloutState, UpgradePolicyStatus,
+    GuestList, ListedGuest, PackageStatus, Rollout, UpgradePolicyStatus,
 };
 
 use crate::policy::Rule;
+use crate::readiness::readiness;
 use crate::schedule::opening;
-use crate::waves::{Waves, Weighed};
+use crate::waves::{Waves, Weighed, is_cut_off};
 use crate::{Guest, Health, Operator, Policy, Reach, Stage};
 
 /// With these two, a status stays well within what the API server stores.
 const MAX_ROLLOUTS: usize = 100;
 const MAX_LISTED: usize = 2500;
+pub(crate) const UNREACHABLE: &str = "Unreachable";
 
 /// The outcome of [`review`].
 #[derive(Clone, Debug)]
@@ -40,6 +43,8 @@ pub(crate) enum Presence<'a> {
     Running(&'a [Operator]),
     Skipped(&'static str),
     Unknown(&'static str),
+    /// It has been out of reach for longer than a wave waits, if that wave can do without it.
+    Overdue,
 }
 
 impl Clock {
@@ -87,8 +92,8 @@ pub fn review(
         let presence = |guest: &'_ Guest| match guest.reach {
             Reach::Paused => Presence::Skipped("Paused"),
             Reach::Observed => Presence::Skipped("Observed"),
-            Reach::Down(since) if is_given_up(since) => Presence::Skipped("Unreachable"),
-            Reach::Down(_) => Presence::Unknown("Unreachable"),
+            Reach::Down(since) if is_given_up(since) => Presence::Overdue,
+            Reach::Down(_) => Presence::Unknown(UNREACHABLE),
             Reach::Up(_) => Presence::Unknown("NotReported"),
         };
         let guests = guests.iter().map(|&guest| match guest.running(package) {
@@ -97,7 +102,7 @@ pub fn review(
             None => (guest, presence(guest)),
         });
         let guests: Vec<_> = guests.collect();
-        packages.push(summary(package, rule, &guests, room));
+        let first = rollouts.len();
         if let (Some(pace), None) = (policy.pace, &policy.error) {
             let waves = Waves {
                 package,
@@ -109,6 +114,9 @@ pub fn review(
             };
             rollouts.extend(waves.advance(&last.rollouts));
         }
+        let waves = rollouts[first..].iter().flat_map(|weighed| &weighed.rollout.waves);
+        let cut_off = waves.filter(|wave| is_cut_off(wave)).map(|wave| wave.wave).collect();
+        packages.push(summary(package, rule, &guests, &cut_off, room));
     }
     let mut status = UpgradePolicyStatus {
         observed_generation: policy.generation(),
@@ -123,7 +131,7 @@ pub fn review(
         },
     };
     let mut conditions = Conditions::after(&last.conditions, policy.generation);
-    readiness(&mut conditions, policy, &status);
+    readiness(&mut conditions, policy, &status, &guests);
     overlap(&mut conditions, policy, all, &guests);
     window(&mut conditions, policy, now);
     status.conditions = conditions.finish();
@@ -139,10 +147,12 @@ fn most_needed(rollouts: Vec<Weighed>) -> Vec<Rollout> {
     rollouts.into_iter().map(|(_, it)| it.rollout).collect()
 }
 
+/// `cut_off` are the waves that wait for guests that cannot be reached.
 fn summary(
     package: &str,
     rule: &Rule,
     guests: &[(&Guest, Presence<'_>)],
+    cut_off: &BTreeSet<Option<i64>>,
     room: usize,
 ) -> PackageStatus {
     let having = |test: &dyn Fn(&Operator) -> bool| {
@@ -160,17 +170,25 @@ fn summary(
             Presence::Running(_) => installed += 1,
             Presence::Skipped(reason) => skipped.push((guest.id.as_str(), *reason)),
             Presence::Unknown(reason) => unknown.push((guest.id.as_str(), *reason)),
+            Presence::Overdue if cut_off.contains(&guest.wave()) => {
+                unknown.push((guest.id.as_str(), UNREACHABLE));
+            }
+            Presence::Overdue => skipped.push((guest.id.as_str(), UNREACHABLE)),
         }
     }
     skipped.sort_by_key(|(_, reason)| *reason == "NotInstalled");
+    let is_bound_for_ban = |operator: &Operator| rule.bans(operator.hop.to.as_ref());
     PackageStatus {
         name: package.to_owned(),
         installed,
         upgrading: having(&|it| {
-            matches!(it.stage, Stage::Ready | Stage::Started) || it.health == Health::Pending
+            (matches!(it.stage, Stage::Ready | Stage::Started) && !is_bound_for_ban(it))
+                || (it.health == Health::Pending && !rule.bans(it.hop.from.as_ref()))
         }),
         below_minimum: having(&|it| rule.is_below(it.hop.from.as_ref())),
-        banned: having(&|it| rule.bans(it.hop.from.as_ref())),
+        banned: having(&|it| {
+            rule.bans(it.hop.from.as_ref()) || (it.stage == Stage::Started && is_bound_for_ban(it))
+        }),
         skipped: list(skipped, room),
         unknown: list(unknown, room),
     }
@@ -189,51 +207,6 @@ pub(crate) fn list(guests: Vec<(&str, &str)>, room: usize) -> GuestList {
 
 fn count(length: usize) -> i64 {
     length.try_into().unwrap_or(i64::MAX)
-}
-
-fn readiness(conditions: &mut Conditions<'_>, policy: &Policy, status: &UpgradePolicyStatus) {
-    let halts = status.rollouts.iter().filter_map(|it| {
-        let halt = it.halt.as_ref()?;
-        Some(format!("{} {} is halted by {}: {}", it.package, it.version, halt.guest, halt.message))
-    });
-    let halts: Vec<_> = halts.collect();
-    let trouble = match &policy.error {
-        Some(error) => Some((
-            "InvalidSpec",
-            format!("{error}. Its upgrades are held until that is corrected."),
-        )),
-        None if halts.is_empty() => None,
-        None => Some((
-            "Halted",
-            format!("{}. To go on: towline rollout resume {}", halts.join("; "), policy.name),
-        )),
-    };
-    if let Some((reason, message)) = trouble {
-        conditions.set("Ready", Some(false), reason, &message);
-        return conditions.set("Progressing", Some(false), reason, &message);
-    }
-
-    let moving = status.rollouts.iter().filter(|it| it.state != RolloutState::Complete);
-    let mut open: Vec<String> =
-        moving.map(|it| format!("{} {} is rolling out", it.package, it.version)).collect();
-    for package in &status.packages {
-        let counts = [
-            (&package.upgrading, "upgrading"),
-            (&package.below_minimum, "below the minimum"),
-            (&package.unknown, "unknown"),
-        ];
-        let counts = counts.into_iter().filter(|(list, _)| list.count > 0);
-        open.extend(counts.map(|(list, what)| {
-            format!("{} is {what} in {} of the guests", package.name, list.count)
-        }));
-    }
-    let (reason, message) = match open.join("; ") {
-        _ if status.guests == 0 => ("NoGuests", "spec.guestSelector selects no guest".to_owned()),
-        open if open.is_empty() => ("Settled", "no upgrade is under way".to_owned()),
-        open => ("Progressing", open),
-    };
-    conditions.set("Ready", Some(true), reason, &message);
-    conditions.set("Progressing", Some(reason == "Progressing"), reason, &message);
 }
 
 fn overlap(conditions: &mut Conditions<'_>, policy: &Policy, all: &[Policy], guests: &[&Guest]) {

@@ -58,6 +58,7 @@ impl World {
             labels: [(WAVE_LABEL.to_owned(), (*wave).to_owned())].into(),
             reach: Reach::Up(Timestamp::UNIX_EPOCH),
             operators: None,
+            offered: Arc::default(),
         };
         let mut world = Self {
             now: at("2026-01-05T12:00:00Z"),
@@ -179,6 +180,31 @@ fn a_mistake_is_named_by_its_field_and_holds_upgrades() {
         let ready = world.condition("Ready");
         assert_eq!((&ready["status"], &ready["reason"]), (&json!("False"), &json!("InvalidSpec")));
         assert!(ready["message"].as_str().unwrap().starts_with(field));
+    }
+}
+
+#[test]
+fn a_package_that_no_guest_runs_is_named_and_one_that_no_catalog_has_is_a_mistake() {
+    let spec = json!({"packages": [{"name": PACKAGE}, {"name": "etdc", "banned": "2.x"}]});
+    // What the catalogs of two guests say of it, and whether the second guest reports.
+    for (offered, reports, ready) in [
+        ([Some(false), Some(false)], true, "False"),
+        ([Some(false), None], true, "False"),
+        ([Some(false), Some(true)], true, "True"),
+        ([None, None], true, "True"),
+        ([Some(false), None], false, "True"),
+    ] {
+        let mut world = World::new([spec.clone()], &["1", "2"]);
+        for (guest, offered) in world.guests.iter_mut().zip(offered) {
+            guest.offered =
+                Arc::new(offered.map(|is| ("etdc".to_owned(), is)).into_iter().collect());
+        }
+        world.guests[1].operators.take_if(|_| !reports);
+        assert_eq!(world.reasons()[0], "Go");
+        let condition = world.condition("Ready");
+        assert_eq!(condition["status"], ready, "{offered:?}");
+        assert_eq!(condition["reason"] == "UnknownPackage", ready == "False");
+        assert!(condition["message"].as_str().unwrap().contains("etdc"), "{condition}");
     }
 }
 

@@ -10,7 +10,7 @@ use towline_resources::v1alpha1::{
 
 use crate::fleet::rank;
 use crate::policy::{Pace, Rule};
-use crate::review::{Clock, Presence, list};
+use crate::review::{Clock, Presence, UNREACHABLE, list};
 use crate::{Guest, Health, Operator, Reach};
 
 /// Later upgrades get their clock as earlier ones end, and an earlier one would time out first.
@@ -66,17 +66,17 @@ impl Waves<'_> {
             let interest = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
             // What befalls a version long after its rollout is no business of the rollout's.
             let wanted = self.running().any(|(_, all)| all.iter().any(|it| it.wants(&version)));
-            if rollout.state != RolloutState::Complete || wanted {
+            if self.rule.bans(Some(&version)) {
+                (rollout.state, rollout.waves) = (RolloutState::Banned, Vec::new());
+            } else if rollout.state != RolloutState::Complete || wanted {
                 self.walk(&version, &mut rollout, &stuck);
             }
             let has_progress =
                 rollout.waves.iter().any(|wave| wave.succeeded_at.is_some() || wave.succeeded > 0);
-            let unfinished =
-                rollout.state != RolloutState::Complete && !self.rule.bans(Some(&version));
             let in_doubt = self.guests.iter().any(|(_, it)| matches!(it, Presence::Unknown(_)));
             if rollout.halt.is_some()
                 || interest > 0
-                || (unfinished && (has_progress || in_doubt))
+                || (!has_ended(&rollout) && (has_progress || in_doubt))
                 || (!rollout.excused.is_empty() && in_doubt)
                 || (rollout.state == RolloutState::Complete
                     && has_progress
@@ -113,7 +113,7 @@ impl Waves<'_> {
 
     /// Keeps the clocks of the upgrades under way. One that takes its guest down must still run out.
     fn time(&self, version: &Version, rollout: &mut Rollout) {
-        if rollout.state == RolloutState::Complete {
+        if has_ended(rollout) {
             return rollout.started.clear();
         }
         let old: HashMap<String, Time> =
@@ -194,7 +194,8 @@ impl Waves<'_> {
         // Whether every wave so far has succeeded, and whether each has also soaked.
         let (mut succeeded, mut soaked) = (true, true);
         for (place, members) in members {
-            let (mut wave, blocked) = count(version, rollout, stuck, &members);
+            let may_skip = self.pace.skips_without_success || Some(place) <= passed;
+            let (mut wave, blocked) = count(version, rollout, stuck, &members, may_skip);
             let before =
                 old.iter().find(|it| it.wave == wave.wave).and_then(|it| it.succeeded_at.clone());
             if succeeded && rollout.halt.is_none() {
@@ -236,8 +237,7 @@ impl Waves<'_> {
     }
 
     fn halt(&self, version: &Version, rollout: &Rollout, guest: &Guest) -> Option<Halt> {
-        let (reason, message) =
-            self.failure(version, rollout, guest).filter(|_| !self.rule.bans(Some(version)))?;
+        let (reason, message) = self.failure(version, rollout, guest)?;
         Some(Halt {
             id: format!("{}@{version}@{}", self.package, self.clock.now.as_millisecond()),
             guest: guest.id.clone(),
@@ -247,37 +247,57 @@ impl Waves<'_> {
     }
 }
 
-/// A wave's guests by where they stand, and whether any is known to be behind.
+pub(crate) fn has_ended(rollout: &Rollout) -> bool {
+    matches!(rollout.state, RolloutState::Complete | RolloutState::Banned)
+}
+
+/// Whether a wave holds the later ones for a guest that cannot be reached, with no success to show.
+pub(crate) fn is_cut_off(wave: &WaveStatus) -> bool {
+    matches!(wave.state, WaveState::Open | WaveState::Waiting)
+        && wave.succeeded == 0
+        && wave.waiting.items.iter().any(|guest| guest.reason == UNREACHABLE)
+}
+
+/// A wave's guests by where they stand, and whether any is known to be behind. Guests that have long
+/// been out of reach are skipped only if another has succeeded, or with `may_skip`.
 fn count(
     version: &Version,
     rollout: &Rollout,
     stuck: &BTreeSet<&str>,
     members: &[&(&Guest, Presence<'_>)],
+    may_skip: bool,
 ) -> (WaveStatus, bool) {
     let mut wave = WaveStatus {
         wave: members.first().and_then(|(guest, _)| guest.wave()),
         ..WaveStatus::default()
     };
-    let (mut waiting, mut blocked) = (Vec::new(), false);
+    let (mut waiting, mut overdue, mut blocked) = (Vec::new(), Vec::new(), false);
     for (guest, presence) in members {
         let id = guest.id.as_str();
         let behind = match presence {
             Presence::Running(operators) => operators.iter().find(|it| !it.has_reached(version)),
             _ => None,
         };
+        // One that is stuck at another version and can take this one is the best test of it.
+        let is_stuck =
+            stuck.contains(id) && !behind.is_some_and(|operator| operator.wants(version));
         match (presence, behind) {
             (Presence::Running(_), None) => wave.succeeded += 1,
-            _ if stuck.contains(id) || rollout.excused.contains(&guest.id) => wave.skipped += 1,
+            _ if is_stuck || rollout.excused.contains(&guest.id) => wave.skipped += 1,
             (_, Some(operator)) => {
                 blocked = true;
                 waiting.push((id, operator.reason()));
             }
             (Presence::Unknown(reason), _) => waiting.push((id, *reason)),
-            _ if rollout.started.iter().any(|it| it.guest == id) => {
-                waiting.push((id, "Unreachable"))
-            }
+            _ if rollout.started.iter().any(|it| it.guest == id) => waiting.push((id, UNREACHABLE)),
+            (Presence::Overdue, _) => overdue.push((id, UNREACHABLE)),
             _ => wave.skipped += 1,
         }
+    }
+    if may_skip || wave.succeeded > 0 {
+        wave.skipped += list(overdue, 0).count;
+    } else {
+        waiting.append(&mut overdue);
     }
     wave.waiting = list(waiting, MAX_WAITING_LISTED);
     (wave, blocked)

@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use towline_catalog::Version;
+use towline_catalog::{Version, VersionFilter};
 use towline_contracts::v1::UpgradeClearance;
 use towline_plan::CsvFacts;
 use towline_resolver::VersionLimit;
@@ -112,8 +112,22 @@ impl Rules {
         bans.collect()
     }
 
+    /// The limits that keep halted versions from a first install, which takes the next best instead.
+    /// An upgrade to one is planned, and the gate holds it.
+    pub(crate) fn halts(&self) -> impl Iterator<Item = VersionLimit> {
+        self.policies.iter().flat_map(|policy| {
+            policy.halts().iter().map(|(package, version)| VersionLimit {
+                package: package.clone(),
+                allowed: None,
+                banned: Some(VersionFilter::exactly(version)),
+                source: format!("a halt of UpgradePolicy {}", policy.name()),
+            })
+        })
+    }
+
     pub(crate) fn identity(&self) -> impl std::hash::Hash + Eq {
-        (&self.identity, &self.unknown)
+        let halts: Vec<_> = self.policies.iter().map(|policy| policy.halts()).collect();
+        (&self.identity, &self.unknown, halts)
     }
 }
 
@@ -220,11 +234,11 @@ fn judge(
     if let Some(hold) = rules.policies.iter().find_map(|it| it.forbids(package, version.as_ref())) {
         return Err(hold);
     }
-    let is_upgrade = cluster.csvs.get(namespace, &csv.replaces).is_some();
-    let Some(policy) = rules.covering(package).next().filter(|_| is_upgrade).map(Policy::name)
-    else {
-        return Ok(None);
-    };
+    if cluster.csvs.get(namespace, &csv.replaces).is_none() {
+        let halt = |policy: &Policy| policy.halts_first_install(package, version.as_ref());
+        return rules.covering(package).find_map(halt).map_or(Ok(None), Err);
+    }
+    let Some(policy) = rules.covering(package).next().map(Policy::name) else { return Ok(None) };
     let answers = cluster.policy.answers.borrow();
     match (answers.clearances.get(namespace).and_then(|all| all.get(&csv.name)), answers.down) {
         (Some(UpgradeClearance { cleared: true, message, .. }), _) => {

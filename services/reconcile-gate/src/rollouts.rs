@@ -41,6 +41,7 @@ struct Line {
 #[derive(Clone)]
 struct Report {
     operators: Arc<BTreeMap<String, Vec<Operator>>>,
+    offered: Arc<HashMap<String, bool>>,
     /// The hops that have a plan, each once.
     asked: Arc<[UpgradeHop]>,
 }
@@ -63,21 +64,20 @@ impl Rollouts for Service {
         request: Request<Streaming<FollowRolloutsRequest>>,
     ) -> Result<Response<Self::FollowRolloutsStream>, Status> {
         let mut reports = request.into_inner();
-        let FollowRolloutsRequest { guest, operators } =
-            reports.message().await?.unwrap_or_default();
+        let first = reports.message().await?.unwrap_or_default();
+        let guest = first.guest.clone();
         if guest.is_empty() {
             return Err(Status::invalid_argument("the first message names no guest"));
         }
         let (desk, id, (answer, answers)) =
             (Arc::clone(&self.0), fastrand::u64(..), watch::channel(None));
-        let line = Line { id, report: Report::new(operators), answer };
+        let line = Line { id, report: Report::new(first), answer };
         let follows = || Status::unavailable("this replica of reconcile-gate does not lead");
         desk.lines.lock().as_mut().ok_or_else(follows)?.insert(guest.clone(), line);
         desk.changed.notify_one();
         tokio::spawn(async move {
             loop {
-                let report =
-                    reports.message().await.ok().flatten().map(|it| Report::new(it.operators));
+                let report = reports.message().await.ok().flatten().map(Report::new);
                 let mut lines = desk.lines.lock();
                 let Some(lines) = lines.as_mut() else { return };
                 // Another replica may have taken the guest over.
@@ -92,10 +92,10 @@ impl Rollouts for Service {
 }
 
 impl Report {
-    fn new(reported: Vec<GovernedOperator>) -> Self {
+    fn new(request: FollowRolloutsRequest) -> Self {
         let mut operators: BTreeMap<String, Vec<Operator>> = BTreeMap::new();
         let mut asked = Vec::new();
-        for operator in reported.into_iter().take(MAX_OPERATORS) {
+        for operator in request.operators.into_iter().take(MAX_OPERATORS) {
             let health = match operator.health() {
                 CsvHealth::Unspecified => Health::Pending,
                 CsvHealth::Succeeded => Health::Succeeded,
@@ -118,7 +118,8 @@ impl Report {
             (it.package.clone(), it.from.clone(), it.to.clone(), it.to_minimum)
         });
         asked.dedup();
-        Self { operators: Arc::new(operators), asked: asked.into() }
+        let offered = Arc::new(request.offered.into_iter().take(MAX_OPERATORS).collect());
+        Self { operators: Arc::new(operators), offered, asked: asked.into() }
     }
 }
 

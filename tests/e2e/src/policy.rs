@@ -171,13 +171,14 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
     );
     assert!(third.find(CSV, "app.v2.0.0").is_none());
 
-    let resume = |more: &[&str]| {
-        cli(fleet.management, &[&["rollout", "resume", "app", "-o", "json"], more].concat()).json()
+    let resume = |package: &str| {
+        cli(fleet.management, &["rollout", "resume", "app", "-o", "json", "-p", package])
     };
-    assert_eq!(resume(&["-p", "free"]), json!({"policy": "app", "resumed": []}));
+    let misspelt = resume("ap");
+    assert!(misspelt.code == 1 && misspelt.stderr.contains("has no package ap;"), "{misspelt:?}");
     let guest = format!("{}/g1", fleet.name);
     assert_eq!(
-        resume(&[])["resumed"],
+        resume("app").json()["resumed"],
         json!([{"package": "app", "version": "2.0.0", "guest": guest}])
     );
 }
@@ -348,6 +349,47 @@ fn in_one_cluster_a_mistake_holds_a_window_opens_and_a_ban_binds_first_installs(
 
     cluster.delete(POLICY, "night");
     namespace.wait_installed("free", "free.v2.0.0");
+}
+
+#[test]
+fn a_halted_version_is_kept_from_first_installs_and_a_ban_settles_the_policy() {
+    let cluster = Cluster::start();
+    cluster.install_towline_crds();
+    let [first, second] = ["halted", "newcomer"].map(|name| cluster.namespace(name));
+    let good = Bundle::new("app", "1.0.0");
+    let server = first.serve(&Catalog::of(std::slice::from_ref(&good)));
+    first.subscribe("app");
+    first.wait_installed("app", "app.v1.0.0");
+    let packages = json!([{"name": "app", "banned": "0.5.0"}]);
+    cluster.apply(policy("app", json!({"packages": packages, "waves": {}})));
+    // Only a policy that the executor knows can be reported on.
+    cluster.wait_field(POLICY, "app", "/status/packages/0/installed", 1);
+
+    let both = Catalog::of(&[good, Bundle::new("app", "2.0.0").replaces("1.0.0").phase("Failed")]);
+    server.publish(&both);
+    cluster.wait_field(POLICY, "app", "/status/rollouts/0/state", "Halted");
+    let _server = second.serve(&both);
+    second.subscribe("app");
+    let subscribed =
+        second.wait("Subscription", "app", |it| it["status"]["installedCSV"].is_string());
+    assert_eq!(subscribed["status"]["installedCSV"], "app.v1.0.0");
+    held(&second, "Halted");
+
+    let status = cli(&cluster, &["rollout", "status", "app"]).stdout;
+    let offer = status.lines().find(|line| line.starts_with("To ban app 2.0.0: kubectl patch"));
+    let patch: Value = serde_json::from_str(offer.unwrap().split('\'').nth(1).unwrap()).unwrap();
+    let ban = "0.5.0 || 2.0.0";
+    assert_eq!(patch, json!([{"op": "add", "path": "/spec/packages/0/banned", "value": ban}]));
+    cluster.patch(POLICY, "app", json!({"spec": {"packages": [{"name": "app", "banned": ban}]}}));
+    let settled =
+        cluster.wait(POLICY, "app", |it| condition(it, "Progressing")["reason"] == "Settled");
+    let message = text(condition(&settled, "Ready"), "/message");
+    assert!(message.ends_with("app is left at a banned version in local (CSVFailed)"), "{message}");
+    assert!(second.find(CSV, "app.v2.0.0").is_none());
+
+    cluster.apply(policy("typo", json!({"packages": [{"name": "apq", "banned": "2.x"}]})));
+    let unknown = cluster.wait_condition(POLICY, "typo", "Ready", "False");
+    assert!(text(&unknown, "/message").contains("has the package apq,"), "{unknown}");
 }
 
 #[test]

@@ -470,7 +470,9 @@ spec:
                 nullable: true
                 properties:
                   skipUnreachableAfter:
-                    description: How long later waves wait for a guest that cannot be reached. The default is 5m.
+                    description: |-
+                      How long later waves wait for a guest that cannot be reached. Without it they wait for 5m, and
+                      then until another guest of its wave has succeeded.
                     nullable: true
                     type: string
                   soak:
@@ -591,7 +593,7 @@ spec:
                     banned:
                       default:
                         count: 0
-                      description: Guests that run a banned version.
+                      description: Guests that run a banned version, or have begun to install one.
                       properties:
                         count:
                           default: 0
@@ -790,6 +792,7 @@ spec:
                       - Soaking
                       - Halted
                       - Complete
+                      - Banned
                       type: string
                     version:
                       default: ""

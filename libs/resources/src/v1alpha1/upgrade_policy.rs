@@ -91,7 +91,8 @@ pub struct WaveSettings {
     /// How long an upgrade may take to succeed before it halts the rollout. The default is 15m.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<String>,
-    /// How long later waves wait for a guest that cannot be reached. The default is 5m.
+    /// How long later waves wait for a guest that cannot be reached. Without it they wait for 5m, and
+    /// then until another guest of its wave has succeeded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_unreachable_after: Option<String>,
 }
@@ -155,7 +156,7 @@ pub struct PackageStatus {
     pub upgrading: GuestList,
     /// Guests that run less than the minimum.
     pub below_minimum: GuestList,
-    /// Guests that run a banned version.
+    /// Guests that run a banned version, or have begun to install one.
     pub banned: GuestList,
     /// Guests that waves do not wait for: NotInstalled, Paused, Observed or Unreachable.
     pub skipped: GuestList,
@@ -219,6 +220,8 @@ pub enum RolloutState {
     Halted,
     /// Every guest runs the version or a later one, or is skipped.
     Complete,
+    /// The policy has banned the version, so it goes no further.
+    Banned,
 }
 
 /// One wave of a rollout.

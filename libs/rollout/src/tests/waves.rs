@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::{PACKAGE, World, operator, unhealthy};
-use crate::{Health, Judge, Operator, Policy, Reach, Stage, Verdict};
+use crate::{Health, Hop, Judge, Operator, Policy, Reach, Stage, Verdict};
 
 const WAIT: &str = "WaitingForWave";
 
@@ -145,7 +145,8 @@ fn a_guest_whose_wave_is_not_open_cannot_halt_those_before_it() {
 
 #[test]
 fn absent_paused_observed_and_unreachable_guests_are_listed_and_passed_by() {
-    let mut world = world(&["1", "1", "1", "1", "2"]);
+    let mut world = World::new([json!({"waves": {}})], &["1", "1", "1", "1", "2", "1"]);
+    world.set(5, [operator("2.0.0", "")]);
     world.set(0, []);
     world.guests[1].reach = Reach::Paused;
     world.guests[2].reach = Reach::Observed;
@@ -157,6 +158,82 @@ fn absent_paused_observed_and_unreachable_guests_are_listed_and_passed_by() {
     let reasons: Vec<_> =
         skipped.as_array().unwrap().iter().map(|it| it["reason"].clone()).collect();
     assert_eq!(reasons, ["Paused", "Observed", "Unreachable", "NotInstalled"]);
+}
+
+#[test]
+fn a_wave_that_cannot_be_reached_and_has_no_success_holds_and_says_so() {
+    let mut world = world(&["1", "1", "2"]);
+    world.guests[0].reach = Reach::Down(world.now);
+    world.guests[1].reach = Reach::Paused;
+    for _ in 0..3 {
+        assert_eq!(world.reasons(), ["-", "-", WAIT]);
+        world.wait(24 * 60);
+    }
+    assert!(world.message(2).ends_with("in wave 1, where a cluster cannot be reached"));
+    let message = world.condition("Progressing")["message"].to_string();
+    assert!(
+        message.contains("no guest of wave 1, and waits for fleet/g0 (Unreachable)"),
+        "{message}"
+    );
+    assert_eq!(world.status()["packages"][0]["unknown"]["items"][0]["guest"], "fleet/g0");
+
+    world.guests[1].reach = Reach::Up(world.now);
+    world.set(1, [operator("2.0.0", "")]);
+    assert_eq!(world.reasons(), ["-", "-", "Soaking"]);
+    world.guests[1].reach = Reach::Down(world.now);
+    world.wait(10);
+    assert_eq!(world.reasons(), ["-", "-", WAIT], "a canary that goes down has not soaked");
+
+    world.objects[0].spec.waves.as_mut().unwrap().skip_unreachable_after = Some("5m".to_owned());
+    assert_eq!(world.reasons(), ["-", "-", "Go"]);
+}
+
+#[test]
+fn a_wave_that_has_passed_is_not_waited_for_again() {
+    let mut world = World::new([json!({"waves": {}})], &["1", "2"]);
+    world.set(0, [operator("2.0.0", "")]);
+    assert_eq!(world.reasons(), ["-", "Go"]);
+    world.guests[0].reach = Reach::Down(world.now);
+    world.set(1, [operator("2.0.0", "")]);
+    world.wait(6);
+    world.verdicts();
+    assert_eq!(world.condition("Progressing")["reason"], "Settled");
+}
+
+#[test]
+fn after_a_halted_version_is_banned_the_policy_settles_and_names_the_guests_left_on_it() {
+    let started = Operator { stage: Stage::Started, ..operator("1.0.0", "2.0.0") };
+    for left in [unhealthy("2.0.0", Health::Failed), unhealthy("2.0.0", Health::Pending), started] {
+        let mut world = world(&["1", "2"]);
+        world.set(0, [left.clone()]);
+        world.verdicts();
+        world.wait(16);
+        assert_eq!(world.reasons(), ["-", "Halted"]);
+        assert!(
+            world.condition("Ready")["message"].to_string().contains("ban it in spec.packages")
+        );
+        let holds_first_install = |world: &World, version: &str| {
+            let policy = Policy::new(&world.objects[0]);
+            policy.halts_first_install(PACKAGE, version.parse().ok().as_ref()).is_some()
+        };
+        assert!(holds_first_install(&world, "2.0.0") && !holds_first_install(&world, "1.0.0"));
+
+        world.objects[0].spec.packages[0].banned = Some("2.0.0".to_owned());
+        assert_eq!(world.reasons(), ["-", "Banned"]);
+        let progressing = world.condition("Progressing");
+        assert_eq!(progressing["status"], "False", "{progressing}");
+        assert!(progressing["message"].to_string().contains("banned version in fleet/g0 ("));
+        assert_eq!(world.status()["rollouts"][0]["state"], "Banned");
+
+        // A fix that the guest can take is tried there first.
+        let to = "2.0.1".parse().ok();
+        world.set(
+            0,
+            [Operator { hop: Hop { to, ..left.hop.clone() }, stage: Stage::Ready, ..left }],
+        );
+        world.set(1, [operator("1.0.0", "2.0.1")]);
+        assert_eq!(world.reasons(), ["Go", WAIT]);
+    }
 }
 
 #[test]

@@ -329,12 +329,16 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
     let own_limits = standings.iter().filter_map(|standing| standing.options.limit.as_ref());
     let floors =
         standings.iter().filter_map(|it| it.climb.as_ref()?.limit(&it.subscription.spec.name));
+    let is_new =
+        |package: &String| installed.values().all(|csv| csv.package.as_ref() != Some(package));
+    let halts = view.rules.halts().filter(|halt| is_new(&halt.package));
+    let limits = view.limits.iter().chain(own_limits).cloned().chain(floors).chain(halts).collect();
     Request {
         namespace: view.namespace.clone(),
         catalogs: catalogs.collect(),
         subscriptions: standings.iter().map(subscription).collect(),
         installed: installed.into_values().collect(),
-        limits: view.limits.iter().chain(own_limits).cloned().chain(floors).collect(),
+        limits,
         time_limit: None,
     }
 }

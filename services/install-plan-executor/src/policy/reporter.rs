@@ -105,6 +105,7 @@ async fn keep_current(
             let new = Some(FollowRolloutsRequest {
                 guest: cluster.guest.id.clone(),
                 operators: all.collect(),
+                offered: offered(cluster, &rules),
             });
             report.send_if_modified(|old| std::mem::replace(old, new) != *old);
         }
@@ -122,6 +123,19 @@ async fn keep_current(
         };
         everywhere |= rules_changes.has_changed().unwrap_or_default();
     }
+}
+
+/// For each package under a policy, whether a catalog may have it. The gate finds misspelt names so.
+fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
+    let sources = cluster.catalogs.sources();
+    let packages = rules.policies.iter().flat_map(|policy| policy.packages());
+    let offers = packages.take(MAX_OPERATORS).filter_map(|package| {
+        let may_have = sources.all().map(|source| {
+            source.content.index().is_none_or(|index| index.graph().package(package).is_some())
+        });
+        Some((package.to_owned(), may_have.max()?))
+    });
+    offers.collect()
 }
 
 /// Matches the gate's answers to the plans that wait for them, and wakes those whose answer is new.

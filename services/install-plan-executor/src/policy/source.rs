@@ -9,7 +9,7 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use towline_fleet::{LOCAL, Store, Watch};
-use towline_resources::v1alpha1::{Guest, UpgradePolicy};
+use towline_resources::v1alpha1::{Guest, UpgradePolicy, UpgradePolicyStatus};
 use towline_rollout::Policy;
 
 use super::Rules;
@@ -35,14 +35,21 @@ impl Source {
     /// Follows the management cluster until this future is dropped.
     pub(crate) async fn run(&self, management: &towline_fleet::Guest, fleet: bool) {
         let policies = management.watch(Watch::all().shape(|policy: &mut UpgradePolicy| {
-            policy.status = None;
+            // Of the status, only the halts matter here.
+            policy.status =
+                policy.status.take().and_then(|UpgradePolicyStatus { mut rollouts, .. }| {
+                    rollouts.retain(|rollout| rollout.halt.is_some());
+                    (!rollouts.is_empty())
+                        .then(|| UpgradePolicyStatus { rollouts, ..Default::default() })
+                });
             true
         }));
         self.await_list(&policies, management).await;
         let changed = Arc::new(Notify::new());
         let wake = Arc::clone(&changed);
         policies.on_transition(move |old, new| {
-            let identity = |it: &UpgradePolicy| (it.uid(), it.metadata.generation);
+            let identity =
+                |it: &UpgradePolicy| (it.uid(), it.metadata.generation, it.status.clone());
             if old.map(identity) != new.map(identity) {
                 wake.notify_one();
             }

@@ -9,11 +9,12 @@ use towline_rollout::Policy;
 
 use super::Desk;
 
-const STATES: [(&str, RolloutState); 4] = [
+const STATES: [(&str, RolloutState); 5] = [
     ("progressing", RolloutState::Progressing),
     ("soaking", RolloutState::Soaking),
     ("halted", RolloutState::Halted),
     ("complete", RolloutState::Complete),
+    ("banned", RolloutState::Banned),
 ];
 
 type Series = Vec<(u64, Vec<KeyValue>)>;

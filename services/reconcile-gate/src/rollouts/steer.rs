@@ -180,8 +180,10 @@ impl Round {
         reports: HashMap<String, Report>,
     ) -> Self {
         let guest = |id: String, labels, reach| {
-            let operators = reports.get(&id).map(|report| Arc::clone(&report.operators));
-            Guest { id, labels, reach, operators }
+            let report = reports.get(&id);
+            let operators = report.map(|report| Arc::clone(&report.operators));
+            let offered = report.map(|report| Arc::clone(&report.offered)).unwrap_or_default();
+            Guest { id, labels, reach, operators, offered }
         };
         let member = |it: &Arc<v1alpha1::Guest>| {
             let id = format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any());
