@@ -1,0 +1,156 @@
+//! Builds a document's value, and counts the memory that it takes while it grows.
+
+use std::fmt;
+
+use parking_lot::{Mutex, MutexGuard};
+use serde::de::{DeserializeSeed, Deserializer, Error as _, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::{Budget, Error, Limit};
+
+/// What a key or a value takes beside its text: its slot, the unused ones around it, and an allocation.
+pub(crate) const VALUE_BYTES: usize = 128;
+/// A map's first entry allocates room for eleven.
+const MAP_BYTES: usize = 512;
+/// `serde_json` parses the text under this key as JSON, so it would hide values from the count.
+const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
+
+/// Only one tree in the process grows past this at a time. Many inputs that are refused at once
+/// therefore take little more memory than one does, and small ones never wait.
+const LARGE_BYTES: usize = 32 << 20;
+static LARGE: Mutex<()> = Mutex::new(());
+
+pub(crate) struct Tree<'a> {
+    budget: &'a Budget,
+    /// Whether values are kept, or only counted.
+    builds: bool,
+    room: (usize, Limit),
+    memory: usize,
+    depth: usize,
+    pub(crate) values: usize,
+    passed: Option<Limit>,
+    turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl<'a> Tree<'a> {
+    pub(crate) fn building(budget: &'a Budget) -> Self {
+        Self { builds: true, ..Self::measuring(budget) }
+    }
+
+    pub(crate) fn measuring(budget: &'a Budget) -> Self {
+        Self {
+            budget,
+            builds: false,
+            room: budget.room(),
+            memory: 0,
+            depth: 0,
+            values: 0,
+            passed: None,
+            turn: None,
+        }
+    }
+
+    /// Charges the budget, or says which limit stopped the parser.
+    pub(crate) fn finish(self, line: usize) -> Result<(), Error> {
+        if let Some(limit) = self.passed {
+            return Err(Error::Limit(line, limit));
+        }
+        self.budget.spend_memory(self.memory);
+        Ok(())
+    }
+
+    fn spend<E: serde::de::Error>(&mut self, bytes: usize) -> Result<(), E> {
+        self.memory += bytes;
+        if self.memory > self.room.0 {
+            return Err(E::custom(self.passed.insert(self.room.1)));
+        }
+        if self.builds && self.memory > LARGE_BYTES && self.turn.is_none() {
+            self.turn = Some(LARGE.lock());
+        }
+        Ok(())
+    }
+
+    fn descend<E: serde::de::Error>(&mut self) -> Result<(), E> {
+        self.depth += 1;
+        if self.depth > self.budget.limits.depth {
+            return Err(E::custom(self.passed.insert(Limit::Depth(self.budget.limits.depth))));
+        }
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Tree<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.values += 1;
+        self.spend(VALUE_BYTES)?;
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Tree<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Value, E> {
+        self.spend(text.len())?;
+        Ok(if self.builds { text.into() } else { Value::Null })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        self.descend()?;
+        let mut items = Vec::new();
+        while let Some(item) = source.next_element_seed(&mut *self)? {
+            if self.builds {
+                items.push(item);
+            }
+        }
+        self.depth -= 1;
+        Ok(items.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        self.descend()?;
+        let (mut map, mut allocation) = (Map::new(), MAP_BYTES);
+        while let Some(key) = source.next_key::<String>()? {
+            if key == RAW_VALUE_KEY {
+                return Err(A::Error::custom(format_args!("the key {RAW_VALUE_KEY} is reserved")));
+            }
+            self.spend(std::mem::take(&mut allocation) + VALUE_BYTES + key.len())?;
+            let value = source.next_value_seed(&mut *self)?;
+            if self.builds {
+                map.insert(key, value);
+            }
+        }
+        self.depth -= 1;
+        Ok(map.into())
+    }
+}
