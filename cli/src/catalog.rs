@@ -1,6 +1,6 @@
 //! `towline catalog`: works on catalogs in local folders.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -13,7 +13,9 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use towline_catalog::{Graph, LoadError, Mode, Notation, RenderError, Snapshot};
+use towline_catalog::{Graph, LoadError, Mode, Notation, RenderError, Snapshot, Tolerance};
+
+use crate::output::{self, eprint_line, plain};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -86,13 +88,13 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Render { dir, mode } => render(&dir, mode),
         Command::Validate { dir, output: Report::Text } => print(&format!(
             "{} is valid: {}\n",
-            dir.display(),
-            size(load_or_list(&dir, None)?.graph())
+            plain(&dir.display().to_string()),
+            size(load_or_list(&dir, None, Tolerance::Nothing)?.graph())
         )),
         Command::Validate { dir, output: Report::Json } => validate_as_json(&dir),
         Command::Serve { dir, listen, cache_dir } => serve(dir, listen, cache_dir),
         Command::Graph { dir, only, output } => {
-            graph(load_or_list(&dir, None)?.graph(), &only, output)
+            graph(load_or_list(&dir, None, Tolerance::SkipRanges)?.graph(), &only, output)
         }
     }
 }
@@ -113,21 +115,21 @@ fn render(dir: &Path, edges: Edges) -> anyhow::Result<ExitCode> {
         outcome => outcome?,
     };
     for warning in &report.warnings {
-        eprintln!("warning: {warning}");
+        eprint_line(format_args!("warning: {warning}"));
     }
     for error in &report.errors {
-        eprintln!("error: {error}");
+        eprint_line(format_args!("error: {error}"));
     }
-    eprintln!(
+    eprint_line(format_args!(
         "rendered {} of {}",
         count(report.bundles, "bundle"),
         count(report.packages, "package")
-    );
+    ));
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn validate_as_json(dir: &Path) -> anyhow::Result<ExitCode> {
-    let (report, code) = match load(dir, None) {
+    let (report, code) = match load(dir, None, Tolerance::Nothing) {
         Ok(snapshot) => (
             json!({"valid": true, "digest": snapshot.digest().to_string(), "problems": []}),
             ExitCode::SUCCESS,
@@ -149,13 +151,19 @@ fn serve(dir: PathBuf, listen: SocketAddr, cache_dir: Option<PathBuf>) -> anyhow
             let (mut signal, stop) = (signal(kind)?, stop.clone());
             tokio::spawn(async move { signal.recv().await.map(|()| stop.cancel()) });
         }
-        let loading = tokio::task::spawn_blocking(move || load_or_list(&dir, cache_dir.as_deref()));
+        let loading = tokio::task::spawn_blocking(move || {
+            load_or_list(&dir, cache_dir.as_deref(), Tolerance::SkipRanges)
+        });
         let Some(loaded) = stop.run_until_cancelled(loading).await else { return Ok(()) };
         let snapshot = loaded??;
         let listener = TcpListener::bind(listen)
             .await
             .with_context(|| format!("cannot listen on {listen}"))?;
-        eprintln!("serving {} on {}", size(snapshot.graph()), listener.local_addr()?);
+        eprint_line(format_args!(
+            "serving {} on {}",
+            size(snapshot.graph()),
+            listener.local_addr()?
+        ));
         catalog_registry_proxy::serve_snapshot(snapshot, listener, stop).await
     });
     runtime.shutdown_background();
@@ -187,15 +195,16 @@ fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow::Result<Exi
     print(&towline_catalog::draw(channels, notation))
 }
 
-fn load(dir: &Path, cache_dir: Option<&Path>) -> Result<Snapshot, LoadError> {
+fn load(dir: &Path, cache_dir: Option<&Path>, tolerance: Tolerance) -> Result<Snapshot, LoadError> {
     let _progress = spinner(dir);
+    let load_in = |scratch: &Path| Snapshot::load_dir_in(dir, scratch, tolerance);
     if let Some(cache_dir) = cache_dir {
-        return Snapshot::load_dir_in(dir, cache_dir);
+        return load_in(cache_dir);
     }
-    match Snapshot::load_dir(dir) {
+    match load_in(&std::env::temp_dir()) {
         // An image without a base has no /tmp, but every container has /dev/shm.
         Err(error @ LoadError::Spool(_)) if Path::new("/dev/shm").is_dir() => {
-            Snapshot::load_dir_in(dir, Path::new("/dev/shm")).map_err(|second| match second {
+            load_in(Path::new("/dev/shm")).map_err(|second| match second {
                 LoadError::Invalid(_) => second,
                 LoadError::Spool(_) => error,
             })
@@ -204,25 +213,44 @@ fn load(dir: &Path, cache_dir: Option<&Path>) -> Result<Snapshot, LoadError> {
     }
 }
 
-fn load_or_list(dir: &Path, cache_dir: Option<&Path>) -> anyhow::Result<Snapshot> {
-    match load(dir, cache_dir) {
+fn load_or_list(
+    dir: &Path,
+    cache_dir: Option<&Path>,
+    tolerance: Tolerance,
+) -> anyhow::Result<Snapshot> {
+    match load(dir, cache_dir, tolerance) {
         Err(LoadError::Invalid(problems)) => {
             for problem in &problems {
-                eprintln!("{problem}");
+                eprint_line(problem);
             }
             bail!("{} is not a valid catalog: {}", dir.display(), count(problems.len(), "problem"))
         }
-        Ok(snapshot) if snapshot.graph().packages().is_empty() => {
-            eprintln!("warning: {} holds no package", dir.display());
+        Err(error) => Err(error.into()),
+        Ok(snapshot) => {
+            if snapshot.graph().packages().is_empty() {
+                eprint_line(format_args!("warning: {} holds no package", dir.display()));
+            }
+            warn_of_omissions(dir, &snapshot);
             Ok(snapshot)
         }
-        outcome => Ok(outcome?),
+    }
+}
+
+/// Reads a catalog as a cluster does in `direct` mode.
+pub(crate) fn load_sound_packages(dir: &Path) -> Result<Snapshot, LoadError> {
+    load(dir, None, Tolerance::Packages).inspect(|snapshot| warn_of_omissions(dir, snapshot))
+}
+
+fn warn_of_omissions(dir: &Path, snapshot: &Snapshot) {
+    if let Some(omissions) = snapshot.omissions() {
+        let (dir, problems) = (dir.display(), &omissions.message);
+        eprint_line(format_args!("warning: {dir} is read without its invalid parts: {problems}"));
     }
 }
 
 /// Shown only on a terminal, and cleared when dropped.
 fn spinner(dir: &Path) -> ProgressBar {
-    let message = format!("reading {}", dir.display());
+    let message = plain(&format!("reading {}", dir.display()));
     let spinner =
         ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
     if !spinner.is_hidden() {
@@ -232,10 +260,8 @@ fn spinner(dir: &Path) -> ProgressBar {
 }
 
 fn print(text: &str) -> anyhow::Result<ExitCode> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    output::print(text)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn size(graph: &Graph) -> String {

@@ -65,7 +65,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        output::eprint_line(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -27,7 +27,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Render(args) => render::run(&args),
         Command::Preview(args) => Ok(block_on(preview::run(args)).unwrap_or_else(|error| {
-            eprintln!("error: {error:#}");
+            crate::output::eprint_line(format_args!("error: {error:#}"));
             ExitCode::from(preview::ERROR)
         })),
         Command::Pin(args) => block_on(pin::run(args, towline_node_config::pin::pin)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::Value;
+use towline_documents::printable;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -83,6 +84,9 @@ impl OutputFlags {
     ) -> anyhow::Result<ExitCode> {
         let report = with_progress(doing, ask()).await?;
         let mut last = self.output.render(&report)?;
+        // A table's cells are plain, and its colours are our own.
+        let print =
+            if self.output == Format::Text && has_colour() { print_verbatim } else { print };
         let mut open = print(&last)?;
         while self.watch && open {
             tokio::time::sleep(WATCH_INTERVAL).await;
@@ -104,8 +108,12 @@ impl OutputFlags {
     }
 }
 
-/// Returns false if the reader has gone, as `head` does.
+/// Prints text with its control characters spelled out. Returns false if the reader has gone, as `head` does.
 pub(crate) fn print(text: &str) -> std::io::Result<bool> {
+    print_verbatim(&printable(text))
+}
+
+fn print_verbatim(text: &str) -> std::io::Result<bool> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true),
@@ -115,6 +123,11 @@ pub(crate) fn print(text: &str) -> std::io::Result<bool> {
 /// Prints one [`plain`] line. The command goes on if the reader has gone.
 pub(crate) fn print_line(line: &str) -> std::io::Result<()> {
     print(&(plain(line) + "\n")).map(drop)
+}
+
+/// Prints one [`plain`] line on stderr.
+pub(crate) fn eprint_line(line: impl std::fmt::Display) {
+    eprintln!("{}", plain(&line.to_string()));
 }
 
 /// Shows a spinner on stderr, if that is a terminal, until `work` ends.
@@ -136,9 +149,11 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let colour = std::io::stdout().is_terminal()
-        && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-    aligned(header, rows, colour)
+    aligned(header, rows, has_colour())
+}
+
+fn has_colour() -> bool {
+    std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
 }
 
 fn aligned<const N: usize>(

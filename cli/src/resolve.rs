@@ -1,19 +1,19 @@
 //! `towline resolve`: the resolver on catalog folders, with no cluster.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Write as _;
-use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
-use towline_catalog::{Entry, Package, Snapshot, Version};
+use towline_catalog::{Entry, Package, Version};
 use towline_resolver::{
     Catalog, CatalogName, Content, DeadEnd, Index, Installed, Request, Resolution, Subscription,
     VersionLimit,
 };
+
+use crate::output::{eprint_line, plain, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -44,8 +44,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut request = Request { limits: args.within, ..Request::default() };
     for (dir, place) in args.catalog.iter().zip(0..) {
         let name = CatalogName::new("", dir.display().to_string());
-        let snapshot =
-            Snapshot::load_dir(dir).with_context(|| format!("cannot read catalog {name}"))?;
+        let snapshot = crate::catalog::load_sound_packages(dir)
+            .with_context(|| format!("cannot read catalog {name}"))?;
         let content = Content::Loaded(Arc::new(Index::new(Arc::clone(snapshot.graph()))));
         request.catalogs.push(Catalog { name, priority: -place, content });
     }
@@ -92,19 +92,19 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let resolution = towline_resolver::resolve(&request);
     for warning in &resolution.warnings {
-        eprintln!("warning: {warning}");
+        eprint_line(format_args!("warning: {warning}"));
     }
     for (name, failure) in &resolution.failed {
-        eprintln!("error: {name}: {}", failure.message);
+        eprint_line(format_args!("error: {name}: {}", failure.message));
     }
     if !resolution.failed.is_empty() {
         return Ok(ExitCode::FAILURE);
     }
     let text = match args.output {
-        Output::Text => as_text(&resolution)?,
+        Output::Text => as_text(&resolution),
         Output::Json => format!("{:#}\n", as_json(&resolution)),
     };
-    std::io::stdout().write_all(text.as_bytes())?;
+    print(&text)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -161,7 +161,9 @@ fn unlisted(packages: &[&Package], name: &str) -> anyhow::Result<Installed> {
             "no catalog knows the installed CSV {name}: give its full name, such as etcdoperator.v0.9.2"
         );
     };
-    eprintln!("warning: no catalog lists {name}, so what it provides and requires is unknown");
+    eprint_line(format_args!(
+        "warning: no catalog lists {name}, so what it provides and requires is unknown"
+    ));
     Ok(Installed {
         name: name.to_owned(),
         package: Some(package.name.to_string()),
@@ -195,27 +197,27 @@ fn as_json(resolution: &Resolution) -> serde_json::Value {
     answer
 }
 
-fn as_text(resolution: &Resolution) -> Result<String, std::fmt::Error> {
-    let mut text = String::new();
-    for it in &resolution.install {
-        match &it.upgrades {
-            Some(old) => write!(text, "upgrade {old} to {}", it.bundle.name)?,
-            None => write!(text, "install {}", it.bundle.name)?,
-        }
-        write!(text, " from {}/{}", it.package, it.channel)?;
-        match &it.needed_by {
-            Some(root) => writeln!(text, ", needed by {root}")?,
-            None => writeln!(text)?,
-        }
-    }
-    for held in resolution.held.values() {
-        writeln!(text, "{}", held.message)?;
-    }
-    for dead_end in resolution.dead_ends.values() {
-        writeln!(text, "{}", dead_end.message)?;
-    }
+fn as_text(resolution: &Resolution) -> String {
+    let installs = resolution.install.iter().map(|it| {
+        let action = it
+            .upgrades
+            .as_ref()
+            .map_or_else(|| "install".into(), |old| format!("upgrade {old} to"));
+        let reason = it.needed_by.as_ref().map(|root| format!(", needed by {root}"));
+        format!(
+            "{action} {} from {}/{}{}",
+            it.bundle.name,
+            it.package,
+            it.channel,
+            reason.unwrap_or_default()
+        )
+    });
+    let held = resolution.held.values().map(|held| held.message.clone());
+    let dead_ends = resolution.dead_ends.values().map(|dead_end| dead_end.message.clone());
+    let mut text: String =
+        installs.chain(held).chain(dead_ends).map(|line| plain(&line) + "\n").collect();
     if text.is_empty() {
         text.push_str("nothing to install: every channel is at its head\n");
     }
-    Ok(text)
+    text
 }

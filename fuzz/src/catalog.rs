@@ -5,7 +5,9 @@ use std::fs;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
-use towline_catalog::{Graph, LoadError, Snapshot, documents};
+use towline_catalog::{Graph, LoadError, Snapshot};
+
+use crate::documents;
 
 pub(crate) fn check(input: &[u8]) -> Option<()> {
     let snapshot = match Snapshot::load_bytes("catalog", input) {

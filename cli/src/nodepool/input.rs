@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use nodepool_config_generator::{Reader, Registries};
+use towline_documents::{Budget, read_text};
 use towline_node_config::{
-    FileError, ImageInfo, Kind, MAX_FILE_BYTES, Object, Objects, Operator, Overrides, read_objects,
+    FILE_LIMITS, ImageInfo, Kind, MAX_FILE_BYTES, Object, Objects, Operator, Overrides,
+    read_objects,
 };
 use towline_proxy_dialer::{Dialer, ProxyVars};
 
@@ -44,8 +46,11 @@ impl Assumptions {
     pub(super) fn image_info(&self) -> anyhow::Result<Option<Arc<ImageInfo>>> {
         let Some(path) = &self.image_info else { return Ok(None) };
         let text = text(path)?;
-        let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-        serde_path_to_error::deserialize(&mut json).map(Some).with_context(|| {
+        let read = || {
+            let json = Budget::new(FILE_LIMITS).json(&text)?;
+            anyhow::Ok(Some(serde_path_to_error::deserialize(json)?))
+        };
+        read().with_context(|| {
             let form = r#"{"releases": {IMAGE: {"version", "images"}}, "cpoImageLabels": {}}"#;
             format!("{} must hold JSON of the form {form}", path.display())
         })
@@ -72,10 +77,7 @@ fn text(path: &Path) -> anyhow::Result<String> {
         } else {
             Box::new(File::open(path)?)
         };
-        let mut bytes = Vec::new();
-        source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        anyhow::ensure!(bytes.len() <= MAX_FILE_BYTES, FileError::TooLarge);
-        String::from_utf8(bytes).context("save it as UTF-8")
+        read_text(source, MAX_FILE_BYTES)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -121,15 +121,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let all_unused = proposed > 0 && report.unused.len() >= proposed;
     let level = if all_unused { "error" } else { "warning" };
     for object in &report.unused {
-        eprintln!("{level}: no NodePool reads {object}; check its name and namespace");
+        crate::output::eprint_line(format_args!(
+            "{level}: no NodePool reads {object}; check its name and namespace"
+        ));
     }
     for pool in &report.failures {
-        eprintln!(
+        crate::output::eprint_line(format_args!(
             "error: cannot predict NodePool {}/{}: {}",
             pool.namespace,
             pool.name,
             plain(&pool.message)
-        );
+        ));
     }
     Ok(ExitCode::from(if report.failures.is_empty() && !all_unused {
         u8::from(!report.rollouts.is_empty())

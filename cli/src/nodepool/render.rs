@@ -8,6 +8,7 @@ use towline_node_config::{Doubt, Images, Objects, Parser, Resolved, resolve};
 
 use super::input::{self, Assumptions};
 use crate::cluster::block_on;
+use crate::output::plain;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -59,7 +60,11 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "changes": resolved.compared().map_or(&[][..], |live| &live.changes),
     });
     let text = match args.output {
-        Format::Text => format!("NodePool             {}\n{}", inputs.name(), summary(&resolved)),
+        Format::Text => format!(
+            "NodePool             {}\n{}",
+            plain(&inputs.name().to_string()),
+            summary(&resolved)
+        ),
         Format::Json => format!("{report:#}\n"),
         Format::Yaml => serde_saphyr::to_string(&report)?,
         Format::Config => resolved.rendering.config,
@@ -74,8 +79,11 @@ fn summary(resolved: &Resolved) -> String {
         None => "unknown: there is no live token Secret".to_owned(),
         Some(live) if live.changes.is_empty() => format!("none: the machines run {}", live.hash),
         Some(live) => {
-            let reasons: Vec<_> =
-                live.changes.iter().map(|change| format!("\n  - {}", change.message)).collect();
+            let reasons: Vec<_> = live
+                .changes
+                .iter()
+                .map(|change| format!("\n  - {}", plain(&change.message)))
+                .collect();
             format!("yes, from {}{}", live.hash, reasons.concat())
         }
     };

@@ -1,53 +1,59 @@
-//! Bundle folders in the registry+v1 format, from a checkout or an unpacked image.
+//! Bundles in the registry+v1 format, from a checkout, an unpacked image or OLM's ConfigMap.
+//!
+//! As in OLM, only the first document of a file counts, and a file that is no Kubernetes object is
+//! skipped. Unlike in OLM, a file that is meant as a manifest or as metadata and cannot be read
+//! fails the bundle, since the operator would otherwise be installed without it. A file that is
+//! named like a copy of another never takes that one's place.
 
-use std::collections::BTreeMap;
-use std::fs;
+mod metadata;
+mod names;
+mod role;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use towline_documents::{Budget, Error as DocumentError, Limits};
 
+use self::metadata::METADATA_KEYS;
+pub(crate) use self::metadata::{Annotations, Metadata};
+use self::role::Role;
 use crate::Manifest;
-use crate::documents::{self, DocumentError};
 use crate::files::Root;
 use crate::snapshot::CSV_KIND;
 
-const ANNOTATION_PREFIX: &str = "operators.operatorframework.io.bundle.";
 const MAX_FILES: usize = 2_000;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Of all files together, and again of the JSON that they become.
 const MAX_BYTES: usize = 128 << 20;
 
-/// What a bundle folder holds.
+/// What a bundle installs.
 #[derive(Debug, Default)]
 pub struct Folder {
     /// The first document of each file, sorted by file name. Exactly one is a CSV.
     pub manifests: Vec<Manifest>,
     /// Files that were skipped or only partly read, each with the reason.
     pub warnings: Vec<String>,
-    /// The bundle's annotations, without their common prefix: `package.v1` and so on.
-    pub(crate) annotations: BTreeMap<String, String>,
-    pub(crate) dependencies: Vec<Value>,
-    pub(crate) properties: Vec<Value>,
 }
 
 /// A folder that is not a readable bundle.
 #[derive(Debug, thiserror::Error)]
 pub enum BundleError {
     /// A file or folder could not be opened.
-    #[error("{file}: {cause}")]
+    #[error("{}: {cause}", .file.escape_debug())]
     Io {
         /// Relative to the bundle.
         file: String,
         /// Why not.
         cause: io::Error,
     },
-    /// A file is too deep or expands too far. To skip it would install part of a bundle.
-    #[error("{file}: {cause}")]
-    Limit {
+    /// A manifest or a metadata file could not be parsed.
+    #[error("{}: {cause}", .file.escape_debug())]
+    Document {
         /// Relative to the bundle.
         file: String,
-        /// Which limit.
+        /// Why not.
         cause: DocumentError,
     },
     /// It has too many files or bytes.
@@ -61,171 +67,198 @@ pub enum BundleError {
     NoCsv(Vec<String>),
 }
 
-/// Reads the bundle whose `manifests` and `metadata` folders lie in `dir`. As in OLM, only the first
-/// document of a file counts, and a file that is not a Kubernetes object is skipped. No link is
-/// followed out of `dir`.
+/// Reads the bundle whose `manifests` and `metadata` folders lie in `dir`. No link is followed out of `dir`.
 pub fn read(dir: &Path) -> Result<Folder, BundleError> {
-    let root = Root::new(dir)
-        .map_err(|cause| BundleError::Io { file: dir.display().to_string(), cause })?;
-    let mut reader = Reader { root, folder: Folder::default(), read_bytes: 0 };
-    if reader.root.path().join("metadata").is_dir() {
-        reader.metadata()?;
-    }
-    let annotations = &reader.folder.annotations;
-    if let Some(other) = annotations
-        .get("mediatype.v1")
-        .filter(|kind| ["plain", "helm"].iter().any(|it| kind.starts_with(it)))
-    {
-        return Err(BundleError::MediaType(other.clone()));
-    }
-    // The annotation names the folder in the image, which a checkout may not have.
-    let named = annotations.get("manifests.v1").map(|path| PathBuf::from(path.trim_matches('/')));
-    let named =
-        named.filter(|path| !path.as_os_str().is_empty() && reader.root.resolve(path).is_ok());
-    reader.manifests(&named.unwrap_or_else(|| "manifests".into()))?;
-    Ok(reader.folder)
+    read_with_metadata(dir).map(|(folder, _)| folder)
 }
 
+/// Reads manifests that are in memory, each under its file's name.
+pub fn from_files(files: BTreeMap<String, Vec<u8>>) -> Result<Folder, BundleError> {
+    let files = files.into_iter().map(|(name, bytes)| (name.into(), bytes));
+    Reader::default().manifests(File::all(files.collect()))
+}
+
+pub(crate) fn read_with_metadata(dir: &Path) -> Result<(Folder, Metadata), BundleError> {
+    let root = Root::new(dir)
+        .map_err(|cause| BundleError::Io { file: dir.display().to_string(), cause })?;
+    let mut reader = Reader::default();
+    let mut metadata = Metadata::default();
+    if root.path().join("metadata").is_dir() {
+        let files = reader.files(&root, Path::new("metadata"))?;
+        metadata = reader.metadata(files)?;
+    }
+    let Annotations { media_type, manifests, .. } =
+        metadata.annotations.clone().unwrap_or_default();
+    if let Some(other) =
+        media_type.filter(|kind| kind.starts_with("plain") || kind.starts_with("helm"))
+    {
+        return Err(BundleError::MediaType(other));
+    }
+    // The annotation names the folder in the image, which a checkout may not have.
+    let named = manifests.map(|path| PathBuf::from(path.trim_matches('/')));
+    let named = named.filter(|path| !path.as_os_str().is_empty() && root.resolve(path).is_ok());
+    let files = reader.files(&root, &named.unwrap_or_else(|| "manifests".into()))?;
+    Ok((reader.manifests(files)?, metadata))
+}
+
+struct File {
+    /// Relative to the bundle.
+    path: PathBuf,
+    bytes: Vec<u8>,
+    /// The file beside it of which its name makes it a copy.
+    original: Option<String>,
+}
+
+impl File {
+    /// The files of one folder.
+    fn all(contents: Vec<(PathBuf, Vec<u8>)>) -> Vec<Self> {
+        let files = contents.into_iter().map(|(path, bytes)| Self { path, bytes, original: None });
+        let mut files: Vec<Self> = files.collect();
+        let present: HashSet<String> = files.iter().map(Self::name).collect();
+        for file in &mut files {
+            let mut originals = names::originals(&file.name()).into_iter();
+            file.original = originals.find(|name| present.contains(name));
+        }
+        files
+    }
+
+    fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().display().to_string()
+    }
+
+    /// Whether it is meant to be read. Without an extension to say so, its keys do.
+    fn is_document(&self) -> bool {
+        let has_key = |line: &[u8]| {
+            let mut keys = METADATA_KEYS.iter().chain(&["kind"]);
+            keys.any(|key| {
+                line.strip_prefix(key.as_bytes()).is_some_and(|rest| rest.starts_with(b":"))
+            })
+        };
+        let name = self.name().to_ascii_lowercase();
+        names::is_document(&name)
+            || !name.starts_with("readme")
+                && self.path.extension().is_none_or(|extension| extension != "md")
+                && (self.bytes.starts_with(b"{")
+                    || self.bytes.split(|&byte| byte == b'\n').any(has_key))
+    }
+}
+
+#[derive(Default)]
 struct Reader {
-    root: Root,
-    folder: Folder,
+    warnings: Vec<String>,
     read_bytes: usize,
 }
 
 impl Reader {
-    /// Files are told apart by content, as their names vary.
-    fn metadata(&mut self) -> Result<(), BundleError> {
-        for path in self.list(Path::new("metadata"))? {
-            let Some(Value::Object(mut document)) = self.first_document(&path)? else { continue };
-            let folder = &mut self.folder;
-            if let (Some(Value::Object(annotations)), true) =
-                (document.remove("annotations"), folder.annotations.is_empty())
-            {
-                for (key, value) in annotations {
-                    if let (Some(key), Some(value)) =
-                        (key.strip_prefix(ANNOTATION_PREFIX), text(&value))
-                    {
-                        folder.annotations.insert(key.to_owned(), value);
-                    }
-                }
-            }
-            for (key, list) in
-                [("dependencies", &mut folder.dependencies), ("properties", &mut folder.properties)]
-            {
-                match document.remove(key) {
-                    Some(Value::Array(items)) if list.is_empty() => *list = items,
-                    None | Some(Value::Null) => {}
-                    Some(Value::Array(_)) => folder
-                        .warnings
-                        .push(format!("{}: skipped, as an earlier file has {key}", path.display())),
-                    Some(_) => folder
-                        .warnings
-                        .push(format!("{}: skipped, as {key:?} is not a list", path.display())),
-                }
-            }
-        }
-        Ok(())
+    fn warn(&mut self, path: &Path, message: impl std::fmt::Display) {
+        self.warnings.push(format!("{}: {message}", path.display().to_string().escape_debug()));
     }
 
-    fn manifests(&mut self, dir: &Path) -> Result<(), BundleError> {
-        let mut csv = None;
-        let mut json_bytes = 0;
-        for path in self.list(dir)? {
-            let Some(object) = self.first_document(&path)? else { continue };
-            let file = path.file_name().unwrap_or_default().display().to_string();
-            let mut skip = |cause: &str| {
-                self.folder.warnings.push(format!("{}: skipped, as {cause}", path.display()));
-            };
-            match (object["kind"].as_str(), &csv) {
-                (None | Some(""), _) => {
-                    skip("it has no \"kind\"");
-                    continue;
-                }
-                (Some(CSV_KIND), Some(first)) => {
-                    skip(&format!("{first} is already the bundle's ClusterServiceVersion"));
-                    continue;
-                }
-                (Some(CSV_KIND), None) => csv = Some(file.clone()),
-                _ => {}
+    /// The visible files of a folder, sorted.
+    fn files(&mut self, root: &Root, dir: &Path) -> Result<Vec<File>, BundleError> {
+        let failed =
+            |path: &Path, cause| BundleError::Io { file: path.display().to_string(), cause };
+        let entries = root.resolve(dir).and_then(|real| {
+            let entries = real.read_dir()?.take(MAX_FILES + 1);
+            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
+        });
+        let mut names = entries.map_err(|cause| failed(dir, cause))?;
+        if names.len() > MAX_FILES {
+            return Err(BundleError::TooLarge);
+        }
+        names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
+        names.sort();
+        let mut files = Vec::new();
+        for path in names.into_iter().map(|name| dir.join(name)) {
+            if root.resolve(&path).is_ok_and(|real| real.is_dir()) {
+                self.warn(&path, "skipped, as it is a folder");
+                continue;
             }
+            let mut bytes = Vec::new();
+            self.read_bytes += root
+                .open(&path, MAX_FILE_BYTES)
+                .and_then(|mut opened| opened.read_to_end(&mut bytes))
+                .map_err(|cause| failed(&path, cause))?;
+            if self.read_bytes > MAX_BYTES {
+                return Err(BundleError::TooLarge);
+            }
+            files.push((path, bytes));
+        }
+        Ok(File::all(files))
+    }
+
+    fn manifests(mut self, mut files: Vec<File>) -> Result<Folder, BundleError> {
+        let budget = Budget::new(Limits::MANIFESTS);
+        let (mut manifests, mut json_bytes) = (Vec::<Manifest>::new(), 0);
+        let mut positions = HashMap::<_, usize>::new();
+        files.sort_by_key(|file| file.original.is_some());
+        for file in files {
+            let warnings = self.warnings.len();
+            let Some(object) = self.first_document(&file, &budget)? else {
+                if self.warnings.len() == warnings {
+                    self.warn(&file.path, "skipped, as it is empty");
+                }
+                continue;
+            };
+            let identity = match object["kind"].as_str() {
+                None | Some("") => {
+                    self.warn(&file.path, "skipped, as it has no \"kind\"");
+                    continue;
+                }
+                Some(CSV_KIND) => None,
+                Some(kind) => Some((kind.to_owned(), object["metadata"]["name"].to_string())),
+            };
             let json = object.to_string();
+            let earlier = positions.get(&identity).map(|&position| &manifests[position]);
+            let role = Role::of(&file, &json, identity.is_none(), earlier);
+            if let Some(warning) = role.warning() {
+                self.warn(&file.path, warning);
+            }
+            if matches!(role, Role::SecondCsv(_) | Role::OlderCopy(_)) {
+                continue;
+            }
             json_bytes += json.len();
             if json_bytes > MAX_BYTES {
                 return Err(BundleError::TooLarge);
             }
-            self.folder.manifests.push(Manifest { file, json: json.into() });
+            positions.insert(identity, manifests.len());
+            manifests.push(Manifest { file: file.name(), json: json.into() });
         }
-        csv.map(drop).ok_or_else(|| {
-            BundleError::NoCsv(self.folder.warnings.iter().take(10).cloned().collect())
-        })
+        if !positions.contains_key(&None) {
+            self.warnings.truncate(10);
+            return Err(BundleError::NoCsv(self.warnings));
+        }
+        manifests.sort_by(|a, b| a.file.cmp(&b.file));
+        Ok(Folder { manifests, warnings: self.warnings })
     }
 
-    /// The visible files of a folder, sorted.
-    fn list(&mut self, dir: &Path) -> Result<Vec<PathBuf>, BundleError> {
-        let failed = |cause| BundleError::Io { file: dir.display().to_string(), cause };
-        let mut files = Vec::new();
-        for (count, entry) in
-            self.root.resolve(dir).and_then(fs::read_dir).map_err(failed)?.enumerate()
-        {
-            let entry = entry.map_err(failed)?;
-            let path = dir.join(entry.file_name());
-            if count == MAX_FILES {
-                return Err(BundleError::TooLarge);
-            } else if entry.file_name().as_encoded_bytes().starts_with(b".") {
-                continue;
+    fn first_document(
+        &mut self,
+        file: &File,
+        budget: &Budget,
+    ) -> Result<Option<Value>, BundleError> {
+        let mut documents = budget.values(&*file.bytes);
+        match documents.next().transpose() {
+            Ok(first) => {
+                if documents.next().is_some() {
+                    self.warn(&file.path, "only its first document counts: give each a file");
+                }
+                Ok(first)
             }
-            files.push((path, entry.file_type().map_err(failed)?.is_dir()));
-        }
-        files.sort();
-        let (folders, files): (Vec<_>, Vec<_>) = files.into_iter().partition(|(_, is_dir)| *is_dir);
-        self.folder.warnings.extend(
-            folders
-                .iter()
-                .map(|(path, _)| format!("{}: skipped, as it is a folder", path.display())),
-        );
-        Ok(files.into_iter().map(|(path, _)| path).collect())
-    }
-
-    fn first_document(&mut self, path: &Path) -> Result<Option<Value>, BundleError> {
-        let file = path.display().to_string();
-        let mut bytes = Vec::new();
-        match self
-            .root
-            .open(path, MAX_FILE_BYTES)
-            .and_then(|mut opened| opened.read_to_end(&mut bytes))
-        {
-            Ok(length) => self.read_bytes += length,
-            Err(cause) => return Err(BundleError::Io { file, cause }),
-        }
-        if self.read_bytes > MAX_BYTES {
-            return Err(BundleError::TooLarge);
-        }
-        let (documents, error) = documents::read_until_error(&bytes, 2);
-        match (documents.len(), error) {
-            (0, Some(cause @ DocumentError::Limit(_))) => {
-                return Err(BundleError::Limit { file, cause });
+            Err(cause @ DocumentError::Limit(..)) => Err(unreadable(file, cause)),
+            Err(cause) if file.is_document() && file.original.is_none() => {
+                Err(unreadable(file, cause))
             }
-            (0, Some(cause)) => self.folder.warnings.push(format!("{file}: skipped: {cause}")),
-            (0, None) if !path.starts_with("metadata") => {
-                self.folder.warnings.push(format!("{file}: skipped, as it is empty"));
+            Err(cause) => {
+                self.warn(&file.path, format_args!("skipped: {cause}"));
+                Ok(None)
             }
-            (0 | 1, None) => {}
-            _ => self
-                .folder
-                .warnings
-                .push(format!("{file}: only its first document counts: give each a file")),
         }
-        Ok(documents.into_iter().next())
     }
 }
 
-/// A scalar as text. Authors often leave a channel such as `4.1` unquoted.
-pub(crate) fn text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
-        Value::Number(number) => Some(number.to_string()),
-        _ => None,
-    }
+fn unreadable(file: &File, cause: DocumentError) -> BundleError {
+    BundleError::Document { file: file.path.display().to_string(), cause }
 }
 
 #[cfg(test)]

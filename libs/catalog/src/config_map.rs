@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use towline_documents::{Budget, Limits};
 
-use crate::bundle::text;
-use crate::csv::{self, CRD_KIND, items};
-use crate::fbc::channel_faults;
+use crate::csv::{self, CRD_KIND, text};
+use crate::fbc::{channel_faults, check_length};
+use crate::problem::Problems;
 use crate::snapshot::CSV_KIND;
 use crate::{
-    Channel, Entry, Graph, LoadError, Package, Problem, Snapshot, SnapshotWriter, Text, documents,
+    Channel, Entry, Graph, LoadError, Package, Problem, Snapshot, SnapshotWriter, Text, Tolerance,
 };
 
 const CRDS: &str = "customResourceDefinitions";
@@ -18,75 +21,99 @@ const CSVS: &str = "clusterServiceVersions";
 const PACKAGES: &str = "packages";
 /// Packages may share CSVs and CSVs may share CRDs, so a small ConfigMap can describe a vast catalog.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
+/// A ConfigMap holds 1 MiB, and this is enough for that much of the densest CRDs.
+const LIMITS: Limits = Limits::small(64);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedPackage {
+    package_name: Option<String>,
+    default_channel: Option<String>,
+    channels: Option<Vec<ListedChannel>>,
+}
+
+#[derive(Deserialize)]
+struct ListedChannel {
+    name: Option<String>,
+    #[serde(rename = "currentCSV")]
+    current_csv: Option<String>,
+}
 
 impl Snapshot {
     /// Reads a ConfigMap's `data`. A channel holds its `currentCSV` and all that this replaces or
-    /// skips, and a bundle is a CSV with the CRDs that it owns.
+    /// skips, and a bundle is a CSV with the CRDs that it owns. A package with a problem is left
+    /// out and told by [`Snapshot::omissions`]. It fails if that leaves none.
     pub fn load_config_map(
         data: &BTreeMap<String, String>,
         scratch: &Path,
     ) -> Result<Self, LoadError> {
-        let mut problems = Vec::new();
-        let [crds, csvs, packages] = [CRDS, CSVS, PACKAGES].map(|key| {
-            list(data.get(key).map_or("", String::as_str)).unwrap_or_else(|cause| {
-                problems.push(Problem::new(key, "", cause));
-                Vec::new()
-            })
-        });
         if !data.contains_key(PACKAGES) {
-            problems.push(Problem::new(
-                PACKAGES,
-                "",
-                "the ConfigMap lacks this key: add a list of packages",
-            ));
+            return Err(invalid(PACKAGES, "the ConfigMap lacks this key: add a list of packages"));
         }
-        if !problems.is_empty() {
-            return Err(LoadError::Invalid(problems));
-        }
+        let budget = Budget::new(LIMITS);
+        let packages: Vec<ListedPackage> = list(data, PACKAGES, &budget)?;
         let mut loader = Loader {
-            crds: by_name(crds, CRD_KIND, None),
-            csvs: by_name(csvs, CSV_KIND, Some("operators.coreos.com/v1alpha1")),
+            crds: by_name(list(data, CRDS, &budget)?, CRD_KIND, None),
+            csvs: by_name(
+                list(data, CSVS, &budget)?,
+                CSV_KIND,
+                Some("operators.coreos.com/v1alpha1"),
+            ),
             writer: SnapshotWriter::new(scratch),
-            problems,
+            problems: Problems::default(),
             expanded: 0,
         };
         let mut seen = HashSet::new();
-        let mut sound = Vec::new();
-        for (n, package) in packages.iter().enumerate() {
-            match text(&package["packageName"]) {
-                Some(name) if seen.insert(name.clone()) => {
-                    sound.push(loader.package(name.into(), package)?);
-                }
-                Some(name) => loader.problems.push(Problem::new(
-                    PACKAGES,
-                    &name,
-                    "it is there twice: remove one",
-                )),
-                None => loader.problems.push(Problem::new(
-                    PACKAGES,
-                    "",
-                    format!("item {n} has no packageName: set it"),
-                )),
+        let mut rest = Vec::new();
+        for (n, listed) in packages.iter().enumerate() {
+            let name = trimmed(listed.package_name.as_ref());
+            if name.is_empty() {
+                loader.problems.add(PACKAGES, "", format!("item {n} has no packageName: set it"));
+            } else if let Err(cause) = check_length("packageName", name) {
+                loader.problems.add(PACKAGES, name, cause);
+            } else if seen.insert(name) {
+                rest.push(loader.package(name.into(), listed)?);
+            } else {
+                loader.problems.add(PACKAGES, name, "it is there twice: remove one");
             }
         }
-        if !loader.problems.is_empty() {
-            return Err(LoadError::Invalid(loader.problems));
-        }
-        Ok(loader.writer.finish(Graph::new(sound)))
+        rest.retain(|package| !loader.problems.spoil(&package.name));
+        let graph = Graph::new(rest);
+        let omissions = loader.problems.judge(Tolerance::Packages, &graph)?;
+        Ok(loader.writer.finish(graph).with_omissions(omissions))
     }
 }
 
-fn list(yaml: &str) -> Result<Vec<Value>, String> {
-    match documents::first(yaml.as_bytes()).map_err(|error| error.to_string())? {
-        None => Ok(Vec::new()),
-        Some(Value::Array(items)) if items.iter().all(Value::is_object) => Ok(items),
-        Some(_) => Err("it must be a YAML list of objects".to_owned()),
-    }
+fn invalid(key: &str, message: impl std::fmt::Display) -> LoadError {
+    LoadError::Invalid(vec![Problem::new(key, "", message)])
+}
+
+fn trimmed(text: Option<&String>) -> &str {
+    text.map_or("", |text| text.trim())
+}
+
+fn list<T: DeserializeOwned>(
+    data: &BTreeMap<String, String>,
+    key: &str,
+    budget: &Budget,
+) -> Result<Vec<T>, LoadError> {
+    let mut documents = budget.documents(data.get(key).map_or("", String::as_str).as_bytes());
+    let items = documents.read().and_then(|first| first.map_or(Ok(None), |first| first.parse()));
+    items.map(Option::unwrap_or_default).map_err(|error| match error {
+        towline_documents::Error::Syntax { .. } => {
+            invalid(key, format!("{error}; it must be a YAML list of objects"))
+        }
+        _ => invalid(key, error),
+    })
 }
 
 /// The key says what its items are, so they may leave that out.
-fn by_name(objects: Vec<Value>, kind: &str, api_version: Option<&str>) -> HashMap<String, Value> {
-    let named = objects.into_iter().filter_map(|mut object| {
+fn by_name(
+    objects: Vec<Map<String, Value>>,
+    kind: &str,
+    api_version: Option<&str>,
+) -> HashMap<String, Value> {
+    let named = objects.into_iter().map(Value::Object).filter_map(|mut object| {
         object["kind"] = kind.into();
         if let (Some(api_version), None) = (api_version, text(&object["apiVersion"])) {
             object["apiVersion"] = api_version.into();
@@ -100,22 +127,23 @@ struct Loader {
     crds: HashMap<String, Value>,
     csvs: HashMap<String, Value>,
     writer: SnapshotWriter,
-    problems: Vec<Problem>,
+    problems: Problems,
     expanded: usize,
 }
 
 impl Loader {
-    fn package(&mut self, name: Text, source: &Value) -> Result<Package, LoadError> {
+    fn package(&mut self, name: Text, source: &ListedPackage) -> Result<Package, LoadError> {
         let mut package = Package { name, ..Package::default() };
         let mut entries: HashMap<Text, Option<Entry>> = HashMap::new();
-        for channel in items(&source["channels"]) {
-            let [name, head] =
-                ["name", "currentCSV"].map(|key| text(&channel[key]).unwrap_or_default());
-            if name.is_empty() || !self.csvs.contains_key(&head) {
+        let channels = source.channels.as_deref().unwrap_or_default();
+        for channel in channels {
+            let [name, head] = [channel.name.as_ref(), channel.current_csv.as_ref()].map(trimmed);
+            self.spend(name.len() + head.len())?;
+            if name.is_empty() || !self.csvs.contains_key(head) {
                 let message = format!(
                     "channel {name:?} needs a name, and its currentCSV {head:?} must be among the {CSVS}"
                 );
-                self.problems.push(Problem::new(PACKAGES, &package.name, message));
+                self.problems.add(PACKAGES, &package.name, message);
                 continue;
             }
             let mut channel = Channel { name: name.into(), ..Channel::default() };
@@ -138,26 +166,27 @@ impl Loader {
             }
             if channel.heads().len() != 1 && !channel.entries.is_empty() {
                 let faults = channel_faults(&channel).join("; ");
-                self.problems.push(Problem::new(
+                self.problems.add(
                     CSVS,
                     &package.name,
                     format!("channel {:?}: {faults}", channel.name),
-                ));
+                );
             }
             package.channels.push(channel);
         }
-        package.default_channel = match (text(&source["defaultChannel"]), &package.channels[..]) {
-            (None, [only]) => only.name.clone(),
-            (named, _) => named.unwrap_or_default().into(),
-        };
-        let whole = package.channels.len() == items(&source["channels"]).len();
+        package.default_channel =
+            match (trimmed(source.default_channel.as_ref()), &package.channels[..]) {
+                ("", [only]) => only.name.clone(),
+                (named, _) => named.into(),
+            };
+        let whole = package.channels.len() == channels.len();
         if whole && !package.channels.iter().any(|channel| channel.name == package.default_channel)
         {
-            self.problems.push(Problem::new(
+            self.problems.add(
                 PACKAGES,
                 &package.name,
                 "defaultChannel must name one of its channels",
-            ));
+            );
         }
         Ok(package)
     }
@@ -170,13 +199,13 @@ impl Loader {
         let derived = match csv::derive(&package.name, csv, &crds, Vec::new()) {
             Ok(derived) => derived,
             Err(cause) => {
-                self.problems.push(Problem::new(CSVS, &package.name, format!("{name:?}: {cause}")));
+                self.problems.add(CSVS, &package.name, format!("{name:?}: {cause}"));
                 return Ok(None);
             }
         };
         for missing in csv::owned_crds(csv).iter().filter(|name| !self.crds.contains_key(*name)) {
             let message = format!("{name:?} owns the CRD {missing:?}: add that to the {CRDS}");
-            self.problems.push(Problem::new(CSVS, &package.name, message));
+            self.problems.add(CSVS, &package.name, message);
         }
         let objects: Vec<String> = [csv].into_iter().chain(crds).map(Value::to_string).collect();
         self.spend(objects.iter().map(String::len).sum())?;
@@ -196,7 +225,7 @@ impl Loader {
                 "the bundles and channels come to over {} MiB: use a catalog image",
                 MAX_EXPANDED_BYTES >> 20
             );
-            return Err(LoadError::Invalid(vec![Problem::new(PACKAGES, "", message)]));
+            return Err(invalid(PACKAGES, message));
         }
         Ok(())
     }
@@ -235,14 +264,33 @@ mod tests {
     }
 
     #[test]
+    fn an_unquoted_channel_keeps_its_spelling() {
+        for name in ["4.10", "on", "010"] {
+            let snapshot = load(|yaml| yaml.replace("stable", name)).unwrap();
+            assert_eq!(&*snapshot.graph().packages()[0].default_channel, name);
+        }
+    }
+
+    #[test]
+    fn a_bad_package_spoils_no_other() {
+        let bad = "[{packageName: b, channels: [{name: stable, currentCSV: b.v1}]}, {packageName";
+        let snapshot = load(|yaml| yaml.replace("[{packageName", bad)).unwrap();
+        let names: Vec<_> =
+            snapshot.graph().packages().iter().map(|package| &*package.name).collect();
+        assert_eq!(names, ["a"]);
+        assert!(snapshot.omissions().unwrap().message.contains("package \"b\": channel"));
+    }
+
+    #[test]
     fn faults_are_named() {
         let cases = [
             ("currentCSV: a.v3", "currentCSV: a.v4", "\"a.v4\" must be among"),
             ("[{metadata: {name: ks.", "[{metadata: {name: ls.", "owns the CRD \"ks.example.com\""),
             ("version: 1.0.0", "version: 1.0.0, replaces: a.v3", "cycle"),
             ("version: 1.0.0", "version: one", "\"one\" is not a version"),
+            ("version: 1.0.0", "version: 1.10", "quote it"),
             ("packageName: a,", "packageName: a, defaultChannel: b,", "defaultChannel must"),
-            ("[{packageName", "[3, {packageName", "packages: it must be a YAML list"),
+            ("[{packageName", "[3, {packageName", "it must be a YAML list"),
         ];
         for (from, to, want) in cases {
             let error = load(|yaml| yaml.replace(from, to)).unwrap_err().to_string();

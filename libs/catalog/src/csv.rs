@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
+use towline_documents::Budget;
 
-use crate::bundle::text;
+use crate::fbc::check_length;
 use crate::property::{self, Gvk, PackageVersion};
 use crate::{Bundle, Entry, Property, Text, Version};
 
@@ -23,6 +24,15 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// A scalar as text, unless it is empty.
+pub(crate) fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
+        Value::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
 /// `declared` holds properties from outside the manifests. The result's are sorted and distinct.
 pub(crate) fn derive(
     package: &str,
@@ -34,6 +44,10 @@ pub(crate) fn derive(
     let name: Text = text(&csv["metadata"]["name"])
         .ok_or("the ClusterServiceVersion has no metadata.name")?
         .into();
+    check_length("metadata.name", &name)?;
+    if let Some(field) = ["version", "release"].iter().find(|&field| spec[field].is_f64()) {
+        return Err(format!("spec.{field} is a number, so 1.10 would mean 1.1: quote it"));
+    }
     let version = text(&spec["version"]).ok_or("the ClusterServiceVersion has no spec.version")?;
     let version =
         Version::parse_lenient(&version).map_err(|error| format!("spec.version {error}"))?;
@@ -42,8 +56,14 @@ pub(crate) fn derive(
 
     let mut properties: BTreeSet<Property> = declared.into_iter().collect();
     if let Some(annotation) = text(&annotations["olm.properties"]) {
-        let listed =
-            serde_json::from_str::<Vec<Value>>(&annotation).map_err(|error| error.to_string());
+        let listed = match Budget::new(property::LIMITS).json(&annotation) {
+            Ok(Value::Array(listed)) => Ok(listed),
+            Ok(_) => Err("it is not a list".to_owned()),
+            Err(error @ towline_documents::Error::Limit(..)) => {
+                return Err(format!("the annotation olm.properties: {error}"));
+            }
+            Err(error) => Err(error.to_string()),
+        };
         match listed
             .and_then(|listed| listed.iter().map(declared_property).collect::<Result<Vec<_>, _>>())
         {

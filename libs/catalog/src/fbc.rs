@@ -7,68 +7,81 @@ mod tests;
 mod validate;
 mod walk;
 
+use std::fmt::Display;
 use std::io::Read;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+use towline_documents::{Budget, Document, Limits};
+
 use self::blob::{Blob, BlobError, Located};
-pub(crate) use self::names::{is_image, is_package_name};
+pub(crate) use self::names::{check_length, is_image, is_package_name};
 pub(crate) use self::validate::channel_faults;
 use self::walk::{IGNORE_FILE, find_files};
-use crate::files::{Root, in_parallel, with_deep_stack};
+use crate::fields::Fields;
+use crate::files::{Root, in_parallel};
 use crate::graph::Strings;
+use crate::problem::Problems;
 use crate::spool::Spool;
-use crate::{LoadError, Problem, Snapshot, SpoolError, Text, documents};
+use crate::{LoadError, Problem, Snapshot, SpoolError, Text, Tolerance};
 
 const MAX_FILE_BYTES: u64 = 4 << 30;
 const MAX_BLOBS: usize = 200_000;
 /// The most memory that a catalog's names, edges and properties may take while it loads.
 const MAX_GRAPH_BYTES: usize = 512 << 20;
-
-/// What one file held.
-#[derive(Default)]
-struct Contents {
-    blobs: Vec<Located<Blob>>,
-    problems: Vec<Problem>,
-}
+/// No blob stays in memory as it was parsed, so only each one's size counts.
+pub(crate) const BLOB_LIMITS: Limits = Limits { total_memory: usize::MAX, ..Limits::MANIFESTS };
 
 /// What the readers of one catalog's files share.
 struct Loader {
     spool: Spool,
+    budget: Budget,
     blobs: AtomicUsize,
     graph_bytes: AtomicUsize,
+    problems: Mutex<Problems>,
 }
+
+/// The blobs of one file.
+type Contents = Result<Vec<Located<Blob>>, SpoolError>;
 
 impl Snapshot {
     /// Reads and validates the file-based catalog in a folder, or in one file. Manifests are kept in
     /// the system's temporary folder.
     pub fn load_dir(dir: &Path) -> Result<Self, LoadError> {
-        Self::load_dir_in(dir, &std::env::temp_dir())
+        Self::load_dir_in(dir, &std::env::temp_dir(), Tolerance::Nothing)
     }
 
-    /// Like [`Snapshot::load_dir`], with manifests kept in `scratch`. The snapshot does not read `dir` again.
-    pub fn load_dir_in(dir: &Path, scratch: &Path) -> Result<Self, LoadError> {
+    /// Like [`Snapshot::load_dir`], with manifests kept in `scratch`. The snapshot does not read
+    /// `dir` again, and [`Snapshot::omissions`] tells what was tolerated.
+    pub fn load_dir_in(
+        dir: &Path,
+        scratch: &Path,
+        tolerance: Tolerance,
+    ) -> Result<Self, LoadError> {
         let root = Root::new(dir).map_err(|error| {
             LoadError::Invalid(vec![Problem::new(&dir.display().to_string(), "", error)])
         })?;
         let loader = Loader::new(scratch);
         let (files, problems) = find_files(&root);
-        let mut contents = in_parallel(&files, |path| match root.open(path, MAX_FILE_BYTES) {
+        for Problem { file, message, .. } in problems {
+            loader.report(&file, "", message);
+        }
+        let contents = in_parallel(&files, |path| match root.open(path, MAX_FILE_BYTES) {
             Ok(file) => loader.read(&root.name(path), file),
-            Err(error) => Ok(Contents {
-                blobs: Vec::new(),
-                problems: vec![Problem::new(&root.name(path), "", error)],
-            }),
+            Err(error) => {
+                loader.report(&root.name(path), "", error);
+                Ok(Vec::new())
+            }
         });
-        contents.push(Ok(Contents { blobs: Vec::new(), problems }));
-        loader.finish(contents)
+        loader.finish(contents, tolerance)
     }
 
     /// Reads and validates a file-based catalog that is in memory. Problems are reported under `name`.
     pub fn load_bytes(name: &str, bytes: &[u8]) -> Result<Self, LoadError> {
         let loader = Loader::new(&std::env::temp_dir());
-        let contents = with_deep_stack(|| loader.read(name, bytes));
-        loader.finish(vec![contents])
+        let contents = loader.read(name, bytes);
+        loader.finish(vec![contents], Tolerance::Nothing)
     }
 }
 
@@ -76,50 +89,68 @@ impl Loader {
     fn new(scratch: &Path) -> Self {
         Self {
             spool: Spool::new(scratch),
+            budget: Budget::new(BLOB_LIMITS),
             blobs: AtomicUsize::new(0),
             graph_bytes: AtomicUsize::new(0),
+            problems: Mutex::default(),
         }
     }
 
-    fn read(&self, name: &str, input: impl Read) -> Result<Contents, SpoolError> {
-        let file = Text::from(name);
-        let mut contents = Contents::default();
-        let mut strings = Strings::default();
-        let mut failure = None;
-        let mut position = 0;
-        let outcome = documents::for_each_object(input, |fields| {
-            position += 1;
-            self.blobs.fetch_add(1, Ordering::Relaxed);
-            if failure.is_some() || self.excess().is_some() {
-                return;
-            }
-            let package = blob::package_of(fields);
-            match blob::read(fields, &self.spool, &mut strings) {
-                Ok(blob) => {
-                    self.graph_bytes.fetch_add(package.len() + blob.weight(), Ordering::Relaxed);
-                    contents.blobs.push(Located { file: file.clone(), package, item: blob });
+    fn read(&self, name: &str, input: impl Read) -> Contents {
+        let (file, mut strings, mut blobs) = (Text::from(name), Strings::default(), Vec::new());
+        let mut documents = self.budget.documents(input);
+        for position in (1..).take_while(|_| self.excess().is_none()) {
+            match documents.read() {
+                Ok(Some(document)) => {
+                    self.blobs.fetch_add(1, Ordering::Relaxed);
+                    blobs.extend(self.blob(&file, position, &document, &mut strings)?);
                 }
-                Err(BlobError::Spool(error)) => failure = Some(error),
-                Err(BlobError::Invalid(cause)) => {
-                    let what = match fields.get::<String>("name") {
-                        Ok(name) if !name.is_empty() => format!("{name:.253}"),
-                        _ => String::new(),
-                    };
-                    let what = if what.is_empty() { what } else { format!(" ({what:?})") };
-                    contents.problems.push(Problem::new(
-                        name,
-                        &package,
-                        format!("document {position}{what}: {cause}"),
-                    ));
+                Ok(None) => break,
+                Err(error) => {
+                    self.not_a_blob(name, error);
+                    break;
                 }
             }
-        });
-        if let Err(error) = outcome {
-            let message =
-                format!("{error}; if the file is no part of the catalog, list it in {IGNORE_FILE}");
-            contents.problems.push(Problem::new(name, "", message));
         }
-        failure.map_or(Ok(contents), Err)
+        Ok(blobs)
+    }
+
+    fn blob(
+        &self,
+        file: &Text,
+        position: usize,
+        document: &Document<'_>,
+        strings: &mut Strings,
+    ) -> Result<Option<Located<Blob>>, SpoolError> {
+        let Ok(json) = document.json().map_err(|error| self.not_a_blob(file, error)) else {
+            return Ok(None);
+        };
+        let fields = serde_json::from_str::<Option<Fields<'_>>>(&json)
+            .map_err(|_| self.not_a_blob(file, format!("document {position} is not an object")));
+        let Ok(Some(fields)) = fields else { return Ok(None) };
+        let package = blob::package_of(&fields);
+        match blob::read(&fields, &self.spool, &self.budget, strings) {
+            Ok(item) => {
+                self.graph_bytes.fetch_add(package.len() + item.weight(), Ordering::Relaxed);
+                Ok(Some(Located { file: file.clone(), package, item }))
+            }
+            Err(BlobError::Spool(error)) => Err(error),
+            Err(BlobError::Invalid(cause)) => {
+                let name = format!("{:.253}", fields.get::<String>("name").unwrap_or_default());
+                let name = if name.is_empty() { name } else { format!(" ({name:?})") };
+                self.report(file, &package, format_args!("document {position}{name}: {cause}"));
+                Ok(None)
+            }
+        }
+    }
+
+    fn not_a_blob(&self, file: &str, cause: impl Display) {
+        let mend = "if the file is no part of the catalog, list it in";
+        self.report(file, "", format_args!("{cause}; {mend} {IGNORE_FILE}"));
+    }
+
+    fn report(&self, file: &str, package: &str, message: impl Display) {
+        self.problems.lock().add(file, package, message);
     }
 
     fn excess(&self) -> Option<String> {
@@ -134,21 +165,14 @@ impl Loader {
         })
     }
 
-    fn finish(self, files: Vec<Result<Contents, SpoolError>>) -> Result<Snapshot, LoadError> {
+    fn finish(self, files: Vec<Contents>, tolerance: Tolerance) -> Result<Snapshot, LoadError> {
         if let Some(excess) = self.excess() {
             return Err(LoadError::Invalid(vec![Problem::new("the catalog", "", excess)]));
         }
-        let (mut blobs, mut problems) = (Vec::new(), Vec::new());
-        for contents in files {
-            let contents = contents?;
-            blobs.extend(contents.blobs);
-            problems.extend(contents.problems);
-        }
+        let blobs = files.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
+        let mut problems = self.problems.into_inner();
         let (graph, stored) = validate::assemble(blobs, &mut problems);
-        if !problems.is_empty() {
-            problems.sort_by(|a, b| a.file.cmp(&b.file));
-            return Err(LoadError::Invalid(problems));
-        }
-        Ok(Snapshot::new(graph, self.spool, stored))
+        let omissions = problems.judge(tolerance, &graph)?;
+        Ok(Snapshot::new(graph, self.spool, stored).with_omissions(omissions))
     }
 }

@@ -9,8 +9,11 @@ use std::thread;
 
 /// More would multiply the memory that loading takes, for little gain.
 const MAX_THREADS: usize = 4;
-/// Parsing YAML recurses once for each level of nesting.
+/// With this much, the YAML parser need not make a stack of its own for each document.
 const STACK_BYTES: usize = 16 << 20;
+
+/// An archive made on macOS repeats every folder under this one, with attributes in place of files.
+pub(crate) const MACOS_ATTRIBUTES: &str = "__MACOSX";
 
 /// A folder that links may not lead out of.
 pub(crate) struct Root(PathBuf);
@@ -51,17 +54,21 @@ impl Root {
         File::open(real)
     }
 
+    /// Reads a regular file's text of at most `limit` bytes.
+    pub(crate) fn text(
+        &self,
+        path: &Path,
+        limit: usize,
+    ) -> Result<String, towline_documents::Error> {
+        towline_documents::read_text(self.open(path, limit as u64)?, limit)
+    }
+
     /// A path as messages show it.
     pub(crate) fn name(&self, path: &Path) -> String {
         let inside =
             path.strip_prefix(&self.0).ok().filter(|inside| !inside.as_os_str().is_empty());
         inside.or(path.file_name().map(Path::new)).unwrap_or(path).display().to_string()
     }
-}
-
-/// Runs `work` with room for the deepest YAML allowed, whatever the caller's stack.
-pub(crate) fn with_deep_stack<R: Send>(work: impl Fn() -> R + Sync) -> R {
-    in_parallel(&[()], |()| work()).swap_remove(0)
 }
 
 /// Maps items on a few threads, and keeps their order.

@@ -1,11 +1,16 @@
 //! What can be wrong with a catalog.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::SpoolError;
+use crate::{Graph, SpoolError};
 
 /// How many problems an error's text lists.
 const LISTED: usize = 5;
+/// How many problems of one catalog are kept. The rest are only counted.
+const MAX_PROBLEMS: usize = 10_000;
+const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_PACKAGE_BYTES: usize = 256;
 
 /// One fault in a catalog or a bundle.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -21,18 +26,104 @@ pub struct Problem {
 /// A catalog that could not be loaded.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
-    /// Every problem found, sorted by file. The error's text lists the first few.
-    #[error("{}", summary(.0))]
+    /// The problems found, sorted by file. The error's text lists the first few.
+    #[error("invalid catalog: {}", summary(.0))]
     Invalid(Vec<Problem>),
     /// The fault is in our disk, not in the catalog.
     #[error(transparent)]
     Spool(#[from] SpoolError),
 }
 
+/// Which of a file-based catalog's problems do not keep it from loading.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tolerance {
+    /// None.
+    Nothing,
+    /// A skip range that does not parse, which then skips nothing, as in OLM.
+    SkipRanges,
+    /// Also any that lies within one package. That package is left out, unless none would remain.
+    Packages,
+}
+
+/// What was left out of a catalog so that the rest could be used.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Omissions {
+    /// The first few problems.
+    pub message: String,
+    /// The packages that are missing. It is empty if only skip ranges are.
+    pub packages: BTreeSet<String>,
+}
+
+/// The problems found so far. One that is only counted is never put into words.
+#[derive(Default)]
+pub(crate) struct Problems {
+    kept: Vec<Problem>,
+    count: usize,
+    /// The packages that cannot be used. The empty name stands for a problem that could lie in any.
+    spoiled: BTreeSet<String>,
+}
+
+impl Problems {
+    pub(crate) fn add(&mut self, file: &str, package: &str, message: impl fmt::Display) {
+        self.spoiled.insert(shorten(package, MAX_PACKAGE_BYTES));
+        self.add_harmless(file, package, message);
+    }
+
+    /// Adds a problem that leaves its package usable.
+    pub(crate) fn add_harmless(&mut self, file: &str, package: &str, message: impl fmt::Display) {
+        self.count += 1;
+        if self.kept.len() < MAX_PROBLEMS {
+            self.kept.push(Problem::new(file, package, message));
+        }
+    }
+
+    pub(crate) fn spoil(&self, package: &str) -> bool {
+        self.spoiled.contains(&shorten(package, MAX_PACKAGE_BYTES))
+    }
+
+    /// Decides whether a catalog loads. `rest` holds the packages that no problem spoils.
+    pub(crate) fn judge(
+        mut self,
+        tolerance: Tolerance,
+        rest: &Graph,
+    ) -> Result<Option<Omissions>, LoadError> {
+        if self.count == 0 {
+            return Ok(None);
+        }
+        let is_tolerated = match tolerance {
+            Tolerance::Nothing => false,
+            Tolerance::SkipRanges => self.spoiled.is_empty(),
+            Tolerance::Packages => !self.spoil("") && !rest.packages().is_empty(),
+        };
+        self.kept.sort_by(|a, b| a.file.cmp(&b.file));
+        if self.count > MAX_PROBLEMS {
+            let message = format!("of its {} problems, only {MAX_PROBLEMS} are listed", self.count);
+            self.kept.push(Problem::new("the catalog", "", message));
+        }
+        if !is_tolerated {
+            return Err(LoadError::Invalid(self.kept));
+        }
+        Ok(Some(Omissions { message: summary(&self.kept), packages: self.spoiled }))
+    }
+}
+
 impl Problem {
     pub(crate) fn new(file: &str, package: &str, message: impl fmt::Display) -> Self {
-        Self { file: file.to_owned(), package: package.to_owned(), message: message.to_string() }
+        Self {
+            file: file.to_owned(),
+            package: shorten(package, MAX_PACKAGE_BYTES),
+            message: shorten(&message.to_string(), MAX_MESSAGE_BYTES),
+        }
     }
+}
+
+/// Leaves out the middle, since a message begins with the place and ends with the mend.
+pub(crate) fn shorten(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(bytes / 2), text.len() - bytes / 2);
+    format!("{}…{}", &text[..head], &text[text.ceil_char_boundary(tail)..])
 }
 
 impl fmt::Display for Problem {
@@ -53,5 +144,5 @@ fn summary(problems: &[Problem]) -> String {
             problems.len() - LISTED
         ));
     }
-    format!("invalid catalog: {}", lines.join("; "))
+    lines.join("; ")
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use towline_documents::Limits;
+
 use crate::Text;
 
 /// The bundle's package and version: [`PackageVersion`].
@@ -75,6 +77,10 @@ impl Property {
         serde_json::from_str(&self.value)
     }
 }
+
+/// For the properties of one bundle together. They are parsed and copied on their way into a
+/// catalog, a CEL rule and an annotation.
+pub const LIMITS: Limits = Limits::small(32);
 
 /// An API's group, version and kind.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

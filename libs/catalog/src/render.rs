@@ -1,30 +1,34 @@
 //! Turns bundle folders into a file-based catalog.
 
 mod channels;
+mod find;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use towline_documents::{Budget, printable};
 
 use self::channels::Member;
 pub use self::channels::Mode;
-use crate::bundle::{self, Folder, text};
-use crate::csv::{self, CRD_KIND, items};
-use crate::fbc::{is_image, is_package_name};
+use self::find::find_bundles;
+use crate::bundle::{self, Annotations, Metadata};
+use crate::csv::{self, CRD_KIND, items, text};
+use crate::fbc::{BLOB_LIMITS, check_length, is_image, is_package_name};
 use crate::files::{Root, in_parallel};
 use crate::snapshot::CSV_KIND;
 use crate::spool::{Record, Spool};
-use crate::{Problem, Property, Range, Snapshot, SpoolError, documents, property};
+use crate::{Entry, Problem, Property, Range, Snapshot, SpoolError, property};
 
-const MAX_DEPTH: usize = 16;
-const MAX_CI_FILE_BYTES: u64 = 1 << 20;
+const MAX_CI_FILE_BYTES: usize = 1 << 20;
+/// Each of a bundle's channels repeats its name and its edges.
+const MAX_LISTED_NAMES: usize = 10_000;
 
 /// What [`render`] did.
 #[derive(Debug, Default)]
@@ -137,10 +141,10 @@ pub fn render(
         {
             blob["icon"] = icon;
         }
-        write(blob.to_string().as_bytes())?;
+        write(printable(&blob.to_string()).as_bytes())?;
         for channel in channels {
             let blob = json!({"schema": "olm.channel", "package": package, "name": channel.name, "entries": channel.entries});
-            write(blob.to_string().as_bytes())?;
+            write(printable(&blob.to_string()).as_bytes())?;
         }
         for bundle in &bundles {
             write(&spool.read(&bundle.blob)?.concat())?;
@@ -156,36 +160,6 @@ pub fn render(
     }
     out.flush().map_err(RenderError::Write)?;
     Ok(report)
-}
-
-fn find_bundles(root: &Root, errors: &mut Vec<Problem>) -> Vec<PathBuf> {
-    let is_bundle = |dir: &Path| {
-        dir.join("manifests").is_dir() && dir.join("metadata").is_dir()
-            || dir.join("metadata/annotations.yaml").is_file()
-    };
-    let walk = ignore::WalkBuilder::new(root.path())
-        .standard_filters(false)
-        .hidden(true)
-        .follow_links(true)
-        .max_depth(Some(MAX_DEPTH))
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |entry| {
-            entry.path().is_dir() && !entry.path().parent().is_some_and(is_bundle)
-        })
-        .build();
-    let mut dirs: Vec<PathBuf> = Vec::new();
-    let mut halves = Vec::new();
-    for entry in walk {
-        match entry {
-            Ok(entry) if is_bundle(entry.path()) => dirs.push(entry.into_path()),
-            Ok(entry) if entry.path().join("manifests").is_dir() => halves.push(entry.into_path()),
-            Ok(_) => {}
-            Err(error) => errors.push(Problem::new(&root.name(root.path()), "", error)),
-        }
-    }
-    // Many a project has a manifests/ of another kind. With a CSV in it, it is a bundle that lacks its metadata.
-    dirs.extend(halves.into_iter().filter(|dir| bundle::read(dir).is_ok()));
-    dirs
 }
 
 fn drop_duplicates(root: &Root, bundles: &mut Vec<Prepared>, report: &mut Rendered) {
@@ -209,16 +183,16 @@ fn drop_duplicates(root: &Root, bundles: &mut Vec<Prepared>, report: &mut Render
 
 /// The `updateGraph` of a package's `ci.yaml`, as the community catalogs keep it.
 fn configured_mode(root: &Root, home: &Path) -> Result<Option<Mode>, String> {
-    let mut bytes = Vec::new();
-    match root
-        .open(&home.join("ci.yaml"), MAX_CI_FILE_BYTES)
-        .and_then(|mut file| file.read_to_end(&mut bytes))
-    {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        outcome => outcome.map_err(|error| format!("ci.yaml: {error}"))?,
-    };
-    let settings =
-        documents::first(&bytes).map_err(|error| format!("ci.yaml: {error}"))?.unwrap_or_default();
+    let files = home.read_dir().into_iter().flatten().flatten();
+    // Of several spellings, the one in lower case sorts last.
+    let file =
+        files.map(|file| file.file_name()).filter(|name| name.eq_ignore_ascii_case("ci.yaml"));
+    let Some(file) = file.max() else { return Ok(None) };
+    let budget = Budget::new(property::LIMITS);
+    let settings = root
+        .text(&home.join(file), MAX_CI_FILE_BYTES)
+        .and_then(|text| budget.values(text.as_bytes()).next().unwrap_or(Ok(Value::Null)))
+        .map_err(|error| format!("ci.yaml: {error}"))?;
     match text(&settings["updateGraph"]).as_deref() {
         None => Ok(None),
         Some("replaces-mode" | "replaces") => Ok(Some(Mode::Replaces)),
@@ -234,9 +208,11 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
     struct Kind {
         kind: String,
     }
-    let mut folder = bundle::read(dir).map_err(|error| error.to_string())?;
+    let (mut folder, metadata) =
+        bundle::read_with_metadata(dir).map_err(|error| error.to_string())?;
+    let annotations = metadata.annotations.clone().unwrap_or_default();
     let mut warnings = std::mem::take(&mut folder.warnings);
-    let Some(package) = folder.annotations.get("package.v1").cloned() else {
+    let Some(package) = annotations.package.clone() else {
         warnings.insert(
             0,
             "metadata/annotations.yaml: set operators.operatorframework.io.bundle.package.v1"
@@ -255,7 +231,7 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
         };
         match serde_json::from_slice::<Kind>(&manifest.json).as_ref().map(|object| &*object.kind) {
             Ok(CSV_KIND) => (csv, csv_file) = (parse()?, &manifest.file),
-            Ok(CRD_KIND) => crds.push(parse()?),
+            Ok(CRD_KIND) => crds.push(without_schemas(parse()?)),
             _ => {}
         }
     }
@@ -268,7 +244,7 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
         return Err(warnings.join("; ").into());
     }
     let mut derived =
-        csv::derive(&package, &csv, &crds.iter().collect::<Vec<_>>(), declared(&folder)?)
+        csv::derive(&package, &csv, &crds.iter().collect::<Vec<_>>(), declared(&metadata)?)
             .map_err(|cause| format!("{csv_file}: {cause}"))?;
     if let Some(Err(error)) = derived.entry.skip_range.as_deref().map(str::parse::<Range>) {
         derived.warnings.push(format!("the annotation olm.skipRange is skipped: {error}"));
@@ -278,9 +254,13 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
 
     let mut properties = Vec::new();
     for property in &derived.bundle.properties {
-        properties.push(
-            json!({"type": property.kind, "value": property.parse::<Value>().unwrap_or_default()}),
-        );
+        let (kind, value) = (&property.kind, property.parse::<Value>().unwrap_or_default());
+        if value.is_f64() {
+            warnings.push(format!(
+                "the property {kind:?} is the number {value}: quote a version, or 4.10 means 4.1"
+            ));
+        }
+        properties.push(json!({"type": kind, "value": value}));
     }
     let mut blob = json!({"schema": "olm.bundle", "package": package, "name": derived.bundle.name, "image": ""});
     if !derived.release.is_empty() {
@@ -292,21 +272,19 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
     blob["properties"] = properties.into();
     blob["relatedImages"] = related_images(&csv["spec"]).into();
 
-    let default_channel = folder.annotations.get("channel.default.v1").cloned();
-    let listed =
-        folder.annotations.get("channels.v1").map_or("", String::as_str).split(',').map(str::trim);
-    let mut channels: Vec<String> =
-        listed.filter(|name| !name.is_empty()).map(str::to_owned).collect();
-    if channels.is_empty() {
-        let channel =
-            channels.push_mut(default_channel.clone().unwrap_or_else(|| "stable".to_owned()));
-        warnings.push(format!(
-            "metadata/annotations.yaml names no channels, so the bundle goes into {channel:?}"
-        ));
-    }
+    let channels = listed_channels(&annotations, &derived.entry, &mut warnings)?;
+    let default_channel = annotations.default_channel;
     let version = derived.bundle.version.ok_or("it has no version")?;
-    let store =
-        |value: &Value| spool.append(&[value.to_string().as_bytes()]).map_err(Unprepared::Spool);
+    let blob = blob.to_string();
+    let blob = printable(&blob);
+    if blob.len() > BLOB_LIMITS.bytes {
+        let limit = BLOB_LIMITS.bytes >> 20;
+        return Err(format!(
+            "with its manifests inline it is over the limit of {limit} MiB: publish it as an image"
+        )
+        .into());
+    }
+    let store = |json: &str| spool.append(&[json.as_bytes()]).map_err(Unprepared::Spool);
     Ok(Prepared {
         dir: dir.to_owned(),
         package,
@@ -318,21 +296,55 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
             default_channel,
         },
         blob: store(&blob)?,
-        icon: store(&icon(&csv["spec"]["icon"][0]).unwrap_or_default())?,
+        icon: store(&icon(&csv["spec"]["icon"][0]).unwrap_or_default().to_string())?,
         warnings,
     })
 }
 
+/// The channels that a bundle's annotations name. Never empty.
+fn listed_channels(
+    annotations: &Annotations,
+    entry: &Entry,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<String>, String> {
+    let listed = annotations.channels.as_deref().unwrap_or_default().split(',').map(str::trim);
+    let mut channels: Vec<&str> =
+        listed.filter(|name| !name.is_empty()).take(MAX_LISTED_NAMES + 1).collect();
+    if channels.is_empty() {
+        let channel = channels.push_mut(annotations.default_channel.as_deref().unwrap_or("stable"));
+        warnings.push(format!(
+            "metadata/annotations.yaml names no channels, so the bundle goes into {channel:?}"
+        ));
+    }
+    if channels.len() * (1 + entry.edges().count()) > MAX_LISTED_NAMES {
+        return Err(format!(
+            "its channels would list its name and edges more than {MAX_LISTED_NAMES} times: use fewer channels, or olm.skipRange"
+        ));
+    }
+    entry.edges().try_for_each(|name| check_length("a name that it replaces or skips", name))?;
+    let checked = |name: &str| check_length("a channel's name", name).map(|()| name.to_owned());
+    channels.into_iter().map(checked).collect()
+}
+
+/// A CRD's bulk is of no use to its catalog entry, and a bundle may have many.
+fn without_schemas(mut crd: Value) -> Value {
+    let versions = crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut);
+    for version in versions.into_iter().flatten().filter_map(Value::as_object_mut) {
+        version.remove("schema");
+    }
+    crd
+}
+
 /// The properties that a bundle's metadata files declare.
-fn declared(folder: &Folder) -> Result<Vec<Property>, String> {
+fn declared(metadata: &Metadata) -> Result<Vec<Property>, String> {
     let mut properties = Vec::new();
-    for item in &folder.properties {
+    for item in metadata.properties.iter().flatten() {
         properties.push(
             csv::declared_property(item)
                 .map_err(|cause| format!("metadata/properties.yaml: {cause}"))?,
         );
     }
-    for (n, item) in folder.dependencies.iter().enumerate() {
+    for (n, item) in metadata.dependencies.iter().flatten().enumerate() {
         let invalid = |cause| format!("metadata/dependencies.yaml: dependencies[{n}]: {cause}");
         let kind = text(&item["type"]).unwrap_or_default();
         properties.push(match Property::from_dependency(&kind, &item["value"]) {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use crate::documents::Fields;
+use crate::fields::Fields;
 use crate::spool::{Record, Spool, SpoolError};
-use crate::{Bundle, Digest, Graph, Manifest, Package, Text};
+use crate::{Bundle, Digest, Graph, Manifest, Omissions, Package, Text};
 
 pub(crate) const CSV_KIND: &str = "ClusterServiceVersion";
 
@@ -37,6 +37,7 @@ pub struct Snapshot {
     digest: Digest,
     spool: Spool,
     stored: Stored,
+    omissions: Option<Omissions>,
 }
 
 /// What a snapshot has on disk.
@@ -140,7 +141,19 @@ impl Snapshot {
         parts.extend(stored.custom.values().flatten().map(|record| Some(record.digest)));
         let digest =
             Digest::of(parts.iter().map(|part| part.as_ref().map_or(&[][..], Digest::as_bytes)));
-        Self { graph: Arc::new(graph), digest, spool, stored }
+        Self { graph: Arc::new(graph), digest, spool, stored, omissions: None }
+    }
+
+    pub(crate) fn with_omissions(mut self, omissions: Option<Omissions>) -> Self {
+        if let Some(Omissions { message, .. }) = &omissions {
+            self.digest = Digest::of([self.digest.as_bytes(), message.as_bytes()]);
+        }
+        Self { omissions, ..self }
+    }
+
+    /// What was wrong with the source, if only its sound parts are here.
+    pub fn omissions(&self) -> Option<&Omissions> {
+        self.omissions.as_ref()
     }
 
     /// The packages, channels and bundles.

@@ -1,10 +1,16 @@
 //! Finds the user's own kubeconfig as kubectl does, for the services and the command line alike.
 
+pub(crate) mod file;
+
 use std::env;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+/// Enough for a thousand clusters with their certificates.
+const MAX_MEBIBYTES: usize = 16;
 
 /// Reads `file`, else the files in `KUBECONFIG`, else `~/.kube/config`, else the pod's own account.
 ///
@@ -20,20 +26,13 @@ pub async fn load_kubeconfig(
         return account.context("found no cluster; give --kubeconfig or set KUBECONFIG");
     }
     let mut merged = Kubeconfig::default();
-    for file in &files {
+    for path in &files {
+        let read = || {
+            let one = file::read(File::open(path)?, MAX_MEBIBYTES, path.parent().unwrap_or(path))?;
+            anyhow::Ok(merged.merge(one)?)
+        };
         merged =
-            Kubeconfig::read_from(file).and_then(|one| merged.merge(one)).map_err(|error| {
-                match error {
-                    // The parser's message quotes the file, which holds credentials.
-                    KubeconfigError::Parse(_) => {
-                        anyhow!("{} is not a kubeconfig in YAML or JSON", file.display())
-                    }
-                    KubeconfigError::ReadConfig(cause, _) => {
-                        anyhow!("cannot read the kubeconfig {}: {cause}", file.display())
-                    }
-                    other => anyhow!("cannot use the kubeconfig {}: {other}", file.display()),
-                }
-            })?;
+            read().with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     }
     let origin: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
     let known: Vec<_> = merged.contexts.iter().map(|it| it.name.clone()).collect();

@@ -52,7 +52,7 @@ pub fn main<S: DeserializeOwned + Default + 'static>(
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", towline_documents::printable(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

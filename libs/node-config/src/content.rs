@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use towline_documents::Budget;
+
 use crate::document::{self, Document};
 use crate::haproxy::ApiProxy;
 use crate::token::Token;
-use crate::{Error, Parser};
+use crate::{Error, Parser, yaml};
 
 /// How many of a pool's token Secrets are searched for bytes.
 const HISTORY: usize = 32;
@@ -81,7 +83,8 @@ pub(crate) struct Held {
 impl Content {
     pub(crate) fn held_in(&self, token: &Token, parser: &Parser) -> Result<Held, Error> {
         let config = token.config()?;
-        let parse = |text| match parser.document(text) {
+        let budget = Budget::new(yaml::LIMITS);
+        let parse = |text| match parser.document(text, &budget) {
             Ok(document) if document.may_keep(text) => (text, document),
             _ => (text, Arc::new(Document::opaque(text))),
         };

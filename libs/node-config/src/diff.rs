@@ -104,9 +104,7 @@ fn add(parts: &mut Parts, label: String, text: String, hidden: Option<&'static s
 /// `withheld` is the reason to show none of that text, if there is one.
 fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static str>) {
     let title = &document.title;
-    let Some(mut value) =
-        yaml::read::<Value>(&document.meaning).ok().filter(|_| !document.verbatim)
-    else {
+    let Some(mut value) = yaml::read(&document.meaning).ok().filter(|_| !document.verbatim) else {
         // A document that cannot be read may be a MachineConfig, with its files inside.
         let hidden =
             withheld.filter(|_| !document.verbatim || *title == Document::opaque("").title);

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
+use towline_documents::Budget;
 
 use crate::haproxy::ApiProxy;
 use crate::shape::Field::Optional;
@@ -30,6 +31,8 @@ pub(crate) struct Document {
     pub(crate) selects_runc: bool,
     /// What it forwards, if it looks like the generated HAProxy document.
     pub(crate) api_proxy: Option<ApiProxy>,
+    /// How many values its aliases add.
+    aliased_values: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,11 +63,17 @@ struct Memo {
 }
 
 impl Parser {
-    pub(crate) fn document(&self, text: &str) -> Result<Arc<Document>, DocumentError> {
+    /// A document that is remembered costs `budget` as much as one that is not.
+    pub(crate) fn document(
+        &self,
+        text: &str,
+        budget: &Budget,
+    ) -> Result<Arc<Document>, DocumentError> {
         if let Some(known) = self.memo.lock().documents.get(text) {
+            budget.reuse(known.aliased_values).map_err(yaml::Error::from)?;
             return Ok(known.clone());
         }
-        let document = Arc::new(Document::parse(text)?);
+        let document = Arc::new(Document::parse(text, budget)?);
         let mut memo = self.memo.lock();
         if memo.bytes > MEMO_BYTES {
             *memo = Memo::default();
@@ -75,17 +84,24 @@ impl Parser {
     }
 
     /// The documents of one ConfigMap's `config`.
-    pub(crate) fn config(&self, config: &str) -> Result<Vec<Arc<Document>>, String> {
+    pub(crate) fn config(
+        &self,
+        config: &str,
+        budget: &Budget,
+    ) -> Result<Vec<Arc<Document>>, String> {
         let parse = |(line, text): (usize, String)| {
-            self.document(&text).map_err(|error| format!("the document at line {line}: {error}"))
+            self.document(&text, budget)
+                .map_err(|error| format!("the document at line {line}: {error}"))
         };
         split(config)?.into_iter().map(parse).collect()
     }
 }
 
 impl Document {
-    fn parse(text: &str) -> Result<Self, DocumentError> {
-        let value: Value = yaml::read(text)?;
+    fn parse(text: &str, budget: &Budget) -> Result<Self, DocumentError> {
+        let before = budget.aliased_values();
+        let value = budget.yaml(text).map_err(yaml::Error::from)?;
+        let aliased_values = budget.aliased_values() - before;
         let (Some(api), Some(kind)) = (value["apiVersion"].as_str(), value["kind"].as_str()) else {
             return Err(DocumentError::NoKind);
         };
@@ -132,6 +148,7 @@ impl Document {
                 verbatim: true,
                 selects_runc: false,
                 api_proxy: None,
+                aliased_values,
             });
         }
 
@@ -152,6 +169,7 @@ impl Document {
             verbatim: false,
             selects_runc: typed["spec"]["containerRuntimeConfig"]["defaultRuntime"] == "runc",
             api_proxy: ApiProxy::read(&typed),
+            aliased_values,
         })
     }
 
@@ -164,7 +182,14 @@ impl Document {
     /// A live document that we cannot read. It equals nothing that a ConfigMap can hold.
     pub(crate) fn opaque(text: &str) -> Self {
         let title = "an unreadable document".to_owned();
-        Self { title, meaning: text.into(), verbatim: true, selects_runc: false, api_proxy: None }
+        Self {
+            title,
+            meaning: text.into(),
+            verbatim: true,
+            selects_runc: false,
+            api_proxy: None,
+            aliased_values: 0,
+        }
     }
 }
 

@@ -1,26 +1,27 @@
 //! Objects from a user's file: YAML documents, a JSON stream, or Lists of either.
 
 use serde_json::Value;
+use towline_documents::{Budget, Limits};
 
 use crate::objects::Malformed;
-use crate::{Kind, Object, yaml};
+use crate::{Kind, Object};
 
 /// The most that one file of objects may hold.
 pub const MAX_FILE_BYTES: usize = 256 << 20;
+/// For a file that the command line reads.
+pub const FILE_LIMITS: Limits =
+    Limits { depth: 64, bytes: MAX_FILE_BYTES, aliased_values: 1_000_000, ..Limits::small(384) };
+/// For one request. A service answers several at once.
+pub const REQUEST_LIMITS: Limits =
+    Limits { memory: 128 << 20, total_memory: 128 << 20, ..FILE_LIMITS };
 
 /// Why a file of objects cannot be read. It does not quote the file.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum FileError {
-    /// It is past [`MAX_FILE_BYTES`].
-    #[error("it is larger than 256 MiB; export fewer namespaces")]
-    TooLarge,
-    /// It is neither YAML nor JSON.
-    #[error("it is neither YAML nor JSON: {0}")]
-    Syntax(String),
-    /// Its YAML nests too deep, or expands too far.
-    #[error("{0}")]
-    Limit(String),
+    /// It is neither YAML nor JSON, or is past a limit.
+    #[error(transparent)]
+    Document(#[from] towline_documents::Error),
     /// One of its documents is something else.
     #[error("document {0} is not a Kubernetes object: it has no kind")]
     NoKind(usize),
@@ -36,22 +37,30 @@ pub enum FileError {
 ///
 /// An object that names no namespace is taken to be in `namespace`.
 pub fn read_objects(text: &str, namespace: &str) -> Result<Vec<Object>, FileError> {
-    if text.len() > MAX_FILE_BYTES {
-        return Err(FileError::TooLarge);
+    read_within(text, namespace, &Budget::new(FILE_LIMITS))
+}
+
+/// Like [`read_objects`], for all the files of one request to a service.
+pub fn read_request(texts: &[String], namespace: &str) -> Result<Vec<Object>, FileError> {
+    let (budget, mut objects) = (Budget::new(REQUEST_LIMITS), Vec::new());
+    for text in texts {
+        objects.extend(read_within(text, namespace, &budget)?);
     }
+    Ok(objects)
+}
+
+fn read_within(text: &str, namespace: &str, budget: &Budget) -> Result<Vec<Object>, FileError> {
     let mut objects = Vec::new();
-    for (document, number) in documents(text.trim_start_matches('\u{feff}'))?.into_iter().zip(1..) {
-        if !document.is_null() {
-            collect(document, None, &mut |object, kind| match kind {
-                None if !object["kind"].is_string() => Err(FileError::NoKind(number)),
-                None => misspelled(&object)
-                    .map_or(Ok(()), |kind| Err(FileError::Misspelled(number, kind.as_str()))),
-                Some(kind) => {
-                    objects.push(Object::read(kind, object, namespace)?);
-                    Ok(())
-                }
-            })?;
-        }
+    for (document, number) in budget.values(text.as_bytes()).zip(1..) {
+        collect(document?, None, &mut |object, kind| match kind {
+            None if !object["kind"].is_string() => Err(FileError::NoKind(number)),
+            None => misspelled(&object)
+                .map_or(Ok(()), |kind| Err(FileError::Misspelled(number, kind.as_str()))),
+            Some(kind) => {
+                objects.push(Object::read(kind, object, namespace)?);
+                Ok(())
+            }
+        })?;
     }
     Ok(objects)
 }
@@ -61,16 +70,6 @@ fn misspelled(object: &Value) -> Option<Kind> {
     Kind::ALL
         .into_iter()
         .find(|kind| written != kind.as_str() && written.trim().eq_ignore_ascii_case(kind.as_str()))
-}
-
-fn documents(text: &str) -> Result<Vec<Value>, FileError> {
-    if let Ok(documents) = serde_json::Deserializer::from_str(text).into_iter().collect() {
-        return Ok(documents);
-    }
-    yaml::read_all(text).map_err(|error| match error {
-        yaml::Error::Syntax(cause) => FileError::Syntax(cause.to_string()),
-        yaml::Error::Limit(_) => FileError::Limit(error.to_string()),
-    })
 }
 
 /// Calls `found` for each object. The items of a typed list, such as a `SecretList`, do not repeat their kind.

@@ -1,8 +1,10 @@
 //! Private parsers, opened to the fuzz targets.
 
+use towline_documents::Budget;
+
 use crate::haproxy::{Address, Via};
 use crate::token::Token;
-use crate::{Error, Parser, document};
+use crate::{Error, Parser, document, yaml};
 
 /// What a generated HAProxy document was read to mean.
 #[derive(Debug, PartialEq, Eq)]
@@ -19,7 +21,8 @@ pub struct Forwarding {
 
 /// Reads a MachineConfig, if it looks like the generated one.
 pub fn forwarding(text: &str) -> Option<Forwarding> {
-    let proxy = Parser::default().document(text).ok()?.api_proxy.clone()?;
+    let proxy =
+        Parser::default().document(text, &Budget::new(yaml::LIMITS)).ok()?.api_proxy.clone()?;
     Some(Forwarding {
         text: proxy.write(),
         image: proxy.image,
@@ -45,8 +48,9 @@ pub fn unpack(config: &[u8]) -> Result<String, Error> {
 
 /// Each document of a joined configuration, with its meaning if it can be read.
 pub fn documents<'a>(config: &'a str, parser: &Parser) -> Vec<(&'a str, Option<String>)> {
+    let budget = Budget::new(yaml::LIMITS);
     let meaning = |text| {
-        let document = parser.document(text).ok()?;
+        let document = parser.document(text, &budget).ok()?;
         let generated = document.api_proxy.as_ref();
         Some(
             generated.map_or_else(|| document.meaning.to_string(), crate::haproxy::ApiProxy::write),

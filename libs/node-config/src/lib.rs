@@ -50,7 +50,9 @@ pub use content::Rendering;
 pub use document::Parser;
 pub use doubt::Doubt;
 pub use error::Error;
-pub use files::{FileError, MAX_FILE_BYTES, read_objects};
+pub use files::{
+    FILE_LIMITS, FileError, MAX_FILE_BYTES, REQUEST_LIMITS, read_objects, read_request,
+};
 pub use haproxy::ImageSource;
 pub use images::{Found, ImageInfo, Images, Lookup, Release};
 pub use inputs::{Inputs, NotOnePool};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use semver::Version;
+use towline_documents::Budget;
 use towline_resources::hypershift::HostedCluster;
 
 use crate::change::{self, Change};
@@ -12,7 +13,7 @@ use crate::document::{Document, MAX_CONFIG_BYTES};
 use crate::haproxy::{self, ApiProxy, ImageSource, Via};
 use crate::inputs::{CPO_IMAGE, SKIP_VALIDATION};
 use crate::secret::CORE;
-use crate::{Error, Images, Inputs, Name, Parser, Release, cluster_settings, images};
+use crate::{Error, Images, Inputs, Name, Parser, Release, cluster_settings, images, yaml};
 
 const SKIPS_HAPROXY: &str = "io.openshift.hypershift.control-plane-operator-skips-haproxy";
 const DECODES_CONFIG: &str =
@@ -269,10 +270,10 @@ fn documents(
         return Err(Error::invalid("HostedCluster", Name::of(cluster), problem));
     }
 
-    let mut size = 0;
+    let (mut size, budget) = (0, Budget::new(yaml::LIMITS));
     let mut read = |name: &Name, config: &str| {
         let refuse = |problem| Error::Document { name: name.clone(), problem };
-        let documents = parser.config(config).map_err(refuse)?;
+        let documents = parser.config(config, &budget).map_err(refuse)?;
         size += documents.iter().map(|document| document.meaning.len()).sum::<usize>();
         if size > MAX_CONFIG_BYTES {
             Err(refuse("it takes the pool's documents past 16 MiB".to_owned()))

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
+use towline_documents::{Budget, Limits};
 
+use crate::Name;
 use crate::publish::{NODE_POOL, PUBLISHED, Role};
 use crate::token::{self, Token};
-use crate::{Name, yaml};
 
 pub(crate) const IGNITION_CA: &str = "ignition-server-ca-cert";
 pub(crate) const CLOUD_CONFIGS: [(&str, &str); 2] =
@@ -149,7 +150,7 @@ fn ours<'a>(name: &'a Name, metadata: &Value) -> Option<(Name, Role, &'a str)> {
 }
 
 fn server(kubeconfig: &[u8]) -> Option<String> {
-    let config: Value = yaml::read(str::from_utf8(kubeconfig).ok()?).ok()?;
+    let config = Budget::new(Limits::small(16)).values(kubeconfig).next()?.ok()?;
     let named = |list: &str, name: &Value| {
         config[list].as_array()?.iter().find(|entry| entry["name"] == *name)
     };

@@ -4,87 +4,39 @@
 
 use std::fmt::Write;
 
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use serde_saphyr::Budget;
-use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::options::DuplicateKeyPolicy;
+use towline_documents::{Budget, Limits};
 
-const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 250_000;
+/// For all the documents of one configuration. None stays in memory as it was parsed.
+pub(crate) const LIMITS: Limits = Limits {
+    depth: 64,
+    bytes: crate::document::MAX_CONFIG_BYTES,
+    memory: 128 << 20,
+    total_memory: usize::MAX,
+    aliased_values: 250_000,
+};
 
 /// Why a text cannot be read. It does not quote the text.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("it is not valid YAML: {0}")]
-    Syntax(Box<serde_saphyr::Error>),
     #[error("its YAML {0}")]
-    Limit(String),
+    Limit(towline_documents::Limit),
+    #[error(transparent)]
+    Other(towline_documents::Error),
 }
 
-/// Reads one document.
-pub(crate) fn read<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    let budget = budget(MAX_VALUES, crate::document::MAX_CONFIG_BYTES);
-    serde_saphyr::from_str_with_options(text, options(&budget)).map_err(|it| explain(it, &budget))
-}
-
-/// Reads a cluster's export. That is long, so its size bounds what its aliases may expand to.
-pub(crate) fn read_all(text: &str) -> Result<Vec<Value>, Error> {
-    let budget = budget(text.len().max(1 << 20), (2 * text.len()).max(64 << 20));
-    serde_saphyr::from_multiple_with_options(text, options(&budget))
-        .map_err(|error| explain(error, &budget))
-}
-
-fn budget(values: usize, text_bytes: usize) -> Budget {
-    let mut budget = Budget::default();
-    (budget.max_depth, budget.max_total_scalar_bytes) = (MAX_DEPTH, text_bytes);
-    (budget.max_documents, budget.max_nodes, budget.max_events) = (values, values, 4 * values);
-    // What aliases expand to is counted, so one anchor may have any number of them.
-    budget.enforce_alias_anchor_ratio = false;
-    budget
-}
-
-fn options(budget: &Budget) -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        budget: Some(budget.clone()),
-        legacy_octal_numbers: true,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        // A snippet could quote a password.
-        with_snippet: false,
+impl From<towline_documents::Error> for Error {
+    fn from(error: towline_documents::Error) -> Self {
+        match error {
+            towline_documents::Error::Limit(_, limit) => Self::Limit(limit),
+            other => Self::Other(other),
+        }
     }
 }
 
-fn explain(error: serde_saphyr::Error, budget: &Budget) -> Error {
-    excess(&error, budget).map_or_else(|| Error::Syntax(Box::new(error)), Error::Limit)
-}
-
-/// The limit that was passed, and the mend.
-fn excess(error: &serde_saphyr::Error, budget: &Budget) -> Option<String> {
-    use serde_saphyr::Error as Cause;
-    let deep = || format!("nests deeper than the limit of {MAX_DEPTH} levels; flatten it");
-    let over = |limit: usize, what: &str| {
-        format!("is over the limit of {limit} {what}; split it, or use fewer aliases")
-    };
-    let text = |bytes: usize| over(bytes >> 20, "MiB of text with its aliases expanded");
-    let values = |limit| over(limit, "values with its aliases expanded");
-    Some(match error {
-        Cause::AliasError { error, .. } => return excess(error, budget),
-        Cause::AliasReplayLimitExceeded { max_total_replayed_events: limit, .. } => values(*limit),
-        // The scanner looks ahead, and may meet its own limit first.
-        Cause::ExternalMessage { msg, .. } if msg.contains("recursion limit") => deep(),
-        Cause::Budget { breach, .. } => match breach {
-            BudgetBreach::Depth { .. } => deep(),
-            BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => values(budget.max_nodes),
-            BudgetBreach::RecordedAnchorEvents { .. } => values(budget.max_recorded_anchor_events),
-            BudgetBreach::ScalarBytes { .. } => text(budget.max_total_scalar_bytes),
-            BudgetBreach::RecordedAnchorBytes { .. } => text(budget.max_recorded_anchor_bytes),
-            BudgetBreach::Aliases { .. } => over(budget.max_aliases, "aliases"),
-            BudgetBreach::Anchors { .. } => over(budget.max_anchors, "anchors"),
-            BudgetBreach::MergeKeys { .. } => over(budget.max_merge_keys, "merge keys"),
-            _ => return None,
-        },
-        _ => return None,
-    })
+/// Reads one document that has the limits to itself.
+pub(crate) fn read(text: &str) -> Result<Value, Error> {
+    Ok(Budget::new(LIMITS).yaml(text)?)
 }
 
 /// Writes block YAML with sorted keys that versions 1.1 and 1.2 read alike.

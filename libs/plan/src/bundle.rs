@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use towline_documents::{Budget, Error as DocumentError, Limit, Limits};
 use towline_resources::olm::Step;
 
 use crate::kind::CSV;
@@ -15,8 +16,10 @@ const MAX_OBJECTS: usize = 2000;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages describe the variants")]
 pub enum BundleError {
-    #[error("{file} is not a JSON object, or nests deeper than 128 levels")]
+    #[error("{file} is not a JSON object")]
     NotAnObject { file: String },
+    #[error("{file} {limit}")]
+    Costly { file: String, limit: Limit },
     #[error("{file} has no valid {field}; the bundle's author must add one")]
     Lacks { file: String, field: &'static str },
     #[error("the bundle has no ClusterServiceVersion")]
@@ -36,6 +39,14 @@ pub enum BundleError {
     OldCrd { file: String, api_version: String },
 }
 
+/// Refuses a manifest that would take too much memory once it is parsed.
+pub(crate) fn admit(budget: &Budget, file: &str, json: &str) -> Result<(), BundleError> {
+    budget.admit(json).map_err(|error| match error {
+        DocumentError::Limit(_, limit) => BundleError::Costly { file: file.to_owned(), limit },
+        _ => BundleError::NotAnObject { file: file.to_owned() },
+    })
+}
+
 /// A parsed bundle. It knows no namespace, so one serves every install.
 #[derive(Clone, Debug)]
 pub struct Bundle {
@@ -52,8 +63,10 @@ impl Bundle {
     ) -> Result<Self, BundleError> {
         let mut csv: Option<Object> = None;
         let mut others = Vec::new();
+        let budget = Budget::new(Limits::MANIFESTS);
         for (position, (file, json)) in manifests.into_iter().enumerate() {
             let file = if file.is_empty() { format!("manifest {}", position + 1) } else { file };
+            admit(&budget, &file, json.as_ref())?;
             let object = Object::parse(file, json.as_ref())?;
             if object.kind != CSV {
                 others.push(object);

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 
 use semver::Version;
 use serde_json::{Value, json};
+use towline_catalog::property;
+use towline_documents::Budget;
 use towline_resources::olm::PROPERTIES_ANNOTATION;
 
 use crate::{items, text};
@@ -33,9 +35,8 @@ impl CsvFacts {
     /// Reads a CSV. What it lacks is left empty.
     pub fn of(csv: &Value) -> Self {
         let spec = &csv["spec"];
-        let properties: Value =
-            serde_json::from_str(text(&csv["metadata"]["annotations"][PROPERTIES_ANNOTATION]))
-                .unwrap_or_default();
+        let annotation = text(&csv["metadata"]["annotations"][PROPERTIES_ANNOTATION]);
+        let properties = Budget::new(property::LIMITS).json(annotation).unwrap_or_default();
         let package = items(&properties["properties"])
             .iter()
             .find(|property| property["type"] == "olm.package");

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use towline_documents::{Budget, Limits};
 use towline_resources::olm::{MANAGED_LABEL, PROPERTIES_ANNOTATION, Step};
 
 use crate::kind::{APIEXTENSIONS, CSV, OLM, OWNER_LABELS, group_of};
@@ -86,6 +87,7 @@ impl Object {
     /// with no kind or version, which only the step then has.
     pub fn inline(file: String, step: &Step) -> Result<Self, BundleError> {
         let resource = &step.resource;
+        crate::bundle::admit(&Budget::new(Limits::MANIFESTS), &file, &resource.manifest)?;
         let Ok(Value::Object(mut manifest)) = serde_json::from_str(&resource.manifest) else {
             return Err(BundleError::NotAnObject { file });
         };

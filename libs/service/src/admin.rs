@@ -149,7 +149,8 @@ impl Endpoints {
         let registry = self.registry.clone();
         let encode = move || prometheus::TextEncoder::new().encode_to_string(&registry.gather());
         match tokio::task::spawn_blocking(encode).await {
-            Ok(Ok(body)) => text(StatusCode::OK, body),
+            // The encoder leaves control characters in labels, where a backslash must be doubled.
+            Ok(Ok(body)) => text(StatusCode::OK, towline_documents::printable_with(&body, r"\\u")),
             _ => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the metrics\n"),
         }
     }

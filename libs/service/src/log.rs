@@ -1,9 +1,10 @@
 //! One JSON object a line: time, level, message, the fields of the event and of its spans, trace id.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use opentelemetry::trace::TraceContextExt;
 use serde_json::{Map, Value};
+use towline_documents::printable;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::fmt::format::{JsonFields, Writer};
@@ -39,11 +40,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Json
 
         let message = fields.remove("message").unwrap_or_default();
         let (time, level) = (jiff::Timestamp::now(), event.metadata().level());
-        write!(writer, r#"{{"time":"{time:.3}","level":"{level}","message":{message}"#)?;
+        let mut line = format!(r#"{{"time":"{time:.3}","level":"{level}","message":{message}"#);
         for (name, value) in fields {
-            write!(writer, ",{}:{value}", Value::from(name))?;
+            write!(line, ",{}:{value}", Value::from(name))?;
         }
-        writeln!(writer, "}}")
+        // JSON itself escapes only some control characters.
+        writeln!(writer, "{}}}", printable(&line))
     }
 }
 

@@ -2,19 +2,18 @@
 //!
 //! One file can serve all four services: each reads the common keys and its own table.
 
-use std::fs::File;
-use std::io::{self, Read};
+mod file;
+
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use config::{Config, ConfigError, Environment, FileFormat, Map, Value};
+use config::{Config, ConfigError, Environment, Map, Value};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
 use crate::ServiceName;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// The flags that every service takes.
@@ -159,10 +158,13 @@ impl Default for Lease {
 pub enum Error {
     /// The file is missing, is not text or is too large.
     #[error("cannot read the settings file {}", .0.display())]
-    Read(PathBuf, #[source] io::Error),
-    /// The file is not TOML.
-    #[error("the settings file {} is not valid TOML", .0.display())]
-    Syntax(PathBuf, #[source] Box<ConfigError>),
+    Read(PathBuf, #[source] towline_documents::Error),
+    /// The file is not TOML, or not of a form that settings can have.
+    #[error("the settings file {} is not valid: {}", .0.display(), .1)]
+    Syntax(PathBuf, String),
+    /// The key of a flag or a variable is past a limit.
+    #[error("bad setting {0}: {1}")]
+    Key(String, String),
     /// A `--set` has no `=`.
     #[error("--set {0}: write it as KEY=VALUE")]
     Assignment(String),
@@ -214,16 +216,14 @@ impl Settings {
             builder = builder.set_default(key, value.as_str()).map_err(invalid("settings"))?;
         }
         if let Some(path) = &flags.config {
-            let text = read(path).map_err(|cause| Error::Read(path.clone(), cause))?;
-            let file = Config::builder()
-                .add_source(config::File::from_str(&text, FileFormat::Toml))
-                .build();
-            builder = builder
-                .add_source(file.map_err(|cause| Error::Syntax(path.clone(), Box::new(cause)))?);
+            builder = builder.add_source(file::read(path)?);
         }
-        let variables = environment
+        let variables: Map<String, String> = environment
             .filter(|(name, _)| name != "TOWLINE_CONFIG" && !is_service_link(name))
             .collect();
+        for name in variables.keys().filter(|name| name.to_uppercase().starts_with("TOWLINE_")) {
+            file::check_key(&name.replace("__", "."))?;
+        }
         builder = builder.add_source(
             Environment::with_prefix("TOWLINE")
                 .prefix_separator("_")
@@ -233,6 +233,7 @@ impl Settings {
         for assignment in &flags.set {
             let (key, value) =
                 assignment.split_once('=').ok_or_else(|| Error::Assignment(assignment.clone()))?;
+            file::check_key(key)?;
             builder = builder.set_override(key, value).map_err(invalid(format!("--set {key}")))?;
         }
         for (key, value) in [
@@ -268,15 +269,6 @@ impl Settings {
             .try_deserialize()
             .map_err(invalid(format!("settings under [{}]", service.section())))
     }
-}
-
-fn read(path: &Path) -> io::Result<String> {
-    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
-    let text = io::read_to_string(&mut file)?;
-    if file.limit() == 0 {
-        return Err(io::Error::other("it is larger than the limit of 1 MiB"));
-    }
-    Ok(text)
 }
 
 /// Kubernetes gives a pod variables such as `TOWLINE_GATE_PORT` for each Service near it.

@@ -127,10 +127,12 @@ impl Loader {
         });
         let loaded = loading.await.map_err(|error| refuse(Failure::retry, error.to_string()))?;
         metrics::loaded(started.elapsed(), loaded.is_ok());
-        slot.publish(loaded.map_err(|error| match error {
+        let snapshot = loaded.map_err(|error| match error {
             LoadError::Invalid(_) => refuse(Failure::stalled, error.to_string()),
             LoadError::Spool(_) => refuse(Failure::retry, error.to_string()),
-        })?);
+        })?;
+        slot.check_update(&snapshot).map_err(|why| refuse(Failure::stalled, why))?;
+        slot.publish(snapshot);
 
         provision.config_map = Some(ConfigMapReference {
             name: name.to_owned(),

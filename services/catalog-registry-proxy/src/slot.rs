@@ -224,6 +224,17 @@ impl Slot {
         *self.follower.lock() = Follower::Retired;
     }
 
+    /// Refuses an update that leaves out, as invalid, a package that is being served.
+    pub(crate) fn check_update(&self, update: &Snapshot) -> Result<(), String> {
+        let (Some(serving), Some(omissions)) = (self.state().snapshot, update.omissions()) else {
+            return Ok(());
+        };
+        match omissions.packages.iter().find(|name| serving.graph().package(name).is_some()) {
+            Some(name) => Err(format!("the update breaks package {name:?}: {}", omissions.message)),
+            None => Ok(()),
+        }
+    }
+
     /// The catalog answers, with this content.
     pub(crate) fn publish(&self, snapshot: Arc<Snapshot>) {
         let digest = snapshot.digest();
@@ -309,7 +320,7 @@ impl Slot {
     }
 }
 
-fn bounded(text: &str) -> String {
+pub(crate) fn bounded(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_ERROR_BYTES)].to_owned()
 }
 

@@ -7,9 +7,10 @@ use tonic::{Request, Response, Status};
 use towline_contracts::v1::node_pools_server::NodePools;
 use towline_contracts::v1::render_request::Pool;
 use towline_contracts::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
+use towline_documents::Budget;
 use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{
-    ImageInfo, Images, Inputs, Name, Objects, Overrides, read_objects, resolve,
+    ImageInfo, Images, Inputs, Name, Objects, Overrides, REQUEST_LIMITS, read_request, resolve,
 };
 
 use crate::Shared;
@@ -81,7 +82,7 @@ impl Service {
             Some(Pool::Objects(text)) => {
                 blocking(move || {
                     let mut objects = Objects::default();
-                    objects.extend(read_objects(&text, "default").map_err(invalid("objects"))?);
+                    objects.extend(read_request(&[text], "default").map_err(invalid("objects"))?);
                     objects.only_pool(&operator).map_err(invalid("objects"))
                 })
                 .await
@@ -109,6 +110,9 @@ impl NodePools for Service {
         let resolved = if request.image_info.is_empty() {
             self.at_work()?.registries.answer(&inputs, decide).await
         } else {
+            Budget::new(REQUEST_LIMITS)
+                .admit(&request.image_info)
+                .map_err(invalid("image_info"))?;
             decide(
                 &serde_json::from_str::<ImageInfo>(&request.image_info)
                     .map_err(invalid("image_info"))?,
@@ -147,10 +151,8 @@ impl NodePools for Service {
         let scenario = blocking(move || {
             let namespace =
                 if request.namespace.is_empty() { "default" } else { &request.namespace };
-            let files: Result<Vec<_>, _> =
-                request.files.iter().map(|text| read_objects(text, namespace)).collect();
             let proposal = Proposal {
-                objects: files.map_err(invalid("files"))?.concat(),
+                objects: read_request(&request.files, namespace).map_err(invalid("files"))?,
                 default_image: request.default_image,
                 overrides: overrides(request.registry_overrides.as_deref())?,
             };

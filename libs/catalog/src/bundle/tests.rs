@@ -51,3 +51,35 @@ merged: {<<: *base, a: 0, copy: *base}
         "{manifests:?}"
     );
 }
+
+#[test]
+fn a_copy_is_named_and_changes_no_object_of_another_file() {
+    let object =
+        |name: &str, age: &str| format!("{{kind: Role, metadata: {{name: {name}}}, age: {age}}}");
+    let copies = [
+        "x.yaml~",
+        "x.yaml.orig",
+        "x (copy).yaml",
+        "x - Copy (2).yaml",
+        "Copy of x.yaml",
+        "x.bak",
+        "#x.yaml#",
+    ];
+    for copy in copies {
+        for (text, is_installed) in
+            [(object("r", "old"), false), ("kind: [".into(), false), (object("other", "old"), true)]
+        {
+            let files = [
+                ("csv.yaml", "kind: ClusterServiceVersion".into()),
+                ("x.yaml", object("r", "new")),
+                (copy, text),
+            ];
+            let folder =
+                from_files(files.map(|(name, text)| (name.into(), text.into())).into()).unwrap();
+            let names: Vec<_> = folder.manifests.iter().map(|it| it.file.as_str()).collect();
+            assert!(names.is_sorted() && names.contains(&"x.yaml"), "{names:?}");
+            assert_eq!(names.contains(&copy), is_installed, "{copy}");
+            assert!(folder.warnings[0].starts_with(copy), "{:?}", folder.warnings);
+        }
+    }
+}

@@ -3,10 +3,12 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
+use towline_documents::Budget;
 
-use super::names::{is_image, is_schema_name};
-use crate::documents::{self, Borrowed, Fields};
+use super::names::{check_length, is_image, is_schema_name};
+use crate::fields::{Borrowed, Fields};
 use crate::graph::Strings;
+use crate::problem::shorten;
 use crate::property::{self, Gvk, PackageRequired, PackageVersion};
 use crate::snapshot::{StoredBundle, as_csv, min_kube_version};
 use crate::spool::{Record, Spool};
@@ -16,6 +18,9 @@ pub(super) const PACKAGE: &str = "olm.package";
 pub(super) const CHANNEL: &str = "olm.channel";
 pub(super) const BUNDLE: &str = "olm.bundle";
 const DEPRECATIONS: &str = "olm.deprecations";
+/// How many faults of one bundle are kept, and how much of each.
+const MAX_FAULTS: usize = 20;
+const MAX_FAULT_BYTES: usize = 512;
 
 pub(super) struct Located<T> {
     pub(super) file: Text,
@@ -78,10 +83,15 @@ impl Blob {
             Self::Package(PackageBlob { default_channel: text, .. }) | Self::Custom(text, _) => {
                 text.len()
             }
-            Self::Channel(Channel { name, entries, .. }) => sum(entries
-                .iter()
-                .flat_map(|entry| entry.edges().chain(&entry.skip_range).chain([&entry.name]))
-                .chain([name])),
+            Self::Channel(Channel { name, entries, .. }) => {
+                size_of_val(&**entries)
+                    + sum(entries
+                        .iter()
+                        .flat_map(|entry| {
+                            entry.edges().chain(&entry.skip_range).chain([&entry.name])
+                        })
+                        .chain([name]))
+            }
             Self::Bundle(blob) => {
                 let Bundle { name, image, properties, min_kube_version, .. } = &blob.bundle;
                 let properties =
@@ -104,6 +114,7 @@ pub(super) fn package_of(fields: &Fields<'_>) -> Text {
 pub(super) fn read(
     fields: &Fields<'_>,
     spool: &Spool,
+    budget: &Budget,
     strings: &mut Strings,
 ) -> Result<Blob, BlobError> {
     if let Some((one, other)) = fields.ambiguous_keys() {
@@ -118,7 +129,7 @@ pub(super) fn read(
         }
         PACKAGE => package(fields, spool).map(Blob::Package),
         CHANNEL => Ok(Blob::Channel(channel(fields)?)),
-        BUNDLE => Ok(Blob::Bundle(Box::new(bundle(fields, spool, strings)?))),
+        BUNDLE => Ok(Blob::Bundle(Box::new(bundle(fields, spool, budget, strings)?))),
         DEPRECATIONS => Ok(Blob::Deprecations(deprecations(fields)?)),
         _ => {
             let package: Text = fields.get("package")?;
@@ -141,12 +152,17 @@ fn required(fields: &Fields<'_>, key: &str) -> Result<Text, String> {
     optional(fields, key)?.ok_or_else(|| format!("field {key:?} is missing or empty: set it"))
 }
 
+fn name(fields: &Fields<'_>, key: &str) -> Result<Text, String> {
+    let name = required(fields, key)?;
+    check_length(format_args!("field {key:?}"), &name).and(Ok(name))
+}
+
 fn optional(fields: &Fields<'_>, key: &str) -> Result<Option<Text>, String> {
     Ok(Some(fields.get::<Text>(key)?).filter(|text| !text.is_empty()))
 }
 
 fn package(fields: &Fields<'_>, spool: &Spool) -> Result<PackageBlob, BlobError> {
-    required(fields, "name")?;
+    name(fields, "name")?;
     let description = optional(fields, "description")?;
     let icon = match fields.get::<Option<Fields<'_>>>("icon")? {
         Some(icon) => {
@@ -174,24 +190,24 @@ fn decode(fields: &Fields<'_>, key: &str) -> Result<Vec<u8>, String> {
 }
 
 fn channel(fields: &Fields<'_>) -> Result<Channel, String> {
-    required(fields, "package")?;
+    name(fields, "package")?;
     let entry = |fields: &Fields<'_>| {
         Ok(Entry {
-            name: required(fields, "name")?,
+            name: name(fields, "name")?,
             replaces: optional(fields, "replaces")?,
             skips: fields.get("skips")?,
             skip_range: optional(fields, "skipRange")?,
         })
     };
     Ok(Channel {
-        name: required(fields, "name")?,
+        name: name(fields, "name")?,
         deprecation: None,
         entries: list(fields, "entries", entry)?,
     })
 }
 
 fn deprecations(fields: &Fields<'_>) -> Result<Vec<Deprecation>, String> {
-    required(fields, "package")?;
+    name(fields, "package")?;
     list(fields, "entries", |entry| {
         let reference: Fields<'_> = entry.get("reference")?;
         let (schema, name) = (required(&reference, "schema")?, reference.get("name")?);
@@ -213,26 +229,30 @@ fn list<T>(
 }
 
 /// The properties of a bundle, sorted by where they go.
-#[derive(Default)]
 struct Properties<'a> {
     objects: Vec<Vec<u8>>,
     metadata: Vec<&'a str>,
     packages: Vec<PackageVersion>,
+    /// For those that stay in memory.
+    budget: Budget,
 }
 
 fn bundle(
     fields: &Fields<'_>,
     spool: &Spool,
+    budget: &Budget,
     strings: &mut Strings,
 ) -> Result<BundleBlob, BlobError> {
-    let package = required(fields, "package")?;
+    let package = name(fields, "package")?;
     let mut blob = BundleBlob::default();
-    blob.bundle.name = required(fields, "name")?;
+    blob.bundle.name = name(fields, "name")?;
     blob.bundle.image = optional(fields, "image")?;
-    let mut found = Properties::default();
+    let (objects, metadata, packages) = Default::default();
+    let mut found =
+        Properties { objects, metadata, packages, budget: Budget::new(property::LIMITS) };
     for (n, property) in fields.get::<Vec<Fields<'_>>>("properties")?.iter().enumerate() {
-        if let Err(cause) = blob.take(property, &mut found) {
-            blob.faults.push(format!("properties[{n}]: {cause}"));
+        if let Err(cause) = blob.take(property, budget, &mut found) {
+            blob.fault(format!("properties[{n}]: {cause}"));
         }
     }
     strings.share_properties(&mut blob.bundle.properties);
@@ -243,19 +263,18 @@ fn bundle(
     if blob.faults.is_empty() {
         blob.identify(&package, &found.packages);
         if blob.bundle.image.is_none() && found.objects.is_empty() {
-            blob.faults.push(
-                "it has no manifests: set \"image\", or add olm.bundle.object properties"
-                    .to_owned(),
-            );
+            blob.fault("it has no manifests: set \"image\", or add olm.bundle.object properties");
         }
     }
     if found.metadata.len() > 1 {
-        blob.faults
-            .push(format!("it has {} olm.csv.metadata properties: keep one", found.metadata.len()));
+        blob.fault(format!(
+            "it has {} olm.csv.metadata properties: keep one",
+            found.metadata.len()
+        ));
     }
-    for image in blob.bundle.image.iter().chain(related.iter().map(|(_, image)| image)) {
+    for image in blob.bundle.image.clone().iter().chain(related.iter().map(|(_, image)| image)) {
         if !image.is_empty() && !is_image(image) {
-            blob.faults.push(format!(
+            blob.fault(format!(
                 "{image:?} is not an image reference such as registry.example/name:tag"
             ));
         }
@@ -275,9 +294,16 @@ fn bundle(
 }
 
 impl BundleBlob {
+    fn fault(&mut self, message: impl AsRef<str>) {
+        if self.faults.len() < MAX_FAULTS {
+            self.faults.push(shorten(message.as_ref(), MAX_FAULT_BYTES));
+        }
+    }
+
     fn take<'a>(
         &mut self,
         property: &Fields<'a>,
+        budget: &Budget,
         found: &mut Properties<'a>,
     ) -> Result<(), String> {
         let kind = required(property, "type")?;
@@ -287,7 +313,10 @@ impl BundleBlob {
                 let csv = if let Ok(csv) = as_csv(&object) {
                     csv
                 } else {
-                    let value = documents::first(&object)
+                    let value = budget
+                        .values(&*object)
+                        .next()
+                        .transpose()
                         .map_err(|error| format!("the inline manifest: {error}"))?;
                     object = json!(value).to_string().into_bytes();
                     as_csv(&object).map_err(|_| "the inline manifest is not an object")?
@@ -331,7 +360,10 @@ impl BundleBlob {
                             version_range: text("versionRange")?
                         })
                     }
-                    _ => property.get("value")?,
+                    _ => {
+                        let value = found.budget.json(property.raw("value").unwrap_or("null"));
+                        value.map_err(|error| error.to_string())?
+                    }
                 };
                 self.bundle.properties.push(Property::new(&kind, &value));
             }
@@ -341,36 +373,33 @@ impl BundleBlob {
 
     fn identify(&mut self, package: &str, found: &[PackageVersion]) {
         let [PackageVersion { package_name, version, release }] = found else {
-            self.faults.push(format!(
+            self.fault(format!(
                 "it has {} olm.package properties: give it exactly one",
                 found.len()
             ));
             return;
         };
         if package_name != package {
-            self.faults.push(format!(
+            self.fault(format!(
                 "its olm.package property names the package {package_name:?}: make them agree"
             ));
         }
-        self.bundle.version =
-            version.parse().map_err(|error| self.faults.push(format!("{error}"))).ok();
+        self.bundle.version = version.parse().map_err(|error| self.fault(format!("{error}"))).ok();
         if release.is_empty() {
             return;
         }
         self.release.clone_from(release);
         if release.len() > 20 || semver::Prerelease::new(release).is_err() {
-            self.faults.push(format!(
+            self.fault(format!(
                 "release {release:?} must be at most 20 characters, such as 2 or rc.1"
             ));
         }
         if version.contains('+') {
-            self.faults.push(
-                "it has both a release and build metadata in its version: keep one".to_owned(),
-            );
+            self.fault("it has both a release and build metadata in its version: keep one");
         }
         let name = format!("{package}-v{version}-{release}");
         if *self.bundle.name != name {
-            self.faults.push(format!("it has a release, so it must be named {name:?}"));
+            self.fault(format!("it has a release, so it must be named {name:?}"));
         }
     }
 }

@@ -1,5 +1,18 @@
 //! The syntax of the names in a catalog.
 
+/// Messages and graphs repeat a name many times.
+const MAX_NAME_BYTES: usize = 1024;
+
+/// `what` says whose name it is.
+pub(crate) fn check_length(what: impl std::fmt::Display, name: &str) -> Result<(), String> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(format!(
+            "{what} is longer than the limit of {MAX_NAME_BYTES} bytes: shorten it"
+        ));
+    }
+    Ok(())
+}
+
 fn is_lower_alphanumeric(c: char) -> bool {
     c.is_ascii_lowercase() || c.is_ascii_digit()
 }

@@ -3,8 +3,9 @@ use std::fs;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
+use towline_documents::{Budget, Limits};
 
-use crate::{LoadError, Snapshot, documents};
+use crate::{LoadError, Snapshot, Tolerance};
 
 const CATALOG: &str = "
 schema: olm.package
@@ -90,8 +91,8 @@ fn every_schema_is_read() {
 #[test]
 fn the_digest_follows_content_and_not_spelling() {
     let digest = |text: &str| load(text).unwrap().digest();
-    let as_json: String =
-        documents::read(CATALOG.as_bytes()).unwrap().iter().rev().map(Value::to_string).collect();
+    let blobs: Vec<_> = Budget::new(Limits::MANIFESTS).values(CATALOG.as_bytes()).collect();
+    let as_json: String = blobs.into_iter().rev().map(|blob| blob.unwrap().to_string()).collect();
     let spellings = [
         as_json,
         format!("\u{feff}---\n---{}---\n", CATALOG.replace('\n', "\r\n")),
@@ -244,7 +245,48 @@ fn a_scratch_folder_that_cannot_be_written_is_our_fault() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, CATALOG).unwrap();
     assert!(matches!(
-        Snapshot::load_dir_in(file.path(), &file.path().join("scratch")),
+        Snapshot::load_dir_in(file.path(), &file.path().join("scratch"), Tolerance::Nothing),
         Err(LoadError::Spool(_))
     ));
+}
+
+#[test]
+fn a_problem_costs_only_what_the_tolerance_allows() {
+    let package = |name: &str| {
+        format!(
+            "---\n{{schema: olm.package, name: {name}, defaultChannel: c}}
+---\n{{schema: olm.channel, package: {name}, name: c, entries: [{{name: v1, skipRange: <1.0.0}}]}}
+---\n{{schema: olm.bundle, package: {name}, name: v1, image: i, properties: [
+  {{type: olm.package, value: {{packageName: {name}, version: 1.0.0}}}}]}}\n"
+        )
+    };
+    let (both, only_a, refused) = (Some("a b"), Some("a"), None);
+    let cases = [
+        ("<1.0.0", "<v2.0.0", [refused, both, both]),
+        ("defaultChannel: c", "defaultChannel: d", [refused, refused, only_a]),
+        ("image: i", "image: 'not an image'", [refused, refused, only_a]),
+        ("version: 1.0.0", "version: one", [refused, refused, only_a]),
+        ("name: c,", "name: 4.10,", [refused, refused, only_a]),
+        ("]}\n", "]\n", [refused; 3]),
+    ];
+    let dir = tempfile::tempdir().unwrap();
+    for (from, to, expected) in cases {
+        fs::write(dir.path().join("c.yaml"), package("a") + &package("b").replace(from, to))
+            .unwrap();
+        let tolerances = [Tolerance::Nothing, Tolerance::SkipRanges, Tolerance::Packages];
+        let names = tolerances.map(|tolerance| {
+            let snapshot = Snapshot::load_dir_in(dir.path(), dir.path(), tolerance).ok()?;
+            assert!(snapshot.omissions().unwrap().message.contains("package \"b\""), "{to}");
+            Some(
+                snapshot
+                    .graph()
+                    .packages()
+                    .iter()
+                    .map(|it| &*it.name)
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            )
+        });
+        assert_eq!(names.each_ref().map(Option::as_deref), expected, "{to}");
+    }
 }

@@ -1,11 +1,20 @@
 //! Joins blobs into a graph, and reports every rule that they break together.
+//!
+//! The graph holds only the packages that no problem spoils.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 
 use super::blob::{self, Blob, BundleBlob, Deprecation, Located, PackageBlob};
 use super::names::is_package_name;
+use crate::problem::Problems;
 use crate::snapshot::Stored;
-use crate::{Channel, Entry, Graph, Package, Problem, Range, Text};
+use crate::{Channel, Entry, Graph, Package, Range, Text};
+
+/// Takes a problem's file and message.
+trait Report: FnMut(&str, &dyn Display) {}
+
+impl<F: FnMut(&str, &dyn Display)> Report for F {}
 
 /// The blobs that name one package, each with its file.
 #[derive(Default)]
@@ -16,8 +25,10 @@ struct Parts {
     deprecations: Vec<(Text, Vec<Deprecation>)>,
 }
 
-/// The graph means nothing if `problems` is not empty afterwards.
-pub(super) fn assemble(blobs: Vec<Located<Blob>>, problems: &mut Vec<Problem>) -> (Graph, Stored) {
+pub(super) fn assemble(
+    blobs: impl Iterator<Item = Located<Blob>>,
+    problems: &mut Problems,
+) -> (Graph, Stored) {
     let mut stored = Stored::default();
     let mut by_package: BTreeMap<Text, Parts> = BTreeMap::new();
     for Located { file, package, item } in blobs {
@@ -37,13 +48,16 @@ pub(super) fn assemble(blobs: Vec<Located<Blob>>, problems: &mut Vec<Problem>) -
     }
     let mut packages = Vec::new();
     for (name, mut parts) in by_package {
-        let mut report =
-            |file: &str, message: String| problems.push(Problem::new(file, &name, message));
+        let mut report = |file: &str, message: &dyn Display| problems.add(file, &name, message);
         parts.check_declaration(&name, &mut report);
         parts.check_bundles(&mut report);
         parts.check_channels(&mut report);
         let mut package = Package { name: name.clone(), ..Package::default() };
         package.deprecation = parts.deprecate(&mut report);
+        parts.check_skip_ranges(&mut |file, message| problems.add_harmless(file, &name, message));
+        if problems.spoil(&name) {
+            continue;
+        }
         if let Some((_, declaration)) = parts.declarations.pop() {
             package.default_channel = declaration.default_channel;
             stored.packages.extend(declaration.about.map(|record| (name.clone(), record)));
@@ -59,7 +73,7 @@ pub(super) fn assemble(blobs: Vec<Located<Blob>>, problems: &mut Vec<Problem>) -
 }
 
 impl Parts {
-    fn check_declaration(&self, name: &str, report: &mut impl FnMut(&str, String)) {
+    fn check_declaration(&self, name: &str, report: &mut impl Report) {
         let [(file, declaration), others @ ..] = &self.declarations[..] else {
             let files = self.channels.iter().map(|(file, _)| file);
             let mut files = files
@@ -67,21 +81,21 @@ impl Parts {
                 .chain(self.deprecations.iter().map(|(file, _)| file));
             let message =
                 "unknown package: add an olm.package blob of that name, with a defaultChannel";
-            return report(files.next().map_or("", |file| file), message.to_owned());
+            return report(files.next().map_or("", |file| file), &message);
         };
         for (other, _) in others {
             report(
                 other,
-                format!("duplicate package: it is also declared in {file:?}; remove one"),
+                &format_args!("duplicate package: it is also declared in {file:?}; remove one"),
             );
         }
         if !is_package_name(name) {
             let rule = "at most 63 lower-case letters, digits and inner dashes";
-            report(file, format!("the name is not a DNS label: use {rule}"));
+            report(file, &format_args!("the name is not a DNS label: use {rule}"));
         }
         let default = &declaration.default_channel;
         if default.is_empty() {
-            report(file, "it has no default channel: set \"defaultChannel\"".to_owned());
+            report(file, &"it has no default channel: set \"defaultChannel\"");
         } else if !self.channels.iter().any(|(_, channel)| channel.name == *default) {
             let mend = match names(self.channels.iter().map(|(_, channel)| &channel.name)) {
                 known if known.is_empty() => {
@@ -89,11 +103,11 @@ impl Parts {
                 }
                 known => format!("add it, or choose one of {known}"),
             };
-            report(file, format!("its default channel {default:?} does not exist: {mend}"));
+            report(file, &format_args!("its default channel {default:?} does not exist: {mend}"));
         }
     }
 
-    fn check_bundles(&self, report: &mut impl FnMut(&str, String)) {
+    fn check_bundles(&self, report: &mut impl Report) {
         let listed: HashSet<&Text> = self
             .channels
             .iter()
@@ -103,7 +117,8 @@ impl Parts {
         let (mut files, mut versions) = (HashMap::new(), HashMap::new());
         for (file, blob) in &self.bundles {
             let name = &blob.bundle.name;
-            let mut report = |message: &str| report(file, format!("bundle {name:?}: {message}"));
+            let mut report =
+                |message: &str| report(file, &format_args!("bundle {name:?}: {message}"));
             blob.faults.iter().for_each(|fault| report(fault));
             if let Some(other) = files.insert(name, file) {
                 report(&format!("duplicate bundle: it is also in {other:?}; remove one"));
@@ -120,35 +135,46 @@ impl Parts {
         }
     }
 
-    fn check_channels(&self, report: &mut impl FnMut(&str, String)) {
+    fn check_channels(&self, report: &mut impl Report) {
         let bundles: HashSet<&Text> =
             self.bundles.iter().map(|(_, blob)| &blob.bundle.name).collect();
         let mut files = HashMap::new();
         for (file, channel) in &self.channels {
-            let mut report =
-                |message: String| report(file, format!("channel {:?}: {message}", channel.name));
+            let mut report = |message: &dyn Display| {
+                report(file, &format_args!("channel {:?}: {message}", channel.name))
+            };
             if let Some(other) = files.insert(&channel.name, file) {
-                report(format!("duplicate channel: it is also in {other:?}; merge them"));
+                report(&format_args!("duplicate channel: it is also in {other:?}; merge them"));
             }
-            for Entry { name, skips, skip_range, .. } in &channel.entries {
+            for Entry { name, skips, .. } in &channel.entries {
                 if !bundles.contains(name) {
-                    report(format!(
+                    report(&format_args!(
                         "entry {name:?} has no bundle: add an olm.bundle blob, or remove the entry"
                     ));
                 }
                 if skips.iter().any(|skip| skip.is_empty()) {
-                    report(format!("entry {name:?} skips an empty name: remove it"));
-                }
-                if let Some(Err(error)) = skip_range.as_deref().map(str::parse::<Range>) {
-                    report(format!("entry {name:?}: skipRange {error}"));
+                    report(&format_args!("entry {name:?} skips an empty name: remove it"));
                 }
             }
-            channel_faults(channel).into_iter().for_each(report);
+            for fault in channel_faults(channel) {
+                report(&fault);
+            }
+        }
+    }
+
+    fn check_skip_ranges(&self, report: &mut impl Report) {
+        for (file, Channel { name: channel, entries, .. }) in &self.channels {
+            for Entry { name, skip_range, .. } in entries {
+                if let Some(Err(error)) = skip_range.as_deref().map(str::parse::<Range>) {
+                    let place = format_args!("channel {channel:?}: entry {name:?}");
+                    report(file, &format_args!("{place}: skipRange {error}"));
+                }
+            }
         }
     }
 
     /// Marks channels and bundles, and returns the package's own message.
-    fn deprecate(&mut self, report: &mut impl FnMut(&str, String)) -> Option<Text> {
+    fn deprecate(&mut self, report: &mut impl Report) -> Option<Text> {
         let mut package = None;
         let mut targets: HashMap<(&str, &str), &mut Option<Text>> =
             HashMap::from([((blob::PACKAGE, ""), &mut package)]);
@@ -162,7 +188,7 @@ impl Parts {
         }
         for (n, (file, entries)) in self.deprecations.iter().enumerate() {
             if n > 0 {
-                report(file, "it has a second olm.deprecations blob: merge them".to_owned());
+                report(file, &"it has a second olm.deprecations blob: merge them");
             }
             for Deprecation { schema, name, message } in entries {
                 let fault = match (targets.get_mut(&(&**schema, &**name)), &**schema) {
@@ -178,7 +204,7 @@ impl Parts {
                     (None, _) => Some("the schema must be olm.package, olm.channel or olm.bundle"),
                 };
                 if let Some(fault) = fault {
-                    report(file, format!("deprecation of {schema:?} {name:?}: {fault}"));
+                    report(file, &format_args!("deprecation of {schema:?} {name:?}: {fault}"));
                 }
             }
         }
@@ -192,6 +218,7 @@ pub(crate) fn channel_faults(channel: &Channel) -> Vec<String> {
     let repeated =
         channel.entries.iter().filter(|&entry| entries.insert(&entry.name, entry).is_some());
     let faults: Vec<_> = repeated
+        .take(10)
         .map(|entry| format!("entry {:?} is there twice: remove one", entry.name))
         .collect();
     if !faults.is_empty() {

@@ -4,56 +4,88 @@
 //! the file or one of its folders decides. So, unlike in git, `!*.yaml` brings back files from an
 //! ignored folder, and the `.indexignore` that opm's manual recommends depends on that.
 
-use std::io::Read;
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use ignore::WalkBuilder;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::Problem;
-use crate::files::Root;
+use crate::files::{MACOS_ATTRIBUTES, Root};
 
 pub(super) const IGNORE_FILE: &str = ".indexignore";
-const MAX_IGNORE_FILE_BYTES: u64 = 1 << 20;
+const MAX_IGNORE_FILE_BYTES: usize = 1 << 20;
 const MAX_PATTERNS: usize = 1_000;
 const MAX_FILES: usize = 100_000;
 
+struct Walk<'a> {
+    root: &'a Root,
+    /// Folders that are yet to be read. The next is the last.
+    pending: Vec<PathBuf>,
+    patterns: Vec<Gitignore>,
+    /// Where the files and folders found so far really are, so that none is read twice.
+    seen: HashSet<PathBuf>,
+    entries: usize,
+    files: Vec<PathBuf>,
+    problems: Vec<Problem>,
+}
+
 pub(super) fn find_files(root: &Root) -> (Vec<PathBuf>, Vec<Problem>) {
-    let (mut files, mut patterns, mut problems) = (Vec::new(), Vec::new(), Vec::new());
-    let walk = WalkBuilder::new(root.path())
-        .standard_filters(false)
-        // A folder's rules must come before those of its subfolders, which override them.
-        .sort_by_file_name(|a, b| (a != IGNORE_FILE, a).cmp(&(b != IGNORE_FILE, b)))
-        // A mounted ConfigMap shows each file a second time, under a name that starts with two dots.
-        .filter_entry(|entry| {
-            entry.file_name() != ".git" && !entry.file_name().as_encoded_bytes().starts_with(b"..")
-        })
-        .build();
-    let top = root.name(root.path());
-    for (count, entry) in walk.enumerate() {
-        match entry {
-            _ if count > MAX_FILES => {
-                return (
-                    Vec::new(),
-                    vec![Problem::new(
-                        &top,
-                        "",
-                        format!("it has more than {MAX_FILES} files and folders"),
-                    )],
-                );
-            }
-            Ok(entry) if entry.file_type().is_some_and(|kind| kind.is_dir()) => {}
-            Ok(entry) if entry.file_name() == IGNORE_FILE => {
-                if let Err(cause) = read_patterns(root, entry.path(), &mut patterns) {
-                    problems.push(Problem::new(&root.name(entry.path()), "", cause));
-                }
-            }
-            Ok(entry) if is_ignored(&patterns, entry.path()) => {}
-            Ok(entry) => files.push(entry.into_path()),
-            Err(error) => problems.push(Problem::new(&top, "", error)),
+    if !root.path().is_dir() {
+        return (vec![root.path().to_owned()], Vec::new());
+    }
+    let (patterns, seen, files, problems) = Default::default();
+    let pending = vec![root.path().to_owned()];
+    let mut walk = Walk { root, pending, patterns, seen, entries: 0, files, problems };
+    while let Some(dir) = walk.pending.pop() {
+        if let Err(error) = walk.read(&dir) {
+            walk.problems.push(Problem::new(&root.name(&dir), "", error));
+        }
+        if walk.entries > MAX_FILES {
+            let message = format!("it has more than {MAX_FILES} files and folders");
+            return (Vec::new(), vec![Problem::new(&root.name(root.path()), "", message)]);
         }
     }
-    (files, problems)
+    walk.files.sort();
+    (walk.files, walk.problems)
+}
+
+impl Walk<'_> {
+    fn read(&mut self, dir: &Path) -> io::Result<()> {
+        let entries = fs::read_dir(dir)?.take(MAX_FILES + 1).map(|entry| Ok(entry?.path()));
+        let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+        self.entries += paths.len();
+        paths.retain(|path| !path.file_name().is_some_and(is_passed_over));
+        paths.sort();
+        if let Ok(position) = paths.binary_search(&dir.join(IGNORE_FILE)) {
+            let path = paths.remove(position);
+            if let Err(cause) = read_patterns(self.root, &path, &mut self.patterns) {
+                self.problems.push(Problem::new(&self.root.name(&path), "", cause));
+            }
+        }
+        for path in paths {
+            match self.root.resolve(&path) {
+                // A link is followed only where the walk does not lead by itself.
+                Ok(real) if real.is_dir() => {
+                    let inside = real.strip_prefix(self.root.path()).unwrap_or(&real);
+                    let is_needed = !path.is_symlink() || inside.iter().any(is_passed_over);
+                    if is_needed && self.seen.insert(real) {
+                        self.pending.push(path);
+                    }
+                }
+                _ if is_ignored(&self.patterns, &path) => {}
+                Ok(real) => self.files.extend(self.seen.insert(real).then_some(path)),
+                Err(error) => self.problems.push(Problem::new(&self.root.name(&path), "", error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A mounted ConfigMap keeps its content under names that start with two dots, and links to it.
+fn is_passed_over(name: &OsStr) -> bool {
+    name == ".git" || name == MACOS_ATTRIBUTES || name.as_encoded_bytes().starts_with(b"..")
 }
 
 fn read_patterns(
@@ -61,12 +93,12 @@ fn read_patterns(
     path: &Path,
     patterns: &mut Vec<Gitignore>,
 ) -> Result<(), Box<dyn std::error::Error>> {
-    let mut text = String::new();
-    root.open(path, MAX_IGNORE_FILE_BYTES)?.read_to_string(&mut text)?;
+    let text = root.text(path, MAX_IGNORE_FILE_BYTES)?;
     let dir = path.parent().unwrap_or(root.path());
     // The walk has left the folders of any others for good.
     patterns.retain(|pattern| dir.starts_with(pattern.path()));
-    for line in text.trim_start_matches('\u{feff}').lines() {
+    // Files that were joined have a byte-order mark at the start of each.
+    for line in text.lines().map(|line| line.trim_start_matches('\u{feff}')) {
         let pattern = GitignoreBuilder::new(dir).add_line(None, line)?.build()?;
         patterns.extend((!pattern.is_empty()).then_some(pattern));
         if patterns.len() > MAX_PATTERNS {
@@ -84,8 +116,6 @@ fn is_ignored(patterns: &[Gitignore], file: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     #[test]

@@ -112,6 +112,8 @@ fn a_bad_bundle_is_named_and_stops_no_other() {
     let root = tempfile::tempdir().unwrap();
     let good = add(root.path(), "1.0.0", "stable", "");
     write(&good.join("manifests/two.yaml"), "kind: Service\n---\nkind: Secret\n");
+    let unclear = add(root.path(), "7.0.0", "stable", "");
+    write(&unclear.join("metadata/dependencies.yaml"), "dependencies: []\n\u{feff}more: []");
     write(&good.join("metadata/dependencies.yaml"), "dependencies: [");
     write(&add(root.path(), "2.0.0", "stable", "").join("manifests/csv.yaml"), "kind: [");
     add(root.path(), "3.0.0", "stable", "version: 1.0.0");
@@ -132,7 +134,8 @@ fn a_bad_bundle_is_named_and_stops_no_other() {
     let (errors, warnings) = (all(&report.errors), all(&report.warnings));
     for want in [
         "a/2.0.0: ",
-        "manifests/csv.yaml: skipped: invalid YAML",
+        "manifests/csv.yaml: invalid YAML",
+        "a/7.0.0: metadata/dependencies.yaml: line 2 has a byte-order mark",
         "also that of a/1.0.0",
         "must be named",
         "owns the CRD \"ks.a.io\": add that to the manifests; manifests/crd.yaml: skipped",

@@ -1,15 +1,16 @@
 //! A guest's kubeconfig. To load one is to run it, so everything but inline data is refused first.
 
-use anyhow::{Context, bail, ensure};
-use kube::config::Kubeconfig;
+use std::path::Path;
 
-const MAX_BYTES: usize = 1 << 20;
+use anyhow::{Context, bail, ensure};
+
+use crate::kubeconfig::file;
+
+const MAX_MEBIBYTES: usize = 1;
 
 /// No error quotes the text, which holds credentials.
 pub(super) fn parse(bytes: &[u8], host: Option<&str>) -> anyhow::Result<kube::Config> {
-    ensure!(bytes.len() <= MAX_BYTES, "it is larger than the limit of 1 MiB");
-    let parsed = str::from_utf8(bytes).ok().and_then(|text| Kubeconfig::from_yaml(text).ok());
-    let mut kubeconfig = parsed.context("it is not a kubeconfig in YAML or JSON")?;
+    let mut kubeconfig = file::read(bytes, MAX_MEBIBYTES, Path::new(""))?;
 
     let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(
         |user| {
@@ -32,9 +33,7 @@ pub(super) fn parse(bytes: &[u8], host: Option<&str>) -> anyhow::Result<kube::Co
         );
     }
 
-    if let (None | Some(""), [only]) =
-        (kubeconfig.current_context.as_deref(), &kubeconfig.contexts[..])
-    {
+    if let (None, [only]) = (kubeconfig.current_context.as_deref(), &kubeconfig.contexts[..]) {
         kubeconfig.current_context = Some(only.name.clone());
     }
     let mut config = kube::Config::try_from(kubeconfig)?;

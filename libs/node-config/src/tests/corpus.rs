@@ -145,7 +145,9 @@ fn corpus_documents_agree_in_meaning() {
     let (cases, parser) = (read(path("vectors/documents.json")), Parser::default());
     assert_eq!(cases.as_array().unwrap().len(), 31);
     for case in cases.as_array().unwrap() {
-        let (name, ours) = (&case["name"], parser.config(text(&case["input"]["document"])));
+        let budget = towline_documents::Budget::new(crate::yaml::LIMITS);
+        let (name, ours) =
+            (&case["name"], parser.config(text(&case["input"]["document"]), &budget));
         let Some(joined) = case["expected"]["joinedConfig"].as_str() else {
             assert!(ours.is_err(), "{name}");
             continue;
@@ -155,7 +157,7 @@ fn corpus_documents_agree_in_meaning() {
         let meanings = |joined| {
             let mut all: Vec<_> = unjoin(joined)
                 .into_iter()
-                .map(|text| parser.document(text).unwrap().meaning.clone())
+                .map(|text| parser.document(text, &budget).unwrap().meaning.clone())
                 .collect();
             all.sort();
             all

@@ -127,17 +127,38 @@ fn the_deepest_document_fits_a_threads_stack_and_a_large_anchor_is_not_multiplie
 #[test]
 fn a_yaml_limit_is_named_with_its_mend_and_one_anchor_may_have_many_aliases() {
     let aliased = |value: &str, count| format!("[&a {value}{}]", ", *a".repeat(count));
-    assert_eq!(yaml::read::<Vec<Value>>(&aliased("x", 1000)).unwrap().len(), 1001);
+    assert_eq!(yaml::read(&aliased("x", 1000)).unwrap().as_array().unwrap().len(), 1001);
     for (text, expected) in [
         ("- ".repeat(65), "limit of 64 levels; flatten it"),
         ("[".repeat(1000), "limit of 64 levels; flatten it"),
-        (aliased(&format!("[{}]", "x,".repeat(1000)), 250), "limit of 250000 values"),
+        (aliased(&format!("[{}]", "x,".repeat(1000)), 300), "limit of 250000 values"),
         (aliased(&"x".repeat(1 << 16), 256), "limit of 16 MiB of text"),
-        (aliased("x", 50_001), "limit of 50000 aliases; split it"),
     ] {
-        let error = yaml::read::<Value>(&text).unwrap_err().to_string();
+        let error = yaml::read(&text).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_pools_documents_share_one_limit_on_aliases_even_if_they_are_remembered() {
+    let document = |name: usize| {
+        let head = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig";
+        let (list, copies) = ("x,".repeat(300), "*a,".repeat(300));
+        format!("{head}\nmetadata: {{name: m{name}}}\na: &a [{list}]\nb: [{copies}]\n")
+    };
+    for names in [[1, 2, 3], [1, 1, 1]] {
+        let error = World::example().configured(&names.map(document).join("---\n")).error();
+        assert!(error.contains("line 13") && error.contains("limit of 250000 values"), "{error}");
+    }
+}
+
+#[test]
+fn the_files_of_a_request_share_one_limit_on_memory() {
+    let file = json!({"kind": "Other", "items": vec![json!({"a": 1}); 60_000]}).to_string();
+    let read =
+        |count| crate::read_request(&vec![file.clone(); count], "default").map(|it| it.len());
+    assert_eq!(read(2).unwrap(), 0);
+    assert!(read(3).unwrap_err().to_string().contains("limit of 128 MiB of memory"));
 }
 
 #[test]
@@ -197,10 +218,11 @@ proptest! {
     fn our_text_means_what_it_was_written_from(config in any_json()) {
         let document = json!({"apiVersion": "machineconfiguration.openshift.io/v1", "kind": "MachineConfig", "spec": {"config": config}});
         let text = yaml::write(&document);
-        prop_assert_eq!(yaml::read::<Value>(&text).unwrap(), document);
+        prop_assert_eq!(yaml::read(&text).unwrap(), document);
         let parser = Parser::default();
-        let meaning = parser.config(&text).unwrap()[0].meaning.clone();
-        prop_assert_eq!(&parser.document(&meaning).unwrap().meaning, &meaning);
+        let budget = towline_documents::Budget::new(yaml::LIMITS);
+        let meaning = parser.config(&text, &budget).unwrap()[0].meaning.clone();
+        prop_assert_eq!(&parser.document(&meaning, &budget).unwrap().meaning, &meaning);
     }
 
     #[test]

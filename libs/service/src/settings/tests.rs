@@ -1,6 +1,10 @@
 use super::*;
 
-fn load(file: &str, environment: &[(&str, &str)], set: &[&str]) -> Result<Settings, Error> {
+fn load(
+    file: impl AsRef<[u8]>,
+    environment: &[(&str, &str)],
+    set: &[&str],
+) -> Result<Settings, Error> {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("towline.toml");
     std::fs::write(&path, file).unwrap();
@@ -52,6 +56,14 @@ fn a_file_from_windows_reads_the_same() {
         load("\u{feff}fleet = true\r\n[lease]\r\nduration = \"5s\"\r\n", &[], &[]).unwrap();
     assert!(settings.common.fleet);
     assert_eq!(settings.common.lease.duration, Duration::from_secs(5));
+    let utf16: Vec<u8> = "\u{feff}log = 'é'".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(load(utf16, &[], &[]).unwrap().common.log, "é");
+}
+
+#[test]
+fn an_index_sets_one_item_of_a_list() {
+    let settings = load("allowed_registries = ['a', 'b']", &[], &["allowed_registries[1]=c"]);
+    assert_eq!(settings.unwrap().common.allowed_registries, ["a", "c"]);
 }
 
 #[test]
@@ -66,9 +78,19 @@ fn mistakes_are_named() {
         (load("", &[], &["fleet"]), "KEY=VALUE"),
         (load("fleet = ", &[], &[]), "towline.toml"),
         (load(&large, &[], &[]), "1 MiB"),
+        (load(b"\nlog = 'caf\xe9'", &[], &[]), "line 2 is not UTF-8"),
+        (load("\u{feff}fleet = true\n\u{feff}log = 'a'", &[], &[]), "line 2 has a byte-order mark"),
+        (load("\nlog = hunter2", &[], &[]), "line 2"),
+        (load("", &[], &["allowed_registries[99999999999]=a"]), "limit of 1000"),
+        (load("", &[], &["a[ -99999999999 ]=a"]), "limit of 1000"),
+        (load("", &[("TOWLINE_A[99999999999]", "a")], &[]), "limit of 1000"),
+        (load("'a[99999999999]' = 1", &[], &[]), "has an index"),
+        (load("", &[], &[&("a.".repeat(50_000) + "a=1")]), "limit of 16 levels"),
+        (load(format!("'{}a' = 1", "a.".repeat(50_000)), &[], &[]), "limit of 16 levels"),
+        (load(format!("{}a = 1", "a.".repeat(20)), &[], &[]), "limit of 16 levels"),
     ] {
         let message = crate::describe(&outcome.unwrap_err());
-        assert!(message.contains(expected), "{message}");
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
     }
     let error = load("[gate]\nworker = 1", &[], &[])
         .unwrap()

@@ -313,7 +313,10 @@ impl ImageCatalogs {
             (memory.loaded, memory.last_poll) = (Some(loaded), Some(Instant::now()));
         }
         match memory.loaded.as_ref().map(|loaded| &loaded.outcome) {
-            Some(Ok(snapshot)) => slot.publish(Arc::clone(snapshot)),
+            Some(Ok(snapshot)) => match slot.check_update(snapshot) {
+                Ok(()) => slot.publish(Arc::clone(snapshot)),
+                Err(why) => slot.refuse(why),
+            },
             Some(Err(message)) => slot.refuse(message),
             None => {}
         }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use towline_catalog::{LoadError, Snapshot};
+use towline_catalog::{LoadError, Snapshot, Tolerance};
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 use towline_resources::olm::CatalogSource;
 
@@ -200,7 +200,7 @@ fn parse(root: &Path, links: &[String], folder: &str, scratch: &Path) -> Result<
     if root.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(Fault::Content(format!("it has no files in {folder:?}")));
     }
-    Snapshot::load_dir_in(root, scratch).map_err(|error| match error {
+    Snapshot::load_dir_in(root, scratch, Tolerance::Packages).map_err(|error| match error {
         LoadError::Invalid(_) => Fault::Content(error.to_string()),
         LoadError::Spool(_) => Fault::Disk(error.to_string()),
     })

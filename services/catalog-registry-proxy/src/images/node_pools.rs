@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
-use towline_catalog::documents;
+use towline_documents::{Budget, Limits};
 use towline_fleet::{Guest, Observer, Store, Watch};
 use towline_gate::Failure;
 use towline_oci::{MirrorRule, SignatureRule};
@@ -28,6 +28,7 @@ use crate::catalogs::Key;
 const POLICY_KIND: &str = "ClusterImagePolicy";
 const MIRROR_KINDS: [&str; 2] = ["ImageDigestMirrorSet", "ImageContentSourcePolicy"];
 const READS_AT_ONCE: usize = 16;
+const LIMITS: Limits = Limits::small(32);
 const RETRY: Duration = Duration::from_secs(5);
 
 /// What some ConfigMaps say about pulls.
@@ -47,7 +48,8 @@ impl PoolSettings {
         if !names_policy && !MIRROR_KINDS.iter().any(|kind| config.contains(kind)) {
             return settings;
         }
-        let documents = documents::read(config.as_bytes()).unwrap_or_else(|error| {
+        let documents: Result<Vec<_>, _> = Budget::new(LIMITS).values(config.as_bytes()).collect();
+        let documents = documents.unwrap_or_else(|error| {
             let message = format!("a NodePool's ConfigMap {name} cannot be read: {error}");
             tracing::warn!(error = message, "pulls cannot follow a NodePool's settings");
             settings.unreadable = names_policy.then_some(message);

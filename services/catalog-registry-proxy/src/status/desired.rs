@@ -8,7 +8,7 @@ use towline_resources::olm::{
 };
 
 use crate::packageserver::Exposure;
-use crate::slot::{Fault, Feed, Service, State};
+use crate::slot::{Fault, Feed, Service, State, bounded};
 
 /// True while something is wrong, and absent otherwise, so that taking over a healthy catalog writes nothing.
 const DEGRADED: &str = "Degraded";
@@ -98,7 +98,7 @@ pub(super) fn desired(
 
 impl Facts<'_> {
     fn fault(&self) -> Option<Fault> {
-        let State { health, error, provision, .. } = self.state;
+        let State { health, error, provision, snapshot, .. } = self.state;
         let reason = match self.feed {
             Feed::Invalid(_) => "SpecInvalidError",
             Feed::ConfigMap(_) => "ConfigMapError",
@@ -111,7 +111,15 @@ impl Facts<'_> {
         };
         let own =
             (!error.is_empty()).then(|| Fault { reason, message: format!("{error}{serving}") });
-        provision.as_ref().and_then(|provision| provision.fault.clone()).or(own)
+        let partial =
+            snapshot.as_ref().and_then(|snapshot| snapshot.omissions()).map(|omissions| {
+                let message = format!(
+                    "the catalog is served without its invalid parts: {}",
+                    omissions.message
+                );
+                Fault { reason, message: bounded(&message) }
+            });
+        provision.as_ref().and_then(|provision| provision.fault.clone()).or(own).or(partial)
     }
 
     fn service(&self, service: &Service) -> Option<RegistryService> {

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use towline_catalog::documents;
+use towline_catalog::bundle;
 use towline_plan::{Bundle, CONTENT_CHANGED, Object, Origin, Source, Unpacked, merge_duplicates};
 use towline_resources::olm::{InstallPlan, Step};
 
@@ -183,16 +183,18 @@ enum UnpackError {
     #[error("it expands to more than {} MiB", MAX_UNPACKED_BYTES >> 20)]
     TooLarge,
     #[error(transparent)]
+    Files(#[from] bundle::BundleError),
+    #[error(transparent)]
     Bundle(#[from] towline_plan::BundleError),
 }
 
-/// Reads the ConfigMap that OLM's unpack Job filled. Like OLM, it passes over files that are not objects.
+/// Reads the ConfigMap that OLM's unpack Job filled. Its files count as those of a bundle's folder do.
 fn unpack(config_map: &Value) -> Result<Bundle, UnpackError> {
     let compressed = config_map["metadata"]["annotations"]["olm.contentEncoding"] == "gzip+base64";
     let files = config_map[if compressed { "binaryData" } else { "data" }].as_object();
     let files: BTreeMap<_, _> = files.into_iter().flatten().collect();
     let mut budget = MAX_UNPACKED_BYTES;
-    let mut manifests = Vec::new();
+    let mut contents = BTreeMap::new();
     for (file, content) in files {
         let mut content = content.as_str().unwrap_or_default().as_bytes().to_vec();
         if compressed {
@@ -207,11 +209,9 @@ fn unpack(config_map: &Value) -> Result<Bundle, UnpackError> {
             let size = reader.read_to_end(&mut content).map_err(|_| undecodable())?;
             budget = budget.checked_sub(size as u64).ok_or(UnpackError::TooLarge)?;
         }
-        if let Ok(Some(object)) = documents::first(&content)
-            && object["kind"].is_string()
-        {
-            manifests.push((file.clone(), object.to_string()));
-        }
+        contents.insert(file.clone(), content);
     }
+    let manifests = bundle::from_files(contents)?.manifests.into_iter();
+    let manifests = manifests.map(|it| (it.file, String::from_utf8_lossy(&it.json).into_owned()));
     Ok(Bundle::parse(manifests)?)
 }

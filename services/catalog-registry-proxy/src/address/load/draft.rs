@@ -9,6 +9,7 @@ use towline_catalog::{
     Bundle, Channel, Entry, Graph, Package, Snapshot, SnapshotWriter, Text, Version,
 };
 use towline_contracts::api;
+use towline_documents::{Budget, Error as DocumentError};
 
 use super::{LoadError, MAX_ENTRIES, MAX_GRAPH_BYTES};
 
@@ -159,6 +160,20 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
         .properties
         .iter()
         .filter(|it| ![property::BUNDLE_OBJECT, property::CSV_METADATA].contains(&&*it.r#type));
+    let budget = Budget::new(property::LIMITS);
+    let values = stated.clone().map(|it| &it.value);
+    for value in values.chain(reply.dependencies.iter().map(|it| &it.value)) {
+        if let Err(DocumentError::Limit(_, limit)) = budget.admit(value) {
+            // This keeps the bundle out, and tells a Subscription why.
+            let message = format!("one of its properties {limit}");
+            let cause = json!({"failureMessage": message, "cel": {"rule": "false"}});
+            let identity = json!({"packageName": reply.package_name, "version": reply.version});
+            return vec![
+                Property::new(property::CONSTRAINT, &cause),
+                Property::new(property::PACKAGE, &identity),
+            ];
+        }
+    }
     let mut properties: Vec<_> = stated
         .map(|it| Property { kind: it.r#type.as_str().into(), value: it.value.as_str().into() })
         .collect();
@@ -192,6 +207,16 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_property_that_is_costly_to_parse_becomes_a_constraint_that_nothing_meets() {
+        let value = format!("[{}]", vec![r#"{"a":1}"#; 50_000].join(","));
+        let property = api::Property { r#type: "costly".into(), value };
+        let read = properties(&api::Bundle { properties: vec![property], ..Default::default() });
+        let kinds: Vec<&str> = read.iter().map(|it| &*it.kind).collect();
+        assert_eq!(kinds, [property::CONSTRAINT, property::PACKAGE]);
+        assert!(read[0].value.contains("limit of 32 MiB"), "{}", read[0].value);
+    }
 
     #[test]
     fn legacy_fields_become_properties() {

@@ -1,0 +1,65 @@
+//! Finds the bundle folders under a folder.
+
+use std::collections::{HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::files::{MACOS_ATTRIBUTES, Root};
+use crate::{Problem, bundle};
+
+const MAX_DEPTH: usize = 16;
+const MAX_FOLDERS: usize = 200_000;
+
+/// Each folder is found once, however many links lead to it, and under its own name if it has one here.
+pub(super) fn find_bundles(root: &Root, errors: &mut Vec<Problem>) -> Vec<PathBuf> {
+    let (mut folders, mut links) = (VecDeque::from([(root.path().to_owned(), 0)]), VecDeque::new());
+    let (mut seen, mut bundles) = (HashSet::new(), Vec::new());
+    while let Some((dir, depth)) = folders.pop_front().or_else(|| links.pop_front()) {
+        if !dir.canonicalize().is_ok_and(|real| seen.insert(real)) {
+            continue;
+        }
+        if seen.len() > MAX_FOLDERS {
+            let message = format!("it has more than {MAX_FOLDERS} folders: render fewer at a time");
+            errors.push(Problem::new(&root.name(root.path()), "", message));
+            return Vec::new();
+        }
+        let has_manifests = dir.join("manifests").is_dir();
+        if has_manifests && dir.join("metadata").is_dir()
+            || dir.join("metadata/annotations.yaml").is_file()
+        {
+            bundles.push(dir);
+            continue;
+        }
+        // Many a project has a manifests/ of another kind. With a CSV in it, it is a bundle that lacks its metadata.
+        if has_manifests && bundle::read(&dir).is_ok() {
+            bundles.push(dir.clone());
+        }
+        if depth == MAX_DEPTH {
+            continue;
+        }
+        let mut failed =
+            |path: &Path, error| errors.push(Problem::new(&root.name(path), "", error));
+        for path in visible(&dir).map_err(|error| failed(&dir, error)).unwrap_or_default() {
+            match path.metadata() {
+                Ok(found) if !found.is_dir() => {}
+                Ok(_) if path.is_symlink() => links.push_back((path, depth + 1)),
+                Ok(_) => folders.push_back((path, depth + 1)),
+                Err(error) => failed(&path, error),
+            }
+        }
+    }
+    bundles.sort();
+    bundles
+}
+
+fn visible(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let name = entry?.file_name();
+        if name != MACOS_ATTRIBUTES && !name.as_encoded_bytes().starts_with(b".") {
+            paths.push(dir.join(name));
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
