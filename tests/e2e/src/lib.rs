@@ -7,6 +7,7 @@
 #![cfg(test)]
 
 mod catalog;
+mod files;
 mod fleet;
 mod images;
 mod limits;

@@ -1,6 +1,7 @@
 //! The limits on files, tried from the command line under a cap on memory and CPU time. Past a
 //! limit comes exit code 1 and a short message that names it. Past a cap comes a signal.
 
+mod costly;
 mod grpc;
 
 use std::ffi::OsString;

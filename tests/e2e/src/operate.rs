@@ -226,7 +226,7 @@ fn run_and_the_commands_find_their_cluster_as_kubectl_does() {
         for (kubeconfig, flags, expected) in [
             (&*list, &["--context=typo"][..], r#"give --context one of ["elsewhere", "test"]"#),
             (absent.as_os_str(), &[], "absent, and no such file exists"),
-            (broken.as_os_str(), &[], "broken is not a kubeconfig"),
+            (broken.as_os_str(), &[], "broken: it is not a kubeconfig: invalid YAML at line 1"),
             ("".as_ref(), &[], "found no cluster"),
         ] {
             let Output { code, stderr, .. } = capture(command(kubeconfig, &[verb]).args(flags));

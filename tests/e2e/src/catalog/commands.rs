@@ -15,7 +15,7 @@ fn rendered_bundles_validate_and_draw() {
     let rendered = capture(towline().args(["catalog", "render"]).arg(&dir));
     assert_eq!(rendered.code, 1);
     assert!(
-        rendered.stderr.contains("metadata/annotations.yaml: skipped: invalid YAML"),
+        rendered.stderr.contains("metadata/annotations.yaml: invalid YAML"),
         "{}",
         rendered.stderr
     );

@@ -71,6 +71,34 @@ fn an_invalid_update_leaves_the_last_catalog_serving() {
 }
 
 #[test]
+fn a_fault_in_one_package_keeps_no_other_from_installing() {
+    let (ns, registry) = (shared().namespace("sound-packages"), MockRegistry::start());
+    let push = |head, broken: &str| {
+        let mut catalog = up_to(head);
+        let others = [Bundle::new("b", "1.0.0").skip_range("<v2.0.0"), Bundle::new("c", "1.0.0")];
+        catalog.blobs.extend(Catalog::of(&others).blobs);
+        for blob in catalog.blobs.iter_mut().filter(|blob| blob["name"] == broken) {
+            blob["defaultChannel"] = "absent".into();
+        }
+        registry.push("c:1", &OciImage::catalog(&catalog))
+    };
+    image_catalog(&ns, "catalog", "direct", &push(1, "c"), polled());
+    let source = wait_message(&ns, "catalog", "<v2.0.0");
+    assert_eq!(source["status"]["connectionState"]["lastObservedState"], "READY");
+    assert!(text(condition(&source, "Degraded"), "/message").contains("package \"c\""), "{source}");
+    for package in ["a", "b"] {
+        ns.subscribe(package);
+        ns.wait_installed(package, &format!("{package}.v1.0.0"));
+    }
+
+    push(2, "c");
+    ns.wait_installed("a", "a.v2.0.0");
+    push(3, "a");
+    let source = wait_message(&ns, "catalog", "the update breaks package \"a\"");
+    assert!(text(&source, "/status/message").contains("still served"), "{source}");
+}
+
+#[test]
 fn a_catalog_that_cannot_run_says_why() {
     let (ns, registry) = (shared().namespace("bad-images"), MockRegistry::start());
     let good = registry.push("good:1", &OciImage::catalog(&up_to(1)));
