@@ -149,6 +149,21 @@ fn an_old_role_or_binding_gets_the_labels_of_a_new_one() {
 }
 
 #[test]
+fn the_reference_in_a_step_is_a_stored_format() {
+    let origin = Origin { properties: "{}".into(), ..origin() };
+    let steps = parse(&[csv(&json!({}))]).unwrap().steps("ns", &origin);
+    let (image_digest, content_hash) = (&origin.image_digest, &origin.content_hash);
+    let reference = format!(
+        r#"{{"towline":1,"package":"a","image":"registry.example/a:1","imageDigest":"{image_digest}","contentHash":"{content_hash}","version":"1.0.0","replaces":"a.v0","properties":"{{}}"}}"#
+    );
+    assert_eq!(steps[0].resource.manifest, reference);
+    assert_eq!(plan_name(&steps, 3, ["uid-2", "uid-1"]), "install-dd8adf9972");
+    // The annotation `towline.dev/content` holds the digits of this name.
+    assert_eq!(plan_name(&steps, 0, []), "install-b031f3e2ee");
+    assert_eq!(update::FIELD_MANAGER, "towline");
+}
+
+#[test]
 fn steps_run_in_dependency_order() {
     let bundle = [
         manifest("Secret", "token"),

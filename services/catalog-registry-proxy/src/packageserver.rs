@@ -245,6 +245,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_name_of_a_service_is_a_stored_format() {
+        assert_eq!(service_name("a.b"), "towline-a-b-390c9ebbbb7402f6");
+        let long = format!("towline-{}-ac2bd404bce6c995", "a".repeat(38));
+        assert_eq!(service_name(&"a".repeat(200)), long);
+    }
+
+    #[test]
     fn service_names_are_distinct_labels() {
         let long = "a".repeat(200);
         let names = ["a-b", "a.b", &long, &format!("{long}b")].map(service_name);

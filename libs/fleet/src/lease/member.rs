@@ -97,3 +97,44 @@ impl Member {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_replicas_lease_is_a_stored_format() {
+        let stored = json!({
+            "metadata": {
+                "name": "towline-1",
+                "labels": {"towline.dev/replica-of": "fleet"},
+                "annotations": {
+                    "towline.dev/services": "catalog-registry-proxy,install-plan-executor",
+                    "towline.dev/address": "10.0.0.1:50051",
+                    "towline.dev/joined": "42",
+                    "towline.dev/yielded-to": "towline-2,towline-3",
+                    "towline.dev/network": "0123",
+                },
+            },
+            "spec": {"holderIdentity": "towline-1", "leaseDurationSeconds": 15},
+        });
+        let member = Member {
+            name: "towline-1".into(),
+            services: [ServiceName::Catalog, ServiceName::Executor].into(),
+            address: "10.0.0.1:50051".into(),
+            joined: Some(42),
+            yielded: ["towline-2".into(), "towline-3".into()].into(),
+            network: "0123".into(),
+            duration: Duration::from_secs(15),
+            unmanaged: None,
+        };
+        let stored: Lease = serde_json::from_value(stored).unwrap();
+        assert_eq!(Member::read(&stored), member);
+
+        let mut written = member.lease("fleet");
+        written.annotations_mut().retain(|_, value| !value.is_empty());
+        assert_eq!(written.metadata, stored.metadata);
+    }
+}

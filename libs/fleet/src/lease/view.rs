@@ -106,6 +106,13 @@ mod tests {
     }
 
     #[test]
+    fn the_choice_of_a_holder_is_a_stored_format() {
+        let keys = (0..24).map(|index| format!("clusters-{index}/guest"));
+        let holders: String = keys.filter_map(|key| holder(["a", "b", "c"], &key)).collect();
+        assert_eq!(holders, "abbaaccbbcaccabaccaabcab");
+    }
+
+    #[test]
     fn the_oldest_leads_and_other_services_are_no_rivals() {
         let members = [
             member(1, ServiceName::Gate),

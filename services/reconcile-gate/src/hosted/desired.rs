@@ -212,6 +212,21 @@ mod tests {
     }
 
     #[test]
+    fn the_metadata_of_what_is_made_is_a_stored_format() {
+        let cluster = json!({"metadata": {"namespace": "clusters", "name": "a.b"}, "spec": {}});
+        let objects = serde_json::from_value::<HostedCluster>(cluster).unwrap().objects("towline");
+        let expected = json!({
+            "namespace": "clusters-a-b",
+            "name": "towline-konnectivity",
+            "labels": {"towline.dev/from-hosted-cluster": "true"},
+            "annotations": {"towline.dev/hosted-cluster": "clusters/a.b", "towline.dev/applied": "baf788778248bf73"},
+        });
+        assert_eq!(objects[0]["metadata"], expected);
+        let names = objects[1..].iter().map(|object| object["metadata"]["name"].clone());
+        assert_eq!(names.collect::<Value>(), json!(["towline-catalogs", "a.b"]));
+    }
+
+    #[test]
     fn the_cluster_operator_follows_the_release_that_the_guest_waits_for() {
         let both = json!({"version": {"desired": {"version": "4.20.3"}}, "controlPlaneVersion": {"desired": {"version": "4.20.4"}}});
         for (spec, status, expected) in [

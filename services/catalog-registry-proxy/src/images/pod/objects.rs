@@ -7,7 +7,7 @@ use kube::api::PartialObjectMeta;
 use serde_json::{Value, json};
 use towline_resources::olm::{CatalogSource, ExtractContent, MANAGED_LABEL, owner_reference_to};
 
-use crate::images::{ImageSettings, hash_of};
+use crate::images::ImageSettings;
 
 pub(in crate::images) const PORT: u16 = 50051;
 pub(in crate::images) const PRIORITY_ANNOTATION: &str = "operatorframework.io/priorityclass";
@@ -108,9 +108,12 @@ fn container(name: &str, image: &str, read_only: bool) -> Value {
     })
 }
 
-/// The value of [`SPEC_ANNOTATION`]. A pod with another value is replaced.
+/// The value of [`SPEC_ANNOTATION`]. A pod with another value is replaced, so the bytes that are hashed can never change.
 pub(super) fn version(source: &CatalogSource, spec: &Value) -> String {
-    format!("{:016x}", hash_of(&(source.uid(), spec.to_string())))
+    const END: &[u8] = b"\xff";
+    let (uid, spec) = (source.uid().unwrap_or_default(), spec.to_string());
+    let bytes = [&1_u64.to_le_bytes(), uid.as_bytes(), END, spec.as_bytes(), END].concat();
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes))
 }
 
 /// What a restricted pod says about its user.
@@ -266,7 +269,7 @@ mod tests {
 
     /// The expected values are those of running pods, and any other would have them replaced at an upgrade.
     #[test]
-    fn an_unchanged_catalog_keeps_the_version_that_its_pod_was_given() {
+    fn the_version_of_a_pod_is_a_stored_format() {
         for (uid, config, user, expected) in [
             (
                 "ebabaea0-906b-4011-9f5e-d6a546f2cfb1",
