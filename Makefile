@@ -54,9 +54,9 @@ build: ## Build the binaries and the tests, unoptimised
 	@$(NEED) $(BUILD_TOOLS)
 	$(DEBUG_BUILD) --tests
 
-test: build ## Run every test that needs neither a corpus nor root
-	@$(NEED) $(TEST_TOOLS)
-	$(CARGO) test $(PACKAGES) --no-fail-fast -- --test-threads $(THREADS) $(TEST)
+test: build ## Run every test that needs neither a corpus nor root: [TEST=NAME]
+	@$(NEED) $(if $(TEST),,$(TEST_TOOLS))
+	TOWLINE_FETCH_TOOLS=1 $(CARGO) test $(PACKAGES) --no-fail-fast -- --test-threads $(THREADS) $(TEST)
 
 test-corpus: build ## Run the tests on published data: CORPUS=DIR
 	@test -d "$(CORPUS)" || { echo "Name the corpus: make test-corpus CORPUS=DIR" >&2; exit 1; }

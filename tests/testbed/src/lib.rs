@@ -39,6 +39,7 @@ mod process;
 mod proxy;
 mod registry;
 mod scratch;
+mod tools;
 mod towline;
 mod usage;
 mod wait;

@@ -53,6 +53,7 @@ pub fn at_exit(line: &str) {
 /// A command that finds fetched tools, dies with this process, and inherits no proxy, cluster or
 /// telemetry settings.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
+    crate::tools::require(program.as_ref());
     let inherited = env::var_os("PATH").unwrap_or_default();
     let extra = [repository(".tools/bin"), "/usr/sbin".into(), "/sbin".into()];
     let path = env::join_paths(env::split_paths(&inherited).chain(extra)).expect("a valid PATH");

@@ -141,6 +141,7 @@ pub fn behind_tls(server: SocketAddr, identity: &Identity) -> (Process, SocketAd
 
 /// A command that resolves the names in the file `hosts`, and no others. It runs in that file's folder.
 pub fn with_hosts(hosts: &Path, program: impl AsRef<OsStr>) -> Command {
+    crate::tools::require(program.as_ref());
     let names = write(hosts.with_file_name("nsswitch.conf"), "hosts: files\n");
     let script = "mount --bind \"$1\" /etc/hosts && mount --bind \"$2\" /etc/nsswitch.conf && shift 2 && exec \"$@\"";
     let namespaces = if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" };
