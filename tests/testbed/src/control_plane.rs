@@ -137,6 +137,31 @@ impl ControlPlane {
         kubeconfig(&self.ca, server, user)
     }
 
+    /// Serves the API over plain HTTP as the administrator `towline`, for a test that tampers with requests.
+    pub fn plain_http(&self) -> (Process, SocketAddr) {
+        let (mut kubectl, address) = (command("kubectl"), free_address());
+        kubectl.arg("--kubeconfig").arg(self.kubeconfig()).args(["proxy", "--accept-hosts=.*"]);
+        kubectl.args([format!("--address={}", address.ip()), format!("--port={}", address.port())]);
+        let kubectl = Process::spawn("kubectl-proxy", kubectl);
+        kubectl.wait_for_port(address);
+        (kubectl, address)
+    }
+
+    /// Puts HAProxy with these `rules` before the API server, and gives a kubeconfig that leads through it.
+    pub fn behind_haproxy(&self, rules: &str) -> ([Process; 2], PathBuf) {
+        let ((kubectl, back), front, dir) = (self.plain_http(), free_address(), scratch("haproxy"));
+        let config = format!(
+            "defaults\n mode http\n timeout connect 30s\n timeout client 10m\n timeout server 10m\n\
+             listen api\n bind {front}\n server api {back}\n{rules}\n"
+        );
+        let mut haproxy = command("haproxy");
+        haproxy.arg("-f").arg(write(dir.join("haproxy.cfg"), config));
+        let haproxy = Process::spawn("haproxy", haproxy);
+        haproxy.wait_for_port(front);
+        let kubeconfig = self.kubeconfig_text("towline", &format!("http://{front}"));
+        ([kubectl, haproxy], write(dir.join("kubeconfig"), kubeconfig))
+    }
+
     /// The audit log from now on. It leaves out reads by Kubernetes itself and by `test`.
     pub fn audit(&self) -> Audit {
         Audit::from_now(&self.dir.join("audit.log"))

@@ -106,33 +106,13 @@ fn a_config_map_catalog_installs_upgrades_and_outlives_a_bad_edit() {
 #[test]
 fn report_20_lost_responses_make_no_more_objects_and_packageserver_is_served() {
     let plane = ControlPlane::start();
-    let (plain, lossy, registry, dir) =
-        (free_address(), free_address(), free_address(), scratch("lossy"));
-    let mut kubectl = command("kubectl");
-    kubectl.arg("--kubeconfig").arg(plane.kubeconfig()).args([
-        "proxy",
-        "--port",
-        &plain.port().to_string(),
-    ]);
-    let kubectl = Process::spawn("kubectl-proxy", kubectl);
-    kubectl.wait_for_port(plain);
-    let rules = format!(
-        "defaults\n mode http\n timeout connect 30s\n timeout client 10m\n timeout server 10m\n\
-         listen lossy\n bind {lossy}\n server api {plain}\n\
-         http-request set-var(txn.lose) bool(true) if !{{ method GET }} !{{ path_sub /leases }}\n\
-         http-response return status 504 if {{ var(txn.lose) -m bool }}\n"
+    let registry = free_address();
+    let (_proxies, kubeconfig) = plane.behind_haproxy(
+        "http-request set-var(txn.lose) bool(true) if !{ method GET } !{ path_sub /leases }
+         http-response return status 504 if { var(txn.lose) -m bool }",
     );
-    let mut haproxy = command("haproxy");
-    haproxy.arg("-f").arg(write(dir.join("haproxy.cfg"), rules));
-    let haproxy = Process::spawn("haproxy", haproxy);
-    haproxy.wait_for_port(lossy);
-    let kubeconfig = json!({
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://{lossy}")}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "current-context": "c",
-    });
     let _towline = Towline::run_with(&plane, |run| {
-        run.arg("--kubeconfig").arg(write(dir.join("kubeconfig"), kubeconfig.to_string()));
+        run.arg("--kubeconfig").arg(kubeconfig);
         serve_at(run, registry);
     });
 

@@ -85,15 +85,32 @@ fn relay(from: &TcpStream, to: &TcpStream, delay: impl Fn(&[u8]) -> Duration + S
 }
 
 #[test]
+fn an_install_completes_with_one_plan_although_its_writes_are_throttled() {
+    let plane = ControlPlane::start();
+    let _olm_operator = OlmOperator::start(&plane);
+    // The first write to each path is refused, and so are more creations of the plan than one request tries.
+    let (_proxies, kubeconfig) = plane.behind_haproxy(
+        "stick-table type string len 256 size 1k store http_req_cnt
+         http-request track-sc0 path if !METH_GET { path_sub /namespaces/throttled/ }
+         http-request return status 429 hdr Retry-After 1 if { sc_http_req_cnt(0) eq 1 }
+         http-request return status 429 hdr Retry-After 1 if METH_POST { path_end /installplans } { sc_http_req_cnt(0) le 6 }",
+    );
+    let towline = Towline::run_with(&plane, |run| {
+        run.arg("--kubeconfig").arg(kubeconfig);
+    });
+    let ns = Namespace::new(&plane, "throttled");
+    let _server = ns.serve(&one_of_each(&["a"]));
+    ns.subscribe("a");
+    settled(&ns, "a", "a.v1.0.0");
+    assert_eq!(ns.list(PLAN).len(), 1);
+    towline.wait_for_log("reconcile failed");
+}
+
+#[test]
 fn report_1_and_report_21_hold_while_watches_lag() {
     let plane = ControlPlane::start();
     let _olm_operator = OlmOperator::start(&plane);
-    let address = free_address();
-    let mut proxy = command("kubectl");
-    proxy.arg("--kubeconfig").arg(plane.kubeconfig()).args(["proxy", "--accept-hosts=.*"]);
-    proxy.args([format!("--address={}", address.ip()), format!("--port={}", address.port())]);
-    let proxy = Process::spawn("kubectl-proxy", proxy);
-    proxy.wait_for_port(address);
+    let (_proxy, address) = plane.plain_http();
     let kubeconfig = plane.kubeconfig_text("towline", &format!("http://{}", lagging(address)));
     let mut run = towline();
     run.args(["run", "--kubeconfig"]).arg(write(scratch("lag").join("kubeconfig"), kubeconfig));
