@@ -9,6 +9,7 @@ mod interop;
 mod manifests;
 mod migration;
 mod scoped;
+mod secrecy;
 mod sharing;
 mod steps;
 mod updates;

@@ -17,6 +17,8 @@ pub(super) struct Site {
     _proxy: Proxy,
 }
 
+const PROXY_PASSWORD: &str = "proxy-password";
+
 fn config(kind: &str, name: &str, spec: Value) -> Value {
     let mut object =
         json!({"apiVersion": "config.openshift.io/v1", "kind": kind, "metadata": {"name": name}});
@@ -26,8 +28,12 @@ fn config(kind: &str, name: &str, spec: Value) -> Value {
 
 pub(super) fn site() -> &'static Site {
     static SITE: LazyLock<Site> = LazyLock::new(|| {
-        let (cluster, registry, proxy) =
-            (Cluster::start(), Registry::start(), Proxy::connect_with_password("me", "pw"));
+        // Logins must stay out of the log at every level.
+        let cluster = Cluster::on(ControlPlane::start(), |run| {
+            run.args(["--set", "log=trace"]);
+        });
+        let (registry, proxy) =
+            (Registry::start(), Proxy::connect_with_password("me", PROXY_PASSWORD));
         let host = proxy.expose(Registry::NAME, registry.address);
         for kind in [
             "Image",
@@ -129,8 +135,8 @@ fn report_23_pull_secrets_are_tried_in_turn_and_serve_only_their_catalog() {
         Registry::PASSWORD,
     ));
     stranger.wait_installed("p", "p.v1.0.0");
-    let log = site.cluster.towline.log();
-    assert!(!log.contains(Registry::PASSWORD) && !log.contains("wrongpassword"));
+    let passwords = [Registry::PASSWORD, "wrongpassword", PROXY_PASSWORD];
+    assert_undisclosed(&site.cluster.towline.log(), &passwords);
 }
 
 #[test]

@@ -27,12 +27,13 @@ fn a_token_secret_listed_before_its_account_installs_thirty_times() {
             secret["metadata"]["ownerReferences"][0]["uid"],
             ns.get(CSV, "a.v1.0.0")["metadata"]["uid"]
         );
-        tokens.push(text(&secret, "/data/token").to_owned());
+        let token = BASE64_STANDARD.decode(text(&secret, "/data/token")).unwrap();
+        tokens.push(String::from_utf8(token).unwrap());
         // Or Towline would dial it for as long as the other tests run.
         ns.delete("CatalogSource", "catalog");
     }
-    let log = shared().towline.log();
-    assert!(!tokens.iter().any(|token| log.contains(token)));
+    let tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
+    assert_undisclosed(&shared().towline.log(), &tokens);
     let ours = |request: &Request| {
         request.resource == "secrets" && all.iter().any(|ns| ns.name == request.namespace)
     };
@@ -208,16 +209,6 @@ fn a_plan_resumes_when_a_missing_api_arrives_and_unknown_fields_are_dropped() {
     ns.wait_installed("a", "a.v1.0.0");
     assert_eq!(ns.get("ServiceMonitor", "m")["spec"], json!({"jobLabel": "a\u{85}b\u{7f}"}));
     assert_eq!(ns.get("Service", "s")["spec"]["ports"][0]["port"], 80);
-}
-
-#[test]
-fn a_refused_secret_is_not_quoted() {
-    let ns = shared().namespace("quiet");
-    let secret = object("Secret", "s", json!({"data": {"key": 8_675_309_123_456_u64}}));
-    let _server = ns.serve(&Catalog::of(&[a1().object(secret)]));
-    ns.subscribe("a");
-    let plan = wait_blocked(&ns, "a.v1.0.0", "Failed", &["Secret s"]);
-    assert!(!(plan.to_string() + &shared().towline.log()).contains("8675309123456"));
 }
 
 #[test]
