@@ -21,6 +21,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use towline_fleet::{LOCAL, Store, Watch};
+use towline_gate::Failure;
 use towline_resources::olm::{CatalogSource, owner_reference_to};
 
 use crate::catalogs::{Catalogs, Key};
@@ -139,7 +140,7 @@ impl Exposer {
         &self,
         source: &CatalogSource,
         wanted: bool,
-    ) -> Result<Exposure, kube::Error> {
+    ) -> Result<Exposure, Failure> {
         let key = Key::of(&source.metadata);
         let name = service_name(&key.name);
         if !wanted {
@@ -154,6 +155,19 @@ impl Exposer {
         };
         let is_ours =
             self.services.get(&key.namespace, &name).is_some_and(|it| owned(it.owner_references()));
+        if !is_ours {
+            // Applying would make a user's Service ours, and it would be deleted with the CatalogSource.
+            let api = Api::<KubeService>::namespaced(self.client.clone(), &key.namespace);
+            let found = api.get_metadata_opt(&name).await?;
+            if found
+                .is_some_and(|it| !it.labels().contains_key(LABEL) && !owned(it.owner_references()))
+            {
+                let message = format!(
+                    "the Service {name} exists and is not this catalog's: delete it, or rename the CatalogSource"
+                );
+                return Err(Failure::retry("NameTaken", message));
+            }
+        }
         if !is_ours || self.live(&key) != (true, true) {
             let metadata = |labels: Value| json!({"name": name, "labels": labels, "ownerReferences": [owner_reference_to(source)]});
             let family = if self.endpoint.is_ipv4() { "IPv4" } else { "IPv6" };

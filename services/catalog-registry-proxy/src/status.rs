@@ -50,12 +50,10 @@ impl Controller for StatusWriter {
         let served_here =
             state.provision.as_ref().map(|provision| provision.service == Service::Here);
         let (exposure, failure) = match (&self.exposer, served_here) {
-            (Some(exposer), Some(wanted)) => {
-                match exposer.sync(&source, wanted).await.map_err(Failure::from) {
-                    Ok(exposure) => (exposure, None),
-                    Err(failure) => (Exposure::Failed(failure.to_string()), Some(failure)),
-                }
-            }
+            (Some(exposer), Some(wanted)) => match exposer.sync(&source, wanted).await {
+                Ok(exposure) => (exposure, None),
+                Err(failure) => (Exposure::Failed(failure.to_string()), Some(failure)),
+            },
             _ => (Exposure::Outside, None),
         };
 

@@ -89,3 +89,23 @@ fn a_status_write_tells_packageserver_that_a_catalog_has_loaded_after_a_restart(
     assert_eq!(connection(&source)["lastObservedState"], "READY");
     assert_eq!(head(*port, &host).unwrap().csv_name, "a.v1.0.0");
 }
+
+#[test]
+fn a_users_service_is_not_taken_over() {
+    let (cluster, _) = &*in_cluster();
+    let ns = cluster.empty_namespace("name-taken");
+    let users = ns.create(json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "towline-catalog"},
+        "spec": {"ports": [{"name": "web", "port": 80}]},
+    }));
+    ns.apply(config_map(1));
+    ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
+    let available = |source: &Value| condition(source, "PackageManifestsAvailable").clone();
+    let source = ns.wait("CatalogSource", "catalog", |source| !available(source).is_null());
+    assert_eq!(ns.get("Service", "towline-catalog"), users);
+    let refusal = available(&source);
+    assert!(text(&refusal, "/message").contains("the Service towline-catalog exists"), "{refusal}");
+
+    ns.delete("Service", "towline-catalog");
+    ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
+}
