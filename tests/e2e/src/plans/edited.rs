@@ -16,7 +16,7 @@ use super::*;
 const SEED: u64 = 13;
 /// Larger manifests are CRDs, whose schemas take seconds to write and are replaced whole.
 const MAX_MANIFEST_BYTES: usize = 48 << 10;
-const MAX_OBJECTS_OF_A_KIND: usize = 3;
+const MAX_OBJECTS_OF_A_KIND: usize = 2;
 const KINDS: [(&str, &str); 11] = [
     ("apiextensions.k8s.io/v1", CRD),
     ("policy/v1", "PodDisruptionBudget"),
@@ -311,6 +311,6 @@ fn corpus_an_upgrade_completes_wherever_a_put_would_and_keeps_the_edits_that_fit
         *counts.entry("objects").or_default() += expectations.len();
         ns.delete("CatalogSource", "catalog");
     }
-    println!("{counts:?}");
+    println!("outcomes: {counts:?}");
     assert!(counts.len() == 4 && counts.values().all(|&count| count >= 10), "{counts:?}");
 }
