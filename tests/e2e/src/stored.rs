@@ -128,4 +128,5 @@ fn carry_on(format: &Path, registry: &MockRegistry) {
     let _server = catalog.serve_at(CATALOG);
     wait_installed(&settled, "a.v3.0.0");
     assert_eq!(settled.get("ConfigMap", "settings")["data"], json!({"3.0.0": "on"}));
+    assert_eq!(settled.get("Secret", "login")["data"]["password"], "bWluZQ==");
 }
