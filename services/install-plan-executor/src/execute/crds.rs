@@ -168,6 +168,13 @@ impl Attempt<'_> {
                 if races == 0 {
                     self.report_kept(task, reason).await;
                 }
+                // The CRD is kept for the sake of its objects, which a dead webhook would leave unreadable.
+                if decision.webhook == LiveWebhook::Dead
+                    && decision.writer == Writer::Towline
+                    && !crd::has_webhook(&decision.desired)
+                {
+                    self.remove_dead_webhook(task, &mut state, &decision).await?;
+                }
                 // Under an account, a CRD that is not the package's is touched only if olm-operator needs the record.
                 if decision.writer == Writer::Account
                     && let Some(live) = &state.live

@@ -246,7 +246,10 @@ fn a_null_that_the_api_server_prunes_holds_no_upgrade() {
 
 #[test]
 fn a_conversion_webhook_that_was_left_behind_goes_unless_its_service_is_there() {
-    for (stored_in, is_served) in [("v1", false), ("v2", false), ("v2", true)] {
+    // A bundle that declares only `other` would erase `size`, so the live schema stays.
+    for (stored_in, is_served, field) in
+        [("v1", false, "size"), ("v2", false, "size"), ("v2", false, "other"), ("v2", true, "size")]
+    {
         let ns = isolated().namespace("left-behind");
         let crd = things(&ns, &["v1", "v2"]);
         // An object that is stored in v1 cannot be read at all while the webhook is dead.
@@ -267,7 +270,7 @@ fn a_conversion_webhook_that_was_left_behind_goes_unless_its_service_is_there() 
         let shipped = if is_served {
             crd.clone()
         } else {
-            declaring(crd.clone(), &json!({"size": {"type": "integer"}}))
+            declaring(crd.clone(), &json!({field: {"type": "integer"}}))
         };
         let _server = install(&ns, "a", a1().owns_crd(shipped));
         let expected = if is_served { conversion } else { json!({"strategy": "None"}) };

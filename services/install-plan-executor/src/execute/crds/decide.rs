@@ -182,7 +182,7 @@ impl Attempt<'_> {
     }
 
     /// Objects that are stored in several versions cannot be read at all, nor checked, while a dead webhook is in place.
-    async fn remove_dead_webhook(
+    pub(super) async fn remove_dead_webhook(
         &self,
         task: &Task,
         state: &mut State,
@@ -201,8 +201,7 @@ impl Attempt<'_> {
             Some(answer.map_err(|error| self.crd_refused(task, decision, &error))?.object),
             began,
         );
-        let message =
-            "removed spec.conversion.webhook, whose Service is gone, to read the stored objects";
+        let message = "removed spec.conversion.webhook because its Service is gone";
         self.event(task, EventType::Warning, "FieldsReplaced", message).await;
         Ok(())
     }
