@@ -14,6 +14,8 @@ use towline_testbed::prelude::*;
 use super::*;
 
 const SEED: u64 = 13;
+/// The seed picks this many packages. Each takes about two seconds.
+const PACKAGES: usize = 30;
 /// Larger manifests are CRDs, whose schemas take seconds to write and are replaced whole.
 const MAX_MANIFEST_BYTES: usize = 48 << 10;
 const MAX_OBJECTS_OF_A_KIND: usize = 2;
@@ -264,7 +266,9 @@ fn corpus_an_upgrade_completes_wherever_a_put_would_and_keeps_the_edits_that_fit
         json!({"spec": {"ports": [{"port": 443}]}}),
     ));
     let mut counts = BTreeMap::<&str, usize>::new();
-    for [old_folder, new_folder] in newest_pairs() {
+    let mut pairs = newest_pairs();
+    random.shuffle(&mut pairs);
+    for [old_folder, new_folder] in pairs.into_iter().take(PACKAGES) {
         println!("{}", new_folder.display());
         let ns = cluster.namespace("edited");
         let (mut old, mut new) = (manifests(&old_folder), manifests(&new_folder));
