@@ -131,8 +131,9 @@ fn is_at_end(error: &serde_json::Error, text: &[u8]) -> bool {
 /// YAML allows no line of a document to begin with a separator, so this needs no parser.
 fn yaml_document(text: &[u8], ended: bool) -> Option<(usize, bool)> {
     let (mut length, mut begun, mut is_empty) = (0, false, true);
-    for whole in text.split_inclusive(|&byte| byte == b'\n') {
-        if !ended && !whole.ends_with(b"\n") {
+    let is_line_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
+    for whole in text.split_inclusive(is_line_end) {
+        if !ended && !whole.last().is_some_and(is_line_end) {
             return None;
         }
         let line = whole.strip_prefix(MARK).unwrap_or(whole);

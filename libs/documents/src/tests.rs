@@ -28,6 +28,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 fn every_spelling_reads_the_same() {
     let texts = [
         "a: é\n---\nb: 2\n",
+        "# note\ra: é\r---\rb: 2\r",
         "\u{feff}---\r\n# note\r\n---\r\na: 0\r\na: é\r\n--- # note\r\n--- ~\r\n---\r\nb: 2\r\n---\r\n",
         "%YAML 1.1\n---\n  a: é\n...\n%YAML 1.1\n--- {b: 2}\n...\n# end",
         "\u{feff}---\na: é\n\u{feff}---\nb: 2\n",
