@@ -381,12 +381,10 @@ fn hand_back_makes_manual_whatever_olm_would_move_and_towline_would_not() {
         ns.wait_condition("Subscription", package, "UpgradeHeld", "True");
     }
     fleet.home.delete("Guest", "acme");
-    plane.within("kube-system").wait_field(
-        "Lease",
-        "towline-manager",
-        "/spec/holderIdentity",
-        Value::Null,
-    );
+    eventually("the cluster to have no manager", || {
+        let record = plane.within("kube-system").find("Lease", "towline-manager");
+        record.is_none_or(|record| record["spec"]["holderIdentity"].is_null()).then_some(())
+    });
 
     let manual = || {
         packages.map(|package| {
