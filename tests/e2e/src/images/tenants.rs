@@ -42,7 +42,7 @@ fn a_catalog_outlives_a_restart_in_an_outage_only_for_whoever_pulled_it() {
     let (fleet, registry) = (Fleet::take("last-good"), MockRegistry::start());
     let image = registry.push("c:1", &OciImage::catalog(&up_to(1)));
     let towline = fleet.run();
-    let [owner, other] = [(0, "owner"), (2, "other")].map(|(index, name)| {
+    let [owner, other] = [(0, "owner"), (1, "other")].map(|(index, name)| {
         fleet.add_guest(index, name, |_| {});
         fleet.namespace(index)
     });
