@@ -10,3 +10,5 @@ lint:
   ignore: [proto/api]
 breaking:
   use: [FILE]
+  # Only the services call these, and they expect such a call to fail during a rolling update.
+  ignore: [proto/towline/internal]

@@ -6,6 +6,15 @@ pub mod v1 {
     tonic::include_proto!("towline.v1");
 }
 
+/// The calls that only the services make.
+pub mod internal {
+    /// Its one version, which may change in any release.
+    #[allow(missing_docs, clippy::all, clippy::pedantic)]
+    pub mod v1 {
+        tonic::include_proto!("towline.internal.v1");
+    }
+}
+
 /// OLM's catalog API.
 #[allow(missing_docs, clippy::all, clippy::pedantic)]
 pub mod api {

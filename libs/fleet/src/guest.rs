@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use towline_contracts::v1::GuestFacts;
+use towline_contracts::internal::v1::GuestFacts;
 use towline_gate::{Controller, Gate, Queue, Scope};
 use towline_proxy_dialer::Dialer;
 use towline_resources::v1alpha1::ClusterOperatorSpec;

@@ -18,7 +18,7 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use towline_contracts::v1::GuestCheck;
+use towline_contracts::internal::v1::GuestCheck;
 use towline_resources::olm_workload::{self, OlmDeployment};
 use towline_resources::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_service::{Pace, Turn};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use towline_contracts::v1::gate_client::GateClient;
-use towline_contracts::v1::{GuestFacts, ReportGuestsRequest};
+use towline_contracts::internal::v1::gate_client::GateClient;
+use towline_contracts::internal::v1::{GuestFacts, ReportGuestsRequest};
 use towline_service::Channel;
 
 const HEARTBEAT: Duration = Duration::from_secs(3);

@@ -4,9 +4,11 @@ use tokio::time::Instant;
 
 /// A steady rate with a burst.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rate {
-    pub(crate) per_second: u32,
-    pub(crate) burst: u32,
+pub struct Rate {
+    /// The tokens that are added each second.
+    pub per_second: u32,
+    /// The tokens that a full bucket holds.
+    pub burst: u32,
 }
 
 impl Rate {
@@ -17,17 +19,18 @@ impl Rate {
 
 /// A token bucket that can go into debt, because a reconcile's cost is known only afterwards.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Bucket {
+pub struct Bucket {
     full_at: Option<Instant>,
 }
 
 impl Bucket {
-    pub(crate) fn charge(&mut self, rate: Rate, tokens: u32, now: Instant) {
+    /// Takes `tokens` out, even if the bucket lacks them.
+    pub fn charge(&mut self, rate: Rate, tokens: u32, now: Instant) {
         self.full_at = Some(self.full_at.map_or(now, |full| full.max(now)) + rate.time_for(tokens));
     }
 
     /// When the debt is paid, if there is one.
-    pub(crate) fn empty_until(&self, rate: Rate, now: Instant) -> Option<Instant> {
+    pub fn empty_until(&self, rate: Rate, now: Instant) -> Option<Instant> {
         let missing = self.full_at?.saturating_duration_since(now);
         missing
             .checked_sub(rate.time_for(rate.burst))

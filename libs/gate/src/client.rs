@@ -5,8 +5,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tonic::{Status, Streaming};
-use towline_contracts::v1::gate_client::GateClient;
-use towline_contracts::v1::{AdmitRequest, AdmitResponse, ReportRequest, Verdict};
+use towline_contracts::internal::v1::gate_client::GateClient;
+use towline_contracts::internal::v1::{AdmitRequest, AdmitResponse, ReportRequest};
+use towline_contracts::v1::ReconcileKey;
 use towline_service::{Channel, Shutdown};
 
 use crate::runner::Runner;
@@ -35,13 +36,9 @@ pub struct Gate {
     pub(crate) shutdown: Shutdown,
 }
 
-pub(crate) enum Admission {
-    /// The slot is held while the stream is open.
-    Granted(Box<Streaming<AdmitResponse>>),
-    /// The gate did not answer, so the local policy's answer stands.
-    Local,
-    /// The gate wants to be asked again after this long.
-    Later(Duration),
+/// Room in the budgets, which is given back when this is dropped.
+pub(crate) struct Admission {
+    _stream: Box<Streaming<AdmitResponse>>,
 }
 
 impl Gate {
@@ -55,26 +52,19 @@ impl Gate {
         Runner::new(self.clone(), scope, controller).run(queue).await;
     }
 
-    pub(crate) async fn admit(&self, request: AdmitRequest) -> Admission {
+    /// Waits for room in the budgets. `None` means that the gate is down, and the reconcile runs without.
+    pub(crate) async fn admit(&self, key: ReconcileKey) -> Option<Admission> {
         let mut client = self.client.clone();
         let first = async move {
-            let mut stream = client.admit(request).await?.into_inner();
+            let mut stream = client.admit(AdmitRequest { key: Some(key) }).await?.into_inner();
             Ok((stream.message().await?, stream))
         };
-        let Some((mut reply, mut stream)) = self.call(first).await else { return Admission::Local };
-        while let Some(decision) = reply {
-            match decision.verdict() {
-                Verdict::Run => return Admission::Granted(Box::new(stream)),
-                Verdict::Wait => {
-                    return Admission::Later(Duration::from_millis(decision.delay_millis));
-                }
-                // The connection's pings end this wait if the gate freezes.
-                Verdict::Queued => reply = stream.message().await.ok().flatten(),
-                // We ask only about a change that we saw, and to skip one would lose it.
-                Verdict::Skip | Verdict::Unspecified => break,
-            }
+        let (mut reply, mut stream) = self.call(first).await?;
+        // The connection's pings end this wait if the gate freezes.
+        while !reply?.granted {
+            reply = stream.message().await.ok()?;
         }
-        Admission::Local
+        Some(Admission { _stream: Box::new(stream) })
     }
 
     pub(crate) async fn report(&self, request: ReportRequest) {
@@ -95,7 +85,10 @@ impl Gate {
             .then(|| Instant::now() + (start.elapsed() * REST_FACTOR).max(MIN_REST));
         match (&outcome, std::mem::replace(&mut *self.down_until.lock(), rest)) {
             (Err(status), None) => {
-                tracing::warn!(error = status.message(), "the gate is down; deciding locally")
+                tracing::warn!(
+                    error = status.message(),
+                    "the gate is down; reconciles run without budgets"
+                )
             }
             (Ok(_), Some(_)) => tracing::info!("the gate is back"),
             _ => {}

@@ -3,7 +3,6 @@ use std::hash::{Hash, Hasher};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
-use towline_contracts::v1;
 use xxhash_rust::xxh3::Xxh3;
 
 /// Digests of everything that a reconcile depends on, and of nothing that it writes.
@@ -70,16 +69,4 @@ fn select<'a>(
         declared.iter().any(|name| key == *name || (name.ends_with('/') && key.starts_with(name)))
     };
     map.into_iter().flatten().filter(|(key, _)| wanted(key)).collect()
-}
-
-impl From<v1::Fingerprint> for Fingerprint {
-    fn from(v1::Fingerprint { identity, inputs, children }: v1::Fingerprint) -> Self {
-        Self { identity, inputs, children }
-    }
-}
-
-impl From<Fingerprint> for v1::Fingerprint {
-    fn from(Fingerprint { identity, inputs, children }: Fingerprint) -> Self {
-        Self { identity, inputs, children }
-    }
 }

@@ -11,12 +11,12 @@ use opentelemetry::KeyValue;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue};
-use towline_contracts::v1::{AdmitRequest, ReconcileKey, ReconcileOutcome, ReportRequest};
+use towline_contracts::internal::v1::{ReconcileOutcome, ReportRequest};
+use towline_contracts::v1::ReconcileKey;
 use tracing::Instrument;
 
-use crate::client::Admission;
+use crate::history::{Ending, History, Hold};
 use crate::metrics::METRICS;
-use crate::policy::{Ending, Record};
 use crate::{Controller, Failure, Fingerprint, Gate, Queue, Scope};
 
 /// Longer waits are taken in steps, since the timer wheel has a limit.
@@ -24,8 +24,7 @@ const MAX_TIMER: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
 struct Entry {
-    record: Record,
-    runs: u64,
+    history: History,
     /// Raised when the inputs moved during a run. If they then move back, the fingerprint alone would
     /// say that nothing happened, although the run may have seen the state in between.
     disturbed: u64,
@@ -43,16 +42,9 @@ enum Phase {
     Running(Option<Fingerprint>),
 }
 
-enum Attempt {
-    Ran(Fingerprint, Ending),
-    Later(Duration),
-    Gone,
-}
-
 struct Shared<C> {
     gate: Gate,
     scope: Scope,
-    session: u64,
     controller: Arc<C>,
 }
 
@@ -62,14 +54,15 @@ pub(crate) struct Runner<C: Controller> {
     /// In order of arrival, so that no key starves.
     ready: VecDeque<C::Key>,
     timers: DelayQueue<C::Key>,
-    running: JoinSet<(C::Key, Attempt)>,
+    /// Each task gives its key's new history, or nothing if the key was gone before it could run.
+    running: JoinSet<(C::Key, Option<History>)>,
     farewells: JoinSet<()>,
 }
 
 impl<C: Controller> Runner<C> {
     pub(crate) fn new(gate: Gate, scope: Scope, controller: Arc<C>) -> Self {
         Self {
-            shared: Arc::new(Shared { gate, scope, session: fastrand::u64(..), controller }),
+            shared: Arc::new(Shared { gate, scope, controller }),
             entries: HashMap::new(),
             ready: VecDeque::new(),
             timers: DelayQueue::new(),
@@ -94,7 +87,7 @@ impl<C: Controller> Runner<C> {
                     }
                     self.consider(&key, None);
                 }
-                Some(Ok((key, attempt))) = self.running.join_next() => self.finish(key, &attempt),
+                Some(Ok((key, history))) = self.running.join_next() => self.finish(&key, history),
                 Some(_) = self.farewells.join_next() => {}
             }
             self.start_ready();
@@ -122,8 +115,8 @@ impl<C: Controller> Runner<C> {
                 }
                 let Some(current) = current else { return self.forget(key) };
                 let now = Instant::now();
-                let hold = entry.record.hold(current.child(&entry.disturbed), now);
-                match hold.map(crate::policy::Hold::until) {
+                let hold = entry.history.hold(current.child(&entry.disturbed), now);
+                match hold.map(Hold::until) {
                     None => {
                         entry.phase = Phase::Ready;
                         self.ready.push_back(key.clone());
@@ -145,11 +138,10 @@ impl<C: Controller> Runner<C> {
     }
 
     fn forget(&mut self, key: &C::Key) -> bool {
-        let runs = self.entries.remove(key).map_or(0, |entry| entry.runs);
+        self.entries.remove(key);
         self.shared.controller.forget(key);
-        let admission = Some(self.shared.request(key, runs, Fingerprint::default()));
         let report = ReportRequest {
-            admission,
+            key: Some(self.shared.name(key)),
             outcome: ReconcileOutcome::Gone.into(),
             ..ReportRequest::default()
         };
@@ -179,78 +171,63 @@ impl<C: Controller> Runner<C> {
             if let Some(parent) = entry.traceparent.take() {
                 span = towline_service::trace::follow(span, &parent);
             }
-            let (shared, runs, fingerprint) =
-                (Arc::clone(&self.shared), entry.runs, fingerprint.child(&entry.disturbed));
+            let (shared, history, fingerprint) =
+                (Arc::clone(&self.shared), entry.history, fingerprint.child(&entry.disturbed));
             let attempt = async move {
-                let attempt = shared.attempt(&key, runs, fingerprint).await;
-                (key, attempt)
+                let history = shared.attempt(&key, history, fingerprint).await;
+                (key, history)
             };
             self.running.spawn(attempt.instrument(span));
         }
     }
 
-    fn finish(&mut self, key: C::Key, attempt: &Attempt) {
-        let Some(entry) = self.entries.get_mut(&key) else { return };
+    fn finish(&mut self, key: &C::Key, history: Option<History>) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
         entry.phase = Phase::Idle;
-        match *attempt {
-            Attempt::Ran(fingerprint, ending) => {
-                entry.runs += 1;
-                entry.record.finish(fingerprint, ending, Instant::now());
-            }
-            Attempt::Later(delay) => {
-                entry.phase = Phase::Waiting(self.timers.insert(key, delay.min(MAX_TIMER)));
-                return;
-            }
-            Attempt::Gone => {}
-        }
-        self.consider(&key, None);
+        entry.history = history.unwrap_or(entry.history);
+        self.consider(key, None);
     }
 }
 
 impl<C: Controller> Shared<C> {
-    fn request(&self, key: &C::Key, runs: u64, fingerprint: Fingerprint) -> AdmitRequest {
-        let key = ReconcileKey {
+    /// The name by which the gate knows a key.
+    fn name(&self, key: &C::Key) -> ReconcileKey {
+        ReconcileKey {
             guest: self.scope.guest.clone(),
             controller: C::NAME.into(),
             object: key.to_string(),
-        };
-        AdmitRequest {
-            key: Some(key),
-            session: self.session,
-            runs,
-            fingerprint: Some(fingerprint.into()),
         }
     }
 
-    async fn attempt(&self, key: &C::Key, runs: u64, fingerprint: Fingerprint) -> Attempt {
-        let request = self.request(key, runs, fingerprint);
+    async fn attempt(
+        &self,
+        key: &C::Key,
+        mut history: History,
+        fingerprint: Fingerprint,
+    ) -> Option<History> {
         let controller = KeyValue::new("controller", C::NAME);
-        let _slot = match self.gate.admit(request.clone()).await {
-            Admission::Granted(stream) => Some(stream),
-            Admission::Later(delay) => return Attempt::Later(delay),
-            Admission::Local => {
-                METRICS.ungated.add(1, std::slice::from_ref(&controller));
-                None
-            }
-        };
+        let admission = self.gate.admit(self.name(key)).await;
+        if admission.is_none() {
+            METRICS.ungated.add(1, std::slice::from_ref(&controller));
+        }
         let Some(_work) = self.gate.shutdown.begin_work() else {
             return std::future::pending().await;
         };
-        if self.controller.fingerprint(key).is_none() {
-            return Attempt::Gone;
-        }
+        // The key may have gone while it waited for the budgets.
+        let _ = self.controller.fingerprint(key)?;
 
         let start = Instant::now();
         let result = AssertUnwindSafe(self.controller.reconcile(key)).catch_unwind().await;
         let result = result.unwrap_or_else(|_| {
             Err(Failure::retry("Panic", "this is a bug in Towline; see its log"))
         });
-        let ending = Ending::from(&result);
-        let (outcome, label, delay) = match ending {
-            Ending::Done => (ReconcileOutcome::Done, "success", Duration::ZERO),
-            Ending::Again(delay) => (ReconcileOutcome::Again, "success", delay),
-            Ending::Failed => (ReconcileOutcome::Failed, "failure", Duration::ZERO),
-            Ending::Stalled => (ReconcileOutcome::Stalled, "stalled", Duration::ZERO),
+        let (ending, now) = (Ending::from(&result), Instant::now());
+        let hold = history.finish(fingerprint, ending, now);
+        let (outcome, label) = match ending {
+            Ending::Done => (ReconcileOutcome::Done, "success"),
+            Ending::Again(_) => (ReconcileOutcome::Again, "success"),
+            Ending::Failed => (ReconcileOutcome::Failed, "failure"),
+            Ending::Stalled => (ReconcileOutcome::Stalled, "stalled"),
         };
         let failure = result.err();
         let reason = failure.as_ref().map_or("", |failure| failure.reason);
@@ -267,17 +244,23 @@ impl<C: Controller> Shared<C> {
             1,
             &[controller, KeyValue::new("outcome", label), KeyValue::new("reason", reason)],
         );
+        let millis_of = |hold: Option<Hold>| {
+            let length = hold.and_then(Hold::until).map_or(Duration::ZERO, |until| until - now);
+            length.as_millis().try_into().unwrap_or(u64::MAX)
+        };
         let report = ReportRequest {
-            admission: Some(request),
+            key: Some(self.name(key)),
             outcome: outcome.into(),
-            delay_millis: delay.as_millis().try_into().unwrap_or(u64::MAX),
+            delay_millis: millis_of(Some(hold)),
+            breaker_millis: millis_of(history.churning(now)),
+            failures: history.failures(),
             failure: failure
                 .map(|failure| format!("{:.1024}", failure.to_string()))
                 .unwrap_or_default(),
             api_requests: self.scope.api_requests.swap(0, Ordering::Relaxed),
         };
         self.gate.report(report).await;
-        Attempt::Ran(fingerprint, ending)
+        Some(history)
     }
 }
 

@@ -180,11 +180,13 @@ fn span(request: &http::Request<()>) -> Span {
 
 /// The services that alone may call a route. Other routes are open to any certificate from the CA.
 fn callers(path: &str) -> Option<&'static [ServiceName]> {
-    match path.strip_prefix("/towline.v1.")? {
-        "Gate/Admit" | "Gate/Report" | "Gate/ReportGuests" => Some(&ServiceName::ALL),
+    match path.strip_prefix("/towline.")? {
         // Bundles can hold Secrets, and are pulled with a guest's credentials.
         // A false report of what is installed could open a wave.
-        "Catalogs/GetManifests" | "Rollouts/FollowRollouts" => Some(&[ServiceName::Executor]),
+        "v1.Catalogs/GetManifests" | "internal.v1.Rollouts/FollowRollouts" => {
+            Some(&[ServiceName::Executor])
+        }
+        route if route.starts_with("internal.") => Some(&ServiceName::ALL),
         _ => None,
     }
 }

@@ -31,7 +31,7 @@ impl Slots {
         let route = path.strip_prefix("/towline.v1.").and_then(|rest| rest.split_once('/'));
         let (slots, limit) = match route {
             Some(("NodePools", _)) => (&self.node_pools, MAX_NODE_POOLS_CALLS),
-            Some(("Installs" | "Approvals" | "Checks", _) | ("Gate", "Explain")) => {
+            Some(("Installs" | "Approvals" | "Handovers" | "Checks" | "Gate", _)) => {
                 (&self.others, MAX_OTHER_CALLS)
             }
             _ => return Ok(None),

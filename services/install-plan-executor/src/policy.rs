@@ -20,7 +20,7 @@ use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use towline_catalog::{Version, VersionFilter};
-use towline_contracts::v1::UpgradeClearance;
+use towline_contracts::internal::v1::UpgradeClearance;
 use towline_plan::CsvFacts;
 use towline_resolver::VersionLimit;
 use towline_rollout::Policy;

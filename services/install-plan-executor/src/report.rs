@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use towline_contracts::v1::{GuestFinding, HealthCounts, Operator, OperatorState};
+use towline_contracts::internal::v1::{GuestFinding, HealthCounts};
+use towline_contracts::v1::{Operator, OperatorState};
 
 use crate::cluster::Cluster;
 use crate::pass::conditions::VERSION_LIMIT;

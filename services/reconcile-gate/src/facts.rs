@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use towline_contracts::v1::{GuestCheck, GuestFacts, ReportGuestsRequest};
+use towline_contracts::internal::v1::{GuestCheck, GuestFacts, ReportGuestsRequest};
 use towline_gate::Queue;
 
 /// A replica reports every three seconds.

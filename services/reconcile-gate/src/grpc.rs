@@ -1,4 +1,4 @@
-//! The `Gate` API.
+//! The two `Gate` APIs: one for the services, and one for people.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,27 +6,29 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
-use tonic::{Response, Status};
-use towline_contracts::v1::gate_server::Gate;
-use towline_contracts::v1::{
-    AdmitRequest, AdmitResponse, GateExplainRequest, GateExplainResponse, ReconcileOutcome,
-    ReportGuestsRequest, ReportGuestsResponse, ReportRequest, ReportResponse, Verdict,
+use tonic::{Request, Response, Status};
+use towline_contracts::internal::v1::{
+    AdmitRequest, AdmitResponse, ReconcileOutcome, ReportGuestsRequest, ReportGuestsResponse,
+    ReportRequest, ReportResponse,
 };
-use towline_gate::policy::Ending;
+use towline_contracts::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey};
+use towline_contracts::{internal, v1};
+use towline_gate::Hold;
 
 use crate::facts::Facts;
-use crate::ledger::{Decision, Request, SharedLedger};
+use crate::ledger::{Report, SharedLedger};
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_FAILURE_BYTES: usize = 1024;
+const MAX_DELAY: Duration = Duration::from_hours(24 * 366);
 
+#[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) ledger: SharedLedger,
     pub(crate) facts: Arc<Facts>,
 }
 
-fn checked(request: Option<AdmitRequest>) -> Result<Request, Status> {
-    let AdmitRequest { key, session, runs, fingerprint } = request.unwrap_or_default();
+fn checked(key: Option<ReconcileKey>) -> Result<ReconcileKey, Status> {
     let key = key.unwrap_or_default();
     if key.guest.is_empty() || key.controller.is_empty() {
         return Err(Status::invalid_argument("the key needs a guest and a controller"));
@@ -36,87 +38,72 @@ fn checked(request: Option<AdmitRequest>) -> Result<Request, Status> {
             "the key is longer than the limit of {MAX_KEY_BYTES} bytes"
         )));
     }
-    Ok(Request { key, session, runs, fingerprint: fingerprint.unwrap_or_default().into() })
-}
-
-fn reply(verdict: Verdict, delay: Duration) -> AdmitResponse {
-    AdmitResponse {
-        verdict: verdict.into(),
-        delay_millis: delay.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX),
-    }
+    Ok(key)
 }
 
 #[tonic::async_trait]
-impl Gate for Service {
+impl internal::v1::gate_server::Gate for Service {
     type AdmitStream = BoxStream<'static, Result<AdmitResponse, Status>>;
 
     async fn admit(
         &self,
-        request: tonic::Request<AdmitRequest>,
+        request: Request<AdmitRequest>,
     ) -> Result<Response<Self::AdmitStream>, Status> {
-        let replies = match self.ledger.admit(&checked(Some(request.into_inner()))?) {
-            Decision::Held(hold) => {
-                let delay = hold.until().map(|until| until - Instant::now());
-                stream::iter([reply(
-                    delay.map_or(Verdict::Skip, |_| Verdict::Wait),
-                    delay.unwrap_or_default(),
-                )])
-                .boxed()
-            }
-            Decision::Admitted(admission, granted) => {
-                let queued = granted.is_empty().then(|| reply(Verdict::Queued, Duration::ZERO));
-                let run = granted.map(|_| reply(Verdict::Run, Duration::ZERO));
-                let hold_open = async move {
-                    let _admission = admission;
-                    std::future::pending().await
-                };
-                stream::iter(queued).chain(run.into_stream()).chain(hold_open.into_stream()).boxed()
-            }
+        let (admission, granted) = self.ledger.admit(&checked(request.into_inner().key)?);
+        let queued = granted.is_empty().then_some(AdmitResponse { granted: false });
+        let run = granted.map(|_| AdmitResponse { granted: true });
+        let hold_open = async move {
+            let _admission = admission;
+            std::future::pending().await
         };
+        let replies = stream::iter(queued).chain(run.into_stream()).chain(hold_open.into_stream());
         Ok(Response::new(replies.map(Ok).boxed()))
     }
 
     async fn report(
         &self,
-        request: tonic::Request<ReportRequest>,
+        request: Request<ReportRequest>,
     ) -> Result<Response<ReportResponse>, Status> {
-        let report = request.into_inner();
-        let ending = match report.outcome() {
+        let (request, now) = (request.into_inner(), Instant::now());
+        let after = |millis| now + Duration::from_millis(millis).min(MAX_DELAY);
+        let hold = match request.outcome() {
             ReconcileOutcome::Unspecified => {
                 return Err(Status::invalid_argument("the report needs an outcome"));
             }
-            ReconcileOutcome::Done => Some(Ending::Done),
-            ReconcileOutcome::Again => {
-                Some(Ending::Again(Duration::from_millis(report.delay_millis)))
-            }
-            ReconcileOutcome::Failed => Some(Ending::Failed),
-            ReconcileOutcome::Stalled => Some(Ending::Stalled),
+            ReconcileOutcome::Done => Some(Hold::Settled),
+            ReconcileOutcome::Again => Some(Hold::Scheduled(after(request.delay_millis))),
+            ReconcileOutcome::Failed => Some(Hold::Backoff(after(request.delay_millis))),
+            ReconcileOutcome::Stalled => Some(Hold::Stalled),
             ReconcileOutcome::Gone => None,
         };
-        let failure =
-            report.failure[..report.failure.floor_char_boundary(MAX_FAILURE_BYTES)].to_owned();
-        self.ledger.report(
-            &checked(report.admission)?,
-            ending,
-            failure,
-            report.api_requests.try_into().unwrap_or(u32::MAX),
-        );
+        let failure = &request.failure[..request.failure.floor_char_boundary(MAX_FAILURE_BYTES)];
+        let report = hold.map(|hold| Report {
+            hold,
+            breaker: after(request.breaker_millis),
+            failures: request.failures,
+            failure: failure.to_owned(),
+        });
+        let api_requests = request.api_requests.try_into().unwrap_or(u32::MAX);
+        self.ledger.report(&checked(request.key)?, report, api_requests);
         Ok(Response::new(ReportResponse {}))
-    }
-
-    async fn explain(
-        &self,
-        request: tonic::Request<GateExplainRequest>,
-    ) -> Result<Response<GateExplainResponse>, Status> {
-        Ok(Response::new(self.ledger.lock().explain(request.get_ref(), Instant::now())))
     }
 
     async fn report_guests(
         &self,
-        request: tonic::Request<ReportGuestsRequest>,
+        request: Request<ReportGuestsRequest>,
     ) -> Result<Response<ReportGuestsResponse>, Status> {
         Ok(Response::new(ReportGuestsResponse {
             epoch: self.facts.take(request.into_inner(), Instant::now()),
         }))
+    }
+}
+
+#[tonic::async_trait]
+impl v1::gate_server::Gate for Service {
+    async fn explain(
+        &self,
+        request: Request<GateExplainRequest>,
+    ) -> Result<Response<GateExplainResponse>, Status> {
+        Ok(Response::new(self.ledger.lock().explain(request.get_ref(), Instant::now())))
     }
 }

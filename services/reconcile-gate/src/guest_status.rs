@@ -10,7 +10,7 @@ use opentelemetry::KeyValue;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
-use towline_contracts::v1::{self, GuestCheck, GuestFacts};
+use towline_contracts::internal::v1::{self, GuestCheck, GuestFacts};
 use towline_fleet::{ManagedReason, Store};
 use towline_gate::{Controller, Failure, Fingerprint, Outcome};
 use towline_resources::conditions::Conditions;

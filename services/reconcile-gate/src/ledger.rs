@@ -1,4 +1,4 @@
-//! The past of every object, and who is running or queued.
+//! Who is running or queued, and what the controllers last reported of every object.
 
 mod explain;
 
@@ -11,41 +11,32 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use towline_contracts::v1::ReconcileKey;
-use towline_gate::Fingerprint;
-use towline_gate::budget::{Budget, Limit, Ticket};
-use towline_gate::policy::{Ending, Hold, Record};
+use towline_gate::Hold;
 
-/// Past this, a controller's further objects are judged by their client alone.
+use crate::budget::{Budget, Limit, Ticket};
+
+/// Past this, a controller's further objects get budgets but no explanation.
 const MAX_OBJECTS_PER_CONTROLLER: usize = 200_000;
 
-/// One request of a client, checked.
-pub(crate) struct Request {
-    pub(crate) key: ReconcileKey,
-    pub(crate) session: u64,
-    pub(crate) runs: u64,
-    pub(crate) fingerprint: Fingerprint,
+/// How a reconcile has left its object, as its controller reports that.
+pub(crate) struct Report {
+    pub(crate) hold: Hold,
+    /// Until when the object is slowed because its inputs never settle.
+    pub(crate) breaker: Instant,
+    pub(crate) failures: u32,
+    pub(crate) failure: String,
 }
 
 #[derive(Default)]
 struct Object {
-    session: u64,
-    runs: u64,
-    record: Record,
-    /// The inputs last asked about.
-    fingerprint: Fingerprint,
-    failure: String,
+    last: Option<Report>,
+    /// Its admission, from when it is asked for until the reconcile is reported.
     ticket: Option<Ticket>,
 }
 
 enum Slot {
     Queued(oneshot::Sender<()>),
     Running { expires: Instant },
-}
-
-pub(crate) enum Decision {
-    Held(Hold),
-    /// The receiver resolves when the budgets allow.
-    Admitted(Admission, oneshot::Receiver<()>),
 }
 
 pub(crate) struct Ledger {
@@ -57,11 +48,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    /// The object's record, made blank unless it is in step with the client's.
-    fn object(
-        &mut self,
-        Request { key, session, runs, fingerprint }: &Request,
-    ) -> Option<&mut Object> {
+    fn object(&mut self, key: &ReconcileKey) -> Option<&mut Object> {
         let objects = self
             .objects
             .entry(key.guest.clone())
@@ -71,12 +58,7 @@ impl Ledger {
         if objects.len() >= MAX_OBJECTS_PER_CONTROLLER && !objects.contains_key(&key.object) {
             return None;
         }
-        let object = objects.entry(key.object.clone()).or_default();
-        if (object.session, object.runs) != (*session, *runs) {
-            *object = Object { session: *session, runs: *runs, ..Object::default() };
-        }
-        object.fingerprint = *fingerprint;
-        Some(object)
+        Some(objects.entry(key.object.clone()).or_default())
     }
 
     fn dispatch(&mut self, now: Instant) {
@@ -162,39 +144,27 @@ impl SharedLedger {
         }
     }
 
-    pub(crate) fn admit(&self, request: &Request) -> Decision {
+    /// Queues a reconcile. The receiver resolves when the budgets allow it to run.
+    pub(crate) fn admit(&self, key: &ReconcileKey) -> (Admission, oneshot::Receiver<()>) {
         let (mut ledger, now) = (self.lock(), Instant::now());
-        if let Some(hold) =
-            ledger.object(request).and_then(|object| object.record.hold(request.fingerprint, now))
-        {
-            return Decision::Held(hold);
-        }
-        let ticket = ledger.budget.enqueue(&request.key.guest);
-        if let Some(object) = ledger.object(request) {
+        let ticket = ledger.budget.enqueue(&key.guest);
+        if let Some(object) = ledger.object(key) {
             object.ticket = Some(ticket);
         }
         let (grant, granted) = oneshot::channel();
         ledger.slots.insert(ticket, Slot::Queued(grant));
         ledger.dispatch(now);
         self.wake_if_queued(&ledger);
-        Decision::Admitted(Admission { ledger: self.clone(), ticket }, granted)
+        (Admission { ledger: self.clone(), ticket }, granted)
     }
 
-    /// `ending` is `None` when the object is gone.
-    pub(crate) fn report(
-        &self,
-        request: &Request,
-        ending: Option<Ending>,
-        failure: String,
-        api_requests: u32,
-    ) {
-        let (mut ledger, now, key) = (self.lock(), Instant::now(), &request.key);
-        ledger.budget.charge(&key.guest, api_requests, now);
-        if let Some(ending) = ending {
-            if let Some(object) = ledger.object(request) {
-                object.record.finish(request.fingerprint, ending, now);
-                (object.runs, object.failure, object.ticket) =
-                    (request.runs.wrapping_add(1), failure, None);
+    /// `report` is `None` when the object is gone.
+    pub(crate) fn report(&self, key: &ReconcileKey, report: Option<Report>, api_requests: u32) {
+        let mut ledger = self.lock();
+        ledger.budget.charge(&key.guest, api_requests, Instant::now());
+        if report.is_some() {
+            if let Some(object) = ledger.object(key) {
+                *object = Object { last: report, ticket: None };
             }
         } else {
             let objects =

@@ -1,7 +1,7 @@
-//! Decides when a reconcile may run, across the fleet, and keeps the status of each Guest.
+//! Shares the budgets among the fleet's reconciles, steers upgrades, and keeps the status of each Guest.
 //!
 //! ```text
-//! Admit, Report ─▶ ledger: each object's past, and the budgets ─▶ Explain
+//! Admit, Report ─▶ ledger: the budgets, and each object's last outcome ─▶ Explain
 //! ReportGuests  ─▶ facts ─▶ Guest status
 //! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
 //! HostedCluster ─▶ Guest, NetworkPolicies
@@ -10,6 +10,7 @@
 //! Everything here is in memory and can be lost: clients keep their own past, and send their facts
 //! again. The gate holds no guest's credentials.
 
+mod budget;
 mod facts;
 mod grpc;
 mod guest_status;
@@ -21,10 +22,10 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use towline_contracts::v1::gate_server::GateServer;
+use towline_contracts::{internal, v1};
 use towline_fleet::{Host, Watch};
-use towline_gate::budget::Limit;
 
+use crate::budget::Limit;
 use crate::facts::Facts;
 use crate::ledger::SharedLedger;
 
@@ -63,10 +64,9 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         admission_limit,
     );
     let facts = Arc::new(Facts::new());
-    host.serve(GateServer::new(grpc::Service {
-        ledger: ledger.clone(),
-        facts: Arc::clone(&facts),
-    }));
+    let service = grpc::Service { ledger: ledger.clone(), facts: Arc::clone(&facts) };
+    host.serve(internal::v1::gate_server::GateServer::new(service.clone()));
+    host.serve(v1::gate_server::GateServer::new(service));
     rollouts::start(host);
     if host.settings.fleet {
         let namespace = host.settings.lease_namespace().to_owned();

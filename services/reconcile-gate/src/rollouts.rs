@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming};
-use towline_contracts::v1::rollouts_server::{Rollouts, RolloutsServer};
-use towline_contracts::v1::{
+use towline_contracts::internal::v1::rollouts_server::{Rollouts, RolloutsServer};
+use towline_contracts::internal::v1::{
     CsvHealth, FollowRolloutsRequest, FollowRolloutsResponse, GovernedOperator, UpgradeHop,
     UpgradeStage,
 };

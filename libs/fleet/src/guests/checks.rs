@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_contracts::v1::GuestCheck;
+use towline_contracts::internal::v1::GuestCheck;
 use towline_resources::olm::REQUIRED_CRDS;
 use towline_service::{Pace, Turn};
 

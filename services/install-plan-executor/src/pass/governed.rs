@@ -2,7 +2,7 @@
 
 use kube::Resource;
 use towline_catalog::{Version, VersionFilter};
-use towline_contracts::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
+use towline_contracts::internal::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
 use towline_resolver::{Selection, Upgrades, VersionLimit};
 use towline_resources::olm::{Approval, CsvPhase};
 use towline_rollout::{Floor, NoPath};

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use towline_contracts::v1::{GuestFinding, Operator, OperatorState, PlannedBundle};
+use towline_contracts::internal::v1::GuestFinding;
+use towline_contracts::v1::{Operator, OperatorState, PlannedBundle};
 use towline_plan::Origin;
 use towline_resolver::Selection;
 use towline_resources::olm::{ClusterServiceVersion, CsvPhase};

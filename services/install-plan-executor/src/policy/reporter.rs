@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tonic::Status;
-use towline_contracts::v1::rollouts_client::RolloutsClient;
-use towline_contracts::v1::{FollowRolloutsRequest, FollowRolloutsResponse, UpgradeClearance};
+use towline_contracts::internal::v1::rollouts_client::RolloutsClient;
+use towline_contracts::internal::v1::{
+    FollowRolloutsRequest, FollowRolloutsResponse, UpgradeClearance,
+};
 use towline_service::Channel;
 
 use super::{Rules, namespaces};

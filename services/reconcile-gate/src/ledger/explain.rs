@@ -6,10 +6,10 @@ use tokio::time::Instant;
 use towline_contracts::v1::{
     GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState,
 };
-use towline_gate::budget::Spent;
-use towline_gate::policy::Hold;
+use towline_gate::Hold;
 
 use super::{Ledger, Object, Slot};
+use crate::budget::Spent;
 
 const MAX_STATES: usize = 1000;
 const SETTLED: &str = "Settled";
@@ -25,6 +25,16 @@ fn matching<'a, T>(
     name: &'a str,
 ) -> impl Iterator<Item = (&'a String, &'a T)> {
     map.iter().filter(move |(key, _)| name.is_empty() || *key == name)
+}
+
+impl Object {
+    /// What keeps it from running now, as far as its last report tells.
+    fn hold(&self, now: Instant) -> Option<Hold> {
+        // An admission that ended without a report has made the last report obsolete.
+        let last = self.last.as_ref().filter(|_| self.ticket.is_none())?;
+        let is_current = |hold: &Hold| hold.until().is_none_or(|until| until > now);
+        [Hold::Breaker(last.breaker), last.hold].into_iter().find(is_current)
+    }
 }
 
 impl Ledger {
@@ -48,26 +58,22 @@ impl Ledger {
                     }
                 }
             }
-            None => {
-                match object.record.churning(now).or(object.record.hold(object.fingerprint, now)) {
-                    Some(Hold::Settled) => {
-                        why(SETTLED, "nothing changed since it last succeeded", None)
-                    }
-                    Some(Hold::Stalled) => {
-                        why("Stalled", "it waits for a change of its inputs", None)
-                    }
-                    Some(Hold::Scheduled(until)) => {
-                        why("Scheduled", "it asked to run again later", Some(until))
-                    }
-                    Some(Hold::Backoff(until)) => {
-                        why("Backoff", "it failed, and will be retried", Some(until))
-                    }
-                    Some(Hold::Breaker(until)) => {
-                        why("Breaker", "its inputs keep changing, so it is slowed", Some(until))
-                    }
-                    None => why("Due", "it may run, and its controller has not asked to", None),
+            None => match object.hold(now) {
+                Some(Hold::Settled) => {
+                    why(SETTLED, "nothing changed since it last succeeded", None)
                 }
-            }
+                Some(Hold::Stalled) => why("Stalled", "it waits for a change of its inputs", None),
+                Some(Hold::Scheduled(until)) => {
+                    why("Scheduled", "it asked to run again later", Some(until))
+                }
+                Some(Hold::Backoff(until)) => {
+                    why("Backoff", "it failed, and will be retried", Some(until))
+                }
+                Some(Hold::Breaker(until)) => {
+                    why("Breaker", "its inputs keep changing, so it is slowed", Some(until))
+                }
+                None => why("Due", "it may run, and its controller has not asked to", None),
+            },
         }
     }
 
@@ -90,6 +96,8 @@ impl Ledger {
                     }
                     let until = until
                         .and_then(|until| jiff::Timestamp::now().checked_add(until - now).ok());
+                    let (failure, failures) =
+                        object.last.as_ref().map_or(("", 0), |last| (&last.failure, last.failures));
                     response.states.push(ReconcileState {
                         key: Some(ReconcileKey {
                             guest: guest.clone(),
@@ -97,13 +105,13 @@ impl Ledger {
                             object: name.clone(),
                         }),
                         reason: reason.to_owned(),
-                        message: if object.failure.is_empty() {
+                        message: if failure.is_empty() {
                             text.to_owned()
                         } else {
-                            format!("{text}: {}", object.failure)
+                            format!("{text}: {failure}")
                         },
                         until: until.map(|until| format!("{until:.3}")).unwrap_or_default(),
-                        failures: object.record.failures(),
+                        failures,
                     });
                 }
             }

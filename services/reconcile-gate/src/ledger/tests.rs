@@ -13,16 +13,12 @@ fn ledger() -> SharedLedger {
     SharedLedger::start(limit(1), limit(9), LIMIT)
 }
 
-fn request(object: &str, session: u64, runs: u64) -> Request {
-    let key = ReconcileKey { guest: "g".into(), controller: "c".into(), object: object.into() };
-    Request { key, session, runs, fingerprint: Fingerprint::default() }
+fn key(object: &str) -> ReconcileKey {
+    ReconcileKey { guest: "g".into(), controller: "c".into(), object: object.into() }
 }
 
-fn admitted(ledger: &SharedLedger, request: &Request) -> (Admission, oneshot::Receiver<()>) {
-    match ledger.admit(request) {
-        Decision::Admitted(admission, granted) => (admission, granted),
-        Decision::Held(hold) => panic!("held: {hold:?}"),
-    }
+fn report(hold: Hold) -> Report {
+    Report { hold, breaker: Instant::now(), failures: 0, failure: String::new() }
 }
 
 fn reasons(ledger: &SharedLedger) -> Vec<String> {
@@ -31,22 +27,30 @@ fn reasons(ledger: &SharedLedger) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failure_holds_its_own_session_but_not_a_restarted_or_unheard_client() {
-    for (session, runs) in [(2, 1), (1, 2)] {
-        let ledger = ledger();
-        ledger.report(&request("a", 1, 0), Some(Ending::Failed), "Broken".into(), 0);
-        assert!(matches!(ledger.admit(&request("a", 1, 1)), Decision::Held(Hold::Backoff(_))));
-        assert_eq!(reasons(&ledger), ["Backoff"]);
-        admitted(&ledger, &request("a", session, runs));
+async fn a_reported_hold_is_explained_while_it_lasts_and_never_enforced() {
+    let (ledger, second) = (ledger(), Duration::from_secs(1));
+    let (breaker, retry) = (Instant::now() + second, Instant::now() + 2 * second);
+    ledger.report(&key("a"), Some(Report { breaker, ..report(Hold::Backoff(retry)) }), 0);
+    for reason in ["Breaker", "Backoff", "Due"] {
+        assert_eq!(reasons(&ledger), [reason]);
+        tokio::time::sleep(second).await;
     }
+
+    ledger.report(&key("a"), Some(report(Hold::Stalled)), 0);
+    let (admission, runs) = ledger.admit(&key("a"));
+    assert!(runs.now_or_never().is_some());
+    drop(admission);
+    assert_eq!(reasons(&ledger), ["Due"]);
+    ledger.report(&key("a"), None, 0);
+    assert!(reasons(&ledger).is_empty());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_slot_is_freed_when_its_client_goes_or_it_expires() {
     let ledger = ledger();
-    let (first, _) = admitted(&ledger, &request("a", 1, 0));
-    let (_second, mut second_runs) = admitted(&ledger, &request("b", 1, 0));
-    let (_third, third_runs) = admitted(&ledger, &request("c", 1, 0));
+    let (first, _) = ledger.admit(&key("a"));
+    let (_second, mut second_runs) = ledger.admit(&key("b"));
+    let (_third, third_runs) = ledger.admit(&key("c"));
     assert_eq!(reasons(&ledger), ["Running", "GuestConcurrency", "GuestConcurrency"]);
     assert!((&mut second_runs).now_or_never().is_none());
     drop(first);
@@ -59,8 +63,8 @@ async fn a_slot_is_freed_when_its_client_goes_or_it_expires() {
 #[tokio::test(start_paused = true)]
 async fn requests_over_the_rate_delay_the_next_reconcile() {
     let ledger = ledger();
-    ledger.report(&request("a", 1, 0), Some(Ending::Done), String::new(), 80);
-    let (_admission, runs) = admitted(&ledger, &request("b", 1, 0));
+    ledger.report(&key("a"), Some(report(Hold::Settled)), 80);
+    let (_admission, runs) = ledger.admit(&key("b"));
     assert_eq!(reasons(&ledger), ["GuestRate"]);
     let start = Instant::now();
     runs.await.unwrap();

@@ -9,7 +9,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use towline_contracts::v1::{FollowRolloutsResponse, UpgradeClearance};
+use towline_contracts::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
 use towline_fleet::{LOCAL, Store, Watch};
 use towline_gate::Failure;
 use towline_resources::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};

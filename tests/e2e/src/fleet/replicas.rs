@@ -162,9 +162,15 @@ fn services_speak_mutual_tls_tell_callers_apart_and_follow_a_rotation() {
 
     let client = ca.issue(&["towline-client"]);
     assert_eq!(grpcurl(&client, &gate, "towline.v1.Gate/Explain").code, 0);
-    assert!(grpcurl(&client, &gate, "towline.v1.Gate/Report").stderr.contains("PermissionDenied"));
     assert!(
-        grpcurl(&identities[1], &gate, "towline.v1.Gate/Report").stderr.contains("InvalidArgument")
+        grpcurl(&client, &gate, "towline.internal.v1.Gate/Report")
+            .stderr
+            .contains("PermissionDenied")
+    );
+    assert!(
+        grpcurl(&identities[1], &gate, "towline.internal.v1.Gate/Report")
+            .stderr
+            .contains("InvalidArgument")
     );
 
     let next = Ca::generate();

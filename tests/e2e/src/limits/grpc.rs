@@ -131,8 +131,8 @@ fn a_request_is_read_up_to_its_limit_and_refused_unread_past_it() {
     let (services, registry) = (Server::services(), Server::registry());
     for (server, method, limit, when_read) in [
         (&services, PREVIEW, 4 * MIB, Code::Unavailable),
-        (&services, "towline.v1.Gate/Admit", 4 * MIB, Code::InvalidArgument),
-        (&services, "towline.v1.Rollouts/FollowRollouts", 4 * MIB, Code::InvalidArgument),
+        (&services, "towline.internal.v1.Gate/Admit", 4 * MIB, Code::InvalidArgument),
+        (&services, "towline.internal.v1.Rollouts/FollowRollouts", 4 * MIB, Code::InvalidArgument),
         (&services, RENDER, 64 * MIB, Code::InvalidArgument),
         (&registry, GET_PACKAGE, 64 << 10, Code::Unknown),
         (&registry, HEALTH, 64 << 10, Code::Ok),
@@ -163,7 +163,10 @@ fn a_crowd_of_calls_is_refused_and_the_services_own_calls_go_on() {
         assert!(refusal.message().contains(&format!("limit of {limit} ")), "{refusal}");
         let client = &clients[0];
         assert_eq!(client.call(HEALTH, prefix(0)).code(), Code::Ok);
-        assert_eq!(client.call("towline.v1.Gate/Admit", prefix(0)).code(), Code::InvalidArgument);
+        assert_eq!(
+            client.call("towline.internal.v1.Gate/Admit", prefix(0)).code(),
+            Code::InvalidArgument
+        );
 
         drop(hold);
         let codes: Vec<_> = wait(calls.map(|status| status.code()).collect());

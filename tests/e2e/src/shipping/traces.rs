@@ -70,7 +70,7 @@ fn one_trace_follows_a_catalog_change_through_three_services_and_holds_no_secret
     let trace = parent.split('-').nth(1).unwrap();
     let expected = [
         ("catalog-registry-proxy", "load catalog"),
-        ("reconcile-gate", "towline.v1.Gate/Admit"),
+        ("reconcile-gate", "towline.internal.v1.Gate/Admit"),
         ("install-plan-executor", "resolve"),
         ("install-plan-executor", "step"),
     ];

@@ -1,4 +1,4 @@
-//! The rule for one object. The gate and its clients both apply it, and agree.
+//! Decides from an object's earlier runs when it may run again. Time is an argument, so this is pure.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ const MAX_DELAY: Duration = Duration::from_hours(24 * 366);
 /// The burst leaves room for an operator that climbs a long upgrade chain without a pause.
 const BREAKER: Rate = Rate { per_second: 2, burst: 400 };
 
-/// How a run ended, as far as the policy cares.
+/// How a run ended, without its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub(crate) enum Ending {
     /// It succeeded.
     Done,
     /// It succeeded, and wants to run again after this long.
@@ -62,17 +62,17 @@ impl Hold {
     }
 }
 
-/// The past of one object.
+/// The earlier runs of one object.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Record {
+pub(crate) struct History {
     last: Option<(Fingerprint, Hold)>,
     failures: u32,
     churn: Bucket,
 }
 
-impl Record {
+impl History {
     /// What holds an object whose inputs are now `fingerprint`. `None` means that it may run.
-    pub fn hold(&self, fingerprint: Fingerprint, now: Instant) -> Option<Hold> {
+    pub(crate) fn hold(&self, fingerprint: Fingerprint, now: Instant) -> Option<Hold> {
         let (last, hold) = self.last.filter(|(last, _)| last.identity == fingerprint.identity)?;
         let merges = matches!(hold, Hold::Backoff(_)) || last.children == fingerprint.children;
         if last.inputs == fingerprint.inputs
@@ -85,12 +85,17 @@ impl Record {
     }
 
     /// The breaker's hold, if it has tripped.
-    pub fn churning(&self, now: Instant) -> Option<Hold> {
+    pub(crate) fn churning(&self, now: Instant) -> Option<Hold> {
         self.churn.empty_until(BREAKER, now).map(Hold::Breaker)
     }
 
-    /// Notes a run that began from `fingerprint` and has just ended.
-    pub fn finish(&mut self, fingerprint: Fingerprint, ending: Ending, now: Instant) {
+    /// Notes a run that began from `fingerprint` and has just ended, and gives the hold that follows it.
+    pub(crate) fn finish(
+        &mut self,
+        fingerprint: Fingerprint,
+        ending: Ending,
+        now: Instant,
+    ) -> Hold {
         match self.last {
             Some((last, _)) if last.identity != fingerprint.identity => *self = Self::default(),
             Some((last, _)) if last.inputs != fingerprint.inputs => self.failures = 0,
@@ -104,25 +109,23 @@ impl Record {
         let hold = match ending {
             Ending::Done => Hold::Settled,
             Ending::Again(delay) => Hold::Scheduled(now + delay.min(MAX_DELAY)),
-            Ending::Failed => Hold::Backoff(now + backoff(self.failures, fingerprint)),
+            Ending::Failed => Hold::Backoff(now + backoff(self.failures, fastrand::f64())),
             Ending::Stalled => Hold::Stalled,
         };
         self.last = Some((fingerprint, hold));
+        hold
     }
 
     /// Failures in a row with the same inputs.
-    pub fn failures(&self) -> u32 {
+    pub(crate) fn failures(&self) -> u32 {
         self.failures
     }
 }
 
-/// Doubles to the cap, less up to a tenth. The jitter comes from the fingerprint, so that objects
-/// spread out while the gate and its client compute the same time.
-fn backoff(failures: u32, fingerprint: Fingerprint) -> Duration {
+/// Doubles to the cap, less up to a tenth, so that objects which failed together spread out. `jitter` is below 1.
+fn backoff(failures: u32, jitter: f64) -> Duration {
     let full = (FIRST_BACKOFF * 2u32.pow(failures.clamp(1, 16) - 1)).min(MAX_BACKOFF);
-    let jitter =
-        fastrand::Rng::with_seed(fingerprint.inputs.wrapping_add(failures.into())).u32(0..=1000);
-    full.saturating_sub(full * jitter / 10_000)
+    full.saturating_sub(full.mul_f64(jitter / 10.0))
 }
 
 #[cfg(test)]
@@ -140,42 +143,45 @@ mod tests {
     fn what_follows_each_ending() {
         let now = Instant::now();
         let minute = Duration::from_mins(1);
+        fastrand::seed(1);
+        let first_backoff = backoff(1, fastrand::f64());
         for (ending, same, child_runs) in [
             (Ending::Done, Hold::Settled, true),
             (Ending::Again(minute), Hold::Scheduled(now + minute), true),
             (Ending::Stalled, Hold::Stalled, true),
-            (Ending::Failed, Hold::Backoff(now + backoff(1, inputs(1))), false),
+            (Ending::Failed, Hold::Backoff(now + first_backoff), false),
         ] {
-            let mut record = Record::default();
-            assert_eq!(record.hold(inputs(1), now), None);
-            record.finish(inputs(1), ending, now);
-            assert_eq!(record.hold(inputs(1), now), Some(same));
-            assert_eq!(record.hold(inputs(1).child(&1), now).is_none(), child_runs, "{ending:?}");
-            assert_eq!(record.hold(inputs(2), now), None);
-            assert_eq!(record.hold(inputs(1), now + minute).is_none(), same.until().is_some());
+            fastrand::seed(1);
+            let mut history = History::default();
+            assert_eq!(history.hold(inputs(1), now), None);
+            history.finish(inputs(1), ending, now);
+            assert_eq!(history.hold(inputs(1), now), Some(same));
+            assert_eq!(history.hold(inputs(1).child(&1), now).is_none(), child_runs, "{ending:?}");
+            assert_eq!(history.hold(inputs(2), now), None);
+            assert_eq!(history.hold(inputs(1), now + minute).is_none(), same.until().is_some());
         }
     }
 
     #[test]
     fn inputs_that_never_settle_trip_the_breaker_until_they_rest() {
-        let (mut record, now) = (Record::default(), Instant::now());
+        let (mut history, now) = (History::default(), Instant::now());
         let mut runs = 0;
-        while record.hold(inputs(runs), now).is_none() {
-            record.finish(inputs(runs), Ending::Done, now);
+        while history.hold(inputs(runs), now).is_none() {
+            history.finish(inputs(runs), Ending::Done, now);
             runs += 1;
         }
         let reopens = now + Duration::from_millis(500);
-        assert_eq!((runs, record.hold(inputs(runs), now)), (401, Some(Hold::Breaker(reopens))));
-        assert_eq!(record.hold(inputs(runs), reopens), None);
+        assert_eq!((runs, history.hold(inputs(runs), now)), (401, Some(Hold::Breaker(reopens))));
+        assert_eq!(history.hold(inputs(runs), reopens), None);
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn backoff_doubles_from_a_second_to_a_minute(seed: u64, failures in 1u32..200) {
+        fn backoff_doubles_from_a_second_to_a_minute(jitter in 0.0..1.0, failures in 1u32..200) {
             let full = Duration::from_secs(1 << (failures - 1).min(6)).min(Duration::from_mins(1));
-            let delay = backoff(failures, inputs(seed));
+            let delay = backoff(failures, jitter);
             prop_assert!(full * 9 / 10 <= delay && delay <= full);
         }
     }

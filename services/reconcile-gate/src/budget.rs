@@ -7,19 +7,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU32;
 
 use tokio::time::Instant;
-
-use crate::bucket::{Bucket, Rate};
+use towline_gate::{Bucket, Rate};
 
 /// An idle guest may spend this many seconds of its rate at once.
 const BURST_SECONDS: u32 = 5;
 
 /// What one guest, or the whole fleet, may use.
 #[derive(Clone, Copy, Debug)]
-pub struct Limit {
+pub(crate) struct Limit {
     /// Reconciles at once.
-    pub concurrency: NonZeroU32,
+    pub(crate) concurrency: NonZeroU32,
     /// API requests a second.
-    pub rate: NonZeroU32,
+    pub(crate) rate: NonZeroU32,
 }
 
 impl Limit {
@@ -30,7 +29,7 @@ impl Limit {
 
 /// Which budget is spent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spent {
+pub(crate) enum Spent {
     /// Too many reconciles are running.
     Concurrency,
     /// Too many requests were made; they are paid off at this time.
@@ -39,7 +38,7 @@ pub enum Spent {
 
 /// A place in the queue, and then a running reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(u64);
+pub(crate) struct Ticket(u64);
 
 #[derive(Debug, Default)]
 struct Usage {
@@ -65,7 +64,7 @@ struct Account {
 
 /// The budgets of a fleet.
 #[derive(Debug)]
-pub struct Budget {
+pub(crate) struct Budget {
     each_guest: Limit,
     whole_fleet: Limit,
     fleet: Usage,
@@ -78,7 +77,7 @@ pub struct Budget {
 
 impl Budget {
     /// Nothing is running yet.
-    pub fn new(each_guest: Limit, whole_fleet: Limit) -> Self {
+    pub(crate) fn new(each_guest: Limit, whole_fleet: Limit) -> Self {
         Self {
             each_guest,
             whole_fleet,
@@ -91,7 +90,7 @@ impl Budget {
     }
 
     /// Joins the guest's queue.
-    pub fn enqueue(&mut self, guest: &str) -> Ticket {
+    pub(crate) fn enqueue(&mut self, guest: &str) -> Ticket {
         self.counter += 1;
         let ticket = Ticket(self.counter);
         self.accounts.entry(guest.to_owned()).or_default().waiting.insert(ticket);
@@ -101,7 +100,7 @@ impl Budget {
     }
 
     /// Starts the next waiting ticket, if the budgets allow one.
-    pub fn grant(&mut self, now: Instant) -> Option<Ticket> {
+    pub(crate) fn grant(&mut self, now: Instant) -> Option<Ticket> {
         if self.fleet_spent(now).is_some() {
             return None;
         }
@@ -125,7 +124,7 @@ impl Budget {
     }
 
     /// Ends a ticket, waiting or running. Ending it twice does nothing.
-    pub fn release(&mut self, ticket: Ticket) {
+    pub(crate) fn release(&mut self, ticket: Ticket) {
         let Some(guest) = self.tickets.remove(&ticket) else { return };
         let Some(account) = self.accounts.get_mut(&guest) else { return };
         if !account.waiting.remove(&ticket) {
@@ -138,7 +137,7 @@ impl Budget {
     }
 
     /// Charges API requests that were made to a guest.
-    pub fn charge(&mut self, guest: &str, requests: u32, now: Instant) {
+    pub(crate) fn charge(&mut self, guest: &str, requests: u32, now: Instant) {
         // Capped at the guest's burst, so that one guest's debt cannot close the fleet's budget for long.
         let shared = requests.min(self.each_guest.requests().burst);
         self.fleet.requests.charge(self.whole_fleet.requests(), shared, now);
@@ -147,7 +146,7 @@ impl Budget {
     }
 
     /// Drops the account of a guest that has nothing running or waiting.
-    pub fn forget(&mut self, guest: &str) {
+    pub(crate) fn forget(&mut self, guest: &str) {
         if self
             .accounts
             .get(guest)
@@ -158,22 +157,22 @@ impl Budget {
     }
 
     /// Whether any ticket is waiting.
-    pub fn anyone_waits(&self) -> bool {
+    pub(crate) fn anyone_waits(&self) -> bool {
         !self.queued.is_empty()
     }
 
     /// Which of the guest's own budgets is spent.
-    pub fn guest_spent(&self, guest: &str, now: Instant) -> Option<Spent> {
+    pub(crate) fn guest_spent(&self, guest: &str, now: Instant) -> Option<Spent> {
         self.accounts.get(guest)?.usage.spent(self.each_guest, now)
     }
 
     /// Which of the fleet's budgets is spent.
-    pub fn fleet_spent(&self, now: Instant) -> Option<Spent> {
+    pub(crate) fn fleet_spent(&self, now: Instant) -> Option<Spent> {
         self.fleet.spent(self.whole_fleet, now)
     }
 
     /// The next time at which a rate that holds someone is paid off.
-    pub fn next_opening(&self, now: Instant) -> Option<Instant> {
+    pub(crate) fn next_opening(&self, now: Instant) -> Option<Instant> {
         let holds = self
             .queued
             .iter()
