@@ -27,6 +27,8 @@ pub(super) struct Explanation {
     pub(super) operator: Operator,
     install: Vec<Bundle>,
     catalogs: Vec<Catalog>,
+    #[serde(rename = "approvedWith", skip_serializing_if = "Vec::is_empty")]
+    approved_with: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -83,7 +85,12 @@ pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanati
         error: it.error,
     });
     let operator = Operator::new(&guest, answer.subscription.unwrap_or_default());
-    Ok(Explanation { operator, install: install.collect(), catalogs: catalogs.collect() })
+    Ok(Explanation {
+        operator,
+        install: install.collect(),
+        catalogs: catalogs.collect(),
+        approved_with: answer.approved_with,
+    })
 }
 
 impl Report for Explanation {
@@ -95,7 +102,8 @@ impl Report for Explanation {
         };
         let guest = shown(&it.guest);
         let flag = if guest.is_empty() { String::new() } else { format!(" --guest {guest}") };
-        let approve = format!("towline approve {} -n {}{flag}", it.subscription, it.namespace);
+        let names = [std::slice::from_ref(&it.subscription), &self.approved_with].concat();
+        let approve = format!("towline approve {} -n {}{flag}", names.join(" "), it.namespace);
         let needs_approval = it.state == "AwaitingApproval"
             || self.install.iter().any(|bundle| bundle.needs_approval);
         let lines = [

@@ -95,8 +95,8 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
             .guests
             .into_values()
             .flatten()
-            .filter(|it| !it.subscription.is_empty())
-            .map(subscription),
+            .filter(|operator| !operator.subscription.is_empty() || operator.state == FAILED)
+            .map(operator),
     );
     let mut answers = stream::iter(live).map(|id| catalogs(&services, id)).buffered(SIDE_BY_SIDE);
     while let Some(answer) = answers.next().await {
@@ -214,10 +214,16 @@ fn by_ready(conditions: &[Condition]) -> Item {
     Item { state, reason: ready.reason.clone(), message: ready.message.clone(), ..Item::default() }
 }
 
-fn subscription(operator: Operator) -> Item {
-    let Operator { guest, namespace, subscription: name, state, reason, message, .. } = operator;
+fn operator(operator: Operator) -> Item {
+    let Operator { guest, namespace, subscription, installed_csv, state, reason, message, .. } =
+        operator;
+    let (kind, name) = if subscription.is_empty() {
+        ("ClusterServiceVersion", installed_csv)
+    } else {
+        ("Subscription", subscription)
+    };
     let state = if state == "Current" { OK } else { state };
-    Item { guest, kind: "Subscription", namespace, name, state, reason, message }
+    Item { guest, kind, namespace, name, state, reason, message }
 }
 
 async fn catalogs(services: &Services, guest: &str) -> anyhow::Result<Vec<Item>> {

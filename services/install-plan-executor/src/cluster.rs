@@ -84,6 +84,16 @@ impl Cluster {
         );
     }
 
+    /// The namespace's Subscription to a package.
+    pub(crate) fn subscription_to(
+        &self,
+        namespace: &str,
+        package: &str,
+    ) -> Option<Arc<Subscription>> {
+        let mut subscriptions = self.subscriptions.in_namespace(namespace).into_iter();
+        subscriptions.find(|subscription| subscription.spec.name == package)
+    }
+
     /// Publishes an event. One that is lost is only logged: conditions hold the same facts.
     pub(crate) async fn event(
         &self,

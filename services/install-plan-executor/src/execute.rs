@@ -34,8 +34,11 @@ use towline_resources::olm::{InstallPlan, InstallPlanPhase, Subscription};
 
 use self::alarms::Alarms;
 use self::crds::Crds;
+use self::problem::HELD_BY_SUBSCRIPTION;
 use self::progress::Progress;
 use crate::cluster::Cluster;
+use crate::pass::options;
+use crate::policy::{POLICY_UNKNOWN, is_hold};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Key {
@@ -59,12 +62,6 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
     cluster.plans.on_change(move |plan| {
         notify.notify_traced(Key::of(plan), plan.annotations().get(crate::TRACEPARENT).cloned());
     });
-    let notify = queue.clone();
-    cluster.subscriptions.on_change(move |subscription| {
-        if let Some((namespace, name)) = subscription.namespace().zip(plan_of(subscription)) {
-            notify.notify(Key { namespace, name: name.to_owned() });
-        }
-    });
     let (notify, plans) = (queue.clone(), cluster.plans.clone());
     let in_namespace = move |namespace: Option<String>| {
         notify_unfinished(&notify, &plans.in_namespace(&namespace.unwrap_or_default()));
@@ -72,6 +69,10 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
     let (for_groups, for_policies) = (in_namespace.clone(), in_namespace.clone());
     cluster.policy.on_change(move |namespace| for_policies(Some(namespace.to_owned())));
     cluster.groups.on_change(move |group| for_groups(group.namespace()));
+    let for_subscriptions = in_namespace.clone();
+    cluster
+        .subscriptions
+        .on_change(move |subscription| for_subscriptions(subscription.namespace()));
     cluster.csvs.on_change(move |csv| in_namespace(csv.namespace()));
 
     let alarms = Alarms::new(Arc::clone(&cluster.guest), queue.clone());
@@ -104,7 +105,8 @@ impl Executor {
     fn runnable(&self, key: &Key) -> Option<Arc<InstallPlan>> {
         let plan = self.cluster.plans.get(&key.namespace, &key.name)?;
         let wanted = match plan.phase() {
-            InstallPlanPhase::RequiresApproval | InstallPlanPhase::Installing => true,
+            InstallPlanPhase::RequiresApproval => true,
+            InstallPlanPhase::Installing => !is_abandoned(&self.cluster, &plan),
             InstallPlanPhase::Failed => may_resume(&self.cluster, &plan),
             _ => false,
         };
@@ -122,6 +124,13 @@ fn may_resume(cluster: &Cluster, plan: &InstallPlan) -> bool {
     ![CONTENT_CHANGED, SUPERSEDED].contains(&reason) && current
 }
 
+/// Whether a plan was held for a Subscription that no longer wants it. Kubernetes does not delete one without owners.
+fn is_abandoned(cluster: &Cluster, plan: &InstallPlan) -> bool {
+    let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
+    let was_held = reason == HELD_BY_SUBSCRIPTION || (is_hold(reason) && reason != POLICY_UNKNOWN);
+    was_held && plan.owner_references().is_empty() && !may_resume(cluster, plan)
+}
+
 impl Controller for Executor {
     type Key = Key;
     const NAME: &'static str = "installplan";
@@ -132,6 +141,15 @@ impl Controller for Executor {
         let mut fingerprint = Fingerprint::of(&plan.metadata, &[]).input(&self.alarms.rung(key));
         let policy = &self.cluster.policy;
         fingerprint = fingerprint.input(&(policy.rules().identity(), policy.epoch(&key.namespace)));
+        for subscription in self.cluster.subscriptions.in_namespace(&key.namespace) {
+            let options = options::inputs(&*subscription);
+            if options.iter().any(|entries| !entries.is_empty()) {
+                fingerprint = fingerprint.input(&(&subscription.spec.name, options));
+            }
+        }
+        for group in self.cluster.groups.in_namespace(&key.namespace) {
+            fingerprint = fingerprint.input(&options::inputs(&*group));
+        }
         let mut catalogs = BTreeSet::new();
         let mut awaited = BTreeSet::new();
         for step in plan.steps() {
@@ -167,7 +185,7 @@ impl Controller for Executor {
         progress.finish(outcome.as_ref().err()).await?;
         match outcome {
             // A hold is no failure, and its end is an input.
-            Err(problem) if !crate::policy::is_hold(problem.reason) => Err(problem.into()),
+            Err(problem) if !is_hold(problem.reason) => Err(problem.into()),
             _ => Ok(Outcome::Done),
         }
     }

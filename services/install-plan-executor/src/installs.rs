@@ -111,7 +111,14 @@ impl Installs for Service {
             digest: source.digest.clone(),
             error: source.error.clone(),
         });
+        let companions = decision.standings.iter().filter(|other| {
+            other.name() != name
+                && other.is_manual()
+                && other.is_pending()
+                && other.plan.is_some_and(|plan| plan.name() == subscription.install_plan)
+        });
         Ok(Response::new(ExplainSubscriptionResponse {
+            approved_with: companions.map(|other| other.name().to_owned()).collect(),
             subscription: Some(subscription),
             install: together.map(|it| summary::planned(&decision, it)).collect(),
             catalogs: catalogs.collect(),

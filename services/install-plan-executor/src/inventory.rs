@@ -64,10 +64,11 @@ fn operators(cluster: &Cluster) -> Vec<Operator> {
     let successors: HashMap<(&str, &str), &str> =
         csvs().map(|csv| ((namespace(csv), &*csv.spec.replaces), name(csv))).collect();
 
+    let bans = cluster.policy.rules().bans();
     let unclaimed = csvs().filter(|csv| !packages.contains_key(&(namespace(csv), name(*csv))));
     let others: Vec<Operator> = unclaimed
         .map(|csv| {
-            let mut operator = summary::unmanaged(csv);
+            let mut operator = summary::unmanaged(csv, &bans);
             let successor = |older: &&str| successors.get(&(namespace(csv), *older)).copied();
             let Some(next) = successor(&name(csv)) else { return operator };
             // An old CSV may not name its package, and it still runs, so `--package` must find it.

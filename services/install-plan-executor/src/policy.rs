@@ -33,7 +33,7 @@ use crate::cluster::Cluster;
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 const AWAITING_GATE: &str = "AwaitingGate";
 const GATE_UNAVAILABLE: &str = "GateUnavailable";
-const POLICY_UNKNOWN: &str = "PolicyUnknown";
+pub(crate) const POLICY_UNKNOWN: &str = "PolicyUnknown";
 /// For a reason that a newer gate gives.
 const HELD: &str = "HeldByPolicy";
 const HOLDS: [&str; 15] = [
@@ -223,13 +223,8 @@ fn judge(
     if rules.policies.is_empty() {
         return Ok(None);
     }
-    let subscription = cluster.subscriptions.in_namespace(namespace).into_iter().find(|it| {
-        let installed = it.status.as_ref().map(|status| &status.installed_csv);
-        it.spec.name == csv.package
-            || (!csv.replaces.is_empty() && installed == Some(&csv.replaces))
-    });
-    // The plans of old versions of OLM do not name the package.
-    let package = subscription.as_ref().map_or(&csv.package, |it| &it.spec.name);
+    let package = &csv.package;
+    let subscription = cluster.subscription_to(namespace, package);
     let version = Version::parse_lenient(&csv.version).ok();
     if let Some(hold) = rules.policies.iter().find_map(|it| it.forbids(package, version.as_ref())) {
         return Err(hold);

@@ -144,7 +144,7 @@ fn resolution() {
         ("CEL doubling", "16 MiB", |dir| {
             rule(dir, &format!("['aaaaaaaa']{}.size() > 0", ".map(x, x + x + x + x)".repeat(20)))
         }),
-        ("solver time", "stopped after 10s", |dir| {
+        ("solver time", "share of the 10s", |dir| {
             // Pigeons in too few holes: each version of a package provides one API, and no two may share.
             let (pigeons, mut root, mut bundles) = (0..20, Bundle::new("a", "1.0.0"), Vec::new());
             for package in pigeons.map(|pigeon| format!("p{pigeon}")) {

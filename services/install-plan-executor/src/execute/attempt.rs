@@ -126,7 +126,10 @@ impl Attempt<'_> {
 
         let (mut overtaken, mut superseded) = (HashSet::new(), None);
         for task in tasks.iter().filter(|task| task.kind.stage == Stage::Csvs) {
-            let csv = CsvFacts::of(&self.desired(&task.object, &task.csv)?);
+            let mut csv = CsvFacts::of(&self.desired(&task.object, &task.csv)?);
+            if csv.package.is_empty() {
+                csv.package = self.subscribed_package(&csv, &tasks).unwrap_or_default();
+            }
             let resource = &self.plan.steps()[task.step].resource;
             let catalog =
                 self.cluster.catalogs.find(&resource.source_namespace, &resource.source_name);
@@ -145,6 +148,23 @@ impl Attempt<'_> {
         }
         tasks.retain(|task| !overtaken.contains(&task.csv));
         Ok((tasks, superseded))
+    }
+
+    /// The plans of old versions of OLM do not name a CSV's package. Its Subscription does, which for a dependency is
+    /// one of the plan's own steps.
+    fn subscribed_package(&self, csv: &CsvFacts, tasks: &[Task]) -> Option<String> {
+        let subscriptions = self.cluster.subscriptions.in_namespace(self.namespace);
+        let existing = subscriptions.iter().find(|subscription| {
+            subscription.status.as_ref().is_some_and(|status| {
+                status.current_csv == csv.name
+                    || (!csv.replaces.is_empty() && status.installed_csv == csv.replaces)
+            })
+        });
+        existing.map(|subscription| subscription.spec.name.clone()).or_else(|| {
+            let step =
+                tasks.iter().find(|task| task.kind.is("Subscription") && task.csv == csv.name)?;
+            Some(self.desired(&step.object, &step.csv).ok()?["spec"]["name"].as_str()?.to_owned())
+        })
     }
 
     async fn run(
@@ -181,7 +201,8 @@ impl Attempt<'_> {
         }
     }
 
-    /// Tries all that can be tried without writing. A first install has nothing to break, so it skips the dry run.
+    /// Tries all that can be tried without writing. A first install has nothing to break, so it skips the dry run,
+    /// except that an account which may not create the CSV must not have Towline write the CRDs before it.
     async fn check(
         &self,
         tasks: &mut [Task],
@@ -199,7 +220,9 @@ impl Attempt<'_> {
             }
             if task.kind.stage == Stage::Crds {
                 task.claim = Some(self.check_crd(task, dry_run).await?);
-            } else if dry_run && !changing.contains(&task.resource()) {
+            } else if (dry_run || (self.scoped && task.kind.stage == Stage::Csvs))
+                && !changing.contains(&task.resource())
+            {
                 self.try_object(task).await?;
             }
             Ok(())

@@ -6,15 +6,17 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use towline_catalog::Version;
 use towline_plan::CsvFacts;
 use towline_resources::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
 
 use super::alarms::Alarm;
 use super::api::{Api, Mode, Path};
 use super::attempt::{Attempt, Task};
-use super::problem::{CHECK_FAILED, COMPONENT_FAILED, Problem, Severity};
+use super::problem::{CHECK_FAILED, COMPONENT_FAILED, HELD_BY_SUBSCRIPTION, Problem, Severity};
 use super::progress::Progress;
 use crate::cluster::Cluster;
+use crate::pass::options::Options;
 
 /// The reason with which an UpgradePolicy holds a version that it bans.
 const BANNED: &str = "Banned";
@@ -93,7 +95,10 @@ impl Attempt<'_> {
     /// long as one of the plan's CSVs does not exist, whatever the plan's status says about its start.
     pub(super) async fn admit(&self, progress: &mut Progress<'_>) -> Result<(), Problem> {
         let new: Vec<_> = self.csvs.values().filter(|csv| !self.exists(&csv.name)).collect();
-        let mut outcome = self.check_kubernetes_version().await;
+        let mut outcome = new.iter().try_for_each(|csv| self.check_subscription(csv));
+        if outcome.is_ok() {
+            outcome = self.check_kubernetes_version().await;
+        }
         if outcome.is_ok() {
             let cleared = crate::policy::clear(self.cluster, self.namespace, &new).await;
             outcome = cleared
@@ -102,12 +107,29 @@ impl Attempt<'_> {
         if let Err(problem) = &mut outcome {
             if !progress.has_written() && new.len() == self.csvs.len() {
                 progress.undo_start();
-            } else if problem.reason == BANNED {
-                // A plan that has written is not replaced while it is Installing, and a ban does not pass.
+            } else if [BANNED, HELD_BY_SUBSCRIPTION].contains(&problem.reason) {
+                // A plan that has written is not replaced while it is Installing, and no ban or pin ends by itself.
                 problem.severity = Severity::Failed;
             }
         }
         outcome
+    }
+
+    /// A plan may be older than its Subscription's pin, or than a slip in that pin.
+    fn check_subscription(&self, csv: &CsvFacts) -> Result<(), Problem> {
+        let Some(subscription) = self.cluster.subscription_to(self.namespace, &csv.package) else {
+            return Ok(());
+        };
+        let held = |cause: String| Problem::new(Severity::Waiting, HELD_BY_SUBSCRIPTION, cause);
+        let groups = self.cluster.groups.in_namespace(self.namespace);
+        let options = Options::of(groups.first().map(AsRef::as_ref), &subscription)
+            .map_err(|cause| held(format!("Subscription {}: {cause}", subscription.name_any())))?;
+        match options.limit.zip(Version::parse_lenient(&csv.version).ok()) {
+            Some((limit, version)) if !limit.admits_on_the_way(Some(&version)) => {
+                Err(held(format!("{} is ruled out: {limit}.", csv.name)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The plan's CSVs that retire an installed one and do not exist yet.

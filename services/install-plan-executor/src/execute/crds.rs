@@ -91,6 +91,8 @@ struct Decision {
     provenance: Provenance,
     writer: Writer,
     webhook: LiveWebhook,
+    /// The Service of the live CRD's webhook is gone, whatever is to become of that webhook.
+    is_webhook_dead: bool,
 }
 
 /// The identity that changes a CRD.

@@ -12,6 +12,8 @@ use super::api::ApiError;
 pub(super) const COMPONENT_FAILED: &str = "InstallComponentFailed";
 /// OLM's reason for a namespace that is not ready for installs.
 pub(super) const CHECK_FAILED: &str = "InstallCheckFailed";
+/// The reason for a plan that its Subscription's own annotations keep from going on.
+pub(super) const HELD_BY_SUBSCRIPTION: &str = "HeldBySubscription";
 
 /// The longest message. A validation error can quote most of an object.
 const MAX_MESSAGE: usize = 2048;
@@ -84,8 +86,10 @@ impl From<BundleError> for Problem {
 
 impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
-        // The OperatorGroup is an input, so its repair needs no retry to be noticed.
-        if problem.severity == Severity::Final || problem.reason == CHECK_FAILED {
+        // The OperatorGroup and the annotations are inputs, so their repair needs no retry to be noticed.
+        if problem.severity == Severity::Final
+            || [CHECK_FAILED, HELD_BY_SUBSCRIPTION].contains(&problem.reason)
+        {
             Self::stalled(problem.reason, problem.message)
         } else {
             Self::retry(problem.reason, problem.message)

@@ -6,7 +6,7 @@ use super::conditions::CSV_DELETED;
 use super::standing::{Rest, Standing};
 use super::view::{View, name};
 
-const FAILED: &str = "ClusterServiceVersionFailed";
+pub(super) const FAILED: &str = "ClusterServiceVersionFailed";
 const PENDING: &str = "ClusterServiceVersionPending";
 const INSTALLING: &str = "ClusterServiceVersionInstalling";
 const REPLACING: &str = "ClusterServiceVersionReplacing";

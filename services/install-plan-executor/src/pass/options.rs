@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt};
 use towline_catalog::VersionFilter;
 use towline_resolver::VersionLimit;
-use towline_resources::olm::Subscription;
+use towline_resources::olm::{OperatorGroup, Subscription};
 
-use super::view::{View, annotation, name};
+use super::view::{annotation, name};
 
 /// A range that a Subscription's installs and upgrades stay within.
 pub(crate) const VERSION: &str = "towline.dev/version";
@@ -29,19 +29,22 @@ pub(crate) struct Options {
 }
 
 /// Everything that [`Options::of`] reads of one object, for a fingerprint.
-pub(super) fn inputs(object: &impl Resource) -> impl std::hash::Hash {
-    [object.annotations(), object.labels()].map(|map| ours(map).collect::<Vec<_>>())
+pub(crate) fn inputs(object: &impl Resource) -> [Vec<(&String, &String)>; 2] {
+    [object.annotations(), object.labels()].map(|map| ours(map).collect())
 }
 
 impl Options {
     /// The error is a message for the Subscription, which must not move until it is mended.
-    pub(super) fn of(view: &View, subscription: &Subscription) -> Result<Self, String> {
+    pub(crate) fn of(
+        group: Option<&OperatorGroup>,
+        subscription: &Subscription,
+    ) -> Result<Self, String> {
         const OWN: &str = "the";
         const GROUP: &str = "the OperatorGroup's";
         refuse_unknown(subscription, &OF_SUBSCRIPTION, OWN)?;
         let own = flag(subscription, INSTALL_PLANS, ["separate", "shared"], OWN)?;
         let mut of_group = None;
-        if let Some(group) = view.group() {
+        if let Some(group) = group {
             refuse_unknown(group, &OF_GROUP, GROUP)?;
             of_group = flag(group, INSTALL_PLANS, ["separate", "shared"], GROUP)?;
         }

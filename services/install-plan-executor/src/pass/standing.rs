@@ -99,7 +99,7 @@ pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>
     }
 
     for standing in &mut standings {
-        match Options::of(view, standing.subscription) {
+        match Options::of(view.group(), standing.subscription) {
             Ok(options) => standing.options = options,
             Err(message) => standing.rest = Some(Rest::Prevented(message)),
         }

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use towline_contracts::internal::v1::GuestFinding;
 use towline_contracts::v1::{Operator, OperatorState, PlannedBundle};
 use towline_plan::Origin;
-use towline_resolver::Selection;
+use towline_resolver::{Installed, Selection, VersionLimit};
 use towline_resources::olm::{ClusterServiceVersion, CsvPhase};
 
 use super::conditions::RESOLUTION_FAILED;
@@ -61,19 +61,27 @@ pub(super) fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> 
     decision.standings.iter().zip(assessments).map(operator).collect()
 }
 
-/// A CSV that no Subscription names.
-pub(crate) fn unmanaged(csv: &ClusterServiceVersion) -> Operator {
-    let mut message =
-        "no Subscription names this ClusterServiceVersion, so nothing upgrades it".to_owned();
-    if *csv.phase() != CsvPhase::Succeeded {
-        message = format!("{message}. {}", csv_state::describe(csv));
-    }
+/// A CSV that no Subscription names. It needs a person only if it has failed or is banned.
+pub(crate) fn unmanaged(csv: &ClusterServiceVersion, bans: &[VersionLimit]) -> Operator {
+    let Installed { package, version, .. } = view::installed(csv).0;
+    let package = package.unwrap_or_default();
+    let ban = bans.iter().find(|ban| ban.package == package && ban.bans(version.as_ref()));
+    let (state, reason) = match ban {
+        Some(_) => (OperatorState::Failed, "Banned"),
+        None if *csv.phase() == CsvPhase::Failed => (OperatorState::Failed, csv_state::FAILED),
+        None => (OperatorState::Unmanaged, "NoSubscription"),
+    };
+    let parts = [
+        Some("no Subscription names this ClusterServiceVersion, so nothing upgrades it".to_owned()),
+        (*csv.phase() != CsvPhase::Succeeded).then(|| csv_state::describe(csv)),
+        ban.map(|ban| format!("Its version is banned: {ban}")),
+    ];
     Operator {
         namespace: csv.metadata.namespace.clone().unwrap_or_default(),
-        package: view::installed(csv).0.package.unwrap_or_default(),
-        state: OperatorState::Unmanaged.into(),
-        reason: "NoSubscription".to_owned(),
-        message,
+        package,
+        state: state.into(),
+        reason: reason.to_owned(),
+        message: parts.into_iter().flatten().collect::<Vec<_>>().join(". "),
         ..installed(csv)
     }
 }

@@ -282,6 +282,36 @@ fn a_conversion_webhook_that_was_left_behind_goes_unless_its_service_is_there() 
 }
 
 #[test]
+fn a_webhook_that_does_not_answer_holds_up_no_csv_that_declares_its_own() {
+    for (stored_in, has_service) in [("v1", false), ("v2", false), ("v2", true)] {
+        let ns = isolated().namespace("declared");
+        let crd = things(&ns, &["v1", "v2"]);
+        ns.apply_all([things(&ns, &[if stored_in == "v1" { "v2" } else { "v1" }, stored_in])]);
+        create_thing(&ns, "thing", &json!({"size": 1}));
+        let mut conversion = webhook("convert");
+        conversion["webhook"]["clientConfig"]["service"]["namespace"] = ns.name.as_str().into();
+        if has_service {
+            let nowhere = json!({"type": "ExternalName", "externalName": "localhost"});
+            conversion["webhook"]["clientConfig"]["service"]["port"] = free_port().into();
+            ns.create(object("Service", "convert", json!({"spec": nowhere})));
+        }
+        let spec = json!({"conversion": conversion, "versions": crd["spec"]["versions"]});
+        ns.patch(CRD, name(&crd), json!({"spec": spec}));
+
+        let declare = |csv: &mut Value| {
+            csv["spec"]["webhookdefinitions"] = json!([{
+                "type": "ConversionWebhook", "generateName": "convert", "sideEffects": "None",
+                "admissionReviewVersions": ["v1"], "conversionCRDs": [name(&crd)],
+            }]);
+        };
+        let fields = json!({"added": {"type": "string"}, "size": {"type": "integer"}});
+        let shipped = declaring(crd.clone(), &fields);
+        let _server = install(&ns, "a", a1().owns_crd(shipped).edit_csv(declare));
+        assert_eq!(declared(&ns, &crd), ["added", "size"]);
+    }
+}
+
+#[test]
 fn a_crd_from_v1beta1_that_preserves_unknown_fields_takes_a_schema_with_defaults() {
     let ns = isolated().namespace("preserving");
     let old = things(&ns, &["v1"]);

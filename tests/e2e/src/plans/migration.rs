@@ -185,23 +185,31 @@ fn an_old_plan_does_not_undo_a_later_upgrade() {
 fn a_plan_that_failed_long_ago_needs_a_subscription_and_the_policys_consent() {
     let cluster = Cluster::start();
     cluster.install_towline_crds();
-    let [unwanted, banned, frozen] =
-        ["unwanted", "banned", "frozen"].map(|label| cluster.namespace(label));
-    let servers =
-        [&banned, &frozen].map(|ns| install(ns, &ns.name, Bundle::new(&ns.name, "1.0.0")));
-    for ns in [&banned, &frozen] {
+    let [unwanted, banned, frozen, pinned, misspelt, left, first] =
+        ["unwanted", "banned", "frozen", "pinned", "misspelt", "left", "first"]
+            .map(|label| cluster.namespace(label));
+    let upgrading = [&banned, &frozen, &pinned, &misspelt, &left];
+    let servers = upgrading.map(|ns| install(ns, &ns.name, Bundle::new(&ns.name, "1.0.0")));
+    for ns in upgrading {
         ns.wait_installed(&ns.name, &format!("{}.v1.0.0", ns.name));
     }
     assert!(cluster.towline.terminate().success());
+    first.subscribe(&first.name);
+    for (ns, key) in [(&pinned, "towline.dev/version"), (&misspelt, "towline.dev/verison")] {
+        ns.patch("Subscription", &ns.name, json!({"metadata": {"annotations": {key: "<2.0.0"}}}));
+    }
 
     let freezes = json!([{"start": "2000-01-01T00:00:00Z", "end": "2999-01-01T00:00:00Z"}]);
-    let packages = json!([{"name": banned.name, "banned": ">=2.0.0"}, {"name": frozen.name}]);
+    let packages = json!([
+        {"name": banned.name, "banned": ">=2.0.0"}, {"name": first.name, "banned": ">=2.0.0"},
+        {"name": frozen.name}, {"name": left.name},
+    ]);
     cluster.apply(json!({
         "apiVersion": "towline.dev/v1alpha1", "kind": "UpgradePolicy", "metadata": {"name": "policy"},
         "spec": {"packages": packages, "freezes": freezes},
     }));
     let second = |ns: &Namespace| format!("{}.v2.0.0", ns.name);
-    for ns in [&unwanted, &banned, &frozen] {
+    for ns in upgrading.into_iter().chain([&unwanted, &first]) {
         let mut manifest = csv();
         manifest["metadata"]["name"] = second(ns).into();
         manifest["spec"]["version"] = "2.0.0".into();
@@ -209,27 +217,38 @@ fn a_plan_that_failed_long_ago_needs_a_subscription_and_the_policys_consent() {
         let failed = json!({"phase": "Failed", "startTime": "2020-01-01T00:00:00Z"});
         olms_plan_with(ns, &second(ns), &[(CSV, &second(ns), &manifest, "Unknown")], failed);
     }
-    for (ns, server) in [&banned, &frozen].into_iter().zip(&servers) {
+    for (ns, server) in upgrading.into_iter().zip(&servers) {
         server.publish(&Catalog::of(&Bundle::chain(&ns.name, &["1.0.0", "2.0.0"])));
+    }
+    for ns in upgrading.into_iter().chain([&first]) {
         let plan = json!({"name": "install-olm", "namespace": ns.name, "uid": ns.get("InstallPlan", "install-olm")["metadata"]["uid"]});
         ns.patch_status(
             "Subscription",
             &ns.name,
-            json!({"currentCSV": second(ns), "installPlanRef": plan}),
+            json!({"currentCSV": second(ns), "installPlanRef": plan, "lastUpdated": "2020-01-01T00:00:00Z"}),
         );
     }
     cluster.towline.restart();
 
-    for (ns, words) in [(&banned, "bans"), (&frozen, "freezes")] {
+    for (ns, words) in
+        [(&banned, "bans"), (&frozen, "freezes"), (&left, "freezes"), (&pinned, "<2.0.0")]
+    {
         ns.wait("Subscription", &ns.name, |subscription| {
             assert_eq!(ns.find(CSV, &second(ns)), None);
             text(condition(subscription, "UpgradeHeld"), "/message").contains(words)
         });
     }
+    wait_blocked(&misspelt, &second(&misspelt), "Installing", &["towline.dev/verison"]);
+    // This cluster collects no garbage, so the test deletes what the Subscription owned.
+    left.delete("Subscription", &left.name);
+    for plan in left.list("InstallPlan").iter().filter(|plan| !owners(plan).is_empty()) {
+        left.delete("InstallPlan", name(plan));
+    }
     cluster.patch("UpgradePolicy", "policy", json!({"spec": {"freezes": null}}));
     frozen.wait_installed(&frozen.name, &second(&frozen));
-    assert_eq!(banned.find(CSV, &second(&banned)), None);
-    assert_eq!(unwanted.find(CSV, &second(&unwanted)), None);
+    for ns in [&unwanted, &banned, &pinned, &misspelt, &left, &first] {
+        assert_eq!(ns.find(CSV, &second(ns)), None);
+    }
     assert_eq!(unwanted.get("InstallPlan", "install-olm")["status"]["phase"], "Failed");
 }
 

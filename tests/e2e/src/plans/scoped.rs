@@ -91,6 +91,29 @@ fn an_account_changes_only_the_crds_that_its_package_installed_or_that_it_has_th
 }
 
 #[test]
+fn a_tenants_install_of_the_same_package_erases_no_field_of_another_namespace() {
+    let (owner, tenant) = (shared().namespace("owner"), shared().empty_namespace("tenant"));
+    let with =
+        |field: &str| declaring(things(&owner, &["v1"]), &json!({field: {"type": "string"}}));
+    let _first = install(&owner, "a", a1().owns_crd(with("old")));
+    let path = create_thing(&owner, "thing", &json!({"old": "precious"}));
+    let before = owner.get(CRD, name(&with("old")));
+
+    tenant.create(object("ServiceAccount", "installer", json!({})));
+    let group = json!({"targetNamespaces": [tenant.name], "serviceAccountName": "installer"});
+    tenant.operator_group(group);
+    let _second = tenant.serve(&Catalog::of(&[a2().owns_crd(with("new"))]));
+    tenant.subscribe("a");
+    wait_blocked(&tenant, "a.v2.0.0", "Installing", &["clusterserviceversions"]);
+    assert_eq!(owner.get(CRD, name(&before)), before);
+
+    grant(&tenant, "all", &["", "operators.coreos.com", "rbac.authorization.k8s.io"]);
+    tenant.wait_plan("a.v2.0.0", "Complete");
+    assert_eq!(declared(&owner, &before), ["old"]);
+    assert_eq!(owner.try_get(&path).unwrap()["spec"], json!({"old": "precious"}));
+}
+
+#[test]
 fn an_upgrade_that_needs_more_than_the_account_has_does_not_begin() {
     let ns = shared().empty_namespace("scoped-upgrade");
     ns.create(object("ServiceAccount", "installer", json!({})));

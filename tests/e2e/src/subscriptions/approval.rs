@@ -110,6 +110,7 @@ fn approve_moves_no_manual_subscription_that_was_not_named() {
             assert!(refused.code == 1 && refused.stderr.contains(cause), "{args:?}: {refused:?}");
         }
         assert_eq!(ns.get(PLAN, name(&plan))["spec"]["approved"], false);
+        assert!(run(&ns, &["explain", "x"]).stdout.contains("towline approve x y -n"));
         let approved = approve(&["x", consent, "--wait"]);
         assert_eq!(approved.code, 0, "{approved:?}");
         settled(&ns, "y", "y.v1.0.0");

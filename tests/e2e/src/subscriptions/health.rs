@@ -142,4 +142,12 @@ fn every_view_agrees_on_an_operator_that_cannot_upgrade() {
     server.publish(&chain(&["2.0.0", "3.0.0"]));
     agree(&ns, "Held", "a.v3.0.0");
     assert_eq!(raised(&ns, "a", "UpgradeHeld", "a.v1.0.0")["reason"], "NoUpgradePath");
+
+    // Without its Subscription, the operator is flagged only once it fails.
+    let flagged = || run(&ns, &["status", "-o", "json"]).json()["items"].take();
+    ns.delete(SUBSCRIPTION, "a");
+    eventually_eq(json!([]), flagged);
+    ns.patch(CSV, "a.v1.0.0", json!({"metadata": {"annotations": {OlmOperator::PHASE: "Failed"}}}));
+    let item = eventually("the CSV to be flagged", || flagged().get(0).cloned());
+    assert_eq!([&item["kind"], &item["name"], &item["state"]], [CSV, "a.v1.0.0", "Failed"]);
 }

@@ -34,7 +34,8 @@ impl Attempt<'_> {
             return Ok(decision);
         }
         let live = state.live.as_ref().unwrap_or(&Value::Null);
-        decision.webhook = self.live_webhook(task, claim, live, &decision.others).await?;
+        decision.is_webhook_dead = self.is_webhook_dead(task, live).await?;
+        decision.webhook = self.live_webhook(task, claim, live, &decision);
 
         let generation = live["metadata"]["generation"].as_u64();
         let passed = state.passed.as_ref().filter(|passed| {
@@ -75,6 +76,7 @@ impl Attempt<'_> {
             provenance: Provenance::Own,
             writer: Writer::Towline,
             webhook: LiveWebhook::Unclaimed,
+            is_webhook_dead: false,
         };
         let Some(live) = &state.live else { return Ok(decision) };
         if is_deleted(&live["metadata"]) {
@@ -86,30 +88,38 @@ impl Attempt<'_> {
         decision.verdict = crd::judge(live, &decision.desired, &incoming, &decision.others)
             .map_err(|refusal| blocked(Severity::Failed, task, refusal))?;
         decision.provenance = crd::provenance(live, &incoming, &decision.others);
-        if self.scoped && decision.provenance == Provenance::Foreign {
-            decision.writer = Writer::Account;
+        let runs_elsewhere =
+            || decision.others.iter().any(|(other, _)| other.namespace != self.namespace);
+        match decision.provenance {
+            Provenance::Foreign if self.scoped => decision.writer = Writer::Account,
+            // Any tenant can subscribe to a package, or name its own after it. The objects are still other people's.
+            Provenance::Own if self.scoped && runs_elsewhere() => {
+                decision.provenance = Provenance::Shared;
+            }
+            _ => {}
         }
         Ok(decision)
     }
 
-    async fn live_webhook(
+    async fn is_webhook_dead(&self, task: &Task, live: &Value) -> Result<bool, Problem> {
+        let Some((namespace, name)) = crd::webhook_service(live) else { return Ok(false) };
+        let service = self.own.metadata(&Path::new("v1", "services", Some(namespace), name)).await;
+        Ok(service.map_err(|error| Problem::request(&task.object, &error))?.is_none())
+    }
+
+    fn live_webhook(
         &self,
         task: &Task,
         claim: &Claim,
         live: &Value,
-        others: &Others,
-    ) -> Result<LiveWebhook, Problem> {
-        let mut is_dead = false;
-        if let Some((namespace, name)) = crd::webhook_service(live) {
-            let service =
-                self.own.metadata(&Path::new("v1", "services", Some(namespace), name)).await;
-            is_dead = service.map_err(|error| Problem::request(&task.object, &error))?.is_none();
-        }
+        decision: &Decision,
+    ) -> LiveWebhook {
         let incoming = self.incoming(&claim.csv);
-        let mut strangers = others.iter().filter(|(_, csv)| incoming.compare(csv).is_none());
-        Ok(if claim.csv.converted_crds.contains(&task.object.name) {
+        let mut strangers =
+            decision.others.iter().filter(|(_, csv)| incoming.compare(csv).is_none());
+        if claim.csv.converted_crds.contains(&task.object.name) {
             LiveWebhook::Declared
-        } else if is_dead {
+        } else if decision.is_webhook_dead {
             LiveWebhook::Dead
         } else if crd::has_webhook(live)
             && strangers.any(|(other, _)| !incoming.takes_place_of(other))
@@ -117,7 +127,7 @@ impl Attempt<'_> {
             LiveWebhook::InUse
         } else {
             LiveWebhook::Unclaimed
-        })
+        }
     }
 
     /// Checks the stored objects and tries the write. It gives the reason, if the live CRD has to stay after all.
@@ -130,9 +140,7 @@ impl Attempt<'_> {
         dry_run: bool,
     ) -> Result<Option<KeepReason>, Problem> {
         let mut pruned = self.examine_stored(task, state, decision).await;
-        if matches!(pruned, Err(StoredError::Unreadable(_)))
-            && decision.webhook == LiveWebhook::Dead
-        {
+        if matches!(pruned, Err(StoredError::Unreadable(_))) && decision.is_webhook_dead {
             self.remove_dead_webhook(task, state, decision).await?;
             pruned = self.examine_stored(task, state, decision).await;
         }

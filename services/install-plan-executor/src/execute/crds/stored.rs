@@ -34,9 +34,9 @@ pub(super) enum StoredError {
 
 /// Without a working webhook, objects can be read only in the version in which they are stored. They will look the
 /// same in every version once that webhook is gone.
-fn readable_version<'a>(live: &'a Value, webhook: LiveWebhook, wanted: &'a str) -> &'a str {
+fn readable_version<'a>(live: &'a Value, is_webhook_down: bool, wanted: &'a str) -> &'a str {
     let storage = crd::storage_version(live).filter(|storage| crd::serves(live, storage));
-    storage.filter(|_| webhook == LiveWebhook::Dead).unwrap_or(wanted)
+    storage.filter(|_| is_webhook_down).unwrap_or(wanted)
 }
 
 impl Attempt<'_> {
@@ -52,10 +52,13 @@ impl Attempt<'_> {
         for (read, through) in crd::pruning_risks(live, &decision.desired, is_converted) {
             let (desired, through) = (Arc::clone(&decision.desired), through.to_owned());
             let check = move |object: &mut Value| Ok(crd::pruned_field(&desired, &through, object));
-            let version = readable_version(live, decision.webhook, read);
-            if let Some(Finding { object, detail, .. }) =
-                self.find_stored(task, version, check).await?
-            {
+            let version = readable_version(live, decision.is_webhook_dead, read);
+            let mut found = self.find_stored(task, version, check.clone()).await;
+            // The webhook's pods may be what this plan is about to bring.
+            if is_converted && matches!(found, Err(StoredError::Unreadable(_))) {
+                found = self.find_stored(task, readable_version(live, true, read), check).await;
+            }
+            if let Some(Finding { object, detail, .. }) = found? {
                 return Ok(Some(KeepReason::WouldPrune { object, field: detail }));
             }
         }
@@ -78,7 +81,7 @@ impl Attempt<'_> {
             Ok(schema.as_ref().map_err(Clone::clone)?.violation(object))
         };
         let error = match self
-            .find_stored(task, readable_version(live, decision.webhook, version), check)
+            .find_stored(task, readable_version(live, decision.is_webhook_dead, version), check)
             .await
         {
             Ok(None) => return Ok(()),
