@@ -303,7 +303,7 @@ fn objects_of_old_releases_of_olm_are_labelled_at_the_start() {
         assert_eq!(ns.get(text(&object, "/kind"), name(&object)), object);
     }
     // olm-operator looks a role up by its hash, which must be the one that a plan gives it.
-    ns.operator_group(json!({}));
+    ns.operator_group(json!({"targetNamespaces": [ns.name]}));
     ns.create(object("ConfigMap", "unpacked", json!({"data": {"csv.json": csv().to_string()}})));
     let reference = unpacked_reference(&ns.name);
     let steps = [(CSV, "a.v1"), ("Role", ROLE), ("RoleBinding", ROLE)];
