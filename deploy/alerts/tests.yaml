@@ -48,6 +48,27 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'towline_cluster_unmanaged{job="catalog-registry-proxy", reason="OLMIsRunning"}', values: 1x30}
+      - {series: 'towline_cluster_unmanaged{job="install-plan-executor", reason="OLMIsRunning"}', values: 1x30}
+      - {series: 'towline_guest_condition{guest="a/a", type="Managed", status="False", reason="AnotherInstallation"}', values: 1x30}
+      - {series: 'towline_guest_condition{guest="b/b", type="Managed", status="False", reason="Observing"}', values: 1x30}
+      - {series: 'towline_guest_condition{guest="c/c", type="Managed", status="True", reason="Managing"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: TowlineNotManaging, eval_time: 9m}
+      - alertname: TowlineNotManaging
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: OLMIsRunning}
+            exp_annotations:
+              summary: "Towline does not manage its cluster: OLMIsRunning."
+              runbook_url: docs/runbook.md#towlinenotmanaging
+          - exp_labels: {severity: warning, guest: a/a, reason: AnotherInstallation}
+            exp_annotations:
+              summary: "Towline does not manage a/a: AnotherInstallation."
+              runbook_url: docs/runbook.md#towlinenotmanaging
+
+  - interval: 1m
+    input_series:
       - {series: 'towline_catalogs{guest="a/a", state="failing"}', values: 1x30}
       - {series: 'towline_catalogs{guest="b/b", state="failing"}', values: 0x30}
       - {series: 'towline_catalogs{guest="b/b", state="ready"}', values: 2x30}

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use opentelemetry::KeyValue;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -39,7 +40,7 @@ pub(crate) struct Context {
     pub(crate) web_dialer: Dialer,
     pub(crate) duties: Duties,
     pub(crate) probes_tunnels: bool,
-    /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease.
+    /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease, and as a gauge.
     pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
 }
 
@@ -165,6 +166,22 @@ impl Coordinator {
 }
 
 impl Context {
+    /// Publishes [`Self::unmanaged`] as a gauge.
+    pub(crate) fn observe_unmanaged(&self) {
+        let unmanaged = self.unmanaged.subscribe();
+        opentelemetry::global::meter("towline")
+            .u64_observable_gauge("towline_cluster_unmanaged")
+            .with_description(
+                "1 while an installation for one cluster does not manage it, by reason.",
+            )
+            .with_callback(move |gauge| {
+                if let Some(verdict) = &*unmanaged.borrow() {
+                    gauge.observe(1, &[KeyValue::new("reason", verdict.reason.as_str())]);
+                }
+            })
+            .build();
+    }
+
     /// Works on the cluster of our own kubeconfig.
     async fn hold_home(
         &self,

@@ -6,17 +6,17 @@ mod kubeconfig;
 mod route;
 mod signals;
 
+use std::future::pending;
 use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use towline_contracts::internal::v1::GuestCheck;
 use towline_resources::olm_workload::{self, OlmDeployment};
@@ -63,6 +63,15 @@ impl PartialEq for Assignment {
 struct Unusable {
     reason: &'static str,
     message: String,
+}
+
+/// What a tenure leaves behind for the release of the manager record.
+#[derive(Default)]
+struct Remains {
+    /// The last that was usable, since a Guest's Secret may be deleted before the Guest is.
+    link: Option<Link>,
+    /// Whether the record has been seen not to name this Guest.
+    released: bool,
 }
 
 pub(crate) struct Roster {
@@ -142,13 +151,12 @@ impl Roster {
     pub(crate) fn assignments(&self) -> impl Iterator<Item = Assignment> {
         let known = self.olm_deployments.served() && self.olm_pods.served();
         let wanted = move |guest: &Arc<v1alpha1::Guest>| {
-            !guest.spec.paused
-                && guest.metadata.deletion_timestamp.is_none()
-                && (known || !guest.spec.yield_to_olm)
+            guest.metadata.deletion_timestamp.is_none() && (known || !guest.spec.yield_to_olm)
         };
         self.management.guests.list().into_iter().filter(wanted).map(|guest| {
             let namespace = guest.namespace().unwrap_or_default();
             let olm_runs = guest.spec.yield_to_olm
+                && !guest.spec.paused
                 && (self
                     .olm_deployments
                     .get(&namespace, olm_workload::NAME)
@@ -158,8 +166,7 @@ impl Roster {
         })
     }
 
-    /// Works on one Guest until `stop`. It starts afresh whenever the credentials change, and whenever
-    /// another manager comes or goes.
+    /// Holds one Guest until `stop`, and then frees its cluster if the Guest has been given up.
     pub(crate) async fn hold(
         &self,
         context: &Context,
@@ -167,14 +174,7 @@ impl Roster {
         lease: &watch::Receiver<Instant>,
         stop: &CancellationToken,
     ) {
-        let pings = self.pings.join();
-        stop.run_until_cancelled(self.reader.secrets.settled()).await;
-        let place = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
-        let mut turn = Some(Turn::new(place, START_LENGTH));
-        let mut source = self.reader.follow(&assignment.guest);
-        let mut next = stop.run_until_cancelled(source.read(None)).await;
-        let fixed = assignment.fixed_verdict();
-        let claimant = fixed.is_none().then(|| Claimant {
+        let claimant = Claimant {
             holder: Holder::Fleet {
                 namespace: context.settings.lease_namespace().to_owned(),
                 guest: assignment.id.clone(),
@@ -184,14 +184,68 @@ impl Roster {
             management: Some(&self.management),
             lease,
             lease_duration: context.settings.lease.duration,
-        });
-        let (mut verdict, mut last_link) = (fixed.unwrap_or_else(Verdict::unconfirmed), None);
+        };
+        let mut remains = Remains::default();
+        if assignment.guest.spec.paused {
+            stop.run_until_cancelled(self.keep_link(context, assignment, &mut remains.link)).await;
+        } else {
+            remains = self.work(context, assignment, &claimant, stop).await;
+        }
+        if remains.released || !self.is_given_up(assignment) {
+            return;
+        }
+        // The tenure may have ended before it had read the credentials.
+        if remains.link.is_none() {
+            let source = self.reader.follow(&assignment.guest);
+            if let Ok(Ok(credentials)) = timeout(START_LENGTH, source.read(None)).await {
+                remains.link = assignment.link(context, &credentials).ok();
+            }
+        }
+        if let Some(link) = &remains.link {
+            claimant.release(link).await;
+        }
+    }
+
+    /// Keeps a paused Guest's `link` up to date without connecting, so that its deletion can release the record.
+    async fn keep_link(&self, context: &Context, assignment: &Assignment, link: &mut Option<Link>) {
+        self.reader.secrets.settled().await;
+        let turn = Turn::new(Some(Arc::clone(&self.starts).acquire_owned().await), START_LENGTH);
+        let mut source = self.reader.follow(&assignment.guest);
+        let mut credentials = source.read(None).await;
+        drop(turn);
+        loop {
+            let usable = credentials.as_ref().ok().and_then(|it| assignment.link(context, it).ok());
+            *link = usable.or(link.take());
+            credentials = source.until_other_than(&credentials).await;
+        }
+    }
+
+    /// Works on one Guest until `stop`. It starts afresh whenever the credentials change, and whenever
+    /// another manager comes or goes.
+    async fn work(
+        &self,
+        context: &Context,
+        assignment: &Assignment,
+        claimant: &Claimant<'_>,
+        stop: &CancellationToken,
+    ) -> Remains {
+        let pings = self.pings.join();
+        stop.run_until_cancelled(self.reader.secrets.settled()).await;
+        let place = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
+        let mut turn = Some(Turn::new(place, START_LENGTH));
+        let mut source = self.reader.follow(&assignment.guest);
+        let mut next = stop.run_until_cancelled(source.read(None)).await;
+        let fixed = assignment.fixed_verdict();
+        let (claims, observes) =
+            (fixed.is_none(), assignment.guest.spec.mode == GuestMode::Observe);
+        let (mut verdict, mut remains) =
+            (fixed.unwrap_or_else(Verdict::unconfirmed), Remains::default());
         let generation = assignment.guest.metadata.generation.unwrap_or_default();
         while let Some(credentials) = next {
             let mut changed = pin!(stop.run_until_cancelled(source.until_other_than(&credentials)));
             next = loop {
                 let (facts, turn) = (self.reports.open(&assignment.id, generation), turn.take());
-                let fence = Fence::unconfirmed(lease.clone(), verdict.only_observes());
+                let fence = Fence::unconfirmed(claimant.lease.clone(), verdict.only_observes());
                 let guest = credentials.as_ref().map_err(Unusable::clone).and_then(|credentials| {
                     assignment.connect(
                         context,
@@ -218,17 +272,21 @@ impl Roster {
                         break changed.await;
                     }
                 };
-                last_link = Some(guest.link.clone());
+                remains = Remains { link: Some(guest.link.clone()), released: false };
                 report(&guest, &verdict);
-                let turned =
-                    OptionFuture::from(claimant.as_ref().map(|claimant| {
-                        claimant.follow(&guest, |verdict| report(&guest, verdict))
-                    }));
+                let turned = claimant.follow(&guest, |verdict| report(&guest, verdict));
+                // The mode may have been set while no replica held the Guest.
+                let release = async {
+                    claimant.release_leftover(&guest).await;
+                    remains.released = true;
+                    pending().await
+                };
                 let probes = assignment.is_proxied() && context.probes_tunnels;
                 let until = async {
                     tokio::select! {
                         next = &mut changed => ControlFlow::Break(next),
-                        Some(verdict) = turned => ControlFlow::Continue(verdict),
+                        verdict = turned, if claims => ControlFlow::Continue(verdict),
+                        () = release, if observes => ControlFlow::Break(None),
                         () = checks::first_answer(&guest, turn) => ControlFlow::Break(None),
                         () = checks::api_server(&guest) => ControlFlow::Break(None),
                         () = checks::tunnel(&guest, &self.tunnels), if probes => ControlFlow::Break(None),
@@ -240,15 +298,11 @@ impl Roster {
                 }
             };
             // Other credentials may lead to another cluster.
-            if claimant.is_some() {
+            if claims {
                 verdict = Verdict::unconfirmed();
             }
         }
-        if let Some((claimant, link)) = claimant.zip(last_link)
-            && self.is_given_up(assignment)
-        {
-            claimant.release(&link).await;
-        }
+        remains
     }
 
     /// Whether the Guest has been deleted or set to Observe. A restart or a move to another replica is neither.
@@ -292,6 +346,11 @@ impl Assignment {
         self.guest.spec.proxy.as_ref().is_some_and(|proxy| !proxy.url.is_empty())
     }
 
+    fn link(&self, context: &Context, credentials: &Credentials) -> anyhow::Result<Link> {
+        let host = self.guest.spec.api_server_host.as_deref();
+        Link::new(kubeconfig::parse(&credentials.kubeconfig, host)?, &context.who)
+    }
+
     fn connect(
         &self,
         context: &Context,
@@ -302,9 +361,7 @@ impl Assignment {
     ) -> Result<Guest, Unusable> {
         let spec: &GuestSpec = &self.guest.spec;
         let connect = || {
-            let config =
-                kubeconfig::parse(&credentials.kubeconfig, spec.api_server_host.as_deref())?;
-            let mut link = Link::new(config, &context.who)?.fenced(fence);
+            let mut link = self.link(context, credentials)?.fenced(fence);
             link.ping_interval = ping_interval;
             anyhow::Ok((link.client()?, link))
         };

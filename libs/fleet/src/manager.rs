@@ -12,6 +12,7 @@
 //! - Another installation only observes until the record is released, or its holder has given no sign of
 //!   life for the record's duration. A holder that runs in the cluster shows life by renewing its
 //!   replicas' Leases. A fleet keeps those elsewhere, so it is asked through the record, and answers there.
+//!   Another Guest of the same fleet does not ask while the holder's Guest is meant to manage.
 //! - Only another fleet takes a cluster from a silent fleet. An installation for one cluster waits for a release.
 
 pub(crate) mod claimant;

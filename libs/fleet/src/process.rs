@@ -176,6 +176,7 @@ impl Process {
             probes_tunnels,
             unmanaged: membership.unmanaged.clone(),
         };
+        context.observe_unmanaged();
         let (coordinator, leave) =
             (Coordinator::new(Arc::new(context), roster), CancellationToken::new());
         let drained = async {

@@ -26,6 +26,14 @@ groups:
           summary: "Guest {{ $labels.guest }} is not ready: {{ $labels.reason }}."
           runbook_url: docs/runbook.md#towlineguestnotready
 
+      - alert: TowlineNotManaging
+        expr: max by (guest, reason) (towline_cluster_unmanaged or towline_guest_condition{type="Managed", status="False", reason!="Observing"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Towline does not manage {{ or $labels.guest "its cluster" }}: {{ $labels.reason }}.'
+          runbook_url: docs/runbook.md#towlinenotmanaging
+
       - alert: TowlineCatalogFailing
         expr: sum by (guest) (towline_catalogs{state=~"failing|invalid|stale"}) > 0
         for: 15m

@@ -14,7 +14,8 @@ use super::watch::Watch;
 
 const PAGE_SIZE: u32 = 250;
 const MAX_PAGES: u32 = 10_000;
-/// How often one list starts again because its continue token has expired.
+/// How often one list starts again because its continue token has expired. The last time, it asks for
+/// everything in one answer, which cannot expire.
 const MAX_RESTARTS: u32 = 3;
 /// Anything larger is parsed off the runtime's threads.
 const INLINE_BYTES: usize = 64 << 10;
@@ -187,15 +188,16 @@ impl Pager {
             if self.requests > MAX_PAGES {
                 return Err(ListError::Limit("its list has more than the limit of 10,000 pages"));
             }
-            let (first, size) = (token.is_empty(), self.size.to_string());
+            let (first, paged) = (token.is_empty(), self.restarts < MAX_RESTARTS);
+            let size = if paged { self.size.to_string() } else { String::new() };
             let query = [("limit", size.as_str()), ("continue", token)];
             match self.source.get(&self.client, "PartialObjectMetadataList", &query).await {
-                Err(ListError::Transport(error)) if is_too_large(&error) && self.size > 1 => {
+                Err(ListError::Transport(error))
+                    if is_too_large(&error) && paged && self.size > 1 =>
+                {
                     self.size = self.size.div_ceil(8);
                 }
-                Err(error)
-                    if error.is(StatusCode::GONE) && !first && self.restarts < MAX_RESTARTS =>
-                {
+                Err(error) if error.is(StatusCode::GONE) && !first && paged => {
                     self.restarts += 1;
                     self.token = Some(String::new());
                 }

@@ -249,7 +249,7 @@ async fn a_list_follows_its_pages_and_starts_again_when_they_expire() {
 }
 
 #[tokio::test]
-async fn a_collected_list_drops_the_pages_that_expired_and_gives_up_in_the_end() {
+async fn a_collected_list_drops_the_pages_that_expired_and_asks_for_all_at_once_in_the_end() {
     let collect = async |answers| {
         let server = Server::start(None, answers).await;
         let pager = Pager::new(&server.link().client().unwrap(), &crate::Watch::<ConfigMap>::all());
@@ -260,8 +260,12 @@ async fn a_collected_list_drops_the_pages_that_expired_and_gives_up_in_the_end()
     let answers = expiring().into_iter().chain([page("b", "9", "y"), page("c", "9", "")]);
     let names: Vec<Value> = collect(answers.collect()).await.unwrap();
     assert_eq!(names, ["b", "c"]);
-    let error = collect((0..4).flat_map(|_| expiring()).collect()).await.unwrap_err();
-    assert!(error.is(http::StatusCode::GONE), "{error}");
+
+    let answers = (0..3).flat_map(|_| expiring()).chain([page("whole", "9", "")]);
+    let mut queries = ["limit=250", "limit=250&continue=x"].repeat(3);
+    queries.extend(["", "watch resourceVersion=9"]);
+    let told = Server::start(None, answers.collect()).await.follow(&queries).await;
+    assert_eq!(told[told.len() - 3..], ["begin", "whole", "end 9"]);
 }
 
 #[tokio::test]

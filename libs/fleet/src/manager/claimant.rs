@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use anyhow::Context as _;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
-use towline_resources::v1alpha1;
+use towline_resources::v1alpha1::{self, GuestMode};
 use towline_service::describe;
 
 use super::olm::Olm;
@@ -55,6 +56,21 @@ impl Management {
         let live =
             guest.split_once('/').and_then(|(namespace, name)| self.guests.get(namespace, name));
         live.is_none_or(|live| live.metadata.uid.as_ref() != Some(guest_uid))
+            && self.uid().await == Some(&record.management_cluster)
+    }
+
+    /// Whether the record is that of another Guest of the fleet of `ours`, which is still meant to manage the cluster.
+    async fn vouches_for(&self, record: &ManagerRecord, ours: &Holder) -> bool {
+        let Holder::Fleet { namespace, guest, guest_uid } = &record.holder else { return false };
+        let live =
+            guest.split_once('/').and_then(|(namespace, name)| self.guests.get(namespace, name));
+        matches!(ours, Holder::Fleet { namespace: own, .. } if own == namespace)
+            && live.is_some_and(|live| {
+                live.metadata.uid.as_ref() == Some(guest_uid)
+                    && live.metadata.deletion_timestamp.is_none()
+                    && live.spec.mode == GuestMode::Manage
+                    && !live.spec.paused
+            })
             && self.uid().await == Some(&record.management_cluster)
     }
 }
@@ -185,10 +201,12 @@ impl Claimant<'_> {
         let other = record.as_ref().filter(|record| !record.is_held_by(&self.holder));
         silence.update(guest, other);
         let mut step = step::next(record.as_ref(), &self.holder, silence.length);
-        if let Some((management, other)) = self.management.zip(other)
-            && management.has_deleted(other).await
-        {
-            step = Step::Claim;
+        if let Some((management, other)) = self.management.zip(other) {
+            if management.has_deleted(other).await {
+                step = Step::Claim;
+            } else if step == Step::Ask && management.vouches_for(other, &self.holder).await {
+                step = Step::Wait;
+            }
         }
         if self.subject == Subject::OwnKinds {
             let rival = other.filter(|other| !other.is_of_fleet());
@@ -245,7 +263,9 @@ impl Claimant<'_> {
     }
 
     /// Frees the cluster for another installation, if the record is ours. All work must have stopped.
-    pub(crate) async fn release(&self, link: &Link) {
+    ///
+    /// Returns whether the record is known not to be ours any longer.
+    pub(crate) async fn release(&self, link: &Link) -> bool {
         let release = async {
             let client = self.writer(link)?;
             while let Some(record) = ManagerRecord::get(&client).await?
@@ -258,8 +278,36 @@ impl Claimant<'_> {
             }
             Ok(())
         };
-        if !matches!(timeout(RELEASE_LIMIT, release).await, Ok(Ok(()))) {
-            tracing::warn!(holder = ?self.holder, "cannot release the manager record, so a successor must wait for it");
+        let outcome = timeout(RELEASE_LIMIT, release).await;
+        let Err(error) = outcome.context("the API server did not answer in time").flatten() else {
+            return true;
+        };
+        tracing::warn!(
+            holder = self.holder.identity(),
+            error = cause(&error),
+            "cannot release the manager record, so a successor must wait for it"
+        );
+        false
+    }
+
+    /// Releases the record if an earlier tenure has left it ours, and waits for the cluster to answer if need be.
+    pub(crate) async fn release_leftover(&self, guest: &Guest) {
+        let mut delay = TICK;
+        loop {
+            match ManagerRecord::get(&guest.client).await {
+                Ok(Some(record)) if record.is_held_by(&self.holder) => {
+                    if self.release(&guest.link).await {
+                        return;
+                    }
+                }
+                Ok(_) => return,
+                // Credentials that are meant only for observing may lack the right.
+                Err(kube::Error::Api(status)) if status.code == 403 => return,
+                // The Guest's status tells of a cluster that does not answer.
+                Err(_) => {}
+            }
+            sleep(delay).await;
+            delay = (delay * 2).min(MAX_RETRY);
         }
     }
 
@@ -308,14 +356,18 @@ fn yielding_to(record: &ManagerRecord) -> Verdict {
     Verdict::new(ManagedReason::AnotherInstallation, message)
 }
 
+fn cause(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => format!("{:.300}", status.message),
+        _ => format!("{:.300}", describe(&**error)),
+    }
+}
+
 fn not_written(error: &anyhow::Error) -> Verdict {
-    let cause = match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => status.message.clone(),
-        _ => describe(&**error),
-    };
+    let cause = cause(error);
     let message = format!(
         "Towline writes nothing until it can name itself in the Lease {}/{}, which takes the rights to create and \
-         patch it: {cause:.300}",
+         patch it: {cause}",
         record::NAMESPACE,
         record::NAME
     );

@@ -9,7 +9,7 @@ use crate::{Guest, Store, Watch};
 
 pub(super) struct Olm {
     pub(super) deployments: Store<OlmDeployment>,
-    /// A Deployment stops counting a pod as soon as that begins to terminate.
+    /// A Deployment stops counting a pod as soon as that begins to terminate, and a pod can outlive its Deployment.
     pub(super) pods: Store<Pod>,
 }
 
@@ -28,17 +28,25 @@ impl Olm {
 
     /// The verdict, if OLM runs.
     pub(super) fn objection(&self) -> Option<Verdict> {
-        let namespace = self.deployments.list().into_iter().find_map(|deployment| {
-            let namespace = deployment.namespace().unwrap_or_default();
-            let runs = deployment.wants_pods() && deployment.manages_own_cluster()
-                || !self.pods.in_namespace(&namespace).is_empty();
-            runs.then_some(namespace)
-        })?;
-        let message = format!(
-            "Towline only observes, because OLM's Deployment {namespace:.63}/{} has pods; scale it to zero to hand \
-             the cluster to Towline",
-            olm_workload::NAME
-        );
+        let mut deployments = self.deployments.list().into_iter();
+        let message = if let Some(deployment) = deployments
+            .find(|deployment| deployment.wants_pods() && deployment.manages_own_cluster())
+        {
+            format!(
+                "Towline only observes, because OLM's Deployment {:.63}/{} has pods; scale it to zero to hand \
+                 the cluster to Towline",
+                deployment.namespace().unwrap_or_default(),
+                olm_workload::NAME
+            )
+        } else {
+            let pod = self.pods.list().into_iter().next()?;
+            format!(
+                "Towline only observes, because OLM's pod {:.63}/{:.253} still runs; wait for it to end, or delete \
+                 it and any ReplicaSet that owns it",
+                pod.namespace().unwrap_or_default(),
+                pod.name_any()
+            )
+        };
         Some(Verdict::new(ManagedReason::OlmIsRunning, message))
     }
 }

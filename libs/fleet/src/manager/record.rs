@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ pub(crate) enum Holder {
 }
 
 impl Holder {
-    fn identity(&self) -> String {
+    pub(crate) fn identity(&self) -> String {
         match self {
             Self::Cluster { namespace } => format!("cluster/{namespace}"),
             Self::Fleet { namespace, guest_uid, .. } => format!("fleet/{namespace}/{guest_uid}"),
@@ -52,7 +52,9 @@ pub struct ManagerRecord {
 impl ManagerRecord {
     /// The cluster's record. `None` if there is none, or it has been released.
     pub async fn get(client: &Client) -> kube::Result<Option<Self>> {
-        Ok(api(client).get_opt(NAME).await?.as_ref().and_then(Self::read))
+        // Following the record takes the right to list Leases already, so this needs no further right.
+        let named = ListParams::default().fields(&format!("metadata.name={NAME}"));
+        Ok(api(client).list(&named).await?.items.first().and_then(Self::read))
     }
 
     pub(crate) fn read(lease: &Lease) -> Option<Self> {

@@ -58,6 +58,12 @@ fn nothing_is_written_while_olm_runs_in_the_cluster() {
     consistently(A_WHILE, "only Leases are written", || {
         writes_but_leases(&audit, "beside-olm").is_empty()
     });
+    let metrics = single.metrics();
+    let gauge = metrics.lines().find(|line| line.starts_with("towline_cluster_unmanaged{"));
+    assert!(
+        gauge.is_some_and(|it| it.contains("reason=\"OLMIsRunning\"") && it.ends_with(" 1")),
+        "{metrics}"
+    );
     assert!(single.terminate().success());
 
     let _towline = fleet.run();
@@ -80,6 +86,10 @@ fn nothing_is_written_while_olm_runs_in_the_cluster() {
         ("v1".into(), "Pod".into(), "last".into());
     namespace.create(pod);
     namespace.apply(olm_deployment(0));
+    fleet.home.wait("Guest", "acme", |guest| {
+        text(condition(guest, "Managed"), "/message").contains(&format!("pod {}/last", fleet.name))
+    });
+    namespace.delete("Deployment", "catalog-operator");
     consistently(A_WHILE, "no plan is made", || namespace.list("InstallPlan").is_empty());
     namespace.delete("Pod", "last");
     namespace.wait_installed("a", "a.v1.0.0");
@@ -160,18 +170,25 @@ fn a_second_installation_observes_until_the_first_hands_over_or_is_gone() {
 }
 
 #[test]
-fn a_second_guest_for_one_cluster_observes_while_the_first_answers() {
+fn a_second_guest_for_one_cluster_observes_and_the_record_goes_with_its_guest() {
     let fleet = Fleet::take("two-guests");
     let kube_system = fleet.guests[0].plane.within("kube-system");
     let holder = || kube_system.get("Lease", "towline-manager")["spec"]["holderIdentity"].take();
     let towline = Towline::run_with(fleet.management, |run| fleet.flags(run.args(SHORT_LEASE)));
     fleet.add_guest(0, "first", |_| {});
     fleet.home.wait_reason("first", "Managed", "Managing");
-    let first = holder();
+    let (first, audit) = (holder(), fleet.guests[0].plane.audit());
+    let on_leases = || {
+        let requests = audit.requests().into_iter();
+        requests.filter(|request| request.user == "towline" && request.resource == "leases")
+    };
+    let version =
+        || kube_system.get("Lease", "towline-manager")["metadata"]["resourceVersion"].take();
+    let written = version();
 
     fleet.add_guest(0, "second", |_| {});
     fleet.home.wait_reason("second", "Managed", "AnotherInstallation");
-    consistently(Duration::from_secs(13), "the first keeps the cluster", || holder() == first);
+    consistently(Duration::from_secs(6), "the record is left alone", || version() == written);
 
     fleet.home.patch("Guest", "first", json!({"spec": {"paused": true}}));
     fleet.home.wait_reason("second", "Managed", "Managing");
@@ -180,6 +197,36 @@ fn a_second_guest_for_one_cluster_observes_while_the_first_answers() {
     fleet.home.delete("Guest", "second");
     fleet.home.wait_reason("first", "Managed", "Managing");
     assert_eq!(holder(), first);
+
+    // A paused Guest is deleted.
+    fleet.home.patch("Guest", "first", json!({"spec": {"paused": true}}));
+    fleet.home.wait_reason("first", "Ready", "Paused");
+    assert_eq!(holder(), first);
+    fleet.home.delete("Guest", "first");
+    eventually_eq(Value::Null, holder);
+
+    // A Guest that has yielded to OLM is deleted.
+    fleet.add_guest(0, "yielding", |guest| guest["spec"]["yieldToOlm"] = true.into());
+    fleet.home.wait_reason("yielding", "Managed", "Managing");
+    fleet.home.apply(olm_deployment(1));
+    fleet.home.wait_reason("yielding", "Managed", "OLMIsRunning");
+    assert_ne!(holder(), Value::Null);
+    fleet.home.delete("Guest", "yielding");
+    eventually_eq(Value::Null, holder);
+    fleet.home.delete("Deployment", "catalog-operator");
+
+    // The mode is set to Observe while the fleet is down.
+    fleet.add_guest(0, "last", |_| {});
+    fleet.home.wait_reason("last", "Managed", "Managing");
+    assert!(towline.terminate().success());
+    fleet.home.patch("Guest", "last", json!({"spec": {"mode": "Observe"}}));
+    assert_ne!(holder(), Value::Null);
+    towline.restart();
+    eventually_eq(Value::Null, holder);
+    fleet.home.wait_reason("last", "Managed", "Observing");
+    fleet.home.patch("Guest", "last", json!({"spec": {"mode": "Manage"}}));
+    fleet.home.wait_reason("last", "Managed", "Managing");
+    assert!(on_leases().all(|request| request.verb != "get"), "the documented rights lack get");
 
     // A fleet that is gone does not keep the cluster from OLM.
     towline.kill();
