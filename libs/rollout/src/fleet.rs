@@ -27,11 +27,11 @@ pub struct Guest {
 pub enum Reach {
     /// It has answered since this time.
     Up(Timestamp),
-    /// It has not answered since this time.
+    /// It has not answered, or has yielded to another manager, since this time.
     Down(Timestamp),
     /// Its Guest is paused.
     Paused,
-    /// Towline writes nothing to it.
+    /// Its Guest's mode is Observe.
     Observed,
 }
 

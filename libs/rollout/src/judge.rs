@@ -165,7 +165,11 @@ impl Case<'_> {
         if let Some(wave) =
             earlier().find(|it| matches!(it.state, WaveState::Open | WaveState::Waiting))
         {
-            let why = if is_cut_off(wave) { ", where a cluster cannot be reached" } else { "" };
+            let why = if is_cut_off(wave) {
+                ", where a cluster cannot be reached or has another manager"
+            } else {
+                ""
+            };
             let what = format!(
                 "lets {package} {version} reach {own} once it has succeeded in wave {}{why}",
                 rank(wave.wave)

@@ -173,7 +173,7 @@ impl Waves<'_> {
         }
         // If no executor reports on a guest that answers, the fault is ours and not the upgrade's.
         let detail = match guest.reach {
-            Reach::Down(_) => "it cannot be reached".to_owned(),
+            Reach::Down(_) => "it cannot be reached, or has another manager".to_owned(),
             _ => words(attempts().next()?),
         };
         let started = rollout.started.iter().find(|it| it.guest == guest.id)?;

@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 use towline_contracts::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
-use towline_fleet::{LOCAL, Store, Watch};
+use towline_fleet::{LOCAL, ManagedReason, Store, Watch};
 use towline_gate::Failure;
 use towline_resources::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
 use towline_rollout::{Guest, Judge, Policy, Reach, Verdict, review};
@@ -157,15 +157,17 @@ async fn save(
 }
 
 fn reach(guest: &v1alpha1::Guest) -> Reach {
-    let status = guest.status.as_ref();
-    let ready = status.and_then(|status| status.conditions.iter().find(|it| it.type_ == "Ready"));
-    let observed = guest.spec.mode == GuestMode::Observe
-        || status.and_then(|it| it.mode) == Some(GuestMode::Observe);
-    match ready.map(|it| (it.status.as_str(), it.last_transition_time.0)) {
+    let condition =
+        |type_: &str| guest.status.as_ref()?.conditions.iter().find(|it| it.type_ == type_);
+    let ready = condition("Ready");
+    // A guest that yields to another manager was meant to try the version, so its wave has proved nothing.
+    let yielding = condition("Managed").filter(|it| it.reason != ManagedReason::Observing.as_str());
+    let down = ready.into_iter().chain(yielding).filter(|it| it.status == "False");
+    match (down.map(|it| it.last_transition_time.0).min(), ready) {
         _ if guest.spec.paused => Reach::Paused,
-        _ if observed => Reach::Observed,
-        Some(("False", since)) => Reach::Down(since),
-        Some(("True", since)) => Reach::Up(since),
+        _ if guest.spec.mode == GuestMode::Observe => Reach::Observed,
+        (Some(since), _) => Reach::Down(since),
+        (None, Some(ready)) if ready.status == "True" => Reach::Up(ready.last_transition_time.0),
         // That no service reports on it is no fault of the guest's, and no ground to pass it by.
         _ => Reach::Up(Timestamp::MAX),
     }
@@ -253,5 +255,41 @@ impl Round {
             });
         }
         held
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_guest_that_is_meant_to_be_observed_is_passed_by() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (mode, ready, managed, reason, expected) in [
+            ("Manage", "True", "True", "Managing", Reach::Up(at(10))),
+            ("Manage", "False", "True", "Managing", Reach::Down(at(10))),
+            ("Manage", "True", "False", "OLMIsRunning", Reach::Down(at(20))),
+            ("Manage", "True", "False", "AnotherInstallation", Reach::Down(at(20))),
+            ("Manage", "False", "False", "OLMIsRunning", Reach::Down(at(10))),
+            ("Manage", "Unknown", "Unknown", "Unconfirmed", Reach::Up(Timestamp::MAX)),
+            // The status has not yet followed a change of the mode.
+            ("Manage", "True", "False", "Observing", Reach::Up(at(10))),
+            ("Observe", "True", "True", "Managing", Reach::Observed),
+            ("Observe", "False", "False", "Observing", Reach::Observed),
+        ] {
+            let guest = json!({
+                "metadata": {"name": "canary"},
+                "spec": {"kubeconfigSecretRef": {"name": "canary"}, "mode": mode},
+                "status": {
+                    "observedGeneration": 1,
+                    "mode": if managed == "False" { "Observe" } else { "Manage" },
+                    "conditions": [
+                        {"type": "Ready", "status": ready, "reason": "", "message": "", "lastTransitionTime": at(10)},
+                        {"type": "Managed", "status": managed, "reason": reason, "message": "", "lastTransitionTime": at(20)},
+                    ],
+                },
+            });
+            assert_eq!(reach(&serde_json::from_value(guest.clone()).unwrap()), expected, "{guest}");
+        }
     }
 }
