@@ -226,13 +226,7 @@ impl Slot {
 
     /// Refuses an update that leaves out, as invalid, a package that is being served.
     pub(crate) fn check_update(&self, update: &Snapshot) -> Result<(), String> {
-        let (Some(serving), Some(omissions)) = (self.state().snapshot, update.omissions()) else {
-            return Ok(());
-        };
-        match omissions.packages.iter().find(|name| serving.graph().package(name).is_some()) {
-            Some(name) => Err(format!("the update breaks package {name:?}: {}", omissions.message)),
-            None => Ok(()),
-        }
+        self.state().snapshot.map_or(Ok(()), |serving| check_update(&serving, update))
     }
 
     /// The catalog answers, with this content.
@@ -317,6 +311,15 @@ impl Slot {
         }
         self.context.status_queue.notify_traced(self.key.clone(), traceparent);
         changed
+    }
+}
+
+/// Refuses an update that leaves out, as invalid, a package of `serving`.
+pub(crate) fn check_update(serving: &Snapshot, update: &Snapshot) -> Result<(), String> {
+    let Some(omissions) = update.omissions() else { return Ok(()) };
+    match omissions.packages.iter().find(|name| serving.graph().package(name).is_some()) {
+        Some(name) => Err(format!("the update breaks package {name:?}: {}", omissions.message)),
+        None => Ok(()),
     }
 }
 

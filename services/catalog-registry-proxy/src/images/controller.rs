@@ -10,6 +10,7 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
+use towline_catalog::Snapshot;
 use towline_gate::{Controller, Failure, Fingerprint, Outcome};
 use towline_oci::{ErrorKind, Reference};
 use towline_resources::conditions::now;
@@ -20,7 +21,7 @@ use super::pod::{self, Wish, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
 use super::{CatalogMode, Images, hash_of, template};
 use crate::catalogs::Key;
-use crate::slot::{Fault, Feed, Provision, Service, Slot};
+use crate::slot::{Fault, Feed, Provision, Service, Slot, check_update};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
@@ -299,26 +300,35 @@ impl ImageCatalogs {
                 Ok(loaded) => loaded,
                 Err(Unread { message, is_refusal }) => {
                     if !is_refusal {
-                        self.images.restore(source, slot, reference, &puller, &message).await;
+                        let cause = |_: &Snapshot| Some(message.clone());
+                        self.images.restore(source, slot, reference, &puller, cause).await;
                     }
                     return Err(failed(message));
                 }
             };
-            if let Err(message) = &loaded.outcome {
-                self.images.restore(source, slot, reference, &puller, message).await;
+            // An update that was refused before a restart must be refused after it too.
+            if !loaded.outcome.as_ref().is_ok_and(|update| update.omissions().is_none()) {
+                let cause = |last_good: &Snapshot| match &loaded.outcome {
+                    Ok(update) => check_update(last_good, update).err(),
+                    Err(message) => Some(message.clone()),
+                };
+                self.images.restore(source, slot, reference, &puller, cause).await;
             }
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
                 memory.moved_at = Some(now());
             }
             (memory.loaded, memory.last_poll) = (Some(loaded), Some(Instant::now()));
         }
-        match memory.loaded.as_ref().map(|loaded| &loaded.outcome) {
-            Some(Ok(snapshot)) => match slot.check_update(snapshot) {
-                Ok(()) => slot.publish(Arc::clone(snapshot)),
-                Err(why) => slot.refuse(why),
-            },
-            Some(Err(message)) => slot.refuse(message),
-            None => {}
+        let Some(loaded) = &mut memory.loaded else { return Ok(()) };
+        match loaded.outcome.clone().and_then(|update| slot.check_update(&update).map(|()| update))
+        {
+            Ok(snapshot) => {
+                if let Some(files) = loaded.unrecorded.take() {
+                    self.images.remember(source, reference, &puller, files).await;
+                }
+                slot.publish(snapshot);
+            }
+            Err(why) => slot.refuse(why),
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Direct mode: the catalog is pulled and read here, with no pod.
 //!
-//! The cache records which files each CatalogSource last loaded, so that its catalog outlives a restart during an outage.
+//! The cache records which files each CatalogSource last served, so that its catalog outlives a restart during an outage.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -31,6 +31,8 @@ pub(super) struct Loaded {
     pub(super) digest: Digest,
     /// An `Err` is the image's own fault, so pulling it again would not help.
     pub(super) outcome: Result<Arc<Snapshot>, String>,
+    /// The digest of the snapshot's files, until the cache has recorded them as the last good catalog.
+    pub(super) unrecorded: Option<Digest>,
 }
 
 /// Why no image was read.
@@ -69,9 +71,9 @@ impl Images {
                     ErrorKind::Forbidden | ErrorKind::Denied | ErrorKind::NotFound
                 ),
         };
-        let record = self.record(source, reference, puller);
         if let Some(known) = known {
-            let (cache, record) = (self.shared.cache.clone(), record.clone());
+            let (cache, record) =
+                (self.shared.cache.clone(), self.record(source, reference, puller));
             let _ = blocking(move || cache.refresh(&record)).await;
             let digest = puller.client.resolve(reference, &puller.access).await;
             self.shared.count("poll", digest.as_ref().err());
@@ -84,12 +86,13 @@ impl Images {
         let image = puller.client.open(reference, &puller.access).await;
         let image =
             image.inspect_err(|error| self.shared.count("catalog", Some(error))).map_err(failed)?;
-        let read = self.read(source, &image, record).await;
+        let read = self.read(source, &image).await;
         self.shared
             .count("catalog", if let Err(Fault::Pull(error)) = &read { Some(error) } else { None });
         metrics::loaded(started.elapsed(), read.is_ok());
+        let unrecorded = read.as_ref().ok().map(|(_, files)| files.clone());
         let outcome = match read {
-            Ok(snapshot) => Ok(snapshot),
+            Ok((snapshot, _)) => Ok(snapshot),
             Err(Fault::Content(why)) => Err(format!("{reference} is not a valid catalog: {why}")),
             Err(Fault::Pull(error)) if error.kind() == ErrorKind::TooLarge => {
                 Err(error.to_string())
@@ -100,17 +103,32 @@ impl Images {
                 return Err(Unread { message, is_refusal: false });
             }
         };
-        Ok(Loaded { digest: image.digest().clone(), outcome })
+        Ok(Loaded { digest: image.digest().clone(), outcome, unrecorded })
     }
 
-    /// Gives an empty slot the catalog that its CatalogSource last loaded, if the cache still has that.
+    /// Records `files` as the last good catalog, once they are served.
+    pub(super) async fn remember(
+        &self,
+        source: &CatalogSource,
+        reference: &Reference,
+        puller: &Puller,
+        files: Digest,
+    ) {
+        let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
+        if let Ok(Err(error)) = blocking(move || cache.link(&record, &files)).await {
+            tracing::warn!(%error, "a catalog is loaded, but a restart will need its registry");
+        }
+    }
+
+    /// Gives an empty slot the catalog that its CatalogSource last served, if the cache still has that and
+    /// `cause` gives a reason to prefer it.
     pub(super) async fn restore(
         &self,
         source: &CatalogSource,
         slot: &Slot,
         reference: &Reference,
         puller: &Puller,
-        error: &str,
+        cause: impl FnOnce(&Snapshot) -> Option<String>,
     ) {
         if slot.state().snapshot.is_some() {
             return;
@@ -120,6 +138,7 @@ impl Images {
         let tree = blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
         if let Ok(Some(tree)) = tree
             && let Ok(snapshot) = self.snapshot_of(tree, String::new()).await
+            && let Some(error) = cause(&snapshot)
         {
             slot.restore(snapshot, error);
         }
@@ -133,12 +152,12 @@ impl Images {
         format!("last good {owner:?} {reference} {folder:?} {policy:?}")
     }
 
+    /// Returns the image's catalog, and the digest of its files in the cache.
     async fn read(
         &self,
         source: &CatalogSource,
         image: &Image,
-        record: String,
-    ) -> Result<Arc<Snapshot>, Fault> {
+    ) -> Result<(Arc<Snapshot>, Digest), Fault> {
         let folder = if let Some(folder) = catalog_dir(source) {
             folder.to_owned()
         } else {
@@ -152,12 +171,8 @@ impl Images {
             })?
         };
         let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &self.shared.cache).await?;
-        let (cache, files) = (self.shared.cache.clone(), tree.digest().clone());
-        let snapshot = self.snapshot_of(tree, folder).await?;
-        if let Ok(Err(error)) = blocking(move || cache.link(&record, &files)).await {
-            tracing::warn!(%error, "a catalog is loaded, but a restart will need its registry");
-        }
-        Ok(snapshot)
+        let files = tree.digest().clone();
+        Ok((self.snapshot_of(tree, folder).await?, files))
     }
 
     /// `folder` names the tree in messages.

@@ -58,6 +58,17 @@ fn a_catalog_outlives_a_restart_in_an_outage_only_for_whoever_pulled_it() {
         text(&wait_message(ns, name, words), "/status/connectionState/lastObservedState").to_owned()
     };
 
+    // An update that breaks a served package is refused after a restart too, and is not the last good catalog.
+    let mut broken = up_to(2);
+    broken.blobs.extend(Catalog::of(&[Bundle::new("b", "1.0.0")]).blobs);
+    for blob in broken.blobs.iter_mut().filter(|blob| blob["name"] == "a") {
+        blob["defaultChannel"] = "absent".into();
+    }
+    towline.terminate();
+    registry.push("c:1", &OciImage::catalog(&broken));
+    towline.restart();
+    assert_eq!(state_at(&owner, "catalog", "the update breaks package \"a\""), "READY");
+
     restart_with(503);
     let outage = "503 Service Unavailable; the last good catalog is still served";
     assert_eq!(state_at(&owner, "catalog", outage), "READY");
