@@ -113,18 +113,20 @@ fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static 
     for file in items(&mut value, "/spec/config/storage/files") {
         let label = format!("{title} {}", file["path"].as_str().unwrap_or_default());
         let private = file["mode"].as_u64().is_some_and(|mode| mode & 0o004 == 0);
+        let private = private.then_some("its mode keeps it from other users");
         for key in ["contents", "append"] {
             let resources = match file.get_mut(key) {
                 Some(Value::Array(resources)) => resources.as_mut_slice(),
                 other => other.map(std::slice::from_mut).unwrap_or_default(),
             };
             for resource in resources {
+                lift(parts, label.clone(), resource, "inline", private.or(withheld));
                 let gzip = resource["compression"] == "gzip";
                 let Some(source) = resource["source"].as_str() else { continue };
                 let (text, hidden) = match decode(source, gzip) {
                     // The query of a URL can be a credential.
                     _ if !source.starts_with("data:") => (format!("{source}\n"), None),
-                    Some(text) => (text, private.then_some("its mode keeps it from other users")),
+                    Some(text) => (text, private),
                     None => (source.to_owned(), Some("it is not text, or is larger than 256 KiB")),
                 };
                 add(parts, label.clone(), text, hidden.or(withheld));
@@ -132,25 +134,21 @@ fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static 
             }
         }
     }
-    for unit in items(&mut value, "/spec/config/systemd/units") {
-        let label = format!("{title} {}", unit["name"].as_str().unwrap_or_default());
-        lift(parts, label.clone(), unit, withheld);
-        for dropin in items(unit, "/dropins") {
-            lift(
-                parts,
-                format!("{label}.d/{}", dropin["name"].as_str().unwrap_or_default()),
-                dropin,
-                withheld,
-            );
+    for units in ["/spec/config/systemd/units", "/spec/config/networkd/units"] {
+        for unit in items(&mut value, units) {
+            let label = format!("{title} {}", unit["name"].as_str().unwrap_or_default());
+            lift(parts, label.clone(), unit, "contents", withheld);
+            for dropin in items(unit, "/dropins") {
+                let label = format!("{label}.d/{}", dropin["name"].as_str().unwrap_or_default());
+                lift(parts, label, dropin, "contents", withheld);
+            }
         }
     }
-    if hide_data(&mut value) {
-        add(
-            parts,
-            format!("{title} (embedded data)"),
-            document.meaning.to_string(),
-            Some("it is not a file's text"),
-        );
+    let mut hidden = Vec::new();
+    hide_data(&mut value, withheld.is_some(), false, &mut hidden);
+    if !hidden.is_empty() {
+        let (label, text) = (format!("{title} (embedded data)"), Value::Array(hidden).to_string());
+        add(parts, label, text, Some("it is not a file's text"));
     }
     add(parts, title.clone(), yaml::write(&value), None);
 }
@@ -159,26 +157,44 @@ fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mu
     value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-fn lift(parts: &mut Parts, label: String, unit: &mut Value, withheld: Option<&'static str>) {
-    if let Some(Value::String(text)) = unit.as_object_mut().and_then(|unit| unit.remove("contents"))
-    {
-        add(parts, label, text, withheld);
+fn lift(
+    parts: &mut Parts,
+    label: String,
+    owner: &mut Value,
+    key: &str,
+    hidden: Option<&'static str>,
+) {
+    let text = owner.as_object_mut().filter(|owner| owner.get(key).is_some_and(Value::is_string));
+    if let Some(Value::String(text)) = text.and_then(|owner| owner.remove(key)) {
+        add(parts, label, text, hidden);
     }
 }
 
-/// Blanks the remaining data URLs (merged configs, disk keys) and header values, which no mask could see into.
-fn hide_data(value: &mut Value) -> bool {
-    let hide_all = |values: &mut dyn Iterator<Item = &mut Value>| {
-        values.fold(false, |any, value| hide_data(value) | any)
-    };
+/// Moves to `hidden` the remaining data URLs (merged configs, disk keys) and header values, which no mask could see into.
+///
+/// If contents are `withheld`, every string goes too that lies `within` a key `contents` or `inline`, wherever that is.
+fn hide_data(value: &mut Value, withheld: bool, within: bool, hidden: &mut Vec<Value>) {
     match value {
-        Value::String(text) if text.starts_with("data:") && text != "data:..." => {
-            "data:...".clone_into(text);
-            true
+        Value::String(text) if text.is_empty() || text == "data:..." => {}
+        Value::String(text) if text.starts_with("data:") => {
+            hidden.push(std::mem::replace(value, "data:...".into()));
         }
-        Value::Array(items) => hide_all(&mut items.iter_mut()),
-        Value::Object(map) => map.remove("httpHeaders").is_some() | hide_all(&mut map.values_mut()),
-        _ => false,
+        Value::String(_) if withheld && within => {
+            hidden.push(std::mem::replace(value, "...".into()))
+        }
+        Value::Array(items) => {
+            for item in items {
+                hide_data(item, withheld, within, hidden);
+            }
+        }
+        Value::Object(map) => {
+            hidden.extend(map.remove("httpHeaders"));
+            for (key, value) in map {
+                let is_text = ["contents", "inline"].iter().any(|it| key.eq_ignore_ascii_case(it));
+                hide_data(value, withheld, within || is_text, hidden);
+            }
+        }
+        _ => {}
     }
 }
 

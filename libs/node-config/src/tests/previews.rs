@@ -49,22 +49,35 @@ fn a_diff_only_names_files_and_units_unless_their_text_is_asked_for() {
             {"path": "/etc/app.conf", "mode": 0o644, "contents": {"source": format!("data:,licence%20{word}")}},
             {"path": "/etc/appended", "append": [{"source": format!("data:,{word}")}]},
             {"path": "/etc/fetched", "contents": {"source": format!("https://example.com/f?sig={word}")}},
+            {"path": "/etc/inline", "mode": 0o644, "contents": {"inline": format!("licence {word}")}},
+            {"path": "/etc/inline-private", "mode": 0o600, "contents": {"inline": format!("licence {word}")}},
         ])))
         .unwrap();
         let dropins = json!([{"name": "10.conf", "contents": format!("Environment=A={word}")}]);
         config["spec"]["config"]["systemd"] = json!({"units": [{"name": "a.service", "contents": format!("ExecStart=a {word}"), "dropins": dropins}]});
+        config["spec"]["config"]["networkd"] = json!({"units": [{"name": "a.netdev", "contents": format!("Peer={word}"), "dropins": dropins}]});
+        config["spec"]["config"]["unknown"] =
+            json!([{"Contents": {"lines": [word]}}, {"inline": word}]);
         config.to_string()
     };
     let live = World::example().configured(&config("hunter2")).settled();
     let changed = live.clone().configured(&config("hunter3"));
     let diff = &predict(&live, &changed, "max-pods", &Options::default()).unwrap()[0].diff;
     assert!(!diff.contains("hunter"), "{diff}");
-    for part in
-        ["/etc/app.conf", "/etc/appended", "/etc/fetched", "a.service", "a.service.d/10.conf"]
-    {
+    for part in [
+        "/etc/app.conf",
+        "/etc/appended",
+        "/etc/fetched",
+        "/etc/inline",
+        "a.service",
+        "a.service.d/10.conf",
+        "a.netdev",
+        "a.netdev.d/10.conf",
+        "(embedded data)",
+    ] {
         assert!(diff.contains(&format!("+++ MachineConfig/50-x {part}\n@@ not shown")), "{diff}");
     }
-    assert_eq!(preview(&live, &changed, "max-pods")[0].diff.matches("hunter3").count(), 5);
+    assert_eq!(preview(&live, &changed, "max-pods")[0].diff.matches("hunter3").count(), 10);
 }
 
 #[test]
