@@ -137,16 +137,18 @@ impl Handover {
 
     async fn release(&self) -> anyhow::Result<()> {
         let careful = self.label.as_deref() == Some(MANAGE) && !self.args.force;
+        let status = self.guests.get_opt(&self.args.name).await?.and_then(|guest| guest.status);
+        // OLM may have been stopped by other means than our annotation.
+        let managed = status.as_ref().is_some_and(|status| status.mode == Some(GuestMode::Manage));
         if careful {
-            let guest = self.guests.get_opt(&self.args.name).await?;
-            let counts = guest.and_then(|guest| guest.status?.subscriptions);
+            let counts = status.and_then(|status| status.subscriptions);
             ensure!(
                 counts.is_some_and(|counts| counts.pending + counts.failing == 0),
                 "not every Subscription is known to be healthy, and OLM cannot read an unfinished plan; let them \
                  finish, or give --force and then run `towline hand-back` on the guest"
             );
         }
-        if self.olm_stopped
+        if (self.olm_stopped || managed)
             && let Err(error) = self.hold_subscriptions().await
         {
             let risk =

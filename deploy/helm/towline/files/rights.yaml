@@ -73,6 +73,8 @@ executor:
       verbs: *own
     # Before a CRD changes, every object of its kind is checked against the new schema.
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
+    # To tell a mistyped namespace from an empty one.
+    - {apiGroups: [""], resources: [namespaces], verbs: [get]}
     # To install as an OperatorGroup's ServiceAccount.
     - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
     - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}

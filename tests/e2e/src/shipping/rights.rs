@@ -298,7 +298,12 @@ fn one_cluster_needs_no_right_that_the_chart_lacks() {
     runs_and_replaces_a_catalog_pod(plane, &registry, &proxy);
     installs_private_images_under_a_policy(plane, &registry);
     plane.wait_field("ClusterOperator", "catalog", "/status/versions/0/version", "4.20.3");
+    let inventory = |namespace| capture(&mut release.cli(&["inventory", "-n", namespace]));
+    let (mistyped, empty) = (inventory("nosuch"), inventory("kube-system"));
+    assert!(mistyped.code != 0 && mistyped.stderr.contains("nosuch"), "{mistyped:?}");
+    assert_eq!(empty.code, 0, "{empty:?}");
     release.assert_used(&[
+        "executor get namespaces",
         "catalog get secrets",
         "catalog patch catalogsources",
         "catalog delete pods",
@@ -355,6 +360,9 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
     plane.patch(POLICY, "a", ban);
     catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0", "3.0.0"])));
     ns.wait("Subscription", "a", |held| condition(held, "UpgradeHeld")["reason"] == "VersionLimit");
+    // OLM is now stopped by other means than the annotation that `adopt` set.
+    let unmarked = json!({"metadata": {"annotations": null}});
+    plane.within("clusters").patch("HostedCluster", "demo", unmarked);
     // The Guest's counts follow a moment later, and the release is refused until then.
     let output = eventually("the release", || {
         Some(capture(&mut guest("release"))).filter(|output| output.code == 0)
