@@ -1,5 +1,7 @@
 //! Generated gRPC code for Towline's APIs and OLM's `api.Registry`. The sources are in `proto/`.
 
+pub mod codec;
+
 /// Towline's own APIs.
 #[allow(missing_docs, clippy::all, clippy::pedantic)]
 pub mod v1 {

@@ -4,13 +4,14 @@ use std::fmt;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use http::Uri;
 use http::uri::PathAndQuery;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -21,7 +22,7 @@ use tonic::{Code, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
-use towline_contracts::api::registry_client::RegistryClient;
+use towline_contracts::api::GetPackageRequest;
 use towline_proxy_dialer::{DialError, Dialer, Hop};
 use towline_service::describe;
 
@@ -31,6 +32,8 @@ const CHECK_LIMIT: Duration = Duration::from_secs(6);
 const MAX_HEALTH_BYTES: usize = 4 << 10;
 /// One bundle with its manifests, the CSV twice.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// A package's reply holds only names and deprecations, and many are awaited at once.
+const MAX_PACKAGE_BYTES: usize = 4 << 20;
 /// What a server may send ahead, and so what a load that waits for its turn holds.
 const WINDOW_BYTES: u32 = 512 << 10;
 /// What gRPC dials when an address has no port.
@@ -154,12 +157,19 @@ impl Connection {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let route = PathAndQuery::from_static("/api.Registry/ListBundles");
-        Ok(client.server_streaming(tonic::Request::new(()), route, Undecoded).await?.into_inner())
+        Ok(client
+            .server_streaming(tonic::Request::new(Vec::new()), route, Undecoded)
+            .await?
+            .into_inner())
     }
 
-    pub(super) fn registry(&self) -> RegistryClient<Requests> {
-        RegistryClient::with_origin(self.requests.clone(), self.origin.clone())
-            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+    /// The reply is an encoded `api.Package`.
+    pub(super) async fn get_package(&self, name: &str) -> Result<Bytes, Status> {
+        let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
+            .max_decoding_message_size(MAX_PACKAGE_BYTES);
+        let route = PathAndQuery::from_static("/api.Registry/GetPackage");
+        let request = GetPackageRequest { name: name.to_owned() }.encode_to_vec();
+        Ok(client.unary(tonic::Request::new(request), route, Undecoded).await?.into_inner())
     }
 }
 
@@ -168,7 +178,7 @@ impl Connection {
 struct Undecoded;
 
 impl Codec for Undecoded {
-    type Encode = ();
+    type Encode = Vec<u8>;
     type Decode = Bytes;
     type Encoder = Self;
     type Decoder = Self;
@@ -183,10 +193,11 @@ impl Codec for Undecoded {
 }
 
 impl Encoder for Undecoded {
-    type Item = ();
+    type Item = Vec<u8>;
     type Error = Status;
 
-    fn encode(&mut self, (): (), _: &mut EncodeBuf<'_>) -> Result<(), Status> {
+    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
         Ok(())
     }
 }
@@ -202,7 +213,7 @@ impl Decoder for Undecoded {
 
 /// Lets generated clients use the connection.
 #[derive(Clone)]
-pub(super) struct Requests(SendRequest<Body>);
+struct Requests(SendRequest<Body>);
 
 impl tower::Service<http::Request<Body>> for Requests {
     type Response = http::Response<Body>;
@@ -222,8 +233,6 @@ impl tower::Service<http::Request<Body>> for Requests {
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
-
-    use towline_contracts::api::GetPackageRequest;
 
     use super::*;
 
@@ -268,7 +277,7 @@ mod tests {
             drop(server.serve_connection(stream, service).await);
         });
         let connection = Connection::open(&Dialer::direct(), &target).await.unwrap();
-        connection.registry().get_package(GetPackageRequest::default()).await.unwrap_err().code()
+        connection.get_package("a").await.unwrap_err().code()
     }
 
     #[tokio::test]

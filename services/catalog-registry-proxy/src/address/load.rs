@@ -7,12 +7,12 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinError;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 use towline_catalog::{Snapshot, SpoolError};
-use towline_contracts::api;
 
 use self::transcript::Transcript;
 use super::connection::Connection;
@@ -81,14 +81,10 @@ async fn call<T>(
 async fn get_package(
     connection: &Connection,
     name: String,
-) -> Result<(String, Option<api::Package>), LoadError> {
-    match call(
-        "GetPackage",
-        connection.registry().get_package(api::GetPackageRequest { name: name.clone() }),
-    )
-    .await
-    {
-        Ok(reply) => Ok((name, Some(reply.into_inner()))),
+) -> Result<(String, Option<Bytes>), LoadError> {
+    let reply = call("GetPackage", connection.get_package(&name)).await;
+    match reply {
+        Ok(reply) => Ok((name, Some(reply))),
         // The server's own "no such package", not a broken stream. OLM goes on without the package too.
         Err(LoadError::Call(_, status))
             if matches!(status.code(), Code::Unknown | Code::NotFound)

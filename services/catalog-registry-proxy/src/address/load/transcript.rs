@@ -10,9 +10,8 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use prost::Message;
 use tokio::task::spawn_blocking;
-use tonic::Status;
 use towline_catalog::{Snapshot, SnapshotWriter};
-use towline_contracts::api;
+use towline_contracts::{api, codec};
 
 use super::LoadError;
 use super::draft::Draft;
@@ -34,7 +33,7 @@ pub(super) struct Transcript<'a> {
 
 enum Reply {
     Bundle(Bytes),
-    Package(String, Option<Box<api::Package>>),
+    Package(String, Option<Bytes>),
 }
 
 /// The one field of an `api.Bundle` that the next call needs.
@@ -44,9 +43,8 @@ struct Named {
     package_name: String,
 }
 
-fn decode<M: Message + Default>(reply: Bytes) -> Result<M, LoadError> {
-    M::decode(reply)
-        .map_err(|error| LoadError::Call("ListBundles", Status::internal(error.to_string())))
+fn decode<M: Message + Default>(call: &'static str, reply: Bytes) -> Result<M, LoadError> {
+    codec::decode(reply).map_err(|status| LoadError::Call(call, status))
 }
 
 impl<'a> Transcript<'a> {
@@ -65,7 +63,7 @@ impl<'a> Transcript<'a> {
     }
 
     pub(super) async fn add_bundle(&mut self, reply: Bytes) -> Result<(), LoadError> {
-        self.names.insert(decode::<Named>(reply.clone())?.package_name);
+        self.names.insert(decode::<Named>("ListBundles", reply.clone())?.package_name);
         self.note(b'b', &reply);
         self.keep(Reply::Bundle(reply)).await
     }
@@ -74,16 +72,18 @@ impl<'a> Transcript<'a> {
     pub(super) async fn add_package(
         &mut self,
         name: String,
-        mut reply: Option<api::Package>,
+        mut reply: Option<Bytes>,
     ) -> Result<(), LoadError> {
         match &mut reply {
-            Some(package) => {
+            Some(encoded) => {
+                let mut package: api::Package = decode("GetPackage", std::mem::take(encoded))?;
                 package.channels.sort_by(|one, other| one.name.cmp(&other.name));
-                self.note(b'p', &package.encode_to_vec());
+                *encoded = package.encode_to_vec().into();
+                self.note(b'p', encoded);
             }
             None => self.note(b'-', &[]),
         }
-        self.keep(Reply::Package(name, reply.map(Box::new))).await
+        self.keep(Reply::Package(name, reply)).await
     }
 
     pub(super) async fn finish(mut self) -> Result<Arc<Snapshot>, LoadError> {
@@ -119,9 +119,10 @@ impl<'a> Transcript<'a> {
         let add = move || {
             for reply in replies {
                 match reply {
-                    Reply::Bundle(bundle) => draft.add(decode(bundle)?)?,
+                    Reply::Bundle(bundle) => draft.add(decode("ListBundles", bundle)?)?,
                     Reply::Package(name, package) => {
-                        draft.describe(&name, package.map(|it| *it))?
+                        let package = package.map(|it| decode("GetPackage", it)).transpose()?;
+                        draft.describe(&name, package)?;
                     }
                 }
             }
@@ -162,6 +163,7 @@ mod tests {
             default_channel_name: name.into(),
             ..api::Package::default()
         });
+        let package = package.map(|it| it.encode_to_vec().into());
         transcript.add_package("a".into(), package).await.unwrap();
         transcript.finish().await.unwrap()
     }
@@ -184,5 +186,22 @@ mod tests {
         let snapshot = hear(&Snapshots::new(&std::env::temp_dir()), &bundles, Some("stable")).await;
         let package = snapshot.graph().package("a").unwrap();
         assert_eq!((package.bundles.len(), &*package.default_channel), (3, "stable"));
+    }
+
+    #[tokio::test]
+    async fn a_reply_of_very_many_empty_items_is_refused() {
+        let snapshots = Snapshots::new(&std::env::temp_dir());
+        let mut transcript = Transcript::new(&snapshots);
+        let [apis, channels] = [b"\x3a\0", b"\x12\0"].map(|item| Bytes::from(item.repeat(100_001)));
+        for (call, outcome) in [
+            ("ListBundles", transcript.add_bundle(apis).await),
+            ("GetPackage", transcript.add_package("a".into(), Some(channels)).await),
+        ] {
+            let message = outcome.unwrap_err().to_string();
+            assert!(
+                message.starts_with(call) && message.contains("limit of 100000 fields"),
+                "{message}"
+            );
+        }
     }
 }
