@@ -137,6 +137,7 @@ impl File {
         let name = self.name().to_ascii_lowercase();
         names::is_document(&name)
             || !name.starts_with("readme")
+                && !names::is_backup(&name)
                 && self.path.extension().is_none_or(|extension| extension != "md")
                 && (self.bytes.starts_with(b"{")
                     || self.bytes.split(|&byte| byte == b'\n').any(has_key))

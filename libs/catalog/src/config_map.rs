@@ -21,6 +21,8 @@ const CSVS: &str = "clusterServiceVersions";
 const PACKAGES: &str = "packages";
 /// Packages may share CSVs and CSVs may share CRDs, so a small ConfigMap can describe a vast catalog.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
+/// What a name or a property takes beside its text.
+const ITEM_BYTES: usize = 64;
 /// A ConfigMap holds 1 MiB, and this is enough for that much of the densest CRDs.
 const LIMITS: Limits = Limits::small(64);
 
@@ -61,7 +63,7 @@ impl Snapshot {
             ),
             writer: SnapshotWriter::new(scratch),
             problems: Problems::default(),
-            expanded: 0,
+            expanded: Expanded::default(),
         };
         let mut seen = HashSet::new();
         let mut rest = Vec::new();
@@ -128,8 +130,12 @@ struct Loader {
     csvs: HashMap<String, Value>,
     writer: SnapshotWriter,
     problems: Problems,
-    expanded: usize,
+    expanded: Expanded,
 }
+
+/// The bytes that the bundles and channels have come to.
+#[derive(Default)]
+struct Expanded(usize);
 
 impl Loader {
     fn package(&mut self, name: Text, source: &ListedPackage) -> Result<Package, LoadError> {
@@ -138,7 +144,7 @@ impl Loader {
         let channels = source.channels.as_deref().unwrap_or_default();
         for channel in channels {
             let [name, head] = [channel.name.as_ref(), channel.current_csv.as_ref()].map(trimmed);
-            self.spend(name.len() + head.len())?;
+            self.expanded.spend(name.len() + head.len())?;
             if name.is_empty() || !self.csvs.contains_key(head) {
                 let message = format!(
                     "channel {name:?} needs a name, and its currentCSV {head:?} must be among the {CSVS}"
@@ -155,7 +161,8 @@ impl Loader {
                     entries.insert(name.clone(), entry);
                 }
                 let Some(Some(entry)) = entries.get(&name) else { continue };
-                self.spend(entry.edges().chain([&name]).map(|name| 64 + name.len()).sum())?;
+                let names = entry.edges().chain([&name]);
+                self.expanded.spend(names.map(|name| ITEM_BYTES + name.len()).sum())?;
                 if listed.insert(name.clone()) {
                     channel.entries.push(entry.clone());
                 }
@@ -196,6 +203,10 @@ impl Loader {
         let Some(csv) = self.csvs.get(&**name) else { return Ok(None) };
         let crds: Vec<&Value> =
             csv::owned_crds(csv).iter().filter_map(|name| self.crds.get(name)).collect();
+        // A CSV that turns out to be unsound has cost as much to read.
+        let objects: Vec<String> =
+            [&csv].into_iter().chain(&crds).map(ToString::to_string).collect();
+        self.expanded.spend(objects.iter().map(String::len).sum())?;
         let derived = match csv::derive(&package.name, csv, &crds, Vec::new()) {
             Ok(derived) => derived,
             Err(cause) => {
@@ -207,8 +218,9 @@ impl Loader {
             let message = format!("{name:?} owns the CRD {missing:?}: add that to the {CRDS}");
             self.problems.add(CSVS, &package.name, message);
         }
-        let objects: Vec<String> = [csv].into_iter().chain(crds).map(Value::to_string).collect();
-        self.spend(objects.iter().map(String::len).sum())?;
+        let properties = derived.bundle.properties.iter();
+        self.expanded
+            .spend(properties.map(|it| ITEM_BYTES + it.kind.len() + it.value.len()).sum())?;
         self.writer.inline(
             &package.name,
             name,
@@ -217,10 +229,12 @@ impl Loader {
         package.bundles.push(derived.bundle);
         Ok(Some(derived.entry))
     }
+}
 
+impl Expanded {
     fn spend(&mut self, bytes: usize) -> Result<(), LoadError> {
-        self.expanded += bytes;
-        if self.expanded > MAX_EXPANDED_BYTES {
+        self.0 += bytes;
+        if self.0 > MAX_EXPANDED_BYTES {
             let message = format!(
                 "the bundles and channels come to over {} MiB: use a catalog image",
                 MAX_EXPANDED_BYTES >> 20
@@ -295,6 +309,36 @@ mod tests {
         for (from, to, want) in cases {
             let error = load(|yaml| yaml.replace(from, to)).unwrap_err().to_string();
             assert!(error.contains(want), "{error}");
+        }
+    }
+
+    #[test]
+    fn what_a_crd_or_a_shared_csv_multiplies_is_limited() {
+        let [long, longest] = [254, 253].map(|length| "x".repeat(length));
+        let versions = |count| (0..count).map(|n| format!("{{name: v{n}}},")).collect::<Vec<_>>();
+        let versions = |count| ("{name: v1}", versions(count).concat());
+        let sharers = |count| {
+            let package =
+                |n| format!("{{packageName: p{n}, channels: [{{name: s, currentCSV: a.v3}}]}},");
+            let packages: String = (0..count).map(package).collect();
+            ("[{packageName", format!("[{packages} {{packageName"))
+        };
+        let group = |name| ("group: example.com", format!("group: {name}"));
+        let kind = |name| ("kind: K", format!("kind: {name}"));
+        let unsound = ("version: 3.0.0", format!("description: {}", "x".repeat(1 << 19)));
+        let cases = [
+            (vec![group(&long)], "the API group that begins"),
+            (vec![kind(&long)], "limit of 253 bytes"),
+            (vec![versions(10_001)], "limit of 10000 API versions"),
+            (vec![group(&longest), kind(&longest), versions(1000), sharers(120)], "over 64 MiB"),
+            (vec![unsound, sharers(130)], "over 64 MiB"),
+        ];
+        for (edits, want) in cases {
+            let edit = |yaml: &str| {
+                edits.iter().fold(yaml.to_owned(), |yaml, (from, to)| yaml.replace(from, to))
+            };
+            let error = load(edit).map(drop).unwrap_err().to_string();
+            assert!(error.contains(want), "{want}: {error:.300}");
         }
     }
 }

@@ -10,6 +10,10 @@ use crate::property::{self, Gvk, PackageVersion};
 use crate::{Bundle, Entry, Property, Text, Version};
 
 pub(crate) const CRD_KIND: &str = "CustomResourceDefinition";
+/// Each version of a CRD becomes a property that repeats the CRD's group and kind.
+const MAX_APIS: usize = 10_000;
+/// Kubernetes allows no longer group, and only a shorter version and kind.
+const MAX_API_NAME_BYTES: usize = 253;
 
 /// What a CSV and its CRDs say of their bundle.
 pub(crate) struct Derived {
@@ -81,34 +85,7 @@ pub(crate) fn derive(
     };
     properties.insert(Property::new(property::PACKAGE, &json!(identity)));
 
-    let string = |value: &Value| text(value).unwrap_or_default();
-    let mut api = |kind, group: String, version: &Value, name: &Value| {
-        properties.insert(Property::new(
-            kind,
-            &json!(Gvk { group, version: string(version), kind: string(name) }),
-        ));
-    };
-    for spec in crds.iter().map(|crd| &crd["spec"]) {
-        let versions = items(&spec["versions"])
-            .iter()
-            .map(|version| &version["name"])
-            .chain([&spec["version"]]);
-        for version in versions.filter(|version| text(version).is_some()) {
-            api(property::GVK, string(&spec["group"]), version, &spec["names"]["kind"]);
-        }
-    }
-    for crd in items(&spec["customresourcedefinitions"]["required"]) {
-        let name = string(&crd["name"]);
-        let (_, group) = name
-            .split_once('.')
-            .ok_or(format!("the required CRD {name:?} is not named <plural>.<group>"))?;
-        api(property::GVK_REQUIRED, group.to_owned(), &crd["version"], &crd["kind"]);
-    }
-    for (side, kind) in [("owned", property::GVK), ("required", property::GVK_REQUIRED)] {
-        for service in items(&spec["apiservicedefinitions"][side]) {
-            api(kind, string(&service["group"]), &service["version"], &service["kind"]);
-        }
-    }
+    properties.extend(apis(spec, crds)?);
 
     let entry = Entry {
         name: name.clone(),
@@ -124,6 +101,52 @@ pub(crate) fn derive(
         ..Bundle::default()
     };
     Ok(Derived { bundle, entry, release, warnings })
+}
+
+/// The properties for the APIs that a bundle provides and requires.
+fn apis(csv_spec: &Value, crds: &[&Value]) -> Result<Vec<Property>, String> {
+    let string = |value: &Value| text(value).unwrap_or_default();
+    let mut properties = Vec::new();
+    let mut add = |side, group: &str, version: &str, kind: &str| {
+        for (part, name) in [("group", group), ("version", version), ("kind", kind)] {
+            if name.len() > MAX_API_NAME_BYTES {
+                let start: String = name.chars().take(40).collect();
+                return Err(format!(
+                    "the API {part} that begins {start:?} is longer than the limit of {MAX_API_NAME_BYTES} bytes: shorten it"
+                ));
+            }
+        }
+        if properties.len() == MAX_APIS {
+            return Err(format!(
+                "it provides and requires more than the limit of {MAX_APIS} API versions: remove some"
+            ));
+        }
+        let api = Gvk { group: group.into(), version: version.into(), kind: kind.into() };
+        properties.push(Property::new(side, &json!(api)));
+        Ok(())
+    };
+    for spec in crds.iter().map(|crd| &crd["spec"]) {
+        let (group, kind) = (string(&spec["group"]), string(&spec["names"]["kind"]));
+        let versions = items(&spec["versions"]).iter().map(|version| &version["name"]);
+        for version in versions.chain([&spec["version"]]).filter_map(text) {
+            add(property::GVK, &group, &version, &kind)?;
+        }
+    }
+    for crd in items(&csv_spec["customresourcedefinitions"]["required"]) {
+        let name = string(&crd["name"]);
+        let (_, group) = name
+            .split_once('.')
+            .ok_or(format!("the required CRD {name:?} is not named <plural>.<group>"))?;
+        add(property::GVK_REQUIRED, group, &string(&crd["version"]), &string(&crd["kind"]))?;
+    }
+    for (key, side) in [("owned", property::GVK), ("required", property::GVK_REQUIRED)] {
+        for service in items(&csv_spec["apiservicedefinitions"][key]) {
+            let [group, version, kind] =
+                ["group", "version", "kind"].map(|it| string(&service[it]));
+            add(side, &group, &version, &kind)?;
+        }
+    }
+    Ok(properties)
 }
 
 /// The names of the CRDs that a CSV owns.

@@ -1,8 +1,11 @@
 //! Draws upgrade graphs as text that other tools lay out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::{Channel, Package, Text};
+
+/// A skip range that covers more entries is drawn as one node, or the edges would grow as their square.
+const MAX_COVERED: usize = 100;
 
 /// A language for graphs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +20,7 @@ pub enum Notation {
 enum Role {
     Head,
     Member,
-    /// Named by an edge, but not in the channel.
+    /// Named by an edge but not in the channel, or else a whole skip range.
     Absent,
 }
 
@@ -58,6 +61,7 @@ impl Figure {
         let version = |name: &str| package.bundle(name).and_then(|bundle| bundle.version.as_ref());
         let mut entries: Vec<_> = channel.entries.iter().collect();
         entries.sort_by_key(|entry| version(&entry.name));
+        let unversioned = entries.partition_point(|entry| version(&entry.name).is_none());
         let heads = channel.heads();
         let mut nodes = Vec::new();
         for entry in &entries {
@@ -84,12 +88,20 @@ impl Figure {
                 edges.push((from, to, kind));
             }
             let Some(range) = entry.range() else { continue };
-            for (from, other) in entries.iter().enumerate() {
-                let covered = version(&other.name).is_some_and(|version| range.contains(version));
-                if covered && from != to && !entry.edges().any(|name| *name == other.name) {
-                    edges.push((from, to, "skipRange"));
+            let spans = range.spans(&entries, |entry| version(&entry.name));
+            let mut covered = BTreeSet::new();
+            for from in spans.into_iter().flat_map(|span| span.start.max(unversioned)..span.end) {
+                if from != to && covered.insert(from) && covered.len() > MAX_COVERED {
+                    break;
                 }
             }
+            if covered.len() > MAX_COVERED {
+                edges.push((nodes.len(), to, "skipRange"));
+                nodes.push((range.to_string(), Role::Absent));
+                continue;
+            }
+            covered.retain(|&from| !entry.edges().any(|name| *name == entries[from].name));
+            edges.extend(covered.into_iter().map(|from| (from, to, "skipRange")));
         }
         let default = if channel.name == package.default_channel { " (default)" } else { "" };
         let deprecated = if channel.deprecation.is_some() || package.deprecation.is_some() {
@@ -205,5 +217,22 @@ mod tests {
             "{dot}"
         );
         assert!(dot.contains("c0n0 -> c0n2 [label=skipRange, style=dotted]"), "{dot}");
+    }
+
+    #[test]
+    fn a_range_that_covers_very_many_entries_is_one_node() {
+        let mut catalog = GraphBuilder::new();
+        for major in 0..300 {
+            catalog.bundle("a", &format!("{major}.0.0")).skip_range(&format!("<{major}.0.0"));
+        }
+        let graph = catalog.build();
+        let package = &graph.packages()[0];
+        let Figure { nodes, edges, .. } = Figure::of(package, &package.channels[0]);
+        let sources = |to| -> Vec<&str> {
+            edges.iter().filter(|edge| edge.1 == to).map(|edge| &*nodes[edge.0].0).collect()
+        };
+        assert_eq!(sources(2), ["a.v0.0.0", "a.v1.0.0"]);
+        assert_eq!(sources(100).len(), 100);
+        assert_eq!([sources(101), sources(299)], [["<101.0.0"], ["<299.0.0"]]);
     }
 }

@@ -197,14 +197,16 @@ impl Snapshot {
         Ok(Listing { csv, objects })
     }
 
-    /// The blobs of a schema that OLM does not define, as JSON. `package` is empty for those that name none.
-    pub fn custom_blobs(&self, schema: &str, package: &str) -> Result<Vec<Bytes>, SpoolError> {
-        let mut blobs = Vec::new();
-        for record in self.stored.custom.get(&(schema.into(), package.into())).into_iter().flatten()
-        {
-            blobs.extend(self.spool.read(record)?);
-        }
-        Ok(blobs)
+    /// The blob at `position` among those of a schema that OLM does not define, as JSON. `package` is
+    /// empty for those that name none.
+    pub fn custom_blob(
+        &self,
+        schema: &str,
+        package: &str,
+        position: usize,
+    ) -> Result<Option<Bytes>, SpoolError> {
+        let records = self.stored.custom.get(&(schema.into(), package.into()));
+        Ok(self.read(records.and_then(|records| records.get(position)))?.pop())
     }
 
     fn stored(&self, package: &Package, bundle: &Bundle) -> Option<&StoredBundle> {

@@ -115,6 +115,9 @@ fn each_limit_is_named() {
             Some(aliases),
         ),
         (copied(&"x".repeat(1000), 1000), Some(aliases)),
+        (copied(&format!("\"{}\"", "x".repeat(40_000)), 9), None),
+        (copied(&format!("\"{}\"", "\\e".repeat(40_000)), 9), Some(memory)),
+        (copied(&format!("{{? \"{}\" : 1}}", "\\e".repeat(40_000)), 9), Some(memory)),
         (copied(&"x".repeat(100_000), 11), Some(Limit::Bytes(TIGHT.bytes))),
     ];
     for (number, (text, expected)) in cases.into_iter().enumerate() {

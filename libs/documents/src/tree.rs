@@ -20,6 +20,17 @@ const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 const LARGE_BYTES: usize = 32 << 20;
 static LARGE: Mutex<()> = Mutex::new(());
 
+/// A tree is often written out as JSON, which spells a control character with up to six bytes.
+fn text_bytes(text: &str) -> usize {
+    let mut bytes = text.len();
+    for &byte in text.as_bytes() {
+        if byte < b' ' || byte == 0x7f {
+            bytes += 5;
+        }
+    }
+    bytes
+}
+
 pub(crate) struct Tree<'a> {
     budget: &'a Budget,
     /// Whether values are kept, or only counted.
@@ -121,7 +132,7 @@ impl<'de> Visitor<'de> for &mut Tree<'_> {
     }
 
     fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Value, E> {
-        self.spend(text.len())?;
+        self.spend(text_bytes(text))?;
         Ok(if self.builds { text.into() } else { Value::Null })
     }
 
@@ -144,7 +155,7 @@ impl<'de> Visitor<'de> for &mut Tree<'_> {
             if key == RAW_VALUE_KEY {
                 return Err(A::Error::custom(format_args!("the key {RAW_VALUE_KEY} is reserved")));
             }
-            self.spend(std::mem::take(&mut allocation) + VALUE_BYTES + key.len())?;
+            self.spend(std::mem::take(&mut allocation) + VALUE_BYTES + text_bytes(&key))?;
             let value = source.next_value_seed(&mut *self)?;
             if self.builds {
                 map.insert(key, value);

@@ -10,6 +10,12 @@ pub(super) fn is_document(name: &str) -> bool {
     EXTENSIONS.iter().any(|extension| name.ends_with(extension))
 }
 
+/// Whether an editor or a patch tool has left the file behind.
+pub(super) fn is_backup(name: &str) -> bool {
+    BACKUP_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+        || name.starts_with('#') && name.ends_with('#')
+}
+
 /// The names that a file's original could have, if it is named like a copy.
 pub(super) fn originals(name: &str) -> Vec<String> {
     let Some((stem, extension)) = name.rsplit_once('.').filter(|_| is_document(name)) else {

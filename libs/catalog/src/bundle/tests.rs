@@ -83,3 +83,17 @@ fn a_copy_is_named_and_changes_no_object_of_another_file() {
         }
     }
 }
+
+#[test]
+fn an_unreadable_backup_is_skipped_even_without_its_original() {
+    let read = |name: &str| {
+        let files: [(_, &[u8]); 2] =
+            [("csv.yaml", b"kind: ClusterServiceVersion"), (name, b"b0VIM\0\0\nkind: Role\n")];
+        from_files(files.map(|(name, bytes)| (name.into(), bytes.into())).into())
+    };
+    for name in ["gone.yaml.swp", "gone.yaml~", "gone.BAK", "#gone.yaml#"] {
+        let warnings = read(name).unwrap().warnings;
+        assert!(warnings[0].starts_with(&format!("{name}: skipped")), "{warnings:?}");
+    }
+    assert!(matches!(read("role"), Err(BundleError::Document { file, .. }) if file == "role"));
+}

@@ -21,6 +21,8 @@ const DEPRECATIONS: &str = "olm.deprecations";
 /// How many faults of one bundle are kept, and how much of each.
 const MAX_FAULTS: usize = 20;
 const MAX_FAULT_BYTES: usize = 512;
+/// Of one bundle's inline manifests together, as JSON. Aliases can make that far more than the blob.
+const MAX_OBJECT_BYTES: usize = 64 << 20;
 
 pub(super) struct Located<T> {
     pub(super) file: Text,
@@ -231,6 +233,7 @@ fn list<T>(
 /// The properties of a bundle, sorted by where they go.
 struct Properties<'a> {
     objects: Vec<Vec<u8>>,
+    object_bytes: usize,
     metadata: Vec<&'a str>,
     packages: Vec<PackageVersion>,
     /// For those that stay in memory.
@@ -248,11 +251,24 @@ fn bundle(
     blob.bundle.name = name(fields, "name")?;
     blob.bundle.image = optional(fields, "image")?;
     let (objects, metadata, packages) = Default::default();
-    let mut found =
-        Properties { objects, metadata, packages, budget: Budget::new(property::LIMITS) };
+    let mut found = Properties {
+        objects,
+        object_bytes: 0,
+        metadata,
+        packages,
+        budget: Budget::new(property::LIMITS),
+    };
     for (n, property) in fields.get::<Vec<Fields<'_>>>("properties")?.iter().enumerate() {
         if let Err(cause) = blob.take(property, budget, &mut found) {
             blob.fault(format!("properties[{n}]: {cause}"));
+        }
+        if found.object_bytes > MAX_OBJECT_BYTES {
+            blob.fault(format!(
+                "its inline manifests are over the limit of {} MiB, with any aliases expanded: publish it as an image",
+                MAX_OBJECT_BYTES >> 20
+            ));
+            found.objects.clear();
+            break;
         }
     }
     strings.share_properties(&mut blob.bundle.properties);
@@ -325,6 +341,7 @@ impl BundleBlob {
                     self.stored.csv = Some(found.objects.len());
                     self.bundle.min_kube_version = csv.min_kube_version;
                 }
+                found.object_bytes += object.len();
                 found.objects.push(object);
             }
             property::CSV_METADATA => {

@@ -72,7 +72,8 @@ fn every_schema_is_read() {
     assert_eq!(head.min_kube_version.as_deref(), Some("1.30.0"));
     let values: Vec<&str> = head.properties.iter().map(|property| &*property.value).collect();
     assert_eq!(values, [r#"{"packageName":"a","version":"2.0.0"}"#, r#"{"a":[true],"z":1}"#]);
-    assert_eq!(snapshot.custom_blobs("example.note", "a").unwrap().len(), 1);
+    assert!(snapshot.custom_blob("example.note", "a", 0).unwrap().is_some());
+    assert!(snapshot.custom_blob("example.note", "a", 1).unwrap().is_none());
 
     let listing = snapshot.listing(package, head).unwrap();
     let csv: Value = serde_json::from_slice(listing.csv.as_ref().unwrap()).unwrap();
@@ -234,7 +235,7 @@ fn a_folder_reports_all_its_problems_and_honours_indexignore() {
     drop(dir);
     assert_eq!(snapshot.digest(), load(CATALOG).unwrap().digest());
     assert_eq!(
-        snapshot.custom_blobs("example.note", "a").unwrap().len(),
+        (0..).map_while(|n| snapshot.custom_blob("example.note", "a", n).unwrap()).count(),
         1,
         "the snapshot outlives its files"
     );
@@ -289,4 +290,14 @@ fn a_problem_costs_only_what_the_tolerance_allows() {
         });
         assert_eq!(names.each_ref().map(Option::as_deref), expected, "{to}");
     }
+}
+
+#[test]
+fn the_inline_manifests_of_one_bundle_are_limited_together() {
+    let yaml = format!("a: &a \"{}\"\nb: [{}]\n", "\\e".repeat(100_000), "*a,".repeat(57));
+    let object =
+        json!({"type": "olm.bundle.object", "value": {"data": BASE64_STANDARD.encode(yaml)}});
+    let last = "- {type: example.custom, value: {z: 1, a: [true]}}\n";
+    let found = problems(load(&CATALOG.replace(last, &format!("- {object}\n").repeat(2))));
+    assert!(found[0].contains("inline manifests are over the limit of 64 MiB"), "{found:?}");
 }

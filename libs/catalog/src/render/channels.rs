@@ -6,6 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use crate::fbc::channel_faults;
 use crate::{Channel, Entry, Text, Version};
 
+/// What all the channels of a package may list. Each repeats the entries that its members replace.
+const MAX_LISTED_BYTES: usize = 64 << 20;
+/// What a listed name or range takes beside its text.
+const NAME_BYTES: usize = 64;
+
 /// Where a channel's `replaces` edges come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -50,27 +55,36 @@ pub(super) fn arrange(
     }
     let positions: HashMap<&Text, usize> =
         members.iter().enumerate().map(|(n, member)| (&member.entry.name, n)).collect();
-    let mut channels = Vec::new();
+    let (mut channels, mut listed_bytes) = (Vec::new(), 0);
     for (name, inside) in declared {
-        let mut channel = Channel {
-            name: name.into(),
-            deprecation: None,
-            entries: by_replaces(members, &positions, &inside),
+        let entries = match mode {
+            Some(Mode::Semver) => by_version(members, &positions, &inside),
+            None | Some(Mode::Replaces) => by_replaces(members, &positions, &inside),
         };
-        let faults = channel_faults(&channel).join("; ");
-        match mode {
-            None | Some(Mode::Replaces) if faults.is_empty() => {}
-            Some(Mode::Replaces) => {
+        let listed =
+            entries.iter().flat_map(|it| it.edges().chain(&it.skip_range).chain([&it.name]));
+        listed_bytes += listed.map(|text| NAME_BYTES + text.len()).sum::<usize>();
+        if listed_bytes > MAX_LISTED_BYTES {
+            return Err(format!(
+                "its channels would list over the limit of {} MiB of entries and edges: use fewer channels, or olm.skipRange",
+                MAX_LISTED_BYTES >> 20
+            ));
+        }
+        let mut channel = Channel { name: name.into(), deprecation: None, entries };
+        let faults = match mode {
+            Some(Mode::Semver) => String::new(),
+            None | Some(Mode::Replaces) => channel_faults(&channel).join("; "),
+        };
+        if !faults.is_empty() {
+            if mode == Some(Mode::Replaces) {
                 return Err(format!("channel {name:?}: {faults}; or render in semver mode"));
             }
-            None | Some(Mode::Semver) => {
-                if mode.is_none() && channel.entries.iter().any(|entry| entry.replaces.is_some()) {
-                    notes.push(format!(
-                        "channel {name:?} is ordered by version, since by its CSVs' edges {faults}"
-                    ));
-                }
-                channel.entries = by_version(members, &positions, &inside);
+            if channel.entries.iter().any(|entry| entry.replaces.is_some()) {
+                notes.push(format!(
+                    "channel {name:?} is ordered by version, since by its CSVs' edges {faults}"
+                ));
             }
+            channel.entries = by_version(members, &positions, &inside);
         }
         channels.push(channel);
     }

@@ -70,6 +70,19 @@ fn semver_mode_passes_by_skipped_bundles() {
 }
 
 #[test]
+fn what_channels_take_in_is_limited_for_the_whole_package() {
+    let root = tempfile::tempdir().unwrap();
+    let names = |prefix: &str, count| {
+        (0..count).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(",")
+    };
+    add(root.path(), "1.0.0", "stable", &format!("skips: [{}]", names(&"s".repeat(1000), 100)));
+    add(root.path(), "2.0.0", &names("c", 700), "replaces: a.v1.0.0");
+    let report = render(root.path(), None, &mut io::sink()).unwrap();
+    assert!(report.errors[0].message.contains("limit of 64 MiB of entries"), "{report:?}");
+    assert_eq!(rendered(root.path(), Some(Mode::Semver)).1.bundles, 2);
+}
+
+#[test]
 fn properties_come_from_every_source() {
     let root = tempfile::tempdir().unwrap();
     let dir = add(
