@@ -3,12 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use towline_documents::Budget;
-
 use crate::document::{self, Document};
 use crate::haproxy::ApiProxy;
 use crate::token::Token;
-use crate::{Error, Parser, yaml};
+use crate::{Error, Parser};
 
 /// How many of a pool's token Secrets are searched for bytes.
 const HISTORY: usize = 32;
@@ -83,12 +81,7 @@ pub(crate) struct Held {
 impl Content {
     pub(crate) fn held_in(&self, token: &Token, parser: &Parser) -> Result<Held, Error> {
         let config = token.config()?;
-        let budget = Budget::new(yaml::LIMITS);
-        let parse = |text| match parser.document(text, &budget) {
-            Ok(document) if document.may_keep(text) => (text, document),
-            _ => (text, Arc::new(Document::opaque(text))),
-        };
-        let found: Vec<_> = document::unjoin(&config).into_iter().map(parse).collect();
+        let found = parser.joined(&config);
         let mut unpaired: HashMap<&str, Vec<usize>> = HashMap::new();
         for (index, (_, document)) in found.iter().enumerate() {
             unpaired.entry(&document.meaning).or_default().push(index);

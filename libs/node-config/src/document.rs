@@ -83,17 +83,42 @@ impl Parser {
         Ok(document)
     }
 
-    /// The documents of one ConfigMap's `config`.
+    /// The documents of one ConfigMap's `config`. `size` adds up the pool's documents as we would
+    /// write them, which can be many times their text.
     pub(crate) fn config(
         &self,
         config: &str,
         budget: &Budget,
+        size: &mut usize,
     ) -> Result<Vec<Arc<Document>>, String> {
         let parse = |(line, text): (usize, String)| {
-            self.document(&text, budget)
-                .map_err(|error| format!("the document at line {line}: {error}"))
+            let document = self
+                .document(&text, budget)
+                .map_err(|error| format!("the document at line {line}: {error}"))?;
+            *size += document.meaning.len();
+            if *size > MAX_CONFIG_BYTES {
+                let limit = MAX_CONFIG_BYTES >> 20;
+                return Err(format!(
+                    "the document at line {line} takes the pool's documents past {limit} MiB"
+                ));
+            }
+            Ok(document)
         };
         split(config)?.into_iter().map(parse).collect()
+    }
+
+    /// The documents of a token Secret's configuration, each with its text.
+    pub(crate) fn joined<'a>(&self, config: &'a str) -> Vec<(&'a str, Arc<Document>)> {
+        let (mut size, budget) = (0, Budget::new(yaml::LIMITS));
+        let parse = |text| {
+            // No pool's documents come near this, so the rest cannot make the Secret equal to them.
+            let is_in_reach = size <= 2 * MAX_CONFIG_BYTES;
+            let document = is_in_reach.then(|| self.document(text, &budget).ok()).flatten();
+            size += document.as_ref().map_or(0, |document| document.meaning.len());
+            let kept = document.filter(|document| document.may_keep(text));
+            (text, kept.unwrap_or_else(|| Arc::new(Document::opaque(text))))
+        };
+        unjoin(config).into_iter().map(parse).collect()
     }
 }
 

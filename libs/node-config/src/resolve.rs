@@ -9,7 +9,7 @@ use towline_resources::hypershift::HostedCluster;
 
 use crate::change::{self, Change};
 use crate::content::{Content, Context, Rendering};
-use crate::document::{Document, MAX_CONFIG_BYTES};
+use crate::document::Document;
 use crate::haproxy::{self, ApiProxy, ImageSource, Via};
 use crate::inputs::{CPO_IMAGE, SKIP_VALIDATION};
 use crate::secret::CORE;
@@ -273,13 +273,7 @@ fn documents(
     let (mut size, budget) = (0, Budget::new(yaml::LIMITS));
     let mut read = |name: &Name, config: &str| {
         let refuse = |problem| Error::Document { name: name.clone(), problem };
-        let documents = parser.config(config, &budget).map_err(refuse)?;
-        size += documents.iter().map(|document| document.meaning.len()).sum::<usize>();
-        if size > MAX_CONFIG_BYTES {
-            Err(refuse("it takes the pool's documents past 16 MiB".to_owned()))
-        } else {
-            Ok(documents)
-        }
+        parser.config(config, &budget, &mut size).map_err(refuse)
     };
     let mut documents = Vec::new();
     for (name, map) in &inputs.user {

@@ -147,7 +147,7 @@ fn corpus_documents_agree_in_meaning() {
     for case in cases.as_array().unwrap() {
         let budget = towline_documents::Budget::new(crate::yaml::LIMITS);
         let (name, ours) =
-            (&case["name"], parser.config(text(&case["input"]["document"]), &budget));
+            (&case["name"], parser.config(text(&case["input"]["document"]), &budget, &mut 0));
         let Some(joined) = case["expected"]["joinedConfig"].as_str() else {
             assert!(ours.is_err(), "{name}");
             continue;

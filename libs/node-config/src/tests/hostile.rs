@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::{World, token_secret};
-use crate::document::unjoin;
+use crate::document::{join, unjoin};
 use crate::haproxy::{Address, Url};
 use crate::{Parser, read_objects, yaml};
 
@@ -125,6 +125,25 @@ fn the_deepest_document_fits_a_threads_stack_and_a_large_anchor_is_not_multiplie
 }
 
 #[test]
+fn reading_stops_at_the_document_that_passes_the_pools_limit() {
+    let small = "apiVersion: machineconfiguration.openshift.io/v1\nkind: MachineConfig\n";
+    // This takes 6 MB as we write it.
+    let large = format!(
+        "{small}spec: {{config: [&a \"{}\"{}]}}\n",
+        "\\e".repeat(50_000),
+        ", *a".repeat(19)
+    );
+    let error =
+        World::example().configured(&format!("{}[", format!("{large}---\n").repeat(3))).error();
+    assert!(error.contains("at line 9 takes the pool's documents past 16 MiB"), "{error}");
+
+    let live = join(vec![&large; 7]);
+    let found = Parser::default().joined(&live);
+    let read: Vec<_> = found.iter().map(|(_, document)| !document.verbatim).collect();
+    assert_eq!(read, [true, true, true, true, true, true, false]);
+}
+
+#[test]
 fn a_yaml_limit_is_named_with_its_mend_and_one_anchor_may_have_many_aliases() {
     let aliased = |value: &str, count| format!("[&a {value}{}]", ", *a".repeat(count));
     assert_eq!(yaml::read(&aliased("x", 1000)).unwrap().as_array().unwrap().len(), 1001);
@@ -221,7 +240,7 @@ proptest! {
         prop_assert_eq!(yaml::read(&text).unwrap(), document);
         let parser = Parser::default();
         let budget = towline_documents::Budget::new(yaml::LIMITS);
-        let meaning = parser.config(&text, &budget).unwrap()[0].meaning.clone();
+        let meaning = parser.config(&text, &budget, &mut 0).unwrap()[0].meaning.clone();
         prop_assert_eq!(&parser.document(&meaning, &budget).unwrap().meaning, &meaning);
     }
 
