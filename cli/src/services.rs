@@ -256,7 +256,9 @@ impl Services {
         let pods = pods.map_err(api_error).context("cannot look for its pod")?;
         let Some(pod) = pods.items.first() else { return Ok(None) };
         // A WebSocket begins as HTTP/1.1, which our own client does not keep to.
-        let client = kube::Client::try_from(self.config.clone())?;
+        let mut config = self.config.clone();
+        towline_fleet::prepare_token(&mut config)?;
+        let client = kube::Client::try_from(config)?;
         Ok(Some(Route::Pod(Api::namespaced(client, namespace).into(), pod.name_any(), port)))
     }
 

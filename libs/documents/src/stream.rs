@@ -182,8 +182,17 @@ impl Document<'_> {
     /// Its value as a `T`, or `None` if it is null. Where `T` asks for text, an unquoted `4.10` or
     /// `on` stays as it was written.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        self.parse_with(|_| ())
+    }
+
+    /// Like [`Self::parse`], but first tries the value as `adjust` leaves it.
+    pub fn parse_with<T: DeserializeOwned>(
+        &self,
+        adjust: impl FnOnce(&mut Value),
+    ) -> Result<Option<T>, Error> {
+        let mut value = self.value()?;
+        adjust(&mut value);
         // Only the value has lost its repeated keys. Only the text has the spelling and the lines.
-        serde_json::from_value(self.value()?)
-            .or_else(|_| yaml::typed(self.text, self.line, self.budget))
+        serde_json::from_value(value).or_else(|_| yaml::typed(self.text, self.line, self.budget))
     }
 }

@@ -30,6 +30,7 @@ pub use api::watch::Watch;
 pub use guest::{Guest, LOCAL};
 pub use host::{Host, Peers};
 pub use kubeconfig::load_kubeconfig;
+pub use kubeconfig::token::prepare_token;
 pub use lease::directory::Installation;
 pub use manager::record::ManagerRecord;
 pub use manager::verdict::{ManagedReason, Verdict};

@@ -1,7 +1,6 @@
 //! A kube client over the dialer: HTTP/2, so that all watches share a connection, with a limit on
 //! the size and time of every answer.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -26,6 +25,7 @@ use towline_service::describe;
 use super::fence::{Fence, FencedStream};
 use super::health::Health;
 use super::opening::Opening;
+use crate::prepare_token;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -138,11 +138,7 @@ impl Link {
     /// Reads the credentials, which may block, for a connection that is made on first use.
     fn http(&self) -> anyhow::Result<Http> {
         let mut config = kube::Config::clone(&self.config);
-        let user = &mut config.auth_info;
-        if let Some(text) = user.token_file.as_ref().and_then(|it| fs::read_to_string(it).ok()) {
-            // The file outranks an inline token. kube follows it, but cannot send one that ends in a newline.
-            user.token = (text.trim() != text).then(|| text.trim().into());
-        }
+        prepare_token(&mut config)?;
         let mut tls = HttpsConnectorBuilder::new()
             .with_tls_config(config.rustls_client_config()?)
             .https_or_http();

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 
 use crate::kubeconfig::file;
+use crate::prepare_token;
 
 const MAX_MEBIBYTES: usize = 1;
 
@@ -37,6 +38,7 @@ pub(super) fn parse(bytes: &[u8], host: Option<&str>) -> anyhow::Result<kube::Co
         kubeconfig.current_context = Some(only.name.clone());
     }
     let mut config = kube::Config::try_from(kubeconfig)?;
+    prepare_token(&mut config)?;
     if let Some(host) = host {
         let mut url =
             url::Url::parse(&config.cluster_url.to_string()).context("its server is not a URL")?;
@@ -85,6 +87,7 @@ mod tests {
             (kubeconfig("", "client-certificate: a.crt"), "client-certificate"),
             (kubeconfig("", "client-key: a.key"), "client-key"),
             (kubeconfig("certificate-authority: ca.crt", ""), "certificate-authority"),
+            (kubeconfig("", "").replace("hunter2", r#""hunter2\nx""#), "control character"),
             (kubeconfig("", "[: }"), "not a kubeconfig"),
             (kubeconfig("", "").replace("https://kube-apiserver:6443", "/run/socket"), "https://"),
             (" ".repeat(2 << 20), "1 MiB"),

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Context;
 use kube::config::Kubeconfig;
 use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
 use towline_documents::{Budget, Error, Limits, read_text};
 
 /// Reads at most `mebibytes`. Relative paths start at `folder`. No error quotes the text, which holds credentials.
@@ -22,12 +23,39 @@ pub(crate) fn read(
         other => other.into(),
     };
     while let Some(document) = documents.read().map_err(explain)? {
-        if let Some(mut kubeconfig) = document.parse().map_err(explain)? {
+        let parsed = document.parse_with(|value| fill_in("", value));
+        if let Some(mut kubeconfig) = parsed.map_err(explain)? {
             normalise(&mut kubeconfig, folder);
             merged = merged.merge(kubeconfig).context("its documents disagree")?;
         }
     }
     Ok(merged)
+}
+
+/// To kubectl, a null field is an absent one, and no field is required until it is used.
+/// `key` is the one under which `value`, or its list, stands.
+fn fill_in(key: &str, value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(key, item)),
+        // An extension's content belongs to another program.
+        Value::Object(fields) if key != "extension" => {
+            fields.retain(|_, field| !field.is_null());
+            let required: &[&str] = match key {
+                "clusters" | "contexts" | "users" | "auth-provider" => &["name"],
+                "context" => &["cluster"],
+                "env" => &["value"],
+                "extensions" => &["name", "extension"],
+                _ => &[],
+            };
+            for &name in required {
+                fields.entry(name).or_insert_with(|| "".into());
+            }
+            for (key, field) in fields {
+                fill_in(key, field);
+            }
+        }
+        _ => {}
+    }
 }
 
 /// To kubectl, an empty field is an absent one, and base64 may be wrapped.
@@ -72,7 +100,7 @@ fn normalise(kubeconfig: &mut Kubeconfig, folder: &Path) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -113,6 +141,24 @@ users:
         ];
         for bytes in cases {
             assert_eq!(value(&bytes).as_ref(), Ok(&clean), "{}", String::from_utf8_lossy(&bytes));
+        }
+    }
+
+    #[test]
+    fn an_unused_entry_may_be_incomplete() {
+        let context = |entry| CLEAN.replace("user: u}}]", &format!("user: u}}}}, {entry}]"));
+        let user = |fields| format!("{CLEAN}- {{name: other, user: {fields}}}\n");
+        for text in [
+            context("{name: other, context: {}}"),
+            context("{name: other, context: {cluster: null, namespace: x}}"),
+            context("{context: {extensions: [{name: e}]}}"),
+            user("{auth-provider: {name: gcp, config: null}}"),
+            user("{auth-provider: {config: {expiry: null}}}"),
+            user("{exec: {command: login, env: [{name: A, value: null}]}}"),
+        ] {
+            let read = value(&text).unwrap();
+            assert_eq!(read["contexts"][0]["context"]["cluster"], "c", "{text}");
+            assert_eq!(read["users"][0]["user"]["token"], "hunter2", "{text}");
         }
     }
 
