@@ -145,7 +145,9 @@ impl Claimant<'_> {
                 tokio::join!(olm.deployments.ready(), olm.pods.ready());
             }
         };
-        while timeout(SLOW_START, listed()).await.is_err() {
+        // Pods alone show whether OLM runs, so an account that may not list Deployments is not held up.
+        let knows_enough = || records.served() && olm.as_ref().is_some_and(|olm| olm.pods.served());
+        while timeout(SLOW_START, listed()).await.is_err() && !knows_enough() {
             let Verdict { reason, message } = Verdict::unconfirmed();
             let cause =
                 guest.link.health.problem("").unwrap_or_else(|| "it is slow to answer".into());
