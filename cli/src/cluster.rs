@@ -40,7 +40,7 @@ impl ClusterFlags {
 
 /// Runs a command that speaks to a cluster.
 pub(crate) fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    towline_service::tls::install_provider();
+    towline_server::tls::install_provider();
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();

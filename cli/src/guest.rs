@@ -7,12 +7,12 @@ use anyhow::{Context, bail, ensure};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use towline_contracts::v1::handovers_client::HandoversClient;
-use towline_contracts::v1::{HoldSubscriptionsRequest, HoldSubscriptionsResponse};
-use towline_resources::adoption::{self, DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
-use towline_resources::olm_workload;
-use towline_resources::v1alpha1::{Guest, GuestMode, GuestStatus};
-use towline_service::ServiceName;
+use towline_kube_types::adoption::{self, DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
+use towline_kube_types::olm_workload;
+use towline_kube_types::v1alpha1::{Guest, GuestMode, GuestStatus};
+use towline_proto::v1::handovers_client::HandoversClient;
+use towline_proto::v1::{HoldSubscriptionsRequest, HoldSubscriptionsResponse};
+use towline_server::ServiceName;
 
 use crate::cluster::block_on;
 use crate::hand_back::say_manual;

@@ -15,12 +15,12 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use towline_catalog::Version;
 use towline_fleet::{Pager, Watch};
-use towline_plan::Source;
-use towline_resources::olm::{
+use towline_install_plan::Source;
+use towline_kube_types::olm::{
     ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, TOWLINE_CONDITIONS,
 };
-use towline_resources::v1alpha1::UpgradePolicy;
-use towline_rollout::Policy;
+use towline_kube_types::v1alpha1::UpgradePolicy;
+use towline_upgrade_policy::Policy;
 
 use crate::cluster::{ClusterFlags, block_on};
 use crate::output::{plain, print_line};
@@ -124,7 +124,8 @@ async fn hold(
     for subscription in subscriptions {
         let covered = policies.iter().any(|policy| policy.covers(&subscription.spec.name));
         let installed = if covered { installed_version(client, subscription).await? } else { None };
-        let Some(cause) = towline_rollout::restraint(subscription, installed.as_ref(), &policies)
+        let Some(cause) =
+            towline_upgrade_policy::restraint(subscription, installed.as_ref(), &policies)
         else {
             continue;
         };

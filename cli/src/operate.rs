@@ -11,7 +11,7 @@ mod status;
 
 use std::process::ExitCode;
 
-use towline_contracts::v1::InventoryRequest;
+use towline_proto::v1::InventoryRequest;
 
 use crate::cluster::block_on;
 use crate::services::{ServiceFlags, Services};

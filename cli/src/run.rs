@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::process::ExitCode;
 
 use towline_fleet::Process;
-use towline_service::ServiceName;
-use towline_service::admin::PlainMetrics;
-use towline_service::settings::{Flags, Settings};
+use towline_server::ServiceName;
+use towline_server::admin::PlainMetrics;
+use towline_server::settings::{Flags, Settings};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -20,11 +20,11 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 use towline_fleet::{Installation, LOCAL, ManagedReason};
+use towline_kube_types::olm;
+use towline_kube_types::v1alpha1::Guest;
 use towline_proxy_dialer::Dialer;
 use towline_proxy_dialer::tls::{client_config, roots};
-use towline_resources::olm;
-use towline_resources::v1alpha1::Guest;
-use towline_service::{ServiceName, describe};
+use towline_server::{ServiceName, describe};
 
 use crate::cluster::ClusterFlags;
 

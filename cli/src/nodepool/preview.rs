@@ -8,11 +8,11 @@ use anyhow::ensure;
 use kube::Client;
 use nodepool_config_generator::{Reader, forecast};
 use serde_json::{Value, json};
-use towline_contracts::v1::node_pools_client::NodePoolsClient;
-use towline_contracts::v1::{PreviewRequest, PreviewResponse, RollingPool, Rollout};
 use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{Kind, MAX_FILE_BYTES};
-use towline_service::ServiceName;
+use towline_proto::v1::node_pools_client::NodePoolsClient;
+use towline_proto::v1::{PreviewRequest, PreviewResponse, RollingPool, Rollout};
+use towline_server::ServiceName;
 
 use super::count;
 use super::input::{self, Assumptions};

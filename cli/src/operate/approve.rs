@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde_json::json;
-use towline_contracts::v1::ApproveRequest;
-use towline_contracts::v1::approvals_client::ApprovalsClient;
 use towline_fleet::LOCAL;
-use towline_service::ServiceName;
+use towline_proto::v1::ApproveRequest;
+use towline_proto::v1::approvals_client::ApprovalsClient;
+use towline_server::ServiceName;
 
 use super::operators::Operator;
 use super::{Target, explain};

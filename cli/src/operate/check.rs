@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use futures::TryStreamExt;
 use serde::Serialize;
-use towline_contracts::v1::CheckCatalogsRequest;
-use towline_contracts::v1::checks_client::ChecksClient;
-use towline_resources::olm::CRDS_MISSING;
-use towline_service::ServiceName;
+use towline_kube_types::olm::CRDS_MISSING;
+use towline_proto::v1::CheckCatalogsRequest;
+use towline_proto::v1::checks_client::ChecksClient;
+use towline_server::ServiceName;
 
 use super::Scope;
 use super::operators::gather;

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use serde::Serialize;
-use towline_contracts::v1::ExplainSubscriptionRequest;
-use towline_contracts::v1::installs_client::InstallsClient;
-use towline_service::ServiceName;
+use towline_proto::v1::ExplainSubscriptionRequest;
+use towline_proto::v1::installs_client::InstallsClient;
+use towline_server::ServiceName;
 
 use super::operators::Operator;
 use super::{Target, shown};

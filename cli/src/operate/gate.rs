@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use serde::Serialize;
-use towline_contracts::v1::GateExplainRequest;
-use towline_contracts::v1::gate_client::GateClient;
-use towline_service::ServiceName;
+use towline_proto::v1::GateExplainRequest;
+use towline_proto::v1::gate_client::GateClient;
+use towline_server::ServiceName;
 
 use super::{Scope, shown};
 use crate::output::{OutputFlags, Report, table};

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use towline_catalog::VersionFilter;
-use towline_contracts::v1::InventoryRequest;
 use towline_fleet::LOCAL;
+use towline_proto::v1::InventoryRequest;
 
 use super::operators::{Operator, gather};
 use super::{Scope, shown};

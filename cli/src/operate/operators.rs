@@ -6,9 +6,9 @@ use anyhow::ensure;
 use futures::TryStreamExt;
 use serde::Serialize;
 use tonic::Code;
-use towline_contracts::v1::installs_client::InstallsClient;
-use towline_contracts::v1::{self, InventoryRequest, OperatorState};
-use towline_service::ServiceName;
+use towline_proto::v1::installs_client::InstallsClient;
+use towline_proto::v1::{self, InventoryRequest, OperatorState};
+use towline_server::ServiceName;
 
 use crate::services::{Services, rpc_error};
 

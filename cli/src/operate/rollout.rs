@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use towline_resources::v1alpha1::{
+use towline_kube_types::v1alpha1::{
     GuestList, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
 };
 

@@ -10,12 +10,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
 use serde::Serialize;
-use towline_contracts::v1::catalogs_client::CatalogsClient;
-use towline_contracts::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_fleet::{LOCAL, Verdict};
-use towline_resources::olm::CRDS_MISSING;
-use towline_resources::v1alpha1::{Guest, GuestMode};
-use towline_service::ServiceName;
+use towline_kube_types::olm::CRDS_MISSING;
+use towline_kube_types::v1alpha1::{Guest, GuestMode};
+use towline_proto::v1::catalogs_client::CatalogsClient;
+use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
+use towline_server::ServiceName;
 
 use super::operators::{Gathered, Operator, gather};
 use super::{Scope, shown};

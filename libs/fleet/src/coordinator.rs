@@ -11,10 +11,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_gate::Gate;
+use towline_controller::Gate;
+use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proxy_dialer::Dialer;
-use towline_resources::v1alpha1::ClusterOperatorSpec;
-use towline_service::settings::Common;
+use towline_server::settings::Common;
 use tracing::Instrument;
 
 use crate::api::fence::Fence;

@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
-use towline_contracts::internal::v1::GuestFacts;
-use towline_gate::{Controller, Gate, Queue, Scope};
+use towline_controller::{Controller, Gate, Queue, Scope};
+use towline_kube_types::v1alpha1::ClusterOperatorSpec;
+use towline_proto::internal::v1::GuestFacts;
 use towline_proxy_dialer::Dialer;
-use towline_resources::v1alpha1::ClusterOperatorSpec;
 
 use crate::api::follow::{Observed, Observer};
 use crate::api::reflect::Reflector;

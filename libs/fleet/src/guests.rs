@@ -18,10 +18,10 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use towline_contracts::internal::v1::GuestCheck;
-use towline_resources::olm_workload::{self, OlmDeployment};
-use towline_resources::v1alpha1::{self, GuestMode, GuestSpec};
-use towline_service::{Pace, Turn};
+use towline_kube_types::olm_workload::{self, OlmDeployment};
+use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
+use towline_proto::internal::v1::GuestCheck;
+use towline_server::{Pace, Turn};
 
 use self::credentials::{Credentials, Reader};
 use self::signals::Signals;

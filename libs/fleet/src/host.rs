@@ -5,9 +5,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tonic::server::NamedService;
-use towline_service::server::Services;
-use towline_service::settings::Common;
-use towline_service::{Channel, Connections, ServiceName};
+use towline_server::server::Services;
+use towline_server::settings::Common;
+use towline_server::{Channel, Connections, ServiceName};
 
 use crate::Guest;
 use crate::lease::member::Member;

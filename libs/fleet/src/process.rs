@@ -8,13 +8,13 @@ use anyhow::{Context as _, bail};
 use clap::{Args, Command, FromArgMatches};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
-use towline_gate::Gate;
+use towline_controller::Gate;
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
-use towline_service::admin::{Admin, PlainMetrics};
-use towline_service::server::{Server, Services};
-use towline_service::settings::{Common, Flags, Settings};
-use towline_service::telemetry::Telemetry;
-use towline_service::{Connections, ServiceName, Shutdown};
+use towline_server::admin::{Admin, PlainMetrics};
+use towline_server::server::{Server, Services};
+use towline_server::settings::{Common, Flags, Settings};
+use towline_server::telemetry::Telemetry;
+use towline_server::{Connections, ServiceName, Shutdown};
 
 use self::probe::Readiness;
 use crate::api::transport::Link;
@@ -91,7 +91,7 @@ impl Process {
 
     /// Runs until SIGTERM or SIGINT, and then drains.
     pub fn run(self) -> anyhow::Result<()> {
-        towline_service::tls::install_provider();
+        towline_server::tls::install_provider();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .enable_all()
             .max_blocking_threads(MAX_BLOCKING_THREADS)

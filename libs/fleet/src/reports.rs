@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use towline_contracts::internal::v1::gate_client::GateClient;
-use towline_contracts::internal::v1::{GuestFacts, ReportGuestsRequest};
-use towline_service::Channel;
+use towline_proto::internal::v1::gate_client::GateClient;
+use towline_proto::internal::v1::{GuestFacts, ReportGuestsRequest};
+use towline_server::Channel;
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
 /// Changes within this time travel together.

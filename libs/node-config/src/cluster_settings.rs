@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use towline_resources::hypershift::HostedCluster;
+use towline_kube_types::hypershift::HostedCluster;
 
 use crate::shape::Field::{Always, NonEmpty, Optional};
 use crate::shape::Shape::{self, Flag, Integer, List, Struct, Text};

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use kube::ResourceExt;
 use serde::Serialize;
-use towline_resources::hypershift::HostedCluster;
+use towline_kube_types::hypershift::HostedCluster;
 
 pub(crate) use self::address::{Address, Url};
 use crate::inputs::Inputs;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use towline_resources::hypershift::{HostedCluster, NodePool};
+use towline_kube_types::hypershift::{HostedCluster, NodePool};
 
 use crate::haproxy::{self, CANONICAL_IMAGES, SWIFT};
 use crate::objects::{Body, control_plane_of};

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
-use towline_resources::hypershift::{HostedCluster, NodePool, control_plane_namespace};
+use towline_kube_types::hypershift::{HostedCluster, NodePool, control_plane_namespace};
 
 pub(crate) use self::read::Body;
 pub use self::read::{Kind, Malformed, Object};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use semver::Version;
 use towline_documents::Budget;
-use towline_resources::hypershift::HostedCluster;
+use towline_kube_types::hypershift::HostedCluster;
 
 use crate::change::{self, Change};
 use crate::content::{Content, Context, Rendering};

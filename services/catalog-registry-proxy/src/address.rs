@@ -17,7 +17,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use towline_proxy_dialer::Hop;
-use towline_service::Paced;
+use towline_server::Paced;
 use tracing::Instrument;
 
 pub(crate) use self::connection::Target;

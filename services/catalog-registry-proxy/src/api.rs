@@ -7,9 +7,9 @@ use futures::{StreamExt, stream};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 use towline_catalog::{Digest, Manifest, content_hash};
-use towline_contracts::v1::catalogs_server::Catalogs;
-use towline_contracts::v1::get_manifests_response::Part;
-use towline_contracts::v1::{
+use towline_proto::v1::catalogs_server::Catalogs;
+use towline_proto::v1::get_manifests_response::Part;
+use towline_proto::v1::{
     BundleSummary, CatalogHealth, GetGraphRequest, GetGraphResponse, GetManifestsRequest,
     GetManifestsResponse, ManifestChunk, WatchCatalogsRequest, WatchCatalogsResponse,
 };

@@ -8,12 +8,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
-use towline_contracts::internal::v1::HealthCounts;
-use towline_contracts::v1::{CatalogHealth, CatalogState};
+use towline_controller::Queue;
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::Queue;
-use towline_resources::olm::CatalogSource;
-use towline_service::Pace;
+use towline_kube_types::olm::CatalogSource;
+use towline_proto::internal::v1::HealthCounts;
+use towline_proto::v1::{CatalogHealth, CatalogState};
+use towline_server::Pace;
 
 use crate::slot::{Context, Feed, Slot};
 use crate::snapshots::Snapshots;

@@ -10,10 +10,10 @@ use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status};
 use tower::util::MapResponse;
 use towline_catalog::{Graph, Package};
-use towline_contracts::api::ListPackageRequest;
-use towline_contracts::api::registry_client::RegistryClient;
-use towline_contracts::v1::checks_server::Checks;
-use towline_contracts::v1::{
+use towline_proto::api::ListPackageRequest;
+use towline_proto::api::registry_client::RegistryClient;
+use towline_proto::v1::checks_server::Checks;
+use towline_proto::v1::{
     CatalogHealth, CheckCatalogsRequest, CheckCatalogsResponse, CheckedHop, GetManifestsRequest,
 };
 use towline_proxy_dialer::{Dialer, Hop};

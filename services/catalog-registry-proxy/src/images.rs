@@ -29,10 +29,10 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
+use towline_controller::Queue;
 use towline_fleet::Guest;
-use towline_gate::Queue;
 use towline_oci::{Cache, ErrorKind, PullError};
-use towline_service::settings::{duration, list};
+use towline_server::settings::{duration, list};
 
 use self::cluster::Cluster;
 use self::node_pools::NodePools;

@@ -33,10 +33,10 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde::Deserialize;
-use towline_contracts::v1::catalogs_server::CatalogsServer;
-use towline_contracts::v1::checks_server::ChecksServer;
 use towline_fleet::{Guest, Host};
-use towline_service::Pace;
+use towline_proto::v1::catalogs_server::CatalogsServer;
+use towline_proto::v1::checks_server::ChecksServer;
+use towline_server::Pace;
 
 use self::catalogs::Catalogs;
 use self::images::Images;

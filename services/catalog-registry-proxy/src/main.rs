@@ -2,7 +2,7 @@
 
 fn main() -> std::process::ExitCode {
     towline_fleet::main(
-        towline_service::ServiceName::Catalog,
+        towline_server::ServiceName::Catalog,
         env!("CARGO_PKG_DESCRIPTION"),
         catalog_registry_proxy::start,
     )

@@ -6,8 +6,8 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram};
 use tonic::{Code, Status};
-use towline_contracts::v1::CatalogHealth;
 use towline_fleet::LOCAL;
+use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Hop;
 
 use crate::Replica;

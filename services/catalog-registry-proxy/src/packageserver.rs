@@ -20,9 +20,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use towline_controller::Failure;
 use towline_fleet::{LOCAL, Store, Watch};
-use towline_gate::Failure;
-use towline_resources::olm::{CatalogSource, owner_reference_to};
+use towline_kube_types::olm::{CatalogSource, owner_reference_to};
 
 use crate::catalogs::{Catalogs, Key};
 use crate::registry::{self, Content};

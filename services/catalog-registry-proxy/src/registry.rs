@@ -18,10 +18,10 @@ use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tower::util::MapRequestLayer;
 use towline_catalog::{Gvk, Snapshot};
-use towline_contracts::api::experimental_registry_server::ExperimentalRegistryServer;
-use towline_contracts::api::registry_server::{Registry, RegistryServer};
-use towline_contracts::{DESCRIPTORS, api};
-use towline_service::Conforming;
+use towline_proto::api::experimental_registry_server::ExperimentalRegistryServer;
+use towline_proto::api::registry_server::{Registry, RegistryServer};
+use towline_proto::{DESCRIPTORS, api};
+use towline_server::Conforming;
 
 use self::replies::Cursor;
 

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 use towline_catalog::Snapshot;
-use towline_contracts::v1::CatalogHealth;
+use towline_controller::Queue;
 use towline_fleet::LOCAL;
-use towline_gate::Queue;
+use towline_kube_types::olm::{CatalogSourceSpec, ConfigMapReference};
+use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Dialer;
-use towline_resources::olm::{CatalogSourceSpec, ConfigMapReference};
-use towline_service::Pace;
+use towline_server::Pace;
 
 use crate::catalogs::Key;
 use crate::snapshots::Snapshots;
@@ -297,7 +297,7 @@ impl Slot {
                 state.snapshot.as_ref().map(|snapshot| snapshot.digest()),
             )
         };
-        let traceparent = towline_service::trace::traceparent();
+        let traceparent = towline_server::trace::traceparent();
         let mut state = self.state.lock();
         let before = visible(&state);
         edit(&mut state);

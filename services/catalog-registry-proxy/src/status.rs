@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use kube::core::ObjectMeta;
-use towline_gate::{Controller, Failure, Fingerprint, Outcome};
-use towline_resources::conditions;
-use towline_resources::olm::CatalogSourceStatus;
+use towline_controller::{Controller, Failure, Fingerprint, Outcome};
+use towline_kube_types::conditions;
+use towline_kube_types::olm::CatalogSourceStatus;
 
 use self::desired::{Facts, desired};
 use crate::catalogs::{Catalogs, Key};

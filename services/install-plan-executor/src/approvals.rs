@@ -7,9 +7,9 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonic::{Request, Response, Status};
-use towline_contracts::v1::approvals_server::Approvals;
-use towline_contracts::v1::{ApproveRequest, ApproveResponse};
-use towline_resources::olm::{Approval, InstallPlan, InstallPlanPhase, Subscription};
+use towline_kube_types::olm::{Approval, InstallPlan, InstallPlanPhase, Subscription};
+use towline_proto::v1::approvals_server::Approvals;
+use towline_proto::v1::{ApproveRequest, ApproveResponse};
 
 use crate::cluster::Clusters;
 use crate::pass::view::Plan;
@@ -162,6 +162,6 @@ pub(crate) fn is_name(text: &str) -> bool {
 pub(crate) fn refused(error: kube::Error) -> Status {
     match error {
         kube::Error::Api(status) => Status::aborted(status.message),
-        other => Status::unavailable(towline_service::describe(&other)),
+        other => Status::unavailable(towline_server::describe(&other)),
     }
 }

@@ -16,10 +16,10 @@ use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 use towline_catalog::Graph;
-use towline_contracts::v1::catalogs_client::CatalogsClient;
-use towline_contracts::v1::{CatalogHealth, CatalogState, GetGraphRequest, WatchCatalogsRequest};
+use towline_proto::v1::catalogs_client::CatalogsClient;
+use towline_proto::v1::{CatalogHealth, CatalogState, GetGraphRequest, WatchCatalogsRequest};
 use towline_resolver::{CatalogName, Content, Index};
-use towline_service::{Channel, trace};
+use towline_server::{Channel, trace};
 use tracing::Instrument;
 
 pub(crate) use bundles::{FetchError, Fetched};
@@ -38,7 +38,7 @@ type Slot = OnceCell<Arc<Index>>;
 #[derive(Default)]
 pub(crate) struct Library {
     graphs: Mutex<HashMap<String, Weak<Slot>>>,
-    bundles: Mutex<HashMap<String, Weak<towline_plan::Bundle>>>,
+    bundles: Mutex<HashMap<String, Weak<towline_install_plan::Bundle>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

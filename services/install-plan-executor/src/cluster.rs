@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::RwLock;
 use towline_fleet::{Guest, Store, Watch};
-use towline_resources::olm::{
+use towline_kube_types::olm::{
     COPIED_FROM_LABEL, ClusterServiceVersion, InstallPlan, OperatorGroup, Subscription,
 };
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_resources::v1alpha1::ClusterOperatorSpec;
+use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 
 const OLM_NAMESPACE: &str = "openshift-operator-lifecycle-manager";
 const OLM_OPERAND: &str = "operator-lifecycle-manager";

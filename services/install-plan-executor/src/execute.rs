@@ -28,9 +28,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_plan::{CONTENT_CHANGED, SUPERSEDED};
-use towline_resources::olm::{InstallPlan, InstallPlanPhase, Subscription};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
+use towline_install_plan::{CONTENT_CHANGED, SUPERSEDED};
+use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, Subscription};
 
 use self::alarms::Alarms;
 use self::crds::Crds;

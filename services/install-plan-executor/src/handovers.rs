@@ -7,11 +7,9 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonic::{Request, Response, Status};
 use towline_catalog::Version;
-use towline_contracts::v1::handovers_server::Handovers;
-use towline_contracts::v1::{
-    HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse,
-};
-use towline_resources::olm::{Approval, Subscription};
+use towline_kube_types::olm::{Approval, Subscription};
+use towline_proto::v1::handovers_server::Handovers;
+use towline_proto::v1::{HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 
 use crate::approvals::refused;
 use crate::cluster::Clusters;
@@ -48,7 +46,7 @@ impl Handovers for Service {
             let installed = csv.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok());
             let policies = rules.policies.iter().map(AsRef::as_ref);
             let Some(cause) =
-                towline_rollout::restraint(&subscription, installed.as_ref(), policies)
+                towline_upgrade_policy::restraint(&subscription, installed.as_ref(), policies)
             else {
                 continue;
             };

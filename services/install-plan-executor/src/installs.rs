@@ -8,13 +8,13 @@ use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 use towline_catalog::VersionFilter;
-use towline_contracts::v1::installs_server::Installs;
-use towline_contracts::v1::{
+use towline_kube_types::olm::{Subscription, SubscriptionSpec};
+use towline_proto::v1::installs_server::Installs;
+use towline_proto::v1::{
     ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
     InventoryRequest, InventoryResponse, Operator, PreviewInstallsRequest, PreviewInstallsResponse,
     VisibleCatalog,
 };
-use towline_resources::olm::{Subscription, SubscriptionSpec};
 
 use crate::catalogs::Health;
 use crate::cluster::{Cluster, Clusters};

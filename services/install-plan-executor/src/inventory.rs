@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use towline_catalog::{Version, VersionFilter};
-use towline_contracts::v1::{InventoryResponse, Operator, OperatorState};
-use towline_resources::olm::ClusterServiceVersion;
+use towline_kube_types::olm::ClusterServiceVersion;
+use towline_proto::v1::{InventoryResponse, Operator, OperatorState};
 
 use crate::approvals::is_name;
 use crate::cluster::Cluster;

@@ -25,10 +25,10 @@ mod report;
 
 use std::sync::Arc;
 
-use towline_contracts::v1::approvals_server::ApprovalsServer;
-use towline_contracts::v1::handovers_server::HandoversServer;
-use towline_contracts::v1::installs_server::InstallsServer;
 use towline_fleet::Host;
+use towline_proto::v1::approvals_server::ApprovalsServer;
+use towline_proto::v1::handovers_server::HandoversServer;
+use towline_proto::v1::installs_server::InstallsServer;
 
 pub use crate::approvals::approve;
 use crate::catalogs::{Catalogs, Library};

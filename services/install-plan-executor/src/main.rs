@@ -2,7 +2,7 @@
 
 fn main() -> std::process::ExitCode {
     towline_fleet::main(
-        towline_service::ServiceName::Executor,
+        towline_server::ServiceName::Executor,
         env!("CARGO_PKG_DESCRIPTION"),
         install_plan_executor::start,
     )

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use opentelemetry::metrics::{AsyncInstrument, Histogram};
 use opentelemetry::{KeyValue, global};
-use towline_contracts::v1::OperatorState;
+use towline_proto::v1::OperatorState;
 use towline_resolver::{Cause, Resolution};
 
 use crate::cluster::{Cluster, Clusters};

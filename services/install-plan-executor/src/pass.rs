@@ -28,12 +28,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kube::Resource;
-use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_resolver::Cause;
-use towline_resources::olm::{
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
+use towline_kube_types::olm::{
     ClusterServiceVersion, ClusterServiceVersionStatus, CsvPhase, OperatorGroup,
     PROPERTIES_ANNOTATION,
 };
+use towline_resolver::Cause;
 
 use self::decision::Decision;
 use self::plans::{Unplanned, Writes};
@@ -254,7 +254,7 @@ impl Controller for Pass {
                 serves.iter().map(move |(name, csv)| (name.as_str(), (plan, csv.as_str())))
             })
             .collect();
-        let now = towline_resources::conditions::now();
+        let now = towline_kube_types::conditions::now();
         let assessments: Vec<_> = (decision.standings.iter())
             .map(|standing| {
                 let name = standing.name();

@@ -20,11 +20,11 @@ use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use towline_catalog::{Version, VersionFilter};
-use towline_contracts::internal::v1::UpgradeClearance;
-use towline_plan::CsvFacts;
+use towline_install_plan::CsvFacts;
+use towline_proto::internal::v1::UpgradeClearance;
 use towline_resolver::VersionLimit;
-use towline_rollout::Policy;
-use towline_service::Channel;
+use towline_server::Channel;
+use towline_upgrade_policy::Policy;
 
 pub(crate) use self::source::Source;
 use crate::cluster::Cluster;

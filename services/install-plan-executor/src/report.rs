@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use towline_contracts::internal::v1::{GuestFinding, HealthCounts};
-use towline_contracts::v1::{Operator, OperatorState};
+use towline_proto::internal::v1::{GuestFinding, HealthCounts};
+use towline_proto::v1::{Operator, OperatorState};
 
 use crate::cluster::Cluster;
 use crate::pass::conditions::VERSION_LIMIT;

@@ -8,9 +8,9 @@ use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
 use towline_fleet::{ListError, Pager, Watch};
+use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::{Kind, Malformed, Name, Object};
 use towline_oci::{MirrorKind, MirrorRule};
-use towline_resources::v1alpha1::NodeConfig;
 
 /// These types of Secret are many and large, and are never an input.
 pub(crate) const SECRET_TYPES: &str = "type!=kubernetes.io/service-account-token,\
@@ -31,7 +31,7 @@ pub enum ReadError {
         cause: Box<kube::Error>,
     },
     /// A list failed.
-    #[error("cannot list {resource}: {}", towline_service::describe(&**cause))]
+    #[error("cannot list {resource}: {}", towline_server::describe(&**cause))]
     List {
         /// The resource's plural name.
         resource: String,
@@ -49,7 +49,7 @@ pub enum ReadError {
 pub(crate) fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
-        other => towline_service::describe(other),
+        other => towline_server::describe(other),
     }
 }
 
@@ -283,7 +283,7 @@ mod tests {
                 drop(lines.get_mut().write_all(answer.as_bytes()).await);
             }
         });
-        towline_service::tls::install_provider();
+        towline_server::tls::install_provider();
         let mut config = kube::Config::new(url.parse().unwrap());
         config.root_cert = Some(Vec::new());
         let reader = Reader::assuming(towline_fleet::connect(&config).unwrap());

@@ -10,12 +10,12 @@ use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
+use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus};
 use towline_node_config::janitor::Pool;
 use towline_node_config::publish::{Memory, Published};
 use towline_node_config::{Error, Inputs, Kind, Name, Operator, Parser, Resolved, resolve};
-use towline_resources::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus};
 
 use crate::Shared;
 use crate::api::{Reader, mirror_resources, mirror_rules};

@@ -8,9 +8,9 @@ use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use tokio::task::JoinError;
 use tokio::time::Instant;
-use towline_contracts::v1;
 use towline_node_config::preview::{Case, Options, Rollout, Scenario};
 use towline_node_config::{Change, Error, ImageInfo, Parser};
+use towline_proto::v1;
 
 use crate::Registries;
 use crate::registries::Question;

@@ -28,10 +28,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::RwLock;
-use towline_contracts::v1::node_pools_server::NodePoolsServer;
 use towline_fleet::{Guest, Host};
 use towline_node_config::Operator;
-use towline_service::settings::duration;
+use towline_proto::v1::node_pools_server::NodePoolsServer;
+use towline_server::settings::duration;
 
 pub use crate::api::{ReadError, Reader};
 use crate::controller::Pools;

@@ -2,7 +2,7 @@
 
 fn main() -> std::process::ExitCode {
     towline_fleet::main(
-        towline_service::ServiceName::NodePool,
+        towline_server::ServiceName::NodePool,
         env!("CARGO_PKG_DESCRIPTION"),
         nodepool_config_generator::start,
     )

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use opentelemetry::metrics::{AsyncInstrument, Counter};
 use opentelemetry::{KeyValue, global};
+use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::Name;
-use towline_resources::v1alpha1::NodeConfig;
 
 use crate::Shared;
 use crate::status::{READY, ROLLOUT_PENDING};

@@ -9,8 +9,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
+use towline_controller::Queue;
 use towline_fleet::{Guest, Observer, Watch};
-use towline_gate::Queue;
 use towline_node_config::{Kind, Name, Object, Objects};
 
 use crate::api::{Reader, SECRET_TYPES};

@@ -4,14 +4,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
-use towline_contracts::v1::node_pools_server::NodePools;
-use towline_contracts::v1::render_request::Pool;
-use towline_contracts::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
 use towline_documents::Budget;
 use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{
     ImageInfo, Images, Inputs, Name, Objects, Overrides, REQUEST_LIMITS, read_request, resolve,
 };
+use towline_proto::v1::node_pools_server::NodePools;
+use towline_proto::v1::render_request::Pool;
+use towline_proto::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
 
 use crate::Shared;
 use crate::api::verified_hash;

@@ -10,11 +10,11 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
 use opentelemetry::KeyValue;
 use tokio::time::Instant;
-use towline_gate::Failure;
+use towline_controller::Failure;
+use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::janitor::{self, Pool, Verdict};
 use towline_node_config::publish::{self, Memory, PUBLISHED, Published, Refusal, State, Write};
 use towline_node_config::{Inputs, Kind, Name, Objects, Parser, Resolved};
-use towline_resources::v1alpha1::NodeConfig;
 
 use crate::metrics::METRICS;
 use crate::status::{Problem, Publication};

@@ -1,10 +1,10 @@
 //! A NodeConfig's status, from what one reconcile found.
 
 use jiff::Timestamp;
+use towline_kube_types::conditions::Conditions;
+use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigStatus, PublishedSecrets};
 use towline_node_config::publish::{Plan, Role};
 use towline_node_config::{Doubt, Error, Inputs, Resolved};
-use towline_resources::conditions::Conditions;
-use towline_resources::v1alpha1::{NodeConfig, NodeConfigStatus, PublishedSecrets};
 
 pub(crate) const READY: &str = "Ready";
 pub(crate) const ROLLOUT_PENDING: &str = "RolloutPending";

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU32;
 
 use tokio::time::Instant;
-use towline_gate::{Bucket, Rate};
+use towline_controller::{Bucket, Rate};
 
 /// An idle guest may spend this many seconds of its rate at once.
 const BURST_SECONDS: u32 = 5;

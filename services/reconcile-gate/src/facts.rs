@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use towline_contracts::internal::v1::{GuestCheck, GuestFacts, ReportGuestsRequest};
-use towline_gate::Queue;
+use towline_controller::Queue;
+use towline_proto::internal::v1::{GuestCheck, GuestFacts, ReportGuestsRequest};
 
 /// A replica reports every three seconds.
 pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(15);

@@ -7,13 +7,13 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
-use towline_contracts::internal::v1::{
+use towline_controller::Hold;
+use towline_proto::internal::v1::{
     AdmitRequest, AdmitResponse, ReconcileOutcome, ReportGuestsRequest, ReportGuestsResponse,
     ReportRequest, ReportResponse,
 };
-use towline_contracts::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey};
-use towline_contracts::{internal, v1};
-use towline_gate::Hold;
+use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey};
+use towline_proto::{internal, v1};
 
 use crate::facts::Facts;
 use crate::ledger::{Report, SharedLedger};

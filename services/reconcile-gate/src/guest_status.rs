@@ -10,12 +10,12 @@ use opentelemetry::KeyValue;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
-use towline_contracts::internal::v1::{self, GuestCheck, GuestFacts};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome};
 use towline_fleet::{ManagedReason, Store};
-use towline_gate::{Controller, Failure, Fingerprint, Outcome};
-use towline_resources::conditions::Conditions;
-use towline_resources::olm::{CRDS_MISSING, missing_crds_message};
-use towline_resources::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
+use towline_kube_types::conditions::Conditions;
+use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
+use towline_kube_types::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
+use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
 
 use crate::facts::{Facts, SILENCE_LIMIT};
 use crate::ledger::SharedLedger;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::Value;
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_resources::adoption;
+use towline_kube_types::adoption;
 
 use self::desired::{HostedCluster, SOURCE};
 

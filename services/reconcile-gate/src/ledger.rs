@@ -10,8 +10,8 @@ use opentelemetry::KeyValue;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
-use towline_contracts::v1::ReconcileKey;
-use towline_gate::Hold;
+use towline_controller::Hold;
+use towline_proto::v1::ReconcileKey;
 
 use crate::budget::{Budget, Limit, Ticket};
 

@@ -22,8 +22,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use towline_contracts::{internal, v1};
 use towline_fleet::{Host, Watch};
+use towline_proto::{internal, v1};
 
 use crate::budget::Limit;
 use crate::facts::Facts;
@@ -37,7 +37,7 @@ pub struct Settings {
     guest_rate: NonZeroU32,
     fleet_concurrency: NonZeroU32,
     fleet_rate: NonZeroU32,
-    #[serde(deserialize_with = "towline_service::settings::duration")]
+    #[serde(deserialize_with = "towline_server::settings::duration")]
     admission_limit: Duration,
 }
 

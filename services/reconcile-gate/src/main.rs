@@ -2,7 +2,7 @@
 
 fn main() -> std::process::ExitCode {
     towline_fleet::main(
-        towline_service::ServiceName::Gate,
+        towline_server::ServiceName::Gate,
         env!("CARGO_PKG_DESCRIPTION"),
         reconcile_gate::start,
     )

@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming};
-use towline_contracts::internal::v1::rollouts_server::{Rollouts, RolloutsServer};
-use towline_contracts::internal::v1::{
+use towline_fleet::Host;
+use towline_proto::internal::v1::rollouts_server::{Rollouts, RolloutsServer};
+use towline_proto::internal::v1::{
     CsvHealth, FollowRolloutsRequest, FollowRolloutsResponse, GovernedOperator, UpgradeHop,
     UpgradeStage,
 };
-use towline_fleet::Host;
-use towline_rollout::{Health, Hop, Operator, Stage};
+use towline_upgrade_policy::{Health, Hop, Operator, Stage};
 
 const MAX_OPERATORS: usize = 2000;
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use tonic::transport::Endpoint;
 use towline_catalog::Snapshot;
-use towline_contracts::api::ListBundlesRequest;
-use towline_contracts::api::registry_client::RegistryClient;
+use towline_proto::api::ListBundlesRequest;
+use towline_proto::api::registry_client::RegistryClient;
 use towline_resolver::{Catalog, CatalogName, Content, Index, Request, Subscription, resolve};
 use towline_testbed::{Process, Usage, block_on, command, free_address, scratch, towline};
 

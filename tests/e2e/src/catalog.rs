@@ -8,8 +8,8 @@ mod sources;
 
 use std::net::SocketAddr;
 
-use towline_contracts::v1::catalogs_client::CatalogsClient;
-use towline_contracts::v1::{CatalogState, WatchCatalogsRequest};
+use towline_proto::v1::catalogs_client::CatalogsClient;
+use towline_proto::v1::{CatalogState, WatchCatalogsRequest};
 use towline_testbed::prelude::*;
 
 fn channel(address: SocketAddr) -> tonic::transport::Channel {

@@ -179,7 +179,7 @@ impl Api {
         static CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| match corpus_root() {
             Some(_) => read_yaml(corpus("operators/crds/olm")),
             None => {
-                towline_resources::olm::permissive_crds().iter().map(|crd| json!(crd)).collect()
+                towline_kube_types::olm::permissive_crds().iter().map(|crd| json!(crd)).collect()
             }
         });
         self.apply_all(CRDS.iter().cloned());

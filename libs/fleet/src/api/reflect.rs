@@ -88,7 +88,7 @@ impl Reflector {
 
     fn report(&self, error: &Error) {
         let Source { path, resource, .. } = &self.source;
-        let error = towline_service::describe(error);
+        let error = towline_server::describe(error);
         if self.health.watch(path, Some(format!("cannot watch {resource}: {error}"))) {
             tracing::warn!(
                 guest = self.guest,

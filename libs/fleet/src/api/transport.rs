@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use tower::util::BoxCloneService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use towline_proxy_dialer::{AllowList, Dialer, Proxy, ProxyVars};
-use towline_service::describe;
+use towline_server::describe;
 
 use super::fence::{Fence, FencedStream};
 use super::health::Health;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use towline_contracts::internal::v1::GuestCheck;
-use towline_resources::olm::REQUIRED_CRDS;
-use towline_service::{Pace, Turn};
+use towline_kube_types::olm::REQUIRED_CRDS;
+use towline_proto::internal::v1::GuestCheck;
+use towline_server::{Pace, Turn};
 
 use crate::Guest;
 

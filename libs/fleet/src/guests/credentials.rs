@@ -6,8 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, ResourceExt};
 use tokio::sync::Notify;
-use towline_resources::v1alpha1::{Guest, NameRef};
-use towline_service::describe;
+use towline_kube_types::v1alpha1::{Guest, NameRef};
+use towline_server::describe;
 
 use super::Unusable;
 use super::signals::Signals;

@@ -7,8 +7,8 @@ use anyhow::{Context as _, ensure};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Service;
 use kube::Api;
+use towline_kube_types::v1alpha1::GuestProxy;
 use towline_proxy_dialer::{AllowList, Dialer, Proxy, tls};
-use towline_resources::v1alpha1::GuestProxy;
 
 use super::credentials::Credentials;
 use crate::coordinator::Context;

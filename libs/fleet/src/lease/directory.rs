@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use towline_service::ServiceName;
+use towline_server::ServiceName;
 
 use super::member::{LABEL, Member};
 use super::view::locate;

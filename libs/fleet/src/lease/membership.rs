@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use towline_service::describe;
+use towline_server::describe;
 
 use super::member::{LABEL, Member};
 use super::presence;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use towline_service::ServiceName;
+use towline_server::ServiceName;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::member::Member;

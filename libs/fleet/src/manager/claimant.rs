@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
-use towline_resources::v1alpha1::{self, GuestMode};
-use towline_service::describe;
+use towline_kube_types::v1alpha1::{self, GuestMode};
+use towline_server::describe;
 
 use super::olm::Olm;
 use super::record::{self, Holder, ManagerRecord};

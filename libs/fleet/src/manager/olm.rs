@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use towline_resources::olm_workload::{self, OlmDeployment};
+use towline_kube_types::olm_workload::{self, OlmDeployment};
 
 use super::verdict::{ManagedReason, Verdict};
 use crate::{Guest, Store, Watch};

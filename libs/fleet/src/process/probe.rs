@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
-use towline_service::admin::Probe;
+use towline_server::admin::Probe;
 
 use crate::lease::membership::Standing;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use towline_resources::hypershift::{HostedCluster, NodePool};
+use towline_kube_types::hypershift::{HostedCluster, NodePool};
 
 use super::{Name, router};
 use crate::operator::Deployed;

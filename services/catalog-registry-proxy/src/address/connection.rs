@@ -22,9 +22,9 @@ use tonic::{Code, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
-use towline_contracts::api::GetPackageRequest;
+use towline_proto::api::GetPackageRequest;
 use towline_proxy_dialer::{DialError, Dialer, Hop};
-use towline_service::describe;
+use towline_server::describe;
 
 use super::reply;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore};
-use towline_service::Turn;
+use towline_server::Turn;
 
 const AT_ONCE: usize = 8;
 /// A load that takes longer goes on, but no longer holds up others.

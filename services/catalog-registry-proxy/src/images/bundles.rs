@@ -7,8 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tonic::Status;
 use towline_catalog::bundle::{self, Folder};
+use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
-use towline_resources::olm::CatalogSource;
 
 use super::cluster::Puller;
 use super::{Images, blocking};

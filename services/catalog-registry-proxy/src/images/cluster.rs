@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
+use towline_controller::Failure;
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::Failure;
+use towline_kube_types::olm::CatalogSource;
 use towline_oci::{
     Access, Client, ErrorKind, Keyring, Limits, MirrorRule, Policy, PullError, SignatureRule, Trust,
 };
 use towline_proxy_dialer::{Proxy, ProxyRules, tls};
-use towline_resources::olm::CatalogSource;
 
 use super::node_pools::NodePools;
 use super::openshift::{mirror_rules, signature_rule, text, texts};

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 use towline_catalog::Snapshot;
-use towline_gate::{Controller, Failure, Fingerprint, Outcome};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome};
+use towline_kube_types::conditions::now;
+use towline_kube_types::olm::CatalogSource;
 use towline_oci::{ErrorKind, Reference};
-use towline_resources::conditions::now;
-use towline_resources::olm::CatalogSource;
 
 use super::direct::{Loaded, Unread, catalog_dir};
 use super::pod::{self, Wish, Workloads};

@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use towline_catalog::{LoadError, Snapshot, Tolerance};
+use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
-use towline_resources::olm::CatalogSource;
 
 use super::cluster::Puller;
 use super::{Images, blocking};

@@ -14,12 +14,12 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
+use towline_controller::Failure;
 use towline_documents::{Budget, Limits};
 use towline_fleet::{Guest, Observer, Store, Watch};
-use towline_gate::Failure;
+use towline_kube_types::adoption;
+use towline_kube_types::hypershift::NodePool;
 use towline_oci::{MirrorRule, SignatureRule};
-use towline_resources::adoption;
-use towline_resources::hypershift::NodePool;
 
 use super::blocking;
 use super::openshift::{mirror_rules, signature_rule, text};

@@ -16,9 +16,9 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use towline_controller::{Failure, Queue};
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::{Failure, Queue};
-use towline_resources::olm::CatalogSource;
+use towline_kube_types::olm::CatalogSource;
 
 use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};
 pub(super) use self::objects::{PORT, PRIORITY_ANNOTATION, service_name};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use towline_resources::olm::CatalogSource;
+use towline_kube_types::olm::CatalogSource;
 
 use crate::slot::Fault;
 

@@ -8,9 +8,9 @@ use prost_types::{ListValue, NullValue, Struct};
 use serde_json::{Map, Value};
 use tonic::{Request, Response, Status};
 use towline_catalog::Snapshot;
-use towline_contracts::api::ExperimentalListPackageCustomSchemasRequest as ListRequest;
-use towline_contracts::api::experimental_registry_server::ExperimentalRegistry;
 use towline_documents::{Budget, Limits};
+use towline_proto::api::ExperimentalListPackageCustomSchemasRequest as ListRequest;
+use towline_proto::api::experimental_registry_server::ExperimentalRegistry;
 
 use super::{Api, Content, Replies, blocking, each, snapshot_of};
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use tonic::Status;
 use towline_catalog::property::{self, PackageRequired};
 use towline_catalog::{Bundle, Channel, Entry, Graph, Gvk, Package, Snapshot, Text};
-use towline_contracts::api;
+use towline_proto::api;
 
 /// A page of ListBundles ends with the bundle that takes it past this size.
 const PAGE_BYTES: usize = 256 << 10;

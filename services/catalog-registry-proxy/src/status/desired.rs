@@ -2,10 +2,10 @@
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use towline_contracts::v1::CatalogHealth;
-use towline_resources::olm::{
+use towline_kube_types::olm::{
     CatalogSource, CatalogSourceStatus, ConnectionState, RegistryService,
 };
+use towline_proto::v1::CatalogHealth;
 
 use crate::packageserver::Exposure;
 use crate::slot::{Fault, Feed, Service, State, bounded};

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
-use towline_contracts::v1::get_manifests_response::Part;
-use towline_contracts::v1::{BundleSummary, GetManifestsRequest};
-use towline_plan::{Bundle, Origin};
+use towline_install_plan::{Bundle, Origin};
+use towline_proto::v1::get_manifests_response::Part;
+use towline_proto::v1::{BundleSummary, GetManifestsRequest};
 
 use super::Catalogs;
 

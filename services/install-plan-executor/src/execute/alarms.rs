@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
+use towline_controller::Queue;
 use towline_fleet::{Guest, Store, Watch};
-use towline_gate::Queue;
 
 use super::Key;
 use super::api::resource;

@@ -7,9 +7,9 @@ use kube::client::Body;
 use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use towline_plan::Kind;
-use towline_plan::update::FIELD_MANAGER;
-use towline_resources::olm::StepStatus;
+use towline_install_plan::Kind;
+use towline_install_plan::update::FIELD_MANAGER;
+use towline_kube_types::olm::StepStatus;
 
 const JSON: &str = "application/json";
 const METADATA: &str =
@@ -83,7 +83,7 @@ impl Path {
         Self { object: format!("{collection}/{}", escape(name)), collection }
     }
 
-    pub(super) fn of(object: &towline_plan::Object, kind: &Kind, namespace: &str) -> Self {
+    pub(super) fn of(object: &towline_install_plan::Object, kind: &Kind, namespace: &str) -> Self {
         Self::new(
             object.api_version(),
             &kind.plural,
@@ -138,7 +138,7 @@ impl ApiError {
 }
 
 fn unreachable(error: impl std::error::Error + 'static) -> ApiError {
-    ApiError::Unreachable(towline_service::describe(&error))
+    ApiError::Unreachable(towline_server::describe(&error))
 }
 
 impl Api {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::Value;
-use towline_plan::{CsvFacts, Kind, Object, Placement, SUPERSEDED, Stage};
-use towline_resources::olm::{InstallPlan, StepStatus};
+use towline_install_plan::{CsvFacts, Kind, Object, Placement, SUPERSEDED, Stage};
+use towline_kube_types::olm::{InstallPlan, StepStatus};
 use tracing::Instrument;
 
 use super::api::Api;

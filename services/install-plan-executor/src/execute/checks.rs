@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_catalog::Version;
-use towline_plan::CsvFacts;
-use towline_resources::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
+use towline_install_plan::CsvFacts;
+use towline_kube_types::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
 
 use super::alarms::Alarm;
 use super::api::{Api, Mode, Path};

@@ -18,9 +18,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
-use towline_plan::crd::{self, Installation, KeepReason, LiveWebhook, Provenance, Record, Verdict};
-use towline_plan::{CsvFacts, Object};
-use towline_resources::olm::StepStatus;
+use towline_install_plan::crd::{
+    self, Installation, KeepReason, LiveWebhook, Provenance, Record, Verdict,
+};
+use towline_install_plan::{CsvFacts, Object};
+use towline_kube_types::olm::StepStatus;
 
 use super::alarms::Alarm;
 use super::api::{Answer, Api, ApiError, Mode, Path, escape};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use towline_plan::{Stage, crd};
+use towline_install_plan::{Stage, crd};
 
 use super::alarms::Alarm;
 use super::api::Path;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use kube::api::{DynamicObject, PartialObjectMeta};
 use serde_json::Value;
 use towline_fleet::{ListError, Pager, Watch};
-use towline_plan::{Kind, Stage, managed};
-use towline_resources::olm::MANAGED_LABEL;
+use towline_install_plan::{Kind, Stage, managed};
+use towline_kube_types::olm::MANAGED_LABEL;
 
 use super::api::{Api, ApiError, Mode, Path, resource};
 use crate::cluster::Cluster;

@@ -7,8 +7,8 @@ use kube::runtime::events::EventType;
 use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_plan::{Stage, crd, update};
-use towline_resources::olm::{ClusterServiceVersion, StepStatus, Subscription};
+use towline_install_plan::{Stage, crd, update};
+use towline_kube_types::olm::{ClusterServiceVersion, StepStatus, Subscription};
 
 use super::alarms::Alarm;
 use super::api::{Answer, ApiError, Mode, Path};

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use towline_gate::Failure;
-use towline_plan::{BundleError, Object};
+use towline_controller::Failure;
+use towline_install_plan::{BundleError, Object};
 
 use super::alarms::Alarm;
 use super::api::ApiError;

@@ -7,8 +7,8 @@ use kube::{Resource, ResourceExt};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
 use serde_json::json;
-use towline_resources::conditions::now;
-use towline_resources::olm::{
+use towline_kube_types::conditions::now;
+use towline_kube_types::olm::{
     InstallPlan, InstallPlanCondition, InstallPlanPhase, InstallPlanStatus, StepStatus,
 };
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::Value;
-use towline_plan::crd::Installation;
-use towline_plan::{CsvFacts, Incoming, OWNER_LABEL, Origin, Shipped};
-use towline_resources::olm::{ClusterServiceVersion, InstallPlanPhase, Step};
+use towline_install_plan::crd::Installation;
+use towline_install_plan::{CsvFacts, Incoming, OWNER_LABEL, Origin, Shipped};
+use towline_kube_types::olm::{ClusterServiceVersion, InstallPlanPhase, Step};
 
 use super::attempt::{Attempt, Task};
 use super::checks::facts;

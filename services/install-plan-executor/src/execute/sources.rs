@@ -9,8 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_catalog::bundle;
-use towline_plan::{Bundle, CONTENT_CHANGED, Object, Origin, Source, Unpacked, merge_duplicates};
-use towline_resources::olm::{InstallPlan, Step};
+use towline_install_plan::{
+    Bundle, CONTENT_CHANGED, Object, Origin, Source, Unpacked, merge_duplicates,
+};
+use towline_kube_types::olm::{InstallPlan, Step};
 
 use super::api::{Api, Path};
 use super::problem::{COMPONENT_FAILED, Problem, Severity};
@@ -185,7 +187,7 @@ enum UnpackError {
     #[error(transparent)]
     Files(#[from] bundle::BundleError),
     #[error(transparent)]
-    Bundle(#[from] towline_plan::BundleError),
+    Bundle(#[from] towline_install_plan::BundleError),
 }
 
 /// Reads the ConfigMap that OLM's unpack Job filled. Its files count as those of a bundle's folder do.

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use towline_plan::update::{self, Replacement, Search};
+use towline_install_plan::update::{self, Replacement, Search};
 
 use super::api::{Answer, Api, ApiError, Mode, Path};
 

@@ -1,11 +1,11 @@
 //! The conditions of a Subscription, one fact each.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use towline_resolver::{Cause, DeadEndKind, HeldBy};
-use towline_resources::olm::{
+use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, SubscriptionCondition,
     TOWLINE_CONDITIONS, UPGRADE_HELD,
 };
+use towline_resolver::{Cause, DeadEndKind, HeldBy};
 
 use super::csv_state::CsvState;
 use super::decision::Decision;

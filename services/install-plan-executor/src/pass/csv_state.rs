@@ -1,6 +1,6 @@
 //! What a Subscription's ClusterServiceVersion says about its operator.
 
-use towline_resources::olm::{ClusterServiceVersion, CsvPhase};
+use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase};
 
 use super::conditions::CSV_DELETED;
 use super::standing::{Rest, Standing};

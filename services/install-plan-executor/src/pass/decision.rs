@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use towline_plan::Origin;
+use towline_install_plan::Origin;
 use towline_resolver::{
     self as resolver, Catalog, Cause, Failure, Installed, Request, Resolution, Selection,
 };

@@ -2,10 +2,10 @@
 
 use kube::Resource;
 use towline_catalog::{Version, VersionFilter};
-use towline_contracts::internal::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
+use towline_kube_types::olm::{Approval, CsvPhase};
+use towline_proto::internal::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
 use towline_resolver::{Selection, Upgrades, VersionLimit};
-use towline_resources::olm::{Approval, CsvPhase};
-use towline_rollout::{Floor, NoPath};
+use towline_upgrade_policy::{Floor, NoPath};
 
 use super::decision::{Decision, Terms};
 use super::plans::PlanWrite;

@@ -4,12 +4,12 @@
 //! which Argo CD reads, and the state that `towline status`, `explain`, `inventory`, the metrics
 //! and a Guest's counts show.
 
-use towline_contracts::v1::OperatorState;
-use towline_resolver::DeadEndKind;
-use towline_resources::olm::{
+use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, BELOW_MINIMUM_VERSION, OPERATOR_FAILED, OPERATOR_PROGRESSING,
     OPERATOR_WAITING, SubscriptionCondition, UPGRADE_HELD,
 };
+use towline_proto::v1::OperatorState;
+use towline_resolver::DeadEndKind;
 
 use super::conditions::{
     CATALOG_LOADING, CATALOGS_UNHEALTHY, PLAN_FAILED, REPLACEMENT_IN_PROGRESS, RESOLUTION_FAILED,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::{Resource, ResourceExt};
 use towline_catalog::VersionFilter;
+use towline_kube_types::olm::{OperatorGroup, Subscription};
 use towline_resolver::VersionLimit;
-use towline_resources::olm::{OperatorGroup, Subscription};
 
 use super::view::{annotation, name};
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
-use towline_plan::{Origin, order, plan_name, same_content, subscription_step};
-use towline_resolver::{Cause, Selection};
-use towline_resources::olm::{
+use towline_install_plan::{Origin, order, plan_name, same_content, subscription_step};
+use towline_kube_types::olm::{
     Approval, InstallPlan, InstallPlanSpec, Step, SubscriptionSpec, owner_reference_to,
 };
+use towline_resolver::{Cause, Selection};
 
 use super::decision::{Decision, Draft, StandingPlan, is_origin_of, origin};
 use super::standing::{Rest, Standing};
@@ -164,7 +164,7 @@ impl Content {
                 ) => {
                     let own = |step: &&Step| step.resolving == csv && Origin::of(step).is_some();
                     let fresh = |step: &Step| Step {
-                        status: towline_resources::olm::StepStatus::Unknown,
+                        status: towline_kube_types::olm::StepStatus::Unknown,
                         ..step.clone()
                     };
                     (csv, plan.object.steps().iter().filter(own).map(fresh).collect())

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use towline_kube_types::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 use towline_resolver::{CatalogName, Installed, VersionLimit};
-use towline_resources::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 
 use super::governed::Climb;
 use super::options::Options;
@@ -239,7 +239,7 @@ fn rest<'v>(
     let cut_short = standing.plan.is_some_and(|plan| {
         let reason = plan.obstacle().map(|(reason, _)| reason);
         let awaits = !plan.has_ended() && plan.origins.contains_key(installed);
-        !standing.is_pending() && (awaits || reason == Some(towline_plan::CONTENT_CHANGED))
+        !standing.is_pending() && (awaits || reason == Some(towline_install_plan::CONTENT_CHANGED))
     });
     if cut_short && is_listed {
         return Some(Rest::Finishing(None));

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
-use towline_resources::olm::{
+use towline_kube_types::olm::{
     BELOW_MINIMUM_VERSION, CatalogHealth, CatalogSource, LegacyPlanReference, SubscriptionState,
     SubscriptionStatus, reference_to,
 };

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use towline_contracts::internal::v1::GuestFinding;
-use towline_contracts::v1::{Operator, OperatorState, PlannedBundle};
-use towline_plan::Origin;
+use towline_install_plan::Origin;
+use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase};
+use towline_proto::internal::v1::GuestFinding;
+use towline_proto::v1::{Operator, OperatorState, PlannedBundle};
 use towline_resolver::{Installed, Selection, VersionLimit};
-use towline_resources::olm::{ClusterServiceVersion, CsvPhase};
 
 use super::conditions::RESOLUTION_FAILED;
 use super::csv_state;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 use towline_catalog::{Graph, GraphBuilder};
+use towline_kube_types::olm::{InstallPlan, Subscription};
 use towline_resolver::{CatalogName, Content, Index, VersionLimit};
-use towline_resources::olm::{InstallPlan, Subscription};
 
 use super::decision::Decision;
 use super::plans::{self, Bundles};
@@ -127,7 +127,7 @@ impl World {
             .view
             .subscriptions
             .iter()
-            .map(|it| towline_resources::olm::owner_reference_to(&**it))
+            .map(|it| towline_kube_types::olm::owner_reference_to(&**it))
             .collect();
         self.put(object(json!({
             "metadata": {"name": name, "uid": name, "ownerReferences": owners},
@@ -167,12 +167,13 @@ impl World {
             .collect()
     }
 
-    fn read(&self, origin: &towline_plan::Origin) -> Result<Arc<Fetched>, FetchError> {
+    fn read(&self, origin: &towline_install_plan::Origin) -> Result<Arc<Fetched>, FetchError> {
         let content_hash =
             self.content.ok_or(FetchError::Unavailable("down".to_owned()))?.to_owned();
         let csv = json!({"apiVersion": "operators.coreos.com/v1alpha1", "kind": "ClusterServiceVersion", "metadata": {"name": origin.bundle}, "spec": {}});
-        let bundle =
-            Arc::new(towline_plan::Bundle::parse([(String::new(), csv.to_string())]).unwrap());
+        let bundle = Arc::new(
+            towline_install_plan::Bundle::parse([(String::new(), csv.to_string())]).unwrap(),
+        );
         Ok(Arc::new(Fetched { bundle, image_digest: String::new(), content_hash }))
     }
 
@@ -338,7 +339,7 @@ fn approval_never_carries_over_to_other_content() {
     world.pass();
     assert_eq!(world.plans(), ["a.v1.0.0?"]);
 
-    world.fail_plan(towline_plan::CONTENT_CHANGED);
+    world.fail_plan(towline_install_plan::CONTENT_CHANGED);
     world.content = Some("third");
     world.pass();
     assert_eq!(world.plans(), ["a.v1.0.0?", "a.v1.0.0"]);
@@ -498,7 +499,7 @@ fn an_install_that_lost_its_content_halfway_gets_a_plan_for_the_rest() {
     world.subscribe("a", "Manual");
     world.pass();
     world.create_csv("a.v1.0.0");
-    world.fail_plan(towline_plan::CONTENT_CHANGED);
+    world.fail_plan(towline_install_plan::CONTENT_CHANGED);
     world.content = Some("second");
     world.pass();
     assert_eq!(world.plans(), ["a.v1.0.0?", "a.v1.0.0"]);

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
-use towline_gate::Queue;
-use towline_plan::Origin;
+use towline_controller::Queue;
+use towline_install_plan::Origin;
 use tracing::Instrument;
 
 use super::plans::Bundles;
@@ -144,7 +144,7 @@ impl Unpacker {
         let (cluster, queue, namespace) =
             (Arc::clone(&self.cluster), self.queue.clone(), namespace.to_owned());
         let (was_late, arrivals) = (Arc::clone(&late), Arc::clone(arrivals));
-        let traceparent = towline_service::trace::traceparent();
+        let traceparent = towline_server::trace::traceparent();
         let read = async move {
             sender.send_replace(Some(cluster.catalogs.bundle(&origin).await));
             if was_late.load(Ordering::SeqCst) {

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_catalog::property::{self, PackageVersion};
 use towline_catalog::{Entry, Package, Property, Version};
-use towline_plan::Origin;
-use towline_resolver::{CatalogName, Installed, VersionLimit};
-use towline_resources::olm::{
+use towline_install_plan::Origin;
+use towline_kube_types::olm::{
     ApiDescriptions, ClusterServiceVersion, InstallPlan, InstallPlanPhase, OperatorGroup,
     PROPERTIES_ANNOTATION, StepStatus, Subscription,
 };
+use towline_resolver::{CatalogName, Installed, VersionLimit};
 
 use crate::catalogs::Source;
 use crate::policy::Rules;
@@ -171,7 +171,7 @@ impl Plan {
 
     /// It failed in a way that is never retried.
     pub(crate) fn is_void(&self) -> bool {
-        let void = [towline_plan::CONTENT_CHANGED, towline_plan::SUPERSEDED];
+        let void = [towline_install_plan::CONTENT_CHANGED, towline_install_plan::SUPERSEDED];
         self.is_failed() && self.obstacle().is_some_and(|(reason, _)| void.contains(&reason))
     }
 

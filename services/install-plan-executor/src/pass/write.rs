@@ -8,8 +8,8 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::EventType;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
-use towline_gate::Failure;
-use towline_resources::olm::{
+use towline_controller::Failure;
+use towline_kube_types::olm::{
     InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus, UPGRADE_HELD,
 };
 
@@ -114,7 +114,7 @@ async fn ensure(
     if plan.metadata.uid.is_none() {
         let mut new = InstallPlan::clone(&plan);
         new.annotations_mut()
-            .extend(towline_service::trace::traceparent().map(|it| (TRACEPARENT.to_owned(), it)));
+            .extend(towline_server::trace::traceparent().map(|it| (TRACEPARENT.to_owned(), it)));
         plan = seen(match api.create(&PostParams::default(), &new).await {
             // An earlier pass made it, and the answer was lost.
             Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(name).await?,

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tonic::Status;
-use towline_contracts::internal::v1::rollouts_client::RolloutsClient;
-use towline_contracts::internal::v1::{
+use towline_proto::internal::v1::rollouts_client::RolloutsClient;
+use towline_proto::internal::v1::{
     FollowRolloutsRequest, FollowRolloutsResponse, UpgradeClearance,
 };
-use towline_service::Channel;
+use towline_server::Channel;
 
 use super::{Rules, namespaces};
 use crate::cluster::Cluster;

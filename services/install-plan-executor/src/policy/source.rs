@@ -9,8 +9,8 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use towline_fleet::{LOCAL, Store, Watch};
-use towline_resources::v1alpha1::{Guest, UpgradePolicy, UpgradePolicyStatus};
-use towline_rollout::Policy;
+use towline_kube_types::v1alpha1::{Guest, UpgradePolicy, UpgradePolicyStatus};
+use towline_upgrade_policy::Policy;
 
 use super::Rules;
 

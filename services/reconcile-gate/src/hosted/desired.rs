@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use towline_resources::{adoption, v1alpha1};
+use towline_kube_types::{adoption, v1alpha1};
 
 /// Labels what we made.
 pub(super) const MADE: &str = "towline.dev/from-hosted-cluster";

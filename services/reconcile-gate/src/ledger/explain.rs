@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use tokio::time::Instant;
-use towline_contracts::v1::{
-    GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState,
-};
-use towline_gate::Hold;
+use towline_controller::Hold;
+use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState};
 
 use super::{Ledger, Object, Slot};
 use crate::budget::Spent;

@@ -1,5 +1,5 @@
 use futures::FutureExt;
-use towline_contracts::v1::GateExplainRequest;
+use towline_proto::v1::GateExplainRequest;
 
 use super::*;
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use opentelemetry::{KeyValue, global};
-use towline_resources::v1alpha1::{RolloutState, UpgradePolicyStatus};
-use towline_rollout::Policy;
+use towline_kube_types::v1alpha1::{RolloutState, UpgradePolicyStatus};
+use towline_upgrade_policy::Policy;
 
 use super::Desk;
 

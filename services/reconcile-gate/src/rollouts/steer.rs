@@ -9,11 +9,11 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use towline_contracts::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
+use towline_controller::Failure;
 use towline_fleet::{LOCAL, ManagedReason, Store, Watch};
-use towline_gate::Failure;
-use towline_resources::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
-use towline_rollout::{Guest, Judge, Policy, Reach, Verdict, review};
+use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
+use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
+use towline_upgrade_policy::{Guest, Judge, Policy, Reach, Verdict, review};
 
 use super::metrics::Gauges;
 use super::{Desk, Report, hop};

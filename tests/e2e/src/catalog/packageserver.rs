@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use futures::TryStreamExt;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
-use towline_contracts::api::registry_client::RegistryClient;
-use towline_contracts::api::{self, GetBundleInChannelRequest, ListBundlesRequest};
+use towline_proto::api::registry_client::RegistryClient;
+use towline_proto::api::{self, GetBundleInChannelRequest, ListBundlesRequest};
 use towline_testbed::prelude::*;
 
 use super::config_maps::config_map;

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::{BufWriter, Write};
 
 use futures::TryStreamExt;
-use towline_contracts::api::ListBundlesRequest;
-use towline_contracts::api::registry_client::RegistryClient;
+use towline_proto::api::ListBundlesRequest;
+use towline_proto::api::registry_client::RegistryClient;
 use towline_testbed::prelude::*;
 
 use super::{channel, grpcurl};

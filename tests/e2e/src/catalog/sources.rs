@@ -9,9 +9,9 @@ use tokio::io::{AsyncReadExt, copy, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tonic::{Code, Status};
 use towline_catalog::Graph;
-use towline_contracts::v1::catalogs_client::CatalogsClient;
-use towline_contracts::v1::get_manifests_response::Part;
-use towline_contracts::v1::{CatalogHealth, CatalogState, GetGraphRequest, GetManifestsRequest};
+use towline_proto::v1::catalogs_client::CatalogsClient;
+use towline_proto::v1::get_manifests_response::Part;
+use towline_proto::v1::{CatalogHealth, CatalogState, GetGraphRequest, GetManifestsRequest};
 use towline_testbed::prelude::*;
 
 use super::{channel, pushed};

@@ -1,8 +1,8 @@
 //! `towline nodepool`, and the `NodePools` API.
 
-use towline_contracts::v1::node_pools_client::NodePoolsClient;
-use towline_contracts::v1::render_request::Pool;
-use towline_contracts::v1::{PreviewRequest, RenderRequest};
+use towline_proto::v1::node_pools_client::NodePoolsClient;
+use towline_proto::v1::render_request::Pool;
+use towline_proto::v1::{PreviewRequest, RenderRequest};
 use towline_testbed::prelude::*;
 
 use super::fixture::{

@@ -218,7 +218,7 @@ fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
     let plan = ns.wait_plan("b.v1.0.0", "Installing");
     let (certificate, old_pods) = (release.certificate("executor"), release.pods());
 
-    release.values["settings"]["log"] = "info,towline_gate=debug".into();
+    release.values["settings"]["log"] = "info,towline_controller=debug".into();
     release.deploy("upgrade");
     for pod in old_pods {
         release.home.wait_gone("Pod", text(&pod, "/metadata/name"));

@@ -8,8 +8,8 @@ use towline_catalog::property::{self, Property};
 use towline_catalog::{
     Bundle, Channel, Entry, Graph, Package, Snapshot, SnapshotWriter, Text, Version,
 };
-use towline_contracts::api;
 use towline_documents::{Budget, Error as DocumentError};
+use towline_proto::api;
 
 use super::{LoadError, MAX_ENTRIES, MAX_GRAPH_BYTES};
 

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::task::spawn_blocking;
 use towline_catalog::{Snapshot, SnapshotWriter};
-use towline_contracts::{api, codec};
+use towline_proto::{api, codec};
 
 use super::LoadError;
 use super::draft::Draft;

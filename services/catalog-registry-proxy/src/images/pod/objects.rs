@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::PartialObjectMeta;
 use serde_json::{Value, json};
-use towline_resources::olm::{CatalogSource, ExtractContent, MANAGED_LABEL, owner_reference_to};
+use towline_kube_types::olm::{CatalogSource, ExtractContent, MANAGED_LABEL, owner_reference_to};
 
 use crate::images::ImageSettings;
 

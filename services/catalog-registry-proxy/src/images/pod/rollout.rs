@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::ResourceExt;
-use towline_resources::olm::CatalogSource;
+use towline_kube_types::olm::CatalogSource;
 
 use super::is_owned;
 use super::objects::{CATALOG_LABEL, DIGEST_ANNOTATION, SPEC_ANNOTATION};

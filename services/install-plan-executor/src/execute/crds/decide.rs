@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::runtime::events::EventType;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use towline_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Verdict};
+use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Verdict};
 
 use super::stored::StoredError;
 use super::{Claim, Decision, Passed, State, Writer, blocked};

@@ -7,7 +7,7 @@ use kube::api::DynamicObject;
 use kube::runtime::events::EventType;
 use serde_json::Value;
 use towline_fleet::{ListError, Pager, Watch};
-use towline_plan::crd::{self, KeepReason, LiveWebhook, Schema, SchemaError};
+use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Schema, SchemaError};
 
 use super::{Decision, blocked};
 use crate::execute::alarms::Alarm;
@@ -132,7 +132,7 @@ impl Attempt<'_> {
                     return Err(StoredError::Refused(unchecked(Severity::Failed, &error)));
                 }
                 Err(error) => {
-                    let cause = towline_service::describe(&error);
+                    let cause = towline_server::describe(&error);
                     return Err(StoredError::Unreadable(unchecked(Severity::Waiting, &cause)));
                 }
             };

@@ -1,6 +1,6 @@
 //! The health of an operator, for each way in which it can be stuck or dead.
 
-use towline_contracts::v1::OperatorState::{
+use towline_proto::v1::OperatorState::{
     self, AwaitingApproval, Current, Failed, Held, Progressing,
 };
 

@@ -1,0 +1,164 @@
+//! The kinds that a bundle may hold, and when each is written.
+
+use std::borrow::Cow;
+
+/// A group of steps that run side by side. Stages run in the order given here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// First, because later objects may be of these kinds.
+    Crds,
+    /// Before the objects that it owns, which need its UID.
+    Csvs,
+    /// Before token Secrets, which Kubernetes deletes while their account is absent.
+    ServiceAccounts,
+    /// Everything else.
+    Objects,
+    /// Before bindings: an account without the `bind` right can bind only roles that exist.
+    Roles,
+    /// Last, since they give the operator its rights.
+    Bindings,
+}
+
+/// An installable kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kind {
+    /// Such as `ConfigMap`.
+    pub name: &'static str,
+    /// Such as `configmaps`.
+    pub plural: Cow<'static, str>,
+    /// Whether its objects live in a namespace.
+    pub namespaced: bool,
+    /// When it is written.
+    pub stage: Stage,
+    /// The API version that is used whatever the manifest says, as OLM's typed clients do.
+    pub(crate) api_version: Option<&'static str>,
+    /// Whether it is another API group's kind that only shares its name with one of Kubernetes' or OLM's.
+    is_namesake: bool,
+}
+
+/// The label that names the CSV to which a cluster-scoped object belongs, or which last updated it.
+pub const OWNER_LABEL: &str = "olm.owner";
+/// With the CSV's namespace and kind, it takes the place of an owner reference.
+pub(crate) const OWNER_LABELS: [&str; 3] = [OWNER_LABEL, "olm.owner.namespace", "olm.owner.kind"];
+
+pub(crate) const CSV: &str = "ClusterServiceVersion";
+pub(crate) const APIEXTENSIONS: &str = "apiextensions.k8s.io/v1";
+pub(crate) const OLM: &str = "operators.coreos.com/v1alpha1";
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+const fn namespaced(
+    name: &'static str,
+    plural: &'static str,
+    stage: Stage,
+    api_version: Option<&'static str>,
+) -> Kind {
+    Kind {
+        name,
+        plural: Cow::Borrowed(plural),
+        namespaced: true,
+        stage,
+        api_version,
+        is_namesake: false,
+    }
+}
+
+const fn global(
+    name: &'static str,
+    plural: &'static str,
+    stage: Stage,
+    api_version: Option<&'static str>,
+) -> Kind {
+    Kind {
+        name,
+        plural: Cow::Borrowed(plural),
+        namespaced: false,
+        stage,
+        api_version,
+        is_namesake: false,
+    }
+}
+
+static KINDS: [Kind; 22] = [
+    global("CustomResourceDefinition", "customresourcedefinitions", Stage::Crds, None),
+    namespaced(CSV, "clusterserviceversions", Stage::Csvs, Some(OLM)),
+    namespaced("ServiceAccount", "serviceaccounts", Stage::ServiceAccounts, Some("v1")),
+    namespaced("Subscription", "subscriptions", Stage::Objects, Some(OLM)),
+    namespaced("Secret", "secrets", Stage::Objects, Some("v1")),
+    namespaced("ConfigMap", "configmaps", Stage::Objects, Some("v1")),
+    namespaced("Service", "services", Stage::Objects, Some("v1")),
+    namespaced("PrometheusRule", "prometheusrules", Stage::Objects, None),
+    namespaced("ServiceMonitor", "servicemonitors", Stage::Objects, None),
+    namespaced("PodDisruptionBudget", "poddisruptionbudgets", Stage::Objects, None),
+    namespaced("VerticalPodAutoscaler", "verticalpodautoscalers", Stage::Objects, None),
+    namespaced("NetworkPolicy", "networkpolicies", Stage::Objects, None),
+    global("PriorityClass", "priorityclasses", Stage::Objects, None),
+    global("ConsoleYAMLSample", "consoleyamlsamples", Stage::Objects, None),
+    global("ConsoleQuickStart", "consolequickstarts", Stage::Objects, None),
+    global("ConsoleCLIDownload", "consoleclidownloads", Stage::Objects, None),
+    global("ConsoleLink", "consolelinks", Stage::Objects, None),
+    global("ConsolePlugin", "consoleplugins", Stage::Objects, None),
+    namespaced("Role", "roles", Stage::Roles, Some(RBAC)),
+    global("ClusterRole", "clusterroles", Stage::Roles, Some(RBAC)),
+    namespaced("RoleBinding", "rolebindings", Stage::Bindings, Some(RBAC)),
+    global("ClusterRoleBinding", "clusterrolebindings", Stage::Bindings, Some(RBAC)),
+];
+
+impl Kind {
+    /// The installable kind that a manifest or a step names, by its API group and its name.
+    pub fn of(group: &str, name: &str) -> Option<Self> {
+        let name = if name == "BundleSecret" { "Secret" } else { name };
+        let kind = KINDS.iter().find(|kind| kind.name == name)?.clone();
+        // Published CSVs name all sorts of groups, and a bundle has exactly one.
+        let is_namesake = kind.api_version.is_some() && name != CSV && is_custom_group(group);
+        Some(if is_namesake {
+            Self { stage: Stage::Objects, api_version: None, is_namesake, ..kind }
+        } else {
+            kind
+        })
+    }
+
+    /// Whether it is the kind of this name that Kubernetes or OLM defines.
+    pub fn is(&self, name: &str) -> bool {
+        self.name == name && !self.is_namesake
+    }
+
+    /// Whether the plan goes on without an object of this kind that the API server finds invalid.
+    ///
+    /// OLM goes by the name alone, and writes an empty object of Kubernetes' kind in place of such a manifest. So
+    /// bundles with invalid samples of their own `Secret` or `Role` have been published, and OLM installs them.
+    pub fn is_optional(&self) -> bool {
+        self.is_namesake
+            && matches!(
+                self.name,
+                "Secret" | "ConfigMap" | "ServiceAccount" | "Role" | "ClusterRole"
+            )
+    }
+
+    /// Whether OLM decodes its manifests into Go types.
+    pub(crate) fn is_typed(&self) -> bool {
+        self.api_version.is_some() || self.stage == Stage::Crds
+    }
+
+    /// Whether an existing object is left as it is.
+    pub fn is_create_only(&self) -> bool {
+        self.api_version == Some(OLM)
+    }
+
+    /// Whether every object of this kind belongs to its bundle's CSV, and goes when that does.
+    pub(crate) fn is_always_owned(&self) -> bool {
+        self.stage == Stage::Objects && !self.is_create_only()
+    }
+}
+
+/// Whether a CRD may define `group`. Anything else on a built-in kind is a slip that OLM overlooks, such as `core/v1`,
+/// or OpenShift's old name for RBAC.
+fn is_custom_group(group: &str) -> bool {
+    group.contains('.')
+        && !group.ends_with(".k8s.io")
+        && !matches!(group, "authorization.openshift.io" | towline_kube_types::olm::GROUP)
+}
+
+/// The group of an API version; empty for the core group.
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}

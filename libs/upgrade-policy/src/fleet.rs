@@ -1,0 +1,134 @@
+//! What is known of a guest.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use towline_catalog::Version;
+use towline_kube_types::v1alpha1::WAVE_LABEL;
+
+/// One cluster.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    /// Its id.
+    pub id: String,
+    /// The labels of its Guest, which its tenant cannot edit.
+    pub labels: BTreeMap<String, String>,
+    /// Whether Towline can act on it.
+    pub reach: Reach,
+    /// Its operators by package, or `None` if no executor reports on it.
+    pub operators: Option<Arc<BTreeMap<String, Vec<Operator>>>>,
+    /// By package, whether one of its catalogs may have it. Empty if it has no catalog.
+    pub offered: Arc<HashMap<String, bool>>,
+}
+
+/// Whether Towline can act on a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// It has answered since this time.
+    Up(Timestamp),
+    /// It has not answered, or has yielded to another manager, since this time.
+    Down(Timestamp),
+    /// Its Guest is paused.
+    Paused,
+    /// Its Guest's mode is Observe.
+    Observed,
+}
+
+/// A Subscription that has a CSV.
+#[derive(Clone, Debug, Default)]
+pub struct Operator {
+    /// Its installed version, and its next.
+    pub hop: Hop,
+    /// How its newest CSV fares.
+    pub health: Health,
+    /// How far its next plan has come.
+    pub stage: Stage,
+    /// What is wrong, in the guest's words.
+    pub detail: String,
+    /// No path leads to the minimum.
+    pub stranded: bool,
+}
+
+/// One upgrade.
+#[derive(Clone, Debug, Default)]
+pub struct Hop {
+    /// The installed version.
+    pub from: Option<Version>,
+    /// The next version.
+    pub to: Option<Version>,
+    /// It is the next hop of the path to the minimum.
+    pub to_minimum: bool,
+}
+
+/// How a CSV fares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    /// It has neither succeeded nor failed.
+    #[default]
+    Pending,
+    /// It runs.
+    Succeeded,
+    /// It does not.
+    Failed,
+}
+
+/// How far the plan of an upgrade has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// There is no plan.
+    #[default]
+    Unplanned,
+    /// It is not approved.
+    AwaitingApproval,
+    /// It is approved, and has not started.
+    Ready,
+    /// It has started, or has failed.
+    Started,
+}
+
+impl Guest {
+    /// `None` is the last wave, so that a missing or mistyped label never puts a guest first.
+    pub(crate) fn wave(&self) -> Option<i64> {
+        self.labels.get(WAVE_LABEL)?.parse::<u32>().ok().map(i64::from)
+    }
+
+    /// What it says of a package. A guest that is out of reach says nothing that can be believed.
+    pub(crate) fn running(&self, package: &str) -> Option<&[Operator]> {
+        let operators = self.operators.as_ref().filter(|_| matches!(self.reach, Reach::Up(_)))?;
+        Some(operators.get(package).map_or(&[], Vec::as_slice))
+    }
+}
+
+impl Operator {
+    pub(crate) fn wants(&self, version: &Version) -> bool {
+        self.stage != Stage::Unplanned && self.hop.to.as_ref() == Some(version)
+    }
+
+    /// Whether its upgrade to `version` has begun and has not succeeded.
+    pub(crate) fn is_attempting(&self, version: &Version) -> bool {
+        (self.stage == Stage::Started && self.wants(version))
+            || (self.hop.from.as_ref() == Some(version) && self.health != Health::Succeeded)
+    }
+
+    pub(crate) fn has_reached(&self, version: &Version) -> bool {
+        self.health == Health::Succeeded && self.hop.from.as_ref().is_some_and(|it| it >= version)
+    }
+
+    /// Why it is not further on.
+    pub(crate) fn reason(&self) -> &'static str {
+        match (self.health, self.stage) {
+            (Health::Failed, _) => "CSVFailed",
+            (_, Stage::Started) | (Health::Pending, _) => "Installing",
+            _ if self.stranded => "NoPath",
+            (_, Stage::AwaitingApproval) => "AwaitingApproval",
+            (_, Stage::Ready) => "Held",
+            (_, Stage::Unplanned) => "NotOffered",
+        }
+    }
+}
+
+/// Sorts waves, with the unlabelled last.
+pub(crate) fn rank(wave: Option<i64>) -> i64 {
+    wave.unwrap_or(i64::MAX)
+}

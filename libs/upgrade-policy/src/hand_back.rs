@@ -1,0 +1,152 @@
+//! The Subscriptions that OLM would move where Towline would not. They become Manual before OLM starts.
+
+use kube::ResourceExt;
+use towline_catalog::Version;
+use towline_kube_types::olm::{
+    Approval, BANNED_VERSION_INSTALLED, Subscription, SubscriptionCondition, UPGRADE_HELD,
+};
+
+use crate::Policy;
+
+const ANNOTATION_PREFIX: &str = "towline.dev/";
+const PIN: &str = "towline.dev/version";
+/// Our annotations that limit no version. Any other is a pin, or may be a misspelt one.
+const NOT_PINS: [&str; 2] = ["towline.dev/install-plans", "towline.dev/approve-first-install"];
+/// The reasons of `UpgradeHeld` that bind OLM as well. Any other, even an unknown one, is Towline's own.
+const SHARED_HOLDS: [&str; 6] = [
+    "CatalogLoading",
+    "ClusterServiceVersionDeleted",
+    "ConstraintsNotSatisfiable",
+    "NoUpgradePath",
+    "ReplacementInProgress",
+    "WaitingForDependency",
+];
+
+/// What holds an Automatic Subscription back under Towline alone, if anything does.
+///
+/// `policies` are those that select its cluster, as far as the caller can read them. The Subscription's
+/// conditions tell what the others did to it.
+pub fn restraint<'p>(
+    subscription: &Subscription,
+    installed: Option<&Version>,
+    policies: impl IntoIterator<Item = &'p Policy>,
+) -> Option<String> {
+    if subscription.spec.install_plan_approval == Approval::Manual {
+        return None;
+    }
+    let pin = subscription.annotations().iter().find(|(key, value)| {
+        let is_empty_pin = *key == PIN && value.trim().is_empty();
+        // Kubernetes accepts an annotation's prefix in any case.
+        key.to_ascii_lowercase().starts_with(ANNOTATION_PREFIX)
+            && !NOT_PINS.contains(&key.as_str())
+            && !is_empty_pin
+    });
+    if let Some((key, value)) = pin {
+        return Some(format!("it has the annotation {key}: {value:.200}"));
+    }
+    let mut conditions = subscription.status.iter().flat_map(|status| &status.conditions);
+    if let Some(condition) = conditions.find(|condition| is_restraint(condition)) {
+        return Some(format!("{}: {:.500}", condition.reason, condition.message));
+    }
+    let package = &subscription.spec.name;
+    policies.into_iter().find_map(|policy| {
+        // A ban of older versions alone is behind this Subscription for good.
+        let is_behind = policy.error().is_none()
+            && policy.bans().any(|(banned, range)| {
+                banned == package && installed.is_some_and(|version| range.ends_below(version))
+            });
+        policy.forbids(package, None).filter(|_| !is_behind).map(|(_, message)| message)
+    })
+}
+
+fn is_restraint(condition: &SubscriptionCondition) -> bool {
+    // A failed resolution has one reason for every constraint, so only its message tells ours from OLM's.
+    let names_our_limit =
+        ["UpgradePolicy ", ANNOTATION_PREFIX].iter().any(|name| condition.message.contains(name));
+    condition.status == "True"
+        && match condition.type_.as_str() {
+            UPGRADE_HELD => names_our_limit || !SHARED_HOLDS.contains(&condition.reason.as_str()),
+            "ResolutionFailed" => names_our_limit,
+            BANNED_VERSION_INSTALLED => true,
+            _ => false,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn is_held(mut subscription: Value, installed: &str, banned: Option<&str>) -> bool {
+        subscription["spec"]["name"] = "a".into();
+        let packages = json!([{"name": "a", "banned": banned}, {"name": "b", "banned": ">=0.0.0"}]);
+        let policy = json!({"metadata": {"name": "p"}, "spec": {"packages": packages}});
+        let policy = Policy::new(&serde_json::from_value(policy).unwrap());
+        let subscription = serde_json::from_value(subscription).unwrap();
+        restraint(&subscription, installed.parse().ok().as_ref(), [&policy]).is_some()
+    }
+
+    #[test]
+    fn a_pin_holds_unless_the_subscription_is_manual_already() {
+        for (key, value, approval, expected) in [
+            ("towline.dev/version", "<2.0.0", "", true),
+            ("towline.dev/verison", "<2.0.0", "Automatic", true),
+            ("towline.dev/version", "<2.0.0", "Manual", false),
+            ("towline.dev/version", "", "", false),
+            ("towline.dev/hold", "", "", true),
+            ("Towline.dev/version", "<2.0.0", "", true),
+            ("towline.dev/install-plans", "separate", "", false),
+            ("example.com/version", "1", "", false),
+        ] {
+            let subscription = json!({"metadata": {"annotations": {key: value}}, "spec": {"installPlanApproval": approval}});
+            assert_eq!(is_held(subscription, "1.0.0", None), expected, "{key}={value} {approval}");
+        }
+    }
+
+    #[test]
+    fn only_the_conditions_that_olm_would_not_respect_hold() {
+        let ban = "UpgradePolicy p, which rules out b.v1";
+        for (type_, reason, message, expected) in [
+            ("UpgradeHeld", "VersionLimit", "", true),
+            ("UpgradeHeld", "WaitingForWave", "", true),
+            ("UpgradeHeld", "Halted", "", true),
+            ("UpgradeHeld", "OutsideWindow", "", true),
+            ("UpgradeHeld", "Frozen", "", true),
+            ("UpgradeHeld", "ConstraintsNotSatisfiable", ban, true),
+            ("UpgradeHeld", "ConstraintsNotSatisfiable", "b needs a.v1", false),
+            ("UpgradeHeld", "ReplacementInProgress", "", false),
+            ("UpgradeHeld", "NoUpgradePath", "nothing replaces a.v1", false),
+            ("ResolutionFailed", "ConstraintsNotSatisfiable", ban, true),
+            ("ResolutionFailed", "ConstraintsNotSatisfiable", "no such package", false),
+            ("BelowMinimumVersion", "UpgradeNeeded", "UpgradePolicy p asks for more", false),
+        ] {
+            let condition =
+                json!({"type": type_, "status": "True", "reason": reason, "message": message});
+            let subscription = json!({"metadata": {}, "status": {"conditions": [condition]}});
+            assert_eq!(is_held(subscription, "1.0.0", None), expected, "{condition}");
+        }
+    }
+
+    #[test]
+    fn a_ban_holds_unless_all_of_it_lies_below_the_installed_version() {
+        for (banned, installed, expected) in [
+            ("3.0.0", "2.0.0", true),
+            ("1.0.0 || >=3.0.0", "2.0.0", true),
+            ("2.x", "2.1.0", true),
+            ("<2.0.0", "", true),
+            ("<=2.0.0", "2.0.0-1", true),
+            ("!=2.0.0", "2.0.0", true),
+            ("1.x", "2.0.0-1", false),
+            ("not a range", "2.0.0", true),
+            ("<2.0.0", "2.0.0", false),
+            ("1.0.0 || >=1.2.0 <=1.3.0", "2.0.0", false),
+        ] {
+            assert_eq!(
+                is_held(json!({"metadata": {}}), installed, Some(banned)),
+                expected,
+                "{banned}"
+            );
+        }
+    }
+}

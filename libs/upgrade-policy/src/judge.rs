@@ -1,0 +1,193 @@
+//! Whether one upgrade may start.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use towline_catalog::Version;
+use towline_kube_types::v1alpha1::{Bypass, UpgradePolicyStatus, WaveState};
+
+use crate::fleet::rank;
+use crate::schedule::{Binding, opening};
+use crate::waves::is_cut_off;
+use crate::{Guest, Hop, Policy, Reach};
+
+/// The answer for one upgrade.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It may start. Each note names something that it bypasses to reach a minimum.
+    Go(Vec<String>),
+    /// It waits: a reason in CamelCase, and what holds it.
+    Hold(&'static str, String),
+}
+
+/// Gives the verdicts of one moment.
+pub struct Judge<'a> {
+    policies: Vec<(&'a Policy, Option<&'a UpgradePolicyStatus>)>,
+    now: Timestamp,
+    /// By each policy's place, and whether its windows and its freezes bind. Guests mostly share these.
+    openings: HashMap<Vec<(usize, bool, bool)>, Option<Timestamp>>,
+}
+
+type Hold = (&'static str, String);
+
+/// One policy's view of one upgrade.
+struct Case<'a> {
+    place: usize,
+    policy: &'a Policy,
+    status: Option<&'a UpgradePolicyStatus>,
+    bypass: &'a [Bypass],
+}
+
+impl<'a> Judge<'a> {
+    /// Each policy comes with its present status, or `None` if that could not be saved.
+    pub fn new(
+        policies: impl IntoIterator<Item = (&'a Policy, Option<&'a UpgradePolicyStatus>)>,
+        now: Timestamp,
+    ) -> Self {
+        Self { policies: policies.into_iter().collect(), now, openings: HashMap::new() }
+    }
+
+    /// Of several holds, the one that lasts longest is named.
+    pub fn verdict(&mut self, guest: &Guest, package: &str, hop: &Hop) -> Verdict {
+        let cases = self.policies.iter().enumerate().filter_map(|(place, &(policy, status))| {
+            let rule = policy.packages.get(package).filter(|_| policy.selects(&guest.labels))?;
+            let urgent = hop.to_minimum && rule.is_below(hop.from.as_ref());
+            Some(Case { place, policy, status, bypass: if urgent { &rule.bypass } else { &[] } })
+        });
+        let cases: Vec<Case<'a>> = cases.collect();
+        let mut notes = Vec::new();
+        let to = hop.to.as_ref();
+        let hold = (cases
+            .iter()
+            .find_map(|it| it.policy.refusal().or_else(|| it.policy.forbids(package, to))))
+        .or_else(|| {
+            let holds =
+                cases.iter().filter_map(|it| it.waves(guest, package, to, &mut notes).err());
+            holds.min_by_key(|(reason, _)| *reason != "Halted")
+        })
+        .or_else(|| self.schedules(&cases, &mut notes));
+        hold.map_or(Verdict::Go(notes), |(reason, message)| Verdict::Hold(reason, message))
+    }
+
+    fn schedules(&mut self, cases: &[Case<'_>], notes: &mut Vec<String>) -> Option<Hold> {
+        let (now, mut hold) = (self.now, None);
+        for case in cases {
+            let Policy { name, schedule, .. } = case.policy;
+            match schedule.freeze(now) {
+                Some(_) if !case.binds(Bypass::Freezes) => {
+                    notes.push(format!("a freeze of UpgradePolicy {name}"))
+                }
+                Some(freeze) => {
+                    let why = if freeze.reason.is_empty() {
+                        String::new()
+                    } else {
+                        format!(" ({})", freeze.reason)
+                    };
+                    hold = Some((
+                        "Frozen",
+                        format!("UpgradePolicy {name} freezes upgrades until {}{why}", freeze.end),
+                    ));
+                }
+                None => {}
+            }
+            if !schedule.in_window(now) && case.binds(Bypass::Windows) {
+                hold.get_or_insert_with(|| {
+                    ("OutsideWindow", format!("UpgradePolicy {name} has no window open"))
+                });
+            } else if !schedule.in_window(now) {
+                notes.push(format!("the windows of UpgradePolicy {name}"));
+            }
+        }
+        let (reason, message) = hold?;
+        let key =
+            cases.iter().map(|it| (it.place, it.binds(Bypass::Windows), it.binds(Bypass::Freezes)));
+        let next = self.openings.entry(key.collect()).or_insert_with_key(|key| {
+            let binding = |&(place, windows, freezes): &(usize, bool, bool)| Binding {
+                schedule: &self.policies[place].0.schedule,
+                windows,
+                freezes,
+            };
+            opening(&key.iter().map(binding).collect::<Vec<_>>(), now)
+        });
+        Some((
+            reason,
+            match next {
+                Some(at) => format!("{message}; the next opening is at {at}"),
+                None => {
+                    format!("{message}, and its policies have no opening in common within a year")
+                }
+            },
+        ))
+    }
+}
+
+impl Case<'_> {
+    fn binds(&self, what: Bypass) -> bool {
+        !self.bypass.contains(&what)
+    }
+
+    fn waves(
+        &self,
+        guest: &Guest,
+        package: &str,
+        to: Option<&Version>,
+        notes: &mut Vec<String>,
+    ) -> Result<(), Hold> {
+        let (Some(pace), name) = (self.policy.pace, &self.policy.name) else { return Ok(()) };
+        let hold = |reason, what: &str| (reason, format!("UpgradePolicy {name} {what}"));
+        let version = to.ok_or_else(|| {
+            hold("NoVersion", "orders upgrades by version, and this bundle has none")
+        })?;
+        let status = self.status.ok_or_else(|| {
+            hold("ProgressNotSaved", "cannot have its status written; see the gate's log")
+        })?;
+        if !matches!(guest.reach, Reach::Up(_)) {
+            return Err(hold(
+                "GuestNotReady",
+                "could not follow the upgrade while this cluster's Guest is not ready",
+            ));
+        }
+        let mut rollouts = status.rollouts.iter().filter(|it| it.package == package);
+        let rollout =
+            rollouts.find(|it| it.version.parse().is_ok_and(|it: Version| it == *version));
+        let rollout =
+            rollout.ok_or_else(|| hold("TooManyRollouts", "follows as many versions as it can"))?;
+        if let Some(halt) = &rollout.halt {
+            let cause =
+                if halt.reason == "TimedOut" { "did not succeed in time" } else { "failed" };
+            let what = format!(
+                "halted {package} {version}, because it {cause} in a cluster, until towline rollout resume"
+            );
+            return Err(hold("Halted", &what));
+        }
+        let own = guest.wave().map_or("the last wave".to_owned(), |wave| format!("wave {wave}"));
+        let earlier = || rollout.waves.iter().filter(|it| rank(it.wave) < rank(guest.wave()));
+        if let Some(wave) =
+            earlier().find(|it| matches!(it.state, WaveState::Open | WaveState::Waiting))
+        {
+            let why = if is_cut_off(wave) {
+                ", where a cluster cannot be reached or has another manager"
+            } else {
+                ""
+            };
+            let what = format!(
+                "lets {package} {version} reach {own} once it has succeeded in wave {}{why}",
+                rank(wave.wave)
+            );
+            return Err(hold("WaitingForWave", &what));
+        }
+        let soaking = earlier().filter(|it| it.state == WaveState::Soaking);
+        match soaking.filter_map(|it| Some((it.succeeded_at.as_ref()?.0, rank(it.wave)))).max() {
+            Some((since, wave)) if self.binds(Bypass::Soak) => {
+                let end = since.checked_add(pace.soak).unwrap_or(Timestamp::MAX);
+                let what = format!(
+                    "lets {package} {version} reach {own} once it has soaked in wave {wave}, at {end}"
+                );
+                return Err(hold("Soaking", &what));
+            }
+            Some(_) => notes.push(format!("the soak of UpgradePolicy {name}")),
+            None => {}
+        }
+        Ok(())
+    }
+}

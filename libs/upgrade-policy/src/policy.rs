@@ -1,0 +1,262 @@
+//! A policy's spec, checked.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use jiff::SignedDuration;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use towline_catalog::{Version, VersionFilter};
+use towline_kube_types::v1alpha1::{
+    Bypass, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicySpec, WaveSettings,
+};
+
+use crate::schedule::Schedule;
+
+const MAX_DURATION: SignedDuration = SignedDuration::from_hours(24 * 366);
+const MAX_CAUSE_BYTES: usize = 512;
+
+/// An UpgradePolicy, ready to be asked. One with a mistake still covers what it was meant to, and holds it.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub(crate) name: String,
+    pub(crate) generation: Option<i64>,
+    /// `None` if it does not parse, and then it selects every guest.
+    selector: Option<Selector>,
+    pub(crate) packages: BTreeMap<String, Rule>,
+    pub(crate) pace: Option<Pace>,
+    pub(crate) schedule: Schedule,
+    /// The ids of the halts to lift.
+    pub(crate) resume: Vec<String>,
+    /// The packages and versions that its status says are halted.
+    halts: Vec<(String, Version)>,
+    pub(crate) error: Option<SpecError>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rule {
+    pub(crate) minimum: Option<Version>,
+    pub(crate) banned: Option<VersionFilter>,
+    /// It has a ban that cannot be read.
+    ban_unknown: bool,
+    pub(crate) approve: bool,
+    pub(crate) bypass: Vec<Bypass>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    pub(crate) soak: SignedDuration,
+    pub(crate) timeout: SignedDuration,
+    /// How long a wave waits for a guest that cannot be reached.
+    pub(crate) patience: SignedDuration,
+    /// After that, it skips the guest even if no other has succeeded. A policy must ask for this.
+    pub(crate) skips_without_success: bool,
+}
+
+/// A mistake in a policy.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct SpecError {
+    field: String,
+    cause: String,
+}
+
+impl SpecError {
+    pub(crate) fn new(field: impl Display, cause: impl Display) -> Self {
+        let mut cause = cause.to_string();
+        cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+        Self { field: format!("spec.{field}"), cause }
+    }
+}
+
+impl Policy {
+    /// Reads a policy. Its first mistake, if any, is kept as its [`error`](Self::error).
+    pub fn new(object: &UpgradePolicy) -> Self {
+        let UpgradePolicySpec { guest_selector, packages: listed, waves, windows, freezes } =
+            &object.spec;
+        let mut errors = Vec::new();
+        let selector = Selector::try_from(guest_selector.clone());
+        let selector =
+            selector.map_err(|error| errors.push(SpecError::new("guestSelector", error.0))).ok();
+        let mut packages = BTreeMap::new();
+        for (index, package) in listed.iter().enumerate() {
+            let mut rule = Rule::new(package, index, &mut errors);
+            let name = package.name.trim();
+            if let Some(Rule { banned, ban_unknown, .. }) = packages.remove(name) {
+                rule.ban_unknown |= ban_unknown || banned.is_some();
+                errors.push(SpecError::new(
+                    format!("packages[{index}].name"),
+                    format!("{name} is listed twice"),
+                ));
+            }
+            packages.insert(name.to_owned(), rule);
+        }
+        let pace =
+            waves.as_ref().and_then(|it| Pace::new(it).map_err(|error| errors.push(error)).ok());
+        let schedule =
+            Schedule::new(windows, freezes).map_err(|error| errors.push(error)).unwrap_or_default();
+        let resume =
+            object.annotations().get(RESUME_ANNOTATION).into_iter().flat_map(|ids| ids.split(','));
+        let halts = (object.status.iter().flat_map(|status| &status.rollouts))
+            .filter(|rollout| rollout.halt.is_some() && waves.is_some())
+            .filter_map(|rollout| Some((rollout.package.clone(), rollout.version.parse().ok()?)));
+        Self {
+            halts: halts.collect(),
+            name: object.name_any(),
+            generation: object.metadata.generation,
+            selector,
+            packages,
+            pace,
+            schedule,
+            resume: resume.map(|id| id.trim().to_owned()).collect(),
+            error: errors.into_iter().next(),
+        }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The generation of its spec.
+    pub fn generation(&self) -> i64 {
+        self.generation.unwrap_or_default()
+    }
+
+    /// Its first mistake.
+    pub fn error(&self) -> Option<&SpecError> {
+        self.error.as_ref()
+    }
+
+    /// Whether it applies to a guest with these labels.
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+
+    /// Whether it names a package.
+    pub fn covers(&self, package: &str) -> bool {
+        self.packages.contains_key(package)
+    }
+
+    /// The packages that it names.
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        self.packages.keys().map(String::as_str)
+    }
+
+    /// Each package and version that its status says is halted.
+    pub fn halts(&self) -> &[(String, Version)] {
+        &self.halts
+    }
+
+    /// Why a first install of this version must wait. The gate judges only upgrades.
+    pub fn halts_first_install(
+        &self,
+        package: &str,
+        version: Option<&Version>,
+    ) -> Option<(&'static str, String)> {
+        let (_, version) =
+            self.halts.iter().find(|(name, halted)| name == package && Some(halted) == version)?;
+        let name = &self.name;
+        Some((
+            "Halted",
+            format!(
+                "UpgradePolicy {name} halted {package} {version}, until towline rollout resume"
+            ),
+        ))
+    }
+
+    /// Each package that has a ban, and the range.
+    pub fn bans(&self) -> impl Iterator<Item = (&str, &VersionFilter)> {
+        self.packages.iter().filter_map(|(name, rule)| Some((name.as_str(), rule.banned.as_ref()?)))
+    }
+
+    /// Why not even a first install of this version may start. It takes no gate to know.
+    pub fn forbids(
+        &self,
+        package: &str,
+        version: Option<&Version>,
+    ) -> Option<(&'static str, String)> {
+        let (rule, name) = (self.packages.get(package)?, &self.name);
+        if rule.ban_unknown {
+            return self.refusal();
+        }
+        let range =
+            rule.banned.as_ref().filter(|range| version.is_none_or(|it| range.contains(it)))?;
+        Some(("Banned", format!("UpgradePolicy {name} bans {package} {:?}", range.as_str())))
+    }
+
+    pub(crate) fn refusal(&self) -> Option<(&'static str, String)> {
+        let (error, name) = (self.error.as_ref()?, &self.name);
+        Some((
+            "InvalidPolicy",
+            format!("UpgradePolicy {name} holds it until this is corrected: {error}"),
+        ))
+    }
+}
+
+impl Rule {
+    fn new(package: &PackageRule, index: usize, errors: &mut Vec<SpecError>) -> Self {
+        let mut refuse = |field: &str, cause: &dyn Display| {
+            errors.push(SpecError::new(format!("packages[{index}].{field}"), cause));
+        };
+        let minimum = given(package.minimum.as_ref()).map(Version::parse_lenient);
+        let banned = given(package.banned.as_ref()).map(str::parse::<VersionFilter>);
+        if minimum.is_none() && package.approve_to_minimum {
+            refuse("approveToMinimum", &"it needs a minimum");
+        }
+        if minimum.is_none() && !package.bypass_to_minimum.is_empty() {
+            refuse("bypassToMinimum", &"it needs a minimum");
+        }
+        Self {
+            ban_unknown: matches!(banned, Some(Err(_))),
+            minimum: minimum.and_then(|it| it.map_err(|error| refuse("minimum", &error)).ok()),
+            banned: banned.and_then(|it| it.map_err(|error| refuse("banned", &error)).ok()),
+            approve: package.approve_to_minimum,
+            bypass: package.bypass_to_minimum.clone(),
+        }
+    }
+
+    /// A CSV without a version is below every minimum.
+    pub(crate) fn is_below(&self, version: Option<&Version>) -> bool {
+        self.minimum.as_ref().is_some_and(|minimum| version.is_none_or(|own| !own.meets(minimum)))
+    }
+
+    pub(crate) fn bans(&self, version: Option<&Version>) -> bool {
+        self.banned.as_ref().zip(version).is_some_and(|(range, version)| range.contains(version))
+    }
+}
+
+impl Pace {
+    fn new(settings: &WaveSettings) -> Result<Self, SpecError> {
+        let read = |field: &str, text: Option<&String>, minutes| {
+            let Some(text) = given(text) else { return Ok(SignedDuration::from_mins(minutes)) };
+            let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
+            parsed.filter(|it| (SignedDuration::ZERO..=MAX_DURATION).contains(it)).ok_or_else(
+                || {
+                    let cause = format!(
+                        "{text:.80?} is not a duration of up to a year, such as 90s, 1h30m or 48h"
+                    );
+                    SpecError::new(format!("waves.{field}"), cause)
+                },
+            )
+        };
+        let timeout = read("timeout", settings.timeout.as_ref(), 15)?;
+        if timeout.is_zero() {
+            return Err(SpecError::new(
+                "waves.timeout",
+                "no upgrade succeeds in no time; leave it out for 15m",
+            ));
+        }
+        Ok(Self {
+            soak: read("soak", settings.soak.as_ref(), 0)?,
+            timeout,
+            patience: read("skipUnreachableAfter", settings.skip_unreachable_after.as_ref(), 5)?,
+            skips_without_success: given(settings.skip_unreachable_after.as_ref()).is_some(),
+        })
+    }
+}
+
+/// Templates leave empty strings where they have no value.
+pub(crate) fn given(text: Option<&String>) -> Option<&str> {
+    text.map(|it| it.trim()).filter(|it| !it.is_empty())
+}

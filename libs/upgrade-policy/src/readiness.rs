@@ -1,0 +1,114 @@
+//! The conditions `Ready` and `Progressing` of a policy.
+
+use towline_kube_types::conditions::Conditions;
+use towline_kube_types::v1alpha1::{GuestList, PackageStatus, Rollout, UpgradePolicyStatus};
+
+use crate::waves::{has_ended, is_cut_off};
+use crate::{Guest, Policy};
+
+const MAX_NAMED: usize = 5;
+
+/// `guests` are those that the policy selects.
+pub(crate) fn readiness(
+    conditions: &mut Conditions<'_>,
+    policy: &Policy,
+    status: &UpgradePolicyStatus,
+    guests: &[&Guest],
+) {
+    if let Some((reason, message)) = stoppage(policy, status) {
+        conditions.set("Ready", Some(false), reason, &message);
+        return conditions.set("Progressing", Some(false), reason, &message);
+    }
+    let open = open_work(status);
+    let (reason, mut parts) = match open[..] {
+        _ if guests.is_empty() => {
+            ("NoGuests", vec!["spec.guestSelector selects no guest".to_owned()])
+        }
+        [] => ("Settled", vec!["no upgrade is under way".to_owned()]),
+        _ => ("Progressing", open),
+    };
+    parts.extend(status.packages.iter().filter_map(remark));
+    let message = parts.join("; ");
+
+    let unknown = policy.packages().filter(|package| is_unknown(package, guests));
+    match unknown.collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => conditions.set("Ready", Some(true), reason, &message),
+        names => {
+            let message = format!(
+                "no selected guest has the package {names}, installed or in a catalog. Correct \
+                 spec.packages, or add the catalog. The other packages are not affected."
+            );
+            conditions.set("Ready", Some(false), "UnknownPackage", &message);
+        }
+    }
+    conditions.set("Progressing", Some(reason == "Progressing"), reason, &message);
+}
+
+/// What holds upgrades until somebody edits the policy.
+fn stoppage(policy: &Policy, status: &UpgradePolicyStatus) -> Option<(&'static str, String)> {
+    if let Some(error) = &policy.error {
+        let message = format!("{error}. Its upgrades are held until that is corrected.");
+        return Some(("InvalidSpec", message));
+    }
+    let halts = status.rollouts.iter().filter_map(|Rollout { package, version, halt, .. }| {
+        let halt = halt.as_ref()?;
+        Some(format!("{package} {version} is halted by {}: {}", halt.guest, halt.message))
+    });
+    let halts = halts.collect::<Vec<_>>().join("; ");
+    let mend = "To give the version up, ban it in spec.packages[].banned";
+    let message = format!("{halts}. {mend}. To go on: towline rollout resume {}", policy.name);
+    (!halts.is_empty()).then_some(("Halted", message))
+}
+
+fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
+    let moving = status.rollouts.iter().filter(|rollout| !has_ended(rollout));
+    let moving = moving.map(|Rollout { package, version, waves, .. }| {
+        match waves.iter().find(|wave| wave.waiting.count > 0).filter(|wave| is_cut_off(wave)) {
+            Some(wave) => format!(
+                "{package} {version} has succeeded in no guest of {}, and waits for {}: restore or \
+                 pause what cannot be reached, or set waves.skipUnreachableAfter",
+                wave.wave.map_or("the last wave".to_owned(), |number| format!("wave {number}")),
+                names(&wave.waiting),
+            ),
+            None => format!("{package} {version} is rolling out"),
+        }
+    });
+    let mut open: Vec<String> = moving.collect();
+    for package in &status.packages {
+        let counts = [
+            (&package.upgrading, "upgrading"),
+            (&package.below_minimum, "below the minimum"),
+            (&package.unknown, "unknown"),
+        ];
+        let counts = counts.into_iter().filter(|(list, _)| list.count > 0);
+        open.extend(counts.map(|(list, what)| {
+            format!("{} is {what} in {} of the guests", package.name, list.count)
+        }));
+    }
+    open
+}
+
+/// What is worth saying of a package, although waiting will not change it.
+fn remark(package: &PackageStatus) -> Option<String> {
+    let PackageStatus { name, installed, banned, skipped, .. } = package;
+    if banned.count > 0 {
+        return Some(format!("{name} is left at a banned version in {}", names(banned)));
+    }
+    let is_absent = *installed == 0 && skipped.count > 0 && package.unknown.count == 0;
+    is_absent.then(|| format!("{name} is installed in no guest that reports"))
+}
+
+/// Whether every guest has said that it lacks the package, and no catalog has it either.
+fn is_unknown(package: &str, guests: &[&Guest]) -> bool {
+    let offers = || guests.iter().filter_map(|guest| guest.offered.get(package));
+    guests.iter().all(|guest| guest.running(package).is_some_and(<[_]>::is_empty))
+        && offers().max() == Some(&false)
+}
+
+fn names(list: &GuestList) -> String {
+    let shown = list.items.iter().take(MAX_NAMED);
+    let mut names: Vec<_> = shown.map(|item| format!("{} ({})", item.guest, item.reason)).collect();
+    let more = usize::try_from(list.count).unwrap_or_default().saturating_sub(names.len());
+    names.extend((more > 0).then(|| format!("and {more} more")));
+    names.join(", ")
+}

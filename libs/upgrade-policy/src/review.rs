@@ -1,0 +1,254 @@
+//! The next status of a policy.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use jiff::{SignedDuration, Timestamp};
+use towline_kube_types::conditions::Conditions;
+use towline_kube_types::v1alpha1::{
+    GuestList, ListedGuest, PackageStatus, Rollout, UpgradePolicyStatus,
+};
+
+use crate::policy::Rule;
+use crate::readiness::readiness;
+use crate::schedule::opening;
+use crate::waves::{Waves, Weighed, is_cut_off};
+use crate::{Guest, Health, Operator, Policy, Reach, Stage};
+
+/// With these two, a status stays well within what the API server stores.
+const MAX_ROLLOUTS: usize = 100;
+const MAX_LISTED: usize = 2500;
+pub(crate) const UNREACHABLE: &str = "Unreachable";
+
+/// The outcome of [`review`].
+#[derive(Clone, Debug)]
+pub struct Review {
+    /// The next status. It equals the last unless something changed.
+    pub status: UpgradePolicyStatus,
+    /// When time alone may change it, or a verdict.
+    pub again: Option<Timestamp>,
+}
+
+/// The present, and the earliest moment that anyone asked about and that has not come.
+pub(crate) struct Clock {
+    pub(crate) now: Timestamp,
+    alarm: Cell<Option<Timestamp>>,
+}
+
+/// What a guest is to the waves of one package.
+pub(crate) enum Presence<'a> {
+    /// Never empty.
+    Running(&'a [Operator]),
+    Skipped(&'static str),
+    Unknown(&'static str),
+    /// It has been out of reach for longer than a wave waits, if that wave can do without it.
+    Overdue,
+}
+
+impl Clock {
+    pub(crate) fn has_passed(&self, since: Timestamp, wait: SignedDuration) -> bool {
+        let end = since.checked_add(wait).unwrap_or(Timestamp::MAX);
+        let passed = wait.is_zero() || end <= self.now;
+        self.wake((!passed).then_some(end));
+        passed
+    }
+
+    fn wake(&self, at: Option<Timestamp>) {
+        self.alarm.set(self.alarm.get().into_iter().chain(at).min());
+    }
+
+    /// The present in whole seconds, as a status stores it. Rounding up cuts no soak short.
+    pub(crate) fn stamp(&self) -> Timestamp {
+        let second = self.now.as_second() + i64::from(self.now.subsec_nanosecond() > 0);
+        Timestamp::from_second(second).unwrap_or(self.now)
+    }
+}
+
+/// Moves `policy` on from its last status. `all` is every policy, and `fleet` every guest.
+pub fn review(
+    policy: &Policy,
+    all: &[Policy],
+    last: &UpgradePolicyStatus,
+    fleet: &[Guest],
+    now: Timestamp,
+) -> Review {
+    let clock = Clock { now, alarm: Cell::new(policy.schedule.next_edge(now)) };
+    let guests: Vec<&Guest> = fleet.iter().filter(|it| policy.selects(&it.labels)).collect();
+    // While no guest answers the fault is likely ours, and that time counts against none of them.
+    let up = fleet
+        .iter()
+        .filter_map(|it| if let Reach::Up(since) = it.reach { Some(since) } else { None });
+    let witnessed = up.min();
+    let is_given_up = |since: Timestamp| match (policy.pace, witnessed) {
+        (Some(pace), Some(witnessed)) => clock.has_passed(since.max(witnessed), pace.patience),
+        (pace, _) => pace.is_none(),
+    };
+
+    let (mut packages, mut rollouts) = (Vec::new(), Vec::new());
+    let room = (MAX_LISTED / 5 / policy.packages.len().max(1)).min(100);
+    for (package, rule) in &policy.packages {
+        let presence = |guest: &'_ Guest| match guest.reach {
+            Reach::Paused => Presence::Skipped("Paused"),
+            Reach::Observed => Presence::Skipped("Observed"),
+            Reach::Down(since) if is_given_up(since) => Presence::Overdue,
+            Reach::Down(_) => Presence::Unknown(UNREACHABLE),
+            Reach::Up(_) => Presence::Unknown("NotReported"),
+        };
+        let guests = guests.iter().map(|&guest| match guest.running(package) {
+            Some([]) => (guest, Presence::Skipped("NotInstalled")),
+            Some(operators) => (guest, Presence::Running(operators)),
+            None => (guest, presence(guest)),
+        });
+        let guests: Vec<_> = guests.collect();
+        let first = rollouts.len();
+        if let (Some(pace), None) = (policy.pace, &policy.error) {
+            let waves = Waves {
+                package,
+                rule,
+                pace,
+                resume: &policy.resume,
+                guests: &guests,
+                clock: &clock,
+            };
+            rollouts.extend(waves.advance(&last.rollouts));
+        }
+        let waves = rollouts[first..].iter().flat_map(|weighed| &weighed.rollout.waves);
+        let cut_off = waves.filter(|wave| is_cut_off(wave)).map(|wave| wave.wave).collect();
+        packages.push(summary(package, rule, &guests, &cut_off, room));
+    }
+    let mut status = UpgradePolicyStatus {
+        observed_generation: policy.generation(),
+        conditions: Vec::new(),
+        guests: count(guests.len()),
+        packages,
+        // A slip of the pen must cost neither a halt nor a soak.
+        rollouts: if policy.error.is_some() {
+            last.rollouts.clone()
+        } else {
+            most_needed(rollouts)
+        },
+    };
+    let mut conditions = Conditions::after(&last.conditions, policy.generation);
+    readiness(&mut conditions, policy, &status, &guests);
+    overlap(&mut conditions, policy, all, &guests);
+    window(&mut conditions, policy, now);
+    status.conditions = conditions.finish();
+    Review { status, again: clock.alarm.get() }
+}
+
+/// A version that loses its place here is held, so no guest gains by flooding the list.
+fn most_needed(rollouts: Vec<Weighed>) -> Vec<Rollout> {
+    let mut rollouts: Vec<_> = rollouts.into_iter().enumerate().collect();
+    rollouts.sort_by_key(|(_, it)| (it.rollout.halt.is_none(), Reverse(it.interest)));
+    rollouts.truncate(MAX_ROLLOUTS);
+    rollouts.sort_by_key(|(place, _)| *place);
+    rollouts.into_iter().map(|(_, it)| it.rollout).collect()
+}
+
+/// `cut_off` are the waves that wait for guests that cannot be reached.
+fn summary(
+    package: &str,
+    rule: &Rule,
+    guests: &[(&Guest, Presence<'_>)],
+    cut_off: &BTreeSet<Option<i64>>,
+    room: usize,
+) -> PackageStatus {
+    let having = |test: &dyn Fn(&Operator) -> bool| {
+        let found = guests.iter().filter_map(|(guest, presence)| match presence {
+            Presence::Running(all) => {
+                Some((guest.id.as_str(), all.iter().find(|it| test(it))?.reason()))
+            }
+            _ => None,
+        });
+        list(found.collect(), room)
+    };
+    let (mut skipped, mut unknown, mut installed) = (Vec::new(), Vec::new(), 0);
+    for (guest, presence) in guests {
+        match presence {
+            Presence::Running(_) => installed += 1,
+            Presence::Skipped(reason) => skipped.push((guest.id.as_str(), *reason)),
+            Presence::Unknown(reason) => unknown.push((guest.id.as_str(), *reason)),
+            Presence::Overdue if cut_off.contains(&guest.wave()) => {
+                unknown.push((guest.id.as_str(), UNREACHABLE));
+            }
+            Presence::Overdue => skipped.push((guest.id.as_str(), UNREACHABLE)),
+        }
+    }
+    skipped.sort_by_key(|(_, reason)| *reason == "NotInstalled");
+    let is_bound_for_ban = |operator: &Operator| rule.bans(operator.hop.to.as_ref());
+    PackageStatus {
+        name: package.to_owned(),
+        installed,
+        upgrading: having(&|it| {
+            (matches!(it.stage, Stage::Ready | Stage::Started) && !is_bound_for_ban(it))
+                || (it.health == Health::Pending && !rule.bans(it.hop.from.as_ref()))
+        }),
+        below_minimum: having(&|it| rule.is_below(it.hop.from.as_ref())),
+        banned: having(&|it| {
+            rule.bans(it.hop.from.as_ref()) || (it.stage == Stage::Started && is_bound_for_ban(it))
+        }),
+        skipped: list(skipped, room),
+        unknown: list(unknown, room),
+    }
+}
+
+pub(crate) fn list(guests: Vec<(&str, &str)>, room: usize) -> GuestList {
+    let item = |(guest, reason): (&str, &str)| ListedGuest {
+        guest: guest.to_owned(),
+        reason: reason.to_owned(),
+    };
+    GuestList {
+        count: count(guests.len()),
+        items: guests.into_iter().take(room).map(item).collect(),
+    }
+}
+
+fn count(length: usize) -> i64 {
+    length.try_into().unwrap_or(i64::MAX)
+}
+
+fn overlap(conditions: &mut Conditions<'_>, policy: &Policy, all: &[Policy], guests: &[&Guest]) {
+    let mut message = String::new();
+    for other in all.iter().filter(|other| other.name != policy.name) {
+        let shared: Vec<&str> =
+            policy.packages.keys().map(String::as_str).filter(|it| other.covers(it)).collect();
+        if !shared.is_empty() && guests.iter().any(|guest| other.selects(&guest.labels)) {
+            let _ =
+                write!(message, "UpgradePolicy {} also covers {}. ", other.name, shared.join(", "));
+        }
+    }
+    if message.is_empty() {
+        conditions.set(
+            "Overlapping",
+            Some(false),
+            "Alone",
+            "no other policy covers its packages in its guests",
+        );
+    } else {
+        message += "The stricter applies: the highest minimum, every ban, and every policy's waves and windows.";
+        conditions.set("Overlapping", Some(true), "StricterApplies", &message);
+    }
+}
+
+fn window(conditions: &mut Conditions<'_>, policy: &Policy, now: Timestamp) {
+    if policy.schedule.is_empty() {
+        return;
+    }
+    let reason = if policy.schedule.freeze(now).is_some() { "Frozen" } else { "OutsideWindow" };
+    match opening(&[policy.schedule.whole()], now) {
+        Some(at) if at == now => {
+            conditions.set("WindowOpen", Some(true), "Open", "upgrades may start")
+        }
+        Some(at) => conditions.set(
+            "WindowOpen",
+            Some(false),
+            reason,
+            &format!("the next opening is at {at}"),
+        ),
+        None => {
+            conditions.set("WindowOpen", Some(false), reason, "there is no opening within a year")
+        }
+    }
+}

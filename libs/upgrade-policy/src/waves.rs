@@ -1,0 +1,304 @@
+//! Moves the rollouts of one package on.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use towline_catalog::Version;
+use towline_kube_types::v1alpha1::{
+    Halt, Rollout, RolloutState, StartedUpgrade, WaveState, WaveStatus,
+};
+
+use crate::fleet::rank;
+use crate::policy::{Pace, Rule};
+use crate::review::{Clock, Presence, UNREACHABLE, list};
+use crate::{Guest, Health, Operator, Reach};
+
+/// Later upgrades get their clock as earlier ones end, and an earlier one would time out first.
+const MAX_TIMED: usize = 25;
+const MAX_WAITING_LISTED: usize = 5;
+/// Of the versions that guests ask for, those that most ask for.
+const MAX_NEW_VERSIONS: usize = 32;
+const MAX_DETAIL_BYTES: usize = 300;
+
+pub(crate) struct Waves<'a> {
+    pub(crate) package: &'a str,
+    pub(crate) rule: &'a Rule,
+    pub(crate) pace: Pace,
+    pub(crate) resume: &'a [String],
+    pub(crate) guests: &'a [(&'a Guest, Presence<'a>)],
+    pub(crate) clock: &'a Clock,
+}
+
+/// A rollout, and how many guests are on their way to its version.
+pub(crate) struct Weighed {
+    pub(crate) rollout: Rollout,
+    pub(crate) interest: usize,
+}
+
+impl Waves<'_> {
+    /// The package's rollouts, by version.
+    pub(crate) fn advance(&self, old: &[Rollout]) -> Vec<Weighed> {
+        let own = old.iter().filter(|it| it.package == self.package);
+        let mut rollouts: BTreeMap<Version, Rollout> =
+            own.filter_map(|it| Some((it.version.parse().ok()?, it.clone()))).collect();
+        for version in self.newly_wanted(&rollouts) {
+            let (package, text) = (self.package.to_owned(), version.to_string());
+            rollouts.insert(version, Rollout { package, version: text, ..Rollout::default() });
+        }
+        for (version, rollout) in &mut rollouts {
+            self.time(version, rollout);
+            self.lift(version, rollout);
+        }
+        // A guest that is stuck at one version cannot show any other to be good.
+        let mut stuck = BTreeSet::new();
+        for (guest, operators) in self.running() {
+            let excused = |(version, rollout): (&Version, &Rollout)| {
+                rollout.excused.contains(&guest.id)
+                    && operators.iter().any(|it| it.is_attempting(version))
+            };
+            stuck.extend(rollouts.iter().any(excused).then_some(guest.id.as_str()));
+        }
+
+        let newest = rollouts.keys().next_back().cloned();
+        let mut kept = Vec::new();
+        for (version, mut rollout) in rollouts {
+            let on_the_way = |it: &Operator| it.wants(&version) || it.is_attempting(&version);
+            let interest = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
+            // What befalls a version long after its rollout is no business of the rollout's.
+            let wanted = self.running().any(|(_, all)| all.iter().any(|it| it.wants(&version)));
+            if self.rule.bans(Some(&version)) {
+                (rollout.state, rollout.waves) = (RolloutState::Banned, Vec::new());
+            } else if rollout.state != RolloutState::Complete || wanted {
+                self.walk(&version, &mut rollout, &stuck);
+            }
+            let has_progress =
+                rollout.waves.iter().any(|wave| wave.succeeded_at.is_some() || wave.succeeded > 0);
+            let in_doubt = self.guests.iter().any(|(_, it)| matches!(it, Presence::Unknown(_)));
+            if rollout.halt.is_some()
+                || interest > 0
+                || (!has_ended(&rollout) && (has_progress || in_doubt))
+                || (!rollout.excused.is_empty() && in_doubt)
+                || (rollout.state == RolloutState::Complete
+                    && has_progress
+                    && newest.as_ref() == Some(&version))
+            {
+                kept.push(Weighed { rollout, interest });
+            }
+        }
+        kept
+    }
+
+    fn running(&self) -> impl Iterator<Item = (&Guest, &[Operator])> {
+        self.guests.iter().filter_map(|(guest, presence)| match presence {
+            Presence::Running(operators) => Some((*guest, *operators)),
+            _ => None,
+        })
+    }
+
+    fn newly_wanted(&self, known: &BTreeMap<Version, Rollout>) -> Vec<Version> {
+        // How many guests ask for each, and the first wave among them.
+        let mut wanted: BTreeMap<&Version, (usize, i64)> = BTreeMap::new();
+        for (guest, operators) in self.running() {
+            let versions =
+                operators.iter().filter_map(|it| it.hop.to.as_ref().filter(|to| it.wants(to)));
+            for version in versions.filter(|it| !known.contains_key(it)).collect::<BTreeSet<_>>() {
+                let (count, wave) = wanted.entry(version).or_insert((0, i64::MAX));
+                (*count, *wave) = (*count + 1, rank(guest.wave()).min(*wave));
+            }
+        }
+        let mut wanted: Vec<_> = wanted.into_iter().collect();
+        wanted.sort_by_key(|(_, (count, wave))| (std::cmp::Reverse(*count), *wave));
+        wanted.into_iter().take(MAX_NEW_VERSIONS).map(|(version, _)| version.clone()).collect()
+    }
+
+    /// Keeps the clocks of the upgrades under way. One that takes its guest down must still run out.
+    fn time(&self, version: &Version, rollout: &mut Rollout) {
+        if has_ended(rollout) {
+            return rollout.started.clear();
+        }
+        let old: HashMap<String, Time> =
+            rollout.started.drain(..).map(|it| (it.guest, it.since)).collect();
+        for (guest, _) in
+            self.guests.iter().filter(|(guest, _)| !rollout.excused.contains(&guest.id))
+        {
+            let since = old.get(&guest.id).cloned();
+            let since = match (guest.running(self.package), guest.reach) {
+                (Some(all), _) if all.iter().any(|it| it.is_attempting(version)) => {
+                    since.or(Some(Time(self.clock.stamp())))
+                }
+                (None, Reach::Up(_) | Reach::Down(_)) => since,
+                _ => None,
+            };
+            rollout
+                .started
+                .extend(since.map(|since| StartedUpgrade { guest: guest.id.clone(), since }));
+        }
+        let waves: HashMap<&str, i64> =
+            self.guests.iter().map(|(it, _)| (it.id.as_str(), rank(it.wave()))).collect();
+        rollout.started.sort_by_key(|it| (waves.get(it.guest.as_str()).copied(), it.since.0));
+        rollout.started.truncate(MAX_TIMED);
+    }
+
+    /// Lifts a halt that was resumed, or that a ban has made needless.
+    fn lift(&self, version: &Version, rollout: &mut Rollout) {
+        let lifted =
+            |halt: &mut Halt| self.resume.contains(&halt.id) || self.rule.bans(Some(version));
+        let Some(halt) = rollout.halt.take_if(lifted) else { return };
+        let is_failing = |guest: &Guest| {
+            guest.id == halt.guest || self.failure(version, rollout, guest).is_some()
+        };
+        let failing = self.guests.iter().filter(|(guest, _)| is_failing(guest));
+        let failing: Vec<String> = failing.map(|(guest, _)| guest.id.clone()).collect();
+        rollout.started.retain(|it| !failing.contains(&it.guest));
+        rollout.excused.extend(failing);
+    }
+
+    fn failure(
+        &self,
+        version: &Version,
+        rollout: &Rollout,
+        guest: &Guest,
+    ) -> Option<(&'static str, String)> {
+        if rollout.excused.contains(&guest.id) {
+            return None;
+        }
+        let operators = guest.running(self.package);
+        let attempts = || operators.into_iter().flatten().filter(|it| it.is_attempting(version));
+        let words =
+            |it: &Operator| it.detail[..it.detail.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned();
+        if let Some(failed) = attempts()
+            .find(|it| it.health == Health::Failed && it.hop.from.as_ref() == Some(version))
+        {
+            return Some(("CSVFailed", format!("its CSV failed: {}", words(failed))));
+        }
+        // If no executor reports on a guest that answers, the fault is ours and not the upgrade's.
+        let detail = match guest.reach {
+            Reach::Down(_) => "it cannot be reached, or has another manager".to_owned(),
+            _ => words(attempts().next()?),
+        };
+        let started = rollout.started.iter().find(|it| it.guest == guest.id)?;
+        let timeout = self.pace.timeout;
+        (self.clock.has_passed(started.since.0, timeout))
+            .then(|| ("TimedOut", format!("it has not succeeded within {timeout:#}: {detail}")))
+    }
+
+    fn walk(&self, version: &Version, rollout: &mut Rollout, stuck: &BTreeSet<&str>) {
+        let mut members: BTreeMap<i64, Vec<&(&Guest, Presence<'_>)>> = BTreeMap::new();
+        for member in self.guests {
+            members.entry(rank(member.0.wave())).or_default().push(member);
+        }
+        let old = std::mem::take(&mut rollout.waves);
+        let passed =
+            old.iter().filter(|it| it.state == WaveState::Passed).map(|it| rank(it.wave)).max();
+        let last = members.keys().next_back().copied();
+        // Whether every wave so far has succeeded, and whether each has also soaked.
+        let (mut succeeded, mut soaked) = (true, true);
+        for (place, members) in members {
+            let may_skip = self.pace.skips_without_success || Some(place) <= passed;
+            let (mut wave, blocked) = count(version, rollout, stuck, &members, may_skip);
+            let before =
+                old.iter().find(|it| it.wave == wave.wave).and_then(|it| it.succeeded_at.clone());
+            if succeeded && rollout.halt.is_none() {
+                rollout.halt =
+                    members.iter().find_map(|(guest, _)| self.halt(version, rollout, guest));
+            }
+            let is_done = wave.waiting.count == 0;
+            wave.state = if Some(place) <= passed {
+                wave.succeeded_at = before;
+                WaveState::Passed
+            } else if !succeeded || !is_done {
+                // Our own restart leaves guests unknown for a moment, which must not begin the soak anew.
+                wave.succeeded_at = before.filter(|_| !blocked);
+                if succeeded && soaked { WaveState::Open } else { WaveState::Waiting }
+            } else if wave.succeeded == 0 {
+                WaveState::Skipped
+            } else {
+                let since = wave.succeeded_at.insert(before.unwrap_or(Time(self.clock.stamp()))).0;
+                let ripe = Some(place) == last || self.clock.has_passed(since, self.pace.soak);
+                if ripe && soaked && rollout.halt.is_none() {
+                    WaveState::Passed
+                } else {
+                    WaveState::Soaking
+                }
+            };
+            succeeded &= !matches!(wave.state, WaveState::Open | WaveState::Waiting);
+            soaked &= wave.state != WaveState::Soaking;
+            rollout.waves.push(wave);
+        }
+        rollout.state = if rollout.halt.is_some() {
+            RolloutState::Halted
+        } else if rollout.waves.iter().all(|it| it.waiting.count == 0) {
+            RolloutState::Complete
+        } else if soaked {
+            RolloutState::Progressing
+        } else {
+            RolloutState::Soaking
+        };
+    }
+
+    fn halt(&self, version: &Version, rollout: &Rollout, guest: &Guest) -> Option<Halt> {
+        let (reason, message) = self.failure(version, rollout, guest)?;
+        Some(Halt {
+            id: format!("{}@{version}@{}", self.package, self.clock.now.as_millisecond()),
+            guest: guest.id.clone(),
+            reason: reason.to_owned(),
+            message,
+        })
+    }
+}
+
+pub(crate) fn has_ended(rollout: &Rollout) -> bool {
+    matches!(rollout.state, RolloutState::Complete | RolloutState::Banned)
+}
+
+/// Whether a wave holds the later ones for a guest that cannot be reached, with no success to show.
+pub(crate) fn is_cut_off(wave: &WaveStatus) -> bool {
+    matches!(wave.state, WaveState::Open | WaveState::Waiting)
+        && wave.succeeded == 0
+        && wave.waiting.items.iter().any(|guest| guest.reason == UNREACHABLE)
+}
+
+/// A wave's guests by where they stand, and whether any is known to be behind. Guests that have long
+/// been out of reach are skipped only if another has succeeded, or with `may_skip`.
+fn count(
+    version: &Version,
+    rollout: &Rollout,
+    stuck: &BTreeSet<&str>,
+    members: &[&(&Guest, Presence<'_>)],
+    may_skip: bool,
+) -> (WaveStatus, bool) {
+    let mut wave = WaveStatus {
+        wave: members.first().and_then(|(guest, _)| guest.wave()),
+        ..WaveStatus::default()
+    };
+    let (mut waiting, mut overdue, mut blocked) = (Vec::new(), Vec::new(), false);
+    for (guest, presence) in members {
+        let id = guest.id.as_str();
+        let behind = match presence {
+            Presence::Running(operators) => operators.iter().find(|it| !it.has_reached(version)),
+            _ => None,
+        };
+        // One that is stuck at another version and can take this one is the best test of it.
+        let is_stuck =
+            stuck.contains(id) && !behind.is_some_and(|operator| operator.wants(version));
+        match (presence, behind) {
+            (Presence::Running(_), None) => wave.succeeded += 1,
+            _ if is_stuck || rollout.excused.contains(&guest.id) => wave.skipped += 1,
+            (_, Some(operator)) => {
+                blocked = true;
+                waiting.push((id, operator.reason()));
+            }
+            (Presence::Unknown(reason), _) => waiting.push((id, *reason)),
+            _ if rollout.started.iter().any(|it| it.guest == id) => waiting.push((id, UNREACHABLE)),
+            (Presence::Overdue, _) => overdue.push((id, UNREACHABLE)),
+            _ => wave.skipped += 1,
+        }
+    }
+    if may_skip || wave.succeeded > 0 {
+        wave.skipped += list(overdue, 0).count;
+    } else {
+        waiting.append(&mut overdue);
+    }
+    wave.waiting = list(waiting, MAX_WAITING_LISTED);
+    (wave, blocked)
+}
