@@ -21,15 +21,15 @@ use crate::api::fence::Fence;
 use crate::api::transport::Link;
 use crate::guests::{Assignment, Roster};
 use crate::host::{Duties, Work};
-use crate::lease::membership::Standing;
+use crate::lease::membership::MemberState;
 use crate::lease::view::Share;
 use crate::manager::claimant::{Claimant, Subject};
 use crate::manager::record::Holder;
-use crate::{Guest, LOCAL, ManagedReason, Verdict};
+use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
-/// What every tenure of a process is made from.
+/// What every worker of a process is made from.
 pub(crate) struct Context {
     pub(crate) settings: Common,
     /// The process and its replica, for the user agent.
@@ -46,26 +46,26 @@ pub(crate) struct Context {
 
 /// Ordered, so that all services take up the guests in the same order.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Post {
+enum WorkerId {
     Leader,
     Share,
-    Guest(String),
+    ManagedCluster(String),
 }
 
-/// A tenure is started afresh when its terms change.
+/// A worker is started afresh when its configuration changes.
 #[derive(Clone, PartialEq)]
-enum Terms {
+enum WorkerConfig {
     Leader,
     Share(Share),
-    Guest(Assignment),
+    ManagedCluster(Assignment),
 }
 
 pub(crate) struct Coordinator {
     context: Arc<Context>,
     roster: Option<Arc<Roster>>,
-    held: HashMap<Post, (Terms, CancellationToken)>,
-    stopping: HashSet<Post>,
-    tenures: JoinSet<Post>,
+    held: HashMap<WorkerId, (WorkerConfig, CancellationToken)>,
+    stopping: HashSet<WorkerId>,
+    workers: JoinSet<WorkerId>,
     lease: Option<watch::Receiver<Instant>>,
 }
 
@@ -76,7 +76,7 @@ impl Coordinator {
             roster,
             held: HashMap::new(),
             stopping: HashSet::new(),
-            tenures: JoinSet::new(),
+            workers: JoinSet::new(),
             lease: None,
         }
     }
@@ -84,82 +84,89 @@ impl Coordinator {
     /// Returns once `stop` has resolved and all work has ended.
     pub(crate) async fn run(
         mut self,
-        mut standing: watch::Receiver<Option<Standing>>,
+        mut member_state: watch::Receiver<Option<MemberState>>,
         stop: impl Future<Output = ()>,
     ) {
         let roster = self.roster.clone();
         let mut stop = std::pin::pin!(stop);
         loop {
-            let now = standing.borrow_and_update().clone();
+            let now = member_state.borrow_and_update().clone();
             self.adjust(now.as_ref());
             tokio::select! {
                 () = &mut stop => break,
-                _ = standing.changed() => {}
+                _ = member_state.changed() => {}
                 Some(()) = futures::future::OptionFuture::from(roster.as_ref().map(|roster| roster.changed())) => {}
-                Some(ended) = self.tenures.join_next() => {
-                    let others = std::iter::from_fn(|| self.tenures.try_join_next());
-                    for post in std::iter::once(ended).chain(others).flatten() {
-                        self.stopping.remove(&post);
+                Some(ended) = self.workers.join_next() => {
+                    let others = std::iter::from_fn(|| self.workers.try_join_next());
+                    for worker_id in std::iter::once(ended).chain(others).flatten() {
+                        self.stopping.remove(&worker_id);
                     }
                 }
             }
         }
         self.adjust(None);
-        while self.tenures.join_next().await.is_some() {}
+        while self.workers.join_next().await.is_some() {}
     }
 
-    fn adjust(&mut self, standing: Option<&Standing>) {
-        let mut wanted = standing.map(|standing| self.wanted(standing)).unwrap_or_default();
-        let lease = standing.map(|standing| standing.valid_until.clone());
+    fn adjust(&mut self, member_state: Option<&MemberState>) {
+        let mut wanted =
+            member_state.map(|member_state| self.wanted(member_state)).unwrap_or_default();
+        let lease = member_state.map(|member_state| member_state.valid_until.clone());
         let same_lease =
             self.lease.as_ref().zip(lease.as_ref()).is_some_and(|(old, new)| old.same_channel(new));
         self.lease = lease;
-        self.held.retain(|post, (terms, stop)| {
-            if same_lease && wanted.get(post) == Some(terms) {
-                wanted.remove(post);
+        self.held.retain(|worker_id, (config, stop)| {
+            if same_lease && wanted.get(worker_id) == Some(config) {
+                wanted.remove(worker_id);
                 return true;
             }
             stop.cancel();
-            self.stopping.insert(post.clone());
+            self.stopping.insert(worker_id.clone());
             false
         });
-        let Some(Standing { view, valid_until, yielded }) = standing else { return };
+        let Some(MemberState { view, valid_until, yielded }) = member_state else { return };
         if self.stopping.is_empty() {
             yielded.send_if_modified(|yielded| {
                 std::mem::replace(yielded, view.share.rivals.clone()) != *yielded
             });
         }
-        for (post, terms) in wanted.into_iter().filter(|(post, _)| !self.stopping.contains(post)) {
+        for (worker_id, config) in
+            wanted.into_iter().filter(|(worker_id, _)| !self.stopping.contains(worker_id))
+        {
             let stop = CancellationToken::new();
-            self.held.insert(post.clone(), (terms.clone(), stop.clone()));
+            self.held.insert(worker_id.clone(), (config.clone(), stop.clone()));
             let (context, roster, lease) =
                 (Arc::clone(&self.context), self.roster.clone(), valid_until.clone());
-            self.tenures.spawn(async move {
-                match (terms, roster) {
-                    (Terms::Guest(assignment), Some(roster)) => {
+            self.workers.spawn(async move {
+                match (config, roster) {
+                    (WorkerConfig::ManagedCluster(assignment), Some(roster)) => {
                         roster.hold(&context, &assignment, &lease, &stop).await
                     }
-                    (Terms::Share(share), _) => context.hold_home(Some(share), lease, &stop).await,
+                    (WorkerConfig::Share(share), _) => {
+                        context.hold_home(Some(share), lease, &stop).await
+                    }
                     _ => context.hold_home(None, lease, &stop).await,
                 }
-                post
+                worker_id
             });
         }
     }
 
-    fn wanted(&self, Standing { view, .. }: &Standing) -> BTreeMap<Post, Terms> {
+    fn wanted(&self, MemberState { view, .. }: &MemberState) -> BTreeMap<WorkerId, WorkerConfig> {
         let Context { settings, duties, .. } = &*self.context;
         let mut wanted = BTreeMap::new();
         if view.leader && !(settings.fleet && duties.as_leader.is_empty()) {
-            wanted.insert(Post::Leader, Terms::Leader);
+            wanted.insert(WorkerId::Leader, WorkerConfig::Leader);
         }
         if view.active && settings.fleet {
             if !duties.each_share.is_empty() {
-                wanted.insert(Post::Share, Terms::Share(view.share.clone()));
+                wanted.insert(WorkerId::Share, WorkerConfig::Share(view.share.clone()));
             }
             let guests = self.roster.iter().flat_map(|roster| roster.assignments());
             let mine = guests.filter(|guest| view.share.holds(&guest.id));
-            wanted.extend(mine.map(|guest| (Post::Guest(guest.id.clone()), Terms::Guest(guest))));
+            wanted.extend(mine.map(|guest| {
+                (WorkerId::ManagedCluster(guest.id.clone()), WorkerConfig::ManagedCluster(guest))
+            }));
         }
         wanted
     }
@@ -253,7 +260,7 @@ impl Context {
         share: Option<Share>,
         fence: Fence,
         stop: &CancellationToken,
-    ) -> Option<Arc<Guest>> {
+    ) -> Option<Arc<ManagedCluster>> {
         let link = self.home.fenced(fence);
         // It reads the kubeconfig's files again, and one may be in the middle of a rotation.
         let client = loop {
@@ -265,7 +272,7 @@ impl Context {
             }
             stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await?;
         };
-        let guest = Guest {
+        let guest = ManagedCluster {
             id: LOCAL.to_owned(),
             client,
             dialer: self.catalog_dialer.clone(),
@@ -289,7 +296,7 @@ impl Context {
 
 /// Runs `work` on a guest `until` told to stop. When it returns, no write is in flight and none will follow.
 pub(crate) async fn serve<T>(
-    guest: Arc<Guest>,
+    guest: Arc<ManagedCluster>,
     work: &[Work],
     until: impl Future<Output = T>,
 ) -> T {

@@ -1,4 +1,4 @@
-//! The Guests of a fleet: which there are, and how each becomes a [`Guest`](crate::Guest) to work on.
+//! The Guests of a fleet: which there are, and how each becomes a [`ManagedCluster`](crate::ManagedCluster) to work on.
 
 mod checks;
 mod credentials;
@@ -30,8 +30,8 @@ use crate::api::transport::{Link, PING_INTERVAL};
 use crate::coordinator::{Context, serve};
 use crate::manager::claimant::{Claimant, Management, Subject};
 use crate::manager::record::Holder;
-use crate::reports::{Reports, Sheet};
-use crate::{Guest, LOCAL, ManagedReason, Store, Verdict, Watch};
+use crate::reports::{GuestReport, Reports};
+use crate::{LOCAL, ManagedCluster, ManagedReason, Store, Verdict, Watch};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
@@ -65,7 +65,7 @@ struct Unusable {
     message: String,
 }
 
-/// What a tenure leaves behind for the release of the manager record.
+/// What a worker leaves behind for the release of the manager record.
 #[derive(Default)]
 struct Remains {
     /// The last that was usable, since a Guest's Secret may be deleted before the Guest is.
@@ -194,7 +194,7 @@ impl Roster {
         if remains.released || !self.is_given_up(assignment) {
             return;
         }
-        // The tenure may have ended before it had read the credentials.
+        // The worker may have ended before it had read the credentials.
         if remains.link.is_none() {
             let source = self.reader.follow(&assignment.guest);
             if let Ok(Ok(credentials)) = timeout(START_LENGTH, source.read(None)).await {
@@ -317,7 +317,7 @@ impl Roster {
     }
 }
 
-fn report(guest: &Guest, Verdict { reason, message }: &Verdict) {
+fn report(guest: &ManagedCluster, Verdict { reason, message }: &Verdict) {
     let setup = GuestCheck {
         ok: *reason != ManagedReason::RecordNotWritten,
         reason: reason.as_str().to_owned(),
@@ -356,9 +356,9 @@ impl Assignment {
         context: &Context,
         credentials: &Credentials,
         fence: Fence,
-        facts: Arc<Sheet>,
+        facts: Arc<GuestReport>,
         ping_interval: Duration,
-    ) -> Result<Guest, Unusable> {
+    ) -> Result<ManagedCluster, Unusable> {
         let spec: &GuestSpec = &self.guest.spec;
         let connect = || {
             let mut link = self.link(context, credentials)?.fenced(fence);
@@ -378,7 +378,7 @@ impl Assignment {
                     reason: "ProxyInvalid",
                     message: format!("spec.proxy: {error:#}"),
                 })?;
-        Ok(Guest {
+        Ok(ManagedCluster {
             id: self.id.clone(),
             client,
             dialer,

@@ -9,11 +9,11 @@ use towline_server::server::Services;
 use towline_server::settings::Common;
 use towline_server::{Channel, Connections, ServiceName};
 
-use crate::Guest;
+use crate::ManagedCluster;
 use crate::lease::member::Member;
 use crate::lease::view::locate;
 
-pub(crate) type Work = Arc<dyn Fn(Arc<Guest>) -> BoxFuture<'static, ()> + Send + Sync>;
+pub(crate) type Work = Arc<dyn Fn(Arc<ManagedCluster>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// The work that the services of a process have registered.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(crate) struct Duties {
 /// Work is a future that should run for ever. It is dropped when this replica lets the cluster go, and
 /// made anew when it holds it again or its credentials change. Without `--fleet` all three kinds of
 /// work get the one cluster, on the one replica that leads. There, any of them may be given a guest that
-/// is only [observed](Guest::observing), because another installation has the cluster.
+/// is only [observed](ManagedCluster::observing), because another installation has the cluster.
 pub struct Host {
     /// The settings that all services share.
     pub settings: Common,
@@ -56,15 +56,15 @@ impl Host {
     /// Runs `work` for each guest that this replica holds.
     pub fn each_guest<F: Future<Output = ()> + Send + 'static>(
         &mut self,
-        work: impl Fn(Arc<Guest>) -> F + Send + Sync + 'static,
+        work: impl Fn(Arc<ManagedCluster>) -> F + Send + Sync + 'static,
     ) {
         self.duties.each_guest.push(Arc::new(move |guest| work(guest).boxed()));
     }
 
-    /// Runs `work` on the management cluster in every replica, for the keys that [`Guest::holds`].
+    /// Runs `work` on the management cluster in every replica, for the keys that [`ManagedCluster::holds`].
     pub fn each_share<F: Future<Output = ()> + Send + 'static>(
         &mut self,
-        work: impl Fn(Arc<Guest>) -> F + Send + Sync + 'static,
+        work: impl Fn(Arc<ManagedCluster>) -> F + Send + Sync + 'static,
     ) {
         self.duties.each_share.push(Arc::new(move |guest| work(guest).boxed()));
     }
@@ -72,7 +72,7 @@ impl Host {
     /// Runs `work` on the management cluster in the oldest replica alone.
     pub fn as_leader<F: Future<Output = ()> + Send + 'static>(
         &mut self,
-        work: impl Fn(Arc<Guest>) -> F + Send + Sync + 'static,
+        work: impl Fn(Arc<ManagedCluster>) -> F + Send + Sync + 'static,
     ) {
         self.duties.as_leader.push(Arc::new(move |guest| work(guest).boxed()));
     }

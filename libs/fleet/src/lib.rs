@@ -2,22 +2,22 @@
 //!
 //! ```text
 //! Leases ─▶ view ─┐
-//!                 ├─▶ coordinator ─▶ a tenure for each guest held ─▶ Guest ─▶ the services' controllers
+//!                 ├─▶ coordinator ─▶ a worker for each guest held ─▶ Guest ─▶ the services' controllers
 //! Guests ─────────┘                                                    └─ facts ─▶ gate ─▶ Guest status
 //! ```
 //!
 //! One cluster is a fleet of one: a service registers its work with a [`Host`], and is handed a
-//! [`Guest`] for as long as this replica holds it. Three rules are kept beneath every controller, in
+//! [`ManagedCluster`] for as long as this replica holds it. Three rules are kept beneath every controller, in
 //! the API client itself: an observed guest gets no write, no write is sent until it is known that nobody
 //! else manages the cluster, and a replica that cannot renew its Lease stops writing before another starts.
 
 mod api;
 mod coordinator;
-mod guest;
 mod guests;
 mod host;
 mod kubeconfig;
 mod lease;
+mod managed_cluster;
 mod manager;
 mod process;
 mod reports;
@@ -27,11 +27,11 @@ pub use api::list::{ListError, Page, Pager};
 pub use api::store::{Store, Undecodable};
 pub use api::transport::{connect, is_too_large};
 pub use api::watch::Watch;
-pub use guest::{Guest, LOCAL};
 pub use host::{Host, Peers};
 pub use kubeconfig::load_kubeconfig;
 pub use kubeconfig::token::prepare_token;
 pub use lease::directory::Installation;
+pub use managed_cluster::{LOCAL, ManagedCluster};
 pub use manager::record::ManagerRecord;
 pub use manager::verdict::{ManagedReason, Verdict};
 pub use process::{Process, Start, main};

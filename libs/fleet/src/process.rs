@@ -160,7 +160,7 @@ impl Process {
             "listening"
         );
         let readiness =
-            Readiness { standing: membership.standing.subscribe(), client: home.client()? };
+            Readiness { member_state: membership.member_state.subscribe(), client: home.client()? };
         tokio::spawn(admin.serve(Box::new(readiness), telemetry.registry()));
         let server = tokio::spawn(server.serve(services, shutdown.clone()));
 
@@ -185,7 +185,7 @@ impl Process {
             shutdown.drain().await;
         };
         let work = async {
-            coordinator.run(membership.standing.subscribe(), drained).await;
+            coordinator.run(membership.member_state.subscribe(), drained).await;
             leave.cancel();
         };
         tokio::join!(membership.run(&leave), work);

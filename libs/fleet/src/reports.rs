@@ -22,14 +22,14 @@ const MAX_TEXT_BYTES: usize = 600;
 
 /// The facts about one guest. They are withdrawn when this is dropped.
 #[derive(Debug, Default)]
-pub(crate) struct Sheet {
+pub(crate) struct GuestReport {
     /// And whether they have changed since they were sent.
     facts: Mutex<(GuestFacts, bool)>,
     changed: Arc<Notify>,
     pub(crate) catalogs_changed: Notify,
 }
 
-impl Sheet {
+impl GuestReport {
     pub(crate) fn update(&self, edit: impl FnOnce(&mut GuestFacts)) {
         let (facts, dirty) = &mut *self.facts.lock();
         let before = facts.clone();
@@ -53,21 +53,21 @@ impl Sheet {
 
 #[derive(Debug, Default)]
 pub(crate) struct Reports {
-    sheets: Mutex<HashMap<String, Weak<Sheet>>>,
+    by_guest: Mutex<HashMap<String, Weak<GuestReport>>>,
     changed: Arc<Notify>,
 }
 
 impl Reports {
-    /// A blank sheet, which replaces any earlier one for this guest.
-    pub(crate) fn open(&self, guest: &str, generation: i64) -> Arc<Sheet> {
+    /// A blank report, which replaces any earlier one for this guest.
+    pub(crate) fn open(&self, guest: &str, generation: i64) -> Arc<GuestReport> {
         let facts = Mutex::new((GuestFacts { generation, ..GuestFacts::default() }, true));
-        let sheet = Arc::new(Sheet {
+        let report = Arc::new(GuestReport {
             facts,
             changed: Arc::clone(&self.changed),
             catalogs_changed: Notify::new(),
         });
-        self.sheets.lock().insert(guest.to_owned(), Arc::downgrade(&sheet));
-        sheet
+        self.by_guest.lock().insert(guest.to_owned(), Arc::downgrade(&report));
+        report
     }
 
     pub(crate) async fn run(&self, replica: &str, gate: Channel) {
@@ -94,13 +94,13 @@ impl Reports {
     fn next(&self, replica: &str, sent: &mut HashSet<String>) -> ReportGuestsRequest {
         let mut request =
             ReportGuestsRequest { replica: replica.to_owned(), ..ReportGuestsRequest::default() };
-        self.sheets.lock().retain(|guest, sheet| {
-            let Some(sheet) = sheet.upgrade() else {
+        self.by_guest.lock().retain(|guest, report| {
+            let Some(report) = report.upgrade() else {
                 sent.remove(guest);
                 request.released.push(guest.clone());
                 return false;
             };
-            let (facts, dirty) = &mut *sheet.facts.lock();
+            let (facts, dirty) = &mut *report.facts.lock();
             if request.guests.len() < MAX_GUESTS_PER_CALL && (*dirty || !sent.contains(guest)) {
                 *dirty = false;
                 sent.insert(guest.clone());

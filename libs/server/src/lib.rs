@@ -8,6 +8,7 @@
 //! through a [`Channel`]. Nothing here knows Kubernetes.
 
 pub mod admin;
+mod call_limits;
 mod channel;
 mod listen;
 mod log;
@@ -17,7 +18,6 @@ mod protocol;
 pub mod server;
 pub mod settings;
 mod shutdown;
-mod slots;
 pub mod telemetry;
 pub mod tls;
 pub mod trace;

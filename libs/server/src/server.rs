@@ -20,10 +20,10 @@ use tonic_health::ServingStatus;
 use tower::ServiceExt;
 use tracing::Span;
 
+use crate::call_limits::CallLimits;
 use crate::channel::PING;
 use crate::listen::{connections, listen};
 use crate::settings::Common;
-use crate::slots::Slots;
 use crate::tls::{self, Protocol};
 use crate::{Conforming, ServiceName, Shutdown, trace};
 
@@ -99,12 +99,14 @@ impl Server {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .prepare();
-        let slots = Slots::new();
+        let call_limits = CallLimits::new();
         let service = Conforming(tower::service_fn(move |request: http::Request<Body>| {
-            match authorize(&request).and_then(|()| slots.take(request.uri().path())) {
-                Ok(slot) => {
+            match authorize(&request).and_then(|()| call_limits.take(request.uri().path())) {
+                Ok(permit) => {
                     let answer = routes.clone().oneshot(request);
-                    Either::Left(answer.map_ok(|response| response.map(|body| keeping(slot, body))))
+                    Either::Left(
+                        answer.map_ok(|response| response.map(|body| keeping(permit, body))),
+                    )
                 }
                 Err(refusal) => Either::Right(future::ok::<_, Infallible>(refusal.into_http())),
             }
@@ -156,11 +158,11 @@ impl Server {
     }
 }
 
-/// A call keeps its slot for as long as its replies last.
-fn keeping(slot: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
-    let Some(slot) = slot else { return replies };
+/// A call keeps its permit for as long as its replies last.
+fn keeping(permit: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
+    let Some(permit) = permit else { return replies };
     Body::new(replies.map_err(move |error| {
-        let _kept = &slot;
+        let _kept = &permit;
         error
     }))
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use towline_controller::Queue;
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::olm::CatalogSource;
 use towline_proto::internal::v1::HealthCounts;
 use towline_proto::v1::{CatalogHealth, CatalogState};
@@ -44,7 +44,7 @@ impl fmt::Display for Key {
 }
 
 pub(crate) struct Catalogs {
-    pub(crate) guest: Arc<Guest>,
+    pub(crate) guest: Arc<ManagedCluster>,
     pub(crate) sources: Store<CatalogSource>,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) context: Arc<Context>,
@@ -62,7 +62,11 @@ struct Item {
 }
 
 impl Catalogs {
-    pub(crate) fn start(guest: Arc<Guest>, snapshots: Arc<Snapshots>, probes: Pace) -> Arc<Self> {
+    pub(crate) fn start(
+        guest: Arc<ManagedCluster>,
+        snapshots: Arc<Snapshots>,
+        probes: Pace,
+    ) -> Arc<Self> {
         let context = Arc::new(Context {
             guest: guest.id.clone(),
             dialer: guest.dialer.clone(),

@@ -30,7 +30,7 @@ use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
 use towline_controller::Queue;
-use towline_fleet::Guest;
+use towline_fleet::ManagedCluster;
 use towline_oci::{Cache, ErrorKind, PullError};
 use towline_server::settings::{duration, list};
 
@@ -131,7 +131,7 @@ impl Shared {
     }
 
     /// Reads what the management cluster's NodePools say about pulls, until it is dropped.
-    pub(crate) async fn follow_node_pools(self: Arc<Self>, management: Arc<Guest>) {
+    pub(crate) async fn follow_node_pools(self: Arc<Self>, management: Arc<ManagedCluster>) {
         self.node_pools.follow(&management).await;
     }
 

@@ -33,7 +33,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use serde::Deserialize;
-use towline_fleet::{Guest, Host};
+use towline_fleet::{Host, ManagedCluster};
 use towline_proto::v1::catalogs_server::CatalogsServer;
 use towline_proto::v1::checks_server::ChecksServer;
 use towline_server::Pace;
@@ -113,12 +113,12 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn manage(replica: Arc<Replica>, guest: Arc<Guest>) {
+async fn manage(replica: Arc<Replica>, guest: Arc<ManagedCluster>) {
     let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots), replica.probes.clone());
     let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
     let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
     replica.guests.write().insert(catalogs.guest.id.clone(), Arc::clone(&held));
-    let _tenure = Tenure { replica: &replica, held: &held };
+    let _registration = Registration { replica: &replica, held: &held };
     tokio::join!(
         catalogs.run(),
         held.images.run(),
@@ -128,16 +128,16 @@ async fn manage(replica: Arc<Replica>, guest: Arc<Guest>) {
 }
 
 /// Withdraws a guest when its work is dropped.
-struct Tenure<'a> {
+struct Registration<'a> {
     replica: &'a Replica,
     held: &'a Arc<Held>,
 }
 
-impl Drop for Tenure<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
         let id = &self.held.catalogs.guest.id;
         let mut guests = self.replica.guests.write();
-        // The next tenure may have begun already.
+        // The guest may already be held again.
         if guests.get(id).is_some_and(|current| Arc::ptr_eq(current, self.held)) {
             guests.remove(id);
         }

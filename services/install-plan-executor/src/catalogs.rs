@@ -32,12 +32,12 @@ const LAST_RETRY: Duration = Duration::from_secs(1);
 /// How long the catalog service may be absent at the start before Subscriptions are told.
 const STARTUP_GRACE: Duration = Duration::from_secs(30);
 
-type Slot = OnceCell<Arc<Index>>;
+type SharedGraph = OnceCell<Arc<Index>>;
 
 /// The content that the guests of this process share. It is held for as long as one of them uses it.
 #[derive(Default)]
 pub(crate) struct Library {
-    graphs: Mutex<HashMap<String, Weak<Slot>>>,
+    graphs: Mutex<HashMap<String, Weak<SharedGraph>>>,
     bundles: Mutex<HashMap<String, Weak<towline_install_plan::Bundle>>>,
 }
 
@@ -177,9 +177,10 @@ impl Catalogs {
     }
 
     /// Fills a slot, unless another guest does so first. Only content that is unusable is an error.
-    async fn load(&self, digest: &str, slot: Weak<Slot>) -> Result<(), String> {
-        while let Some(slot) = slot.upgrade() {
-            match timeout(GRAPH_TIME_LIMIT, slot.get_or_try_init(|| self.download(digest))).await {
+    async fn load(&self, digest: &str, shared: Weak<SharedGraph>) -> Result<(), String> {
+        while let Some(shared) = shared.upgrade() {
+            match timeout(GRAPH_TIME_LIMIT, shared.get_or_try_init(|| self.download(digest))).await
+            {
                 Ok(Ok(_)) => break,
                 Ok(Err(status)) if status.code() == Code::DataLoss => {
                     return Err(status.message().to_owned());
@@ -189,7 +190,7 @@ impl Catalogs {
                 }
                 Err(_) => tracing::warn!(digest, "a graph did not arrive in time"),
             }
-            drop(slot);
+            drop(shared);
             sleep(LAST_RETRY).await;
         }
         Ok(())
@@ -202,7 +203,7 @@ struct Follower<'a> {
     connection: u64,
     listed: Vec<CatalogState>,
     /// By digest: a graph that is loaded or on its way, or why it is unusable.
-    slots: HashMap<String, Result<Arc<Slot>, String>>,
+    slots: HashMap<String, Result<Arc<SharedGraph>, String>>,
 }
 
 impl Follower<'_> {
@@ -213,7 +214,7 @@ impl Follower<'_> {
         let mut stream = catalogs.client.clone().watch(request).await?.into_inner();
         let connection = self.connection + 1;
         let mut loads = FuturesUnordered::new();
-        self.slots.retain(|_, slot| slot.as_ref().is_ok_and(|slot| slot.initialized()));
+        self.slots.retain(|_, shared| shared.as_ref().is_ok_and(|shared| shared.initialized()));
         loop {
             tokio::select! {
                 message = stream.message() => {
@@ -223,11 +224,11 @@ impl Follower<'_> {
                         if digest.is_empty() || self.slots.contains_key(digest) {
                             continue;
                         }
-                        let slot = catalogs.library.slot(digest);
+                        let shared = catalogs.library.shared(digest);
                         let span = trace::follow(tracing::info_span!("load_graph", digest), traceparent);
-                        let (name, weak) = (digest.clone(), Arc::downgrade(&slot));
+                        let (name, weak) = (digest.clone(), Arc::downgrade(&shared));
                         loads.push(async move { (catalogs.load(&name, weak).await, name) }.instrument(span));
-                        self.slots.insert(digest.clone(), Ok(slot));
+                        self.slots.insert(digest.clone(), Ok(shared));
                     }
                 }
                 Some((outcome, digest)) = loads.next() => {
@@ -272,26 +273,29 @@ impl Follower<'_> {
             CatalogHealth::Loading | CatalogHealth::Unspecified => Health::Loading,
         };
         let (mut error, mut digest) = (state.error.clone(), String::new());
-        let content =
-            match self.slots.get(&state.digest).map(|slot| slot.as_ref().map(|slot| slot.get())) {
-                Some(Ok(Some(index))) => {
-                    digest.clone_from(&state.digest);
-                    Content::Loaded(Arc::clone(index))
+        let content = match self
+            .slots
+            .get(&state.digest)
+            .map(|shared| shared.as_ref().map(|shared| shared.get()))
+        {
+            Some(Ok(Some(index))) => {
+                digest.clone_from(&state.digest);
+                Content::Loaded(Arc::clone(index))
+            }
+            Some(Ok(None)) => {
+                if let Some(known) = known {
+                    return Arc::clone(known);
                 }
-                Some(Ok(None)) => {
-                    if let Some(known) = known {
-                        return Arc::clone(known);
-                    }
-                    health = Health::Loading;
-                    Content::Loading
-                }
-                Some(Err(unusable)) => {
-                    (health, error) = (Health::Failing, unusable.clone());
-                    Content::Unreadable(unusable.clone())
-                }
-                None if health == Health::Failing => Content::Unreadable(error.clone()),
-                None => Content::Loading,
-            };
+                health = Health::Loading;
+                Content::Loading
+            }
+            Some(Err(unusable)) => {
+                (health, error) = (Health::Failing, unusable.clone());
+                Content::Unreadable(unusable.clone())
+            }
+            None if health == Health::Failing => Content::Unreadable(error.clone()),
+            None => Content::Loading,
+        };
         let source = Source {
             name,
             uid: state.uid.clone(),
@@ -311,13 +315,13 @@ impl Follower<'_> {
 }
 
 impl Library {
-    fn slot(&self, digest: &str) -> Arc<Slot> {
+    fn shared(&self, digest: &str) -> Arc<SharedGraph> {
         let mut graphs = self.graphs.lock();
         graphs.get(digest).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::default();
-            graphs.retain(|_, slot| slot.strong_count() > 0);
-            graphs.insert(digest.to_owned(), Arc::downgrade(&slot));
-            slot
+            let shared = Arc::default();
+            graphs.retain(|_, shared| shared.strong_count() > 0);
+            graphs.insert(digest.to_owned(), Arc::downgrade(&shared));
+            shared
         })
     }
 }

@@ -6,20 +6,20 @@ use std::sync::{Arc, Weak};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::RwLock;
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::olm::{
     COPIED_FROM_LABEL, ClusterServiceVersion, InstallPlan, OperatorGroup, Subscription,
 };
 
 use crate::catalogs::Catalogs;
-use crate::policy::Governor;
+use crate::policy::PolicyState;
 use crate::report::Ledger;
 
 /// The API server refuses a longer note.
 const MAX_EVENT_BYTES: usize = 1024;
 
 pub(crate) struct Cluster {
-    pub(crate) guest: Arc<Guest>,
+    pub(crate) guest: Arc<ManagedCluster>,
     pub(crate) subscriptions: Store<Subscription>,
     pub(crate) plans: Store<InstallPlan>,
     /// Without olm-operator's copies, of which there is one in every namespace.
@@ -27,7 +27,7 @@ pub(crate) struct Cluster {
     pub(crate) groups: Store<OperatorGroup>,
     pub(crate) catalogs: Catalogs,
     pub(crate) ledger: Ledger,
-    pub(crate) policy: Governor,
+    pub(crate) policy: PolicyState,
     recorder: Recorder,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct Clusters(RwLock<BTreeMap<String, Weak<Cluster>>>);
 pub(crate) struct Listed<'a>(&'a Clusters, &'a Arc<Cluster>);
 
 impl Cluster {
-    pub(crate) fn new(guest: Arc<Guest>, catalogs: Catalogs) -> Self {
+    pub(crate) fn new(guest: Arc<ManagedCluster>, catalogs: Catalogs) -> Self {
         let originals = Watch::all().labels(format!("!{COPIED_FROM_LABEL}"));
         let csvs = originals.shape(|csv: &mut ClusterServiceVersion| {
             // These can run to hundreds of kilobytes, and nothing here reads them.
@@ -58,7 +58,7 @@ impl Cluster {
             groups: guest.watch(Watch::all()),
             catalogs,
             ledger: Ledger::default(),
-            policy: Governor::default(),
+            policy: PolicyState::default(),
             recorder: Recorder::new(
                 guest.client.clone(),
                 Reporter { instance: Some("towline".to_owned()), ..reporter },

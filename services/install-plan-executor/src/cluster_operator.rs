@@ -6,20 +6,20 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 
 const OLM_NAMESPACE: &str = "openshift-operator-lifecycle-manager";
 const OLM_OPERAND: &str = "operator-lifecycle-manager";
 
-struct Keeper {
+struct ClusterOperatorController {
     wanted: ClusterOperatorSpec,
     kind: ApiResource,
     api: Api<DynamicObject>,
     operators: Store<DynamicObject>,
 }
 
-pub(crate) async fn run(guest: Arc<Guest>) {
+pub(crate) async fn run(guest: Arc<ManagedCluster>) {
     let Some(wanted) = guest.cluster_operator.clone().filter(|_| !guest.observing()) else {
         return;
     };
@@ -30,18 +30,22 @@ pub(crate) async fn run(guest: Arc<Guest>) {
     ));
     let operators = guest.watch(Watch::of(kind.clone()).name(&wanted.name));
     let (queue, name, mut changes) = (Queue::default(), wanted.name.clone(), operators.changes());
-    let keeper =
-        Keeper { wanted, api: Api::all_with(guest.client.clone(), &kind), kind, operators };
+    let controller = ClusterOperatorController {
+        wanted,
+        api: Api::all_with(guest.client.clone(), &kind),
+        kind,
+        operators,
+    };
     let follow = async {
         loop {
             queue.notify(name.clone());
             let _ = changes.changed().await;
         }
     };
-    tokio::join!(guest.run(Arc::new(keeper), queue.clone()), follow);
+    tokio::join!(guest.run(Arc::new(controller), queue.clone()), follow);
 }
 
-impl Keeper {
+impl ClusterOperatorController {
     async fn write(
         &self,
         operator: &DynamicObject,
@@ -54,7 +58,7 @@ impl Keeper {
     }
 }
 
-impl Controller for Keeper {
+impl Controller for ClusterOperatorController {
     type Key = String;
     const NAME: &'static str = "clusteroperator";
 

@@ -9,7 +9,6 @@
 //! - `Complete` means that every object was seen to exist after the last write.
 //! - When the OperatorGroup names a ServiceAccount, only new CRDs and the package's own are written as Towline.
 
-mod alarms;
 mod api;
 mod attempt;
 mod checks;
@@ -21,6 +20,7 @@ mod problem;
 mod progress;
 mod shared;
 mod sources;
+mod triggers;
 mod write;
 
 use std::collections::BTreeSet;
@@ -32,10 +32,10 @@ use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
 use towline_install_plan::{CONTENT_CHANGED, SUPERSEDED};
 use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, Subscription};
 
-use self::alarms::Alarms;
 use self::crds::Crds;
 use self::problem::HELD_BY_SUBSCRIPTION;
 use self::progress::Progress;
+use self::triggers::RetryTriggers;
 use crate::cluster::Cluster;
 use crate::pass::options;
 use crate::policy::{POLICY_UNKNOWN, is_hold};
@@ -49,7 +49,7 @@ struct Key {
 struct Executor {
     cluster: Arc<Cluster>,
     crds: Crds,
-    alarms: Alarms,
+    triggers: RetryTriggers,
 }
 
 /// Carries out one guest's plans until this future is dropped.
@@ -75,8 +75,8 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
         .on_change(move |subscription| for_subscriptions(subscription.namespace()));
     cluster.csvs.on_change(move |csv| in_namespace(csv.namespace()));
 
-    let alarms = Alarms::new(Arc::clone(&cluster.guest), queue.clone());
-    let executor = Executor { cluster: Arc::clone(&cluster), crds: Crds::default(), alarms };
+    let triggers = RetryTriggers::new(Arc::clone(&cluster.guest), queue.clone());
+    let executor = Executor { cluster: Arc::clone(&cluster), crds: Crds::default(), triggers };
     let mut catalogs = cluster.catalogs.subscribe();
     let follow_catalogs = async {
         while catalogs.changed().await.is_ok() {
@@ -138,7 +138,7 @@ impl Controller for Executor {
 
     fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
         let plan = self.runnable(key)?;
-        let mut fingerprint = Fingerprint::of(&plan.metadata, &[]).input(&self.alarms.rung(key));
+        let mut fingerprint = Fingerprint::of(&plan.metadata, &[]).input(&self.triggers.fired(key));
         let policy = &self.cluster.policy;
         fingerprint = fingerprint.input(&(policy.rules().identity(), policy.epoch(&key.namespace)));
         for subscription in self.cluster.subscriptions.in_namespace(&key.namespace) {
@@ -181,7 +181,7 @@ impl Controller for Executor {
         let mut progress = Progress::new(&self.cluster, plan);
         // Boxed, because the attempt's state is large.
         let outcome = Box::pin(attempt::carry_out(&self.cluster, &self.crds, &mut progress)).await;
-        self.alarms.set(key, outcome.as_ref().err().map_or(&[], |problem| &problem.alarms));
+        self.triggers.set(key, outcome.as_ref().err().map_or(&[], |problem| &problem.triggers));
         progress.finish(outcome.as_ref().err()).await?;
         match outcome {
             // A hold is no failure, and its end is an input.
@@ -191,7 +191,7 @@ impl Controller for Executor {
     }
 
     fn forget(&self, key: &Key) {
-        self.alarms.forget(key);
+        self.triggers.forget(key);
     }
 }
 

@@ -80,7 +80,7 @@ struct Answers {
 
 /// One guest's policies, and the gate's answers for it.
 #[derive(Default)]
-pub(crate) struct Governor {
+pub(crate) struct PolicyState {
     rules: watch::Sender<Option<Arc<Rules>>>,
     answers: watch::Sender<Answers>,
     listeners: Mutex<Vec<Listener>>,
@@ -131,7 +131,7 @@ impl Rules {
     }
 }
 
-impl Governor {
+impl PolicyState {
     pub(crate) async fn ready(&self) {
         let _ = self.rules.subscribe().wait_for(Option::is_some).await;
     }

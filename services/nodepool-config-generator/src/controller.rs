@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus};
 use towline_node_config::janitor::Pool;
 use towline_node_config::publish::{Memory, Published};
@@ -21,13 +21,13 @@ use crate::Shared;
 use crate::api::{Reader, mirror_resources, mirror_rules};
 use crate::mirror::Mirror;
 use crate::registries::{Question, Registries, Seen, TAG_LIFE};
-use crate::secrets::{Doomed, Secrets};
+use crate::secrets::{PendingDeletions, Secrets};
 use crate::status::{self, Problem, Publication};
 
 pub(crate) struct Pools {
     pub(crate) mirror: Arc<Mirror>,
     pub(crate) registries: Arc<Registries>,
-    guest: Arc<Guest>,
+    guest: Arc<ManagedCluster>,
     queue: Queue<Name>,
     configs: OnceLock<Store<NodeConfig>>,
     operator: Operator,
@@ -42,7 +42,7 @@ struct Notes {
     /// Counts the look-ups that brought the pool a new answer.
     answers: u64,
     memory: Option<Memory>,
-    doomed: Doomed,
+    pending_deletions: PendingDeletions,
 }
 
 /// One pool in the mirror, at one moment.
@@ -54,7 +54,7 @@ struct Snapshot {
 }
 
 impl Pools {
-    pub(crate) fn new(shared: &Shared, guest: Arc<Guest>) -> Self {
+    pub(crate) fn new(shared: &Shared, guest: Arc<ManagedCluster>) -> Self {
         let queue = Queue::default();
         Self {
             mirror: Arc::new(Mirror::new(queue.clone())),
@@ -254,10 +254,14 @@ impl Pools {
         config: Option<&NodeConfig>,
         bootstraps: &[(Kind, Name)],
     ) -> Result<Option<Duration>, Problem> {
-        let mut doomed =
-            std::mem::take(&mut self.notes.lock().entry(secrets.pool.clone()).or_default().doomed);
-        let wait = secrets.sweep(pool, config, bootstraps, &mut doomed, self.janitor_grace).await;
-        self.notes.lock().entry(secrets.pool.clone()).or_default().doomed = doomed;
+        let mut pending_deletions = std::mem::take(
+            &mut self.notes.lock().entry(secrets.pool.clone()).or_default().pending_deletions,
+        );
+        let wait = secrets
+            .sweep(pool, config, bootstraps, &mut pending_deletions, self.janitor_grace)
+            .await;
+        self.notes.lock().entry(secrets.pool.clone()).or_default().pending_deletions =
+            pending_deletions;
         wait
     }
 

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::RwLock;
-use towline_fleet::{Guest, Host};
+use towline_fleet::{Host, ManagedCluster};
 use towline_node_config::Operator;
 use towline_proto::v1::node_pools_server::NodePoolsServer;
 use towline_server::settings::duration;
@@ -111,7 +111,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn work(shared: Arc<Shared>, guest: Arc<Guest>) {
+async fn work(shared: Arc<Shared>, guest: Arc<ManagedCluster>) {
     struct Retire(Arc<Shared>, Arc<Pools>);
     impl Drop for Retire {
         fn drop(&mut self) {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 use towline_controller::Queue;
-use towline_fleet::{Guest, Observer, Watch};
+use towline_fleet::{ManagedCluster, Observer, Watch};
 use towline_node_config::{Kind, Name, Object, Objects};
 
 use crate::api::{Reader, SECRET_TYPES};
@@ -47,7 +47,7 @@ impl Mirror {
     }
 
     /// Watches one kind until the guest is released.
-    pub(crate) fn follow(self: &Arc<Self>, guest: &Guest, reader: &Reader, kind: Kind) {
+    pub(crate) fn follow(self: &Arc<Self>, guest: &ManagedCluster, reader: &Reader, kind: Kind) {
         let watch = Watch::<kube::api::DynamicObject>::of(reader.resource(kind));
         let watch = match kind.singleton() {
             Some(only) => watch.namespace(only.namespace).name(&only.name),

@@ -35,7 +35,7 @@ pub(crate) type Question = (Lookup, Arc<[u8]>);
 type ContentKey = (std::mem::Discriminant<Lookup>, Digest);
 
 #[derive(Default)]
-struct Slot {
+struct CachedLookup {
     /// The answer, and when the attempt that last confirmed or failed to replace it ended.
     answer: Mutex<Option<(Result<Found, String>, Instant)>>,
     pulling: tokio::sync::Mutex<()>,
@@ -45,7 +45,7 @@ struct Slot {
 pub struct Registries {
     client: Client,
     pub(crate) mirrors: RwLock<Vec<MirrorRule>>,
-    slots: RwLock<HashMap<Question, Arc<Slot>>>,
+    lookups: RwLock<HashMap<Question, Arc<CachedLookup>>>,
     content: Mutex<HashMap<ContentKey, Arc<OnceCell<Found>>>>,
     /// One for each registry, so that a stalled one holds up no other.
     lanes: Mutex<HashMap<String, Arc<Semaphore>>>,
@@ -58,7 +58,7 @@ impl Registries {
         Self {
             client: Client::new(towline_fleet::LOCAL, dialer, Trust::default(), Limits::default()),
             mirrors: RwLock::default(),
-            slots: RwLock::default(),
+            lookups: RwLock::default(),
             content: Mutex::default(),
             lanes: Mutex::default(),
             pooled: None,
@@ -109,9 +109,9 @@ impl Registries {
 
     /// Asks the registry, unless someone has since `since`. A failure does not displace an earlier answer.
     pub(crate) async fn fetch(&self, question: &Question, since: Instant) -> Result<Found, String> {
-        let slot = self.slot(question);
-        let _turn = slot.pulling.lock().await;
-        let old = slot.answer.lock().clone();
+        let cached = self.cached(question);
+        let _turn = cached.pulling.lock().await;
+        let old = cached.answer.lock().clone();
         if let Some((answer, _)) = old.as_ref().filter(|(_, at)| *at >= since) {
             return answer.clone();
         }
@@ -129,19 +129,19 @@ impl Registries {
         if let (Some(pooled), Ok(found)) = (&self.pooled, &answer) {
             pooled.write().insert(question.0.clone(), found.clone());
         }
-        *slot.answer.lock() = Some((answer.clone(), Instant::now()));
+        *cached.answer.lock() = Some((answer.clone(), Instant::now()));
         answer
     }
 
-    fn slot(&self, question: &Question) -> Arc<Slot> {
-        let mut slots = self.slots.write();
-        if slots.len() >= MAX_ANSWERS {
+    fn cached(&self, question: &Question) -> Arc<CachedLookup> {
+        let mut lookups = self.lookups.write();
+        if lookups.len() >= MAX_ANSWERS {
             // Whatever is still wanted is asked for again.
-            slots.retain(|_, slot| Arc::strong_count(slot) > 1);
+            lookups.retain(|_, cached| Arc::strong_count(cached) > 1);
             self.content.lock().clear();
             self.lanes.lock().clear();
         }
-        slots.entry(question.clone()).or_default().clone()
+        lookups.entry(question.clone()).or_default().clone()
     }
 
     async fn pull(&self, (lookup, login): &Question) -> Result<Found, String> {
@@ -232,10 +232,10 @@ impl View<'_> {
         {
             return Seen { answer: Some(Ok(found)), due: false };
         }
-        let slots = self.registries.slots.read();
-        match slots
+        let lookups = self.registries.lookups.read();
+        match lookups
             .get(&(lookup.clone(), self.login.clone()))
-            .and_then(|slot| slot.answer.lock().clone())
+            .and_then(|cached| cached.answer.lock().clone())
         {
             None => Seen { answer: None, due: true },
             Some((answer, at)) => {

@@ -21,7 +21,7 @@ use crate::status::{Problem, Publication};
 use crate::{ReadError, Reader};
 
 /// When the janitor first wanted to delete each Secret, by UID. A restart starts the wait again.
-pub(crate) type Doomed = HashMap<String, Instant>;
+pub(crate) type PendingDeletions = HashMap<String, Instant>;
 
 pub(crate) struct Secrets<'a> {
     pub(crate) client: &'a Client,
@@ -97,7 +97,7 @@ impl Secrets<'_> {
         pool: Pool<'_>,
         config: Option<&NodeConfig>,
         bootstraps: &[(Kind, Name)],
-        doomed: &mut Doomed,
+        pending_deletions: &mut PendingDeletions,
         grace: Duration,
     ) -> Result<Option<Duration>, Problem> {
         let now = self.now;
@@ -113,7 +113,7 @@ impl Secrets<'_> {
         };
         let verdicts: Vec<_> =
             self.known.iter().map(|secret| (secret.clone(), judge(secret))).collect();
-        doomed.retain(|uid, _| {
+        pending_deletions.retain(|uid, _| {
             verdicts
                 .iter()
                 .any(|(secret, verdict)| secret.uid == *uid && *verdict == Verdict::Delete)
@@ -135,14 +135,17 @@ impl Secrets<'_> {
                 }
                 Verdict::Delete => {
                     let left = grace.saturating_sub(
-                        doomed.entry(secret.uid.clone()).or_insert_with(Instant::now).elapsed(),
+                        pending_deletions
+                            .entry(secret.uid.clone())
+                            .or_insert_with(Instant::now)
+                            .elapsed(),
                     );
                     if !left.is_zero() {
                         waits.push(left);
                     } else if self.confirmed(&secret, pool, config).await? {
                         self.delete(&secret).await?;
                     } else {
-                        doomed.remove(&secret.uid);
+                        pending_deletions.remove(&secret.uid);
                         waits.push(grace.max(Duration::from_secs(1)));
                     }
                 }

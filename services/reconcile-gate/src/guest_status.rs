@@ -32,7 +32,7 @@ struct Statuses {
 }
 
 pub(crate) async fn run(
-    management: Arc<towline_fleet::Guest>,
+    management: Arc<towline_fleet::ManagedCluster>,
     guests: Store<Guest>,
     facts: Arc<Facts>,
     ledger: SharedLedger,

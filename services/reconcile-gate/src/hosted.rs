@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Pr
 use kube::{Api, Resource, ResourceExt};
 use serde_json::Value;
 use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::adoption;
 
 use self::desired::{HostedCluster, SOURCE};
@@ -27,7 +27,7 @@ struct Hosted {
     made: [Made; 2],
 }
 
-pub(crate) async fn run(management: Arc<Guest>, namespace: String) {
+pub(crate) async fn run(management: Arc<ManagedCluster>, namespace: String) {
     let clusters = management.watch(Watch::<HostedCluster>::all().labels(adoption::LABEL));
     let made = [desired::guest_kind(), desired::policy_kind()].map(|kind| {
         let lean = |object: &mut DynamicObject| {

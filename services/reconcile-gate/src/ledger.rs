@@ -34,7 +34,7 @@ struct Object {
     ticket: Option<Ticket>,
 }
 
-enum Slot {
+enum AdmissionState {
     Queued(oneshot::Sender<()>),
     Running { expires: Instant },
 }
@@ -43,7 +43,7 @@ pub(crate) struct Ledger {
     /// By guest, controller and object.
     objects: BTreeMap<String, BTreeMap<String, BTreeMap<String, Object>>>,
     budget: Budget,
-    slots: HashMap<Ticket, Slot>,
+    admissions: HashMap<Ticket, AdmissionState>,
     admission_limit: Duration,
 }
 
@@ -63,30 +63,32 @@ impl Ledger {
 
     fn dispatch(&mut self, now: Instant) {
         while let Some(ticket) = self.budget.grant(now) {
-            let running = Slot::Running { expires: now + self.admission_limit };
-            if let Some(Slot::Queued(granted)) = self.slots.insert(ticket, running) {
+            let running = AdmissionState::Running { expires: now + self.admission_limit };
+            if let Some(AdmissionState::Queued(granted)) = self.admissions.insert(ticket, running) {
                 let _ = granted.send(());
             }
         }
     }
 
     fn release(&mut self, ticket: Ticket, now: Instant) {
-        self.slots.remove(&ticket);
+        self.admissions.remove(&ticket);
         self.budget.release(ticket);
         self.dispatch(now);
     }
 
     /// Ends the admissions that have expired, and says when something next will.
     fn tick(&mut self, now: Instant) -> Option<Instant> {
-        let expiry =
-            |slot: &Slot| if let Slot::Running { expires } = slot { Some(*expires) } else { None };
-        for (ticket, _) in
-            self.slots.extract_if(|_, slot| expiry(slot).is_some_and(|expires| expires <= now))
+        let expiry = |state: &AdmissionState| {
+            if let AdmissionState::Running { expires } = state { Some(*expires) } else { None }
+        };
+        for (ticket, _) in self
+            .admissions
+            .extract_if(|_, state| expiry(state).is_some_and(|expires| expires <= now))
         {
             self.budget.release(ticket);
         }
         self.dispatch(now);
-        self.slots.values().filter_map(expiry).chain(self.budget.next_opening(now)).min()
+        self.admissions.values().filter_map(expiry).chain(self.budget.next_opening(now)).min()
     }
 }
 
@@ -108,8 +110,12 @@ pub(crate) struct SharedLedger(Arc<(Mutex<Ledger>, Notify)>);
 impl SharedLedger {
     pub(crate) fn start(each_guest: Limit, whole_fleet: Limit, admission_limit: Duration) -> Self {
         let budget = Budget::new(each_guest, whole_fleet);
-        let ledger =
-            Ledger { objects: BTreeMap::new(), budget, slots: HashMap::new(), admission_limit };
+        let ledger = Ledger {
+            objects: BTreeMap::new(),
+            budget,
+            admissions: HashMap::new(),
+            admission_limit,
+        };
         let shared = Self(Arc::new((Mutex::new(ledger), Notify::new())));
         tokio::spawn(shared.clone().keep_time());
         let ledger = shared.clone();
@@ -152,7 +158,7 @@ impl SharedLedger {
             object.ticket = Some(ticket);
         }
         let (grant, granted) = oneshot::channel();
-        ledger.slots.insert(ticket, Slot::Queued(grant));
+        ledger.admissions.insert(ticket, AdmissionState::Queued(grant));
         ledger.dispatch(now);
         self.wake_if_queued(&ledger);
         (Admission { ledger: self.clone(), ticket }, granted)

@@ -1,4 +1,4 @@
-//! The `Rollouts` API: one open line for each guest that a policy selects.
+//! The `Rollouts` API: one open stream for each guest that a policy selects.
 
 mod metrics;
 mod steer;
@@ -24,15 +24,15 @@ const MAX_OPERATORS: usize = 2000;
 
 /// What the API and the leader's loop share.
 #[derive(Default)]
-struct Desk {
+struct RolloutStreams {
     /// By guest. `None` unless this replica leads.
-    lines: Mutex<Option<HashMap<String, Line>>>,
+    by_guest: Mutex<Option<HashMap<String, GuestStream>>>,
     changed: Notify,
     gauges: Mutex<metrics::Gauges>,
 }
 
 /// One guest's stream, which ends when this is dropped.
-struct Line {
+struct GuestStream {
     id: u64,
     report: Report,
     answer: watch::Sender<Option<FollowRolloutsResponse>>,
@@ -46,13 +46,13 @@ struct Report {
     asked: Arc<[UpgradeHop]>,
 }
 
-struct Service(Arc<Desk>);
+struct Service(Arc<RolloutStreams>);
 
 pub(crate) fn start(host: &mut Host) {
-    let (desk, fleet) = (Arc::new(Desk::default()), host.settings.fleet);
-    metrics::observe(&desk);
-    host.serve(RolloutsServer::new(Service(Arc::clone(&desk))));
-    host.as_leader(move |management| steer::run(management, Arc::clone(&desk), fleet));
+    let (streams, fleet) = (Arc::new(RolloutStreams::default()), host.settings.fleet);
+    metrics::observe(&streams);
+    host.serve(RolloutsServer::new(Service(Arc::clone(&streams))));
+    host.as_leader(move |management| steer::run(management, Arc::clone(&streams), fleet));
 }
 
 #[tonic::async_trait]
@@ -69,22 +69,24 @@ impl Rollouts for Service {
         if guest.is_empty() {
             return Err(Status::invalid_argument("the first message names no guest"));
         }
-        let (desk, id, (answer, answers)) =
+        let (streams, id, (answer, answers)) =
             (Arc::clone(&self.0), fastrand::u64(..), watch::channel(None));
-        let line = Line { id, report: Report::new(first), answer };
+        let stream = GuestStream { id, report: Report::new(first), answer };
         let follows = || Status::unavailable("this replica of reconcile-gate does not lead");
-        desk.lines.lock().as_mut().ok_or_else(follows)?.insert(guest.clone(), line);
-        desk.changed.notify_one();
+        streams.by_guest.lock().as_mut().ok_or_else(follows)?.insert(guest.clone(), stream);
+        streams.changed.notify_one();
         tokio::spawn(async move {
             loop {
                 let report = reports.message().await.ok().flatten().map(Report::new);
-                let mut lines = desk.lines.lock();
-                let Some(lines) = lines.as_mut() else { return };
+                let mut by_guest = streams.by_guest.lock();
+                let Some(by_guest) = by_guest.as_mut() else { return };
                 // Another replica may have taken the guest over.
-                let Some(line) = lines.get_mut(&guest).filter(|line| line.id == id) else { return };
-                desk.changed.notify_one();
-                let Some(report) = report else { return drop(lines.remove(&guest)) };
-                line.report = report;
+                let Some(stream) = by_guest.get_mut(&guest).filter(|stream| stream.id == id) else {
+                    return;
+                };
+                streams.changed.notify_one();
+                let Some(report) = report else { return drop(by_guest.remove(&guest)) };
+                stream.report = report;
             }
         });
         Ok(Response::new(WatchStream::new(answers).filter_map(std::future::ready).map(Ok).boxed()))

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use super::list::ListError as Error;
 use super::reflect::Sink;
 
-/// Receives what [`Guest::follow`](crate::Guest::follow) lists and watches. Its methods must not block for long.
+/// Receives what [`ManagedCluster::follow`](crate::ManagedCluster::follow) lists and watches. Its methods must not block for long.
 pub trait Observer: Send + Sync + 'static {
     /// A full list begins. Whatever it does not show is gone.
     fn begin_list(&self);

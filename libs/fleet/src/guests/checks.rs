@@ -6,7 +6,7 @@ use towline_kube_types::olm::REQUIRED_CRDS;
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, Turn};
 
-use crate::Guest;
+use crate::ManagedCluster;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(20);
@@ -26,7 +26,7 @@ fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
 }
 
 /// Sends nothing of its own: the watches and the connection's pings already tell.
-pub(super) async fn api_server(guest: &Guest) {
+pub(super) async fn api_server(guest: &ManagedCluster) {
     let mut observed = guest.link.health.observed.subscribe();
     loop {
         let now = observed.borrow_and_update().clone();
@@ -46,14 +46,14 @@ pub(super) async fn api_server(guest: &Guest) {
 }
 
 /// Ends the guest's turn once its API server has answered or failed.
-pub(super) async fn first_answer(guest: &Guest, turn: Option<Turn>) {
+pub(super) async fn first_answer(guest: &ManagedCluster, turn: Option<Turn>) {
     let mut observed = guest.link.health.observed.subscribe();
     let _ = observed.wait_for(|now| now.link.is_some()).await;
     drop(turn);
     std::future::pending().await
 }
 
-pub(super) async fn tunnel(guest: &Guest, pace: &Pace) {
+pub(super) async fn tunnel(guest: &ManagedCluster, pace: &Pace) {
     let pace = pace.join();
     let mut retry = FIRST_RETRY;
     loop {

@@ -23,7 +23,7 @@ const LEAVE_LIMIT: Duration = Duration::from_secs(1);
 
 /// This replica's place among the members, for as long as one Lease of its lasts.
 #[derive(Clone, Debug)]
-pub(crate) struct Standing {
+pub(crate) struct MemberState {
     pub(crate) view: View,
     pub(crate) valid_until: watch::Receiver<Instant>,
     /// Where to say which rivals have been yielded to.
@@ -37,7 +37,7 @@ pub(crate) struct Membership {
     /// Its name is the prefix of each Lease's.
     template: Member,
     pub(crate) members: watch::Sender<Vec<Member>>,
-    pub(crate) standing: watch::Sender<Option<Standing>>,
+    pub(crate) member_state: watch::Sender<Option<MemberState>>,
     /// What the Lease gives as [`Member::unmanaged`].
     pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
 }
@@ -65,7 +65,7 @@ impl Membership {
             mode,
             template,
             members: watch::Sender::default(),
-            standing: watch::Sender::default(),
+            member_state: watch::Sender::default(),
             unmanaged: watch::Sender::default(),
         })
     }
@@ -90,7 +90,7 @@ impl Membership {
                 }
             }
             valid_until.send_replace(Instant::now());
-            self.standing.send_replace(None);
+            self.member_state.send_replace(None);
         }
     }
 
@@ -166,9 +166,10 @@ impl Membership {
                 self.leases.list().iter().map(|lease| Member::read(lease)).collect();
             let view = View::of(name, &members);
             self.members.send_replace(members);
-            self.standing.send_if_modified(|standing| {
-                let changed = standing.as_ref().map(|standing| &standing.view) != view.as_ref();
-                *standing = view.map(|view| Standing {
+            self.member_state.send_if_modified(|member_state| {
+                let changed =
+                    member_state.as_ref().map(|member_state| &member_state.view) != view.as_ref();
+                *member_state = view.map(|view| MemberState {
                     view,
                     valid_until: valid_until.subscribe(),
                     yielded: yielded.clone(),

@@ -18,14 +18,14 @@ use super::verdict::{ManagedReason, Verdict};
 use crate::api::fence::Fence;
 use crate::api::transport::Link;
 use crate::lease::member::LABEL;
-use crate::{Guest, Store, Watch};
+use crate::{ManagedCluster, Store, Watch};
 
 /// Silence is counted in these, and the record is written at most once in each.
 const TICK: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 /// When the first lists take longer than this, the verdict says what holds them up.
 const SLOW_START: Duration = Duration::from_secs(5);
-/// An unreachable cluster must not delay the end of a tenure. Its record then runs out instead.
+/// An unreachable cluster must not delay the end of a worker. Its record then runs out instead.
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
 /// What a fleet knows about its own management cluster.
@@ -107,7 +107,7 @@ struct Silence {
 
 impl Silence {
     /// Starts from zero at any sign of life, and whenever a sign could have been missed.
-    fn update(&mut self, guest: &Guest, other: Option<&ManagerRecord>) {
+    fn update(&mut self, guest: &ManagedCluster, other: Option<&ManagerRecord>) {
         match other.map(|record| &record.holder) {
             Some(Holder::Cluster { namespace }) => {
                 if self.replicas.as_ref().is_none_or(|(watched, _)| watched != namespace) {
@@ -135,7 +135,11 @@ impl Claimant<'_> {
     ///
     /// A guest either observes or not for as long as it lives. So this returns the first verdict that
     /// does not fit it, and the caller starts the work afresh under that.
-    pub(crate) async fn follow(&self, guest: &Guest, report: impl Fn(&Verdict)) -> Verdict {
+    pub(crate) async fn follow(
+        &self,
+        guest: &ManagedCluster,
+        report: impl Fn(&Verdict),
+    ) -> Verdict {
         let records: Store<Lease> =
             guest.watch(Watch::all().namespace(record::NAMESPACE).name(record::NAME));
         let olm = (self.subject == Subject::Operators).then(|| Olm::watch(guest));
@@ -193,7 +197,7 @@ impl Claimant<'_> {
     /// Takes the next step. Returns the verdict, if there is news, and whether time alone can change it.
     async fn pursue(
         &self,
-        guest: &Guest,
+        guest: &ManagedCluster,
         records: &Store<Lease>,
         silence: &mut Silence,
         pace: &mut WritePace,
@@ -292,8 +296,8 @@ impl Claimant<'_> {
         false
     }
 
-    /// Releases the record if an earlier tenure has left it ours, and waits for the cluster to answer if need be.
-    pub(crate) async fn release_leftover(&self, guest: &Guest) {
+    /// Releases the record if an earlier worker has left it ours, and waits for the cluster to answer if need be.
+    pub(crate) async fn release_leftover(&self, guest: &ManagedCluster) {
         let mut delay = TICK;
         loop {
             match ManagerRecord::get(&guest.client).await {

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use towline_kube_types::olm_workload::{self, OlmDeployment};
 
 use super::verdict::{ManagedReason, Verdict};
-use crate::{Guest, Store, Watch};
+use crate::{ManagedCluster, Store, Watch};
 
 pub(super) struct Olm {
     pub(super) deployments: Store<OlmDeployment>,
@@ -14,7 +14,7 @@ pub(super) struct Olm {
 }
 
 impl Olm {
-    pub(super) fn watch(guest: &Guest) -> Self {
+    pub(super) fn watch(guest: &ManagedCluster) -> Self {
         let pods = Watch::all().labels(olm_workload::POD_LABEL).fields(olm_workload::LIVE_PODS);
         let pods = pods.shape(|pod: &mut Pod| {
             pod.status = None;

@@ -7,10 +7,10 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use towline_server::admin::Probe;
 
-use crate::lease::membership::Standing;
+use crate::lease::membership::MemberState;
 
 pub(super) struct Readiness {
-    pub(super) standing: watch::Receiver<Option<Standing>>,
+    pub(super) member_state: watch::Receiver<Option<MemberState>>,
     pub(super) client: kube::Client,
 }
 
@@ -33,9 +33,9 @@ impl Readiness {
 impl Probe for Readiness {
     /// A replica that stands by is ready too, or a rolling update could never pass it.
     fn unready(&self) -> Option<&'static str> {
-        match &*self.standing.borrow() {
+        match &*self.member_state.borrow() {
             None => Some("this replica has no Lease yet; its log says why"),
-            Some(standing) => (*standing.valid_until.borrow() <= Instant::now())
+            Some(member_state) => (*member_state.valid_until.borrow() <= Instant::now())
                 .then_some("this replica cannot renew its Lease; its log says why"),
         }
     }

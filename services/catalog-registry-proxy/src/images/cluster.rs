@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 use towline_controller::Failure;
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{
     Access, Client, ErrorKind, Keyring, Limits, MirrorRule, Policy, PullError, SignatureRule, Trust,
@@ -48,7 +48,7 @@ enum NamedBy {
 }
 
 pub(super) struct Cluster {
-    guest: Arc<Guest>,
+    guest: Arc<ManagedCluster>,
     limits: Limits,
     global_secrets: Vec<Name>,
     mirror_sets: [Store<DynamicObject>; 3],
@@ -122,12 +122,12 @@ fn spec(object: &DynamicObject) -> &Value {
 
 impl Cluster {
     pub(super) fn start(
-        guest: &Arc<Guest>,
+        guest: &Arc<ManagedCluster>,
         Shared { settings, node_pools, .. }: &Shared,
         changed: &watch::Sender<()>,
     ) -> Self {
         fn follow<K: Resource + DeserializeOwned + Send + Sync + 'static>(
-            guest: &Guest,
+            guest: &ManagedCluster,
             watch: Watch<K>,
             callback: impl Fn() + Send + Sync + 'static,
         ) -> Store<K> {

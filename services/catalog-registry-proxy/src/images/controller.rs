@@ -17,7 +17,7 @@ use towline_kube_types::olm::CatalogSource;
 use towline_oci::{ErrorKind, Reference};
 
 use super::direct::{Loaded, Unread, catalog_dir};
-use super::pod::{self, Wish, Workloads};
+use super::pod::{self, PollResult, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
 use super::{CatalogMode, Images, hash_of, template};
 use crate::catalogs::Key;
@@ -344,7 +344,8 @@ impl ImageCatalogs {
     ) -> Result<Option<String>, Failure> {
         let subject = hash_of(&(&slot.uid, reference, interval.is_some()));
         if std::mem::replace(&mut memory.subject, subject) != subject {
-            (memory.last_poll, memory.poll_error, memory.pods.wish) = (None, None, Wish::Keep);
+            (memory.last_poll, memory.poll_error, memory.pods.poll_result) =
+                (None, None, PollResult::Keep);
             // Only a load clears the error of a spec that has since been mended.
             if !slot.state().error.is_empty() {
                 slot.reconnect();
@@ -394,7 +395,7 @@ impl ImageCatalogs {
         };
         memory.poll_error = None;
         match digest {
-            Some(Ok(digest)) => memory.pods.wish = Wish::Digest(digest.to_string()),
+            Some(Ok(digest)) => memory.pods.poll_result = PollResult::Digest(digest.to_string()),
             // A node would be refused too.
             Some(Err(error))
                 if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Forbidden) =>
@@ -405,7 +406,7 @@ impl ImageCatalogs {
             // Our own restart is no reason for a pod.
             _ if first => {}
             // The nodes may have a route or a login that we lack.
-            _ => memory.pods.wish = Wish::Probe,
+            _ => memory.pods.poll_result = PollResult::Probe,
         }
     }
 

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 use towline_controller::Failure;
 use towline_documents::{Budget, Limits};
-use towline_fleet::{Guest, Observer, Store, Watch};
+use towline_fleet::{ManagedCluster, Observer, Store, Watch};
 use towline_kube_types::adoption;
 use towline_kube_types::hypershift::NodePool;
 use towline_oci::{MirrorRule, SignatureRule};
@@ -109,7 +109,7 @@ impl NodePools {
     }
 
     /// Keeps the settings current. It runs until it is dropped, and the last settings then stay.
-    pub(super) async fn follow(&self, management: &Guest) {
+    pub(super) async fn follow(&self, management: &ManagedCluster) {
         let pools = management.watch(Watch::all().shape(|pool: &mut NodePool| {
             (pool.metadata.annotations, pool.metadata.labels, pool.status) = (None, None, None);
             !pool.spec.config.is_empty()

@@ -17,12 +17,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use towline_controller::{Failure, Queue};
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 use towline_kube_types::olm::CatalogSource;
 
 use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};
 pub(super) use self::objects::{PORT, PRIORITY_ANNOTATION, service_name};
-pub(super) use self::rollout::Wish;
+pub(super) use self::rollout::PollResult;
 use self::rollout::{Facts, Start};
 use super::{ImageSettings, hash_of};
 use crate::catalogs::Key;
@@ -34,7 +34,7 @@ const MAX_NAMES: usize = 8;
 /// What is remembered of one catalog's pods.
 #[derive(Default)]
 pub(super) struct Memory {
-    pub(super) wish: Wish,
+    pub(super) poll_result: PollResult,
     pub(super) may_exist: bool,
     /// The UID of a pod that OLM made, and the spec that we would have given it when we first saw it.
     adopted: Option<(String, String)>,
@@ -55,7 +55,7 @@ pub(super) struct Workloads {
 }
 
 impl Workloads {
-    pub(super) fn start(guest: &Guest, queue: &Queue<Key>) -> Self {
+    pub(super) fn start(guest: &ManagedCluster, queue: &Queue<Key>) -> Self {
         Self {
             pods: Owned::start(guest, CATALOG_LABEL, queue),
             services: Owned::start(guest, "olm.managed=true", queue),
@@ -130,9 +130,9 @@ impl Workloads {
                 &memory.adopted.insert(known.unwrap_or((pod.uid.clone(), version.clone()))).1,
             );
         }
-        let steps = rollout::decide(&facts, &version, &memory.wish);
+        let steps = rollout::decide(&facts, &version, &memory.poll_result);
         if steps.probed {
-            memory.wish = Wish::Keep;
+            memory.poll_result = PollResult::Keep;
         }
 
         if let Some(pod) = steps.promote {
@@ -149,7 +149,7 @@ impl Workloads {
             let stem = format!(
                 "{:.48}-{:.8}",
                 service_name(source),
-                format!("{:016x}", hash_of(&(&version, &memory.wish)))
+                format!("{:016x}", hash_of(&(&version, &memory.poll_result)))
             );
             let mut names = (0..MAX_NAMES).map(|number| format!("{stem}{number}"));
             let name = names.find(|name| facts.iter().all(|pod| pod.name != *name));
@@ -159,7 +159,8 @@ impl Workloads {
                     format!("{MAX_NAMES} earlier pods are still terminating"),
                 )
             })?;
-            let digest = if let Wish::Digest(digest) = &memory.wish { digest } else { "" };
+            let digest =
+                if let PollResult::Digest(digest) = &memory.poll_result { digest } else { "" };
             let mut pod =
                 objects::pod(source, &name, start == Start::Serving, &version, digest, spec);
             pod["spec"]["imagePullSecrets"] = objects::references(&secrets);
@@ -256,7 +257,7 @@ where
         + 'static,
     K: Serialize + DeserializeOwned,
 {
-    fn start(guest: &Guest, labels: &str, queue: &Queue<Key>) -> Self {
+    fn start(guest: &ManagedCluster, labels: &str, queue: &Queue<Key>) -> Self {
         // The Service through which we serve packageserver is the status writer's.
         let labels = format!("{labels},!{}", crate::packageserver::LABEL);
         let store = guest.watch(

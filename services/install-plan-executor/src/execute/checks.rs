@@ -10,11 +10,11 @@ use towline_catalog::Version;
 use towline_install_plan::CsvFacts;
 use towline_kube_types::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
 
-use super::alarms::Alarm;
 use super::api::{Api, Mode, Path};
 use super::attempt::{Attempt, Task};
 use super::problem::{CHECK_FAILED, COMPONENT_FAILED, HELD_BY_SUBSCRIPTION, Problem, Severity};
 use super::progress::Progress;
+use super::triggers::RetryTrigger;
 use crate::cluster::Cluster;
 use crate::pass::options::Options;
 
@@ -68,8 +68,8 @@ pub(super) async fn assume(
 ) -> Result<Api, Problem> {
     let refused = |cause: &dyn std::fmt::Display| {
         let message = format!("cannot act as ServiceAccount {account}: {cause}");
-        let alarm = Alarm::object("v1", "serviceaccounts", Some(namespace), account);
-        Problem::new(Severity::Waiting, COMPONENT_FAILED, message).until([alarm])
+        let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(namespace), account);
+        Problem::new(Severity::Waiting, COMPONENT_FAILED, message).until([trigger])
     };
     let path =
         format!("{}/token", Path::new("v1", "serviceaccounts", Some(namespace), account).object);
@@ -210,6 +210,6 @@ impl Attempt<'_> {
             task.object.name
         );
         Err(Problem::new(Severity::Waiting, "CopiedCSVInTheWay", message)
-            .until([self.alarm_on(task)]))
+            .until([self.trigger_on(task)]))
     }
 }

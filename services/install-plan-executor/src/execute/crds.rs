@@ -24,12 +24,12 @@ use towline_install_plan::crd::{
 use towline_install_plan::{CsvFacts, Object};
 use towline_kube_types::olm::StepStatus;
 
-use super::alarms::Alarm;
 use super::api::{Answer, Api, ApiError, Mode, Path, escape};
 use super::attempt::{Attempt, Task};
 use super::objects::RACES;
 use super::problem::{Problem, Severity};
 use super::shared::Others;
+use super::triggers::RetryTrigger;
 
 /// A cluster with several API servers waits five seconds before it establishes a CRD.
 const ESTABLISH_LIMIT: Duration = Duration::from_secs(15);
@@ -38,12 +38,12 @@ const MAX_WATCHES: usize = 24;
 
 /// The CRDs that one guest's plans are working on.
 pub(super) struct Crds {
-    slots: Mutex<HashMap<String, Weak<Slot>>>,
+    locks: Mutex<HashMap<String, Weak<CrdLock>>>,
     watches: Semaphore,
 }
 
 #[derive(Default)]
-struct Slot {
+struct CrdLock {
     state: tokio::sync::Mutex<State>,
     /// Those that have passed all of their plan's checks, and wait to write.
     queued: Mutex<Vec<Weak<Claim>>>,
@@ -74,9 +74,9 @@ struct Passed {
     kept: Option<KeepReason>,
 }
 
-/// One plan's wish to write a CRD.
+/// One plan's request to write a CRD.
 pub(super) struct Claim {
-    slot: Arc<Slot>,
+    lock: Arc<CrdLock>,
     object: Object,
     installation: Option<Installation>,
     csv: CsvFacts,
@@ -113,24 +113,24 @@ impl State {
 
 impl Default for Crds {
     fn default() -> Self {
-        Self { slots: Mutex::default(), watches: Semaphore::new(MAX_WATCHES) }
+        Self { locks: Mutex::default(), watches: Semaphore::new(MAX_WATCHES) }
     }
 }
 
 impl Crds {
-    fn slot(&self, name: &str) -> Arc<Slot> {
-        let mut slots = self.slots.lock();
-        slots.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slot = Arc::default();
-            slots.retain(|_, slot| slot.strong_count() > 0);
-            slots.insert(name.to_owned(), Arc::downgrade(&slot));
-            slot
+    fn lock(&self, name: &str) -> Arc<CrdLock> {
+        let mut locks = self.locks.lock();
+        locks.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let lock = Arc::default();
+            locks.retain(|_, lock| lock.strong_count() > 0);
+            locks.insert(name.to_owned(), Arc::downgrade(&lock));
+            lock
         })
     }
 }
 
 fn blocked(severity: Severity, task: &Task, cause: impl std::fmt::Display) -> Problem {
-    Problem::of(severity, &task.object, cause).until([Alarm::crd(&task.object.name)])
+    Problem::of(severity, &task.object, cause).until([RetryTrigger::crd(&task.object.name)])
 }
 
 impl Attempt<'_> {
@@ -141,7 +141,7 @@ impl Attempt<'_> {
         dry_run: bool,
     ) -> Result<Arc<Claim>, Problem> {
         let claim = Arc::new(Claim {
-            slot: self.crds.slot(&task.object.name),
+            lock: self.crds.lock(&task.object.name),
             object: task.object.clone(),
             installation: (!task.csv.is_empty()).then(|| Installation {
                 namespace: self.namespace.to_owned(),
@@ -151,7 +151,7 @@ impl Attempt<'_> {
             since: Instant::now(),
             served: AtomicBool::new(false),
         });
-        let mut state = claim.slot.state.lock().await;
+        let mut state = claim.lock.state.lock().await;
         self.decide(task, &claim, &mut state, dry_run).await?;
         drop(state);
         Ok(claim)
@@ -163,8 +163,8 @@ impl Attempt<'_> {
         task: &Task,
         claim: &Arc<Claim>,
     ) -> Result<StepStatus, Problem> {
-        claim.slot.queued.lock().push(Arc::downgrade(claim));
-        let mut state = claim.slot.state.lock().await;
+        claim.lock.queued.lock().push(Arc::downgrade(claim));
+        let mut state = claim.lock.state.lock().await;
         let mut races = 0;
         loop {
             let decision = self.decide(task, claim, &mut state, false).await?;
@@ -194,7 +194,7 @@ impl Attempt<'_> {
                 return Ok(StepStatus::Present);
             }
             let mut queued =
-                claim.slot.queued.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
+                claim.lock.queued.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
             queued.retain(|other| {
                 other.csv == claim.csv && other.object.same_manifest(&claim.object)
             });
@@ -218,7 +218,7 @@ impl Attempt<'_> {
             for other in queued {
                 other.served.store(true, Ordering::Relaxed);
             }
-            claim.slot.queued.lock().retain(|other| {
+            claim.lock.queued.lock().retain(|other| {
                 other.upgrade().is_some_and(|other| !other.served.load(Ordering::Relaxed))
             });
             return Ok(status);
@@ -249,7 +249,7 @@ impl Attempt<'_> {
         let cause = format!(
             "this package did not install it, so the OperatorGroup's ServiceAccount needs the right to change it: {error}"
         );
-        blocked(Severity::Waiting, task, cause).until(Alarm::grants(self.namespace))
+        blocked(Severity::Waiting, task, cause).until(RetryTrigger::grants(self.namespace))
     }
 
     /// The write records the installations of `claim` and of `riders`.

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use towline_install_plan::{Stage, crd};
 
-use super::alarms::Alarm;
 use super::api::Path;
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
+use super::triggers::RetryTrigger;
 
 /// Kubernetes itself serves these.
 const BUILT_IN: [&str; 7] = [
@@ -67,7 +67,7 @@ impl Attempt<'_> {
                         task.kind.name
                     );
                     return Err(Problem::of(Severity::Failed, &task.object, cause)
-                        .until([Alarm::crd(&task.resource())]));
+                        .until([RetryTrigger::crd(&task.resource())]));
                 };
                 task.object.serve_as(&found.plural, found.namespaced);
                 task.kind = task.object.installable()?;

@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use towline_install_plan::{Stage, crd, update};
 use towline_kube_types::olm::{ClusterServiceVersion, StepStatus, Subscription};
 
-use super::alarms::Alarm;
 use super::api::{Answer, ApiError, Mode, Path};
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
 use super::sources;
+use super::triggers::RetryTrigger;
 
 /// How often a write is repeated at once after it lost a race.
 pub(super) const RACES: usize = 5;
@@ -91,7 +91,7 @@ impl Attempt<'_> {
         if is_deleted(metadata) {
             let cause = "waiting for the old one to be deleted; see its finalizers";
             return Err(
-                Problem::of(Severity::Pending, &task.object, cause).until([self.alarm_on(task)])
+                Problem::of(Severity::Pending, &task.object, cause).until([self.trigger_on(task)])
             );
         }
         // Resolution must not see a finished plan without these.
@@ -130,10 +130,15 @@ impl Attempt<'_> {
         })
     }
 
-    /// Rings when the task's object changes or goes.
-    pub(super) fn alarm_on(&self, task: &Task) -> Alarm {
+    /// Fires when the task's object changes or goes.
+    pub(super) fn trigger_on(&self, task: &Task) -> RetryTrigger {
         let namespace = task.kind.namespaced.then_some(self.namespace);
-        Alarm::object(task.object.api_version(), &task.kind.plural, namespace, &task.object.name)
+        RetryTrigger::object(
+            task.object.api_version(),
+            &task.kind.plural,
+            namespace,
+            &task.object.name,
+        )
     }
 
     pub(super) async fn event(&self, task: &Task, type_: EventType, reason: &str, message: &str) {
@@ -177,11 +182,11 @@ impl Attempt<'_> {
         {
             return Ok(());
         }
-        let alarm = Alarm::object("v1", "serviceaccounts", Some(self.namespace), name);
+        let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(self.namespace), name);
         let cause = format!(
             "waiting for ServiceAccount {name}, without which Kubernetes would delete it. Create that account."
         );
-        Err(Problem::of(Severity::Pending, &task.object, cause).until([alarm]))
+        Err(Problem::of(Severity::Pending, &task.object, cause).until([trigger]))
     }
 
     async fn send(&self, task: &mut Task, desired: &Value, mode: Mode) -> Result<Sent, ApiError> {
@@ -269,9 +274,9 @@ impl Attempt<'_> {
     fn refused(&self, task: &Task, error: &ApiError) -> Problem {
         let problem = Problem::request(&task.object, error);
         match error.code() {
-            403 if self.scoped => problem.until(Alarm::grants(self.namespace)),
+            403 if self.scoped => problem.until(RetryTrigger::grants(self.namespace)),
             // An immutable field, perhaps: then deleting the object is the mend.
-            422 if task.live.is_some() => problem.until([self.alarm_on(task)]),
+            422 if task.live.is_some() => problem.until([self.trigger_on(task)]),
             _ => problem,
         }
     }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use towline_controller::Failure;
 use towline_install_plan::{BundleError, Object};
 
-use super::alarms::Alarm;
 use super::api::ApiError;
+use super::triggers::RetryTrigger;
 
 /// OLM's reason for anything that goes wrong with a step.
 pub(super) const COMPONENT_FAILED: &str = "InstallComponentFailed";
@@ -37,13 +37,13 @@ pub(super) struct Problem {
     pub(super) reason: &'static str,
     pub(super) message: String,
     /// Changes that end the backoff.
-    pub(super) alarms: Vec<Alarm>,
+    pub(super) triggers: Vec<RetryTrigger>,
 }
 
 impl Problem {
     pub(super) fn new(severity: Severity, reason: &'static str, message: impl Display) -> Self {
         let message = format!("{:.MAX_MESSAGE$}", message.to_string());
-        Self { severity, reason, message, alarms: Vec::new() }
+        Self { severity, reason, message, triggers: Vec::new() }
     }
 
     pub(super) fn of(severity: Severity, object: &Object, cause: impl Display) -> Self {
@@ -62,8 +62,8 @@ impl Problem {
         )
     }
 
-    pub(super) fn until(mut self, alarms: impl IntoIterator<Item = Alarm>) -> Self {
-        self.alarms.extend(alarms);
+    pub(super) fn until(mut self, triggers: impl IntoIterator<Item = RetryTrigger>) -> Self {
+        self.triggers.extend(triggers);
         self
     }
 
@@ -72,7 +72,7 @@ impl Problem {
         let gravest = problems.into_iter().reduce(|first, next| {
             let (kept, other) =
                 if next.severity > first.severity { (next, first) } else { (first, next) };
-            kept.until(other.alarms)
+            kept.until(other.triggers)
         });
         gravest.map_or(Ok(()), Err)
     }

@@ -33,7 +33,7 @@ pub(crate) struct Source(watch::Sender<Option<Snapshot>>);
 
 impl Source {
     /// Follows the management cluster until this future is dropped.
-    pub(crate) async fn run(&self, management: &towline_fleet::Guest, fleet: bool) {
+    pub(crate) async fn run(&self, management: &towline_fleet::ManagedCluster, fleet: bool) {
         let policies = management.watch(Watch::all().shape(|policy: &mut UpgradePolicy| {
             // Of the status, only the halts matter here.
             policy.status =
@@ -96,7 +96,11 @@ impl Source {
     }
 
     /// RBAC refuses a list before it looks whether the kind exists, but anyone may ask discovery.
-    async fn await_list(&self, policies: &Store<UpgradePolicy>, management: &towline_fleet::Guest) {
+    async fn await_list(
+        &self,
+        policies: &Store<UpgradePolicy>,
+        management: &towline_fleet::ManagedCluster,
+    ) {
         let mut patience = PATIENCE;
         while timeout(patience, policies.ready()).await.is_err() {
             let served =

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use towline_controller::Hold;
 use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState};
 
-use super::{Ledger, Object, Slot};
+use super::{AdmissionState, Ledger, Object};
 use crate::budget::Spent;
 
 const MAX_STATES: usize = 1000;
@@ -38,9 +38,9 @@ impl Object {
 impl Ledger {
     fn why(&self, guest: &str, object: &Object, now: Instant) -> Why {
         let why = |reason, text, until| Why { reason, text, until };
-        match object.ticket.and_then(|ticket| self.slots.get(&ticket)) {
-            Some(Slot::Running { .. }) => why("Running", "it is being reconciled", None),
-            Some(Slot::Queued(_)) => {
+        match object.ticket.and_then(|ticket| self.admissions.get(&ticket)) {
+            Some(AdmissionState::Running { .. }) => why("Running", "it is being reconciled", None),
+            Some(AdmissionState::Queued(_)) => {
                 match (self.budget.guest_spent(guest, now), self.budget.fleet_spent(now)) {
                     (Some(Spent::Rate(until)), _) => {
                         why("GuestRate", "its guest is over gate.guest_rate", Some(until))

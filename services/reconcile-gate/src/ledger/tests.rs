@@ -46,7 +46,7 @@ async fn a_reported_hold_is_explained_while_it_lasts_and_never_enforced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slot_is_freed_when_its_client_goes_or_it_expires() {
+async fn an_admission_ends_when_its_client_goes_or_it_expires() {
     let ledger = ledger();
     let (first, _) = ledger.admit(&key("a"));
     let (_second, mut second_runs) = ledger.admit(&key("b"));

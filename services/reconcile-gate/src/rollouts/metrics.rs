@@ -7,7 +7,7 @@ use opentelemetry::{KeyValue, global};
 use towline_kube_types::v1alpha1::{RolloutState, UpgradePolicyStatus};
 use towline_upgrade_policy::Policy;
 
-use super::Desk;
+use super::RolloutStreams;
 
 const STATES: [(&str, RolloutState); 5] = [
     ("progressing", RolloutState::Progressing),
@@ -72,13 +72,13 @@ impl Gauges {
     }
 }
 
-pub(super) fn observe(desk: &Arc<Desk>) {
+pub(super) fn observe(streams: &Arc<RolloutStreams>) {
     let meter = global::meter("towline");
     let gauge = |name: &'static str, help: &'static str, series: fn(&Gauges) -> &Series| {
-        let desk = Arc::clone(desk);
+        let streams = Arc::clone(streams);
         let gauge = meter.u64_observable_gauge(name).with_description(help);
         let gauge = gauge.with_callback(move |gauge| {
-            for (value, labels) in series(&desk.gauges.lock()) {
+            for (value, labels) in series(&streams.gauges.lock()) {
                 gauge.observe(*value, labels);
             }
         });

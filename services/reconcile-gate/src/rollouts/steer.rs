@@ -16,7 +16,7 @@ use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
 use towline_upgrade_policy::{Guest, Judge, Policy, Reach, Verdict, review};
 
 use super::metrics::Gauges;
-use super::{Desk, Report, hop};
+use super::{Report, RolloutStreams, hop};
 
 /// Reports within this time, and a millisecond more for each guest, share a review and a write.
 const BATCH: Duration = Duration::from_millis(50);
@@ -25,8 +25,8 @@ const MAX_RETRY: Duration = Duration::from_secs(30);
 /// Windows follow the wall clock, which can be set while a timer runs.
 const MAX_SLEEP: Duration = Duration::from_mins(10);
 
-/// Ends every line when the lead is lost, which voids the answers given.
-struct Tenure(Arc<Desk>);
+/// Ends every stream when the lead is lost, which voids the answers given.
+struct Leadership(Arc<RolloutStreams>);
 
 /// One review of everything.
 struct Round {
@@ -39,30 +39,34 @@ struct Round {
     reports: HashMap<String, Report>,
 }
 
-impl Drop for Tenure {
+impl Drop for Leadership {
     fn drop(&mut self) {
-        *self.0.lines.lock() = None;
+        *self.0.by_guest.lock() = None;
         *self.0.gauges.lock() = Gauges::default();
     }
 }
 
-pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, fleet: bool) {
+pub(super) async fn run(
+    management: Arc<towline_fleet::ManagedCluster>,
+    streams: Arc<RolloutStreams>,
+    fleet: bool,
+) {
     // Another installation keeps the status of this cluster's policies.
     if management.observing() {
         return;
     }
-    let _tenure = Tenure(Arc::clone(&desk));
-    *desk.lines.lock() = Some(HashMap::new());
+    let _leadership = Leadership(Arc::clone(&streams));
+    *streams.by_guest.lock() = Some(HashMap::new());
     let store = management.watch(Watch::<UpgradePolicy>::all());
     let mut changes = store.changes();
     while store.list().is_empty() && changes.changed().await.is_ok() {}
     store.ready().await;
-    let wake = Arc::clone(&desk);
+    let wake = Arc::clone(&streams);
     store.on_change(move |_| wake.changed.notify_one());
     let guests = fleet.then(|| management.watch(Watch::<v1alpha1::Guest>::all()));
     if let Some(guests) = &guests {
         guests.ready().await;
-        let wake = Arc::clone(&desk);
+        let wake = Arc::clone(&streams);
         guests.on_transition(move |old, new| {
             let matters = |it: &v1alpha1::Guest| (it.labels().clone(), reach(it));
             if old.map(matters) != new.map(matters) {
@@ -77,8 +81,8 @@ pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, 
     let mut retry = None;
     loop {
         let (objects, members) = (store.list(), guests.as_ref().map(Store::list));
-        let reports = desk
-            .lines
+        let reports = streams
+            .by_guest
             .lock()
             .iter()
             .flatten()
@@ -95,7 +99,7 @@ pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, 
 
         // A halt takes effect at once, however long its write takes.
         if round.statuses.iter().flat_map(|it| &it.rollouts).any(|it| it.halt.is_some()) {
-            round.answer(&desk, None);
+            round.answer(&streams, None);
         }
         let writes = round
             .objects
@@ -103,8 +107,8 @@ pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, 
             .zip(&round.statuses)
             .map(|(object, new)| save(&api, &store, object, new));
         let saved = futures::future::join_all(writes).await;
-        let held = round.answer(&desk, Some(&saved));
-        *desk.gauges.lock() = Gauges::new(&round.policies, &round.statuses, held);
+        let held = round.answer(&streams, Some(&saved));
+        *streams.gauges.lock() = Gauges::new(&round.policies, &round.statuses, held);
 
         retry = saved
             .contains(&false)
@@ -115,9 +119,9 @@ pub(super) async fn run(management: Arc<towline_fleet::Guest>, desk: Arc<Desk>, 
         match (retry, until) {
             (Some(delay), _) => sleep(delay).await,
             (None, Some(delay)) => {
-                drop(timeout(MAX_SLEEP.min(delay), desk.changed.notified()).await)
+                drop(timeout(MAX_SLEEP.min(delay), streams.changed.notified()).await)
             }
-            (None, None) => desk.changed.notified().await,
+            (None, None) => streams.changed.notified().await,
         }
         sleep(BATCH + Duration::from_millis(round.guests.len() as u64)).await;
     }
@@ -207,9 +211,13 @@ impl Round {
         Self { now, again, objects, policies, statuses, guests, reports }
     }
 
-    /// Answers every line, and counts the holds by reason. Until it is known which statuses were
+    /// Answers every stream, and counts the holds by reason. Until it is known which statuses were
     /// `saved`, it only takes clearances back.
-    fn answer(&self, desk: &Desk, saved: Option<&[bool]>) -> HashMap<&'static str, u64> {
+    fn answer(
+        &self,
+        streams: &RolloutStreams,
+        saved: Option<&[bool]>,
+    ) -> HashMap<&'static str, u64> {
         let is_saved = |place: usize| saved.is_none_or(|saved| saved[place]);
         let statuses = self
             .statuses
@@ -241,11 +249,12 @@ impl Round {
                 clearances: clearances.collect(),
                 policies: selecting.map(|it| (it.name().to_owned(), it.generation())).collect(),
             };
-            let lines = desk.lines.lock();
-            let Some(line) = lines.as_ref().and_then(|lines| lines.get(&guest.id)) else {
+            let by_guest = streams.by_guest.lock();
+            let Some(stream) = by_guest.as_ref().and_then(|by_guest| by_guest.get(&guest.id))
+            else {
                 continue;
             };
-            line.answer.send_if_modified(|old| {
+            stream.answer.send_if_modified(|old| {
                 if saved.is_none() {
                     new.clearances.retain(|it| {
                         !it.cleared || old.as_ref().is_some_and(|old| old.clearances.contains(it))

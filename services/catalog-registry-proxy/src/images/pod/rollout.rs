@@ -9,7 +9,7 @@ use super::objects::{CATALOG_LABEL, DIGEST_ANNOTATION, SPEC_ANNOTATION};
 
 /// What the last poll asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(in crate::images) enum Wish {
+pub(in crate::images) enum PollResult {
     #[default]
     Keep,
     /// The tag names this digest.
@@ -130,34 +130,37 @@ pub(super) struct Steps<'a> {
     pub(super) promote: Option<&'a Facts>,
     pub(super) delete: Vec<&'a Facts>,
     pub(super) start: Option<Start>,
-    /// A [`Wish::Probe`] has been answered.
+    /// A [`PollResult::Probe`] has been answered.
     pub(super) probed: bool,
     pub(super) trouble: Option<String>,
 }
 
 /// `version` is the hash of the spec that a pod should have.
-pub(super) fn decide<'a>(pods: &'a [Facts], version: &str, wish: &Wish) -> Steps<'a> {
+pub(super) fn decide<'a>(pods: &'a [Facts], version: &str, poll_result: &PollResult) -> Steps<'a> {
     let alive = || pods.iter().filter(|pod| !pod.dead && !pod.leaving);
     let fits = |pod: &Facts| {
-        pod.version == version && !matches!(wish, Wish::Digest(digest) if !pod.runs(digest))
+        pod.version == version
+            && !matches!(poll_result, PollResult::Digest(digest) if !pod.runs(digest))
     };
     // Two serve only after an interrupted promotion, and then the one that was polled for is the newer.
     let serving = alive().filter(|pod| pod.serving).max_by_key(|pod| (fits(pod), pod.ready));
-    let settled = serving.is_some_and(fits) && *wish != Wish::Probe;
+    let settled = serving.is_some_and(fits) && *poll_result != PollResult::Probe;
     // A pod that is not ready serves nobody, so there is nothing to keep while its successor starts.
     let mut serving = serving.filter(|pod| pod.ready || fits(pod));
     let mut waiting = alive().find(|pod| !pod.serving && fits(pod) && !settled);
 
     let mut steps = Steps::default();
     match (serving, waiting) {
-        (None, None) => (steps.start, steps.probed) = (Some(Start::Serving), *wish == Wish::Probe),
+        (None, None) => {
+            (steps.start, steps.probed) = (Some(Start::Serving), *poll_result == PollResult::Probe)
+        }
         (Some(_), None) => steps.start = (!settled).then_some(Start::Beside),
         (Some(_), Some(new)) if !new.ready => {}
         (old, Some(new)) => {
             if old.is_none_or(|old| !fits(old) || !old.ready || old.image_id != new.image_id) {
                 (steps.promote, serving) = (Some(new), Some(new));
             }
-            (waiting, steps.probed) = (None, *wish == Wish::Probe);
+            (waiting, steps.probed) = (None, *poll_result == PollResult::Probe);
         }
     }
     let kept = |pod: &Facts| serving.into_iter().chain(waiting).any(|kept| kept.name == pod.name);
@@ -175,7 +178,7 @@ mod tests {
     use super::*;
 
     /// Each pod is its name, then `s`erving, `r`eady, `d`ead, `l`eaving, `o`utdated and a digit for its image.
-    fn outcome(pods: &str, wish: &Wish) -> String {
+    fn outcome(pods: &str, poll_result: &PollResult) -> String {
         let pod = |word: &str| Facts {
             name: word[..1].into(),
             version: if word.contains('o') { "old" } else { "new" }.into(),
@@ -187,7 +190,7 @@ mod tests {
             ..Facts::default()
         };
         let pods: Vec<_> = pods.split_whitespace().map(pod).collect();
-        let steps = decide(&pods, "new", wish);
+        let steps = decide(&pods, "new", poll_result);
         let mut words = Vec::from_iter(steps.promote.map(|pod| format!("^{}", pod.name)));
         words.extend(steps.delete.iter().map(|pod| format!("-{}", pod.name)));
         words.extend(steps.start.map(|start| format!("+{start:?}")));
@@ -205,33 +208,37 @@ mod tests {
             let (version, image_id) = (version.into(), image_id.into());
             let mut pods = [Facts { version, ready, image_id, serving: true, ..Facts::default() }];
             keep_started(&mut pods, "as good", "new");
-            assert_eq!(decide(&pods, "new", &Wish::Keep).start.is_none(), is_kept, "{pods:?}");
+            assert_eq!(
+                decide(&pods, "new", &PollResult::Keep).start.is_none(),
+                is_kept,
+                "{pods:?}"
+            );
         }
     }
 
     #[test]
     fn the_old_pod_serves_until_the_new_is_ready() {
-        let moved = Wish::Digest("2".into());
-        for (pods, wish, expected) in [
-            ("", &Wish::Keep, "+Serving"),
-            ("As", &Wish::Keep, ""),
-            ("Asd", &Wish::Keep, "-A +Serving"),
-            ("Asrl", &Wish::Keep, "+Serving"),
-            ("Aso", &Wish::Keep, "-A +Serving"),
-            ("Asro", &Wish::Keep, "+Beside"),
-            ("Asro B", &Wish::Keep, ""),
-            ("Asro Bo", &Wish::Keep, "-B +Beside"),
-            ("Asro Br", &Wish::Keep, "^B -A"),
-            ("Asro Bsr", &Wish::Keep, "-A"),
-            ("Asr B", &Wish::Keep, "-B"),
+        let moved = PollResult::Digest("2".into());
+        for (pods, poll_result, expected) in [
+            ("", &PollResult::Keep, "+Serving"),
+            ("As", &PollResult::Keep, ""),
+            ("Asd", &PollResult::Keep, "-A +Serving"),
+            ("Asrl", &PollResult::Keep, "+Serving"),
+            ("Aso", &PollResult::Keep, "-A +Serving"),
+            ("Asro", &PollResult::Keep, "+Beside"),
+            ("Asro B", &PollResult::Keep, ""),
+            ("Asro Bo", &PollResult::Keep, "-B +Beside"),
+            ("Asro Br", &PollResult::Keep, "^B -A"),
+            ("Asro Bsr", &PollResult::Keep, "-A"),
+            ("Asr B", &PollResult::Keep, "-B"),
             ("Asr2", &moved, ""),
             ("Asr1", &moved, "+Beside"),
             ("Asr1 Br2", &moved, "^B -A"),
-            ("Asr1", &Wish::Probe, "+Beside"),
-            ("Asr1 Br1", &Wish::Probe, "-B"),
-            ("Asr1 Br2", &Wish::Probe, "^B -A"),
+            ("Asr1", &PollResult::Probe, "+Beside"),
+            ("Asr1 Br1", &PollResult::Probe, "-B"),
+            ("Asr1 Br2", &PollResult::Probe, "^B -A"),
         ] {
-            assert_eq!(outcome(pods, wish), expected, "{pods} with {wish:?}");
+            assert_eq!(outcome(pods, poll_result), expected, "{pods} with {poll_result:?}");
         }
     }
 }

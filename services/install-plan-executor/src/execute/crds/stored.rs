@@ -10,10 +10,10 @@ use towline_fleet::{ListError, Pager, Watch};
 use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Schema, SchemaError};
 
 use super::{Decision, blocked};
-use crate::execute::alarms::Alarm;
 use crate::execute::api::resource;
 use crate::execute::attempt::{Attempt, Task};
 use crate::execute::problem::{Problem, Severity};
+use crate::execute::triggers::RetryTrigger;
 
 /// A stored object that failed a check.
 struct Finding {
@@ -21,7 +21,7 @@ struct Finding {
     object: String,
     /// What the check said.
     detail: String,
-    alarm: Alarm,
+    trigger: RetryTrigger,
 }
 
 /// Why the stored objects do not pass.
@@ -85,12 +85,12 @@ impl Attempt<'_> {
             .await
         {
             Ok(None) => return Ok(()),
-            Ok(Some(Finding { object, detail, alarm })) => {
+            Ok(Some(Finding { object, detail, trigger })) => {
                 let cause = format!(
                     "the existing {object} does not fit the new schema of version {version}: {detail}. \
                      Correct or delete that object."
                 );
-                StoredError::Refused(blocked(Severity::Failed, task, cause).until([alarm]))
+                StoredError::Refused(blocked(Severity::Failed, task, cause).until([trigger]))
             }
             Err(error) => error,
         };
@@ -159,8 +159,8 @@ impl Attempt<'_> {
             let (namespace, name) =
                 (metadata["namespace"].as_str(), metadata["name"].as_str().unwrap_or_default());
             let prefix = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
-            let alarm = Alarm::object(&api_version, plural, namespace, name);
-            return Ok(Some(Finding { object: format!("{kind} {prefix}{name}"), detail, alarm }));
+            let trigger = RetryTrigger::object(&api_version, plural, namespace, name);
+            return Ok(Some(Finding { object: format!("{kind} {prefix}{name}"), detail, trigger }));
         }
     }
 }

@@ -13,12 +13,12 @@ const MAX_NODE_POOLS_CALLS: usize = 8;
 const MAX_OTHER_CALLS: usize = 256;
 
 #[derive(Clone)]
-pub(crate) struct Slots {
+pub(crate) struct CallLimits {
     node_pools: Arc<Semaphore>,
     others: Arc<Semaphore>,
 }
 
-impl Slots {
+impl CallLimits {
     pub(crate) fn new() -> Self {
         Self {
             node_pools: Arc::new(Semaphore::new(MAX_NODE_POOLS_CALLS)),
@@ -26,17 +26,17 @@ impl Slots {
         }
     }
 
-    /// A slot to keep until the call ends, if the route needs one.
+    /// A permit to keep until the call ends, if the route needs one.
     pub(crate) fn take(&self, path: &str) -> Result<Option<OwnedSemaphorePermit>, Status> {
         let route = path.strip_prefix("/towline.v1.").and_then(|rest| rest.split_once('/'));
-        let (slots, limit) = match route {
+        let (call_limits, limit) = match route {
             Some(("NodePools", _)) => (&self.node_pools, MAX_NODE_POOLS_CALLS),
             Some(("Installs" | "Approvals" | "Handovers" | "Checks" | "Gate", _)) => {
                 (&self.others, MAX_OTHER_CALLS)
             }
             _ => return Ok(None),
         };
-        Arc::clone(slots).try_acquire_owned().map(Some).map_err(|_| {
+        Arc::clone(call_limits).try_acquire_owned().map(Some).map_err(|_| {
             Status::resource_exhausted(format!(
                 "this replica is at its limit of {limit} such calls at once; try again shortly"
             ))

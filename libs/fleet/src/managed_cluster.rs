@@ -15,14 +15,14 @@ use crate::api::follow::{Observed, Observer};
 use crate::api::reflect::Reflector;
 use crate::api::transport::Link;
 use crate::lease::view::Share;
-use crate::reports::Sheet;
+use crate::reports::GuestReport;
 use crate::{Store, Watch};
 
 /// The id of the cluster of Towline's own kubeconfig. A Guest's id is `namespace/name`.
 pub const LOCAL: &str = "local";
 
 /// A cluster, for as long as this replica holds it with the same settings and credentials.
-pub struct Guest {
+pub struct ManagedCluster {
     /// Goes into every RPC, key and cache grant.
     pub id: String,
     /// Its API server. Writes fail if the guest is only observed, or is no longer held.
@@ -38,11 +38,11 @@ pub struct Guest {
     pub(crate) link: Link,
     pub(crate) gate: Gate,
     pub(crate) share: Option<Share>,
-    pub(crate) facts: Arc<Sheet>,
+    pub(crate) facts: Arc<GuestReport>,
     pub(crate) released: CancellationToken,
 }
 
-impl Guest {
+impl ManagedCluster {
     /// Whether Towline only reports on it, and writes nothing: not even a dry run or a token request.
     pub fn observing(&self) -> bool {
         self.link.fence.as_ref().is_some_and(|fence| fence.observing)

@@ -1,6 +1,6 @@
 //! Watches that exist only while a plan waits, and end its backoff when its cause may have gone.
 //!
-//! They only save time: the backoff retries whatever an alarm misses.
+//! They only save time: the backoff retries whatever a trigger misses.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
 use towline_controller::Queue;
-use towline_fleet::{Guest, Store, Watch};
+use towline_fleet::{ManagedCluster, Store, Watch};
 
 use super::Key;
 use super::api::resource;
@@ -21,31 +21,31 @@ type Metadata = PartialObjectMeta<DynamicObject>;
 
 /// Objects whose change is worth a new attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Alarm {
+pub(super) struct RetryTrigger {
     api_version: String,
     plural: String,
     namespace: Option<String>,
     name: Option<String>,
 }
 
-struct Armed {
+struct Watched {
     watch: Store<Metadata>,
     plans: HashSet<Key>,
 }
 
 #[derive(Default)]
 struct State {
-    armed: HashMap<Alarm, Armed>,
-    rung: HashMap<Key, u64>,
+    watched: HashMap<RetryTrigger, Watched>,
+    fired: HashMap<Key, u64>,
 }
 
-pub(super) struct Alarms {
-    guest: Arc<Guest>,
+pub(super) struct RetryTriggers {
+    guest: Arc<ManagedCluster>,
     queue: Queue<Key>,
     state: Arc<Mutex<State>>,
 }
 
-impl Alarm {
+impl RetryTrigger {
     pub(super) fn object(
         api_version: &str,
         plural: &str,
@@ -85,60 +85,60 @@ impl Alarm {
     }
 }
 
-impl Alarms {
-    pub(super) fn new(guest: Arc<Guest>, queue: Queue<Key>) -> Self {
+impl RetryTriggers {
+    pub(super) fn new(guest: Arc<ManagedCluster>, queue: Queue<Key>) -> Self {
         Self { guest, queue, state: Arc::default() }
     }
 
-    /// How often the plan's alarms have rung.
-    pub(super) fn rung(&self, key: &Key) -> u64 {
-        self.state.lock().rung.get(key).copied().unwrap_or_default()
+    /// How often the plan's triggers have fired.
+    pub(super) fn fired(&self, key: &Key) -> u64 {
+        self.state.lock().fired.get(key).copied().unwrap_or_default()
     }
 
-    /// Replaces the plan's alarms.
-    pub(super) fn set(&self, key: &Key, alarms: &[Alarm]) {
+    /// Replaces the plan's triggers.
+    pub(super) fn set(&self, key: &Key, triggers: &[RetryTrigger]) {
         let mut state = self.state.lock();
-        let (armed, mut new) = (&mut state.armed, Vec::new());
-        armed.retain(|alarm, armed| {
-            armed.plans.remove(key);
-            !armed.plans.is_empty() || alarms.contains(alarm)
+        let (watched, mut new) = (&mut state.watched, Vec::new());
+        watched.retain(|trigger, watched| {
+            watched.plans.remove(key);
+            !watched.plans.is_empty() || triggers.contains(trigger)
         });
-        for alarm in alarms {
-            if armed.len() < MAX_WATCHES || armed.contains_key(alarm) {
-                let armed = armed.entry(alarm.clone()).or_insert_with(|| {
-                    let watch = self.guest.watch(alarm.watch());
-                    new.push((alarm.clone(), watch.clone()));
-                    Armed { watch, plans: HashSet::new() }
+        for trigger in triggers {
+            if watched.len() < MAX_WATCHES || watched.contains_key(trigger) {
+                let watched = watched.entry(trigger.clone()).or_insert_with(|| {
+                    let watch = self.guest.watch(trigger.watch());
+                    new.push((trigger.clone(), watch.clone()));
+                    Watched { watch, plans: HashSet::new() }
                 });
-                armed.plans.insert(key.clone());
+                watched.plans.insert(key.clone());
             }
         }
         // The callback takes the lock, and may be called at once.
         drop(state);
-        for (alarm, watch) in new {
-            self.listen(alarm, &watch);
+        for (trigger, watch) in new {
+            self.listen(trigger, &watch);
         }
     }
 
     pub(super) fn forget(&self, key: &Key) {
         self.set(key, &[]);
-        self.state.lock().rung.remove(key);
+        self.state.lock().fired.remove(key);
     }
 
-    fn listen(&self, alarm: Alarm, store: &Store<Metadata>) {
+    fn listen(&self, trigger: RetryTrigger, store: &Store<Metadata>) {
         let (state, queue) = (Arc::downgrade(&self.state), self.queue.clone());
         store.on_transition(move |old, new| {
             let generations =
                 old.zip(new).map(|(old, new)| (old.metadata.generation, new.metadata.generation));
             // Of all statuses only a CRD's matters, for its stored versions.
             let status_only = generations.is_some_and(|(old, new)| old.is_some() && old == new)
-                && alarm.plural != CRDS;
+                && trigger.plural != CRDS;
             let Some(state) = state.upgrade().filter(|_| !status_only) else { return };
-            let State { armed, rung } = &mut *state.lock();
+            let State { watched, fired } = &mut *state.lock();
             // The objects of the first list are no news.
-            let armed = armed.get(&alarm).filter(|armed| armed.watch.served());
-            for key in armed.into_iter().flat_map(|armed| &armed.plans) {
-                *rung.entry(key.clone()).or_default() += 1;
+            let watched = watched.get(&trigger).filter(|watched| watched.watch.served());
+            for key in watched.into_iter().flat_map(|watched| &watched.plans) {
+                *fired.entry(key.clone()).or_default() += 1;
                 queue.notify(key.clone());
             }
         });
