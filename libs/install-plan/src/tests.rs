@@ -208,7 +208,7 @@ fn the_catalog_decides_what_a_csv_replaces() {
 }
 
 #[test]
-fn report_17_references_are_small_and_hold_the_properties_once() {
+fn references_are_small_and_hold_the_properties_once() {
     let mut manifests = vec![csv(&json!({}))];
     manifests.extend((0..99).map(|n| manifest("ConfigMap", &format!("c{n}"))));
     let steps = parse(&manifests).unwrap().steps("ns", &origin());

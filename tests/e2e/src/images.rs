@@ -66,9 +66,9 @@ fn wait_message(ns: &Namespace, name: &str, words: &str) -> Value {
 }
 
 #[test]
-fn report_10_a_failed_pull_is_retried() {
+fn a_failed_pull_is_retried() {
     let (ns, registry, bundle) =
-        (shared().namespace("report-10"), MockRegistry::start(), Bundle::new("a", "1.0.0"));
+        (shared().namespace("retried"), MockRegistry::start(), Bundle::new("a", "1.0.0"));
     let _server =
         ns.serve(&Catalog::of(&[bundle.clone().image(&format!("{}/a:1", registry.address))]));
     ns.subscribe("a");
@@ -80,12 +80,12 @@ fn report_10_a_failed_pull_is_retried() {
 }
 
 #[test]
-fn report_16_a_bundle_may_exceed_a_config_map() {
-    let (ns, registry) = (shared().namespace("report-16"), MockRegistry::start());
+fn a_bundle_may_exceed_a_config_map() {
+    let (ns, registry) = (shared().namespace("large"), MockRegistry::start());
     let mut random = fastrand::Rng::with_seed(16);
     let kinds = ["One", "Two", "Three", "Four"];
     let bundle = kinds.iter().fold(Bundle::new("a", "1.0.0"), |bundle, kind| {
-        let mut crd = crd("report16.test", kind);
+        let mut crd = crd("large.test", kind);
         let noise: String =
             std::iter::repeat_with(|| random.alphanumeric()).take(600 << 10).collect();
         crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] = noise.into();
@@ -96,7 +96,7 @@ fn report_16_a_bundle_may_exceed_a_config_map() {
     ns.subscribe("a");
     ns.wait_installed("a", "a.v1.0.0");
     for kind in kinds {
-        let name = format!("{}s.report16.test", kind.to_lowercase());
+        let name = format!("{}s.large.test", kind.to_lowercase());
         assert!(ns.get("CustomResourceDefinition", &name).to_string().len() > 600 << 10);
         // Other tests list CRDs.
         ns.delete("CustomResourceDefinition", &name);

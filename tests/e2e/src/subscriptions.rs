@@ -184,7 +184,7 @@ fn a_missing_or_second_operator_group_is_a_condition() {
 }
 
 #[test]
-fn report_35_a_subscription_says_why_its_upgrade_waits() {
+fn a_subscription_says_why_its_upgrade_waits() {
     let ns = shared().namespace("kube-version");
     let too_new = Bundle::new("a", "2.0.0")
         .replaces("1.0.0")

@@ -1,5 +1,5 @@
-//! The loop on a paused clock, with the gate down. Cases G1 to G8 are public reports of hot loops
-//! and lost events in other controllers.
+//! The loop on a paused clock, with the gate down. The cases follow public reports of hot loops and
+//! lost events in other controllers.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -108,7 +108,7 @@ fn map(key: &str, value: &str) -> BTreeMap<String, String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn g1_g2_status_writes_leave_the_backoff_schedule_alone_and_a_spec_edit_runs_at_once() {
+async fn status_writes_leave_the_backoff_schedule_alone_and_a_spec_edit_runs_at_once() {
     let world = World::start(true, &["a"]);
     for _ in 0..200 {
         world.edit("a", |meta| meta.resource_version = Some(fastrand::u64(..).to_string()));
@@ -126,7 +126,7 @@ async fn g1_g2_status_writes_leave_the_backoff_schedule_alone_and_a_spec_edit_ru
 }
 
 #[tokio::test(start_paused = true)]
-async fn g3_child_events_merge_into_the_pending_retry() {
+async fn child_events_merge_into_the_pending_retry() {
     let world = World::start(true, &["a"]);
     assert_eq!(world.attempts_in(20).await, 1);
     for _ in 0..20 {
@@ -141,7 +141,7 @@ async fn g3_child_events_merge_into_the_pending_retry() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn g4_g5_declared_metadata_content_and_finalizers_each_cause_one_run() {
+async fn declared_metadata_content_and_finalizers_each_cause_one_run() {
     type Change = fn(&mut ConfigMap);
     let cases: [(Change, usize); 7] = [
         (|config| config.metadata.annotations = Some(map("theirs/note", "x")), 0),
@@ -161,7 +161,7 @@ async fn g4_g5_declared_metadata_content_and_finalizers_each_cause_one_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn g6_deletion_runs_at_once_during_backoff_with_or_without_a_generation() {
+async fn deletion_runs_at_once_during_backoff_with_or_without_a_generation() {
     for (before, after) in [(Some(1), Some(2)), (None, None)] {
         let world = World::start(true, &["a"]);
         world.edit("a", |meta| meta.generation = before);
@@ -173,7 +173,7 @@ async fn g6_deletion_runs_at_once_during_backoff_with_or_without_a_generation() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn g7_a_recreated_object_starts_afresh_even_if_its_deletion_was_missed() {
+async fn a_recreated_object_starts_afresh_even_if_its_deletion_was_missed() {
     for deletion_seen in [true, false] {
         let world = World::start(true, &["a"]);
         world.attempts_in(20_000).await;
@@ -190,7 +190,7 @@ async fn g7_a_recreated_object_starts_afresh_even_if_its_deletion_was_missed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn g8_listed_objects_run_although_others_requeue_faster_than_they_are_served() {
+async fn listed_objects_run_although_others_requeue_faster_than_they_are_served() {
     let world = World::start(false, &["busy-1", "busy-2", "a", "b", "c"]);
     world.attempts_in(100).await;
     let order: Vec<&str> = world.attempts.lock().iter().map(|(key, _)| *key).collect();

@@ -12,7 +12,7 @@ use crate::token::EXPIRY;
 use crate::{Parser, cluster_settings};
 
 #[test]
-fn n1_a_new_default_image_rolls_only_the_pool_without_a_pin() {
+fn a_new_default_image_rolls_only_the_pool_without_a_pin() {
     let mut unpinned = World::example().on_shared_ingress();
     unpinned.operator.shared_ingress_image = "haproxy:a".into();
     let predict = |world: World| {
@@ -34,7 +34,7 @@ fn n1_a_new_default_image_rolls_only_the_pool_without_a_pin() {
 }
 
 #[test]
-fn n2_a_control_plane_upgrade_rolls_only_nodes_behind_a_proxy_and_says_so() {
+fn a_control_plane_upgrade_rolls_only_nodes_behind_a_proxy_and_says_so() {
     let upgrade = |live: World| {
         let release =
             json!({"spec": {"release": {"image": "registry.example.com/release:4.20.4"}}});
@@ -53,7 +53,7 @@ fn n2_a_control_plane_upgrade_rolls_only_nodes_behind_a_proxy_and_says_so() {
 }
 
 #[test]
-fn n3_an_override_stays_out_of_a_new_pool_and_in_a_settled_one() {
+fn an_override_stays_out_of_a_new_pool_and_in_a_settled_one() {
     let mut world = World::example();
     world.operator.overrides = "registry.example.com=mirror.example.com".parse().unwrap();
     world.images["releases"]["mirror.example.com/release:4.20.3"] =
@@ -70,7 +70,7 @@ fn n3_an_override_stays_out_of_a_new_pool_and_in_a_settled_one() {
 }
 
 #[test]
-fn n4_an_unset_import_mode_is_left_out_of_the_hashed_text() {
+fn an_unset_import_mode_is_left_out_of_the_hashed_text() {
     let texts = |image| {
         let world = World::example()
             .edit("HostedCluster", &json!({"spec": {"configuration": {"image": image}}}));
@@ -92,14 +92,14 @@ fn n4_an_unset_import_mode_is_left_out_of_the_hashed_text() {
 }
 
 #[test]
-fn n5_no_proxy_matches_whole_labels() {
+fn no_proxy_matches_whole_labels() {
     let variant =
         |no_proxy| World::example().proxied("http://proxy:3128", no_proxy).resolved().variant();
     assert_eq!([variant(".example.com"), variant("me.example.com")], ["HAProxy", "HTTPProxy"]);
 }
 
 #[test]
-fn n6_the_first_service_network_decides_the_address_family() {
+fn the_first_service_network_decides_the_address_family() {
     let listen = |networks| {
         let world = World::example()
             .edit("HostedCluster", &json!({"spec": {"networking": {"serviceNetwork": networks}}}));
@@ -113,7 +113,7 @@ fn n6_the_first_service_network_decides_the_address_family() {
 }
 
 #[test]
-fn n7_a_restored_clusters_token_is_marked_as_reached() {
+fn a_restored_clusters_token_is_marked_as_reached() {
     let restored = json!({"metadata": {"annotations": {crate::inputs::RESTORED: ""}}});
     let (world, _) = World::example().edit("HostedCluster", &restored).published(None);
     assert_eq!(
@@ -123,7 +123,7 @@ fn n7_a_restored_clusters_token_is_marked_as_reached() {
 }
 
 #[test]
-fn n8_a_superseded_token_gets_two_hours_once() {
+fn a_superseded_token_gets_two_hours_once() {
     let (world, old) = World::example().published(None);
     let (world, new) = world.annotated("new:1").published(Some(&old));
     let world = world.booting("Machine", "m", &Role::UserData.secret_name("workers", &old));

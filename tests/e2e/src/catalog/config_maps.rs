@@ -104,7 +104,7 @@ fn a_config_map_catalog_installs_upgrades_and_outlives_a_bad_edit() {
 
 /// Every write but a Lease's succeeds, and is answered with a timeout.
 #[test]
-fn report_20_lost_responses_make_no_more_objects_and_packageserver_is_served() {
+fn lost_responses_make_no_more_objects_and_packageserver_is_served() {
     let plane = ControlPlane::start();
     let registry = free_address();
     let (_proxies, kubeconfig) = plane.behind_haproxy(

@@ -112,7 +112,7 @@ fn grpcurl_calls_every_method_by_reflection() {
 /// Manifests of 96 MB, two listings at once, and less than half as much memory. Keeping either the
 /// manifests or one listing in memory would pass that by far.
 #[test]
-fn report_19_memory_follows_metadata_not_manifests() {
+fn memory_follows_metadata_not_manifests() {
     const PACKAGES: usize = 24;
     const BUNDLES: usize = 20;
     const MANIFEST_BYTES: usize = 200 << 10;

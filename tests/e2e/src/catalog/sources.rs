@@ -268,7 +268,7 @@ fn a_bad_spec_is_named_until_it_is_mended() {
 }
 
 #[test]
-fn report_22_the_name_goes_to_the_proxy_and_no_proxy_hosts_do_not() {
+fn the_name_goes_to_the_proxy_and_no_proxy_hosts_do_not() {
     let (behind, beside) = (chain(1).serve(), chain(2).serve());
     let cluster = Cluster::on(ControlPlane::start(), |run| {
         run.env("NO_PROXY", "localhost.");

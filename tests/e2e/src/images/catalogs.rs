@@ -5,8 +5,8 @@ use towline_testbed::prelude::*;
 use super::{image_catalog, polled, up_to, wait_message};
 
 #[test]
-fn report_18_a_poll_is_one_request_and_no_write() {
-    let (ns, registry) = (shared().namespace("report-18"), MockRegistry::start());
+fn a_poll_is_one_request_and_no_write() {
+    let (ns, registry) = (shared().namespace("polled"), MockRegistry::start());
     registry.state().login = Some("me:right".into());
     ns.apply(pull_secret("login", &registry.address.to_string(), "me", "right"));
     let names = ["a", "b", "c", "d"];

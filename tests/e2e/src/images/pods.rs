@@ -92,7 +92,7 @@ fn a_restricted_pod_gets_run_as_non_root_only_together_with_a_user() {
 }
 
 #[test]
-fn report_18_a_pod_is_started_only_when_the_digest_moves_or_cannot_be_seen() {
+fn a_pod_is_started_only_when_the_digest_moves_or_cannot_be_seen() {
     let (ns, registry) = (shared().namespace("pod-polls"), MockRegistry::start());
     let (old, new) = (OciImage::catalog(&up_to(1)), OciImage::catalog(&up_to(2)));
     image_catalog(&ns, "catalog", "pod", &registry.push("c:1", &old), polled());

@@ -79,9 +79,9 @@ impl Site {
 }
 
 #[test]
-fn report_25_a_new_image_or_a_moved_tag_starts_the_upgrade() {
+fn a_new_image_or_a_moved_tag_starts_the_upgrade() {
     let site = site();
-    let (ns, other) = (site.namespace("report-25"), site.cluster.namespace("report-25"));
+    let (ns, other) = (site.namespace("moved"), site.cluster.namespace("moved"));
     let global = Namespace::empty(&site.cluster, "olm");
     global.apply(pull_secret("right", &site.host, Registry::USER, Registry::PASSWORD));
     let mut spec = json!({"secrets": ["right"]});
@@ -89,27 +89,24 @@ fn report_25_a_new_image_or_a_moved_tag_starts_the_upgrade() {
         |tag, head| site.push(&format!("catalog:{tag}"), &OciImage::catalog(&up_to(head)), &[]);
     let both_reach = |csv| [&ns, &other].map(|ns| ns.wait_installed("a", csv));
 
-    image_catalog(&global, "report-25", "direct", &publish("one", 1), spec.clone());
+    image_catalog(&global, "moved", "direct", &publish("one", 1), spec.clone());
     for ns in [&ns, &other] {
-        ns.subscribe_with("a", json!({"source": "report-25", "sourceNamespace": "olm"}));
+        ns.subscribe_with("a", json!({"source": "moved", "sourceNamespace": "olm"}));
     }
     both_reach("a.v1.0.0");
     spec["updateStrategy"] = polled()["updateStrategy"].take();
-    image_catalog(&global, "report-25", "direct", &publish("two", 2), spec);
+    image_catalog(&global, "moved", "direct", &publish("two", 2), spec);
     both_reach("a.v2.0.0");
     publish("two", 3);
     both_reach("a.v3.0.0");
-    global.delete("CatalogSource", "report-25");
+    global.delete("CatalogSource", "moved");
 }
 
 #[test]
-fn report_23_pull_secrets_are_tried_in_turn_and_serve_only_their_catalog() {
+fn pull_secrets_are_tried_in_turn_and_serve_only_their_catalog() {
     let site = site();
-    let (ns, stranger, bundle) = (
-        site.namespace("report-23"),
-        site.cluster.namespace("report-23"),
-        Bundle::new("p", "1.0.0"),
-    );
+    let (ns, stranger, bundle) =
+        (site.namespace("logins"), site.cluster.namespace("logins"), Bundle::new("p", "1.0.0"));
     let image = site.push("private:1", &OciImage::bundle(&bundle), &[]);
     let catalog = Catalog::of(&[bundle.image(&image)]);
     let catalog_image = site.push("private-catalog:1", &OciImage::catalog(&catalog), &[]);
@@ -140,9 +137,9 @@ fn report_23_pull_secrets_are_tried_in_turn_and_serve_only_their_catalog() {
 }
 
 #[test]
-fn report_24_a_tag_needs_a_tag_mirror() {
+fn a_tag_needs_a_tag_mirror() {
     let (site, mirror) = (site(), MockRegistry::start());
-    let ns = site.namespace("report-24");
+    let ns = site.namespace("mirrored");
     let source = format!("{}/upstream", free_address());
     let (by_digest, by_tag) = (Bundle::new("d", "1.0.0"), Bundle::new("t", "1.0.0"));
     let image = OciImage::bundle(&by_digest);

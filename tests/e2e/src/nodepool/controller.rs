@@ -212,7 +212,7 @@ fn the_janitor_spares_what_machines_name_and_what_is_not_ours() {
 }
 
 #[test]
-fn n7_secrets_without_a_pool_go_only_after_the_grace_period_and_an_uncached_read() {
+fn secrets_without_a_pool_go_only_after_the_grace_period_and_an_uncached_read() {
     let site = Site::new("orphaned");
     let (token, user_data) = site.publish();
     let (audit, start) = (management().0.audit(), Instant::now());

@@ -33,7 +33,7 @@ fn wait_for_reconciles(towline: &Towline, at_least: u32) {
 }
 
 #[test]
-fn n1_a_pin_shields_a_pool_from_the_operators_new_image_on_a_cluster_that_gains_its_apis_late() {
+fn a_pin_shields_a_pool_from_the_operators_new_image_on_a_cluster_that_gains_its_apis_late() {
     let plane = ControlPlane::bare();
     let audit = plane.audit();
     let towline = Towline::run(&plane);

@@ -29,7 +29,7 @@ fn installations(crd: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn report_14_an_object_that_the_new_schema_refuses_holds_the_upgrade() {
+fn an_object_that_the_new_schema_refuses_holds_the_upgrade() {
     let ns = isolated().namespace("schema");
     let old = things(&ns, &["v2", "v1"]);
     let (_server, plan) =
@@ -72,7 +72,7 @@ fn objects_too_large_for_one_page_are_checked_in_smaller_ones() {
 }
 
 #[test]
-fn report_15_dropping_a_stored_version_waits_for_the_migration() {
+fn dropping_a_stored_version_waits_for_the_migration() {
     let ns = isolated().namespace("stored");
     let old = things(&ns, &["v1alpha1", "v2"]);
     let (_server, plan) =
@@ -90,7 +90,7 @@ fn report_15_dropping_a_stored_version_waits_for_the_migration() {
 }
 
 #[test]
-fn report_26_conversion_never_lapses() {
+fn conversion_never_lapses() {
     let ns = isolated().namespace("conversion");
     let base = things(&ns, &["v1", "v2"]);
     let (mut old, mut new) = (base.clone(), base.clone());
@@ -139,7 +139,7 @@ fn the_webhook_of_an_old_csv_goes_with_it() {
 }
 
 #[test]
-fn report_29_the_newer_crd_stays() {
+fn the_newer_crd_stays() {
     for (served, works) in [(&["v1", "v2"][..], true), (&["v2"][..], false)] {
         let (first, second) = (isolated().namespace("newer"), isolated().namespace("older"));
         let (old, new) = (things(&first, &["v1"]), things(&first, served));
@@ -173,7 +173,7 @@ fn report_29_the_newer_crd_stays() {
 }
 
 #[test]
-fn report_30_a_crd_that_was_applied_is_not_checked_again() {
+fn a_crd_that_was_applied_is_not_checked_again() {
     let ns = isolated().namespace("recheck");
     let old = things(&ns, &["v2", "v1"]);
     let mut new = requiring_x(old.clone(), 0);

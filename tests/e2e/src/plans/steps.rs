@@ -133,7 +133,7 @@ fn an_install_writes_in_stages_and_within_its_budget() {
 }
 
 #[test]
-fn report_17_large_bundles_make_small_plans() {
+fn large_bundles_make_small_plans() {
     let ns = shared().namespace("large");
     let mut random = fastrand::Rng::with_seed(17);
     let mut noise = |size: usize| {

@@ -5,7 +5,7 @@ use towline_testbed::prelude::*;
 use super::*;
 
 #[test]
-fn report_27_pull_secrets_survive() {
+fn pull_secrets_survive() {
     let ns = shared().namespace("pull");
     ns.create(object("ServiceAccount", "a", json!({"imagePullSecrets": [{"name": "mine"}]})));
     let account = object("ServiceAccount", "a", json!({"imagePullSecrets": [{"name": "vendor"}]}));
@@ -20,7 +20,7 @@ fn report_27_pull_secrets_survive() {
 }
 
 #[test]
-fn report_28_added_keys_survive_and_the_old_bundles_go() {
+fn added_keys_survive_and_the_old_bundles_go() {
     let ns = shared().namespace("keys");
     let with = |bundle: Bundle, data: Value| {
         let bundle = bundle.object(object("Secret", "s", json!({"stringData": data})));

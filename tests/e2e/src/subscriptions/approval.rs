@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn report_2_a_corrected_release_supersedes_the_unapproved_plan() {
+fn a_corrected_release_supersedes_the_unapproved_plan() {
     let ns = shared().namespace("supersede");
     let server = ns.serve(&chain(&["1.0.0", "2.0.0"]));
     ns.subscribe_with("a", manual_from("a.v1.0.0"));
@@ -19,7 +19,7 @@ fn report_2_a_corrected_release_supersedes_the_unapproved_plan() {
 }
 
 #[test]
-fn report_11_separate_plans_let_an_automatic_neighbour_through() {
+fn separate_plans_let_an_automatic_neighbour_through() {
     let ns = shared().namespace("separate");
     let _server = ns.serve(&one_of_each(&["a", "b"]));
     ns.subscribe_with("a", manual());
@@ -36,7 +36,7 @@ fn report_11_separate_plans_let_an_automatic_neighbour_through() {
 }
 
 #[test]
-fn report_12_a_declared_range_stops_the_upgrade_and_reports_what_it_holds() {
+fn a_declared_range_stops_the_upgrade_and_reports_what_it_holds() {
     let ns = shared().namespace("ceiling");
     let _server = ns.serve(&chain(&["1.0.0", "2.0.0", "3.0.0"]));
     let pin = |range| {
@@ -60,7 +60,7 @@ fn report_12_a_declared_range_stops_the_upgrade_and_reports_what_it_holds() {
 }
 
 #[test]
-fn report_13_only_the_first_install_is_approved() {
+fn only_the_first_install_is_approved() {
     let ns = shared().namespace("first");
     let _server = ns.serve(&chain(&["1.0.0", "2.0.0"]));
     subscribe_annotated(
@@ -75,7 +75,7 @@ fn report_13_only_the_first_install_is_approved() {
 }
 
 #[test]
-fn report_32_switching_to_automatic_releases_the_waiting_plan() {
+fn switching_to_automatic_releases_the_waiting_plan() {
     let ns = shared().namespace("switch");
     let _server = ns.serve(&chain(&["1.0.0", "2.0.0"]));
     ns.subscribe_with("a", manual_from("a.v1.0.0"));

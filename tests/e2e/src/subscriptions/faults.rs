@@ -107,7 +107,7 @@ fn an_install_completes_with_one_plan_although_its_writes_are_throttled() {
 }
 
 #[test]
-fn report_1_and_report_21_hold_while_watches_lag() {
+fn lagging_watches_cause_no_second_plan_and_no_wrong_owner() {
     let plane = ControlPlane::start();
     let _olm_operator = OlmOperator::start(&plane);
     let (_proxy, address) = plane.plain_http();
@@ -120,7 +120,7 @@ fn report_1_and_report_21_hold_while_watches_lag() {
     let server = ns.serve(&one_of_each(&["a"]));
     ns.wait_catalog("catalog", "READY");
 
-    // Report 21: a second pass runs before the watch has brought the first one's plan.
+    // A second pass runs before the watch has brought the first one's plan.
     let audit = plane.audit();
     ns.subscribe_with("a", manual());
     ns.patch(SUBSCRIPTION, "a", json!({"spec": {"channel": "stable"}}));
@@ -134,7 +134,7 @@ fn report_1_and_report_21_hold_while_watches_lag() {
         1
     );
 
-    // Report 1: the pass for the first Subscription runs when its namesake has taken its place.
+    // The pass for the first Subscription runs when its namesake has taken its place.
     let ns = Namespace::new(&plane, "namesake");
     ns.catalog_source(
         "catalog",
@@ -152,7 +152,7 @@ fn report_1_and_report_21_hold_while_watches_lag() {
 }
 
 #[test]
-fn report_33_a_plan_approved_before_it_has_a_status_completes() {
+fn a_plan_approved_before_it_has_a_status_completes() {
     let ns = shared().namespace("eager");
     refuse_status(&ns, "installplans", "object.spec.approved == true");
     let spec = json!({"approval": "Manual", "approved": false, "clusterServiceVersionNames": []});
@@ -217,7 +217,7 @@ impl Apart {
 }
 
 #[test]
-fn four_processes_survive_each_death_and_report_5_a_lost_status_is_rebuilt() {
+fn four_processes_survive_each_death_and_a_lost_status_is_rebuilt() {
     let apart = Apart::start();
     let (first, second) = (chain(&["1.0.0"]), chain(&["1.0.0", "2.0.0"]));
     apart.survives_each_death("a", &json!({}), [(&first, "a.v1.0.0"), (&second, "a.v2.0.0")]);

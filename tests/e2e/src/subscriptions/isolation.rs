@@ -17,7 +17,7 @@ fn dead_catalog(ns: &Namespace, name: &str, priority: i64) {
 }
 
 #[test]
-fn report_3_a_typo_holds_up_nobody_else() {
+fn a_typo_holds_up_nobody_else() {
     let ns = shared().namespace("typo");
     let _server = ns.serve(&one_of_each(&["a"]));
     ns.subscribe("missing");
@@ -38,7 +38,7 @@ fn report_3_a_typo_holds_up_nobody_else() {
 }
 
 #[test]
-fn report_4_the_error_goes_when_the_catalog_returns() {
+fn the_error_goes_when_the_catalog_returns() {
     let ns = shared().namespace("returns");
     let _server = ns.serve(&one_of_each(&["a"]));
     ns.subscribe("a");
@@ -53,7 +53,7 @@ fn report_4_the_error_goes_when_the_catalog_returns() {
 }
 
 #[test]
-fn report_7_a_conflict_names_both_objects_and_the_remedy() {
+fn a_conflict_names_both_objects_and_the_remedy() {
     let ns = shared().namespace("conflict");
     let provider = |package| Bundle::new(package, "1.0.0").owns("conflict.test", "Knob");
     let _server = ns.serve(&Catalog::of(&[provider("a"), provider("x")]));
@@ -73,7 +73,7 @@ fn report_7_a_conflict_names_both_objects_and_the_remedy() {
 }
 
 #[test]
-fn report_8_a_dead_catalog_holds_up_nobody_else() {
+fn a_dead_catalog_holds_up_nobody_else() {
     let ns = shared().namespace("dead");
     let _server = ns.serve(&one_of_each(&["a"]));
     dead_catalog(&ns, "dead", 10);
@@ -92,7 +92,7 @@ fn report_8_a_dead_catalog_holds_up_nobody_else() {
 }
 
 #[test]
-fn report_9_a_dead_catalog_is_not_taken_for_an_empty_one() {
+fn a_dead_catalog_is_not_taken_for_an_empty_one() {
     let ns = shared().namespace("outranked");
     dead_catalog(&ns, "d", 10);
     let _own =

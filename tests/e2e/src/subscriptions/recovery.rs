@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn report_6_a_new_subscription_adopts_the_csv_that_was_left() {
+fn a_new_subscription_adopts_the_csv_that_was_left() {
     let ns = shared().namespace("adopt");
     let server = ns.serve(&Catalog::of(&[Bundle::new("a", "1.0.0"), Bundle::new("b", "1.0.0")]));
     ns.subscribe("a");
@@ -38,7 +38,7 @@ fn report_6_a_new_subscription_adopts_the_csv_that_was_left() {
 }
 
 #[test]
-fn report_31_an_old_plan_does_not_suppress_a_reinstall() {
+fn an_old_plan_does_not_suppress_a_reinstall() {
     let ns = shared().namespace("reinstall");
     ns.subscribe("a");
     ns.subscribe("b");
@@ -76,7 +76,7 @@ fn deleting_a_pending_plan_makes_another_and_deleting_a_finished_one_is_reported
 }
 
 #[test]
-fn report_34_restored_objects_are_linked_again_and_nothing_upgrades() {
+fn restored_objects_are_linked_again_and_nothing_upgrades() {
     let old = shared().namespace("backup");
     let catalog = chain(&["1.0.0", "2.0.0"]);
     let _server = old.serve(&catalog);
