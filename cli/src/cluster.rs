@@ -24,7 +24,7 @@ impl ClusterFlags {
 
     /// A client whose default namespace is the one that the flags choose.
     pub(crate) async fn client(&self) -> anyhow::Result<kube::Client> {
-        towline_fleet::connect(&self.config().await?)
+        towline_controller::connect(&self.config().await?)
     }
 
     pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {

@@ -14,7 +14,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use towline_catalog::Version;
-use towline_fleet::{Pager, Watch};
+use towline_controller::{Pager, Watch};
 use towline_install_plan::Source;
 use towline_kube_types::olm::{
     ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, TOWLINE_CONDITIONS,

@@ -96,7 +96,7 @@ impl Services {
     /// Every installation that the flags lead to, of which there is at least one.
     pub(crate) async fn all(flags: &ServiceFlags) -> anyhow::Result<Vec<Self>> {
         let config = flags.cluster.config().await?;
-        let client = towline_fleet::connect(&config)?;
+        let client = towline_controller::connect(&config)?;
         let leases: Api<Lease> = match &flags.towline_namespace {
             Some(namespace) => Api::namespaced(client.clone(), namespace),
             None => Api::all(client.clone()),
@@ -257,7 +257,7 @@ impl Services {
         let Some(pod) = pods.items.first() else { return Ok(None) };
         // A WebSocket begins as HTTP/1.1, which our own client does not keep to.
         let mut config = self.config.clone();
-        towline_fleet::prepare_token(&mut config)?;
+        towline_controller::prepare_token(&mut config)?;
         let client = kube::Client::try_from(config)?;
         Ok(Some(Route::Pod(Api::namespaced(client, namespace).into(), pod.name_any(), port)))
     }

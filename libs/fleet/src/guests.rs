@@ -18,6 +18,7 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use towline_controller::{Fence, Informers, Link, PING_INTERVAL, Store, Watch};
 use towline_kube_types::olm_workload::{self, OlmDeployment};
 use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_proto::internal::v1::GuestCheck;
@@ -25,13 +26,11 @@ use towline_server::{Pace, Turn};
 
 use self::credentials::{Credentials, Reader};
 use self::signals::Signals;
-use crate::api::fence::Fence;
-use crate::api::transport::{Link, PING_INTERVAL};
-use crate::coordinator::{Context, serve};
 use crate::manager::claimant::{Claimant, Management, Subject};
 use crate::manager::record::Holder;
 use crate::reports::{GuestReport, Reports};
-use crate::{LOCAL, ManagedCluster, ManagedReason, Store, Verdict, Watch};
+use crate::worker::{Context, serve};
+use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
@@ -88,32 +87,21 @@ pub(crate) struct Roster {
 
 impl Roster {
     pub(crate) fn start(home: &Link) -> anyhow::Result<Self> {
-        let (client, forever) = (home.client()?, CancellationToken::new());
+        let client = home.client()?;
+        let informers = Informers::new(home, client.clone(), LOCAL);
         let pods = Watch::all().labels(olm_workload::POD_LABEL).fields(olm_workload::LIVE_PODS);
         let deployments = Watch::all().name(olm_workload::NAME);
         let roster = Self {
             management: Management {
-                guests: Store::start(
-                    Watch::all(),
-                    client.clone(),
-                    home.health.clone(),
-                    LOCAL,
-                    &forever,
-                ),
+                guests: informers.watch(Watch::all()),
                 client: client.clone(),
                 uid: OnceCell::new(),
             },
-            olm_deployments: Store::start(
-                deployments,
-                client.clone(),
-                home.health.clone(),
-                LOCAL,
-                &forever,
-            ),
-            olm_pods: Store::start(pods, client.clone(), home.health.clone(), LOCAL, &forever),
+            olm_deployments: informers.watch(deployments),
+            olm_pods: informers.watch(pods),
             reader: Reader {
-                secrets: Signals::start::<Secret>(&client, home),
-                config_maps: Signals::start::<ConfigMap>(&client, home),
+                secrets: Signals::start::<Secret>(&informers),
+                config_maps: Signals::start::<ConfigMap>(&informers),
                 client,
             },
             starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
@@ -380,6 +368,7 @@ impl Assignment {
                 })?;
         Ok(ManagedCluster {
             id: self.id.clone(),
+            informers: Informers::new(&link, client.clone(), &self.id),
             client,
             dialer,
             registry_dialer,
@@ -389,7 +378,6 @@ impl Assignment {
             gate: context.gate.clone(),
             share: None,
             facts,
-            released: CancellationToken::new(),
         })
     }
 }

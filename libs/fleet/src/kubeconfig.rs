@@ -1,7 +1,6 @@
 //! Finds the user's own kubeconfig as kubectl does, for the services and the command line alike.
 
 pub(crate) mod file;
-pub(crate) mod token;
 
 use std::env;
 use std::fs::File;

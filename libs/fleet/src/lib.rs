@@ -11,7 +11,6 @@
 //! the API client itself: an observed guest gets no write, no write is sent until it is known that nobody
 //! else manages the cluster, and a replica that cannot renew its Lease stops writing before another starts.
 
-mod api;
 mod coordinator;
 mod guests;
 mod host;
@@ -21,17 +20,13 @@ mod managed_cluster;
 mod manager;
 mod process;
 mod reports;
+mod verdict;
+mod worker;
 
-pub use api::follow::Observer;
-pub use api::list::{ListError, Page, Pager};
-pub use api::store::{Store, Undecodable};
-pub use api::transport::{connect, is_too_large};
-pub use api::watch::Watch;
 pub use host::{Host, Peers};
 pub use kubeconfig::load_kubeconfig;
-pub use kubeconfig::token::prepare_token;
 pub use lease::directory::Installation;
 pub use managed_cluster::{LOCAL, ManagedCluster};
 pub use manager::record::ManagerRecord;
-pub use manager::verdict::{ManagedReason, Verdict};
 pub use process::{Process, Start, main};
+pub use verdict::{ManagedReason, Verdict};

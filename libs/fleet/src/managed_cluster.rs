@@ -5,18 +5,13 @@ use kube::core::ObjectMeta;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
-use towline_controller::{Controller, Gate, Queue, Scope};
+use towline_controller::{Controller, Gate, Informers, Link, Queue, Scope, Store, Watch};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proto::internal::v1::GuestFacts;
 use towline_proxy_dialer::Dialer;
 
-use crate::api::follow::{Observed, Observer};
-use crate::api::reflect::Reflector;
-use crate::api::transport::Link;
 use crate::lease::view::Share;
 use crate::reports::GuestReport;
-use crate::{Store, Watch};
 
 /// The id of the cluster of Towline's own kubeconfig. A Guest's id is `namespace/name`.
 pub const LOCAL: &str = "local";
@@ -35,11 +30,12 @@ pub struct ManagedCluster {
     pub global_catalog_namespace: String,
     /// The ClusterOperator to keep in it.
     pub cluster_operator: Option<ClusterOperatorSpec>,
+    /// Starts its watches, all of which end when this replica lets the cluster go.
+    pub informers: Informers,
     pub(crate) link: Link,
     pub(crate) gate: Gate,
     pub(crate) share: Option<Share>,
     pub(crate) facts: Arc<GuestReport>,
-    pub(crate) released: CancellationToken,
 }
 
 impl ManagedCluster {
@@ -54,30 +50,12 @@ impl ManagedCluster {
         self.share.as_ref().is_none_or(|share| share.holds(key))
     }
 
-    /// Starts a cache. All of a guest's watches share one connection, which has room for about a hundred.
+    /// Starts a cache.
     pub fn watch<K: Resource + DeserializeOwned + Send + Sync + 'static>(
         &self,
         watch: Watch<K>,
     ) -> Store<K> {
-        Store::start(
-            watch,
-            self.client.clone(),
-            Arc::clone(&self.link.health),
-            &self.id,
-            &self.released,
-        )
-    }
-
-    /// Like [`Self::watch`], but nothing is kept: each object goes to `observer`, undecoded and unshaped.
-    pub fn follow<K: Resource>(&self, watch: &Watch<K>, observer: impl Observer) {
-        let reflector = Reflector {
-            client: self.client.clone(),
-            health: Arc::clone(&self.link.health),
-            guest: self.id.clone(),
-            source: watch.source(),
-            sink: Arc::new(Observed(observer)),
-        };
-        tokio::spawn(self.released.clone().run_until_cancelled_owned(reflector.run()));
+        self.informers.watch(watch)
     }
 
     /// Runs a controller under the gate, until this future is dropped.
@@ -115,10 +93,5 @@ impl ManagedCluster {
     /// Edits the facts from which the gate writes the Guest's status. Only changes are sent.
     pub fn report(&self, edit: impl FnOnce(&mut GuestFacts)) {
         self.facts.update(edit);
-    }
-
-    /// Resolves when this replica lets the guest go. For streams and tasks that outlive its controllers.
-    pub async fn released(&self) {
-        self.released.cancelled().await;
     }
 }

@@ -19,4 +19,3 @@ pub(crate) mod claimant;
 mod olm;
 pub(crate) mod record;
 mod step;
-pub(crate) mod verdict;

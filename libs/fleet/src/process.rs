@@ -8,7 +8,7 @@ use anyhow::{Context as _, bail};
 use clap::{Args, Command, FromArgMatches};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
-use towline_controller::Gate;
+use towline_controller::{Gate, Link};
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
 use towline_server::admin::{Admin, PlainMetrics};
 use towline_server::server::{Server, Services};
@@ -17,12 +17,12 @@ use towline_server::telemetry::Telemetry;
 use towline_server::{Connections, ServiceName, Shutdown};
 
 use self::probe::Readiness;
-use crate::api::transport::Link;
-use crate::coordinator::{Context, Coordinator};
+use crate::coordinator::Coordinator;
 use crate::guests::Roster;
 use crate::host::Duties;
 use crate::lease::member::Member;
 use crate::lease::membership::Membership;
+use crate::worker::Context;
 use crate::{Host, Peers, load_kubeconfig};
 
 mod probe;

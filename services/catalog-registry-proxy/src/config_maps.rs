@@ -9,8 +9,7 @@ use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 use tokio::time::Instant;
 use towline_catalog::{LoadError, Snapshot};
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_fleet::{Store, Watch};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store, Watch};
 use towline_kube_types::olm::ConfigMapReference;
 
 use crate::catalogs::{Catalogs, Key};

@@ -20,8 +20,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use towline_controller::Failure;
-use towline_fleet::{LOCAL, Store, Watch};
+use towline_controller::{Failure, Store, Watch};
+use towline_fleet::LOCAL;
 use towline_kube_types::olm::{CatalogSource, owner_reference_to};
 
 use crate::catalogs::{Catalogs, Key};

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::RwLock;
-use towline_fleet::{ManagedCluster, Store, Watch};
+use towline_controller::{Store, Watch};
+use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::{
     COPIED_FROM_LABEL, ClusterServiceVersion, InstallPlan, OperatorGroup, Subscription,
 };

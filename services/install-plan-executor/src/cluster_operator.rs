@@ -5,8 +5,8 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_fleet::{ManagedCluster, Store, Watch};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store, Watch};
+use towline_fleet::ManagedCluster;
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 
 const OLM_NAMESPACE: &str = "openshift-operator-lifecycle-manager";

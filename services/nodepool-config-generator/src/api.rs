@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
-use towline_fleet::{ListError, Pager, Watch};
+use towline_controller::{ListError, Pager, Watch};
 use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::{Kind, Malformed, Name, Object};
 use towline_oci::{MirrorKind, MirrorRule};
@@ -286,7 +286,7 @@ mod tests {
         towline_server::tls::install_provider();
         let mut config = kube::Config::new(url.parse().unwrap());
         config.root_cert = Some(Vec::new());
-        let reader = Reader::assuming(towline_fleet::connect(&config).unwrap());
+        let reader = Reader::assuming(towline_controller::connect(&config).unwrap());
         let resource = reader.resource(Kind::Secret);
         let all = Watch::of(resource.clone());
         assert_eq!(reader.pages(&resource, all, Ok).await.unwrap(), [2, 3]);

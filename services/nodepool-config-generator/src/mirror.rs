@@ -9,8 +9,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
-use towline_controller::Queue;
-use towline_fleet::{ManagedCluster, Observer, Watch};
+use towline_controller::{Observer, Queue, Watch};
+use towline_fleet::ManagedCluster;
 use towline_node_config::{Kind, Name, Object, Objects};
 
 use crate::api::{Reader, SECRET_TYPES};
@@ -54,7 +54,9 @@ impl Mirror {
             None if kind == Kind::Secret => watch.fields(SECRET_TYPES),
             None => watch,
         };
-        guest.follow(&watch, Feed { mirror: self.clone(), kind, seen: Mutex::default() });
+        guest
+            .informers
+            .follow(&watch, Arc::new(Feed { mirror: self.clone(), kind, seen: Mutex::default() }));
     }
 
     fn edit(&self, edit: impl FnOnce(&mut Objects) -> BTreeSet<Name>) {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::Value;
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_fleet::{ManagedCluster, Store, Watch};
+use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store, Watch};
+use towline_fleet::ManagedCluster;
 use towline_kube_types::adoption;
 
 use self::desired::{HostedCluster, SOURCE};

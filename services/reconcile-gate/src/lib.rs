@@ -22,7 +22,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use towline_fleet::{Host, Watch};
+use towline_controller::Watch;
+use towline_fleet::Host;
 use towline_proto::{internal, v1};
 
 use crate::budget::Limit;

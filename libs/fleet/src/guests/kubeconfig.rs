@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use towline_controller::prepare_token;
 
 use crate::kubeconfig::file;
-use crate::prepare_token;
 
 const MAX_MEBIBYTES: usize = 1;
 

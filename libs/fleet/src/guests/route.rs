@@ -11,7 +11,7 @@ use towline_kube_types::v1alpha1::GuestProxy;
 use towline_proxy_dialer::{AllowList, Dialer, Proxy, tls};
 
 use super::credentials::Credentials;
-use crate::coordinator::Context;
+use crate::worker::Context;
 
 /// The dialer for catalogs, and that for registries.
 pub(super) fn dialers(

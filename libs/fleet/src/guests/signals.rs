@@ -14,11 +14,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-
-use crate::api::list::ListError as Error;
-use crate::api::reflect::{Reflector, Sink};
-use crate::api::transport::Link;
-use crate::{LOCAL, Watch};
+use towline_controller::{Informers, Observer, Watch};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -35,19 +31,9 @@ pub(super) struct Signals {
 }
 
 impl Signals {
-    pub(super) fn start<K: Resource<DynamicType = ()>>(
-        client: &kube::Client,
-        home: &Link,
-    ) -> Arc<Self> {
+    pub(super) fn start<K: Resource<DynamicType = ()>>(informers: &Informers) -> Arc<Self> {
         let signals = Arc::new(Self::default());
-        let reflector = Reflector {
-            client: client.clone(),
-            health: Arc::clone(&home.health),
-            guest: LOCAL.to_owned(),
-            source: Watch::<PartialObjectMeta<K>>::all().source(),
-            sink: signals.clone(),
-        };
-        tokio::spawn(reflector.run());
+        informers.follow(&Watch::<PartialObjectMeta<K>>::all(), Arc::clone(&signals));
         signals
     }
 
@@ -72,23 +58,21 @@ fn ring(list: &mut Vec<Weak<Notify>>) -> bool {
     !list.is_empty()
 }
 
-impl Sink for Signals {
-    fn put(&self, object: &RawValue, _deleted: bool) -> Result<(), Error> {
+impl Observer for Signals {
+    fn put(&self, object: &RawValue, _deleted: bool) {
         #[derive(Deserialize)]
         struct Named {
             metadata: Name,
         }
-        let Named { metadata } =
-            serde_json::from_str(object.get()).map_err(|_| Error::Malformed)?;
+        let Ok(Named { metadata }) = serde_json::from_str(object.get()) else { return };
         let mut listeners = self.listeners.lock();
         if listeners.get_mut(&metadata).is_some_and(|list| !ring(list)) {
             listeners.remove(&metadata);
         }
-        Ok(())
     }
 
     /// A deletion may have been missed.
-    fn end_list(&self, _version: Option<&str>) {
+    fn end_list(&self, _served: bool) {
         self.listeners.lock().retain(|_, list| ring(list));
         self.listed.cancel();
     }

@@ -9,13 +9,13 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use towline_controller::{Informers, Link, Store, Watch};
 use towline_server::describe;
 
 use super::member::{LABEL, Member};
 use super::presence;
 use super::view::View;
-use crate::api::transport::Link;
-use crate::{LOCAL, Store, Verdict, Watch};
+use crate::{LOCAL, Verdict};
 
 const RETRY: Duration = Duration::from_millis(500);
 const EVICTION_CHECK: Duration = Duration::from_millis(250);
@@ -54,13 +54,7 @@ impl Membership {
         let mode = if fleet { "fleet" } else { "cluster" };
         let watch = Watch::all().namespace(namespace).labels(format!("{LABEL}={mode}"));
         Ok(Self {
-            leases: Store::start(
-                watch,
-                client.clone(),
-                link.health.clone(),
-                LOCAL,
-                &CancellationToken::new(),
-            ),
+            leases: Informers::new(link, client.clone(), LOCAL).watch(watch),
             api: Api::namespaced(client, namespace),
             mode,
             template,

@@ -8,17 +8,16 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
+use towline_controller::{Fence, Link, Store, Watch};
 use towline_kube_types::v1alpha1::{self, GuestMode};
 use towline_server::describe;
 
 use super::olm::Olm;
 use super::record::{self, Holder, ManagerRecord};
 use super::step::{self, Step};
-use super::verdict::{ManagedReason, Verdict};
-use crate::api::fence::Fence;
-use crate::api::transport::Link;
+use crate::ManagedCluster;
 use crate::lease::member::LABEL;
-use crate::{ManagedCluster, Store, Watch};
+use crate::verdict::{ManagedReason, Verdict};
 
 /// Silence is counted in these, and the record is written at most once in each.
 const TICK: Duration = Duration::from_secs(1);

@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use towline_controller::{Store, Watch};
 use towline_kube_types::olm_workload::{self, OlmDeployment};
 
-use super::verdict::{ManagedReason, Verdict};
-use crate::{ManagedCluster, Store, Watch};
+use crate::ManagedCluster;
+use crate::verdict::{ManagedReason, Verdict};
 
 pub(super) struct Olm {
     pub(super) deployments: Store<OlmDeployment>,

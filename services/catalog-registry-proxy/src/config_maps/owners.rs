@@ -9,8 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use kube::Api;
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
 use serde_json::json;
-use towline_controller::Failure;
-use towline_fleet::{Pager, Watch};
+use towline_controller::{Failure, Pager, Watch};
 use towline_kube_types::olm::MANAGED_LABEL;
 
 use crate::catalogs::{Catalogs, Key};

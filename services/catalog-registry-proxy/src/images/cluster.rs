@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
-use towline_controller::Failure;
-use towline_fleet::{ManagedCluster, Store, Watch};
+use towline_controller::{Failure, Store, Watch};
+use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{
     Access, Client, ErrorKind, Keyring, Limits, MirrorRule, Policy, PullError, SignatureRule, Trust,

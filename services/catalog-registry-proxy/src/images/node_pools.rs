@@ -14,9 +14,9 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
-use towline_controller::Failure;
+use towline_controller::{Failure, Observer, Store, Watch};
 use towline_documents::{Budget, Limits};
-use towline_fleet::{ManagedCluster, Observer, Store, Watch};
+use towline_fleet::ManagedCluster;
 use towline_kube_types::adoption;
 use towline_kube_types::hypershift::NodePool;
 use towline_oci::{MirrorRule, SignatureRule};
@@ -128,7 +128,7 @@ impl NodePools {
             let users = users_of_config_maps(&pools);
             if !users.is_empty() && !std::mem::replace(&mut is_watching, true) {
                 let all = Watch::<PartialObjectMeta<ConfigMap>>::all();
-                management.follow(&all, Watcher(Arc::clone(&edits)));
+                management.informers.follow(&all, Arc::clone(&edits));
             }
             parsed.retain(|name, _| users.contains_key(name));
             let reads = stream::iter(edits.take_due(&users))
@@ -224,23 +224,19 @@ impl Edits {
     }
 }
 
-/// Sees every ConfigMap of the management cluster, and stores none.
-struct Watcher(Arc<Edits>);
-
-impl Observer for Watcher {
-    fn begin_list(&self) {}
-
+/// It sees every ConfigMap of the management cluster, and stores none.
+impl Observer for Edits {
     fn put(&self, object: &RawValue, _deleted: bool) {
         let object = serde_json::from_str::<PartialObjectMeta<ConfigMap>>(object.get());
-        if object.is_ok_and(|object| self.0.current.lock().remove(&Key::of(&object.metadata))) {
-            self.0.wake.notify_one();
+        if object.is_ok_and(|object| self.current.lock().remove(&Key::of(&object.metadata))) {
+            self.wake.notify_one();
         }
     }
 
     /// A deletion may have been missed before the list.
     fn end_list(&self, _served: bool) {
-        self.0.current.lock().clear();
-        self.0.wake.notify_one();
+        self.current.lock().clear();
+        self.wake.notify_one();
     }
 }
 

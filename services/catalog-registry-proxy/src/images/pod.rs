@@ -16,8 +16,8 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use towline_controller::{Failure, Queue};
-use towline_fleet::{ManagedCluster, Store, Watch};
+use towline_controller::{Failure, Queue, Store, Watch};
+use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 
 use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kube::api::{DynamicObject, PartialObjectMeta};
 use serde_json::Value;
-use towline_fleet::{ListError, Pager, Watch};
+use towline_controller::{ListError, Pager, Watch};
 use towline_install_plan::{Kind, Stage, managed};
 use towline_kube_types::olm::MANAGED_LABEL;
 

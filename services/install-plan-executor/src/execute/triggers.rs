@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
-use towline_controller::Queue;
-use towline_fleet::{ManagedCluster, Store, Watch};
+use towline_controller::{Queue, Store, Watch};
+use towline_fleet::ManagedCluster;
 
 use super::Key;
 use super::api::resource;

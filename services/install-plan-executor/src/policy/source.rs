@@ -8,7 +8,8 @@ use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-use towline_fleet::{LOCAL, Store, Watch};
+use towline_controller::{Store, Watch};
+use towline_fleet::LOCAL;
 use towline_kube_types::v1alpha1::{Guest, UpgradePolicy, UpgradePolicyStatus};
 use towline_upgrade_policy::Policy;
 

@@ -6,7 +6,7 @@ use kube::Resource;
 use kube::api::DynamicObject;
 use kube::runtime::events::EventType;
 use serde_json::Value;
-use towline_fleet::{ListError, Pager, Watch};
+use towline_controller::{ListError, Pager, Watch};
 use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Schema, SchemaError};
 
 use super::{Decision, blocked};

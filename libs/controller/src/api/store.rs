@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 
-use super::health::Health;
+use super::informers::Informers;
 use super::list::ListError as Error;
-use super::reflect::{Reflector, Sink};
+use super::reflect::Sink;
 use super::watch::{Shape, Watch};
 
 const MAX_OBJECTS: usize = 200_000;
@@ -130,18 +130,11 @@ impl<K> Clone for Store<K> {
 }
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
-    pub(crate) fn start(
-        watch: Watch<K>,
-        client: kube::Client,
-        health: Arc<Health>,
-        guest: &str,
-        stop: &CancellationToken,
-    ) -> Self {
+    pub(crate) fn start(watch: Watch<K>, informers: &Informers) -> Self {
         let source = watch.source();
         let shared = Arc::new(Shared::new(watch));
-        let reflector =
-            Reflector { client, health, guest: guest.to_owned(), source, sink: shared.clone() };
-        let stop = stop.child_token();
+        let reflector = informers.reflector(source, shared.clone());
+        let stop = informers.stop.child_token();
         let store =
             Self { shared: Arc::clone(&shared), running: Arc::new(stop.clone().drop_guard()) };
         tokio::spawn(async move {

@@ -4,19 +4,20 @@ use tokio::sync::{Notify, watch};
 
 /// What the requests to one API server have shown.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Observed {
+pub struct Observed {
     /// The outcome of the last request, if there has been one.
-    pub(crate) link: Option<Result<(), String>>,
+    pub link: Option<Result<(), String>>,
     /// The watches that are failing, by path.
-    pub(crate) watches: BTreeMap<String, String>,
+    pub watches: BTreeMap<String, String>,
     /// The resources that are watched and that the server does not serve, as `plural.group`.
-    pub(crate) unserved: BTreeSet<String>,
+    pub unserved: BTreeSet<String>,
 }
 
 /// Shared by every client of one API server.
 #[derive(Debug, Default)]
-pub(crate) struct Health {
-    pub(crate) observed: watch::Sender<Observed>,
+pub struct Health {
+    /// It changes only when there is news.
+    pub observed: watch::Sender<Observed>,
     /// Ends every watch's backoff when the server returns.
     pub(crate) recovered: Notify,
 }
@@ -46,7 +47,7 @@ impl Health {
     }
 
     /// Why the server cannot be reached, or else why a watch whose path has this ending fails.
-    pub(crate) fn problem(&self, path_ending: &str) -> Option<String> {
+    pub fn problem(&self, path_ending: &str) -> Option<String> {
         let Observed { link, watches, .. } = &*self.observed.borrow();
         let watch = watches.iter().find(|(path, _)| path.ends_with(path_ending));
         link.clone().and_then(Result::err).or_else(|| watch.map(|(_, problem)| problem.clone()))

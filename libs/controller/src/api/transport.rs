@@ -25,12 +25,12 @@ use towline_server::describe;
 use super::fence::{Fence, FencedStream};
 use super::health::Health;
 use super::opening::Opening;
-use crate::prepare_token;
+use super::token::prepare_token;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// A frozen server is noticed within the sum of these.
-pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(10);
+pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_LIMIT: Duration = Duration::from_secs(10);
 const MAX_TRIES: u32 = 5;
 
@@ -55,24 +55,29 @@ pub fn connect(config: &kube::Config) -> anyhow::Result<kube::Client> {
 }
 
 /// Whether an answer was over the limit on size, so that a list should ask for smaller pages.
-pub fn is_too_large(error: &kube::Error) -> bool {
+pub(crate) fn is_too_large(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Service(cause) if matches!(cause.downcast_ref(), Some(Exceeded::Size)))
 }
 
 /// How to reach one API server, and what all clients made from it share.
 #[derive(Clone)]
-pub(crate) struct Link {
+pub struct Link {
     config: Arc<kube::Config>,
     dialer: Dialer,
     agent: HeaderValue,
-    pub(crate) ping_interval: Duration,
-    pub(crate) fence: Option<Fence>,
-    pub(crate) health: Arc<Health>,
-    pub(crate) requests: Arc<AtomicU64>,
+    /// How often an idle connection is pinged.
+    pub ping_interval: Duration,
+    /// What every write has to pass, if anything.
+    pub fence: Option<Fence>,
+    /// What the requests so far have shown.
+    pub health: Arc<Health>,
+    /// The requests that have not been reported to the gate yet.
+    pub requests: Arc<AtomicU64>,
 }
 
 impl Link {
-    pub(crate) fn new(config: kube::Config, who: &str) -> anyhow::Result<Self> {
+    /// `who` names the process in the user agent.
+    pub fn new(config: kube::Config, who: &str) -> anyhow::Result<Self> {
         // kube copies our own HTTPS_PROXY into `proxy_url` without regard to NO_PROXY; the dialer does it properly.
         let inherited = ["HTTPS_PROXY", "https_proxy"]
             .map(|name| std::env::var(name).ok()?.parse::<http::Uri>().ok());
@@ -97,7 +102,8 @@ impl Link {
     }
 
     /// The same server behind `fence`, with a health and a request count of its own.
-    pub(crate) fn fenced(&self, fence: Fence) -> Self {
+    #[must_use]
+    pub fn fenced(&self, fence: Fence) -> Self {
         Self {
             fence: Some(fence),
             health: Arc::default(),
@@ -107,7 +113,8 @@ impl Link {
     }
 
     /// The same server and fence, as the holder of `token` and nobody else.
-    pub(crate) fn with_token(&self, token: &str) -> Self {
+    #[must_use]
+    pub fn with_token(&self, token: &str) -> Self {
         let mut config = kube::Config::clone(&self.config);
         config.auth_info =
             kube::config::AuthInfo { token: Some(token.into()), ..Default::default() };
@@ -115,7 +122,7 @@ impl Link {
     }
 
     /// A client with a connection of its own.
-    pub(crate) fn client(&self) -> anyhow::Result<kube::Client> {
+    pub fn client(&self) -> anyhow::Result<kube::Client> {
         let session = Arc::new(Session {
             link: self.clone(),
             opening: Opening::default(),

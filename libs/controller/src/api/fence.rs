@@ -26,10 +26,11 @@ pub(crate) enum Refusal {
 
 /// Stands between the controllers and every write to a guest.
 #[derive(Clone, Debug)]
-pub(crate) struct Fence {
+pub struct Fence {
     /// Until when no other replica can have started.
     lease: watch::Receiver<Instant>,
-    pub(crate) observing: bool,
+    /// Whether the cluster is only observed, so that every write is refused.
+    pub observing: bool,
     /// Cancelled once it is known that nobody else manages the cluster.
     confirmed: CancellationToken,
     closed: CancellationToken,
@@ -37,19 +38,21 @@ pub(crate) struct Fence {
 }
 
 impl Fence {
-    pub(crate) fn new(lease: watch::Receiver<Instant>, observing: bool) -> Self {
+    /// A fence that lets writes through while the replica's `lease` lasts.
+    pub fn new(lease: watch::Receiver<Instant>, observing: bool) -> Self {
         let fence = Self::unconfirmed(lease, observing);
         fence.confirm();
         fence
     }
 
     /// A fence at which writes wait for [`Self::confirm`].
-    pub(crate) fn unconfirmed(lease: watch::Receiver<Instant>, observing: bool) -> Self {
+    pub fn unconfirmed(lease: watch::Receiver<Instant>, observing: bool) -> Self {
         let (confirmed, closed) = (CancellationToken::new(), CancellationToken::new());
         Self { lease, observing, confirmed, closed, writes: TaskTracker::new() }
     }
 
-    pub(crate) fn confirm(&self) {
+    /// Lets writes through, now that nobody else manages the cluster.
+    pub fn confirm(&self) {
         self.confirmed.cancel();
     }
 
@@ -72,7 +75,7 @@ impl Fence {
     }
 
     /// Refuses new writes, and waits for the answers to those in flight.
-    pub(crate) async fn close(&self) {
+    pub async fn close(&self) {
         self.closed.cancel();
         self.writes.close();
         let _ = tokio::time::timeout(SETTLE_LIMIT, self.writes.wait()).await;

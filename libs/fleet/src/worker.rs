@@ -1,0 +1,194 @@
+//! A worker runs the services' work on one cluster, for as long as this replica holds that cluster.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use opentelemetry::KeyValue;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use towline_controller::{Fence, Gate, Informers, Link};
+use towline_kube_types::v1alpha1::ClusterOperatorSpec;
+use towline_proxy_dialer::Dialer;
+use towline_server::settings::Common;
+use tracing::Instrument;
+
+use crate::host::{Duties, Work};
+use crate::lease::view::Share;
+use crate::manager::claimant::{Claimant, Subject};
+use crate::manager::record::Holder;
+use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
+
+const RESTART_DELAY: Duration = Duration::from_secs(5);
+
+/// What every worker of a process is made from.
+pub(crate) struct Context {
+    pub(crate) settings: Common,
+    /// The process and its replica, for the user agent.
+    pub(crate) who: String,
+    pub(crate) home: Link,
+    pub(crate) gate: Gate,
+    pub(crate) catalog_dialer: Dialer,
+    pub(crate) web_dialer: Dialer,
+    pub(crate) duties: Duties,
+    pub(crate) probes_tunnels: bool,
+    /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease, and as a gauge.
+    pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
+}
+
+impl Context {
+    /// Publishes [`Self::unmanaged`] as a gauge.
+    pub(crate) fn observe_unmanaged(&self) {
+        let unmanaged = self.unmanaged.subscribe();
+        opentelemetry::global::meter("towline")
+            .u64_observable_gauge("towline_cluster_unmanaged")
+            .with_description(
+                "1 while an installation for one cluster does not manage it, by reason.",
+            )
+            .with_callback(move |gauge| {
+                if let Some(verdict) = &*unmanaged.borrow() {
+                    gauge.observe(1, &[KeyValue::new("reason", verdict.reason.as_str())]);
+                }
+            })
+            .build();
+    }
+
+    /// Works on the cluster of our own kubeconfig.
+    pub(crate) async fn hold_home(
+        &self,
+        share: Option<Share>,
+        lease: watch::Receiver<Instant>,
+        stop: &CancellationToken,
+    ) {
+        let Duties { each_guest, each_share, as_leader } = &self.duties;
+        if !self.settings.fleet {
+            let own_kinds = [&each_share[..], as_leader].concat();
+            tokio::join!(
+                self.manage_home(Subject::Operators, each_guest, &lease, stop),
+                self.manage_home(Subject::OwnKinds, &own_kinds, &lease, stop)
+            );
+            return;
+        }
+        let work = if share.is_some() { each_share } else { as_leader };
+        if let Some(guest) = self.home_guest(share, Fence::new(lease, false), stop).await {
+            serve(guest, work, stop.cancelled()).await;
+        }
+    }
+
+    /// Runs `work` on the one cluster, and starts it afresh whenever another manager comes or goes.
+    async fn manage_home(
+        &self,
+        subject: Subject,
+        work: &[Work],
+        lease: &watch::Receiver<Instant>,
+        stop: &CancellationToken,
+    ) {
+        let claimant = Claimant {
+            holder: Holder::Cluster { namespace: self.settings.lease_namespace().to_owned() },
+            subject,
+            management: None,
+            lease,
+            lease_duration: self.settings.lease.duration,
+        };
+        let publish = |verdict: Option<&Verdict>| {
+            let new = verdict.filter(|verdict| verdict.reason != ManagedReason::Managing).cloned();
+            let changed = subject == Subject::Operators
+                && self
+                    .unmanaged
+                    .send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
+            if let Some(Verdict { reason, message }) = new.filter(|_| changed) {
+                tracing::warn!(
+                    reason = reason.as_str(),
+                    cause = message,
+                    "the cluster is not managed"
+                );
+            }
+        };
+        let mut observing = false;
+        while !work.is_empty()
+            && let Some(guest) =
+                self.home_guest(None, Fence::unconfirmed(lease.clone(), observing), stop).await
+        {
+            let turned = claimant.follow(&guest, |verdict| publish(Some(verdict)));
+            let until = Box::pin(stop.run_until_cancelled(turned));
+            let verdict = serve(Arc::clone(&guest), work, until).await;
+            publish(verdict.as_ref());
+            let Some(verdict) = verdict else { return };
+            observing = verdict.only_observes();
+        }
+    }
+
+    /// The cluster of our own kubeconfig, behind `fence`. `None` if told to stop first.
+    async fn home_guest(
+        &self,
+        share: Option<Share>,
+        fence: Fence,
+        stop: &CancellationToken,
+    ) -> Option<Arc<ManagedCluster>> {
+        let link = self.home.fenced(fence);
+        // It reads the kubeconfig's files again, and one may be in the middle of a rotation.
+        let client = loop {
+            match link.client() {
+                Ok(client) => break client,
+                Err(error) => {
+                    tracing::error!(error = format!("{error:#}"), "cannot use the kubeconfig")
+                }
+            }
+            stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await?;
+        };
+        let guest = ManagedCluster {
+            id: LOCAL.to_owned(),
+            informers: Informers::new(&link, client.clone(), LOCAL),
+            client,
+            dialer: self.catalog_dialer.clone(),
+            registry_dialer: self.web_dialer.clone(),
+            global_catalog_namespace: self.settings.namespace.clone(),
+            cluster_operator: self.settings.cluster_operator.clone().map(|name| {
+                ClusterOperatorSpec {
+                    name,
+                    version: std::env::var("RELEASE_VERSION").unwrap_or_default(),
+                }
+            }),
+            link,
+            gate: self.gate.clone(),
+            share,
+            facts: Arc::default(),
+        };
+        Some(Arc::new(guest))
+    }
+}
+
+/// Runs `work` on a guest `until` told to stop. When it returns, no write is in flight and none will follow.
+pub(crate) async fn serve<T>(
+    guest: Arc<ManagedCluster>,
+    work: &[Work],
+    until: impl Future<Output = T>,
+) -> T {
+    tracing::info!(guest = guest.id, observing = guest.observing(), "holding a guest");
+    let mut tasks = JoinSet::new();
+    for work in work {
+        let span = tracing::debug_span!(parent: None, "guest", guest = guest.id);
+        let (work, guest) = (Arc::clone(work), Arc::clone(&guest));
+        let task = async move {
+            while AssertUnwindSafe(work(Arc::clone(&guest))).catch_unwind().await.is_err() {
+                tracing::error!(
+                    guest = guest.id,
+                    "a controller panicked, and will be started again"
+                );
+                tokio::time::sleep(RESTART_DELAY).await;
+            }
+        };
+        tasks.spawn(task.instrument(span));
+    }
+    let outcome = until.await;
+    if let Some(fence) = &guest.link.fence {
+        fence.close().await;
+    }
+    guest.informers.stop.cancel();
+    tasks.shutdown().await;
+    tracing::info!(guest = guest.id, "released a guest");
+    outcome
+}
