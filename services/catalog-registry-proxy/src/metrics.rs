@@ -1,21 +1,12 @@
 //! Catalog metrics. OLM's own carry a catalog's name, so they cover only the local cluster.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram};
 use tonic::{Code, Status};
-use towline_fleet::LOCAL;
-use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Hop;
-
-use crate::Replica;
-use crate::catalogs::Key;
-use crate::slot::Slot;
-
-/// Hands a gauge its value for each set of labels.
-type Read = fn(&Replica, &dyn Fn(usize, &[KeyValue]));
 
 struct Metrics {
     loads: Histogram<f64>,
@@ -72,67 +63,10 @@ pub(crate) fn bundle_served(error: Option<&Status>) {
     METRICS.bundles.add(1, &[KeyValue::new("outcome", outcome)]);
 }
 
-pub(crate) fn snapshot_taken(local: Option<&Key>) {
-    if let Some(key) = local {
-        METRICS.snapshots.add(1, &labels(key));
-    }
+pub(crate) fn snapshot_taken(namespace: &str, name: &str) {
+    METRICS.snapshots.add(1, &labels(namespace, name));
 }
 
-fn labels(key: &Key) -> [KeyValue; 2] {
-    [KeyValue::new("namespace", key.namespace.clone()), KeyValue::new("name", key.name.clone())]
-}
-
-/// Registers the gauges, which are read from the slots at each collection.
-pub(crate) fn observe(replica: &Arc<Replica>) {
-    let meter = opentelemetry::global::meter("towline");
-    let gauge = |name: &'static str, help: &'static str, read: Read| {
-        let replica = Arc::clone(replica);
-        let builder = meter.u64_observable_gauge(name).with_description(help);
-        builder
-            .with_callback(move |gauge| {
-                read(&replica, &|value, labels| gauge.observe(value as u64, labels))
-            })
-            .build();
-    };
-    gauge("towline_catalogs", "CatalogSources by state.", |replica, observe| {
-        for (guest, held) in replica.guests.read().iter() {
-            let states: Vec<&str> =
-                held.catalogs.slots().iter().map(|slot| state_of(slot)).collect();
-            for state in ["ready", "stale", "loading", "failing", "invalid"] {
-                let count = states.iter().filter(|&&it| it == state).count();
-                observe(
-                    count,
-                    &[KeyValue::new("guest", guest.clone()), KeyValue::new("state", state)],
-                );
-            }
-        }
-    });
-    gauge(
-        "towline_catalog_snapshots_held",
-        "Distinct catalog contents in memory.",
-        |replica, observe| {
-            observe(replica.snapshots.count(), &[]);
-        },
-    );
-    gauge("catalog_source_count", "CatalogSources.", |replica, observe| {
-        observe(replica.guests.read().values().map(|held| held.catalogs.slots().len()).sum(), &[]);
-    });
-    gauge("catalogsource_ready", "Whether a CatalogSource answers.", |replica, observe| {
-        for slot in
-            replica.guests.read().get(LOCAL).into_iter().flat_map(|held| held.catalogs.slots())
-        {
-            observe(usize::from(slot.state().health == CatalogHealth::Ready), &labels(&slot.key));
-        }
-    });
-}
-
-fn state_of(slot: &Slot) -> &'static str {
-    let state = slot.state();
-    match state.health {
-        CatalogHealth::Ready if state.error.is_empty() => "ready",
-        CatalogHealth::Ready => "stale",
-        CatalogHealth::Failing => "failing",
-        CatalogHealth::Invalid => "invalid",
-        CatalogHealth::Loading | CatalogHealth::Unspecified => "loading",
-    }
+pub(crate) fn labels(namespace: &str, name: &str) -> [KeyValue; 2] {
+    [KeyValue::new("namespace", namespace.to_owned()), KeyValue::new("name", name.to_owned())]
 }

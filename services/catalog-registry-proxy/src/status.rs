@@ -1,6 +1,7 @@
 //! The one writer of CatalogSource status.
 
 mod desired;
+pub(crate) mod services;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -11,9 +12,8 @@ use towline_kube_types::conditions;
 use towline_kube_types::olm::CatalogSourceStatus;
 
 use self::desired::{Facts, desired};
-use crate::catalogs::{Catalogs, Key};
-use crate::packageserver::{Endpoint, Exposer, Exposure};
-use crate::slot::{Service, Slot};
+use self::services::{Endpoint, Exposer, Exposure};
+use crate::state::{Catalog, Catalogs, Key, Service};
 
 pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<Endpoint>) {
     if catalogs.guest.observing() {
@@ -36,17 +36,17 @@ impl Controller for StatusWriter {
     const WORKERS: usize = 8;
 
     fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
-        let (source, slot) = self.catalogs.slot(key)?;
-        let state = slot.state();
+        let (source, catalog) = self.catalogs.get(key)?;
+        let state = catalog.state();
         let fingerprint = Fingerprint::of(&source.metadata, &[])
-            .input(&(&slot.feed, state.health, &state.error, state.updates, &state.address))
+            .input(&(&catalog.feed, state.health, &state.error, state.updates, &state.address))
             .input(&(state.snapshot.is_some(), format!("{:?}", state.provision)));
         Some(fingerprint.child(&self.exposer.as_ref().map(|exposer| exposer.live(key))))
     }
 
     async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
-        let Some((source, slot)) = self.catalogs.slot(key) else { return Ok(Outcome::Done) };
-        let state = slot.state();
+        let Some((source, catalog)) = self.catalogs.get(key) else { return Ok(Outcome::Done) };
+        let state = catalog.state();
         let served_here =
             state.provision.as_ref().map(|provision| provision.service == Service::Here);
         let (exposure, failure) = match (&self.exposer, served_here) {
@@ -61,38 +61,42 @@ impl Controller for StatusWriter {
         // packageserver empties a catalog when our port closes. If it reconnects before the catalog has loaded
         // again, only a status write makes it read once more.
         let is_serving = matches!(exposure, Exposure::Served { .. }) && state.snapshot.is_some();
-        let new_content = state.updates != slot.announced.load(Ordering::Relaxed)
-            || is_serving && !slot.announced_here.load(Ordering::Relaxed);
+        let new_content = state.updates != catalog.announced.load(Ordering::Relaxed)
+            || is_serving && !catalog.announced_here.load(Ordering::Relaxed);
         let facts = Facts {
             source: &source,
-            feed: &slot.feed,
+            feed: &catalog.feed,
             state: &state,
             exposure: &exposure,
             new_content,
         };
         let status = desired(&facts, &current, &conditions::now());
         // After a write whose answer was lost, the cache may not show what the server has.
-        if status != current || slot.unsure.load(Ordering::Relaxed) {
-            let outcome = self.write(&slot, &status).await;
+        if status != current || catalog.unsure.load(Ordering::Relaxed) {
+            let outcome = self.write(&catalog, &status).await;
             let is_refusal = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code < 500);
-            slot.unsure.store(
+            catalog.unsure.store(
                 status != current && outcome.as_ref().is_err_and(|error| !is_refusal(error)),
                 Ordering::Relaxed,
             );
             outcome?;
         }
-        slot.announced.store(state.updates, Ordering::Relaxed);
-        slot.announced_here.store(is_serving, Ordering::Relaxed);
+        catalog.announced.store(state.updates, Ordering::Relaxed);
+        catalog.announced_here.store(is_serving, Ordering::Relaxed);
         failure.map_or(Ok(Outcome::Done), Err)
     }
 }
 
 impl StatusWriter {
-    async fn write(&self, slot: &Slot, status: &CatalogSourceStatus) -> Result<(), kube::Error> {
+    async fn write(
+        &self,
+        catalog: &Catalog,
+        status: &CatalogSourceStatus,
+    ) -> Result<(), kube::Error> {
         let object = ObjectMeta {
-            namespace: Some(slot.key.namespace.clone()),
-            name: Some(slot.key.name.clone()),
-            uid: Some(slot.uid.clone()),
+            namespace: Some(catalog.key.namespace.clone()),
+            name: Some(catalog.key.name.clone()),
+            uid: Some(catalog.uid.clone()),
             ..ObjectMeta::default()
         };
         match self.catalogs.guest.put_status(&object, status).await {

@@ -1,4 +1,4 @@
-//! Works out a CatalogSource's status from its slot.
+//! Works out a CatalogSource's status from its catalog.
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -7,8 +7,8 @@ use towline_kube_types::olm::{
 };
 use towline_proto::v1::CatalogHealth;
 
-use crate::packageserver::Exposure;
-use crate::slot::{Fault, Feed, Service, State, bounded};
+use super::services::Exposure;
+use crate::state::{Fault, Feed, Service, State, bounded};
 
 /// True while something is wrong, and absent otherwise, so that taking over a healthy catalog writes nothing.
 const DEGRADED: &str = "Degraded";
@@ -205,7 +205,7 @@ fn condition(kind: &str, holds: bool, reason: &str, message: &str, now: &Time) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slot::Provision;
+    use crate::state::Provision;
 
     fn step(
         current: &CatalogSourceStatus,

@@ -17,7 +17,7 @@ use towline_catalog::{Snapshot, SpoolError};
 use self::transcript::Transcript;
 use super::connection::Connection;
 use super::turn;
-use crate::slot::Context;
+use crate::snapshots::Snapshots;
 
 const TOTAL_LIMIT: Duration = Duration::from_mins(5);
 const SILENCE_LIMIT: Duration = Duration::from_secs(30);
@@ -29,7 +29,7 @@ const SMALL_BYTES: usize = 512 << 10;
 const PACKAGES_AT_ONCE: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum LoadError {
+pub(crate) enum LoadError {
     #[error("{0} failed: {message}", message = .1.message())]
     Call(&'static str, Status),
     #[error("it sent nothing for {SILENCE_LIMIT:?}")]
@@ -44,17 +44,18 @@ pub(super) enum LoadError {
     Task(#[from] JoinError),
 }
 
-pub(super) async fn load(
+pub(crate) async fn load(
     connection: &Connection,
-    context: &Context,
+    snapshots: &Arc<Snapshots>,
+    in_line: &Arc<tokio::sync::Mutex<()>>,
 ) -> Result<Arc<Snapshot>, LoadError> {
     let loading = async {
-        let (mut transcript, mut turn) = (Transcript::new(&context.snapshots), None);
+        let (mut transcript, mut turn) = (Transcript::new(snapshots), None);
         let mut bundles = call("ListBundles", connection.list_bundles()).await?;
         while let Some(reply) = call("ListBundles", bundles.message()).await? {
             transcript.add_bundle(reply).await?;
             if turn.is_none() && transcript.bytes() > SMALL_BYTES {
-                turn = Some(turn::take(&context.in_line).await);
+                turn = Some(turn::take(in_line).await);
             }
         }
         let mut packages = stream::iter(transcript.take_names())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use towline_kube_types::olm::CatalogSource;
 
-use crate::slot::Fault;
+use crate::state::Fault;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(15);
 pub(super) const MIN_INTERVAL: Duration = Duration::from_secs(1);

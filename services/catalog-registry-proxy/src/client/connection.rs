@@ -82,7 +82,7 @@ impl fmt::Display for Target {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ConnectError {
+pub(crate) enum ConnectError {
     #[error(transparent)]
     Dial(#[from] DialError),
     #[error("the connection broke, or the server does not speak plaintext gRPC: {0}")]
@@ -94,7 +94,7 @@ pub(super) enum ConnectError {
 }
 
 impl ConnectError {
-    pub(super) fn hop(&self) -> Hop {
+    pub(crate) fn hop(&self) -> Hop {
         match self {
             Self::Dial(error) => error.hop(),
             Self::Broken(_) | Self::Silent | Self::NotServing => Hop::Target,
@@ -102,7 +102,7 @@ impl ConnectError {
     }
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     requests: Requests,
     origin: Uri,
     closed: CancellationToken,
@@ -111,7 +111,7 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Succeeds once the server has answered a health check.
-    pub(super) async fn open(dialer: &Dialer, target: &Target) -> Result<Self, ConnectError> {
+    pub(crate) async fn open(dialer: &Dialer, target: &Target) -> Result<Self, ConnectError> {
         let stream = TokioIo::new(dialer.dial(&target.host, target.port).await?);
         let handshake = Builder::new(TokioExecutor::new())
             .initial_stream_window_size(WINDOW_BYTES)
@@ -131,11 +131,11 @@ impl Connection {
         Ok(connection)
     }
 
-    pub(super) async fn closed(&self) {
+    pub(crate) async fn closed(&self) {
         self.closed.cancelled().await;
     }
 
-    pub(super) async fn check(&self) -> Result<(), ConnectError> {
+    pub(crate) async fn check(&self) -> Result<(), ConnectError> {
         let mut client = HealthClient::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_HEALTH_BYTES);
         match timeout(CHECK_LIMIT, client.check(HealthCheckRequest::default())).await {
@@ -153,7 +153,7 @@ impl Connection {
     }
 
     /// Each message is an encoded `api.Bundle`.
-    pub(super) async fn list_bundles(&self) -> Result<Streaming<Bytes>, Status> {
+    pub(crate) async fn list_bundles(&self) -> Result<Streaming<Bytes>, Status> {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let route = PathAndQuery::from_static("/api.Registry/ListBundles");
@@ -164,7 +164,7 @@ impl Connection {
     }
 
     /// The reply is an encoded `api.Package`.
-    pub(super) async fn get_package(&self, name: &str) -> Result<Bytes, Status> {
+    pub(crate) async fn get_package(&self, name: &str) -> Result<Bytes, Status> {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_PACKAGE_BYTES);
         let route = PathAndQuery::from_static("/api.Registry/GetPackage");

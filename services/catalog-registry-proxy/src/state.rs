@@ -1,4 +1,7 @@
-//! One guest's CatalogSources, and a slot for each.
+//! One guest's CatalogSources, and the live state of each.
+
+mod catalog;
+mod follower;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +18,10 @@ use towline_proto::internal::v1::HealthCounts;
 use towline_proto::v1::{CatalogHealth, CatalogState};
 use towline_server::Pace;
 
-use crate::slot::{Context, Feed, Slot};
+pub(crate) use self::catalog::{
+    Catalog, Context, Fault, Feed, Provision, Service, State, bounded, check_update,
+};
+pub(crate) use self::follower::PROBE_INTERVAL;
 use crate::snapshots::Snapshots;
 
 /// Each holds a connection through the guest's tunnel.
@@ -50,12 +56,12 @@ pub(crate) struct Catalogs {
     pub(crate) context: Arc<Context>,
     /// Cancelled when this replica lets the guest go.
     pub(crate) stopped: CancellationToken,
-    slots: Mutex<BTreeMap<Key, Item>>,
+    items: Mutex<BTreeMap<Key, Item>>,
     places: Arc<Semaphore>,
 }
 
 struct Item {
-    slot: Arc<Slot>,
+    catalog: Arc<Catalog>,
     priority: i64,
     /// `None` if it came after [`MAX_CATALOGS`] others.
     place: Option<OwnedSemaphorePermit>,
@@ -87,14 +93,14 @@ impl Catalogs {
             snapshots,
             context,
             stopped,
-            slots: Mutex::default(),
+            items: Mutex::default(),
             places: Arc::new(Semaphore::new(MAX_CATALOGS)),
         });
         let weak = Arc::downgrade(&catalogs);
         let changed = move |metadata: &ObjectMeta| {
             if let Some(catalogs) = weak.upgrade() {
                 let key = Key::of(metadata);
-                catalogs.slot(&key);
+                catalogs.get(&key);
                 catalogs.context.status_queue.notify(key);
             }
         };
@@ -104,11 +110,11 @@ impl Catalogs {
         catalogs
     }
 
-    /// Waits until every CatalogSource of the first listing has its slot.
+    /// Waits until every CatalogSource of the first listing has its catalog.
     pub(crate) async fn ready(&self) {
         self.sources.ready().await;
         for source in self.sources.list() {
-            self.slot(&Key::of(&source.metadata));
+            self.get(&Key::of(&source.metadata));
         }
     }
 
@@ -118,7 +124,7 @@ impl Catalogs {
         self.ready().await;
         loop {
             let mut counts = HealthCounts::default();
-            for state in self.slots().iter().map(|slot| slot.state()) {
+            for state in self.all().iter().map(|catalog| catalog.state()) {
                 match state.health {
                     CatalogHealth::Loading => counts.pending += 1,
                     _ if state.error.is_empty() => counts.healthy += 1,
@@ -134,20 +140,20 @@ impl Catalogs {
 
     pub(crate) fn stop(&self) {
         self.stopped.cancel();
-        for item in std::mem::take(&mut *self.slots.lock()).values() {
-            item.slot.retire();
+        for item in std::mem::take(&mut *self.items.lock()).values() {
+            item.catalog.retire();
         }
     }
 
-    /// A CatalogSource and the slot that fits it. Slots are made and retired here, so that no caller
-    /// can see a new spec beside an old slot.
-    pub(crate) fn slot(&self, key: &Key) -> Option<(Arc<CatalogSource>, Arc<Slot>)> {
-        let mut slots = self.slots.lock();
-        let (source, mut before) = (self.source(key), slots.remove(key));
+    /// A CatalogSource and the catalog that fits it. Slots are made and retired here, so that no caller
+    /// can see a new spec beside an old catalog.
+    pub(crate) fn get(&self, key: &Key) -> Option<(Arc<CatalogSource>, Arc<Catalog>)> {
+        let mut items = self.items.lock();
+        let (source, mut before) = (self.source(key), items.remove(key));
         let Some((source, mut feed)) = source.filter(|_| !self.stopped.is_cancelled()) else {
-            before?.slot.retire();
+            before?.catalog.retire();
             self.context.changed.send_replace(());
-            self.admit_excess(slots);
+            self.admit_excess(items);
             return None;
         };
         let place = before
@@ -161,34 +167,34 @@ impl Catalogs {
         }
         let (uid, priority) =
             (source.metadata.uid.clone().unwrap_or_default(), source.spec.priority);
-        let (slot, changed) = match before {
-            Some(item) if item.slot.uid == uid && item.slot.feed == feed => {
-                (item.slot, item.priority != priority)
+        let (catalog, changed) = match before {
+            Some(item) if item.catalog.uid == uid && item.catalog.feed == feed => {
+                (item.catalog, item.priority != priority)
             }
             before => {
                 let before = before
                     .as_ref()
-                    .map(|item| &*item.slot)
-                    .inspect(|slot| slot.retire())
-                    .filter(|slot| slot.uid == uid);
+                    .map(|item| &*item.catalog)
+                    .inspect(|catalog| catalog.retire())
+                    .filter(|catalog| catalog.uid == uid);
                 self.context.status_queue.notify(key.clone());
-                (Slot::start(key.clone(), uid, feed, Arc::clone(&self.context), before), true)
+                (Catalog::start(key.clone(), uid, feed, Arc::clone(&self.context), before), true)
             }
         };
-        slots.insert(key.clone(), Item { slot: Arc::clone(&slot), priority, place });
+        items.insert(key.clone(), Item { catalog: Arc::clone(&catalog), priority, place });
         if changed {
             self.context.changed.send_replace(());
         }
-        Some((source, slot))
+        Some((source, catalog))
     }
 
     /// Gives a place that came free to a catalog that waits for one.
-    fn admit_excess(&self, slots: parking_lot::MutexGuard<'_, BTreeMap<Key, Item>>) {
+    fn admit_excess(&self, items: parking_lot::MutexGuard<'_, BTreeMap<Key, Item>>) {
         let waiting =
-            slots.iter().find(|(_, item)| item.place.is_none()).map(|(key, _)| key.clone());
-        drop(slots);
+            items.iter().find(|(_, item)| item.place.is_none()).map(|(key, _)| key.clone());
+        drop(items);
         if let Some(key) = waiting.filter(|key| self.source(key).is_some()) {
-            self.slot(&key);
+            self.get(&key);
         }
     }
 
@@ -210,18 +216,18 @@ impl Catalogs {
         ))
     }
 
-    pub(crate) fn slots(&self) -> Vec<Arc<Slot>> {
-        self.slots.lock().values().map(|item| Arc::clone(&item.slot)).collect()
+    pub(crate) fn all(&self) -> Vec<Arc<Catalog>> {
+        self.items.lock().values().map(|item| Arc::clone(&item.catalog)).collect()
     }
 
     /// Every catalog, as clients see it.
     pub(crate) fn states(&self) -> Vec<CatalogState> {
-        let state = |Item { slot, priority, .. }: &Item| {
-            let state = slot.state();
+        let state = |Item { catalog, priority, .. }: &Item| {
+            let state = catalog.state();
             CatalogState {
-                namespace: slot.key.namespace.clone(),
-                name: slot.key.name.clone(),
-                uid: slot.uid.clone(),
+                namespace: catalog.key.namespace.clone(),
+                name: catalog.key.name.clone(),
+                uid: catalog.uid.clone(),
                 priority: *priority,
                 digest: state
                     .snapshot
@@ -233,6 +239,6 @@ impl Catalogs {
                 traceparent: state.traceparent.unwrap_or_default(),
             }
         };
-        self.slots.lock().values().map(state).collect()
+        self.items.lock().values().map(state).collect()
     }
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 use towline_controller::{Failure, Pager, Watch};
 use towline_kube_types::olm::MANAGED_LABEL;
 
-use crate::catalogs::{Catalogs, Key};
+use crate::state::{Catalogs, Key};
 
 const RETRY: Duration = Duration::from_mins(1);
 

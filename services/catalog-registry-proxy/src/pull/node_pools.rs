@@ -23,7 +23,7 @@ use towline_oci::{MirrorRule, SignatureRule};
 
 use super::blocking;
 use super::openshift::{mirror_rules, signature_rule, text};
-use crate::catalogs::Key;
+use crate::state::Key;
 
 const POLICY_KIND: &str = "ClusterImagePolicy";
 const MIRROR_KINDS: [&str; 2] = ["ImageDigestMirrorSet", "ImageContentSourcePolicy"];

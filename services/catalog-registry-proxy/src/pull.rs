@@ -10,14 +10,10 @@
 //! - A guest with no images starts none of these watches.
 
 mod bundles;
-mod cluster;
-mod controller;
-mod direct;
+pub(crate) mod direct;
 mod node_pools;
 mod openshift;
-mod pod;
-mod polling;
-mod template;
+mod pullers;
 mod trust;
 
 use std::collections::HashMap;
@@ -34,9 +30,10 @@ use towline_fleet::ManagedCluster;
 use towline_oci::{Cache, ErrorKind, PullError};
 use towline_server::settings::{duration, list};
 
-use self::cluster::Cluster;
+pub(crate) use self::bundles::Content;
 use self::node_pools::NodePools;
-use crate::catalogs::{Catalogs, Key};
+use self::pullers::Cluster;
+use crate::state::{Catalogs, Key};
 
 /// For each guest, so that none can take all of the disk's or the processors' time.
 const CONCURRENT_PULLS: usize = 8;
@@ -92,7 +89,7 @@ pub enum CatalogMode {
 
 /// What the guests of this replica share.
 pub(crate) struct Shared {
-    settings: ImageSettings,
+    pub(crate) settings: ImageSettings,
     cache: Cache,
     bundles: bundles::Parsed,
     catalogs: direct::Parsed,
@@ -135,7 +132,7 @@ impl Shared {
         self.node_pools.follow(&management).await;
     }
 
-    fn count(&self, kind: &'static str, error: Option<&PullError>) {
+    pub(crate) fn count(&self, kind: &'static str, error: Option<&PullError>) {
         let label = match error.map(PullError::kind) {
             None => "succeeded",
             Some(ErrorKind::Forbidden) => "forbidden",
@@ -151,12 +148,12 @@ impl Shared {
 
 /// One guest's images.
 pub(crate) struct Images {
-    shared: Arc<Shared>,
-    catalogs: Arc<Catalogs>,
-    cluster: OnceLock<Cluster>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) catalogs: Arc<Catalogs>,
+    pub(crate) cluster: OnceLock<Cluster>,
     /// Ticks when the pull settings of some catalog may have changed.
     changed: watch::Sender<()>,
-    queue: Queue<Key>,
+    pub(crate) queue: Queue<Key>,
     grants: bundles::Grants,
     turns: Semaphore,
 }
@@ -180,15 +177,13 @@ impl Images {
             queue.notify(Key::of(&source.metadata));
             changed.send_replace(());
         });
-        let controller = Arc::new(controller::ImageCatalogs::new(Arc::clone(self)));
         tokio::join!(
-            self.catalogs.guest.run(controller, self.queue.clone()),
             self.announce_settings(),
             self.shared.node_pools.announce(&self.catalogs.guest.id, &self.changed)
         );
     }
 
-    fn cluster(&self) -> &Cluster {
+    pub(crate) fn cluster(&self) -> &Cluster {
         self.cluster
             .get_or_init(|| Cluster::start(&self.catalogs.guest, &self.shared, &self.changed))
     }
@@ -205,9 +200,9 @@ impl Images {
                 sources.iter().map(|it| (Key::of(&it.metadata), cluster.stamp(it))).collect();
             for (key, stamp) in &stamps {
                 if known.get(key).is_some_and(|before| before != stamp)
-                    && let Some((_, slot)) = self.catalogs.slot(key)
+                    && let Some((_, catalog)) = self.catalogs.get(key)
                 {
-                    slot.renew_epoch();
+                    catalog.renew_epoch();
                 }
                 self.queue.notify(key.clone());
             }
@@ -223,7 +218,7 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())
 }
 
-fn hash_of(value: &impl std::hash::Hash) -> u64 {
+pub(crate) fn hash_of(value: &impl std::hash::Hash) -> u64 {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     value.hash(&mut hasher);
     std::hash::Hasher::finish(&hasher)

@@ -6,18 +6,26 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tonic::Status;
+use towline_catalog::Manifest;
 use towline_catalog::bundle::{self, Folder};
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
 
-use super::cluster::Puller;
+use super::pullers::Puller;
 use super::{Images, blocking};
-use crate::api::Content;
 
 /// Some bundles are built on a full base image.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
 const MAX_GRANTS: usize = 1024;
 const MAX_PARSED_BYTES: usize = 16 << 20;
+
+/// A bundle's content, from an image or from the catalog itself.
+#[derive(Default)]
+pub(crate) struct Content {
+    pub(crate) image_digest: String,
+    pub(crate) manifests: Vec<Manifest>,
+    pub(crate) warnings: Vec<String>,
+}
 
 /// The files that one guest has pulled, by pinned reference and the settings that allowed it. Any change of
 /// policy or pull secret makes the registry and the policy be asked again.

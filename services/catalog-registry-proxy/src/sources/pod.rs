@@ -24,8 +24,8 @@ use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};
 pub(super) use self::objects::{PORT, PRIORITY_ANNOTATION, service_name};
 pub(super) use self::rollout::PollResult;
 use self::rollout::{Facts, Start};
-use super::{ImageSettings, hash_of};
-use crate::catalogs::Key;
+use crate::pull::{ImageSettings, hash_of};
+use crate::state::Key;
 
 const READY_LIMIT: Duration = Duration::from_secs(20);
 /// Pods that are slow to go keep their names.
@@ -259,7 +259,7 @@ where
 {
     fn start(guest: &ManagedCluster, labels: &str, queue: &Queue<Key>) -> Self {
         // The Service through which we serve packageserver is the status writer's.
-        let labels = format!("{labels},!{}", crate::packageserver::LABEL);
+        let labels = format!("{labels},!{}", crate::status::services::LABEL);
         let store = guest.watch(
             Watch::all().labels(labels).shape(|object: &mut K| owner(object.meta()).is_some()),
         );

@@ -18,11 +18,11 @@ use towline_proto::v1::{
 };
 use towline_proxy_dialer::{Dialer, Hop};
 
-use crate::Held;
-use crate::address::reply;
-use crate::api::{Api, fetch};
+use super::catalogs::{Api, fetch};
+use crate::client::reply;
 use crate::registry::Replies;
-use crate::slot::{Service, Slot, State};
+use crate::replica::Held;
+use crate::state::{Catalog, Service, State};
 
 const SIDE_BY_SIDE: usize = 8;
 const HOP_LIMIT: Duration = Duration::from_secs(10);
@@ -41,18 +41,20 @@ impl Checks for Api {
         let held = self.held(&guest)?;
         let unlisted = |_| Status::unavailable("the guest's CatalogSources cannot be listed");
         timeout(HOP_LIMIT, held.catalogs.ready()).await.map_err(unlisted)?;
-        let mut slots = held.catalogs.slots();
+        let mut catalogs = held.catalogs.all();
         let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
-        slots.retain(|slot| fits(&namespace, &slot.key.namespace) && fits(&name, &slot.key.name));
-        if slots.is_empty() && !name.is_empty() {
+        catalogs.retain(|catalog| {
+            fits(&namespace, &catalog.key.namespace) && fits(&name, &catalog.key.name)
+        });
+        if catalogs.is_empty() && !name.is_empty() {
             return Err(Status::not_found(format!("there is no CatalogSource {name:.253}")));
         }
-        let checks = stream::iter(slots).map(move |slot| {
+        let checks = stream::iter(catalogs).map(move |catalog| {
             let (held, package) = (Arc::clone(&held), package.clone());
             async move {
                 let mut trail = Trail::default();
-                trail.follow(&held, &slot, &package).await;
-                let (namespace, name) = (slot.key.namespace.clone(), slot.key.name.clone());
+                trail.follow(&held, &catalog, &package).await;
+                let (namespace, name) = (catalog.key.namespace.clone(), catalog.key.name.clone());
                 Ok(CheckCatalogsResponse { namespace, name, hops: trail.0 })
             }
         });
@@ -73,9 +75,9 @@ impl Trail {
         ok.then_some(())
     }
 
-    async fn follow(&mut self, held: &Held, slot: &Slot, package: &str) -> Option<()> {
-        let (guest, state) = (&held.catalogs.guest, slot.state());
-        let (source, _) = held.catalogs.slot(&slot.key)?;
+    async fn follow(&mut self, held: &Held, catalog: &Catalog, package: &str) -> Option<()> {
+        let (guest, state) = (&held.catalogs.guest, catalog.state());
+        let (source, _) = held.catalogs.get(&catalog.key)?;
         let has_pod =
             state.provision.as_ref().is_some_and(|it| matches!(it.service, Service::Pod { .. }));
         if let Some(address) = &state.address {
@@ -94,8 +96,8 @@ impl Trail {
         let (package, bundle, image) = sample(state.snapshot.as_ref()?.graph(), package)?;
         let request = GetManifestsRequest {
             guest: guest.id.clone(),
-            catalog_namespace: slot.key.namespace.clone(),
-            catalog_name: slot.key.name.clone(),
+            catalog_namespace: catalog.key.namespace.clone(),
+            catalog_name: catalog.key.name.clone(),
             package,
             bundle,
             ..GetManifestsRequest::default()

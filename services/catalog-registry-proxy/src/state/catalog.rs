@@ -16,9 +16,10 @@ use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Dialer;
 use towline_server::Pace;
 
-use crate::catalogs::Key;
+use super::{Key, follower};
+use crate::client::Target;
+use crate::metrics;
 use crate::snapshots::Snapshots;
-use crate::{address, metrics};
 
 /// Errors quote what a catalog sent, and go into status and every Watch message.
 const MAX_ERROR_BYTES: usize = 2048;
@@ -38,7 +39,7 @@ impl Feed {
     pub(crate) fn of(spec: &CatalogSourceSpec) -> Self {
         let invalid = |cause: &str| Self::Invalid(bounded(cause));
         match spec.source_type.as_str() {
-            "grpc" if !spec.address.is_empty() => match address::Target::parse(&spec.address) {
+            "grpc" if !spec.address.is_empty() => match Target::parse(&spec.address) {
                 Ok(_) => Self::Address(spec.address.clone()),
                 Err(error) => invalid(&format!("spec.address: {error}")),
             },
@@ -105,7 +106,7 @@ pub(crate) struct State {
     pub(crate) traceparent: Option<String>,
 }
 
-/// What a guest's slots need of it, and whom they tell of changes.
+/// What a guest's catalogs need of it, and whom they tell of changes.
 pub(crate) struct Context {
     pub(crate) guest: String,
     pub(crate) dialer: Dialer,
@@ -119,7 +120,7 @@ pub(crate) struct Context {
 }
 
 /// Lives for as long as its CatalogSource keeps its UID and its feed.
-pub(crate) struct Slot {
+pub(crate) struct Catalog {
     pub(crate) key: Key,
     pub(crate) uid: String,
     pub(crate) feed: Feed,
@@ -141,8 +142,8 @@ enum Follower {
     Retired,
 }
 
-impl Slot {
-    /// `before` is the slot that the same CatalogSource had under another feed.
+impl Catalog {
+    /// `before` is the catalog that the same CatalogSource had under another feed.
     pub(crate) fn start(
         key: Key,
         uid: String,
@@ -169,7 +170,7 @@ impl Slot {
             };
         }
         let (state, follower) = (Mutex::new(state), Mutex::new(Follower::Idle));
-        let slot = Arc::new(Self {
+        let catalog = Arc::new(Self {
             key,
             uid,
             feed,
@@ -181,17 +182,17 @@ impl Slot {
             state,
             follower,
         });
-        if let Feed::Address(address) = &slot.feed {
-            slot.follow(address);
+        if let Feed::Address(address) = &catalog.feed {
+            catalog.follow(address);
         }
-        slot
+        catalog
     }
 
     pub(crate) fn state(&self) -> State {
         self.state.lock().clone()
     }
 
-    /// Keeps the slot in step with the server at `address`, or at `spec.address` if that is set.
+    /// Keeps the catalog in step with the server at `address`, or at `spec.address` if that is set.
     pub(crate) fn follow(self: &Arc<Self>, address: &str) {
         let address = if let Feed::Address(own) = &self.feed { own } else { address };
         let mut follower = self.follower.lock();
@@ -201,7 +202,7 @@ impl Slot {
             Follower::Idle | Follower::Running { .. } => {}
         }
         self.update(|state| state.address = Some(address.to_owned()));
-        let task = tokio::spawn(address::follow(Arc::clone(self), address.to_owned()));
+        let task = tokio::spawn(follower::follow(Arc::clone(self), address.to_owned()));
         *follower =
             Follower::Running { address: address.to_owned(), _task: AbortOnDropHandle::new(task) };
     }
@@ -219,7 +220,7 @@ impl Slot {
         self.redial.notify_one();
     }
 
-    /// Ends the follower, which holds the slot.
+    /// Ends the follower, which holds the catalog.
     pub(crate) fn retire(&self) {
         *self.follower.lock() = Follower::Retired;
     }
@@ -242,7 +243,9 @@ impl Slot {
         });
         if changed {
             tracing::info!(guest = self.context.guest, catalog = %self.key, %digest, "catalog is ready");
-            metrics::snapshot_taken((self.context.guest == LOCAL).then_some(&self.key));
+            if self.context.guest == LOCAL {
+                metrics::snapshot_taken(&self.key.namespace, &self.key.name);
+            }
         }
     }
 
@@ -258,7 +261,7 @@ impl Slot {
         });
     }
 
-    /// Like [`Self::refuse`], for a slot whose last good snapshot was loaded by an earlier process.
+    /// Like [`Self::refuse`], for a catalog whose last good snapshot was loaded by an earlier process.
     pub(crate) fn restore(&self, snapshot: Arc<Snapshot>, error: impl Display) {
         let (digest, error) = (snapshot.digest(), bounded(&error.to_string()));
         self.update(|state| {

@@ -1,15 +1,13 @@
-//! Serves packageserver the catalogs that have no server of their own.
+//! The Services through which packageserver reaches the catalogs that have no server of their own.
 //!
-//! packageserver dials `<service>.<namespace>.svc` in plaintext, and its requests name no catalog.
-//! So each such catalog gets a Service whose one endpoint is this pod, and the host that was dialled
-//! tells the catalogs apart. An EndpointSlice, not a selector, leads there: the Service lies in
-//! another namespace, and only the replica that leads has the catalogs.
+//! packageserver dials `<service>.<namespace>.svc`, so each such catalog gets a Service whose one endpoint is this pod.
+//! An EndpointSlice, not a selector, leads there: the Service lies in another namespace, and only the replica that
+//! leads has the catalogs.
 
 use std::fmt::Debug;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Service as KubeService;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -18,16 +16,10 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 use towline_controller::{Failure, Store, Watch};
-use towline_fleet::LOCAL;
 use towline_kube_types::olm::{CatalogSource, owner_reference_to};
 
-use crate::catalogs::{Catalogs, Key};
-use crate::registry::{self, Content};
-use crate::slot::Service;
-use crate::{Replica, Settings};
+use crate::state::{Catalogs, Key};
 
 pub(crate) const LABEL: &str = "towline.dev/catalog-service";
 /// The Service's port, which is OLM's.
@@ -47,49 +39,8 @@ pub(crate) enum Exposure {
     Outside,
 }
 
-pub(crate) fn bind(
-    settings: &Settings,
-    fleet: bool,
-) -> anyhow::Result<Option<(Endpoint, TcpListener)>> {
-    let Some(host) = settings.registry_host else { return Ok(None) };
-    ensure!(
-        !fleet,
-        "catalog.registry_host cannot be set with --fleet: a guest's packageserver cannot reach this pod"
-    );
-    let address = SocketAddr::new(settings.registry_bind.unwrap_or(host), settings.registry_port);
-    let listener = std::net::TcpListener::bind(address).with_context(|| {
-        format!("cannot listen on {address}: catalog.registry_host must be this pod's IP address")
-    })?;
-    listener.set_nonblocking(true)?;
-    Ok(Some((
-        SocketAddr::new(host, listener.local_addr()?.port()),
-        TcpListener::from_std(listener)?,
-    )))
-}
-
-pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
-    let find = move |host: &str| {
-        let mut labels = host.split('.');
-        let (service, namespace) = (labels.next()?, labels.next()?);
-        let slots = replica.guests.read().get(LOCAL)?.catalogs.slots();
-        let state = slots
-            .iter()
-            .find(|slot| {
-                slot.key.namespace == namespace && service_name(&slot.key.name) == service
-            })?
-            .state();
-        state
-            .snapshot
-            .filter(|_| state.provision.is_some_and(|provision| provision.service == Service::Here))
-    };
-    let served = registry::serve(find, Content::Descriptions, listener, CancellationToken::new());
-    if let Err(error) = served.await {
-        tracing::error!(error = format!("{error:#}"), "api.Registry is no longer served");
-    }
-}
-
 /// A DNS label of its own for each catalog name, apart from the Service that pod mode makes.
-fn service_name(catalog: &str) -> String {
+pub(crate) fn service_name(catalog: &str) -> String {
     let plain = format!("towline-{catalog}");
     if plain.len() <= 63 && !plain.contains('.') {
         return plain;

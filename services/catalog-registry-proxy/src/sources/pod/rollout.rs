@@ -9,7 +9,7 @@ use super::objects::{CATALOG_LABEL, DIGEST_ANNOTATION, SPEC_ANNOTATION};
 
 /// What the last poll asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(in crate::images) enum PollResult {
+pub(in crate::sources) enum PollResult {
     #[default]
     Keep,
     /// The tag names this digest.

@@ -14,23 +14,17 @@ use towline_proto::v1::{
     GetManifestsResponse, ManifestChunk, WatchCatalogsRequest, WatchCatalogsResponse,
 };
 
-use crate::catalogs::Key;
+use crate::metrics;
+use crate::pull::Content;
 use crate::registry::{Replies, blocking};
-use crate::{Held, Replica, metrics};
+use crate::replica::{Held, Replica};
+use crate::state::Key;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// With this, a summary stays far below gRPC's limit on a message.
 const MAX_WARNINGS: usize = 20;
 
 pub(crate) struct Api(pub(crate) Arc<Replica>);
-
-/// A bundle's content, from an image or from the catalog itself.
-#[derive(Default)]
-pub(crate) struct Content {
-    pub(crate) image_digest: String,
-    pub(crate) manifests: Vec<Manifest>,
-    pub(crate) warnings: Vec<String>,
-}
 
 impl Api {
     pub(crate) fn held(&self, guest: &str) -> Result<Arc<Held>, Status> {
@@ -81,10 +75,10 @@ impl Catalogs for Api {
     ) -> Result<Response<Self::GetGraphStream>, Status> {
         let GetGraphRequest { guest, digest } = request.into_inner();
         let digest = parse_digest("digest", &digest)?;
-        let slots = self.held(&guest)?.catalogs.slots();
-        let snapshot = slots
+        let catalogs = self.held(&guest)?.catalogs.all();
+        let snapshot = catalogs
             .iter()
-            .filter_map(|slot| slot.state().snapshot)
+            .filter_map(|catalog| catalog.state().snapshot)
             .find(|snapshot| snapshot.digest() == digest);
         let snapshot = snapshot.ok_or_else(|| {
             Status::not_found(format!("no catalog of {guest:?} has the snapshot {digest}"))
@@ -135,11 +129,11 @@ pub(crate) async fn fetch(
         .transpose()?;
     let key =
         Key { namespace: request.catalog_namespace.clone(), name: request.catalog_name.clone() };
-    let (source, slot) = held
+    let (source, catalog) = held
         .catalogs
-        .slot(&key)
+        .get(&key)
         .ok_or_else(|| Status::unavailable(format!("there is no CatalogSource {key}")))?;
-    let state = slot.state();
+    let state = catalog.state();
     // What a catalog held before an outage says nothing of what it holds now.
     let gone = |what: String| match state.health {
         CatalogHealth::Ready => Status::not_found(what),

@@ -16,19 +16,25 @@ use towline_kube_types::conditions::now;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{ErrorKind, Reference};
 
-use super::direct::{Loaded, Unread, catalog_dir};
 use super::pod::{self, PollResult, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
-use super::{CatalogMode, Images, hash_of, template};
-use crate::catalogs::Key;
-use crate::slot::{Fault, Feed, Provision, Service, Slot, check_update};
+use super::template;
+use crate::pull::direct::{Loaded, Unread, catalog_dir};
+use crate::pull::{CatalogMode, Images, hash_of};
+use crate::state::{Catalog, Fault, Feed, Key, Provision, Service, check_update};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
 /// A cluster's version cannot be watched.
 const VERSION_INTERVAL: Duration = Duration::from_mins(15);
 
-pub(super) struct ImageCatalogs {
+/// Runs the controller until this future is dropped.
+pub(crate) async fn run(images: &Arc<Images>) {
+    let controller = Arc::new(ImageCatalogs::new(Arc::clone(images)));
+    images.catalogs.guest.run(controller, images.queue.clone()).await;
+}
+
+struct ImageCatalogs {
     images: Arc<Images>,
     workloads: OnceLock<Workloads>,
     memories: Mutex<HashMap<Key, Memory>>,
@@ -61,7 +67,7 @@ impl Controller for ImageCatalogs {
     const WORKERS: usize = 8;
 
     fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
-        let (source, slot) = self.images.catalogs.slot(key)?;
+        let (source, catalog) = self.images.catalogs.get(key)?;
         let concerned =
             has_image(&source) || source.annotations().contains_key(template::ANNOTATION);
         if !concerned && !self.memories.lock().contains_key(key) {
@@ -69,18 +75,20 @@ impl Controller for ImageCatalogs {
         }
         let declared = [MODE_ANNOTATION, template::ANNOTATION, pod::PRIORITY_ANNOTATION];
         let fingerprint = Fingerprint::of(&source.metadata, &declared)
-            .input(&slot.feed)
+            .input(&catalog.feed)
             .input(&self.images.cluster.get().map(|cluster| cluster.stamp(&source)));
         Some(fingerprint.child(&self.workloads.get().map(|workloads| workloads.stamp(&source))))
     }
 
     async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
-        let Some((source, slot)) = self.images.catalogs.slot(key) else { return Ok(Outcome::Done) };
+        let Some((source, catalog)) = self.images.catalogs.get(key) else {
+            return Ok(Outcome::Done);
+        };
         if source.metadata.deletion_timestamp.is_some() {
             return Ok(Outcome::Done);
         }
         let mut memory = std::mem::take(self.memories.lock().entry(key.clone()).or_default());
-        let outcome = self.converge(&source, &slot, &mut memory).await;
+        let outcome = self.converge(&source, &catalog, &mut memory).await;
         self.memories.lock().insert(key.clone(), memory);
         outcome
     }
@@ -95,7 +103,7 @@ fn has_image(source: &CatalogSource) -> bool {
 }
 
 impl ImageCatalogs {
-    pub(super) fn new(images: Arc<Images>) -> Self {
+    fn new(images: Arc<Images>) -> Self {
         Self {
             images,
             workloads: OnceLock::new(),
@@ -107,7 +115,7 @@ impl ImageCatalogs {
     async fn converge(
         &self,
         source: &CatalogSource,
-        slot: &Arc<Slot>,
+        catalog: &Arc<Catalog>,
         memory: &mut Memory,
     ) -> Result<Outcome, Failure> {
         let mut provision = Provision::new(Service::Address);
@@ -124,30 +132,30 @@ impl ImageCatalogs {
         }
 
         let (interval, bad_interval) = interval(source);
-        let outcome = match (&slot.feed, has_image(source)) {
+        let outcome = match (&catalog.feed, has_image(source)) {
             (Feed::Image | Feed::Address(_), true) => {
-                self.serve(source, slot, interval, memory, &mut provision).await
+                self.serve(source, catalog, interval, memory, &mut provision).await
             }
             (Feed::Invalid(_), _) => Ok(()),
             _ => self.remove_workload(source, memory).await,
         };
         let failure = outcome.err().or(failure);
-        if matches!(slot.feed, Feed::Image | Feed::Address(_)) {
-            // The slot's own error says more, and would be hidden.
-            if provision.fault.is_none() && slot.state().error.is_empty() {
+        if matches!(catalog.feed, Feed::Image | Feed::Address(_)) {
+            // The catalog's own error says more, and would be hidden.
+            if provision.fault.is_none() && catalog.state().error.is_empty() {
                 let fault = |message| Fault { reason: SERVER_ERROR, message };
                 let failed =
                     failure.as_ref().map(ToString::to_string).or(memory.poll_error.clone());
                 provision.fault = failed.map(fault).or(bad_interval);
             }
             provision.polled.clone_from(&memory.moved_at);
-            slot.provide(provision);
+            catalog.provide(provision);
         }
         let poll = interval
             .zip(memory.last_poll)
             .map(|(interval, last)| interval.saturating_sub(last.elapsed()));
         let poll =
-            poll.filter(|_| slot.feed == Feed::Image).map(|wait| wait.max(MIN_INTERVAL / 10));
+            poll.filter(|_| catalog.feed == Feed::Image).map(|wait| wait.max(MIN_INTERVAL / 10));
         failure.map_or(
             Ok(wait.into_iter().chain(poll).min().map_or(Outcome::Done, Outcome::Again)),
             Err,
@@ -215,14 +223,14 @@ impl ImageCatalogs {
     async fn serve(
         &self,
         source: &CatalogSource,
-        slot: &Arc<Slot>,
+        catalog: &Arc<Catalog>,
         interval: Option<Duration>,
         memory: &mut Memory,
         provision: &mut Provision,
     ) -> Result<(), Failure> {
         // An earlier run, or OLM, may have left a pod.
         memory.pods.may_exist |= memory.subject == 0;
-        let own_server = slot.feed == Feed::Image;
+        let own_server = catalog.feed == Feed::Image;
         let in_pod = Service::Pod { name: pod::service_name(source), port: pod::PORT };
         let plan = self.mode(source).and_then(|mode| {
             Ok((
@@ -239,8 +247,8 @@ impl ImageCatalogs {
                 // Whatever runs goes on running.
                 if own_server {
                     provision.service =
-                        slot.state().provision.map_or(in_pod, |before| before.service);
-                    slot.refuse(&message);
+                        catalog.state().provision.map_or(in_pod, |before| before.service);
+                    catalog.refuse(&message);
                 }
                 provision.fault =
                     Some(Fault { reason: "SpecInvalidError", message: message.clone() });
@@ -251,12 +259,12 @@ impl ImageCatalogs {
                 if own_server {
                     // packageserver keeps a pod until there is something to take its place.
                     provision.service =
-                        slot.state().provision.map_or(Service::Here, |before| before.service);
-                    slot.unfollow();
-                    if slot.state().provision.is_none() {
-                        slot.provide(provision.clone());
+                        catalog.state().provision.map_or(Service::Here, |before| before.service);
+                    catalog.unfollow();
+                    if catalog.state().provision.is_none() {
+                        catalog.provide(provision.clone());
                     }
-                    self.serve_directly(source, slot, &reference, interval, memory).await?;
+                    self.serve_directly(source, catalog, &reference, interval, memory).await?;
                     if memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
                         provision.service = Service::Here;
                     }
@@ -267,7 +275,8 @@ impl ImageCatalogs {
                 provision.service = in_pod;
                 memory.loaded = None;
                 let interval = interval.filter(|_| own_server);
-                let outcome = self.serve_in_pod(source, slot, &reference, interval, memory).await;
+                let outcome =
+                    self.serve_in_pod(source, catalog, &reference, interval, memory).await;
                 let trouble = outcome.clone().unwrap_or_else(|failure| {
                     Some(format!("cannot run the catalog's pod: {failure}"))
                 });
@@ -280,17 +289,18 @@ impl ImageCatalogs {
     async fn serve_directly(
         &self,
         source: &CatalogSource,
-        slot: &Slot,
+        catalog: &Catalog,
         reference: &Reference,
         interval: Option<Duration>,
         memory: &mut Memory,
     ) -> Result<(), Failure> {
         let failed = |message: String| {
-            slot.refuse(&message);
+            catalog.refuse(&message);
             Failure::retry("PullFailed", message)
         };
         let puller = self.images.cluster().puller(source).await.map_err(failed)?;
-        let subject = hash_of(&(&slot.uid, reference, catalog_dir(source), puller.settings_stamp));
+        let subject =
+            hash_of(&(&catalog.uid, reference, catalog_dir(source), puller.settings_stamp));
         if std::mem::replace(&mut memory.subject, subject) != subject {
             (memory.loaded, memory.last_poll, memory.poll_error) = (None, None, None);
         }
@@ -301,7 +311,7 @@ impl ImageCatalogs {
                 Err(Unread { message, is_refusal }) => {
                     if !is_refusal {
                         let cause = |_: &Snapshot| Some(message.clone());
-                        self.images.restore(source, slot, reference, &puller, cause).await;
+                        self.images.restore(source, catalog, reference, &puller, cause).await;
                     }
                     return Err(failed(message));
                 }
@@ -312,7 +322,7 @@ impl ImageCatalogs {
                     Ok(update) => check_update(last_good, update).err(),
                     Err(message) => Some(message.clone()),
                 };
-                self.images.restore(source, slot, reference, &puller, cause).await;
+                self.images.restore(source, catalog, reference, &puller, cause).await;
             }
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
                 memory.moved_at = Some(now());
@@ -320,15 +330,18 @@ impl ImageCatalogs {
             (memory.loaded, memory.last_poll) = (Some(loaded), Some(Instant::now()));
         }
         let Some(loaded) = &mut memory.loaded else { return Ok(()) };
-        match loaded.outcome.clone().and_then(|update| slot.check_update(&update).map(|()| update))
+        match loaded
+            .outcome
+            .clone()
+            .and_then(|update| catalog.check_update(&update).map(|()| update))
         {
             Ok(snapshot) => {
                 if let Some(files) = loaded.unrecorded.take() {
                     self.images.remember(source, reference, &puller, files).await;
                 }
-                slot.publish(snapshot);
+                catalog.publish(snapshot);
             }
-            Err(why) => slot.refuse(why),
+            Err(why) => catalog.refuse(why),
         }
         Ok(())
     }
@@ -337,24 +350,24 @@ impl ImageCatalogs {
     async fn serve_in_pod(
         &self,
         source: &CatalogSource,
-        slot: &Arc<Slot>,
+        catalog: &Arc<Catalog>,
         reference: &Reference,
         interval: Option<Duration>,
         memory: &mut Memory,
     ) -> Result<Option<String>, Failure> {
-        let subject = hash_of(&(&slot.uid, reference, interval.is_some()));
+        let subject = hash_of(&(&catalog.uid, reference, interval.is_some()));
         if std::mem::replace(&mut memory.subject, subject) != subject {
             (memory.last_poll, memory.poll_error, memory.pods.poll_result) =
                 (None, None, PollResult::Keep);
             // Only a load clears the error of a spec that has since been mended.
-            if !slot.state().error.is_empty() {
-                slot.reconnect();
+            if !catalog.state().error.is_empty() {
+                catalog.reconnect();
             }
         }
-        slot.follow(&format!(
+        catalog.follow(&format!(
             "{}.{}.svc:{}",
             pod::service_name(source),
-            slot.key.namespace,
+            catalog.key.namespace,
             pod::PORT
         ));
         if self.images.catalogs.guest.observing() {
@@ -373,7 +386,7 @@ impl ImageCatalogs {
             workloads.converge(source, &self.images.shared.settings, &mut memory.pods).await?;
         if report.promoted {
             memory.moved_at = interval.map(|_| now());
-            slot.reconnect();
+            catalog.reconnect();
         }
         Ok(report.trouble)
     }

@@ -12,9 +12,8 @@ use towline_catalog::{LoadError, Snapshot};
 use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store, Watch};
 use towline_kube_types::olm::ConfigMapReference;
 
-use crate::catalogs::{Catalogs, Key};
 use crate::metrics;
-use crate::slot::{Fault, Feed, Provision, Service, Slot};
+use crate::state::{Catalog, Catalogs, Fault, Feed, Key, Provision, Service};
 
 const REASON: &str = "ConfigMapError";
 
@@ -45,21 +44,21 @@ impl Controller for Loader {
     const WORKERS: usize = 4;
 
     fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
-        let (source, slot) = self.catalogs.slot(key)?;
-        let Feed::ConfigMap(name) = &slot.feed else { return None };
+        let (source, catalog) = self.catalogs.get(key)?;
+        let Feed::ConfigMap(name) = &catalog.feed else { return None };
         let version =
             self.versions().get(&key.namespace, name).and_then(|it| it.resource_version());
         Some(Fingerprint::of(&source.metadata, &[]).input(&version))
     }
 
     async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
-        let Some((_, slot)) = self.catalogs.slot(key) else { return Ok(Outcome::Done) };
-        let Feed::ConfigMap(name) = &slot.feed else { return Ok(Outcome::Done) };
+        let Some((_, catalog)) = self.catalogs.get(key) else { return Ok(Outcome::Done) };
+        let Feed::ConfigMap(name) = &catalog.feed else { return Ok(Outcome::Done) };
         let api = Api::<ConfigMap>::namespaced(self.catalogs.guest.client.clone(), &key.namespace);
         let mut provision = Provision::new(Service::Here);
-        provision.config_map = slot.state().provision.and_then(|before| before.config_map);
-        let outcome = self.load(&api, name, &slot, &mut provision).await;
-        slot.provide(provision);
+        provision.config_map = catalog.state().provision.and_then(|before| before.config_map);
+        let outcome = self.load(&api, name, &catalog, &mut provision).await;
+        catalog.provide(provision);
         outcome.and(Ok(Outcome::Done))
     }
 }
@@ -91,12 +90,12 @@ impl Loader {
         &self,
         api: &Api<ConfigMap>,
         name: &str,
-        slot: &Slot,
+        catalog: &Catalog,
         provision: &mut Provision,
     ) -> Result<(), Failure> {
         let refuse = |failure: fn(&'static str, String) -> Failure, cause: String| {
             let message = format!("ConfigMap {name:?}: {cause}");
-            slot.refuse(&message);
+            catalog.refuse(&message);
             failure(REASON, message)
         };
         let mut config_map = match api.get_opt(name).await {
@@ -130,12 +129,12 @@ impl Loader {
             LoadError::Invalid(_) => refuse(Failure::stalled, error.to_string()),
             LoadError::Spool(_) => refuse(Failure::retry, error.to_string()),
         })?;
-        slot.check_update(&snapshot).map_err(|why| refuse(Failure::stalled, why))?;
-        slot.publish(snapshot);
+        catalog.check_update(&snapshot).map_err(|why| refuse(Failure::stalled, why))?;
+        catalog.publish(snapshot);
 
         provision.config_map = Some(ConfigMapReference {
             name: name.to_owned(),
-            namespace: slot.key.namespace.clone(),
+            namespace: catalog.key.namespace.clone(),
             uid: config_map.uid().unwrap_or_default(),
             resource_version: config_map.resource_version().unwrap_or_default(),
             last_update_time: None,

@@ -12,10 +12,10 @@ use towline_catalog::{LoadError, Snapshot, Tolerance};
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 
-use super::cluster::Puller;
+use super::pullers::Puller;
 use super::{Images, blocking};
 use crate::metrics;
-use crate::slot::Slot;
+use crate::state::Catalog;
 
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
@@ -27,19 +27,19 @@ pub(super) struct Parsed(Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<Weak<Snaps
 
 /// What came of one image.
 #[derive(Clone)]
-pub(super) struct Loaded {
-    pub(super) digest: Digest,
+pub(crate) struct Loaded {
+    pub(crate) digest: Digest,
     /// An `Err` is the image's own fault, so pulling it again would not help.
-    pub(super) outcome: Result<Arc<Snapshot>, String>,
+    pub(crate) outcome: Result<Arc<Snapshot>, String>,
     /// The digest of the snapshot's files, until the cache has recorded them as the last good catalog.
-    pub(super) unrecorded: Option<Digest>,
+    pub(crate) unrecorded: Option<Digest>,
 }
 
 /// Why no image was read.
-pub(super) struct Unread {
-    pub(super) message: String,
+pub(crate) struct Unread {
+    pub(crate) message: String,
     /// The image policy, or the registry and each of its mirrors, has said no.
-    pub(super) is_refusal: bool,
+    pub(crate) is_refusal: bool,
 }
 
 enum Fault {
@@ -56,7 +56,7 @@ impl From<PullError> for Fault {
 
 impl Images {
     /// Reads the catalog that `reference` names now. If that is still `known`, this is one request.
-    pub(super) async fn load(
+    pub(crate) async fn load(
         &self,
         source: &CatalogSource,
         reference: &Reference,
@@ -107,7 +107,7 @@ impl Images {
     }
 
     /// Records `files` as the last good catalog, once they are served.
-    pub(super) async fn remember(
+    pub(crate) async fn remember(
         &self,
         source: &CatalogSource,
         reference: &Reference,
@@ -120,17 +120,17 @@ impl Images {
         }
     }
 
-    /// Gives an empty slot the catalog that its CatalogSource last served, if the cache still has that and
+    /// Gives an empty catalog the catalog that its CatalogSource last served, if the cache still has that and
     /// `cause` gives a reason to prefer it.
-    pub(super) async fn restore(
+    pub(crate) async fn restore(
         &self,
         source: &CatalogSource,
-        slot: &Slot,
+        catalog: &Catalog,
         reference: &Reference,
         puller: &Puller,
         cause: impl FnOnce(&Snapshot) -> Option<String>,
     ) {
-        if slot.state().snapshot.is_some() {
+        if catalog.state().snapshot.is_some() {
             return;
         }
         let _turn = self.turns.acquire().await;
@@ -140,7 +140,7 @@ impl Images {
             && let Ok(snapshot) = self.snapshot_of(tree, String::new()).await
             && let Some(error) = cause(&snapshot)
         {
-            slot.restore(snapshot, error);
+            catalog.restore(snapshot, error);
         }
     }
 
@@ -201,7 +201,7 @@ impl Images {
 }
 
 /// The folder of the image that holds the catalog, if the CatalogSource names one.
-pub(super) fn catalog_dir(source: &CatalogSource) -> Option<&str> {
+pub(crate) fn catalog_dir(source: &CatalogSource) -> Option<&str> {
     let extract = source.spec.grpc_pod_config.as_ref()?.extract_content.as_ref()?;
     Some(extract.catalog_dir.as_str()).filter(|folder| !folder.is_empty())
 }

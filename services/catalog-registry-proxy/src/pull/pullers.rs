@@ -47,7 +47,7 @@ enum NamedBy {
     Settings,
 }
 
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     guest: Arc<ManagedCluster>,
     limits: Limits,
     global_secrets: Vec<Name>,
@@ -83,20 +83,20 @@ struct View {
 }
 
 /// Everything that a pull for one catalog needs.
-pub(super) struct Puller {
-    pub(super) client: Client,
-    pub(super) access: Access,
+pub(crate) struct Puller {
+    pub(crate) client: Client,
+    pub(crate) access: Access,
     /// Differs whenever the outcome of a pull might.
-    pub(super) stamp: u64,
+    pub(crate) stamp: u64,
     /// The same, but for the ServiceAccount's logins, which OpenShift renews all the time.
-    pub(super) settings_stamp: u64,
+    pub(crate) settings_stamp: u64,
     unusable_secrets: Vec<String>,
     view: Arc<View>,
 }
 
 impl Puller {
     /// The error, and what is wrong with the pull secrets or the CAs if that may be its cause.
-    pub(super) fn explain(&self, error: &PullError) -> String {
+    pub(crate) fn explain(&self, error: &PullError) -> String {
         let mut parts = vec![error.to_string()];
         match error.kind() {
             ErrorKind::Denied | ErrorKind::NotFound => {
@@ -202,7 +202,7 @@ impl Cluster {
         cluster
     }
 
-    pub(super) async fn ready(&self) {
+    pub(crate) async fn ready(&self) {
         let others = [&self.policies, &self.namespace_policies, &self.image, &self.proxy];
         for store in self.mirror_sets.iter().chain(others) {
             store.ready().await;
@@ -218,14 +218,14 @@ impl Cluster {
     }
 
     /// Differs whenever the outcome of a pull for `source` might.
-    pub(super) fn stamp(&self, source: &CatalogSource) -> u64 {
+    pub(crate) fn stamp(&self, source: &CatalogSource) -> u64 {
         let versions: Vec<_> =
             self.secret_names(source).iter().map(|(name, _)| self.version(name)).collect();
         let pools = self.node_pools.of(&self.guest.id);
         hash_of(&(self.view().stamp, self.namespace_rules(source), pools, versions))
     }
 
-    pub(super) async fn puller(&self, source: &CatalogSource) -> Result<Puller, String> {
+    pub(crate) async fn puller(&self, source: &CatalogSource) -> Result<Puller, String> {
         tokio::time::timeout(READY_LIMIT, self.ready()).await.map_err(|_| {
             "the cluster's pull secrets, mirrors and image policy cannot be read; Towline's log names the watch that fails"
         })?;

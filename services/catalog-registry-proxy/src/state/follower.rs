@@ -4,11 +4,6 @@
 //! closed connection is the signal, and it arrives at once. Health checks catch a server that
 //! vanishes without closing, since gRPC servers hang up on clients that ping.
 
-mod connection;
-mod load;
-pub(crate) mod reply;
-mod turn;
-
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +15,9 @@ use towline_proxy_dialer::Hop;
 use towline_server::Paced;
 use tracing::Instrument;
 
-pub(crate) use self::connection::Target;
-use self::connection::{ConnectError, Connection};
+use super::Catalog;
+use crate::client::{ConnectError, Connection, Target, load};
 use crate::metrics;
-use crate::slot::Slot;
 
 /// Between dials of a server that is down, however long it has been.
 const RETRY: Duration = Duration::from_secs(1);
@@ -40,14 +34,14 @@ const PATIENCE: Duration = Duration::from_millis(500);
 const MESSAGE_HOLD: Duration = Duration::from_secs(30);
 
 /// Runs until it is aborted.
-pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
+pub(crate) async fn follow(catalog: Arc<Catalog>, address: String) {
     let target = match Target::parse(&address) {
         Ok(target) => target,
-        Err(error) => return slot.fail(error),
+        Err(error) => return catalog.fail(error),
     };
-    let probes = slot.context.probes.join();
+    let probes = catalog.context.probes.join();
     let mut follower = Follower {
-        slot: &slot,
+        catalog: &catalog,
         target: &target,
         probes,
         reported: None,
@@ -65,14 +59,14 @@ pub(crate) async fn follow(slot: Arc<Slot>, address: String) {
         };
         replacement = tokio::select! {
             next = cycle => next,
-            () = slot.redial.notified() => None,
+            () = catalog.redial.notified() => None,
         };
         sleep_until(started + MIN_CYCLE).await;
     }
 }
 
 struct Follower<'a> {
-    slot: &'a Slot,
+    catalog: &'a Catalog,
     target: &'a Target,
     probes: Paced,
     /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
@@ -84,7 +78,7 @@ struct Follower<'a> {
 impl Follower<'_> {
     /// Dials until the server answers. Attempts overlap, so that one which hangs does not hide a return.
     async fn connect(&mut self) -> Connection {
-        let (dialer, target) = (&self.slot.context.dialer, self.target);
+        let (dialer, target) = (&self.catalog.context.dialer, self.target);
         let mut attempts = FuturesUnordered::new();
         let mut next = Instant::now();
         let mut backoff = None;
@@ -114,14 +108,16 @@ impl Follower<'_> {
     async fn attend(&mut self, connection: &Connection) -> Option<Connection> {
         let mut wait = RETRY;
         loop {
-            let (started, context) = (Instant::now(), &self.slot.context);
-            let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.slot.key);
-            let outcome = load::load(connection, context).instrument(span.clone()).await;
+            let (started, context) = (Instant::now(), &self.catalog.context);
+            let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.catalog.key);
+            let outcome = load(connection, &context.snapshots, &context.in_line)
+                .instrument(span.clone())
+                .await;
             metrics::loaded(started.elapsed(), outcome.is_ok());
             match outcome {
                 Ok(snapshot) => {
                     (self.reported, self.after_cut) = (None, Duration::ZERO);
-                    span.in_scope(|| self.slot.publish(snapshot));
+                    span.in_scope(|| self.catalog.publish(snapshot));
                     break;
                 }
                 Err(error) => span.in_scope(|| self.report(None, &error)),
@@ -155,9 +151,11 @@ impl Follower<'_> {
             let rival = async {
                 loop {
                     sleep(PATIENCE).await;
-                    if let Ok(Ok(fresh)) =
-                        timeout(2 * RETRY, Connection::open(&self.slot.context.dialer, self.target))
-                            .await
+                    if let Ok(Ok(fresh)) = timeout(
+                        2 * RETRY,
+                        Connection::open(&self.catalog.context.dialer, self.target),
+                    )
+                    .await
                     {
                         // If the server was merely slow, the old connection answers now too.
                         sleep(PATIENCE / 2).await;
@@ -188,7 +186,7 @@ impl Follower<'_> {
             .is_none_or(|(shown, since)| shown != hop || since.elapsed() >= MESSAGE_HOLD)
         {
             self.reported = Some((hop, Instant::now()));
-            self.slot.fail(format_args!("{}: {error}", self.target));
+            self.catalog.fail(format_args!("{}: {error}", self.target));
         }
     }
 }

@@ -7,10 +7,10 @@ use kube::api::PartialObjectMeta;
 use serde_json::{Value, json};
 use towline_kube_types::olm::{CatalogSource, ExtractContent, MANAGED_LABEL, owner_reference_to};
 
-use crate::images::ImageSettings;
+use crate::pull::ImageSettings;
 
-pub(in crate::images) const PORT: u16 = 50051;
-pub(in crate::images) const PRIORITY_ANNOTATION: &str = "operatorframework.io/priorityclass";
+pub(in crate::sources) const PORT: u16 = 50051;
+pub(in crate::sources) const PRIORITY_ANNOTATION: &str = "operatorframework.io/priorityclass";
 /// The catalog's name on the pod that serves, and empty on one that waits to.
 pub(super) const CATALOG_LABEL: &str = "olm.catalogSource";
 pub(super) const UPDATE_LABEL: &str = "catalogsource.operators.coreos.com/update";
@@ -24,7 +24,7 @@ const WORKLOAD_USER: i64 = 1001;
 /// OpenShift gives each namespace this annotation, and each of its pods a user from that range.
 const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
 
-pub(in crate::images) fn service_name(source: &CatalogSource) -> String {
+pub(in crate::sources) fn service_name(source: &CatalogSource) -> String {
     source.name_any().replace('.', "-")
 }
 

@@ -1,0 +1,9 @@
+//! A client for a catalog's own server, which speaks OLM's `api.Registry`.
+
+mod connection;
+mod load;
+pub(crate) mod reply;
+mod turn;
+
+pub(crate) use self::connection::{ConnectError, Connection, Target};
+pub(crate) use self::load::load;

@@ -1,0 +1,40 @@
+//! The settings of this service.
+
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::pull::ImageSettings;
+
+/// The settings under `[catalog]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where manifests are kept. It may be emptied at any time.
+    pub cache_dir: PathBuf,
+    /// This pod's IP address. With it, packageserver is served the catalogs that have no server of their own.
+    pub registry_host: Option<IpAddr>,
+    /// The plaintext port for that.
+    pub registry_port: u16,
+    /// Image pulls and image catalogs.
+    pub images: ImageSettings,
+    /// The address to listen on for that, if traffic to `registry_host` is translated on its way.
+    pub registry_bind: Option<IpAddr>,
+    /// The most health checks a second, over all catalog servers.
+    pub health_check_rate: NonZeroU32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            cache_dir: std::env::temp_dir(),
+            registry_host: None,
+            registry_port: 50052,
+            images: ImageSettings::default(),
+            registry_bind: None,
+            health_check_rate: NonZeroU32::new(100).unwrap_or(NonZeroU32::MIN),
+        }
+    }
+}
