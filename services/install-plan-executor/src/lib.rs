@@ -10,18 +10,13 @@
 //! and deletes plans. Once a plan has its steps, only `execute` writes its status. Neither remembers
 //! anything that it could not rebuild from the cluster.
 
-mod approvals;
-mod catalogs;
-mod cluster;
 mod cluster_operator;
-mod execute;
-mod handovers;
-mod installs;
-mod inventory;
-mod metrics;
-mod pass;
-mod policy;
-mod report;
+mod grpc;
+mod guest;
+mod install_plans;
+mod policies;
+mod reports;
+mod subscriptions;
 
 use std::sync::Arc;
 
@@ -30,10 +25,11 @@ use towline_proto::v1::approvals_server::ApprovalsServer;
 use towline_proto::v1::handovers_server::HandoversServer;
 use towline_proto::v1::installs_server::InstallsServer;
 
-pub use crate::approvals::approve;
-use crate::catalogs::{Catalogs, Library};
-use crate::cluster::{Cluster, Clusters};
-pub use crate::handovers::make_manual;
+pub use crate::grpc::approvals::approve;
+pub use crate::grpc::handovers::make_manual;
+use crate::grpc::{approvals, handovers, installs};
+use crate::guest::catalogs::{Catalogs, Library};
+use crate::guest::{Cluster, Clusters};
 
 /// On a plan: the trace of the pass that made it, which its steps join.
 const TRACEPARENT: &str = "towline.dev/traceparent";
@@ -47,13 +43,13 @@ pub struct Settings {}
 pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     let clusters = Arc::new(Clusters::default());
     let library = Arc::new(Library::default());
-    metrics::observe(&clusters, host.settings.fleet);
+    reports::metrics::observe(&clusters, host.settings.fleet);
     host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
     host.serve(HandoversServer::new(handovers::Service(Arc::clone(&clusters))));
     host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
 
     host.each_guest(cluster_operator::run);
-    let (policies, fleet) = (Arc::new(policy::Source::default()), host.settings.fleet);
+    let (policies, fleet) = (Arc::new(policies::Source::default()), host.settings.fleet);
     let source = Arc::clone(&policies);
     host.each_share(move |management| {
         let source = Arc::clone(&source);
@@ -72,14 +68,14 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
                 cluster.policy.ready().await;
                 let _listed = clusters.list(&cluster);
                 tokio::join!(
-                    pass::run(Arc::clone(&cluster)),
-                    execute::run(Arc::clone(&cluster)),
-                    report::run(&cluster)
+                    subscriptions::run(Arc::clone(&cluster)),
+                    install_plans::run(Arc::clone(&cluster)),
+                    reports::run(&cluster)
                 );
             };
             tokio::join!(
                 cluster.catalogs.run(),
-                policy::run(&cluster, &policies, gate),
+                policies::run(&cluster, &policies, gate),
                 controllers
             );
         }

@@ -1,0 +1,310 @@
+//! The conditions of a Subscription, one fact each.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use towline_kube_types::olm::{
+    BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, SubscriptionCondition,
+    TOWLINE_CONDITIONS, UPGRADE_HELD,
+};
+use towline_resolver::{Cause, DeadEndKind, HeldBy};
+
+use crate::catalog::{FetchError, Health};
+use crate::csv_state::CsvState;
+use crate::decision::Decision;
+use crate::plans::Unplanned;
+use crate::standing::{Rest, Standing};
+use crate::view::{self, Plan, View, catalog_of};
+
+pub(crate) const CATALOGS_UNHEALTHY: &str = "CatalogSourcesUnhealthy";
+/// The condition of a Subscription that cannot be resolved.
+pub const RESOLUTION_FAILED: &str = "ResolutionFailed";
+pub(crate) const UNPACKING: &str = "BundleUnpacking";
+/// The condition of a Subscription whose bundle cannot be read.
+pub const UNPACK_FAILED: &str = "BundleUnpackFailed";
+pub(crate) const PLAN_PENDING: &str = "InstallPlanPending";
+pub(crate) const PLAN_FAILED: &str = "InstallPlanFailed";
+pub(crate) const PLAN_MISSING: &str = "InstallPlanMissing";
+/// OLM's conditions that Towline writes in its place, apart from the deprecations.
+const OLM_CONDITIONS: [&str; 7] = [
+    CATALOGS_UNHEALTHY,
+    RESOLUTION_FAILED,
+    UNPACKING,
+    UNPACK_FAILED,
+    PLAN_PENDING,
+    PLAN_FAILED,
+    PLAN_MISSING,
+];
+const DEPRECATIONS: [&str; 4] =
+    ["PackageDeprecated", "ChannelDeprecated", "BundleDeprecated", "Deprecated"];
+
+/// No choice of bundles meets every requirement.
+pub const UNSATISFIABLE: &str = "ConstraintsNotSatisfiable";
+/// A pin or a ban rules the upgrade out.
+pub const VERSION_LIMIT: &str = "VersionLimit";
+/// Nothing in the channel replaces the installed CSV.
+pub const NO_UPGRADE_PATH: &str = "NoUpgradePath";
+pub(crate) const CSV_DELETED: &str = "ClusterServiceVersionDeleted";
+pub(crate) const REPLACEMENT_IN_PROGRESS: &str = "ReplacementInProgress";
+pub(crate) const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
+pub(crate) const CATALOG_LOADING: &str = "CatalogLoading";
+const PREVENTED: &str = "ErrorPreventedResolution";
+
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+/// Builds a Subscription's new conditions beside its old ones, whose times they keep.
+pub(crate) struct Conditions<'a> {
+    old: &'a [SubscriptionCondition],
+    new: Vec<SubscriptionCondition>,
+    now: &'a Time,
+}
+
+impl<'a> Conditions<'a> {
+    pub(crate) fn new(old: &'a [SubscriptionCondition], now: &'a Time) -> Self {
+        Self { old, new: Vec::new(), now }
+    }
+
+    /// Those that have been set or kept so far.
+    pub(crate) fn so_far(&self) -> &[SubscriptionCondition] {
+        &self.new
+    }
+
+    pub(crate) fn catalogs(&mut self, decision: &Decision<'_>, standing: &Standing<'_>) {
+        const FOUND: &str = "UnhealthyCatalogSourceFound";
+        let view = decision.view;
+        let name = catalog_of(standing.subscription);
+        let own = view.catalog(&name);
+        let unknown =
+            view.catalogs_unknown.is_some() || own.is_some_and(|it| it.health == Health::Loading);
+        if unknown && self.keep(CATALOGS_UNHEALTHY) {
+            return;
+        }
+        let blocking = match decision.resolution.failed.get(standing.name()).map(|it| it.cause) {
+            Some(Cause::CatalogUnreadable(index)) => view.catalogs.get(index).map(AsRef::as_ref),
+            _ => None,
+        };
+        if let Some(down) = own.filter(|it| it.health == Health::Failing).or(blocking) {
+            self.raise(
+                CATALOGS_UNHEALTHY,
+                FOUND,
+                &format!("catalog {} is unhealthy: {}", down.name, down.error),
+            );
+        } else if unknown {
+            self.set(
+                CATALOGS_UNHEALTHY,
+                "Unknown",
+                CATALOG_LOADING,
+                &format!("catalog {name} has not been read yet"),
+            );
+        } else if own.is_none() {
+            let reason = if view.catalogs.is_empty() { "NoCatalogSourcesFound" } else { FOUND };
+            self.raise(CATALOGS_UNHEALTHY, reason, &format!("catalog {name} is missing"));
+        } else {
+            let message = if view.catalogs.iter().any(|it| it.health == Health::Failing) {
+                "the catalogsources that this subscription needs are healthy"
+            } else {
+                "all available catalogsources are healthy"
+            };
+            self.set(CATALOGS_UNHEALTHY, "False", "AllCatalogSourcesHealthy", message);
+        }
+    }
+
+    pub(crate) fn resolution(&mut self, decision: &Decision<'_>, standing: &Standing<'_>) {
+        let resolution = &decision.resolution;
+        let csv = standing.current.unwrap_or_default();
+        match (&standing.rest, resolution.failed.get(standing.name())) {
+            (Some(Rest::Prevented(message)), _) => {
+                self.raise(RESOLUTION_FAILED, PREVENTED, message)
+            }
+            (Some(Rest::Replacing(older)), _) if has_successor(decision.view, standing) => {
+                let message = format!(
+                    "the next upgrade waits until {csv} has succeeded and olm-operator has removed {older}."
+                );
+                self.raise(UPGRADE_HELD, REPLACEMENT_IN_PROGRESS, &message);
+            }
+            (None, Some(failure)) => match failure.cause {
+                Cause::Unsatisfiable | Cause::CatalogMissing => {
+                    self.raise(RESOLUTION_FAILED, UNSATISFIABLE, &failure.message);
+                }
+                Cause::Waiting => {
+                    self.raise(UPGRADE_HELD, WAITING_FOR_DEPENDENCY, &failure.message)
+                }
+                // After a restart, what was said before stands until the catalog has loaded.
+                Cause::CatalogLoading => {
+                    if !(self.keep(RESOLUTION_FAILED) | self.keep(UPGRADE_HELD))
+                        && standing.current.is_none()
+                    {
+                        self.raise(UPGRADE_HELD, CATALOG_LOADING, &failure.message);
+                    }
+                }
+                _ => self.raise(RESOLUTION_FAILED, PREVENTED, &failure.message),
+            },
+            (Some(_), _) | (None, None) => {}
+        }
+        if let Some(held) = resolution.held.get(standing.name()) {
+            let reason =
+                if matches!(held.by, HeldBy::Limit(_)) { VERSION_LIMIT } else { UNSATISFIABLE };
+            self.raise(UPGRADE_HELD, reason, &held.message);
+        } else if let Some(dead_end) = resolution.dead_ends.get(standing.name()) {
+            match dead_end.kind {
+                DeadEndKind::NoUpgradePath => {
+                    self.raise(UPGRADE_HELD, NO_UPGRADE_PATH, &dead_end.message)
+                }
+                DeadEndKind::OutOfRange => {
+                    self.raise(RESOLUTION_FAILED, UNSATISFIABLE, &dead_end.message)
+                }
+                DeadEndKind::ChannelEnded => {}
+            }
+        }
+    }
+
+    pub(crate) fn csv(&mut self, standing: &Standing<'_>, csv: &CsvState) {
+        let Some(problem) = csv.problem() else { return };
+        self.raise(CSV_NOT_READY, problem.condition_reason(), &problem.message);
+        if matches!(standing.rest, Some(Rest::CsvDeleted)) {
+            self.raise(UPGRADE_HELD, CSV_DELETED, &problem.message);
+        }
+    }
+
+    pub(crate) fn bans(&mut self, view: &View, standing: &Standing<'_>) {
+        let Some(csv) = standing.installed.and_then(|name| view.csvs.get(name)) else { return };
+        let package = &standing.subscription.spec.name;
+        let mut bans = view.limits.iter().filter(|limit| limit.package == *package).peekable();
+        let Some(version) = bans.peek().and_then(|_| view::installed(csv).0.version) else {
+            return;
+        };
+        if let Some(ban) = bans.find(|ban| !ban.admits(Some(&version))) {
+            let message = format!(
+                "The installed version {version} is banned: {ban}. Upgrade past it, or lift the ban."
+            );
+            self.raise(BANNED_VERSION_INSTALLED, "Banned", &message);
+        }
+    }
+
+    pub(crate) fn unpacking(&mut self, unplanned: Option<&Unplanned>) {
+        match unplanned {
+            None => {}
+            // A slow retry is no news.
+            Some(Unplanned::Unpacking(_)) if self.keep(UNPACK_FAILED) => {}
+            Some(Unplanned::Unpacking(bundle)) => {
+                self.raise(
+                    UNPACKING,
+                    "UnpackingInProgress",
+                    &format!("bundle {bundle} is being read"),
+                );
+            }
+            Some(Unplanned::Unreadable(bundle, error)) => {
+                let reason = if matches!(error, FetchError::Invalid(_)) {
+                    "ErrorPreventedUnpacking"
+                } else {
+                    UNPACK_FAILED
+                };
+                self.raise(UNPACK_FAILED, reason, &format!("bundle {bundle}: {error}"));
+            }
+            Some(Unplanned::Refused(message)) => {
+                self.raise(UNPACK_FAILED, "EnsureInstallPlanFailed", message)
+            }
+        }
+    }
+
+    pub(crate) fn plan(&mut self, plan: &Plan) {
+        let (reason, message) = plan.obstacle().unwrap_or_default();
+        if crate::rules::is_hold(reason) {
+            self.raise(UPGRADE_HELD, reason, message);
+        }
+        match plan.object.phase() {
+            InstallPlanPhase::Complete => {}
+            InstallPlanPhase::Failed => {
+                self.raise(
+                    PLAN_FAILED,
+                    if reason.is_empty() { PLAN_FAILED } else { reason },
+                    message,
+                );
+            }
+            InstallPlanPhase::Unset => self.raise(PLAN_PENDING, "InstallPlanNotYetReconciled", ""),
+            phase => self.raise(PLAN_PENDING, phase.as_str(), message),
+        }
+    }
+
+    pub(crate) fn deprecations(&mut self, view: &View, standing: &Standing<'_>) {
+        let spec = &standing.subscription.spec;
+        let Some(package) = view.package(standing.subscription) else {
+            for kind in DEPRECATIONS {
+                self.keep(kind);
+            }
+            return;
+        };
+        let Some(csv) = standing.installed else { return };
+        let notices = [
+            ("olm.package", &*spec.name, package.deprecation.as_ref()),
+            (
+                "olm.channel",
+                &*spec.channel,
+                package.channel(&spec.channel).and_then(|it| it.deprecation.as_ref()),
+            ),
+            ("olm.bundle", csv, package.bundle(csv).and_then(|it| it.deprecation.as_ref())),
+        ];
+        let mut all = Vec::new();
+        for (kind, (schema, name, text)) in DEPRECATIONS.into_iter().zip(notices) {
+            if let Some(text) = text {
+                let message = format!("{schema}/{name}: {text}");
+                self.raise(kind, "", &message);
+                all.push(message);
+            }
+        }
+        if !all.is_empty() {
+            self.raise(DEPRECATIONS[3], "", &all.join("; "));
+        }
+    }
+
+    pub(crate) fn raise(&mut self, kind: &str, reason: &str, message: &str) {
+        self.set(kind, "True", reason, message);
+    }
+
+    fn set(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
+        self.new.retain(|earlier| earlier.type_ != kind);
+        let known = self.old.iter().find(|it| it.type_ == kind && it.status == status);
+        self.new.push(SubscriptionCondition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(),
+            last_heartbeat_time: known.and_then(|it| it.last_heartbeat_time.clone()),
+            last_transition_time: known
+                .map_or_else(|| Some(self.now.clone()), |it| it.last_transition_time.clone()),
+        });
+    }
+
+    /// Carries a condition over, and says whether there was one.
+    fn keep(&mut self, kind: &str) -> bool {
+        let known = self.old.iter().find(|it| it.type_ == kind);
+        self.new.extend(known.cloned());
+        known.is_some()
+    }
+
+    /// Conditions keep their places, and those of other writers survive.
+    pub(crate) fn finish(mut self) -> Vec<SubscriptionCondition> {
+        let is_ours = |kind: &str| {
+            [&OLM_CONDITIONS[..], &DEPRECATIONS, &TOWLINE_CONDITIONS]
+                .iter()
+                .any(|types| types.contains(&kind))
+        };
+        self.new.extend(self.old.iter().filter(|it| !is_ours(&it.type_)).cloned());
+        self.new.sort_by_key(|new| {
+            self.old.iter().position(|it| it.type_ == new.type_).unwrap_or(usize::MAX)
+        });
+        self.new
+    }
+}
+
+fn has_successor(view: &View, standing: &Standing<'_>) -> bool {
+    let (Some(package), Some(csv)) = (view.package(standing.subscription), standing.installed)
+    else {
+        return false;
+    };
+    let wanted = &standing.subscription.spec.channel;
+    let version = package.bundle(csv).and_then(|bundle| bundle.version.as_ref());
+    let channels = package.channels.iter().filter(|it| wanted.is_empty() || *it.name == **wanted);
+    channels
+        .flat_map(|channel| &channel.entries)
+        .filter(|entry| *entry.name != *csv)
+        .any(|entry| view::succeeds(entry, csv, version))
+}

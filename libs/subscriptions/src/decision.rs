@@ -1,0 +1,357 @@
+//! Resolves a namespace, and divides the result into plans that are approved together.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use towline_install_plan::Origin;
+use towline_resolver::{
+    self as resolver, Catalog, Cause, Failure, Installed, Request, Resolution, Selection,
+};
+
+use crate::governed;
+use crate::standing::{self, Csvs, Rest, Standing};
+use crate::view::{self, Plan, View, catalog_of};
+
+/// What a namespace should do next. No bundle has been read yet.
+pub struct Decision<'v> {
+    /// The namespace that it is about.
+    pub view: &'v View,
+    /// Sorted by name.
+    pub standings: Vec<Standing<'v>>,
+    /// What the resolver chose.
+    pub resolution: Resolution,
+    /// The plans to make or to find.
+    pub(crate) drafts: Vec<Draft<'v>>,
+    /// Plans that stay as they are for as long as resolution agrees with them.
+    pub(crate) standing_plans: Vec<StandingPlan<'v>>,
+}
+
+/// The bundles of one plan.
+pub(crate) struct Draft<'v> {
+    /// A group goes into the plan whole or not at all.
+    pub(crate) groups: Vec<Vec<Selection>>,
+    pub(crate) terms: Terms,
+    /// The restored plan that it fills.
+    pub(crate) restores: Option<&'v Plan>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Terms {
+    /// The plan belongs to all of the namespace's Subscriptions, as in OLM.
+    pub(crate) shared: bool,
+    pub(crate) manual: bool,
+    pub(crate) approved: bool,
+}
+
+/// A plan that OLM wrote, or one that is approved and held up before its first write.
+pub(crate) struct StandingPlan<'v> {
+    pub(crate) plan: &'v Plan,
+    pub(crate) selections: Vec<Selection>,
+    /// No Manual Subscription stands in its way.
+    pub(crate) approved: bool,
+}
+
+impl<'v> Decision<'v> {
+    /// The first half: where each Subscription stands, and what to ask the resolver.
+    pub fn prepare(view: &'v View) -> (Vec<Standing<'v>>, Request) {
+        let csvs = standing::read_csvs(view);
+        let standings = standing::standings(view, &csvs);
+        let request = request(view, &standings, csvs);
+        (standings, request)
+    }
+
+    /// The second half: divides what the resolver chose into plans.
+    pub fn new(view: &'v View, standings: Vec<Standing<'v>>, resolution: Resolution) -> Self {
+        let mut decision =
+            Self { view, standings, resolution, drafts: Vec::new(), standing_plans: Vec::new() };
+        decision.respect_deletions();
+        decision.divide();
+        decision.finish_installs();
+        decision
+    }
+
+    pub(crate) fn standing(&self, name: &str) -> Option<&Standing<'v>> {
+        let found = self.standings.binary_search_by_key(&name, Standing::name);
+        found.ok().map(|index| &self.standings[index])
+    }
+
+    /// The bundle that resolution chose for a Subscription.
+    pub fn next(&self, name: &str) -> Option<&Selection> {
+        self.resolution.install.iter().find(|it| it.subscriptions.iter().any(|each| each == name))
+    }
+
+    /// The Subscriptions that a group serves, directly or as their dependency.
+    pub(crate) fn concerned<'s>(
+        &'s self,
+        group: &'s [Selection],
+    ) -> impl Iterator<Item = &'s Standing<'v>> {
+        let names = group.iter().flat_map(|it| it.subscriptions.iter().chain(&it.needed_by));
+        names.filter_map(|name| self.standing(name))
+    }
+
+    /// Whether the plan for a selection would wait for approval.
+    pub(crate) fn needs_approval(&self, selection: &Selection) -> bool {
+        self.terms_of(selection).is_some_and(|terms| !terms.approved)
+    }
+
+    /// The terms on which a selection would be planned.
+    fn terms_of(&self, selection: &Selection) -> Option<Terms> {
+        let holds = |draft: &&Draft<'_>| draft.groups.iter().flatten().any(|it| it == selection);
+        let standing = self.standing_plans.iter().find(|it| it.selections.contains(selection));
+        let standing = standing.map(|it| {
+            let approved = it.approved || it.plan.object.spec.approved;
+            Terms { shared: true, manual: !approved, approved }
+        });
+        standing.or_else(|| self.drafts.iter().find(holds).map(|draft| draft.terms))
+    }
+
+    /// As in OLM, a CSV that was deleted stays deleted until resolution chooses something new.
+    fn respect_deletions(&mut self) {
+        let is_new = |selection: &&Selection| {
+            let mut served = selection.subscriptions.iter().filter_map(|name| self.standing(name));
+            !served.any(|standing| standing.deleted_csv() == Some(&selection.bundle.name))
+        };
+        let install = &self.resolution.install;
+        let wanted: HashSet<usize> =
+            install.iter().filter(is_new).map(|selection| selection.group).collect();
+        self.resolution.install.retain(|selection| wanted.contains(&selection.group));
+        for index in 0..self.standings.len() {
+            let standing = &self.standings[index];
+            if standing.deleted_csv().is_some() && self.next(standing.name()).is_none() {
+                self.resolution.held.remove(standing.name());
+                self.standings[index].rest = Some(Rest::CsvDeleted);
+            }
+        }
+    }
+
+    fn divide(&mut self) {
+        let mut groups: BTreeMap<usize, Vec<Selection>> = BTreeMap::new();
+        for selection in &self.resolution.install {
+            groups.entry(selection.group).or_default().push(selection.clone());
+        }
+        let mut terms: BTreeMap<usize, Terms> =
+            groups.iter().map(|(&id, group)| (id, self.own_terms(group))).collect();
+        let manual = self.standings.iter().any(|it| it.is_manual() && !it.options.separate)
+            || terms.values().any(|it| it.shared && it.manual);
+        let shared = Terms { shared: true, manual, approved: !manual };
+        terms.values_mut().filter(|it| it.shared).for_each(|it| *it = shared);
+        for (id, terms) in &mut terms {
+            *terms = governed::terms(self, &groups[id], *terms);
+        }
+
+        for plan in &self.view.plans {
+            if let Some(selections) = self.agrees_with(plan, &groups) {
+                let approved = selections.iter().all(|it| terms[&it.group].approved);
+                self.standing_plans.push(StandingPlan { plan, selections, approved });
+            }
+        }
+        for StandingPlan { plan, selections, .. } in &self.standing_plans {
+            let group = selections.iter().filter_map(|it| groups.remove(&it.group)).flatten();
+            for behind in group.filter(|it| !selections.contains(it)) {
+                let message = format!(
+                    "{} has to follow InstallPlan {}, which has not completed.",
+                    behind.bundle.name,
+                    plan.name()
+                );
+                for name in behind.subscriptions {
+                    let failure = Failure { cause: Cause::Waiting, message: message.clone() };
+                    self.resolution.failed.insert(name, failure);
+                }
+            }
+        }
+
+        let (together, apart): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|(id, _)| terms[id].shared);
+        let draft = |groups, terms| Draft { groups, terms, restores: None };
+        self.drafts = apart.into_iter().map(|(id, group)| draft(vec![group], terms[&id])).collect();
+        if !together.is_empty() {
+            self.drafts.push(draft(together.into_iter().map(|(_, group)| group).collect(), shared));
+        }
+    }
+
+    fn own_terms(&self, group: &[Selection]) -> Terms {
+        let concerned: Vec<_> = self.concerned(group).collect();
+        let manual = concerned.iter().any(|it| it.is_manual());
+        let consents = |it: &&Standing<'_>| {
+            let had_csv =
+                it.subscription.status.as_ref().is_some_and(|s| !s.installed_csv.is_empty());
+            it.options.approve_first_install && it.installed.is_none() && !had_csv
+        };
+        let first_install = manual
+            && concerned.iter().filter(|it| it.is_manual()).all(consents)
+            && group.iter().all(|it| it.upgrades.is_none());
+        let separate = !concerned.is_empty() && concerned.iter().all(|it| it.options.separate);
+        Terms { shared: !(separate || first_install), manual, approved: !manual || first_install }
+    }
+
+    /// The selections of a plan that should stand, if resolution still chooses all of its bundles.
+    fn agrees_with(
+        &self,
+        plan: &Plan,
+        groups: &BTreeMap<usize, Vec<Selection>>,
+    ) -> Option<Vec<Selection>> {
+        let approved = plan.object.spec.approved;
+        let eligible = (approved || plan.origins.is_empty()) && !plan.is_empty();
+        if !eligible || plan.is_complete() || plan.is_void() || self.view.is_applying(plan) {
+            return None;
+        }
+        let chosen = |csv: &str| {
+            let install = &self.resolution.install;
+            match plan.origins.get(csv) {
+                Some(origin) => install.iter().find(|it| is_origin_of(origin, it)),
+                None => install.iter().find(|it| *it.bundle.name == *csv && is_source_of(plan, it)),
+            }
+        };
+        let selections: Vec<Selection> =
+            plan.csvs().map(|csv| chosen(csv).cloned()).collect::<Option<_>>()?;
+        let mut served =
+            selections.iter().flat_map(|it| &it.subscriptions).filter_map(|it| self.standing(it));
+        let owned = served.all(|it| plan.is_owned_by(it.subscription));
+        let whole =
+            selections.iter().flat_map(|it| &groups[&it.group]).all(|it| selections.contains(it));
+        (!selections.is_empty() && owned && (approved || whole)).then_some(selections)
+    }
+
+    /// Drafts a plan for each CSV whose install was cut short. It leaves the CSV itself untouched.
+    fn finish_installs(&mut self) {
+        for standing in &self.standings {
+            let Some(Rest::Finishing(restores)) = standing.rest else { continue };
+            let Some(selection) = reinstallation(self.view, standing) else { continue };
+            let same = |draft: &&mut Draft<'_>| {
+                restores.is_some() && draft.restores.map(Plan::name) == restores.map(Plan::name)
+            };
+            if let Some(draft) = self.drafts.iter_mut().find(same) {
+                draft.groups[0].push(selection);
+            } else {
+                let manual = standing.is_manual();
+                let terms = Terms { shared: false, manual, approved: !manual };
+                self.drafts.push(Draft { groups: vec![vec![selection]], terms, restores });
+            }
+        }
+    }
+}
+
+/// Where to read a selection from, not yet pinned to its content.
+pub(crate) fn origin(selection: &Selection) -> Origin {
+    Origin {
+        catalog: selection.catalog.name.clone(),
+        catalog_namespace: selection.catalog.namespace.clone(),
+        package: selection.package.to_string(),
+        bundle: selection.bundle.name.to_string(),
+        image: selection.bundle.image.as_deref().unwrap_or_default().to_owned(),
+        replaces: selection.replaces().unwrap_or_default().to_owned(),
+        properties: view::properties_annotation(&selection.bundle.properties),
+        ..Origin::default()
+    }
+}
+
+pub(crate) fn is_origin_of(pinned: &Origin, selection: &Selection) -> bool {
+    *pinned.bundle == *selection.bundle.name && {
+        let (image_digest, content_hash) =
+            (pinned.image_digest.clone(), pinned.content_hash.clone());
+        *pinned == Origin { image_digest, content_hash, ..origin(selection) }
+    }
+}
+
+fn is_source_of(plan: &Plan, selection: &Selection) -> bool {
+    plan.object.steps().iter().filter(|step| *step.resolving == *selection.bundle.name).all(
+        |step| {
+            step.resource.source_name == selection.catalog.name
+                && step.resource.source_namespace == selection.catalog.namespace
+        },
+    )
+}
+
+/// The bundle of a Subscription's installed CSV.
+pub(crate) fn reinstallation(view: &View, standing: &Standing<'_>) -> Option<Selection> {
+    let (package, csv) = (view.package(standing.subscription)?, standing.installed?);
+    let replaces = &view.csvs.get(csv)?.spec.replaces;
+    Some(Selection {
+        catalog: catalog_of(standing.subscription),
+        package: package.name.clone(),
+        channel: standing.subscription.spec.channel.as_str().into(),
+        bundle: package.bundle(csv)?.clone(),
+        upgrades: None,
+        entry_replaces: (!replaces.is_empty()).then(|| replaces.as_str().into()),
+        subscriptions: vec![standing.name().to_owned()],
+        needed_by: None,
+        group: 0,
+    })
+}
+
+/// The namespace as it will be once the running plans have ended and replaced CSVs are gone.
+fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
+    let mut installed: BTreeMap<&str, Installed> =
+        csvs.into_iter().map(|(name, (csv, _))| (name, csv)).collect();
+    for plan in view.plans.iter().filter(|plan| view.is_applying(plan)) {
+        for csv in plan.csvs() {
+            installed.entry(csv).or_insert_with(|| planned(view, plan, csv)).incoming = true;
+        }
+    }
+
+    let mut outgoing = HashSet::new();
+    let mut own: HashMap<&str, &str> = HashMap::new();
+    for standing in standings {
+        let arriving = standing.current.filter(|csv| installed.contains_key(csv));
+        let Some(csv) = arriving.or(standing.installed) else { continue };
+        outgoing.extend(standing.installed.filter(|&older| older != csv));
+        own.insert(standing.name(), csv);
+        if let Some(csv) = installed.get_mut(csv) {
+            csv.package.get_or_insert_with(|| standing.subscription.spec.name.clone());
+        }
+    }
+    outgoing.extend(view.csvs.keys().flat_map(|csv| view.predecessors(csv)));
+    for csv in own.values() {
+        outgoing.remove(csv);
+    }
+    installed.retain(|name, _| !outgoing.contains(name));
+
+    let text = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());
+    let subscription = |standing: &Standing<'_>| {
+        let spec = &standing.subscription.spec;
+        resolver::Subscription {
+            name: standing.name().to_owned(),
+            catalog: catalog_of(standing.subscription),
+            package: spec.name.clone(),
+            channel: text(&spec.channel),
+            starting_csv: text(&spec.starting_csv).filter(|_| !standing.has_started(view)),
+            installed_csv: own.get(standing.name()).map(|&csv| csv.to_owned()),
+            resting: standing.rest.is_some(),
+        }
+    };
+    // Without these, no dependency may be installed either.
+    let usable = view.group().is_some() && view.catalogs_unknown.is_none();
+    let catalogs = view.catalogs.iter().filter(|_| usable).map(|source| Catalog {
+        name: source.name.clone(),
+        priority: source.priority,
+        content: source.content.clone(),
+    });
+    let own_limits = standings.iter().filter_map(|standing| standing.options.limit.as_ref());
+    let floors =
+        standings.iter().filter_map(|it| it.climb.as_ref()?.limit(&it.subscription.spec.name));
+    let is_new =
+        |package: &String| installed.values().all(|csv| csv.package.as_ref() != Some(package));
+    let halts = view.rules.halts().filter(|halt| is_new(&halt.package));
+    let limits = view.limits.iter().chain(own_limits).cloned().chain(floors).chain(halts).collect();
+    Request {
+        namespace: view.namespace.clone(),
+        catalogs: catalogs.collect(),
+        subscriptions: standings.iter().map(subscription).collect(),
+        installed: installed.into_values().collect(),
+        limits,
+        time_limit: None,
+    }
+}
+
+/// The CSV that a running plan is about to create.
+fn planned(view: &View, plan: &Plan, csv: &str) -> Installed {
+    let from_step = plan.origins.get(csv).and_then(|it| view::annotated(csv, &it.properties).ok());
+    let from_catalog = || {
+        let indexes = view.catalogs.iter().filter_map(|source| source.content.index());
+        let mut packages = indexes.flat_map(|index| index.graph().packages());
+        packages
+            .find_map(|package| Some(Installed::from_bundle(&package.name, package.bundle(csv)?)))
+    };
+    from_step
+        .or_else(from_catalog)
+        .unwrap_or_else(|| Installed { name: csv.to_owned(), ..Installed::default() })
+}

@@ -1,0 +1,193 @@
+//! What UpgradePolicies change in a pass: the way up to a minimum, and who approves it.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+use towline_catalog::{Version, VersionFilter};
+use towline_kube_types::olm::{Approval, CsvPhase};
+use towline_proto::internal::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
+use towline_resolver::{Selection, Upgrades, VersionLimit};
+use towline_upgrade_policy::{Floor, NoPath};
+
+use crate::decision::{Decision, Terms};
+use crate::plans::PlanWrite;
+use crate::standing::{self, Csvs, Standing};
+use crate::view::{self, Plan, View};
+
+/// The reason of `BelowMinimumVersion` when the minimum cannot be reached.
+pub(crate) const NO_PATH: &str = "NoPathToMinimum";
+const MAX_DETAIL_BYTES: usize = 300;
+const MAX_VERSION_BYTES: usize = 256;
+
+/// A Subscription that is below a minimum.
+pub(crate) struct Climb {
+    floor: Floor,
+    /// The version to take next. `None` while its catalog is unknown.
+    hop: Option<Result<Version, NoPath>>,
+}
+
+/// A Subscription under a policy, as the gate hears of it.
+pub struct Governed {
+    /// What the gate is told.
+    pub operator: GovernedOperator,
+    /// The CSV that its open plan installs.
+    pub next_csv: Option<String>,
+}
+
+impl Climb {
+    pub(crate) fn of(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Self> {
+        let (spec, (csv, _)) = (&standing.subscription.spec, csvs.get(standing.installed?)?);
+        let floor = Floor::of(view.rules.covering(&spec.name), &spec.name, csv.version.as_ref())?;
+        let hop = view.package(standing.subscription).map(|package| {
+            let channel = Some(&*spec.channel).filter(|name| !name.is_empty());
+            let limits = view.limits.iter().chain(&standing.options.limit);
+            let limits: Vec<_> = limits.filter(|limit| limit.package == spec.name).collect();
+            floor.next_hop(&Upgrades::new(package, channel), csv, &limits)
+        });
+        Some(Self { floor, hop })
+    }
+
+    fn next(&self) -> Option<&Version> {
+        self.hop.as_ref()?.as_ref().ok()
+    }
+
+    /// Keeps resolution on the path. Left alone, it would leap as far past the minimum as it could.
+    pub(crate) fn limit(&self, package: &str) -> Option<VersionLimit> {
+        let Floor { minimum, policy, .. } = &self.floor;
+        Some(VersionLimit {
+            package: package.to_owned(),
+            allowed: Some(VersionFilter::exactly(self.next().filter(|_| self.floor.steered)?)),
+            banned: None,
+            source: format!("the way to {minimum}, the minimum of UpgradePolicy {policy},"),
+        })
+    }
+
+    /// The reason and message of `BelowMinimumVersion`.
+    pub(crate) fn condition(&self) -> (&'static str, String) {
+        let Floor { minimum, policy, .. } = &self.floor;
+        let asks = format!("UpgradePolicy {policy} asks for at least {minimum}");
+        match &self.hop {
+            Some(Err(cause)) => (NO_PATH, format!("{asks}, but {cause}.")),
+            _ => ("UpgradeNeeded", asks),
+        }
+    }
+
+    fn approves(&self, selection: &Selection) -> bool {
+        self.floor.approve
+            && self.next().is_some_and(|next| selection.bundle.version.as_ref() == Some(next))
+    }
+}
+
+/// An upgrade under a policy gets a plan of its own, so that holding it holds no neighbour.
+pub(crate) fn terms(decision: &Decision<'_>, group: &[Selection], terms: Terms) -> Terms {
+    if !group.iter().any(|it| it.upgrades.is_some() && decision.view.rules.covers(&it.package)) {
+        return terms;
+    }
+    let steps = || {
+        group.iter().flat_map(|selection| {
+            let standings =
+                selection.subscriptions.iter().filter_map(|name| decision.standing(name));
+            standings.map(move |it| {
+                (it, it.climb.as_ref().is_some_and(|climb| climb.approves(selection)))
+            })
+        })
+    };
+    // What a hop needs comes with it, unless that is the step of another Manual Subscription.
+    let by_floor = steps().any(|(_, approves)| approves)
+        && steps().all(|(it, approves)| approves || !it.is_manual());
+    Terms { shared: false, approved: terms.approved || by_floor, ..terms }
+}
+
+/// The Subscription, the CSV and a message for each upgrade that `write` approves in a person's stead.
+pub fn approvals<'w>(
+    decision: &Decision<'_>,
+    write: &'w PlanWrite,
+) -> Vec<(ObjectReference, &'w str, String)> {
+    let (spec, mut approvals) = (&write.plan.spec, Vec::new());
+    if write.approve.is_none() && !(spec.approved && write.steps.is_some()) {
+        return approvals;
+    }
+    for (name, csv) in &write.serves {
+        let Some((standing, selection)) = decision.standing(name).zip(decision.next(name)) else {
+            continue;
+        };
+        let manual = standing.is_manual() || spec.approval == Approval::Manual;
+        let Some(Climb { floor, .. }) =
+            standing.climb.as_ref().filter(|it| manual && it.approves(selection))
+        else {
+            continue;
+        };
+        let Floor { policy, minimum, .. } = floor;
+        let message = format!(
+            "UpgradePolicy {policy} approved the upgrade to {csv}, to reach the minimum {minimum}"
+        );
+        approvals.push((standing.subscription.object_ref(&()), &**csv, message));
+    }
+    approvals
+}
+
+/// The namespace's Subscriptions that have a CSV and are under a policy.
+pub fn operators(view: &View) -> Vec<Governed> {
+    let csvs = standing::read_csvs(view);
+    let standings = standing::standings(view, &csvs);
+    let covered = standings.iter().filter(|it| view.rules.covers(&it.subscription.spec.name));
+    covered.filter_map(|standing| operator(view, standing, &csvs)).collect()
+}
+
+fn operator(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Governed> {
+    let installed = standing.installed?;
+    let csv = view.csvs.get(installed)?;
+    let open =
+        |(plan, _): &(&Plan, &str)| standing.is_pending() && !plan.is_complete() && !plan.is_void();
+    let next = standing.plan.zip(standing.current).filter(open);
+    let to = next.and_then(|(plan, name)| {
+        let pinned = plan
+            .origins
+            .get(name)
+            .and_then(|it| view::annotated(name, &it.properties).ok()?.version);
+        pinned.or_else(|| view.package(standing.subscription)?.bundle(name)?.version.clone())
+    });
+    let stage = match next {
+        None => UpgradeStage::Unspecified,
+        Some((plan, _)) if !plan.object.spec.approved => UpgradeStage::AwaitingApproval,
+        Some((plan, _)) if plan.is_failed() || view.has_begun(plan) => UpgradeStage::Started,
+        Some(_) => UpgradeStage::Ready,
+    };
+    let health = match csv.phase() {
+        CsvPhase::Succeeded => CsvHealth::Succeeded,
+        CsvPhase::Failed => CsvHealth::Failed,
+        _ => CsvHealth::Unspecified,
+    };
+    let obstacle =
+        next.filter(|_| stage == UpgradeStage::Started).and_then(|(plan, _)| plan.obstacle());
+    let mut detail = match (obstacle, &csv.status) {
+        (Some((_, message)), _) => message.to_owned(),
+        _ if health == CsvHealth::Succeeded => String::new(),
+        (None, Some(status)) if !status.message.is_empty() => status.message.clone(),
+        (None, _) => format!("{installed} is in phase {:?}", csv.phase().as_str()),
+    };
+    detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
+    let text = |version: Option<&Version>| {
+        version
+            .map(ToString::to_string)
+            .filter(|it| it.len() <= MAX_VERSION_BYTES)
+            .unwrap_or_default()
+    };
+    let climb = standing.climb.as_ref();
+    let hop = UpgradeHop {
+        package: standing.subscription.spec.name.clone(),
+        from: text(csvs.get(installed)?.0.version.as_ref()),
+        to: text(to.as_ref()),
+        to_minimum: to.is_some() && climb.and_then(Climb::next) == to.as_ref(),
+    };
+    let stranded = climb.is_some_and(|it| matches!(it.hop, Some(Err(_))));
+    Some(Governed {
+        operator: GovernedOperator {
+            hop: Some(hop),
+            health: health.into(),
+            stage: stage.into(),
+            detail,
+            stranded,
+        },
+        next_csv: next.map(|(_, name)| name.to_owned()),
+    })
+}

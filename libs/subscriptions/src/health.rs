@@ -1,0 +1,181 @@
+//! Decides whether an operator is well.
+//!
+//! [`assess`] is the only place that does so. Its answer becomes a condition of the Subscription,
+//! which Argo CD reads, and the state that `towline status`, `explain`, `inventory`, the metrics
+//! and a Guest's counts show.
+
+use towline_kube_types::olm::{
+    BANNED_VERSION_INSTALLED, BELOW_MINIMUM_VERSION, OPERATOR_FAILED, OPERATOR_PROGRESSING,
+    OPERATOR_WAITING, SubscriptionCondition, UPGRADE_HELD,
+};
+use towline_proto::v1::OperatorState;
+use towline_resolver::DeadEndKind;
+
+use crate::conditions::{
+    CATALOG_LOADING, CATALOGS_UNHEALTHY, PLAN_FAILED, REPLACEMENT_IN_PROGRESS, RESOLUTION_FAILED,
+    UNPACK_FAILED, UNPACKING, VERSION_LIMIT, WAITING_FOR_DEPENDENCY,
+};
+use crate::csv_state::{CsvProblem, CsvState};
+use crate::decision::Decision;
+use crate::governed::NO_PATH;
+use crate::standing::{Rest, Standing};
+use crate::view::Plan;
+
+/// The most pressing fact about a Subscription.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Health {
+    pub(crate) state: OperatorState,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    /// Its CSV has succeeded, and nothing keeps it from upgrading but the user's own choice.
+    pub(crate) well: bool,
+}
+
+/// What is known of a Subscription at the end of a pass.
+pub(crate) struct Evidence<'a> {
+    pub(crate) decision: &'a Decision<'a>,
+    pub(crate) standing: &'a Standing<'a>,
+    /// The plan that its status refers to, and its CSV there.
+    pub(crate) plan: Option<(&'a Plan, &'a str)>,
+    pub(crate) csv: &'a CsvState,
+    /// Its other conditions, some of which are kept from earlier passes.
+    pub(crate) conditions: &'a [SubscriptionCondition],
+}
+
+impl Health {
+    fn new(state: OperatorState, reason: &str, message: impl Into<String>) -> Self {
+        Self { state, reason: reason.to_owned(), message: message.into(), well: false }
+    }
+
+    /// The same, for a wait that is no fault if the operator runs meanwhile.
+    fn well_if(self, running: bool) -> Self {
+        Self { well: running, ..self }
+    }
+
+    /// The type of the condition that publishes it. An operator that is well has none.
+    pub(crate) fn condition_type(&self) -> Option<&'static str> {
+        match self.state {
+            _ if self.well => None,
+            OperatorState::Failed => Some(OPERATOR_FAILED),
+            OperatorState::Held | OperatorState::AwaitingApproval => Some(OPERATOR_WAITING),
+            _ => Some(OPERATOR_PROGRESSING),
+        }
+    }
+}
+
+pub(crate) fn assess(evidence: &Evidence<'_>) -> Health {
+    let health = evidence.failure().unwrap_or_else(|| evidence.progress());
+    let Some(ban) = evidence.raised(BANNED_VERSION_INSTALLED) else { return health };
+    let has_no_way_out = health.state == OperatorState::Current || health.reason == VERSION_LIMIT;
+    if has_no_way_out {
+        return Health::new(OperatorState::Failed, &ban.reason, &ban.message);
+    }
+    let message = format!("{}. {}", health.message.trim_end_matches('.'), ban.message);
+    Health { message, well: false, ..health }
+}
+
+impl Evidence<'_> {
+    fn raised(&self, type_: &str) -> Option<&SubscriptionCondition> {
+        let mut conditions = self.conditions.iter();
+        conditions.find(|condition| condition.type_ == type_ && condition.status == "True")
+    }
+
+    /// Something that needs a person. A failure to install comes first, since it often causes the rest.
+    fn failure(&self) -> Option<Health> {
+        let failed = |type_: &str| {
+            let condition = self.raised(type_)?;
+            Some(Health::new(OperatorState::Failed, type_, &condition.message))
+        };
+        let dead = self.csv.problem().filter(|problem| problem.fatal);
+        let dead = dead.filter(|problem| !(problem.mended_by_install && self.is_installing()));
+        let install = [RESOLUTION_FAILED, UNPACK_FAILED, PLAN_FAILED].into_iter().find_map(failed);
+        match (install, dead) {
+            (Some(health), Some(CsvProblem { message, .. })) => {
+                let message = format!("{}. {message}", health.message.trim_end_matches('.'));
+                Some(Health { message, ..health })
+            }
+            (Some(health), None) => Some(health),
+            (None, Some(CsvProblem { reason, message, .. })) => {
+                Some(Health::new(OperatorState::Failed, reason, message))
+            }
+            (None, None) => failed(CATALOGS_UNHEALTHY),
+        }
+    }
+
+    fn progress(&self) -> Health {
+        use OperatorState::{AwaitingApproval, Current, Held, Progressing};
+        let running = matches!(self.csv, CsvState::Succeeded);
+        if let Some((reason, message)) = self.open_plan().and_then(|(plan, _)| plan.obstacle()) {
+            return Health::new(Held, reason, message);
+        }
+        let next = self.next();
+        if let Some(CsvProblem { reason, message, .. }) = self.csv.problem() {
+            return match next {
+                Some((csv, false)) => {
+                    let message = format!("{csv} awaits approval. {message}");
+                    Health::new(AwaitingApproval, "RequiresApproval", message)
+                }
+                _ => Health::new(Progressing, reason, message),
+            };
+        }
+        if let Some(below) = self.raised(BELOW_MINIMUM_VERSION).filter(|c| c.reason == NO_PATH) {
+            return Health::new(Held, &below.reason, &below.message);
+        }
+        if let Some(held) = self.raised(UPGRADE_HELD) {
+            let passing = [REPLACEMENT_IN_PROGRESS, CATALOG_LOADING, WAITING_FOR_DEPENDENCY];
+            let state = if passing.contains(&&*held.reason) { Progressing } else { Held };
+            let pinned = held.reason == VERSION_LIMIT;
+            return Health::new(state, &held.reason, &held.message).well_if(pinned && running);
+        }
+        if let Some(unpacking) = self.raised(UNPACKING) {
+            return Health::new(Progressing, UNPACKING, &unpacking.message);
+        }
+        let (name, resolution) = (self.standing.name(), &self.decision.resolution);
+        match (next, &self.standing.rest, resolution.failed.get(name)) {
+            (Some((csv, false)), ..) => {
+                Health::new(AwaitingApproval, "RequiresApproval", format!("{csv} awaits approval"))
+                    .well_if(running)
+            }
+            (Some((csv, true)), ..) => {
+                Health::new(Progressing, "Installing", format!("{csv} is being installed"))
+            }
+            (None, Some(Rest::Replacing(older)), _) => {
+                let message = format!("olm-operator has yet to remove {older}");
+                Health::new(Progressing, REPLACEMENT_IN_PROGRESS, message)
+            }
+            (None, Some(_), _) => {
+                Health::new(Progressing, "Installing", "its InstallPlan has not completed")
+            }
+            // Every catalog loads again after a restart, which is no news about a running operator.
+            (None, None, Some(failure)) => {
+                Health::new(Progressing, CATALOG_LOADING, &failure.message).well_if(running)
+            }
+            (None, None, None) if running => {
+                let dead_end = resolution.dead_ends.get(name);
+                let ended = dead_end.filter(|dead_end| dead_end.kind == DeadEndKind::ChannelEnded);
+                let message = ended.map_or("its channel offers nothing newer", |end| &end.message);
+                Health::new(Current, "AtLatestKnown", message).well_if(true)
+            }
+            (None, None, None) => Health::new(Progressing, "Installing", "it has no CSV yet"),
+        }
+    }
+
+    fn open_plan(&self) -> Option<(&Plan, &str)> {
+        self.plan.filter(|(plan, _)| !plan.has_ended())
+    }
+
+    /// The CSV that comes next, and whether its plan is approved or would be.
+    fn next(&self) -> Option<(&str, bool)> {
+        let chosen = self
+            .decision
+            .next(self.standing.name())
+            .map(|selection| (&*selection.bundle.name, !self.decision.needs_approval(selection)));
+        self.open_plan().map(|(plan, csv)| (csv, plan.object.spec.approved)).or(chosen)
+    }
+
+    /// Whether a CSV is on its way, with nothing to wait for.
+    fn is_installing(&self) -> bool {
+        self.next().is_some_and(|(_, approved)| approved)
+            && self.open_plan().is_none_or(|(plan, _)| plan.obstacle().is_none())
+    }
+}

@@ -1,0 +1,24 @@
+//! Decides the next step of a namespace's Subscriptions, and their status. It does no I/O.
+//!
+//! ```text
+//! view ─▶ standing ─▶ decision ─▶ (the caller reads bundles) ─▶ plans ─▶ (the caller writes them) ─▶ status, health
+//! ```
+//!
+//! One such run is a pass. A pass may stop after any write: the next one finds the same plan under the same name, and
+//! rebuilds the statuses from it.
+
+pub mod catalog;
+pub mod conditions;
+mod csv_state;
+pub mod decision;
+pub mod governed;
+mod health;
+pub mod options;
+pub mod plans;
+pub mod rules;
+pub mod standing;
+pub mod status;
+pub mod summary;
+#[cfg(test)]
+mod tests;
+pub mod view;

@@ -1,0 +1,103 @@
+//! The annotations by which a Subscription or its OperatorGroup opts into Towline's features.
+
+use std::collections::BTreeMap;
+
+use kube::{Resource, ResourceExt};
+use towline_catalog::VersionFilter;
+use towline_kube_types::olm::{OperatorGroup, Subscription};
+use towline_resolver::VersionLimit;
+
+use crate::view::{annotation, name};
+
+/// A range that a Subscription's installs and upgrades stay within.
+pub const VERSION: &str = "towline.dev/version";
+/// `separate` on a Subscription, or on the OperatorGroup for all of them; else `shared`.
+const INSTALL_PLANS: &str = "towline.dev/install-plans";
+/// `true` on a Manual Subscription whose first install needs no approval.
+const APPROVE_FIRST_INSTALL: &str = "towline.dev/approve-first-install";
+
+const PREFIX: &str = "towline.dev/";
+const OF_SUBSCRIPTION: [&str; 3] = [VERSION, INSTALL_PLANS, APPROVE_FIRST_INSTALL];
+const OF_GROUP: [&str; 1] = [INSTALL_PLANS];
+
+/// What a Subscription opts into.
+#[derive(Default)]
+pub struct Options {
+    /// The range that it is pinned to.
+    pub limit: Option<VersionLimit>,
+    pub(crate) separate: bool,
+    pub(crate) approve_first_install: bool,
+}
+
+/// Everything that [`Options::of`] reads of one object, for a fingerprint.
+pub fn inputs(object: &impl Resource) -> [Vec<(&String, &String)>; 2] {
+    [object.annotations(), object.labels()].map(|map| ours(map).collect())
+}
+
+impl Options {
+    /// The error is a message for the Subscription, which must not move until it is mended.
+    pub fn of(group: Option<&OperatorGroup>, subscription: &Subscription) -> Result<Self, String> {
+        const OWN: &str = "the";
+        const GROUP: &str = "the OperatorGroup's";
+        refuse_unknown(subscription, &OF_SUBSCRIPTION, OWN)?;
+        let own = flag(subscription, INSTALL_PLANS, ["separate", "shared"], OWN)?;
+        let mut of_group = None;
+        if let Some(group) = group {
+            refuse_unknown(group, &OF_GROUP, GROUP)?;
+            of_group = flag(group, INSTALL_PLANS, ["separate", "shared"], GROUP)?;
+        }
+        let first = flag(subscription, APPROVE_FIRST_INSTALL, ["true", "false"], OWN)?;
+
+        let range = annotation(subscription, VERSION).filter(|text| !text.is_empty());
+        let range = range.map(str::parse::<VersionFilter>).transpose();
+        let range =
+            range.map_err(|error| format!("the annotation {VERSION} is unusable: {error}"))?;
+        let limit = range.map(|range| VersionLimit {
+            package: subscription.spec.name.clone(),
+            allowed: Some(range),
+            banned: None,
+            source: format!("the annotation {VERSION} of Subscription {}", name(subscription)),
+        });
+        Ok(Self {
+            limit,
+            separate: own.or(of_group).unwrap_or_default(),
+            approve_first_install: first.unwrap_or_default(),
+        })
+    }
+}
+
+/// Kubernetes accepts an annotation's prefix in any case.
+fn ours(map: &BTreeMap<String, String>) -> impl Iterator<Item = (&String, &String)> {
+    let is_prefix = |start: &str| start.eq_ignore_ascii_case(PREFIX);
+    map.iter().filter(move |(key, _)| key.get(..PREFIX.len()).is_some_and(is_prefix))
+}
+
+/// A misspelt pin that was ignored would let an upgrade through, and that cannot be undone.
+fn refuse_unknown(object: &impl Resource, known: &[&str], whose: &str) -> Result<(), String> {
+    if let Some((key, _)) = ours(object.annotations()).find(|(key, _)| !known.contains(&&***key)) {
+        return Err(format!(
+            "{whose} annotation {key} is not one that Towline reads there. Remove it, or correct \
+             it to {}.",
+            known.join(" or ")
+        ));
+    }
+    match known.iter().find(|&&key| object.labels().contains_key(key)) {
+        Some(key) => Err(format!("{whose} label {key} has no effect. Make it an annotation.")),
+        None => Ok(()),
+    }
+}
+
+fn flag(
+    object: &impl Resource,
+    key: &str,
+    [on, off]: [&str; 2],
+    whose: &str,
+) -> Result<Option<bool>, String> {
+    match annotation(object, key) {
+        None | Some("") => Ok(None),
+        Some(value) if value == on || value == off => Ok(Some(value == on)),
+        Some(value) => {
+            Err(format!("{whose} annotation {key} is {value:.80?}. Set it to {on:?} or {off:?}."))
+        }
+    }
+}

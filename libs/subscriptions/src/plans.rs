@@ -1,0 +1,320 @@
+//! Turns a decision and its bundles into writes: plans to create, fill, approve and delete.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use towline_install_plan::{Origin, order, plan_name, same_content, subscription_step};
+use towline_kube_types::olm::{
+    Approval, InstallPlan, InstallPlanSpec, Step, SubscriptionSpec, owner_reference_to,
+};
+use towline_resolver::{Cause, Selection};
+
+use crate::catalog::{FetchError, Fetched};
+use crate::decision::{Decision, Draft, StandingPlan, is_origin_of, origin};
+use crate::standing::{Rest, Standing};
+use crate::view::{Plan, annotation};
+
+/// Names what a plan's steps will be, so that a plan approved before they are written gets no others.
+const CONTENT: &str = "towline.dev/content";
+const KEPT_PLANS: usize = 5;
+const COLLECTED_AT_ONCE: usize = 5;
+
+/// The outcome of reading each bundle, by [`origin`]. One that is absent is still being read.
+pub type Bundles = HashMap<Origin, Result<Arc<Fetched>, FetchError>>;
+
+/// What a pass has to do to plans.
+#[derive(Default)]
+pub struct Writes<'v> {
+    /// Unapproved or unstarted plans that resolution no longer agrees with. They go first.
+    pub superseded: Vec<&'v Plan>,
+    /// The plans that should exist.
+    pub plans: Vec<PlanWrite>,
+    /// Old plans beyond those that a namespace keeps.
+    pub collected: Vec<&'v Plan>,
+    /// Why a Subscription's next step has no plan.
+    pub unplanned: BTreeMap<String, Unplanned>,
+}
+
+/// A plan that should exist, and what it lacks.
+pub struct PlanWrite {
+    /// It is to be created unless it has a UID.
+    pub plan: Arc<InstallPlan>,
+    /// The steps to write, if it has none.
+    pub steps: Option<Vec<Step>>,
+    /// The approval to grant it under.
+    pub approve: Option<Approval>,
+    /// The owners to give it in place of those it has.
+    pub owners: Option<Vec<OwnerReference>>,
+    /// Each Subscription that it serves, and its CSV.
+    pub serves: Vec<(String, String)>,
+}
+
+/// Why the next step of a Subscription has no plan.
+#[derive(Clone)]
+pub enum Unplanned {
+    /// This bundle is still being read.
+    Unpacking(String),
+    /// This bundle cannot be read.
+    Unreadable(String, FetchError),
+    /// The API server refused the plan.
+    Refused(String),
+}
+
+/// The bundles that [`writes`] wants read. An image that an open plan already pins is not pulled again.
+pub fn wanted(decision: &Decision<'_>) -> HashSet<Origin> {
+    let selections = decision.drafts.iter().flat_map(|draft| draft.groups.iter().flatten());
+    let unknown = |it: &&Selection| it.bundle.image.is_none() || pinned(decision, it).is_none();
+    selections.filter(unknown).map(origin).collect()
+}
+
+/// The writes that bring the plans in line with a decision.
+pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
+    let view = decision.view;
+    let recorded =
+        view.subscriptions.iter().filter_map(|it| it.status.as_ref()?.install_plan_generation);
+    let highest = view.plans.iter().map(|plan| plan.object.spec.generation).chain(recorded).max();
+    let mut generation = highest.unwrap_or(0);
+
+    let mut writes = Writes::default();
+    writes.plans.extend(decision.standing_plans.iter().map(|plan| keep(decision, plan)));
+    for draft in &decision.drafts {
+        let mut content = Content::default();
+        for group in &draft.groups {
+            match Content::of(decision, group, bundles) {
+                Ok(more) => content.extend(more),
+                Err(why) => {
+                    let concerned = decision.concerned(group);
+                    writes
+                        .unplanned
+                        .extend(concerned.map(|it| (it.name().to_owned(), why.clone())));
+                }
+            }
+        }
+        if !content.steps.is_empty() {
+            order(&mut content.steps);
+            writes.plans.push(place(decision, draft, content, &mut generation));
+        }
+    }
+
+    let mut in_use: HashSet<&str> =
+        writes.plans.iter().map(|it| crate::view::name(&*it.plan)).collect();
+    in_use.extend(
+        decision
+            .standings
+            .iter()
+            .filter(|it| is_frozen(decision, it))
+            .filter_map(|it| it.plan)
+            .map(Plan::name),
+    );
+    let is_ours = |plan: &Plan| {
+        let refers = |it: &Standing<'_>| it.plan.is_some_and(|own| own.name() == plan.name());
+        decision.standings.iter().any(|it| refers(it) || plan.is_owned_by(it.subscription))
+    };
+    let (superseded, rest): (Vec<_>, Vec<_>) = (view.plans.iter())
+        .filter(|plan| !in_use.contains(plan.name()) && !view.is_applying(plan))
+        .partition(|plan| !plan.has_ended() && is_ours(plan));
+
+    // Unlike OLM, never the plan that a Subscription refers to.
+    let referred: HashSet<&str> =
+        decision.standings.iter().filter_map(|it| it.plan).map(Plan::name).collect();
+    let created = writes.plans.iter().filter(|it| it.plan.metadata.uid.is_none()).count();
+    let surplus = (view.plans.len() + created - superseded.len()).saturating_sub(KEPT_PLANS);
+    let oldest = rest.into_iter().rev().filter(|plan| !referred.contains(plan.name()));
+    writes.collected = oldest.take(surplus.min(COLLECTED_AT_ONCE)).collect();
+    writes.superseded = superseded;
+    writes
+}
+
+/// Whether this pass learnt nothing about what a Subscription should do. Its plan is left alone.
+pub(crate) fn is_frozen(decision: &Decision<'_>, standing: &Standing<'_>) -> bool {
+    let failure = decision.resolution.failed.get(standing.name());
+    standing.rest.as_ref().is_some_and(|rest| !matches!(rest, Rest::Finishing(_)))
+        || failure.is_some_and(|it| !matches!(it.cause, Cause::Unsatisfiable | Cause::Malformed))
+}
+
+#[derive(Default)]
+struct Content {
+    steps: Vec<Step>,
+    csvs: BTreeSet<String>,
+    serves: Vec<(String, String)>,
+    concerned: BTreeSet<String>,
+}
+
+impl Content {
+    fn of(
+        decision: &Decision<'_>,
+        group: &[Selection],
+        bundles: &Bundles,
+    ) -> Result<Self, Unplanned> {
+        let concerned = decision.concerned(group).map(|it| it.name().to_owned()).collect();
+        let mut content = Self { concerned, ..Self::default() };
+        let mut unpacking = None;
+        for selection in group {
+            let (origin, name) = (origin(selection), selection.bundle.name.to_string());
+            let (csv, steps) = match (bundles.get(&origin), pinned(decision, selection)) {
+                (Some(Ok(fetched)), _) => {
+                    let (image_digest, content_hash) =
+                        (fetched.image_digest.clone(), fetched.content_hash.clone());
+                    let origin = Origin { image_digest, content_hash, ..origin };
+                    (
+                        fetched.bundle.csv_name(),
+                        fetched.bundle.steps(&decision.view.namespace, &origin),
+                    )
+                }
+                // An outage of the catalog must not take away a plan that awaits approval.
+                (
+                    None | Some(Err(FetchError::Unavailable(_) | FetchError::Pull(_))),
+                    Some((plan, csv)),
+                ) => {
+                    let own = |step: &&Step| step.resolving == csv && Origin::of(step).is_some();
+                    let fresh = |step: &Step| Step {
+                        status: towline_kube_types::olm::StepStatus::Unknown,
+                        ..step.clone()
+                    };
+                    (csv, plan.object.steps().iter().filter(own).map(fresh).collect())
+                }
+                (Some(Err(error)), _) => return Err(Unplanned::Unreadable(name, error.clone())),
+                (None, None) => {
+                    unpacking = Some(Unplanned::Unpacking(name));
+                    continue;
+                }
+            };
+            content.steps.extend(steps);
+            if selection.subscriptions.is_empty() {
+                content.steps.push(subscription_step(csv, &generated(selection, csv)));
+            }
+            content
+                .serves
+                .extend(selection.subscriptions.iter().map(|it| (it.clone(), csv.to_owned())));
+            content.csvs.insert(csv.to_owned());
+        }
+        unpacking.map_or(Ok(content), Err)
+    }
+
+    fn extend(&mut self, other: Self) {
+        self.steps.extend(other.steps);
+        self.csvs.extend(other.csvs);
+        self.serves.extend(other.serves);
+        self.concerned.extend(other.concerned);
+    }
+
+    fn digest(&self) -> String {
+        plan_name(&self.steps, 0, []).trim_start_matches("install-").to_owned()
+    }
+}
+
+fn generated(selection: &Selection, csv: &str) -> SubscriptionSpec {
+    SubscriptionSpec {
+        source: selection.catalog.name.clone(),
+        source_namespace: selection.catalog.namespace.clone(),
+        name: selection.package.to_string(),
+        channel: selection.channel.to_string(),
+        starting_csv: csv.to_owned(),
+        install_plan_approval: Approval::Automatic,
+    }
+}
+
+/// The open plan that has steps for this very selection, and its CSV's name there.
+fn pinned<'v>(decision: &Decision<'v>, selection: &Selection) -> Option<(&'v Plan, &'v str)> {
+    decision.view.plans.iter().filter(|plan| !plan.has_ended()).find_map(|plan| {
+        let (csv, _) = plan.origins.iter().find(|(_, origin)| is_origin_of(origin, selection))?;
+        Some((plan, csv.as_str()))
+    })
+}
+
+fn keep(decision: &Decision<'_>, standing: &StandingPlan<'_>) -> PlanWrite {
+    let StandingPlan { plan, selections, approved } = standing;
+    // Of several plans that offer its bundle, a Subscription keeps the one that it refers to.
+    let prefers_another = |it: &Standing<'_>| {
+        let stands =
+            |own: &&Plan| decision.standing_plans.iter().any(|it| it.plan.name() == own.name());
+        it.plan.filter(stands).is_some_and(|own| own.name() != plan.name())
+    };
+    let subscriptions =
+        selections.iter().flat_map(|it| &it.subscriptions).filter_map(|it| decision.standing(it));
+    let serves: Vec<_> = (subscriptions.filter(|it| !prefers_another(it)))
+        .filter_map(|it| {
+            Some((it.name().to_owned(), decision.view.offer(plan, it.subscription)?.to_owned()))
+        })
+        .collect();
+    let approve = (*approved && !plan.object.spec.approved).then_some(Approval::Automatic);
+    PlanWrite { plan: Arc::clone(&plan.object), steps: None, approve, owners: None, serves }
+}
+
+/// Finds the plan that already holds this content, or was created for it, or else drafts a new one.
+fn place(
+    decision: &Decision<'_>,
+    draft: &Draft<'_>,
+    content: Content,
+    generation: &mut i64,
+) -> PlanWrite {
+    let view = decision.view;
+    let concerned: Vec<_> =
+        content.concerned.iter().filter_map(|it| decision.standing(it)).collect();
+    let owners = decision
+        .standings
+        .iter()
+        .filter(|it| draft.terms.shared || content.concerned.contains(it.name()));
+    let owners: Vec<_> = owners.filter_map(|it| owner_reference_to(it.subscription)).collect();
+    let is_owned = |plan: &Plan| concerned.iter().all(|it| plan.is_owned_by(it.subscription));
+    let approval = if draft.terms.manual { Approval::Manual } else { Approval::Automatic };
+    let digest = content.digest();
+
+    let fits = |plan: &&Plan| {
+        if plan.is_empty() {
+            plan.csvs().collect::<BTreeSet<_>>().into_iter().eq(&content.csvs)
+                && annotation(&*plan.object, CONTENT).is_none_or(|promised| promised == digest)
+        } else {
+            // A plan whose owners are gone is about to be collected by Kubernetes.
+            (is_owned(plan) || plan.object.owner_references().is_empty())
+                && same_content(plan.object.steps(), &content.steps)
+        }
+    };
+    let open = || view.plans.iter().filter(|plan| !plan.has_ended());
+    // While one of its Subscriptions is frozen, a plan stays, and goes on serving the others.
+    let still_serves = |plan: &&Plan| {
+        let is_own = |it: &Standing<'_>| it.plan.is_some_and(|own| own.name() == plan.name());
+        !draft.terms.approved
+            && concerned.iter().all(|it| is_own(it))
+            && draft
+                .groups
+                .iter()
+                .flatten()
+                .all(|it| plan.origins.values().any(|origin| is_origin_of(origin, it)))
+            && decision.standings.iter().any(|it| is_own(it) && is_frozen(decision, it))
+    };
+    if let Some(plan) =
+        draft.restores.or_else(|| open().find(fits)).or_else(|| open().find(still_serves))
+    {
+        return PlanWrite {
+            plan: Arc::clone(&plan.object),
+            approve: (draft.terms.approved && !plan.object.spec.approved).then_some(approval),
+            owners: (!is_owned(plan)).then_some(owners),
+            steps: plan.is_empty().then_some(content.steps),
+            serves: content.serves,
+        };
+    }
+
+    *generation = generation.saturating_add(1);
+    let uids = concerned.iter().filter_map(|it| it.subscription.metadata.uid.as_deref());
+    let spec = InstallPlanSpec {
+        cluster_service_version_names: content.csvs.into_iter().collect(),
+        approval,
+        approved: draft.terms.approved,
+        generation: *generation,
+        ..InstallPlanSpec::default()
+    };
+    let mut plan = InstallPlan::new(&plan_name(&content.steps, *generation, uids), spec);
+    plan.metadata.namespace = Some(view.namespace.clone());
+    plan.metadata.owner_references = Some(owners);
+    plan.annotations_mut().insert(CONTENT.to_owned(), digest);
+    PlanWrite {
+        plan: Arc::new(plan),
+        steps: Some(content.steps),
+        approve: None,
+        owners: None,
+        serves: content.serves,
+    }
+}

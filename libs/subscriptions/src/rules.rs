@@ -1,0 +1,94 @@
+//! The UpgradePolicies that select a guest.
+
+use std::sync::Arc;
+
+use towline_catalog::VersionFilter;
+use towline_resolver::VersionLimit;
+use towline_upgrade_policy::Policy;
+
+/// The gate has yet to decide.
+pub const AWAITING_GATE: &str = "AwaitingGate";
+/// The gate does not answer.
+pub const GATE_UNAVAILABLE: &str = "GateUnavailable";
+/// The policies cannot be read.
+pub const POLICY_UNKNOWN: &str = "PolicyUnknown";
+/// For a reason that a newer gate gives.
+pub const HELD: &str = "HeldByPolicy";
+/// Every reason for which a policy holds a plan.
+pub const HOLDS: [&str; 15] = [
+    AWAITING_GATE,
+    GATE_UNAVAILABLE,
+    POLICY_UNKNOWN,
+    HELD,
+    "Banned",
+    "Frozen",
+    "GuestNotReady",
+    "Halted",
+    "InvalidPolicy",
+    "NoVersion",
+    "OutsideWindow",
+    "ProgressNotSaved",
+    "Soaking",
+    "TooManyRollouts",
+    "WaitingForWave",
+];
+
+/// The policies that select one guest.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// They are sorted by name.
+    pub policies: Vec<Arc<Policy>>,
+    /// The UID and generation of each.
+    pub identity: Vec<(String, i64)>,
+    /// Why the policies cannot be known. Nothing starts then, since anything might be banned.
+    pub unknown: Option<String>,
+}
+
+/// Whether a plan's `Installed=False` has this reason because a policy holds it.
+pub fn is_hold(reason: &str) -> bool {
+    HOLDS.contains(&reason)
+}
+
+impl Rules {
+    /// Those that cover a package.
+    pub fn covering<'a>(&'a self, package: &'a str) -> impl Iterator<Item = &'a Policy> {
+        self.policies.iter().map(AsRef::as_ref).filter(move |policy| policy.covers(package))
+    }
+
+    /// Whether any covers a package.
+    pub fn covers(&self, package: &str) -> bool {
+        self.covering(package).next().is_some()
+    }
+
+    /// The limits that their bans put on resolution.
+    pub fn bans(&self) -> Vec<VersionLimit> {
+        let bans = self.policies.iter().flat_map(|policy| {
+            policy.bans().map(|(package, range)| VersionLimit {
+                package: package.to_owned(),
+                allowed: None,
+                banned: Some(range.clone()),
+                source: format!("UpgradePolicy {}", policy.name()),
+            })
+        });
+        bans.collect()
+    }
+
+    /// The limits that keep halted versions from a first install, which takes the next best instead.
+    /// An upgrade to one is planned, and the gate holds it.
+    pub fn halts(&self) -> impl Iterator<Item = VersionLimit> {
+        self.policies.iter().flat_map(|policy| {
+            policy.halts().iter().map(|(package, version)| VersionLimit {
+                package: package.clone(),
+                allowed: None,
+                banned: Some(VersionFilter::exactly(version)),
+                source: format!("a halt of UpgradePolicy {}", policy.name()),
+            })
+        })
+    }
+
+    /// Everything that a decision may depend on.
+    pub fn identity(&self) -> impl std::hash::Hash + Eq {
+        let halts: Vec<_> = self.policies.iter().map(|policy| policy.halts()).collect();
+        (&self.identity, &self.unknown, halts)
+    }
+}

@@ -1,0 +1,323 @@
+//! Where each Subscription stands, rebuilt from its plans and CSVs.
+//!
+//! A Subscription's status is written after its plan, and a backup restores neither status. So the
+//! status is only a hint here: whatever it lacks is found again from the plans and the CSVs.
+
+use std::collections::{BTreeMap, HashSet};
+
+use towline_kube_types::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
+use towline_resolver::{CatalogName, Installed, VersionLimit};
+
+use crate::governed::Climb;
+use crate::options::Options;
+use crate::view::{self, GENERATED_BY, Plan, View, annotation, catalog_of, name};
+
+/// How far one Subscription has come.
+pub struct Standing<'v> {
+    /// The Subscription itself.
+    pub subscription: &'v Subscription,
+    /// The plan that serves it.
+    pub plan: Option<&'v Plan>,
+    /// The CSV that it is headed for, or has reached.
+    pub(crate) current: Option<&'v str>,
+    /// Its CSV, which exists.
+    pub(crate) installed: Option<&'v str>,
+    /// Its status names a plan that has finished its work and is gone.
+    pub(crate) plan_missing: bool,
+    /// It takes over a CSV that no Subscription had.
+    pub adopts: bool,
+    pub(crate) options: Options,
+    pub(crate) rest: Option<Rest<'v>>,
+    pub(crate) climb: Option<Climb>,
+}
+
+/// Why a Subscription is not resolved in this pass.
+pub(crate) enum Rest<'v> {
+    /// Something has to be mended first.
+    Prevented(String),
+    /// A plan is applying its package.
+    Applying,
+    /// Its plan failed after it began to write, and resumes when the cause goes.
+    PlanFailed,
+    /// Its CSV was deleted after its plan completed, and resolution chose nothing new.
+    CsvDeleted,
+    /// olm-operator has yet to remove this CSV, which its own replaces.
+    Replacing(&'v str),
+    /// Its CSV exists, and the rest of its bundle needs a plan: this restored one, or a new one.
+    Finishing(Option<&'v Plan>),
+}
+
+/// The namespace's CSVs as resolution sees them, with the error of each unusable annotation.
+pub(crate) type Csvs<'v> = BTreeMap<&'v str, (Installed, Option<serde_json::Error>)>;
+
+impl<'v> Standing<'v> {
+    /// The Subscription's name.
+    pub fn name(&self) -> &'v str {
+        name(self.subscription)
+    }
+
+    /// Whether its plans need approval.
+    pub fn is_manual(&self) -> bool {
+        self.subscription.spec.install_plan_approval == Approval::Manual
+    }
+
+    /// Whether it is headed for a CSV that does not exist yet.
+    pub fn is_pending(&self) -> bool {
+        self.current.is_some() && self.current != self.installed
+    }
+
+    /// The CSV that its completed plan made and somebody has deleted, unless it rests for another reason.
+    pub(crate) fn deleted_csv(&self) -> Option<&'v str> {
+        let completed = self.plan.is_some_and(Plan::is_complete);
+        self.current.filter(|_| completed && self.is_pending() && self.rest.is_none())
+    }
+
+    /// Whether a completed plan shows that it is past its `startingCSV`. Going back there after its
+    /// CSV was deleted would be a downgrade.
+    pub(crate) fn has_started(&self, view: &View) -> bool {
+        let recorded = self.subscription.status.as_ref().map(|status| &*status.installed_csv);
+        let mut completed = view.plans.iter().filter(|plan| plan.is_complete());
+        self.deleted_csv().is_some()
+            || completed.any(|plan| plan.csvs().any(|csv| Some(csv) == recorded))
+    }
+}
+
+/// One standing for each Subscription of the view, in its order.
+pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>> {
+    let mut standings: Vec<_> = view.subscriptions.iter().map(|each| link(view, each)).collect();
+    let applying: Vec<&Plan> = view.plans.iter().filter(|plan| view.is_applying(plan)).collect();
+
+    let mut claimed: HashSet<&str> = standings.iter().filter_map(|each| each.installed).collect();
+    claimed.extend(applying.iter().flat_map(|plan| plan.csvs()));
+    claimed.extend(view.csvs.keys().flat_map(|name| view.predecessors(name)));
+    for standing in standings.iter_mut().filter(|each| each.installed.is_none()) {
+        let mut free = csvs.iter().filter(|(name, _)| !claimed.contains(*name));
+        let Some((&name, _)) = free.find(|(_, (csv, _))| matches(view, standing.subscription, csv))
+        else {
+            continue;
+        };
+        claimed.insert(name);
+        (standing.installed, standing.adopts) = (Some(name), true);
+        if standing.plan.is_none_or(Plan::is_complete) {
+            standing.current = Some(name);
+        }
+    }
+
+    for standing in &mut standings {
+        match Options::of(view.group(), standing.subscription) {
+            Ok(options) => standing.options = options,
+            Err(message) => standing.rest = Some(Rest::Prevented(message)),
+        }
+        standing.climb = Climb::of(view, standing, csvs);
+    }
+    let failed = view.plans.iter().filter(|plan| plan.is_failed());
+    let resumable = |plan: &&Plan| !plan.is_void() && !is_withdrawn(view, &standings, plan);
+    let resumable: Vec<&str> = failed.filter(resumable).map(Plan::name).collect();
+    for standing in standings.iter_mut().filter(|each| each.rest.is_none()) {
+        standing.rest = prevented(view, standing, csvs)
+            .map(Rest::Prevented)
+            .or_else(|| rest(view, standing, &applying, &resumable));
+    }
+    standings
+}
+
+fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
+    let status = subscription.status.as_ref();
+    let reference = status.and_then(|status| status.install_plan_ref.as_ref());
+    let mut plan = reference.and_then(|it| view.plan(it.name.as_deref()?));
+    let mut current = status.map(|status| &*status.current_csv).filter(|name| !name.is_empty());
+
+    // The plan whose creation the status never recorded, or the one that created the Subscription.
+    let recorded = status.and_then(|status| status.install_plan_generation);
+    let unrecorded = view.plans.iter().find_map(|newer| {
+        let is_ours = newer.is_owned_by(subscription)
+            || annotation(subscription, GENERATED_BY) == Some(newer.name());
+        if !is_ours || newer.is_empty() || Some(newer.object.spec.generation) <= recorded {
+            return None;
+        }
+        let csv = view.offer(newer, subscription)?;
+        let spent = newer.is_complete() && !view.csvs.contains_key(csv);
+        (!spent).then_some((newer, csv))
+    });
+    // OLM repeats a bundle that awaits approval in later plans, and leaves its Subscription alone.
+    if let Some((newer, csv)) = unrecorded
+        && (plan.is_none() || current != Some(csv) || view.is_applying(newer))
+    {
+        (plan, current) = (Some(newer), Some(csv));
+    }
+
+    let exists = |name: &&str| view.csvs.contains_key(*name);
+    let recorded_csv = status.map(|status| &*status.installed_csv);
+    let installed = current.filter(exists).or(recorded_csv.filter(exists));
+    let plan_missing =
+        plan.is_none() && reference.is_some() && current.is_some_and(|it| exists(&it));
+    if plan.is_none() {
+        current = installed;
+    }
+    let (options, adopts, rest) = (Options::default(), false, None);
+    Standing {
+        subscription,
+        plan,
+        current,
+        installed,
+        plan_missing,
+        adopts,
+        options,
+        rest,
+        climb: None,
+    }
+}
+
+/// Whether a CSV without a Subscription is one of this Subscription's package.
+///
+/// If the catalog lists a bundle of its name, their versions must agree. If the catalog has dropped
+/// that bundle, some entry must still upgrade from it.
+fn matches(view: &View, subscription: &Subscription, csv: &Installed) -> bool {
+    let Some(package) = view.package(subscription) else { return false };
+    if csv.package.as_ref().is_some_and(|package| *package != subscription.spec.name) {
+        return false;
+    }
+    if let Some(bundle) = package.bundle(&csv.name) {
+        return bundle.version == csv.version;
+    }
+    let mut entries = package.channels.iter().flat_map(|channel| &channel.entries);
+    entries.any(|entry| {
+        // A skip range names no CSV, so it would also cover other operators of such a version.
+        let is_same_operator = csv.package.is_some() || stem(&entry.name) == stem(&csv.name);
+        view::succeeds(entry, &csv.name, csv.version.as_ref().filter(|_| is_same_operator))
+    })
+}
+
+/// A CSV's name without its version, which by convention follows the first dot.
+fn stem(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(stem, _)| stem)
+}
+
+fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<String> {
+    let View { namespace, groups, .. } = view;
+    if groups.is_empty() {
+        return Some(format!("namespace {namespace} has no OperatorGroup. Create one."));
+    }
+    if groups.len() > 1 {
+        let names: Vec<&str> = groups.iter().take(5).map(|group| name(&**group)).collect();
+        return Some(format!(
+            "namespace {namespace} has {} OperatorGroups, among them {}. Delete all but one.",
+            groups.len(),
+            names.join(", ")
+        ));
+    }
+    if let Some(error) = &view.catalogs_unknown {
+        return Some(format!("Towline's catalog-registry-proxy does not answer: {error}"));
+    }
+    let (csv, error) = csvs.get(standing.installed?)?;
+    error.as_ref().map(|error| {
+        format!(
+            "the annotation {PROPERTIES_ANNOTATION} of ClusterServiceVersion {} is malformed: \
+             {error}. Correct or remove it.",
+            csv.name
+        )
+    })
+}
+
+fn rest<'v>(
+    view: &'v View,
+    standing: &Standing<'v>,
+    applying: &[&Plan],
+    resumable: &[&str],
+) -> Option<Rest<'v>> {
+    let subscription = standing.subscription;
+    if standing.plan.is_some_and(|plan| view.is_applying(plan))
+        || applying.iter().any(|plan| view.offer(plan, subscription).is_some())
+    {
+        return Some(Rest::Applying);
+    }
+    // A plan that was refused before its first write stands only while resolution agrees with it.
+    let is_half_done = |plan: &Plan| resumable.contains(&plan.name()) && view.has_written(plan);
+    if standing.is_pending() && standing.plan.is_some_and(is_half_done) && !view.fails_forward() {
+        return Some(Rest::PlanFailed);
+    }
+
+    let installed = standing.installed?;
+    let phase = view.csvs.get(installed)?.phase();
+    let is_listed = view.package(subscription).is_some_and(|it| it.bundle(installed).is_some());
+    // Its plan made the CSV and then lost its content, or the plan for the rest awaits approval.
+    let cut_short = standing.plan.is_some_and(|plan| {
+        let reason = plan.obstacle().map(|(reason, _)| reason);
+        let awaits = !plan.has_ended() && plan.origins.contains_key(installed);
+        !standing.is_pending() && (awaits || reason == Some(towline_install_plan::CONTENT_CHANGED))
+    });
+    if cut_short && is_listed {
+        return Some(Rest::Finishing(None));
+    }
+    if let Some(older) = view.predecessors(installed).next()
+        && !(view.fails_forward() && *phase == CsvPhase::Failed)
+    {
+        return Some(Rest::Replacing(older));
+    }
+    let recorded = subscription.status.as_ref().and_then(|status| status.install_plan_generation);
+    if standing.plan.is_some() || recorded.is_some() || !is_listed {
+        return None;
+    }
+    let restored = view.plans.iter().find(|plan| {
+        plan.is_empty() && plan.object.spec.approved && plan.csvs().any(|csv| csv == installed)
+    });
+    // Deleting a Subscription deletes its plan, perhaps before that had made the CSV's roles.
+    let unfinished = !standing.is_manual() && matches!(phase, CsvPhase::Unset | CsvPhase::Pending);
+    (restored.is_some() || unfinished).then_some(Rest::Finishing(restored))
+}
+
+/// Whether a failed plan has a bundle that is no longer offered, allowed or asked for. Such a plan
+/// is not worth waiting for, and all of its Subscriptions resolve again.
+fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
+    plan.csvs().any(|csv| {
+        let origin = plan.origins.get(csv);
+        let is_for_it = |it: &&Standing<'_>| {
+            it.current == Some(csv) && it.plan.is_some_and(|own| own.name() == plan.name())
+        };
+        let standing = standings.iter().find(is_for_it);
+        let is_dependency = (plan.object.steps().iter())
+            .any(|step| step.resolving == csv && step.resource.kind == "Subscription");
+        let (catalog, package, channel) = match (standing, origin) {
+            (Some(Standing { subscription, .. }), _) => {
+                (catalog_of(subscription), &subscription.spec.name, &*subscription.spec.channel)
+            }
+            (None, Some(it)) if is_dependency => {
+                (CatalogName::new(&it.catalog_namespace, &it.catalog), &it.package, "")
+            }
+            (None, _) => return !is_dependency,
+        };
+        let Some(index) = view.catalog(&catalog).and_then(|source| source.content.index()) else {
+            return false;
+        };
+        let name = origin.map_or(csv, |origin| &origin.bundle);
+        let Some((package, bundle)) =
+            index.graph().package(package).and_then(|it| Some((it, it.bundle(name)?)))
+        else {
+            return true;
+        };
+        let in_channel = package.channel(channel).is_some_and(|it| it.entry(name).is_some());
+        let moved = origin.is_some_and(|origin| {
+            CatalogName::new(&origin.catalog_namespace, &origin.catalog) != catalog
+                || origin.image != bundle.image.as_deref().unwrap_or_default()
+        });
+        let own_limit = standing.and_then(|it| it.options.limit.as_ref());
+        let (version, is_upgrade) =
+            (bundle.version.as_ref(), standing.is_some_and(|own| own.installed.is_some()));
+        let refuses = |limit: &VersionLimit| {
+            *limit.package == *package.name
+                && !(limit.admits(version) || is_upgrade && limit.admits_on_the_way(version))
+        };
+        let starts_elsewhere = standing.is_some_and(|it| {
+            let starting = &it.subscription.spec.starting_csv;
+            it.installed.is_none() && !starting.is_empty() && starting != name
+        });
+        moved
+            || starts_elsewhere
+            || !(channel.is_empty() || in_channel)
+            || view.limits.iter().chain(own_limit).any(refuses)
+    })
+}
+
+pub(crate) fn read_csvs(view: &View) -> Csvs<'_> {
+    view.csvs.iter().map(|(name, csv)| (name.as_str(), view::installed(csv))).collect()
+}

@@ -1,0 +1,156 @@
+//! A Subscription's status, from its standing, the resolution and what became of its plan.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::Resource;
+use towline_kube_types::olm::{
+    BELOW_MINIMUM_VERSION, CatalogHealth, CatalogSource, LegacyPlanReference, SubscriptionState,
+    SubscriptionStatus, reference_to,
+};
+
+use crate::catalog::Health;
+use crate::conditions::{Conditions, PLAN_MISSING};
+use crate::csv_state::CsvState;
+use crate::decision::Decision;
+use crate::health::{self, Evidence};
+use crate::plans::{Unplanned, is_frozen};
+use crate::standing::Standing;
+use crate::view::{Plan, View};
+
+/// What the pass's writes did for one Subscription.
+#[derive(Clone, Copy, Default)]
+pub struct Progress<'a> {
+    /// The plan that serves it now, and its CSV there.
+    pub planned: Option<(&'a Plan, &'a str)>,
+    /// Why no plan serves it.
+    pub unplanned: Option<&'a Unplanned>,
+}
+
+/// The status that a Subscription should have, and the health that it publishes.
+pub struct Assessment {
+    /// It equals the old status unless something changed.
+    pub status: SubscriptionStatus,
+    pub(crate) health: health::Health,
+}
+
+/// Works out the status of one Subscription.
+pub fn assess(
+    decision: &Decision<'_>,
+    standing: &Standing<'_>,
+    progress: Progress<'_>,
+    now: &Time,
+) -> Assessment {
+    let view = decision.view;
+    let old = standing.subscription.status.clone().unwrap_or_default();
+    let (plan, current) = match progress.planned {
+        Some((plan, csv)) => (Some(plan), Some(csv)),
+        // Resolution has dropped the step that it was waiting for.
+        None if standing.is_pending() && !is_frozen(decision, standing) => {
+            (None, standing.installed)
+        }
+        None => (standing.plan, standing.current),
+    };
+    let missing = standing.plan_missing && plan.is_none();
+
+    let mut new =
+        SubscriptionStatus { current_csv: current.unwrap_or_default().to_owned(), ..old.clone() };
+    if let Some(installed) = standing.installed {
+        installed.clone_into(&mut new.installed_csv);
+    }
+    new.state = match current {
+        None => SubscriptionState::Unset,
+        Some(_) if current == standing.installed => SubscriptionState::AtLatestKnown,
+        Some(_) if view.fails_forward() && plan.is_some_and(Plan::is_failed) => {
+            SubscriptionState::UpgradeFailed
+        }
+        Some(_) => SubscriptionState::UpgradePending,
+    };
+    if !missing {
+        refer(&mut new, plan);
+    }
+    if view.catalogs_unknown.is_none() {
+        new.catalog_health = catalog_health(view, &old, now);
+    }
+
+    let mut conditions = Conditions::new(&old.conditions, now);
+    conditions.catalogs(decision, standing);
+    conditions.resolution(decision, standing);
+    conditions.unpacking(progress.unplanned);
+    match plan {
+        Some(plan) => conditions.plan(plan),
+        None if missing => conditions.raise(PLAN_MISSING, "ReferencedInstallPlanNotFound", ""),
+        None => {}
+    }
+    if let Some(climb) = &standing.climb {
+        let (reason, message) = climb.condition();
+        conditions.raise(BELOW_MINIMUM_VERSION, reason, &message);
+    }
+    conditions.deprecations(view, standing);
+    conditions.bans(view, standing);
+    let csv = CsvState::of(view, standing);
+    conditions.csv(standing, &csv);
+    let health = health::assess(&Evidence {
+        decision,
+        standing,
+        plan: plan.zip(current),
+        csv: &csv,
+        conditions: conditions.so_far(),
+    });
+    if let Some(type_) = health.condition_type() {
+        conditions.raise(type_, &health.reason, &health.message);
+    }
+    new.conditions = conditions.finish();
+
+    if new != old || old.last_updated.is_none() {
+        new.last_updated = Some(now.clone());
+    }
+    Assessment { status: new, health }
+}
+
+fn refer(status: &mut SubscriptionStatus, plan: Option<&Plan>) {
+    let Some(Plan { object, .. }) = plan else {
+        // The generation stays, so that no older plan is taken for an unrecorded one.
+        (status.install_plan_ref, status.installplan) = (None, None);
+        return;
+    };
+    if status.install_plan_ref.as_ref().is_some_and(|known| known.uid == object.metadata.uid) {
+        return;
+    }
+    let reference = reference_to(&**object);
+    status.installplan = Some(LegacyPlanReference {
+        api_version: reference.api_version.clone().unwrap_or_default(),
+        kind: reference.kind.clone().unwrap_or_default(),
+        name: reference.name.clone().unwrap_or_default(),
+        uuid: reference.uid.clone().unwrap_or_default(),
+    });
+    status.install_plan_ref = Some(reference);
+    status.install_plan_generation = Some(object.spec.generation);
+}
+
+fn catalog_health(view: &View, old: &SubscriptionStatus, now: &Time) -> Vec<CatalogHealth> {
+    let mut sources: Vec<_> = view.catalogs.iter().collect();
+    sources.sort_by_cached_key(|source| format!("{}{}", source.name.namespace, source.name.name));
+    let health = sources.into_iter().map(|source| {
+        let healthy = source.health == Health::Ready;
+        let known = old
+            .catalog_health
+            .iter()
+            .find(|it| it.catalog_source_ref.uid.as_ref() == Some(&source.uid));
+        // Every catalog loads again after a restart, which says nothing about its health.
+        let unchanged =
+            known.filter(|it| it.healthy == healthy || source.health == Health::Loading);
+        unchanged.cloned().unwrap_or_else(|| CatalogHealth {
+            catalog_source_ref: ObjectReference {
+                api_version: Some(CatalogSource::api_version(&()).into()),
+                kind: Some(CatalogSource::kind(&()).into()),
+                name: Some(source.name.name.clone()),
+                namespace: Some(source.name.namespace.clone()),
+                uid: Some(source.uid.clone()),
+                ..ObjectReference::default()
+            },
+            healthy,
+            last_updated: Some(now.clone()),
+        })
+    });
+    health.collect()
+}

@@ -1,0 +1,77 @@
+//! The `Handovers` API, behind `towline guest release`.
+
+use std::sync::Arc;
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tonic::{Request, Response, Status};
+use towline_catalog::Version;
+use towline_kube_types::olm::{Approval, Subscription};
+use towline_proto::v1::handovers_server::Handovers;
+use towline_proto::v1::{HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse};
+
+use super::approvals::refused;
+use crate::guest::Clusters;
+
+pub(crate) struct Service(pub(crate) Arc<Clusters>);
+
+#[tonic::async_trait]
+impl Handovers for Service {
+    async fn hold_subscriptions(
+        &self,
+        request: Request<HoldSubscriptionsRequest>,
+    ) -> Result<Response<HoldSubscriptionsResponse>, Status> {
+        let guest = request.into_inner().guest;
+        if guest == towline_fleet::LOCAL {
+            return Err(Status::permission_denied(
+                "in Towline's own cluster, run towline hand-back with your own credentials",
+            ));
+        }
+        let cluster = self.0.held(&guest)?;
+        let (rules, observed) = (cluster.policy.rules(), cluster.guest.observing());
+        if let Some(cause) = &rules.unknown {
+            return Err(Status::unavailable(format!(
+                "the guest's policies are not known: {cause}"
+            )));
+        }
+        let mut subscriptions = Vec::new();
+        for subscription in cluster.subscriptions.list() {
+            let (namespace, name) =
+                (subscription.namespace().unwrap_or_default(), subscription.name_any());
+            let csv = subscription
+                .status
+                .as_ref()
+                .and_then(|status| cluster.csvs.get(&namespace, &status.installed_csv));
+            let installed = csv.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok());
+            let policies = rules.policies.iter().map(AsRef::as_ref);
+            let Some(cause) =
+                towline_upgrade_policy::restraint(&subscription, installed.as_ref(), policies)
+            else {
+                continue;
+            };
+            if !observed {
+                let changed = make_manual(&cluster.guest.client, &subscription).await;
+                cluster.subscriptions.observe(changed.map_err(refused)?);
+                tracing::info!(
+                    guest,
+                    namespace,
+                    subscription = name,
+                    "made a Subscription Manual on request"
+                );
+            }
+            subscriptions.push(HeldSubscription { namespace, name, cause });
+        }
+        Ok(Response::new(HoldSubscriptionsResponse { subscriptions, observed }))
+    }
+}
+
+/// Sets a Subscription's approval to Manual, but never that of a namesake that has taken its place.
+pub async fn make_manual(
+    client: &kube::Client,
+    subscription: &Subscription,
+) -> kube::Result<Subscription> {
+    let api = Api::namespaced(client.clone(), &subscription.namespace().unwrap_or_default());
+    let change = json!({"metadata": {"uid": subscription.uid()}, "spec": {"installPlanApproval": Approval::Manual}});
+    api.patch(&subscription.name_any(), &PatchParams::default(), &Patch::Merge(change)).await
+}

@@ -1,0 +1,200 @@
+//! The `Installs` API. It runs the pass's own decisions on the caches, and writes nothing.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use kube::ResourceExt;
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status};
+use towline_catalog::VersionFilter;
+use towline_kube_types::olm::{Subscription, SubscriptionSpec};
+use towline_proto::v1::installs_server::Installs;
+use towline_proto::v1::{
+    ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
+    InventoryRequest, InventoryResponse, Operator, PreviewInstallsRequest, PreviewInstallsResponse,
+    VisibleCatalog,
+};
+use towline_subscriptions::catalog::Health;
+use towline_subscriptions::decision::Decision;
+use towline_subscriptions::options::VERSION;
+use towline_subscriptions::summary;
+use towline_subscriptions::view::{View, name};
+
+use super::inventory::{self, Filter};
+use crate::guest::view;
+use crate::guest::{Cluster, Clusters};
+
+const MAX_IMAGINED: usize = 100;
+/// Callers must not crowd out the passes.
+const RESOLUTIONS_AT_ONCE: usize = 4;
+
+pub(crate) struct Service {
+    clusters: Arc<Clusters>,
+    turns: Semaphore,
+}
+
+impl Service {
+    pub(crate) fn new(clusters: Arc<Clusters>) -> Self {
+        Self { clusters, turns: Semaphore::new(RESOLUTIONS_AT_ONCE) }
+    }
+
+    fn cluster(&self, guest: &str) -> Result<Arc<Cluster>, Status> {
+        self.clusters.held(guest)
+    }
+
+    async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
+        let _turn = self.turns.acquire().await;
+        view::decide(view).await.map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+#[tonic::async_trait]
+impl Installs for Service {
+    async fn preview(
+        &self,
+        request: Request<PreviewInstallsRequest>,
+    ) -> Result<Response<PreviewInstallsResponse>, Status> {
+        let PreviewInstallsRequest { guest, namespace, subscriptions } = request.into_inner();
+        if subscriptions.len() > MAX_IMAGINED {
+            return Err(Status::invalid_argument(format!(
+                "a preview takes at most {MAX_IMAGINED} Subscriptions"
+            )));
+        }
+        let cluster = self.cluster(&guest)?;
+        let mut view = view(&cluster, &namespace)?;
+        for imagined in subscriptions {
+            imagine(&mut view, imagined, &cluster.guest.global_catalog_namespace)?;
+        }
+        let view = Arc::new(view);
+        let decision = self.decide(&view).await?;
+        Ok(Response::new(PreviewInstallsResponse {
+            install: decision
+                .resolution
+                .install
+                .iter()
+                .map(|it| summary::planned(&decision, it))
+                .collect(),
+            subscriptions: summary::preview(&decision),
+            warnings: decision.resolution.warnings.clone(),
+        }))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<ExplainSubscriptionRequest>,
+    ) -> Result<Response<ExplainSubscriptionResponse>, Status> {
+        let ExplainSubscriptionRequest { guest, namespace, name } = request.into_inner();
+        let cluster = self.cluster(&guest)?;
+        let view = Arc::new(view(&cluster, &namespace)?);
+        let decision = self.decide(&view).await?;
+        let is_it = |it: &Operator| it.namespace == namespace && it.subscription == name;
+        let mut subscription =
+            (summary::preview(&decision).into_iter().find(is_it)).ok_or_else(|| {
+                Status::not_found(format!("namespace {namespace} has no Subscription {name:?}"))
+            })?;
+        // Only a pass reads bundles, so only it knows that one cannot be read.
+        cluster.ledger.each(|page| {
+            let unpacking = |it: &&Operator| {
+                it.next_csv == subscription.next_csv && it.reason.starts_with("BundleUnpack")
+            };
+            if let Some(recorded) = page.operators.iter().filter(|it| is_it(it)).find(unpacking) {
+                subscription = recorded.clone();
+            }
+        });
+        let group = decision.next(&name).map(|next| next.group);
+        let together = decision.resolution.install.iter().filter(|it| Some(it.group) == group);
+        let catalogs = view.catalogs.iter().map(|source| VisibleCatalog {
+            namespace: source.name.namespace.clone(),
+            name: source.name.name.clone(),
+            priority: source.priority,
+            healthy: source.health == Health::Ready,
+            digest: source.digest.clone(),
+            error: source.error.clone(),
+        });
+        let companions = decision.standings.iter().filter(|other| {
+            other.name() != name
+                && other.is_manual()
+                && other.is_pending()
+                && other.plan.is_some_and(|plan| plan.name() == subscription.install_plan)
+        });
+        Ok(Response::new(ExplainSubscriptionResponse {
+            approved_with: companions.map(|other| other.name().to_owned()).collect(),
+            subscription: Some(subscription),
+            install: together.map(|it| summary::planned(&decision, it)).collect(),
+            catalogs: catalogs.collect(),
+        }))
+    }
+
+    type InventoryStream = BoxStream<'static, Result<InventoryResponse, Status>>;
+
+    async fn inventory(
+        &self,
+        request: Request<InventoryRequest>,
+    ) -> Result<Response<Self::InventoryStream>, Status> {
+        let InventoryRequest { guest, package, version_range, namespace } = request.into_inner();
+        let range = Some(version_range)
+            .filter(|text| !text.is_empty())
+            .map(|text| text.parse::<VersionFilter>());
+        let range =
+            range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let clusters =
+            if guest.is_empty() { self.clusters.all() } else { vec![self.cluster(&guest)?] };
+        // Asking every guest's API server would let one that is down hold up the answer.
+        let namespace_missing = match &clusters[..] {
+            [cluster] if !guest.is_empty() && !namespace.is_empty() => {
+                inventory::lacks_namespace(cluster, &namespace).await
+            }
+            _ => false,
+        };
+        let filter = Filter { package, range, namespace };
+        let pages = stream::iter(clusters).map(move |cluster| {
+            Ok(InventoryResponse { namespace_missing, ..inventory::list(&cluster, &filter) })
+        });
+        Ok(Response::new(pages.boxed()))
+    }
+}
+
+fn view(cluster: &Cluster, namespace: &str) -> Result<View, Status> {
+    if namespace.is_empty() {
+        return Err(Status::invalid_argument("a namespace is required"));
+    }
+    view::view(cluster, namespace)
+        .ok_or_else(|| Status::unavailable("the guest's catalogs have not been listed yet"))
+}
+
+fn imagine(view: &mut View, imagined: ImaginedSubscription, global: &str) -> Result<(), Status> {
+    let ImaginedSubscription {
+        name: given,
+        package,
+        channel,
+        catalog_namespace,
+        catalog_name,
+        starting_csv,
+        version_range,
+    } = imagined;
+    if package.is_empty() || catalog_name.is_empty() {
+        return Err(Status::invalid_argument(
+            "each Subscription needs a package and a catalog_name",
+        ));
+    }
+    let given = if given.is_empty() { package.clone() } else { given };
+    let place = view.subscriptions.binary_search_by(|it| name(&**it).cmp(&given));
+    let (place, mut subscription) = match place {
+        Ok(place) => (place, Arc::unwrap_or_clone(view.subscriptions.remove(place))),
+        Err(place) => (place, Subscription::new(&given, SubscriptionSpec::default())),
+    };
+    let source_namespace =
+        if catalog_namespace.is_empty() { global.to_owned() } else { catalog_namespace };
+    subscription.spec = SubscriptionSpec {
+        source: catalog_name,
+        source_namespace,
+        name: package,
+        channel,
+        starting_csv,
+        ..subscription.spec
+    };
+    subscription.annotations_mut().insert(VERSION.to_owned(), version_range);
+    view.subscriptions.insert(place, Arc::new(subscription));
+    Ok(())
+}

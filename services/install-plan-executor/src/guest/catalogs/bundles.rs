@@ -1,0 +1,152 @@
+//! Reads bundles from catalog-registry-proxy. One read serves a burst of installs.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Status};
+use towline_install_plan::{Bundle, Origin};
+use towline_proto::v1::get_manifests_response::Part;
+use towline_proto::v1::{BundleSummary, GetManifestsRequest};
+use towline_subscriptions::catalog::{FetchError, Fetched};
+
+use super::Catalogs;
+
+const MAX_BUNDLE_BYTES: usize = 256 << 20;
+const TIME_LIMIT: Duration = Duration::from_mins(10);
+/// Long enough to carry a bundle from its plan's making to its first step.
+const REMEMBERED_FOR: Duration = Duration::from_secs(5);
+
+type Read = OnceCell<Result<Arc<Fetched>, FetchError>>;
+
+/// A request, and the snapshot and epoch of its catalog: a change of content or of the rules for
+/// pulls makes another key.
+type Key = (Origin, Option<(String, (u64, u64))>);
+
+/// One guest's reads that are under way, or have just succeeded.
+#[derive(Default)]
+pub(super) struct Recent(Mutex<HashMap<Key, Weak<Read>>>);
+
+impl Recent {
+    fn entry(&self, key: Key) -> Arc<Read> {
+        let mut reads = self.0.lock();
+        let usable = |read: &Arc<Read>| !matches!(read.get(), Some(Err(_)));
+        reads.get(&key).and_then(Weak::upgrade).filter(usable).unwrap_or_else(|| {
+            let read = Arc::default();
+            reads.retain(|_, read| read.strong_count() > 0);
+            reads.insert(key, Arc::downgrade(&read));
+            read
+        })
+    }
+}
+
+impl Catalogs {
+    /// Reads a bundle. If `origin` has a content hash, only that content will do.
+    pub(crate) async fn bundle(&self, origin: &Origin) -> Result<Arc<Fetched>, FetchError> {
+        let origin =
+            Origin { replaces: String::new(), properties: String::new(), ..origin.clone() };
+        let state = self.find(&origin.catalog_namespace, &origin.catalog);
+        let state = state.map(|source| (source.digest.clone(), source.epoch));
+        let read = self.recent.entry((origin.clone(), state.clone()));
+        let fetch = async {
+            let late = || FetchError::Pull(format!("it did not arrive within {TIME_LIMIT:?}"));
+            let fetched =
+                timeout(TIME_LIMIT, self.fetch(&origin)).await.unwrap_or_else(|_| Err(late()))?;
+            let (image_digest, content_hash) =
+                (fetched.image_digest.clone(), fetched.content_hash.clone());
+            let pinned =
+                self.recent.entry((Origin { image_digest, content_hash, ..origin.clone() }, state));
+            let fetched = Arc::new(fetched);
+            // This fails if that read is this one, or has a result of its own.
+            let _ = pinned.set(Ok(Arc::clone(&fetched)));
+            let kept = (Arc::clone(&read), pinned);
+            tokio::spawn(async move {
+                sleep(REMEMBERED_FOR).await;
+                drop(kept);
+            });
+            Ok(fetched)
+        };
+        read.get_or_init(|| fetch).await.clone()
+    }
+
+    #[tracing::instrument(name = "read_bundle", skip_all, fields(bundle = origin.bundle))]
+    async fn fetch(&self, origin: &Origin) -> Result<Fetched, FetchError> {
+        let request = GetManifestsRequest {
+            guest: self.guest.clone(),
+            catalog_namespace: origin.catalog_namespace.clone(),
+            catalog_name: origin.catalog.clone(),
+            package: origin.package.clone(),
+            bundle: origin.bundle.clone(),
+            image: origin.image.clone(),
+            image_digest: origin.image_digest.clone(),
+            content_hash: origin.content_hash.clone(),
+        };
+        let refused = |status: Status| refusal(&status);
+        let mut stream =
+            self.client.clone().get_manifests(request).await.map_err(refused)?.into_inner();
+        let Some(Part::Summary(summary)) =
+            stream.message().await.map_err(refused)?.and_then(|message| message.part)
+        else {
+            return Err(FetchError::Unavailable("the catalog service sent no summary".to_owned()));
+        };
+        let BundleSummary { image_digest, content_hash, warnings, .. } = summary;
+        // The summary is this guest's proof that it may read the content.
+        if let Some(bundle) = self.library.bundles.lock().get(&content_hash).and_then(Weak::upgrade)
+        {
+            return Ok(Fetched { bundle, image_digest, content_hash });
+        }
+        for warning in warnings {
+            tracing::warn!(
+                guest = self.guest,
+                bundle = origin.bundle,
+                warning,
+                "a bundle was read only in part"
+            );
+        }
+
+        let mut files: Vec<(String, Vec<u8>)> = Vec::new();
+        let mut size = 0;
+        while let Some(message) = stream.message().await.map_err(refused)? {
+            let Some(Part::Chunk(chunk)) = message.part else { continue };
+            size += chunk.data.len();
+            if size > MAX_BUNDLE_BYTES {
+                return Err(FetchError::Invalid(format!(
+                    "it exceeds {} MiB",
+                    MAX_BUNDLE_BYTES >> 20
+                )));
+            }
+            match files.last_mut() {
+                Some((_, json)) if chunk.file.is_empty() => json.extend_from_slice(&chunk.data),
+                _ => files.push((chunk.file, chunk.data.into())),
+            }
+        }
+        let parsed = tokio::task::spawn_blocking(move || parse(files)).await;
+        let bundle = Arc::new(parsed.map_err(|error| FetchError::Unavailable(error.to_string()))??);
+        let mut bundles = self.library.bundles.lock();
+        bundles.retain(|_, bundle| bundle.strong_count() > 0);
+        bundles.insert(content_hash.clone(), Arc::downgrade(&bundle));
+        Ok(Fetched { bundle, image_digest, content_hash })
+    }
+}
+
+fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Bundle, FetchError> {
+    let texts = files.into_iter().map(|(file, json)| match String::from_utf8(json) {
+        Ok(json) => Ok((file, json)),
+        Err(error) => Err(FetchError::Invalid(format!("{file}: {error}"))),
+    });
+    Bundle::parse(texts.collect::<Result<Vec<_>, _>>()?)
+        .map_err(|error| FetchError::Invalid(error.to_string()))
+}
+
+fn refusal(status: &Status) -> FetchError {
+    let message = status.message().to_owned();
+    match status.code() {
+        Code::NotFound => FetchError::Gone(message),
+        Code::Aborted => FetchError::Pull(message),
+        Code::FailedPrecondition | Code::InvalidArgument => FetchError::Invalid(message),
+        _ => FetchError::Unavailable(message),
+    }
+}

@@ -1,0 +1,43 @@
+//! The outcome of each namespace's last pass.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use towline_proto::internal::v1::GuestFinding;
+use towline_proto::v1::Operator;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    pub(crate) namespaces: Mutex<BTreeMap<String, Page>>,
+    pub(crate) changed: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct Page {
+    pub(crate) operators: Vec<Operator>,
+    /// How many passes the namespace has had.
+    pub(crate) passes: u64,
+    pub(crate) findings: Vec<GuestFinding>,
+}
+
+impl Ledger {
+    pub(crate) fn record(
+        &self,
+        namespace: &str,
+        operators: Vec<Operator>,
+        findings: Vec<GuestFinding>,
+    ) {
+        let mut namespaces = self.namespaces.lock();
+        let passes = namespaces.remove(namespace).map_or(0, |page| page.passes) + 1;
+        if !operators.is_empty() {
+            namespaces.insert(namespace.to_owned(), Page { operators, passes, findings });
+        }
+        self.changed.notify_one();
+    }
+
+    /// Visits the pages in the order of their namespaces.
+    pub(crate) fn each(&self, visit: impl FnMut(&Page)) {
+        self.namespaces.lock().values().for_each(visit);
+    }
+}

@@ -1,0 +1,321 @@
+//! One attempt at a plan: check, write stage by stage, verify.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::ResourceExt;
+use serde_json::Value;
+use towline_install_plan::{CsvFacts, Kind, Object, Placement, SUPERSEDED, Stage};
+use towline_kube_types::olm::{InstallPlan, StepStatus};
+use towline_subscriptions::catalog::Source;
+use tracing::Instrument;
+
+use super::api::Api;
+use super::crds::{Claim, Crds};
+use super::problem::{COMPONENT_FAILED, Problem, Severity};
+use super::progress::Progress;
+use super::{checks, sources};
+use crate::guest::Cluster;
+
+/// The requests that one plan has under way at once.
+const WIDTH: usize = 16;
+/// How often one attempt makes again what was deleted under it, before it backs off.
+const ROUNDS: usize = 3;
+
+pub(super) struct Attempt<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) crds: &'a Crds,
+    pub(super) plan: &'a InstallPlan,
+    pub(super) namespace: &'a str,
+    /// Towline's identity.
+    pub(super) own: Api,
+    /// The identity that steps run as.
+    pub(super) account: Api,
+    pub(super) scoped: bool,
+    /// The CSVs that the plan creates, by name.
+    pub(super) csvs: BTreeMap<String, CsvFacts>,
+    /// The CSVs that those replace.
+    pub(super) retired: BTreeSet<String>,
+    /// The catalog of each of the plan's CSVs, by the CSV's name.
+    pub(super) catalogs: HashMap<String, Arc<Source>>,
+    /// The UIDs of the namespace's live CSVs, by name.
+    pub(super) uids: HashMap<String, String>,
+}
+
+/// A step, with its object.
+pub(super) struct Task {
+    pub(super) step: usize,
+    pub(super) csv: String,
+    pub(super) object: Object,
+    pub(super) kind: Kind,
+    /// The live object as the dry run read it, which saves reading it again.
+    pub(super) live: Option<Value>,
+    pub(super) claim: Option<Arc<Claim>>,
+}
+
+/// Runs `futures` a few at a time, and gives their results in order.
+pub(super) async fn side_by_side<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
+    futures::stream::iter(futures).buffered(WIDTH).collect().await
+}
+
+pub(super) async fn carry_out(
+    cluster: &Cluster,
+    crds: &Crds,
+    progress: &mut Progress<'_>,
+) -> Result<(), Problem> {
+    let plan = Arc::clone(&progress.plan);
+    let namespace = &plan.namespace().unwrap_or_default();
+    let own = Api(cluster.guest.client.clone());
+    let reference = checks::account(cluster, namespace)?;
+    let name = reference.as_ref().and_then(|account| account.name.clone());
+    progress.run_as(reference);
+    let account = match &name {
+        Some(name) => checks::assume(cluster, namespace, name).await?,
+        None => own.clone(),
+    };
+
+    let objects = sources::load(cluster, &account, &plan).await?;
+    let mut attempt = Attempt {
+        cluster,
+        crds,
+        plan: &plan,
+        namespace,
+        own,
+        account,
+        scoped: name.is_some(),
+        csvs: BTreeMap::new(),
+        retired: BTreeSet::new(),
+        catalogs: HashMap::new(),
+        uids: HashMap::new(),
+    };
+    let (mut tasks, superseded) = attempt.prepare(objects, progress)?;
+    if !tasks.is_empty() {
+        attempt.run(&mut tasks, progress).await?;
+    }
+    superseded.map_or(Ok(()), Err)
+}
+
+impl Task {
+    /// `<plural>.<group>`, which is also the name of its kind's CRD.
+    pub(super) fn resource(&self) -> String {
+        format!("{}.{}", self.kind.plural, self.object.group())
+    }
+}
+
+impl Attempt<'_> {
+    pub(super) fn desired(&self, object: &Object, csv: &str) -> Result<Value, Problem> {
+        let plan = self.plan.metadata.name.as_deref().unwrap_or_default();
+        Ok(object.desired(Placement { namespace: self.namespace, plan, csv, uids: &self.uids })?)
+    }
+
+    /// The tasks to run, and why some were left out.
+    fn prepare(
+        &mut self,
+        objects: Vec<Object>,
+        progress: &mut Progress<'_>,
+    ) -> Result<(Vec<Task>, Option<Problem>), Problem> {
+        let mut tasks = Vec::new();
+        for (step, object) in objects.into_iter().enumerate() {
+            if object.known_kind().is_none() {
+                progress.tried(step, Some(StepStatus::UnsupportedResource));
+            }
+            let (kind, csv) = (object.installable()?, self.plan.steps()[step].resolving.clone());
+            tasks.push(Task { step, csv, object, kind, live: None, claim: None });
+        }
+
+        let (mut overtaken, mut superseded) = (HashSet::new(), None);
+        for task in tasks.iter().filter(|task| task.kind.stage == Stage::Csvs) {
+            let mut csv = CsvFacts::of(&self.desired(&task.object, &task.csv)?);
+            if csv.package.is_empty() {
+                csv.package = self.subscribed_package(&csv, &tasks).unwrap_or_default();
+            }
+            let resource = &self.plan.steps()[task.step].resource;
+            let catalog =
+                self.cluster.catalogs.find(&resource.source_namespace, &resource.source_name);
+            self.catalogs.extend(catalog.map(|catalog| (csv.name.clone(), catalog)));
+            if let Some(successor) = self.successor(&csv, progress.is_done(task.step)) {
+                let message = format!(
+                    "{successor} has taken the place of {}, whose remaining steps were left out",
+                    csv.name
+                );
+                superseded = Some(Problem::new(Severity::Final, SUPERSEDED, message));
+                overtaken.insert(task.csv.clone());
+            } else {
+                self.retired.insert(csv.replaces.clone());
+                self.csvs.insert(csv.name.clone(), csv);
+            }
+        }
+        tasks.retain(|task| !overtaken.contains(&task.csv));
+        Ok((tasks, superseded))
+    }
+
+    /// The plans of old versions of OLM do not name a CSV's package. Its Subscription does, which for a dependency is
+    /// one of the plan's own steps.
+    fn subscribed_package(&self, csv: &CsvFacts, tasks: &[Task]) -> Option<String> {
+        let subscriptions = self.cluster.subscriptions.in_namespace(self.namespace);
+        let existing = subscriptions.iter().find(|subscription| {
+            subscription.status.as_ref().is_some_and(|status| {
+                status.current_csv == csv.name
+                    || (!csv.replaces.is_empty() && status.installed_csv == csv.replaces)
+            })
+        });
+        existing.map(|subscription| subscription.spec.name.clone()).or_else(|| {
+            let step =
+                tasks.iter().find(|task| task.kind.is("Subscription") && task.csv == csv.name)?;
+            Some(self.desired(&step.object, &step.csv).ok()?["spec"]["name"].as_str()?.to_owned())
+        })
+    }
+
+    async fn run(
+        &mut self,
+        tasks: &mut [Task],
+        progress: &mut Progress<'_>,
+    ) -> Result<(), Problem> {
+        self.admit(progress).await?;
+        self.locate_kinds(tasks).await?;
+        let mut vanished = String::new();
+        for _ in 0..ROUNDS {
+            self.read_uids(tasks, progress);
+            let upgrade = self.upgrades().next().is_some();
+            self.check(tasks, progress, upgrade).await?;
+            progress.start(upgrade).await?;
+            let pending = self.write(tasks, progress).await?;
+            match self.verify(tasks, progress).await? {
+                Some(object) => vanished = object,
+                None => return Problem::gravest(pending),
+            }
+        }
+        let message = format!("{vanished}: something deletes it each time that it is made");
+        Err(Problem::new(Severity::Waiting, COMPONENT_FAILED, message))
+    }
+
+    fn read_uids(&mut self, tasks: &[Task], progress: &mut Progress<'_>) {
+        let csvs = self.cluster.csvs.in_namespace(self.namespace);
+        let live = csvs.iter().filter(|csv| csv.metadata.deletion_timestamp.is_none());
+        self.uids = live.filter_map(|csv| Some((csv.name_any(), csv.uid()?))).collect();
+        for task in tasks.iter().filter(|task| task.kind.stage == Stage::Csvs) {
+            if progress.is_done(task.step) && !self.uids.contains_key(&task.object.name) {
+                progress.set(task.step, StepStatus::NotPresent);
+            }
+        }
+    }
+
+    /// Tries all that can be tried without writing. A first install has nothing to break, so it skips the dry run,
+    /// except that an account which may not create the CSV must not have Towline write the CRDs before it.
+    async fn check(
+        &self,
+        tasks: &mut [Task],
+        progress: &Progress<'_>,
+        dry_run: bool,
+    ) -> Result<(), Problem> {
+        let crds = tasks
+            .iter()
+            .filter(|task| task.kind.stage == Stage::Crds && !progress.is_done(task.step));
+        let changing: HashSet<String> = crds.map(|task| task.object.name.clone()).collect();
+
+        let check = async |task: &mut Task| {
+            if task.kind.stage == Stage::Csvs {
+                self.check_for_copy(task).await?;
+            }
+            if task.kind.stage == Stage::Crds {
+                task.claim = Some(self.check_crd(task, dry_run).await?);
+            } else if (dry_run || (self.scoped && task.kind.stage == Stage::Csvs))
+                && !changing.contains(&task.resource())
+            {
+                self.try_object(task).await?;
+            }
+            Ok(())
+        };
+        let mut checks = Vec::new();
+        for task in tasks.iter_mut().filter(|task| !progress.is_done(task.step)) {
+            checks.push(check(task));
+        }
+        Problem::gravest(side_by_side(checks).await.into_iter().filter_map(Result::err))
+    }
+
+    /// Writes what is not done, and gives the problems that did not stop it.
+    async fn write(
+        &mut self,
+        tasks: &mut [Task],
+        progress: &mut Progress<'_>,
+    ) -> Result<Vec<Problem>, Problem> {
+        // Two bundles may have an object in common. They take turns, so that each sees the other's owner reference.
+        let mut turns: HashMap<[String; 3], usize> = HashMap::new();
+        let mut waves: BTreeMap<(Stage, usize), Vec<&mut Task>> = BTreeMap::new();
+        for task in tasks.iter_mut().filter(|task| !progress.is_done(task.step)) {
+            let turn = turns.entry(task.object.identity()).or_default();
+            *turn += 1;
+            waves.entry((task.kind.stage, *turn)).or_default().push(task);
+        }
+
+        let mut problems = Vec::new();
+        for ((stage, _), mut wave) in waves {
+            let mut writes = Vec::new();
+            for task in &mut wave {
+                let span =
+                    tracing::info_span!("step", kind = task.kind.name, name = task.object.name);
+                writes.push(self.write_one(task).instrument(span));
+            }
+            let outcomes = side_by_side(writes).await;
+            let mut stop = false;
+            for (task, outcome) in wave.into_iter().zip(outcomes) {
+                match outcome {
+                    Ok((status, uid)) => {
+                        progress.tried(task.step, Some(status));
+                        if stage == Stage::Csvs {
+                            self.uids.insert(task.object.name.clone(), uid);
+                        }
+                    }
+                    Err(problem) => {
+                        let waits = problem.severity == Severity::Pending;
+                        progress.tried(task.step, waits.then_some(StepStatus::WaitingForApi));
+                        stop |= !waits || stage <= Stage::Csvs;
+                        problems.push(problem);
+                    }
+                }
+            }
+            if stop {
+                return Problem::gravest(problems).map(|()| Vec::new());
+            }
+        }
+        Ok(problems)
+    }
+
+    /// Gives the step's new status, and for a CSV its UID.
+    async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
+        match task.claim.take() {
+            Some(claim) => Ok((self.write_crd(task, &claim).await?, String::new())),
+            None => self.write_object(task).await,
+        }
+    }
+
+    /// Reopens the steps whose objects are gone, and names the first.
+    async fn verify(
+        &self,
+        tasks: &[Task],
+        progress: &mut Progress<'_>,
+    ) -> Result<Option<String>, Problem> {
+        let done: Vec<&Task> = tasks.iter().filter(|task| progress.is_written(task.step)).collect();
+        let mut looks = Vec::new();
+        for task in &done {
+            looks.push(self.is_in_place(task));
+        }
+        let (mut first, mut lost_csvs) = (None, HashSet::new());
+        for (task, in_place) in done.iter().zip(side_by_side(looks).await) {
+            if !in_place? {
+                progress.set(task.step, StepStatus::NotPresent);
+                first.get_or_insert_with(|| task.object.to_string());
+                lost_csvs.extend((task.kind.stage == Stage::Csvs).then_some(&task.csv));
+            }
+        }
+        // What a deleted CSV owned is about to go as well.
+        for task in done
+            .iter()
+            .filter(|task| task.kind.stage > Stage::Csvs && lost_csvs.contains(&task.csv))
+        {
+            progress.set(task.step, StepStatus::NotPresent);
+        }
+        Ok(first)
+    }
+}

@@ -1,0 +1,215 @@
+//! What must hold before a plan's first write, apart from the safety of its CRDs.
+
+use std::cmp::Ordering;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use towline_catalog::Version;
+use towline_install_plan::CsvFacts;
+use towline_kube_types::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
+use towline_subscriptions::options::Options;
+
+use super::api::{Api, Mode, Path};
+use super::attempt::{Attempt, Task};
+use super::problem::{CHECK_FAILED, COMPONENT_FAILED, HELD_BY_SUBSCRIPTION, Problem, Severity};
+use super::progress::Progress;
+use super::triggers::RetryTrigger;
+use crate::guest::Cluster;
+
+/// The reason with which an UpgradePolicy holds a version that it bans.
+const BANNED: &str = "Banned";
+
+/// The account that plans in `namespace` run as; `None` for Towline's own identity.
+pub(super) fn account(
+    cluster: &Cluster,
+    namespace: &str,
+) -> Result<Option<ObjectReference>, Problem> {
+    let unready = |message: String| Err(Problem::new(Severity::Waiting, CHECK_FAILED, message));
+    let groups = cluster.groups.in_namespace(namespace);
+    // One that cannot be read may well name an account.
+    if let Some(group) = cluster.groups.undecodable(namespace).first() {
+        let name = group.metadata.name.as_deref().unwrap_or_default();
+        return unready(format!("OperatorGroup {name} cannot be read: {}", group.error));
+    }
+    let group = match &groups[..] {
+        [group] => group,
+        [] => return unready(format!("namespace {namespace} has no OperatorGroup. Create one.")),
+        all => {
+            return unready(format!(
+                "namespace {namespace} has {} OperatorGroups. Delete all but one.",
+                all.len()
+            ));
+        }
+    };
+    let (name, account) = (group.name_any(), &group.spec.service_account_name);
+    let Some(status) = group.status.as_ref().filter(|status| !status.namespaces.is_empty()) else {
+        return unready(format!(
+            "OperatorGroup {name} has no status.namespaces. Check that olm-operator runs, and that the group selects a namespace."
+        ));
+    };
+    if account.is_empty() {
+        return Ok(None);
+    }
+    match status.service_account_ref.as_ref().filter(|found| found.name.as_ref() == Some(account)) {
+        Some(found) => Ok(Some(ObjectReference { resource_version: None, ..found.clone() })),
+        None => unready(format!(
+            "olm-operator has not found ServiceAccount {account}, which OperatorGroup {name} names. Create it."
+        )),
+    }
+}
+
+/// The API server as `account` sees it. There is no falling back to our own identity.
+pub(super) async fn assume(
+    cluster: &Cluster,
+    namespace: &str,
+    account: &str,
+) -> Result<Api, Problem> {
+    let refused = |cause: &dyn std::fmt::Display| {
+        let message = format!("cannot act as ServiceAccount {account}: {cause}");
+        let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(namespace), account);
+        Problem::new(Severity::Waiting, COMPONENT_FAILED, message).until([trigger])
+    };
+    let path =
+        format!("{}/token", Path::new("v1", "serviceaccounts", Some(namespace), account).object);
+    // The shortest life that the server grants. Each attempt has a token of its own.
+    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 600}});
+    let answer = Api(cluster.guest.client.clone()).create(&path, &request, Mode::Write).await;
+    let answer = answer.map_err(|error| refused(&error))?;
+    let token = answer.object["status"]["token"].as_str().filter(|token| !token.is_empty());
+    let token = token.ok_or_else(|| refused(&"the server issued no token"))?;
+    cluster.guest.scoped_client(token).map(Api).map_err(|error| refused(&error))
+}
+
+/// The facts of a CSV in the cluster.
+pub(super) fn facts(csv: &ClusterServiceVersion) -> CsvFacts {
+    let annotations = json!({PROPERTIES_ANNOTATION: csv.annotations().get(PROPERTIES_ANNOTATION)});
+    CsvFacts::of(
+        &json!({"metadata": {"name": csv.metadata.name, "annotations": annotations}, "spec": csv.spec}),
+    )
+}
+
+impl Attempt<'_> {
+    /// Decides whether an approved plan may go on. This is the one place that holds a plan back, and it does so for as
+    /// long as one of the plan's CSVs does not exist, whatever the plan's status says about its start.
+    pub(super) async fn admit(&self, progress: &mut Progress<'_>) -> Result<(), Problem> {
+        let new: Vec<_> = self.csvs.values().filter(|csv| !self.exists(&csv.name)).collect();
+        let mut outcome = new.iter().try_for_each(|csv| self.check_subscription(csv));
+        if outcome.is_ok() {
+            outcome = self.check_kubernetes_version().await;
+        }
+        if outcome.is_ok() {
+            let cleared = crate::policies::clear(self.cluster, self.namespace, &new).await;
+            outcome = cleared
+                .map_err(|(reason, message)| Problem::new(Severity::Waiting, reason, message));
+        }
+        if let Err(problem) = &mut outcome {
+            if !progress.has_written() && new.len() == self.csvs.len() {
+                progress.undo_start();
+            } else if [BANNED, HELD_BY_SUBSCRIPTION].contains(&problem.reason) {
+                // A plan that has written is not replaced while it is Installing, and no ban or pin ends by itself.
+                problem.severity = Severity::Failed;
+            }
+        }
+        outcome
+    }
+
+    /// A plan may be older than its Subscription's pin, or than a slip in that pin.
+    fn check_subscription(&self, csv: &CsvFacts) -> Result<(), Problem> {
+        let Some(subscription) = self.cluster.subscription_to(self.namespace, &csv.package) else {
+            return Ok(());
+        };
+        let held = |cause: String| Problem::new(Severity::Waiting, HELD_BY_SUBSCRIPTION, cause);
+        let groups = self.cluster.groups.in_namespace(self.namespace);
+        let options = Options::of(groups.first().map(AsRef::as_ref), &subscription)
+            .map_err(|cause| held(format!("Subscription {}: {cause}", subscription.name_any())))?;
+        match options.limit.zip(Version::parse_lenient(&csv.version).ok()) {
+            Some((limit, version)) if !limit.admits_on_the_way(Some(&version)) => {
+                Err(held(format!("{} is ruled out: {limit}.", csv.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The plan's CSVs that retire an installed one and do not exist yet.
+    pub(super) fn upgrades(&self) -> impl Iterator<Item = &CsvFacts> {
+        self.csvs.values().filter(|csv| self.exists(&csv.replaces) && !self.exists(&csv.name))
+    }
+
+    /// The CSV that has taken the place of the plan's `csv`. Writing that one's objects now would undo the upgrade.
+    pub(super) fn successor(&self, csv: &CsvFacts, was_created: bool) -> Option<String> {
+        let retired = was_created && !self.exists(&csv.name);
+        let installed = self.cluster.csvs.in_namespace(self.namespace);
+        let mut others = installed
+            .iter()
+            .filter(|other| ![&csv.name, &csv.replaces].contains(&&other.name_any()));
+        let successor = others.find(|other| {
+            other.spec.replaces == csv.name
+                || (retired && self.incoming(csv).compare(&facts(other)) == Some(Ordering::Less))
+        });
+        successor.map(|successor| successor.name_any())
+    }
+
+    fn exists(&self, csv: &str) -> bool {
+        self.cluster.csvs.get(self.namespace, csv).is_some()
+    }
+
+    async fn check_kubernetes_version(&self) -> Result<(), Problem> {
+        let demanding =
+            |csv: &&CsvFacts| !csv.min_kube_version.is_empty() && !self.exists(&csv.name);
+        let demanding: Vec<&CsvFacts> = self.csvs.values().filter(demanding).collect();
+        if demanding.is_empty() {
+            return Ok(());
+        }
+        let unknown = |error| {
+            Problem::new(
+                Severity::Waiting,
+                COMPONENT_FAILED,
+                format_args!("cannot read the cluster's version: {error}"),
+            )
+        };
+        let version = self.own.get("/version").await.map_err(unknown)?.unwrap_or_default();
+        let version = version["gitVersion"].as_str().unwrap_or_default();
+        let Some(csv) = demanding.iter().find(|csv| csv.needs_newer_than(version)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} has minKubeVersion {}, and the cluster runs {version}. It installs once the cluster is upgraded.",
+            csv.name, csv.min_kube_version
+        );
+        Err(Problem::new(Severity::Waiting, "KubernetesTooOld", message))
+    }
+
+    /// Refuses to begin while a copy has the name of the task's CSV. The cache holds no copies, so the server is asked.
+    pub(super) async fn check_for_copy(&self, task: &Task) -> Result<(), Problem> {
+        if self.exists(&task.object.name) {
+            return Ok(());
+        }
+        let found = self.own.get(&Path::of(&task.object, &task.kind, self.namespace).object).await;
+        let found = found.map_err(|error| Problem::request(&task.object, &error))?;
+        found.map_or(Ok(()), |found| self.refuse_copy(task, &found))
+    }
+
+    /// olm-operator copies a CSV into each namespace that its OperatorGroup targets. A copy runs nothing.
+    pub(super) fn refuse_copy(&self, task: &Task, found: &Value) -> Result<(), Problem> {
+        let Some(copy) =
+            ClusterServiceVersion::deserialize(found).ok().filter(ClusterServiceVersion::is_copy)
+        else {
+            return Ok(());
+        };
+        let home = copy
+            .labels()
+            .get(COPIED_FROM_LABEL)
+            .or(copy.annotations().get("olm.operatorNamespace"));
+        let home =
+            home.map_or_else(|| "another namespace".to_owned(), |home| format!("namespace {home}"));
+        let message = format!(
+            "a copy of ClusterServiceVersion {} from {home} is in the way, because the operator there already serves \
+             this namespace. Delete this Subscription, or take this namespace out of that OperatorGroup's targets.",
+            task.object.name
+        );
+        Err(Problem::new(Severity::Waiting, "CopiedCSVInTheWay", message)
+            .until([self.trigger_on(task)]))
+    }
+}

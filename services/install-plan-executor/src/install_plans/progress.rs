@@ -1,0 +1,188 @@
+//! A plan's status: what an attempt has done so far, and the writes that record it.
+
+use std::sync::{Arc, LazyLock};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{Resource, ResourceExt};
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Counter;
+use serde_json::json;
+use towline_kube_types::conditions::now;
+use towline_kube_types::olm::{
+    InstallPlan, InstallPlanCondition, InstallPlanPhase, InstallPlanStatus, StepStatus,
+};
+
+use super::api::{Api, Mode, escape};
+use super::problem::{Problem, Severity};
+use crate::guest::Cluster;
+
+static STEPS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    let meter = opentelemetry::global::meter("towline");
+    let counter = meter.u64_counter("towline_plan_steps");
+    counter.with_description("Steps of InstallPlans that were tried, by outcome").build()
+});
+
+pub(super) struct Progress<'a> {
+    cluster: &'a Cluster,
+    /// As the server last showed it.
+    pub(super) plan: Arc<InstallPlan>,
+    status: InstallPlanStatus,
+}
+
+fn is_done(status: &StepStatus) -> bool {
+    matches!(status, StepStatus::Created | StepStatus::Present | StepStatus::NotCreated)
+}
+
+impl<'a> Progress<'a> {
+    pub(super) fn new(cluster: &'a Cluster, plan: Arc<InstallPlan>) -> Self {
+        Self { cluster, status: plan.status.clone().unwrap_or_default(), plan }
+    }
+
+    fn has_started(&self) -> bool {
+        self.status.start_time.is_some()
+    }
+
+    pub(super) fn is_done(&self, step: usize) -> bool {
+        is_done(&self.status.plan[step].status)
+    }
+
+    /// Whether the step's object was written, so that it has to exist.
+    pub(super) fn is_written(&self, step: usize) -> bool {
+        matches!(self.status.plan[step].status, StepStatus::Created | StepStatus::Present)
+    }
+
+    /// Whether any step may have changed the cluster.
+    pub(super) fn has_written(&self) -> bool {
+        use StepStatus::{Created, NotPresent, Present, WaitingForApi};
+        let mut steps = self.status.plan.iter();
+        steps.any(|step| matches!(step.status, Created | Present | NotPresent | WaitingForApi))
+    }
+
+    /// Takes back the start of a plan that has written nothing, which OLM records at its first error.
+    pub(super) fn undo_start(&mut self) {
+        self.status.start_time = None;
+    }
+
+    pub(super) fn run_as(&mut self, account: Option<ObjectReference>) {
+        self.status.attenuated_service_account_ref = account;
+    }
+
+    /// Notes how trying a step ended. `None` is a failure, which leaves its status as it was.
+    pub(super) fn tried(&mut self, step: usize, status: Option<StepStatus>) {
+        let outcome = match &status {
+            Some(StepStatus::Created) => "created",
+            Some(StepStatus::Present) => "present",
+            Some(StepStatus::WaitingForApi) => "waiting",
+            _ => "failed",
+        };
+        STEPS.add(1, &[KeyValue::new("outcome", outcome)]);
+        if let Some(status) = status {
+            self.set(step, status);
+        }
+    }
+
+    pub(super) fn set(&mut self, step: usize, status: StepStatus) {
+        let step = &mut self.status.plan[step];
+        if step.status != status {
+            tracing::info!(
+                plan = self.plan.metadata.name,
+                namespace = self.plan.metadata.namespace,
+                resource_version = self.plan.metadata.resource_version,
+                kind = step.resource.kind,
+                name = step.resource.name,
+                from = %step.status,
+                to = %status,
+                "step"
+            );
+            step.status = status;
+        }
+    }
+
+    /// Marks the point after which the plan may have written something.
+    ///
+    /// A first install that nothing has held needs no such mark in advance, and saves the request.
+    pub(super) async fn start(&mut self, upgrade: bool) -> Result<(), Problem> {
+        if self.has_started() {
+            return Ok(());
+        }
+        let fresh =
+            self.status.phase == InstallPlanPhase::Installing && self.status.conditions.is_empty();
+        let before = self.status.clone();
+        self.status.start_time = Some(now());
+        if fresh && !upgrade {
+            return Ok(());
+        }
+        self.status.phase = InstallPlanPhase::Installing;
+        self.status.conditions.retain(|condition| condition.type_ != "Installed");
+        self.status.message.clear();
+        self.save().await.inspect_err(|_| self.status = before)
+    }
+
+    pub(super) async fn finish(&mut self, problem: Option<&Problem>) -> Result<(), Problem> {
+        self.status.phase = match problem.map(|problem| problem.severity) {
+            None => InstallPlanPhase::Complete,
+            Some(Severity::Pending | Severity::Waiting) => InstallPlanPhase::Installing,
+            Some(Severity::Failed | Severity::Final) => InstallPlanPhase::Failed,
+        };
+        let (status, reason, message) =
+            problem.map_or(("True", "", ""), |it| ("False", it.reason, &it.message));
+        message.clone_into(&mut self.status.message);
+
+        let conditions = &mut self.status.conditions;
+        let old = conditions
+            .iter()
+            .position(|it| it.type_ == "Installed")
+            .map(|at| conditions.remove(at));
+        conditions.push(match old.filter(|old| old.status == status) {
+            Some(old) if old.reason == reason && old.message == message => old,
+            old => InstallPlanCondition {
+                type_: "Installed".into(),
+                status: status.into(),
+                reason: reason.into(),
+                message: message.into(),
+                last_update_time: Some(now()),
+                last_transition_time: old
+                    .map_or_else(|| Some(now()), |old| old.last_transition_time),
+            },
+        });
+        self.save().await
+    }
+
+    async fn save(&mut self) -> Result<(), Problem> {
+        if self.plan.status.as_ref() == Some(&self.status) {
+            return Ok(());
+        }
+        // Not on the resourceVersion, because olm-operator labels plans while they run.
+        let change = json!([
+            {"op": "test", "path": "/metadata/uid", "value": self.plan.metadata.uid},
+            {"op": "test", "path": "/status/phase", "value": self.plan.phase()},
+            {"op": "replace", "path": "/status", "value": self.status},
+        ]);
+        let plans = InstallPlan::url_path(&(), self.plan.metadata.namespace.as_deref());
+        let path = format!("{plans}/{}/status", escape(&self.plan.name_any()));
+        let unsaved = |cause: String| {
+            Problem::new(
+                Severity::Waiting,
+                "StatusNotSaved",
+                format_args!("cannot save the plan's status: {cause}"),
+            )
+        };
+        let answer =
+            Api(self.cluster.guest.client.clone()).json_patch(&path, &change, Mode::Write).await;
+        // An inline step may be a Secret.
+        let answer = answer.map_err(|error| unsaved(error.without_values()))?;
+        let plan: InstallPlan = serde_json::from_value(answer.object)
+            .map_err(|_| unsaved("the answer is no plan".into()))?;
+        tracing::info!(
+            plan = plan.metadata.name,
+            namespace = plan.metadata.namespace,
+            resource_version = plan.metadata.resource_version,
+            from = %self.plan.phase(),
+            to = %plan.phase(),
+            "saved a plan's status"
+        );
+        self.plan = Arc::new(plan.clone());
+        self.cluster.plans.observe(plan);
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The executor's side of UpgradePolicies.
+//!
+//! ```text
+//! management cluster ─▶ source ─▶ Rules ─▶ pass: bans, floors, a plan of its own for each upgrade
+//!                                   └─▶ reporter ◀─▶ gate ─▶ clearances ─▶ execute: may the plan start?
+//! ```
+//!
+//! The policies are read here and not asked of the gate, so that while the gate is down, bans still
+//! bind and whatever no policy covers goes on. A guest that no policy selects never calls the gate.
+
+mod reporter;
+mod source;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{Resource, ResourceExt};
+use towline_catalog::Version;
+use towline_install_plan::CsvFacts;
+use towline_proto::internal::v1::UpgradeClearance;
+use towline_server::Channel;
+use towline_subscriptions::rules::{
+    AWAITING_GATE, GATE_UNAVAILABLE, HELD, HOLDS, POLICY_UNKNOWN, Rules,
+};
+use towline_upgrade_policy::Policy;
+
+pub(crate) use self::source::Source;
+use crate::guest::Cluster;
+
+/// A plan that has only just been made waits this long for its answer before it says that it waits.
+const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+
+type Hold = (&'static str, String);
+
+/// Keeps a guest's rules and answers current until this future is dropped.
+pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
+    let follow = source.follow(&cluster.guest.id, |rules| {
+        let governor = &cluster.policy;
+        let differs = |old: &Arc<Rules>| old.identity() != rules.identity();
+        if governor.rules.borrow().as_ref().is_none_or(differs) {
+            // Answers that were given under the old rules must not start anything under the new.
+            governor.answers.send_modify(|answers| answers.clearances.clear());
+            governor.rules.send_replace(Some(Arc::new(rules)));
+            let plans = cluster.plans.list().into_iter().filter_map(|it| it.namespace());
+            governor.tell(&namespaces(cluster).into_iter().chain(plans).collect::<BTreeSet<_>>());
+        }
+    });
+    tokio::join!(follow, reporter::run(cluster, gate));
+}
+
+fn namespaces(cluster: &Cluster) -> BTreeSet<String> {
+    cluster.subscriptions.list().iter().filter_map(|it| it.namespace()).collect()
+}
+
+/// Whether a plan that would create `csvs` may start. It leaves an event for whatever is bypassed.
+pub(crate) async fn clear(
+    cluster: &Cluster,
+    namespace: &str,
+    csvs: &[&CsvFacts],
+) -> Result<(), Hold> {
+    let mut answers = cluster.policy.answers.subscribe();
+    let deadline = tokio::time::Instant::now() + ANSWER_LIMIT;
+    let bypasses = loop {
+        answers.mark_unchanged();
+        let verdicts = csvs.iter().map(|csv| judge(cluster, namespace, csv));
+        match verdicts.collect::<Result<Vec<_>, _>>() {
+            Err((AWAITING_GATE, _))
+                if tokio::time::timeout_at(deadline, answers.changed()).await.is_ok() => {}
+            outcome => break outcome?,
+        }
+    };
+    for (csv, bypass) in csvs.iter().zip(bypasses) {
+        let Some((subscription, message)) = bypass else { continue };
+        tracing::info!(
+            namespace,
+            subscription = subscription.name,
+            message,
+            "bypassing a policy's wait"
+        );
+        cluster.csv_event(&subscription, &csv.name, "BypassedToMinimum", &message).await;
+    }
+    Ok(())
+}
+
+fn judge(
+    cluster: &Cluster,
+    namespace: &str,
+    csv: &CsvFacts,
+) -> Result<Option<(ObjectReference, String)>, Hold> {
+    let rules = cluster.policy.rules();
+    if let Some(cause) = &rules.unknown {
+        return Err((
+            POLICY_UNKNOWN,
+            format!("Towline cannot tell whether an UpgradePolicy allows it: {cause}"),
+        ));
+    }
+    if rules.policies.is_empty() {
+        return Ok(None);
+    }
+    let package = &csv.package;
+    let subscription = cluster.subscription_to(namespace, package);
+    let version = Version::parse_lenient(&csv.version).ok();
+    if let Some(hold) = rules.policies.iter().find_map(|it| it.forbids(package, version.as_ref())) {
+        return Err(hold);
+    }
+    if cluster.csvs.get(namespace, &csv.replaces).is_none() {
+        let halt = |policy: &Policy| policy.halts_first_install(package, version.as_ref());
+        return rules.covering(package).find_map(halt).map_or(Ok(None), Err);
+    }
+    let Some(policy) = rules.covering(package).next().map(Policy::name) else { return Ok(None) };
+    let answers = cluster.policy.answers.borrow();
+    match (answers.clearances.get(namespace).and_then(|all| all.get(&csv.name)), answers.down) {
+        (Some(UpgradeClearance { cleared: true, message, .. }), _) => {
+            let note = format!(
+                "the upgrade to {} bypasses {message} to reach the minimum version",
+                csv.name
+            );
+            Ok(subscription
+                .as_ref()
+                .filter(|_| !message.is_empty())
+                .map(|it| (it.object_ref(&()), note)))
+        }
+        (Some(UpgradeClearance { reason, message, .. }), _) => {
+            Err((HOLDS.into_iter().find(|known| known == reason).unwrap_or(HELD), message.clone()))
+        }
+        (None, true) => Err((
+            GATE_UNAVAILABLE,
+            format!(
+                "UpgradePolicy {policy} covers it, and Towline's reconcile-gate, which decides, does not answer"
+            ),
+        )),
+        (None, false) => Err((
+            AWAITING_GATE,
+            format!(
+                "UpgradePolicy {policy} covers it, and Towline's reconcile-gate has yet to decide"
+            ),
+        )),
+    }
+}

@@ -1,0 +1,213 @@
+//! Tells the gate how a guest's covered operators stand, and files its answers.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::Resource;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+use tonic::Status;
+use towline_proto::internal::v1::rollouts_client::RolloutsClient;
+use towline_proto::internal::v1::{
+    FollowRolloutsRequest, FollowRolloutsResponse, UpgradeClearance,
+};
+use towline_server::Channel;
+use towline_subscriptions::governed::{self, Governed};
+
+use super::{Rules, namespaces};
+use crate::guest::Cluster;
+
+/// Changes within this time travel together.
+const BATCH: Duration = Duration::from_millis(50);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const MAX_RETRY: Duration = Duration::from_secs(3);
+/// The gate reads no more. With the limits on their texts, a report stays within gRPC's 4 MiB.
+const MAX_OPERATORS: usize = 2000;
+
+/// By namespace.
+type Operators = BTreeMap<String, Vec<Governed>>;
+
+/// The namespaces to look at again.
+#[derive(Default)]
+struct Stale(Mutex<BTreeSet<String>>, Notify);
+
+#[derive(Clone, Default)]
+enum Heard {
+    #[default]
+    Nothing,
+    Answer(FollowRolloutsResponse),
+    Down,
+}
+
+pub(super) async fn run(cluster: &Cluster, gate: Channel) {
+    if cluster.guest.observing() {
+        return;
+    }
+    let mut changes = cluster.policy.rules.subscribe();
+    let is_governed =
+        |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|it| !it.policies.is_empty());
+    drop(changes.wait_for(is_governed).await);
+    cluster.ready().await;
+    let stale = Arc::new(Stale::default());
+    cluster.subscriptions.on_change(mark(&stale));
+    cluster.plans.on_change(mark(&stale));
+    cluster.csvs.on_change(mark(&stale));
+    while changes.wait_for(is_governed).await.is_ok() {
+        let (report, heard) = (watch::Sender::new(None), watch::Sender::default());
+        tokio::select! {
+            () = keep_current(cluster, &stale, &report, heard.subscribe()) => {}
+            () = converse(&cluster.guest.id, gate.clone(), &report, &heard) => {}
+            _ = async { changes.wait_for(|it| !is_governed(it)).await.map(drop) } => {}
+        }
+    }
+}
+
+fn mark<K: Resource>(stale: &Arc<Stale>) -> impl Fn(&K) + use<K> {
+    let stale = Arc::clone(stale);
+    move |object| {
+        stale.0.lock().extend(object.meta().namespace.clone());
+        stale.1.notify_one();
+    }
+}
+
+async fn keep_current(
+    cluster: &Cluster,
+    stale: &Stale,
+    report: &watch::Sender<Option<FollowRolloutsRequest>>,
+    mut heard: watch::Receiver<Heard>,
+) {
+    let (mut rules_changes, mut catalogs) =
+        (cluster.policy.rules.subscribe(), cluster.catalogs.subscribe());
+    let (mut operators, mut everywhere) = (Operators::new(), true);
+    loop {
+        let rules = rules_changes.borrow_and_update().clone().unwrap_or_default();
+        let mut due = std::mem::take(&mut *stale.0.lock());
+        if everywhere {
+            due.extend(namespaces(cluster));
+        }
+        let mut whole = true;
+        for namespace in due {
+            let subscriptions = cluster.subscriptions.in_namespace(&namespace);
+            if !subscriptions.iter().any(|it| rules.covers(&it.spec.name)) {
+                operators.remove(&namespace);
+            } else if let Some(view) = crate::guest::view::view(cluster, &namespace) {
+                operators.insert(namespace, governed::operators(&view));
+                tokio::task::yield_now().await;
+            } else {
+                whole = false;
+            }
+        }
+        // A report that lacks an operator says that the guest lacks it, and waves would pass it by.
+        if whole {
+            let all =
+                operators.values().flatten().take(MAX_OPERATORS).map(|it| it.operator.clone());
+            let new = Some(FollowRolloutsRequest {
+                guest: cluster.guest.id.clone(),
+                operators: all.collect(),
+                offered: offered(cluster, &rules),
+            });
+            report.send_if_modified(|old| std::mem::replace(old, new) != *old);
+        }
+        if !rules_changes.has_changed().unwrap_or_default() {
+            file(cluster, &rules, &operators, &heard.borrow_and_update());
+        }
+        everywhere = tokio::select! {
+            _ = rules_changes.changed() => true,
+            _ = catalogs.changed() => true,
+            _ = heard.changed() => !whole,
+            () = stale.1.notified() => {
+                sleep(BATCH).await;
+                !whole
+            }
+        };
+        everywhere |= rules_changes.has_changed().unwrap_or_default();
+    }
+}
+
+/// For each package under a policy, whether a catalog may have it. The gate finds misspelt names so.
+fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
+    let sources = cluster.catalogs.sources();
+    let packages = rules.policies.iter().flat_map(|policy| policy.packages());
+    let offers = packages.take(MAX_OPERATORS).filter_map(|package| {
+        let may_have = sources.all().map(|source| {
+            source.content.index().is_none_or(|index| index.graph().package(package).is_some())
+        });
+        Some((package.to_owned(), may_have.max()?))
+    });
+    offers.collect()
+}
+
+/// Matches the gate's answers to the plans that wait for them, and wakes those whose answer is new.
+fn file(cluster: &Cluster, rules: &Rules, operators: &Operators, heard: &Heard) {
+    let mut by_hop = HashMap::new();
+    if let Heard::Answer(FollowRolloutsResponse { clearances, policies }) = heard {
+        // A gate that has yet to see a policy would clear what that policy holds.
+        let is_current = |it: &&UpgradeClearance| {
+            let package = it.hop.as_ref().map_or("", |hop| &hop.package);
+            rules
+                .covering(package)
+                .all(|policy| policies.get(policy.name()) >= Some(&policy.generation()))
+        };
+        by_hop.extend(clearances.iter().filter(is_current).map(|it| (&it.hop, it)));
+    }
+    let answered = |all: &Vec<Governed>| {
+        let answer =
+            |it: &Governed| Some((it.next_csv.clone()?, (*by_hop.get(&it.operator.hop)?).clone()));
+        all.iter().filter_map(answer).collect::<HashMap<_, _>>()
+    };
+    let new: HashMap<_, _> =
+        operators.iter().map(|(namespace, all)| (namespace.clone(), answered(all))).collect();
+    let (down, mut changed) = (matches!(heard, Heard::Down), Vec::new());
+    cluster.policy.answers.send_if_modified(|answers| {
+        changed.extend(
+            operators
+                .keys()
+                .filter(|it| answers.down != down || answers.clearances.get(*it) != new.get(*it)),
+        );
+        answers.epochs.retain(|namespace, _| operators.contains_key(namespace));
+        answers
+            .epochs
+            .extend(changed.iter().map(|namespace| ((*namespace).clone(), fastrand::u64(..))));
+        (answers.clearances, answers.down) = (new, down);
+        !changed.is_empty()
+    });
+    cluster.policy.tell(changed);
+}
+
+async fn converse(
+    guest: &str,
+    gate: Channel,
+    report: &watch::Sender<Option<FollowRolloutsRequest>>,
+    heard: &watch::Sender<Heard>,
+) {
+    let mut client = RolloutsClient::new(gate);
+    drop(report.subscribe().wait_for(Option::is_some).await);
+    let mut delay = FIRST_RETRY;
+    loop {
+        let reports = tokio_stream::wrappers::WatchStream::new(report.subscribe())
+            .filter_map(std::future::ready);
+        let call = async {
+            let mut answers = client.follow_rollouts(reports).await?.into_inner();
+            while let Some(answer) = answers.message().await? {
+                delay = FIRST_RETRY;
+                heard.send_replace(Heard::Answer(answer));
+            }
+            Ok::<_, Status>(())
+        };
+        let error = call.await.err().map(|status| status.message().to_owned());
+        let was_down = matches!(*heard.borrow(), Heard::Down);
+        if !was_down {
+            tracing::warn!(
+                guest,
+                error,
+                "the gate does not answer, so upgrades under a policy hold"
+            );
+            heard.send_replace(Heard::Down);
+        }
+        sleep(delay.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+        delay = (delay * 2).min(MAX_RETRY);
+    }
+}

@@ -1,0 +1,54 @@
+//! The facts that a Guest's status is made from, and the metrics.
+
+pub(crate) mod metrics;
+
+use std::time::Duration;
+
+use towline_proto::internal::v1::HealthCounts;
+use towline_proto::v1::OperatorState;
+use towline_subscriptions::conditions::VERSION_LIMIT;
+
+use crate::guest::Cluster;
+
+/// The passes of this long are added up together.
+const BATCH: Duration = Duration::from_millis(250);
+
+/// Keeps the guest's facts current until this future is dropped.
+pub(crate) async fn run(cluster: &Cluster) {
+    // Until every namespace has had a pass, no count is better than one that is too low.
+    let counted = || {
+        let (subscriptions, pages) =
+            (cluster.subscriptions.list(), cluster.ledger.namespaces.lock());
+        let mut live = subscriptions.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+        live.all(|it| it.metadata.namespace.as_ref().is_some_and(|name| pages.contains_key(name)))
+    };
+    while !counted() {
+        tokio::time::sleep(BATCH).await;
+    }
+    loop {
+        let (mut counts, mut findings) = (HealthCounts::default(), Vec::new());
+        cluster.ledger.each(|page| {
+            findings.extend(page.findings.iter().cloned());
+            for operator in &page.operators {
+                *match operator.state() {
+                    OperatorState::Current => &mut counts.healthy,
+                    OperatorState::Held if operator.reason == VERSION_LIMIT => &mut counts.healthy,
+                    OperatorState::Failed => &mut counts.failing,
+                    _ => &mut counts.pending,
+                } += 1;
+            }
+        });
+        // Only the first hundred are shown, so failures come first.
+        findings.sort_by_key(|finding| finding.reason.starts_with("Would"));
+        cluster.guest.report(|facts| {
+            facts.subscriptions = Some(counts);
+            // In one process the other services add their findings to the same list.
+            facts.findings.retain(|it| {
+                !it.object.starts_with("Subscription ") && !it.object.starts_with("Namespace ")
+            });
+            facts.findings.append(&mut findings);
+        });
+        cluster.ledger.changed.notified().await;
+        tokio::time::sleep(BATCH).await;
+    }
+}

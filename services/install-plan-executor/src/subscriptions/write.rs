@@ -1,0 +1,266 @@
+//! The writes of a pass. Each is conditional on the object that the decision saw.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::runtime::events::EventType;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::{Value, json};
+use towline_controller::Failure;
+use towline_kube_types::olm::{
+    InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus, UPGRADE_HELD,
+};
+use towline_subscriptions::conditions::{
+    NO_UPGRADE_PATH, RESOLUTION_FAILED, UNPACK_FAILED, UNSATISFIABLE, VERSION_LIMIT,
+};
+use towline_subscriptions::decision::Decision;
+use towline_subscriptions::governed;
+use towline_subscriptions::plans::{PlanWrite, Unplanned, Writes};
+use towline_subscriptions::standing::Standing;
+use towline_subscriptions::view::{Plan, name};
+
+use crate::TRACEPARENT;
+use crate::guest::Cluster;
+
+const SIDE_BY_SIDE: usize = 16;
+
+/// Plans that exist, each with the Subscriptions that it serves and their CSVs.
+pub(super) type Planned = Vec<(Plan, Vec<(String, String)>)>;
+
+/// The plans that need no write to exist.
+pub(super) fn existing(writes: &Writes<'_>) -> Planned {
+    let existing = writes.plans.iter().filter(|it| it.plan.metadata.uid.is_some());
+    existing.map(|it| (Plan::new(Arc::clone(&it.plan)), it.serves.clone())).collect()
+}
+
+/// A plan that is refused is noted in `writes` and in `failure`, and holds up no other.
+pub(super) async fn plans(
+    cluster: &Cluster,
+    decision: &Decision<'_>,
+    writes: &mut Writes<'_>,
+    failure: &mut Option<Failure>,
+) -> Result<Planned, Failure> {
+    // If one was approved meanwhile, its deletion fails, and no rival to it is made.
+    for plan in &writes.superseded {
+        delete(cluster, &plan.object).await?;
+        tracing::info!(
+            namespace = decision.view.namespace,
+            plan = plan.name(),
+            "superseded a plan"
+        );
+        let csvs = plan.csvs().collect::<Vec<_>>().join(", ");
+        let message = format!(
+            "InstallPlan {} for {csvs} no longer matches the resolution, and was deleted",
+            plan.name()
+        );
+        for standing in decision
+            .standings
+            .iter()
+            .filter(|it| it.plan.is_some_and(|own| own.name() == plan.name()))
+        {
+            let subscription = standing.subscription.object_ref(&());
+            cluster
+                .event(&subscription, EventType::Normal, "InstallPlanSuperseded", &message)
+                .await;
+        }
+    }
+
+    let mut planned = Planned::new();
+    let api = Api::namespaced(cluster.guest.client.clone(), &decision.view.namespace);
+    for batch in writes.plans.chunks(SIDE_BY_SIDE) {
+        let outcomes =
+            futures::future::join_all(batch.iter().map(|write| ensure(cluster, &api, write))).await;
+        for (write, outcome) in batch.iter().zip(outcomes) {
+            match outcome {
+                Ok(plan) => {
+                    planned.push((Plan::new(plan), write.serves.clone()));
+                    for (subscription, csv, message) in governed::approvals(decision, write) {
+                        cluster.csv_event(&subscription, csv, "ApprovedToMinimum", &message).await;
+                    }
+                }
+                // The decision rests on a stale plan. Its new state is on the way, and is a new input.
+                Err(kube::Error::Api(status)) if status.is_conflict() => {
+                    return Err(kube::Error::Api(status).into());
+                }
+                Err(error) => {
+                    let refusal = Failure::from(error);
+                    let message =
+                        format!("cannot write InstallPlan {}: {refusal}", name(&*write.plan));
+                    let served = write.serves.iter().map(|(subscription, _)| subscription.clone());
+                    writes
+                        .unplanned
+                        .extend(served.map(|it| (it, Unplanned::Refused(message.clone()))));
+                    if write.plan.metadata.uid.is_some() {
+                        planned.push((Plan::new(Arc::clone(&write.plan)), write.serves.clone()));
+                    }
+                    failure.get_or_insert(refusal);
+                }
+            }
+        }
+    }
+    Ok(planned)
+}
+
+async fn ensure(
+    cluster: &Cluster,
+    api: &Api<InstallPlan>,
+    write: &PlanWrite,
+) -> kube::Result<Arc<InstallPlan>> {
+    let mut plan = Arc::clone(&write.plan);
+    let (name, params) = (name(&*write.plan), PatchParams::default());
+    let seen = |plan: InstallPlan| {
+        cluster.plans.observe(plan.clone());
+        Arc::new(plan)
+    };
+    if plan.metadata.uid.is_none() {
+        let mut new = InstallPlan::clone(&plan);
+        new.annotations_mut()
+            .extend(towline_server::trace::traceparent().map(|it| (TRACEPARENT.to_owned(), it)));
+        plan = seen(match api.create(&PostParams::default(), &new).await {
+            // An earlier pass made it, and the answer was lost.
+            Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(name).await?,
+            created => created?,
+        });
+        let (csvs, approved) =
+            (plan.spec.cluster_service_version_names.join(","), plan.spec.approved);
+        tracing::info!(
+            namespace = plan.metadata.namespace,
+            plan = name,
+            csvs,
+            approved,
+            "created a plan"
+        );
+    }
+    if write.approve.is_some() || write.owners.is_some() {
+        let mut patch = json!({"metadata": {"resourceVersion": plan.metadata.resource_version}});
+        if let Some(owners) = &write.owners {
+            patch["metadata"]["ownerReferences"] = json!(owners);
+        }
+        if let Some(approval) = &write.approve {
+            patch["spec"] = json!({"approval": approval, "approved": true});
+            tracing::info!(namespace = plan.metadata.namespace, plan = name, "approving a plan");
+        }
+        plan = seen(api.patch(name, &params, &Patch::Merge(patch)).await?);
+    }
+    if let Some(steps) = write.steps.as_ref().filter(|_| plan.steps().is_empty()) {
+        let mut catalog_sources: Vec<String> =
+            steps.iter().map(|step| step.resource.source_name.clone()).collect();
+        catalog_sources.sort_unstable();
+        catalog_sources.dedup();
+        let phase = if plan.spec.approved {
+            InstallPlanPhase::Installing
+        } else {
+            InstallPlanPhase::RequiresApproval
+        };
+        let status = InstallPlanStatus {
+            phase,
+            catalog_sources,
+            plan: steps.clone(),
+            ..InstallPlanStatus::default()
+        };
+        let mut patch = json!({"metadata": {"resourceVersion": plan.metadata.resource_version}, "status": status});
+        // Old versions of OLM wrote these before the steps.
+        patch["status"]["bundleLookups"] = Value::Null;
+        plan = seen(api.patch_status(name, &params, &Patch::Merge(patch)).await?);
+    }
+    Ok(plan)
+}
+
+pub(super) async fn collect(cluster: &Cluster, plans: &[&Plan]) -> kube::Result<()> {
+    futures::future::try_join_all(plans.iter().map(|plan| delete(cluster, &plan.object)))
+        .await
+        .map(drop)
+}
+
+async fn delete(cluster: &Cluster, plan: &InstallPlan) -> kube::Result<()> {
+    let api = Api::<InstallPlan>::namespaced(
+        cluster.guest.client.clone(),
+        &plan.namespace().unwrap_or_default(),
+    );
+    let seen = Preconditions { uid: plan.uid(), resource_version: plan.resource_version() };
+    if plan.metadata.deletion_timestamp.is_some() {
+        return Ok(());
+    }
+    match api.delete(name(plan), &DeleteParams::default().preconditions(seen)).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => {}
+        deleted => drop(deleted?),
+    }
+    cluster.plans.forget(plan);
+    Ok(())
+}
+
+/// Writes the statuses that changed. All are tried, whichever fails.
+pub(super) async fn statuses(
+    cluster: &Cluster,
+    decision: &Decision<'_>,
+    statuses: Vec<SubscriptionStatus>,
+) -> kube::Result<()> {
+    let mut writes = Vec::new();
+    for (standing, new) in decision.standings.iter().zip(statuses) {
+        if standing.subscription.status.as_ref() != Some(&new) {
+            writes.push(status(cluster, standing, new));
+        }
+    }
+    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(SIDE_BY_SIDE).collect().await;
+    outcomes.into_iter().collect()
+}
+
+async fn status(
+    cluster: &Cluster,
+    standing: &Standing<'_>,
+    new: SubscriptionStatus,
+) -> kube::Result<()> {
+    let subscription = standing.subscription;
+    match cluster.guest.put_status(&subscription.metadata, &new).await {
+        Ok(written) => cluster.subscriptions.observe(written),
+        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
+        Err(error) => return Err(error),
+    }
+
+    let own = subscription.object_ref(&());
+    if standing.adopts {
+        let message = format!(
+            "took over ClusterServiceVersion {}, which had no Subscription",
+            new.installed_csv
+        );
+        cluster.event(&own, EventType::Normal, "Adopted", &message).await;
+    }
+    let old = subscription.status.iter().flat_map(|status| &status.conditions);
+    for condition in &new.conditions {
+        let (kind, message) = (condition.type_.as_str(), condition.message.as_str());
+        if old.clone().any(|it| it.type_ == kind && it.message == message) {
+            continue;
+        }
+        match kind {
+            RESOLUTION_FAILED => {
+                tracing::warn!(
+                    namespace = own.namespace,
+                    subscription = own.name,
+                    error = message,
+                    "resolution failed"
+                );
+                let namespace = ObjectReference {
+                    api_version: Some("v1".to_owned()),
+                    kind: Some("Namespace".to_owned()),
+                    name: own.namespace.clone(),
+                    ..ObjectReference::default()
+                };
+                let message = format!("Subscription {}: {message}", standing.name());
+                cluster.event(&namespace, EventType::Warning, kind, &message).await;
+            }
+            UNPACK_FAILED => cluster.event(&own, EventType::Warning, kind, message).await,
+            UPGRADE_HELD
+                if matches!(
+                    &*condition.reason,
+                    VERSION_LIMIT | UNSATISFIABLE | NO_UPGRADE_PATH
+                ) =>
+            {
+                cluster.event(&own, EventType::Normal, kind, message).await;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
