@@ -125,6 +125,12 @@ pub(crate) fn min_kube_version(spec: &Fields<'_>) -> Option<Text> {
     spec.get::<Text>("minKubeVersion").ok().filter(|version| !version.is_empty())
 }
 
+impl PartialEq for Snapshot {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest()
+    }
+}
+
 impl Snapshot {
     pub(crate) fn new(graph: Graph, spool: Spool, stored: Stored) -> Self {
         let mut parts = Vec::new();
