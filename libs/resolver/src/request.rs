@@ -75,7 +75,7 @@ pub struct Subscription {
     /// The name of its CSV. It counts only if [`Request::installed`] has it.
     pub installed_csv: Option<String>,
     /// It takes no step now. Its CSV stays, and without one, whatever needs its package waits.
-    pub resting: bool,
+    pub paused: bool,
 }
 
 /// A CSV of the namespace.

@@ -6,7 +6,7 @@ use towline_catalog::{Bundle, Text};
 
 use crate::CatalogName;
 
-/// The next step of a namespace. A Subscription that appears nowhere in it is up to date or resting.
+/// The next step of a namespace. A Subscription that appears nowhere in it is up to date or paused.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Resolution {
     /// The bundles to install, sorted by name.

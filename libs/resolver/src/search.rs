@@ -106,7 +106,7 @@ impl<'a> Search<'a> {
                 installed,
                 active,
             });
-            if subscription.resting {
+            if subscription.paused {
                 search.set_aside(id);
                 continue;
             }

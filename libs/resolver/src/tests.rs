@@ -293,7 +293,7 @@ fn a_dependency_is_left_to_its_own_subscription() {
     request.subscriptions[0].channel = Some("typo".to_owned());
     assert_eq!(failed(&resolve(&request)), ["a", "b"]);
 
-    request.subscriptions[0].resting = true;
+    request.subscriptions[0].paused = true;
     let mut request = request.with("a", "1.0.0");
     assert_eq!(names(&resolve(&request)), ["b.v1.0.0"]);
     request.installed[0].incoming = true;

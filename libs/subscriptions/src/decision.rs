@@ -315,7 +315,7 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
             channel: text(&spec.channel),
             starting_csv: text(&spec.starting_csv).filter(|_| !standing.has_started(view)),
             installed_csv: own.get(standing.name()).map(|&csv| csv.to_owned()),
-            resting: standing.rest.is_some(),
+            paused: standing.rest.is_some(),
         }
     };
     // Without these, no dependency may be installed either.

@@ -78,7 +78,7 @@ fn a_slow_rule_fails_only_the_subscription_that_would_install_it() {
     assert_eq!(names(&resolution), ["easy.v1.0.0", "light.v1.0.0"]);
 
     let mut running = request.with("hard", "1.0.0");
-    running.subscriptions[1].resting = true;
+    running.subscriptions[1].paused = true;
     let resolution = in_limited_time(running);
     assert_eq!(names(&resolution), ["easy.v1.0.0", "light.v1.0.0"]);
     assert!(resolution.warnings[0].contains("in time for what hard.v1.0.0 requires"));

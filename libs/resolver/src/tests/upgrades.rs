@@ -158,7 +158,7 @@ fn a_csv_that_nothing_replaces_is_a_dead_end_that_names_the_head() {
         assert_eq!(kind, DeadEndKind::NoUpgradePath);
         assert!(message.contains("a.v1.0.0 to a.v3.0.0, the head of channel stable"), "{message}");
     }
-    request.subscriptions[0].resting = true;
+    request.subscriptions[0].paused = true;
     assert_eq!(resolve(&request), Resolution::default());
 }
 
