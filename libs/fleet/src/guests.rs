@@ -22,7 +22,7 @@ use towline_controller::{Fence, Informers, Link, PING_INTERVAL, Store, Watch};
 use towline_kube_types::olm_workload::{self, OlmDeployment};
 use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_proto::internal::v1::GuestCheck;
-use towline_server::{Pace, Turn};
+use towline_server::{Pace, TimedPermit};
 
 use self::credentials::{Credentials, Reader};
 use self::signals::Signals;
@@ -197,7 +197,8 @@ impl Roster {
     /// Keeps a paused Guest's `link` up to date without connecting, so that its deletion can release the record.
     async fn keep_link(&self, context: &Context, assignment: &Assignment, link: &mut Option<Link>) {
         self.reader.secrets.settled().await;
-        let turn = Turn::new(Some(Arc::clone(&self.starts).acquire_owned().await), START_LENGTH);
+        let turn =
+            TimedPermit::new(Some(Arc::clone(&self.starts).acquire_owned().await), START_LENGTH);
         let mut source = self.reader.follow(&assignment.guest);
         let mut credentials = source.read(None).await;
         drop(turn);
@@ -220,7 +221,7 @@ impl Roster {
         let pings = self.pings.join();
         stop.run_until_cancelled(self.reader.secrets.settled()).await;
         let place = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
-        let mut turn = Some(Turn::new(place, START_LENGTH));
+        let mut turn = Some(TimedPermit::new(place, START_LENGTH));
         let mut source = self.reader.follow(&assignment.guest);
         let mut next = stop.run_until_cancelled(source.read(None)).await;
         let fixed = assignment.fixed_verdict();

@@ -88,7 +88,7 @@ impl Refusal {
 
 /// The bytes that were last published, from which a deleted Secret comes back.
 #[derive(Clone)]
-pub struct Memory(Arc<Token>);
+pub struct LastPublished(Arc<Token>);
 
 /// What is known of a pool's publication.
 #[derive(Clone, Copy)]
@@ -98,7 +98,7 @@ pub struct State<'a> {
     /// The hash that the NodeConfig's status names.
     pub recorded: Option<&'a str>,
     /// From this process's last [`Plan`].
-    pub memory: Option<&'a Memory>,
+    pub memory: Option<&'a LastPublished>,
 }
 
 /// The pair that a pool should have.
@@ -110,7 +110,7 @@ pub struct Plan {
     /// ignition-server's `reason`, once it has tried to render the token.
     pub payload: Option<String>,
     /// To be handed back in [`State`].
-    pub memory: Memory,
+    pub memory: LastPublished,
 }
 
 /// Plans a pool's Secrets. `fresh_token` is used only if a token Secret must be created.
@@ -198,7 +198,7 @@ pub fn plan(
     writes.extend(boot.follow(state.secrets, |other| other != hash, None));
     let payload =
         existing.map(|secret| secret.text("reason").to_owned()).filter(|reason| !reason.is_empty());
-    Ok(Plan { hash, writes, payload, memory: Memory(token) })
+    Ok(Plan { hash, writes, payload, memory: LastPublished(token) })
 }
 
 /// The writes that keep user data in step with rotated tokens while a pool cannot be resolved or is refused.

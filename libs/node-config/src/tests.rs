@@ -160,7 +160,7 @@ impl World {
     fn plan(
         &self,
         recorded: Option<&str>,
-        memory: Option<&publish::Memory>,
+        memory: Option<&publish::LastPublished>,
     ) -> Result<Plan, Refusal> {
         let state = State { secrets: &self.index().published(&pool()), recorded, memory };
         publish::plan(&self.inputs(), &self.resolved(), state, &Parser::default(), TOKEN, now())

@@ -44,14 +44,14 @@ pub struct Timeouts {
 
 impl Timeouts {
     /// The same limit for every phase.
-    pub const fn each(limit: Duration) -> Self {
+    pub const fn uniform(limit: Duration) -> Self {
         Self { mapping: limit, connect: limit, tls: limit, tunnel: limit }
     }
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self::each(Duration::from_secs(10))
+        Self::uniform(Duration::from_secs(10))
     }
 }
 

@@ -19,16 +19,16 @@ pub mod server;
 pub mod settings;
 mod shutdown;
 pub mod telemetry;
+mod timed_permit;
 pub mod tls;
 pub mod trace;
-mod turn;
 
 pub use channel::{Channel, Connections};
 pub use name::ServiceName;
 pub use pace::{Pace, Paced};
 pub use protocol::Conforming;
 pub use shutdown::Shutdown;
-pub use turn::Turn;
+pub use timed_permit::TimedPermit;
 
 /// An error and its causes on one line, without the repetition of errors that quote their source.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {

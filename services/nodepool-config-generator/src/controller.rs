@@ -14,7 +14,7 @@ use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store
 use towline_fleet::ManagedCluster;
 use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus};
 use towline_node_config::janitor::Pool;
-use towline_node_config::publish::{Memory, Published};
+use towline_node_config::publish::{LastPublished, Published};
 use towline_node_config::{Error, Inputs, Kind, Name, Operator, Parser, Resolved, resolve};
 
 use crate::Shared;
@@ -41,7 +41,7 @@ pub(crate) struct Pools {
 struct Notes {
     /// Counts the look-ups that brought the pool a new answer.
     answers: u64,
-    memory: Option<Memory>,
+    memory: Option<LastPublished>,
     pending_deletions: PendingDeletions,
 }
 

@@ -13,7 +13,9 @@ use tokio::time::Instant;
 use towline_controller::Failure;
 use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::janitor::{self, Pool, Verdict};
-use towline_node_config::publish::{self, Memory, PUBLISHED, Published, Refusal, State, Write};
+use towline_node_config::publish::{
+    self, LastPublished, PUBLISHED, Published, Refusal, State, Write,
+};
 use towline_node_config::{Inputs, Kind, Name, Objects, Parser, Resolved};
 
 use crate::metrics::METRICS;
@@ -51,7 +53,7 @@ impl Secrets<'_> {
         inputs: &Inputs,
         resolved: Result<&Resolved, Problem>,
         recorded: Option<&str>,
-        memory: Option<&Memory>,
+        memory: Option<&LastPublished>,
     ) -> Result<Publication, Problem> {
         if inputs.paused_until(self.now).is_some() {
             return Ok(Publication::Held(Problem::new(

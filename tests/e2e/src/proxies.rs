@@ -53,7 +53,7 @@ pub(crate) fn routing_proxy(
 }
 
 fn through(proxy: dialer::Proxy) -> Dialer {
-    let patient = dialer::Timeouts::each(Duration::from_mins(1));
+    let patient = dialer::Timeouts::uniform(Duration::from_mins(1));
     Dialer::tenant(Some(proxy), AllowList::default()).with_timeouts(patient)
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use towline_kube_types::olm::REQUIRED_CRDS;
 use towline_proto::internal::v1::GuestCheck;
-use towline_server::{Pace, Turn};
+use towline_server::{Pace, TimedPermit};
 
 use crate::ManagedCluster;
 
@@ -46,7 +46,7 @@ pub(super) async fn api_server(guest: &ManagedCluster) {
 }
 
 /// Ends the guest's turn once its API server has answered or failed.
-pub(super) async fn first_answer(guest: &ManagedCluster, turn: Option<Turn>) {
+pub(super) async fn first_answer(guest: &ManagedCluster, turn: Option<TimedPermit>) {
     let mut observed = guest.link.health.observed.subscribe();
     let _ = observed.wait_for(|now| now.link.is_some()).await;
     drop(turn);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore};
-use towline_server::Turn;
+use towline_server::TimedPermit;
 
 const AT_ONCE: usize = 8;
 /// A load that takes longer goes on, but no longer holds up others.
@@ -14,8 +14,8 @@ const LENGTH: Duration = Duration::from_secs(2);
 static TURNS: Semaphore = Semaphore::const_new(AT_ONCE);
 
 /// A guest has one place in the line, however many catalogs it has.
-pub(super) async fn take(in_line: &Arc<Mutex<()>>) -> Turn {
-    Turn::new((Arc::clone(in_line).lock_owned().await, TURNS.acquire().await), LENGTH)
+pub(super) async fn take(in_line: &Arc<Mutex<()>>) -> TimedPermit {
+    TimedPermit::new((Arc::clone(in_line).lock_owned().await, TURNS.acquire().await), LENGTH)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A place in a line that nobody can keep for long.
+//! A permit that is released after a time limit, so that a slow holder cannot block the others.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Holds a permit until it is dropped, or until its time is up.
 #[derive(Debug)]
-pub struct Turn {
+pub struct TimedPermit {
     _holder: AbortOnDropHandle<()>,
 }
 
-impl Turn {
+impl TimedPermit {
     /// Drops `permit` after `length` at the latest.
     pub fn new(permit: impl Send + 'static, length: Duration) -> Self {
         let holder = tokio::spawn(async move {
@@ -29,13 +29,13 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_turn_ends_when_dropped_or_by_itself() {
-        static LINE: Semaphore = Semaphore::const_new(1);
+    async fn a_permit_ends_when_dropped_or_by_itself() {
+        static PERMITS: Semaphore = Semaphore::const_new(1);
         let (start, length) = (Instant::now(), Duration::from_secs(2));
-        drop(Turn::new(LINE.acquire().await, length));
-        let _kept = Turn::new(LINE.acquire().await, length);
+        drop(TimedPermit::new(PERMITS.acquire().await, length));
+        let _kept = TimedPermit::new(PERMITS.acquire().await, length);
         assert_eq!(start.elapsed(), Duration::ZERO);
-        drop(LINE.acquire().await);
+        drop(PERMITS.acquire().await);
         assert_eq!(start.elapsed(), length);
     }
 }
