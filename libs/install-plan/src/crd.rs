@@ -13,9 +13,9 @@ use serde_json::Value;
 pub(crate) use self::conversion::CLIENT_CONFIG;
 pub use self::conversion::{LiveWebhook, has_webhook, settle_conversion, webhook_service};
 pub(crate) use self::record::is_record;
-pub use self::record::{Installation, Provenance, Record, admits, provenance};
+pub use self::record::{Provenance, Record, admits, provenance};
 pub use crate::schema::{Schema, SchemaError};
-use crate::{CsvFacts, Incoming, items, schema, text};
+use crate::{CsvFacts, Incoming, Installation, items, schema, text};
 
 /// What to do with a live CRD.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,6 +13,7 @@
 mod bundle;
 pub mod crd;
 mod csv;
+mod field_sets;
 mod go_types;
 mod kind;
 pub mod managed;
@@ -29,7 +30,7 @@ pub use bundle::{Bundle, BundleError};
 pub use csv::CsvFacts;
 pub use kind::{Kind, OWNER_LABEL, Stage};
 pub use object::{Object, Placement, merge_duplicates};
-pub use precedence::{Incoming, Shipped};
+pub use precedence::{Incoming, Installation, Shipped};
 pub use step::{
     Origin, Source, SourceError, Unpacked, order, plan_name, same_content, subscription_step,
 };

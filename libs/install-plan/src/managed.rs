@@ -5,10 +5,9 @@
 use serde_json::{Value, json};
 use towline_kube_types::olm::{GROUP, MANAGED_LABEL};
 
-use crate::crd::Installation;
 use crate::kind::OWNER_LABELS;
 use crate::rbac::{HASH_LABEL, content_hash};
-use crate::{Kind, items, text};
+use crate::{Installation, Kind, items, text};
 
 /// The kinds that OLM's catalog-operator labels at its start, and that olm-operator reads.
 pub fn kinds() -> impl Iterator<Item = (&'static str, Kind)> {

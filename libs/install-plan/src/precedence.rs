@@ -3,11 +3,26 @@
 use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
 
 use towline_catalog::{Entry, Package, Version};
 
 use crate::CsvFacts;
-use crate::crd::Installation;
+
+/// A CSV that a CRD was installed with.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Installation {
+    /// The CSV's namespace.
+    pub namespace: String,
+    /// The CSV's name.
+    pub csv: String,
+}
+
+impl fmt::Display for Installation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.csv)
+    }
+}
 
 /// A CSV that a plan installs, with what it takes to compare it with those that are installed.
 pub struct Incoming<'a> {

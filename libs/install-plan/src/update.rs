@@ -6,8 +6,8 @@
 
 mod data;
 mod difference;
-mod managers;
 mod replacement;
+mod take_over;
 #[cfg(test)]
 mod tests;
 
@@ -16,10 +16,10 @@ use serde_json::Value;
 pub use self::data::needs_previous_manifest;
 pub(crate) use self::data::record_bundle_data;
 pub use self::difference::displaced;
-pub(crate) use self::managers::FieldSets;
-use self::managers::Owners;
-pub use self::managers::{FIELD_MANAGER, take_over};
 pub use self::replacement::{Replacement, Search};
+pub use self::take_over::take_over;
+pub use crate::field_sets::FIELD_MANAGER;
+use crate::field_sets::{FieldSets, Owners};
 use crate::kind::{CSV, OWNER_LABEL, RBAC};
 use crate::{items, remove, section, text};
 

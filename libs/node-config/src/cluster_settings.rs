@@ -13,6 +13,14 @@ fn configuration(cluster: &HostedCluster) -> &Value {
     cluster.spec.configuration.as_ref().unwrap_or(&Value::Null)
 }
 
+pub(crate) fn uses_shared_ingress(cluster: &HostedCluster) -> bool {
+    let platform = &cluster.spec.platform;
+    platform.r#type == "Azure"
+        && platform.azure.azure_authentication_config.azure_authentication_config_type
+            == "ManagedIdentities"
+        && platform.azure.topology != "Private"
+}
+
 /// One field of the proxy settings; empty when unset.
 pub(crate) fn proxy<'a>(cluster: &'a HostedCluster, field: &str) -> &'a str {
     configuration(cluster)["proxy"][field].as_str().unwrap_or_default()

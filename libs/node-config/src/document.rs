@@ -12,13 +12,11 @@ use towline_documents::Budget;
 use crate::haproxy::ApiProxy;
 use crate::shape::Field::Optional;
 use crate::shape::{Mismatch, Shape};
-use crate::yaml;
+use crate::well_known::MACHINE_CONFIG_API;
+use crate::yaml::{self, MAX_CONFIG_BYTES};
 
-/// The most that a joined configuration may hold: ten full ConfigMaps and the generated ones fit.
-pub(crate) const MAX_CONFIG_BYTES: usize = 16 << 20;
 const MEMO_BYTES: usize = 32 << 20;
 const SEPARATOR: &str = "\n---\n";
-pub(crate) const MACHINE_CONFIG_API: &str = "machineconfiguration.openshift.io/v1";
 const ROLE: &str = "machineconfiguration.openshift.io/role";
 
 pub(crate) struct Document {

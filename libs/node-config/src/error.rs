@@ -1,6 +1,7 @@
 //! Why a pool has no configuration.
 
-use crate::{Doubt, Lookup, Name};
+use crate::well_known::ROLLOUT_CONFIG;
+use crate::{Lookup, Name};
 
 /// Why a pool cannot be resolved. Each message names the object at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -94,5 +95,32 @@ impl Error {
 
     pub(crate) fn invalid(kind: &'static str, name: Name, problem: impl Into<String>) -> Self {
         Self::Invalid { kind, name, problem: problem.into() }
+    }
+}
+
+/// Why no prediction for a pool can be trusted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    /// The annotation cannot tell which hash applies: HyperShift took the feature out once, and left it on pools.
+    #[error(
+        "the pool has the annotation {ROLLOUT_CONFIG}, so its HyperShift may roll machines by a hash that Towline \
+         does not compute, and no rollout can be predicted"
+    )]
+    RolloutHash,
+    /// HyperShift is done with the pool, and the hash of this Secret is one that our formula has never given.
+    #[error(
+        "the hash in the name of Secret {0} cannot be reproduced, although the pool is settled: this HyperShift \
+         hashes differently, so predictions for this pool cannot be trusted; upgrade Towline"
+    )]
+    ForeignHash(Name),
+}
+
+impl Doubt {
+    /// A stable name for conditions and metrics.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::RolloutHash => "UnknownRolloutHash",
+            Self::ForeignHash(_) => "UnsupportedOperator",
+        }
     }
 }

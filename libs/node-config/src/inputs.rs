@@ -8,29 +8,12 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use towline_kube_types::hypershift::{HostedCluster, NodePool};
 
-use crate::haproxy::{self, CANONICAL_IMAGES, SWIFT};
+use crate::cluster_settings::uses_shared_ingress;
 use crate::objects::{Body, control_plane_of};
-use crate::publish::Role;
-use crate::secret::{CLOUD_CONFIGS, ConfigMap, IGNITION_CA, Secret};
+use crate::secret::{CLOUD_CONFIGS, ConfigMap, IGNITION_CA, Role, Secret};
 use crate::token::{self, Token};
-use crate::{HAPROXY_IMAGE, Kind, Name, Objects, Operator, Overrides};
-
-pub(crate) const FINISHED_HASH: &str = "hypershift.openshift.io/nodePoolCurrentConfigVersion";
-pub(crate) const ROLLOUT_CONFIG: &str = "hypershift.openshift.io/nodePoolCurrentRolloutConfig";
-pub(crate) const CPO_IMAGE: &str = "hypershift.openshift.io/control-plane-operator-image";
-pub(crate) const SKIP_VALIDATION: &str = "hypershift.openshift.io/skip-release-image-validation";
-pub(crate) const RESTORED: &str = "hypershift.openshift.io/restored-from-backup";
-/// The annotations of NodePools and HostedClusters that are inputs.
-pub(crate) const ANNOTATIONS: [&str; 8] = [
-    HAPROXY_IMAGE,
-    CANONICAL_IMAGES,
-    FINISHED_HASH,
-    ROLLOUT_CONFIG,
-    CPO_IMAGE,
-    SKIP_VALIDATION,
-    RESTORED,
-    SWIFT,
-];
+use crate::well_known::FINISHED_HASH;
+use crate::{Kind, Name, Objects, Operator, Overrides};
 
 /// One pool's inputs.
 #[derive(Clone, PartialEq)]
@@ -77,7 +60,7 @@ impl Objects {
             Some(Body::Operator(deployed)) => settings.deployed(deployed),
             _ => settings.clone(),
         };
-        let shared = cluster.as_deref().is_some_and(haproxy::uses_shared_ingress);
+        let shared = cluster.as_deref().is_some_and(uses_shared_ingress);
         if !shared {
             // So that a new default image neither wakes nor lists a pool that cannot use it.
             operator.shared_ingress_image.clear();

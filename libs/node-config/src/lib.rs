@@ -30,6 +30,7 @@ mod images;
 mod inputs;
 pub mod janitor;
 mod mask;
+mod name;
 mod objects;
 mod operator;
 pub mod pin;
@@ -37,9 +38,11 @@ pub mod preview;
 pub mod publish;
 mod quantity;
 mod resolve;
+mod route;
 mod secret;
 mod shape;
 mod token;
+mod well_known;
 mod yaml;
 
 #[cfg(test)]
@@ -48,20 +51,18 @@ mod tests;
 pub use change::Change;
 pub use content::Rendering;
 pub use document::Parser;
-pub use doubt::Doubt;
-pub use error::Error;
+pub use error::{Doubt, Error};
 pub use files::{
     FILE_LIMITS, FileError, MAX_FILE_BYTES, REQUEST_LIMITS, read_objects, read_request,
 };
-pub use haproxy::ImageSource;
 pub use images::{Found, ImageInfo, Images, Lookup, Release};
 pub use inputs::{Inputs, NotOnePool};
-pub use objects::{Kind, Malformed, Name, Object, Objects};
+pub use name::Name;
+pub use objects::{Kind, Malformed, Object, Objects};
 pub use operator::{InvalidOverride, Operator, Overrides};
 pub use resolve::{Live, Resolved, resolve};
-
-/// The NodePool annotation that names the HAProxy image.
-pub const HAPROXY_IMAGE: &str = "hypershift.openshift.io/haproxy-image";
+pub use route::ImageSource;
+pub use well_known::HAPROXY_IMAGE;
 
 /// HyperShift's hash: 32-bit FNV-1a over the parts, with nothing between them.
 fn hash<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {

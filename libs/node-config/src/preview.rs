@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use towline_kube_types::hypershift::{HostedCluster, NodePool};
 
-use crate::haproxy::{self, CANONICAL_IMAGES};
-use crate::inputs::{FINISHED_HASH, ROLLOUT_CONFIG};
+use crate::cluster_settings::uses_shared_ingress;
 use crate::objects::Body;
+use crate::well_known::{CANONICAL_IMAGES, FINISHED_HASH, ROLLOUT_CONFIG};
 use crate::{
     Change, Doubt, Error, Images, Inputs, Kind, Name, Object, Objects, Operator, Overrides, Parser,
     Resolved,
@@ -97,7 +97,7 @@ impl Proposal {
         let case = |name: &Name| {
             let mut after = proposed.inputs(name, settings)?;
             if let Some(image) = &self.default_image
-                && after.cluster.as_deref().is_some_and(haproxy::uses_shared_ingress)
+                && after.cluster.as_deref().is_some_and(uses_shared_ingress)
             {
                 image.trim().clone_into(&mut after.operator.shared_ingress_image);
             }

@@ -12,40 +12,14 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::inputs::RESTORED;
-use crate::secret::IGNITION_CA;
-pub use crate::secret::Published;
+use crate::secret::{IGNITION_CA, NODE_POOL};
+pub use crate::secret::{PUBLISHED, Published, Role};
 use crate::token::{self, Token};
+use crate::well_known::RESTORED;
 use crate::{Inputs, Name, Parser, Resolved, cluster_settings};
 
-/// The label that all our Secrets carry, with the value `true`.
-pub const PUBLISHED: &str = "towline.dev/published";
-pub(crate) const NODE_POOL: &str = "towline.dev/node-pool";
 /// The API server's limit on a Secret's data, less room for the small keys.
 const MAX_PACKED_BYTES: usize = (1 << 20) - 4096;
-
-/// Which of a pair a Secret is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// What ignition-server renders from.
-    Token,
-    /// What a machine boots from.
-    UserData,
-}
-
-impl Role {
-    pub(crate) fn prefix(self) -> &'static str {
-        match self {
-            Self::Token => "token-towline-",
-            Self::UserData => "user-data-towline-",
-        }
-    }
-
-    /// The name of this Secret for a pool and a hash.
-    pub fn secret_name(self, pool: &str, hash: &str) -> String {
-        format!("{}{pool}-{hash}", self.prefix())
-    }
-}
 
 /// One write to a Secret. It has no `Debug`, because it holds a token.
 pub enum Write {

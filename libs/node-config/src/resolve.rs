@@ -10,9 +10,10 @@ use towline_kube_types::hypershift::HostedCluster;
 use crate::change::{self, Change};
 use crate::content::{Content, Context, Rendering};
 use crate::document::Document;
-use crate::haproxy::{self, ApiProxy, ImageSource, Via};
-use crate::inputs::{CPO_IMAGE, SKIP_VALIDATION};
+use crate::haproxy::{ApiProxy, Via};
+use crate::route::{self, ImageSource};
 use crate::secret::CORE;
+use crate::well_known::{CPO_IMAGE, SKIP_VALIDATION};
 use crate::{Error, Images, Inputs, Name, Parser, Release, cluster_settings, images, yaml};
 
 const SKIPS_HAPROXY: &str = "io.openshift.hypershift.control-plane-operator-skips-haproxy";
@@ -109,7 +110,7 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
     let labels = images::labels(images, cpo_image.clone())?;
 
     let generate = labels.contains_key(SKIPS_HAPROXY);
-    let (haproxy_image, haproxy_image_source) = haproxy::choose_image(inputs, cluster, &release)?;
+    let (haproxy_image, haproxy_image_source) = route::choose_image(inputs, cluster, &release)?;
     let api_proxy =
         generate.then(|| ApiProxy::new(inputs, cluster, &haproxy_image, &cpo_image)).transpose()?;
     let (documents, runc) = documents(inputs, cluster, generate, parser)?;

@@ -9,9 +9,11 @@ use serde_json::Value;
 use towline_documents::{Budget, Limits};
 
 use crate::Name;
-use crate::publish::{NODE_POOL, PUBLISHED, Role};
 use crate::token::{self, Token};
 
+/// The label that all our Secrets carry, with the value `true`.
+pub const PUBLISHED: &str = "towline.dev/published";
+pub(crate) const NODE_POOL: &str = "towline.dev/node-pool";
 pub(crate) const IGNITION_CA: &str = "ignition-server-ca-cert";
 pub(crate) const CLOUD_CONFIGS: [(&str, &str); 2] =
     [("Azure", "azure-cloud-config"), ("OpenStack", "openstack-cloud-config")];
@@ -27,6 +29,29 @@ pub(crate) struct Secret {
     pub(crate) ignition_ca: Option<Vec<u8>>,
     pub(crate) token: Option<Arc<Token>>,
     pub(crate) published: Option<Arc<Published>>,
+}
+
+/// Which of a pair a Secret is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// What ignition-server renders from.
+    Token,
+    /// What a machine boots from.
+    UserData,
+}
+
+impl Role {
+    pub(crate) fn prefix(self) -> &'static str {
+        match self {
+            Self::Token => "token-towline-",
+            Self::UserData => "user-data-towline-",
+        }
+    }
+
+    /// The name of this Secret for a pool and a hash.
+    pub fn secret_name(self, pool: &str, hash: &str) -> String {
+        format!("{}{pool}-{hash}", self.prefix())
+    }
 }
 
 /// One of Towline's own Secrets.

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 
-use crate::document::MAX_CONFIG_BYTES;
+use crate::yaml::MAX_CONFIG_BYTES;
 use crate::{Error, Name};
 
 pub(crate) const EXPIRY: &str = "hypershift.openshift.io/ignition-token-expiration-timestamp";

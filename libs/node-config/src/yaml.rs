@@ -7,10 +7,13 @@ use std::fmt::Write;
 use serde_json::{Map, Value};
 use towline_documents::{Budget, Limits};
 
+/// The most that a joined configuration may hold: ten full ConfigMaps and the generated ones fit.
+pub(crate) const MAX_CONFIG_BYTES: usize = 16 << 20;
+
 /// For all the documents of one configuration. None stays in memory as it was parsed.
 pub(crate) const LIMITS: Limits = Limits {
     depth: 64,
-    bytes: crate::document::MAX_CONFIG_BYTES,
+    bytes: MAX_CONFIG_BYTES,
     memory: 128 << 20,
     total_memory: usize::MAX,
     aliased_values: 250_000,

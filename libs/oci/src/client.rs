@@ -1,76 +1,17 @@
 //! Finding an image: policy first, then each source and each login in turn.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use towline_proxy_dialer::Dialer;
 
 use crate::{
-    Digest, ErrorKind, Image, Keyring, MirrorRule, Policy, PullError, Reference, mirrors,
+    Access, Digest, ErrorKind, Image, Limits, PullError, Reference, Trust, mirrors,
     registry::{Registries, Repository},
     signature,
 };
 
 const MAX_LOGINS: usize = 16;
 const MAX_LIST_DEPTH: usize = 4;
-
-/// How much one image may take.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The longest silence from a registry.
-    pub stall: Duration,
-    /// The longest download of one layer.
-    pub layer_time: Duration,
-    /// The compressed size of all layers together.
-    pub download_bytes: u64,
-    /// What all layers together may expand to, wanted or not.
-    pub expanded_bytes: u64,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            stall: Duration::from_secs(30),
-            layer_time: Duration::from_mins(15),
-            download_bytes: 4 << 30,
-            expanded_bytes: 16 << 30,
-        }
-    }
-}
-
-/// Whose certificates are believed, beyond the system's roots.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Trust {
-    /// PEM bundles for every host.
-    pub roots: Vec<Vec<u8>>,
-    /// PEM bundles for one `HOST` or `HOST:PORT` each. A registry's also serves its token server and its storage.
-    pub host_roots: BTreeMap<String, Vec<u8>>,
-    /// Hosts (`HOST[:PORT]` or `*.DOMAIN`) that may use any certificate, or plain HTTP. So may the hosts to which
-    /// such a registry sends us.
-    pub insecure: Vec<String>,
-}
-
-/// Which entry of a manifest list is read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Platform {
-    /// Linux on our own architecture; else one for any platform, one for Linux, or the first.
-    #[default]
-    Native,
-    /// The first that is an image.
-    First,
-}
-
-/// The settings of one pull.
-#[derive(Clone, Debug, Default, Hash)]
-pub struct Access {
-    /// Tried in order; then no login at all.
-    pub keyrings: Vec<Keyring>,
-    /// The cluster's mirrors.
-    pub mirrors: Vec<MirrorRule>,
-    /// The cluster's image policy.
-    pub policy: Policy,
-    /// Which entry of a manifest list is read.
-    pub platform: Platform,
-}
 
 /// One tenant's connections and tokens. Keep it between pulls; clones are cheap.
 #[derive(Clone)]

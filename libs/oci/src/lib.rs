@@ -27,11 +27,12 @@ mod mirrors;
 mod policy;
 mod reference;
 mod registry;
+mod settings;
 mod signature;
 mod tree;
 
 pub use cache::{Cache, CacheError, CacheWriter};
-pub use client::{Access, Client, Limits, Platform, Trust};
+pub use client::Client;
 pub use digest::Digest;
 pub use error::{ErrorKind, PullError};
 pub use image::Image;
@@ -39,6 +40,7 @@ pub use keyring::{Keyring, KeyringError};
 pub use mirrors::{MirrorKind, MirrorRule};
 pub use policy::{Policy, SignatureRule, SignedIdentity};
 pub use reference::Reference;
+pub use settings::{Access, Limits, Platform, Trust};
 pub use tree::Tree;
 
 #[cfg(test)]

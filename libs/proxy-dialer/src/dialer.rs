@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tower::{Service, ServiceExt};
 
 use crate::{
-    AllowList, ConfigError, DialError, Hop, Proxy, ProxyRules, ProxyVars, Stream,
+    AllowList, ConfigError, DialError, Hop, Proxy, ProxyRules, ProxyVars, Stream, Timeouts,
     error::root_cause,
     hosts::Address,
     tunnel::{self, Failure},
@@ -28,32 +28,6 @@ const PROBE_HOST: &str = "towline-probe.invalid";
 
 /// Gives the host to ask a proxy for in place of a name, such as a Service's cluster IP. `None` keeps the name.
 pub type NameMapper = Arc<dyn Fn(String) -> BoxFuture<'static, Option<String>> + Send + Sync>;
-
-/// How long each phase of a dial may take.
-#[derive(Clone, Copy, Debug)]
-pub struct Timeouts {
-    /// The [`NameMapper`].
-    pub mapping: Duration,
-    /// Name look-up and TCP connect, to the proxy if there is one.
-    pub connect: Duration,
-    /// The TLS handshake with an `https://` proxy.
-    pub tls: Duration,
-    /// The SOCKS5 or CONNECT exchange, which includes the proxy's own dial.
-    pub tunnel: Duration,
-}
-
-impl Timeouts {
-    /// The same limit for every phase.
-    pub const fn uniform(limit: Duration) -> Self {
-        Self { mapping: limit, connect: limit, tls: limit, tunnel: limit }
-    }
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self::uniform(Duration::from_secs(10))
-    }
-}
 
 #[derive(Debug)]
 struct Tenant {

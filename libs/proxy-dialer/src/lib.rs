@@ -18,15 +18,17 @@ mod hosts;
 mod proxy;
 mod rules;
 mod stream;
+mod timeouts;
 pub mod tls;
 mod tunnel;
 
-pub use dialer::{Dialer, NameMapper, Timeouts};
+pub use dialer::{Dialer, NameMapper};
 pub use error::{ConfigError, DialError, Hop};
 pub use hosts::AllowList;
 pub use proxy::{Proxy, TlsProvider};
 pub use rules::{ProxyRules, ProxyVars};
 pub use stream::Stream;
+pub use timeouts::Timeouts;
 
 #[cfg(test)]
 mod tests;

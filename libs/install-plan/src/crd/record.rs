@@ -1,13 +1,12 @@
 //! The annotations that say which installations a CRD came with.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fmt;
 use std::hash::Hasher;
 
 use serde_json::{Map, Value, json};
 
-use crate::update::FieldSets;
-use crate::{CsvFacts, Incoming, section, text};
+use crate::field_sets::FieldSets;
+use crate::{CsvFacts, Incoming, Installation, section, text};
 
 const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
 /// Names the packages that are installed alongside a CRD although their own copy of it was not written.
@@ -16,15 +15,6 @@ const NOT_WRITTEN_BY: &str = "towline.dev/not-written-by";
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// What the record leaves free for annotations that others add later.
 const HEADROOM: usize = 32 << 10;
-
-/// A CSV that a CRD was installed with.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Installation {
-    /// The CSV's namespace.
-    pub namespace: String,
-    /// The CSV's name.
-    pub csv: String,
-}
 
 /// Who installed a live CRD, as a package that ships it sees that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,12 +51,6 @@ impl Installation {
 
     fn size(&self) -> usize {
         self.annotation().len() + self.to_string().len()
-    }
-}
-
-impl fmt::Display for Installation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.csv)
     }
 }
 

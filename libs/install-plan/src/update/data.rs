@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::managers::FieldSets;
+use crate::field_sets::FieldSets;
 use crate::{remove, section, text};
 
 const RECORD: &str = "towline.dev/bundle-data";

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::managers::{FieldSets, Owners};
+use crate::field_sets::{FieldSets, Owners};
 use crate::{crd, items, text};
 
 /// The parts of `metadata` that an update may change.

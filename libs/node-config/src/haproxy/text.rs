@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::{Address, ApiProxy, Url, Via};
-use crate::document::MACHINE_CONFIG_API;
+use crate::well_known::MACHINE_CONFIG_API;
 use crate::yaml;
 
 const NAME: &str = "20-apiserver-haproxy";

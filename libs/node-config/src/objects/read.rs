@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use towline_kube_types::hypershift::{HostedCluster, NodePool};
 
-use super::{Name, router};
+use super::router;
+use crate::Name;
 use crate::operator::Deployed;
 use crate::secret::{ConfigMap, Published, Secret};
 
@@ -207,7 +208,7 @@ fn drop_nulls(value: &mut Value) {
 /// Without its resource version, an object stays equal to itself through writes that do not concern us.
 fn trim(metadata: ObjectMeta, name: &Name) -> ObjectMeta {
     let mut annotations = metadata.annotations.unwrap_or_default();
-    annotations.retain(|key, _| crate::inputs::ANNOTATIONS.contains(&key.as_str()));
+    annotations.retain(|key, _| crate::well_known::ANNOTATIONS.contains(&key.as_str()));
     ObjectMeta {
         name: Some(name.name.clone()),
         namespace: Some(name.namespace.clone()),

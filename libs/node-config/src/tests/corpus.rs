@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{World, now, pool, token_secret};
 use crate::document::{join, unjoin};
 use crate::janitor::{self, Pool, Verdict};
-use crate::publish::{NODE_POOL, PUBLISHED, Role};
+use crate::secret::{NODE_POOL, PUBLISHED, Role};
 use crate::{ImageSource, Operator, Parser, Release, resolve, token};
 
 fn path(name: &str) -> PathBuf {

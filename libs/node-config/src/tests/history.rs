@@ -177,7 +177,7 @@ fn releases_and_streams_that_hypershift_refuses_are_refused() {
             .error()
             .contains("older minor")
     );
-    let waiver = json!({"metadata": {"annotations": {crate::inputs::SKIP_VALIDATION: ""}}});
+    let waiver = json!({"metadata": {"annotations": {crate::well_known::SKIP_VALIDATION: ""}}});
     assert_eq!(on("4.13.9").edit("HostedCluster", &waiver).resolved().version, "4.13.9");
     let stream = json!({"spec": {"osImageStream": {"name": "rhel-10"}}});
     assert!(World::example().edit("NodePool", &stream).error().contains("rhel-10"));

@@ -114,7 +114,7 @@ fn the_first_service_network_decides_the_address_family() {
 
 #[test]
 fn a_restored_clusters_token_is_marked_as_reached() {
-    let restored = json!({"metadata": {"annotations": {crate::inputs::RESTORED: ""}}});
+    let restored = json!({"metadata": {"annotations": {crate::well_known::RESTORED: ""}}});
     let (world, _) = World::example().edit("HostedCluster", &restored).published(None);
     assert_eq!(
         world.index().published(&pool())[0].annotations["hypershift.openshift.io/ignition-reached"],

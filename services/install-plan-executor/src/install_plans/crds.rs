@@ -18,10 +18,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
-use towline_install_plan::crd::{
-    self, Installation, KeepReason, LiveWebhook, Provenance, Record, Verdict,
-};
-use towline_install_plan::{CsvFacts, Object};
+use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Record, Verdict};
+use towline_install_plan::{CsvFacts, Installation, Object};
 use towline_kube_types::olm::StepStatus;
 
 use super::api::{Answer, Api, ApiError, Mode, Path, escape};

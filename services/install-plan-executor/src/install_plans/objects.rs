@@ -7,7 +7,7 @@ use kube::runtime::events::EventType;
 use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_install_plan::{Stage, crd, update};
+use towline_install_plan::{Installation, Stage, crd, update};
 use towline_kube_types::olm::{ClusterServiceVersion, StepStatus, Subscription};
 
 use super::api::{Answer, ApiError, Mode, Path};
@@ -29,7 +29,7 @@ static WARNINGS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 enum Sent {
     Written(Answer),
     /// The live object belongs to this newer installation, and stays.
-    Kept(crd::Installation),
+    Kept(Installation),
     /// The object is optional, and the server finds it invalid.
     LeftOut(String),
 }

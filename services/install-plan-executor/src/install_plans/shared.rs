@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::Value;
-use towline_install_plan::crd::Installation;
-use towline_install_plan::{CsvFacts, Incoming, OWNER_LABEL, Origin, Shipped};
+use towline_install_plan::{CsvFacts, Incoming, Installation, OWNER_LABEL, Origin, Shipped};
 use towline_kube_types::olm::{ClusterServiceVersion, InstallPlanPhase, Step};
 
 use super::attempt::{Attempt, Task};
