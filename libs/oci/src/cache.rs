@@ -11,21 +11,20 @@
 
 mod private;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs::{self, File},
-    io::{self, Read, Seek, Write},
-    path::{Path, PathBuf},
-    sync::{Arc, OnceLock, Weak},
-    time::SystemTime,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
 use self::private::{Claim, claim};
-use crate::{Digest, digest::Hasher};
+use crate::Digest;
+use crate::digest::Hasher;
 
 const FORMAT: &str = "v1";
 /// What the smallest file takes on disk.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use towline_proxy_dialer::Dialer;
 
+use crate::registry::{Registries, Repository};
 use crate::{
-    Access, Digest, ErrorKind, Image, Limits, PullError, Reference, Trust, mirrors,
-    registry::{Registries, Repository},
-    signature,
+    Access, Digest, ErrorKind, Image, Limits, PullError, Reference, Trust, mirrors, signature,
 };
 
 const MAX_LOGINS: usize = 16;

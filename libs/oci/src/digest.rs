@@ -1,11 +1,13 @@
 //! Content digests.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use aws_lc_rs::digest::{Context, SHA256, SHA512};
 use serde::Deserialize;
 
-use crate::{ErrorKind, PullError, error::excerpt};
+use crate::error::excerpt;
+use crate::{ErrorKind, PullError};
 
 /// `sha256:` or `sha512:`, then the hash in lower-case hex.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Deserialize)]

@@ -1,6 +1,7 @@
 //! Private parsers, opened to the fuzz targets.
 
-use crate::{Cache, PullError, Reference, Tree, layer, tree::Flattener};
+use crate::tree::Flattener;
+use crate::{Cache, PullError, Reference, Tree, layer};
 
 /// Whether a mirror's or a policy's scope applies to the reference.
 pub fn covers(scope: &str, reference: &Reference) -> bool {

@@ -1,22 +1,19 @@
 //! An image whose manifest has been verified, and what can be read from it.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read},
-};
+use std::collections::BTreeMap;
+use std::io::{self, Read};
 
 use bytes::{Buf, Bytes};
 use serde::Deserialize;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use crate::{
-    Cache, Digest, ErrorKind, PullError, Reference, Tree,
-    error::{blocking, excerpt},
-    layer::{self, Change, normalize, within},
-    manifest::{Descriptor, Manifest},
-    registry::Repository,
-    tree::Flattener,
-};
+use crate::error::{blocking, excerpt};
+use crate::layer::{self, Change, normalize, within};
+use crate::manifest::{Descriptor, Manifest};
+use crate::registry::Repository;
+use crate::tree::Flattener;
+use crate::{Cache, Digest, ErrorKind, PullError, Reference, Tree};
 
 const MAX_LAYERS: usize = 256;
 const MAX_CONFIG_BYTES: u64 = 4 << 20;

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, STANDARD_NO_PAD},
-};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::{Digest, Reference, error::excerpt, reference::canonical_registry};
+use crate::error::excerpt;
+use crate::reference::canonical_registry;
+use crate::{Digest, Reference};
 
 /// A pull secret that cannot be read. It never quotes a credential.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -1,14 +1,13 @@
 //! One layer as a sequence of changes, read within a budget.
 
-use std::{
-    cell::Cell,
-    io::{self, Cursor, Read},
-};
+use std::cell::Cell;
+use std::io::{self, Cursor, Read};
 
 use tar::EntryType;
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode::ZSTD_error_frameParameter_windowTooLarge;
 
-use crate::{ErrorKind, PullError, error::excerpt};
+use crate::error::excerpt;
+use crate::{ErrorKind, PullError};
 
 /// The tar crate holds long names and PAX records in memory, whatever their size.
 const MAX_HEADER_BYTES: u64 = 1 << 20;

@@ -1,8 +1,11 @@
 //! Image references, and the scopes that mirrors and policies match them by.
 
-use std::{fmt, net::Ipv6Addr, str::FromStr};
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
 
-use crate::{Digest, ErrorKind, PullError, error::excerpt};
+use crate::error::excerpt;
+use crate::{Digest, ErrorKind, PullError};
 
 pub(crate) const DOCKER_HUB: &str = "docker.io";
 const MAX_NAME: usize = 255;

@@ -3,26 +3,20 @@
 mod auth;
 mod transport;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use towline_proxy_dialer::Dialer;
 
-use self::{
-    auth::{Challenge, Token},
-    transport::{Reply, Transport},
-};
-use crate::{
-    Digest, ErrorKind, Limits, PullError, Reference, Trust,
-    keyring::Login,
-    manifest::{self, Descriptor, Manifest},
-    reference::DOCKER_HUB,
-};
+use self::auth::{Challenge, Token};
+use self::transport::{Reply, Transport};
+use crate::keyring::Login;
+use crate::manifest::{self, Descriptor, Manifest};
+use crate::reference::DOCKER_HUB;
+use crate::{Digest, ErrorKind, Limits, PullError, Reference, Trust};
 
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 /// Each table below only saves requests, so a full one is simply emptied.

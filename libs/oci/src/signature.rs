@@ -1,13 +1,15 @@
 //! Sigstore signatures, as `cosign` and `skopeo` attach them: under the tag `sha256-<hex>.sig`.
 
 use aws_lc_rs::signature::{self, ParsedPublicKey, VerificationAlgorithm};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use rustls::pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::SubjectPublicKeyInfoDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use crate::{
-    Digest, ErrorKind, PullError, Reference, SignatureRule, error::excerpt, registry::Repository,
-};
+use crate::error::excerpt;
+use crate::registry::Repository;
+use crate::{Digest, ErrorKind, PullError, Reference, SignatureRule};
 
 const ANNOTATION: &str = "dev.cosignproject.cosign/signature";
 const PAYLOAD_TYPE: &str = "cosign container image signature";

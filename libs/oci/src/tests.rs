@@ -2,19 +2,24 @@
 
 mod bad_entries;
 
-use std::{collections::BTreeMap, fs, io::Read, path::Path};
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+use std::path::Path;
 
-use aws_lc_rs::{
-    encoding::{AsDer, PublicKeyX509Der},
-    rand::SystemRandom,
-    signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair},
-};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use proptest::{prelude::*, test_runner::RngSeed};
+use aws_lc_rs::encoding::{AsDer, PublicKeyX509Der};
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 use tar::EntryType;
 
-use crate::{signature::Signature, tree::Flattener, *};
+use crate::signature::Signature;
+use crate::tree::Flattener;
+use crate::*;
 
 fn reference(text: &str) -> Reference {
     text.replace("@D", &format!("@{}", Digest::of(b""))).parse().unwrap()

@@ -3,18 +3,14 @@
 //! File contents go to one spool file, and names stay in memory. The result is a canonical tar archive of regular
 //! files, so equal content has one digest, whichever images and layers it came from.
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
-    path::Path,
-};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
-use crate::{
-    Cache, Digest, ErrorKind, PullError,
-    error::excerpt,
-    layer::{self, Change, within},
-};
+use crate::error::excerpt;
+use crate::layer::{self, Change, within};
+use crate::{Cache, Digest, ErrorKind, PullError};
 
 const MAX_FILES: usize = 100_000;
 /// One entry can imply hundreds of them.

@@ -1,24 +1,23 @@
 //! Choosing a route, and following it.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use http::Uri;
-use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 use tower::{Service, ServiceExt};
 
+use crate::error::root_cause;
+use crate::hosts::Address;
+use crate::tunnel::{self, Failure};
 use crate::{
     AllowList, ConfigError, DialError, Hop, Proxy, ProxyRules, ProxyVars, Stream, Timeouts,
-    error::root_cause,
-    hosts::Address,
-    tunnel::{self, Failure},
 };
 
 /// Lets the kernel notice a peer that vanished under an idle watch, and keeps NAT entries alive.

@@ -1,6 +1,7 @@
 //! What can go wrong, before a dial and during one.
 
-use std::{error::Error, io};
+use std::error::Error;
+use std::io;
 
 /// A proxy setting that cannot be used. It never quotes a proxy's URL, which may hold a password.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -2,11 +2,8 @@
 
 use tokio::io::{self, AsyncRead};
 
-use crate::{
-    AllowList, DialError, Proxy, Stream, Timeouts,
-    hosts::{Address, NoProxy},
-    tunnel,
-};
+use crate::hosts::{Address, NoProxy};
+use crate::{AllowList, DialError, Proxy, Stream, Timeouts, tunnel};
 
 /// Whether a `NO_PROXY` list exempts the address. `None` if the host is malformed.
 pub fn bypasses(list: &str, host: &str, port: u16) -> Option<bool> {

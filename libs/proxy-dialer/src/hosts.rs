@@ -1,6 +1,7 @@
 //! Addresses, and the two kinds of list that match them: `NO_PROXY` and a tenant's allow list.
 
-use std::{fmt, net::IpAddr};
+use std::fmt;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 

@@ -1,13 +1,15 @@
 //! One proxy: where it is, what it speaks and how we prove who we are.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use secrecy::SecretString;
 use url::Url;
 
-use crate::{ConfigError, hosts::Address};
+use crate::ConfigError;
+use crate::hosts::Address;
 
 /// Gives the TLS settings for an `https://` proxy. It is asked on every dial, so certificates can rotate; it must
 /// not block. An `Err` says why there are none at present.

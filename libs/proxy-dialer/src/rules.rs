@@ -1,9 +1,7 @@
 //! The conventional trio of proxy settings: one proxy for `https`, one for `http`, and `NO_PROXY`.
 
-use crate::{
-    ConfigError, DialError, Hop, Proxy,
-    hosts::{Address, NoProxy},
-};
+use crate::hosts::{Address, NoProxy};
+use crate::{ConfigError, DialError, Hop, Proxy};
 
 /// The environment variables that name a dialer's proxies. Each is also read in lower case.
 #[derive(Clone, Copy, Debug)]

@@ -1,18 +1,16 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use proptest::{prelude::*, test_runner::RngSeed};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpListener,
-    task::JoinHandle,
-};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 use tower::ServiceExt;
 
-use crate::{
-    hosts::{Address, NoProxy},
-    tunnel::parse_reply,
-    *,
-};
+use crate::hosts::{Address, NoProxy};
+use crate::tunnel::parse_reply;
+use crate::*;
 
 fn proxy(url: &str) -> Proxy {
     Proxy::parse(url).unwrap()

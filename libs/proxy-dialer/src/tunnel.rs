@@ -2,20 +2,24 @@
 
 mod refusal;
 
-use std::{fmt::Write as _, sync::Arc, time::Duration};
+use std::fmt::Write as _;
+use std::sync::Arc;
+use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use rustls::pki_types::ServerName;
 use secrecy::ExposeSecret;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    time::timeout,
-};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_socks::{Error as SocksError, tcp::Socks5Stream};
+use tokio_socks::Error as SocksError;
+use tokio_socks::tcp::Socks5Stream;
 use tokio_util::io::InspectReader;
 
-use crate::{DialError, Hop, Proxy, Stream, Timeouts, hosts::Address, proxy::Protocol, tls};
+use crate::hosts::Address;
+use crate::proxy::Protocol;
+use crate::{DialError, Hop, Proxy, Stream, Timeouts, tls};
 
 const MAX_REPLY_BYTES: u64 = 16 * 1024;
 const MAX_REPLY_HEADERS: usize = 64;

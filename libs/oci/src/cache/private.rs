@@ -1,11 +1,9 @@
 //! Keeps a folder closed to other users. Whoever can write the cache chooses what is installed.
 
-use std::{
-    fs::{self, DirBuilder, Permissions},
-    io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
-    path::Path,
-};
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::Path;
 
 const OWNER_ONLY: u32 = 0o700;
 const OTHERS_WRITE: u32 = 0o022;

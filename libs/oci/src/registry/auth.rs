@@ -9,7 +9,8 @@ use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use super::transport::{Call, Reply, Transport};
-use crate::{ErrorKind, PullError, keyring::Login};
+use crate::keyring::Login;
+use crate::{ErrorKind, PullError};
 
 const MAX_TOKEN_REPLY_BYTES: u64 = 256 * 1024;
 const MAX_SCOPES: usize = 16;

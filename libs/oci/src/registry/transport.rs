@@ -1,21 +1,17 @@
 //! HTTP as registries speak it: the choice of scheme, redirects, throttling and stalls.
 
-use std::{
-    collections::{HashMap, HashSet},
-    error::Error,
-    io,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::error::Error;
+use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy,
-    rt::{TokioExecutor, TokioTimer},
-};
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, sleep, timeout};
@@ -25,7 +21,8 @@ use url::{Host, Position, Url};
 pub(super) use self::reply::Reply;
 use self::trust::Roots;
 use super::remember;
-use crate::{ErrorKind, Limits, PullError, Trust, error::excerpt};
+use crate::error::excerpt;
+use crate::{ErrorKind, Limits, PullError, Trust};
 
 mod reply;
 mod retry_after;

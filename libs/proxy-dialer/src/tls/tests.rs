@@ -1,10 +1,8 @@
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
 };
-use rustls::{
-    client::danger::ServerCertVerifier,
-    pki_types::{ServerName, UnixTime},
-};
+use rustls::client::danger::ServerCertVerifier;
+use rustls::pki_types::{ServerName, UnixTime};
 
 use super::*;
 

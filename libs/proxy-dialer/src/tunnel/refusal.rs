@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use tokio::{
-    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt},
-    time::timeout,
-};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio::time::timeout;
 
 use super::{CHECK_LOGIN, Failure, MAX_REPLY_HEADERS};
 use crate::Hop;

@@ -11,7 +11,8 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::{authority, root_cause, stalled};
-use crate::{ErrorKind, PullError, error::excerpt};
+use crate::error::excerpt;
+use crate::{ErrorKind, PullError};
 
 const MAX_ERROR_BYTES: u64 = 64 * 1024;
 

@@ -7,7 +7,8 @@ use towline_proxy_dialer::{ConfigError, tls};
 use url::{Host, Url};
 
 use super::authority;
-use crate::{Trust, reference::canonical_registry};
+use crate::Trust;
+use crate::reference::canonical_registry;
 
 /// Calls share connections only if this is equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
