@@ -2,9 +2,9 @@
 
 mod kinds;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use serde_json::json;
 use towline_documents::Budget;
@@ -54,10 +54,15 @@ pub struct Parser {
     memo: Mutex<Memo>,
 }
 
-#[derive(Default)]
 struct Memo {
-    documents: HashMap<Box<str>, Arc<Document>>,
+    documents: LruCache<Box<str>, Arc<Document>>,
     bytes: usize,
+}
+
+impl Default for Memo {
+    fn default() -> Self {
+        Self { documents: LruCache::unbounded(), bytes: 0 }
+    }
 }
 
 impl Parser {
@@ -73,11 +78,15 @@ impl Parser {
         }
         let document = Arc::new(Document::parse(text, budget)?);
         let mut memo = self.memo.lock();
-        if memo.bytes > MEMO_BYTES {
-            *memo = Memo::default();
+        while memo.bytes > MEMO_BYTES
+            && let Some((text, oldest)) = memo.documents.pop_lru()
+        {
+            memo.bytes -= text.len() + oldest.meaning.len();
         }
-        memo.bytes += text.len() + document.meaning.len();
-        memo.documents.insert(text.into(), document.clone());
+        // Another thread may have parsed the same text meanwhile.
+        if memo.documents.put(text.into(), document.clone()).is_none() {
+            memo.bytes += text.len() + document.meaning.len();
+        }
         Ok(document)
     }
 

@@ -11,16 +11,17 @@
 
 mod private;
 
-use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
-use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use towline_weak_map::WeakMap;
 
 use self::private::{Claim, claim};
 use crate::Digest;
@@ -49,26 +50,24 @@ struct Shared {
     folder: Mutex<PathBuf>,
     limit: u64,
     usage: Mutex<Usage>,
-    turns: Mutex<HashMap<String, Weak<Turn<()>>>>,
+    fill_locks: WeakMap<String, AsyncMutex<()>>,
     /// Tells another process that the scratch files are in use.
     lock: OnceLock<File>,
 }
 
-#[derive(Default)]
 struct Usage {
-    /// Each file's last use and size.
-    files: HashMap<PathBuf, (u64, u64)>,
-    by_last_use: BTreeMap<u64, PathBuf>,
-    clock: u64,
+    /// The size of each file, in the order of last use.
+    files: LruCache<PathBuf, u64>,
     bytes: u64,
 }
 
 impl Usage {
+    fn new() -> Self {
+        Self { files: LruCache::unbounded(), bytes: 0 }
+    }
+
     fn forget(&mut self, path: &Path) {
-        if let Some((used, size)) = self.files.remove(path) {
-            self.by_last_use.remove(&used);
-            self.bytes -= size;
-        }
+        self.bytes -= self.files.pop(path).unwrap_or(0);
     }
 
     fn touch(&mut self, path: PathBuf, size: u64, limit: u64) {
@@ -79,14 +78,12 @@ impl Usage {
             let _ = fs::remove_file(path);
             return;
         }
-        self.clock += 1;
         self.bytes += size;
-        self.files.insert(path.clone(), (self.clock, size));
-        self.by_last_use.insert(self.clock, path);
+        self.files.put(path, size);
         while self.bytes > limit
-            && let Some((_, oldest)) = self.by_last_use.pop_first()
+            && let Some((oldest, size)) = self.files.pop_lru()
         {
-            self.forget(&oldest);
+            self.bytes -= size;
             let _ = fs::remove_file(oldest);
         }
     }
@@ -100,8 +97,8 @@ impl Cache {
             wanted: folder.to_owned(),
             folder: Mutex::new(folder.to_owned()),
             limit,
-            usage: Mutex::default(),
-            turns: Mutex::default(),
+            usage: Mutex::new(Usage::new()),
+            fill_locks: WeakMap::default(),
             lock: OnceLock::new(),
         }));
         // If the folder cannot be made now, each pull says why.
@@ -205,15 +202,8 @@ impl Cache {
     }
 
     /// Waits until nobody else is filling `key`, so that many callers cause one download.
-    pub(crate) async fn turn(&self, key: &str) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.0.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(key).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(key.to_owned(), Arc::downgrade(&turn));
-            turn
-        };
-        turn.lock_owned().await
+    pub(crate) async fn lock_key(&self, key: String) -> OwnedMutexGuard<()> {
+        self.0.fill_locks.get_or_insert_with(key, AsyncMutex::default).lock_owned().await
     }
 
     pub(crate) fn failed(&self, cause: io::Error) -> CacheError {
@@ -236,7 +226,7 @@ impl Cache {
                 return Err(CacheError { folder: folder.clone(), cause });
             }
             tracing::warn!(taken = %folder.display(), folder = %spare.display(), "the cache moves, because its folder is not ours alone");
-            *self.0.usage.lock() = Usage::default();
+            *self.0.usage.lock() = Usage::new();
             *folder = spare;
         }
         Ok(folder.join(FORMAT))

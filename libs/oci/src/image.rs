@@ -118,7 +118,7 @@ impl Image {
         );
 
         let (lookup, name) = (cache.clone(), key.clone());
-        let _turn = cache.turn(&format!("{:?} {key}", self.repository.pace_setter())).await;
+        let _filling = cache.lock_key(format!("{:?} {key}", self.repository.pace_setter())).await;
         if let Some(tree) =
             blocking(move || Ok(lookup.lookup(&name).and_then(|d| Tree::cached(&lookup, &d))))
                 .await?

@@ -6,10 +6,14 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
+use towline_documents::read_text;
 
 use crate::error::excerpt;
 use crate::reference::canonical_registry;
 use crate::{Digest, Reference};
+
+/// A Secret holds 1 MiB, which can grow when it is converted from UTF-16.
+const MAX_SECRET_BYTES: usize = 2 << 20;
 
 /// A pull secret that cannot be read. It never quotes a credential.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -80,9 +84,12 @@ impl Keyring {
     ///
     /// A malformed entry is left out. It is named if a pull from its registry is denied.
     pub fn parse(origin: &str, json: &[u8]) -> Result<Self, KeyringError> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let json = read_text(json, MAX_SECRET_BYTES).map_err(|error| match error {
+            towline_documents::Error::Encoding(line) => KeyringError::Syntax(line),
+            _ => KeyringError::Shape,
+        })?;
         let root: Value =
-            serde_json::from_slice(json).map_err(|error| KeyringError::Syntax(error.line()))?;
+            serde_json::from_str(&json).map_err(|error| KeyringError::Syntax(error.line()))?;
         let entries = match field(&root, "auths").unwrap_or(&root) {
             Value::Object(entries) => Some(entries),
             Value::Null => None,

@@ -3,50 +3,40 @@
 mod auth;
 mod transport;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
+use lru::LruCache;
 use parking_lot::Mutex;
 use towline_proxy_dialer::Dialer;
 
 use self::auth::{Challenge, Token};
-use self::transport::{Reply, Transport};
+use self::transport::{Reply, Transport, table};
 use crate::keyring::Login;
 use crate::manifest::{self, Descriptor, Manifest};
 use crate::reference::DOCKER_HUB;
 use crate::{Digest, ErrorKind, Limits, PullError, Reference, Trust};
 
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
-/// Each table below only saves requests, so a full one is simply emptied.
-const MAX_REMEMBERED: usize = 1024;
-
 pub(crate) struct Registries {
     tenant: String,
     transport: Transport,
-    memory: Mutex<Memory>,
+    learned: Mutex<Learned>,
 }
 
 /// A repository's name, and the id of a login.
 type Session = (String, Option<Digest>);
 
-#[derive(Default)]
-struct Memory {
-    /// By host, or by repository for one that holds only there.
-    challenges: HashMap<String, Challenge>,
-    tokens: HashMap<Session, Token>,
-    /// By repository.
-    last_login: HashMap<String, Option<Digest>>,
+/// What earlier requests have shown. Losing an entry only costs another request.
+struct Learned {
+    /// The last challenge of each host, or of each repository that demands extra scopes.
+    challenges: LruCache<String, Challenge>,
+    tokens: LruCache<Session, Token>,
+    /// The login that last worked for each repository.
+    last_login: LruCache<String, Option<Digest>>,
     /// Layers that hold nothing for a folder, such as the base image under each version of a catalog.
-    irrelevant: HashSet<(Digest, String)>,
-}
-
-fn remember<K: std::hash::Hash + Eq, V>(table: &mut HashMap<K, V>, key: K, value: V) {
-    if table.len() >= MAX_REMEMBERED {
-        table.clear();
-    }
-    table.insert(key, value);
+    irrelevant: LruCache<(Digest, String), ()>,
 }
 
 impl Registries {
@@ -54,7 +44,12 @@ impl Registries {
         Self {
             tenant: tenant.to_owned(),
             transport: Transport::new(dialer, trust, limits),
-            memory: Mutex::default(),
+            learned: Mutex::new(Learned {
+                challenges: table(),
+                tokens: table(),
+                last_login: table(),
+                irrelevant: table(),
+            }),
         }
     }
 
@@ -98,24 +93,20 @@ impl Repository {
 
     pub(crate) fn worked_last(&self) -> bool {
         let (name, login) = self.session();
-        self.registries.memory.lock().last_login.get(&name) == Some(&login)
+        self.registries.learned.lock().last_login.get(&name) == Some(&login)
     }
 
     pub(crate) fn note_success(&self) {
         let (name, login) = self.session();
-        remember(&mut self.registries.memory.lock().last_login, name, login);
+        self.registries.learned.lock().last_login.put(name, login);
     }
 
     pub(crate) fn is_irrelevant(&self, layer: &Digest, folder: &str) -> bool {
-        self.registries.memory.lock().irrelevant.contains(&(layer.clone(), folder.to_owned()))
+        self.registries.learned.lock().irrelevant.promote(&(layer.clone(), folder.to_owned()))
     }
 
     pub(crate) fn note_irrelevant(&self, layer: &Digest, folder: &str) {
-        let irrelevant = &mut self.registries.memory.lock().irrelevant;
-        if irrelevant.len() >= MAX_REMEMBERED {
-            irrelevant.clear();
-        }
-        irrelevant.insert((layer.clone(), folder.to_owned()));
+        self.registries.learned.lock().irrelevant.put((layer.clone(), folder.to_owned()), ());
     }
 
     pub(crate) async fn head(&self, selector: &str) -> Result<Digest, PullError> {
@@ -236,14 +227,14 @@ impl Repository {
         kind: &str,
         selector: &str,
     ) -> Result<Reply, PullError> {
-        let Registries { transport, memory, .. } = &*self.registries;
+        let Registries { transport, learned, .. } = &*self.registries;
         let path = format!("/v2/{}/{kind}/{selector}", self.source.repository());
         let accept = if kind == "manifests" { manifest::ACCEPT } else { "*/*" };
         let (host, name) = (self.host(), self.source.name());
 
         let known = {
-            let challenges = &memory.lock().challenges;
-            challenges.get(&name).or_else(|| challenges.get(host)).cloned()
+            let challenges = &mut learned.lock().challenges;
+            challenges.get(&name).cloned().or_else(|| challenges.get(host).cloned())
         };
         let (sent, fresh) = match &known {
             // A realm that fails may have moved, which only the registry can tell us.
@@ -258,11 +249,11 @@ impl Repository {
             return Ok(reply);
         }
         {
-            let mut memory = memory.lock();
-            memory.tokens.remove(&self.session());
-            memory.challenges.remove(&name);
+            let mut learned = learned.lock();
+            learned.tokens.pop(&self.session());
+            learned.challenges.pop(&name);
             let key = if challenge.is_general() { host.to_owned() } else { name };
-            remember(&mut memory.challenges, key, challenge.clone());
+            learned.challenges.put(key, challenge.clone());
         }
         match self.authorization(&challenge).await?.0 {
             Some(header) => transport.registry(method, host, &path, accept, Some(&header)).await,
@@ -275,18 +266,18 @@ impl Repository {
         &self,
         challenge: &Challenge,
     ) -> Result<(Option<secrecy::SecretString>, bool), PullError> {
-        let Registries { transport, memory, .. } = &*self.registries;
+        let Registries { transport, learned, .. } = &*self.registries;
         let Challenge::Bearer(realm) = challenge else {
             return Ok((self.login.as_ref().map(|login| login.basic.clone()), true));
         };
-        if let Some(header) = memory.lock().tokens.get(&self.session()).and_then(Token::header) {
+        if let Some(header) = learned.lock().tokens.get(&self.session()).and_then(Token::header) {
             return Ok((Some(header), false));
         }
         let token = realm
             .token(transport, self.host(), self.source.repository(), self.login.as_ref())
             .await?;
         let header = token.header();
-        remember(&mut memory.lock().tokens, self.session(), token);
+        learned.lock().tokens.put(self.session(), token);
         Ok((header, true))
     }
 }

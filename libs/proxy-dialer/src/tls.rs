@@ -9,11 +9,13 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
+use towline_documents::read_text;
 
 use self::verifier::Verifier;
 use crate::ConfigError;
 
-const SECTION_START: &str = "-----BEGIN ";
+const SECTION_START: &[u8] = b"-----BEGIN ";
+const MAX_CHAIN_BYTES: usize = 2 << 20;
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let loaded = rustls_native_certs::load_native_certs();
@@ -76,11 +78,10 @@ fn builder(
 
 /// Each section of the bundle is read alone, so that a truncated or malformed one does not spoil the others.
 fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), ConfigError> {
-    let text = String::from_utf8_lossy(pem);
-    let sections = text.split(SECTION_START).skip(1);
-    let certificates = sections.filter_map(|section| {
-        CertificateDer::from_pem_slice(format!("{SECTION_START}{section}").as_bytes()).ok()
-    });
+    let starts = (0..pem.len()).filter(|&offset| pem[offset..].starts_with(SECTION_START));
+    let bounds: Vec<_> = starts.chain([pem.len()]).collect();
+    let sections = bounds.windows(2).map(|bounds| &pem[bounds[0]..bounds[1]]);
+    let certificates = sections.filter_map(|section| CertificateDer::from_pem_slice(section).ok());
     match roots.add_parsable_certificates(certificates) {
         (0, _) => Err(ConfigError::Tls("no valid PEM certificate found".into())),
         _ => Ok(()),
@@ -89,8 +90,9 @@ fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), ConfigError> {
 
 /// A chain is of no use without each of its certificates.
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+    let pem =
+        read_text(pem, MAX_CHAIN_BYTES).map_err(|error| ConfigError::Tls(error.to_string()))?;
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(found),
         Ok(_) => Err(ConfigError::Tls("no PEM certificate found".into())),
         Err(_) => Err(ConfigError::Tls("a PEM certificate is malformed".into())),

@@ -1,4 +1,6 @@
-use std::collections::HashMap;
+//! gRPC channels from one service to another.
+
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -6,6 +8,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use hyper_util::rt::TokioIo;
+use lru::LruCache;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
@@ -20,8 +23,8 @@ use crate::{ServiceName, tls, trace};
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// A frozen peer is noticed within twice this.
 pub(crate) const PING: Duration = Duration::from_secs(5);
-/// Replicas come and go. Past this many the table starts afresh, which disturbs no call in flight.
-const MAX_CONNECTIONS: usize = 64;
+/// Replicas come and go. Past this many the least recently used is dropped, and its calls still finish.
+const MAX_CONNECTIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 type Locate = dyn Fn() -> Option<String> + Send + Sync;
 
@@ -29,13 +32,16 @@ type Locate = dyn Fn() -> Option<String> + Send + Sync;
 #[derive(Clone)]
 pub struct Connections {
     tls: Option<tls::Files>,
-    open: Arc<Mutex<HashMap<(ServiceName, String), tonic::transport::Channel>>>,
+    open: Arc<Mutex<LruCache<(ServiceName, String), tonic::transport::Channel>>>,
 }
 
 impl Connections {
     /// With `tls_dir`, which holds `tls.crt`, `tls.key` and `ca.crt`, connections use mutual TLS.
     pub fn new(tls_dir: Option<&Path>) -> Self {
-        Self { tls: tls_dir.map(tls::Files::in_dir), open: Arc::default() }
+        Self {
+            tls: tls_dir.map(tls::Files::in_dir),
+            open: Arc::new(Mutex::new(LruCache::new(MAX_CONNECTIONS))),
+        }
     }
 
     /// A channel to `service`, which asks `locate` for its `host:port` on every call.
@@ -77,10 +83,7 @@ impl Connections {
                 }))
             }
         };
-        if open.len() >= MAX_CONNECTIONS {
-            open.clear();
-        }
-        open.insert(key, channel.clone());
+        open.put(key, channel.clone());
         Ok(channel)
     }
 }

@@ -1,8 +1,10 @@
 //! HTTP as registries speak it: the choice of scheme, redirects, throttling and stalls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::error::Error;
+use std::hash::Hash;
 use std::io;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,15 +14,16 @@ use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use lru::LruCache;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, sleep, timeout};
+use towline_backoff::Backoff;
 use towline_proxy_dialer::{DialError, Dialer};
 use url::{Host, Position, Url};
 
 pub(super) use self::reply::Reply;
 use self::trust::Roots;
-use super::remember;
 use crate::error::excerpt;
 use crate::{ErrorKind, Limits, PullError, Trust};
 
@@ -35,6 +38,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(10);
 const MAX_WARNINGS: usize = 32;
+const MAX_TABLE_ENTRIES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 type Http = legacy::Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
@@ -49,10 +53,10 @@ pub(super) struct Transport {
     trust: Trust,
     pub(super) limits: Limits,
     /// Made on first use: most guests never pull.
-    clients: Mutex<HashMap<Roots, Http>>,
+    clients: Mutex<LruCache<Roots, Http>>,
     /// How each registry last answered.
-    schemes: Mutex<HashMap<String, Scheme>>,
-    throttled_until: Mutex<HashMap<String, Instant>>,
+    schemes: Mutex<LruCache<String, Scheme>>,
+    throttled_until: Mutex<LruCache<String, Instant>>,
     /// The registries' warnings that have been logged.
     warned: Mutex<HashSet<String>>,
 }
@@ -90,6 +94,11 @@ impl From<PullError> for Failure {
     }
 }
 
+/// A bounded table that takes no memory while it is empty, since most guests never pull.
+pub(super) fn table<K: Hash + Eq, V>() -> LruCache<K, V> {
+    LruCache::sparse(MAX_TABLE_ENTRIES)
+}
+
 fn authority(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
@@ -111,8 +120,15 @@ fn registry_url(scheme: &str, host: &str, path: &str) -> Result<Url, PullError> 
 
 impl Transport {
     pub(super) fn new(dialer: Dialer, trust: Trust, limits: Limits) -> Self {
-        let (clients, schemes, throttled_until, warned) = Default::default();
-        Self { dialer, trust: trust.canonical(), limits, clients, schemes, throttled_until, warned }
+        Self {
+            dialer,
+            trust: trust.canonical(),
+            limits,
+            clients: Mutex::new(table()),
+            schemes: Mutex::new(table()),
+            throttled_until: Mutex::new(table()),
+            warned: Mutex::default(),
+        }
     }
 
     /// Whether `host` means the same server to every tenant: we choose the route, or public roots vouch for it.
@@ -165,7 +181,7 @@ impl Transport {
             && https.port_or_known_default() != http.port_or_known_default();
         match self.follow(call(https)).await {
             Ok(reply) if reply.is_from_a_registry() => {
-                remember(&mut self.schemes.lock(), host.into(), Scheme::Https);
+                self.schemes.lock().put(host.into(), Scheme::Https);
                 Ok(reply)
             }
             Ok(reply) if may_be_another_server && known.is_none() => {
@@ -194,11 +210,11 @@ impl Transport {
         let mut schemes = self.schemes.lock();
         match &outcome {
             Ok(reply) if reply.is_from_a_registry() => {
-                remember(&mut schemes, host.into(), Scheme::Http)
+                schemes.put(host.into(), Scheme::Http);
             }
             // 400 is what a server that has since turned to TLS says.
             Ok(reply) if reply.status() != StatusCode::BAD_REQUEST => {}
-            _ => _ = schemes.remove(host),
+            _ => _ = schemes.pop(host),
         }
         outcome
     }
@@ -257,7 +273,7 @@ impl Transport {
 
     async fn patiently(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
-        let mut attempt = 0;
+        let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_jitter(0.25);
         loop {
             // Before each try, since another request may have been told to wait meanwhile.
             if !self.throttled_for(host).is_zero() {
@@ -270,16 +286,14 @@ impl Transport {
                 return Ok(response);
             }
             let asked = retry_after::wait(response.headers()).min(LONGEST_RETRY_AFTER);
-            if asked > LONGEST_PAUSE || attempt == RETRIES {
+            if asked > LONGEST_PAUSE || backoff.failures() == RETRIES {
                 if asked > self.throttled_for(host) {
                     let until = Instant::now() + asked;
-                    remember(&mut self.throttled_until.lock(), host.to_owned(), until);
+                    self.throttled_until.lock().put(host.to_owned(), until);
                 }
                 return Ok(response);
             }
-            sleep(asked.max((FIRST_PAUSE * (1 << attempt)).mul_f64(0.75 + fastrand::f64() / 2.0)))
-                .await;
-            attempt += 1;
+            sleep(asked.max(backoff.fail())).await;
         }
     }
 
@@ -349,7 +363,7 @@ impl Transport {
             .pool_idle_timeout(Duration::from_secs(30))
             .pool_max_idle_per_host(4)
             .build(connector.wrap_connector(self.dialer.clone()));
-        remember(&mut self.clients.lock(), roots, client.clone());
+        self.clients.lock().put(roots, client.clone());
         Ok(client)
     }
 }

@@ -63,3 +63,16 @@ fn a_bad_certificate_does_not_spoil_its_bundle() {
         assert!(roots(bad.as_bytes()).is_err(), "{bad}");
     }
 }
+
+#[test]
+fn a_bundle_may_have_comments_in_any_encoding() {
+    let bundle = [b"# Autorit\xe9\n", authority("r.test", 3000).pem().as_bytes()].concat();
+    assert_eq!(roots(&bundle).unwrap().len(), 1);
+}
+
+#[test]
+fn a_chain_may_begin_with_a_byte_order_mark() {
+    let marked = format!("\u{feff}{}", authority("r.test", 3000).pem());
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(certificates(marked.as_bytes()).unwrap(), certificates(&utf16).unwrap());
+}
