@@ -68,14 +68,9 @@ const fn global(
     stage: Stage,
     api_version: Option<&'static str>,
 ) -> Kind {
-    Kind {
-        name,
-        plural: Cow::Borrowed(plural),
-        namespaced: false,
-        stage,
-        api_version,
-        is_namesake: false,
-    }
+    let mut kind = namespaced(name, plural, stage, api_version);
+    kind.namespaced = false;
+    kind
 }
 
 static KINDS: [Kind; 22] = [

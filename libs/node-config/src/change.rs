@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::content::{Content, Context};
 use crate::document::Document;
-use crate::haproxy::{ApiProxy, Via};
+use crate::haproxy::{Address, ApiProxy, Via};
 use crate::resolve::Checks;
 use crate::token::Token;
 
@@ -22,7 +22,7 @@ pub struct Change {
 
 impl Change {
     /// The reason given when the hash differs and nothing that we can see does.
-    pub const UNEXPLAINED: &str = "Unexplained";
+    pub(crate) const UNEXPLAINED: &str = "Unexplained";
 
     fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
@@ -106,16 +106,10 @@ fn of_api_proxy(old: &ApiProxy, new: &ApiProxy) -> Vec<Change> {
         (Via::Haproxy { .. }, Via::HttpProxy(_)) => vec![said("API traffic moves from HAProxy to the HTTP proxy")],
         (Via::HttpProxy(_), Via::Haproxy { .. }) => vec![said("API traffic moves from the HTTP proxy to HAProxy")],
     };
-    changes.push(route(
-        "the node-local API address",
-        &old.listen.to_string(),
-        &new.listen.to_string(),
-    ));
-    changes.push(route(
-        "the API server's address",
-        &old.upstream.to_string(),
-        &new.upstream.to_string(),
-    ));
+    let address =
+        |what, old: &Address, new: &Address| route(what, &old.to_string(), &new.to_string());
+    changes.push(address("the node-local API address", &old.listen, &new.listen));
+    changes.push(address("the API server's address", &old.upstream, &new.upstream));
     changes.into_iter().flatten().collect()
 }
 
@@ -124,31 +118,19 @@ pub(crate) fn of_context(old: &Context, new: &Context) -> Vec<Change> {
         let (old, new) = (old.global.lines().nth(index)?, new.global.lines().nth(index)?);
         (old != new).then(|| Change::new(reason, format!("the HostedCluster's {field} changes")))
     };
-    let changes = [
-        Change::of_value("Version", "the version", &old.version, &new.version),
-        Change::of_value(
-            "PullSecret",
-            "the pull secret's name",
-            &old.pull_secret,
-            &new.pull_secret,
-        ),
-        Change::of_value(
-            "TrustBundle",
-            "the trust bundle's name",
-            &old.trust_bundle,
-            &new.trust_bundle,
-        ),
-        Change::of_value(
-            "OSStream",
-            "the chosen operating system stream",
-            &old.stream,
-            &new.stream,
-        ),
+    let values = [
+        ("Version", "the version", &old.version, &new.version),
+        ("PullSecret", "the pull secret's name", &old.pull_secret, &new.pull_secret),
+        ("TrustBundle", "the trust bundle's name", &old.trust_bundle, &new.trust_bundle),
+        ("OSStream", "the chosen operating system stream", &old.stream, &new.stream),
+    ];
+    let values = values.map(|(reason, what, old, new)| Change::of_value(reason, what, old, new));
+    let settings = [
         line(0, "ProxySettings", "spec.configuration.proxy"),
         line(1, "ImageSettings", "spec.configuration.image"),
         line(2, "TLSProfile", "spec.configuration.apiServer.tlsSecurityProfile"),
     ];
-    changes.into_iter().flatten().collect()
+    values.into_iter().chain(settings).flatten().collect()
 }
 
 /// Adds what has changed outside the documents since `token` was written, and says whether its hash was reproduced.

@@ -19,6 +19,7 @@ const MEMO_BYTES: usize = 32 << 20;
 const SEPARATOR: &str = "\n---\n";
 const ROLE: &str = "machineconfiguration.openshift.io/role";
 
+#[derive(Default)]
 pub(crate) struct Document {
     /// `Kind/name`.
     pub(crate) title: String,
@@ -174,14 +175,7 @@ impl Document {
                 }
                 _ => text.into(),
             };
-            return Ok(Self {
-                title,
-                meaning,
-                verbatim: true,
-                selects_runc: false,
-                api_proxy: None,
-                aliased_values,
-            });
+            return Ok(Self { title, meaning, verbatim: true, aliased_values, ..Self::default() });
         }
 
         typed["apiVersion"] = api.into();
@@ -214,14 +208,7 @@ impl Document {
     /// A live document that we cannot read. It equals nothing that a ConfigMap can hold.
     pub(crate) fn opaque(text: &str) -> Self {
         let title = "an unreadable document".to_owned();
-        Self {
-            title,
-            meaning: text.into(),
-            verbatim: true,
-            selects_runc: false,
-            api_proxy: None,
-            aliased_values: 0,
-        }
+        Self { title, meaning: text.into(), verbatim: true, ..Self::default() }
     }
 }
 

@@ -312,16 +312,8 @@ fn trust_bundle_hash(inputs: &Inputs, name: &str) -> Result<String, Error> {
     if name.is_empty() {
         return Ok(crate::hash([""]));
     }
-    let hash = inputs
-        .trust_bundle
-        .as_ref()
-        .and_then(|map| map.trust_bundle_hash.as_deref())
-        .map(str::to_owned);
-    hash.ok_or_else(|| {
-        Error::missing(
-            "ConfigMap",
-            inputs.name().sibling(name),
-            "does not exist, or lacks the key ca-bundle.crt",
-        )
-    })
+    let hash = inputs.trust_bundle.as_ref().and_then(|map| map.trust_bundle_hash.as_deref());
+    let problem = "does not exist, or lacks the key ca-bundle.crt";
+    hash.map(str::to_owned)
+        .ok_or_else(|| Error::missing("ConfigMap", inputs.name().sibling(name), problem))
 }

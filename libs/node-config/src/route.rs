@@ -154,16 +154,10 @@ fn upstream(inputs: &Inputs, cluster: &HostedCluster) -> Result<(Address, bool),
         let balanced = services.any(|s| {
             s.service == "APIServer" && s.service_publishing_strategy.r#type == "LoadBalancer"
         });
-        let address = Address::new(
-            &format!("api.{}.hypershift.local", name.name),
-            if balanced { 6443 } else { 443 },
-        );
-        return Ok((
-            address.ok_or_else(|| {
-                Error::invalid("HostedCluster", name, "its name is not a DNS name")
-            })?,
-            false,
-        ));
+        let port = if balanced { 6443 } else { 443 };
+        let address = Address::new(&format!("api.{}.hypershift.local", name.name), port);
+        let invalid = || Error::invalid("HostedCluster", name, "its name is not a DNS name");
+        return Ok((address.ok_or_else(invalid)?, false));
     }
     let secret = cluster
         .status
@@ -171,39 +165,27 @@ fn upstream(inputs: &Inputs, cluster: &HostedCluster) -> Result<(Address, bool),
         .map(|status| &status.kubeconfig.name)
         .filter(|name| !name.is_empty());
     let Some(secret) = secret.map(|secret| name.sibling(secret)) else {
+        let problem = "has no status.kubeconfig yet; wait for its control plane";
+        return Err(Error::missing("HostedCluster", name, problem));
+    };
+    let Some(server) = inputs.kubeconfig.as_ref().and_then(|secret| secret.server.as_ref()) else {
         return Err(Error::missing(
-            "HostedCluster",
-            name,
-            "has no status.kubeconfig yet; wait for its control plane",
+            "Secret",
+            secret,
+            "does not exist, or lacks the key kubeconfig",
         ));
     };
-    let public = match inputs.kubeconfig.as_ref().and_then(|secret| secret.server.as_ref()) {
-        None => {
-            return Err(Error::missing(
-                "Secret",
-                secret,
-                "does not exist, or lacks the key kubeconfig",
-            ));
-        }
-        Some(server) => Url::parse(server).ok_or_else(|| {
-            Error::invalid(
-                "Secret",
-                secret,
-                "the kubeconfig's current context must name a server by an HTTP(S) URL",
-            )
-        })?,
+    let Some(public) = Url::parse(server) else {
+        let problem = "the kubeconfig's current context must name a server by an HTTP(S) URL";
+        return Err(Error::invalid("Secret", secret, problem));
     };
     if !uses_shared_ingress(cluster) {
         return Ok((public.address, false));
     }
     let ip = inputs.router.as_deref().filter(|ip| ip.parse::<IpAddr>().is_ok());
-    let address = ip.and_then(|ip| Address::new(ip, 6443));
-    Ok((
-        address.ok_or_else(|| {
-            Error::missing("Service", router(), "does not exist, or has no load balancer IP")
-        })?,
-        true,
-    ))
+    let missing =
+        || Error::missing("Service", router(), "does not exist, or has no load balancer IP");
+    Ok((ip.and_then(|ip| Address::new(ip, 6443)).ok_or_else(missing)?, true))
 }
 
 fn needs_proxy(cluster: &HostedCluster, listen: &Address, upstream: &Address) -> bool {

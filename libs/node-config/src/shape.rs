@@ -154,33 +154,23 @@ impl Shape {
     }
 
     fn ordered(self, value: &Value) -> String {
-        let entry = |key: &str, shape: Self, value| {
-            format!("{}:{}", Value::from(key), shape.ordered(value))
+        let entry = |key: &str, shape: Self| {
+            Some(format!("{}:{}", Value::from(key), shape.ordered(value.get(key)?)))
         };
+        let object = |entries: Vec<String>| format!("{{{}}}", entries.join(","));
         match (self, value) {
             (List(item), Value::Array(items)) => {
-                format!(
-                    "[{}]",
-                    items.iter().map(|value| item.ordered(value)).collect::<Vec<_>>().join(",")
-                )
+                let items: Vec<_> = items.iter().map(|value| item.ordered(value)).collect();
+                format!("[{}]", items.join(","))
             }
             (Table(item), Value::Object(map)) => {
                 let mut keys: Vec<_> = map.keys().collect();
                 keys.sort();
-                format!(
-                    "{{{}}}",
-                    keys.iter()
-                        .map(|key| entry(key, *item, &map[*key]))
-                        .collect::<Vec<_>>()
-                        .join(",")
-                )
+                object(keys.into_iter().filter_map(|key| entry(key, *item)).collect())
             }
-            (Struct(fields), Value::Object(map)) => {
+            (Struct(fields), Value::Object(_)) => {
                 let fields = fields.iter().map(|field| field.parts());
-                let entries: Vec<_> = fields
-                    .filter_map(|(key, shape)| Some(entry(key, shape, map.get(key)?)))
-                    .collect();
-                format!("{{{}}}", entries.join(","))
+                object(fields.filter_map(|(key, shape)| entry(key, shape)).collect())
             }
             _ => value.to_string(),
         }

@@ -24,19 +24,18 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use towline_weak_map::WeakMap;
 
 use self::private::{Claim, claim};
-use crate::Digest;
 use crate::digest::Hasher;
+use crate::{Digest, ErrorKind, PullError};
 
 const FORMAT: &str = "v1";
 /// What the smallest file takes on disk.
 const BLOCK: u64 = 4096;
 
-/// The cache's disk failed.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot write to the cache in {}: {cause}; give it free, writable space", .folder.display())]
-pub struct CacheError {
-    folder: PathBuf,
-    cause: io::Error,
+fn disk_error(folder: &Path, cause: &io::Error) -> PullError {
+    let folder = folder.display();
+    let message =
+        format!("cannot write to the cache in {folder}: {cause}; give it free, writable space");
+    PullError::new(ErrorKind::Storage, message)
 }
 
 /// The cache. Its methods block, and clones share it.
@@ -139,9 +138,9 @@ impl Cache {
     }
 
     /// Starts a new file.
-    pub fn writer(&self) -> Result<CacheWriter, CacheError> {
+    pub(crate) fn writer(&self) -> Result<CacheWriter, PullError> {
         let file =
-            NamedTempFile::new_in(self.folder("scratch")?).map_err(|error| self.failed(error))?;
+            NamedTempFile::new_in(self.folder("scratch")?).map_err(|error| self.failed(&error))?;
         Ok(CacheWriter { cache: self.clone(), file, hasher: Hasher::sha256() })
     }
 
@@ -168,9 +167,9 @@ impl Cache {
     }
 
     /// Records that `key` leads to `digest`.
-    pub fn link(&self, key: &str, digest: &Digest) -> Result<(), CacheError> {
+    pub fn link(&self, key: &str, digest: &Digest) -> Result<(), PullError> {
         let mut writer = self.writer()?;
-        writer.write_all(digest.as_str().as_bytes()).map_err(|error| self.failed(error))?;
+        writer.write_all(digest.as_str().as_bytes()).map_err(|error| self.failed(&error))?;
         self.publish(writer.file, "links", &Digest::of(key.as_bytes())).map(drop)
     }
 
@@ -192,13 +191,13 @@ impl Cache {
     }
 
     /// A nameless file on the cache's disk, outside its limit.
-    pub fn scratch_file(&self) -> Result<File, CacheError> {
-        tempfile::tempfile_in(self.folder("scratch")?).map_err(|error| self.failed(error))
+    pub(crate) fn scratch_file(&self) -> Result<File, PullError> {
+        tempfile::tempfile_in(self.folder("scratch")?).map_err(|error| self.failed(&error))
     }
 
     /// A temporary folder on the cache's disk, outside its limit. One that a kill leaves goes at the next start.
-    pub fn scratch_dir(&self) -> Result<TempDir, CacheError> {
-        TempDir::new_in(self.folder("scratch")?).map_err(|error| self.failed(error))
+    pub(crate) fn scratch_dir(&self) -> Result<TempDir, PullError> {
+        TempDir::new_in(self.folder("scratch")?).map_err(|error| self.failed(&error))
     }
 
     /// Waits until nobody else is filling `key`, so that many callers cause one download.
@@ -206,16 +205,14 @@ impl Cache {
         self.0.fill_locks.get_or_insert_with(key, AsyncMutex::default).lock_owned().await
     }
 
-    pub(crate) fn failed(&self, cause: io::Error) -> CacheError {
-        CacheError { folder: self.0.folder.lock().join(FORMAT), cause }
+    pub(crate) fn failed(&self, cause: &io::Error) -> PullError {
+        disk_error(&self.0.folder.lock().join(FORMAT), cause)
     }
 
     /// The folder of this format, within one that is private now.
-    fn root(&self) -> Result<PathBuf, CacheError> {
+    fn root(&self) -> Result<PathBuf, PullError> {
         let mut folder = self.0.folder.lock();
-        let claim = |folder: &Path| {
-            claim(folder).map_err(|cause| CacheError { folder: folder.to_owned(), cause })
-        };
+        let claim = |folder: &Path| claim(folder).map_err(|cause| disk_error(folder, &cause));
         if claim(&folder)? == Claim::Taken {
             let suffix = format!("{:032x}", fastrand::u128(..));
             let spare = self.0.wanted.with_added_extension(suffix);
@@ -223,7 +220,7 @@ impl Cache {
                 let _ = fs::remove_dir(&spare);
                 let cause =
                     io::Error::other("its file system cannot close a folder to other users");
-                return Err(CacheError { folder: folder.clone(), cause });
+                return Err(disk_error(&folder, &cause));
             }
             tracing::warn!(taken = %folder.display(), folder = %spare.display(), "the cache moves, because its folder is not ours alone");
             *self.0.usage.lock() = Usage::new();
@@ -232,23 +229,23 @@ impl Cache {
         Ok(folder.join(FORMAT))
     }
 
-    fn folder(&self, kind: &str) -> Result<PathBuf, CacheError> {
+    fn folder(&self, kind: &str) -> Result<PathBuf, PullError> {
         let folder = self.root()?.join(kind);
-        fs::create_dir_all(&folder).map(|()| folder).map_err(|error| self.failed(error))
+        fs::create_dir_all(&folder).map(|()| folder).map_err(|error| self.failed(&error))
     }
 
-    fn publish(&self, file: NamedTempFile, kind: &str, name: &Digest) -> Result<File, CacheError> {
+    fn publish(&self, file: NamedTempFile, kind: &str, name: &Digest) -> Result<File, PullError> {
         let path = self.folder(kind)?.join(name.hex());
         let mut file = match file.persist(&path) {
             Ok(file) => file,
             // The cache was deleted meanwhile. The open file is still good.
             Err(error) if error.error.kind() == io::ErrorKind::NotFound => error.file.into_file(),
-            Err(error) => return Err(self.failed(error.error)),
+            Err(error) => return Err(self.failed(&error.error)),
         };
         let size = file
             .stream_position()
             .and_then(|size| file.rewind().map(|()| size))
-            .map_err(|e| self.failed(e))?;
+            .map_err(|e| self.failed(&e))?;
         self.0.usage.lock().touch(path, size, self.0.limit);
         Ok(file)
     }
@@ -268,7 +265,7 @@ fn hash(file: &mut File) -> io::Result<(Digest, u64)> {
 }
 
 /// A file on its way into the [`Cache`]. Dropping it leaves nothing behind.
-pub struct CacheWriter {
+pub(crate) struct CacheWriter {
     cache: Cache,
     file: NamedTempFile,
     hasher: Hasher,
@@ -276,7 +273,7 @@ pub struct CacheWriter {
 
 impl CacheWriter {
     /// Adds the file, and returns its digest and the file itself, rewound.
-    pub fn commit(self) -> Result<(Digest, File), CacheError> {
+    pub(crate) fn commit(self) -> Result<(Digest, File), PullError> {
         let digest = self.hasher.finish();
         self.cache.publish(self.file, "blobs", &digest).map(|file| (digest, file))
     }

@@ -44,7 +44,7 @@ impl Client {
                 if digests.len() > MAX_LIST_DEPTH {
                     let message =
                         format!("its manifest lists nest more than {MAX_LIST_DEPTH} deep");
-                    return Err(PullError::new(ErrorKind::TooLarge, message));
+                    return Err(PullError::too_large(message));
                 }
                 manifest = repository.child(&child).await?;
                 digests.push(child.digest);

@@ -68,13 +68,10 @@ impl FromStr for Digest {
         match text.split_once(':') {
             Some(("sha256", hex)) if is_hex(hex, 64) => Ok(Self(text.to_owned())),
             Some(("sha512", hex)) if is_hex(hex, 128) => Ok(Self(text.to_owned())),
-            _ => Err(PullError::new(
-                ErrorKind::Invalid,
-                format!(
-                    "{:?} is not a digest; write sha256: and 64 lower-case hex digits",
-                    excerpt(text)
-                ),
-            )),
+            _ => Err(PullError::invalid(format!(
+                "{:?} is not a digest; write sha256: and 64 lower-case hex digits",
+                excerpt(text)
+            ))),
         }
     }
 }

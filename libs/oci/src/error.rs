@@ -1,7 +1,5 @@
 //! Why a pull failed.
 
-use crate::CacheError;
-
 /// The class of a [`PullError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,6 +39,14 @@ impl PullError {
         Self { kind, message: message.into(), is_outage }
     }
 
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn too_large(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::TooLarge, message)
+    }
+
     /// The failure of an image's sources together, with a `hint` after their messages.
     pub(crate) fn of_all(failures: &[Self], hint: Option<String>) -> Self {
         // An image is gone only if every source says so.
@@ -66,12 +72,6 @@ impl PullError {
     /// of reach.
     pub fn is_outage(&self) -> bool {
         self.is_outage
-    }
-}
-
-impl From<CacheError> for PullError {
-    fn from(error: CacheError) -> Self {
-        Self::new(ErrorKind::Storage, error.to_string())
     }
 }
 

@@ -42,7 +42,7 @@ impl Image {
             let message = format!(
                 "the image exceeds the limit of {MAX_LAYERS} layers or {limit} compressed bytes"
             );
-            return Err(PullError::new(ErrorKind::TooLarge, message));
+            return Err(PullError::too_large(message));
         }
         Ok(Self { reference, digest, config: manifest.config, layers, repository })
     }
@@ -70,9 +70,8 @@ impl Image {
             error.context(format_args!("cannot pull {}: its config", self.reference))
         };
         let bytes = self.repository.small_blob(config, MAX_CONFIG_BYTES).await.map_err(failed)?;
-        let document: Document = serde_json::from_slice(&bytes).map_err(|error| {
-            failed(PullError::new(ErrorKind::Invalid, excerpt(&error.to_string())))
-        })?;
+        let document: Document = serde_json::from_slice(&bytes)
+            .map_err(|error| failed(PullError::invalid(excerpt(&error.to_string()))))?;
         Ok(document.config.and_then(|config| config.labels).unwrap_or_default())
     }
 
@@ -103,10 +102,7 @@ impl Image {
     /// The files under `folder`, at most `limit` bytes of them. A cache hit downloads nothing.
     pub async fn unpack(&self, folder: &str, limit: u64, cache: &Cache) -> Result<Tree, PullError> {
         let folder = normalize(folder).ok_or_else(|| {
-            PullError::new(
-                ErrorKind::Invalid,
-                format!("the folder {:?} lies outside the image", excerpt(folder)),
-            )
+            PullError::invalid(format!("the folder {:?} lies outside the image", excerpt(folder)))
         })?;
         let layers: Vec<_> = self.layers.iter().map(|layer| layer.digest.as_str()).collect();
         // The manifest's digest is in the key because a registry authorises manifests. One that merely lists another
@@ -200,7 +196,7 @@ impl Budget {
             let message = format!(
                 "the image's layers expand past the limit of {bytes} bytes or {entries} entries; make the image smaller"
             );
-            PullError::new(ErrorKind::TooLarge, message)
+            PullError::too_large(message)
         })
     }
 }
@@ -225,7 +221,7 @@ fn search(
         match change {
             Change::File(_, size) if path == wanted && size > limit => {
                 let message = format!("/{path} exceeds the limit of {limit} bytes");
-                return Err(PullError::new(ErrorKind::TooLarge, message));
+                return Err(PullError::too_large(message));
             }
             Change::File(content, _) if path == wanted => {
                 let mut bytes = Vec::new();

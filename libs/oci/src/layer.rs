@@ -53,10 +53,6 @@ pub(crate) fn within<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     if folder.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
 
-fn too_large(message: &str) -> PullError {
-    PullError::new(ErrorKind::TooLarge, message)
-}
-
 pub(crate) fn unreadable(error: &io::Error) -> PullError {
     if let Some(cause) = error.get_ref() {
         if let Some(ours) = cause.downcast_ref::<PullError>() {
@@ -64,7 +60,7 @@ pub(crate) fn unreadable(error: &io::Error) -> PullError {
         }
         let zstd = cause.downcast_ref::<zstd::Error>();
         if zstd.is_some_and(|error| error.is(ZSTD_error_frameParameter_windowTooLarge)) {
-            return too_large(
+            return PullError::too_large(
                 "its zstd window exceeds the limit of 32 MiB; compress it at level 20 or less, without --long",
             );
         }
@@ -86,7 +82,7 @@ impl<R: Read> Read for Metered<'_, R> {
         let count = self.inner.read(buf)?;
         self.ended.set(count == 0 && !buf.is_empty());
         let left = self.allowance.get().checked_sub(count as u64);
-        let exceeded = || too_large("an entry's headers exceed the limit of 1 MiB");
+        let exceeded = || PullError::too_large("an entry's headers exceed the limit of 1 MiB");
         self.allowance.set(left.ok_or_else(|| io::Error::other(exceeded()))?);
         Ok(count)
     }
@@ -130,7 +126,7 @@ pub(crate) fn read(
         let (size, headers) = (entry.size(), MAX_HEADER_BYTES - allowance.get());
         let left = budget.checked_sub(size.saturating_add(headers).max(LEAST_ENTRY_BYTES));
         *budget = left.unwrap_or(0);
-        left.ok_or_else(|| too_large("the image's layers expand past the limit"))?;
+        left.ok_or_else(|| PullError::too_large("the image's layers expand past the limit"))?;
         allowance.set(size);
 
         let raw = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -166,12 +162,8 @@ pub(crate) fn read(
                 visit(&path, Change::File(&mut entry, size))?;
             }
             (None, EntryType::Link) => {
-                visit(
-                    &path,
-                    Change::HardLink(
-                        normalize(&link).ok_or_else(|| refuse("links outside the image"))?,
-                    ),
-                )?;
+                let target = normalize(&link).ok_or_else(|| refuse("links outside the image"))?;
+                visit(&path, Change::HardLink(target))?;
             }
             (None, EntryType::Symlink) => {
                 let base = if link.starts_with('/') { "" } else { parent };

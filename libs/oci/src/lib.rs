@@ -31,7 +31,7 @@ mod settings;
 mod signature;
 mod tree;
 
-pub use cache::{Cache, CacheError, CacheWriter};
+pub use cache::Cache;
 pub use client::Client;
 pub use digest::Digest;
 pub use error::{ErrorKind, PullError};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::error::excerpt;
-use crate::{Digest, ErrorKind, Platform, PullError};
+use crate::{Digest, Platform, PullError};
 
 pub(crate) const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
@@ -92,7 +92,7 @@ pub(crate) struct Manifest {
 }
 
 fn unreadable(why: &str) -> PullError {
-    PullError::new(ErrorKind::Invalid, format!("unreadable manifest: {why}"))
+    PullError::invalid(format!("unreadable manifest: {why}"))
 }
 
 impl Manifest {
@@ -129,9 +129,9 @@ impl Manifest {
     pub(crate) fn child(&self, platform: Platform) -> Result<Option<Descriptor>, PullError> {
         let Some(children) = &self.manifests else { return Ok(None) };
         let ranked = children.iter().filter_map(|child| Some((child.rank(platform)?, child)));
-        let (_, child) = ranked.min_by_key(|(rank, _)| *rank).ok_or_else(|| {
-            PullError::new(ErrorKind::Invalid, "its manifest list names no image")
-        })?;
+        let (_, child) = ranked
+            .min_by_key(|(rank, _)| *rank)
+            .ok_or_else(|| PullError::invalid("its manifest list names no image"))?;
         let Descriptor { media_type, digest, size, annotations, artifact_type, platform } =
             child.clone();
         let digest = digest.parse()?;

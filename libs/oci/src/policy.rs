@@ -64,15 +64,10 @@ impl Policy {
     }
 
     pub(crate) fn check_not_blocked(&self, reference: &Reference) -> Result<(), PullError> {
-        self.blocked.iter().find(|scope| reference.covered_by(scope).is_some()).map_or(
-            Ok(()),
-            |scope| {
-                Err(PullError::new(
-                    ErrorKind::Forbidden,
-                    format!("{scope} is among the cluster's blockedRegistries"),
-                ))
-            },
-        )
+        let covers = |scope: &&String| reference.covered_by(scope).is_some();
+        let Some(scope) = self.blocked.iter().find(covers) else { return Ok(()) };
+        let message = format!("{scope} is among the cluster's blockedRegistries");
+        Err(PullError::new(ErrorKind::Forbidden, message))
     }
 
     pub(crate) fn signature_rules(&self, reference: &Reference) -> Vec<&SignatureRule> {

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use crate::error::excerpt;
-use crate::{Digest, ErrorKind, PullError};
+use crate::{Digest, PullError};
 
 pub(crate) const DOCKER_HUB: &str = "docker.io";
 const MAX_NAME: usize = 255;
@@ -104,7 +104,7 @@ impl Reference {
                 excerpt(&text),
                 excerpt(scope)
             );
-            return Err(PullError::new(ErrorKind::Invalid, message));
+            return Err(PullError::invalid(message));
         }
         Ok(moved)
     }
@@ -162,10 +162,7 @@ impl FromStr for Reference {
         let invalid = |why: &str| {
             let shown = excerpt(text);
             let form = "REGISTRY/REPOSITORY:TAG or REGISTRY/REPOSITORY@DIGEST";
-            PullError::new(
-                ErrorKind::Invalid,
-                format!("{shown:?} is not an image reference ({why}); write {form}"),
-            )
+            PullError::invalid(format!("{shown:?} is not an image reference ({why}); write {form}"))
         };
         let (rest, digest) = match text.trim().split_once('@') {
             Some((rest, digest)) => {

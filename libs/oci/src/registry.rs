@@ -163,7 +163,7 @@ impl Repository {
     ) -> Result<Vec<u8>, PullError> {
         if *size > limit {
             let message = format!("{digest} has {size} bytes, past the limit of {limit}");
-            return Err(PullError::new(ErrorKind::TooLarge, message));
+            return Err(PullError::too_large(message));
         }
         let reply = self.request(Method::GET, kind, digest.as_str()).await?.success().await?;
         let bytes = reply.bytes(limit).await?;

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use crate::error::excerpt;
 use crate::layer::{self, Change, within};
-use crate::{Cache, Digest, ErrorKind, PullError};
+use crate::{Cache, Digest, PullError};
 
 const MAX_FILES: usize = 100_000;
 /// One entry can imply hundreds of them.
@@ -131,7 +131,7 @@ impl Flattener {
     }
 
     fn excess(&self, what: &str) -> PullError {
-        PullError::new(ErrorKind::TooLarge, format!("/{} has {what}", self.folder))
+        PullError::too_large(format!("/{} has {what}", self.folder))
     }
 
     /// In order of their paths, the files of a folder are neighbours.
@@ -161,7 +161,7 @@ impl Flattener {
                 count => {
                     self.spool
                         .write_all(&buffer[..count])
-                        .map_err(|error| self.cache.failed(error))?;
+                        .map_err(|error| self.cache.failed(&error))?;
                     copied += count as u64;
                 }
             }
@@ -174,7 +174,7 @@ impl Flattener {
         }
         let message =
             format!("the files under /{} exceed the limit of {} bytes", self.folder, self.limit);
-        Err(PullError::new(ErrorKind::TooLarge, message))
+        Err(PullError::too_large(message))
     }
 
     fn content<'a>(&'a self, mut node: &'a Node) -> Option<(u64, u64)> {
@@ -189,7 +189,7 @@ impl Flattener {
 
     pub(crate) fn finish(self) -> Result<Tree, PullError> {
         self.check_folders()?;
-        let failed = |error| self.cache.failed(error);
+        let failed = |error| self.cache.failed(&error);
         let mut archive =
             tar::Builder::new(BufWriter::with_capacity(1 << 16, self.cache.writer()?));
         let mut total = 0;
@@ -244,7 +244,7 @@ impl Tree {
         mut self,
         read: impl FnOnce(&Path, &[String]) -> T,
     ) -> Result<T, PullError> {
-        let failed = |error| PullError::from(self.cache.failed(error));
+        let failed = |error| self.cache.failed(&error);
         let folder = self.cache.scratch_dir()?;
         let (mut written, mut dangling) = (Vec::new(), Vec::new());
         self.file.rewind().map_err(failed)?;

@@ -59,7 +59,7 @@ impl Dialer {
     }
 
     /// As [`from_env`](Self::from_env), with the settings given.
-    pub fn from_rules(rules: ProxyRules) -> Self {
+    pub(crate) fn from_rules(rules: ProxyRules) -> Self {
         Self { egress: Arc::new(rules), ..Self::default() }
     }
 
@@ -247,7 +247,7 @@ impl Dialer {
         let uri = Uri::try_from(format!("http://{address}")).map_err(|error| error.to_string())?;
         match timeout(limit, connector.oneshot(uri)).await {
             Ok(Ok(io)) => Ok(Stream::new(io.into_inner())),
-            Ok(Err(error)) => Err(root_cause(&error)),
+            Ok(Err(error)) => Err(root_cause(&error).to_string()),
             Err(_) => Err(format!("timed out after {limit:?}")),
         }
     }

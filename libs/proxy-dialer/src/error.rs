@@ -59,28 +59,13 @@ impl DialError {
     pub fn hop(&self) -> Hop {
         self.hop
     }
-
-    /// Finds the failed dial behind an error of tonic, hyper or kube.
-    pub fn find<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a Self> {
-        let mut next = Some(error);
-        while let Some(error) = next {
-            if let Some(found) = error.downcast_ref() {
-                return Some(found);
-            }
-            // `io::Error::source` skips the error that it wraps.
-            next = match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-                Some(inner) => Some(inner),
-                None => error.source(),
-            };
-        }
-        None
-    }
 }
 
-/// The innermost cause, which is the one that says what happened.
-pub(crate) fn root_cause(mut error: &(dyn Error + 'static)) -> String {
-    while let Some(source) = error.source() {
-        error = source;
+/// The innermost cause, which is the one that says what happened. After a failed dial it is the [`DialError`].
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    // `io::Error::source` skips the error that it wraps.
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(inner) => root_cause(inner),
+        None => error.source().map_or(error, root_cause),
     }
-    error.to_string()
 }

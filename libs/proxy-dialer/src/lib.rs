@@ -23,7 +23,7 @@ pub mod tls;
 mod tunnel;
 
 pub use dialer::{Dialer, NameMapper};
-pub use error::{ConfigError, DialError, Hop};
+pub use error::{ConfigError, DialError, Hop, root_cause};
 pub use hosts::AllowList;
 pub use proxy::{Proxy, TlsProvider};
 pub use rules::{ProxyRules, ProxyVars};

@@ -334,7 +334,7 @@ async fn an_error_is_found_behind_wrappers() {
     let refusing = Dialer::tenant(None, AllowList::default());
     let error = refusing.clone().oneshot("http://a.test:99999".parse().unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("port"), "{error}");
-    assert!(DialError::find(&std::io::Error::other(error)).is_some());
+    assert!(root_cause(&std::io::Error::other(error)).downcast_ref::<DialError>().is_some());
 
     let client = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new());
     let error = client
@@ -342,7 +342,7 @@ async fn an_error_is_found_behind_wrappers() {
         .get("http://a.test".parse().unwrap())
         .await
         .unwrap_err();
-    assert_eq!(DialError::find(&error).unwrap().hop(), Hop::Policy);
+    assert_eq!(root_cause(&error).downcast_ref::<DialError>().unwrap().hop(), Hop::Policy);
 }
 
 proptest! {

@@ -93,15 +93,15 @@ impl Admin {
 impl Endpoints {
     async fn connection(&self, stream: TcpStream) {
         let Some(files) = &self.tls else {
-            return self.converse(Box::new(stream), self.open).await;
+            return self.converse(stream, self.open).await;
         };
         if let Ok(stream) = files.accept(Protocol::Admin, stream).await {
             let trusted = stream.get_ref().1.peer_certificates().is_some();
-            self.converse(Box::new(stream), trusted).await;
+            self.converse(stream, trusted).await;
         }
     }
 
-    async fn converse(&self, stream: Box<dyn Io>, trusted: bool) {
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, trusted: bool) {
         let service = hyper::service::service_fn(|request: Request<_>| async move {
             Ok::<_, Infallible>(self.answer(request.map(drop), trusted).await)
         });
@@ -155,9 +155,6 @@ impl Endpoints {
         }
     }
 }
-
-trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 fn crowded() -> Response<String> {
     let why = format!(

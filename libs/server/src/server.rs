@@ -119,14 +119,11 @@ impl Server {
             .http2_max_pending_accept_reset_streams(Some(10_000))
             .trace_fn(span);
         let streams = connections(self.listener);
+        let stopped = shutdown.stopped();
         let serving = match self.tls {
             None => {
                 let incoming = streams.map(Ok::<_, io::Error>);
-                Either::Left(server.serve_with_incoming_shutdown(
-                    service,
-                    incoming,
-                    shutdown.stopped(),
-                ))
+                Either::Left(server.serve_with_incoming_shutdown(service, incoming, stopped))
             }
             Some(files) => {
                 let handshakes = streams.map(move |stream| {
@@ -136,11 +133,7 @@ impl Server {
                 let incoming = handshakes
                     .buffer_unordered(MAX_HANDSHAKES)
                     .filter(|done| future::ready(done.is_ok()));
-                Either::Right(server.serve_with_incoming_shutdown(
-                    service,
-                    incoming,
-                    shutdown.stopped(),
-                ))
+                Either::Right(server.serve_with_incoming_shutdown(service, incoming, stopped))
             }
         };
         let closing = async {

@@ -137,14 +137,6 @@ impl Object {
             _ => None,
         }
     }
-
-    /// The user-data Secret that it names, if it is a Machine or a template of them.
-    pub fn bootstrap(&self) -> Option<&str> {
-        match &self.body {
-            Some(Body::Bootstrap(secret)) => Some(secret),
-            _ => None,
-        }
-    }
 }
 
 fn body(kind: Kind, name: &Name, object: Value) -> Result<Option<Body>, String> {

@@ -1,9 +1,7 @@
 //! HTTP as registries speak it: the choice of scheme, redirects, throttling and stalls.
 
 use std::collections::HashSet;
-use std::error::Error;
 use std::hash::Hash;
-use std::io;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -19,7 +17,7 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::{Instant, sleep, timeout};
 use towline_backoff::Backoff;
-use towline_proxy_dialer::{DialError, Dialer};
+use towline_proxy_dialer::{DialError, Dialer, root_cause};
 use url::{Host, Position, Url};
 
 pub(super) use self::reply::Reply;
@@ -104,9 +102,7 @@ fn authority(url: &Url) -> &str {
 }
 
 fn registry_url(scheme: &str, host: &str, path: &str) -> Result<Url, PullError> {
-    let invalid = |why: String| {
-        PullError::new(ErrorKind::Invalid, format!("bad registry host {host}: {why}"))
-    };
+    let invalid = |why: String| PullError::invalid(format!("bad registry host {host}: {why}"));
     let url = Url::parse(&format!("{scheme}://{host}{path}"))
         .map_err(|error| invalid(error.to_string()))?;
     // `Url` reads 0x7f.1 as an address, which a policy on the usual spelling would not have covered.
@@ -299,8 +295,7 @@ impl Transport {
 
     async fn once(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
-        let invalid =
-            |why: &str| PullError::new(ErrorKind::Invalid, format!("cannot call {host}: {why}"));
+        let invalid = |why: &str| PullError::invalid(format!("cannot call {host}: {why}"));
         if call.url.scheme() != "https"
             && !(call.url.scheme() == "http" && self.trust.allows_plain(call.registry, &call.url))
         {
@@ -350,10 +345,7 @@ impl Transport {
             return Ok(client.clone());
         }
         let config = self.trust.config(&roots).map_err(|error| {
-            PullError::new(
-                ErrorKind::Invalid,
-                format!("cannot call {}: {error}", authority(&call.url)),
-            )
+            PullError::invalid(format!("cannot call {}: {error}", authority(&call.url)))
         })?;
         // HTTP/1.1 alone: a connection that stalls is dropped with its request, and holds up no other.
         let connector =
@@ -370,18 +362,6 @@ impl Transport {
 
 fn stalled(host: &str, limit: Duration) -> PullError {
     PullError::new(ErrorKind::Unreachable, format!("{host} stalled: it sent nothing for {limit:?}"))
-}
-
-fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    loop {
-        error = match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-            Some(inner) => inner,
-            None => match error.source() {
-                Some(source) => source,
-                None => return error,
-            },
-        };
-    }
 }
 
 fn classify(host: &str, error: &legacy::Error) -> Failure {

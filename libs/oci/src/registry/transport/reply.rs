@@ -8,9 +8,10 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde_json::Value;
 use tokio::time::timeout;
+use towline_proxy_dialer::root_cause;
 use url::Url;
 
-use super::{authority, root_cause, stalled};
+use super::{authority, stalled};
 use crate::error::excerpt;
 use crate::{ErrorKind, PullError};
 
@@ -89,7 +90,7 @@ impl Reply {
             while let Some(chunk) = self.chunk().await? {
                 if (bytes.len() + chunk.len()) as u64 > limit {
                     let message = format!("{host} sent a document of more than {limit} bytes");
-                    return Err(PullError::new(ErrorKind::TooLarge, message));
+                    return Err(PullError::too_large(message));
                 }
                 bytes.extend_from_slice(&chunk);
             }
