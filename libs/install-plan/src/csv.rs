@@ -165,15 +165,15 @@ pub(crate) fn normalise(csv: &mut Value) {
     }
 }
 
-/// Calls `each` on every value at `path`, in which `*` stands for the members of an array.
-fn visit(value: &mut Value, path: &[&str], each: &mut dyn FnMut(&mut Value)) {
+/// Calls `visitor` on every value at `path`, in which `*` stands for the members of an array.
+fn visit(value: &mut Value, path: &[&str], visitor: &mut dyn FnMut(&mut Value)) {
     match path.split_first() {
-        None => each(value),
+        None => visitor(value),
         Some((&"*", rest)) => {
-            value.as_array_mut().into_iter().flatten().for_each(|item| visit(item, rest, each));
+            value.as_array_mut().into_iter().flatten().for_each(|item| visit(item, rest, visitor));
         }
         Some((key, rest)) => {
-            value.get_mut(key).into_iter().for_each(|child| visit(child, rest, each));
+            value.get_mut(key).into_iter().for_each(|child| visit(child, rest, visitor));
         }
     }
 }

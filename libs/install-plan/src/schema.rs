@@ -72,7 +72,7 @@ pub(crate) fn rules(open_api: &Value) -> Value {
             ("required" | "enum", Value::Array(all)) if !all.is_empty() => {
                 // Kubernetes allows repeats in these lists, and JSON Schema does not.
                 let unique: std::collections::BTreeMap<_, _> =
-                    all.iter().map(|it| (it.to_string(), it)).collect();
+                    all.iter().map(|item| (item.to_string(), item)).collect();
                 unique.into_values().cloned().collect()
             }
             ("minimum" | "maximum" | "multipleOf", Value::Number(number)) => number.as_f64().into(),

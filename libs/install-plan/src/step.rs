@@ -228,13 +228,13 @@ pub fn plan_name<'a>(
 }
 
 fn content(steps: &[Step]) -> Vec<[&str; 6]> {
-    let mut content: Vec<_> = steps
-        .iter()
-        .map(|Step { resolving, resource: it, .. }| {
-            [resolving, &it.kind, &it.name, &it.source_namespace, &it.source_name, &it.manifest]
-                .map(String::as_str)
-        })
-        .collect();
+    let mut content = Vec::new();
+    for Step { resolving, resource, .. } in steps {
+        let StepResource { kind, name, source_namespace, source_name, manifest, .. } = resource;
+        content.push(
+            [resolving, kind, name, source_namespace, source_name, manifest].map(String::as_str),
+        );
+    }
     content.sort_unstable();
     content
 }

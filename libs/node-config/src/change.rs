@@ -75,8 +75,8 @@ pub(crate) fn between(old: &Content, new: &Content) -> Vec<Change> {
             format!("{} is no longer generated", ApiProxy::TITLE),
         )],
     };
-    changes.extend(exchanged(old, new).into_iter().map(|(title, [gone, come])| {
-        match (gone.len(), come.len()) {
+    changes.extend(exchanged(old, new).into_iter().map(|(title, [removed, added])| {
+        match (removed.len(), added.len()) {
             (0, _) => Change::new("DocumentAdded", format!("{} is added", title.escape_debug())),
             (_, 0) => {
                 Change::new("DocumentRemoved", format!("{} is removed", title.escape_debug()))
@@ -89,7 +89,7 @@ pub(crate) fn between(old: &Content, new: &Content) -> Vec<Change> {
 
 fn of_api_proxy(old: &ApiProxy, new: &ApiProxy) -> Vec<Change> {
     let route = |what, old: &str, new: &str| Change::of_value("APIServerRoute", what, old, new);
-    let said = |message| Some(Change::new("APIServerRoute", message));
+    let described = |message| Some(Change::new("APIServerRoute", message));
     let mut changes = match (&old.via, &new.via) {
         (Via::Haproxy { cluster_id: old_id, health_path: old_path }, Via::Haproxy { cluster_id, health_path }) => vec![
             Change::of_value("HAProxyImage", "the HAProxy image", &old.image, &new.image),
@@ -101,10 +101,10 @@ fn of_api_proxy(old: &ApiProxy, new: &ApiProxy) -> Vec<Change> {
                 change.message += ": behind an HTTP proxy, nodes run the control plane's image and roll with its upgrades";
                 change
             }),
-            said("the forwarder's HTTP proxy changes").filter(|_| old_proxy != proxy),
+            described("the forwarder's HTTP proxy changes").filter(|_| old_proxy != proxy),
         ],
-        (Via::Haproxy { .. }, Via::HttpProxy(_)) => vec![said("API traffic moves from HAProxy to the HTTP proxy")],
-        (Via::HttpProxy(_), Via::Haproxy { .. }) => vec![said("API traffic moves from the HTTP proxy to HAProxy")],
+        (Via::Haproxy { .. }, Via::HttpProxy(_)) => vec![described("API traffic moves from HAProxy to the HTTP proxy")],
+        (Via::HttpProxy(_), Via::Haproxy { .. }) => vec![described("API traffic moves from the HTTP proxy to HAProxy")],
     };
     let address =
         |what, old: &Address, new: &Address| route(what, &old.to_string(), &new.to_string());

@@ -69,7 +69,7 @@ impl Context {
 }
 
 /// One token Secret's documents, paired off against the wanted ones.
-pub(crate) struct Held {
+pub(crate) struct StoredConfig {
     pub(crate) config: String,
     /// For each wanted document, the Secret's text of the same meaning.
     kept: Vec<Option<String>>,
@@ -79,7 +79,11 @@ pub(crate) struct Held {
 }
 
 impl Content {
-    pub(crate) fn held_in(&self, token: &Token, parser: &Parser) -> Result<Held, Error> {
+    pub(crate) fn match_token(
+        &self,
+        token: &Token,
+        parser: &Parser,
+    ) -> Result<StoredConfig, Error> {
         let config = token.config()?;
         let found = parser.joined(&config);
         let mut unpaired: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -104,41 +108,41 @@ impl Content {
             api_proxy: generated.and_then(|index| found[index].1.api_proxy.clone()),
         };
         let api_proxy = generated.map(|index| found[index].0.to_owned());
-        Ok(Held { config, kept, api_proxy, content })
+        Ok(StoredConfig { config, kept, api_proxy, content })
     }
 
     /// The bytes for this content: those of `first` and then of `older` where the meaning is the same, else our own.
     pub(crate) fn render<'a>(
         &self,
         context: &Context,
-        first: Option<(&Token, &Held)>,
+        first: Option<(&Token, &StoredConfig)>,
         older: impl Iterator<Item = &'a Arc<Token>>,
         parser: &Parser,
     ) -> Rendering {
-        let whole = |token: &Token, held: &Held| {
-            Some(self.assemble(context, &[held]))
+        let whole = |token: &Token, stored: &StoredConfig| {
+            Some(self.assemble(context, &[stored]))
                 .filter(|rendering| rendering.config_version_hash == token.hash)
         };
-        if let Some(rendering) = first.and_then(|(token, held)| whole(token, held)) {
+        if let Some(rendering) = first.and_then(|(token, stored)| whole(token, stored)) {
             return rendering;
         }
         let mut history = Vec::new();
         for token in older.take(HISTORY) {
-            let Ok(held) = self.held_in(token, parser) else { continue };
+            let Ok(stored) = self.match_token(token, parser) else { continue };
             // A revert must return to the old hash, even if a newer Secret spells some document differently.
-            if let Some(rendering) = whole(token, &held) {
+            if let Some(rendering) = whole(token, &stored) {
                 return rendering;
             }
-            history.push(held);
+            history.push(stored);
         }
         self.assemble(
             context,
-            &first.map(|(_, held)| held).into_iter().chain(&history).collect::<Vec<_>>(),
+            &first.map(|(_, stored)| stored).into_iter().chain(&history).collect::<Vec<_>>(),
         )
     }
 
-    fn assemble(&self, context: &Context, history: &[&Held]) -> Rendering {
-        let text = |index: usize| history.iter().find_map(|held| held.kept[index].as_deref());
+    fn assemble(&self, context: &Context, history: &[&StoredConfig]) -> Rendering {
+        let text = |index: usize| history.iter().find_map(|stored| stored.kept[index].as_deref());
         let mut texts: Vec<&str> = self
             .documents
             .iter()
@@ -146,8 +150,9 @@ impl Content {
             .map(|(index, document)| text(index).unwrap_or(&document.meaning))
             .collect();
         let api_proxy = self.api_proxy.as_ref().map(|wanted| {
-            let same = history.iter().find(|held| held.content.api_proxy.as_ref() == Some(wanted));
-            same.and_then(|held| held.api_proxy.clone()).unwrap_or_else(|| wanted.write())
+            let same =
+                history.iter().find(|stored| stored.content.api_proxy.as_ref() == Some(wanted));
+            same.and_then(|stored| stored.api_proxy.clone()).unwrap_or_else(|| wanted.write())
         });
         texts.extend(api_proxy.as_deref());
         context.render(texts)

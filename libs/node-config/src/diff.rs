@@ -46,7 +46,7 @@ pub(crate) fn diff(
     for documents in change::exchanged(old.0, new.0).into_values() {
         for (parts, documents) in sides.iter_mut().zip(documents) {
             for document in documents {
-                take_apart(parts, document, withheld);
+                split_into_parts(parts, document, withheld);
             }
         }
     }
@@ -102,7 +102,7 @@ fn add(parts: &mut Parts, label: String, text: String, hidden: Option<&'static s
 /// Lifts a MachineConfig's files and units out of it, to be compared as the text that they are.
 ///
 /// `withheld` is the reason to show none of that text, if there is one.
-fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static str>) {
+fn split_into_parts(parts: &mut Parts, document: &Document, withheld: Option<&'static str>) {
     let title = &document.title;
     let Some(mut value) = yaml::read(&document.meaning).ok().filter(|_| !document.verbatim) else {
         // A document that cannot be read may be a MachineConfig, with its files inside.
@@ -120,7 +120,7 @@ fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static 
                 other => other.map(std::slice::from_mut).unwrap_or_default(),
             };
             for resource in resources {
-                lift(parts, label.clone(), resource, "inline", private.or(withheld));
+                extract(parts, label.clone(), resource, "inline", private.or(withheld));
                 let gzip = resource["compression"] == "gzip";
                 let Some(source) = resource["source"].as_str() else { continue };
                 let (text, hidden) = match decode(source, gzip) {
@@ -137,10 +137,10 @@ fn take_apart(parts: &mut Parts, document: &Document, withheld: Option<&'static 
     for units in ["/spec/config/systemd/units", "/spec/config/networkd/units"] {
         for unit in items(&mut value, units) {
             let label = format!("{title} {}", unit["name"].as_str().unwrap_or_default());
-            lift(parts, label.clone(), unit, "contents", withheld);
+            extract(parts, label.clone(), unit, "contents", withheld);
             for dropin in items(unit, "/dropins") {
                 let label = format!("{label}.d/{}", dropin["name"].as_str().unwrap_or_default());
-                lift(parts, label, dropin, "contents", withheld);
+                extract(parts, label, dropin, "contents", withheld);
             }
         }
     }
@@ -157,7 +157,7 @@ fn items<'a>(value: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mu
     value.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-fn lift(
+fn extract(
     parts: &mut Parts,
     label: String,
     owner: &mut Value,
@@ -190,7 +190,8 @@ fn hide_data(value: &mut Value, withheld: bool, within: bool, hidden: &mut Vec<V
         Value::Object(map) => {
             hidden.extend(map.remove("httpHeaders"));
             for (key, value) in map {
-                let is_text = ["contents", "inline"].iter().any(|it| key.eq_ignore_ascii_case(it));
+                let is_text =
+                    ["contents", "inline"].iter().any(|name| key.eq_ignore_ascii_case(name));
                 hide_data(value, withheld, within || is_text, hidden);
             }
         }

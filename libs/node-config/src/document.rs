@@ -15,7 +15,7 @@ use crate::shape::{Mismatch, Shape};
 use crate::well_known::MACHINE_CONFIG_API;
 use crate::yaml::{self, MAX_CONFIG_BYTES};
 
-const MEMO_BYTES: usize = 32 << 20;
+const MAX_CACHED_BYTES: usize = 32 << 20;
 const SEPARATOR: &str = "\n---\n";
 const ROLE: &str = "machineconfiguration.openshift.io/role";
 
@@ -52,15 +52,15 @@ pub(crate) enum DocumentError {
 /// Reads documents, and remembers them: a fleet's pools share most of theirs.
 #[derive(Default)]
 pub struct Parser {
-    memo: Mutex<Memo>,
+    cache: Mutex<DocumentCache>,
 }
 
-struct Memo {
+struct DocumentCache {
     documents: LruCache<Box<str>, Arc<Document>>,
     bytes: usize,
 }
 
-impl Default for Memo {
+impl Default for DocumentCache {
     fn default() -> Self {
         Self { documents: LruCache::unbounded(), bytes: 0 }
     }
@@ -73,20 +73,20 @@ impl Parser {
         text: &str,
         budget: &Budget,
     ) -> Result<Arc<Document>, DocumentError> {
-        if let Some(known) = self.memo.lock().documents.get(text) {
+        if let Some(known) = self.cache.lock().documents.get(text) {
             budget.reuse(known.aliased_values).map_err(yaml::Error::from)?;
             return Ok(known.clone());
         }
         let document = Arc::new(Document::parse(text, budget)?);
-        let mut memo = self.memo.lock();
-        while memo.bytes > MEMO_BYTES
-            && let Some((text, oldest)) = memo.documents.pop_lru()
+        let mut cache = self.cache.lock();
+        while cache.bytes > MAX_CACHED_BYTES
+            && let Some((text, oldest)) = cache.documents.pop_lru()
         {
-            memo.bytes -= text.len() + oldest.meaning.len();
+            cache.bytes -= text.len() + oldest.meaning.len();
         }
         // Another thread may have parsed the same text meanwhile.
-        if memo.documents.put(text.into(), document.clone()).is_none() {
-            memo.bytes += text.len() + document.meaning.len();
+        if cache.documents.put(text.into(), document.clone()).is_none() {
+            cache.bytes += text.len() + document.meaning.len();
         }
         Ok(document)
     }

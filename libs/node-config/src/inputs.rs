@@ -81,7 +81,7 @@ impl Objects {
         );
         let cloud = CLOUD_CONFIGS
             .iter()
-            .find(|(platform, _)| spec.is_some_and(|s| s.platform.r#type == *platform));
+            .find(|(platform, _)| spec.is_some_and(|spec| spec.platform.r#type == *platform));
         let user = pool.spec.config.iter().map(|config| name.sibling(&config.name));
 
         Some(Inputs {
@@ -94,7 +94,7 @@ impl Objects {
                 .cloned(),
             ignition_ca: self.secret(&hosted.sibling(IGNITION_CA)).cloned(),
             trust_bundle: spec
-                .and_then(|s| self.config_map(&name.sibling(&s.additional_trust_bundle.name)))
+                .and_then(|spec| self.config_map(&name.sibling(&spec.additional_trust_bundle.name)))
                 .cloned(),
             cloud_config: cloud.and_then(|(_, map)| self.config_map(&hosted.sibling(map))).cloned(),
             router: match singleton(Kind::Service) {

@@ -161,9 +161,10 @@ impl Objects {
             Body::Secret(secret) => {
                 match (&secret.published, token::parse_name(&name.name, "token-")) {
                     (Some(published), _) => [published.pool.clone()].into(),
-                    (None, Some((pool, _))) => {
-                        hosted_in(&name.namespace).into_iter().filter(|p| p.name == pool).collect()
-                    }
+                    (None, Some((pool, _))) => hosted_in(&name.namespace)
+                        .into_iter()
+                        .filter(|hosted| hosted.name == pool)
+                        .collect(),
                     (None, None) => BTreeSet::new(),
                 }
             }

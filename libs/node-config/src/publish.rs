@@ -108,9 +108,9 @@ pub fn plan(
         .iter()
         .filter(|token| state.recorded.map_or(!token.expiring, |hash| token.hash == hash));
     let current = candidates
-        .find_map(|token| Some((&***token, resolved.content.held_in(token, parser).ok()?)));
+        .find_map(|token| Some((&***token, resolved.content.match_token(token, parser).ok()?)));
     let theirs = inputs.live().into_iter().chain(&inputs.tokens).filter(|token| !token.ours);
-    let first = current.as_ref().map(|(token, held)| (*token, held));
+    let first = current.as_ref().map(|(token, stored)| (*token, stored));
     let rendering = resolved.content.render(
         &resolved.context,
         first,

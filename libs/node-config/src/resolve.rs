@@ -142,15 +142,21 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
         base64_config: labels.contains_key(DECODES_CONFIG),
     };
 
-    let held =
-        inputs.live().map(|token| Ok((&**token, wanted.held_in(token, parser)?))).transpose()?;
+    let stored = inputs
+        .live()
+        .map(|token| Ok((&**token, wanted.match_token(token, parser)?)))
+        .transpose()?;
     let older = inputs
         .tokens
         .iter()
         .filter(|token| inputs.live().is_none_or(|live| !Arc::ptr_eq(live, token)));
-    let rendering =
-        wanted.render(&context, held.as_ref().map(|(token, held)| (*token, held)), older, parser);
-    let live = held.map(|(token, held)| {
+    let rendering = wanted.render(
+        &context,
+        stored.as_ref().map(|(token, stored)| (*token, stored)),
+        older,
+        parser,
+    );
+    let live = stored.map(|(token, stored)| {
         let (mut changes, mut reproduced) = (Vec::new(), true);
         if rendering.config_version_hash != token.hash {
             let then = Version::parse(&token.version).ok().and_then(|then| global(&then).ok());
@@ -160,15 +166,16 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
                 ..context.clone()
             });
             let then = then.unwrap_or_else(|| context.clone());
-            changes = change::between(&held.content, &wanted);
-            reproduced = change::since(token, &held.config, then, &context, &checks, &mut changes);
+            changes = change::between(&stored.content, &wanted);
+            reproduced =
+                change::since(token, &stored.config, then, &context, &checks, &mut changes);
         }
         Live {
             secret: token.name.clone(),
             hash: token.hash.clone(),
             changes,
             reproduced,
-            content: held.content,
+            content: stored.content,
         }
     });
     let version = release.version.clone();
@@ -190,8 +197,8 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
 fn versions(
     inputs: &Inputs,
     cluster: &HostedCluster,
-    own: &Release,
-    its: &Release,
+    pool_release: &Release,
+    cluster_release: &Release,
 ) -> Result<(Version, Version), Error> {
     let refuse = |release: &Release, problem: String| Error::Release {
         pool: inputs.name(),
@@ -202,7 +209,7 @@ fn versions(
         Version::parse(&release.version)
             .map_err(|_| refuse(release, "is not a semantic version".to_owned()))
     };
-    let (version, cluster_version) = (parse(own)?, parse(its)?);
+    let (version, cluster_version) = (parse(pool_release)?, parse(cluster_release)?);
     let minor = |version: &Version| (version.major, version.minor);
     let current =
         inputs.pool.status.as_ref().and_then(|status| Version::parse(&status.version).ok());
@@ -219,7 +226,7 @@ fn versions(
         }
         _ => None,
     };
-    problem.map_or(Ok((version, cluster_version)), |problem| Err(refuse(own, problem)))
+    problem.map_or(Ok((version, cluster_version)), |problem| Err(refuse(pool_release, problem)))
 }
 
 fn cpo_image(
@@ -242,7 +249,7 @@ fn cpo_image(
             );
             Err(Error::invalid("HostedCluster", Name::of(cluster), problem))
         }
-        (None, own) => Ok(own.to_owned()),
+        (None, image) => Ok(image.to_owned()),
     }
 }
 

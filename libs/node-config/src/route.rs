@@ -44,8 +44,11 @@ pub(crate) fn choose_image(
     release: &Release,
 ) -> Result<(String, ImageSource), Error> {
     let (pool, operator) = (&inputs.pool, &inputs.operator);
-    if let Some(image) =
-        pool.annotations().get(HAPROXY_IMAGE).map(|image| image.trim()).filter(|i| !i.is_empty())
+    if let Some(image) = pool
+        .annotations()
+        .get(HAPROXY_IMAGE)
+        .map(|image| image.trim())
+        .filter(|image| !image.is_empty())
     {
         return Ok((image.to_owned(), ImageSource::Annotation));
     }
@@ -151,8 +154,9 @@ fn upstream(inputs: &Inputs, cluster: &HostedCluster) -> Result<(Address, bool),
     let name = Name::of(cluster);
     if is_private(inputs, cluster) {
         let mut services = cluster.spec.services.iter();
-        let balanced = services.any(|s| {
-            s.service == "APIServer" && s.service_publishing_strategy.r#type == "LoadBalancer"
+        let balanced = services.any(|service| {
+            service.service == "APIServer"
+                && service.service_publishing_strategy.r#type == "LoadBalancer"
         });
         let port = if balanced { 6443 } else { 443 };
         let address = Address::new(&format!("api.{}.hypershift.local", name.name), port);

@@ -122,7 +122,7 @@ impl Cache {
                 entry
                     .metadata()
                     .ok()
-                    .map(|about| (about.modified().ok(), entry.path(), about.len()))
+                    .map(|metadata| (metadata.modified().ok(), entry.path(), metadata.len()))
             })
             .collect();
         found.sort();
@@ -185,8 +185,8 @@ impl Cache {
     pub fn refresh(&self, key: &str) {
         let Some((digest, root)) = self.lookup(key).zip(self.root().ok()) else { return };
         let path = root.join("blobs").join(digest.hex());
-        if let Ok(about) = path.metadata() {
-            self.0.usage.lock().touch(path, about.len(), self.0.limit);
+        if let Ok(metadata) = path.metadata() {
+            self.0.usage.lock().touch(path, metadata.len(), self.0.limit);
         }
     }
 
@@ -245,7 +245,7 @@ impl Cache {
         let size = file
             .stream_position()
             .and_then(|size| file.rewind().map(|()| size))
-            .map_err(|e| self.failed(&e))?;
+            .map_err(|error| self.failed(&error))?;
         self.0.usage.lock().touch(path, size, self.0.limit);
         Ok(file)
     }

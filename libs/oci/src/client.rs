@@ -137,8 +137,10 @@ impl Client {
                 PullError::new(ErrorKind::Denied, format!("{words} ({tried})"))
             }
         };
-        Err(match access.keyrings.iter().find_map(|keyring| keyring.complaint(source)) {
-            Some(complaint) => PullError::new(error.kind(), format!("{error}; {complaint}")),
+        Err(match access.keyrings.iter().find_map(|keyring| keyring.unusable_entry(source)) {
+            Some(unusable_entry) => {
+                PullError::new(error.kind(), format!("{error}; {unusable_entry}"))
+            }
             None => error,
         })
     }

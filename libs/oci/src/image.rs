@@ -109,15 +109,17 @@ impl Image {
         // image's layers proves nothing.
         let key = format!(
             "tree {} {} {layers:?} {folder:?} {limit}",
-            self.repository.witness(),
+            self.repository.cache_scope(),
             self.digest
         );
 
         let (lookup, name) = (cache.clone(), key.clone());
-        let _filling = cache.lock_key(format!("{:?} {key}", self.repository.pace_setter())).await;
-        if let Some(tree) =
-            blocking(move || Ok(lookup.lookup(&name).and_then(|d| Tree::cached(&lookup, &d))))
-                .await?
+        let _filling =
+            cache.lock_key(format!("{:?} {key}", self.repository.routing_tenant())).await;
+        if let Some(tree) = blocking(move || {
+            Ok(lookup.lookup(&name).and_then(|digest| Tree::cached(&lookup, &digest)))
+        })
+        .await?
         {
             return Ok(tree);
         }
@@ -170,8 +172,8 @@ impl Image {
         };
         let (verdict, result) =
             tokio::join!(download, blocking(|| read(Download { chunks, current: Bytes::new() })));
-        verdict.and(result).map_err(|e| {
-            e.context(format_args!("cannot pull {}: layer {}", self.reference, layer.digest))
+        verdict.and(result).map_err(|error| {
+            error.context(format_args!("cannot pull {}: layer {}", self.reference, layer.digest))
         })
     }
 }

@@ -117,7 +117,7 @@ impl Keyring {
     }
 
     /// Names an entry that is meant for `reference` and holds no login.
-    pub(crate) fn complaint(&self, reference: &Reference) -> Option<String> {
+    pub(crate) fn unusable_entry(&self, reference: &Reference) -> Option<String> {
         let scope = self.unusable.iter().find(|scope| covers(scope, reference))?;
         Some(format!(
             "the entry for {} in {} needs \"username\" and \"password\", or \"auth\": the base64 of USER:PASSWORD",

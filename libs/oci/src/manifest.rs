@@ -61,7 +61,11 @@ impl Descriptor<String> {
         let media_type = self.media_type.as_deref();
         let readable = (may_be(media_type, &IMAGE_TYPES) || may_be(media_type, &LIST_TYPES))
             && may_be(self.artifact_type.as_deref(), &CONFIG_TYPES);
-        match self.platform.as_ref().map(|it| (it.os.as_str(), it.architecture.as_str())) {
+        match self
+            .platform
+            .as_ref()
+            .map(|target| (target.os.as_str(), target.architecture.as_str()))
+        {
             _ if !readable => None,
             Some(("unknown", _)) => None,
             _ if platform == Platform::First => Some(0),

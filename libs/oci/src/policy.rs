@@ -76,7 +76,7 @@ impl Policy {
                 .iter()
                 .filter_map(|scope| reference.specificity(scope))
                 .max()
-                .map(|s| (!rule.namespaced, s))
+                .map(|specificity| (!rule.namespaced, specificity))
         };
         let mut chosen = Vec::new();
         for rules in [&self.signatures, &self.node_signatures] {

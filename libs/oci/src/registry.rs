@@ -76,7 +76,7 @@ impl Repository {
 
     /// Names whoever answers for this repository. A tenant that can stand in for the registry can claim any digest,
     /// so what it serves is its own.
-    pub(crate) fn witness(&self) -> String {
+    pub(crate) fn cache_scope(&self) -> String {
         let tenant = if self.registries.transport.is_authentic(self.host()) {
             ""
         } else {
@@ -86,7 +86,7 @@ impl Repository {
     }
 
     /// The tenant that can slow this repository's downloads, if any. No other may wait for one of them.
-    pub(crate) fn pace_setter(&self) -> Option<&str> {
+    pub(crate) fn routing_tenant(&self) -> Option<&str> {
         let ours = self.registries.transport.is_own_route(self.host());
         (!ours).then_some(self.registries.tenant.as_str())
     }

@@ -74,7 +74,7 @@ impl Proxy {
     /// Sets the login, in place of any that the URL gave.
     pub fn with_login(self, user: &str, password: &str) -> Result<Self, ConfigError> {
         if self.protocol == Protocol::Socks5
-            && ![user.len(), password.len()].iter().all(|n| (1..=255).contains(n))
+            && ![user.len(), password.len()].iter().all(|length| (1..=255).contains(length))
         {
             let why = "SOCKS5 takes a user name and a password of 1 to 255 bytes each";
             return Err(ConfigError::ProxyUrl(why.to_owned()));

@@ -56,7 +56,7 @@ impl ProxyRules {
             read(name)
                 .map(|(name, url)| {
                     Proxy::parse(&url)
-                        .map_err(|e| ConfigError::Setting { name, cause: Box::new(e) })
+                        .map_err(|error| ConfigError::Setting { name, cause: Box::new(error) })
                 })
                 .transpose()
         };

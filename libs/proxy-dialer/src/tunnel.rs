@@ -121,8 +121,8 @@ async fn socks5(
     target: &Address,
     limit: Duration,
 ) -> Result<Stream, Failure> {
-    let mut heard = Vec::new();
-    let socket = InspectReader::new(&mut stream, |bytes| heard.extend_from_slice(bytes));
+    let mut received = Vec::new();
+    let socket = InspectReader::new(&mut stream, |bytes| received.extend_from_slice(bytes));
     let target = (target.host.as_str(), target.port);
     let handshake = async {
         match &proxy.login {
@@ -141,7 +141,7 @@ async fn socks5(
     };
     let outcome = timeout(limit, handshake).await;
     // What followed the choice of a method and the login. A proxy that got so far works, so a silence is the target's.
-    let reply = match heard.as_slice() {
+    let reply = match received.as_slice() {
         [5, 0, reply @ ..] | [5, 2, 1, 0, reply @ ..] => Some(reply),
         _ => None,
     };

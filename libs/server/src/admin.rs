@@ -93,15 +93,15 @@ impl Admin {
 impl Endpoints {
     async fn connection(&self, stream: TcpStream) {
         let Some(files) = &self.tls else {
-            return self.converse(stream, self.open).await;
+            return self.serve_http(stream, self.open).await;
         };
         if let Ok(stream) = files.accept(Protocol::Admin, stream).await {
             let trusted = stream.get_ref().1.peer_certificates().is_some();
-            self.converse(stream, trusted).await;
+            self.serve_http(stream, trusted).await;
         }
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, trusted: bool) {
+    async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, trusted: bool) {
         let service = hyper::service::service_fn(|request: Request<_>| async move {
             Ok::<_, Infallible>(self.answer(request.map(drop), trusted).await)
         });
@@ -123,7 +123,7 @@ impl Endpoints {
                 let header = request.headers().get(AUTHORIZATION);
                 match header.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer ")) {
                     _ if trusted => self.metrics().await,
-                    Some(_) if !self.may_review() => crowded(),
+                    Some(_) if !self.may_review() => too_many_reviews(),
                     Some(token) if self.probe.may_scrape(token).await => self.metrics().await,
                     Some(_) => text(StatusCode::FORBIDDEN, "this token may not get /metrics\n"),
                     None => text(
@@ -156,7 +156,7 @@ impl Endpoints {
     }
 }
 
-fn crowded() -> Response<String> {
+fn too_many_reviews() -> Response<String> {
     let why = format!(
         "the limit is {MAX_REVIEWS_A_SECOND} tokens a second; try again, or give a client certificate\n"
     );

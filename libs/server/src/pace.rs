@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Checks fall on multiples of this, so that many share one wake-up of the process.
-const BEAT: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(500);
 
 /// An interval that stretches once its members would together exceed a rate.
 #[derive(Clone, Debug)]
@@ -45,8 +45,8 @@ impl Paced {
 
     /// When the next check is due: on the last beat within an interval from now.
     pub fn next(&self) -> Instant {
-        let due = Instant::now() + self.interval().max(BEAT);
-        let past = (due - self.0.origin).as_nanos() % BEAT.as_nanos();
+        let due = Instant::now() + self.interval().max(TICK);
+        let past = (due - self.0.origin).as_nanos() % TICK.as_nanos();
         due - Duration::from_nanos_u128(past)
     }
 }
@@ -72,7 +72,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn checks_share_a_beat_and_are_never_late() {
+    async fn checks_share_a_tick_and_are_never_late() {
         let (start, member) = (Instant::now(), Pace::new(Duration::from_millis(1500), 10).join());
         for (advance, due) in [(0, 1500), (10, 1500), (489, 1500), (1, 2000), (1001, 3000)] {
             tokio::time::advance(Duration::from_millis(advance)).await;

@@ -56,11 +56,11 @@ where
                 None => answer.await?,
                 Some(deadline) => tokio::select! {
                     biased;
-                    () = deadline => return Ok(late().into_http()),
+                    () = deadline => return Ok(deadline_exceeded().into_http()),
                     response = answer => response?,
                 },
             };
-            mend_status(response.headers_mut());
+            normalize_status(response.headers_mut());
             Ok(response.map(|body| Body::new(Replies { body, deadline })))
         })
     }
@@ -81,11 +81,11 @@ fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
-fn late() -> Status {
+fn deadline_exceeded() -> Status {
     Status::deadline_exceeded("the call's deadline has passed")
 }
 
-fn mend_status(headers: &mut HeaderMap) {
+fn normalize_status(headers: &mut HeaderMap) {
     let Some(encoded) = headers.get(Status::GRPC_MESSAGE) else { return };
     let fits = encoded.len() <= MAX_ENCODED_MESSAGE_BYTES;
     let Some(status) = Status::from_header_map(headers) else { return };
@@ -113,12 +113,13 @@ impl HttpBody for Replies {
         if self.deadline.take_if(|deadline| deadline.as_mut().poll(context).is_ready()).is_some() {
             self.body = Body::empty();
             let mut trailers = HeaderMap::new();
-            let written = late().add_header(&mut trailers);
+            let written = deadline_exceeded().add_header(&mut trailers);
             return Poll::Ready(Some(written.map(|()| Frame::trailers(trailers))));
         }
         let mut frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        if let Some(trailers) = frame.as_mut().and_then(|it| it.as_mut().ok()?.trailers_mut()) {
-            mend_status(trailers);
+        if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut())
+        {
+            normalize_status(trailers);
             self.deadline = None;
         }
         Poll::Ready(frame)

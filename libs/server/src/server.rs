@@ -105,7 +105,7 @@ impl Server {
                 Ok(permit) => {
                     let answer = routes.clone().oneshot(request);
                     Either::Left(
-                        answer.map_ok(|response| response.map(|body| keeping(permit, body))),
+                        answer.map_ok(|response| response.map(|body| holding_permit(permit, body))),
                     )
                 }
                 Err(refusal) => Either::Right(future::ok::<_, Infallible>(refusal.into_http())),
@@ -152,7 +152,7 @@ impl Server {
 }
 
 /// A call keeps its permit for as long as its replies last.
-fn keeping(permit: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
+fn holding_permit(permit: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
     let Some(permit) = permit else { return replies };
     Body::new(replies.map_err(move |error| {
         let _kept = &permit;

@@ -84,7 +84,7 @@ fn unbracket(host: &str) -> &str {
 fn split_port(text: &str) -> (&str, Option<&str>) {
     match text.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
-            (host, Some(port).filter(|p| !p.is_empty()))
+            (host, Some(port).filter(|port| !port.is_empty()))
         }
         _ => (text, None),
     }

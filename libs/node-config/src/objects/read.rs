@@ -79,9 +79,9 @@ impl Kind {
     pub fn of(object: &Value) -> Option<Self> {
         let api = object["apiVersion"].as_str();
         let group = api.map(|api| api.split_once('/').map_or("", |(group, _)| group));
-        Self::ALL
-            .into_iter()
-            .find(|kind| object["kind"] == kind.as_str() && group.is_none_or(|g| g == kind.group()))
+        Self::ALL.into_iter().find(|kind| {
+            object["kind"] == kind.as_str() && group.is_none_or(|group| group == kind.group())
+        })
     }
 }
 

@@ -174,8 +174,9 @@ fn a_pools_documents_share_one_limit_on_aliases_even_if_they_are_remembered() {
 #[test]
 fn the_files_of_a_request_share_one_limit_on_memory() {
     let file = json!({"kind": "Other", "items": vec![json!({"a": 1}); 60_000]}).to_string();
-    let read =
-        |count| crate::read_request(&vec![file.clone(); count], "default").map(|it| it.len());
+    let read = |count| {
+        crate::read_request(&vec![file.clone(); count], "default").map(|objects| objects.len())
+    };
     assert_eq!(read(2).unwrap(), 0);
     assert!(read(3).unwrap_err().to_string().contains("limit of 128 MiB of memory"));
 }

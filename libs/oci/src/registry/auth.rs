@@ -48,7 +48,7 @@ impl Challenge {
                     .params
                     .iter()
                     .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                    .map(|(_, v)| v.to_unescaped())
+                    .map(|(_, value)| value.to_unescaped())
             };
             match challenge.scheme.to_ascii_lowercase().as_str() {
                 "basic" => Some(Self::Basic),
@@ -137,11 +137,12 @@ impl Realm {
             }
             _ => error,
         });
-        let body: Value = serde_json::from_slice(&body.map_err(|e| e.context("getting a token"))?)
-            .unwrap_or_default();
+        let body: Value =
+            serde_json::from_slice(&body.map_err(|error| error.context("getting a token"))?)
+                .unwrap_or_default();
         let token = ["token", "access_token"]
             .into_iter()
-            .find_map(|key| body[key].as_str().filter(|t| !t.is_empty()));
+            .find_map(|key| body[key].as_str().filter(|token| !token.is_empty()));
         let token = token.ok_or_else(|| {
             let realm = self.url.host_str().unwrap_or_default();
             PullError::new(

@@ -166,7 +166,7 @@ impl Transport {
         let (https, http) = (registry_url("https", host, path)?, registry_url("http", host, path)?);
         let known = self.schemes.lock().get(host).copied();
         if known == Some(Scheme::Http) {
-            return self.in_plain(call(http)).await;
+            return self.send_plain(call(http)).await;
         }
         if !self.trust.allows_plain(host, &https) {
             return self.send(call(https)).await;
@@ -181,14 +181,14 @@ impl Transport {
                 Ok(reply)
             }
             Ok(reply) if may_be_another_server && known.is_none() => {
-                let plain = self.in_plain(call(http)).await;
+                let plain = self.send_plain(call(http)).await;
                 Ok(plain.ok().filter(Reply::is_from_a_registry).unwrap_or(reply))
             }
             Err(Failure { error, stage })
                 if stage == Stage::Connecting
                     || stage == Stage::Requesting && may_be_another_server =>
             {
-                self.in_plain(call(http)).await.map_err(|plain| {
+                self.send_plain(call(http)).await.map_err(|plain| {
                     if plain.to_string() == error.to_string() {
                         return plain;
                     }
@@ -200,7 +200,7 @@ impl Transport {
     }
 
     /// Calls a registry over plain HTTP, and remembers whether that works.
-    async fn in_plain(&self, call: Call<'_>) -> Result<Reply, PullError> {
+    async fn send_plain(&self, call: Call<'_>) -> Result<Reply, PullError> {
         let host = call.registry;
         let outcome = self.send(call).await;
         let mut schemes = self.schemes.lock();
@@ -222,7 +222,7 @@ impl Transport {
     async fn follow(&self, mut call: Call<'_>) -> Result<Reply, Failure> {
         let mut left_origin = false;
         for redirects in 0..=MAX_REDIRECTS {
-            let response = match self.patiently(&call).await {
+            let response = match self.send_with_retries(&call).await {
                 Err(failure) if redirects > 0 => return Err(failure.error.into()),
                 outcome => outcome?,
             };
@@ -267,7 +267,7 @@ impl Transport {
         until.map(|until| until.saturating_duration_since(Instant::now())).unwrap_or_default()
     }
 
-    async fn patiently(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
+    async fn send_with_retries(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_jitter(0.25);
         loop {
@@ -277,7 +277,7 @@ impl Transport {
                     format!("{host} is throttling us, and its Retry-After has not yet passed");
                 return Err(PullError::new(ErrorKind::Unavailable, message).into());
             }
-            let response = self.once(call).await?;
+            let response = self.send_once(call).await?;
             if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504) {
                 return Ok(response);
             }
@@ -293,7 +293,7 @@ impl Transport {
         }
     }
 
-    async fn once(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
+    async fn send_once(&self, call: &Call<'_>) -> Result<Response<Incoming>, Failure> {
         let host = authority(&call.url);
         let invalid = |why: &str| PullError::invalid(format!("cannot call {host}: {why}"));
         if call.url.scheme() != "https"

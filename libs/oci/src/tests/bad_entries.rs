@@ -18,10 +18,13 @@ fn a_malformed_login_is_left_out_and_named_only_for_its_registry() {
         let keyring = Keyring::parse("Secret s", config.as_bytes()).unwrap();
         let (good, bad) = (reference("r.test/a"), reference("bad.test/a"));
         assert_eq!([&good, &bad].map(|image| keyring.logins(image).count()), [1, 0], "{config}");
-        assert_eq!(keyring.complaint(&good), None);
-        let complaint = keyring.complaint(&bad).unwrap();
-        assert!(complaint.starts_with("the entry for bad.test in Secret s needs"), "{complaint}");
-        assert!(!complaint.contains("hunter2"));
+        assert_eq!(keyring.unusable_entry(&good), None);
+        let unusable_entry = keyring.unusable_entry(&bad).unwrap();
+        assert!(
+            unusable_entry.starts_with("the entry for bad.test in Secret s needs"),
+            "{unusable_entry}"
+        );
+        assert!(!unusable_entry.contains("hunter2"));
     }
 }
 

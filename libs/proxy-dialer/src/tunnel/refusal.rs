@@ -46,7 +46,7 @@ pub(super) async fn reason(head: &[u8], mut body: impl AsyncBufRead + Unpin) -> 
 
 /// Says which hop is at fault.
 pub(super) fn failure(status: StatusCode, reason: &str) -> Failure {
-    let (hop, mend) = match status.as_u16() {
+    let (hop, advice) = match status.as_u16() {
         401 | 407 => (Hop::Proxy, Some(CHECK_LOGIN)),
         101 | 300..=400 | 405 | 501 => (Hop::Proxy, Some("check that it is a proxy")),
         _ if NO_AGENT.iter().any(|words| reason.contains(words)) => {
@@ -55,6 +55,6 @@ pub(super) fn failure(status: StatusCode, reason: &str) -> Failure {
         _ => (Hop::Target, None),
     };
     let reason = if reason.is_empty() { String::new() } else { format!(": {reason}") };
-    let mend = mend.map(|mend| format!("; {mend}")).unwrap_or_default();
-    Failure::Refused(hop, format!("CONNECT answered {status}{reason}{mend}"))
+    let advice = advice.map(|advice| format!("; {advice}")).unwrap_or_default();
+    Failure::Refused(hop, format!("CONNECT answered {status}{reason}{advice}"))
 }

@@ -47,10 +47,10 @@ pub(super) fn read(path: &Path) -> Result<Config, Error> {
                 )));
             }
             DeValue::Table(table) => {
-                pending.extend(table.values().map(|it| (it.get_ref(), depth + 1)))
+                pending.extend(table.values().map(|child| (child.get_ref(), depth + 1)))
             }
             DeValue::Array(items) => {
-                pending.extend(items.iter().map(|it| (it.get_ref(), depth + 1)))
+                pending.extend(items.iter().map(|child| (child.get_ref(), depth + 1)))
             }
             _ => {}
         }
