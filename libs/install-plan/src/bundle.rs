@@ -47,7 +47,7 @@ pub(crate) fn admit(budget: &Budget, file: &str, json: &str) -> Result<(), Bundl
     })
 }
 
-/// A parsed bundle. It knows no namespace, so one serves every install.
+/// A parsed bundle. It does not depend on a namespace, so every install of the bundle can share it.
 #[derive(Clone, Debug)]
 pub struct Bundle {
     csv: Object,

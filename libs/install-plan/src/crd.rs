@@ -68,7 +68,8 @@ pub fn judge(
     incoming: &Incoming<'_>,
     others: &[(Installation, CsvFacts)],
 ) -> Result<Verdict, Refusal> {
-    // What the plan retires has no say, even if the channel leads to a lower version or another package takes over.
+    // CSVs that the plan replaces are ignored, even if the channel leads to a lower version or another package takes
+    // over.
     let others = others.iter().filter(|(other, _)| !incoming.takes_place_of(other));
     if let Some((newer, _)) =
         others.clone().find(|(_, csv)| incoming.compare(csv) == Some(Ordering::Less))

@@ -1,4 +1,4 @@
-//! What a plan needs to know of a CSV, and the repairs that OLM makes to one in passing.
+//! What a plan needs to know of a CSV, and the defaults that OLM fills in when it decodes one.
 
 use std::cmp::Ordering;
 
@@ -78,12 +78,12 @@ impl CsvFacts {
         versions.map_or(Ordering::Equal, |(ours, theirs)| ours.cmp_precedence(&theirs))
     }
 
-    /// Its package, or else what its name suggests.
+    /// The CSV's package, or the start of its name if the package is unknown.
     pub(crate) fn operator(&self) -> &str {
         if self.package.is_empty() { self.stem() } else { &self.package }
     }
 
-    /// CSVs are named `<operator>.v<version>` by convention.
+    /// The name up to its first dot. CSVs are named `<operator>.v<version>` by convention.
     pub(crate) fn stem(&self) -> &str {
         self.name.split('.').next().unwrap_or_default()
     }

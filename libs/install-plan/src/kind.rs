@@ -5,17 +5,17 @@ use std::borrow::Cow;
 /// A group of steps that run side by side. Stages run in the order given here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// First, because later objects may be of these kinds.
+    /// CRDs come first, because later objects may be of these kinds.
     Crds,
-    /// Before the objects that it owns, which need its UID.
+    /// CSVs come before the objects that they own, which need their UIDs.
     Csvs,
-    /// Before token Secrets, which Kubernetes deletes while their account is absent.
+    /// Accounts come before token Secrets, which Kubernetes deletes while their account is absent.
     ServiceAccounts,
     /// Everything else.
     Objects,
-    /// Before bindings: an account without the `bind` right can bind only roles that exist.
+    /// Roles come before bindings, because an account without the `bind` right can bind only roles that exist.
     Roles,
-    /// Last, since they give the operator its rights.
+    /// Bindings come last, because they give the operator its rights.
     Bindings,
 }
 
@@ -38,7 +38,7 @@ pub struct Kind {
 
 /// The label that names the CSV to which a cluster-scoped object belongs, or which last updated it.
 pub const OWNER_LABEL: &str = "olm.owner";
-/// With the CSV's namespace and kind, it takes the place of an owner reference.
+/// Together these labels stand in for an owner reference, which a cluster-scoped object cannot have to a CSV.
 pub(crate) const OWNER_LABELS: [&str; 3] = [OWNER_LABEL, "olm.owner.namespace", "olm.owner.kind"];
 
 pub(crate) const CSV: &str = "ClusterServiceVersion";
@@ -103,7 +103,7 @@ impl Kind {
     pub fn of(group: &str, name: &str) -> Option<Self> {
         let name = if name == "BundleSecret" { "Secret" } else { name };
         let kind = KINDS.iter().find(|kind| kind.name == name)?.clone();
-        // Published CSVs name all sorts of groups, and a bundle has exactly one.
+        // A CSV counts as OLM's kind whatever its group, because many published CSVs have a wrong one.
         let is_namesake = kind.api_version.is_some() && name != CSV && is_custom_group(group);
         Some(if is_namesake {
             Self { stage: Stage::Objects, api_version: None, is_namesake, ..kind }
@@ -145,8 +145,8 @@ impl Kind {
     }
 }
 
-/// Whether a CRD may define `group`. Anything else on a built-in kind is a slip that OLM overlooks, such as `core/v1`,
-/// or OpenShift's old name for RBAC.
+/// Whether a CRD may define `group`. Any other group on a built-in kind is a mistake that OLM ignores, such as
+/// `core/v1`, or OpenShift's old name for RBAC.
 fn is_custom_group(group: &str) -> bool {
     group.contains('.')
         && !group.ends_with(".k8s.io")

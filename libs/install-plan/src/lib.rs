@@ -1,4 +1,4 @@
-//! Turns bundles into ordered install steps, and judges CRD changes. Values in, values out.
+//! Turns bundles into ordered install steps, and judges CRD changes. It does no I/O.
 //!
 //! ```text
 //! manifests ─▶ Bundle ─▶ steps ─▶ InstallPlan ─▶ Source ─▶ Object ─▶ desired ─▶ update ─▶ apply or replacement

@@ -142,7 +142,7 @@ impl Object {
         let kind = self
             .known_kind()
             .ok_or_else(|| BundleError::Unsupported { file: file(), kind: self.kind.clone() })?;
-        // Both become part of a URL.
+        // The name and the API version become part of a URL, so they must be safe in a path.
         let segment = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['/', '%']);
         if !segment(&self.name) || self.name.len() > 253 {
             return Err(BundleError::Lacks { file: file(), field: "metadata.name" });
@@ -315,7 +315,7 @@ fn fold_string_data(secret: &mut Value) {
         section(secret, "data")[key] = match value {
             Value::String(plain) => base64::engine::general_purpose::STANDARD.encode(plain).into(),
             Value::Null => "".into(),
-            // Not text: the server refuses it.
+            // A value that is not a string is left for the server to refuse.
             other => other,
         };
     }

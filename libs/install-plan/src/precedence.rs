@@ -34,7 +34,7 @@ pub struct Incoming<'a> {
     retired: &'a BTreeSet<String>,
     /// The CSV's package, if its catalog can be read.
     package: Option<&'a Package>,
-    /// By name and package. Thousands of namespaces may run the same few versions.
+    /// The results of `compare` by CSV name and package, since thousands of namespaces may run the same few versions.
     compared: RefCell<HashMap<(String, String), Option<Ordering>>>,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Incoming<'a> {
         Self { namespace, csv, retired, package, compared: RefCell::default() }
     }
 
-    /// Whether `other` is this very CSV, or one that the plan retires. Neither has a say in what the plan writes.
+    /// Whether `other` is this CSV, or one that the plan replaces. Such an installation cannot block a write.
     pub fn takes_place_of(&self, other: &Installation) -> bool {
         other.namespace == self.namespace
             && (other.csv == self.csv.name || self.retired.contains(&other.csv))

@@ -96,7 +96,7 @@ impl Permissions {
         Ok(Self { namespaced: list("permissions")?, cluster: list("clusterPermissions")? })
     }
 
-    /// An account, a role and a binding for each item.
+    /// The most objects that can result: an account, a role and a binding for each permission.
     pub(crate) fn most_objects(&self) -> usize {
         3 * (self.namespaced.len() + self.cluster.len())
     }
@@ -174,7 +174,7 @@ pub(crate) fn content_hash(object: &Value) -> Option<String> {
     }
 }
 
-/// OLM compares the lengths without the dash, so a name can come to 64 characters.
+/// Joins the parts of a name as OLM does. It leaves the dash out of the length, so a name can have 64 characters.
 fn join(base: &str, hash: &str) -> String {
     let keep =
         if base.len() + hash.len() > MAX_NAME { MAX_NAME - hash.len() - 1 } else { base.len() };

@@ -23,8 +23,8 @@ pub struct SchemaError(String);
 impl Schema {
     /// Compiles an `openAPIV3Schema`.
     pub fn new(open_api: &Value) -> Result<Self, SchemaError> {
-        // Kubernetes' patterns are RE2, which the linear-time engine reads but JSON Schema's own
-        // meta-schema refuses. That does not look behind a reference.
+        // Kubernetes' patterns are RE2, which the linear-time engine reads but JSON Schema's meta-schema refuses. The
+        // rules are put behind a `$ref`, which the meta-schema check does not follow.
         let patterns = PatternOptions::regex().syntax(PatternSyntax::Engine);
         let options =
             jsonschema::options().with_draft(Draft::Draft4).with_pattern_options(patterns);

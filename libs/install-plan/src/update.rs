@@ -83,7 +83,7 @@ fn csv_owners(metadata: &Value) -> impl Iterator<Item = &Value> {
     items(&metadata["ownerReferences"]).iter().filter(|owner| owner["kind"] == CSV)
 }
 
-/// The list is atomic to the server, so its entries have no owners to tell apart.
+/// Keeps every live pull secret. The server tracks the list as a whole, so it cannot tell who added an entry.
 fn keep_pull_secrets(desired: &mut Value, live: &Value) {
     let mut secrets = items(&live["imagePullSecrets"]).to_vec();
     for secret in items(&desired["imagePullSecrets"]) {

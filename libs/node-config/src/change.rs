@@ -11,7 +11,7 @@ use crate::haproxy::{Address, ApiProxy, Via};
 use crate::resolve::Checks;
 use crate::token::Token;
 
-/// One reason why a hash moves. It never quotes a document or a proxy's URL.
+/// One reason why a pool's hash changes. It never quotes a document or a proxy's URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Change {
     /// A stable name, such as `HAProxyImage`.
@@ -21,7 +21,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// The reason given when the hash differs and nothing that we can see does.
+    /// The reason given when the hash differs although no known input does.
     pub(crate) const UNEXPLAINED: &str = "Unexplained";
 
     fn new(reason: &'static str, message: impl Into<String>) -> Self {
@@ -42,7 +42,7 @@ impl Change {
     }
 }
 
-/// For each title, the documents that go and those that come. Duplicates count.
+/// For each title, the documents that are removed and those that are added. Duplicates count.
 pub(crate) fn exchanged<'a>(
     old: &'a Content,
     new: &'a Content,
@@ -135,7 +135,7 @@ pub(crate) fn of_context(old: &Context, new: &Context) -> Vec<Change> {
 
 /// Adds what has changed outside the documents since `token` was written, and says whether its hash was reproduced.
 ///
-/// A token does not record its context. `then` is the best guess, and the hash in its name tests the guess.
+/// A token does not record the context that was hashed. `then` is a guess, checked against the hash in its name.
 pub(crate) fn since(
     token: &Token,
     config: &str,

@@ -47,7 +47,7 @@ pub(crate) fn no_proxy(cluster: &HostedCluster) -> Vec<String> {
     entries
         .extend(matches!(platform.r#type.as_str(), "AWS" | "Azure").then_some("169.254.169.254"));
     entries.extend((platform.r#type == "AWS").then_some(region.as_str()));
-    // Untrimmed, as HyperShift hashes them.
+    // The entries are not trimmed, because HyperShift hashes them with their spaces.
     entries.extend(proxy(cluster, "noProxy").split(',').filter(|entry| !entry.is_empty()));
     entries.into_iter().map(str::to_owned).collect()
 }

@@ -1,4 +1,4 @@
-//! What a pool's machines should run, as meaning, and how that becomes bytes.
+//! The documents that a pool's machines should run, and how they are rendered to bytes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use crate::haproxy::ApiProxy;
 use crate::token::Token;
 use crate::{Error, Parser};
 
-/// How many of a pool's token Secrets are searched for bytes.
+/// How many of a pool's token Secrets are searched for the earlier text of a document.
 const HISTORY: usize = 32;
 
 /// The documents of a configuration.
@@ -37,7 +37,7 @@ pub struct Rendering {
     pub config: String,
     /// Covers the documents and the names of the pull secret and trust bundle.
     pub config_hash: String,
-    /// Covers the version and cluster-wide settings too. Machines roll when it moves.
+    /// Covers the version and cluster-wide settings too. Machines are replaced when it changes.
     pub config_version_hash: String,
 }
 
@@ -68,7 +68,7 @@ impl Context {
     }
 }
 
-/// One token Secret's documents, paired off against the wanted ones.
+/// One token Secret's documents, matched with the wanted ones.
 pub(crate) struct StoredConfig {
     pub(crate) config: String,
     /// For each wanted document, the Secret's text of the same meaning.
@@ -90,14 +90,14 @@ impl Content {
         for (index, (_, document)) in found.iter().enumerate() {
             unpaired.entry(&document.meaning).or_default().push(index);
         }
-        // Users' documents pair off first, because one of them may look just like the generated one.
+        // Users' documents are matched first, because one of them may look just like the generated one.
         let pair = |wanted: &Arc<Document>| {
             Some(found[unpaired.get_mut(&*wanted.meaning)?.pop()?].0.to_owned())
         };
         let kept = self.documents.iter().map(pair).collect();
         let mut lookalikes =
             unpaired.into_values().flatten().filter(|index| found[*index].1.api_proxy.is_some());
-        // With two left over there is no telling which was generated, and a user's text must not pass for it.
+        // If two different ones are left, neither is taken as the generated one, since either could be a user's.
         let generated = lookalikes
             .next()
             .filter(|first| lookalikes.all(|other| found[other].0 == found[*first].0));
@@ -111,7 +111,8 @@ impl Content {
         Ok(StoredConfig { config, kept, api_proxy, content })
     }
 
-    /// The bytes for this content: those of `first` and then of `older` where the meaning is the same, else our own.
+    /// Renders this content. A document keeps its text from `first`, or else from `older`, if its meaning is the same
+    /// there. Otherwise it gets our own text.
     pub(crate) fn render<'a>(
         &self,
         context: &Context,

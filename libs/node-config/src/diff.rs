@@ -1,7 +1,7 @@
 //! A unified diff of what two configurations put on a node, with credentials masked.
 //!
-//! Masks guess by name, and diffs end up in the logs of pipelines. So a file or a unit is only said to differ, unless
-//! its text is asked for.
+//! Masking finds secrets only by their names, and diffs end up in CI logs. So by default the diff says only that a file
+//! or a unit differs, and leaves its text out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -21,7 +21,7 @@ use crate::haproxy::ApiProxy;
 use crate::mask::mask;
 use crate::{change, yaml};
 
-/// Larger files are only said to differ.
+/// The text of a larger file is not shown.
 const MAX_FILE_BYTES: usize = 256 << 10;
 const NOT_ASKED: &str = "it differs, and --show-contents prints its text";
 
@@ -36,7 +36,7 @@ pub(crate) fn diff(
     let withheld = (!show_contents).then_some(NOT_ASKED);
     let mut sides = [Parts::new(), Parts::new()];
     if old.0.api_proxy != new.0.api_proxy {
-        // Both sides in our text, so that only what changes in meaning shows.
+        // Both sides are rendered by our writer, so that differences of formatting do not show.
         for (parts, proxy) in sides.iter_mut().zip([&old.0.api_proxy, &new.0.api_proxy]) {
             for (path, _, text) in proxy.iter().flat_map(ApiProxy::files) {
                 add(parts, format!("{} {path}", ApiProxy::TITLE), text, withheld);
@@ -99,7 +99,7 @@ fn add(parts: &mut Parts, label: String, text: String, hidden: Option<&'static s
     if part.0.is_empty() { part.0 = text } else { part.0.push_str(&text) }
 }
 
-/// Lifts a MachineConfig's files and units out of it, to be compared as the text that they are.
+/// Splits a MachineConfig's files and units from the rest, so that they are compared as plain text.
 ///
 /// `withheld` is the reason to show none of that text, if there is one.
 fn split_into_parts(parts: &mut Parts, document: &Document, withheld: Option<&'static str>) {

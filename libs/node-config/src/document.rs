@@ -23,7 +23,7 @@ const ROLE: &str = "machineconfiguration.openshift.io/role";
 pub(crate) struct Document {
     /// `Kind/name`.
     pub(crate) title: String,
-    /// The text that we would write for it. Two documents mean the same just when this is equal.
+    /// The canonical text. Two documents mean the same if and only if this is equal.
     pub(crate) meaning: Arc<str>,
     /// Whether HyperShift keeps this kind as it was written.
     pub(crate) verbatim: bool,
@@ -49,7 +49,7 @@ pub(crate) enum DocumentError {
     Type(#[from] Mismatch),
 }
 
-/// Reads documents, and remembers them: a fleet's pools share most of theirs.
+/// Parses documents and caches them, because a fleet's pools share most of theirs.
 #[derive(Default)]
 pub struct Parser {
     cache: Mutex<DocumentCache>,
@@ -67,7 +67,7 @@ impl Default for DocumentCache {
 }
 
 impl Parser {
-    /// A document that is remembered costs `budget` as much as one that is not.
+    /// Parses one document. A cached one is charged to `budget` too, so that limits do not depend on the cache.
     pub(crate) fn document(
         &self,
         text: &str,
@@ -119,7 +119,7 @@ impl Parser {
     pub(crate) fn joined<'a>(&self, config: &'a str) -> Vec<(&'a str, Arc<Document>)> {
         let (mut size, budget) = (0, Budget::new(yaml::LIMITS));
         let parse = |text| {
-            // No pool's documents come near this, so the rest cannot make the Secret equal to them.
+            // A configuration this large cannot equal any pool's, so the rest of it is not parsed.
             let is_in_reach = size <= 2 * MAX_CONFIG_BYTES;
             let document = is_in_reach.then(|| self.document(text, &budget).ok()).flatten();
             size += document.as_ref().map_or(0, |document| document.meaning.len());

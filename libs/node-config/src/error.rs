@@ -6,66 +6,31 @@ use crate::{Lookup, Name};
 /// Why a pool cannot be resolved. Each message names the object at fault.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the messages describe the fields")]
 pub enum Error {
     /// An image must be looked up first.
     #[error("{0} has not been looked up")]
     Unknown(Lookup),
     /// An image could not be looked up.
     #[error("{lookup}: {cause}")]
-    Image {
-        /// What was asked for.
-        lookup: Lookup,
-        /// The registry's words.
-        cause: String,
-    },
+    Image { lookup: Lookup, cause: String },
     /// An object is absent, or lacks what is read from it.
     #[error("{kind} {name} {problem}")]
-    Missing {
-        /// Its kind.
-        kind: &'static str,
-        /// Its name.
-        name: Name,
-        /// What is wrong, and how to mend it.
-        problem: String,
-    },
+    Missing { kind: &'static str, name: Name, problem: String },
     /// A field holds a value that cannot go into a node's files.
     #[error("{kind} {name}: {problem}")]
-    Invalid {
-        /// Its kind.
-        kind: &'static str,
-        /// Its name.
-        name: Name,
-        /// The field, and what it must hold.
-        problem: String,
-    },
+    Invalid { kind: &'static str, name: Name, problem: String },
     /// HyperShift would refuse the pool's release.
     #[error("NodePool {pool}: release {version} {problem}")]
-    Release {
-        /// The pool.
-        pool: Name,
-        /// The release's version.
-        version: String,
-        /// What is wrong with it.
-        problem: String,
-    },
+    Release { pool: Name, version: String, problem: String },
     /// A ConfigMap holds a document that HyperShift would refuse.
     #[error("ConfigMap {name}, key config: {problem}")]
-    Document {
-        /// The ConfigMap.
-        name: Name,
-        /// The document and its fault.
-        problem: String,
-    },
+    Document { name: Name, problem: String },
     /// The Secret that records what the pool runs cannot be read.
     #[error(
         "Secret {name}: key config {problem}; restore the Secret, for it alone records what the machines run"
     )]
-    Token {
-        /// The Secret.
-        name: Name,
-        /// What is wrong with it.
-        problem: String,
-    },
+    Token { name: Name, problem: String },
     /// The pool is resolved, but what a change would do to it is not known.
     #[error(transparent)]
     Unpredictable(Doubt),
@@ -101,13 +66,14 @@ impl Error {
 /// Why no prediction for a pool can be trusted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Doubt {
-    /// The annotation cannot tell which hash applies: HyperShift took the feature out once, and left it on pools.
+    /// The pool has the rollout annotation. That does not show which hash HyperShift uses, because one release removed
+    /// the feature and left the annotation on pools.
     #[error(
         "the pool has the annotation {ROLLOUT_CONFIG}, so its HyperShift may roll machines by a hash that Towline \
          does not compute, and no rollout can be predicted"
     )]
     RolloutHash,
-    /// HyperShift is done with the pool, and the hash of this Secret is one that our formula has never given.
+    /// HyperShift has finished rolling out the pool, and our formula has never given the hash of this Secret.
     #[error(
         "the hash in the name of Secret {0} cannot be reproduced, although the pool is settled: this HyperShift \
          hashes differently, so predictions for this pool cannot be trusted; upgrade Towline"

@@ -8,10 +8,10 @@ use crate::{Kind, Object};
 
 /// The most that one file of objects may hold.
 pub const MAX_FILE_BYTES: usize = 256 << 20;
-/// For a file that the command line reads.
+/// The limits for a file that the command line reads.
 pub const FILE_LIMITS: Limits =
     Limits { depth: 64, bytes: MAX_FILE_BYTES, aliased_values: 1_000_000, ..Limits::small(384) };
-/// For one request. A service answers several at once.
+/// The limits for one request. They are lower, because a service answers several at once.
 pub const REQUEST_LIMITS: Limits =
     Limits { memory: 128 << 20, total_memory: 128 << 20, ..FILE_LIMITS };
 
@@ -22,10 +22,10 @@ pub enum FileError {
     /// It is neither YAML nor JSON, or is past a limit.
     #[error(transparent)]
     Document(#[from] towline_documents::Error),
-    /// One of its documents is something else.
+    /// One of its documents has no `kind`.
     #[error("document {0} is not a Kubernetes object: it has no kind")]
     NoKind(usize),
-    /// One of its documents would be passed over for a slip, and its change with it.
+    /// A kind is misspelled. Skipping the document would silently leave its change out.
     #[error("document {0} must spell its kind {1}")]
     Misspelled(usize, &'static str),
     /// One of its objects is malformed.
@@ -33,7 +33,7 @@ pub enum FileError {
     Object(#[from] Malformed),
 }
 
-/// Reads the objects of the kinds that pools depend on, and passes over the rest.
+/// Reads the objects of the kinds that pools depend on, and skips the rest.
 ///
 /// An object that names no namespace is taken to be in `namespace`.
 pub fn read_objects(text: &str, namespace: &str) -> Result<Vec<Object>, FileError> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::Error;
 
-/// A question for a registry.
+/// Something that must be read from a registry.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Lookup {
     /// The version and components of this release image.
@@ -81,7 +81,7 @@ impl Release {
     }
 }
 
-/// Answers that are already at hand. It never blocks.
+/// The results of the lookups made so far. Reading one never blocks.
 pub trait Images {
     /// The answer or the reason why there is none; `None` if nobody has asked yet.
     fn get(&self, lookup: &Lookup) -> Option<Result<Found, String>>;

@@ -30,7 +30,7 @@ pub struct Inputs {
     pub(crate) user: Vec<(Name, Option<Arc<ConfigMap>>)>,
     /// Core and tuning ConfigMaps.
     pub(crate) generated: Vec<(Name, Arc<ConfigMap>)>,
-    /// HyperShift's, then ours; the newest first.
+    /// The pool's token Secrets: HyperShift's before ours, and within each group the newest first.
     pub(crate) tokens: Vec<Arc<Token>>,
     /// The hash that the pool's MachineDeployment or MachineSet names, and whether it is in a Secret of ours.
     pub(crate) named: Option<(String, bool)>,
@@ -62,7 +62,7 @@ impl Objects {
         };
         let shared = cluster.as_deref().is_some_and(uses_shared_ingress);
         if !shared {
-            // So that a new default image neither wakes nor lists a pool that cannot use it.
+            // These are cleared so that a new default image does not affect a pool that cannot use it.
             operator.shared_ingress_image.clear();
             operator.built_in_image.clear();
         }
@@ -222,7 +222,7 @@ impl Inputs {
     }
 }
 
-/// Covers all that resolving and publishing read, but for our own Secrets, which are also their output.
+/// Hashes all that resolving and publishing read, except our own Secrets, which are also their output.
 impl Hash for Inputs {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let (spec, status) = (&self.pool.spec, self.pool.status.clone().unwrap_or_default());

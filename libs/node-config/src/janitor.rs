@@ -1,4 +1,4 @@
-//! What becomes of Towline's own Secrets. No other Secret is ever put before the janitor.
+//! Decides when Towline's own Secrets expire or are deleted. It never judges any other Secret.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -10,12 +10,12 @@ use crate::{Inputs, Kind, Resolved};
 /// How long a retired token goes on serving the machines that are already booting from it.
 const TOKEN_LIFE: SignedDuration = SignedDuration::from_hours(2);
 
-/// Where a Secret's pool stands.
+/// The state of the NodePool that a Secret was written for.
 #[derive(Clone, Copy)]
 pub enum Pool<'a> {
     /// There is no such NodePool.
     Missing,
-    /// There is one.
+    /// The NodePool exists.
     Present {
         /// Its inputs.
         inputs: &'a Inputs,
@@ -29,7 +29,7 @@ pub enum Pool<'a> {
 /// What to do with one Secret.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Nothing.
+    /// Leave it as it is.
     Keep,
     /// Apply this merge patch, which sets or lifts a token's expiry.
     Patch(Value),
@@ -50,7 +50,7 @@ pub fn judge<'a>(
     };
     let retire = || match secret.role {
         Role::UserData => Verdict::Delete,
-        // Set once, and never extended.
+        // The expiry is set once, and never extended.
         Role::Token if expiring => Verdict::Keep,
         Role::Token => {
             set_expiry(format!("{:.0}", now.saturating_add(TOKEN_LIFE).unwrap_or(now)).into())

@@ -10,7 +10,7 @@
 //!
 //! Invariants:
 //! - A document whose meaning is unchanged keeps the bytes that the pool's token Secrets hold. A hash therefore
-//!   moves only when something that a machine would notice has moved.
+//!   changes only when something on the machines would change.
 //! - New and changed documents are written in our own text, which depends on nothing but their meaning.
 //! - Errors and [`Change`]s name objects and never quote Secret data or a proxy's password.
 

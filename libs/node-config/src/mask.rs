@@ -51,7 +51,7 @@ fn sensitive_value(line: &str) -> Option<usize> {
     SENSITIVE.iter().filter_map(|word| lower.match_indices(word).take(64).find_map(after)).min()
 }
 
-/// `user:password@host` and `scheme://token@host`, but not `image:tag@sha256:digest`.
+/// Masks the credentials in `user:password@host` and `scheme://token@host`, but not `image:tag@sha256:digest`.
 fn mask_user_info(line: &str) -> String {
     let word = |word: &str| {
         let Some((before, host)) =

@@ -1,4 +1,4 @@
-//! A management cluster's objects, indexed by what pools ask of them.
+//! A management cluster's objects, indexed for looking up a pool's inputs.
 
 mod read;
 
@@ -29,7 +29,7 @@ pub struct Objects {
     kinds: [BTreeMap<Name, Body>; Kind::ALL.len()],
     /// The pools that use each control plane namespace.
     pools: HashMap<String, BTreeSet<Name>>,
-    /// Who names each Secret or ConfigMap: NodePools and HostedClusters.
+    /// The NodePools and HostedClusters that refer to each Secret or ConfigMap.
     referrers: HashMap<Name, BTreeSet<(Kind, Name)>>,
     /// Our own Secrets, by pool. They may outlive it.
     published: HashMap<Name, BTreeSet<Name>>,
@@ -79,7 +79,7 @@ impl Objects {
             .collect()
     }
 
-    /// What names each user-data Secret in a namespace.
+    /// The user-data Secrets that Machines and their templates in a namespace refer to, each with the referring kind.
     pub fn bootstraps<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (Kind, &'a str)> {
         [Kind::MachineDeployment, Kind::MachineSet, Kind::Machine].into_iter().flat_map(
             move |kind| {
@@ -134,7 +134,7 @@ impl Objects {
         self.pools.get(control_plane).cloned().unwrap_or_default()
     }
 
-    /// The pools that may read this object as it now is. It errs towards too many.
+    /// The pools that may read this object as it now is. It may name too many, but never too few.
     pub(crate) fn dependents(&self, kind: Kind, name: &Name) -> BTreeSet<Name> {
         let hosted_in = |namespace: &str| self.hosted_in(namespace);
         let Some(body) = self.get(kind, name) else { return BTreeSet::new() };
@@ -175,7 +175,7 @@ impl Objects {
             }
             Body::ConfigMap(_) => BTreeSet::new(),
         };
-        // Not `append`, which takes time in the size of both sets.
+        // `append` is avoided, because its time grows with the size of both sets.
         for (kind, referrer) in self.referrers.get(name).into_iter().flatten() {
             pools.extend(self.dependents(*kind, referrer));
         }

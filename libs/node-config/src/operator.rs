@@ -102,7 +102,7 @@ impl Deployed {
                 Some("") => words.next(),
                 rest => rest.and_then(|rest| rest.strip_prefix('=')),
             };
-            // The operator does not start with a list that it cannot read, and its installer writes `=` for none.
+            // A list that cannot be parsed is ignored, since the operator would not start with it.
             overrides
                 .0
                 .extend(list.and_then(|list| list.parse::<Overrides>().ok()).unwrap_or_default().0);
@@ -152,7 +152,7 @@ impl FromIterator<Self> for Overrides {
 impl Overrides {
     /// Rewrites the longest source that ends where a part of `image` ends.
     pub(crate) fn apply(&self, image: &str) -> String {
-        // Of two prefixes of one text, the longer sorts later.
+        // A longer prefix sorts later, so searching backwards finds the longest.
         let rewritten = self.0.iter().rev().find_map(|(source, mirror)| {
             let rest = image.strip_prefix(source.as_str())?;
             let boundary = rest.is_empty()

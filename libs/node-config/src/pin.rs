@@ -1,4 +1,4 @@
-//! Pinning a pool to the HAProxy image that it runs, and letting it go again.
+//! Pins a pool to the HAProxy image that it runs, and removes that pin.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub struct Edit {
     pub unchanged: bool,
     /// The rollout that the edit would cause, or why that cannot be told.
     pub rollout: Result<Option<Rollout>, Doubt>,
-    /// Whether the pool runs HAProxy. If not, the annotation does not shield it from anything today.
+    /// Whether the pool runs HAProxy. If not, the annotation has no effect for now.
     pub effective: bool,
 }
 

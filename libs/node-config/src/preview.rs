@@ -56,7 +56,7 @@ pub struct Options {
 
 /// A rollout that a change would cause.
 pub struct Rollout {
-    /// Why.
+    /// The reasons for the rollout.
     pub changes: Vec<Change>,
     /// A unified diff with credentials masked. Files and units are only named, unless their text was asked for.
     pub diff: String,
@@ -84,7 +84,7 @@ impl Proposal {
             .collect()
     }
 
-    /// Lays the proposal over the live objects.
+    /// Applies the proposal to a copy of the live objects, and finds the pools whose inputs change.
     pub fn against(&self, live: &Objects, settings: &Operator) -> Scenario {
         let mut proposed = live.clone();
         let mut pools = BTreeSet::new();
@@ -167,7 +167,7 @@ fn complete_cluster(cluster: &mut HostedCluster, live: &HostedCluster) {
 }
 
 impl Case {
-    /// The rollout that the change causes in this pool, if any. An error is the changed pool's.
+    /// The rollout that the change causes in this pool, if any. It fails if the changed pool cannot be resolved.
     pub fn predict(
         &self,
         images: &dyn Images,
@@ -188,7 +188,7 @@ impl Case {
             Err(error @ Error::Unknown(_)) => Err(error.clone()),
             // Without a live Secret there would be nothing left to compare with.
             Err(error @ Error::Image { .. }) if after.live.is_none() => Err(error.clone()),
-            // The change mends a broken pool, which then moves from what its machines run.
+            // The change repairs a pool that could not be resolved, so it is compared with what the machines run.
             Err(_) => {
                 trust(&after)?;
                 Ok(after.live.as_ref().filter(|live| !live.changes.is_empty()).map(|live| {
@@ -207,7 +207,7 @@ impl Case {
 }
 
 fn between(before: &Resolved, after: &Resolved, show_contents: bool) -> Option<Rollout> {
-    // A change that returns to what the machines run calls a pending rollout off.
+    // A change back to what the machines run cancels a pending rollout, and causes none.
     if before.rendering.config_version_hash == after.rendering.config_version_hash
         || after.rollout() == Some(false)
     {

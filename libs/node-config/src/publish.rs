@@ -60,7 +60,7 @@ impl Refusal {
     }
 }
 
-/// The bytes that were last published, from which a deleted Secret comes back.
+/// The token that was last published, kept so that a deleted Secret can be restored.
 #[derive(Clone)]
 pub struct LastPublished(Arc<Token>);
 
@@ -71,11 +71,11 @@ pub struct State<'a> {
     pub secrets: &'a [Arc<Published>],
     /// The hash that the NodeConfig's status names.
     pub recorded: Option<&'a str>,
-    /// From this process's last [`Plan`].
+    /// The token from this process's last [`Plan`].
     pub memory: Option<&'a LastPublished>,
 }
 
-/// The pair that a pool should have.
+/// The token and user-data Secrets that a pool should have.
 pub struct Plan {
     /// The hash in both names.
     pub hash: String,
@@ -83,7 +83,7 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// ignition-server's `reason`, once it has tried to render the token.
     pub payload: Option<String>,
-    /// To be handed back in [`State`].
+    /// What the caller passes in [`State`] the next time.
     pub memory: LastPublished,
 }
 
@@ -103,7 +103,7 @@ pub fn plan(
     ours.sort_by_key(|token| std::cmp::Reverse(token.created));
     ours.extend(state.memory.map(|memory| &memory.0));
 
-    // Machines made from our Secrets run our bytes, so those come before HyperShift's spelling of the same meaning.
+    // Machines made from our Secrets run our text, so it is preferred to HyperShift's text of the same meaning.
     let mut candidates = ours
         .iter()
         .filter(|token| state.recorded.map_or(!token.expiring, |hash| token.hash == hash));
@@ -185,7 +185,7 @@ pub fn follow_rotation(inputs: &Inputs, state: State<'_>) -> Vec<Write> {
 /// The four hashes by which ignition-server checks its own copies. A stale one would stop machines from booting.
 fn checks(inputs: &Inputs, resolved: &Resolved) -> BTreeMap<&'static str, Vec<u8>> {
     let checks = &resolved.checks;
-    // HyperShift keeps this one fresh on its current token, and knows every field's encoding.
+    // The settings hash on HyperShift's current token is preferred, because HyperShift can encode every field.
     let current =
         |token: &&Arc<Token>| !token.ours && token.hash == resolved.rendering.config_version_hash;
     let theirs = inputs
@@ -251,7 +251,7 @@ impl Boot {
         Name::new(&self.namespace, role.secret_name(&self.pool.name, hash))
     }
 
-    /// Older user data follows its token too, because a MachineSet may still make machines from it.
+    /// Updates user data after its token has rotated. That includes older user data, which a MachineSet may still use.
     fn follow(
         &self,
         secrets: &[Arc<Published>],

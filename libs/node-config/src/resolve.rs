@@ -21,7 +21,7 @@ const DECODES_CONFIG: &str =
     "io.openshift.hypershift.control-plane-operator-manages.decompress-decode-config";
 const LEGACY_HAPROXY: &str = "ignition-config-apiserver-haproxy";
 
-/// A pool's configuration, and how it stands to the one that its machines run.
+/// A pool's configuration, and how it compares with the one that its machines run.
 pub struct Resolved {
     /// The chosen HAProxy image, even where the pool does not run HAProxy.
     pub haproxy_image: String,
@@ -47,7 +47,7 @@ pub struct Live {
     pub secret: Name,
     /// The hash in its name.
     pub hash: String,
-    /// Why the resolved hash differs from that one. Empty just when it does not.
+    /// Why the resolved hash differs from that one. It is empty if and only if they are equal.
     pub changes: Vec<Change>,
     /// Whether our formula gives that hash from the Secret's own documents and today's cluster settings.
     pub reproduced: bool,
@@ -260,7 +260,7 @@ fn documents(
     generate: bool,
     parser: &Parser,
 ) -> Result<(Vec<Arc<Document>>, bool), Error> {
-    // HyperShift deletes the legacy ConfigMap before it counts.
+    // HyperShift deletes the legacy ConfigMap before it counts the core ones, so it is left out here too.
     let generated =
         inputs.generated.iter().filter(|(name, _)| !(generate && name.name == LEGACY_HAPROXY));
     let core: Vec<_> =
@@ -301,7 +301,7 @@ fn documents(
     Ok((documents, runc))
 }
 
-/// The operating system stream as it is hashed, and as ignition-server is told it.
+/// The operating system stream that goes into the hash, and the one that is given to ignition-server.
 fn streams(inputs: &Inputs, version: &Version, runc: bool) -> Result<(String, String), Error> {
     let default = if version.major < 5 || runc { "rhel-9" } else { "rhel-10" };
     let asked = inputs.pool.spec.os_image_stream.name.as_str();

@@ -63,7 +63,8 @@ pub(crate) fn choose_image(
         version: release.version.clone(),
         problem: format!("has no haproxy-router image; choose another release, or set the annotation {HAPROXY_IMAGE}"),
     })?;
-    // A pool that settled on a rewritten image keeps it until its version changes, or the mend would roll it.
+    // A pool that already runs an overridden image keeps it until its version changes, because switching to the
+    // canonical image would replace its machines.
     let settled = pool.status.as_ref().is_some_and(|status| status.version == release.version);
     let rewrite =
         settled && pool.annotations().get(CANONICAL_IMAGES).is_none_or(|value| value != "true");
@@ -149,7 +150,7 @@ impl ApiProxy {
     }
 }
 
-/// Where the API server is, and whether a shared ingress stands before it.
+/// Where the API server is, and whether it is behind a shared ingress.
 fn upstream(inputs: &Inputs, cluster: &HostedCluster) -> Result<(Address, bool), Error> {
     let name = Name::of(cluster);
     if is_private(inputs, cluster) {

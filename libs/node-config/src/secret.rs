@@ -1,4 +1,4 @@
-//! The little that is kept of a Secret or a ConfigMap. A management cluster holds gigabytes of them.
+//! The few fields that are kept of a Secret or a ConfigMap, since a management cluster holds gigabytes of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub(crate) struct Secret {
     pub(crate) published: Option<Arc<Published>>,
 }
 
-/// Which of a pair a Secret is.
+/// Which of the two Secrets of a published configuration this is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// What ignition-server renders from.
@@ -61,7 +61,7 @@ pub struct Published {
     pub name: Name,
     /// The NodePool that it was written for.
     pub pool: Name,
-    /// Which of the pair it is.
+    /// Whether it is the token or the user data.
     pub role: Role,
     /// The hash in its name.
     pub hash: String,

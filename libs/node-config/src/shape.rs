@@ -1,4 +1,4 @@
-//! What a trip through one of Go's typed structs does to a JSON value.
+//! Reproduces what decoding into a Go struct and encoding again does to a JSON value.
 //!
 //! HyperShift decodes into structs and hashes what they encode to. So unknown fields vanish, absent ones gain zero
 //! values or are left out, and field order is the struct's. A [`Shape`] states those facts for one type.
@@ -27,7 +27,7 @@ pub(crate) enum Field {
     Always(&'static str, Shape),
     /// Left out when zero or empty.
     NonEmpty(&'static str, Shape),
-    /// A pointer: left out only when absent.
+    /// A Go pointer, which is left out only when it is absent.
     Optional(&'static str, Shape),
 }
 

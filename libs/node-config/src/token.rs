@@ -29,7 +29,7 @@ pub(crate) struct Token {
     pub(crate) ours: bool,
     pub(crate) created: Option<Timestamp>,
     pub(crate) expiring: bool,
-    /// Still compressed: a fleet has thousands.
+    /// The configuration. It stays compressed, because a fleet has thousands of tokens.
     pub(crate) config: Vec<u8>,
     pub(crate) version: String,
     pub(crate) pull_secret_hash: String,

@@ -10,7 +10,8 @@ use towline_documents::{Budget, Limits};
 /// The most that a joined configuration may hold: ten full ConfigMaps and the generated ones fit.
 pub(crate) const MAX_CONFIG_BYTES: usize = 16 << 20;
 
-/// For all the documents of one configuration. None stays in memory as it was parsed.
+/// The limits for all the documents of one configuration. Their total memory is unlimited, since each is dropped once
+/// it is read.
 pub(crate) const LIMITS: Limits = Limits {
     depth: 64,
     bytes: MAX_CONFIG_BYTES,
@@ -37,7 +38,7 @@ impl From<towline_documents::Error> for Error {
     }
 }
 
-/// Reads one document that has the limits to itself.
+/// Reads one document with a budget of its own.
 pub(crate) fn read(text: &str) -> Result<Value, Error> {
     Ok(Budget::new(LIMITS).yaml(text)?)
 }
@@ -49,7 +50,7 @@ pub(crate) fn write(value: &Value) -> String {
     out
 }
 
-/// Writes `value` where the cursor stands, which is column `indent`.
+/// Appends `value` to `out`, whose last line ends at column `indent`.
 fn node(out: &mut String, value: &Value, indent: usize) {
     match value {
         Value::Object(map) if !map.is_empty() => mapping(out, map, indent),

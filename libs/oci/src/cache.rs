@@ -4,10 +4,10 @@
 //! DIR/v1/blobs/<sha256 of the content>     DIR/v1/links/<sha256 of a key>     DIR/v1/scratch/
 //! ```
 //!
-//! Files arrive by rename and are hashed again on every read, so neither a kill nor a bad disk can make the cache
-//! lie: the worst outcome is a miss. Any part of it may be deleted at any time.
+//! Files arrive by rename and are hashed again on every read, so a crash or a bad disk causes at worst a miss. Any part
+//! of the cache may be deleted at any time.
 //!
-//! A link is believed without such a check, so the owner and mode of `DIR` are checked on every use.
+//! A link cannot be verified in that way, so the owner and mode of `DIR` are checked on every use.
 
 mod private;
 
@@ -73,7 +73,7 @@ impl Usage {
         self.forget(&path);
         let size = size.max(1).next_multiple_of(BLOCK);
         if size > limit {
-            // It would push out everything else, and then itself.
+            // A file that exceeds the limit by itself is dropped at once, so that it evicts no others.
             let _ = fs::remove_file(path);
             return;
         }
@@ -195,7 +195,7 @@ impl Cache {
         tempfile::tempfile_in(self.folder("scratch")?).map_err(|error| self.failed(&error))
     }
 
-    /// A temporary folder on the cache's disk, outside its limit. One that a kill leaves goes at the next start.
+    /// A temporary folder on the cache's disk, outside its limit. If the process is killed, the next start removes it.
     pub(crate) fn scratch_dir(&self) -> Result<TempDir, PullError> {
         TempDir::new_in(self.folder("scratch")?).map_err(|error| self.failed(&error))
     }
@@ -209,7 +209,7 @@ impl Cache {
         disk_error(&self.0.folder.lock().join(FORMAT), cause)
     }
 
-    /// The folder of this format, within one that is private now.
+    /// The folder for this format of the cache, after checking that no other user can write in its parent.
     fn root(&self) -> Result<PathBuf, PullError> {
         let mut folder = self.0.folder.lock();
         let claim = |folder: &Path| claim(folder).map_err(|cause| disk_error(folder, &cause));

@@ -17,14 +17,14 @@ const MAX_LIST_DEPTH: usize = 4;
 pub struct Client(Arc<Registries>);
 
 impl Client {
-    /// `tenant` keeps what this client caches from registries that only it can vouch for apart from others' content.
+    /// Creates a client. Content from a registry that only `tenant` trusts is cached apart from other tenants' content.
     pub fn new(tenant: &str, dialer: Dialer, trust: Trust, limits: Limits) -> Self {
         Self(Arc::new(Registries::new(tenant, dialer, trust, limits)))
     }
 
     /// The digest that the registry gives for `reference` now. Once a login has worked, this is one `HEAD` request.
     ///
-    /// The answer is the registry's word, good for noticing a change; [`open`](Self::open) verifies.
+    /// The digest is not verified, so it serves only to notice a change. [`open`](Self::open) verifies it.
     pub async fn resolve(
         &self,
         reference: &Reference,

@@ -75,7 +75,7 @@ impl PullError {
     }
 }
 
-/// A stranger's text, made fit for one line of a condition.
+/// Shortens untrusted text and removes its control characters, so that it fits one line of a condition.
 pub(crate) fn excerpt(text: &str) -> String {
     text.trim().chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

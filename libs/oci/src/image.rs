@@ -80,7 +80,7 @@ impl Image {
         let Some(mut path) = normalize(path) else { return Ok(None) };
         let mut budget = self.budget();
         for layer in self.layers.iter().rev() {
-            // A hard link's content came earlier, under another name, so its layer is read once more.
+            // A hard link's target is earlier in the same layer, so that layer is read a second time.
             for last in [false, true] {
                 let wanted = path.clone();
                 let search = move |content| {
@@ -105,8 +105,8 @@ impl Image {
             PullError::invalid(format!("the folder {:?} lies outside the image", excerpt(folder)))
         })?;
         let layers: Vec<_> = self.layers.iter().map(|layer| layer.digest.as_str()).collect();
-        // The manifest's digest is in the key because a registry authorises manifests. One that merely lists another
-        // image's layers proves nothing.
+        // The key includes the manifest's digest, because a registry grants access by manifest. Otherwise a manifest
+        // that lists another image's layers could read them from the cache.
         let key = format!(
             "tree {} {} {layers:?} {folder:?} {limit}",
             self.repository.cache_scope(),

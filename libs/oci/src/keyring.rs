@@ -73,7 +73,7 @@ fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
 #[derive(Clone)]
 pub struct Keyring {
     origin: String,
-    /// Each with its scope, most specific first.
+    /// The logins with their scopes, the most specific first.
     logins: Vec<(String, Login)>,
     /// The scopes of the entries that hold no login.
     unusable: Vec<String>,

@@ -8,7 +8,7 @@
 //! - Registries, token realms and redirects are all dialled through the [`Client`]'s one dialer.
 //! - A login goes only to its registry and to the realm which that registry names.
 //! - Nothing is returned or cached before its digest has been verified.
-//! - A layer never chooses a path on our disk, and no link is ever created there.
+//! - A layer cannot write outside its temporary folder, and no link is ever created on disk.
 //! - Cached content is reached only through an [`Image`], so only after a registry has served its manifest to that
 //!   caller, and only if that same registry served the content.
 

@@ -18,14 +18,14 @@ const IMAGE_TYPES: [&str; 2] = [
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 ];
-/// Early releases of Docker pushed the last.
+/// The media types of an image's configuration. Early releases of Docker used the last one.
 const CONFIG_TYPES: [&str; 3] = [
     "application/vnd.oci.image.config.v1+json",
     "application/vnd.docker.container.image.v1+json",
     "application/octet-stream",
 ];
 
-/// `D` is text in a list, where an entry that we pass over may use any algorithm.
+/// A reference to content. In a list the digest `D` is a string, because an unused entry may have an unknown algorithm.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Descriptor<D = Digest> {
@@ -37,7 +37,7 @@ pub(crate) struct Descriptor<D = Digest> {
     platform: Option<Target>,
 }
 
-/// A type that is left out may be any.
+/// Whether the media type is one of `known`. A missing one matches anything.
 fn may_be(media_type: Option<&str>, known: &[&str]) -> bool {
     media_type.is_none_or(|text| text.is_empty() || known.contains(&text))
 }
@@ -50,7 +50,7 @@ impl Descriptor {
 }
 
 impl Descriptor<String> {
-    /// Among the entries of a list, the least is read. `None` for what is no image or list, such as an attestation.
+    /// Ranks an entry of a list, of which the lowest is pulled. It is `None` for other content, such as an attestation.
     fn rank(&self, platform: Platform) -> Option<u8> {
         let native = match std::env::consts::ARCH {
             "aarch64" => "arm64",
@@ -103,7 +103,7 @@ impl Manifest {
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self, PullError> {
         let manifest: Self = serde_json::from_slice(bytes)
             .map_err(|error| unreadable(&excerpt(&error.to_string())))?;
-        // One that is both would mean different content to different clients.
+        // A manifest that is both an image and a list is refused, because clients would disagree about its content.
         let one_kind = match manifest.manifests {
             Some(_) => manifest.config.is_none() && manifest.layers.iter().flatten().count() == 0,
             None => manifest.config.is_some(),

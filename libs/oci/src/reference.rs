@@ -97,7 +97,8 @@ impl Reference {
         let text =
             format!("{}{}", replacement.trim().trim_end_matches('/'), &self.to_string()[covered..]);
         let moved: Self = text.parse()?;
-        // Docker's defaults would make a Docker Hub repository, anyone's, of what was meant as a host.
+        // Without a registry, Docker's defaults would turn the mirror into a Docker Hub repository that anyone could
+        // own.
         if text.split_once('/').is_none_or(|(host, _)| canonical_registry(host) != moved.registry) {
             let message = format!(
                 "{:?} lacks a registry or a repository; replace {:?} with REGISTRY/REPOSITORY",
@@ -110,7 +111,7 @@ impl Reference {
     }
 }
 
-/// One spelling for each registry, so that no rule is dodged by another.
+/// Gives each registry one spelling, so that another spelling cannot bypass a rule.
 pub(crate) fn canonical_registry(registry: &str) -> String {
     let registry = registry.to_ascii_lowercase();
     match registry.strip_suffix(":443").unwrap_or(&registry) {

@@ -74,8 +74,8 @@ impl Repository {
         self.registries.transport.limits
     }
 
-    /// Names whoever answers for this repository. A tenant that can stand in for the registry can claim any digest,
-    /// so what it serves is its own.
+    /// The part of a cache key that says who served the content. It names the tenant if the tenant could impersonate
+    /// the registry, so that what it serves never reaches another tenant.
     pub(crate) fn cache_scope(&self) -> String {
         let tenant = if self.registries.transport.is_authentic(self.host()) {
             ""
@@ -85,7 +85,7 @@ impl Repository {
         format!("{tenant:?} {}", self.source.name())
     }
 
-    /// The tenant that can slow this repository's downloads, if any. No other may wait for one of them.
+    /// The tenant whose proxy carries this repository's downloads, if any. Other tenants must not wait for those.
     pub(crate) fn routing_tenant(&self) -> Option<&str> {
         let ours = self.registries.transport.is_own_route(self.host());
         (!ours).then_some(self.registries.tenant.as_str())
@@ -126,12 +126,12 @@ impl Repository {
     pub(crate) async fn manifest(&self, selector: &str) -> Result<(Digest, Manifest), PullError> {
         let reply = self.request(Method::GET, "manifests", selector).await?.success().await?;
         let pinned = selector.parse::<Digest>().ok();
-        // Content that matches the digest asked for is what it is, whatever the registry calls it.
+        // The content type is ignored for a pull by digest, since the digest already fixes the content.
         let served_as =
             reply.header("content-type").filter(|_| pinned.is_none()).map(str::to_owned);
         let expected = pinned.or_else(|| claimed_digest(&reply));
         let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
-        // Parsed first: schema 1 is hashed by other rules, and deserves its own message.
+        // Parsing comes before verifying, so that a schema 1 manifest is reported as such and not as a wrong digest.
         let manifest = Manifest::parse(&bytes)?;
         manifest.check_type(served_as.as_deref())?;
         match expected {
@@ -178,7 +178,7 @@ impl Repository {
         Ok(bytes)
     }
 
-    /// Streams a blob into `sink`. What was sent may be believed only once this has returned `Ok`.
+    /// Streams a blob into `sink`. What was sent is verified only once this has returned `Ok`.
     pub(crate) async fn stream_blob(
         &self,
         blob: &Descriptor,
@@ -200,7 +200,7 @@ impl Repository {
                 return Err(PullError::new(ErrorKind::Corrupt, message));
             }
             hasher.update(&chunk);
-            // A reader that has stopped still needs the verdict on the digest.
+            // The download goes on if the reader has stopped, because the digest must still be verified.
             let _ = sink.send(chunk).await;
         }
         if received < blob.size {
@@ -237,7 +237,7 @@ impl Repository {
             challenges.get(&name).cloned().or_else(|| challenges.get(host).cloned())
         };
         let (sent, fresh) = match &known {
-            // A realm that fails may have moved, which only the registry can tell us.
+            // If the known token server fails, the request is sent without a token, to get a new challenge.
             Some(challenge) => self.authorization(challenge).await.unwrap_or((None, false)),
             None => (None, false),
         };
@@ -261,7 +261,7 @@ impl Repository {
         }
     }
 
-    /// The header that answers `challenge`, and whether asking again would be pointless.
+    /// The header that answers `challenge`, and whether it is fresh, in which case fetching it again would not help.
     async fn authorization(
         &self,
         challenge: &Challenge,

@@ -29,7 +29,7 @@ impl Default for Limits {
     }
 }
 
-/// Whose certificates are believed, beyond the system's roots.
+/// The certificates that are trusted in addition to the system's roots.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Trust {
     /// PEM bundles for every host.
@@ -54,7 +54,7 @@ pub enum Platform {
 /// The settings of one pull.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Access {
-    /// Tried in order; then no login at all.
+    /// The pull secrets. They are tried in order, and then an anonymous pull is.
     pub keyrings: Vec<Keyring>,
     /// The cluster's mirrors.
     pub mirrors: Vec<MirrorRule>,

@@ -78,7 +78,7 @@ async fn fetch(
             layer.annotations.as_ref().and_then(|annotations| annotations.get(ANNOTATION));
         let Some(signature) = encoded.and_then(|text| STANDARD.decode(text).ok()) else { continue };
         match repository.small_blob(layer, MAX_PAYLOAD_BYTES).await {
-            // Each of the others would only wait as long for the same failure.
+            // After an outage the remaining signatures are not fetched, since each would wait and fail too.
             Err(error) if error.is_outage() => return Err(error),
             payload => found.push(payload.map(|payload| Signature { payload, signature })),
         }

@@ -13,9 +13,9 @@ use crate::layer::{self, Change, within};
 use crate::{Cache, Digest, PullError};
 
 const MAX_FILES: usize = 100_000;
-/// One entry can imply hundreds of them.
+/// Folders have a limit of their own, because one path can imply hundreds of them.
 const MAX_FOLDERS: usize = 100_000;
-/// Of all paths and link targets together, which stay in memory.
+/// The limit for all paths and link targets together, which stay in memory.
 const MAX_NAMES_BYTES: usize = 32 << 20;
 /// What Linux's file systems take for one part of a path.
 const MAX_NAME_BYTES: usize = 255;
@@ -34,7 +34,7 @@ pub(crate) struct Flattener {
     spool: File,
     spooled: u64,
     named: usize,
-    /// What the finished layers left. It is apart, so that a whiteout visits only what it removes.
+    /// The result of the finished layers. It is kept separate because a whiteout removes only from lower layers.
     lower: Nodes,
     /// What the layer being applied has written. No path is in both.
     upper: Nodes,
@@ -48,7 +48,7 @@ fn remove(nodes: &mut Nodes, path: &str) {
     if path.is_empty() {
         return nodes.clear();
     }
-    // `0` follows `/`.
+    // `0` follows `/` in ASCII, so this range holds exactly the paths below `path`.
     nodes.extract_if(format!("{path}/")..format!("{path}0"), |_, _| true).for_each(drop);
     nodes.remove(path);
 }
@@ -117,7 +117,7 @@ impl Flattener {
         Ok(())
     }
 
-    /// Whatever stood where `path` has its parents gives way to folders.
+    /// Removes any file or link at a parent of `path`, since each parent is now a folder.
     fn make_parents(&mut self, path: &str) {
         for (end, _) in path.match_indices('/') {
             self.unlink(&path[..end]);
@@ -134,7 +134,7 @@ impl Flattener {
         PullError::too_large(format!("/{} has {what}", self.folder))
     }
 
-    /// In order of their paths, the files of a folder are neighbours.
+    /// Counts the folders. The paths are sorted, so each adds only those that the previous path does not share.
     fn check_folders(&self) -> Result<(), PullError> {
         let (mut folders, mut previous) = (0, "");
         for path in self.lower.keys().filter_map(|path| within(path, &self.folder)) {
@@ -199,7 +199,7 @@ impl Flattener {
             };
             let content = self.content(node);
             let (offset, size) = content.unwrap_or_default();
-            // Links multiply content.
+            // The size is checked again, because each link becomes a copy of its target.
             total += size;
             self.check_size(total)?;
             let mut header = tar::Header::new_gnu();
@@ -227,7 +227,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// The tree with this digest, if the cache still has it. The caller answers for its right to read it. Blocks.
+    /// The tree with this digest, if the cache still has it. It blocks, and the caller must check the right to read it.
     pub fn cached(cache: &Cache, digest: &Digest) -> Option<Self> {
         cache.get(digest).map(|file| Self { cache: cache.clone(), digest: digest.clone(), file })
     }
@@ -262,7 +262,7 @@ impl Tree {
             Ok(())
         })?;
         let outcome = read(folder.path(), &dangling);
-        // The cache may be deleted at any time, and a part of the files must not pass for the whole.
+        // The cache may be deleted at any time, so check that `read` saw all the files.
         written.iter().try_for_each(|path| fs::metadata(path).map(drop)).map_err(failed)?;
         Ok(outcome)
     }

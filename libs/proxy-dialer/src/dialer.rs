@@ -37,7 +37,7 @@ struct Tenant {
 /// A connector for tonic, hyper-util and hyper-rustls. Clones are cheap.
 #[derive(Clone, Default)]
 pub struct Dialer {
-    /// Our own way out.
+    /// The proxies that this process is configured with.
     egress: Arc<ProxyRules>,
     tenant: Option<Arc<Tenant>>,
     /// The proxies that the managed cluster names for itself.
@@ -93,7 +93,7 @@ impl Dialer {
         self
     }
 
-    /// Has each name stand for a host of ours, which is dialled directly whatever the other rules say.
+    /// Adds aliases. A name that has one is dialled directly at the alias's host, whatever the other rules say.
     #[must_use]
     pub fn with_aliases(mut self, aliases: BTreeMap<String, String>) -> Self {
         self.aliases = Arc::new(aliases);
@@ -141,7 +141,7 @@ impl Dialer {
         self.proxies(&address(host, port)?, false)
     }
 
-    /// Whether the route to a host is ours alone, so that no tenant can stand in for that host.
+    /// Whether the route to a host avoids every proxy of the tenant, so that the tenant cannot impersonate the host.
     pub fn is_own_route(&self, host: &str, port: u16) -> bool {
         Address::new(host, port).is_some_and(|address| self.owns(&address))
     }
@@ -200,7 +200,7 @@ impl Dialer {
         let mut stops: Vec<Address> =
             route.iter().skip(1).map(|proxy| proxy.address.clone()).collect();
         stops.push(target.clone());
-        // In a fleet, a name on the allow list is ours, and the guest has no say in what it means.
+        // A name on the allow list is not mapped, because the mapper's answers come from the guest.
         if self.tenant.is_none() || !self.owns(&stops[0]) {
             stops[0] = self.mapped(&stops[0]).await?;
         }

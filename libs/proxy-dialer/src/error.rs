@@ -15,12 +15,8 @@ pub enum ConfigError {
     ProxyUrl(String),
     /// A named variable or field holds a bad value.
     #[error("{name}: {cause}")]
-    Setting {
-        /// The variable or field.
-        name: String,
-        /// What is wrong with it.
-        cause: Box<ConfigError>,
-    },
+    #[expect(missing_docs, reason = "the message describes the fields")]
+    Setting { name: String, cause: Box<ConfigError> },
     /// An entry of an [`AllowList`](crate::AllowList) is malformed.
     #[error(
         "{0:?} is not a host pattern; write HOST, HOST:PORT, *.DOMAIN, an IP address or a CIDR block"

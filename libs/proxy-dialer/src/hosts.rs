@@ -56,7 +56,7 @@ enum Hosts {
     All,
     Network(IpNet),
     Name(String),
-    /// Holds the leading dot.
+    /// The subdomains of a domain, which is stored with its leading dot.
     Below(String),
 }
 

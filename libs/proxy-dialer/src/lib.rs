@@ -1,4 +1,4 @@
-//! The one way out: Kubernetes clients, gRPC channels and image pulls all dial through a [`Dialer`].
+//! Outgoing connections. Kubernetes clients, gRPC channels and image pulls all dial through a [`Dialer`].
 //!
 //! ```text
 //! host:port ─▶ route (environment or tenant rule) ─▶ TCP ─▶ [TLS] ─▶ [SOCKS5 | CONNECT] ─▶ Stream

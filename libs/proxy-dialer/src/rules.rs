@@ -1,4 +1,4 @@
-//! The conventional trio of proxy settings: one proxy for `https`, one for `http`, and `NO_PROXY`.
+//! The usual three proxy settings: one proxy for `https`, one for `http`, and `NO_PROXY`.
 
 use crate::hosts::{Address, NoProxy};
 use crate::{ConfigError, DialError, Hop, Proxy};

@@ -76,7 +76,7 @@ fn builder(
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
-/// Each section of the bundle is read alone, so that a truncated or malformed one does not spoil the others.
+/// Adds the valid certificates of a bundle. Each section is parsed alone, so a bad one does not spoil the others.
 fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), ConfigError> {
     let starts = (0..pem.len()).filter(|&offset| pem[offset..].starts_with(SECTION_START));
     let bounds: Vec<_> = starts.chain([pem.len()]).collect();
@@ -88,7 +88,7 @@ fn add_roots(roots: &mut RootCertStore, pem: &[u8]) -> Result<(), ConfigError> {
     }
 }
 
-/// A chain is of no use without each of its certificates.
+/// Reads a certificate chain. Unlike a CA bundle, it is refused if any certificate is malformed.
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     let pem =
         read_text(pem, MAX_CHAIN_BYTES).map_err(|error| ConfigError::Tls(error.to_string()))?;

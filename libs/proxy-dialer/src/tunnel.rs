@@ -25,7 +25,7 @@ const MAX_REPLY_BYTES: u64 = 16 * 1024;
 const MAX_REPLY_HEADERS: usize = 64;
 const CHECK_LOGIN: &str = "check the user name and password given for it";
 
-/// The hop to blame, and what happened.
+/// A failed handshake: the hop at fault, and a message.
 pub(crate) enum Failure {
     /// The proxy answered, and gave no tunnel.
     Refused(Hop, String),
@@ -69,14 +69,14 @@ pub(crate) async fn request(
     }
 }
 
-/// Exchanges the first words of the proxy's protocol. Under TLS that also tries our certificate.
+/// Checks that the proxy answers in its protocol. Over TLS this also tests our client certificate.
 pub(crate) async fn greet(
     mut stream: Stream,
     proxy: &Proxy,
     timeouts: Timeouts,
 ) -> Result<(), String> {
     let (greeting, expected): (&[u8], u8) = match proxy.protocol {
-        // Version 5, with no login or with a password.
+        // This offers SOCKS version 5, with either no login or a password.
         Protocol::Socks5 => (&[5, 2, 0, 2], 5),
         Protocol::Connect | Protocol::ConnectOverTls => {
             (b"OPTIONS * HTTP/1.1\r\nHost: proxy\r\nConnection: close\r\n\r\n", b'H')
@@ -140,7 +140,7 @@ async fn socks5(
         .map(drop)
     };
     let outcome = timeout(limit, handshake).await;
-    // What followed the choice of a method and the login. A proxy that got so far works, so a silence is the target's.
+    // These are the bytes after the login. If the proxy got that far it works, so a timeout is the target's fault.
     let reply = match received.as_slice() {
         [5, 0, reply @ ..] | [5, 2, 1, 0, reply @ ..] => Some(reply),
         _ => None,
@@ -214,10 +214,10 @@ async fn connect(
                 });
             }
             match parse_reply(&head)? {
-                // No HTTP follows a 101.
+                // An informational reply is skipped, except for 101, after which no HTTP follows.
                 Some(status) if status.is_informational() && status != 101 => head.clear(),
                 Some(status) => return Ok((status, head)),
-                // Kept, thousands of leading blank lines would each be parsed thousands of times.
+                // Leading blank lines are dropped, or each would be parsed again with every new line.
                 None if head.trim_ascii().is_empty() => head.clear(),
                 None => {}
             }

@@ -22,7 +22,7 @@ use crate::tls::{Files, Protocol};
 
 const MAX_CONNECTIONS: usize = 256;
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
-/// Anyone can show a token, and each costs the API server a review.
+/// Token reviews are limited, because anyone can send a token and each costs a call to the API server.
 const MAX_REVIEWS_A_SECOND: u32 = 20;
 
 /// What the endpoints ask of the process.
@@ -40,7 +40,7 @@ pub struct Admin {
     open: bool,
 }
 
-/// Who may read the metrics over plain HTTP off loopback. They name every guest and what it has installed.
+/// Who may read the metrics over plain HTTP on an address other than loopback. Metrics name every guest and operator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PlainMetrics {
     /// Callers with a bearer token that may get `/metrics`.

@@ -1,15 +1,15 @@
-//! How many calls from people and their programs a process takes at once.
+//! Limits how many calls from users and their tools a process handles at once.
 //!
-//! The services' own calls grow with the fleet and are not counted, so a crowd never shuts them out.
+//! Calls between the services are not counted, so that many users' calls cannot block them.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
-/// Each may bring 64 MiB, and copies every pool.
+/// These calls have a low limit, because each may carry 64 MiB and copies every pool.
 const MAX_NODE_POOLS_CALLS: usize = 8;
-/// `towline status` makes 64 at once.
+/// This leaves room for several runs of `towline status`, which makes 64 calls at once.
 const MAX_OTHER_CALLS: usize = 256;
 
 #[derive(Clone)]

@@ -21,7 +21,7 @@ use towline_proxy_dialer::Dialer;
 use crate::{ServiceName, tls, trace};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-/// A frozen peer is noticed within twice this.
+/// The interval and the timeout of HTTP/2 pings, so an unresponsive peer is noticed within twice this.
 pub(crate) const PING: Duration = Duration::from_secs(5);
 /// Replicas come and go. Past this many the least recently used is dropped, and its calls still finish.
 const MAX_CONNECTIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();

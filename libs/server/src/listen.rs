@@ -35,7 +35,7 @@ pub(crate) fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
         .with_context(|| format!("cannot listen on {address}"))
 }
 
-/// Accepts for ever. Running out of descriptors is a pause, not an end.
+/// Accepts connections for ever. After an error, such as running out of file descriptors, it waits and tries again.
 pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> + Send {
     futures::stream::unfold(listener, |listener| async {
         loop {

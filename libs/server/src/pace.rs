@@ -1,4 +1,4 @@
-//! Keeps the cost of periodic checks level, however many things there are to check.
+//! Bounds the total rate of periodic checks, however many things there are to check.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 /// Checks fall on multiples of this, so that many share one wake-up of the process.
 const TICK: Duration = Duration::from_millis(500);
 
-/// An interval that stretches once its members would together exceed a rate.
+/// An interval between checks that grows once its members would together exceed a rate.
 #[derive(Clone, Debug)]
 pub struct Pace {
     shortest: Duration,
@@ -43,7 +43,7 @@ impl Paced {
         (Duration::from_secs(members.load(Ordering::Relaxed).into()) / *per_second).max(*shortest)
     }
 
-    /// When the next check is due: on the last beat within an interval from now.
+    /// When the next check is due: on the last tick within an interval from now.
     pub fn next(&self) -> Instant {
         let due = Instant::now() + self.interval().max(TICK);
         let past = (due - self.0.origin).as_nanos() % TICK.as_nanos();

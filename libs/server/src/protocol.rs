@@ -16,7 +16,7 @@ use tower::Service;
 
 /// A client may refuse trailers of over 8 KiB, and then shows neither code nor message.
 const MAX_ENCODED_MESSAGE_BYTES: usize = 7 << 10;
-/// Percent-encoding triples this at worst.
+/// The length to which a longer message is cut. Percent-encoding triples it at worst.
 const CUT_MESSAGE_BYTES: usize = 2 << 10;
 
 /// Wraps a server's routes, so that clients in any language get the answers that they expect:
@@ -48,7 +48,7 @@ where
             *refusal.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
             return Box::pin(future::ok(refusal));
         }
-        // Set before tonic sets its own, which would say `CANCELLED`.
+        // This timer starts before tonic's own, which would end the call with `CANCELLED`.
         let mut deadline = time_allowed(request.headers()).map(|time| Box::pin(sleep(time)));
         let answer = self.0.call(request);
         Box::pin(async move {
@@ -89,7 +89,7 @@ fn normalize_status(headers: &mut HeaderMap) {
     let Some(encoded) = headers.get(Status::GRPC_MESSAGE) else { return };
     let fits = encoded.len() <= MAX_ENCODED_MESSAGE_BYTES;
     let Some(status) = Status::from_header_map(headers) else { return };
-    // No service of ours says OUT_OF_RANGE. tonic does, of a message that is too large.
+    // Only tonic returns OUT_OF_RANGE here, and it does so for a message that is too large.
     let code =
         if status.code() == Code::OutOfRange { Code::ResourceExhausted } else { status.code() };
     let message = status.message();

@@ -28,7 +28,7 @@ use crate::tls::{self, Protocol};
 use crate::{Conforming, ServiceName, Shutdown, trace};
 
 const MAX_HANDSHAKES: usize = 256;
-/// Watch streams never end by themselves.
+/// How long open calls get to end at shutdown. It is short, because watch streams never end by themselves.
 const CLOSE_LIMIT: Duration = Duration::from_millis(300);
 
 /// The gRPC services of a process.
@@ -176,8 +176,8 @@ fn span(request: &http::Request<()>) -> Span {
 /// The services that alone may call a route. Other routes are open to any certificate from the CA.
 fn callers(path: &str) -> Option<&'static [ServiceName]> {
     match path.strip_prefix("/towline.")? {
-        // Bundles can hold Secrets, and are pulled with a guest's credentials.
-        // A false report of what is installed could open a wave.
+        // Only the executor may make these calls. Bundles can hold Secrets and are pulled with a guest's credentials,
+        // and a false report of what is installed could start the next wave of an upgrade.
         "v1.Catalogs/GetManifests" | "internal.v1.Rollouts/FollowRollouts" => {
             Some(&[ServiceName::Executor])
         }

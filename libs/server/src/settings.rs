@@ -172,12 +172,8 @@ pub enum Error {
     #[error(
         "bad {scope}: {cause}; correct it in the settings file, the TOWLINE_* variables or the flags"
     )]
-    Invalid {
-        /// Which settings.
-        scope: String,
-        /// The key and what is wrong with it.
-        cause: Box<ConfigError>,
-    },
+    #[expect(missing_docs, reason = "the message describes the fields")]
+    Invalid { scope: String, cause: Box<ConfigError> },
     /// The Lease is too short to renew or too long to be of use.
     #[error("bad settings: lease.duration is {0:?}; give from 2s to 1h")]
     LeaseDuration(Duration),

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-/// All work is safe to cut short, so a drain is a courtesy and can be brief.
+/// How long work may take to finish at shutdown. It is short, because all work is safe to interrupt.
 const DRAIN_LIMIT: Duration = Duration::from_secs(4);
 
 /// The two steps of a shutdown: *draining* starts no new work, *stopped* ends what is left.
@@ -44,7 +44,7 @@ impl Shutdown {
         self.stopped.cancelled().await;
     }
 
-    /// Holds the drain until the token is dropped. `None` if it has begun.
+    /// Makes the drain wait until the token is dropped. It is `None` if the drain has already begun.
     pub fn begin_work(&self) -> Option<TaskTrackerToken> {
         let token = self.work.token();
         (!self.draining.is_cancelled()).then_some(token)

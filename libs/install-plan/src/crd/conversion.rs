@@ -14,14 +14,14 @@ pub(crate) const CLIENT_CONFIG: &str = "/spec/conversion/webhook/clientConfig";
 /// What becomes of the live CRD's conversion webhook.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum LiveWebhook {
-    /// It stays if whoever set it up is neither a plan nor olm-operator, and the bundle says nothing else.
+    /// No CSV claims the webhook. It stays only if a third party set it up and the bundle does not override it.
     #[default]
     Unclaimed,
     /// The new CSV declares one, so it stays until olm-operator points it at the new deployment.
     Declared,
     /// Another package that is installed relies on it, so it stays unless the bundle has a webhook of its own.
     InUse,
-    /// Its Service is gone, so it only makes objects unreadable, and goes.
+    /// The webhook's Service is gone. The webhook is removed, because it makes the objects unreadable.
     Dead,
 }
 
@@ -67,7 +67,7 @@ fn ca_bundle(crd: &Value) -> Option<&Value> {
 }
 
 fn has_certificate(ca_bundle: &Value) -> bool {
-    // Go's decoder passes over line breaks.
+    // Go's base64 decoder ignores line breaks.
     let pem = STANDARD.decode(text(ca_bundle).replace(['\r', '\n'], "")).unwrap_or_default();
     let certificates = CertificateDer::pem_slice_iter(&pem).map_while(Result::ok);
     let (valid, _) = RootCertStore::empty().add_parsable_certificates(certificates);

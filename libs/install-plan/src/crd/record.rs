@@ -16,7 +16,7 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// What the record leaves free for annotations that others add later.
 const HEADROOM: usize = 32 << 10;
 
-/// Who installed a live CRD, as a package that ships it sees that.
+/// Who installed a live CRD, from the point of view of the package that is being installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
     /// This package, and no other.
@@ -40,7 +40,7 @@ impl Installation {
         format!("{ALONGSIDE}{:x}", hasher.finish())
     }
 
-    /// Those that `crd` records.
+    /// The installations that the annotations of `crd` record.
     pub fn recorded_on(crd: &Value) -> BTreeSet<Self> {
         annotations(crd)
             .filter(|(key, _)| key.starts_with(ALONGSIDE))
@@ -74,7 +74,7 @@ pub fn provenance(
     let known: BTreeMap<_, _> = others.iter().map(|(other, csv)| (other, csv)).collect();
     let (mut by_us, mut by_another) = (false, false);
     for installation in &recorded {
-        // Of a CSV that has been deleted only the name is left, but the objects that it served may be there still.
+        // A deleted CSV is known only by its name, but it still counts, because its custom resources may remain.
         let deleted = CsvFacts { name: installation.csv.clone(), ..CsvFacts::default() };
         let csv = known.get(installation).copied().unwrap_or(&deleted);
         if incoming.compare(csv).is_some() {
@@ -152,8 +152,8 @@ impl Record<'_> {
 
     /// The installations that fit beside `used` bytes of other annotations.
     ///
-    /// A namespace is recorded whole or not at all, which keeps [`admits`] true for it. The writer's comes first, and
-    /// then one for each CSV, so that the record still tells which packages installed the CRD.
+    /// A namespace is recorded whole or not at all, which keeps [`admits`] true for it. The writer's namespace comes
+    /// first, then one namespace for each CSV, so that the record still tells which packages installed the CRD.
     fn fitting(&self, mut used: usize) -> Vec<&Installation> {
         let recorded = Installation::recorded_on(self.live);
         let others =

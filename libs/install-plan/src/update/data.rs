@@ -74,7 +74,7 @@ pub(super) fn keep_edits(desired: &mut Value, live: &Value, previous: Option<&Va
     }
 }
 
-/// The bundle's value for `key`, unless it is blank. A blank is a place for the user to fill, not an order to empty it.
+/// The bundle's value for `key`, unless it is blank. A blank is a placeholder, and must not erase the user's value.
 fn filled<'a>(manifest: &'a Value, key: &str) -> Option<&'a Value> {
     let (map, value) = MAPS.iter().find_map(|&map| Some((map, manifest[map].get(key)?)))?;
     let is_base64 = map == "binaryData" || manifest["kind"] == "Secret";

@@ -12,7 +12,7 @@ pub(super) const METADATA: [&str; 4] = ["annotations", "finalizers", "labels", "
 
 /// A field or a list's item that the live object has from somebody else, and the other version lacks.
 pub(super) struct Addition {
-    /// The way to the field, or to the list.
+    /// The path to the field, or to the list.
     path: Vec<Segment>,
     is_item: bool,
     value: Value,
@@ -100,7 +100,7 @@ impl Difference {
                     self.names.push(place.name.clone());
                 }
             }
-            // A list that has only grown has lost nothing.
+            // If the other list only appends items, no live item is lost.
             Value::Array(list) if items(other).starts_with(list) => {}
             _ if place.owners.is_theirs() => self.names.push(place.name.clone()),
             _ => {}
@@ -135,7 +135,7 @@ impl Difference {
                 self.additions.push(Addition { path, is_item: true, value: item.clone() });
                 self.names.push(name);
             } else if owners.is_theirs() {
-                // The item was the old bundle's, and what they set in it goes with it.
+                // The item came from the old bundle, so the fields that others set in it are removed with it.
                 self.names.push(name);
             }
         }
@@ -154,7 +154,7 @@ impl Place<'_> {
         }
     }
 
-    /// Whether each field here stands for itself, even if nobody owns it or the other version has none of them.
+    /// Whether the fields here are compared one by one, even if nobody owns them or the other version has none.
     fn is_map(&self) -> bool {
         matches!(
             &*self.name,
@@ -180,7 +180,7 @@ impl Place<'_> {
         }
     }
 
-    /// The fields that identify an item of this list, of which a set has none; `None` if the list is atomic.
+    /// The fields that identify an item of this list. It is empty for a set, and `None` if the list is atomic.
     fn list_keys(&self) -> Option<Vec<String>> {
         match &*self.name {
             "metadata.finalizers" => Some(Vec::new()),

@@ -59,7 +59,7 @@ impl<'a> Replacement<'a> {
     }
 }
 
-/// Finds the additions that the API server accepts, given that it accepts none and refuses all.
+/// Finds the additions that the API server accepts, when it accepts the object without any and refuses it with all.
 ///
 /// Only the server knows its rules, and those of its admission webhooks. So groups of additions are tried, and a
 /// group that is refused is halved.

@@ -90,7 +90,7 @@ fn split_port(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-/// An HTTP or HTTPS URL. The `url` crate would respell its host and path, and so move the hash.
+/// An HTTP or HTTPS URL. The `url` crate would normalise its host and path, and so change the hash.
 pub(crate) struct Url<'a> {
     user_info: Option<&'a str>,
     pub(crate) address: Address,

@@ -1,4 +1,4 @@
-//! The HAProxy MachineConfig as text: writing our own, and reading the meaning out of anyone's.
+//! Writes the HAProxy MachineConfig, and reads the settings from one that we or HyperShift wrote.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -172,7 +172,7 @@ backend control_plane
                 let server = line("server ")?;
                 let cluster_id =
                     server.split_once("%[str(\"").and_then(|(_, rest)| rest.split_once("\")]"));
-                // The probe has the path as it is. HyperShift's haproxy.cfg has it HTML-escaped.
+                // The path is read from the probe, because HyperShift's haproxy.cfg has it HTML-escaped.
                 let health_path =
                     container["livenessProbe"]["httpGet"]["path"].as_str()?.to_owned();
                 Some(Self {

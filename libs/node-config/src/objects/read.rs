@@ -185,7 +185,7 @@ fn typed<T: DeserializeOwned>(mut object: Value) -> Result<T, String> {
     serde_path_to_error::deserialize(object).map_err(|error| error.to_string())
 }
 
-/// The API server does the same to a file's objects.
+/// Drops null fields, as the API server would when the file is applied.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(map) => map.retain(|_, value| {
@@ -197,7 +197,7 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// Without its resource version, an object stays equal to itself through writes that do not concern us.
+/// Keeps only the metadata that is an input, so that an unrelated write does not count as a change.
 fn trim(metadata: ObjectMeta, name: &Name) -> ObjectMeta {
     let mut annotations = metadata.annotations.unwrap_or_default();
     annotations.retain(|key, _| crate::well_known::ANNOTATIONS.contains(&key.as_str()));

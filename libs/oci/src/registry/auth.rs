@@ -35,7 +35,8 @@ pub(super) struct Token {
 }
 
 impl Challenge {
-    /// A host that we were redirected to may not challenge us: it would choose where the login goes.
+    /// The challenge in a 401. One from a redirect's target is ignored, since that host could direct the login
+    /// anywhere.
     pub(super) fn of(reply: &Reply, repository: &str) -> Option<Self> {
         if reply.status() != StatusCode::UNAUTHORIZED || reply.left_origin() {
             return None;
@@ -131,7 +132,7 @@ impl Realm {
             reply.success().await?.bytes(MAX_TOKEN_REPLY_BYTES).await
         };
         let body = fetch.await.map_err(|error| match error.kind() {
-            // The image may well exist.
+            // An error from the token server says nothing about the image, so it counts as a denial.
             ErrorKind::NotFound | ErrorKind::Invalid => {
                 PullError::new(ErrorKind::Denied, error.to_string())
             }
@@ -150,7 +151,7 @@ impl Realm {
                 format!("the token server {realm} answered without a token"),
             )
         })?;
-        // The specification's default, and its least.
+        // The specification makes 60 s both the default lifetime and the shortest.
         let life = body["expires_in"].as_u64().unwrap_or(60).clamp(60, 86_400);
         Ok(Token {
             header: format!("Bearer {token}").into(),

@@ -50,7 +50,7 @@ pub(super) struct Transport {
     dialer: Dialer,
     trust: Trust,
     pub(super) limits: Limits,
-    /// Made on first use: most guests never pull.
+    /// The HTTP clients, which are made on first use because most guests never pull.
     clients: Mutex<LruCache<Roots, Http>>,
     /// How each registry last answered.
     schemes: Mutex<LruCache<String, Scheme>>,
@@ -127,7 +127,8 @@ impl Transport {
         }
     }
 
-    /// Whether `host` means the same server to every tenant: we choose the route, or public roots vouch for it.
+    /// Whether `host` is the same server for every tenant, because we choose the route or only public roots are
+    /// trusted.
     pub(super) fn is_authentic(&self, host: &str) -> bool {
         self.is_own_route(host)
             || registry_url("https", host, "/").is_ok_and(|url| {
@@ -208,7 +209,7 @@ impl Transport {
             Ok(reply) if reply.is_from_a_registry() => {
                 schemes.put(host.into(), Scheme::Http);
             }
-            // 400 is what a server that has since turned to TLS says.
+            // A 400 may mean that the server has switched to TLS, so the scheme is forgotten then.
             Ok(reply) if reply.status() != StatusCode::BAD_REQUEST => {}
             _ => _ = schemes.pop(host),
         }
@@ -271,7 +272,7 @@ impl Transport {
         let host = authority(&call.url);
         let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).with_jitter(0.25);
         loop {
-            // Before each try, since another request may have been told to wait meanwhile.
+            // This is checked before each try, since another request may have been told to wait meanwhile.
             if !self.throttled_for(host).is_zero() {
                 let message =
                     format!("{host} is throttling us, and its Retry-After has not yet passed");
@@ -347,7 +348,7 @@ impl Transport {
         let config = self.trust.config(&roots).map_err(|error| {
             PullError::invalid(format!("cannot call {}: {error}", authority(&call.url)))
         })?;
-        // HTTP/1.1 alone: a connection that stalls is dropped with its request, and holds up no other.
+        // Only HTTP/1.1 is used, so that a stalled connection is dropped with its request and holds up no other.
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http1();
         let client = legacy::Client::builder(TokioExecutor::new())

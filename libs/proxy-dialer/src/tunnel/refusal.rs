@@ -12,7 +12,8 @@ use crate::Hop;
 const MAX_REASON_BYTES: u64 = 300;
 /// The status is already known, so a body that is slow to come is not worth a longer wait.
 const REASON_LIMIT: Duration = Duration::from_millis(500);
-/// A konnectivity server without an agent answers 500, as other proxies do for a dead target. Only its words differ.
+/// A konnectivity server without an agent answers 500, as other proxies do for a dead target. Only these texts in the
+/// body tell the two apart.
 const NO_AGENT: [&str; 2] = ["no tunnels available", "No agent available"];
 
 /// The first line of a refusal's body, if that is plain text. `head` is the reply up to its body.

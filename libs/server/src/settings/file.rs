@@ -30,7 +30,7 @@ pub(super) fn read(path: &Path) -> Result<Config, Error> {
     })?;
     let mut pending = Vec::new();
     for (key, value) in table.get_ref() {
-        // `config` would take a quoted key at the top for a path.
+        // The `config` crate parses a quoted top-level key as a path, in which an index would allocate a list.
         if key.get_ref().contains('[') {
             return Err(refuse(format!(
                 "the key {:.80} has an index; write a list",

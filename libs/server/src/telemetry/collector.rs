@@ -1,4 +1,4 @@
-//! The TLS connection to an OTLP receiver. The exporter would read none of the variables for it.
+//! The TLS connection to an OTLP receiver. It is built here because the exporter ignores the `OTEL_*` TLS variables.
 
 use std::time::Duration;
 

@@ -30,7 +30,7 @@ impl Reply {
         self.response.status()
     }
 
-    /// Whether it serves or challenges us. Any other status could as well come from a server that is no registry.
+    /// Whether the status is 200 or 401. Any other could also come from a server that is not a registry.
     pub(super) fn is_from_a_registry(&self) -> bool {
         matches!(self.status(), StatusCode::OK | StatusCode::UNAUTHORIZED)
     }

@@ -8,7 +8,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::tz::Offset;
 
-/// RFC 9110 has recipients read these two beside the usual one.
+/// The two obsolete date formats, which RFC 9110 still requires recipients to accept.
 const OBSOLETE_DATES: [&str; 2] = ["%A, %d-%b-%y %H:%M:%S GMT", "%a %b %d %H:%M:%S %Y"];
 
 /// Zero if `Retry-After` is absent, malformed or past.

@@ -1,4 +1,4 @@
-//! Whose certificates are believed on a call.
+//! Chooses the certificates that are trusted for a call.
 //!
 //! As on a node, a registry's trust also holds for the token server and the storage to which it sends us.
 
@@ -10,7 +10,7 @@ use super::authority;
 use crate::Trust;
 use crate::reference::canonical_registry;
 
-/// Calls share connections only if this is equal.
+/// The roots that a call trusts. Two calls share a connection only if theirs are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Roots {
     /// The roots for every host, and those that are listed for these hosts.
