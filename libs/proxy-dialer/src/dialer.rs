@@ -16,10 +16,10 @@ use tower::{Service, ServiceExt};
 use crate::error::root_cause;
 use crate::hosts::Address;
 use crate::tunnel::{self, Failure};
-use crate::{
-    AllowList, ConfigError, DialError, Hop, Proxy, ProxyRules, ProxyVars, Stream, Timeouts,
-};
+use crate::{AllowList, ConfigError, DialError, Hop, Proxy, ProxyRules, ProxyVars, Stream};
 
+/// How long each phase of a dial may take: mapping the name, connecting, the TLS handshake and opening the tunnel.
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets the kernel notice a peer that vanished under an idle watch, and keeps NAT entries alive.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// What a probe asks for. Names under `.invalid` never resolve (RFC 6761), so no server is disturbed.
@@ -44,7 +44,7 @@ pub struct Dialer {
     cluster: Arc<ProxyRules>,
     mapper: Option<NameMapper>,
     aliases: Arc<BTreeMap<String, String>>,
-    timeouts: Timeouts,
+    timeout: Option<Duration>,
 }
 
 impl Dialer {
@@ -111,7 +111,7 @@ impl Dialer {
         let silent =
             |why| DialError::new(Hop::Proxy, format!("proxy {proxy} does not answer: {why}"));
         let stream = self.connect(&proxy.address).await.map_err(silent)?;
-        match tunnel::request(stream, proxy, &address(PROBE_HOST, 443)?, self.timeouts).await {
+        match tunnel::request(stream, proxy, &address(PROBE_HOST, 443)?, self.timeout()).await {
             Ok(_) | Err(Failure::Refused(Hop::Target, _)) => Ok(()),
             Err(Failure::Refused(hop, why)) => {
                 Err(DialError::new(hop, format!("proxy {proxy} gives no tunnel: {why}")))
@@ -119,15 +119,15 @@ impl Dialer {
             // A working proxy may hang up on an unknown name, or wait for a slow name server.
             Err(Failure::Unanswered(..)) => {
                 let stream = self.connect(&proxy.address).await.map_err(silent)?;
-                tunnel::greet(stream, proxy, self.timeouts).await.map_err(silent)
+                tunnel::greet(stream, proxy, self.timeout()).await.map_err(silent)
             }
         }
     }
 
     /// Replaces the default of 10 s for each phase.
     #[must_use]
-    pub fn with_timeouts(mut self, timeouts: Timeouts) -> Self {
-        self.timeouts = timeouts;
+    pub fn with_timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
         self
     }
 
@@ -144,6 +144,10 @@ impl Dialer {
     /// Whether the route to a host avoids every proxy of the tenant, so that the tenant cannot impersonate the host.
     pub fn is_own_route(&self, host: &str, port: u16) -> bool {
         Address::new(host, port).is_some_and(|address| self.owns(&address))
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
     fn owns(&self, address: &Address) -> bool {
@@ -213,7 +217,7 @@ impl Dialer {
         };
         let mut stream = self.connect(&first.address).await.map_err(failed)?;
         for (index, (proxy, stop)) in route.iter().zip(&stops).enumerate() {
-            stream = match tunnel::open(stream, proxy, stop, self.timeouts).await {
+            stream = match tunnel::open(stream, proxy, stop, self.timeout()).await {
                 Err(error) if index + 1 < route.len() => {
                     return Err(DialError::new(Hop::Proxy, error.to_string()));
                 }
@@ -225,7 +229,7 @@ impl Dialer {
 
     async fn mapped(&self, target: &Address) -> Result<Address, DialError> {
         let Some(mapper) = &self.mapper else { return Ok(target.clone()) };
-        let limit = self.timeouts.mapping;
+        let limit = self.timeout();
         match timeout(limit, mapper(target.host.clone())).await {
             Ok(Some(host)) => address(&host, target.port),
             Ok(None) => Ok(target.clone()),
@@ -237,7 +241,7 @@ impl Dialer {
     }
 
     async fn connect(&self, address: &Address) -> Result<Stream, String> {
-        let limit = self.timeouts.connect;
+        let limit = self.timeout();
         // hyper's connector brings Happy Eyeballs, and shares the time limit between a name's addresses.
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);

@@ -2,8 +2,9 @@
 
 use tokio::io::{self, AsyncRead};
 
+use crate::dialer::DEFAULT_TIMEOUT;
 use crate::hosts::{Address, NoProxy};
-use crate::{AllowList, DialError, Proxy, Stream, Timeouts, tunnel};
+use crate::{AllowList, DialError, Proxy, Stream, tunnel};
 
 /// Whether a `NO_PROXY` list exempts the address. `None` if the host is malformed.
 pub fn bypasses(list: &str, host: &str, port: u16) -> Option<bool> {
@@ -21,6 +22,5 @@ pub async fn open(
     reply: impl AsyncRead + Send + Sync + 'static,
 ) -> Result<Stream, DialError> {
     let target = Address { host: "target.test".to_owned(), port: 443 };
-    tunnel::open(Stream::new(io::join(reply, io::sink())), proxy, &target, Timeouts::default())
-        .await
+    tunnel::open(Stream::new(io::join(reply, io::sink())), proxy, &target, DEFAULT_TIMEOUT).await
 }

@@ -18,7 +18,6 @@ mod hosts;
 mod proxy;
 mod rules;
 mod stream;
-mod timeouts;
 pub mod tls;
 mod tunnel;
 
@@ -28,7 +27,6 @@ pub use hosts::AllowList;
 pub use proxy::{Proxy, TlsProvider};
 pub use rules::{ProxyRules, ProxyVars};
 pub use stream::Stream;
-pub use timeouts::Timeouts;
 
 #[cfg(test)]
 mod tests;

@@ -262,8 +262,7 @@ async fn failures_name_their_hop() {
     futures::future::join_all(cases.map(|(scheme, replies, hop, words)| async move {
         let (dialer, _server) = scripted(scheme, replies).await;
         let limit = Duration::from_secs(if words.contains("timed out") { 3 } else { 60 });
-        let timeouts = Timeouts { tls: limit, tunnel: limit, ..Timeouts::default() };
-        let error = dialer.with_timeouts(timeouts).dial("a.test", 1).await.unwrap_err();
+        let error = dialer.with_timeout(limit).dial("a.test", 1).await.unwrap_err();
         let text = error.to_string();
         assert!(
             error.hop() == hop && text.contains(words) && !text.contains("hunter2"),

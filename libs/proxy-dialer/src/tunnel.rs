@@ -19,7 +19,7 @@ use tokio_util::io::InspectReader;
 
 use crate::hosts::Address;
 use crate::proxy::Protocol;
-use crate::{DialError, Hop, Proxy, Stream, Timeouts, tls};
+use crate::{DialError, Hop, Proxy, Stream, tls};
 
 const MAX_REPLY_BYTES: u64 = 16 * 1024;
 const MAX_REPLY_HEADERS: usize = 64;
@@ -38,9 +38,9 @@ pub(crate) async fn open(
     stream: Stream,
     proxy: &Proxy,
     target: &Address,
-    timeouts: Timeouts,
+    limit: Duration,
 ) -> Result<Stream, DialError> {
-    request(stream, proxy, target, timeouts).await.map_err(|failure| {
+    request(stream, proxy, target, limit).await.map_err(|failure| {
         let (Failure::Refused(hop, why) | Failure::Unanswered(hop, why)) = failure;
         match hop {
             Hop::Target => {
@@ -56,15 +56,15 @@ pub(crate) async fn request(
     stream: Stream,
     proxy: &Proxy,
     target: &Address,
-    timeouts: Timeouts,
+    limit: Duration,
 ) -> Result<Stream, Failure> {
     match proxy.protocol {
-        Protocol::Socks5 => socks5(stream, proxy, target, timeouts.tunnel).await,
-        Protocol::Connect => connect(stream, proxy, target, timeouts.tunnel).await,
+        Protocol::Socks5 => socks5(stream, proxy, target, limit).await,
+        Protocol::Connect => connect(stream, proxy, target, limit).await,
         Protocol::ConnectOverTls => {
-            let stream = secure(stream, proxy, timeouts.tls).await;
+            let stream = secure(stream, proxy, limit).await;
             let stream = stream.map_err(|why| Failure::Unanswered(Hop::Proxy, why))?;
-            connect(stream, proxy, target, timeouts.tunnel).await
+            connect(stream, proxy, target, limit).await
         }
     }
 }
@@ -73,7 +73,7 @@ pub(crate) async fn request(
 pub(crate) async fn greet(
     mut stream: Stream,
     proxy: &Proxy,
-    timeouts: Timeouts,
+    limit: Duration,
 ) -> Result<(), String> {
     let (greeting, expected): (&[u8], u8) = match proxy.protocol {
         // This offers SOCKS version 5, with either no login or a password.
@@ -83,18 +83,18 @@ pub(crate) async fn greet(
         }
     };
     if matches!(proxy.protocol, Protocol::ConnectOverTls) {
-        stream = secure(stream, proxy, timeouts.tls).await?;
+        stream = secure(stream, proxy, limit).await?;
     }
     let exchange = async {
         stream.write_all(greeting).await?;
         stream.flush().await?;
         stream.read_u8().await
     };
-    match timeout(timeouts.tunnel, exchange).await {
+    match timeout(limit, exchange).await {
         Ok(Ok(first)) if first == expected => Ok(()),
         Ok(Ok(_)) => Err("it speaks another protocol; check the scheme in its URL".into()),
         Ok(Err(error)) => Err(error.to_string()),
-        Err(_) => Err(format!("no reply within {:?}", timeouts.tunnel)),
+        Err(_) => Err(format!("no reply within {limit:?}")),
     }
 }
 

@@ -53,8 +53,7 @@ pub(crate) fn routing_proxy(
 }
 
 fn through(proxy: dialer::Proxy) -> Dialer {
-    let patient = dialer::Timeouts::uniform(Duration::from_mins(1));
-    Dialer::tenant(Some(proxy), AllowList::default()).with_timeouts(patient)
+    Dialer::tenant(Some(proxy), AllowList::default()).with_timeout(Duration::from_mins(1))
 }
 
 fn greet(dialer: &Dialer, host: &str, port: u16) -> Result<(), DialError> {
