@@ -1,9 +1,7 @@
 //! The pools whose rollouts cannot be predicted, because their HyperShift does not hash as we do.
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
-use crate::well_known::ROLLOUT_CONFIG;
 use crate::{Doubt, Inputs, Resolved};
 
 impl Doubt {
@@ -23,11 +21,5 @@ impl Doubt {
             .filter(|live| !live.reproduced && verified != Some(&live.hash))?;
         (inputs.settled() && inputs.paused_until(now).is_none())
             .then(|| Self::ForeignHash(live.secret.clone()))
-    }
-}
-
-impl Inputs {
-    pub(crate) fn has_rollout_hash(&self) -> bool {
-        self.pool.annotations().contains_key(ROLLOUT_CONFIG)
     }
 }

@@ -87,12 +87,6 @@ pub trait Images {
     fn get(&self, lookup: &Lookup) -> Option<Result<Found, String>>;
 }
 
-impl Images for BTreeMap<Lookup, Result<Found, String>> {
-    fn get(&self, lookup: &Lookup) -> Option<Result<Found, String>> {
-        BTreeMap::get(self, lookup).cloned()
-    }
-}
-
 /// A stand-in for every registry, as read from `--image-info`.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]

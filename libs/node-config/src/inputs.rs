@@ -12,7 +12,7 @@ use crate::cluster_settings::uses_shared_ingress;
 use crate::objects::{Body, control_plane_of};
 use crate::secret::{CLOUD_CONFIGS, ConfigMap, IGNITION_CA, Role, Secret};
 use crate::token::{self, Token};
-use crate::well_known::FINISHED_HASH;
+use crate::well_known::{FINISHED_HASH, ROLLOUT_CONFIG};
 use crate::{Kind, Name, Objects, Operator, Overrides};
 
 /// One pool's inputs.
@@ -202,6 +202,10 @@ impl Inputs {
         }
     }
 
+    pub(crate) fn has_rollout_hash(&self) -> bool {
+        self.pool.annotations().contains_key(ROLLOUT_CONFIG)
+    }
+
     /// The token Secret that the pool's machines boot from.
     pub(crate) fn live(&self) -> Option<&Arc<Token>> {
         self.tokens.iter().find(|token| match &self.named {
@@ -211,7 +215,7 @@ impl Inputs {
     }
 
     /// Whether HyperShift has finished rolling out the live Secret and has begun no other.
-    pub fn settled(&self) -> bool {
+    pub(crate) fn settled(&self) -> bool {
         self.live().is_some_and(|live| {
             self.pool.annotations().get(FINISHED_HASH) == Some(&live.hash)
                 && self

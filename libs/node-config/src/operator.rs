@@ -83,16 +83,13 @@ impl Deployed {
             .iter()
             .find(|container| container.name == "operator")
             .or(containers.first())?;
-        let variable = |name: &str| match container
-            .env
-            .iter()
-            .flatten()
-            .rfind(|variable| variable.name == name)
-        {
-            Some(variable) if variable.value_from.is_some() => None,
-            variable => {
-                Some(variable.and_then(|variable| variable.value.clone()).unwrap_or_default())
-            }
+        let variable = |name: &str| {
+            let Some(found) =
+                container.env.iter().flatten().rfind(|variable| variable.name == name)
+            else {
+                return Some(String::new());
+            };
+            found.value_from.is_none().then(|| found.value.clone().unwrap_or_default())
         };
         let mut overrides = Overrides::default();
         let mut words =

@@ -95,11 +95,8 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
     let (pull_secret, trust_bundle) =
         (&cluster.spec.pull_secret.name, &cluster.spec.additional_trust_bundle.name);
     let docker_config = inputs.pull_secret().ok_or_else(|| {
-        Error::missing(
-            "Secret",
-            name.sibling(pull_secret),
-            "does not exist, or lacks the key .dockerconfigjson",
-        )
+        let problem = "does not exist, or lacks the key .dockerconfigjson";
+        Error::missing("Secret", name.sibling(pull_secret), problem)
     })?;
 
     let release_of = |image: &str| images::release(images, inputs.operator.overrides.apply(image));
@@ -119,11 +116,8 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
     let (stream, os_stream) = streams(inputs, &version, runc)?;
     let global = |version: &Version| {
         cluster_settings::global(cluster, version).map_err(|error| {
-            Error::invalid(
-                "HostedCluster",
-                Name::of(cluster),
-                format!("spec.configuration: {error}"),
-            )
+            let problem = format!("spec.configuration: {error}");
+            Error::invalid("HostedCluster", Name::of(cluster), problem)
         })
     };
     let context = Context {
@@ -178,11 +172,10 @@ pub fn resolve(inputs: &Inputs, images: &dyn Images, parser: &Parser) -> Result<
             content: stored.content,
         }
     });
-    let version = release.version.clone();
     Ok(Resolved {
         haproxy_image,
         haproxy_image_source,
-        version,
+        version: release.version.clone(),
         rendering,
         live,
         has_rollout_hash: inputs.has_rollout_hash(),

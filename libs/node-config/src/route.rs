@@ -125,11 +125,8 @@ impl ApiProxy {
             (forwarder, Via::HttpProxy(url.without_scheme()))
         } else {
             let cluster_id = shared.then(|| cluster.spec.cluster_id.clone());
-            if cluster_id
-                .iter()
-                .flat_map(|id| id.bytes())
-                .any(|b| !b.is_ascii_alphanumeric() && b != b'-')
-            {
+            let is_safe = |id: &str| id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+            if !cluster_id.as_deref().is_none_or(is_safe) {
                 return Err(invalid("spec.clusterID must be a UUID"));
             }
             let ibm = cluster.spec.platform.r#type == "IBMCloud";

@@ -180,11 +180,8 @@ fn server(kubeconfig: &[u8]) -> Option<String> {
         config[list].as_array()?.iter().find(|entry| entry["name"] == *name)
     };
     let context = named("contexts", &config["current-context"])?;
-    Some(
-        named("clusters", &context["context"]["cluster"])?["cluster"]["server"]
-            .as_str()?
-            .to_owned(),
-    )
+    let cluster = named("clusters", &context["context"]["cluster"])?;
+    cluster["cluster"]["server"].as_str().map(str::to_owned)
 }
 
 #[derive(Default, PartialEq, Eq, Hash)]

@@ -53,12 +53,9 @@ impl ProxyRules {
             })
         };
         let proxy = |name| {
-            read(name)
-                .map(|(name, url)| {
-                    Proxy::parse(&url)
-                        .map_err(|error| ConfigError::Setting { name, cause: Box::new(error) })
-                })
-                .transpose()
+            let Some((name, url)) = read(name) else { return Ok(None) };
+            let invalid = |error| ConfigError::Setting { name, cause: Box::new(error) };
+            Proxy::parse(&url).map(Some).map_err(invalid)
         };
         let no_proxy = read("NO_PROXY").map(|(_, list)| list).unwrap_or_default();
         Ok(Self::new(proxy(vars.https)?, proxy(vars.http)?, &no_proxy))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use rustls::client::verify_server_name;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -109,10 +110,6 @@ impl Files {
 
 /// Whether a certificate, already verified, carries `name` as a DNS name.
 pub(crate) fn names(certificate: &CertificateDer<'_>, name: &'static str) -> bool {
-    match (ParsedCertificate::try_from(certificate), ServerName::try_from(name)) {
-        (Ok(certificate), Ok(name)) => {
-            rustls::client::verify_server_name(&certificate, &name).is_ok()
-        }
-        _ => false,
-    }
+    let both = ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(name).ok());
+    both.is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
 }

@@ -38,7 +38,7 @@ impl Challenge {
     /// The challenge in a 401. One from a redirect's target is ignored, since that host could direct the login
     /// anywhere.
     pub(super) fn of(reply: &Reply, repository: &str) -> Option<Self> {
-        if reply.status() != StatusCode::UNAUTHORIZED || reply.left_origin() {
+        if reply.status() != StatusCode::UNAUTHORIZED || reply.left_origin {
             return None;
         }
         let offered =

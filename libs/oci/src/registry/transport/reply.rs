@@ -21,7 +21,8 @@ const MAX_ERROR_BYTES: u64 = 64 * 1024;
 pub(in crate::registry) struct Reply {
     pub(super) response: Response<Incoming>,
     pub(super) url: Url,
-    pub(super) left_origin: bool,
+    /// Whether a redirect led to another origin.
+    pub(in crate::registry) left_origin: bool,
     pub(super) stall: Duration,
 }
 
@@ -33,10 +34,6 @@ impl Reply {
     /// Whether the status is 200 or 401. Any other could also come from a server that is not a registry.
     pub(super) fn is_from_a_registry(&self) -> bool {
         matches!(self.status(), StatusCode::OK | StatusCode::UNAUTHORIZED)
-    }
-
-    pub(in crate::registry) fn left_origin(&self) -> bool {
-        self.left_origin
     }
 
     pub(in crate::registry) fn headers(&self, name: &'static str) -> impl Iterator<Item = &str> {
