@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use towline_catalog::{Channel, Entry, Package};
 
-use crate::explain::list;
+use crate::text::list;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OrderError {

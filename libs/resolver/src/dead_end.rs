@@ -2,7 +2,7 @@
 
 use towline_catalog::{Bundle, Package};
 
-use crate::explain::list;
+use crate::text::list;
 use crate::{DeadEnd, DeadEndKind, HopLimits, Installed, Upgrades, VersionLimit};
 
 /// An installed CSV, and the upgrades of its Subscription.

@@ -3,15 +3,15 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
+use crate::goal::Goal;
 use crate::problem::{Ban, Group, NodeId, Origin, Problem};
 use crate::requirement::Requirement;
 use crate::sat::Rule;
-use crate::search::Goal;
+use crate::text::{MAX_NAMES, list, shorten};
 use crate::{Cause, Content, Failure, Request};
 
 pub(crate) const MAX_MESSAGE_BYTES: usize = 4096;
 const MAX_REQUIREMENT_BYTES: usize = 512;
-const MAX_NAMES: usize = 5;
 const MAX_CLAUSES: usize = 12;
 
 /// A set of rules that cannot all hold.
@@ -182,25 +182,5 @@ pub(crate) fn unread(request: &Request, catalog: usize, choice: &str) -> Failure
             Cause::CatalogLoading,
             format!("{choice} catalog {name}, and that is still loading."),
         ),
-    }
-}
-
-/// Writes `a, b and c`, and counts the names past the first few.
-pub(crate) fn list<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
-    let names: Vec<&str> = names.into_iter().collect();
-    match &names[..] {
-        [] => "nothing".to_owned(),
-        [only] => (*only).to_owned(),
-        [first @ .., last] if names.len() <= MAX_NAMES => {
-            format!("{} and {last}", first.join(", "))
-        }
-        _ => format!("{} and {} more", names[..MAX_NAMES].join(", "), names.len() - MAX_NAMES),
-    }
-}
-
-pub(crate) fn shorten(text: &mut String, bytes: usize) {
-    if text.len() > bytes {
-        text.truncate(text.floor_char_boundary(bytes));
-        text.push_str("...");
     }
 }

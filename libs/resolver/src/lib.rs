@@ -22,6 +22,7 @@ mod conflict;
 mod coupling;
 mod dead_end;
 mod explain;
+mod goal;
 mod hop_limits;
 mod index;
 mod problem;
@@ -32,6 +33,7 @@ mod sat;
 mod search;
 mod sets;
 mod subscription;
+mod text;
 mod upgrades;
 mod work;
 

@@ -7,8 +7,8 @@ use std::time::Instant;
 use batsat::{BasicSolver, Lit, SolverInterface, lbool};
 
 use crate::clock::{self, OutOfTime};
+use crate::goal::{Goal, GoalId};
 use crate::problem::{Among, Ban, GroupId, ListId, NeedId, NodeId, Problem};
-use crate::search::{Goal, GoalId};
 use crate::work;
 
 /// A statement that can take part in a conflict.

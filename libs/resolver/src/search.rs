@@ -7,7 +7,7 @@
 
 mod held;
 mod lookahead;
-mod settle;
+mod stuck;
 mod subproblems;
 mod walk;
 
@@ -17,25 +17,14 @@ use std::rc::Rc;
 use self::subproblems::Subproblems;
 use self::walk::Walk;
 use crate::clock::{Clock, OutOfTime};
+use crate::goal::{Goal, GoalId};
 use crate::problem::{Among, NodeId, Origin, Problem};
 use crate::sat::{Rule, Scope};
 use crate::subscription::Candidates;
 use crate::{
-    Cause, DeadEnd, Failure, Request, Resolution, Selection, Subscription, TIME_LIMIT, coupling,
-    explain, subscription, work,
+    Cause, DeadEnd, Failure, Request, Resolution, Selection, TIME_LIMIT, coupling, explain,
+    subscription, text, work,
 };
-
-/// The first goals keep the installed CSVs, and have their node's number. Subscriptions follow.
-pub(crate) type GoalId = usize;
-
-/// Something that the namespace must have.
-pub(crate) struct Goal<'a> {
-    pub(crate) candidates: Rc<[NodeId]>,
-    /// For a goal that keeps a CSV, the Subscription that is not moving it, if it has one.
-    pub(crate) subscription: Option<&'a Subscription>,
-    pub(crate) installed: Option<NodeId>,
-    active: bool,
-}
 
 struct Search<'a> {
     problem: Problem<'a>,
@@ -242,7 +231,7 @@ impl<'a> Search<'a> {
             return;
         }
         self.set_aside(goal);
-        explain::shorten(&mut failure.message, explain::MAX_MESSAGE_BYTES);
+        text::shorten(&mut failure.message, explain::MAX_MESSAGE_BYTES);
         if let Some(subscription) = self.goals[goal].subscription {
             self.resolution.failed.insert(subscription.name.clone(), failure);
         }

@@ -3,8 +3,9 @@
 use towline_catalog::{Channel, Entry, Package};
 
 use crate::dead_end::Position;
-use crate::explain::{list, unread};
+use crate::explain::unread;
 use crate::problem::{Ban, Group, Listing, NodeId, Problem};
+use crate::text::list;
 use crate::{Cause, DeadEnd, Failure, HopLimits, Request, Subscription, Target, Upgrades, channel};
 
 /// What a Subscription may resolve to.

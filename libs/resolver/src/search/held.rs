@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::Search;
 use super::walk::Walk;
-use super::{Goal, GoalId, Search};
 use crate::clock::OutOfTime;
 use crate::explain::{self, Conflict};
+use crate::goal::{Goal, GoalId};
 use crate::problem::{Ban, NodeId};
-use crate::{Held, HeldBy, conflict};
+use crate::{Held, HeldBy, conflict, text};
 
 impl Search<'_> {
     pub(super) fn explain_dead_ends(&mut self, walk: &Walk) {
@@ -16,7 +17,7 @@ impl Search<'_> {
             if let Goal { subscription: Some(subscription), installed, .. } = &self.goals[id]
                 && walk.answers.get(&id) == installed.as_ref()
             {
-                explain::shorten(&mut dead_end.message, explain::MAX_MESSAGE_BYTES);
+                text::shorten(&mut dead_end.message, explain::MAX_MESSAGE_BYTES);
                 self.resolution.dead_ends.insert(subscription.name.clone(), dead_end);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::GoalId;
+use crate::goal::GoalId;
 use crate::sets::Sets;
 
 pub(super) struct Subproblems {

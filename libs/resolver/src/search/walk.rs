@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
+use super::Search;
 use super::lookahead::Lookahead;
-use super::{GoalId, Search};
 use crate::clock::{self, OutOfTime};
+use crate::goal::GoalId;
 use crate::problem::{Among, GroupId, NeedId, NodeId, Origin, Problem};
 use crate::sat::Rule;
 use crate::{Cause, Failure, explain, work};

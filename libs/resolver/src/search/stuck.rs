@@ -6,11 +6,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::Search;
 use super::walk::Stuck;
-use super::{GoalId, Search};
 use crate::clock::OutOfTime;
 use crate::conflict::{self, is_waivable};
 use crate::explain::Conflict;
+use crate::goal::GoalId;
 use crate::sat::Rule;
 use crate::{Cause, Failure};
 
