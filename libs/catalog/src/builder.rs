@@ -37,22 +37,15 @@ impl GraphBuilder {
     /// Adds the bundle `<package>.v<version>` to the channel `stable`. A package's default channel
     /// is the first channel of its first bundle.
     pub fn bundle(&mut self, package: &str, version: &str) -> &mut BundleBuilder {
+        let identity = json!({"packageName": package, "version": version});
         let bundle = Bundle {
             name: format!("{package}.v{version}").into(),
             version: Version::parse_lenient(version).ok(),
-            properties: vec![Property::new(
-                property::PACKAGE,
-                &json!({"packageName": package, "version": version}),
-            )],
+            properties: vec![Property::new(property::PACKAGE, &identity)],
             ..Bundle::default()
         };
-        let channels = vec!["stable".into()];
-        self.bundles.push_mut(BundleBuilder {
-            package: package.into(),
-            channels,
-            entry: Entry::default(),
-            bundle,
-        })
+        let (channels, entry) = (vec!["stable".into()], Entry::default());
+        self.bundles.push_mut(BundleBuilder { package: package.into(), channels, entry, bundle })
     }
 
     /// The graph so far.
@@ -82,12 +75,6 @@ impl GraphBuilder {
 }
 
 impl BundleBuilder {
-    /// Gives the bundle another name.
-    pub fn named(&mut self, name: &str) -> &mut Self {
-        self.bundle.name = name.into();
-        self
-    }
-
     /// Puts the bundle in these channels in place of `stable`.
     pub fn channels(&mut self, names: &[&str]) -> &mut Self {
         self.channels = names.iter().map(|&name| name.into()).collect();
@@ -124,21 +111,13 @@ impl BundleBuilder {
 
     /// Adds a required package.
     pub fn requires_package(&mut self, package: &str, range: &str) -> &mut Self {
-        self.property(
-            property::PACKAGE_REQUIRED,
-            &json!({"packageName": package, "versionRange": range}),
-        )
+        let required = json!({"packageName": package, "versionRange": range});
+        self.property(property::PACKAGE_REQUIRED, &required)
     }
 
     /// Adds any property.
     pub fn property(&mut self, kind: &str, value: &Value) -> &mut Self {
         self.bundle.properties.push(Property::new(kind, value));
-        self
-    }
-
-    /// Sets any other field of the bundle.
-    pub fn edit(&mut self, edit: impl FnOnce(&mut Bundle)) -> &mut Self {
-        edit(&mut self.bundle);
         self
     }
 }

@@ -7,7 +7,6 @@
 
 mod metadata;
 mod names;
-mod role;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Read};
@@ -18,9 +17,8 @@ use towline_documents::{Budget, Error as DocumentError, Limits};
 
 use self::metadata::METADATA_KEYS;
 pub(crate) use self::metadata::{Annotations, Metadata};
-use self::role::Role;
 use crate::Manifest;
-use crate::files::Root;
+use crate::files::{Root, is_hidden, list};
 use crate::snapshot::CSV_KIND;
 
 const MAX_FILES: usize = 2_000;
@@ -159,18 +157,14 @@ impl Reader {
     fn files(&mut self, root: &Root, dir: &Path) -> Result<Vec<File>, BundleError> {
         let failed =
             |path: &Path, cause| BundleError::Io { file: path.display().to_string(), cause };
-        let entries = root.resolve(dir).and_then(|real| {
-            let entries = real.read_dir()?.take(MAX_FILES + 1);
-            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
-        });
-        let mut names = entries.map_err(|cause| failed(dir, cause))?;
-        if names.len() > MAX_FILES {
+        let paths = root.resolve(dir).and_then(|real| list(&real, MAX_FILES + 1));
+        let paths = paths.map_err(|cause| failed(dir, cause))?;
+        if paths.len() > MAX_FILES {
             return Err(BundleError::TooLarge);
         }
-        names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
-        names.sort();
+        let names = paths.iter().filter_map(|path| path.file_name());
         let mut files = Vec::new();
-        for path in names.into_iter().map(|name| dir.join(name)) {
+        for path in names.filter(|name| !is_hidden(name)).map(|name| dir.join(name)) {
             if root.resolve(&path).is_ok_and(|real| real.is_dir()) {
                 self.warn(&path, "skipped, as it is a folder");
                 continue;
@@ -211,11 +205,7 @@ impl Reader {
             };
             let json = object.to_string();
             let earlier = positions.get(&identity).map(|&position| &manifests[position]);
-            let role = Role::of(&file, &json, identity.is_none(), earlier);
-            if let Some(warning) = role.warning() {
-                self.warn(&file.path, warning);
-            }
-            if matches!(role, Role::SecondCsv(_) | Role::OlderCopy(_)) {
+            if !self.accepts(&file, &json, identity.is_none(), earlier) {
                 continue;
             }
             json_bytes += json.len();
@@ -231,6 +221,35 @@ impl Reader {
         }
         manifests.sort_by(|a, b| a.file.cmp(&b.file));
         Ok(Folder { manifests, warnings: self.warnings })
+    }
+
+    /// Decides whether a manifest is installed, and warns if it repeats another. `earlier` is the
+    /// bundle's CSV if this is a CSV too, or else a manifest of the same kind and name.
+    fn accepts(
+        &mut self,
+        file: &File,
+        json: &str,
+        is_csv: bool,
+        earlier: Option<&Manifest>,
+    ) -> bool {
+        let other = earlier.filter(|earlier| is_csv || earlier.json != json);
+        let (is_installed, warning) = match (other.map(|other| &other.file), &file.original) {
+            (None, None) => return true,
+            (Some(csv), _) if is_csv => {
+                (false, format!("skipped, as {csv:?} is already the bundle's {CSV_KIND}"))
+            }
+            (Some(other), Some(_)) => (false, format!("skipped, as it is a copy of {other:?}")),
+            (Some(other), None) => (
+                true,
+                format!("{other:?} holds another object of the same kind and name: remove one"),
+            ),
+            // OLM installs a copy that contradicts nothing, and authors rely on that.
+            (None, Some(original)) => {
+                (true, format!("it is installed, though it is named like a copy of {original:?}"))
+            }
+        };
+        self.warn(&file.path, warning);
+        is_installed
     }
 
     fn first_document(

@@ -11,7 +11,7 @@ use towline_documents::{Budget, Limits};
 use crate::csv::{self, CRD_KIND, text};
 use crate::fbc::{channel_faults, check_length};
 use crate::problem::Problems;
-use crate::snapshot::CSV_KIND;
+use crate::snapshot::{CSV_API_VERSION, CSV_KIND};
 use crate::{
     Channel, Entry, Graph, LoadError, Package, Problem, Snapshot, SnapshotWriter, Text, Tolerance,
 };
@@ -56,11 +56,7 @@ impl Snapshot {
         let packages: Vec<ListedPackage> = list(data, PACKAGES, &budget)?;
         let mut loader = Loader {
             crds: by_name(list(data, CRDS, &budget)?, CRD_KIND, None),
-            csvs: by_name(
-                list(data, CSVS, &budget)?,
-                CSV_KIND,
-                Some("operators.coreos.com/v1alpha1"),
-            ),
+            csvs: by_name(list(data, CSVS, &budget)?, CSV_KIND, Some(CSV_API_VERSION)),
             writer: SnapshotWriter::new(scratch),
             problems: Problems::default(),
             expanded: Expanded::default(),
@@ -173,11 +169,8 @@ impl Loader {
             }
             if channel.heads().len() != 1 && !channel.entries.is_empty() {
                 let faults = channel_faults(&channel).join("; ");
-                self.problems.add(
-                    CSVS,
-                    &package.name,
-                    format!("channel {:?}: {faults}", channel.name),
-                );
+                let message = format!("channel {:?}: {faults}", channel.name);
+                self.problems.add(CSVS, &package.name, message);
             }
             package.channels.push(channel);
         }
@@ -189,11 +182,8 @@ impl Loader {
         let whole = package.channels.len() == channels.len();
         if whole && !package.channels.iter().any(|channel| channel.name == package.default_channel)
         {
-            self.problems.add(
-                PACKAGES,
-                &package.name,
-                "defaultChannel must name one of its channels",
-            );
+            let message = "defaultChannel must name one of its channels";
+            self.problems.add(PACKAGES, &package.name, message);
         }
         Ok(package)
     }
@@ -218,14 +208,10 @@ impl Loader {
             let message = format!("{name:?} owns the CRD {missing:?}: add that to the {CRDS}");
             self.problems.add(CSVS, &package.name, message);
         }
-        let properties = derived.bundle.properties.iter();
-        self.expanded
-            .spend(properties.map(|it| ITEM_BYTES + it.kind.len() + it.value.len()).sum())?;
-        self.writer.inline(
-            &package.name,
-            name,
-            &objects.iter().map(String::as_bytes).collect::<Vec<_>>(),
-        )?;
+        for property in &derived.bundle.properties {
+            self.expanded.spend(ITEM_BYTES + property.kind.len() + property.value.len())?;
+        }
+        self.writer.inline(&package.name, name, &objects)?;
         package.bundles.push(derived.bundle);
         Ok(Some(derived.entry))
     }

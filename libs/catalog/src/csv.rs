@@ -68,13 +68,11 @@ pub(crate) fn derive(
             }
             Err(error) => Err(error.to_string()),
         };
-        match listed
-            .and_then(|listed| listed.iter().map(declared_property).collect::<Result<Vec<_>, _>>())
-        {
+        let parsed: Result<Vec<_>, _> =
+            listed.and_then(|listed| listed.iter().map(declared_property).collect());
+        match parsed {
             Ok(listed) => properties.extend(listed),
-            Err(cause) => {
-                warnings.push(format!("the annotation olm.properties is skipped: {cause}"));
-            }
+            Err(why) => warnings.push(format!("the annotation olm.properties is skipped: {why}")),
         }
     }
     properties.retain(|property| &*property.kind != property::PACKAGE);
@@ -110,7 +108,7 @@ fn apis(csv_spec: &Value, crds: &[&Value]) -> Result<Vec<Property>, String> {
     let mut add = |side, group: &str, version: &str, kind: &str| {
         for (part, name) in [("group", group), ("version", version), ("kind", kind)] {
             if name.len() > MAX_API_NAME_BYTES {
-                let start: String = name.chars().take(40).collect();
+                let start = format!("{name:.40}");
                 return Err(format!(
                     "the API {part} that begins {start:?} is longer than the limit of {MAX_API_NAME_BYTES} bytes: shorten it"
                 ));

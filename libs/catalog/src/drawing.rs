@@ -6,6 +6,7 @@ use crate::{Channel, Package, Text};
 
 /// A skip range that covers more entries is drawn as one node, or the edges would grow as their square.
 const MAX_COVERED: usize = 100;
+const DEPRECATED: &str = " (deprecated)";
 
 /// A language for graphs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +29,8 @@ enum Role {
 struct Figure {
     title: String,
     nodes: Vec<(String, Role)>,
-    edges: Vec<(usize, usize, &'static str)>,
+    /// Each has its ends and a label. A `replaces` edge is solid and has no label.
+    edges: Vec<(usize, usize, Option<&'static str>)>,
 }
 
 /// Draws each channel in a box of its own.
@@ -65,9 +67,8 @@ impl Figure {
         let heads = channel.heads();
         let mut nodes = Vec::new();
         for entry in &entries {
-            let deprecated =
-                package.bundle(&entry.name).is_some_and(|bundle| bundle.deprecation.is_some());
-            let label = format!("{}{}", entry.name, if deprecated { " (deprecated)" } else { "" });
+            let deprecation = package.bundle(&entry.name).and_then(|own| own.deprecation.as_ref());
+            let label = format!("{}{}", entry.name, deprecation.map_or("", |_| DEPRECATED));
             nodes.push((label, if heads.contains(entry) { Role::Head } else { Role::Member }));
         }
         let mut ids: HashMap<&Text, usize> =
@@ -75,12 +76,8 @@ impl Figure {
         let mut edges = Vec::new();
         for (to, entry) in entries.iter().enumerate() {
             let skips = entry.skips.iter().filter(|&name| Some(name) != entry.replaces.as_ref());
-            for (name, kind) in entry
-                .replaces
-                .iter()
-                .map(|name| (name, "replaces"))
-                .chain(skips.map(|name| (name, "skips")))
-            {
+            let replaces = entry.replaces.iter().map(|name| (name, None));
+            for (name, kind) in replaces.chain(skips.map(|name| (name, Some("skips")))) {
                 let from = *ids.entry(name).or_insert_with(|| {
                     nodes.push((name.to_string(), Role::Absent));
                     nodes.len() - 1
@@ -96,24 +93,18 @@ impl Figure {
                 }
             }
             if covered.len() > MAX_COVERED {
-                edges.push((nodes.len(), to, "skipRange"));
+                edges.push((nodes.len(), to, Some("skipRange")));
                 nodes.push((range.to_string(), Role::Absent));
                 continue;
             }
             covered.retain(|&from| !entry.edges().any(|name| *name == entries[from].name));
-            edges.extend(covered.into_iter().map(|from| (from, to, "skipRange")));
+            edges.extend(covered.into_iter().map(|from| (from, to, Some("skipRange"))));
         }
         let default = if channel.name == package.default_channel { " (default)" } else { "" };
-        let deprecated = if channel.deprecation.is_some() || package.deprecation.is_some() {
-            " (deprecated)"
-        } else {
-            ""
-        };
-        Self {
-            title: format!("{}/{}{default}{deprecated}", package.name, channel.name),
-            nodes,
-            edges,
-        }
+        let deprecation = channel.deprecation.as_ref().or(package.deprecation.as_ref());
+        let deprecated = deprecation.map_or("", |_| DEPRECATED);
+        let title = format!("{}/{}{default}{deprecated}", package.name, channel.name);
+        Self { title, nodes, edges }
     }
 
     fn mermaid(&self, id: usize, lines: &mut Vec<String>) {
@@ -128,19 +119,15 @@ impl Figure {
             lines.push(format!("    c{id}n{n}[\"{}\"]{class}", quote(label)));
         }
         for &(from, to, kind) in &self.edges {
-            let arrow = if kind == "replaces" { "-->".to_owned() } else { format!("-.->|{kind}|") };
+            let arrow = kind.map_or("-->".to_owned(), |kind| format!("-.->|{kind}|"));
             lines.push(format!("    c{id}n{from} {arrow} c{id}n{to}"));
         }
         lines.push("  end".to_owned());
     }
 
     fn dot(&self, id: usize, lines: &mut Vec<String>) {
-        let quote = |text: &str| {
-            escape(
-                text,
-                |c| if c == '\\' { r"\\".to_owned() } else { format!("&#{};", u32::from(c)) },
-            )
-        };
+        let entity = |c| if c == '\\' { r"\\".to_owned() } else { format!("&#{};", u32::from(c)) };
+        let quote = |text: &str| escape(text, entity);
         lines.push(format!("  subgraph cluster_{id} {{\n    label=\"{}\"", quote(&self.title)));
         for (n, (label, role)) in self.nodes.iter().enumerate() {
             let style = match role {
@@ -151,11 +138,7 @@ impl Figure {
             lines.push(format!("    c{id}n{n} [label=\"{}\"{style}]", quote(label)));
         }
         for &(from, to, kind) in &self.edges {
-            let style = if kind == "replaces" {
-                String::new()
-            } else {
-                format!(" [label={kind}, style=dotted]")
-            };
+            let style = kind.map_or(String::new(), |kind| format!(" [label={kind}, style=dotted]"));
             lines.push(format!("    c{id}n{from} -> c{id}n{to}{style}"));
         }
         lines.push("  }".to_owned());
@@ -164,17 +147,8 @@ impl Figure {
 
 /// Names come from the catalog, and must stay text in either language.
 fn escape(text: &str, entity: impl Fn(char) -> String) -> String {
-    text.chars()
-        .map(
-            |c| {
-                if c.is_alphanumeric() || " ()+-./_".contains(c) {
-                    c.to_string()
-                } else {
-                    entity(c)
-                }
-            },
-        )
-        .collect()
+    let is_plain = |c: char| c.is_alphanumeric() || " ()+-./_".contains(c);
+    text.chars().map(|c| if is_plain(c) { c.to_string() } else { entity(c) }).collect()
 }
 
 #[cfg(test)]

@@ -15,14 +15,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use towline_documents::{Budget, Document, Limits};
 
-use self::blob::{Blob, BlobError, Located};
+use self::blob::{Blob, Located};
 pub(crate) use self::names::{check_length, is_image, is_package_name};
 pub(crate) use self::validate::channel_faults;
 use self::walk::{IGNORE_FILE, find_files};
 use crate::fields::Fields;
 use crate::files::{Root, in_parallel};
 use crate::graph::Strings;
-use crate::problem::Problems;
+use crate::problem::{ItemError, Problems};
 use crate::spool::Spool;
 use crate::{LoadError, Problem, Snapshot, SpoolError, Text, Tolerance};
 
@@ -134,8 +134,8 @@ impl Loader {
                 self.graph_bytes.fetch_add(package.len() + item.weight(), Ordering::Relaxed);
                 Ok(Some(Located { file: file.clone(), package, item }))
             }
-            Err(BlobError::Spool(error)) => Err(error),
-            Err(BlobError::Invalid(cause)) => {
+            Err(ItemError::Spool(error)) => Err(error),
+            Err(ItemError::Invalid(cause)) => {
                 let name = format!("{:.253}", fields.get::<String>("name").unwrap_or_default());
                 let name = if name.is_empty() { name } else { format!(" ({name:?})") };
                 self.report(file, &package, format_args!("document {position}{name}: {cause}"));
@@ -157,12 +157,9 @@ impl Loader {
         if self.blobs.load(Ordering::Relaxed) > MAX_BLOBS {
             return Some(format!("it has more than {MAX_BLOBS} documents: split it"));
         }
-        (self.graph_bytes.load(Ordering::Relaxed) > MAX_GRAPH_BYTES).then(|| {
-            format!(
-                "its names, edges and properties exceed {} MiB: split it",
-                MAX_GRAPH_BYTES >> 20
-            )
-        })
+        let limit = MAX_GRAPH_BYTES >> 20;
+        (self.graph_bytes.load(Ordering::Relaxed) > MAX_GRAPH_BYTES)
+            .then(|| format!("its names, edges and properties exceed {limit} MiB: split it"))
     }
 
     fn finish(self, files: Vec<Contents>, tolerance: Tolerance) -> Result<Snapshot, LoadError> {

@@ -25,13 +25,10 @@ impl<'a> Fields<'a> {
     pub(crate) fn get<T: Deserialize<'a> + Default>(&self, key: &str) -> Result<T, String> {
         let Some(text) = self.raw(key) else { return Ok(T::default()) };
         serde_json::from_str(text).map_err(|error| {
-            let mend = if text.starts_with(['"', '{', '[']) {
-                ""
-            } else {
-                "; if it is meant as text, quote it"
-            };
-            let cause: String = without_position(&error).chars().take(200).collect();
-            format!("field {key:?} has an {cause}{mend}")
+            let is_bare = !text.starts_with(['"', '{', '[']);
+            let mend = if is_bare { "; if it is meant as text, quote it" } else { "" };
+            let cause = towline_documents::json_cause(&error);
+            format!("field {key:?} has an {cause:.200}{mend}")
         })
     }
 
@@ -70,9 +67,8 @@ impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
                 let mut fields = Vec::new();
                 while let Some((Borrowed(key), value)) = map.next_entry()? {
                     if fields.len() == MAX_FIELDS {
-                        return Err(A::Error::custom(format_args!(
-                            "object of more than {MAX_FIELDS} keys"
-                        )));
+                        let message = format!("object of more than {MAX_FIELDS} keys");
+                        return Err(A::Error::custom(message));
                     }
                     fields.push((key, value));
                 }
@@ -81,11 +77,4 @@ impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
         }
         deserializer.deserialize_map(Object)
     }
-}
-
-fn without_position(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    text.strip_suffix(&format!(" at line {} column {}", error.line(), error.column()))
-        .unwrap_or(&text)
-        .to_owned()
 }

@@ -1,11 +1,14 @@
 //! Opens the files of a folder whose content nobody vouches for.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+
+use towline_documents::{Error as DocumentError, read_text};
 
 /// More would multiply the memory that loading takes, for little gain.
 const MAX_THREADS: usize = 4;
@@ -31,9 +34,8 @@ impl Root {
     pub(crate) fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         let real = self.0.join(path).canonicalize()?;
         if !real.starts_with(&self.0) {
-            return Err(io::Error::other(
-                "it is a link that leads out of the folder: put a copy in its place",
-            ));
+            let message = "it is a link that leads out of the folder: put a copy in its place";
+            return Err(io::Error::other(message));
         }
         Ok(real)
     }
@@ -46,21 +48,15 @@ impl Root {
             return Err(io::Error::other("it is not a regular file"));
         }
         if metadata.len() > limit {
-            return Err(io::Error::other(format!(
-                "it is larger than the limit of {} MiB",
-                limit >> 20
-            )));
+            let limit = usize::try_from(limit).unwrap_or(usize::MAX);
+            return Err(io::Error::other(DocumentError::TooLarge(limit)));
         }
         File::open(real)
     }
 
     /// Reads a regular file's text of at most `limit` bytes.
-    pub(crate) fn text(
-        &self,
-        path: &Path,
-        limit: usize,
-    ) -> Result<String, towline_documents::Error> {
-        towline_documents::read_text(self.open(path, limit as u64)?, limit)
+    pub(crate) fn text(&self, path: &Path, limit: usize) -> Result<String, DocumentError> {
+        read_text(self.open(path, limit as u64)?, limit)
     }
 
     /// A path as messages show it.
@@ -69,6 +65,18 @@ impl Root {
             path.strip_prefix(&self.0).ok().filter(|inside| !inside.as_os_str().is_empty());
         inside.or(path.file_name().map(Path::new)).unwrap_or(path).display().to_string()
     }
+}
+
+/// The paths of at most `limit` entries of a folder, sorted.
+pub(crate) fn list(dir: &Path, limit: usize) -> io::Result<Vec<PathBuf>> {
+    let entries = dir.read_dir()?.take(limit).map(|entry| Ok(entry?.path()));
+    let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+pub(crate) fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
 }
 
 /// Maps items on a few threads, and keeps their order.

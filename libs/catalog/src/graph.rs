@@ -120,13 +120,9 @@ impl Graph {
             sort(&mut package.bundles, |bundle| &bundle.name);
             sort(&mut package.channels, |channel| &channel.name);
             for bundle in &mut package.bundles {
-                strings.share(&mut bundle.name);
                 strings.share_properties(&mut bundle.properties);
-                bundle
-                    .min_kube_version
-                    .iter_mut()
-                    .chain(&mut bundle.deprecation)
-                    .for_each(|text| strings.share(text));
+                let Bundle { name, min_kube_version, deprecation, .. } = bundle;
+                strings.share(min_kube_version.iter_mut().chain(deprecation).chain([name]));
             }
             for channel in &mut package.channels {
                 channel.entries.retain(|entry| {
@@ -134,12 +130,7 @@ impl Graph {
                 });
                 sort(&mut channel.entries, |entry| &entry.name);
                 for Entry { name, replaces, skips, skip_range } in &mut channel.entries {
-                    skips
-                        .iter_mut()
-                        .chain(replaces)
-                        .chain(skip_range)
-                        .chain([name])
-                        .for_each(|text| strings.share(text));
+                    strings.share(skips.iter_mut().chain(replaces).chain(skip_range).chain([name]));
                 }
             }
         }
@@ -207,6 +198,11 @@ impl Entry {
         self.replaces.iter().chain(&self.skips)
     }
 
+    /// Every name and range that the entry holds.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &Text> {
+        self.edges().chain(&self.skip_range).chain([&self.name])
+    }
+
     /// The skip range. One that does not parse counts as none, as in OLM.
     pub fn range(&self) -> Option<Range> {
         self.skip_range.as_deref()?.parse().ok()
@@ -225,19 +221,18 @@ impl Bundle {
 pub(crate) struct Strings(HashSet<Text>);
 
 impl Strings {
-    fn share(&mut self, text: &mut Text) {
-        match self.0.get(text) {
-            Some(shared) => *text = Arc::clone(shared),
-            None => drop(self.0.insert(Arc::clone(text))),
+    fn share<'a>(&mut self, texts: impl Iterator<Item = &'a mut Text>) {
+        for text in texts {
+            match self.0.get(text) {
+                Some(shared) => *text = Arc::clone(shared),
+                None => drop(self.0.insert(Arc::clone(text))),
+            }
         }
     }
 
     pub(crate) fn share_properties(&mut self, properties: &mut Vec<Property>) {
         properties.shrink_to_fit();
-        for Property { kind, value } in properties {
-            self.share(kind);
-            self.share(value);
-        }
+        self.share(properties.iter_mut().flat_map(|Property { kind, value }| [kind, value]));
     }
 }
 

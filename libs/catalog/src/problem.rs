@@ -34,6 +34,18 @@ pub enum LoadError {
     Spool(#[from] SpoolError),
 }
 
+/// Why one blob or bundle cannot be used. A spool error stops the whole catalog.
+pub(crate) enum ItemError {
+    Invalid(String),
+    Spool(SpoolError),
+}
+
+impl<T: Into<String>> From<T> for ItemError {
+    fn from(cause: T) -> Self {
+        Self::Invalid(cause.into())
+    }
+}
+
 /// Which of a file-based catalog's problems do not keep it from loading.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tolerance {
@@ -139,10 +151,8 @@ impl fmt::Display for Problem {
 fn summary(problems: &[Problem]) -> String {
     let mut lines: Vec<String> = problems.iter().take(LISTED).map(Problem::to_string).collect();
     if problems.len() > LISTED {
-        lines.push(format!(
-            "and {} more, which `towline catalog validate` lists",
-            problems.len() - LISTED
-        ));
+        let more = problems.len() - LISTED;
+        lines.push(format!("and {more} more, which `towline catalog validate` lists"));
     }
     lines.join("; ")
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use serde_json::{Value, json};
 use towline_documents::Limits;
 
 use crate::Text;
@@ -42,29 +43,20 @@ pub struct Property {
 
 impl Property {
     /// A property whose value is compact JSON with sorted keys.
-    pub fn new(kind: &str, value: &serde_json::Value) -> Self {
+    pub fn new(kind: &str, value: &Value) -> Self {
         let mut value = value.clone();
         value.sort_all_objects();
         Self { kind: kind.into(), value: value.to_string().into() }
     }
 
     /// The requirement that an item of a bundle's `dependencies` stands for. `None` for a type that is no requirement.
-    pub fn from_dependency(
-        kind: &str,
-        value: &serde_json::Value,
-    ) -> Result<Option<Self>, serde_json::Error> {
+    pub fn from_dependency(kind: &str, value: &Value) -> serde_json::Result<Option<Self>> {
         Ok(Some(match kind {
-            GVK => Self::new(GVK_REQUIRED, &serde_json::to_value(Gvk::deserialize(value)?)?),
+            GVK => Self::new(GVK_REQUIRED, &json!(Gvk::deserialize(value)?)),
             PACKAGE => {
-                let PackageVersion { package_name, version, .. } =
-                    PackageVersion::deserialize(value)?;
-                Self::new(
-                    PACKAGE_REQUIRED,
-                    &serde_json::to_value(PackageRequired {
-                        package_name,
-                        version_range: version,
-                    })?,
-                )
+                let PackageVersion { package_name, version, .. } = Deserialize::deserialize(value)?;
+                let required = PackageRequired { package_name, version_range: version };
+                Self::new(PACKAGE_REQUIRED, &json!(required))
             }
             LABEL => Self::new(LABEL_REQUIRED, value),
             CONSTRAINT => Self::new(CONSTRAINT, value),
@@ -124,7 +116,7 @@ pub struct PackageRequired {
 }
 
 /// The value of [`LABEL`] and [`LABEL_REQUIRED`].
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Label {
     /// Any text.

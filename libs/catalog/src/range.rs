@@ -109,11 +109,6 @@ impl Range {
         };
         self.any_of.iter().flat_map(spans).filter(|span| !span.is_empty()).collect()
     }
-
-    /// The range as it was written.
-    pub fn as_str(&self) -> &str {
-        &self.text
-    }
 }
 
 impl FromStr for Range {

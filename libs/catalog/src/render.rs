@@ -22,6 +22,7 @@ use crate::bundle::{self, Annotations, Metadata};
 use crate::csv::{self, CRD_KIND, items, text};
 use crate::fbc::{BLOB_LIMITS, check_length, is_image, is_package_name};
 use crate::files::{Root, in_parallel};
+use crate::problem::ItemError;
 use crate::snapshot::CSV_KIND;
 use crate::spool::{Record, Spool};
 use crate::{Entry, Problem, Property, Range, Snapshot, SpoolError, property};
@@ -76,17 +77,6 @@ struct Prepared {
     warnings: Vec<String>,
 }
 
-enum Unprepared {
-    Bundle(String),
-    Spool(SpoolError),
-}
-
-impl<T: Into<String>> From<T> for Unprepared {
-    fn from(cause: T) -> Self {
-        Self::Bundle(cause.into())
-    }
-}
-
 /// Writes the bundles at any depth under `dir` as a stream of JSON blobs, one a line, with their
 /// manifests inline. What it writes is a valid catalog: a bundle that would spoil that is left out
 /// and reported. Without a `mode`, each package's `ci.yaml` decides, or else its edges do.
@@ -107,10 +97,10 @@ pub fn render(
     for (dir, prepared) in dirs.iter().zip(in_parallel(&dirs, |dir| prepare(dir, &spool))) {
         match prepared {
             Ok(prepared) => packages.entry(prepared.package.clone()).or_default().push(prepared),
-            Err(Unprepared::Bundle(cause)) => {
+            Err(ItemError::Invalid(cause)) => {
                 report.errors.push(Problem::new(&root.name(dir), "", cause));
             }
-            Err(Unprepared::Spool(error)) => return Err(error.into()),
+            Err(ItemError::Spool(error)) => return Err(error.into()),
         }
     }
     for (package, mut bundles) in packages {
@@ -148,12 +138,9 @@ pub fn render(
         }
         for bundle in &bundles {
             write(&spool.read(&bundle.blob)?.concat())?;
-            report.warnings.extend(
-                bundle
-                    .warnings
-                    .iter()
-                    .map(|note| Problem::new(&root.name(&bundle.dir), &package, note)),
-            );
+            for warning in &bundle.warnings {
+                report.warnings.push(Problem::new(&root.name(&bundle.dir), &package, warning));
+            }
         }
         report.packages += 1;
         report.bundles += bundles.len();
@@ -203,7 +190,7 @@ fn configured_mode(root: &Root, home: &Path) -> Result<Option<Mode>, String> {
     }
 }
 
-fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
+fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, ItemError> {
     #[derive(Deserialize)]
     struct Kind {
         kind: String,
@@ -212,13 +199,11 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
         bundle::read_with_metadata(dir).map_err(|error| error.to_string())?;
     let annotations = metadata.annotations.clone().unwrap_or_default();
     let mut warnings = std::mem::take(&mut folder.warnings);
+    let with_warnings = |cause: &str| [&[cause.to_owned()], &*warnings].concat().join("; ");
     let Some(package) = annotations.package.clone() else {
-        warnings.insert(
-            0,
-            "metadata/annotations.yaml: set operators.operatorframework.io.bundle.package.v1"
-                .to_owned(),
-        );
-        return Err(warnings.join("; ").into());
+        let cause =
+            "metadata/annotations.yaml: set operators.operatorframework.io.bundle.package.v1";
+        return Err(with_warnings(cause).into());
     };
     if !is_package_name(&package) {
         return Err(format!("the package name {package:?} is not a DNS label: use lower-case letters, digits and dashes").into());
@@ -239,9 +224,8 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
         crds.iter().any(|crd| text(&crd["metadata"]["name"]).as_ref() == Some(name))
     };
     if let Some(missing) = csv::owned_crds(&csv).iter().find(|name| !is_shipped(name)) {
-        warnings
-            .insert(0, format!("{csv_file} owns the CRD {missing:?}: add that to the manifests"));
-        return Err(warnings.join("; ").into());
+        let cause = format!("{csv_file} owns the CRD {missing:?}: add that to the manifests");
+        return Err(with_warnings(&cause).into());
     }
     let mut derived =
         csv::derive(&package, &csv, &crds.iter().collect::<Vec<_>>(), declared(&metadata)?)
@@ -275,6 +259,7 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
     let channels = listed_channels(&annotations, &derived.entry, &mut warnings)?;
     let default_channel = annotations.default_channel;
     let version = derived.bundle.version.ok_or("it has no version")?;
+    let csv::Derived { entry, release, .. } = derived;
     let blob = blob.to_string();
     let blob = printable(&blob);
     if blob.len() > BLOB_LIMITS.bytes {
@@ -284,17 +269,11 @@ fn prepare(dir: &Path, spool: &Spool) -> Result<Prepared, Unprepared> {
         )
         .into());
     }
-    let store = |json: &str| spool.append(&[json.as_bytes()]).map_err(Unprepared::Spool);
+    let store = |json: &str| spool.append(&[json]).map_err(ItemError::Spool);
     Ok(Prepared {
         dir: dir.to_owned(),
         package,
-        member: Member {
-            entry: derived.entry,
-            version,
-            release: derived.release,
-            channels,
-            default_channel,
-        },
+        member: Member { entry, version, release, channels, default_channel },
         blob: store(&blob)?,
         icon: store(&icon(&csv["spec"]["icon"][0]).unwrap_or_default().to_string())?,
         warnings,
@@ -339,10 +318,8 @@ fn without_schemas(mut crd: Value) -> Value {
 fn declared(metadata: &Metadata) -> Result<Vec<Property>, String> {
     let mut properties = Vec::new();
     for item in metadata.properties.iter().flatten() {
-        properties.push(
-            csv::declared_property(item)
-                .map_err(|cause| format!("metadata/properties.yaml: {cause}"))?,
-        );
+        let invalid = |cause| format!("metadata/properties.yaml: {cause}");
+        properties.push(csv::declared_property(item).map_err(invalid)?);
     }
     for (n, item) in metadata.dependencies.iter().flatten().enumerate() {
         let invalid = |cause| format!("metadata/dependencies.yaml: dependencies[{n}]: {cause}");
@@ -374,27 +351,20 @@ fn check_release(bundle: &Value, properties: &[Value]) -> Result<(), String> {
 fn related_images(spec: &Value) -> Vec<Value> {
     let mut images = BTreeSet::new();
     for related in items(&spec["relatedImages"]) {
-        images.extend(
-            text(&related["image"])
-                .map(|image| (image, text(&related["name"]).unwrap_or_default())),
-        );
+        let name = text(&related["name"]).unwrap_or_default();
+        images.extend(text(&related["image"]).map(|image| (image, name)));
     }
     let named: BTreeSet<String> = images.iter().map(|(image, _)| image.clone()).collect();
-    for pod in items(&spec["install"]["spec"]["deployments"])
-        .iter()
-        .map(|it| &it["spec"]["template"]["spec"])
-    {
+    for deployment in items(&spec["install"]["spec"]["deployments"]) {
+        let pod = &deployment["spec"]["template"]["spec"];
         let containers = items(&pod["containers"]).iter().chain(items(&pod["initContainers"]));
         let unnamed = containers
             .filter_map(|container| text(&container["image"]))
             .filter(|image| !named.contains(image));
         images.extend(unnamed.map(|image| (image, String::new())));
     }
-    images
-        .iter()
-        .filter(|(image, _)| is_image(image))
-        .map(|(image, name)| json!({"name": name, "image": image}))
-        .collect()
+    images.retain(|(image, _)| is_image(image));
+    images.iter().map(|(image, name)| json!({"name": name, "image": image})).collect()
 }
 
 fn icon(icon: &Value) -> Option<Value> {

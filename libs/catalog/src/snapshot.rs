@@ -11,6 +11,7 @@ use crate::fields::Fields;
 use crate::spool::{Record, Spool, SpoolError};
 use crate::{Bundle, Digest, Graph, Manifest, Omissions, Package, Text};
 
+pub(crate) const CSV_API_VERSION: &str = "operators.coreos.com/v1alpha1";
 pub(crate) const CSV_KIND: &str = "ClusterServiceVersion";
 
 /// The keys of `olm.csv.metadata` that go into a CSV's `spec`, with their names there.
@@ -88,12 +89,12 @@ impl SnapshotWriter {
         &mut self,
         package: &Text,
         bundle: &Text,
-        objects: &[&[u8]],
+        objects: &[impl AsRef<[u8]>],
     ) -> Result<Option<Text>, SpoolError> {
         let csv = objects
             .iter()
             .enumerate()
-            .find_map(|(position, object)| Some((position, as_csv(object).ok()??)));
+            .find_map(|(position, object)| Some((position, as_csv(object.as_ref()).ok()??)));
         let stored = StoredBundle {
             objects: Some(self.spool.append(objects)?),
             csv: csv.as_ref().map(|(position, _)| *position),
@@ -178,13 +179,9 @@ impl Snapshot {
         package: &Package,
         bundle: &Bundle,
     ) -> Result<Vec<Manifest>, SpoolError> {
-        let objects =
-            self.read(self.stored(package, bundle).and_then(|stored| stored.objects.as_ref()))?;
-        Ok(objects
-            .into_iter()
-            .zip(1..)
-            .map(|(json, n)| Manifest { file: format!("inline object {n}"), json })
-            .collect())
+        let record = self.stored(package, bundle).and_then(|stored| stored.objects.as_ref());
+        let manifest = |(json, n)| Manifest { file: format!("inline object {n}"), json };
+        Ok(self.read(record)?.into_iter().zip(1..).map(manifest).collect())
     }
 
     /// A bundle's manifests, for clients that only describe it.
@@ -261,5 +258,5 @@ fn describe(
     meta.extend(
         ["annotations", "labels"].iter().filter_map(|&key| Some((key.to_owned(), field(key)?))),
     );
-    json!({"apiVersion": "operators.coreos.com/v1alpha1", "kind": CSV_KIND, "metadata": meta, "spec": spec})
+    json!({"apiVersion": CSV_API_VERSION, "kind": CSV_KIND, "metadata": meta, "spec": spec})
 }

@@ -46,41 +46,38 @@ impl Spool {
         Self { dir: dir.to_owned(), file: OnceLock::new(), end: AtomicU64::new(0) }
     }
 
-    pub(crate) fn append(&self, parts: &[&[u8]]) -> Result<Record, SpoolError> {
-        let mut bytes = Vec::with_capacity(parts.iter().map(|part| 8 + part.len()).sum());
-        for part in parts {
+    pub(crate) fn append(&self, parts: &[impl AsRef<[u8]>]) -> Result<Record, SpoolError> {
+        let parts = || parts.iter().map(AsRef::as_ref);
+        let mut bytes = Vec::with_capacity(parts().map(|part| 8 + part.len()).sum());
+        for part in parts() {
             bytes.extend_from_slice(&(part.len() as u64).to_be_bytes());
             bytes.extend_from_slice(part);
         }
         let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        if offset + bytes.len() as u64 > MAX_BYTES {
-            return Err(self
-                .error(io::Error::other(format!("the catalog's exceed {} GiB", MAX_BYTES >> 30))));
-        }
-        self.file()
-            .and_then(|file| file.write_all_at(&bytes, offset))
-            .map_err(|cause| self.error(cause))?;
-        Ok(Record { offset, length: bytes.len(), digest: Digest::of(parts.iter().copied()) })
+        self.with_path(|| {
+            if offset + bytes.len() as u64 > MAX_BYTES {
+                let limit = MAX_BYTES >> 30;
+                return Err(io::Error::other(format!("the catalog's exceed {limit} GiB")));
+            }
+            self.file()?.write_all_at(&bytes, offset)?;
+            Ok(Record { offset, length: bytes.len(), digest: Digest::of(parts()) })
+        })
     }
 
     pub(crate) fn read(&self, record: &Record) -> Result<Vec<Bytes>, SpoolError> {
-        let mut bytes = vec![0; record.length];
-        self.file()
-            .and_then(|file| file.read_exact_at(&mut bytes, record.offset))
-            .map_err(|cause| self.error(cause))?;
-        let mut bytes = Bytes::from(bytes);
-        let mut parts = Vec::new();
-        while let Ok(length) = bytes.try_get_u64() {
-            parts.push(
-                bytes.split_to(usize::try_from(length).unwrap_or(usize::MAX).min(bytes.len())),
-            );
-        }
-        if Digest::of(parts.iter().map(|part| &**part)) != record.digest {
-            return Err(
-                self.error(io::Error::other("the disk returned other bytes than were written"))
-            );
-        }
-        Ok(parts)
+        self.with_path(|| {
+            let mut bytes = vec![0; record.length];
+            self.file()?.read_exact_at(&mut bytes, record.offset)?;
+            let (mut bytes, mut parts) = (Bytes::from(bytes), Vec::new());
+            while let Ok(length) = bytes.try_get_u64() {
+                let length = usize::try_from(length).unwrap_or(usize::MAX).min(bytes.len());
+                parts.push(bytes.split_to(length));
+            }
+            if Digest::of(parts.iter().map(|part| &**part)) != record.digest {
+                return Err(io::Error::other("the disk returned other bytes than were written"));
+            }
+            Ok(parts)
+        })
     }
 
     fn file(&self) -> io::Result<&File> {
@@ -92,7 +89,7 @@ impl Spool {
         Ok(self.file.get_or_init(|| file))
     }
 
-    fn error(&self, cause: io::Error) -> SpoolError {
-        SpoolError { dir: self.dir.clone(), cause }
+    fn with_path<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, SpoolError> {
+        work().map_err(|cause| SpoolError { dir: self.dir.clone(), cause })
     }
 }

@@ -53,9 +53,14 @@ pub enum Limit {
 impl Error {
     /// `start` is the line on which the parser began.
     pub(crate) fn json(error: &serde_json::Error, start: usize) -> Self {
-        let text = error.to_string();
-        let position = format!(" at line {} column {}", error.line(), error.column());
-        let cause = text.strip_suffix(&position).unwrap_or(&text).to_owned();
-        Self::Syntax { format: "JSON", line: start + error.line().saturating_sub(1), cause }
+        let line = start + error.line().saturating_sub(1);
+        Self::Syntax { format: "JSON", line, cause: json_cause(error) }
     }
+}
+
+/// The message of a JSON error, without its line and column.
+pub fn json_cause(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    text.strip_suffix(&position).unwrap_or(&text).to_owned()
 }

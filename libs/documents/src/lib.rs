@@ -23,7 +23,7 @@ mod tree;
 mod yaml;
 
 pub use budget::{Budget, Limits};
-pub use error::{Error, Limit};
+pub use error::{Error, Limit, json_cause};
 pub use printable::{printable, printable_with};
 pub use stream::{Document, Documents};
-pub use text::read_text;
+pub use text::{lines, read_text};

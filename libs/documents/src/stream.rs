@@ -9,8 +9,7 @@ use serde_json::Value;
 use crate::{Budget, Error, Limit, text, yaml};
 
 pub(crate) const READ_BYTES: usize = 1 << 20;
-/// Files that were joined have one at the start of each.
-const MARK: &[u8] = "\u{feff}".as_bytes();
+const MARK: &[u8] = text::MARK.as_bytes();
 
 /// A stream of JSON objects or YAML documents.
 pub struct Documents<'a> {

@@ -6,6 +6,9 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::Error;
 
+/// The byte-order mark. Text that was joined from several files has one at the start of each file.
+pub(crate) const MARK: &str = "\u{feff}";
+
 /// Drops a byte-order mark, and converts the UTF-16 that one announces. Other bytes pass unchanged.
 pub(crate) fn decode<'a>(input: impl Read + 'a) -> impl Read + 'a {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
@@ -36,4 +39,9 @@ pub fn read_text(input: impl Read, limit: usize) -> Result<String, Error> {
     }
     check(&bytes, 1)?;
     Ok(String::from_utf8(bytes).unwrap_or_default())
+}
+
+/// The lines of a text, without the byte-order marks that joining files leaves at their start.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(|line| line.trim_start_matches(MARK))
 }

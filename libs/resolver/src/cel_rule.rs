@@ -4,12 +4,13 @@
 //! end. So each variable read and each loop's range is routed through a function that charges for
 //! the size of the value, and fails once the budget is spent.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr};
 use cel::{Context, Env, ExecutionError, Value};
+use parking_lot::Mutex;
 use towline_catalog::{Property, Version};
 
 const MAX_RULE_BYTES: usize = 4096;
@@ -69,7 +70,7 @@ impl Rule {
         let charge = move |value: Value| {
             let cost = cost(&value);
             if meter.fetch_add(cost, Ordering::Relaxed) + cost > MAX_COST
-                || Instant::now() > *end.lock().unwrap_or_else(PoisonError::into_inner)
+                || Instant::now() > *end.lock()
             {
                 return Err(ExecutionError::function_error(CHARGE, "over budget"));
             }
@@ -91,7 +92,7 @@ impl Rule {
         let mut scope = self.context.new_inner_scope();
         scope.add_variable_from_value("properties", properties);
         self.spent.store(0, Ordering::Relaxed);
-        *self.deadline.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
+        *self.deadline.lock() = deadline;
         let outcome = scope.resolve(&self.expression);
         if self.spent.load(Ordering::Relaxed) > MAX_COST {
             return Err(RuleError::TooCostly);

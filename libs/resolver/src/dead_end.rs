@@ -94,11 +94,10 @@ impl Position<'_, '_> {
     fn other_channels(&self) -> Option<String> {
         let (own, Installed { name, version, .. }) = (self.channel?, self.csv);
         let channels = crate::channel::by_preference(self.package);
-        let others = channels.iter().map(|channel| &*channel.name).filter(|&other| {
-            other != own
-                && (Upgrades::new(self.package, Some(other)).successors(name, version.as_ref()))
-                    .next()
-                    .is_some()
+        let others = channels.iter().map(|channel| &*channel.name).filter(|&other| other != own);
+        let others = others.filter(|&other| {
+            let upgrades = Upgrades::new(self.package, Some(other));
+            upgrades.successors(name, version.as_ref()).next().is_some()
         });
         match others.collect::<Vec<_>>()[..] {
             [] => None,

@@ -54,17 +54,13 @@ impl<'p, 'a> Conflict<'p, 'a> {
         self.names(self.involved.iter().copied().filter(|&id| wanted(id)))
     }
 
-    fn keeps_csv(&self, goal: usize) -> bool {
-        goal < self.problem.request.installed.len()
-    }
-
     fn clause(&self, rule: Rule) -> String {
         let Problem { nodes, needs, groups, request, .. } = self.problem;
         match rule {
             Rule::Goal(id) => {
                 let names = self.names(self.goals[id].candidates.iter().copied());
                 let (one_of, csvs) = (if names.len() > 1 { "one of " } else { "" }, list(names));
-                match (self.keeps_csv(id), self.goals[id].subscription) {
+                match (self.problem.keeps_csv(id), self.goals[id].subscription) {
                     (true, None) if request.installed[id].incoming => {
                         format!("{csvs} is being installed")
                     }
@@ -171,16 +167,12 @@ pub(crate) fn requires(owners: &[&str], requirement: &Requirement) -> String {
 /// The failure of a choice that depends on a catalog without a snapshot.
 pub(crate) fn unread(request: &Request, catalog: usize, choice: &str) -> Failure {
     let name = &request.catalogs[catalog].name;
-    match &request.catalogs[catalog].content {
-        Content::Unreadable(error) => Failure::new(
+    let (cause, state) = match &request.catalogs[catalog].content {
+        Content::Unreadable(error) => (
             Cause::CatalogUnreadable(catalog),
-            format!(
-                "{choice} catalog {name}, and that cannot be read: {error}. Repair or delete it."
-            ),
+            format!("cannot be read: {error}. Repair or delete it"),
         ),
-        Content::Loading | Content::Loaded(_) => Failure::new(
-            Cause::CatalogLoading,
-            format!("{choice} catalog {name}, and that is still loading."),
-        ),
-    }
+        Content::Loading | Content::Loaded(_) => (Cause::CatalogLoading, "is still loading".into()),
+    };
+    Failure::new(cause, format!("{choice} catalog {name}, and that {state}."))
 }

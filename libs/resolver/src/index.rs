@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use lru::LruCache;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use towline_catalog::property::{self, Label};
-use towline_catalog::{Bundle, Graph, Gvk, Package, Property};
+use towline_catalog::{Bundle, Graph, Gvk, Property};
 
 use crate::cel_rule::RuleError;
 use crate::requirement::{Facts, Requirement};
 use crate::work;
 
-/// How many matches of full scans an index remembers before it starts afresh.
+/// Limits the remembered scans. Each match and each byte of a requirement counts as one.
 const MAX_REMEMBERED: usize = 1 << 18;
 
 /// A package's position in the graph, and a bundle's in the package.
@@ -23,16 +26,15 @@ pub(crate) type Position = (usize, usize);
 pub struct Index {
     graph: Arc<Graph>,
     providers: HashMap<Gvk, Vec<Position>>,
-    labelled: HashMap<String, Vec<Position>>,
+    labelled: HashMap<Label, Vec<Position>>,
     /// For each package, see [`Index::by_version`].
     by_version: Vec<OnceLock<Vec<usize>>>,
     scans: Mutex<Scans>,
 }
 
-/// The outcome of the requirements that have to test bundles one by one.
-#[derive(Default)]
+/// The matches of recent requirements that had to test bundles one by one.
 struct Scans {
-    matches: HashMap<Property, Vec<Position>>,
+    matches: LruCache<Property, Vec<Position>>,
     size: usize,
 }
 
@@ -41,12 +43,10 @@ impl Index {
     pub fn new(graph: impl Into<Arc<Graph>>) -> Self {
         let graph = graph.into();
         Self {
-            providers: holders(&graph, property::GVK, |api| api.parse().ok()),
-            labelled: holders(&graph, property::LABEL, |text| {
-                text.parse::<Label>().ok().map(|label| label.label)
-            }),
+            providers: holders(&graph, property::GVK),
+            labelled: holders(&graph, property::LABEL),
             by_version: graph.packages().iter().map(|_| OnceLock::new()).collect(),
-            scans: Mutex::default(),
+            scans: Mutex::new(Scans { matches: LruCache::unbounded(), size: 0 }),
             graph,
         }
     }
@@ -63,11 +63,10 @@ impl Index {
         requirement: &Requirement,
         deadline: Instant,
     ) -> Result<Vec<Position>, RuleError> {
-        let scans = || self.scans.lock().unwrap_or_else(PoisonError::into_inner);
         if matches!(requirement, Requirement::Api(_) | Requirement::Label(_)) {
             return Ok(self.candidates(requirement).unwrap_or_default());
         }
-        if let Some(known) = scans().matches.get(source) {
+        if let Some(known) = self.scans.lock().matches.get(source) {
             return Ok(known.clone());
         }
         let mut candidates = (self.candidates(requirement))
@@ -81,16 +80,17 @@ impl Index {
                 return Err(RuleError::OutOfTime);
             }
             let package = &self.graph.packages()[place];
-            if requirement.matches(facts(package, &package.bundles[at]), deadline)? {
+            if requirement.matches(Facts::of(package, &package.bundles[at]), deadline)? {
                 found.push((place, at));
             }
         }
-        let mut scans = scans();
-        if scans.size > MAX_REMEMBERED {
-            *scans = Scans::default();
+        let Scans { matches, size } = &mut *self.scans.lock();
+        if matches.put(source.clone(), found.clone()).is_none() {
+            *size += found.len() + source.value.len();
         }
-        scans.size += found.len() + source.value.len();
-        scans.matches.insert(source.clone(), found.clone());
+        while *size > MAX_REMEMBERED && matches.len() > 1 {
+            *size -= matches.pop_lru().map_or(0, |(old, found)| found.len() + old.value.len());
+        }
         Ok(found)
     }
 
@@ -119,16 +119,10 @@ impl Index {
             }
             Requirement::Package(name, range) => {
                 let Some(place) = self.place_of(name) else { return Some(Vec::new()) };
-                let (bundles, sorted) =
-                    (&self.graph.packages()[place].bundles, self.by_version(place));
-                let spans = range.spans(sorted, |&at| bundles[at].version.as_ref());
-                Some(
-                    spans
-                        .into_iter()
-                        .flat_map(|span| &sorted[span])
-                        .map(|&at| (place, at))
-                        .collect(),
-                )
+                let (package, sorted) = (&self.graph.packages()[place], self.by_version(place));
+                let spans = range.spans(sorted, |&at| package.bundles[at].version.as_ref());
+                let inside = spans.into_iter().flat_map(|span| &sorted[span]);
+                Some(inside.map(|&at| (place, at)).collect())
             }
             Requirement::All(parts) => {
                 parts.iter().filter_map(|part| self.candidates(part)).min_by_key(Vec::len)
@@ -150,14 +144,6 @@ impl fmt::Debug for Index {
     }
 }
 
-pub(crate) fn facts<'a>(package: &'a Package, bundle: &'a Bundle) -> Facts<'a> {
-    Facts {
-        package: Some(&package.name),
-        version: bundle.version.as_ref(),
-        properties: &bundle.properties,
-    }
-}
-
 fn bundles(graph: &Graph) -> impl Iterator<Item = (Position, &Bundle)> {
     graph.packages().iter().enumerate().flat_map(|(place, package)| {
         package.bundles.iter().enumerate().map(move |(at, bundle)| ((place, at), bundle))
@@ -165,10 +151,9 @@ fn bundles(graph: &Graph) -> impl Iterator<Item = (Position, &Bundle)> {
 }
 
 /// By its value, the bundles that have a property of this kind, in order. Each text is read once.
-fn holders<K: Eq + Hash>(
+fn holders<K: DeserializeOwned + Eq + Hash>(
     graph: &Graph,
     kind: &str,
-    read: impl Fn(&Property) -> Option<K>,
 ) -> HashMap<K, Vec<Position>> {
     let mut by_text: HashMap<&Property, Vec<Position>> = HashMap::new();
     for (position, bundle) in bundles(graph) {
@@ -178,7 +163,7 @@ fn holders<K: Eq + Hash>(
     }
     let mut holders: HashMap<K, Vec<Position>> = HashMap::new();
     for (text, positions) in by_text {
-        if let Some(value) = read(text) {
+        if let Ok(value) = text.parse() {
             holders.entry(value).or_default().extend(positions);
         }
     }

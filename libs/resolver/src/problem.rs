@@ -14,7 +14,6 @@ use towline_catalog::{Bundle, Channel, Entry, Gvk, Package, Property, property};
 pub(crate) use self::needs::{Among, ListId};
 use self::needs::{Need, Provider};
 use crate::hop_limits::is_deprecated;
-use crate::index::facts;
 use crate::requirement::{Facts, Requirement};
 use crate::{Request, channel, work};
 
@@ -80,6 +79,12 @@ pub(crate) struct Problem<'a> {
     /// The catalogs by priority, then the namespace's own first, then by name.
     ranking: Vec<usize>,
     limits: HashMap<&'a str, Vec<usize>>,
+    cache: Cache<'a>,
+}
+
+/// What has been worked out already.
+#[derive(Default)]
+struct Cache<'a> {
     group_ids: HashMap<Group, GroupId>,
     api_groups: HashMap<&'a str, Option<GroupId>>,
     listed: HashMap<(usize, &'a str, &'a str, &'a str), NodeId>,
@@ -129,15 +134,7 @@ impl<'a> Problem<'a> {
             groups: Vec::new(),
             ranking,
             limits,
-            group_ids: HashMap::new(),
-            api_groups: HashMap::new(),
-            listed: HashMap::new(),
-            unread: HashMap::new(),
-            orders: HashMap::new(),
-            requirements: HashMap::new(),
-            need_ids: HashMap::new(),
-            version_lists: HashMap::new(),
-            match_lists: HashMap::new(),
+            cache: Cache::default(),
         };
         for csv in &request.installed {
             let facts = Facts {
@@ -157,7 +154,7 @@ impl<'a> Problem<'a> {
         channel: &'a Channel,
     ) -> Rc<Order<'a>> {
         let source = &self.request.catalogs[catalog].name;
-        let order = self.orders.entry((catalog, &package.name, &channel.name));
+        let order = self.cache.orders.entry((catalog, &package.name, &channel.name));
         Rc::clone(order.or_insert_with(|| {
             let (entries, fault) = match channel::chain(channel) {
                 Ok(chain) => (chain.entries, None),
@@ -178,16 +175,21 @@ impl<'a> Problem<'a> {
         let Listing { catalog, package, channel, bundle, .. } = listing;
         work::count(1);
         let key = (catalog, &*package.name, &*channel.name, &*bundle.name);
-        if let Some(&known) = self.listed.get(&key) {
+        if let Some(&known) = self.cache.listed.get(&key) {
             return known;
         }
-        let id = self.add(&bundle.name, Origin::Listed(listing), facts(package, bundle));
+        let id = self.add(&bundle.name, Origin::Listed(listing), Facts::of(package, bundle));
         let refuses = |&index: &usize| !self.request.limits[index].admits(bundle.version.as_ref());
         let limit = self.limits_on(&package.name).iter().copied().find(refuses);
         self.nodes[id].ban = Ban::of(bundle, limit);
         self.nodes[id].fault = fault.cloned();
-        self.listed.insert(key, id);
+        self.cache.listed.insert(key, id);
         id
+    }
+
+    /// Whether the goal is to keep an installed CSV, rather than to serve a Subscription.
+    pub(crate) fn keeps_csv(&self, goal: usize) -> bool {
+        goal < self.request.installed.len()
     }
 
     /// The positions in the request of the limits on a package.
@@ -207,11 +209,11 @@ impl<'a> Problem<'a> {
         if let Some(package) = facts.package {
             self.join(id, Group::Package(package.to_owned()));
         }
-        for api in facts.properties.iter().filter(|p| &*p.kind == property::GVK) {
-            let known = self.api_groups.get(&*api.value).copied();
+        for api in facts.properties_of(property::GVK) {
+            let known = self.cache.api_groups.get(&*api.value).copied();
             let group = known.unwrap_or_else(|| {
                 let group = api.parse().ok().map(|api| self.group(Group::Api(api)));
-                self.api_groups.insert(&api.value, group);
+                self.cache.api_groups.insert(&api.value, group);
                 group
             });
             if let Some(group) = group {
@@ -222,7 +224,7 @@ impl<'a> Problem<'a> {
     }
 
     fn group(&mut self, group: Group) -> GroupId {
-        *self.group_ids.entry(group).or_insert_with_key(|group| {
+        *self.cache.group_ids.entry(group).or_insert_with_key(|group| {
             self.groups.push((group.clone(), Vec::new()));
             self.groups.len() - 1
         })

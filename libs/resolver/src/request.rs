@@ -175,16 +175,11 @@ impl fmt::Display for VersionLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { package, source, .. } = self;
         match (&self.allowed, &self.banned) {
-            (Some(allowed), Some(banned)) => write!(
-                f,
-                "{source} keeps {package} within {:?} and bans {:?}",
-                allowed.as_str(),
-                banned.as_str()
-            ),
-            (Some(allowed), None) => {
-                write!(f, "{source} keeps {package} within {:?}", allowed.as_str())
+            (Some(allowed), Some(banned)) => {
+                write!(f, "{source} keeps {package} within {allowed:?} and bans {banned:?}")
             }
-            (None, Some(banned)) => write!(f, "{source} bans {package} {:?}", banned.as_str()),
+            (Some(allowed), None) => write!(f, "{source} keeps {package} within {allowed:?}"),
+            (None, Some(banned)) => write!(f, "{source} bans {package} {banned:?}"),
             (None, None) => write!(f, "{source} asks that {package} have a version"),
         }
     }

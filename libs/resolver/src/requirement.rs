@@ -4,8 +4,9 @@ use std::fmt;
 use std::time::Instant;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use towline_catalog::property::{self, Label, PackageRequired};
-use towline_catalog::{Gvk, Property, Range, RangeError, Version};
+use towline_catalog::{Bundle, Gvk, Package, Property, Range, RangeError, Version};
 
 use crate::cel_rule::{Rule, RuleError};
 
@@ -31,7 +32,7 @@ pub(crate) enum RequirementError {
 pub(crate) enum Requirement {
     Api(Gvk),
     Package(String, Range),
-    Label(String),
+    Label(Label),
     Cel { rule: Box<Rule>, description: String },
     All(Vec<Requirement>),
     Any(Vec<Requirement>),
@@ -44,6 +45,21 @@ pub(crate) struct Facts<'a> {
     pub(crate) package: Option<&'a str>,
     pub(crate) version: Option<&'a Version>,
     pub(crate) properties: &'a [Property],
+}
+
+impl<'a> Facts<'a> {
+    pub(crate) fn of(package: &'a Package, bundle: &'a Bundle) -> Self {
+        let (version, properties) = (bundle.version.as_ref(), &bundle.properties);
+        Self { package: Some(&package.name), version, properties }
+    }
+
+    pub(crate) fn properties_of(self, kind: &'a str) -> impl Iterator<Item = &'a Property> {
+        self.properties.iter().filter(move |property| &*property.kind == kind)
+    }
+
+    fn has<T: DeserializeOwned + PartialEq>(self, kind: &'a str, value: &T) -> bool {
+        self.properties_of(kind).any(|property| property.parse().is_ok_and(|own: T| own == *value))
+    }
 }
 
 #[derive(Deserialize)]
@@ -98,7 +114,7 @@ impl Requirement {
         }
         Ok(match &*source.kind {
             property::GVK_REQUIRED => Self::Api(source.parse()?),
-            property::LABEL_REQUIRED => Self::Label(source.parse::<Label>()?.label),
+            property::LABEL_REQUIRED => Self::Label(source.parse()?),
             property::PACKAGE_REQUIRED => {
                 let PackageRequired { package_name, version_range } = source.parse()?;
                 Self::Package(package_name, version_range.parse()?)
@@ -108,7 +124,6 @@ impl Requirement {
     }
 
     pub(crate) fn matches(&self, facts: Facts<'_>, deadline: Instant) -> Result<bool, RuleError> {
-        let of = |kind: &'static str| facts.properties.iter().filter(move |p| &*p.kind == kind);
         let some = |parts: &[Self], wanted: bool| {
             for part in parts {
                 if part.matches(facts, deadline)? == wanted {
@@ -118,12 +133,8 @@ impl Requirement {
             Ok(false)
         };
         match self {
-            Self::Api(api) => {
-                Ok(of(property::GVK).any(|p| p.parse().is_ok_and(|a: Gvk| a == *api)))
-            }
-            Self::Label(label) => {
-                Ok(of(property::LABEL).any(|p| p.parse().is_ok_and(|l: Label| l.label == *label)))
-            }
+            Self::Api(api) => Ok(facts.has(property::GVK, api)),
+            Self::Label(label) => Ok(facts.has(property::LABEL, label)),
             Self::Package(name, range) => Ok(facts.package == Some(name)
                 && facts.version.is_some_and(|version| range.contains(version))),
             Self::Cel { rule, .. } => rule.matches(facts.properties, deadline),
@@ -170,8 +181,8 @@ impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (quantity, parts) = match self {
             Self::Api(api) => return write!(f, "API {api}"),
-            Self::Package(name, range) => return write!(f, "package {name} {}", range.as_str()),
-            Self::Label(label) => return write!(f, "label {label}"),
+            Self::Package(name, range) => return write!(f, "package {name} {range}"),
+            Self::Label(label) => return write!(f, "label {}", label.label),
             Self::Cel { description, .. } => return f.write_str(description),
             Self::All(parts) => ("all", parts),
             Self::Any(parts) => ("any", parts),

@@ -136,4 +136,8 @@ impl Failure {
     pub(crate) fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self { cause, message: message.into() }
     }
+
+    pub(crate) fn malformed(fault: &str) -> Self {
+        Self::new(Cause::Malformed, format!("{fault}. Correct the catalog."))
+    }
 }

@@ -133,8 +133,8 @@ impl Encoder<'_, '_> {
         }
         let mut done = 0;
         while let Some(&node) = self.reached.get(done) {
-            let (needs, chosen) =
-                (self.scope.problem.expand(node, Among::Everything, deadline)?, self.node(node));
+            let needs = self.scope.problem.expand(node, Among::Everything, deadline)?;
+            let chosen = self.node(node);
             for &need in needs.iter().filter(|&&need| !waived.contains(&Rule::Need(need))) {
                 let met = self.need(need);
                 self.sat.add(vec![!chosen, met]);
@@ -178,10 +178,7 @@ impl Encoder<'_, '_> {
         }
         let met = self.sat.literal();
         let mut clause = vec![!met];
-        let offers = self.scope.problem.needs[need].offers.iter();
-        let spans: Vec<_> = offers
-            .flat_map(|offer| offer.spans.iter().map(|span| (offer.list, span.clone())))
-            .collect();
+        let spans: Vec<_> = self.scope.problem.needs[need].spans().collect();
         for (list, span) in spans {
             self.cover(list, 0..self.scope.problem.lists[list].len(), &span, &mut clause);
         }

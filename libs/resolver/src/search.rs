@@ -74,12 +74,12 @@ impl<'a> Search<'a> {
         };
         let csvs: HashMap<&String, NodeId> =
             request.installed.iter().map(|csv| &csv.name).zip(0..).collect();
-        let mut subscriptions: Vec<_> = (request.subscriptions.iter())
-            .map(|each| {
-                (each, each.installed_csv.as_ref().and_then(|name| csvs.get(name).copied()))
-            })
-            .collect();
-        subscriptions.sort_by_key(|(each, installed)| (installed.is_none(), &each.name));
+        let mut subscriptions = Vec::new();
+        for subscription in &request.subscriptions {
+            let installed = subscription.installed_csv.as_ref().and_then(|name| csvs.get(name));
+            subscriptions.push((subscription, installed.copied()));
+        }
+        subscriptions.sort_by_key(|(owner, installed)| (installed.is_none(), &owner.name));
         for &(subscription, installed) in &subscriptions {
             if let Some(id) = installed {
                 search.goals[id].active = false;
@@ -88,13 +88,8 @@ impl<'a> Search<'a> {
         }
         for (subscription, installed) in subscriptions {
             let id = search.goals.len();
-            let (candidates, active) = (Rc::default(), true);
-            search.goals.push(Goal {
-                candidates,
-                subscription: Some(subscription),
-                installed,
-                active,
-            });
+            let (candidates, owner) = (Rc::default(), Some(subscription));
+            search.goals.push(Goal { candidates, subscription: owner, installed, active: true });
             if subscription.paused {
                 search.set_aside(id);
                 continue;
@@ -128,7 +123,7 @@ impl<'a> Search<'a> {
             }
             for (choice, failure) in walk.doubts.into_values() {
                 match choice.first_need {
-                    Some(need) if self.keeps_csv(choice.goal) => {
+                    Some(need) if self.problem.keeps_csv(choice.goal) => {
                         self.waive(Rule::Need(need), failure.message);
                     }
                     _ => self.fail(choice.goal, failure),
@@ -203,17 +198,13 @@ impl<'a> Search<'a> {
         Failure::new(Cause::TimeLimit, message)
     }
 
-    fn keeps_csv(&self, goal: GoalId) -> bool {
-        goal < self.problem.request.installed.len()
-    }
-
     fn active_goals(&self) -> Vec<GoalId> {
         work::count(self.goals.len());
         (0..self.goals.len()).filter(|&goal| self.goals[goal].active).collect()
     }
 
     fn subscription_goals(&self) -> Vec<GoalId> {
-        self.active_goals().into_iter().filter(|&goal| !self.keeps_csv(goal)).collect()
+        self.active_goals().into_iter().filter(|&goal| !self.problem.keeps_csv(goal)).collect()
     }
 
     fn set_aside(&mut self, id: GoalId) {

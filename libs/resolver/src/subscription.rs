@@ -35,7 +35,7 @@ pub(crate) fn candidates<'a>(
     if let ([only], None) = (&source.channels[..], starting)
         && let Some(fault) = &problem.order(catalog, package, only).fault
     {
-        return Err(Failure::new(Cause::Malformed, format!("{fault}. Correct the catalog.")));
+        return Err(Failure::malformed(fault));
     }
     if let Some(installed) = installed {
         return Ok(source.upgrades(problem, subscription, installed));
@@ -137,10 +137,8 @@ fn package<'a>(
             Some(other) => format!("Catalog {} has it: name that one instead.", other.name),
             None => "Correct the package's name, or name a catalog that has it.".to_owned(),
         };
-        Failure::new(
-            Cause::Unsatisfiable,
-            format!("catalog {source} has no package {name}. {mend}"),
-        )
+        let message = format!("catalog {source} has no package {name}. {mend}");
+        Failure::new(Cause::Unsatisfiable, message)
     })?;
     Ok((catalog, package))
 }

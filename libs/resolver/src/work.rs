@@ -6,10 +6,8 @@ thread_local! {
     pub(crate) static DONE: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }
 
-#[cfg(test)]
+#[cfg_attr(not(test), expect(unused_variables, reason = "only tests count"))]
 pub(crate) fn count(items: usize) {
+    #[cfg(test)]
     DONE.set(DONE.get() + items);
 }
-
-#[cfg(not(test))]
-pub(crate) fn count(_items: usize) {}

@@ -22,30 +22,20 @@ pub(crate) struct Metadata {
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Annotations {
-    #[serde(
-        rename = "operators.operatorframework.io.bundle.package.v1",
-        deserialize_with = "text"
-    )]
+    #[serde(rename = "operators.operatorframework.io.bundle.package.v1")]
+    #[serde(deserialize_with = "text")]
     pub(crate) package: Option<String>,
-    #[serde(
-        rename = "operators.operatorframework.io.bundle.channels.v1",
-        deserialize_with = "text"
-    )]
+    #[serde(rename = "operators.operatorframework.io.bundle.channels.v1")]
+    #[serde(deserialize_with = "text")]
     pub(crate) channels: Option<String>,
-    #[serde(
-        rename = "operators.operatorframework.io.bundle.channel.default.v1",
-        deserialize_with = "text"
-    )]
+    #[serde(rename = "operators.operatorframework.io.bundle.channel.default.v1")]
+    #[serde(deserialize_with = "text")]
     pub(crate) default_channel: Option<String>,
-    #[serde(
-        rename = "operators.operatorframework.io.bundle.mediatype.v1",
-        deserialize_with = "text"
-    )]
+    #[serde(rename = "operators.operatorframework.io.bundle.mediatype.v1")]
+    #[serde(deserialize_with = "text")]
     pub(super) media_type: Option<String>,
-    #[serde(
-        rename = "operators.operatorframework.io.bundle.manifests.v1",
-        deserialize_with = "text"
-    )]
+    #[serde(rename = "operators.operatorframework.io.bundle.manifests.v1")]
+    #[serde(deserialize_with = "text")]
     pub(super) manifests: Option<String>,
 }
 
@@ -70,9 +60,7 @@ impl Reader {
         files.sort_by_key(|file| !is_usual(file));
         let (budget, mut all) = (Budget::new(property::LIMITS), Metadata::default());
         for file in &files {
-            let Metadata { annotations, dependencies, properties } = match self
-                .metadata_file(file, &budget)
-            {
+            let found = match self.metadata_file(file, &budget) {
                 Ok(Some(found)) => found,
                 Ok(None) if is_usual(file) => {
                     let message = format!("skipped, as it has none of the keys {METADATA_KEYS:?}");
@@ -89,19 +77,12 @@ impl Reader {
                 }
                 Err(error) => return Err(error),
             };
+            let counts = |list: &Vec<Value>| is_usual(file) || !list.is_empty();
+            let annotations = found.annotations.filter(|own| *own != Annotations::default());
             let repeated = [
-                keep_first(
-                    &mut all.annotations,
-                    annotations.filter(|found| *found != Annotations::default()),
-                ),
-                keep_first(
-                    &mut all.dependencies,
-                    dependencies.filter(|found| is_usual(file) || !found.is_empty()),
-                ),
-                keep_first(
-                    &mut all.properties,
-                    properties.filter(|found| is_usual(file) || !found.is_empty()),
-                ),
+                keep_first(&mut all.annotations, annotations),
+                keep_first(&mut all.dependencies, found.dependencies.filter(counts)),
+                keep_first(&mut all.properties, found.properties.filter(counts)),
             ];
             for (key, _) in METADATA_KEYS.iter().zip(repeated).filter(|(_, repeated)| *repeated) {
                 self.warn(&file.path, format_args!("skipped, as another file has {key}"));

@@ -8,11 +8,11 @@ use towline_documents::Budget;
 use super::names::{check_length, is_image, is_schema_name};
 use crate::fields::{Borrowed, Fields};
 use crate::graph::Strings;
-use crate::problem::shorten;
+use crate::problem::{ItemError, shorten};
 use crate::property::{self, Gvk, PackageRequired, PackageVersion};
 use crate::snapshot::{StoredBundle, as_csv, min_kube_version};
 use crate::spool::{Record, Spool};
-use crate::{Bundle, Channel, Entry, Property, SpoolError, Text};
+use crate::{Bundle, Channel, Entry, Property, Text};
 
 pub(super) const PACKAGE: &str = "olm.package";
 pub(super) const CHANNEL: &str = "olm.channel";
@@ -58,23 +58,6 @@ pub(super) struct Deprecation {
     pub(super) message: Text,
 }
 
-pub(super) enum BlobError {
-    Invalid(String),
-    Spool(SpoolError),
-}
-
-impl From<String> for BlobError {
-    fn from(cause: String) -> Self {
-        Self::Invalid(cause)
-    }
-}
-
-impl From<SpoolError> for BlobError {
-    fn from(error: SpoolError) -> Self {
-        Self::Spool(error)
-    }
-}
-
 impl Blob {
     /// Roughly the memory that it takes.
     pub(super) fn weight(&self) -> usize {
@@ -86,13 +69,7 @@ impl Blob {
                 text.len()
             }
             Self::Channel(Channel { name, entries, .. }) => {
-                size_of_val(&**entries)
-                    + sum(entries
-                        .iter()
-                        .flat_map(|entry| {
-                            entry.edges().chain(&entry.skip_range).chain([&entry.name])
-                        })
-                        .chain([name]))
+                size_of_val(&**entries) + sum(entries.iter().flat_map(Entry::texts).chain([name]))
             }
             Self::Bundle(blob) => {
                 let Bundle { name, image, properties, min_kube_version, .. } = &blob.bundle;
@@ -118,34 +95,27 @@ pub(super) fn read(
     spool: &Spool,
     budget: &Budget,
     strings: &mut Strings,
-) -> Result<Blob, BlobError> {
+) -> Result<Blob, ItemError> {
     if let Some((one, other)) = fields.ambiguous_keys() {
-        return Err(
-            format!("the keys {one:?} and {other:?} differ only in case: remove one").into()
-        );
+        let message = format!("the keys {one:?} and {other:?} differ only in case: remove one");
+        return Err(message.into());
     }
     let schema: Text = fields.get("schema")?;
     match &*schema {
-        "" => {
-            Err("it has no \"schema\": add one, or list the file in .indexignore".to_owned().into())
-        }
+        "" => Err("it has no \"schema\": add one, or list the file in .indexignore".into()),
         PACKAGE => package(fields, spool).map(Blob::Package),
         CHANNEL => Ok(Blob::Channel(channel(fields)?)),
         BUNDLE => Ok(Blob::Bundle(Box::new(bundle(fields, spool, budget, strings)?))),
         DEPRECATIONS => Ok(Blob::Deprecations(deprecations(fields)?)),
         _ => {
             let package: Text = fields.get("package")?;
-            if let Some(name) = [&schema, &package]
-                .into_iter()
-                .find(|name| !name.is_empty() && !is_schema_name(name))
-            {
-                return Err(format!(
-                    "{name:?} may hold only letters and digits, and after the first also . _ -"
-                )
-                .into());
+            let is_invalid = |name: &&Text| !name.is_empty() && !is_schema_name(name);
+            if let Some(name) = [&schema, &package].into_iter().find(is_invalid) {
+                let rule = "may hold only letters and digits, and after the first also . _ -";
+                return Err(format!("{name:?} {rule}").into());
             }
             let json = serde_json::to_vec(fields).map_err(|error| error.to_string())?;
-            Ok(Blob::Custom(schema, spool.append(&[&json])?))
+            Ok(Blob::Custom(schema, spool.append(&[&json]).map_err(ItemError::Spool)?))
         }
     }
 }
@@ -163,7 +133,7 @@ fn optional(fields: &Fields<'_>, key: &str) -> Result<Option<Text>, String> {
     Ok(Some(fields.get::<Text>(key)?).filter(|text| !text.is_empty()))
 }
 
-fn package(fields: &Fields<'_>, spool: &Spool) -> Result<PackageBlob, BlobError> {
+fn package(fields: &Fields<'_>, spool: &Spool) -> Result<PackageBlob, ItemError> {
     name(fields, "name")?;
     let description = optional(fields, "description")?;
     let icon = match fields.get::<Option<Fields<'_>>>("icon")? {
@@ -173,13 +143,12 @@ fn package(fields: &Fields<'_>, spool: &Spool) -> Result<PackageBlob, BlobError>
         }
         None => None,
     };
-    let about = (description.is_some() || icon.is_some()).then(|| {
-        spool.append(&[
-            json!(description).to_string().as_bytes(),
-            json!(icon).to_string().as_bytes(),
-        ])
-    });
-    Ok(PackageBlob { default_channel: fields.get("defaultChannel")?, about: about.transpose()? })
+    let mut about = None;
+    if description.is_some() || icon.is_some() {
+        let parts = [json!(description), json!(icon)].map(|part| part.to_string());
+        about = Some(spool.append(&parts).map_err(ItemError::Spool)?);
+    }
+    Ok(PackageBlob { default_channel: fields.get("defaultChannel")?, about })
 }
 
 fn decode(fields: &Fields<'_>, key: &str) -> Result<Vec<u8>, String> {
@@ -223,21 +192,17 @@ fn list<T>(
     read: impl Fn(&Fields<'_>) -> Result<T, String>,
 ) -> Result<Vec<T>, String> {
     let items: Vec<Fields<'_>> = fields.get(key)?;
-    items
-        .iter()
-        .enumerate()
-        .map(|(n, item)| read(item).map_err(|cause| format!("{key}[{n}]: {cause}")))
-        .collect()
+    let numbered = items.iter().enumerate();
+    numbered.map(|(n, item)| read(item).map_err(|cause| format!("{key}[{n}]: {cause}"))).collect()
 }
 
 /// The properties of a bundle, sorted by where they go.
+#[derive(Default)]
 struct Properties<'a> {
     objects: Vec<Vec<u8>>,
     object_bytes: usize,
     metadata: Vec<&'a str>,
     packages: Vec<PackageVersion>,
-    /// For those that stay in memory.
-    budget: Budget,
 }
 
 fn bundle(
@@ -245,21 +210,14 @@ fn bundle(
     spool: &Spool,
     budget: &Budget,
     strings: &mut Strings,
-) -> Result<BundleBlob, BlobError> {
+) -> Result<BundleBlob, ItemError> {
     let package = name(fields, "package")?;
     let mut blob = BundleBlob::default();
     blob.bundle.name = name(fields, "name")?;
     blob.bundle.image = optional(fields, "image")?;
-    let (objects, metadata, packages) = Default::default();
-    let mut found = Properties {
-        objects,
-        object_bytes: 0,
-        metadata,
-        packages,
-        budget: Budget::new(property::LIMITS),
-    };
+    let (mut found, in_memory) = (Properties::default(), Budget::new(property::LIMITS));
     for (n, property) in fields.get::<Vec<Fields<'_>>>("properties")?.iter().enumerate() {
-        if let Err(cause) = blob.take(property, budget, &mut found) {
+        if let Err(cause) = blob.take(property, budget, &in_memory, &mut found) {
             blob.fault(format!("properties[{n}]: {cause}"));
         }
         if found.object_bytes > MAX_OBJECT_BYTES {
@@ -282,11 +240,8 @@ fn bundle(
             blob.fault("it has no manifests: set \"image\", or add olm.bundle.object properties");
         }
     }
-    if found.metadata.len() > 1 {
-        blob.fault(format!(
-            "it has {} olm.csv.metadata properties: keep one",
-            found.metadata.len()
-        ));
+    if let count @ 2.. = found.metadata.len() {
+        blob.fault(format!("it has {count} olm.csv.metadata properties: keep one"));
     }
     for image in blob.bundle.image.clone().iter().chain(related.iter().map(|(_, image)| image)) {
         if !image.is_empty() && !is_image(image) {
@@ -297,14 +252,14 @@ fn bundle(
     }
 
     if !found.objects.is_empty() {
-        blob.stored.objects =
-            Some(spool.append(&found.objects.iter().map(Vec::as_slice).collect::<Vec<_>>())?);
+        blob.stored.objects = Some(spool.append(&found.objects).map_err(ItemError::Spool)?);
     }
     if let Some(metadata) = found.metadata.first() {
         let related: Vec<Value> =
             related.iter().map(|(name, image)| json!({"name": name, "image": image})).collect();
         let related = json!(Some(related).filter(|related| !related.is_empty())).to_string();
-        blob.stored.metadata = Some(spool.append(&[metadata.as_bytes(), related.as_bytes()])?);
+        blob.stored.metadata =
+            Some(spool.append(&[*metadata, &related]).map_err(ItemError::Spool)?);
     }
     Ok(blob)
 }
@@ -316,10 +271,12 @@ impl BundleBlob {
         }
     }
 
+    /// Inline manifests are parsed within `budget`, and properties that stay in memory within `in_memory`.
     fn take<'a>(
         &mut self,
         property: &Fields<'a>,
         budget: &Budget,
+        in_memory: &Budget,
         found: &mut Properties<'a>,
     ) -> Result<(), String> {
         let kind = required(property, "type")?;
@@ -355,30 +312,22 @@ impl BundleBlob {
                 let text = |key| property.get::<Fields<'_>>("value")?.get::<String>(key);
                 // Known types are spelled anew, so that no reader need match keys whatever their case.
                 let value = match &*kind {
-                    property::PACKAGE => {
-                        let (package_name, version, release) =
-                            (text("packageName")?, text("version")?, text("release")?);
-                        json!(found.packages.push_mut(PackageVersion {
-                            package_name,
-                            release,
-                            version
-                        }))
-                    }
-                    property::GVK | property::GVK_REQUIRED => {
-                        json!(Gvk {
-                            group: text("group")?,
-                            kind: text("kind")?,
-                            version: text("version")?
-                        })
-                    }
-                    property::PACKAGE_REQUIRED => {
-                        json!(PackageRequired {
-                            package_name: text("packageName")?,
-                            version_range: text("versionRange")?
-                        })
-                    }
+                    property::PACKAGE => json!(found.packages.push_mut(PackageVersion {
+                        package_name: text("packageName")?,
+                        version: text("version")?,
+                        release: text("release")?,
+                    })),
+                    property::GVK | property::GVK_REQUIRED => json!(Gvk {
+                        group: text("group")?,
+                        kind: text("kind")?,
+                        version: text("version")?,
+                    }),
+                    property::PACKAGE_REQUIRED => json!(PackageRequired {
+                        package_name: text("packageName")?,
+                        version_range: text("versionRange")?,
+                    }),
                     _ => {
-                        let value = found.budget.json(property.raw("value").unwrap_or("null"));
+                        let value = in_memory.json(property.raw("value").unwrap_or("null"));
                         value.map_err(|error| error.to_string())?
                     }
                 };
@@ -390,11 +339,9 @@ impl BundleBlob {
 
     fn identify(&mut self, package: &str, found: &[PackageVersion]) {
         let [PackageVersion { package_name, version, release }] = found else {
-            self.fault(format!(
-                "it has {} olm.package properties: give it exactly one",
-                found.len()
-            ));
-            return;
+            let count = found.len();
+            return self
+                .fault(format!("it has {count} olm.package properties: give it exactly one"));
         };
         if package_name != package {
             self.fault(format!(

@@ -32,20 +32,20 @@ pub(super) fn assemble(
     let mut stored = Stored::default();
     let mut by_package: BTreeMap<Text, Parts> = BTreeMap::new();
     for Located { file, package, item } in blobs {
+        if let Blob::Custom(schema, record) = item {
+            stored.custom.entry((schema, package)).or_default().push(record);
+            continue;
+        }
+        let parts = by_package.entry(package).or_default();
         match item {
-            Blob::Package(it) => {
-                by_package.entry(package).or_default().declarations.push((file, it));
-            }
-            Blob::Channel(it) => by_package.entry(package).or_default().channels.push((file, it)),
-            Blob::Bundle(it) => by_package.entry(package).or_default().bundles.push((file, it)),
-            Blob::Deprecations(it) => {
-                by_package.entry(package).or_default().deprecations.push((file, it));
-            }
-            Blob::Custom(schema, record) => {
-                stored.custom.entry((schema, package)).or_default().push(record);
-            }
+            Blob::Package(declaration) => parts.declarations.push((file, declaration)),
+            Blob::Channel(channel) => parts.channels.push((file, channel)),
+            Blob::Bundle(bundle) => parts.bundles.push((file, bundle)),
+            Blob::Deprecations(entries) => parts.deprecations.push((file, entries)),
+            Blob::Custom(..) => {}
         }
     }
+
     let mut packages = Vec::new();
     for (name, mut parts) in by_package {
         let mut report = |file: &str, message: &dyn Display| problems.add(file, &name, message);
@@ -84,10 +84,8 @@ impl Parts {
             return report(files.next().map_or("", |file| file), &message);
         };
         for (other, _) in others {
-            report(
-                other,
-                &format_args!("duplicate package: it is also declared in {file:?}; remove one"),
-            );
+            let message = format!("duplicate package: it is also declared in {file:?}; remove one");
+            report(other, &message);
         }
         if !is_package_name(name) {
             let rule = "at most 63 lower-case letters, digits and inner dashes";
@@ -108,12 +106,8 @@ impl Parts {
     }
 
     fn check_bundles(&self, report: &mut impl Report) {
-        let listed: HashSet<&Text> = self
-            .channels
-            .iter()
-            .flat_map(|(_, channel)| &channel.entries)
-            .map(|entry| &entry.name)
-            .collect();
+        let entries = self.channels.iter().flat_map(|(_, channel)| &channel.entries);
+        let listed: HashSet<&Text> = entries.map(|entry| &entry.name).collect();
         let (mut files, mut versions) = (HashMap::new(), HashMap::new());
         for (file, blob) in &self.bundles {
             let name = &blob.bundle.name;
@@ -178,13 +172,11 @@ impl Parts {
         let mut package = None;
         let mut targets: HashMap<(&str, &str), &mut Option<Text>> =
             HashMap::from([((blob::PACKAGE, ""), &mut package)]);
-        targets.extend(
-            self.channels
-                .iter_mut()
-                .map(|(_, it)| ((blob::CHANNEL, &*it.name), &mut it.deprecation)),
-        );
-        for (_, it) in &mut self.bundles {
-            targets.insert((blob::BUNDLE, &it.bundle.name), &mut it.bundle.deprecation);
+        for (_, channel) in &mut self.channels {
+            targets.insert((blob::CHANNEL, &channel.name), &mut channel.deprecation);
+        }
+        for (_, stored) in &mut self.bundles {
+            targets.insert((blob::BUNDLE, &stored.bundle.name), &mut stored.bundle.deprecation);
         }
         for (n, (file, entries)) in self.deprecations.iter().enumerate() {
             if n > 0 {

@@ -6,13 +6,13 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::Problem;
-use crate::files::{MACOS_ATTRIBUTES, Root};
+use crate::files::{MACOS_ATTRIBUTES, Root, list};
 
 pub(super) const IGNORE_FILE: &str = ".indexignore";
 const MAX_IGNORE_FILE_BYTES: usize = 1 << 20;
@@ -53,11 +53,9 @@ pub(super) fn find_files(root: &Root) -> (Vec<PathBuf>, Vec<Problem>) {
 
 impl Walk<'_> {
     fn read(&mut self, dir: &Path) -> io::Result<()> {
-        let entries = fs::read_dir(dir)?.take(MAX_FILES + 1).map(|entry| Ok(entry?.path()));
-        let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+        let mut paths = list(dir, MAX_FILES + 1)?;
         self.entries += paths.len();
         paths.retain(|path| !path.file_name().is_some_and(is_passed_over));
-        paths.sort();
         if let Ok(position) = paths.binary_search(&dir.join(IGNORE_FILE)) {
             let path = paths.remove(position);
             if let Err(cause) = read_patterns(self.root, &path, &mut self.patterns) {
@@ -97,8 +95,7 @@ fn read_patterns(
     let dir = path.parent().unwrap_or(root.path());
     // The walk has left the folders of any others for good.
     patterns.retain(|pattern| dir.starts_with(pattern.path()));
-    // Files that were joined have a byte-order mark at the start of each.
-    for line in text.lines().map(|line| line.trim_start_matches('\u{feff}')) {
+    for line in towline_documents::lines(&text) {
         let pattern = GitignoreBuilder::new(dir).add_line(None, line)?.build()?;
         patterns.extend((!pattern.is_empty()).then_some(pattern));
         if patterns.len() > MAX_PATTERNS {
@@ -116,6 +113,8 @@ fn is_ignored(patterns: &[Gitignore], file: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

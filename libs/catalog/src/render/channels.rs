@@ -61,8 +61,7 @@ pub(super) fn arrange(
             Some(Mode::Semver) => by_version(members, &positions, &inside),
             None | Some(Mode::Replaces) => by_replaces(members, &positions, &inside),
         };
-        let listed =
-            entries.iter().flat_map(|it| it.edges().chain(&it.skip_range).chain([&it.name]));
+        let listed = entries.iter().flat_map(Entry::texts);
         listed_bytes += listed.map(|text| NAME_BYTES + text.len()).sum::<usize>();
         if listed_bytes > MAX_LISTED_BYTES {
             return Err(format!(
@@ -100,12 +99,8 @@ fn by_replaces(
     for &start in declared {
         let mut next = Some(start);
         while let Some(position) = next.filter(|&position| inside.insert(position)) {
-            next = members[position]
-                .entry
-                .replaces
-                .as_ref()
-                .and_then(|older| positions.get(older))
-                .copied();
+            let older = members[position].entry.replaces.as_ref();
+            next = older.and_then(|older| positions.get(older)).copied();
         }
     }
     inside.into_iter().map(|position| members[position].entry.clone()).collect()

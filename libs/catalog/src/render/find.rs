@@ -2,9 +2,8 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use crate::files::{MACOS_ATTRIBUTES, Root};
+use crate::files::{MACOS_ATTRIBUTES, Root, is_hidden, list};
 use crate::{Problem, bundle};
 
 const MAX_DEPTH: usize = 16;
@@ -39,8 +38,11 @@ pub(super) fn find_bundles(root: &Root, errors: &mut Vec<Problem>) -> Vec<PathBu
         }
         let mut failed =
             |path: &Path, error| errors.push(Problem::new(&root.name(path), "", error));
-        for path in visible(&dir).map_err(|error| failed(&dir, error)).unwrap_or_default() {
+        for path in list(&dir, usize::MAX).map_err(|error| failed(&dir, error)).unwrap_or_default()
+        {
+            let name = path.file_name().unwrap_or_default();
             match path.metadata() {
+                _ if name == MACOS_ATTRIBUTES || is_hidden(name) => {}
                 Ok(found) if !found.is_dir() => {}
                 Ok(_) if path.is_symlink() => links.push_back((path, depth + 1)),
                 Ok(_) => folders.push_back((path, depth + 1)),
@@ -50,16 +52,4 @@ pub(super) fn find_bundles(root: &Root, errors: &mut Vec<Problem>) -> Vec<PathBu
     }
     bundles.sort();
     bundles
-}
-
-fn visible(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(dir)? {
-        let name = entry?.file_name();
-        if name != MACOS_ATTRIBUTES && !name.as_encoded_bytes().starts_with(b".") {
-            paths.push(dir.join(name));
-        }
-    }
-    paths.sort();
-    Ok(paths)
 }

@@ -50,6 +50,14 @@ pub(crate) enum Among {
     Installed,
 }
 
+impl Need {
+    pub(crate) fn spans(&self) -> impl Iterator<Item = (ListId, Range<usize>)> {
+        self.offers
+            .iter()
+            .flat_map(|offer| offer.spans.iter().map(|span| (offer.list, span.clone())))
+    }
+}
+
 impl<'a> Problem<'a> {
     /// Works out what a node needs.
     pub(crate) fn expand(
@@ -97,13 +105,10 @@ impl<'a> Problem<'a> {
 
     /// The providers of any of `needs`, in no order. No item of a list is read twice.
     pub(crate) fn all_providers(&self, needs: impl Iterator<Item = NeedId>) -> Vec<NodeId> {
-        let offers = needs.flat_map(|need| &self.needs[need].offers);
-        let mut spans: Vec<_> = offers
-            .flat_map(|offer| offer.spans.iter().map(|span| (offer.list, span.start, span.end)))
-            .collect();
-        spans.sort_unstable();
+        let mut spans: Vec<_> = needs.flat_map(|need| self.needs[need].spans()).collect();
+        spans.sort_unstable_by_key(|(list, span)| (*list, span.start, span.end));
         let (mut nodes, mut read_up_to) = (Vec::new(), (0, 0));
-        for (list, start, end) in spans {
+        for (list, Range { start, end }) in spans {
             let (_, start) = read_up_to.max((list, start));
             nodes.extend(self.lists[list][start.min(end)..end].iter().map(|item| item.node));
             read_up_to = (list, start.max(end));
@@ -119,14 +124,14 @@ impl<'a> Problem<'a> {
         among: Among,
         deadline: Instant,
     ) -> Result<NeedId, RequirementError> {
-        if let Some(&known) = self.need_ids.get(&(owner, source)) {
+        if let Some(&known) = self.cache.need_ids.get(&(owner, source)) {
             return Ok(known);
         }
-        let requirement = match self.requirements.get(source) {
+        let requirement = match self.cache.requirements.get(source) {
             Some(known) => Rc::clone(known),
             None => Rc::new(Requirement::parse(source)?),
         };
-        self.requirements.insert(source, Rc::clone(&requirement));
+        self.cache.requirements.insert(source, Rc::clone(&requirement));
 
         let installed = self.list(self.installed_providers(&requirement, deadline)?);
         let mut offers = vec![self.whole(installed)];
@@ -153,7 +158,7 @@ impl<'a> Problem<'a> {
         offers.retain(|offer| offer.spans.iter().any(|span| !span.is_empty()));
         let (is_of_installed, providers) = (own.is_none(), OnceCell::new());
         self.needs.push(Need { requirement, is_of_installed, offers, providers });
-        self.need_ids.insert((owner, source), self.needs.len() - 1);
+        self.cache.need_ids.insert((owner, source), self.needs.len() - 1);
         Ok(self.needs.len() - 1)
     }
 
@@ -165,7 +170,7 @@ impl<'a> Problem<'a> {
         let installed = 0..self.request.installed.len();
         let candidates: Vec<NodeId> = match Group::of(requirement) {
             Some(group) => {
-                let members = self.group_ids.get(&group).map(|&group| &self.groups[group].1);
+                let members = self.cache.group_ids.get(&group).map(|&group| &self.groups[group].1);
                 let members = members.into_iter().flatten().copied();
                 members.take_while(|id| installed.contains(id)).collect()
             }
@@ -185,14 +190,14 @@ impl<'a> Problem<'a> {
     /// The list of a package's bundles that have a version, sorted by it.
     fn versions(&mut self, catalog: usize, index: &'a Index, name: &str) -> Option<ListId> {
         let (packages, place) = (index.graph().packages(), index.place_of(name)?);
-        if let Some(&known) = self.version_lists.get(&(catalog, place)) {
+        if let Some(&known) = self.cache.version_lists.get(&(catalog, place)) {
             return Some(known);
         }
         let all: Vec<Position> = index.by_version(place).iter().map(|&at| (place, at)).collect();
         let nodes = self.rank(catalog, packages, &all);
         let list = self.list(nodes);
         self.lists[list].sort_by_key(|item| self.nodes[item.node].facts.version);
-        self.version_lists.insert((catalog, place), list);
+        self.cache.version_lists.insert((catalog, place), list);
         Some(list)
     }
 
@@ -205,13 +210,13 @@ impl<'a> Problem<'a> {
         requirement: &Requirement,
         deadline: Instant,
     ) -> Result<ListId, RuleError> {
-        if let Some(&known) = self.match_lists.get(&(catalog, source)) {
+        if let Some(&known) = self.cache.match_lists.get(&(catalog, source)) {
             return Ok(known);
         }
         let matches = index.matching(source, requirement, deadline)?;
         let nodes = self.rank(catalog, index.graph().packages(), &matches);
         let list = self.list(nodes);
-        self.match_lists.insert((catalog, source), list);
+        self.cache.match_lists.insert((catalog, source), list);
         Ok(list)
     }
 
@@ -251,7 +256,7 @@ impl<'a> Problem<'a> {
     /// Even an unknown bundle cannot join another of its package, or another provider of its API.
     fn unread(&mut self, catalog: usize, requirement: &Requirement) -> NodeId {
         let group = Group::of(requirement).map(|group| self.group(group));
-        if let Some(&known) = self.unread.get(&(catalog, group)) {
+        if let Some(&known) = self.cache.unread.get(&(catalog, group)) {
             return known;
         }
         let facts = Facts { package: None, version: None, properties: &[] };
@@ -259,7 +264,7 @@ impl<'a> Problem<'a> {
         if let Some(group) = group {
             self.enrol(id, group);
         }
-        self.unread.insert((catalog, group), id);
+        self.cache.unread.insert((catalog, group), id);
         id
     }
 

@@ -100,7 +100,7 @@ impl Search<'_> {
         let message = Conflict::new(&self.problem, &self.goals, rules, None).to_string();
         let mut blamed: Vec<GoalId> = (rules.iter())
             .filter_map(|rule| if let Rule::Goal(goal) = *rule { Some(goal) } else { None })
-            .filter(|&goal| !self.keeps_csv(goal))
+            .filter(|&goal| !self.problem.keeps_csv(goal))
             .collect();
         if blamed.iter().any(|&goal| self.is_newcomer(goal)) {
             blamed.retain(|&goal| self.is_newcomer(goal));
@@ -121,7 +121,7 @@ impl Search<'_> {
     /// Subscriptions that might break it are. If there are none, it was broken already.
     fn give_up(&mut self, goal: GoalId, stuck: &Stuck) -> Result<(), OutOfTime> {
         let mut blamed = vec![goal];
-        if self.keeps_csv(goal) {
+        if self.problem.keeps_csv(goal) {
             let providers = stuck.first_need.map_or(&[][..], |need| self.problem.providers(need));
             blamed = self.subscription_goals();
             blamed.retain(|other| {

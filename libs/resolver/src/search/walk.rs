@@ -158,16 +158,15 @@ impl Search<'_> {
         let Problem { request, nodes, needs, .. } = &self.problem;
         let node = &nodes[id];
         if let (Origin::Listed(_), Some(fault)) = (node.origin, &node.fault) {
-            return Some(Failure::new(Cause::Malformed, format!("{fault}. Correct the catalog.")));
+            return Some(Failure::malformed(fault));
         }
         let (owner, need) = choice.need?;
         let requires = || explain::requires(&[nodes[owner].name], &needs[need].requirement);
         match node.origin {
-            Origin::Unread(catalog) => Some(explain::unread(
-                request,
-                catalog,
-                &format!("{}, which could come from", requires()),
-            )),
+            Origin::Unread(catalog) => {
+                let choice = format!("{}, which could come from", requires());
+                Some(explain::unread(request, catalog, &choice))
+            }
             Origin::Installed if request.installed[id].incoming && !nodes[owner].is_installed() => {
                 let message =
                     format!("{}, and {} is still being installed.", requires(), node.name);
