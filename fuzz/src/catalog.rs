@@ -22,10 +22,11 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     };
     let graph = &**snapshot.graph();
     assert_eq!(&Graph::decode(&graph.encode()).unwrap(), graph);
-    is_sound(&snapshot);
+    assert_invariants(&snapshot);
 
     // Where keys differ only in case their order decides, and a `Value` forgets it.
-    let blobs = documents::read(input).ok().filter(|blobs| !blobs.iter().any(has_twin_keys))?;
+    let blobs =
+        documents::read(input).ok().filter(|blobs| !blobs.iter().any(has_ambiguous_keys))?;
     let count = |schema: &str| {
         let fields = blobs.iter().filter_map(Value::as_object).flatten();
         fields
@@ -34,8 +35,14 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     };
     let packages = graph.packages();
     assert_eq!(count("olm.package"), packages.len());
-    assert_eq!(count("olm.channel"), packages.iter().map(|it| it.channels.len()).sum::<usize>());
-    assert_eq!(count("olm.bundle"), packages.iter().map(|it| it.bundles.len()).sum::<usize>());
+    assert_eq!(
+        count("olm.channel"),
+        packages.iter().map(|package| package.channels.len()).sum::<usize>()
+    );
+    assert_eq!(
+        count("olm.bundle"),
+        packages.iter().map(|package| package.bundles.len()).sum::<usize>()
+    );
 
     let folder = tempfile::tempdir().unwrap();
     for (number, blobs) in blobs.rchunks(3).enumerate() {
@@ -47,17 +54,19 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// What the resolver and the servers take for granted.
-fn is_sound(snapshot: &Snapshot) {
+/// Asserts what the resolver and the servers assume of a snapshot.
+fn assert_invariants(snapshot: &Snapshot) {
     for package in snapshot.graph().packages() {
         assert!(package.channel(&package.default_channel).is_some());
         for channel in &package.channels {
             let entries = &channel.entries;
-            let heads = entries
-                .iter()
-                .filter(|entry| !entries.iter().any(|it| it.edges().any(|to| *to == entry.name)));
+            let heads = entries.iter().filter(|entry| {
+                !entries.iter().any(|other| other.edges().any(|to| *to == entry.name))
+            });
             assert_eq!(heads.count(), 1);
-            assert!(entries.iter().all(|it| it.skip_range.is_some() == it.range().is_some()));
+            assert!(
+                entries.iter().all(|entry| entry.skip_range.is_some() == entry.range().is_some())
+            );
         }
         for bundle in &package.bundles {
             assert!(bundle.version.is_some());
@@ -73,13 +82,13 @@ fn is_sound(snapshot: &Snapshot) {
     }
 }
 
-fn has_twin_keys(value: &Value) -> bool {
+fn has_ambiguous_keys(value: &Value) -> bool {
     match value {
         Value::Object(map) => {
             let keys: HashSet<_> = map.keys().map(|key| key.to_ascii_lowercase()).collect();
-            keys.len() < map.len() || map.values().any(has_twin_keys)
+            keys.len() < map.len() || map.values().any(has_ambiguous_keys)
         }
-        Value::Array(items) => items.iter().any(has_twin_keys),
+        Value::Array(items) => items.iter().any(has_ambiguous_keys),
         _ => false,
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     }
 }
 
-/// What comes out of the tunnel, when the reply arrives in two parts.
+/// Returns the bytes that are read from the tunnel when the reply arrives in two parts.
 fn tunnel(reply: &[u8], cut: usize) -> Result<Vec<u8>, String> {
     let parts = Cursor::new(reply[..cut].to_vec()).chain(Cursor::new(reply[cut..].to_vec()));
     RUNTIME.block_on(async {
@@ -43,7 +43,7 @@ fn tunnel(reply: &[u8], cut: usize) -> Result<Vec<u8>, String> {
     })
 }
 
-/// What follows a final 2xx head within the limit, and whether all before it is beyond doubt HTTP.
+/// The bytes after a final 2xx head within the limit, and whether all before them is strictly HTTP.
 fn model(reply: &[u8]) -> Option<(&[u8], bool)> {
     let (mut used, mut sound) = (0, true);
     let mut head: Vec<&[u8]> = Vec::new();

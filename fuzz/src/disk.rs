@@ -21,7 +21,7 @@ pub(crate) struct Unpacked {
 }
 
 pub(crate) fn unpack(layers: &[Vec<u8>], folder: &str) -> Result<Unpacked, ErrorKind> {
-    // First without writing, so that a path that escapes is a finding and does no harm.
+    // The paths are checked before anything is written, so that one which escapes does no harm.
     for layer in layers {
         let _ = fuzzing::paths(layer, BUDGET, |path| {
             let plain = path.split('/').all(|part| !matches!(part, "" | "." | ".."));
@@ -30,7 +30,7 @@ pub(crate) fn unpack(layers: &[Vec<u8>], folder: &str) -> Result<Unpacked, Error
     }
 
     let disk = tempfile::tempdir().unwrap();
-    // A cache with no room keeps nothing.
+    // The cache has a size of zero, so it must leave no files behind.
     let cache = Cache::open(disk.path(), 0);
     let outcome = fuzzing::flatten(&cache, layers, folder, LIMIT as u64, BUDGET).and_then(
         |(tree, relevant)| {

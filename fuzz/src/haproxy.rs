@@ -1,4 +1,4 @@
-//! The HAProxy document, read back. The input is its pod, then `====` and its `haproxy.cfg` if it has one.
+//! Parses the HAProxy document. The input is its pod, then `====` and its `haproxy.cfg` if it has one.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
@@ -18,7 +18,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
             assert!(line.contains(host) && line.contains(&port.to_string()), "{host}:{port}");
         }
     }
-    // Otherwise a pool would roll on a config that we wrote ourselves.
+    // Our own output must parse to the same value, or it would make a NodePool roll out.
     assert_eq!(forwarding(&read.text).as_ref(), Some(&read));
     Some(())
 }

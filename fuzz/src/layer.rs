@@ -1,7 +1,7 @@
 //! The bytes of one layer. The input is tar blocks with `|` between them, and without their zeros.
 //!
-//! `@124 ` goes on at byte 124 of a block. A block with a size there is a header, and gets its
-//! checksum, which no mutation would find.
+//! `@124 ` continues at byte 124 of a block. A block with a size there is a header, and gets a
+//! correct checksum, which random mutation would never produce.
 
 use std::io::Read;
 
@@ -18,7 +18,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     );
     let unpacked = unpack(std::slice::from_ref(&layer), "c").ok()?;
     if !layer.first().is_some_and(|first| b"c./".contains(first)) {
-        // It may be compressed.
+        // The layer may be compressed, so it cannot be compared with a plain archive.
         return Some(());
     }
 
@@ -33,7 +33,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
         .collect();
     for (name, content) in &unpacked.files {
         assert!(
-            content.iter().all(|it| contents.contains(it)),
+            content.iter().all(|bytes| contents.contains(bytes)),
             "no entry holds what {name:?} does"
         );
     }

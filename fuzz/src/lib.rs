@@ -1,4 +1,4 @@
-//! What must hold of our parsers for any input.
+//! Checks the invariants that Towline's parsers must keep for any input.
 //!
 //! ```text
 //! seeds/, words/ ─▶ libFuzzer (`make fuzz`), or seeded mutations (`make test`) ─▶ a Check ─▶ a parser

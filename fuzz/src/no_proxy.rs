@@ -24,7 +24,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
         }
     }
 
-    // Node config has a reader of its own. Unlike the dialer, it takes "." for a domain.
+    // Node config has its own parser, which unlike the dialer treats "." as a domain.
     if !list.is_empty()
         && !host.trim_end_matches(']').ends_with('.')
         && let Some(theirs) = towline_node_config::fuzzing::bypasses(list, host, port)

@@ -46,7 +46,7 @@ fn version(text: &str) -> Option<Version> {
     Some(lenient)
 }
 
-/// The answer for a range in the usual spelling. `None` for any other text, OLM's oddities included.
+/// Whether a plainly written range holds the version. It is `None` for OLM's oddities and other text.
 fn model(text: &str, version: &Version) -> Option<bool> {
     let mut any = false;
     for alternative in text.split(" || ") {

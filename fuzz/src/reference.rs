@@ -20,7 +20,7 @@ pub(crate) fn check(input: &[u8]) -> Option<()> {
     assert!(image.repository().len() <= 255 && image.tag().is_none_or(|tag| tag.len() <= 128));
     assert!(towline_catalog::fuzzing::is_image(&printed), "no catalog could name {printed}");
 
-    // No part may reach into another part of a request's URL.
+    // No part of a reference may spill into another part of a request's URL.
     let selector = image.digest().map(Digest::as_str).or(image.tag()).unwrap();
     let path = format!("/v2/{}/manifests/{selector}", image.repository());
     if let Ok(url) = Url::parse(&format!("https://{}{path}", image.registry())) {

@@ -23,7 +23,7 @@ static EXAMPLE: LazyLock<(Objects, ImageInfo)> = LazyLock::new(|| {
 });
 
 pub(crate) fn check(input: &[u8]) -> Option<()> {
-    // Whatever unpacks as it is, or behind gzip's header, does so in base64 too.
+    // Input that unpacks, as it is or after a gzip header, must also unpack from base64.
     for packed in [input, &[b"\x1f\x8b\x08\0\0\0\0\0\0\x03", input].concat()] {
         if let Ok(text) = unpack(packed)
             && packed.starts_with(b"\x1f")

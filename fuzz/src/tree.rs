@@ -89,11 +89,11 @@ fn model(
     layers: &[Vec<Entry<'_>>],
     folder: &[&str],
 ) -> Result<BTreeMap<String, Option<Vec<u8>>>, ErrorKind> {
-    // Only what lies in the folder, each with the number of its layer.
+    // This holds only the paths inside the folder, each with the number of its layer.
     let mut nodes: BTreeMap<Parts<'_>, (usize, Node<'_>)> = BTreeMap::new();
     let mut written = 0;
     let entries =
-        layers.iter().enumerate().flat_map(|(n, layer)| layer.iter().map(move |it| (n, *it)));
+        layers.iter().enumerate().flat_map(|(n, layer)| layer.iter().map(move |entry| (n, *entry)));
     for (layer, (kind, raw, rest)) in entries {
         if raw.len() > 1024 || kind != EntryType::Regular && rest.len() > 1024 {
             return Err(ErrorKind::TooLarge);

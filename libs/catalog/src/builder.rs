@@ -1,4 +1,4 @@
-//! Small graphs written in code, for tests and benchmarks.
+//! Builds small graphs in code, for tests.
 
 use std::collections::BTreeMap;
 
@@ -81,7 +81,7 @@ impl BundleBuilder {
         self
     }
 
-    /// Names the bundle before this one.
+    /// Sets the bundle that this one replaces.
     pub fn replaces(&mut self, name: &str) -> &mut Self {
         self.entry.replaces = Some(name.into());
         self

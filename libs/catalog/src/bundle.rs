@@ -23,7 +23,7 @@ use crate::snapshot::CSV_KIND;
 
 const MAX_FILES: usize = 2_000;
 const MAX_FILE_BYTES: u64 = 16 << 20;
-/// Of all files together, and again of the JSON that they become.
+/// Limits the size of all files together, and separately that of the JSON made from them.
 const MAX_BYTES: usize = 128 << 20;
 
 /// What a bundle installs.
@@ -43,7 +43,7 @@ pub enum BundleError {
     Io {
         /// Relative to the bundle.
         file: String,
-        /// Why not.
+        /// The underlying error.
         cause: io::Error,
     },
     /// A manifest or a metadata file could not be parsed.
@@ -51,7 +51,7 @@ pub enum BundleError {
     Document {
         /// Relative to the bundle.
         file: String,
-        /// Why not.
+        /// The underlying error.
         cause: DocumentError,
     },
     /// It has too many files or bytes.
@@ -60,7 +60,7 @@ pub enum BundleError {
     /// It is another kind of bundle.
     #[error("the bundle's media type is {0:?}, and only registry+v1 can be installed")]
     MediaType(String),
-    /// The warnings may say why none was found.
+    /// It has no CSV. The warnings about skipped files may say why.
     #[error("the bundle's manifests hold no ClusterServiceVersion{}", .0.iter().flat_map(|warning| ["; ", warning]).collect::<String>())]
     NoCsv(Vec<String>),
 }
@@ -92,7 +92,7 @@ pub(crate) fn read_with_metadata(dir: &Path) -> Result<(Folder, Metadata), Bundl
     {
         return Err(BundleError::MediaType(other));
     }
-    // The annotation names the folder in the image, which a checkout may not have.
+    // The annotation names a folder of the image. A checkout may lack it, and use `manifests`.
     let named = manifests.map(|path| PathBuf::from(path.trim_matches('/')));
     let named = named.filter(|path| !path.as_os_str().is_empty() && root.resolve(path).is_ok());
     let files = reader.files(&root, &named.unwrap_or_else(|| "manifests".into()))?;
@@ -103,7 +103,7 @@ struct File {
     /// Relative to the bundle.
     path: PathBuf,
     bytes: Vec<u8>,
-    /// The file beside it of which its name makes it a copy.
+    /// If this file is named like a copy of another in its folder, that other file's name.
     original: Option<String>,
 }
 
@@ -124,7 +124,7 @@ impl File {
         self.path.file_name().unwrap_or_default().display().to_string()
     }
 
-    /// Whether it is meant to be read. Without an extension to say so, its keys do.
+    /// Whether the file is meant as YAML or JSON, judging by its extension or else by its keys.
     fn is_document(&self) -> bool {
         let has_key = |line: &[u8]| {
             let mut keys = METADATA_KEYS.iter().chain(&["kind"]);

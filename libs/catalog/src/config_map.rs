@@ -19,9 +19,9 @@ use crate::{
 const CRDS: &str = "customResourceDefinitions";
 const CSVS: &str = "clusterServiceVersions";
 const PACKAGES: &str = "packages";
-/// Packages may share CSVs and CSVs may share CRDs, so a small ConfigMap can describe a vast catalog.
+/// Packages may share CSVs and CSVs may share CRDs, so a small ConfigMap can expand a great deal.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
-/// What a name or a property takes beside its text.
+/// The memory overhead of a name or a property.
 const ITEM_BYTES: usize = 64;
 /// A ConfigMap holds 1 MiB, and this is enough for that much of the densest CRDs.
 const LIMITS: Limits = Limits::small(64);
@@ -43,8 +43,8 @@ struct ListedChannel {
 
 impl Snapshot {
     /// Reads a ConfigMap's `data`. A channel holds its `currentCSV` and all that this replaces or
-    /// skips, and a bundle is a CSV with the CRDs that it owns. A package with a problem is left
-    /// out and told by [`Snapshot::omissions`]. It fails if that leaves none.
+    /// skips, and a bundle is a CSV with the CRDs that it owns. An invalid package is left out and
+    /// reported by [`Snapshot::omissions`]. Loading fails if no package remains.
     pub fn load_config_map(
         data: &BTreeMap<String, String>,
         scratch: &Path,
@@ -75,9 +75,9 @@ impl Snapshot {
                 loader.problems.add(PACKAGES, name, "it is there twice: remove one");
             }
         }
-        rest.retain(|package| !loader.problems.spoil(&package.name));
+        rest.retain(|package| !loader.problems.is_invalid(&package.name));
         let graph = Graph::new(rest);
-        let omissions = loader.problems.judge(Tolerance::Packages, &graph)?;
+        let omissions = loader.problems.into_omissions(Tolerance::Packages, &graph)?;
         Ok(loader.writer.finish(graph).with_omissions(omissions))
     }
 }
@@ -105,7 +105,7 @@ fn list<T: DeserializeOwned>(
     })
 }
 
-/// The key says what its items are, so they may leave that out.
+/// Indexes objects by name. It fills in their kind and API version, which the ConfigMap may omit.
 fn by_name(
     objects: Vec<Map<String, Value>>,
     kind: &str,
@@ -129,7 +129,7 @@ struct Loader {
     expanded: Expanded,
 }
 
-/// The bytes that the bundles and channels have come to.
+/// The size in bytes of the bundles and channels built so far.
 #[derive(Default)]
 struct Expanded(usize);
 
@@ -188,12 +188,12 @@ impl Loader {
         Ok(package)
     }
 
-    /// Adds a bundle to the package, if its CSV exists and is sound.
+    /// Adds a bundle to the package, if its CSV exists and is valid.
     fn bundle(&mut self, package: &mut Package, name: &Text) -> Result<Option<Entry>, LoadError> {
         let Some(csv) = self.csvs.get(&**name) else { return Ok(None) };
         let crds: Vec<&Value> =
             csv::owned_crds(csv).iter().filter_map(|name| self.crds.get(name)).collect();
-        // A CSV that turns out to be unsound has cost as much to read.
+        // This is charged before validation, because an invalid CSV costs as much to read.
         let objects: Vec<String> =
             [&csv].into_iter().chain(&crds).map(ToString::to_string).collect();
         self.expanded.spend(objects.iter().map(String::len).sum())?;

@@ -10,12 +10,12 @@ use crate::property::{self, Gvk, PackageVersion};
 use crate::{Bundle, Entry, Property, Text, Version};
 
 pub(crate) const CRD_KIND: &str = "CustomResourceDefinition";
-/// Each version of a CRD becomes a property that repeats the CRD's group and kind.
+/// Limits a bundle's APIs, since each becomes a property that repeats its CRD's group and kind.
 const MAX_APIS: usize = 10_000;
-/// Kubernetes allows no longer group, and only a shorter version and kind.
+/// Kubernetes' limit for a group. Its limits for a version and a kind are lower.
 const MAX_API_NAME_BYTES: usize = 253;
 
-/// What a CSV and its CRDs say of their bundle.
+/// The catalog data that is derived from a CSV and its CRDs.
 pub(crate) struct Derived {
     pub(crate) bundle: Bundle,
     pub(crate) entry: Entry,
@@ -37,7 +37,7 @@ pub(crate) fn text(value: &Value) -> Option<String> {
     }
 }
 
-/// `declared` holds properties from outside the manifests. The result's are sorted and distinct.
+/// `declared` holds the properties from metadata files. The result's are sorted and distinct.
 pub(crate) fn derive(
     package: &str,
     csv: &Value,
@@ -140,7 +140,7 @@ fn apis(csv_spec: &Value, crds: &[&Value]) -> Result<Vec<Property>, String> {
     for (key, side) in [("owned", property::GVK), ("required", property::GVK_REQUIRED)] {
         for service in items(&csv_spec["apiservicedefinitions"][key]) {
             let [group, version, kind] =
-                ["group", "version", "kind"].map(|it| string(&service[it]));
+                ["group", "version", "kind"].map(|key| string(&service[key]));
             add(side, &group, &version, &kind)?;
         }
     }
@@ -155,7 +155,7 @@ pub(crate) fn owned_crds(csv: &Value) -> BTreeSet<String> {
         .collect()
 }
 
-/// An item of a `properties` list.
+/// Reads and validates an item of a `properties` list.
 pub(crate) fn declared_property(item: &Value) -> Result<Property, String> {
     let kind = text(&item["type"]).ok_or("a property has no \"type\"")?;
     if [property::BUNDLE_OBJECT, property::CSV_METADATA].contains(&&*kind) {

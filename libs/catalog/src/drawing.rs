@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::{Channel, Package, Text};
 
-/// A skip range that covers more entries is drawn as one node, or the edges would grow as their square.
+/// A skip range that covers more entries is drawn as one node, to avoid quadratically many edges.
 const MAX_COVERED: usize = 100;
 const DEPRECATED: &str = " (deprecated)";
 
@@ -21,12 +21,12 @@ pub enum Notation {
 enum Role {
     Head,
     Member,
-    /// Named by an edge but not in the channel, or else a whole skip range.
+    /// A bundle that an edge names but the channel lacks, or a whole skip range.
     Absent,
 }
 
-/// One channel's picture. An edge leads from a bundle to one that it can upgrade to.
-struct Figure {
+/// The diagram of one channel. An edge leads from a bundle to one that it can upgrade to.
+struct Diagram {
     title: String,
     nodes: Vec<(String, Role)>,
     /// Each has its ends and a label. A `replaces` edge is solid and has no label.
@@ -38,27 +38,27 @@ pub fn draw<'a>(
     channels: impl IntoIterator<Item = (&'a Package, &'a Channel)>,
     notation: Notation,
 ) -> String {
-    let figures =
-        channels.into_iter().map(|(package, channel)| Figure::of(package, channel)).enumerate();
+    let diagrams =
+        channels.into_iter().map(|(package, channel)| Diagram::of(package, channel)).enumerate();
     let mut lines = Vec::new();
     match notation {
         Notation::Mermaid => {
             lines.push("flowchart LR".to_owned());
-            figures.for_each(|(id, figure)| figure.mermaid(id, &mut lines));
+            diagrams.for_each(|(id, diagram)| diagram.mermaid(id, &mut lines));
             lines.push(
                 "  classDef head stroke-width:3px\n  classDef absent stroke-dasharray:4".to_owned(),
             );
         }
         Notation::Dot => {
             lines.push("digraph upgrades {\n  rankdir=LR\n  node [shape=box]".to_owned());
-            figures.for_each(|(id, figure)| figure.dot(id, &mut lines));
+            diagrams.for_each(|(id, diagram)| diagram.dot(id, &mut lines));
             lines.push("}".to_owned());
         }
     }
     lines.join("\n") + "\n"
 }
 
-impl Figure {
+impl Diagram {
     fn of(package: &Package, channel: &Channel) -> Self {
         let version = |name: &str| package.bundle(name).and_then(|bundle| bundle.version.as_ref());
         let mut entries: Vec<_> = channel.entries.iter().collect();
@@ -145,7 +145,7 @@ impl Figure {
     }
 }
 
-/// Names come from the catalog, and must stay text in either language.
+/// Escapes special characters, so that a name from the catalog cannot be read as Mermaid or DOT.
 fn escape(text: &str, entity: impl Fn(char) -> String) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || " ()+-./_".contains(c);
     text.chars().map(|c| if is_plain(c) { c.to_string() } else { entity(c) }).collect()
@@ -201,7 +201,7 @@ mod tests {
         }
         let graph = catalog.build();
         let package = &graph.packages()[0];
-        let Figure { nodes, edges, .. } = Figure::of(package, &package.channels[0]);
+        let Diagram { nodes, edges, .. } = Diagram::of(package, &package.channels[0]);
         let sources = |to| -> Vec<&str> {
             edges.iter().filter(|edge| edge.1 == to).map(|edge| &*nodes[edge.0].0).collect()
         };

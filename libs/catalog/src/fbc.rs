@@ -21,7 +21,7 @@ pub(crate) use self::validate::channel_faults;
 use self::walk::{IGNORE_FILE, find_files};
 use crate::fields::Fields;
 use crate::files::{Root, in_parallel};
-use crate::graph::Strings;
+use crate::graph::Interner;
 use crate::problem::{ItemError, Problems};
 use crate::spool::Spool;
 use crate::{LoadError, Problem, Snapshot, SpoolError, Text, Tolerance};
@@ -30,7 +30,7 @@ const MAX_FILE_BYTES: u64 = 4 << 30;
 const MAX_BLOBS: usize = 200_000;
 /// The most memory that a catalog's names, edges and properties may take while it loads.
 const MAX_GRAPH_BYTES: usize = 512 << 20;
-/// No blob stays in memory as it was parsed, so only each one's size counts.
+/// The total is unlimited, because each parsed blob is dropped before the next is read.
 pub(crate) const BLOB_LIMITS: Limits = Limits { total_memory: usize::MAX, ..Limits::MANIFESTS };
 
 /// What the readers of one catalog's files share.
@@ -53,7 +53,7 @@ impl Snapshot {
     }
 
     /// Like [`Snapshot::load_dir`], with manifests kept in `scratch`. The snapshot does not read
-    /// `dir` again, and [`Snapshot::omissions`] tells what was tolerated.
+    /// `dir` again, and [`Snapshot::omissions`] reports the problems that were tolerated.
     pub fn load_dir_in(
         dir: &Path,
         scratch: &Path,
@@ -97,13 +97,13 @@ impl Loader {
     }
 
     fn read(&self, name: &str, input: impl Read) -> Contents {
-        let (file, mut strings, mut blobs) = (Text::from(name), Strings::default(), Vec::new());
+        let (file, mut interner, mut blobs) = (Text::from(name), Interner::default(), Vec::new());
         let mut documents = self.budget.documents(input);
-        for position in (1..).take_while(|_| self.excess().is_none()) {
+        for position in (1..).take_while(|_| self.exceeded_limit().is_none()) {
             match documents.read() {
                 Ok(Some(document)) => {
                     self.blobs.fetch_add(1, Ordering::Relaxed);
-                    blobs.extend(self.blob(&file, position, &document, &mut strings)?);
+                    blobs.extend(self.blob(&file, position, &document, &mut interner)?);
                 }
                 Ok(None) => break,
                 Err(error) => {
@@ -120,7 +120,7 @@ impl Loader {
         file: &Text,
         position: usize,
         document: &Document<'_>,
-        strings: &mut Strings,
+        interner: &mut Interner,
     ) -> Result<Option<Located<Blob>>, SpoolError> {
         let Ok(json) = document.json().map_err(|error| self.not_a_blob(file, error)) else {
             return Ok(None);
@@ -129,9 +129,9 @@ impl Loader {
             .map_err(|_| self.not_a_blob(file, format!("document {position} is not an object")));
         let Ok(Some(fields)) = fields else { return Ok(None) };
         let package = blob::package_of(&fields);
-        match blob::read(&fields, &self.spool, &self.budget, strings) {
+        match blob::read(&fields, &self.spool, &self.budget, interner) {
             Ok(item) => {
-                self.graph_bytes.fetch_add(package.len() + item.weight(), Ordering::Relaxed);
+                self.graph_bytes.fetch_add(package.len() + item.memory_bytes(), Ordering::Relaxed);
                 Ok(Some(Located { file: file.clone(), package, item }))
             }
             Err(ItemError::Spool(error)) => Err(error),
@@ -145,15 +145,15 @@ impl Loader {
     }
 
     fn not_a_blob(&self, file: &str, cause: impl Display) {
-        let mend = "if the file is no part of the catalog, list it in";
-        self.report(file, "", format_args!("{cause}; {mend} {IGNORE_FILE}"));
+        let remedy = "if the file is no part of the catalog, list it in";
+        self.report(file, "", format_args!("{cause}; {remedy} {IGNORE_FILE}"));
     }
 
     fn report(&self, file: &str, package: &str, message: impl Display) {
         self.problems.lock().add(file, package, message);
     }
 
-    fn excess(&self) -> Option<String> {
+    fn exceeded_limit(&self) -> Option<String> {
         if self.blobs.load(Ordering::Relaxed) > MAX_BLOBS {
             return Some(format!("it has more than {MAX_BLOBS} documents: split it"));
         }
@@ -163,13 +163,13 @@ impl Loader {
     }
 
     fn finish(self, files: Vec<Contents>, tolerance: Tolerance) -> Result<Snapshot, LoadError> {
-        if let Some(excess) = self.excess() {
-            return Err(LoadError::Invalid(vec![Problem::new("the catalog", "", excess)]));
+        if let Some(exceeded_limit) = self.exceeded_limit() {
+            return Err(LoadError::Invalid(vec![Problem::new("the catalog", "", exceeded_limit)]));
         }
         let blobs = files.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten();
         let mut problems = self.problems.into_inner();
         let (graph, stored) = validate::assemble(blobs, &mut problems);
-        let omissions = problems.judge(tolerance, &graph)?;
+        let omissions = problems.into_omissions(tolerance, &graph)?;
         Ok(Snapshot::new(graph, self.spool, stored).with_omissions(omissions))
     }
 }

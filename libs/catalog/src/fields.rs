@@ -7,7 +7,7 @@ use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// An inline manifest is looked into without a budget, so its index needs a limit of its own.
+/// Inline manifests are read without a budget, so the number of their keys needs its own limit.
 const MAX_FIELDS: usize = 100_000;
 
 /// A JSON object whose values are not parsed yet. Keys match whatever their case, as in `opm`.
@@ -26,9 +26,9 @@ impl<'a> Fields<'a> {
         let Some(text) = self.raw(key) else { return Ok(T::default()) };
         serde_json::from_str(text).map_err(|error| {
             let is_bare = !text.starts_with(['"', '{', '[']);
-            let mend = if is_bare { "; if it is meant as text, quote it" } else { "" };
+            let remedy = if is_bare { "; if it is meant as text, quote it" } else { "" };
             let cause = towline_documents::json_cause(&error);
-            format!("field {key:?} has an {cause:.200}{mend}")
+            format!("field {key:?} has an {cause:.200}{remedy}")
         })
     }
 

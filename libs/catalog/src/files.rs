@@ -1,4 +1,4 @@
-//! Opens the files of a folder whose content nobody vouches for.
+//! Opens the files of a folder whose content is not trusted.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -10,9 +10,9 @@ use std::thread;
 
 use towline_documents::{Error as DocumentError, read_text};
 
-/// More would multiply the memory that loading takes, for little gain.
+/// More threads would multiply the memory that loading takes, for little gain.
 const MAX_THREADS: usize = 4;
-/// With this much, the YAML parser need not make a stack of its own for each document.
+/// With this much stack, the YAML parser need not allocate another for each document.
 const STACK_BYTES: usize = 16 << 20;
 
 /// An archive made on macOS repeats every folder under this one, with attributes in place of files.
@@ -98,7 +98,7 @@ pub(crate) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R 
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         let mut results: Vec<_> = joined.collect();
-        // Nothing is left unless no thread could be started.
+        // This does the work here if no thread could be started, and otherwise finds none left.
         results.extend(worker());
         results
     });

@@ -36,7 +36,7 @@ impl VersionFilter {
     /// Whether the version lies in the set.
     pub fn contains(&self, version: &Version) -> bool {
         self.any_of.iter().any(|all_of| {
-            all_of.iter().all(|(operator, bound)| operator.accepts(bound.place(version)))
+            all_of.iter().all(|(operator, bound)| operator.accepts(bound.compare(version)))
         })
     }
 
@@ -44,10 +44,10 @@ impl VersionFilter {
     /// that `!=` names, or for one that lies between two alternatives.
     pub fn starts_above(&self, version: &Version) -> bool {
         let is_not_excluded = |(operator, bound): &(Operator, Bound)| {
-            let place = bound.place(version);
-            operator.accepts(place)
+            let ordering = bound.compare(version);
+            operator.accepts(ordering)
                 || matches!(operator, Operator::AtLeast | Operator::Greater)
-                || (*operator == Operator::Equal && place.is_lt())
+                || (*operator == Operator::Equal && ordering.is_lt())
         };
         !self.contains(version) && self.any_of.iter().flatten().all(is_not_excluded)
     }
@@ -55,8 +55,8 @@ impl VersionFilter {
     /// Whether the set holds neither this version nor any higher one.
     pub fn ends_below(&self, version: &Version) -> bool {
         let is_passed = |(operator, bound): &(Operator, Bound)| match operator {
-            Operator::Less => bound.place(version).is_ge(),
-            Operator::AtMost | Operator::Equal => bound.place(version).is_gt(),
+            Operator::Less => bound.compare(version).is_ge(),
+            Operator::AtMost | Operator::Equal => bound.compare(version).is_gt(),
             _ => false,
         };
         self.any_of.iter().all(|all_of| all_of.iter().any(is_passed))
@@ -69,8 +69,8 @@ impl VersionFilter {
 }
 
 impl Bound {
-    /// Whether the version lies below, within or above what the bound stands for.
-    fn place(&self, version: &Version) -> Ordering {
+    /// Whether the version lies below, within or above the versions that the bound matches.
+    fn compare(&self, version: &Version) -> Ordering {
         match self {
             Self::Numbers(numbers) => {
                 let own = <[u64; 3]>::from(version.numbers());
@@ -113,7 +113,7 @@ impl FromStr for VersionFilter {
     }
 }
 
-/// Splits at white space, except after an operator. A lone `,` or `&` says what the space says.
+/// Splits at white space, except after an operator. A lone `,` or `&` means "and", as a space does.
 fn words(text: &str) -> Vec<String> {
     let pieces = text.split_whitespace().filter(|piece| !matches!(*piece, "," | "&"));
     range::join_operators(pieces, &['<', '>', '=', '!'])

@@ -39,7 +39,7 @@ pub struct Package {
     pub bundles: Vec<Bundle>,
 }
 
-/// A line of upgrades.
+/// A sequence of upgrades that a Subscription can follow.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Channel {
     /// Unique in the package.
@@ -80,8 +80,8 @@ pub struct Bundle {
     /// Absent if the manifests are inline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Text>,
-    /// All but inline manifests and CSV metadata. A catalog server's legacy `dependencies`,
-    /// `requiredApis` and `providedApis` are already folded in, and `olm.package` is always there.
+    /// Every property except inline manifests and CSV metadata. It includes a catalog server's
+    /// legacy `dependencies`, `requiredApis` and `providedApis`, and always has `olm.package`.
     pub properties: Vec<Property>,
     /// The CSV's `minKubeVersion` as written, where the catalog shows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -111,18 +111,18 @@ struct Encoded<T> {
 }
 
 impl Graph {
-    /// Sorts the packages and shares their equal strings. Of namesakes the first is kept, and an
-    /// entry without a bundle is dropped.
+    /// Sorts the packages and interns their strings. Of items with the same name the first is kept,
+    /// and an entry without a bundle is dropped.
     pub fn new(mut packages: Vec<Package>) -> Self {
-        let mut strings = Strings::default();
+        let mut interner = Interner::default();
         sort(&mut packages, |package| &package.name);
         for package in &mut packages {
             sort(&mut package.bundles, |bundle| &bundle.name);
             sort(&mut package.channels, |channel| &channel.name);
             for bundle in &mut package.bundles {
-                strings.share_properties(&mut bundle.properties);
+                interner.intern_properties(&mut bundle.properties);
                 let Bundle { name, min_kube_version, deprecation, .. } = bundle;
-                strings.share(min_kube_version.iter_mut().chain(deprecation).chain([name]));
+                interner.intern(min_kube_version.iter_mut().chain(deprecation).chain([name]));
             }
             for channel in &mut package.channels {
                 channel.entries.retain(|entry| {
@@ -130,7 +130,8 @@ impl Graph {
                 });
                 sort(&mut channel.entries, |entry| &entry.name);
                 for Entry { name, replaces, skips, skip_range } in &mut channel.entries {
-                    strings.share(skips.iter_mut().chain(replaces).chain(skip_range).chain([name]));
+                    interner
+                        .intern(skips.iter_mut().chain(replaces).chain(skip_range).chain([name]));
                 }
             }
         }
@@ -185,7 +186,7 @@ impl Channel {
         find(&self.entries, name, |entry| &entry.name)
     }
 
-    /// The entries that no entry replaces or skips. A sound channel has exactly one.
+    /// The entries that no entry replaces or skips. A valid channel has exactly one.
     pub fn heads(&self) -> Vec<&Entry> {
         let superseded: HashSet<&Text> = self.entries.iter().flat_map(Entry::edges).collect();
         self.entries.iter().filter(|entry| !superseded.contains(&entry.name)).collect()
@@ -216,12 +217,12 @@ impl Bundle {
     }
 }
 
-/// Makes equal strings one allocation.
+/// Makes equal strings share one allocation.
 #[derive(Default)]
-pub(crate) struct Strings(HashSet<Text>);
+pub(crate) struct Interner(HashSet<Text>);
 
-impl Strings {
-    fn share<'a>(&mut self, texts: impl Iterator<Item = &'a mut Text>) {
+impl Interner {
+    fn intern<'a>(&mut self, texts: impl Iterator<Item = &'a mut Text>) {
         for text in texts {
             match self.0.get(text) {
                 Some(shared) => *text = Arc::clone(shared),
@@ -230,9 +231,9 @@ impl Strings {
         }
     }
 
-    pub(crate) fn share_properties(&mut self, properties: &mut Vec<Property>) {
+    pub(crate) fn intern_properties(&mut self, properties: &mut Vec<Property>) {
         properties.shrink_to_fit();
-        self.share(properties.iter_mut().flat_map(|Property { kind, value }| [kind, value]));
+        self.intern(properties.iter_mut().flat_map(|Property { kind, value }| [kind, value]));
     }
 }
 

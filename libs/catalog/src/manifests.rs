@@ -1,4 +1,4 @@
-//! A bundle's manifests, and the digests that name content.
+//! A bundle's manifests, and the digests that identify content.
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,13 +24,13 @@ pub struct Digest([u8; 32]);
 #[error("a digest is \"sha256:\" and 64 hexadecimal digits")]
 pub struct DigestError;
 
-/// Names a list of manifests by their file names and content. Plans store it, so it must never change.
+/// Hashes manifests by their file names and content. Plans store it, so it must never change.
 pub fn content_hash(manifests: &[Manifest]) -> Digest {
     Digest::of(manifests.iter().flat_map(|manifest| [manifest.file.as_bytes(), &manifest.json]))
 }
 
 impl Digest {
-    /// The digest of a list. Each part is preceded by its length, so no two lists share their input.
+    /// Hashes a list. Each part is preceded by its length, so different lists hash different bytes.
     pub(crate) fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut context = Context::new(&SHA256);
         for part in parts {

@@ -19,7 +19,7 @@ pub struct Problem {
     pub file: String,
     /// The package concerned. Empty if that is not known.
     pub package: String,
-    /// What is wrong, and how to mend it.
+    /// What is wrong, and how to fix it.
     pub message: String,
 }
 
@@ -29,7 +29,7 @@ pub enum LoadError {
     /// The problems found, sorted by file. The error's text lists the first few.
     #[error("invalid catalog: {}", summary(.0))]
     Invalid(Vec<Problem>),
-    /// The fault is in our disk, not in the catalog.
+    /// The local disk failed. The catalog itself may be valid.
     #[error(transparent)]
     Spool(#[from] SpoolError),
 }
@@ -46,14 +46,14 @@ impl<T: Into<String>> From<T> for ItemError {
     }
 }
 
-/// Which of a file-based catalog's problems do not keep it from loading.
+/// The problems that a file-based catalog may have and still load.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tolerance {
-    /// None.
+    /// Any problem fails the catalog.
     Nothing,
     /// A skip range that does not parse, which then skips nothing, as in OLM.
     SkipRanges,
-    /// Also any that lies within one package. That package is left out, unless none would remain.
+    /// Also any problem within one package. That package is left out, unless none would remain.
     Packages,
 }
 
@@ -66,35 +66,35 @@ pub struct Omissions {
     pub packages: BTreeSet<String>,
 }
 
-/// The problems found so far. One that is only counted is never put into words.
+/// The problems found so far. Those past the limit are counted, but never formatted.
 #[derive(Default)]
 pub(crate) struct Problems {
     kept: Vec<Problem>,
     count: usize,
-    /// The packages that cannot be used. The empty name stands for a problem that could lie in any.
-    spoiled: BTreeSet<String>,
+    /// The packages that cannot be used. The empty name stands for a problem in an unknown package.
+    invalid_packages: BTreeSet<String>,
 }
 
 impl Problems {
     pub(crate) fn add(&mut self, file: &str, package: &str, message: impl fmt::Display) {
-        self.spoiled.insert(shorten(package, MAX_PACKAGE_BYTES));
-        self.add_harmless(file, package, message);
+        self.invalid_packages.insert(shorten(package, MAX_PACKAGE_BYTES));
+        self.add_tolerable(file, package, message);
     }
 
     /// Adds a problem that leaves its package usable.
-    pub(crate) fn add_harmless(&mut self, file: &str, package: &str, message: impl fmt::Display) {
+    pub(crate) fn add_tolerable(&mut self, file: &str, package: &str, message: impl fmt::Display) {
         self.count += 1;
         if self.kept.len() < MAX_PROBLEMS {
             self.kept.push(Problem::new(file, package, message));
         }
     }
 
-    pub(crate) fn spoil(&self, package: &str) -> bool {
-        self.spoiled.contains(&shorten(package, MAX_PACKAGE_BYTES))
+    pub(crate) fn is_invalid(&self, package: &str) -> bool {
+        self.invalid_packages.contains(&shorten(package, MAX_PACKAGE_BYTES))
     }
 
-    /// Decides whether a catalog loads. `rest` holds the packages that no problem spoils.
-    pub(crate) fn judge(
+    /// Fails unless `tolerance` allows every problem. `rest` holds the valid packages.
+    pub(crate) fn into_omissions(
         mut self,
         tolerance: Tolerance,
         rest: &Graph,
@@ -104,8 +104,8 @@ impl Problems {
         }
         let is_tolerated = match tolerance {
             Tolerance::Nothing => false,
-            Tolerance::SkipRanges => self.spoiled.is_empty(),
-            Tolerance::Packages => !self.spoil("") && !rest.packages().is_empty(),
+            Tolerance::SkipRanges => self.invalid_packages.is_empty(),
+            Tolerance::Packages => !self.is_invalid("") && !rest.packages().is_empty(),
         };
         self.kept.sort_by(|a, b| a.file.cmp(&b.file));
         if self.count > MAX_PROBLEMS {
@@ -115,7 +115,7 @@ impl Problems {
         if !is_tolerated {
             return Err(LoadError::Invalid(self.kept));
         }
-        Ok(Some(Omissions { message: summary(&self.kept), packages: self.spoiled }))
+        Ok(Some(Omissions { message: summary(&self.kept), packages: self.invalid_packages }))
     }
 }
 
@@ -129,7 +129,7 @@ impl Problem {
     }
 }
 
-/// Leaves out the middle, since a message begins with the place and ends with the mend.
+/// Leaves out the middle, since a message begins with the location and ends with the remedy.
 pub(crate) fn shorten(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();

@@ -49,7 +49,7 @@ impl Property {
         Self { kind: kind.into(), value: value.to_string().into() }
     }
 
-    /// The requirement that an item of a bundle's `dependencies` stands for. `None` for a type that is no requirement.
+    /// Converts an item of a bundle's `dependencies` to a property, or `None` if it is no requirement.
     pub fn from_dependency(kind: &str, value: &Value) -> serde_json::Result<Option<Self>> {
         Ok(Some(match kind {
             GVK => Self::new(GVK_REQUIRED, &json!(Gvk::deserialize(value)?)),
@@ -70,8 +70,8 @@ impl Property {
     }
 }
 
-/// For the properties of one bundle together. They are parsed and copied on their way into a
-/// catalog, a CEL rule and an annotation.
+/// The limits for all properties of one bundle. They are low because properties are parsed and
+/// copied for the catalog, for CEL rules and for an annotation.
 pub const LIMITS: Limits = Limits::small(32);
 
 /// An API's group, version and kind.

@@ -55,14 +55,14 @@ impl Operator {
     }
 
     /// Whether a version passes, given how it compares with the bound.
-    pub(crate) fn accepts(self, place: Ordering) -> bool {
+    pub(crate) fn accepts(self, ordering: Ordering) -> bool {
         match self {
-            Self::Less => place.is_lt(),
-            Self::AtMost => place.is_le(),
-            Self::Equal => place.is_eq(),
-            Self::Unequal => place.is_ne(),
-            Self::AtLeast => place.is_ge(),
-            Self::Greater => place.is_gt(),
+            Self::Less => ordering.is_lt(),
+            Self::AtMost => ordering.is_le(),
+            Self::Equal => ordering.is_eq(),
+            Self::Unequal => ordering.is_ne(),
+            Self::AtLeast => ordering.is_ge(),
+            Self::Greater => ordering.is_gt(),
         }
     }
 }
@@ -75,7 +75,7 @@ impl Range {
         })
     }
 
-    /// The places of the range's versions among items that are sorted by version. The spans may
+    /// The spans of `sorted`, which is sorted by version, whose versions lie in the range. They may
     /// overlap, and an item without a version counts as the lowest.
     pub fn spans<'v, T>(
         &self,
@@ -119,7 +119,7 @@ impl FromStr for Range {
     }
 }
 
-/// Reads the alternatives between `||`. `comparison` adds what one word means to its alternative.
+/// Parses the alternatives between `||`. `comparison` parses one word into its alternative.
 pub(crate) fn alternatives<T>(
     text: &str,
     words: fn(&str) -> Vec<String>,
@@ -143,7 +143,7 @@ pub(crate) fn alternatives<T>(
     Ok(any_of)
 }
 
-/// Makes one word of each piece that ends in one of `signs` and the piece after it.
+/// Joins each piece that ends in one of `signs` to the piece after it.
 pub(crate) fn join_operators<'t>(
     pieces: impl Iterator<Item = &'t str>,
     signs: &[char],
@@ -162,7 +162,7 @@ pub(crate) fn join_operators<'t>(
 fn words(text: &str) -> Vec<String> {
     let pieces = text.split(' ').filter(|piece| !piece.is_empty());
     let mut words = join_operators(pieces, &['<', '>', '=']);
-    // OLM drops words of one character, so published ranges may lean on that.
+    // OLM drops words of one character, and published ranges may rely on that.
     words.retain(|word| word.len() > 1);
     words
 }
@@ -314,8 +314,8 @@ mod tests {
             let mut versions: Vec<Version> = versions.iter().map(|text| text.parse().unwrap()).collect();
             versions.sort();
             let spans = range.spans(&Vec::from_iter(&versions), |version| Some(*version));
-            for (place, version) in versions.iter().enumerate() {
-                prop_assert_eq!(spans.iter().any(|span| span.contains(&place)), range.contains(version));
+            for (ordering, version) in versions.iter().enumerate() {
+                prop_assert_eq!(spans.iter().any(|span| span.contains(&ordering)), range.contains(version));
             }
         }
     }

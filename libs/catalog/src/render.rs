@@ -28,7 +28,7 @@ use crate::spool::{Record, Spool};
 use crate::{Entry, Problem, Property, Range, Snapshot, SpoolError, property};
 
 const MAX_CI_FILE_BYTES: usize = 1 << 20;
-/// Each of a bundle's channels repeats its name and its edges.
+/// Limits the names that one bundle adds, since each of its channels repeats its name and edges.
 const MAX_LISTED_NAMES: usize = 10_000;
 
 /// What [`render`] did.
@@ -38,7 +38,7 @@ pub struct Rendered {
     pub packages: usize,
     /// How many bundles it wrote.
     pub bundles: usize,
-    /// What was skipped or mended in the bundles that it wrote.
+    /// What was skipped or corrected in the bundles that it wrote.
     pub warnings: Vec<Problem>,
     /// The bundles and packages that it left out.
     pub errors: Vec<Problem>,
@@ -50,9 +50,9 @@ pub enum RenderError {
     /// The folder cannot be read.
     #[error("{}: {cause}", .dir.display())]
     Folder {
-        /// As it was given.
+        /// The path as the caller gave it.
         dir: PathBuf,
-        /// Why not.
+        /// The underlying error.
         cause: io::Error,
     },
     /// The folder holds nothing to render.
@@ -66,7 +66,7 @@ pub enum RenderError {
     Spool(#[from] SpoolError),
 }
 
-/// A bundle whose blob waits on disk.
+/// A rendered bundle whose blob is kept on disk until its package is written.
 struct Prepared {
     dir: PathBuf,
     package: String,
@@ -78,8 +78,8 @@ struct Prepared {
 }
 
 /// Writes the bundles at any depth under `dir` as a stream of JSON blobs, one a line, with their
-/// manifests inline. What it writes is a valid catalog: a bundle that would spoil that is left out
-/// and reported. Without a `mode`, each package's `ci.yaml` decides, or else its edges do.
+/// manifests inline. A bundle that would make the catalog invalid is left out and reported. Without
+/// a `mode`, each package's `ci.yaml` decides, or else its edges do.
 pub fn render(
     dir: &Path,
     mode: Option<Mode>,
@@ -107,12 +107,15 @@ pub fn render(
         drop_duplicates(&root, &mut bundles, &mut report);
         bundles.sort_by(|a, b| a.member.order(&b.member));
         let Some(newest) = bundles.last() else { continue };
-        let home =
-            newest.dir.parent().filter(|home| home.starts_with(root.path())).unwrap_or(&newest.dir);
-        let problem = |message| Problem::new(&root.name(home), &package, message);
+        let package_dir = newest
+            .dir
+            .parent()
+            .filter(|package_dir| package_dir.starts_with(root.path()))
+            .unwrap_or(&newest.dir);
+        let problem = |message| Problem::new(&root.name(package_dir), &package, message);
         let members: Vec<&Member> = bundles.iter().map(|bundle| &bundle.member).collect();
         let mut notes = Vec::new();
-        let mode = mode.map_or_else(|| configured_mode(&root, home), |mode| Ok(Some(mode)));
+        let mode = mode.map_or_else(|| configured_mode(&root, package_dir), |mode| Ok(Some(mode)));
         let channels = match mode.and_then(|mode| channels::arrange(&members, mode, &mut notes)) {
             Ok(channels) => channels,
             Err(cause) => {
@@ -169,15 +172,15 @@ fn drop_duplicates(root: &Root, bundles: &mut Vec<Prepared>, report: &mut Render
 }
 
 /// The `updateGraph` of a package's `ci.yaml`, as the community catalogs keep it.
-fn configured_mode(root: &Root, home: &Path) -> Result<Option<Mode>, String> {
-    let files = home.read_dir().into_iter().flatten().flatten();
-    // Of several spellings, the one in lower case sorts last.
+fn configured_mode(root: &Root, package_dir: &Path) -> Result<Option<Mode>, String> {
+    let files = package_dir.read_dir().into_iter().flatten().flatten();
+    // If the name exists in several cases, the lower-case one sorts last and wins.
     let file =
         files.map(|file| file.file_name()).filter(|name| name.eq_ignore_ascii_case("ci.yaml"));
     let Some(file) = file.max() else { return Ok(None) };
     let budget = Budget::new(property::LIMITS);
     let settings = root
-        .text(&home.join(file), MAX_CI_FILE_BYTES)
+        .text(&package_dir.join(file), MAX_CI_FILE_BYTES)
         .and_then(|text| budget.values(text.as_bytes()).next().unwrap_or(Ok(Value::Null)))
         .map_err(|error| format!("ci.yaml: {error}"))?;
     match text(&settings["updateGraph"]).as_deref() {
@@ -305,7 +308,7 @@ fn listed_channels(
     channels.into_iter().map(checked).collect()
 }
 
-/// A CRD's bulk is of no use to its catalog entry, and a bundle may have many.
+/// Drops a CRD's schemas to save memory, since its catalog entry does not need them.
 fn without_schemas(mut crd: Value) -> Value {
     let versions = crd.pointer_mut("/spec/versions").and_then(Value::as_array_mut);
     for version in versions.into_iter().flatten().filter_map(Value::as_object_mut) {
@@ -333,7 +336,7 @@ fn declared(metadata: &Metadata) -> Result<Vec<Property>, String> {
     Ok(properties)
 }
 
-/// Tries a bundle that has a release in a catalog of its own, as a release constrains its name.
+/// Validates a bundle that has a release by loading it as a catalog, which checks its name.
 fn check_release(bundle: &Value, properties: &[Value]) -> Result<(), String> {
     let (package, name) = (&bundle["package"], &bundle["name"]);
     let blobs = [

@@ -67,7 +67,7 @@ pub(crate) struct StoredBundle {
 pub struct Listing {
     /// The inline CSV, or else one made from `olm.csv.metadata` that describes but cannot install.
     pub csv: Option<Bytes>,
-    /// The inline manifests, or else that made-up CSV alone.
+    /// The inline manifests, or else only that generated CSV.
     pub objects: Vec<Bytes>,
 }
 
@@ -104,7 +104,7 @@ impl SnapshotWriter {
         Ok(csv.and_then(|(_, csv)| csv.min_kube_version))
     }
 
-    /// Joins the manifests to their graph.
+    /// Makes the snapshot from the stored manifests and their graph.
     pub fn finish(self, graph: Graph) -> Snapshot {
         Snapshot::new(graph, self.spool, self.stored)
     }
@@ -136,7 +136,7 @@ impl Snapshot {
     pub(crate) fn new(graph: Graph, spool: Spool, stored: Stored) -> Self {
         let mut parts = Vec::new();
         for package in graph.packages() {
-            // A package at a time: the whole graph's encoding would be the peak of memory use.
+            // Packages are hashed one at a time, because encoding the whole graph takes much memory.
             parts.push(Some(Digest::of([&*serde_json::to_vec(package).unwrap_or_default()])));
             parts.push(stored.packages.get(&package.name).map(|record| record.digest));
             for bundle in &package.bundles {
@@ -158,7 +158,7 @@ impl Snapshot {
         Self { omissions, ..self }
     }
 
-    /// What was wrong with the source, if only its sound parts are here.
+    /// What was wrong with the source, if the snapshot holds only its valid parts.
     pub fn omissions(&self) -> Option<&Omissions> {
         self.omissions.as_ref()
     }
@@ -168,7 +168,7 @@ impl Snapshot {
         &self.graph
     }
 
-    /// Covers the graph and all that is on disk, but not how the source laid it out in files.
+    /// A digest of the graph and the data on disk. It does not depend on the source's file layout.
     pub fn digest(&self) -> Digest {
         self.digest
     }
@@ -228,7 +228,7 @@ impl Snapshot {
     }
 }
 
-/// Makes the CSV that packageserver reads from a bundle's metadata and its package's.
+/// Generates the CSV that packageserver reads, from the metadata of a bundle and its package.
 fn describe(
     bundle: &Bundle,
     [metadata, related_images]: [Value; 2],

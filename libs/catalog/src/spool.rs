@@ -1,4 +1,4 @@
-//! Keeps a snapshot's bulky parts out of memory, in a file that has no name.
+//! Keeps a snapshot's large parts out of memory, in an unnamed temporary file.
 //!
 //! The file vanishes with the process, so there is nothing to clean up after a crash, and deleting
 //! the folder that it was made in does no harm.
@@ -28,7 +28,7 @@ pub struct SpoolError {
 #[derive(Debug)]
 pub(crate) struct Spool {
     dir: PathBuf,
-    /// Made on first use: a catalog of images needs none.
+    /// It is created on first use, because a catalog without inline data needs no file.
     file: OnceLock<File>,
     end: AtomicU64,
 }

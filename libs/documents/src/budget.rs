@@ -1,4 +1,4 @@
-//! What the documents of one input may cost together.
+//! Limits the memory and the work that parsing the documents of one input may take.
 
 use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -26,7 +26,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// For the manifests of one bundle. The densest CRD that etcd stores takes about 75 MiB.
+    /// The limits for one bundle's manifests. The densest CRD that etcd stores takes about 75 MiB.
     pub const MANIFESTS: Self = Self {
         depth: 120,
         bytes: 64 << 20,
@@ -35,14 +35,14 @@ impl Limits {
         aliased_values: 1_000_000,
     };
 
-    /// For an input of `mebibytes` of memory in all, which has little use for aliases.
+    /// The limits for an input that may take `mebibytes` of memory in all, and has few aliases.
     pub const fn small(mebibytes: usize) -> Self {
         let memory = mebibytes << 20;
         Self { memory, total_memory: memory, aliased_values: 100_000, ..Self::MANIFESTS }
     }
 }
 
-/// What is left of some [`Limits`]. All the files of one input share a budget, from any thread.
+/// Tracks how much of some [`Limits`] is used. All files of one input share it, from any thread.
 #[derive(Debug)]
 pub struct Budget {
     pub(crate) limits: Limits,
@@ -61,7 +61,7 @@ impl Budget {
         Documents::new(input, self)
     }
 
-    /// The values of a stream's documents. Empty ones are passed over, and an error is the last item.
+    /// The values of a stream's documents. It skips empty ones, and ends after the first error.
     pub fn values<'a>(
         &'a self,
         input: impl Read + 'a,
@@ -85,7 +85,7 @@ impl Budget {
         self.json_at(text, 1)
     }
 
-    /// Spends what JSON text would take if it were parsed, but allocates none of it.
+    /// Charges the memory that parsing this JSON text would take, without allocating it.
     pub fn admit(&self, json: &str) -> Result<(), Error> {
         self.admit_at(json, 1)
     }
@@ -95,7 +95,7 @@ impl Budget {
         self.aliased_values.load(Relaxed)
     }
 
-    /// Spends what aliases added to a document that was parsed earlier, and is now used again.
+    /// Charges the aliased values of a document that was parsed earlier and is now used again.
     pub fn reuse(&self, aliased_values: usize) -> Result<(), Error> {
         self.spend_aliased_values(aliased_values);
         let limit = self.limits.aliased_values;
@@ -117,8 +117,8 @@ impl Budget {
         outcome.map(drop).map_err(|error| Error::json(&error, line))
     }
 
-    /// The memory that the next document may take, and the limit that says so.
-    pub(crate) fn room(&self) -> (usize, Limit) {
+    /// The memory that the next document may take, and the limit to report if it takes more.
+    pub(crate) fn allowance(&self) -> (usize, Limit) {
         let Limits { memory, total_memory, .. } = self.limits;
         match total_memory.saturating_sub(self.memory.load(Relaxed)) {
             left if left < memory => (left, Limit::TotalMemory(total_memory)),

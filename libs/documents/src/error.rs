@@ -21,7 +21,7 @@ pub enum Error {
         /// What the parser found wrong.
         cause: String,
     },
-    /// One document is past a limit.
+    /// One document exceeds a limit.
     #[error("the document at line {0} {1}")]
     Limit(usize, Limit),
     /// The whole text is longer than this many bytes.
@@ -32,7 +32,7 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// The field of [`Limits`](crate::Limits) that a document passed, with its value.
+/// The field of [`Limits`](crate::Limits) that a document exceeded, with its value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages describe the variants")]
 pub enum Limit {

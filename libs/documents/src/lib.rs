@@ -10,7 +10,7 @@
 //! - A [`Budget`] counts the memory that values take, which can be a hundred times their text, and
 //!   the work that aliases cause.
 //! - An [`Error`] gives a line and never quotes it, since the input may hold secrets.
-//! - On the way out, [`printable`] keeps such text from driving a terminal.
+//! - [`printable`] escapes control characters, so that such text is safe to print on a terminal.
 
 mod budget;
 mod error;

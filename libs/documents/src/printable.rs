@@ -1,10 +1,10 @@
-//! Text that cannot drive a terminal.
+//! Escapes control characters, which a terminal would otherwise execute.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
-/// Spells out every control character but the line feed and the tab. The spelling is JSON's, so
-/// JSON keeps its meaning.
+/// Escapes every control character but the line feed and the tab. It uses JSON's escapes, so JSON
+/// text keeps its meaning.
 pub fn printable(text: &str) -> Cow<'_, str> {
     printable_with(text, r"\u")
 }

@@ -34,7 +34,7 @@ pub struct Document<'a> {
 enum Format {
     Json,
     Yaml,
-    /// It begins with a brace, but is not JSON for this reason. It may yet be YAML.
+    /// It begins with a brace but failed to parse as JSON, with this error. It may still be YAML.
     Braced(serde_json::Error),
     /// Only comments and separators.
     Empty,
@@ -94,7 +94,7 @@ impl<'a> Documents<'a> {
         let mut objects = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
         match objects.next().transpose() {
             Ok(_) => Ok(Some((objects.byte_offset(), Format::Json))),
-            // A number that the buffer cuts short counts as invalid, not as unfinished.
+            // The parser calls a number that the buffer's end cuts short invalid, not unfinished.
             Err(error) if !self.ended && (error.is_eof() || is_at_end(&error, rest)) => Ok(None),
             Err(error) if error.is_eof() || self.after_json => Err(Error::json(&error, self.line)),
             Err(error) => match yaml_document(rest, self.ended) {
@@ -106,7 +106,7 @@ impl<'a> Documents<'a> {
         }
     }
 
-    /// Reads at least as much again as is pending, so that searching a long document stays linear.
+    /// At least doubles the pending input, so that searching a long document takes linear time.
     fn fill(&mut self) -> Result<(), Error> {
         self.buffer.drain(..std::mem::take(&mut self.start));
         let pending = self.buffer.len();
@@ -126,8 +126,8 @@ fn is_at_end(error: &serde_json::Error, text: &[u8]) -> bool {
     lines.next().is_some_and(|line| error.column() >= line.len()) && lines.next().is_none()
 }
 
-/// The length of the first YAML document and whether it is empty, unless more of it may follow.
-/// YAML allows no line of a document to begin with a separator, so this needs no parser.
+/// The length of the first YAML document and whether it is empty, or `None` if more input is
+/// needed. No line inside a document may begin with a separator, so this needs no parser.
 fn yaml_document(text: &[u8], ended: bool) -> Option<(usize, bool)> {
     let (mut length, mut begun, mut is_empty) = (0, false, true);
     let is_line_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
@@ -157,7 +157,7 @@ fn yaml_document(text: &[u8], ended: bool) -> Option<(usize, bool)> {
 }
 
 impl Document<'_> {
-    /// Its value.
+    /// Parses the document.
     pub fn value(&self) -> Result<Value, Error> {
         if matches!(self.format, Format::Json) {
             return self.budget.json_at(self.text, self.line);
@@ -170,7 +170,7 @@ impl Document<'_> {
         })
     }
 
-    /// Its value as JSON text, which is known to fit the budget once it is parsed.
+    /// Returns the document as JSON text, after checking that parsing that text fits the budget.
     pub fn json(&self) -> Result<Cow<'_, str>, Error> {
         match self.format {
             Format::Json => self.budget.admit_at(self.text, self.line).map(|()| self.text.into()),
@@ -178,20 +178,21 @@ impl Document<'_> {
         }
     }
 
-    /// Its value as a `T`, or `None` if it is null. Where `T` asks for text, an unquoted `4.10` or
-    /// `on` stays as it was written.
+    /// Parses the document as a `T`, or `None` if it is null. Where `T` asks for a string, an
+    /// unquoted `4.10` or `on` stays as it was written.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
         self.parse_with(|_| ())
     }
 
-    /// Like [`Self::parse`], but first tries the value as `adjust` leaves it.
+    /// Like [`Self::parse`], but lets `adjust` change the value before it is converted.
     pub fn parse_with<T: DeserializeOwned>(
         &self,
         adjust: impl FnOnce(&mut Value),
     ) -> Result<Option<T>, Error> {
         let mut value = self.value()?;
         adjust(&mut value);
-        // Only the value has lost its repeated keys. Only the text has the spelling and the lines.
+        // The value is tried first because it has no repeated keys. The text is the fallback
+        // because it keeps each scalar's spelling, and gives errors a line number.
         serde_json::from_value(value).or_else(|_| yaml::typed(self.text, self.line, self.budget))
     }
 }

@@ -109,7 +109,7 @@ fn each_limit_is_named() {
         (copied(&hundred, 20), None),
         (copied(&hundred, 100), Some(aliases)),
         (copied(&hundred, 20).repeat(5), Some(aliases)),
-        // The merged values are all passed over, and still take time.
+        // The merged values are all discarded, but they still take time to read.
         (
             format!("---\nb: &b {hundred}c: {{<<: [{}]}}\n", "*b,".repeat(20)).repeat(5),
             Some(aliases),

@@ -1,4 +1,4 @@
-//! The way from bytes to text.
+//! Decodes bytes as text.
 
 use std::io::Read;
 
@@ -14,7 +14,7 @@ pub(crate) fn decode<'a>(input: impl Read + 'a) -> impl Read + 'a {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }
 
-/// Checks decoded bytes, which begin on line `start`.
+/// Checks that bytes are UTF-8 without a NUL. `start` is the number of their first line.
 pub(crate) fn check(bytes: &[u8], start: usize) -> Result<&str, Error> {
     let fault = match str::from_utf8(bytes) {
         // The YAML parser could take a NUL for the end of its input.

@@ -8,19 +8,19 @@ use serde_json::{Map, Value};
 
 use crate::{Budget, Error, Limit};
 
-/// What a key or a value takes beside its text: its slot, the unused ones around it, and an allocation.
+/// The memory overhead of a key or a value: its slot, spare capacity and one allocation.
 pub(crate) const VALUE_BYTES: usize = 128;
 /// A map's first entry allocates room for eleven.
 const MAP_BYTES: usize = 512;
 /// `serde_json` parses the text under this key as JSON, so it would hide values from the count.
 const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 
-/// Only one tree in the process grows past this at a time. Many inputs that are refused at once
-/// therefore take little more memory than one does, and small ones never wait.
+/// Only one tree in the process may grow past this size at a time. So many oversized inputs at once
+/// take little more memory than one does, and small inputs never wait.
 const LARGE_BYTES: usize = 32 << 20;
 static LARGE: Mutex<()> = Mutex::new(());
 
-/// A tree is often written out as JSON, which spells a control character with up to six bytes.
+/// The size of text as JSON, in which a control character takes up to six bytes.
 fn text_bytes(text: &str) -> usize {
     let mut bytes = text.len();
     for &byte in text.as_bytes() {
@@ -35,12 +35,12 @@ pub(crate) struct Tree<'a> {
     budget: &'a Budget,
     /// Whether values are kept, or only counted.
     builds: bool,
-    room: (usize, Limit),
+    allowance: (usize, Limit),
     memory: usize,
     depth: usize,
     pub(crate) values: usize,
-    passed: Option<Limit>,
-    turn: Option<MutexGuard<'static, ()>>,
+    exceeded: Option<Limit>,
+    large_lock: Option<MutexGuard<'static, ()>>,
 }
 
 impl<'a> Tree<'a> {
@@ -52,18 +52,18 @@ impl<'a> Tree<'a> {
         Self {
             budget,
             builds: false,
-            room: budget.room(),
+            allowance: budget.allowance(),
             memory: 0,
             depth: 0,
             values: 0,
-            passed: None,
-            turn: None,
+            exceeded: None,
+            large_lock: None,
         }
     }
 
     /// Charges the budget, or says which limit stopped the parser.
     pub(crate) fn finish(self, line: usize) -> Result<(), Error> {
-        if let Some(limit) = self.passed {
+        if let Some(limit) = self.exceeded {
             return Err(Error::Limit(line, limit));
         }
         self.budget.spend_memory(self.memory);
@@ -72,11 +72,11 @@ impl<'a> Tree<'a> {
 
     fn spend<E: serde::de::Error>(&mut self, bytes: usize) -> Result<(), E> {
         self.memory += bytes;
-        if self.memory > self.room.0 {
-            return Err(E::custom(self.passed.insert(self.room.1)));
+        if self.memory > self.allowance.0 {
+            return Err(E::custom(self.exceeded.insert(self.allowance.1)));
         }
-        if self.builds && self.memory > LARGE_BYTES && self.turn.is_none() {
-            self.turn = Some(LARGE.lock());
+        if self.builds && self.memory > LARGE_BYTES && self.large_lock.is_none() {
+            self.large_lock = Some(LARGE.lock());
         }
         Ok(())
     }
@@ -84,7 +84,7 @@ impl<'a> Tree<'a> {
     fn descend<E: serde::de::Error>(&mut self) -> Result<(), E> {
         self.depth += 1;
         if self.depth > self.budget.limits.depth {
-            return Err(E::custom(self.passed.insert(Limit::Depth(self.budget.limits.depth))));
+            return Err(E::custom(self.exceeded.insert(Limit::Depth(self.budget.limits.depth))));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Parses one YAML document, and puts the parser's errors into words that quote nothing.
+//! Parses one YAML document, and rewords the parser's errors so that they quote no input.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -17,11 +17,11 @@ use crate::{Budget, Error, Limit};
 const STACK_BYTES: usize = 6 << 20;
 /// Copying this much text counts as one value.
 const TEXT_PER_VALUE: usize = 64;
-/// The parser keeps what an anchor names beside the tree.
+/// Limits the parser's own copy of anchored values, which is not part of the tree.
 const MAX_ANCHORED_EVENTS: usize = 1_000_000;
 
-/// The parser's own limits, each with the one of ours that it stands for. They cover what it buffers
-/// or passes over, which the tree never sees.
+/// The parser's own limits, each with the [`Limit`] to report for it. They cover what the parser
+/// buffers or skips, which the tree never sees.
 struct Bounds {
     depth: usize,
     values: (usize, Limit),
@@ -69,11 +69,11 @@ impl Bounds {
         // The shortest documents have more values than bytes, as in `a:`.
         let allowed =
             text.len() + 2 + limits.aliased_values.saturating_sub(budget.aliased_values());
-        let (room, memory) = budget.room();
+        let (allowance, memory) = budget.allowance();
         let least = |one: (usize, Limit), other| std::cmp::min_by_key(one, other, |bound| bound.0);
         Self {
             depth: limits.depth,
-            values: least((allowed, aliases), (room / VALUE_BYTES, memory)),
+            values: least((allowed, aliases), (allowance / VALUE_BYTES, memory)),
             text: least(
                 (limits.bytes, Limit::Bytes(limits.bytes)),
                 (allowed * TEXT_PER_VALUE, aliases),
@@ -93,7 +93,7 @@ impl Bounds {
                 max_nodes: self.values.0,
                 max_total_scalar_bytes: self.text.0,
                 max_recorded_anchor_events: MAX_ANCHORED_EVENTS.min(4 * self.values.0),
-                // What these lead to is counted above.
+                // The limits above already bound the cost of these.
                 max_events: usize::MAX,
                 max_aliases: usize::MAX,
                 max_anchors: usize::MAX,
@@ -112,10 +112,10 @@ impl Bounds {
         }
         let line = error.location().and_then(|at| usize::try_from(at.line()).ok());
         let line = start + line.unwrap_or(1).saturating_sub(1);
-        let past = |limit| Error::Limit(start, limit);
+        let exceeded = |limit| Error::Limit(start, limit);
         let cause = match cause {
             Cause::Budget { breach, .. } => {
-                return past(match breach {
+                return exceeded(match breach {
                     BudgetBreach::Depth { .. } => Limit::Depth(self.depth),
                     BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
                         self.text.1
@@ -126,7 +126,7 @@ impl Bounds {
             Cause::ExternalMessage { source, .. } => match &**source {
                 ExternalMessageSource::Parser(scan) => match scan.kind() {
                     // The scanner reads ahead, and so meets a limit of its own first.
-                    ErrorKind::RecursionLimitExceeded => return past(Limit::Depth(self.depth)),
+                    ErrorKind::RecursionLimitExceeded => return exceeded(Limit::Depth(self.depth)),
                     ErrorKind::BomInsideDocument => return Error::Mark(line),
                     kind => kind.to_string(),
                 },
@@ -138,7 +138,7 @@ impl Bounds {
     }
 }
 
-/// The parser's own words for these errors may hold a value, and are addressed to programmers.
+/// Rewords an error, because the parser's message may quote a value and is meant for programmers.
 fn describe(cause: &Cause) -> String {
     match cause {
         Cause::Unexpected { expected, .. } => format!("expected {expected}"),

@@ -21,7 +21,7 @@ const MAX_COST: usize = 16 << 20;
 const VALUE_COST: usize = 64;
 /// The parser recurses once for each operator of a chain, which its nesting limit does not count.
 const PARSER_STACK_BYTES: usize = 64 << 20;
-/// Not an identifier, so no rule can call it.
+/// The name of the function that charges. It is not an identifier, so no rule can call it.
 const CHARGE: &str = "@charge";
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -134,15 +134,17 @@ fn meter(node: &mut IdedExpr, depth: usize) -> Result<(), RuleError> {
     }
     let descend = |child: &mut IdedExpr| meter(child, depth + 1);
     match &mut node.expr {
-        // A macro's accumulator holds only what was charged on its way in.
+        // Reading a macro's accumulator is free, because its content has been charged already.
         Expr::Ident(name) if name.starts_with('@') => {}
         Expr::Ident(_) => charge_for(node),
         Expr::Call(call) => {
             call.target.as_deref_mut().into_iter().chain(&mut call.args).try_for_each(descend)?;
         }
-        Expr::Comprehension(each) => {
-            [&mut each.iter_range, &mut each.loop_step].into_iter().try_for_each(descend)?;
-            charge_for(&mut each.iter_range);
+        Expr::Comprehension(comprehension) => {
+            [&mut comprehension.iter_range, &mut comprehension.loop_step]
+                .into_iter()
+                .try_for_each(descend)?;
+            charge_for(&mut comprehension.iter_range);
         }
         Expr::List(list) => list.elements.iter_mut().try_for_each(descend)?,
         Expr::Map(map) => {

@@ -1,4 +1,4 @@
-//! The order of a channel. Distance from the head decides; versions never do.
+//! Orders a channel's entries by their distance from the head, and never by version.
 
 use std::collections::{HashMap, HashSet};
 
@@ -28,11 +28,14 @@ pub(crate) fn chain(channel: &Channel) -> Result<Chain<'_>, OrderError> {
     let head = match channel.heads()[..] {
         [] => return Err(OrderError::NoHead),
         [head] => head,
-        ref heads => return Err(OrderError::SeveralHeads(list(heads.iter().map(|e| &*e.name)))),
+        ref heads => {
+            return Err(OrderError::SeveralHeads(list(heads.iter().map(|entry| &*entry.name))));
+        }
     };
     let skipped: HashSet<_> = channel.entries.iter().flat_map(|entry| &entry.skips).collect();
     let mut chain = Chain { entries: Vec::new(), distances: HashMap::new() };
-    let entries = std::iter::successors(Some(head), |e| channel.entry(e.replaces.as_ref()?));
+    let entries =
+        std::iter::successors(Some(head), |entry| channel.entry(entry.replaces.as_ref()?));
     for (distance, entry) in entries.enumerate() {
         if chain.distances.insert(&entry.name, distance).is_some() {
             return Err(OrderError::Cycle(entry.name.to_string()));

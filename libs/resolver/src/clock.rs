@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// A step gets at least this fraction of the time that is left, however many steps wait.
 const SMALLEST_SHARE: u32 = 16;
-/// The solver leaves this fraction of the limit to the Subscriptions that do not need it.
+/// This fraction of the limit is kept for the Subscriptions that do not need the SAT solver.
 const RESERVE: u32 = 10;
 
 #[derive(Debug)]
@@ -28,7 +28,7 @@ impl Clock {
         now + left / shares.clamp(2, SMALLEST_SHARE)
     }
 
-    /// The deadline of a step that is usually cheap. It may draw on the reserve.
+    /// The deadline of a step that is usually cheap. It may use the reserved time.
     pub(crate) fn small_share(&self) -> Instant {
         let now = Instant::now();
         now + self.end.saturating_duration_since(now) / SMALLEST_SHARE

@@ -8,14 +8,15 @@ use crate::clock::OutOfTime;
 use crate::problem::{NodeId, Problem};
 use crate::sat::{Rule, Rules, Sat, Scope};
 
-/// Paring costs a solve for each rule, and a message names only a dozen. So of a conflict with more
-/// rules than this, only those that decide who gives way are pared.
-const MAX_PARED: usize = 32;
+/// Minimizing costs one solve for each rule, and a message names only a dozen. So in a larger
+/// conflict only the goals and the waivable rules are minimized, since they decide what fails.
+const MAX_MINIMIZED: usize = 32;
 
-/// A conflict within `scope`, given that the node `chosen` is chosen, if there is one.
+/// Finds a conflict within `scope`, assuming that the node `chosen`, if any, is in the solution.
 ///
-/// No goal can be left out of it, and no rule that could be waived. Goals are pared first, the last
-/// first, so that a goal appears only if the other goals of the conflict can be met without it.
+/// Every goal and every waivable rule in the result is needed for the conflict. Goals are removed
+/// first, from the last, so a goal appears only if the conflict's other goals can be met without
+/// it.
 pub(crate) fn find(
     Scope { problem, goals, members, waived }: Scope<'_, '_>,
     chosen: Option<NodeId>,
@@ -27,9 +28,9 @@ pub(crate) fn find(
     let (goals, constraints): (Vec<Rule>, Vec<Rule>) =
         sat.switches.keys().partition(|rule| matches!(rule, Rule::Goal(_)));
 
-    let mut paring = Paring { sat, problem, chosen, deadline };
-    let Some(goals) = paring.pare(&constraints, &goals)? else { return Ok(None) };
-    let constraints = paring.pare(&goals, &constraints)?.unwrap_or_default();
+    let mut minimizer = Minimizer { sat, problem, chosen, deadline };
+    let Some(goals) = minimizer.minimize(&constraints, &goals)? else { return Ok(None) };
+    let constraints = minimizer.minimize(&goals, &constraints)?.unwrap_or_default();
     Ok(Some([goals, constraints].concat()))
 }
 
@@ -42,19 +43,19 @@ pub(crate) fn is_waivable(problem: &Problem<'_>, rule: Rule) -> bool {
     }
 }
 
-struct Paring<'p, 'a> {
+struct Minimizer<'p, 'a> {
     sat: Sat,
     problem: &'p Problem<'a>,
     chosen: Option<Lit>,
     deadline: Instant,
 }
 
-impl Paring<'_, '_> {
-    fn pare(&mut self, given: &[Rule], rules: &[Rule]) -> Result<Option<Vec<Rule>>, OutOfTime> {
+impl Minimizer<'_, '_> {
+    fn minimize(&mut self, given: &[Rule], rules: &[Rule]) -> Result<Option<Vec<Rule>>, OutOfTime> {
         let Some(mut kept) = self.core(given, rules)? else { return Ok(None) };
         for rule in kept.clone().into_iter().rev() {
             let decides = matches!(rule, Rule::Goal(_)) || is_waivable(self.problem, rule);
-            if kept.len() > MAX_PARED && !decides {
+            if kept.len() > MAX_MINIMIZED && !decides {
                 continue;
             }
             let rest: Vec<Rule> = kept.iter().copied().filter(|&other| other != rule).collect();
@@ -67,7 +68,7 @@ impl Paring<'_, '_> {
         Ok(Some(kept))
     }
 
-    /// The rules that the solver used to refute them, if it did.
+    /// If `given` and `rules` cannot hold together, those of `rules` that the solver's proof used.
     fn core(&mut self, given: &[Rule], rules: &[Rule]) -> Result<Option<Vec<Rule>>, OutOfTime> {
         // With the goals last, the solver draws the consequences of the constraints only once.
         let mut assumed = [given, rules].concat();

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use crate::problem::{NodeId, Problem};
 use crate::sets::Sets;
 
-/// Numbers the steps, each a new node and the CSV that it replaces, so that any one number's steps
-/// can be taken while the others are not. `kept` are the CSVs that stay.
+/// Gives each step a group number, so that each group can be installed without the others. A step
+/// is a new node and the CSV that it replaces. `kept` are the CSVs that stay.
 pub(crate) fn groups(
     problem: &Problem<'_>,
     steps: &[(NodeId, Option<NodeId>)],
@@ -18,7 +18,7 @@ pub(crate) fn groups(
         .flat_map(|(step, &(new, old))| old.into_iter().chain([new]).map(move |node| (node, step)))
         .collect();
 
-    // An API that passes from an old CSV to another operator's new one.
+    // Two steps belong together if an API moves from one's old CSV to the other's new CSV.
     let mut holders = HashMap::new();
     for (&node, &step) in &step_of {
         for group in &problem.nodes[node].groups {
@@ -30,12 +30,13 @@ pub(crate) fn groups(
         for &need in problem.nodes[*owner].needs() {
             let providers = problem.providers(need);
             let moving: Vec<usize> =
-                providers.iter().filter_map(|p| step_of.get(p)).copied().collect();
+                providers.iter().filter_map(|provider| step_of.get(provider)).copied().collect();
             let met_before_and_after = |&step: &usize| {
                 let (new, old) = steps[step];
                 providers.contains(&new) && old.is_some_and(|old| providers.contains(&old))
             };
-            if providers.iter().any(|p| kept.contains(p)) || moving.iter().any(met_before_and_after)
+            if providers.iter().any(|provider| kept.contains(provider))
+                || moving.iter().any(met_before_and_after)
             {
                 continue;
             }

@@ -1,4 +1,4 @@
-//! Says why an installed Subscription has nowhere to go.
+//! Explains why an installed Subscription has no upgrade.
 
 use towline_catalog::{Bundle, Package};
 
@@ -6,7 +6,7 @@ use crate::text::list;
 use crate::{DeadEnd, DeadEndKind, HopLimits, Installed, Upgrades, VersionLimit};
 
 /// An installed CSV, and the upgrades of its Subscription.
-pub(crate) struct Position<'p, 'a> {
+pub(crate) struct DeadEndCheck<'p, 'a> {
     pub(crate) csv: &'a Installed,
     pub(crate) package: &'a Package,
     /// The channel that the Subscription names.
@@ -15,8 +15,8 @@ pub(crate) struct Position<'p, 'a> {
     pub(crate) limits: &'p HopLimits<'a>,
 }
 
-impl Position<'_, '_> {
-    /// `None` if an upgrade is on offer, or if the CSV is simply the latest there is.
+impl DeadEndCheck<'_, '_> {
+    /// Returns `None` if an upgrade is available, or if the CSV is the latest one.
     pub(crate) fn dead_end(&self) -> Option<DeadEnd> {
         let Installed { name, version, .. } = self.csv;
         let successors = self.upgrades.successors(name, version.as_ref());
@@ -57,7 +57,7 @@ impl Position<'_, '_> {
         )
     }
 
-    /// `None` if every channel is malformed, which has its own message.
+    /// Returns `None` if every channel is malformed, which is reported elsewhere.
     fn no_upgrade_path(&self) -> Option<String> {
         let (name, head) = (&self.csv.name, self.upgrades.heads().next()?);
         let switch = match self.other_channels() {

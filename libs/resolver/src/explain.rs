@@ -1,4 +1,4 @@
-//! Puts conflicts into words: what is asked, what stands against it, and what to do.
+//! Writes the message for a conflict: what is asked, what prevents it, and what to do.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
@@ -19,12 +19,12 @@ pub(crate) struct Conflict<'p, 'a> {
     problem: &'p Problem<'a>,
     goals: &'p [Goal<'a>],
     rules: &'p [Rule],
-    /// The nodes that the rules offer as candidates. No other is worth naming.
+    /// The nodes that the rules offer as candidates. The message names no others.
     involved: BTreeSet<NodeId>,
 }
 
 impl<'p, 'a> Conflict<'p, 'a> {
-    /// `assumed` is a node that was taken for granted.
+    /// `assumed` is a node that the solver was told to include in the solution.
     pub(crate) fn new(
         problem: &'p Problem<'a>,
         goals: &'p [Goal<'a>],
@@ -110,39 +110,39 @@ impl<'p, 'a> Conflict<'p, 'a> {
     }
 
     /// The most specific remedy that the rules allow.
-    fn mend(&self) -> String {
+    fn remedy(&self) -> String {
         let Problem { nodes, needs, request, .. } = self.problem;
         let mut subscriptions = Vec::new();
-        let mut mends = Vec::new();
+        let mut remedies = Vec::new();
         for rule in self.rules {
             match *rule {
                 Rule::Goal(id) => match self.goals[id].subscription {
                     Some(owner) => subscriptions.push(owner.name.as_str()),
                     None if request.installed[id].incoming => {}
-                    None => mends.push(format!(
+                    None => remedies.push(format!(
                         "delete ClusterServiceVersion {} if it is left over",
                         nodes[id].name
                     )),
                 },
                 Rule::Need(id) if needs[id].offers.is_empty() => {
-                    mends.push("add a catalog that offers what is required".to_owned());
+                    remedies.push("add a catalog that offers what is required".to_owned());
                 }
                 Rule::Ban(Ban::Limit(id)) => {
-                    mends.push(format!("change {}", request.limits[id].source));
+                    remedies.push(format!("change {}", request.limits[id].source));
                 }
                 _ => {}
             }
         }
         if subscriptions.len() > 1 {
             let names = list(subscriptions);
-            mends.push(format!("delete or move one of the Subscriptions {names}"));
+            remedies.push(format!("delete or move one of the Subscriptions {names}"));
         }
-        mends.dedup();
-        mends.truncate(MAX_NAMES);
-        if mends.is_empty() {
-            mends.push("choose another channel or catalog".to_owned());
+        remedies.dedup();
+        remedies.truncate(MAX_NAMES);
+        if remedies.is_empty() {
+            remedies.push("choose another channel or catalog".to_owned());
         }
-        mends.join(", or ")
+        remedies.join(", or ")
     }
 }
 
@@ -153,7 +153,7 @@ impl fmt::Display for Conflict<'_, '_> {
         if !rest.is_empty() {
             clauses.push(format!("and {} more", rest.len()));
         }
-        write!(f, "{}. To mend it, {}.", clauses.join("; "), self.mend())
+        write!(f, "{}. To mend it, {}.", clauses.join("; "), self.remedy())
     }
 }
 

@@ -9,7 +9,7 @@ use towline_catalog::{Bundle, Version, property};
 
 use crate::{Upgrades, VersionLimit};
 
-/// The limits on one package, as they bind the upgrades of one installed CSV.
+/// The limits on one package, as they apply to the upgrades of one installed CSV.
 pub struct HopLimits<'a> {
     /// Each limit, with the names of the bundles from which its range can be reached.
     limits: Vec<(&'a VersionLimit, HashSet<&'a str>)>,
@@ -26,17 +26,17 @@ impl<'a> HopLimits<'a> {
             !is_deprecated(bundle)
                 && !limits.iter().any(|limit| limit.bans(bundle.version.as_ref()))
         };
-        let with_approach = |&limit: &&'a VersionLimit| {
+        let with_path = |&limit: &&'a VersionLimit| {
             if limit.allows(installed) {
                 return (limit, HashSet::new());
             }
-            let approach = upgrades.leading_to(
+            let path_to_range = upgrades.leading_to(
                 |bundle| limit.admits(bundle.version.as_ref()),
                 |bundle| limit.admits_on_the_way(bundle.version.as_ref()) && is_usable(bundle),
             );
-            (limit, approach.into_iter().collect())
+            (limit, path_to_range.into_iter().collect())
         };
-        Self { limits: limits.iter().map(with_approach).collect() }
+        Self { limits: limits.iter().map(with_path).collect() }
     }
 
     /// Whether an upgrade may choose this bundle.
@@ -46,8 +46,8 @@ impl<'a> HopLimits<'a> {
 
     /// The position of the first limit that rules the bundle out.
     pub(crate) fn refusal(&self, bundle: &Bundle) -> Option<usize> {
-        self.limits.iter().position(|(limit, approach)| {
-            !limit.admits(bundle.version.as_ref()) && !approach.contains(&*bundle.name)
+        self.limits.iter().position(|(limit, path_to_range)| {
+            !limit.admits(bundle.version.as_ref()) && !path_to_range.contains(&*bundle.name)
         })
     }
 
@@ -58,8 +58,9 @@ impl<'a> HopLimits<'a> {
         installed: Option<&Version>,
         successors: &[&Bundle],
     ) -> Option<&'a VersionLimit> {
-        let found = self.limits.iter().find(|(limit, approach)| {
-            !limit.allows(installed) && !successors.iter().any(|hop| approach.contains(&*hop.name))
+        let found = self.limits.iter().find(|(limit, path_to_range)| {
+            !limit.allows(installed)
+                && !successors.iter().any(|hop| path_to_range.contains(&*hop.name))
         });
         found.map(|(limit, _)| *limit)
     }

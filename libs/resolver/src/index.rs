@@ -27,7 +27,7 @@ pub struct Index {
     graph: Arc<Graph>,
     providers: HashMap<Gvk, Vec<Position>>,
     labelled: HashMap<Label, Vec<Position>>,
-    /// For each package, see [`Index::by_version`].
+    /// Caches [`Index::by_version`] for each package.
     by_version: Vec<OnceLock<Vec<usize>>>,
     scans: Mutex<Scans>,
 }
@@ -95,7 +95,7 @@ impl Index {
     }
 
     /// The position of a package in the graph.
-    pub(crate) fn place_of(&self, package: &str) -> Option<usize> {
+    pub(crate) fn position_of(&self, package: &str) -> Option<usize> {
         self.graph.packages().binary_search_by(|other| (*other.name).cmp(package)).ok()
     }
 
@@ -118,7 +118,7 @@ impl Index {
                 Some(self.labelled.get(label).cloned().unwrap_or_default())
             }
             Requirement::Package(name, range) => {
-                let Some(place) = self.place_of(name) else { return Some(Vec::new()) };
+                let Some(place) = self.position_of(name) else { return Some(Vec::new()) };
                 let (package, sorted) = (&self.graph.packages()[place], self.by_version(place));
                 let spans = range.spans(sorted, |&at| package.bundles[at].version.as_ref());
                 let inside = spans.into_iter().flat_map(|span| &sorted[span]);
@@ -150,7 +150,7 @@ fn bundles(graph: &Graph) -> impl Iterator<Item = (Position, &Bundle)> {
     })
 }
 
-/// By its value, the bundles that have a property of this kind, in order. Each text is read once.
+/// Maps each value of a property type to the bundles that have it. Equal texts are parsed once.
 fn holders<K: DeserializeOwned + Eq + Hash>(
     graph: &Graph,
     kind: &str,

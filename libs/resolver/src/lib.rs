@@ -1,4 +1,4 @@
-//! Chooses the bundles that a namespace's Subscriptions install next. Values in, values out.
+//! Chooses the bundles that a namespace's Subscriptions install next. It does no I/O.
 //!
 //! ```text
 //! Request ─▶ problem: candidates in OLM's order of preference, expanded only when reached
@@ -7,13 +7,13 @@
 //! ```
 //!
 //! Where OLM finds a solution, this is one that OLM could give: OLM takes Subscriptions in random
-//! order, and we take the installed ones first, then by name. Where OLM fails a whole namespace,
-//! we set aside the Subscriptions of each conflict, leave their CSVs as they are, and solve again
-//! for the rest. The same goes for a Subscription that takes the solver too long. Where OLM would
-//! upgrade in a circle, the path ends: see [`Upgrades`].
+//! order, and we take the installed ones first, then by name. Where OLM fails a whole namespace, we
+//! exclude the Subscriptions of each conflict, leave their CSVs as they are, and solve again for
+//! the rest. The same goes for a Subscription that takes the solver too long. Where OLM would
+//! upgrade in a cycle, the path ends: see [`Upgrades`].
 //!
-//! An unreadable catalog is taken to offer whatever is asked of it, at its place in the order of
-//! preference. A Subscription fails on its account only if the search picks that offer.
+//! An unreadable catalog is assumed to offer whatever is asked of it, at its position in the order
+//! of preference. A Subscription fails because of it only if the search picks that offer.
 
 mod cel_rule;
 mod channel;

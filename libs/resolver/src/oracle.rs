@@ -16,13 +16,13 @@ const PACKAGES: usize = 4;
 const APIS: usize = 4;
 
 #[derive(Debug, Clone)]
-enum Wish {
+enum Need {
     Api(usize),
     /// A package, and its lowest and highest major version.
     Package(usize, usize, usize),
-    All(Vec<Wish>),
-    Any(Vec<Wish>),
-    Not(Vec<Wish>),
+    All(Vec<Need>),
+    Any(Vec<Need>),
+    Not(Vec<Need>),
 }
 
 #[derive(Debug, Clone)]
@@ -32,23 +32,23 @@ struct Item {
     package: usize,
     version: usize,
     apis: Vec<usize>,
-    wishes: Vec<Wish>,
+    needs: Vec<Need>,
     deprecated: bool,
     /// Its skip range covers every earlier version.
-    leaps: bool,
+    skips_earlier: bool,
 }
 
 #[derive(Debug)]
-struct World {
+struct Scenario {
     items: Vec<Item>,
     priorities: [i64; 2],
     /// The package and the catalog of each Subscription.
     subscriptions: Vec<(usize, usize)>,
     /// A package, and the highest version allowed.
-    ceiling: Option<(usize, usize)>,
+    max_version: Option<(usize, usize)>,
 }
 
-impl Wish {
+impl Need {
     fn random(rng: &mut fastrand::Rng, depth: usize) -> Self {
         let parts =
             |rng: &mut fastrand::Rng| (0..2).map(|_| Self::random(rng, depth + 1)).collect();
@@ -105,19 +105,19 @@ impl Item {
         for api in &self.apis {
             bundle.provides(&format!("g/v1/K{api}"));
         }
-        for wish in &self.wishes {
-            bundle.property(property::CONSTRAINT, &wish.constraint());
+        for need in &self.needs {
+            bundle.property(property::CONSTRAINT, &need.constraint());
         }
         if self.deprecated {
             bundle.property(property::DEPRECATED, &json!({}));
         }
-        if self.leaps {
+        if self.skips_earlier {
             bundle.skip_range(&format!("<{}.0.0", self.version));
         }
     }
 }
 
-impl World {
+impl Scenario {
     fn random(seed: u64) -> Self {
         let rng = &mut fastrand::Rng::with_seed(seed);
         let mut items = Vec::new();
@@ -134,9 +134,9 @@ impl World {
                         apis: (0..APIS)
                             .filter(|&api| rng.u8(..10) < [1, 7][usize::from(api == package)])
                             .collect(),
-                        wishes: (0..rng.usize(..=2)).map(|_| Wish::random(rng, 0)).collect(),
+                        needs: (0..rng.usize(..=2)).map(|_| Need::random(rng, 0)).collect(),
                         deprecated: rng.u8(..15) == 0,
-                        leaps: rng.u8(..4) == 0,
+                        skips_earlier: rng.u8(..4) == 0,
                     });
                 }
             }
@@ -147,8 +147,8 @@ impl World {
                 subscriptions.push((package, home));
             }
         }
-        let ceiling = (rng.u8(..4) == 0).then(|| (rng.usize(..PACKAGES), rng.usize(1..=2)));
-        Self { items, priorities: [rng.i64(0..2), rng.i64(0..2)], subscriptions, ceiling }
+        let max_version = (rng.u8(..4) == 0).then(|| (rng.usize(..PACKAGES), rng.usize(1..=2)));
+        Self { items, priorities: [rng.i64(0..2), rng.i64(0..2)], subscriptions, max_version }
     }
 
     fn request(&self) -> Request {
@@ -185,7 +185,7 @@ impl World {
             installed: (graph(None).packages().iter())
                 .map(|package| Installed::from_bundle(&package.name, &package.bundles[0]))
                 .collect(),
-            limits: self.ceiling.map(limit).into_iter().collect(),
+            limits: self.max_version.map(limit).into_iter().collect(),
             ..Request::default()
         }
     }
@@ -208,14 +208,16 @@ impl World {
 
     /// The first choices: CSVs without a Subscription, installed Subscriptions, then the rest.
     fn goals(&self, subscriptions: &[(usize, usize)]) -> Vec<Vec<usize>> {
-        let unclaimed = (0..PACKAGES).filter(|&p| subscriptions.iter().all(|each| each.0 != p));
+        let unclaimed = (0..PACKAGES)
+            .filter(|&package| subscriptions.iter().all(|subscription| subscription.0 != package));
         let mut goals: Vec<_> =
-            unclaimed.filter_map(|p| self.installed(p)).map(|i| vec![i]).collect();
+            unclaimed.filter_map(|package| self.installed(package)).map(|i| vec![i]).collect();
         let mut subscriptions = subscriptions.to_vec();
         subscriptions.sort_by_key(|&(package, _)| self.installed(package).is_none());
         for (package, catalog) in subscriptions {
             let installed = self.installed(package);
-            let follows = |item: &Item| item.version == 2 || (item.version > 2 && item.leaps);
+            let follows =
+                |item: &Item| item.version == 2 || (item.version > 2 && item.skips_earlier);
             let mut candidates = self.ranked(None, |item| {
                 (item.package, item.catalog) == (package, Some(catalog))
                     && (installed.is_none() || follows(item))
@@ -228,14 +230,15 @@ impl World {
 
     fn is_sound(&self, set: &[usize]) -> bool {
         let items = || set.iter().map(|&index| &self.items[index]);
-        let above =
-            |item: &Item| self.ceiling.is_some_and(|(p, v)| item.package == p && item.version > v);
+        let above = |item: &Item| {
+            self.max_version.is_some_and(|(package, v)| item.package == package && item.version > v)
+        };
         (0..APIS).all(|api| items().filter(|item| item.apis.contains(&api)).count() <= 1)
             && items().all(|item| item.catalog.is_none() || !(item.deprecated || above(item)))
-            && items().flat_map(|item| &item.wishes).all(|wish| items().any(|i| wish.met_by(i)))
+            && items().flat_map(|item| &item.needs).all(|need| items().any(|i| need.met_by(i)))
     }
 
-    /// Every sound set with at most one item of each package.
+    /// Every consistent set with at most one item of each package.
     fn sound_sets(&self) -> Vec<Vec<usize>> {
         let mut sets = vec![Vec::new()];
         for package in 0..PACKAGES {
@@ -266,7 +269,9 @@ impl World {
             sets.retain(|set| set.contains(&pick));
             chosen.insert(pick);
             let item = &self.items[pick];
-            queue.extend(item.wishes.iter().map(|w| self.ranked(item.catalog, |i| w.met_by(i))));
+            queue.extend(
+                item.needs.iter().map(|need| self.ranked(item.catalog, |i| need.met_by(i))),
+            );
         }
         chosen.retain(|&item| self.items[item].catalog.is_some());
         Some(chosen)
@@ -277,21 +282,21 @@ impl World {
 fn agrees_with_brute_force_on_random_catalogs() {
     let (mut solvable, mut partial, mut split) = (0, 0, 0);
     for seed in 0..2000 {
-        let world = World::random(seed);
-        let resolution = resolve(&world.request());
-        let item = |each: &crate::Selection| {
-            let catalog = each.catalog.name.parse().ok();
-            world
+        let scenario = Scenario::random(seed);
+        let resolution = resolve(&scenario.request());
+        let item = |selection: &crate::Selection| {
+            let catalog = selection.catalog.name.parse().ok();
+            scenario
                 .items
                 .iter()
-                .position(|i| i.catalog == catalog && i.name() == *each.bundle.name)
+                .position(|i| i.catalog == catalog && i.name() == *selection.bundle.name)
                 .unwrap()
         };
         let answer: BTreeSet<usize> = resolution.install.iter().map(item).collect();
-        let context = || format!("seed {seed}: {world:#?}\n{resolution:#?}");
-        let sound = world.sound_sets();
+        let context = || format!("seed {seed}: {scenario:#?}\n{resolution:#?}");
+        let sound = scenario.sound_sets();
 
-        if let Some(expected) = world.solve(&sound, &world.subscriptions) {
+        if let Some(expected) = scenario.solve(&sound, &scenario.subscriptions) {
             assert_eq!(answer, expected, "{}", context());
             assert!(
                 resolution.failed.is_empty() && resolution.warnings.is_empty(),
@@ -303,22 +308,30 @@ fn agrees_with_brute_force_on_random_catalogs() {
             assert!(resolution.failed.len() + resolution.warnings.len() > 0, "{}", context());
             if resolution.warnings.is_empty() {
                 // The others get what they would get if the failed Subscriptions did not exist.
-                let mut rest = world.subscriptions.clone();
+                let mut rest = scenario.subscriptions.clone();
                 rest.retain(|(package, _)| !resolution.failed.contains_key(&format!("p{package}")));
-                assert_eq!(Some(&answer), world.solve(&sound, &rest).as_ref(), "{}", context());
+                assert_eq!(Some(&answer), scenario.solve(&sound, &rest).as_ref(), "{}", context());
                 partial += usize::from(!answer.is_empty());
             }
         }
 
-        // From a sound namespace, each group of the answer leads to a sound one on its own.
-        let before: Vec<usize> = (0..PACKAGES).filter_map(|p| world.installed(p)).collect();
-        let groups: BTreeSet<usize> = resolution.install.iter().map(|each| each.group).collect();
-        for group in groups.iter().filter(|_| world.is_sound(&before)) {
-            let mut after: Vec<usize> =
-                resolution.install.iter().filter(|each| each.group == *group).map(item).collect();
-            let moved: Vec<usize> = after.iter().map(|&new| world.items[new].package).collect();
-            after.extend(before.iter().filter(|&&old| !moved.contains(&world.items[old].package)));
-            assert!(world.is_sound(&after), "group {group}, {}", context());
+        // If the namespace is consistent, installing any one group alone keeps it consistent.
+        let before: Vec<usize> =
+            (0..PACKAGES).filter_map(|package| scenario.installed(package)).collect();
+        let groups: BTreeSet<usize> =
+            resolution.install.iter().map(|selection| selection.group).collect();
+        for group in groups.iter().filter(|_| scenario.is_sound(&before)) {
+            let mut after: Vec<usize> = resolution
+                .install
+                .iter()
+                .filter(|selection| selection.group == *group)
+                .map(item)
+                .collect();
+            let moved: Vec<usize> = after.iter().map(|&new| scenario.items[new].package).collect();
+            after.extend(
+                before.iter().filter(|&&old| !moved.contains(&scenario.items[old].package)),
+            );
+            assert!(scenario.is_sound(&after), "group {group}, {}", context());
             split += usize::from(groups.len() > 1);
         }
     }

@@ -22,7 +22,7 @@ pub(crate) type NodeId = usize;
 pub(crate) type NeedId = usize;
 pub(crate) type GroupId = usize;
 
-/// Something that a solution may hold. As in OLM, a bundle is one node for each channel it is in.
+/// A CSV or bundle that a solution may hold. As in OLM, a bundle is one node for each of its channels.
 pub(crate) struct Node<'a> {
     pub(crate) name: &'a str,
     pub(crate) origin: Origin<'a>,
@@ -39,7 +39,7 @@ pub(crate) struct Node<'a> {
 pub(crate) enum Origin<'a> {
     Installed,
     Listed(Listing<'a>),
-    /// Whatever this unread catalog might offer.
+    /// A placeholder for any bundle of the catalog at this index, which has not been read.
     Unread(usize),
 }
 
@@ -67,7 +67,7 @@ pub(crate) enum Group {
     Succession(NodeId),
 }
 
-/// An installed CSV, or a package of a catalog.
+/// Who states a requirement: an installed CSV by name, or a package with its catalog's index.
 type Owner<'a> = (Option<usize>, &'a str);
 
 pub(crate) struct Problem<'a> {
@@ -92,15 +92,15 @@ struct Cache<'a> {
     orders: HashMap<(usize, &'a str, &'a str), Rc<Order<'a>>>,
     requirements: HashMap<&'a Property, Rc<Requirement>>,
     need_ids: HashMap<(Owner<'a>, &'a Property), NeedId>,
-    /// By catalog and the place of a package in it.
+    /// The key is a catalog's index and a package's position in that catalog.
     version_lists: HashMap<(usize, usize), ListId>,
     match_lists: HashMap<(usize, &'a Property), ListId>,
 }
 
-/// A channel's candidates. Without a sound order they are all its entries, and `fault` says why.
+/// A channel's candidates in order. If it is malformed they are all its entries, and `fault` says why.
 pub(crate) struct Order<'a> {
     pub(crate) entries: Vec<&'a Entry>,
-    /// By name, the place of each in `entries`.
+    /// Maps each entry's name to its position in `entries`.
     places: HashMap<&'a str, usize>,
     pub(crate) fault: Option<String>,
 }
@@ -199,7 +199,7 @@ impl<'a> Problem<'a> {
 
     pub(crate) fn join(&mut self, node: NodeId, group: Group) {
         let group = self.group(group);
-        self.enrol(node, group);
+        self.add_to_group(node, group);
     }
 
     fn add(&mut self, name: &'a str, origin: Origin<'a>, facts: Facts<'a>) -> NodeId {
@@ -217,7 +217,7 @@ impl<'a> Problem<'a> {
                 group
             });
             if let Some(group) = group {
-                self.enrol(id, group);
+                self.add_to_group(id, group);
             }
         }
         id
@@ -230,7 +230,7 @@ impl<'a> Problem<'a> {
         })
     }
 
-    fn enrol(&mut self, node: NodeId, group: GroupId) {
+    fn add_to_group(&mut self, node: NodeId, group: GroupId) {
         if !self.nodes[node].groups.contains(&group) {
             self.nodes[node].groups.push(group);
             self.groups[group].1.push(node);

@@ -1,4 +1,4 @@
-//! What the resolver is asked.
+//! The input of a resolution.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct Request {
     pub subscriptions: Vec<Subscription>,
     /// Its CSVs, without copies.
     pub installed: Vec<Installed>,
-    /// Every limit on a package must hold. They bind new bundles only, dependencies included.
+    /// Every limit on a package must hold. They apply to new bundles only, dependencies included.
     pub limits: Vec<VersionLimit>,
     /// Defaults to [`TIME_LIMIT`].
     pub time_limit: Option<Duration>,
@@ -42,7 +42,7 @@ pub struct CatalogName {
 pub struct Catalog {
     /// How Subscriptions refer to it.
     pub name: CatalogName,
-    /// Dependencies come from the highest.
+    /// Dependencies come from the catalog with the highest priority.
     pub priority: i64,
     /// What is known of it.
     pub content: Content,
@@ -59,7 +59,7 @@ pub enum Content {
     Unreadable(String),
 }
 
-/// A wish for a package.
+/// A Subscription, as resolution sees it.
 #[derive(Debug, Clone, Default)]
 pub struct Subscription {
     /// Unique in the request.
@@ -74,7 +74,7 @@ pub struct Subscription {
     pub starting_csv: Option<String>,
     /// The name of its CSV. It counts only if [`Request::installed`] has it.
     pub installed_csv: Option<String>,
-    /// It takes no step now. Its CSV stays, and without one, whatever needs its package waits.
+    /// Nothing is chosen for it now. Its CSV stays. If it has none, whatever needs its package waits.
     pub paused: bool,
 }
 
@@ -147,13 +147,13 @@ impl Installed {
 }
 
 impl VersionLimit {
-    /// Whether the limit lets this version in. It refuses a bundle that has no version.
+    /// Whether the limit permits this version. It refuses a bundle that has no version.
     pub fn admits(&self, version: Option<&Version>) -> bool {
         version.is_some() && self.allows(version) && !self.bans(version)
     }
 
-    /// Whether the limit lets this version in, or may let an upgrade pass it on the way to the
-    /// allowed range. [`HopLimits`](crate::HopLimits) knows whether it does lead there.
+    /// Whether the limit permits this version, or may permit it as a hop towards the allowed range.
+    /// [`HopLimits`](crate::HopLimits) knows whether the hop really leads there.
     pub fn admits_on_the_way(&self, version: Option<&Version>) -> bool {
         let allowed = self.allowed.as_ref().zip(version);
         let is_below = allowed.is_some_and(|(range, version)| range.starts_above(version));

@@ -1,4 +1,4 @@
-//! What the resolver answers.
+//! The result of a resolution.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,9 @@ pub struct Resolution {
     pub install: Vec<Selection>,
     /// The Subscriptions that cannot be served, by name. Their CSVs stay as they are.
     pub failed: BTreeMap<String, Failure>,
-    /// The Subscriptions that stay although their channel goes on, by name.
+    /// The Subscriptions that do not upgrade although their channel has an upgrade, by name.
     pub held: BTreeMap<String, Held>,
-    /// The installed Subscriptions that have nowhere to go, by name. None of them is also held.
+    /// The installed Subscriptions that have no upgrade path, by name. None of them is also held.
     pub dead_ends: BTreeMap<String, DeadEnd>,
     /// What is wrong among the installed CSVs, and was left alone.
     pub warnings: Vec<String>,
@@ -49,7 +49,7 @@ pub struct Selection {
 pub struct Failure {
     /// The kind of failure.
     pub cause: Cause,
-    /// The conflict, the objects in it and the mend. Equal requests give equal text.
+    /// Names the conflict, its objects and the remedy. Equal requests give equal text.
     pub message: String,
 }
 
@@ -67,7 +67,7 @@ pub enum Cause {
     CatalogLoading,
     /// It needs something that is still being installed.
     Waiting,
-    /// The answer depends on a channel or a requirement that makes no sense.
+    /// The answer depends on an invalid channel or requirement.
     Malformed,
     /// The search for its bundles took more than its share of the time limit.
     TimeLimit,
@@ -80,7 +80,7 @@ pub struct Held {
     pub bundle: Text,
     /// What holds it.
     pub by: HeldBy,
-    /// The same in words, with the mend.
+    /// Explains it to the user, with the remedy.
     pub message: String,
 }
 
@@ -99,16 +99,16 @@ pub enum HeldBy {
 pub struct DeadEnd {
     /// The kind of dead end.
     pub kind: DeadEndKind,
-    /// The same in words, with the mend.
+    /// Explains it to the user, with the remedy.
     pub message: String,
 }
 
 /// The kinds of [`DeadEnd`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DeadEndKind {
-    /// Nothing in its channel leads on from the installed CSV, which is not the head.
+    /// Nothing in its channel upgrades the installed CSV, which is not the head.
     NoUpgradePath,
-    /// It is at its channel's head, and another channel goes on from there. This is only advice.
+    /// It is at its channel's head, and another channel has an upgrade. This is only advice.
     ChannelEnded,
     /// An allowed range does not hold the installed version, and no path of upgrades reaches it.
     OutOfRange,

@@ -1,4 +1,4 @@
-//! Some goals, and all that they can reach, as clauses for the SAT solver.
+//! Encodes some goals, and every node that they can reach, as clauses for the SAT solver.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -22,7 +22,8 @@ pub(crate) enum Rule {
     Ban(Ban),
     /// A group has at most one member, counting all its installed members as one.
     Exclusive(GroupId),
-    /// A group has at most one installed member. Apart, because a namespace may already break it.
+    /// A group has at most one installed member. It is separate because a namespace may break it
+    /// already.
     ExclusiveInstalled(GroupId),
 }
 
@@ -35,12 +36,12 @@ pub(crate) struct Scope<'s, 'a> {
     pub(crate) waived: &'s HashSet<Rule>,
 }
 
-/// How the rules bind.
+/// Whether rules can be switched off after they are encoded.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rules {
     /// They always hold, so the solver draws their consequences once and for all.
     Fixed,
-    /// Each has a switch, so one solver answers for any subset of them.
+    /// Each has a literal that switches it on, so one solver answers for any subset of them.
     Switched,
 }
 
@@ -59,7 +60,7 @@ struct Encoder<'s, 'a> {
     reached: Vec<NodeId>,
     /// For each need, a literal that implies one of its providers.
     needs: HashMap<NeedId, Lit>,
-    /// The same for the halves of each list, their halves, and so on.
+    /// For each half of a list, each half of those and so on, a literal that implies one of its nodes.
     spans: HashMap<(ListId, Range<usize>), Lit>,
 }
 
@@ -95,7 +96,7 @@ impl Sat {
         held.map(|(&node, _)| node).collect()
     }
 
-    /// The assumptions that the solver has just used to refute them.
+    /// The assumptions that made the last solve unsatisfiable.
     pub(crate) fn core(&self) -> HashSet<batsat::Var> {
         self.solver.unsat_core().iter().map(Lit::var).collect()
     }
@@ -187,7 +188,7 @@ impl Encoder<'_, '_> {
         met
     }
 
-    /// Adds to `clause` the largest halves of `within` that make up its part of `wanted`.
+    /// Adds literals for `wanted` to `clause`, by halving `within` until each part lies inside it.
     fn cover(
         &mut self,
         list: ListId,
@@ -218,7 +219,7 @@ impl Encoder<'_, '_> {
         any
     }
 
-    /// The sequential encoding, linear in the members. Returns a literal that any member implies.
+    /// Uses the sequential encoding, whose size is linear. Returns a literal that any member implies.
     fn at_most_one(&mut self, rule: Rule, mut any: Option<Lit>, members: &[Lit]) -> Option<Lit> {
         for &member in members {
             any = Some(match any {

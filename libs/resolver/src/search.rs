@@ -1,9 +1,10 @@
-//! Makes the choices in OLM's order, and sets aside whoever cannot be served.
+//! Makes the choices in OLM's order, and excludes the Subscriptions that cannot be served.
 //!
-//! Each choice takes its first candidate that leaves a solution. A walk passes over a candidate only
-//! if it is sure to leave none, so if the walk gets through, its own result proves each choice right.
-//! The first walk only avoids direct clashes. Where a walk gets stuck, the SAT solver either finds a
-//! conflict among the goals concerned, or looks ahead for them in the next walk.
+//! Each choice takes its first candidate that leaves a solution. A walk is one attempt to make all
+//! the choices. It skips a candidate only if that is sure to leave no solution, so a walk that
+//! finishes has made every choice right. The first walk only avoids direct clashes. Where a walk
+//! gets stuck, the SAT solver either finds a conflict among the goals concerned, or guides them in
+//! the next walk.
 
 mod held;
 mod lookahead;
@@ -37,7 +38,7 @@ struct Search<'a> {
     waived: HashSet<Rule>,
     /// The Subscriptions that have no CSV and get none now, by package.
     absent: HashMap<&'a str, &'a str>,
-    /// What to say of a goal if it stays at its CSV.
+    /// The dead end to report for a goal if it stays at its CSV.
     dead_ends: HashMap<GoalId, DeadEnd>,
     resolution: Resolution,
 }
@@ -91,7 +92,7 @@ impl<'a> Search<'a> {
             let (candidates, owner) = (Rc::default(), Some(subscription));
             search.goals.push(Goal { candidates, subscription: owner, installed, active: true });
             if subscription.paused {
-                search.set_aside(id);
+                search.exclude(id);
                 continue;
             }
             match subscription::candidates(&mut search.problem, subscription, installed) {
@@ -105,23 +106,23 @@ impl<'a> Search<'a> {
         search
     }
 
-    /// Each round that does not finish sets a goal aside, waives a rule, joins two subproblems or
-    /// has more choices proven, so the loop ends.
+    /// The loop ends, because each round that does not finish excludes a goal, waives a rule, joins
+    /// two subproblems or makes the solver prove more choices.
     fn run(&mut self) -> Result<(), OutOfTime> {
         self.expand_installed()?;
         loop {
             let walk = self.walk()?;
             if !walk.stuck.is_empty() {
-                self.settle(&walk.stuck)?;
+                self.handle_stuck(&walk.stuck)?;
                 continue;
             }
-            if walk.doubts.is_empty() {
+            if walk.rejected.is_empty() {
                 self.resolution.install = self.selections(&walk);
                 self.explain_dead_ends(&walk);
                 self.explain_held(&walk);
                 return Ok(());
             }
-            for (choice, failure) in walk.doubts.into_values() {
+            for (choice, failure) in walk.rejected.into_values() {
                 match choice.first_need {
                     Some(need) if self.problem.keeps_csv(choice.goal) => {
                         self.waive(Rule::Need(need), failure.message);
@@ -132,8 +133,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Every answer depends on the needs of the installed CSVs, those that are replaced included.
-    /// So one whose rule is too slow to test whole catalogs with is tested on the namespace alone.
+    /// Works out the needs of all installed CSVs, since every answer depends on them. If a CSV's
+    /// CEL rule is too slow to test whole catalogs, it is tested only against the installed CSVs.
     fn expand_installed(&mut self) -> Result<(), OutOfTime> {
         for (id, csv) in self.problem.request.installed.iter().enumerate() {
             if self.problem.expand(id, Among::Everything, self.clock.share(2)).is_err() {
@@ -160,11 +161,14 @@ impl<'a> Search<'a> {
         let (kept, mut new): (Vec<NodeId>, Vec<NodeId>) =
             walk.chosen.keys().partition(|&&node| nodes[node].is_installed());
         new.sort_by_key(|&node| (nodes[node].name, node));
-        let steps: Vec<_> =
-            new.iter().map(|&node| (node, goals_of(node).find_map(|g| g.installed))).collect();
+        let steps: Vec<_> = new
+            .iter()
+            .map(|&node| (node, goals_of(node).find_map(|goal| goal.installed)))
+            .collect();
         let groups = coupling::groups(&self.problem, &steps, &kept);
 
-        let name = |goal: &Goal<'_>| goal.subscription.map(|each| each.name.clone());
+        let name =
+            |goal: &Goal<'_>| goal.subscription.map(|subscription| subscription.name.clone());
         let selections = steps.into_iter().zip(groups).filter_map(|((node, replaced), group)| {
             let Origin::Listed(listing) = nodes[node].origin else { return None };
             let subscriptions: Vec<String> = goals_of(node).filter_map(|goal| name(goal)).collect();
@@ -207,11 +211,13 @@ impl<'a> Search<'a> {
         self.active_goals().into_iter().filter(|&goal| !self.problem.keeps_csv(goal)).collect()
     }
 
-    fn set_aside(&mut self, id: GoalId) {
+    fn exclude(&mut self, id: GoalId) {
         self.goals[id].active = false;
         match (self.goals[id].installed, self.goals[id].subscription) {
             (Some(csv), _) => self.goals[csv].active = true,
-            (None, Some(each)) => drop(self.absent.entry(&each.package).or_insert(&each.name)),
+            (None, Some(subscription)) => {
+                self.absent.entry(&subscription.package).or_insert(&subscription.name);
+            }
             (None, None) => {}
         }
     }
@@ -221,7 +227,7 @@ impl<'a> Search<'a> {
         if !self.goals[goal].active {
             return;
         }
-        self.set_aside(goal);
+        self.exclude(goal);
         text::shorten(&mut failure.message, explain::MAX_MESSAGE_BYTES);
         if let Some(subscription) = self.goals[goal].subscription {
             self.resolution.failed.insert(subscription.name.clone(), failure);

@@ -2,7 +2,7 @@
 
 use towline_catalog::{Channel, Entry, Package};
 
-use crate::dead_end::Position;
+use crate::dead_end::DeadEndCheck;
 use crate::explain::unread;
 use crate::problem::{Ban, Group, Listing, NodeId, Problem};
 use crate::text::list;
@@ -12,7 +12,7 @@ use crate::{Cause, DeadEnd, Failure, HopLimits, Request, Subscription, Target, U
 pub(crate) struct Candidates {
     /// In order of preference. Staying at the installed CSV comes last.
     pub(crate) nodes: Vec<NodeId>,
-    /// What to say if it stays.
+    /// The dead end to report if the Subscription stays at its CSV.
     pub(crate) dead_end: Option<DeadEnd>,
 }
 
@@ -90,11 +90,12 @@ impl<'a> Source<'a> {
         let mut nodes = Vec::new();
         for &channel in &self.channels {
             let order = problem.order(catalog, package, channel);
-            let targets = order.entries.iter().filter_map(|e| Target::new(package, channel, e));
+            let targets =
+                order.entries.iter().filter_map(|entry| Target::new(package, channel, entry));
             for target in targets.filter(|target| target.covers(&csv.name, version)) {
                 let Target { entry, bundle, .. } = target;
                 if *entry.name == csv.name {
-                    // A skip range may cover its own bundle. Choosing that is staying.
+                    // A skip range may cover its own bundle, and choosing that means not upgrading.
                     nodes.push(installed);
                 } else if order.fault.is_some() || upgrades.leads(&csv.name, version, &target) {
                     let listing = Listing { catalog, package, channel, entry, bundle };
@@ -108,9 +109,9 @@ impl<'a> Source<'a> {
             }
         }
         nodes.push(installed);
-        let position =
-            Position { csv, package, channel: named, upgrades: &upgrades, limits: &limits };
-        Candidates { nodes, dead_end: position.dead_end() }
+        let check =
+            DeadEndCheck { csv, package, channel: named, upgrades: &upgrades, limits: &limits };
+        Candidates { nodes, dead_end: check.dead_end() }
     }
 }
 
@@ -133,11 +134,11 @@ fn package<'a>(
         let elsewhere = request.catalogs.iter().find(|catalog| {
             catalog.content.index().is_some_and(|index| index.graph().package(name).is_some())
         });
-        let mend = match elsewhere {
+        let remedy = match elsewhere {
             Some(other) => format!("Catalog {} has it: name that one instead.", other.name),
             None => "Correct the package's name, or name a catalog that has it.".to_owned(),
         };
-        let message = format!("catalog {source} has no package {name}. {mend}");
+        let message = format!("catalog {source} has no package {name}. {remedy}");
         Failure::new(Cause::Unsatisfiable, message)
     })?;
     Ok((catalog, package))

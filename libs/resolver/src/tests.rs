@@ -46,7 +46,7 @@ impl Request {
         let graph = self.catalogs[0].content.index().unwrap().graph();
         let bundle = graph.package(package).unwrap().bundle(&name).unwrap();
         self.installed.push(Installed::from_bundle(package, bundle));
-        for subscription in self.subscriptions.iter_mut().filter(|each| each.package == package) {
+        for subscription in self.subscriptions.iter_mut().filter(|other| other.package == package) {
             subscription.installed_csv = Some(name.clone());
         }
         self
@@ -64,7 +64,7 @@ impl Request {
 }
 
 fn names(resolution: &Resolution) -> Vec<&str> {
-    resolution.install.iter().map(|each| &*each.bundle.name).collect()
+    resolution.install.iter().map(|selection| &*selection.bundle.name).collect()
 }
 
 fn failed(resolution: &Resolution) -> Vec<&str> {

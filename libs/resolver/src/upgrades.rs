@@ -45,7 +45,9 @@ impl<'a> Upgrades<'a> {
         let (mut targets, mut distances) = (Vec::new(), HashMap::new());
         for channel in channels {
             let Ok(chain) = channel::chain(channel) else { continue };
-            targets.extend(chain.entries.iter().filter_map(|e| Target::new(package, channel, e)));
+            targets.extend(
+                chain.entries.iter().filter_map(|entry| Target::new(package, channel, entry)),
+            );
             distances.insert(&*channel.name, chain.distances);
         }
         let mut upgrades = Self { targets, distances, ranks: HashMap::new(), package };
@@ -86,8 +88,9 @@ impl<'a> Upgrades<'a> {
         self.targets.chunk_by(|a, b| a.channel.name == b.channel.name).filter_map(<[_]>::first)
     }
 
-    /// The names of the targets that are goals, and of the bundles from which a path leads to one
-    /// through passable bundles only. Goals must be passable. Each name follows those that lead to it.
+    /// The names of the targets that satisfy `is_goal`, and of the bundles from which a path of
+    /// passable bundles leads to one. Goals must be passable. Each name comes after those that lead
+    /// to it.
     pub(crate) fn leading_to(
         &self,
         is_goal: impl Fn(&Bundle) -> bool,
@@ -124,8 +127,8 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Finds predecessors by name and by span of versions, and forgets each bundle that it has entered.
-/// So a channel in which every skip range covers all earlier versions costs no more than a chain.
+/// Finds predecessors by name and by span of versions, and never visits a bundle twice. So a
+/// channel in which every skip range covers all earlier versions costs no more than a chain.
 struct BackwardSearch<'u, 'a> {
     upgrades: &'u Upgrades<'a>,
     /// The passable bundles, sorted by version.

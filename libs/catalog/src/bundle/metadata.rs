@@ -18,7 +18,7 @@ pub(crate) struct Metadata {
     pub(crate) properties: Option<Vec<Value>>,
 }
 
-/// The annotations that are of use here. None is empty.
+/// The annotations that Towline uses. An empty value is read as `None`.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Annotations {
@@ -68,7 +68,7 @@ impl Reader {
                     continue;
                 }
                 Ok(None) => continue,
-                // opm passes over these, and bundles that have one are published and installed.
+                // opm skips such a file, and published bundles rely on that.
                 Err(BundleError::Document {
                     cause: cause @ DocumentError::Syntax { .. }, ..
                 }) if !file.name().to_ascii_lowercase().starts_with("annotations.") => {
@@ -94,7 +94,7 @@ impl Reader {
         Ok(all)
     }
 
-    /// `None` if it has no key of metadata. Other tools keep files of any shape in this folder.
+    /// Returns `None` if the file has no metadata key, since other tools keep files in this folder too.
     fn metadata_file(
         &mut self,
         file: &File,
@@ -118,7 +118,7 @@ fn parse_metadata(file: &File) -> Result<Metadata, DocumentError> {
     Ok(Metadata::default())
 }
 
-/// Returns whether something was found in vain.
+/// Keeps `found` unless a value is kept already. Returns whether `found` was discarded.
 fn keep_first<T>(kept: &mut Option<T>, found: Option<T>) -> bool {
     let is_repeated = kept.is_some() && found.is_some();
     *kept = kept.take().or(found);

@@ -1,4 +1,4 @@
-//! What a file's name says about its part in a bundle.
+//! Recognises documents, backups and copies by their file names.
 
 const EXTENSIONS: [&str; 3] = [".yaml", ".yml", ".json"];
 /// What editors and patch tools append to a name.
@@ -23,7 +23,9 @@ pub(super) fn originals(name: &str) -> Vec<String> {
             name.char_indices().map(|(end, _)| &name[..end]).filter(|head| is_document(head));
         let backed_up = BACKUP_SUFFIXES.iter().filter_map(|suffix| name.strip_suffix(suffix));
         let autosaved = name.strip_prefix('#').and_then(|rest| rest.strip_suffix('#'));
-        let renamed = backed_up.clone().flat_map(|stem| EXTENSIONS.map(|it| format!("{stem}{it}")));
+        let renamed = backed_up
+            .clone()
+            .flat_map(|stem| EXTENSIONS.map(|extension| format!("{stem}{extension}")));
         let appended = documents.chain(backed_up).chain(autosaved).map(str::to_owned);
         return appended.chain(renamed).collect();
     };

@@ -76,7 +76,8 @@ fn a_copy_is_named_and_changes_no_object_of_another_file() {
             ];
             let folder =
                 from_files(files.map(|(name, text)| (name.into(), text.into())).into()).unwrap();
-            let names: Vec<_> = folder.manifests.iter().map(|it| it.file.as_str()).collect();
+            let names: Vec<_> =
+                folder.manifests.iter().map(|manifest| manifest.file.as_str()).collect();
             assert!(names.is_sorted() && names.contains(&"x.yaml"), "{names:?}");
             assert_eq!(names.contains(&copy), is_installed, "{copy}");
             assert!(folder.warnings[0].starts_with(copy), "{:?}", folder.warnings);

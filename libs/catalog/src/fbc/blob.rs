@@ -1,4 +1,4 @@
-//! Reads one blob of a file-based catalog, and moves its bulk to disk.
+//! Reads one blob of a file-based catalog, and moves its manifests and icons to disk.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,7 +7,7 @@ use towline_documents::Budget;
 
 use super::names::{check_length, is_image, is_schema_name};
 use crate::fields::{Borrowed, Fields};
-use crate::graph::Strings;
+use crate::graph::Interner;
 use crate::problem::{ItemError, shorten};
 use crate::property::{self, Gvk, PackageRequired, PackageVersion};
 use crate::snapshot::{StoredBundle, as_csv, min_kube_version};
@@ -21,7 +21,7 @@ const DEPRECATIONS: &str = "olm.deprecations";
 /// How many faults of one bundle are kept, and how much of each.
 const MAX_FAULTS: usize = 20;
 const MAX_FAULT_BYTES: usize = 512;
-/// Of one bundle's inline manifests together, as JSON. Aliases can make that far more than the blob.
+/// Limits one bundle's inline manifests as JSON. YAML aliases can make them far larger than the blob.
 const MAX_OBJECT_BYTES: usize = 64 << 20;
 
 pub(super) struct Located<T> {
@@ -48,7 +48,7 @@ pub(super) struct BundleBlob {
     pub(super) bundle: Bundle,
     pub(super) stored: StoredBundle,
     pub(super) release: String,
-    /// What is wrong with it. It still takes part in validation, so that one fault is reported once.
+    /// What is wrong with the bundle. It is kept anyway, so that its channels do not report it missing.
     pub(super) faults: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ pub(super) struct Deprecation {
 
 impl Blob {
     /// Roughly the memory that it takes.
-    pub(super) fn weight(&self) -> usize {
+    pub(super) fn memory_bytes(&self) -> usize {
         fn sum<'a>(texts: impl Iterator<Item = &'a Text>) -> usize {
             texts.map(|text| 32 + text.len()).sum()
         }
@@ -79,7 +79,7 @@ impl Blob {
                     + blob.faults.iter().map(String::len).sum::<usize>()
             }
             Self::Deprecations(entries) => {
-                sum(entries.iter().flat_map(|it| [&it.schema, &it.name, &it.message]))
+                sum(entries.iter().flat_map(|entry| [&entry.schema, &entry.name, &entry.message]))
             }
         }
     }
@@ -94,7 +94,7 @@ pub(super) fn read(
     fields: &Fields<'_>,
     spool: &Spool,
     budget: &Budget,
-    strings: &mut Strings,
+    interner: &mut Interner,
 ) -> Result<Blob, ItemError> {
     if let Some((one, other)) = fields.ambiguous_keys() {
         let message = format!("the keys {one:?} and {other:?} differ only in case: remove one");
@@ -105,7 +105,7 @@ pub(super) fn read(
         "" => Err("it has no \"schema\": add one, or list the file in .indexignore".into()),
         PACKAGE => package(fields, spool).map(Blob::Package),
         CHANNEL => Ok(Blob::Channel(channel(fields)?)),
-        BUNDLE => Ok(Blob::Bundle(Box::new(bundle(fields, spool, budget, strings)?))),
+        BUNDLE => Ok(Blob::Bundle(Box::new(bundle(fields, spool, budget, interner)?))),
         DEPRECATIONS => Ok(Blob::Deprecations(deprecations(fields)?)),
         _ => {
             let package: Text = fields.get("package")?;
@@ -153,7 +153,7 @@ fn package(fields: &Fields<'_>, spool: &Spool) -> Result<PackageBlob, ItemError>
 
 fn decode(fields: &Fields<'_>, key: &str) -> Result<Vec<u8>, String> {
     let Borrowed(text) = fields.get(key)?;
-    // YAML authors fold long values over lines, and opm passes over the breaks.
+    // YAML authors fold long values over lines, and opm ignores the line breaks.
     BASE64_STANDARD
         .decode(&*text)
         .or_else(|_| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")))
@@ -196,7 +196,7 @@ fn list<T>(
     numbered.map(|(n, item)| read(item).map_err(|cause| format!("{key}[{n}]: {cause}"))).collect()
 }
 
-/// The properties of a bundle, sorted by where they go.
+/// The properties of a bundle that need further handling once all are read.
 #[derive(Default)]
 struct Properties<'a> {
     objects: Vec<Vec<u8>>,
@@ -209,7 +209,7 @@ fn bundle(
     fields: &Fields<'_>,
     spool: &Spool,
     budget: &Budget,
-    strings: &mut Strings,
+    interner: &mut Interner,
 ) -> Result<BundleBlob, ItemError> {
     let package = name(fields, "package")?;
     let mut blob = BundleBlob::default();
@@ -217,7 +217,7 @@ fn bundle(
     blob.bundle.image = optional(fields, "image")?;
     let (mut found, in_memory) = (Properties::default(), Budget::new(property::LIMITS));
     for (n, property) in fields.get::<Vec<Fields<'_>>>("properties")?.iter().enumerate() {
-        if let Err(cause) = blob.take(property, budget, &in_memory, &mut found) {
+        if let Err(cause) = blob.add_property(property, budget, &in_memory, &mut found) {
             blob.fault(format!("properties[{n}]: {cause}"));
         }
         if found.object_bytes > MAX_OBJECT_BYTES {
@@ -229,7 +229,7 @@ fn bundle(
             break;
         }
     }
-    strings.share_properties(&mut blob.bundle.properties);
+    interner.intern_properties(&mut blob.bundle.properties);
     let related = list(fields, "relatedImages", |image| {
         Ok((image.get::<Text>("name")?, image.get::<Text>("image")?))
     })?;
@@ -272,7 +272,7 @@ impl BundleBlob {
     }
 
     /// Inline manifests are parsed within `budget`, and properties that stay in memory within `in_memory`.
-    fn take<'a>(
+    fn add_property<'a>(
         &mut self,
         property: &Fields<'a>,
         budget: &Budget,
@@ -310,7 +310,8 @@ impl BundleBlob {
             }
             _ => {
                 let text = |key| property.get::<Fields<'_>>("value")?.get::<String>(key);
-                // Known types are spelled anew, so that no reader need match keys whatever their case.
+                // Known types are rewritten with their usual keys, so later readers can match case
+                // exactly.
                 let value = match &*kind {
                     property::PACKAGE => json!(found.packages.push_mut(PackageVersion {
                         package_name: text("packageName")?,

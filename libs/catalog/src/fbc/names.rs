@@ -1,9 +1,9 @@
 //! The syntax of the names in a catalog.
 
-/// Messages and graphs repeat a name many times.
+/// Names are limited because messages and graphs repeat each one many times.
 const MAX_NAME_BYTES: usize = 1024;
 
-/// `what` says whose name it is.
+/// `what` describes the name in the error message.
 pub(crate) fn check_length(what: impl std::fmt::Display, name: &str) -> Result<(), String> {
     if name.len() > MAX_NAME_BYTES {
         return Err(format!(
@@ -17,7 +17,7 @@ fn is_lower_alphanumeric(c: char) -> bool {
     c.is_ascii_lowercase() || c.is_ascii_digit()
 }
 
-/// A DNS label in lower case.
+/// Whether the name is a DNS label in lower case.
 pub(crate) fn is_package_name(name: &str) -> bool {
     name.len() <= 63 && is_host_label(name) && !name.contains(|c: char| c.is_ascii_uppercase())
 }
@@ -34,7 +34,7 @@ fn is_host_label(label: &str) -> bool {
         && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
 }
 
-/// `[host[:port]/]path[:tag][@algorithm:hex]`.
+/// Whether the text has the form `[host[:port]/]path[:tag][@algorithm:hex]`.
 pub(crate) fn is_image(reference: &str) -> bool {
     let (rest, digest) =
         reference.split_once('@').map_or((reference, None), |(rest, digest)| (rest, Some(digest)));

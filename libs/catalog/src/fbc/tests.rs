@@ -283,7 +283,7 @@ fn a_problem_costs_only_what_the_tolerance_allows() {
                     .graph()
                     .packages()
                     .iter()
-                    .map(|it| &*it.name)
+                    .map(|package| &*package.name)
                     .collect::<Vec<_>>()
                     .join(" "),
             )

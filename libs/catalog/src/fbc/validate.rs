@@ -1,6 +1,6 @@
 //! Joins blobs into a graph, and reports every rule that they break together.
 //!
-//! The graph holds only the packages that no problem spoils.
+//! The graph holds only the valid packages.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
@@ -12,9 +12,9 @@ use crate::snapshot::Stored;
 use crate::{Channel, Entry, Graph, Package, Range, Text};
 
 /// Takes a problem's file and message.
-trait Report: FnMut(&str, &dyn Display) {}
+trait Reporter: FnMut(&str, &dyn Display) {}
 
-impl<F: FnMut(&str, &dyn Display)> Report for F {}
+impl<F: FnMut(&str, &dyn Display)> Reporter for F {}
 
 /// The blobs that name one package, each with its file.
 #[derive(Default)]
@@ -54,8 +54,8 @@ pub(super) fn assemble(
         parts.check_channels(&mut report);
         let mut package = Package { name: name.clone(), ..Package::default() };
         package.deprecation = parts.deprecate(&mut report);
-        parts.check_skip_ranges(&mut |file, message| problems.add_harmless(file, &name, message));
-        if problems.spoil(&name) {
+        parts.check_skip_ranges(&mut |file, message| problems.add_tolerable(file, &name, message));
+        if problems.is_invalid(&name) {
             continue;
         }
         if let Some((_, declaration)) = parts.declarations.pop() {
@@ -73,7 +73,7 @@ pub(super) fn assemble(
 }
 
 impl Parts {
-    fn check_declaration(&self, name: &str, report: &mut impl Report) {
+    fn check_declaration(&self, name: &str, report: &mut impl Reporter) {
         let [(file, declaration), others @ ..] = &self.declarations[..] else {
             let files = self.channels.iter().map(|(file, _)| file);
             let mut files = files
@@ -95,17 +95,17 @@ impl Parts {
         if default.is_empty() {
             report(file, &"it has no default channel: set \"defaultChannel\"");
         } else if !self.channels.iter().any(|(_, channel)| channel.name == *default) {
-            let mend = match names(self.channels.iter().map(|(_, channel)| &channel.name)) {
+            let remedy = match names(self.channels.iter().map(|(_, channel)| &channel.name)) {
                 known if known.is_empty() => {
                     "add an olm.channel blob of that name with at least one bundle".to_owned()
                 }
                 known => format!("add it, or choose one of {known}"),
             };
-            report(file, &format_args!("its default channel {default:?} does not exist: {mend}"));
+            report(file, &format_args!("its default channel {default:?} does not exist: {remedy}"));
         }
     }
 
-    fn check_bundles(&self, report: &mut impl Report) {
+    fn check_bundles(&self, report: &mut impl Reporter) {
         let entries = self.channels.iter().flat_map(|(_, channel)| &channel.entries);
         let listed: HashSet<&Text> = entries.map(|entry| &entry.name).collect();
         let (mut files, mut versions) = (HashMap::new(), HashMap::new());
@@ -129,7 +129,7 @@ impl Parts {
         }
     }
 
-    fn check_channels(&self, report: &mut impl Report) {
+    fn check_channels(&self, report: &mut impl Reporter) {
         let bundles: HashSet<&Text> =
             self.bundles.iter().map(|(_, blob)| &blob.bundle.name).collect();
         let mut files = HashMap::new();
@@ -156,7 +156,7 @@ impl Parts {
         }
     }
 
-    fn check_skip_ranges(&self, report: &mut impl Report) {
+    fn check_skip_ranges(&self, report: &mut impl Reporter) {
         for (file, Channel { name: channel, entries, .. }) in &self.channels {
             for Entry { name, skip_range, .. } in entries {
                 if let Some(Err(error)) = skip_range.as_deref().map(str::parse::<Range>) {
@@ -167,8 +167,8 @@ impl Parts {
         }
     }
 
-    /// Marks channels and bundles, and returns the package's own message.
-    fn deprecate(&mut self, report: &mut impl Report) -> Option<Text> {
+    /// Sets the deprecation messages of channels and bundles, and returns that of the package.
+    fn deprecate(&mut self, report: &mut impl Reporter) -> Option<Text> {
         let mut package = None;
         let mut targets: HashMap<(&str, &str), &mut Option<Text>> =
             HashMap::from([((blob::PACKAGE, ""), &mut package)]);
@@ -204,7 +204,7 @@ impl Parts {
     }
 }
 
-/// What keeps a channel's edges from being one line of upgrades.
+/// The reasons why a channel's entries do not all lead to a single head.
 pub(crate) fn channel_faults(channel: &Channel) -> Vec<String> {
     let mut entries = HashMap::new();
     let repeated =

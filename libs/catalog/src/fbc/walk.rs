@@ -21,10 +21,10 @@ const MAX_FILES: usize = 100_000;
 
 struct Walk<'a> {
     root: &'a Root,
-    /// Folders that are yet to be read. The next is the last.
+    /// A stack of the folders that are yet to be read.
     pending: Vec<PathBuf>,
     patterns: Vec<Gitignore>,
-    /// Where the files and folders found so far really are, so that none is read twice.
+    /// The canonical paths of the files and folders found so far, so that none is read twice.
     seen: HashSet<PathBuf>,
     entries: usize,
     files: Vec<PathBuf>,
@@ -55,7 +55,7 @@ impl Walk<'_> {
     fn read(&mut self, dir: &Path) -> io::Result<()> {
         let mut paths = list(dir, MAX_FILES + 1)?;
         self.entries += paths.len();
-        paths.retain(|path| !path.file_name().is_some_and(is_passed_over));
+        paths.retain(|path| !path.file_name().is_some_and(is_skipped));
         if let Ok(position) = paths.binary_search(&dir.join(IGNORE_FILE)) {
             let path = paths.remove(position);
             if let Err(cause) = read_patterns(self.root, &path, &mut self.patterns) {
@@ -64,10 +64,10 @@ impl Walk<'_> {
         }
         for path in paths {
             match self.root.resolve(&path) {
-                // A link is followed only where the walk does not lead by itself.
+                // A link to a folder is followed only if the walk would not reach that folder anyway.
                 Ok(real) if real.is_dir() => {
                     let inside = real.strip_prefix(self.root.path()).unwrap_or(&real);
-                    let is_needed = !path.is_symlink() || inside.iter().any(is_passed_over);
+                    let is_needed = !path.is_symlink() || inside.iter().any(is_skipped);
                     if is_needed && self.seen.insert(real) {
                         self.pending.push(path);
                     }
@@ -81,8 +81,8 @@ impl Walk<'_> {
     }
 }
 
-/// A mounted ConfigMap keeps its content under names that start with two dots, and links to it.
-fn is_passed_over(name: &OsStr) -> bool {
+/// Names that start with two dots are skipped: a mounted ConfigMap links to its files under them.
+fn is_skipped(name: &OsStr) -> bool {
     name == ".git" || name == MACOS_ATTRIBUTES || name.as_encoded_bytes().starts_with(b"..")
 }
 
@@ -93,7 +93,7 @@ fn read_patterns(
 ) -> Result<(), Box<dyn std::error::Error>> {
     let text = root.text(path, MAX_IGNORE_FILE_BYTES)?;
     let dir = path.parent().unwrap_or(root.path());
-    // The walk has left the folders of any others for good.
+    // The other patterns belong to folders that the walk has finished.
     patterns.retain(|pattern| dir.starts_with(pattern.path()));
     for line in towline_documents::lines(&text) {
         let pattern = GitignoreBuilder::new(dir).add_line(None, line)?.build()?;

@@ -1,4 +1,4 @@
-//! Draws the edges of a package's channels.
+//! Works out the entries and edges of a package's channels.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -6,21 +6,21 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use crate::fbc::channel_faults;
 use crate::{Channel, Entry, Text, Version};
 
-/// What all the channels of a package may list. Each repeats the entries that its members replace.
+/// Limits the size of a package's channels, each of which repeats the bundles that its own replace.
 const MAX_LISTED_BYTES: usize = 64 << 20;
-/// What a listed name or range takes beside its text.
+/// The memory overhead of a listed name or range.
 const NAME_BYTES: usize = 64;
 
 /// Where a channel's `replaces` edges come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    /// From each CSV's `spec.replaces`. A channel takes in the bundles that its members replace.
+    /// From each CSV's `spec.replaces`. A channel also includes the bundles that its members replace.
     Replaces,
     /// From the order of versions.
     Semver,
 }
 
-/// What a bundle says about its place.
+/// The version, edges and channels that a bundle declares.
 pub(super) struct Member {
     pub(super) entry: Entry,
     pub(super) version: Version,
@@ -41,7 +41,7 @@ impl Member {
     }
 }
 
-/// `members` are sorted by version. Without a mode, a channel keeps its CSVs' edges if they are sound.
+/// `members` are sorted by version. Without a mode, a channel keeps its CSVs' edges if they are valid.
 pub(super) fn arrange(
     members: &[&Member],
     mode: Option<Mode>,
@@ -119,7 +119,7 @@ fn by_version(
         entry.replaces = entry.replaces.filter(is_older);
         entries.push(entry);
     }
-    // The chain must pass by skipped entries: what lay behind one would be stranded.
+    // No entry replaces a skipped one, because the entries before that one could not upgrade.
     let skipped: HashSet<Text> = entries.iter().flat_map(|entry| entry.skips.clone()).collect();
     let mut previous = None;
     for entry in &mut entries {

@@ -9,7 +9,7 @@ use crate::{Problem, bundle};
 const MAX_DEPTH: usize = 16;
 const MAX_FOLDERS: usize = 200_000;
 
-/// Each folder is found once, however many links lead to it, and under its own name if it has one here.
+/// Finds each folder once, however many links lead to it, and prefers its real path to a link's.
 pub(super) fn find_bundles(root: &Root, errors: &mut Vec<Problem>) -> Vec<PathBuf> {
     let (mut folders, mut links) = (VecDeque::from([(root.path().to_owned(), 0)]), VecDeque::new());
     let (mut seen, mut bundles) = (HashSet::new(), Vec::new());
@@ -29,7 +29,7 @@ pub(super) fn find_bundles(root: &Root, errors: &mut Vec<Problem>) -> Vec<PathBu
             bundles.push(dir);
             continue;
         }
-        // Many a project has a manifests/ of another kind. With a CSV in it, it is a bundle that lacks its metadata.
+        // Many projects have an unrelated manifests/. One with a CSV is a bundle without metadata.
         if has_manifests && bundle::read(&dir).is_ok() {
             bundles.push(dir.clone());
         }

@@ -115,7 +115,10 @@ fn properties_come_from_every_source() {
         r#"olm.package.required {"packageName":"b","versionRange":">1.0.0"}"#,
     ];
     assert_eq!(
-        properties.iter().map(|it| format!("{} {}", it.kind, it.value)).collect::<Vec<_>>(),
+        properties
+            .iter()
+            .map(|property| format!("{} {}", property.kind, property.value))
+            .collect::<Vec<_>>(),
         want
     );
 }
@@ -199,7 +202,7 @@ fn corpus_bundle_properties_equal_opms() {
         let got: Vec<Value> = bundle
             .properties
             .iter()
-            .map(|it| json!({"type": it.kind, "value": it.parse::<Value>().unwrap()}))
+            .map(|property| json!({"type": property.kind, "value": property.parse::<Value>().unwrap()}))
             .collect();
         let got =
             (got.len(), sorted(&got), json!(snapshot.manifests(package, bundle).unwrap().len()));

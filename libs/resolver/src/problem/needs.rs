@@ -1,7 +1,7 @@
 //! What a node needs, and which nodes provide it.
 //!
-//! A need names its providers as spans of shared lists. So a thousand versions that each accept
-//! another range of one package cost one list of that package, and not a thousand.
+//! A need names its providers as spans of shared lists. So a thousand versions that each accept a
+//! different range of one package share one list of that package's bundles.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -22,9 +22,9 @@ pub(crate) type ListId = usize;
 /// A requirement, shared by the bundles of one package in one catalog that state it.
 pub(crate) struct Need {
     pub(crate) requirement: Rc<Requirement>,
-    /// An installed CSV states it.
+    /// Whether an installed CSV states the requirement.
     pub(crate) is_of_installed: bool,
-    /// In order of preference. None is empty.
+    /// The offers in order of preference. Each has at least one provider.
     pub(crate) offers: Vec<Offer>,
     providers: OnceCell<Rc<[NodeId]>>,
 }
@@ -35,7 +35,7 @@ pub(crate) struct Offer {
     pub(crate) spans: Vec<Range<usize>>,
 }
 
-/// An item of a list.
+/// A node in one of the shared lists.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Provider {
     /// Its place in the list's order of preference.
@@ -189,7 +189,7 @@ impl<'a> Problem<'a> {
 
     /// The list of a package's bundles that have a version, sorted by it.
     fn versions(&mut self, catalog: usize, index: &'a Index, name: &str) -> Option<ListId> {
-        let (packages, place) = (index.graph().packages(), index.place_of(name)?);
+        let (packages, place) = (index.graph().packages(), index.position_of(name)?);
         if let Some(&known) = self.cache.version_lists.get(&(catalog, place)) {
             return Some(known);
         }
@@ -253,7 +253,7 @@ impl<'a> Problem<'a> {
         nodes
     }
 
-    /// Even an unknown bundle cannot join another of its package, or another provider of its API.
+    /// The placeholder for a provider in an unread catalog. It is in its package's or API's group.
     fn unread(&mut self, catalog: usize, requirement: &Requirement) -> NodeId {
         let group = Group::of(requirement).map(|group| self.group(group));
         if let Some(&known) = self.cache.unread.get(&(catalog, group)) {
@@ -262,7 +262,7 @@ impl<'a> Problem<'a> {
         let facts = Facts { package: None, version: None, properties: &[] };
         let id = self.add("", Origin::Unread(catalog), facts);
         if let Some(group) = group {
-            self.enrol(id, group);
+            self.add_to_group(id, group);
         }
         self.cache.unread.insert((catalog, group), id);
         id

@@ -1,4 +1,4 @@
-//! Says why a Subscription stays at its CSV.
+//! Explains why a Subscription stays at its CSV.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -29,7 +29,7 @@ impl Search<'_> {
             let name = &(*subscription)?.name;
             let stays = walk.answers.get(&id) == installed.as_ref()
                 && !self.resolution.dead_ends.contains_key(name);
-            // An upgrade that the limits allow says more than a longer one that they refuse.
+            // It is more useful to explain an upgrade that the limits allow than one that they refuse.
             let upgrades = candidates.iter().copied().take_while(|&node| Some(node) != *installed);
             let next = upgrades.min_by_key(|&node| self.problem.nodes[node].ban.is_some())?;
             stays.then(|| (id, name.clone(), next))
@@ -41,7 +41,7 @@ impl Search<'_> {
                 (HeldBy::Limit(limit), format!("{}.", self.problem.request.limits[limit]))
             } else {
                 let deadline = self.clock.share(held.len() + 1);
-                let reason = self.obstacle(walk, &members, goal, next, deadline);
+                let reason = self.hold_reason(walk, &members, goal, next, deadline);
                 let unnamed = "it conflicts with other operators, and time ran out to name them.";
                 (HeldBy::Conflict, reason.unwrap_or_else(|OutOfTime| unnamed.to_owned()))
             };
@@ -51,8 +51,8 @@ impl Search<'_> {
         }
     }
 
-    /// What keeps `goal` from `next`. It is sought among its rivals, then in their subproblems.
-    fn obstacle(
+    /// Explains why `goal` cannot take `next`. It tries the direct blockers, then their subproblems.
+    fn hold_reason(
         &mut self,
         walk: &Walk,
         members: &BTreeMap<GoalId, Vec<GoalId>>,
@@ -60,9 +60,10 @@ impl Search<'_> {
         next: NodeId,
         deadline: Instant,
     ) -> Result<String, OutOfTime> {
-        let rivals = self.subproblems.rivals(goal).filter(|&rival| self.goals[rival].active);
+        let blockers =
+            self.subproblems.blockers(goal).filter(|&blocker| self.goals[blocker].active);
         let holders = walk.holders(&self.problem.nodes[next].groups);
-        let near = Vec::from_iter(rivals.chain(holders).chain([goal]).collect::<BTreeSet<_>>());
+        let near = Vec::from_iter(blockers.chain(holders).chain([goal]).collect::<BTreeSet<_>>());
         let mut rules = conflict::find(self.scope(&near), Some(next), deadline)?;
         if rules.is_none() {
             let roots = self.subproblems.members(&near).into_keys();

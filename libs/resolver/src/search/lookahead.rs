@@ -8,8 +8,8 @@ use crate::problem::NodeId;
 use crate::sat::{Rules, Sat, Scope};
 
 /// A solver that follows the choices of some goals. It never refuses a candidate that leaves a
-/// solution. It proves its first few choices right, and after those refuses only what is ruled out
-/// without a search, which costs next to nothing and is usually enough.
+/// solution. It proves its first few choices right, and then refuses only what unit propagation
+/// rules out, which is cheap and usually enough.
 pub(super) struct Lookahead {
     sat: Sat,
     /// How many more choices to prove.

@@ -1,4 +1,4 @@
-//! Which goals are solved together. Each begins alone, and joins those that get in its way.
+//! Tracks which goals are solved together. Each begins alone, and joins the goals that block it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -7,15 +7,15 @@ use crate::sets::Sets;
 
 pub(super) struct Subproblems {
     sets: Sets,
-    /// By root, how many choices its solver proves. One that is not listed has needed no solver.
+    /// For each subproblem's root, how many choices its solver proves. An absent root has no solver.
     proofs: HashMap<GoalId, usize>,
     /// For each goal, the goals that it was joined with directly.
-    rivals: HashMap<GoalId, BTreeSet<GoalId>>,
+    blockers: HashMap<GoalId, BTreeSet<GoalId>>,
 }
 
 impl Subproblems {
     pub(super) fn new(goals: usize) -> Self {
-        Self { sets: Sets::new(goals), proofs: HashMap::new(), rivals: HashMap::new() }
+        Self { sets: Sets::new(goals), proofs: HashMap::new(), blockers: HashMap::new() }
     }
 
     /// The goal that stands for the subproblem of `goal`.
@@ -23,7 +23,7 @@ impl Subproblems {
         self.sets.root(goal)
     }
 
-    /// Sorts `goals` by root.
+    /// Groups `goals` by the root of their subproblem.
     pub(super) fn members(&mut self, goals: &[GoalId]) -> BTreeMap<GoalId, Vec<GoalId>> {
         let mut members: BTreeMap<GoalId, Vec<GoalId>> = BTreeMap::new();
         for &goal in goals {
@@ -36,15 +36,15 @@ impl Subproblems {
         self.proofs.get(&root).copied()
     }
 
-    pub(super) fn rivals(&self, goal: GoalId) -> impl Iterator<Item = GoalId> {
-        self.rivals.get(&goal).into_iter().flatten().copied()
+    pub(super) fn blockers(&self, goal: GoalId) -> impl Iterator<Item = GoalId> {
+        self.blockers.get(&goal).into_iter().flatten().copied()
     }
 
     /// Gives two goals one solver. Returns whether they were apart.
-    pub(super) fn join(&mut self, goal: GoalId, rival: GoalId) -> bool {
-        self.rivals.entry(goal).or_default().insert(rival);
-        self.rivals.entry(rival).or_default().insert(goal);
-        let (one, other) = (self.root(goal), self.root(rival));
+    pub(super) fn join(&mut self, goal: GoalId, blocker: GoalId) -> bool {
+        self.blockers.entry(goal).or_default().insert(blocker);
+        self.blockers.entry(blocker).or_default().insert(goal);
+        let (one, other) = (self.root(goal), self.root(blocker));
         let proofs = self.proofs.remove(&one).max(self.proofs.remove(&other));
         self.sets.join(one, other);
         self.proofs.insert(self.sets.root(one), proofs.unwrap_or_default());
@@ -52,7 +52,7 @@ impl Subproblems {
     }
 
     /// Gives a subproblem a solver, or has its solver prove twice as many choices.
-    pub(super) fn look_further(&mut self, root: GoalId) {
+    pub(super) fn extend_lookahead(&mut self, root: GoalId) {
         let proofs = self.proofs(root).map_or(0, |proofs| proofs.saturating_mul(2).max(1));
         self.proofs.insert(root, proofs);
     }

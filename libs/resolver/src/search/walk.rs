@@ -27,9 +27,9 @@ pub(super) struct Walk {
     taken: HashMap<GroupId, NodeId>,
     /// What each goal chose for itself.
     pub(super) answers: HashMap<GoalId, NodeId>,
-    /// Choices that must not be acted on, the first for each goal.
-    pub(super) doubts: BTreeMap<GoalId, (Choice, Failure)>,
-    /// The goals with a choice that could not be made. With any, the walk is no solution.
+    /// For each goal, the first choice that meets the constraints but must not be acted on.
+    pub(super) rejected: BTreeMap<GoalId, (Choice, Failure)>,
+    /// The goals with a choice that could not be made. The walk is a solution only if there are none.
     pub(super) stuck: BTreeMap<GoalId, Stuck>,
 }
 
@@ -37,10 +37,10 @@ pub(super) struct Walk {
 pub(super) struct Stuck {
     /// The need of the goal's own node that led to the first such choice.
     pub(super) first_need: Option<NeedId>,
-    /// The other goals that had chosen what its candidates clash with.
-    pub(super) rivals: BTreeSet<GoalId>,
+    /// The other goals that had already chosen a node which clashes with this goal's candidates.
+    pub(super) blockers: BTreeSet<GoalId>,
     /// The solver ran out of time over its choice.
-    pub(super) is_late: bool,
+    pub(super) timed_out: bool,
 }
 
 impl Walk {
@@ -49,14 +49,14 @@ impl Walk {
         groups.iter().filter_map(|group| self.chosen.get(self.taken.get(group)?)).copied()
     }
 
-    fn stick(&mut self, choice: &Choice) -> &mut Stuck {
+    fn mark_stuck(&mut self, choice: &Choice) -> &mut Stuck {
         let first_need = choice.first_need;
         self.stuck.entry(choice.goal).or_insert_with(|| Stuck { first_need, ..Stuck::default() })
     }
 }
 
 impl Search<'_> {
-    /// Goes on past a choice that cannot be made, so that one walk finds all that are independent.
+    /// Continues after a choice that cannot be made, so that one walk finds all independent conflicts.
     pub(super) fn walk(&mut self) -> Result<Walk, OutOfTime> {
         let goals = self.active_goals();
         let mut lookaheads = self.lookaheads(&goals)?;
@@ -66,7 +66,7 @@ impl Search<'_> {
                 Choice { candidates, goal, first_need: None, need: None }
             })
             .collect();
-        // The roots of the subproblems whose further choices would tell nothing.
+        // `abandoned` holds the roots of the subproblems whose remaining choices are skipped.
         let (mut walk, mut abandoned) = (Walk::default(), HashSet::new());
         while let Some(choice) = queue.pop_front() {
             clock::check(self.clock.end)?;
@@ -85,20 +85,21 @@ impl Search<'_> {
             };
             let Ok(Some(node)) = picked else {
                 let groups = choice.candidates.iter().map(|&id| &self.problem.nodes[id].groups);
-                let mut rivals: BTreeSet<_> = groups.flat_map(|ids| walk.holders(ids)).collect();
-                rivals.remove(&choice.goal);
-                let is_own_fault = rivals.iter().all(|&rival| self.subproblems.root(rival) == root);
-                if picked.is_err() || (is_own_fault && lookaheads.contains_key(&root)) {
+                let mut blockers: BTreeSet<_> = groups.flat_map(|ids| walk.holders(ids)).collect();
+                blockers.remove(&choice.goal);
+                let is_internal =
+                    blockers.iter().all(|&blocker| self.subproblems.root(blocker) == root);
+                if picked.is_err() || (is_internal && lookaheads.contains_key(&root)) {
                     abandoned.insert(root);
                 }
-                let stuck = walk.stick(&choice);
-                stuck.rivals.extend(rivals);
-                stuck.is_late = picked.is_err();
+                let stuck = walk.mark_stuck(&choice);
+                stuck.blockers.extend(blockers);
+                stuck.timed_out = picked.is_err();
                 continue;
             };
             if met.is_none() {
                 let Ok(choices) = self.choices_of(node, &choice) else {
-                    walk.stick(&choice);
+                    walk.mark_stuck(&choice);
                     abandoned.insert(root);
                     continue;
                 };
@@ -109,14 +110,15 @@ impl Search<'_> {
             if choice.need.is_none() {
                 walk.answers.insert(choice.goal, node);
             }
-            if let Some(failure) = self.doubt(&choice, node, met.is_some()) {
-                walk.doubts.entry(choice.goal).or_insert((choice, failure));
+            if let Some(failure) = self.rejection(&choice, node, met.is_some()) {
+                walk.rejected.entry(choice.goal).or_insert((choice, failure));
             }
         }
         Ok(walk)
     }
 
-    /// By root. All that these goals reach was expanded when they were tested for a conflict.
+    /// Builds a lookahead for each root that has a solver. The conflict search has expanded their
+    /// nodes.
     fn lookaheads(&mut self, goals: &[GoalId]) -> Result<HashMap<GoalId, Lookahead>, OutOfTime> {
         let (mut lookaheads, deadline) = (HashMap::new(), self.clock.end);
         for (root, members) in self.subproblems.members(goals) {
@@ -154,7 +156,7 @@ impl Search<'_> {
     }
 
     /// Why a choice that meets every constraint still must not be acted on.
-    fn doubt(&self, choice: &Choice, id: NodeId, already_chosen: bool) -> Option<Failure> {
+    fn rejection(&self, choice: &Choice, id: NodeId, already_chosen: bool) -> Option<Failure> {
         let Problem { request, nodes, needs, .. } = &self.problem;
         let node = &nodes[id];
         if let (Origin::Listed(_), Some(fault)) = (node.origin, &node.fault) {
@@ -174,7 +176,11 @@ impl Search<'_> {
             }
             Origin::Listed(listing) if !already_chosen => {
                 let other = self.absent.get(&*listing.package.name)?;
-                let cause = self.resolution.failed.get(*other).map_or(Cause::Waiting, |f| f.cause);
+                let cause = self
+                    .resolution
+                    .failed
+                    .get(*other)
+                    .map_or(Cause::Waiting, |failure| failure.cause);
                 let message = format!(
                     "{}, which is left to Subscription {other}, and that has nothing installed. \
                      See its conditions.",

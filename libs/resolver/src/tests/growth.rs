@@ -12,7 +12,7 @@ const SMALL: usize = 60;
 /// Bisection and the halving of lists add a logarithm. Quadratic work would give 100.
 const MAX_GROWTH: usize = 16;
 
-/// `case` gives a request of a size, and `check` sees that size with its answer.
+/// `case` builds a request of a given size, and `check` gets that size and the resolution.
 #[track_caller]
 fn grows_with_its_input(
     what: &str,
@@ -38,7 +38,7 @@ fn version<'c>(c: &'c mut GraphBuilder, package: &str, n: usize) -> &'c mut Bund
     c.bundle(package, &format!("{n}.0.0")).replaces(&format!("{package}.v{}.0.0", n - 1))
 }
 
-/// Completes the bundle that has this number.
+/// Adds properties or edges to the bundle that has this number.
 type Fill = fn(&mut BundleBuilder, usize);
 
 /// Ways in which version `n` of `a` can need version `n` of `b`.
@@ -135,10 +135,10 @@ fn subscriptions_that_are_sound_conflicting_failing_or_held() {
         ("failing on one CSV", new_lib, |n, r| only_heads(n, r).with("lib", "1.0.0"), [0, 2, 0]),
         ("broken CSVs", gone, broken_csvs, [0, 2, 0]),
     ];
-    for (what, fill, setting, each) in cases {
+    for (what, fill, setting, per_pair) in cases {
         let case = |size| setting(size, subscriptions(size, fill));
         grows_with_its_input(what, case, |size, answer| {
-            assert_eq!(outcome(answer), each.map(|count| count * size / 2), "{what}");
+            assert_eq!(outcome(answer), per_pair.map(|count| count * size / 2), "{what}");
         });
     }
 }

@@ -8,18 +8,18 @@ use towline_catalog::{GraphBuilder, property};
 use super::{failed, names, request};
 use crate::{Cause, Request, Resolution, resolve};
 
-/// The packages `p0` to `p15`, which each need one of fifteen APIs to itself. No solver refutes that
-/// in a lifetime.
-fn crowd(c: &mut GraphBuilder) {
+/// Adds the packages `p0` to `p15`, which each need one of fifteen APIs to itself. This pigeonhole
+/// problem has no solution, and a SAT solver cannot prove that in any reasonable time.
+fn pigeonhole_packages(c: &mut GraphBuilder) {
     for (package, n) in (0..16).flat_map(|package| (1..16).map(move |n| (package, n))) {
         let bundle = c.bundle(&format!("p{package}"), &format!("{n}.0.0"));
         bundle.replaces(&format!("p{package}.v{}.0.0", n - 1)).provides(&format!("g/v1/K{n}"));
     }
 }
 
-/// `hard` 2.0.0 needs the whole crowd. It shares `lib` with `easy`, which needs the solver too.
+/// `hard` 2.0.0 needs all those packages. It shares `lib` with `easy`, which needs the solver too.
 fn hard_and_easy(c: &mut GraphBuilder) {
-    crowd(c);
+    pigeonhole_packages(c);
     c.bundle("lib", "1.0.0");
     c.bundle("lib", "2.0.0").replaces("lib.v1.0.0");
     for package in ["easy", "light"] {

@@ -135,7 +135,7 @@ fn no_choice_among_the_upgrades_closes_a_cycle_and_none_is_lost_without_one() {
             let is_in_catalog = to.covers(&from.name, from.version.as_ref());
             assert!(leads == is_in_catalog || (is_in_catalog && !ascending), "seed {seed}");
         }
-        // Taking away the last edge of every path, again and again, leaves only cycles.
+        // Repeatedly removing the last edge of every path leaves only the edges of cycles.
         for _ in &package.bundles {
             let starts: BTreeSet<_> = edges.iter().map(|(from, _)| *from).collect();
             edges.retain(|(_, to)| starts.contains(to));
