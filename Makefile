@@ -39,7 +39,7 @@ DEMO_TOOLS := etcd kube-apiserver kube-controller-manager microsocks unshare
 TEST_TOOLS := $(DEMO_TOOLS) etcdctl kubectl helm grpcurl tinyproxy haproxy docker-registry htpasswd skopeo \
 	cosign umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent lua5.1
 CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ctr runc cni-plugins \
-	iptables conntrack ip nsenter busybox
+	iptables conntrack ip nsenter busybox haproxy3
 LINT_TOOLS := buf helm shellcheck promtool
 
 .PHONY: help tools build test test-corpus test-cluster lint demo binaries images dist compose compose-down generate proto-baseline
@@ -63,7 +63,7 @@ test-corpus: build ## Run the tests on published data: CORPUS=DIR
 	@$(NEED) $(TEST_TOOLS)
 	$(CARGO) test $(PACKAGES) --tests --no-fail-fast -- --test-threads $(THREADS) --ignored $(or $(TEST),corpus_)
 
-test-cluster: build ## Run the tests that need a kubelet or Docker, as root
+test-cluster: build ## Run the tests that need a kubelet, Docker or HAProxy 3, as root
 	@$(NEED) $(TEST_TOOLS) $(CLUSTER_TOOLS) docker
 	$(CARGO) test $(PACKAGES) --tests --no-fail-fast -- --test-threads 1 --ignored $(or $(TEST),::cluster_)
 

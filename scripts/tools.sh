@@ -19,6 +19,7 @@ origin() {
     buf | coredns | grpcurl) echo conda "$1" ;;
     cosign) echo conda cosign=3.0 ;; # Debian builds skopeo without sigstore.
     rotel-agent) echo pypi rotel==0.0.1a15 ;;
+    haproxy3) echo trixie haproxy ;; # Debian 12 and its backports have only 2.6.
     microsocks) echo unpacked microsocks ;;
     tinyproxy) echo unpacked tinyproxy-bin ;;
     busybox) echo debian busybox-static ;;
@@ -84,8 +85,30 @@ from_unpacked() {
   ln -sf "$tools"/debian/usr/bin/* "$tools/bin/"
 }
 
+# Unpacks Debian 13's HAProxy with all its libraries, from the mirror that the system already uses.
+# It needs a newer C library than Debian 12 has, so a script starts it with its own loader.
+from_trixie() {
+  local root=$tools/trixie mirror package
+  local apt=(apt-get -qq -o "Dir=$root" -o "Dir::State::status=/dev/null" -o APT::Sandbox::User=root)
+  present apt-get || return
+  # shellcheck disable=SC2016 # apt expands the field itself.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  [[ -n $mirror ]] || return
+  mkdir -p "$root"/{etc/apt/preferences.d,var/lib/apt/lists/partial,var/cache/apt/archives/partial}
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$root/etc/apt/sources.list"
+  "${apt[@]}" update && "${apt[@]}" install --download-only --no-install-recommends "$@" >/dev/null || return
+  for package in "$root"/var/cache/apt/archives/*.deb; do dpkg -x "$package" "$root/files" || return; done
+  cat >"$tools/bin/haproxy3" <<'SCRIPT'
+#!/bin/sh
+usr=$(dirname "$0")/../trixie/files/usr
+lib=$usr/lib/$(uname -m)-linux-gnu
+exec "$lib"/ld-linux-*.so.? --library-path "$lib" "$usr/sbin/haproxy" "$@"
+SCRIPT
+  chmod +x "$tools/bin/haproxy3"
+}
+
 programs=("$@")
-for source in conda unpacked debian pypi; do
+for source in conda unpacked debian trixie pypi; do
   mapfile -t packages < <(wanted "$source")
   ((${#packages[@]})) || continue
   echo "Fetching ${packages[*]}" >&2
@@ -94,6 +117,7 @@ for source in conda unpacked debian pypi; do
     conda) from_conda "${packages[@]}" ;;
     unpacked) from_unpacked "${packages[@]}" ;;
     debian) from_debian "${packages[@]}" ;;
+    trixie) from_trixie "${packages[@]}" ;;
     pypi) from_pypi "${packages[@]}" ;;
   esac || true # whatever that left missing is reported below
 done
@@ -105,6 +129,7 @@ for program in "${programs[@]}"; do
   case $source in
     conda) advice="put it on PATH, or install micromamba so that conda-forge's $package can be fetched" ;;
     pypi) advice="install pip for python3 so that $package can be fetched" ;;
+    trixie) advice="put HAProxy 3.0 or later on PATH under that name, or on Debian run: sudo apt-get update" ;;
     manual) advice=$package ;;
     *) advice="on Debian or Ubuntu, run: sudo apt-get install $package" ;;
   esac

@@ -1,8 +1,8 @@
 //! End-to-end suites: the built binaries against real servers, all in one test program so that
 //! they can share a cluster.
 //!
-//! A test named `corpus_*` needs `$TOWLINE_CORPUS`, and one named `cluster_*` needs root for a
-//! kubelet or Docker. Both kinds are ignored unless `make test-corpus` or `make test-cluster` asks.
+//! A test named `corpus_*` needs `$TOWLINE_CORPUS`, and one named `cluster_*` needs a kubelet,
+//! Docker or HAProxy 3. Both kinds are ignored unless `make test-corpus` or `make test-cluster` asks.
 
 #![cfg(test)]
 

@@ -34,17 +34,17 @@ fn listening_at(address: SocketAddr) -> Value {
     json!({"apiServer": {"advertiseAddress": address.ip(), "port": address.port()}})
 }
 
-/// Runs HAProxy on the rendered config, sends `ping` to `front`, and returns all that reaches `back`.
-fn carry(objects: &[Value], front: SocketAddr, back: &TcpListener) -> Vec<u8> {
+/// Runs `program` on the rendered config, sends `ping` to `front`, and returns all that reaches `back`.
+fn carry(program: &str, objects: &[Value], front: SocketAddr, back: &TcpListener) -> Vec<u8> {
     let config = unpack(&ignition(objects), "haproxy.cfg");
-    succeed(command("haproxy").args(["-c", "-dW", "-f"]).arg(&config));
-    let mut run = command("haproxy");
+    succeed(command(program).args(["-c", "-dW", "-f"]).arg(&config));
+    let mut run = command(program);
     // The config's own limit needs more descriptors than a test may have.
     run.args(["-db", "-f"])
         .arg(&config)
         .arg("-f")
         .arg(write(config.with_extension("small"), "global\n  maxconn 16\n"));
-    let haproxy = Process::spawn("haproxy", run);
+    let haproxy = Process::spawn(program, run);
     let mut client = haproxy.wait_until("it listens", || TcpStream::connect(front).ok());
     client.write_all(b"ping").unwrap();
     back.set_nonblocking(true).unwrap();
@@ -74,21 +74,21 @@ fn haproxy_carries_a_connection_over_ipv4_and_ipv6() {
         let server = back.local_addr().unwrap().to_string();
         *kubeconfig =
             kubeconfig.as_str().unwrap().replace("api.acme.example.com:6443", &server).into();
-        assert_eq!(carry(&objects, front, &back), b"ping");
+        assert_eq!(carry("haproxy", &objects, front, &back), b"ping");
     }
 }
 
 #[test]
-#[ignore = "needs HAProxy 2.9 or later"]
-fn haproxy_sends_the_cluster_id_in_a_proxy_v2_header() {
-    // A shared ingress is always on this port, so the address is the unusual part.
+#[ignore = "needs HAProxy 3"]
+fn cluster_haproxy_sends_the_cluster_id_in_a_proxy_v2_header() {
+    // A shared ingress always uses port 6443, so an unusual address avoids a clash.
     let (back, front) = (TcpListener::bind("127.64.43.1:6443").unwrap(), free_address());
     let (mut spec, router) = shared_ingress("127.64.43.1");
     spec["networking"] = listening_at(front);
     let mut objects = example(&spec);
     let id = text(named(&mut objects, "acme"), "/spec/clusterID").to_owned();
     objects.push(router);
-    let received = carry(&objects, front, &back);
+    let received = carry("haproxy3", &objects, front, &back);
     assert!(received.starts_with(b"\r\n\r\n\0\r\nQUIT\n\x21\x11"), "{received:?}");
     assert_eq!(received[28..], [&[0x20, 0, 36], id.as_bytes(), b"ping"].concat());
 }
