@@ -17,6 +17,7 @@ macro_rules! open_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(schemars::JsonSchema)]
         #[serde(from = "String", into = "String")]
         pub enum $name {
             /// Absent or empty.
@@ -89,11 +90,11 @@ pub const GROUP: &str = "operators.coreos.com";
 /// The label, with value `true`, that olm-operator filters its watches on.
 pub const MANAGED_LABEL: &str = "olm.managed";
 
-/// Declares a namespaced kind. kube's derive would do, but it also generates schema code that nothing here uses.
+/// Declares a namespaced kind. Unlike kube's derive, it accepts an object that has no `spec`.
 macro_rules! kind {
     ($(#[$doc:meta])* $kind:ident, $version:literal, $plural:literal, $spec:ty, $status:ty) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
         #[serde(default)]
         pub struct $kind {
             /// Standard object metadata.

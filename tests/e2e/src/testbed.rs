@@ -1,5 +1,6 @@
 //! The fixtures do what the other suites trust them to do.
 
+use std::collections::BTreeSet;
 use std::net::TcpStream;
 
 use towline_testbed::prelude::*;
@@ -34,6 +35,72 @@ fn control_plane_audits_collects_garbage_and_survives_a_restart() {
     plane.restart();
     ns.apply(csv(Bundle::new("b", "1.0.0")));
     ns.wait_field("ClusterServiceVersion", "b.v1.0.0", "/status/phase", "Succeeded");
+}
+
+#[test]
+fn derived_crds_prune_and_validate_a_status_and_keep_what_our_types_leave_out() {
+    let plane = ControlPlane::bare();
+    plane.apply_all(derived_olm_crds());
+    let ns = Namespace::empty(&plane, "team");
+    let config = json!({"env": [{"name": "A", "value": "b"}]});
+    let spec = json!({"name": "a", "source": "c", "sourceNamespace": "team", "config": config});
+    let subscription = ns.apply(json!({
+        "apiVersion": "operators.coreos.com/v1alpha1", "kind": "Subscription",
+        "metadata": {"name": "a"}, "spec": spec,
+    }));
+    assert_eq!(subscription["spec"], spec);
+    let csv = read_yaml(Bundle::new("a", "1.0.0").write(&scratch("bundles")).join("manifests"));
+    assert_eq!(ns.apply(csv[0].clone())["spec"], csv[0]["spec"]);
+
+    let (path, time) = (ns.path("Subscription", "a") + "/status", "2026-01-01T00:00:00Z");
+    for (status, cause) in [
+        (json!({"state": "AtLatestKnown"}), "status.lastUpdated: Required"),
+        (json!({"lastUpdated": time, "conditions": [{"type": "A"}]}), "[0].status: Required"),
+        (json!({"lastUpdated": time, "installPlanGeneration": "1"}), "must be of type integer"),
+    ] {
+        let body = json!({"status": status});
+        let refusal =
+            ns.request("PATCH", &path, "application/merge-patch+json", &body).unwrap_err();
+        assert!(refusal.code == 422 && refusal.message.contains(cause), "{}", refusal.message);
+    }
+    let stored = ns.patch_status("Subscription", "a", json!({"lastUpdated": time, "novel": 1}));
+    assert_eq!(stored["status"], json!({"lastUpdated": time}));
+}
+
+/// Lists where `derived` would prune a field that `real` keeps, or requires other fields.
+fn differences(derived: &Value, real: &Value, path: &str) -> Vec<String> {
+    let open = derived["x-kubernetes-preserve-unknown-fields"] == true;
+    let required = |schema: &Value| -> BTreeSet<String> {
+        serde_json::from_value(schema["required"].clone()).unwrap_or_default()
+    };
+    let mut found = Vec::new();
+    if required(derived) != required(real) {
+        found.push(format!("{path} must require {}", real["required"]));
+    }
+    let fields = real["properties"].as_object().into_iter().flatten();
+    let fields = fields.map(|(name, real)| (name.as_str(), &derived["properties"][name], real));
+    let items = real.get("items").map(|real| ("[]", &derived["items"], real));
+    for (name, derived, real) in fields.chain(items) {
+        if !derived.is_null() {
+            found.extend(differences(derived, real, &format!("{path}.{name}")));
+        } else if !open && path.contains('.') {
+            found.push(format!("{path}.{name} is pruned"));
+        }
+    }
+    found
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn corpus_derived_crds_keep_and_require_the_same_fields_as_olms() {
+    let published = read_yaml(corpus("operators/crds/olm"));
+    let schema = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+    let found = derived_olm_crds().into_iter().flat_map(|derived| {
+        let name = text(&derived, "/metadata/name");
+        let real = published.iter().find(|crd| crd["metadata"]["name"] == name).unwrap();
+        differences(&schema(&derived), &schema(real), text(real, "/spec/names/kind"))
+    });
+    assert_eq!(found.collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     /// Starts one with OLM's CRDs and the namespace `olm`. The CRDs are OLM's own when there is a
-    /// corpus, and otherwise the permissive ones derived from our types.
+    /// corpus, and otherwise those derived from our types.
     pub fn start() -> Self {
         let plane = Self::bare();
         plane.install_olm_crds();
@@ -178,9 +178,7 @@ impl Api {
     pub fn install_olm_crds(&self) {
         static CRDS: LazyLock<Vec<Value>> = LazyLock::new(|| match corpus_root() {
             Some(_) => read_yaml(corpus("operators/crds/olm")),
-            None => {
-                towline_kube_types::olm::permissive_crds().iter().map(|crd| json!(crd)).collect()
-            }
+            None => crate::derived_olm_crds(),
         });
         self.apply_all(CRDS.iter().cloned());
     }

@@ -3,10 +3,11 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Where a catalog is, and how to run it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CatalogSourceSpec {
     /// `grpc`, `configmap` or `internal`.
@@ -46,7 +47,7 @@ pub struct CatalogSourceSpec {
 }
 
 /// An inline image.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Icon {
     /// The image.
@@ -56,7 +57,7 @@ pub struct Icon {
 }
 
 /// How an image catalog is refreshed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UpdateStrategy {
     /// Poll the image registry.
@@ -65,7 +66,7 @@ pub struct UpdateStrategy {
 }
 
 /// Polling of an image registry.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RegistryPoll {
     /// A duration in Go's syntax, such as `1h30m`.
@@ -74,7 +75,7 @@ pub struct RegistryPoll {
 }
 
 /// Settings of a registry pod.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GrpcPodConfig {
     /// Replaces the pod's node selector.
@@ -101,7 +102,7 @@ pub struct GrpcPodConfig {
 }
 
 /// Where the data lies in a catalog image.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExtractContent {
     /// The root of the file-based catalog.
@@ -112,7 +113,7 @@ pub struct ExtractContent {
 }
 
 /// What is known of a catalog. packageserver reloads the catalog on every write to it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CatalogSourceStatus {
     /// Why the catalog is not usable.
@@ -139,7 +140,7 @@ pub struct CatalogSourceStatus {
 }
 
 /// The version of a ConfigMap that a catalog was loaded from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConfigMapReference {
     /// Its name.
@@ -158,7 +159,7 @@ pub struct ConfigMapReference {
 }
 
 /// The Service in front of a catalog. An address source has only `protocol` and `created_at`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RegistryService {
     /// Always `grpc`.
@@ -179,7 +180,7 @@ pub struct RegistryService {
 }
 
 /// The state of the connection to a catalog.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ConnectionState {
     /// What was dialled.

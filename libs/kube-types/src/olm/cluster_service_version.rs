@@ -1,4 +1,5 @@
 use kube::ResourceExt;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ClusterServiceVersion;
@@ -10,7 +11,7 @@ pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
 pub const COPIED_FROM_LABEL: &str = "olm.copiedFrom";
 
 /// The parts of a CSV that resolution and ownership depend on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterServiceVersionSpec {
     /// The operator's version.
@@ -32,7 +33,7 @@ pub struct ClusterServiceVersionSpec {
 }
 
 /// The APIs of one sort that a CSV names.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiDescriptions {
     /// What it provides.
@@ -44,7 +45,7 @@ pub struct ApiDescriptions {
 }
 
 /// One version of one API.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiDescription {
     /// `<plural>.<group>` for a CRD; the plural for an aggregated API.
@@ -59,7 +60,7 @@ pub struct ApiDescription {
 }
 
 /// olm-operator's view of a CSV.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterServiceVersionStatus {
     /// Where it is in its life.

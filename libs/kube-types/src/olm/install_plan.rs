@@ -1,11 +1,12 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Approval, InstallPlan};
 
 /// What a plan installs, and whether it may.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstallPlanSpec {
     /// The CSVs that it installs.
@@ -41,7 +42,7 @@ open_enum! {
 }
 
 /// A plan's steps and their progress.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstallPlanStatus {
     /// How far it has come.
@@ -69,7 +70,7 @@ pub struct InstallPlanStatus {
 }
 
 /// One object to write.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Step {
     /// The CSV that the object belongs to.
@@ -84,7 +85,7 @@ pub struct Step {
 }
 
 /// A step's object, and where it comes from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StepResource {
     /// The CatalogSource's name.
@@ -125,7 +126,7 @@ open_enum! {
 }
 
 /// A bundle image that OLM unpacked.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BundleLookup {
     /// The image.
@@ -145,7 +146,7 @@ pub struct BundleLookup {
 }
 
 /// One observation about a plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstallPlanCondition {
     /// Such as `Installed`.

@@ -1,11 +1,12 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::OperatorGroup;
 
 /// Whom a namespace's operators serve, and as whom they are installed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OperatorGroupSpec {
     /// The namespaces served; with no selector either, all.
@@ -23,7 +24,7 @@ pub struct OperatorGroupSpec {
 }
 
 /// What olm-operator made of an OperatorGroup.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OperatorGroupStatus {
     /// The namespaces served; one empty name means all. Empty until olm-operator has seen the group.

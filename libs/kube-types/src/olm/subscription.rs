@@ -1,5 +1,6 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The condition of a Subscription whose operator needs a person.
@@ -29,7 +30,7 @@ pub const TOWLINE_CONDITIONS: [&str; 7] = [
 ];
 
 /// The package to follow. `config` is left out: olm-operator applies it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SubscriptionSpec {
     /// The CatalogSource's name.
@@ -74,7 +75,7 @@ open_enum! {
 }
 
 /// What a Subscription has installed and is heading for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SubscriptionStatus {
     /// The CSV that it is heading for.
@@ -110,7 +111,7 @@ pub struct SubscriptionStatus {
 }
 
 /// The older form of a reference to a plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LegacyPlanReference {
     /// The plan's API version.
@@ -124,7 +125,7 @@ pub struct LegacyPlanReference {
 }
 
 /// Whether one catalog answers.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CatalogHealth {
     /// The catalog.
@@ -137,7 +138,7 @@ pub struct CatalogHealth {
 }
 
 /// One observation about a Subscription.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SubscriptionCondition {
     /// Such as `ResolutionFailed`.
