@@ -13,6 +13,7 @@ use towline_kube_types::v1alpha1::{Guest, GuestMode, GuestStatus};
 use towline_proto::v1::handovers_client::HandoversClient;
 use towline_proto::v1::{HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 use towline_server::ServiceName;
+use towline_server::settings::parse_duration;
 
 use crate::cluster::block_on;
 use crate::hand_back::say_manual;
@@ -38,7 +39,8 @@ pub(crate) struct Args {
     force: bool,
     /// How long to wait for each step
     #[arg(long, default_value = "2m", value_name = "DURATION")]
-    timeout: jiff::SignedDuration,
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
+    timeout: Duration,
     #[command(flatten)]
     services: ServiceFlags,
 }
@@ -200,7 +202,7 @@ impl Handover {
                 let answer = HandoversClient::new(channel).hold_subscriptions(request).await;
                 Ok(answer.map_err(rpc_error)?.into_inner())
             };
-            let answer = tokio::time::timeout(self.args.timeout.unsigned_abs(), call).await;
+            let answer = tokio::time::timeout(self.args.timeout, call).await;
             outcome = answer.context("install-plan-executor did not answer in time").flatten();
         }
         outcome
@@ -245,9 +247,7 @@ impl Handover {
             });
             match status {
                 Some(status) if done(&status) => return Ok(status),
-                _ if start.elapsed() < self.args.timeout.unsigned_abs() => {
-                    tokio::time::sleep(POLL).await
-                }
+                _ if start.elapsed() < self.args.timeout => tokio::time::sleep(POLL).await,
                 None => bail!(
                     "timed out waiting for {what}: it has no status; check that Towline runs here with --fleet"
                 ),

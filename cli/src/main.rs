@@ -77,3 +77,32 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     output::print(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_timeout_refuses_a_negative_duration() {
+        for command in [
+            "approve a",
+            "guest adopt a",
+            "guest release a",
+            "rollout resume a",
+            "rollout status --wait",
+        ] {
+            let refusal = |flag: &str| {
+                let line = format!("towline {command} {flag}");
+                Cli::try_parse_from(line.split(' ')).err().map(|error| error.to_string())
+            };
+            assert_eq!(refusal("--timeout 1h30m"), None, "{command}");
+            for flag in ["--timeout -5m", "--timeout=-5m"] {
+                let refusal = refusal(flag).unwrap();
+                assert!(
+                    refusal.contains(r#""-5m" is not a duration of up to a year"#),
+                    "{refusal}"
+                );
+            }
+        }
+    }
+}

@@ -144,6 +144,11 @@ pub(crate) fn plain(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// A duration as a user would type it, such as `1m 30s`.
+pub(crate) fn time_span(duration: Duration) -> String {
+    jiff::fmt::friendly::SpanPrinter::new().unsigned_duration_to_string(&duration)
+}
+
 /// Columns as kubectl aligns them. A column that is empty in every row is left out.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
@@ -198,6 +203,11 @@ fn hue(state: &str) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_is_written_with_units() {
+        assert_eq!([0, 90, 300].map(Duration::from_secs).map(time_span), ["0s", "1m 30s", "5m"]);
+    }
 
     #[test]
     fn tables_align_drop_empty_columns_and_carry_no_escapes_but_their_own() {

@@ -9,10 +9,11 @@ use towline_fleet::LOCAL;
 use towline_proto::v1::ApproveRequest;
 use towline_proto::v1::approvals_client::ApprovalsClient;
 use towline_server::ServiceName;
+use towline_server::settings::parse_duration;
 
 use super::operators::Operator;
 use super::{Target, explain};
-use crate::output::{FormatFlag, plain, with_progress};
+use crate::output::{FormatFlag, plain, time_span, with_progress};
 use crate::services::{Services, rpc_error};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -27,7 +28,8 @@ pub(crate) struct Args {
     wait: bool,
     /// How long to wait
     #[arg(long, default_value = "5m", value_name = "DURATION")]
-    timeout: jiff::SignedDuration,
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
+    timeout: Duration,
     #[command(flatten)]
     target: Target,
     /// The other Manual Subscriptions that its plan moves
@@ -74,10 +76,10 @@ pub(super) async fn run(
             }
             Ok(first)
         };
-        let waiting = tokio::time::timeout(timeout.unsigned_abs(), each);
+        let waiting = tokio::time::timeout(timeout, each);
         let ended = with_progress("Waiting for the install", waiting).await.ok();
-        let ended =
-            ended.with_context(|| format!("it has not succeeded within {timeout:#}: {last}"));
+        let ended = ended
+            .with_context(|| format!("it has not succeeded within {}: {last}", time_span(timeout)));
         installed = ended.flatten().map(Some);
     }
     // The approval stands even if the wait failed.

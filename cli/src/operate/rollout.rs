@@ -13,9 +13,10 @@ use tokio::time::{sleep, timeout};
 use towline_kube_types::v1alpha1::{
     GuestList, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
 };
+use towline_server::settings::parse_duration;
 
 use crate::cluster::ClusterFlags;
-use crate::output::{FormatFlag, OutputFlags, Report, plain, table, with_progress};
+use crate::output::{FormatFlag, OutputFlags, Report, plain, table, time_span, with_progress};
 use crate::services::api_error;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -37,7 +38,8 @@ pub(crate) struct StatusArgs {
     wait: bool,
     /// How long to wait [default: for ever]
     #[arg(long, value_name = "DURATION", requires = "wait")]
-    timeout: Option<jiff::SignedDuration>,
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
@@ -53,7 +55,8 @@ pub(crate) struct ResumeArgs {
     package: Option<String>,
     /// How long to wait for the gate to take it up
     #[arg(long, default_value = "1m", value_name = "DURATION")]
-    timeout: jiff::SignedDuration,
+    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
+    timeout: Duration,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
@@ -112,13 +115,14 @@ async fn status(args: StatusArgs) -> anyhow::Result<ExitCode> {
                 sleep(POLL).await;
             }
         };
-        late =
-            timeout(args.timeout.map_or(Duration::MAX, jiff::SignedDuration::unsigned_abs), ended)
-                .await
-                .is_err();
+        late = timeout(args.timeout.unwrap_or(Duration::MAX), ended).await.is_err();
     }
     let code = args.output.show("Reading the policies", ask).await?;
-    ensure!(!late, "the rollout has not ended within {:#}", args.timeout.unwrap_or_default());
+    ensure!(
+        !late,
+        "the rollout has not ended within {}",
+        time_span(args.timeout.unwrap_or_default())
+    );
     Ok(code)
 }
 
@@ -192,10 +196,9 @@ async fn resume(
         }
         anyhow::Ok(())
     };
-    let lifted =
-        with_progress("Waiting for the gate", timeout(limit.unsigned_abs(), lifted)).await.ok();
+    let lifted = with_progress("Waiting for the gate", timeout(limit, lifted)).await.ok();
     lifted.with_context(|| {
-        format!("the halt still stands after {limit:#}; it is lifted once reconcile-gate runs and the policy is valid")
+        format!("the halt still stands after {}; it is lifted once reconcile-gate runs and the policy is valid", time_span(limit))
     })??;
     for (halt, package, version) in &found {
         format.say(&format!("Resumed {package} {version}, without waiting for {}.", halt.guest))?;

@@ -275,16 +275,15 @@ fn is_service_link(name: &str) -> bool {
 
 /// Reads a duration such as `90s` or `1h30m`; for `#[serde(deserialize_with)]`.
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let parsed = text
-        .parse::<jiff::SignedDuration>()
-        .ok()
-        .and_then(|signed| Duration::try_from(signed).ok());
-    parsed.filter(|duration| *duration <= Duration::from_hours(24 * 366)).ok_or_else(|| {
-        D::Error::custom(format!(
-            "{text:?} is not a duration of up to a year, such as 90s or 1h30m"
-        ))
-    })
+    parse_duration(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
+/// Parses a duration such as `90s` or `1h30m`. A negative one is refused.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|time| time.try_into().ok());
+    parsed
+        .filter(|duration| *duration <= Duration::from_hours(24 * 366))
+        .ok_or_else(|| format!("{text:?} is not a duration of up to a year, such as 90s or 1h30m"))
 }
 
 /// Reads a list, which a variable or a flag gives with commas; for `#[serde(deserialize_with)]`.
