@@ -1,5 +1,6 @@
 //! What the operating commands print: tables for people, JSON or YAML for scripts.
 
+use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -126,7 +127,7 @@ pub(crate) fn print_line(line: &str) -> std::io::Result<()> {
 }
 
 /// Prints one [`plain`] line on stderr.
-pub(crate) fn eprint_line(line: impl std::fmt::Display) {
+pub(crate) fn eprint_line(line: impl Display) {
     eprintln!("{}", plain(&line.to_string()));
 }
 
@@ -152,7 +153,7 @@ pub(crate) fn time_span(duration: Duration) -> String {
 /// Columns as kubectl aligns them. A column that is empty in every row is left out.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+    rows: impl IntoIterator<Item = [impl Display; N]>,
 ) -> String {
     aligned(header, rows, has_colour())
 }
@@ -163,41 +164,36 @@ fn has_colour() -> bool {
 
 fn aligned<const N: usize>(
     header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+    rows: impl IntoIterator<Item = [impl Display; N]>,
     colour: bool,
 ) -> String {
-    let mut rows: Vec<[String; N]> =
-        rows.into_iter().map(|row| row.map(|cell| plain(&cell))).collect();
+    let rows: Vec<_> =
+        rows.into_iter().map(|row| row.map(|cell| plain(&cell.to_string()))).collect();
     let used: Vec<usize> =
         (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-    rows.insert(0, header.map(str::to_owned));
-    let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
-    };
-    let widths: [usize; N] = std::array::from_fn(width);
-    let mut text = String::new();
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.add_row(used.iter().map(|&column| header[column]));
     for row in &rows {
-        for &column in &used {
-            let cell = &row[column];
-            match hue(cell).filter(|_| colour && header[column] == "STATE") {
-                Some(hue) => text.extend(["\x1b[", hue, "m", cell, "\x1b[0m"]),
-                None => text.push_str(cell),
-            }
-            text.extend(std::iter::repeat_n(' ', widths[column] + 3 - cell.chars().count()));
-        }
-        text.truncate(text.trim_end_matches(' ').len());
-        text.push('\n');
+        table.add_row(used.iter().map(|&column| match header[column] {
+            "STATE" if colour => coloured(&row[column]),
+            _ => row[column].clone(),
+        }));
     }
-    text
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt() + "\n"
 }
 
-fn hue(state: &str) -> Option<&'static str> {
-    match state {
-        "STATE" | "" => None,
-        "Failed" | "Halted" => Some("31"),
-        "OK" | "Current" | "Complete" | "Passed" => Some("32"),
-        _ => Some("33"),
-    }
+/// A state in red, green or yellow.
+fn coloured(state: &str) -> String {
+    let code = match state {
+        "Failed" | "Halted" => 31,
+        "OK" | "Current" | "Complete" | "Passed" => 32,
+        _ => 33,
+    };
+    format!("\x1b[{code}m{state}\x1b[0m")
 }
 
 #[cfg(test)]
