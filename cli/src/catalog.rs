@@ -4,18 +4,16 @@ use std::io::{self, BufWriter};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Subcommand, ValueEnum};
-use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use towline_catalog::{Graph, LoadError, Mode, Notation, RenderError, Snapshot, Tolerance};
 
-use crate::output::{self, eprint_line, plain};
+use crate::output::{self, TextOrJson, count, eprint_line, plain, spinner};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -35,7 +33,7 @@ pub(crate) enum Command {
         dir: PathBuf,
         /// The form of the report
         #[arg(short, long, value_enum, default_value = "text")]
-        output: Report,
+        output: TextOrJson,
     },
     /// Serve a file-based catalog over OLM's gRPC API, with health and reflection
     Serve {
@@ -72,12 +70,6 @@ pub(crate) enum Edges {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Report {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Drawing {
     Mermaid,
     Dot,
@@ -86,15 +78,15 @@ pub(crate) enum Drawing {
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Render { dir, mode } => render(&dir, mode),
-        Command::Validate { dir, output: Report::Text } => print(&format!(
+        Command::Validate { dir, output: TextOrJson::Text } => print(&format!(
             "{} is valid: {}\n",
             plain(&dir.display().to_string()),
-            size(load_or_list(&dir, None, Tolerance::Nothing)?.graph())
+            size(load_and_report(&dir, None, Tolerance::Nothing)?.graph())
         )),
-        Command::Validate { dir, output: Report::Json } => validate_as_json(&dir),
+        Command::Validate { dir, output: TextOrJson::Json } => validate_as_json(&dir),
         Command::Serve { dir, listen, cache_dir } => serve(dir, listen, cache_dir),
         Command::Graph { dir, only, output } => {
-            graph(load_or_list(&dir, None, Tolerance::SkipRanges)?.graph(), &only, output)
+            graph(load_and_report(&dir, None, Tolerance::SkipRanges)?.graph(), &only, output)
         }
     }
 }
@@ -105,7 +97,7 @@ fn render(dir: &Path, edges: Edges) -> anyhow::Result<ExitCode> {
         Edges::Replaces => Some(Mode::Replaces),
         Edges::Semver => Some(Mode::Semver),
     };
-    let progress = spinner(dir);
+    let progress = spinner(&format!("reading {}", dir.display()));
     let outcome = towline_catalog::render(dir, mode, &mut BufWriter::new(io::stdout().lock()));
     drop(progress);
     let report = match outcome {
@@ -115,25 +107,25 @@ fn render(dir: &Path, edges: Edges) -> anyhow::Result<ExitCode> {
         outcome => outcome?,
     };
     for warning in &report.warnings {
-        eprint_line(format_args!("warning: {warning}"));
+        eprint_line!("warning: {warning}");
     }
     for error in &report.errors {
-        eprint_line(format_args!("error: {error}"));
+        eprint_line!("error: {error}");
     }
-    eprint_line(format_args!(
+    eprint_line!(
         "rendered {} of {}",
         count(report.bundles, "bundle"),
         count(report.packages, "package")
-    ));
+    );
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn validate_as_json(dir: &Path) -> anyhow::Result<ExitCode> {
     let (report, code) = match load(dir, None, Tolerance::Nothing) {
-        Ok(snapshot) => (
-            json!({"valid": true, "digest": snapshot.digest().to_string(), "problems": []}),
-            ExitCode::SUCCESS,
-        ),
+        Ok(snapshot) => {
+            let digest = snapshot.digest().to_string();
+            (json!({"valid": true, "digest": digest, "problems": []}), ExitCode::SUCCESS)
+        }
         Err(LoadError::Invalid(problems)) => {
             (json!({"valid": false, "problems": problems}), ExitCode::FAILURE)
         }
@@ -152,18 +144,14 @@ fn serve(dir: PathBuf, listen: SocketAddr, cache_dir: Option<PathBuf>) -> anyhow
             tokio::spawn(async move { signal.recv().await.map(|()| stop.cancel()) });
         }
         let loading = tokio::task::spawn_blocking(move || {
-            load_or_list(&dir, cache_dir.as_deref(), Tolerance::SkipRanges)
+            load_and_report(&dir, cache_dir.as_deref(), Tolerance::SkipRanges)
         });
         let Some(loaded) = stop.run_until_cancelled(loading).await else { return Ok(()) };
         let snapshot = loaded??;
         let listener = TcpListener::bind(listen)
             .await
             .with_context(|| format!("cannot listen on {listen}"))?;
-        eprint_line(format_args!(
-            "serving {} on {}",
-            size(snapshot.graph()),
-            listener.local_addr()?
-        ));
+        eprint_line!("serving {} on {}", size(snapshot.graph()), listener.local_addr()?);
         catalog_registry_proxy::serve_snapshot(snapshot, listener, stop).await
     });
     runtime.shutdown_background();
@@ -175,8 +163,7 @@ fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow::Result<Exi
         graph.packages().iter().map(|package| &*package.name).filter(|_| only.is_empty());
     let mut channels = Vec::new();
     for wanted in only.iter().map(String::as_str).chain(everything) {
-        let (name, channel) =
-            wanted.split_once('/').map_or((wanted, None), |(name, channel)| (name, Some(channel)));
+        let (name, channel) = split_channel(wanted);
         let package =
             graph.package(name).with_context(|| format!("the catalog has no package {name:?}"))?;
         let Some(channel) = channel else {
@@ -195,14 +182,19 @@ fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow::Result<Exi
     print(&towline_catalog::draw(channels, notation))
 }
 
+/// Splits `PACKAGE[/CHANNEL]`.
+pub(crate) fn split_channel(text: &str) -> (&str, Option<&str>) {
+    text.split_once('/').map_or((text, None), |(package, channel)| (package, Some(channel)))
+}
+
 fn load(dir: &Path, cache_dir: Option<&Path>, tolerance: Tolerance) -> Result<Snapshot, LoadError> {
-    let _progress = spinner(dir);
+    let _progress = spinner(&format!("reading {}", dir.display()));
     let load_in = |scratch: &Path| Snapshot::load_dir_in(dir, scratch, tolerance);
     if let Some(cache_dir) = cache_dir {
         return load_in(cache_dir);
     }
     match load_in(&std::env::temp_dir()) {
-        // An image without a base has no /tmp, but every container has /dev/shm.
+        // An image built from scratch has no /tmp, but every container has /dev/shm.
         Err(error @ LoadError::Spool(_)) if Path::new("/dev/shm").is_dir() => {
             load_in(Path::new("/dev/shm")).map_err(|second| match second {
                 LoadError::Invalid(_) => second,
@@ -213,7 +205,7 @@ fn load(dir: &Path, cache_dir: Option<&Path>, tolerance: Tolerance) -> Result<Sn
     }
 }
 
-fn load_or_list(
+fn load_and_report(
     dir: &Path,
     cache_dir: Option<&Path>,
     tolerance: Tolerance,
@@ -221,14 +213,14 @@ fn load_or_list(
     match load(dir, cache_dir, tolerance) {
         Err(LoadError::Invalid(problems)) => {
             for problem in &problems {
-                eprint_line(problem);
+                eprint_line!("{problem}");
             }
             bail!("{} is not a valid catalog: {}", dir.display(), count(problems.len(), "problem"))
         }
         Err(error) => Err(error.into()),
         Ok(snapshot) => {
             if snapshot.graph().packages().is_empty() {
-                eprint_line(format_args!("warning: {} holds no package", dir.display()));
+                eprint_line!("warning: {} holds no package", dir.display());
             }
             warn_of_omissions(dir, &snapshot);
             Ok(snapshot)
@@ -244,19 +236,8 @@ pub(crate) fn load_sound_packages(dir: &Path) -> Result<Snapshot, LoadError> {
 fn warn_of_omissions(dir: &Path, snapshot: &Snapshot) {
     if let Some(omissions) = snapshot.omissions() {
         let (dir, problems) = (dir.display(), &omissions.message);
-        eprint_line(format_args!("warning: {dir} is read without its invalid parts: {problems}"));
+        eprint_line!("warning: {dir} is read without its invalid parts: {problems}");
     }
-}
-
-/// Shown only on a terminal, and cleared when dropped.
-fn spinner(dir: &Path) -> ProgressBar {
-    let message = plain(&format!("reading {}", dir.display()));
-    let spinner =
-        ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
-    if !spinner.is_hidden() {
-        spinner.enable_steady_tick(Duration::from_millis(100));
-    }
-    spinner
 }
 
 fn print(text: &str) -> anyhow::Result<ExitCode> {
@@ -265,10 +246,6 @@ fn print(text: &str) -> anyhow::Result<ExitCode> {
 }
 
 fn size(graph: &Graph) -> String {
-    let bundles = graph.packages().iter().map(|package| package.bundles.len()).sum();
+    let bundles: usize = graph.packages().iter().map(|package| package.bundles.len()).sum();
     format!("{} of {}", count(bundles, "bundle"), count(graph.packages().len(), "package"))
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,6 +1,8 @@
-//! kubectl's flags for choosing a cluster and a namespace.
+//! What the commands that use a cluster share: kubectl's flags, a runtime and condition lookups.
 
 use std::path::PathBuf;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Cluster")]
@@ -45,4 +47,18 @@ pub(crate) fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> a
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
     outcome
+}
+
+/// The condition of this type.
+pub(crate) fn condition<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// The condition of this type, if it has this status.
+pub(crate) fn condition_is<'a>(
+    list: &'a [Condition],
+    type_: &str,
+    status: &str,
+) -> Option<&'a Condition> {
+    condition(list, type_).filter(|condition| condition.status == status)
 }

@@ -15,9 +15,9 @@ use towline_proto::v1::{HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 use towline_server::ServiceName;
 use towline_server::settings::parse_duration;
 
-use crate::cluster::block_on;
+use crate::cluster::{block_on, condition, condition_is};
 use crate::hand_back::say_manual;
-use crate::output::{plain, print_line};
+use crate::output::{eprint_line, print_line};
 use crate::services::{ServiceFlags, Services, rpc_error};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -70,11 +70,8 @@ impl Handover {
     async fn of(args: Args) -> anyhow::Result<Self> {
         let client = args.services.cluster.client().await?;
         let (namespace, name) = (client.default_namespace().to_owned(), &args.name);
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
-            "hypershift.openshift.io",
-            "v1beta1",
-            "HostedCluster",
-        ));
+        let kind = GroupVersionKind::gvk("hypershift.openshift.io", "v1beta1", "HostedCluster");
+        let kind = ApiResource::from_gvk(&kind);
         let clusters: Api<DynamicObject> = Api::namespaced_with(client.clone(), &namespace, &kind);
         let cluster = clusters.get_opt(name).await?;
         let cluster = cluster.with_context(|| {
@@ -83,7 +80,8 @@ impl Handover {
         let control_plane = adoption::control_plane_namespace(&namespace, name);
         Ok(Self {
             label: cluster.labels().get(LABEL).cloned(),
-            olm_stopped: debugged(&cluster).any(|name| name.trim() == olm_workload::NAME),
+            olm_stopped: stopped_deployments(&cluster)
+                .any(|name| name.trim() == olm_workload::NAME),
             guest_id: format!("{control_plane}/{name}"),
             guests: Api::namespaced(client, &control_plane),
             args,
@@ -111,24 +109,21 @@ impl Handover {
     }
 
     async fn check(&self) -> anyhow::Result<()> {
-        let surveyed = |status: &GuestStatus| {
-            let tunnel =
-                status.conditions.iter().any(|condition| condition.type_ == "TunnelReachable");
+        let is_checked = |status: &GuestStatus| {
+            let tunnel = condition(&status.conditions, "TunnelReachable").is_some();
             let loaded = status.catalogs.is_some_and(|catalogs| catalogs.pending == 0);
             let pulled = status.findings.iter().all(|finding| finding.reason != "BundlePulling");
             is_ready(status) && tunnel && loaded && pulled && status.subscriptions.is_some()
         };
-        let status = self.wait("the Guest to be Ready", surveyed).await?;
+        let status = self.wait("the Guest to be Ready", is_checked).await?;
         for finding in &status.findings {
             print_line(&format!("{}: {}: {}", finding.object, finding.reason, finding.message))?;
         }
-        let failing = [status.catalogs, status.subscriptions]
+        let [catalogs, subscriptions] = [status.catalogs, status.subscriptions]
             .map(|counts| counts.unwrap_or_default().failing);
         ensure!(
-            failing == [0, 0],
-            "{} catalogs and {} Subscriptions would fail under Towline",
-            failing[0],
-            failing[1]
+            catalogs == 0 && subscriptions == 0,
+            "{catalogs} catalogs and {subscriptions} Subscriptions would fail under Towline"
         );
         let pulls =
             status.findings.iter().filter(|finding| finding.reason == "BundlePullFailed").count();
@@ -138,11 +133,11 @@ impl Handover {
     }
 
     async fn release(&self) -> anyhow::Result<()> {
-        let careful = self.label.as_deref() == Some(MANAGE) && !self.args.force;
+        let checks_first = self.label.as_deref() == Some(MANAGE) && !self.args.force;
         let status = self.guests.get_opt(&self.args.name).await?.and_then(|guest| guest.status);
         // OLM may have been stopped by other means than our annotation.
         let managed = status.as_ref().is_some_and(|status| status.mode == Some(GuestMode::Manage));
-        if careful {
+        if checks_first {
             let counts = status.and_then(|status| status.subscriptions);
             ensure!(
                 counts.is_some_and(|counts| counts.pending + counts.failing == 0),
@@ -160,9 +155,9 @@ impl Handover {
                 "{risk}: {error:#}. Mend this, or run `towline hand-back` on the guest once Towline has stopped \
                  and then give --force"
             );
-            eprintln!("warning: {risk}: {}", plain(&format!("{error:#}")));
+            eprint_line!("warning: {risk}: {error:#}");
         }
-        if careful {
+        if checks_first {
             eprintln!("► stopping Towline's writes");
             self.mark(Some(OBSERVE), None).await?;
             self.wait("Towline to stop", |status| status.mode != Some(GuestMode::Manage)).await?;
@@ -172,7 +167,7 @@ impl Handover {
         Ok(())
     }
 
-    /// Has the executor make Manual whatever OLM would move and Towline would not.
+    /// Asks the executor to make Manual the Subscriptions that only Towline would hold back.
     async fn hold_subscriptions(&self) -> anyhow::Result<()> {
         let HoldSubscriptionsResponse { subscriptions, observed } = self.ask_executor().await?;
         let names = subscriptions.iter().map(|held| format!("{}/{}", held.namespace, held.name));
@@ -189,7 +184,7 @@ impl Handover {
         Ok(())
     }
 
-    /// Only the fleet that holds the guest can answer, so there is no need to choose among several.
+    /// Tries every fleet in turn, because only the one that manages the guest can answer.
     async fn ask_executor(&self) -> anyhow::Result<HoldSubscriptionsResponse> {
         let mut outcome = Err(anyhow::anyhow!("Towline is not running here with --fleet"));
         for services in Services::all(&self.args.services).await? {
@@ -208,14 +203,15 @@ impl Handover {
         outcome
     }
 
-    /// Sets or removes our label, and says whether OLM may run. Other debugged Deployments stay as they are.
+    /// Sets or removes our label. With `olm_runs` it also starts or stops OLM's Deployment, and no other.
     async fn mark(&self, label: Option<&str>, olm_runs: Option<bool>) -> anyhow::Result<()> {
         for _ in 0..10 {
             let cluster = self.clusters.get(&self.args.name).await?;
             let mut metadata =
                 json!({"resourceVersion": cluster.resource_version(), "labels": {LABEL: label}});
             if let Some(olm_runs) = olm_runs {
-                let others = debugged(&cluster).filter(|name| name.trim() != olm_workload::NAME);
+                let others =
+                    stopped_deployments(&cluster).filter(|name| name.trim() != olm_workload::NAME);
                 let names: Vec<&str> =
                     others.chain((!olm_runs).then_some(olm_workload::NAME)).collect();
                 metadata["annotations"] =
@@ -240,12 +236,9 @@ impl Handover {
         let start = std::time::Instant::now();
         loop {
             let guest = self.guests.get_opt(&self.args.name).await?;
-            let status = guest.and_then(|guest| {
-                guest
-                    .status
-                    .filter(|status| Some(status.observed_generation) == guest.metadata.generation)
-            });
-            match status {
+            let generation = guest.as_ref().and_then(|guest| guest.metadata.generation);
+            let status = guest.and_then(|guest| guest.status);
+            match status.filter(|status| Some(status.observed_generation) == generation) {
                 Some(status) if done(&status) => return Ok(status),
                 _ if start.elapsed() < self.args.timeout => tokio::time::sleep(POLL).await,
                 None => bail!(
@@ -254,11 +247,9 @@ impl Handover {
                 Some(status) => {
                     let unmet =
                         status.conditions.iter().find(|condition| condition.status != "True");
-                    bail!(
-                        "timed out waiting for {what}: {}",
-                        unmet.map_or("its catalogs or bundles are still loading", |one| &one
-                            .message)
-                    );
+                    let loading = "its catalogs or bundles are still loading";
+                    let cause = unmet.map_or(loading, |condition| &condition.message);
+                    bail!("timed out waiting for {what}: {cause}");
                 }
             }
         }
@@ -266,14 +257,11 @@ impl Handover {
 }
 
 /// The Deployments that HyperShift scales to zero for this cluster.
-fn debugged(cluster: &DynamicObject) -> impl Iterator<Item = &str> {
+fn stopped_deployments(cluster: &DynamicObject) -> impl Iterator<Item = &str> {
     let names = cluster.annotations().get(DEBUG_DEPLOYMENTS).map_or("", String::as_str);
     names.split(',').filter(|name| !name.is_empty())
 }
 
 fn is_ready(status: &GuestStatus) -> bool {
-    status
-        .conditions
-        .iter()
-        .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    condition_is(&status.conditions, "Ready", "True").is_some()
 }

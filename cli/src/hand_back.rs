@@ -23,7 +23,7 @@ use towline_kube_types::v1alpha1::UpgradePolicy;
 use towline_upgrade_policy::Policy;
 
 use crate::cluster::{ClusterFlags, block_on};
-use crate::output::{plain, print_line};
+use crate::output::print_line;
 
 /// The conditions that OLM also writes, and will keep up to date, apart from those about a plan.
 const KEPT_CONDITIONS: [&str; 5] = [
@@ -77,22 +77,20 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     };
 
     for plan in subscriptions.iter().filter_map(plan_of).filter(|_| !args.force) {
-        ensure_unbegun(client, plan).await?;
+        ensure_no_csv(client, plan).await?;
     }
-    // This goes first of all, because the conditions that show a hold are about to be erased.
+    // This comes first, because the next step erases the conditions that show a hold.
     hold(client, &mut subscriptions, args.dry_run).await?;
     let (clear, delete) =
         if args.dry_run { ("would reset", "would delete") } else { ("reset", "deleted") };
-    // Subscriptions go before plans, so that a run which is cut off can be repeated.
+    // Subscriptions are reset before plans are deleted, so that an interrupted run can be repeated.
     for subscription in &subscriptions {
-        if tidy(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
+        if reset(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
             print_line(&format!("{clear} Subscription {}", name(subscription)))?;
         }
         for key in subscription.annotations().keys().filter(|key| key.starts_with("towline.dev/")) {
-            eprintln!(
-                "warning: OLM ignores the annotation {key} of Subscription {}",
-                name(subscription)
-            );
+            let name = name(subscription);
+            eprintln!("warning: OLM ignores the annotation {key} of Subscription {name}");
         }
     }
     for plan in &plans {
@@ -114,7 +112,7 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Makes Manual the Subscriptions that OLM would move where Towline would not.
+/// Makes Manual the Subscriptions that OLM would upgrade although Towline holds them back.
 async fn hold(
     client: &Client,
     subscriptions: &mut [Subscription],
@@ -140,9 +138,9 @@ async fn hold(
     Ok(())
 }
 
-/// Lists a Subscription that becomes Manual.
+/// Prints that a Subscription becomes Manual, and why.
 pub(crate) fn say_manual(verb: &str, subscription: &str, cause: &str) -> std::io::Result<()> {
-    print_line(&plain(&format!("{verb} Subscription {subscription} Manual ({cause})")))
+    print_line(&format!("{verb} Subscription {subscription} Manual ({cause})"))
 }
 
 /// The policies in this cluster that select it. A fleet's policies are elsewhere.
@@ -163,20 +161,16 @@ async fn installed_version(
     let Some(csv) = status.map(|status| &status.installed_csv).filter(|csv| !csv.is_empty()) else {
         return Ok(None);
     };
-    let csvs = Api::<ClusterServiceVersion>::namespaced(
-        client.clone(),
-        &subscription.namespace().unwrap_or_default(),
-    );
+    let namespace = subscription.namespace().unwrap_or_default();
+    let csvs: Api<ClusterServiceVersion> = Api::namespaced(client.clone(), &namespace);
     let found = csvs.get_opt(csv).await.with_context(|| format!("cannot read {csv}"))?;
     Ok(found.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok()))
 }
 
-/// OLM takes a CSV that exists for installed, and would never add the rest of its objects.
-async fn ensure_unbegun(client: &Client, plan: &InstallPlan) -> anyhow::Result<()> {
-    let csvs = Api::<ClusterServiceVersion>::namespaced(
-        client.clone(),
-        &plan.namespace().unwrap_or_default(),
-    );
+/// Fails if the plan has created a CSV, because OLM would never add the rest of that CSV's objects.
+async fn ensure_no_csv(client: &Client, plan: &InstallPlan) -> anyhow::Result<()> {
+    let namespace = plan.namespace().unwrap_or_default();
+    let csvs: Api<ClusterServiceVersion> = Api::namespaced(client.clone(), &namespace);
     for csv in &plan.spec.cluster_service_version_names {
         if csvs.get_metadata_opt(csv).await.with_context(|| format!("cannot read {csv}"))?.is_some()
         {
@@ -191,20 +185,16 @@ async fn ensure_unbegun(client: &Client, plan: &InstallPlan) -> anyhow::Result<(
     Ok(())
 }
 
-/// Unlinks a Subscription from a plan that goes, and drops what OLM would never clear. Says whether it had to.
-async fn tidy(
+/// Drops Towline's conditions and, with `unlink`, the plan reference. Returns whether there were any.
+async fn reset(
     client: &Client,
     subscription: &Subscription,
     unlink: bool,
     dry_run: bool,
 ) -> anyhow::Result<bool> {
     let Some(status) = &subscription.status else { return Ok(false) };
-    if !unlink
-        && !status
-            .conditions
-            .iter()
-            .any(|condition| TOWLINE_CONDITIONS.contains(&condition.type_.as_str()))
-    {
+    let mut types = status.conditions.iter().map(|condition| condition.type_.as_str());
+    if !unlink && !types.any(|type_| TOWLINE_CONDITIONS.contains(&type_)) {
         return Ok(false);
     }
     let mut conditions = status.conditions.clone();

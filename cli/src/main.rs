@@ -1,8 +1,7 @@
-//! The `towline` command. Each subcommand lives in the module of its name.
+//! The `towline` command. Most subcommands live in the module of their name.
 
 mod catalog;
 mod cluster;
-mod crds;
 mod guest;
 mod hand_back;
 mod nodepool;
@@ -15,6 +14,8 @@ mod services;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::output::{eprint_line, print};
 
 /// Delivers operators and node configuration to one Kubernetes cluster, or to a fleet.
 #[derive(Parser)]
@@ -60,21 +61,28 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Guest(command) => guest::run(command),
         Command::HandBack(args) => hand_back::run(&args),
-        Command::Crds => crds::run(),
+        Command::Crds => crds(),
         Command::Catalog(command) => catalog::run(command),
         Command::Completions { shell } => completions(shell),
     };
     outcome.unwrap_or_else(|error| {
-        output::eprint_line(format_args!("error: {error:#}"));
+        eprint_line!("error: {error:#}");
         ExitCode::FAILURE
     })
 }
 
+fn crds() -> anyhow::Result<ExitCode> {
+    for crd in towline_kube_types::v1alpha1::crds() {
+        print(&format!("---\n{}", serde_saphyr::to_string(&crd)?))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
-    // The generator panics if it cannot write.
+    // The generator would panic on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
-    output::print(&String::from_utf8(script)?)?;
+    print(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 use crate::cluster::block_on;
+use crate::output::eprint_line;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -27,16 +28,10 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Render(args) => render::run(&args),
         Command::Preview(args) => Ok(block_on(preview::run(args)).unwrap_or_else(|error| {
-            crate::output::eprint_line(format_args!("error: {error:#}"));
+            eprint_line!("error: {error:#}");
             ExitCode::from(preview::ERROR)
         })),
         Command::Pin(args) => block_on(pin::run(args, towline_node_config::pin::pin)),
         Command::Unpin(args) => block_on(pin::run(args, towline_node_config::pin::unpin)),
     }
-}
-
-/// `1 pool`, `2 pools`.
-fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

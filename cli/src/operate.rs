@@ -50,7 +50,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     })
 }
 
-/// What a listing covers: everything, unless it is narrowed.
+/// The flags that narrow a listing to one guest or namespace.
 #[derive(clap::Args)]
 struct Scope {
     /// Only this Guest, as NAME or NAMESPACE/NAME. -n then means a namespace inside it
@@ -82,7 +82,7 @@ impl Scope {
         }
     }
 
-    /// Says so if `-n` matched nothing in a whole fleet, whose guests are not asked whether they have it.
+    /// Warns if `-n` matched nothing in a whole fleet, where the namespace is not checked to exist.
     fn warn_if_unmatched(&self, services: &Services, matched: bool) {
         let whole_fleet = services.installation.fleet && self.guest.is_none();
         if let Some(namespace) = self.namespace().filter(|_| whole_fleet && !matched) {
@@ -92,7 +92,7 @@ impl Scope {
         }
     }
 
-    /// The services, and the id of the one guest to cover.
+    /// Finds the services, and the id of the Guest that `--guest` names.
     async fn open(&self) -> anyhow::Result<(Services, Option<String>)> {
         let services = Services::find(&self.services).await?;
         let guest = match &self.guest {
@@ -115,7 +115,7 @@ struct Target {
     services: ServiceFlags,
 }
 
-/// A guest's id for a table, where one cluster needs no name.
-fn shown(guest: &str) -> String {
-    if guest == towline_fleet::LOCAL { String::new() } else { guest.to_owned() }
+/// A guest's id for a table. Without a fleet it is empty, which hides the column.
+fn guest_cell(guest: &str) -> &str {
+    if guest == towline_fleet::LOCAL { "" } else { guest }
 }

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressFinish};
 use serde::Serialize;
 use serde_json::Value;
 use towline_documents::printable;
@@ -19,18 +19,24 @@ pub(crate) enum Format {
     Yaml,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum TextOrJson {
+    Text,
+    Json,
+}
+
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct OutputFlags {
     /// The format
     #[arg(short, long, value_enum, default_value = "text")]
-    pub(crate) output: Format,
+    output: Format,
     /// Print again whenever the answer changes
     #[arg(short, long)]
-    pub(crate) watch: bool,
+    watch: bool,
 }
 
-/// For a command that changes something, and so has no `--watch`.
+/// The output flag of a command that changes something, and so has no `--watch`.
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct FormatFlag {
@@ -40,18 +46,14 @@ pub(crate) struct FormatFlag {
 }
 
 impl FormatFlag {
-    /// Tells a person of one step, as it is done.
+    /// Prints one finished step, if the format is text.
     pub(crate) fn say(self, line: &str) -> std::io::Result<()> {
         if self.output == Format::Text { print_line(line) } else { Ok(()) }
     }
 
-    /// Tells a script of all that was done, in one document.
+    /// Prints all that was done as one document, if the format is JSON or YAML.
     pub(crate) fn conclude(self, outcome: &Value) -> anyhow::Result<()> {
-        print(&match self.output {
-            Format::Text => return Ok(()),
-            Format::Json => format!("{outcome:#}\n"),
-            Format::Yaml => serde_saphyr::to_string(outcome)?,
-        })?;
+        print(&self.output.render(outcome, String::new)?)?;
         Ok(())
     }
 }
@@ -67,41 +69,44 @@ pub(crate) trait Report: Serialize {
 }
 
 impl Format {
-    pub(crate) fn render(self, report: &impl Report) -> anyhow::Result<String> {
+    pub(crate) fn render(
+        self,
+        data: &impl Serialize,
+        text: impl Fn() -> String,
+    ) -> anyhow::Result<String> {
         Ok(match self {
-            Self::Text => report.text(),
-            Self::Json => serde_json::to_string_pretty(report)? + "\n",
-            Self::Yaml => serde_saphyr::to_string(report)?,
+            Self::Text => text(),
+            Self::Json => serde_json::to_string_pretty(data)? + "\n",
+            Self::Yaml => serde_saphyr::to_string(data)?,
         })
     }
 }
 
 impl OutputFlags {
-    /// Prints what `ask` finds: once, or with `--watch` until interrupted, outlasting its errors.
+    /// Prints the answer of `ask`. With `--watch` it keeps asking, even after an error.
     pub(crate) async fn show<R: Report>(
         self,
-        doing: &'static str,
+        doing: &str,
         ask: impl AsyncFn() -> anyhow::Result<R>,
     ) -> anyhow::Result<ExitCode> {
         let report = with_progress(doing, ask()).await?;
-        let mut last = self.output.render(&report)?;
-        // A table's cells are plain, and its colours are our own.
+        let render = |report: &R| self.output.render(report, || report.text());
+        let mut last = render(&report)?;
+        // The only escape sequences in a report's text are our own colours, so they are kept.
         let print =
             if self.output == Format::Text && has_colour() { print_verbatim } else { print };
         let mut open = print(&last)?;
         while self.watch && open {
             tokio::time::sleep(WATCH_INTERVAL).await;
             let (text, failed) = match ask().await {
-                Ok(report) => (self.output.render(&report)?, false),
+                Ok(report) => (render(&report)?, false),
                 Err(error) => (format!("error: {}", plain(&format!("{error:#}"))), true),
             };
             if text != last && failed {
                 eprintln!("{text}");
             } else if text != last {
-                open = print(&format!(
-                    "{}\n{text}",
-                    if self.output == Format::Yaml { "---" } else { "" }
-                ))?;
+                let separator = if self.output == Format::Yaml { "---" } else { "" };
+                open = print(&format!("{separator}\n{text}"))?;
             }
             last = text;
         }
@@ -126,21 +131,33 @@ pub(crate) fn print_line(line: &str) -> std::io::Result<()> {
     print(&(plain(line) + "\n")).map(drop)
 }
 
-/// Prints one [`plain`] line on stderr.
-pub(crate) fn eprint_line(line: impl Display) {
-    eprintln!("{}", plain(&line.to_string()));
+/// Like `eprintln!`, but it prints one [`plain`] line.
+macro_rules! eprint_line {
+    ($($format:tt)*) => { eprintln!("{}", $crate::output::plain(&format!($($format)*))) };
+}
+pub(crate) use eprint_line;
+
+/// Shows a spinner on stderr, if that is a terminal, until it is dropped.
+pub(crate) fn spinner(doing: &str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(plain(doing));
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner.with_finish(ProgressFinish::AndClear)
 }
 
-/// Shows a spinner on stderr, if that is a terminal, until `work` ends.
-pub(crate) async fn with_progress<T>(doing: &'static str, work: impl Future<Output = T>) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(doing);
-    spinner.enable_steady_tick(Duration::from_millis(120));
-    let outcome = work.await;
-    spinner.finish_and_clear();
-    outcome
+/// Shows a [`spinner`] until `work` ends.
+pub(crate) async fn with_progress<T>(doing: &str, work: impl Future<Output = T>) -> T {
+    let _spinner = spinner(doing);
+    work.await
 }
 
-/// Text from a cluster, on one line and with no way to drive the terminal.
+/// A number with its noun, such as `1 pool` or `2 pools`.
+pub(crate) fn count<N: Copy + Display + TryInto<u8>>(number: N, noun: &str) -> String {
+    format!("{number} {noun}{}", if number.try_into().ok() == Some(1) { "" } else { "s" })
+}
+
+/// Replaces control characters by spaces, so that text from a cluster cannot control the terminal.
 pub(crate) fn plain(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
@@ -150,7 +167,7 @@ pub(crate) fn time_span(duration: Duration) -> String {
     jiff::fmt::friendly::SpanPrinter::new().unsigned_duration_to_string(&duration)
 }
 
-/// Columns as kubectl aligns them. A column that is empty in every row is left out.
+/// Aligns columns as kubectl does. A column that is empty in every row is left out.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [impl Display; N]>,
@@ -159,7 +176,8 @@ pub(crate) fn table<const N: usize>(
 }
 
 fn has_colour() -> bool {
-    std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+    std::io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 fn aligned<const N: usize>(

@@ -13,7 +13,8 @@ use towline_resolver::{
     VersionLimit,
 };
 
-use crate::output::{eprint_line, plain, print};
+use crate::catalog::{load_sound_packages, split_channel};
+use crate::output::{TextOrJson, eprint_line, plain, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,7 +22,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR", required = true)]
     catalog: Vec<PathBuf>,
     /// What to subscribe to. Without a channel, every channel counts, the default first
-    #[arg(value_name = "PACKAGE[/CHANNEL]", required = true, value_parser = wish)]
+    #[arg(value_name = "PACKAGE[/CHANNEL]", required = true, value_parser = package_and_channel)]
     packages: Vec<(String, Option<String>)>,
     /// A CSV that is already installed. Unless its package is subscribed to, it stays as it is
     #[arg(long, value_name = "CSV_NAME")]
@@ -30,22 +31,16 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PACKAGE=RANGE", value_parser = limit)]
     within: Vec<VersionLimit>,
     /// How to print the answer
-    #[arg(short, long, value_enum, default_value_t = Output::Text)]
-    output: Output,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: TextOrJson,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut request = Request { limits: args.within, ..Request::default() };
     for (dir, place) in args.catalog.iter().zip(0..) {
         let name = CatalogName::new("", dir.display().to_string());
-        let snapshot = crate::catalog::load_sound_packages(dir)
-            .with_context(|| format!("cannot read catalog {name}"))?;
+        let snapshot =
+            load_sound_packages(dir).with_context(|| format!("cannot read catalog {name}"))?;
         let content = Content::Loaded(Arc::new(Index::new(Arc::clone(snapshot.graph()))));
         request.catalogs.push(Catalog { name, priority: -place, content });
     }
@@ -57,18 +52,18 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             "--within names the package {package}, which no catalog has: correct the name"
         );
     }
-    // A CSV is sought in the packages that are subscribed to first.
-    let wished: HashSet<&str> = args.packages.iter().map(|(package, _)| package.as_str()).collect();
-    packages.sort_by_key(|package| !wished.contains(&*package.name));
+    // An installed CSV is looked up in the subscribed packages before the others.
+    let subscribed: HashSet<&str> =
+        args.packages.iter().map(|(package, _)| package.as_str()).collect();
+    packages.sort_by_key(|package| !subscribed.contains(&*package.name));
     request.installed = installed(&packages, &args.installed)?;
     let mut csvs: HashMap<Option<&String>, Vec<&Installed>> = HashMap::new();
     for csv in &request.installed {
         csvs.entry(csv.package.as_ref()).or_default().push(csv);
     }
     for (package, channel) in args.packages {
-        let name = channel
-            .as_ref()
-            .map_or_else(|| package.clone(), |channel| format!("{package}/{channel}"));
+        let name =
+            channel.as_ref().map_or(package.clone(), |channel| format!("{package}/{channel}"));
         let holder = request.catalogs.iter().find(|catalog| has_package(catalog, &package));
         let catalog = holder.or(request.catalogs.first());
         let mut own = csvs.get(&Some(&package)).into_iter().flatten();
@@ -79,7 +74,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 second.name
             );
         }
-        let catalog = catalog.map(|it| it.name.clone()).unwrap_or_default();
+        let catalog = catalog.map(|catalog| catalog.name.clone()).unwrap_or_default();
         request.subscriptions.push(Subscription {
             name,
             catalog,
@@ -92,24 +87,23 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let resolution = towline_resolver::resolve(&request);
     for warning in &resolution.warnings {
-        eprint_line(format_args!("warning: {warning}"));
+        eprint_line!("warning: {warning}");
     }
     for (name, failure) in &resolution.failed {
-        eprint_line(format_args!("error: {name}: {}", failure.message));
+        eprint_line!("error: {name}: {}", failure.message);
     }
     if !resolution.failed.is_empty() {
         return Ok(ExitCode::FAILURE);
     }
-    let text = match args.output {
-        Output::Text => as_text(&resolution),
-        Output::Json => format!("{:#}\n", as_json(&resolution)),
-    };
-    print(&text)?;
+    print(&match args.output {
+        TextOrJson::Text => as_text(&resolution),
+        TextOrJson::Json => format!("{:#}\n", as_json(&resolution)),
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn wish(text: &str) -> Result<(String, Option<String>), &'static str> {
-    match text.split_once('/').map_or((text, None), |(package, channel)| (package, Some(channel))) {
+fn package_and_channel(text: &str) -> Result<(String, Option<String>), &'static str> {
+    match split_channel(text) {
         ("", _) | (_, Some("")) => Err("write it as etcd or etcd/stable"),
         (package, channel) => Ok((package.to_owned(), channel.map(str::to_owned))),
     }
@@ -130,7 +124,7 @@ fn has_package(catalog: &Catalog, package: &str) -> bool {
     catalog.content.index().is_some_and(|index| index.graph().package(package).is_some())
 }
 
-/// Each CSV once, from the first of `packages` that knows it.
+/// Looks each distinct CSV up in the first of `packages` that knows it.
 fn installed(packages: &[&Package], names: &[String]) -> anyhow::Result<Vec<Installed>> {
     let listed: HashMap<&str, _> = (packages.iter().rev())
         .flat_map(|package| {
@@ -151,19 +145,18 @@ fn installed(packages: &[&Package], names: &[String]) -> anyhow::Result<Vec<Inst
 fn unlisted(packages: &[&Package], name: &str) -> anyhow::Result<Installed> {
     let (stem, version) = name.split_once('.').unwrap_or((name, ""));
     let version = Version::parse_lenient(version).ok();
-    let knows_it = |package: &&&Package| {
-        let mut edges = package.channels.iter().flat_map(|it| &it.entries).flat_map(Entry::edges);
-        let mut stems = package.bundles.iter().filter_map(|it| it.name.split('.').next());
-        edges.any(|edge| **edge == *name) || (version.is_some() && stems.any(|it| it == stem))
+    let knows_csv = |package: &&&Package| {
+        let mut edges =
+            package.channels.iter().flat_map(|channel| &channel.entries).flat_map(Entry::edges);
+        let mut stems = package.bundles.iter().filter_map(|bundle| bundle.name.split('.').next());
+        edges.any(|edge| **edge == *name) || (version.is_some() && stems.any(|known| known == stem))
     };
-    let Some(package) = packages.iter().find(knows_it) else {
+    let Some(package) = packages.iter().find(knows_csv) else {
         bail!(
             "no catalog knows the installed CSV {name}: give its full name, such as etcdoperator.v0.9.2"
         );
     };
-    eprint_line(format_args!(
-        "warning: no catalog lists {name}, so what it provides and requires is unknown"
-    ));
+    eprint_line!("warning: no catalog lists {name}, so what it provides and requires is unknown");
     Ok(Installed {
         name: name.to_owned(),
         package: Some(package.name.to_string()),
@@ -173,19 +166,21 @@ fn unlisted(packages: &[&Package], name: &str) -> anyhow::Result<Installed> {
 }
 
 fn as_json(resolution: &Resolution) -> serde_json::Value {
-    let install = resolution.install.iter().map(|it| {
+    let install = resolution.install.iter().map(|step| {
         json!({
-            "name": it.bundle.name,
-            "package": it.package,
-            "channel": it.channel,
-            "version": it.bundle.version,
-            "replaces": it.replaces().unwrap_or_default(),
+            "name": step.bundle.name,
+            "package": step.package,
+            "channel": step.channel,
+            "version": step.bundle.version,
+            "replaces": step.replaces().unwrap_or_default(),
         })
     });
     let mut answer = json!({"install": install.collect::<Vec<_>>()});
     if !resolution.held.is_empty() {
-        let held =
-            resolution.held.values().map(|it| json!({"name": it.bundle, "message": it.message}));
+        let held = resolution
+            .held
+            .values()
+            .map(|hold| json!({"name": hold.bundle, "message": hold.message}));
         answer["held"] = held.collect();
     }
     if !resolution.dead_ends.is_empty() {
@@ -198,19 +193,12 @@ fn as_json(resolution: &Resolution) -> serde_json::Value {
 }
 
 fn as_text(resolution: &Resolution) -> String {
-    let installs = resolution.install.iter().map(|it| {
-        let action = it
-            .upgrades
-            .as_ref()
-            .map_or_else(|| "install".into(), |old| format!("upgrade {old} to"));
-        let reason = it.needed_by.as_ref().map(|root| format!(", needed by {root}"));
-        format!(
-            "{action} {} from {}/{}{}",
-            it.bundle.name,
-            it.package,
-            it.channel,
-            reason.unwrap_or_default()
-        )
+    let installs = resolution.install.iter().map(|step| {
+        let action =
+            step.upgrades.as_ref().map_or("install".into(), |old| format!("upgrade {old} to"));
+        let reason = step.needed_by.as_ref().map(|root| format!(", needed by {root}"));
+        let (csv, reason) = (&step.bundle.name, reason.unwrap_or_default());
+        format!("{action} {csv} from {}/{}{reason}", step.package, step.channel)
     });
     let held = resolution.held.values().map(|held| held.message.clone());
     let dead_ends = resolution.dead_ends.values().map(|dead_end| dead_end.message.clone());

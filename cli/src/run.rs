@@ -85,7 +85,7 @@ impl OlmFlags {
         *self != Self { debug: self.debug, profiling: self.profiling, ..Self::default() }
     }
 
-    /// A manifest written for OLM probes OLM's port. Nobody asked for that port by name, so it may be taken.
+    /// OLM's port, which a manifest written for OLM probes. It is only a default, so it is skipped if taken.
     fn port(&self) -> Option<String> {
         let port = if self.tls_cert.is_some() { 8443 } else { 8080 };
         let free = || TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_ok();
@@ -95,12 +95,8 @@ impl OlmFlags {
 
 pub(crate) fn run(Args { mut flags, olm }: Args) -> anyhow::Result<ExitCode> {
     flags.set.splice(0..0, olm.settings());
-    if let Some(namespace) = std::env::var("GLOBAL_CATALOG_NAMESPACE")
-        .ok()
-        .filter(|name| !name.is_empty() && !flags.fleet)
-    {
-        flags.namespace = Some(namespace);
-    }
+    let global = std::env::var("GLOBAL_CATALOG_NAMESPACE").ok();
+    flags.namespace = global.filter(|name| !name.is_empty() && !flags.fleet).or(flags.namespace);
     let defaults = Vec::from_iter(olm.port().map(|address| ("http.listen", address)));
     let metrics =
         if olm.stands_in_for_olm() { PlainMetrics::Open } else { PlainMetrics::Authorized };

@@ -70,7 +70,7 @@ enum Route {
 }
 
 impl Services {
-    /// The one installation that the flags lead to. Of several, it is the one that the others yield to.
+    /// Finds the installation that the flags select. Of several, it is the one that manages the cluster.
     pub(crate) async fn find(flags: &ServiceFlags) -> anyhow::Result<Self> {
         let yields = |services: &Self| {
             let verdict = services.installation.unmanaged();
@@ -82,7 +82,7 @@ impl Services {
             found = std::mem::take(&mut observers);
         }
         let places: Vec<&str> =
-            found.iter().map(|one| one.installation.namespace.as_str()).collect();
+            found.iter().map(|found| found.installation.namespace.as_str()).collect();
         ensure!(
             places.windows(2).all(|pair| pair[0] == pair[1]),
             "Towline runs in several namespaces ({}); choose one with --towline-namespace",
@@ -128,18 +128,15 @@ impl Services {
         Ok(services.collect())
     }
 
-    /// Without a fleet, the message that names OLM's CRDs which the cluster lacks. Anyone may ask discovery.
+    /// Without a fleet, a message that names OLM's missing CRDs. It uses discovery, which needs no rights.
     pub(crate) async fn missing_crds(&self) -> anyhow::Result<Option<String>> {
         if self.installation.fleet {
             return Ok(None);
         }
         let mut missing = Vec::new();
         for wanted in BTreeSet::from(olm::REQUIRED_CRDS.map(|(_, version)| version)) {
-            let served = match self
-                .client
-                .list_api_group_resources(&format!("{}/{wanted}", olm::GROUP))
-                .await
-            {
+            let group_version = format!("{}/{wanted}", olm::GROUP);
+            let served = match self.client.list_api_group_resources(&group_version).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
                 listed => {
                     listed.map_err(api_error).context("cannot look for OLM's CRDs")?.resources
@@ -162,11 +159,8 @@ impl Services {
         key: Option<&str>,
     ) -> anyhow::Result<Channel> {
         let address = self.installation.locate(service, key);
-        self.replica(
-            service,
-            &address.with_context(|| format!("no replica of {service} is running"))?,
-        )
-        .await
+        let address = address.with_context(|| format!("no replica of {service} is running"))?;
+        self.replica(service, &address).await
     }
 
     /// A channel to the replica at an address from [`Installation::replicas`].
@@ -184,28 +178,31 @@ impl Services {
         open[&key].clone().map_err(|cause| anyhow!("cannot reach {service} at {address}: {cause}"))
     }
 
-    /// The Guests of a fleet, by id. One cluster has none.
-    pub(crate) async fn guests(&self) -> anyhow::Result<Vec<(String, Guest)>> {
+    /// The Guests of a fleet with their ids, or `only` the one with that id. Without a fleet there are none.
+    pub(crate) async fn guests(&self, only: Option<&str>) -> anyhow::Result<Vec<(String, Guest)>> {
         if !self.installation.fleet {
             return Ok(Vec::new());
         }
         let listed = Api::<Guest>::all(self.client.clone()).list(&ListParams::default()).await;
         let guests = listed.map_err(api_error).context("cannot list the Guests")?.into_iter();
-        let id = |it: &Guest| format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any());
-        Ok(guests.map(|guest| (id(&guest), guest)).collect())
+        let id = |guest: &Guest| {
+            format!("{}/{}", guest.namespace().unwrap_or_default(), guest.name_any())
+        };
+        let guests = guests.map(|guest| (id(&guest), guest));
+        Ok(guests.filter(|(id, _)| only.is_none_or(|only| only == id)).collect())
     }
 
     /// The id of the guest that `--guest` names, as `namespace/name` or by a name that only one has.
     pub(crate) async fn guest(&self, named: Option<&str>) -> anyhow::Result<String> {
         if !self.installation.fleet {
             ensure!(
-                named.is_none_or(|it| it == LOCAL),
+                named.is_none_or(|name| name == LOCAL),
                 "Towline manages one cluster here; leave out --guest"
             );
             return Ok(LOCAL.to_owned());
         }
         let named = named.context("Towline manages a fleet here; name a Guest with --guest")?;
-        let guests = self.guests().await?.into_iter();
+        let guests = self.guests(None).await?.into_iter();
         let mut ids: Vec<String> = guests
             .filter(|(id, guest)| id == named || guest.name_any() == named)
             .map(|(id, _)| id)
@@ -217,7 +214,7 @@ impl Services {
     async fn connect(&self, service: ServiceName, address: &str) -> anyhow::Result<Channel> {
         let (host, port) = address.rsplit_once(':').context("its Lease gives no port")?;
         let port = port.parse().context("its Lease gives no port")?;
-        let ip = address.parse::<SocketAddr>().ok().map(|it| it.ip());
+        let ip = address.parse::<SocketAddr>().ok().map(|address| address.ip());
         let loopback = ip.is_some_and(|ip| ip.is_loopback());
         let route = match ip.filter(|_| !loopback) {
             Some(ip) => self.pod(&ip.to_string(), port).await?,
@@ -240,7 +237,7 @@ impl Services {
             .connect_timeout(CONNECT_LIMIT)
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING);
-        // tonic's own words are "transport error".
+        // tonic says only "transport error", so its source is shown instead.
         endpoint
             .connect_with_connector(connector)
             .await
@@ -255,7 +252,7 @@ impl Services {
             Api::<Pod>::namespaced(self.client.clone(), namespace).list_metadata(&running).await;
         let pods = pods.map_err(api_error).context("cannot look for its pod")?;
         let Some(pod) = pods.items.first() else { return Ok(None) };
-        // A WebSocket begins as HTTP/1.1, which our own client does not keep to.
+        // A WebSocket needs HTTP/1.1, and our own client may choose HTTP/2, so this uses kube's.
         let mut config = self.config.clone();
         towline_controller::prepare_token(&mut config)?;
         let client = kube::Client::try_from(config)?;
@@ -284,7 +281,7 @@ impl Services {
             let Some(secret) = secret else { return Ok(None) };
             TLS_FILES.map(|name| {
                 let data = secret.data.as_ref().and_then(|data| data.get(name));
-                data.map(|it| it.0.clone())
+                data.map(|bytes| bytes.0.clone())
                     .with_context(|| format!("Secret {} lacks {name}", secret.name_any()))
             })
         };
@@ -311,7 +308,7 @@ impl Route {
     }
 }
 
-/// The API server's own words, without kube's dump of its answer.
+/// The API server's message, without kube's dump of its answer.
 pub(crate) fn api_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!(status.message),
@@ -319,7 +316,7 @@ pub(crate) fn api_error(error: kube::Error) -> anyhow::Error {
     }
 }
 
-/// A service's own words, without tonic's dump of its answer.
+/// A service's message, without tonic's dump of its answer.
 #[expect(clippy::needless_pass_by_value, reason = "it is given to map_err")]
 pub(crate) fn rpc_error(status: tonic::Status) -> anyhow::Error {
     match std::error::Error::source(&status) {

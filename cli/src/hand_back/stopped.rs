@@ -12,7 +12,7 @@ use super::{list, name};
 const POLL: Duration = Duration::from_millis(250);
 const STILL_RUNNING: &str = "Towline is still running, and would make its plans again";
 
-/// Fails if an installation runs. Otherwise it releases the manager record, so that none has to wait for it.
+/// Fails if an installation runs. Otherwise it releases the manager record, so that the next one need not wait.
 pub(super) async fn ensure(client: &Client) -> anyhow::Result<()> {
     for lease in list::<Lease>(client, "towline.dev/replica-of=cluster").await? {
         let spec = lease.spec.clone().unwrap_or_default();
@@ -26,7 +26,7 @@ pub(super) async fn ensure(client: &Client) -> anyhow::Result<()> {
         );
     }
     let record = match read(client).await? {
-        Some(record) if record.is_of_fleet() => await_silence(client).await?,
+        Some(record) if record.is_of_fleet() => ask_fleet(client).await?,
         record => record,
     };
     if let Some(record) = record {
@@ -35,8 +35,8 @@ pub(super) async fn ensure(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A fleet's Leases are in another cluster, so it is asked. Returns the record if the fleet has left it behind.
-async fn await_silence(client: &Client) -> anyhow::Result<Option<ManagerRecord>> {
+/// Asks a fleet whether it runs, as its Leases are elsewhere. Returns the record if no answer comes.
+async fn ask_fleet(client: &Client) -> anyhow::Result<Option<ManagerRecord>> {
     let asked = ManagerRecord::ask(client).await.context("cannot ask the fleet whether it runs")?;
     let Some(asked) = asked else { return Ok(None) };
     eprintln!("► waiting up to {:?} for an answer from {asked}", asked.patience);

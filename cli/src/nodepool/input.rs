@@ -15,10 +15,10 @@ use towline_node_config::{
 };
 use towline_proxy_dialer::{Dialer, ProxyVars};
 
-/// Past this many, one list of the whole cluster is quicker than a list of each.
+/// With more namespaces than this, one list of the whole cluster is quicker than one of each.
 const MAX_NAMESPACE_LISTS: usize = 100;
 
-/// What a command must be told when it cannot find it out.
+/// Flags for facts that a command would otherwise read from a registry or the cluster.
 #[derive(clap::Args)]
 pub(super) struct Assumptions {
     /// Releases and image labels as JSON, in place of look-ups in registries

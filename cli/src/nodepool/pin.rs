@@ -16,10 +16,9 @@ use towline_node_config::{
     Error, HAPROXY_IMAGE, ImageInfo, Images, Inputs, Kind, Name, Objects, Parser,
 };
 
-use super::count;
 use super::input::{self, Assumptions};
 use crate::cluster::ClusterFlags;
-use crate::output::{FormatFlag, plain};
+use crate::output::{FormatFlag, count, eprint_line};
 
 const PARALLEL_POOLS: usize = 16;
 /// HyperShift writes a pool's status often, and each write fails our precondition.
@@ -118,7 +117,7 @@ pub(super) async fn run(args: Args, decide: Decide) -> anyhow::Result<ExitCode> 
             }
             Err(error) => {
                 let message = format!("{error:#}");
-                eprintln!("error: NodePool {pool} is left as it was: {}", plain(&message));
+                eprint_line!("error: NodePool {pool} is left as it was: {message}");
                 errors.push(
                     json!({"namespace": pool.namespace, "name": pool.name, "message": message}),
                 );
@@ -130,7 +129,7 @@ pub(super) async fn run(args: Args, decide: Decide) -> anyhow::Result<ExitCode> 
 }
 
 impl Editor {
-    /// Decides from the pool as it is now, and writes only if it is still so.
+    /// Decides from a fresh read of the pool, and writes only if the pool has not changed since.
     async fn edit(&self, pool: &Name) -> anyhow::Result<Done> {
         let resource = self.reader.resource(Kind::NodePool);
         let api: Api<DynamicObject> =
@@ -139,11 +138,9 @@ impl Editor {
             let (object, version) =
                 self.reader.get(Kind::NodePool, pool).await?.context("it has been deleted")?;
             self.objects.lock().insert(object);
-            let inputs = self
-                .objects
-                .lock()
-                .inputs(pool, &self.args.assumptions.operator())
-                .context("it has been deleted")?;
+            let operator = self.args.assumptions.operator();
+            let inputs =
+                self.objects.lock().inputs(pool, &operator).context("it has been deleted")?;
             let decide =
                 |images: &dyn Images| (self.decide)(&inputs, images, &self.parser, &self.options);
             let edit = match &self.info {

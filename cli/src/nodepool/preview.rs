@@ -14,9 +14,8 @@ use towline_proto::v1::node_pools_client::NodePoolsClient;
 use towline_proto::v1::{PreviewRequest, PreviewResponse, RollingPool, Rollout};
 use towline_server::ServiceName;
 
-use super::count;
 use super::input::{self, Assumptions};
-use crate::output::{Format, plain, print, table, with_progress};
+use crate::output::{Format, count, eprint_line, print, table, with_progress};
 use crate::services::{ServiceFlags, Services, rpc_error};
 
 pub(super) const ERROR: u8 = 2;
@@ -56,7 +55,7 @@ async fn ask_the_cluster(
     let (info, registries) = (args.assumptions.image_info()?, input::registries()?);
     let reader = Reader::new(client).await?;
     let mut live = input::pools(&reader, None).await?;
-    // Or the wrong kubeconfig would answer that nothing rolls.
+    // Without this check, the wrong kubeconfig would give the answer that nothing rolls.
     ensure!(
         live.names(Kind::HostedCluster).next().is_some(),
         "found no HostedCluster; is this the management cluster?"
@@ -112,26 +111,16 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         with_progress("reading the cluster", ask_the_cluster(&args, proposal, client)).await?
     };
 
-    print(&match args.output {
-        Format::Text => text(&report),
-        Format::Json => format!("{:#}\n", structured(&report)),
-        Format::Yaml => serde_saphyr::to_string(&structured(&report))?,
-    })?;
-    // Then the answer is about other objects than those that will be applied.
+    print(&args.output.render(&structured(&report), || text(&report))?)?;
+    // If no pool reads any of the objects, they are probably misnamed and the answer is worthless.
     let all_unused = proposed > 0 && report.unused.len() >= proposed;
     let level = if all_unused { "error" } else { "warning" };
     for object in &report.unused {
-        crate::output::eprint_line(format_args!(
-            "{level}: no NodePool reads {object}; check its name and namespace"
-        ));
+        eprint_line!("{level}: no NodePool reads {object}; check its name and namespace");
     }
     for pool in &report.failures {
-        crate::output::eprint_line(format_args!(
-            "error: cannot predict NodePool {}/{}: {}",
-            pool.namespace,
-            pool.name,
-            plain(&pool.message)
-        ));
+        let (namespace, name) = (&pool.namespace, &pool.name);
+        eprint_line!("error: cannot predict NodePool {namespace}/{name}: {}", pool.message);
     }
     Ok(ExitCode::from(if report.failures.is_empty() && !all_unused {
         u8::from(!report.rollouts.is_empty())
@@ -153,19 +142,13 @@ fn text(report: &PreviewResponse) -> String {
     for rollout in &report.rollouts {
         let row = |pool: &RollingPool| {
             let paused = if pool.paused { ", once its pause ends" } else { "" };
-            [
-                format!("{}/{}", pool.namespace, pool.name),
-                pool.machines.to_string(),
-                pool.upgrade_type.clone() + paused,
-            ]
+            let name = format!("{}/{}", pool.namespace, pool.name);
+            [name, pool.machines.to_string(), pool.upgrade_type.clone() + paused]
         };
         lines.push(table(["NODEPOOL", "MACHINES", "UPDATE"], rollout.pools.iter().map(row)));
         lines.extend(rollout.reasons.iter().map(|reason| format!("Because {}", reason.message)));
-        lines.push(if rollout.diff.is_empty() {
-            String::new()
-        } else {
-            format!("\n{}", rollout.diff)
-        });
+        lines.push(String::new());
+        lines.extend((!rollout.diff.is_empty()).then(|| rollout.diff.clone()));
     }
     let unknown = match report.failures.len() {
         0 => String::new(),

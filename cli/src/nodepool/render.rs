@@ -60,11 +60,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "changes": resolved.compared().map_or(&[][..], |live| &live.changes),
     });
     let text = match args.output {
-        Format::Text => format!(
-            "NodePool             {}\n{}",
-            plain(&inputs.name().to_string()),
-            summary(&resolved)
-        ),
+        Format::Text => summary(&plain(&inputs.name().to_string()), &resolved),
         Format::Json => format!("{report:#}\n"),
         Format::Yaml => serde_saphyr::to_string(&report)?,
         Format::Config => resolved.rendering.config,
@@ -73,23 +69,21 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn summary(resolved: &Resolved) -> String {
+fn summary(pool: &str, resolved: &Resolved) -> String {
     let rollout = match &resolved.live {
         _ if resolved.has_rollout_hash => format!("unknown: {}", Doubt::RolloutHash),
         None => "unknown: there is no live token Secret".to_owned(),
         Some(live) if live.changes.is_empty() => format!("none: the machines run {}", live.hash),
         Some(live) => {
-            let reasons: Vec<_> = live
-                .changes
-                .iter()
-                .map(|change| format!("\n  - {}", plain(&change.message)))
-                .collect();
-            format!("yes, from {}{}", live.hash, reasons.concat())
+            let reasons = live.changes.iter().map(|change| plain(&change.message));
+            reasons
+                .fold(format!("yes, from {}", live.hash), |text, reason| text + "\n  - " + &reason)
         }
     };
     format!(
-        "Version              {}\nHAProxy image        {} ({})\nAPI traffic          {}\n\
-         Config hash          {}\nConfig version hash  {}\nRollout              {rollout}\n",
+        "NodePool             {pool}\nVersion              {}\nHAProxy image        {} ({})\n\
+         API traffic          {}\nConfig hash          {}\n\
+         Config version hash  {}\nRollout              {rollout}\n",
         resolved.version,
         resolved.haproxy_image.escape_debug(),
         resolved.haproxy_image_source.as_str(),

@@ -13,7 +13,7 @@ use towline_server::settings::parse_duration;
 
 use super::operators::Operator;
 use super::{Target, explain};
-use crate::output::{FormatFlag, plain, time_span, with_progress};
+use crate::output::{FormatFlag, time_span, with_progress};
 use crate::services::{Services, rpc_error};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ pub(super) async fn run(
         others: others.clone(),
         all,
     };
-    let approved = if let Some(named) = target.guest.as_deref().filter(|it| *it != LOCAL) {
+    let approved = if let Some(named) = target.guest.as_deref().filter(|guest| *guest != LOCAL) {
         let services = Services::find(&target.services).await?;
         request.guest = services.guest(Some(named)).await?;
         let channel = services.channel(ServiceName::Executor, Some(&request.guest)).await?;
@@ -69,14 +69,14 @@ pub(super) async fn run(
     let mut installed = Ok(None);
     if wait {
         let mut last = String::new();
-        let each = async {
+        let all_succeeded = async {
             let first = succeeded(&target, &target.subscription, csvs, &mut last).await?;
             for other in &others {
                 succeeded(&target, other, csvs, &mut last).await?;
             }
             Ok(first)
         };
-        let waiting = tokio::time::timeout(timeout, each);
+        let waiting = tokio::time::timeout(timeout, all_succeeded);
         let ended = with_progress("Waiting for the install", waiting).await.ok();
         let ended = ended
             .with_context(|| format!("it has not succeeded within {}: {last}", time_span(timeout)));
@@ -102,15 +102,17 @@ async fn succeeded(
     last: &mut String,
 ) -> anyhow::Result<String> {
     loop {
-        match explain::ask(target, name).await.map(|it| it.operator) {
-            Ok(it) if csvs.contains(&it.installed_csv) && it.phase == "Succeeded" => {
-                return Ok(it.installed_csv);
+        match explain::ask(target, name).await.map(|explanation| explanation.operator) {
+            Ok(Operator { installed_csv, phase, .. })
+                if csvs.contains(&installed_csv) && phase == "Succeeded" =>
+            {
+                return Ok(installed_csv);
             }
-            Ok(it) if it.state == "Failed" && !is_outgoing(&it, csvs) => {
-                bail!("{}: {}", plain(&it.reason), plain(&it.message))
+            Ok(operator) if operator.state == "Failed" && !is_outgoing(&operator, csvs) => {
+                bail!("{}: {}", operator.reason, operator.message)
             }
-            Ok(it) => *last = plain(&format!("{}: {}", it.state, it.message)),
-            Err(error) => *last = plain(&format!("{error:#}")),
+            Ok(operator) => *last = format!("{}: {}", operator.state, operator.message),
+            Err(error) => *last = format!("{error:#}"),
         }
         tokio::time::sleep(POLL).await;
     }

@@ -11,6 +11,7 @@ use towline_server::ServiceName;
 
 use super::Scope;
 use super::operators::gather;
+use crate::cluster::condition;
 use crate::output::{OutputFlags, Report, plain, table};
 use crate::services::{Services, rpc_error};
 
@@ -53,12 +54,11 @@ async fn ask(args: &Args) -> anyhow::Result<Check> {
             check.note(service.as_str(), "service", false, "no replica is running");
         }
         for address in addresses {
-            match services.replica(service, address).await {
-                Ok(_) => {
-                    check.note(service.as_str(), "service", true, &format!("{address} answers"))
-                }
-                Err(error) => check.note(service.as_str(), "service", false, &format!("{error:#}")),
-            }
+            let (ok, message) = match services.replica(service, address).await {
+                Ok(_) => (true, format!("{address} answers")),
+                Err(error) => (false, format!("{error:#}")),
+            };
+            check.note(service.as_str(), "service", ok, &message);
         }
     }
     if services.installation.fleet && guest.is_none() && args.catalog.is_none() {
@@ -67,30 +67,25 @@ async fn ask(args: &Args) -> anyhow::Result<Check> {
     }
     let id = services.guest(guest.as_deref()).await?;
     let mut missing_crds = services.missing_crds().await?;
-    for (_, guest) in services.guests().await?.into_iter().filter(|(each, _)| *each == id) {
+    for (_, guest) in services.guests(Some(&id)).await? {
         let conditions = guest.status.unwrap_or_default().conditions;
-        let find = |kind| conditions.iter().find(|it| it.type_ == kind);
-        let found = find("APIServerReachable").or_else(|| find("Ready"));
-        let ok = found.is_some_and(|it| it.status == "True");
-        check.note(
-            &id,
-            "api-server",
-            ok,
-            found.map_or("the Guest has no status yet", |it| &it.message),
-        );
+        let ready = condition(&conditions, "Ready");
+        let found = condition(&conditions, "APIServerReachable").or(ready);
+        let ok = found.is_some_and(|found| found.status == "True");
+        let message = found.map_or("the Guest has no status yet", |found| &found.message);
+        check.note(&id, "api-server", ok, message);
         if !ok {
             return Ok(check);
         }
-        missing_crds = find("Ready")
-            .filter(|ready| ready.reason == CRDS_MISSING)
-            .map(|ready| ready.message.clone());
+        let lacking = ready.filter(|ready| ready.reason == CRDS_MISSING);
+        missing_crds = lacking.map(|ready| ready.message.clone());
     }
     if let Some(message) = missing_crds {
         check.note(&id, "crds", false, &message);
         return Ok(check);
     }
     if args.scope.namespace().is_some() {
-        // This fails if there is no such namespace, where no catalog would mean no failed hop.
+        // This fails for a missing namespace, which would otherwise pass because it has no catalogs.
         gather(&services, &args.scope.inventory_request(&services, Some(&id))).await?;
     }
     check.catalogs(&services, id, args).await?;
@@ -113,7 +108,7 @@ impl Check {
         guest: String,
         args: &Args,
     ) -> anyhow::Result<()> {
-        // That it cannot be reached is already noted.
+        // An unreachable service is already among the findings.
         let Ok(channel) = services.channel(ServiceName::Catalog, Some(&guest)).await else {
             return Ok(());
         };
@@ -123,19 +118,12 @@ impl Check {
             name: args.catalog.clone().unwrap_or_default(),
             package: args.package.clone().unwrap_or_default(),
         };
-        let mut catalogs = ChecksClient::new(channel)
-            .check_catalogs(request)
-            .await
-            .map_err(rpc_error)?
-            .into_inner();
+        let answer = ChecksClient::new(channel).check_catalogs(request).await;
+        let mut catalogs = answer.map_err(rpc_error)?.into_inner();
         while let Some(catalog) = catalogs.try_next().await.map_err(rpc_error)? {
-            for it in &catalog.hops {
-                self.note(
-                    &format!("{}/{}", catalog.namespace, catalog.name),
-                    &it.hop,
-                    it.ok,
-                    &it.message,
-                );
+            let object = format!("{}/{}", catalog.namespace, catalog.name);
+            for hop in &catalog.hops {
+                self.note(&object, &hop.hop, hop.ok, &hop.message);
             }
         }
         Ok(())
@@ -144,13 +132,12 @@ impl Check {
 
 impl Report for Check {
     fn text(&self) -> String {
-        let rows = self.hops.iter().map(|it| {
-            [&*it.object, &it.hop, if it.ok { "OK" } else { "Failed" }, &it.message]
-                .map(String::from)
+        let rows = self.hops.iter().map(|Finding { object, hop, ok, message }| {
+            [object.as_str(), hop, if *ok { "OK" } else { "Failed" }, message]
         });
-        let failed = self.hops.iter().filter(|it| !it.ok);
+        let failed = self.hops.iter().filter(|finding| !finding.ok);
         let failed: Vec<_> = failed
-            .map(|it| plain(&format!("{} fails at the {} hop.", it.object, it.hop)))
+            .map(|finding| plain(&format!("{} fails at the {} hop.", finding.object, finding.hop)))
             .collect();
         let verdict =
             if failed.is_empty() { "Every hop passed.".to_owned() } else { failed.join("\n") };
@@ -158,6 +145,6 @@ impl Report for Check {
     }
 
     fn is_good(&self) -> bool {
-        self.hops.iter().all(|it| it.ok)
+        self.hops.iter().all(|finding| finding.ok)
     }
 }

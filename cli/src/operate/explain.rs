@@ -9,7 +9,7 @@ use towline_proto::v1::installs_client::InstallsClient;
 use towline_server::ServiceName;
 
 use super::operators::Operator;
-use super::{Target, shown};
+use super::{Target, guest_cell};
 use crate::output::{OutputFlags, Report, plain, table};
 use crate::services::{Services, rpc_error};
 
@@ -68,21 +68,21 @@ pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanati
     let mut client =
         InstallsClient::new(services.channel(ServiceName::Executor, Some(&guest)).await?);
     let answer = client.explain(request).await.map_err(rpc_error)?.into_inner();
-    let install = answer.install.into_iter().map(|it| Bundle {
-        catalog: format!("{}/{}", it.catalog_namespace, it.catalog_name),
-        name: it.name,
-        package: it.package,
-        version: it.version,
-        replaces: it.replaces,
-        needed_by: it.needed_by,
-        needs_approval: it.needs_approval,
+    let install = answer.install.into_iter().map(|bundle| Bundle {
+        catalog: format!("{}/{}", bundle.catalog_namespace, bundle.catalog_name),
+        name: bundle.name,
+        package: bundle.package,
+        version: bundle.version,
+        replaces: bundle.replaces,
+        needed_by: bundle.needed_by,
+        needs_approval: bundle.needs_approval,
     });
-    let catalogs = answer.catalogs.into_iter().map(|it| Catalog {
-        name: format!("{}/{}", it.namespace, it.name),
-        priority: it.priority,
-        healthy: it.healthy,
-        digest: it.digest,
-        error: it.error,
+    let catalogs = answer.catalogs.into_iter().map(|catalog| Catalog {
+        name: format!("{}/{}", catalog.namespace, catalog.name),
+        priority: catalog.priority,
+        healthy: catalog.healthy,
+        digest: catalog.digest,
+        error: catalog.error,
     });
     let operator = Operator::new(&guest, answer.subscription.unwrap_or_default());
     Ok(Explanation {
@@ -95,26 +95,30 @@ pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanati
 
 impl Report for Explanation {
     fn text(&self) -> String {
-        let it = &self.operator;
+        let operator = &self.operator;
         let and = |first: &str, second: &str| match second {
             "" => first.to_owned(),
             _ => format!("{first} ({second})"),
         };
-        let guest = shown(&it.guest);
+        let guest = guest_cell(&operator.guest);
         let flag = if guest.is_empty() { String::new() } else { format!(" --guest {guest}") };
-        let names = [std::slice::from_ref(&it.subscription), &self.approved_with].concat();
-        let approve = format!("towline approve {} -n {}{flag}", names.join(" "), it.namespace);
-        let needs_approval = it.state == "AwaitingApproval"
+        let names = [std::slice::from_ref(&operator.subscription), &self.approved_with].concat();
+        let approve =
+            format!("towline approve {} -n {}{flag}", names.join(" "), operator.namespace);
+        let needs_approval = operator.state == "AwaitingApproval"
             || self.install.iter().any(|bundle| bundle.needs_approval);
         let lines = [
-            ("Guest", guest),
-            ("Subscription", format!("{}/{}", it.namespace, it.subscription)),
-            ("Package", format!("{} from {}", and(&it.package, &it.channel), it.catalog)),
-            ("Installed", and(&it.installed_csv, &it.phase)),
-            ("Next", it.next_csv.clone()),
-            ("InstallPlan", it.install_plan.clone()),
-            ("State", and(it.state, &it.reason)),
-            ("Why", it.message.clone()),
+            ("Guest", guest.to_owned()),
+            ("Subscription", format!("{}/{}", operator.namespace, operator.subscription)),
+            (
+                "Package",
+                format!("{} from {}", and(&operator.package, &operator.channel), operator.catalog),
+            ),
+            ("Installed", and(&operator.installed_csv, &operator.phase)),
+            ("Next", operator.next_csv.clone()),
+            ("InstallPlan", operator.install_plan.clone()),
+            ("State", and(operator.state, &operator.reason)),
+            ("Why", operator.message.clone()),
             ("To go on", if needs_approval { approve } else { String::new() }),
         ];
         let mut text = String::new();
@@ -125,13 +129,18 @@ impl Report for Explanation {
             let rows = self
                 .install
                 .iter()
-                .map(|it| [&it.name, &it.replaces, &it.catalog, &it.needed_by].map(String::clone));
+                .map(|step| [&step.name, &step.replaces, &step.catalog, &step.needed_by]);
             text = text + "\n" + &table(["TO INSTALL", "REPLACES", "CATALOG", "NEEDED BY"], rows);
         }
         if !self.catalogs.is_empty() {
-            let rows = self.catalogs.iter().map(|it| {
-                let state = if it.healthy { "OK" } else { "Failed" };
-                [it.name.clone(), it.priority.to_string(), state.to_owned(), it.error.clone()]
+            let rows = self.catalogs.iter().map(|catalog| {
+                let state = if catalog.healthy { "OK" } else { "Failed" };
+                [
+                    catalog.name.clone(),
+                    catalog.priority.to_string(),
+                    state.to_owned(),
+                    catalog.error.clone(),
+                ]
             });
             text = text + "\n" + &table(["CATALOG", "PRIORITY", "STATE", "ERROR"], rows);
         }

@@ -7,7 +7,7 @@ use towline_proto::v1::GateExplainRequest;
 use towline_proto::v1::gate_client::GateClient;
 use towline_server::ServiceName;
 
-use super::{Scope, shown};
+use super::{Scope, guest_cell};
 use crate::output::{OutputFlags, Report, table};
 use crate::services::rpc_error;
 
@@ -66,37 +66,29 @@ async fn ask(args: &Args) -> anyhow::Result<Explanation> {
     };
     let mut gate = GateClient::new(services.channel(ServiceName::Gate, None).await?);
     let answer = gate.explain(request).await.map_err(rpc_error)?.into_inner();
-    let states = answer.states.into_iter().map(|it| {
-        let key = it.key.unwrap_or_default();
+    let states = answer.states.into_iter().map(|state| {
+        let key = state.key.unwrap_or_default();
         State {
             guest: key.guest,
             controller: key.controller,
             object: key.object,
-            reason: it.reason,
-            until: it.until,
-            failures: it.failures,
-            message: it.message,
+            reason: state.reason,
+            until: state.until,
+            failures: state.failures,
+            message: state.message,
         }
     });
-    let states =
-        states.filter(|it| args.scope.covers(it.object.split('/').next().unwrap_or_default()));
+    let states = states
+        .filter(|state| args.scope.covers(state.object.split('/').next().unwrap_or_default()));
     Ok(Explanation { states: states.collect(), omitted: answer.omitted })
 }
 
 impl Report for Explanation {
     fn text(&self) -> String {
-        let rows = self.states.iter().map(|it| {
-            let failures = it.failures.to_string();
-            [
-                &shown(&it.guest),
-                &it.controller,
-                &it.object,
-                &it.reason,
-                &it.until,
-                &failures,
-                &it.message,
-            ]
-            .map(String::clone)
+        let rows = self.states.iter().map(|state| {
+            let State { guest, controller, object, reason, until, failures, message } = state;
+            [guest_cell(guest), controller, object, reason, until, &failures.to_string(), message]
+                .map(String::from)
         });
         let text = if self.states.is_empty() {
             "Nothing that matches runs or waits.\n".to_owned()

@@ -9,7 +9,8 @@ use towline_fleet::LOCAL;
 use towline_proto::v1::InventoryRequest;
 
 use super::operators::{Operator, gather};
-use super::{Scope, shown};
+use super::{Scope, guest_cell};
+use crate::cluster::condition_is;
 use crate::output::{OutputFlags, Report, plain, table};
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Inventory {
     operators: Vec<Operator>,
-    /// An answer to "who runs a vulnerable version" must say whom it leaves out.
+    /// The guests that could not be read, which may run any version.
     unknown: Vec<Unknown>,
 }
 
@@ -50,21 +51,20 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
         version_range: args.range.as_ref().map(ToString::to_string).unwrap_or_default(),
         ..args.scope.inventory_request(&services, only.as_deref())
     };
-    let (gathered, guests) = tokio::try_join!(gather(&services, &request), services.guests())?;
-    let silent = gathered.errors.first().map_or("no executor has read it", String::as_str);
+    let (gathered, guests) =
+        tokio::try_join!(gather(&services, &request), services.guests(only.as_deref()))?;
+    let unread_cause = gathered.errors.first().map_or("no executor has read it", String::as_str);
     let mut unknown = Vec::new();
     if !services.installation.fleet && gathered.guests.is_empty() {
-        unknown.push(Unknown { guest: LOCAL.to_owned(), message: silent.to_owned() });
+        unknown.push(Unknown { guest: LOCAL.to_owned(), message: unread_cause.to_owned() });
     }
-    for (id, guest) in
-        guests.into_iter().filter(|(id, _)| only.as_ref().is_none_or(|only| only == id))
-    {
+    for (id, guest) in guests {
         let conditions = guest.status.unwrap_or_default().conditions;
-        let failing = |kind| conditions.iter().find(|it| it.type_ == kind && it.status == "False");
+        let failing = |kind| condition_is(&conditions, kind, "False");
         let message = match (gathered.guests.contains_key(&id), failing("APIServerReachable")) {
             (true, None) => continue,
             (true, Some(down)) => format!("what is listed may be out of date: {}", down.message),
-            (false, _) => failing("Ready").map_or(silent, |it| &it.message).to_owned(),
+            (false, _) => failing("Ready").map_or(unread_cause, |ready| &ready.message).to_owned(),
         };
         unknown.push(Unknown { guest: id, message });
     }
@@ -90,19 +90,12 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
 
 impl Report for Inventory {
     fn text(&self) -> String {
-        let rows = self.operators.iter().map(|it| {
-            let package = if it.package.is_empty() { &it.installed_csv } else { &it.package };
-            let cause = [&*it.reason, &*it.message].into_iter().filter(|part| !part.is_empty());
-            let cause = cause.collect::<Vec<_>>().join(": ");
-            [
-                package.clone(),
-                it.version.clone(),
-                shown(&it.guest),
-                it.namespace.clone(),
-                it.phase.clone(),
-                it.state.to_owned(),
-                cause,
-            ]
+        let rows = self.operators.iter().map(|operator| {
+            let Operator { package, version, guest, namespace, phase, state, .. } = operator;
+            let package = if package.is_empty() { &operator.installed_csv } else { package };
+            let parts = [&*operator.reason, &*operator.message].into_iter();
+            let cause = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
+            [package, version, guest_cell(guest), namespace, phase, state, &cause].map(String::from)
         });
         let mut text = if self.operators.is_empty() {
             "No operator matches.\n".to_owned()

@@ -71,9 +71,9 @@ impl Operator {
 
 #[derive(Default)]
 pub(super) struct Gathered {
-    /// By guest. A guest that no replica answered for is absent.
+    /// The operators of each guest. A guest that no replica answered for is absent.
     pub(super) guests: BTreeMap<String, Vec<Operator>>,
-    /// Why each replica that did not answer did not.
+    /// One message for each replica that did not answer.
     pub(super) errors: Vec<String>,
     /// Whether any guest has the package that was asked for, installed or in a catalog.
     pub(super) package_known: bool,
@@ -108,15 +108,12 @@ pub(super) async fn gather(
         match pages.await {
             Ok(pages) => {
                 for page in pages {
+                    let place = installation.fleet.then(|| format!(" in guest {}", page.guest));
                     ensure!(
                         !page.namespace_missing,
                         "there is no namespace {:?}{}; correct -n, or leave it out",
                         request.namespace,
-                        if installation.fleet {
-                            format!(" in guest {}", page.guest)
-                        } else {
-                            String::new()
-                        }
+                        place.unwrap_or_default()
                     );
                     gathered.package_known |= !page.package_unknown;
                     let operators = page.operators.into_iter();

@@ -1,6 +1,5 @@
 //! `towline rollout`. It reads and annotates UpgradePolicies, and so needs no service to answer.
 
-use std::fmt::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use towline_kube_types::v1alpha1::{
 };
 use towline_server::settings::parse_duration;
 
-use crate::cluster::ClusterFlags;
+use crate::cluster::{ClusterFlags, condition_is};
 use crate::output::{FormatFlag, OutputFlags, Report, plain, table, time_span, with_progress};
 use crate::services::api_error;
 
@@ -93,25 +92,23 @@ async fn status(args: StatusArgs) -> anyhow::Result<ExitCode> {
     if args.wait {
         ask().await?;
         let ended = async {
-            let mut said = String::new();
+            let mut previous = String::new();
             loop {
                 let line = match ask().await {
-                    Ok(it) if !it.is_good() || it.policies.iter().all(Progress::has_ended) => {
-                        return;
+                    Ok(rollouts) => {
+                        let open = rollouts.policies.iter().filter(|policy| !policy.has_ended());
+                        let headlines: Vec<_> = open.map(Progress::headline).collect();
+                        if headlines.is_empty() || !rollouts.is_good() {
+                            return;
+                        }
+                        headlines.join("\n")
                     }
-                    Ok(it) => it
-                        .policies
-                        .iter()
-                        .filter(|it| !it.has_ended())
-                        .map(Progress::headline)
-                        .collect::<Vec<_>>()
-                        .join("\n"),
                     Err(error) => plain(&format!("error: {error:#}")),
                 };
-                if line != said {
+                if line != previous {
                     eprintln!("{line}");
                 }
-                said = line;
+                previous = line;
                 sleep(POLL).await;
             }
         };
@@ -135,19 +132,14 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
         }
         listed => listed.map_err(api_error)?,
     };
-    let policies =
-        policies.into_iter().filter(|it| only.is_none_or(|only| it.name_any() == only)).map(|it| {
-            let current = it.status.as_ref().map(|status| status.observed_generation)
-                == it.metadata.generation;
-            let name = it.name_any();
-            Progress {
-                name,
-                current,
-                rules: it.spec.packages,
-                status: it.status.unwrap_or_default(),
-            }
-        });
-    let policies: Vec<_> = policies.collect();
+    let progress = |policy: UpgradePolicy| {
+        let observed = policy.status.as_ref().map(|status| status.observed_generation);
+        let (name, current) = (policy.name_any(), observed == policy.metadata.generation);
+        let status = policy.status.unwrap_or_default();
+        Progress { name, current, rules: policy.spec.packages, status }
+    };
+    let mut policies: Vec<_> = policies.into_iter().map(progress).collect();
+    policies.retain(|policy| only.is_none_or(|only| policy.name == only));
     if let (Some(name), []) = (only, &policies[..]) {
         bail!("there is no UpgradePolicy {name}");
     }
@@ -159,7 +151,8 @@ async fn resume(
 ) -> anyhow::Result<ExitCode> {
     let api = Api::all(cluster.client().await?);
     if let Some(package) = &package {
-        let rules = read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|it| it.rules);
+        let rules =
+            read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|policy| policy.rules);
         let covered: Vec<String> = rules.map(|rule| rule.name.trim().to_owned()).collect();
         ensure!(
             covered.contains(package),
@@ -168,12 +161,11 @@ async fn resume(
         );
     }
     let halts = async || {
-        let rollouts =
-            read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|it| it.status.rollouts);
-        let chosen = rollouts.filter(|it| package.as_ref().is_none_or(|only| it.package == *only));
-        anyhow::Ok(
-            chosen.filter_map(|it| Some((it.halt?, it.package, it.version))).collect::<Vec<_>>(),
-        )
+        let policies = read(&api, Some(&policy)).await?.policies;
+        let halts = (policies.into_iter().flat_map(|policy| policy.status.rollouts))
+            .filter(|rollout| package.as_ref().is_none_or(|only| rollout.package == *only))
+            .filter_map(|rollout| Some((rollout.halt?, rollout.package, rollout.version)));
+        anyhow::Ok(halts.collect::<Vec<_>>())
     };
     let found = halts().await?;
     let resumed = found.iter().map(|(halt, package, version)| {
@@ -185,7 +177,7 @@ async fn resume(
         format.conclude(&outcome)?;
         return Ok(ExitCode::SUCCESS);
     }
-    // Naming each halt keeps this from lifting a later one, which nobody has looked at.
+    // The annotation names each halt, so that it cannot lift a later one that nobody has seen.
     let ids: Vec<&str> = found.iter().map(|(halt, ..)| halt.id.as_str()).collect();
     let patch =
         Patch::Merge(json!({"metadata": {"annotations": {RESUME_ANNOTATION: ids.join(",")}}}));
@@ -208,23 +200,19 @@ async fn resume(
 }
 
 impl Progress {
-    fn says(&self, kind: &str, status: &str) -> Option<&str> {
-        let found =
-            self.status.conditions.iter().find(|it| it.type_ == kind && it.status == status);
-        found.filter(|_| self.current).map(|it| it.message.as_str())
+    fn message_of(&self, kind: &str, status: &str) -> Option<&str> {
+        let found = condition_is(&self.status.conditions, kind, status);
+        found.filter(|_| self.current).map(|found| found.message.as_str())
     }
 
     fn has_ended(&self) -> bool {
-        self.says("Progressing", "False").is_some()
+        self.message_of("Progressing", "False").is_some()
     }
 
     fn headline(&self) -> String {
-        let ready = self.says("Ready", "True").or(self.says("Ready", "False"));
-        plain(&format!(
-            "UpgradePolicy {}: {}",
-            self.name,
-            ready.unwrap_or("the gate has not seen its present spec")
-        ))
+        let ready = self.message_of("Ready", "True").or(self.message_of("Ready", "False"));
+        let message = ready.unwrap_or("the gate has not seen its present spec");
+        plain(&format!("UpgradePolicy {}: {message}", self.name))
     }
 
     /// For each package with a halt, the command that adds its halted versions to its ban.
@@ -256,7 +244,8 @@ impl Progress {
             [("Closed", "WindowOpen", "False"), ("Overlap", "Overlapping", "True")]
         {
             text.extend(
-                self.says(kind, status).map(|message| format!("{label}: {}\n", plain(message))),
+                self.message_of(kind, status)
+                    .map(|message| format!("{label}: {}\n", plain(message))),
             );
         }
         let rows = self.status.rollouts.iter().flat_map(|rollout| {
@@ -274,13 +263,9 @@ impl Progress {
             })
         });
         if self.status.rollouts.iter().any(|rollout| !rollout.waves.is_empty()) {
-            text = text
-                + "\n"
-                + &table(
-                    ["PACKAGE", "VERSION", "WAVE", "STATE", "SUCCEEDED", "SKIPPED", "WAITING FOR"],
-                    rows,
-                )
-                + "\n";
+            let header =
+                ["PACKAGE", "VERSION", "WAVE", "STATE", "SUCCEEDED", "SKIPPED", "WAITING FOR"];
+            text = text + "\n" + &table(header, rows) + "\n";
         }
         for package in &self.status.packages {
             let lists = [
@@ -290,11 +275,7 @@ impl Progress {
                 ("is skipped in", &package.skipped),
             ];
             for (what, list) in lists.into_iter().filter(|(_, list)| list.count > 0) {
-                let _ = writeln!(
-                    text,
-                    "{}",
-                    plain(&format!("{} {what} {}", package.name, names(list)))
-                );
+                text = text + &plain(&format!("{} {what} {}", package.name, names(list))) + "\n";
             }
         }
         text
@@ -303,7 +284,7 @@ impl Progress {
 
 fn names(list: &GuestList) -> String {
     let mut names: Vec<String> =
-        list.items.iter().map(|it| format!("{} ({})", it.guest, it.reason)).collect();
+        list.items.iter().map(|entry| format!("{} ({})", entry.guest, entry.reason)).collect();
     let more = usize::try_from(list.count).unwrap_or_default().saturating_sub(names.len());
     names.extend((more > 0).then(|| format!("and {more} more")));
     names.join(", ")
@@ -314,14 +295,11 @@ impl Report for Rollouts {
         if self.policies.is_empty() {
             return "There is no UpgradePolicy.\n".to_owned();
         }
-        self.policies
-            .iter()
-            .map(|it| it.text().trim_end().to_owned() + "\n")
-            .collect::<Vec<_>>()
-            .join("\n")
+        let texts = self.policies.iter().map(|policy| policy.text().trim_end().to_owned() + "\n");
+        texts.collect::<Vec<_>>().join("\n")
     }
 
     fn is_good(&self) -> bool {
-        self.policies.iter().all(|it| it.says("Ready", "False").is_none())
+        self.policies.iter().all(|policy| policy.message_of("Ready", "False").is_none())
     }
 }

@@ -18,11 +18,12 @@ use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_server::ServiceName;
 
 use super::operators::{Gathered, Operator, gather};
-use super::{Scope, shown};
+use super::{Scope, guest_cell};
+use crate::cluster::{condition, condition_is};
 use crate::output::{OutputFlags, Report, table};
 use crate::services::{Services, api_error, rpc_error};
 
-const SIDE_BY_SIDE: usize = 64;
+const PARALLEL_GUESTS: usize = 64;
 const CALL_LIMIT: Duration = Duration::from_secs(20);
 const OK: &str = "OK";
 const FAILED: &str = "Failed";
@@ -44,7 +45,7 @@ struct Status {
     failed: usize,
     waiting: usize,
     healthy: usize,
-    /// Failures first.
+    /// The failures come first.
     items: Vec<Item>,
 }
 
@@ -65,40 +66,32 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn ask(args: &Args) -> anyhow::Result<Status> {
     let (services, only) = args.scope.open().await?;
-    let mut guests = services.guests().await?;
-    guests.retain(|(id, _)| only.as_ref().is_none_or(|only| only == id));
-    let mut items: Vec<Item> = guests.iter().map(|(id, it)| guest(id, it)).collect();
+    let guests = services.guests(only.as_deref()).await?;
+    let mut items: Vec<Item> = guests.iter().map(|(id, guest)| guest_item(id, guest)).collect();
     items.extend(cluster(&services).await?);
-    // A guest that is down is one finding, and not one more for each service.
+    // The services are not asked about a guest that is down, so that it is reported only once.
     let one_cluster =
         !services.installation.fleet && items.iter().all(|item| item.reason != CRDS_MISSING);
-    let live = guests.iter().filter(|(_, it)| is_readable(it)).map(|(id, _)| id.as_str());
+    let live = guests.iter().filter(|(_, guest)| is_readable(guest)).map(|(id, _)| id.as_str());
     let live: Vec<&str> = live.chain(one_cluster.then_some(LOCAL)).collect();
 
     let request = args.scope.inventory_request(&services, only.as_deref());
     let unreadable = live.is_empty() && !request.guest.is_empty();
     let gathered =
         if unreadable { Gathered::default() } else { gather(&services, &request).await? };
-    let mut inside: Vec<Item> = Vec::new();
     let mut faults: BTreeSet<(ServiceName, String)> = BTreeSet::new();
-    for id in
-        live.iter().filter(|id| gathered.errors.is_empty() && !gathered.guests.contains_key(**id))
-    {
-        faults.insert((
-            ServiceName::Executor,
-            format!("no replica has read the Subscriptions of {id}"),
-        ));
+    let Gathered { guests: operators, mut errors, .. } = gathered;
+    if errors.is_empty() {
+        let unread = live.iter().filter(|id| !operators.contains_key(**id));
+        errors.extend(unread.map(|id| format!("no replica has read the Subscriptions of {id}")));
     }
-    faults.extend(gathered.errors.into_iter().map(|error| (ServiceName::Executor, error)));
-    inside.extend(
-        gathered
-            .guests
-            .into_values()
-            .flatten()
-            .filter(|operator| !operator.subscription.is_empty() || operator.state == FAILED)
-            .map(operator),
-    );
-    let mut answers = stream::iter(live).map(|id| catalogs(&services, id)).buffered(SIDE_BY_SIDE);
+    faults.extend(errors.into_iter().map(|error| (ServiceName::Executor, error)));
+    let mut inside: Vec<Item> = (operators.into_values().flatten())
+        .filter(|operator| !operator.subscription.is_empty() || operator.state == FAILED)
+        .map(operator_item)
+        .collect();
+    let mut answers =
+        stream::iter(live).map(|id| catalogs(&services, id)).buffered(PARALLEL_GUESTS);
     while let Some(answer) = answers.next().await {
         match answer {
             Ok(found) => inside.extend(found),
@@ -111,13 +104,8 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
 
     for service in ServiceName::ALL {
         if !faults.iter().any(|(faulty, _)| *faulty == service) {
-            faults.extend(
-                services
-                    .channel(service, None)
-                    .await
-                    .err()
-                    .map(|error| (service, format!("{error:#}"))),
-            );
+            let error = services.channel(service, None).await.err();
+            faults.extend(error.map(|error| (service, format!("{error:#}"))));
         }
     }
     items.extend(faults.into_iter().map(|(service, message)| Item {
@@ -131,17 +119,18 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     if only.is_none() {
         for kind in ["UpgradePolicy", "NodeConfig"] {
             let found = own_kind(&services, kind).await?.into_iter();
-            items.extend(
-                found.filter(|it| it.namespace.is_empty() || args.scope.covers(&it.namespace)),
-            );
+            items
+                .extend(found.filter(|item| {
+                    item.namespace.is_empty() || args.scope.covers(&item.namespace)
+                }));
         }
     }
 
-    let count = |state| items.iter().filter(|it| it.state == state).count();
+    let count = |state| items.iter().filter(|item| item.state == state).count();
     let (failed, healthy) = (count(FAILED), count(OK));
     let waiting = items.len() - failed - healthy;
-    items.retain(|it| args.all || it.state != OK);
-    items.sort_by_key(|it| (it.state != FAILED, it.state == OK));
+    items.retain(|item| args.all || item.state != OK);
+    items.sort_by_key(|item| (item.state != FAILED, item.state == OK));
     Ok(Status { failed, waiting, healthy, items })
 }
 
@@ -171,23 +160,16 @@ async fn cluster(services: &Services) -> anyhow::Result<Vec<Item>> {
 }
 
 fn is_readable(guest: &Guest) -> bool {
-    let conditions = || guest.status.iter().flat_map(|status| &status.conditions);
-    conditions().any(|it| it.type_ == "APIServerReachable" && it.status == "True")
-        && conditions().all(|condition| condition.reason != CRDS_MISSING)
+    let conditions = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    condition_is(conditions, "APIServerReachable", "True").is_some()
+        && conditions.iter().all(|condition| condition.reason != CRDS_MISSING)
 }
 
-fn guest(id: &str, guest: &Guest) -> Item {
+fn guest_item(id: &str, guest: &Guest) -> Item {
     let conditions = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let item = Item {
-        guest: id.to_owned(),
-        kind: "Guest",
-        name: guest.name_any(),
-        ..by_ready(conditions)
-    };
-    let yielded = conditions
-        .iter()
-        .find(|condition| condition.type_ == "Managed" && condition.status == "False");
-    match yielded {
+    let name = guest.name_any();
+    let item = Item { guest: id.to_owned(), kind: "Guest", name, ..by_ready(conditions) };
+    match condition_is(conditions, "Managed", "False") {
         _ if guest.spec.paused => Item { state: "Paused", ..item },
         Some(Condition { reason, message, .. })
             if item.state == OK && guest.spec.mode == GuestMode::Manage =>
@@ -199,12 +181,9 @@ fn guest(id: &str, guest: &Guest) -> Item {
 }
 
 fn by_ready(conditions: &[Condition]) -> Item {
-    let Some(ready) = conditions.iter().find(|it| it.type_ == "Ready") else {
-        return Item {
-            state: "Unknown",
-            message: "it has no status yet".to_owned(),
-            ..Item::default()
-        };
+    let Some(ready) = condition(conditions, "Ready") else {
+        let message = "it has no status yet".to_owned();
+        return Item { state: "Unknown", message, ..Item::default() };
     };
     let state = match &*ready.status {
         "True" => OK,
@@ -214,7 +193,7 @@ fn by_ready(conditions: &[Condition]) -> Item {
     Item { state, reason: ready.reason.clone(), message: ready.message.clone(), ..Item::default() }
 }
 
-fn operator(operator: Operator) -> Item {
+fn operator_item(operator: Operator) -> Item {
     let Operator { guest, namespace, subscription, installed_csv, state, reason, message, .. } =
         operator;
     let (kind, name) = if subscription.is_empty() {
@@ -257,20 +236,15 @@ async fn catalogs(services: &Services, guest: &str) -> anyhow::Result<Vec<Item>>
     Ok(first.map_err(rpc_error)?.unwrap_or_default().catalogs.into_iter().map(item).collect())
 }
 
-/// The objects of one of our optional kinds, by their Ready condition.
+/// Judges the objects of one of our optional kinds by their Ready condition.
 async fn own_kind(services: &Services, kind: &'static str) -> anyhow::Result<Vec<Item>> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("towline.dev", "v1alpha1", kind));
     let api = Api::<DynamicObject>::all_with(services.client.clone(), &resource);
     let objects = match api.list(&ListParams::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Vec::new()),
         Err(kube::Error::Api(status)) if status.code == 403 => {
-            return Ok(vec![Item {
-                kind,
-                state: "Unknown",
-                reason: status.reason,
-                message: status.message,
-                ..Item::default()
-            }]);
+            let (reason, message) = (status.reason, status.message);
+            return Ok(vec![Item { kind, state: "Unknown", reason, message, ..Item::default() }]);
         }
         listed => listed.map_err(api_error)?,
     };
@@ -294,21 +268,12 @@ impl Report for Status {
         if items.is_empty() {
             return summary;
         }
-        let rows = items.iter().map(|it| {
-            [
-                &*shown(&it.guest),
-                it.kind,
-                &it.namespace,
-                &it.name,
-                it.state,
-                &it.reason,
-                &it.message,
-            ]
-            .map(String::from)
+        let rows = items.iter().map(|item| {
+            let Item { guest, kind, namespace, name, state, reason, message } = item;
+            [guest_cell(guest), kind, namespace, name, state, reason, message]
         });
-        table(["GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"], rows)
-            + "\n"
-            + &summary
+        let header = ["GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"];
+        table(header, rows) + "\n" + &summary
     }
 
     fn is_good(&self) -> bool {
