@@ -11,7 +11,7 @@ use towline_proto::v1::approvals_client::ApprovalsClient;
 use towline_server::ServiceName;
 use towline_server::settings::parse_duration;
 
-use super::operators::Operator;
+use super::operators::{Operator, State};
 use super::{Target, explain};
 use crate::output::{FormatFlag, time_span, with_progress};
 use crate::services::{Services, rpc_error};
@@ -108,7 +108,7 @@ async fn succeeded(
             {
                 return Ok(installed_csv);
             }
-            Ok(operator) if operator.state == "Failed" && !is_outgoing(&operator, csvs) => {
+            Ok(operator) if operator.state == State::Failed && !is_outgoing(&operator, csvs) => {
                 bail!("{}: {}", operator.reason, operator.message)
             }
             Ok(operator) => *last = format!("{}: {}", operator.state, operator.message),

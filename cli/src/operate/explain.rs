@@ -8,7 +8,7 @@ use towline_proto::v1::ExplainSubscriptionRequest;
 use towline_proto::v1::installs_client::InstallsClient;
 use towline_server::ServiceName;
 
-use super::operators::Operator;
+use super::operators::{Operator, State};
 use super::{Target, guest_cell};
 use crate::output::{OutputFlags, Report, plain, table};
 use crate::services::{Services, rpc_error};
@@ -105,7 +105,7 @@ impl Report for Explanation {
         let names = [std::slice::from_ref(&operator.subscription), &self.approved_with].concat();
         let approve =
             format!("towline approve {} -n {}{flag}", names.join(" "), operator.namespace);
-        let needs_approval = operator.state == "AwaitingApproval"
+        let needs_approval = operator.state == State::AwaitingApproval
             || self.install.iter().any(|bundle| bundle.needs_approval);
         let lines = [
             ("Guest", guest.to_owned()),
@@ -117,7 +117,7 @@ impl Report for Explanation {
             ("Installed", and(&operator.installed_csv, &operator.phase)),
             ("Next", operator.next_csv.clone()),
             ("InstallPlan", operator.install_plan.clone()),
-            ("State", and(operator.state, &operator.reason)),
+            ("State", and(&operator.state.to_string(), &operator.reason)),
             ("Why", operator.message.clone()),
             ("To go on", if needs_approval { approve } else { String::new() }),
         ];

@@ -95,7 +95,8 @@ impl Report for Inventory {
             let package = if package.is_empty() { &operator.installed_csv } else { package };
             let parts = [&*operator.reason, &*operator.message].into_iter();
             let cause = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
-            [package, version, guest_cell(guest), namespace, phase, state, &cause].map(String::from)
+            [package, version, guest_cell(guest), namespace, phase, &state.to_string(), &cause]
+                .map(String::from)
         });
         let mut text = if self.operators.is_empty() {
             "No operator matches.\n".to_owned()

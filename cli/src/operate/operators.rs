@@ -1,6 +1,7 @@
 //! Gathers the operators of every guest from the replicas that hold them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::ensure;
 use futures::TryStreamExt;
@@ -13,6 +14,28 @@ use towline_server::ServiceName;
 use crate::services::{Services, rpc_error};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// The state that the commands print for an operator or any other object.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(super) enum State {
+    #[default]
+    Unknown,
+    OK,
+    Current,
+    Progressing,
+    AwaitingApproval,
+    Held,
+    Failed,
+    Unmanaged,
+    Observing,
+    Paused,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, formatter)
+    }
+}
 
 /// [`v1::Operator`], as scripts see it.
 #[derive(Serialize)]
@@ -32,7 +55,7 @@ pub(super) struct Operator {
     pub(super) next_csv: String,
     pub(super) install_plan: String,
     pub(super) manual: bool,
-    pub(super) state: &'static str,
+    pub(super) state: State,
     pub(super) reason: String,
     pub(super) message: String,
 }
@@ -40,13 +63,13 @@ pub(super) struct Operator {
 impl Operator {
     pub(super) fn new(guest: &str, operator: v1::Operator) -> Self {
         let state = match operator.state() {
-            OperatorState::Unspecified => "Unknown",
-            OperatorState::Current => "Current",
-            OperatorState::Progressing => "Progressing",
-            OperatorState::AwaitingApproval => "AwaitingApproval",
-            OperatorState::Held => "Held",
-            OperatorState::Failed => "Failed",
-            OperatorState::Unmanaged => "Unmanaged",
+            OperatorState::Unspecified => State::Unknown,
+            OperatorState::Current => State::Current,
+            OperatorState::Progressing => State::Progressing,
+            OperatorState::AwaitingApproval => State::AwaitingApproval,
+            OperatorState::Held => State::Held,
+            OperatorState::Failed => State::Failed,
+            OperatorState::Unmanaged => State::Unmanaged,
         };
         let catalog = format!("{}/{}", operator.catalog_namespace, operator.catalog_name);
         Self {

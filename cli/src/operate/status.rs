@@ -17,7 +17,7 @@ use towline_proto::v1::catalogs_client::CatalogsClient;
 use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_server::ServiceName;
 
-use super::operators::{Gathered, Operator, gather};
+use super::operators::{Gathered, Operator, State, gather};
 use super::{Scope, guest_cell};
 use crate::cluster::{condition, condition_is};
 use crate::output::{OutputFlags, Report, table};
@@ -25,9 +25,6 @@ use crate::services::{Services, api_error, rpc_error};
 
 const PARALLEL_GUESTS: usize = 64;
 const CALL_LIMIT: Duration = Duration::from_secs(20);
-const OK: &str = "OK";
-const FAILED: &str = "Failed";
-const OBSERVING: &str = "Observing";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -55,7 +52,7 @@ struct Item {
     kind: &'static str,
     namespace: String,
     name: String,
-    state: &'static str,
+    state: State,
     reason: String,
     message: String,
 }
@@ -87,7 +84,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     }
     faults.extend(errors.into_iter().map(|error| (ServiceName::Executor, error)));
     let mut inside: Vec<Item> = (operators.into_values().flatten())
-        .filter(|operator| !operator.subscription.is_empty() || operator.state == FAILED)
+        .filter(|operator| !operator.subscription.is_empty() || operator.state == State::Failed)
         .map(operator_item)
         .collect();
     let mut answers =
@@ -111,7 +108,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     items.extend(faults.into_iter().map(|(service, message)| Item {
         kind: "Service",
         name: service.to_string(),
-        state: FAILED,
+        state: State::Failed,
         reason: "NoAnswer".to_owned(),
         message,
         ..Item::default()
@@ -127,10 +124,10 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     }
 
     let count = |state| items.iter().filter(|item| item.state == state).count();
-    let (failed, healthy) = (count(FAILED), count(OK));
+    let (failed, healthy) = (count(State::Failed), count(State::OK));
     let waiting = items.len() - failed - healthy;
-    items.retain(|item| args.all || item.state != OK);
-    items.sort_by_key(|item| (item.state != FAILED, item.state == OK));
+    items.retain(|item| args.all || item.state != State::OK);
+    items.sort_by_key(|item| (item.state != State::Failed, item.state == State::OK));
     Ok(Status { failed, waiting, healthy, items })
 }
 
@@ -145,11 +142,12 @@ async fn cluster(services: &Services) -> anyhow::Result<Vec<Item>> {
         ..Item::default()
     };
     let missing = services.missing_crds().await?;
-    let mut items =
-        Vec::from_iter(missing.map(|message| item("Cluster", FAILED, CRDS_MISSING, message)));
+    let mut items = Vec::from_iter(
+        missing.map(|message| item("Cluster", State::Failed, CRDS_MISSING, message)),
+    );
     for installation in std::iter::once(&services.installation).chain(&services.observers) {
         let Some(Verdict { reason, message }) = installation.unmanaged() else { continue };
-        let state = if reason.is_managed().is_some() { OBSERVING } else { FAILED };
+        let state = if reason.is_managed().is_some() { State::Observing } else { State::Failed };
         let namespace = installation.namespace.clone();
         items.push(Item {
             namespace,
@@ -170,11 +168,16 @@ fn guest_item(id: &str, guest: &Guest) -> Item {
     let name = guest.name_any();
     let item = Item { guest: id.to_owned(), kind: "Guest", name, ..by_ready(conditions) };
     match condition_is(conditions, "Managed", "False") {
-        _ if guest.spec.paused => Item { state: "Paused", ..item },
+        _ if guest.spec.paused => Item { state: State::Paused, ..item },
         Some(Condition { reason, message, .. })
-            if item.state == OK && guest.spec.mode == GuestMode::Manage =>
+            if item.state == State::OK && guest.spec.mode == GuestMode::Manage =>
         {
-            Item { state: OBSERVING, reason: reason.clone(), message: message.clone(), ..item }
+            Item {
+                state: State::Observing,
+                reason: reason.clone(),
+                message: message.clone(),
+                ..item
+            }
         }
         _ => item,
     }
@@ -183,12 +186,12 @@ fn guest_item(id: &str, guest: &Guest) -> Item {
 fn by_ready(conditions: &[Condition]) -> Item {
     let Some(ready) = condition(conditions, "Ready") else {
         let message = "it has no status yet".to_owned();
-        return Item { state: "Unknown", message, ..Item::default() };
+        return Item { message, ..Item::default() };
     };
     let state = match &*ready.status {
-        "True" => OK,
-        "False" => FAILED,
-        _ => "Unknown",
+        "True" => State::OK,
+        "False" => State::Failed,
+        _ => State::Unknown,
     };
     Item { state, reason: ready.reason.clone(), message: ready.message.clone(), ..Item::default() }
 }
@@ -201,7 +204,7 @@ fn operator_item(operator: Operator) -> Item {
     } else {
         ("Subscription", subscription)
     };
-    let state = if state == "Current" { OK } else { state };
+    let state = if state == State::Current { State::OK } else { state };
     Item { guest, kind, namespace, name, state, reason, message }
 }
 
@@ -216,11 +219,11 @@ async fn catalogs(services: &Services, guest: &str) -> anyhow::Result<Vec<Item>>
     })?;
     let item = |catalog: CatalogState| {
         let (state, reason) = match catalog.health() {
-            CatalogHealth::Ready if catalog.error.is_empty() => (OK, ""),
-            CatalogHealth::Ready => (FAILED, "UpdateRefused"),
-            CatalogHealth::Failing => (FAILED, "Unhealthy"),
-            CatalogHealth::Invalid => (FAILED, "InvalidSpec"),
-            CatalogHealth::Loading | CatalogHealth::Unspecified => ("Progressing", "Loading"),
+            CatalogHealth::Ready if catalog.error.is_empty() => (State::OK, ""),
+            CatalogHealth::Ready => (State::Failed, "UpdateRefused"),
+            CatalogHealth::Failing => (State::Failed, "Unhealthy"),
+            CatalogHealth::Invalid => (State::Failed, "InvalidSpec"),
+            CatalogHealth::Loading | CatalogHealth::Unspecified => (State::Progressing, "Loading"),
         };
         let CatalogState { namespace, name, error: message, .. } = catalog;
         Item {
@@ -244,7 +247,7 @@ async fn own_kind(services: &Services, kind: &'static str) -> anyhow::Result<Vec
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Vec::new()),
         Err(kube::Error::Api(status)) if status.code == 403 => {
             let (reason, message) = (status.reason, status.message);
-            return Ok(vec![Item { kind, state: "Unknown", reason, message, ..Item::default() }]);
+            return Ok(vec![Item { kind, reason, message, ..Item::default() }]);
         }
         listed => listed.map_err(api_error)?,
     };
@@ -270,7 +273,8 @@ impl Report for Status {
         }
         let rows = items.iter().map(|item| {
             let Item { guest, kind, namespace, name, state, reason, message } = item;
-            [guest_cell(guest), kind, namespace, name, state, reason, message]
+            [guest_cell(guest), kind, namespace, name, &state.to_string(), reason, message]
+                .map(String::from)
         });
         let header = ["GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"];
         table(header, rows) + "\n" + &summary
