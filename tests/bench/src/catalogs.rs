@@ -24,7 +24,7 @@ const LISTINGS: usize = 7;
 struct Served {
     start: f64,
     list: f64,
-    /// After the listings.
+    /// The usage once the listings are done.
     usage: Usage,
 }
 
@@ -38,10 +38,10 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
         report.add(figure.beside(theirs.as_ref().map(read)));
     };
     let name = format!("Cold start on {} bundles, {} MB", packages * VERSIONS, bytes / 1_000_000);
-    add(&name, Unit::Seconds, 20.0, |it| it.start);
-    add("ListBundles", Unit::Seconds, 20.0, |it| it.list);
-    add("Resident memory to serve it", Unit::Mebibytes, 10.0, |it| it.usage.resident);
-    add("Private memory to serve it", Unit::Mebibytes, 1.0, |it| it.usage.private);
+    add(&name, Unit::Seconds, 20.0, |run| run.start);
+    add("ListBundles", Unit::Seconds, 20.0, |run| run.list);
+    add("Resident memory to serve it", Unit::Mebibytes, 10.0, |run| run.usage.resident);
+    add("Private memory to serve it", Unit::Mebibytes, 1.0, |run| run.usage.private);
     let [first, later] = resolutions(&dir, packages);
     let name = format!("Resolving a package with {} dependencies", CHAIN - 1);
     report.add(Figure::new(&name, Unit::Seconds, later, Goal::AtMost(0.01)));
@@ -60,14 +60,14 @@ pub(crate) fn grow(options: &Options, report: &mut Report) {
     });
     let sizes = packages.map(|packages| packages * VERSIONS);
     let mut add = |name, unit, values| report.grow("bundles", sizes, name, unit, values);
-    add("Cold start", Unit::Seconds, runs.each_ref().map(|(it, _)| it.start));
-    add("ListBundles", Unit::Seconds, runs.each_ref().map(|(it, _)| it.list));
+    add("Cold start", Unit::Seconds, runs.each_ref().map(|(run, _)| run.start));
+    add("ListBundles", Unit::Seconds, runs.each_ref().map(|(run, _)| run.list));
     add("First resolution", Unit::Seconds, runs.each_ref().map(|(_, [first, _])| *first));
     add("Resolution", Unit::Seconds, runs.each_ref().map(|(_, [_, later])| *later));
-    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|(it, _)| it.usage.peak));
+    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|(run, _)| run.usage.peak));
 }
 
-/// Neither server has a cache of its own to start from. The files are in the page cache.
+/// Each server starts without a cache of its own, but with the files in the page cache.
 fn serve(opm: Option<&Path>, dir: &Path, packages: usize) -> Served {
     // Otherwise the kernel writes the new catalog back while the clock runs.
     rustix::fs::sync();

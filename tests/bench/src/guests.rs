@@ -12,7 +12,7 @@ use towline_testbed::{
 };
 
 use crate::report::{Figure, Goal, Report, Unit};
-use crate::sightings::Sightings;
+use crate::state_watch::StateWatch;
 use crate::workload::{large_catalog, operator};
 use crate::{Options, parallel, usage};
 
@@ -34,16 +34,16 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     towline_testbed::Catalog::of(&[operator("widget", 1)]).write(&dir.join("widget"));
     let server = CatalogServer::start(&dir, free_address());
     let address = proxy.expose("catalog.olm.svc", server.address);
-    let planes = [(); 2].map(|()| furnished(&address, &proxy));
+    let planes = [(); 2].map(|()| installed_cluster(&address, &proxy));
 
     let sizes = [1, 10].map(|factor| factor * options.size(GUESTS));
     let runs = sizes.map(|count| run(count, &planes, &proxy, options.one_process));
     let ([few, many], [small, large]) = (sizes, &runs);
-    let each = (large.usage.resident - small.usage.resident) / (many - few) as f64;
+    let per_guest = (large.usage.resident - small.usage.resident) / (many - few) as f64;
     report.add(Figure::new(
         "Memory for each added guest",
         Unit::Mebibytes,
-        each,
+        per_guest,
         Goal::AtMost(2.0),
     ));
     let name = format!("{many} guests: until all are Ready");
@@ -51,13 +51,13 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     let name = format!("{many} guests: share of a core when idle");
     report.add(Figure::new(&name, Unit::Percent, 100.0 * large.idle_cores, Goal::AtMost(5.0)));
     let mut add = |name, unit, values| report.grow("guests", sizes, name, unit, values);
-    add("Until Ready", Unit::Seconds, runs.each_ref().map(|it| it.ready));
-    add("Idle CPU", Unit::Percent, runs.each_ref().map(|it| 100.0 * it.idle_cores));
-    add("Memory", Unit::Mebibytes, runs.each_ref().map(|it| it.usage.resident));
+    add("Until Ready", Unit::Seconds, runs.each_ref().map(|run| run.ready));
+    add("Idle CPU", Unit::Percent, runs.each_ref().map(|run| 100.0 * run.idle_cores));
+    add("Memory", Unit::Mebibytes, runs.each_ref().map(|run| run.usage.resident));
 }
 
 /// A cluster with a global catalog and one installed operator.
-fn furnished(address: &str, proxy: &Proxy) -> ControlPlane {
+fn installed_cluster(address: &str, proxy: &Proxy) -> ControlPlane {
     let plane = ControlPlane::start();
     let source = json!({"sourceType": "grpc", "address": address});
     Namespace::empty(&plane, "olm").catalog_source("catalog", source);
@@ -76,7 +76,7 @@ fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) 
     let management = ControlPlane::bare();
     management.install_towline_crds();
     let home = management.create_namespace("fleet");
-    parallel::each(count, |index| {
+    parallel::for_each(count, |index| {
         let (name, plane) = (format!("guest-{index}"), &planes[index % planes.len()]);
         let kubeconfig = plane.kubeconfig_text(&name, &format!("https://{}", plane.address));
         home.create(json!({
@@ -92,7 +92,7 @@ fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) 
             },
         }));
     });
-    let guests = Sightings::watch(&management, ["towline.dev", "v1alpha1", "guests"], |guest| {
+    let guests = StateWatch::watch(&management, ["towline.dev", "v1alpha1", "guests"], |guest| {
         let (status, ready) = (&guest["status"], condition(guest, "Ready")["status"] == "True");
         let read = status["catalogs"]["healthy"] == 1 && status["subscriptions"]["healthy"] == 1;
         Vec::from_iter((ready && read).then(|| "Ready".to_owned()))
@@ -102,7 +102,7 @@ fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) 
         command.args(["--fleet", "--namespace", "fleet"]);
     };
     let servers =
-        || planes.iter().chain([&management]).map(|it| it.apiserver.usage().cpu).sum::<f64>();
+        || planes.iter().chain([&management]).map(|plane| plane.apiserver.usage().cpu).sum::<f64>();
     let (start, before) = (Instant::now(), servers());
     let services = if one_process {
         vec![Towline::run_with(&management, flags)]

@@ -12,7 +12,7 @@ use towline_testbed::{
 };
 
 use crate::report::{Figure, Goal, Report, Unit, median};
-use crate::sightings::Sightings;
+use crate::state_watch::StateWatch;
 use crate::workload::{STEPS, operator, package_name};
 use crate::{Options, parallel};
 
@@ -21,43 +21,47 @@ const SUBSCRIPTIONS: usize = 20;
 /// Single installs, each of another package, so that each creates its CRD.
 const SINGLES: usize = 5;
 const PACKAGE: &str = "widget";
-/// A controller has finished once it has been silent for this long. OLM's rate limit refills too.
-const SILENCE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_mins(10);
+/// A controller has finished once it has been silent for this long. That also refills OLM's rate limit.
+const IDLE_PERIOD: Duration = Duration::from_secs(2);
+const WAIT_LIMIT: Duration = Duration::from_mins(10);
 /// The user whose requests are counted.
 const USER: &str = "controller";
 
-/// One piece of work. Requests are counted until the controller falls silent.
-struct Lap {
+/// The cost of one piece of work. Requests are counted until the controller is idle.
+struct Timing {
     seconds: f64,
     requests: f64,
 }
 
-struct Course {
-    single: Lap,
-    install: Lap,
-    upgrade: Lap,
+struct Timings {
+    single: Timing,
+    install: Timing,
+    upgrade: Timing,
     usage: Usage,
 }
 
 pub(crate) fn measure(options: &Options, report: &mut Report) {
     let count = options.size(NAMESPACES);
     let floor = floor(count);
-    let ours = course(None, count);
-    let theirs = options.peer("catalog").map(|olm| course(Some(&olm), count));
-    let mut add = |name: &str, unit, goal, read: fn(&Course) -> f64| {
+    let ours = time_installs(None, count);
+    let theirs = options.peer("catalog").map(|olm| time_installs(Some(&olm), count));
+    let mut add = |name: &str, unit, goal, read: fn(&Timings) -> f64| {
         report.add(Figure::new(name, unit, read(&ours), goal).beside(theirs.as_ref().map(read)));
     };
     let (seconds, requests) = (Unit::Seconds, Unit::Count);
-    add("One install", seconds, Goal::Times(10.0), |it| it.single.seconds);
-    add("One install: requests", requests, Goal::Times(1.5), |it| it.single.requests);
-    add(&format!("{count} installs at once"), seconds, Goal::Times(30.0), |it| it.install.seconds);
-    add(&format!("{count} installs: requests"), requests, Goal::None, |it| it.install.requests);
-    add(&format!("{count} upgrades at once"), seconds, Goal::Times(20.0), |it| it.upgrade.seconds);
-    add(&format!("{count} upgrades: requests"), requests, Goal::None, |it| it.upgrade.requests);
-    add("CPU for all installs and upgrades", seconds, Goal::Times(3.0), |it| it.usage.cpu);
-    add("Peak memory for them", Unit::Mebibytes, Goal::Times(2.0), |it| it.usage.peak);
-    add("Private memory after them", Unit::Mebibytes, Goal::None, |it| it.usage.private);
+    add("One install", seconds, Goal::Times(10.0), |run| run.single.seconds);
+    add("One install: requests", requests, Goal::Times(1.5), |run| run.single.requests);
+    add(&format!("{count} installs at once"), seconds, Goal::Times(30.0), |run| {
+        run.install.seconds
+    });
+    add(&format!("{count} installs: requests"), requests, Goal::None, |run| run.install.requests);
+    add(&format!("{count} upgrades at once"), seconds, Goal::Times(20.0), |run| {
+        run.upgrade.seconds
+    });
+    add(&format!("{count} upgrades: requests"), requests, Goal::None, |run| run.upgrade.requests);
+    add("CPU for all installs and upgrades", seconds, Goal::Times(3.0), |run| run.usage.cpu);
+    add("Peak memory for them", Unit::Mebibytes, Goal::Times(2.0), |run| run.usage.peak);
+    add("Private memory after them", Unit::Mebibytes, Goal::None, |run| run.usage.private);
     let name = format!("Floor: creating the objects of {count} installs");
     report.add(Figure::new(&name, seconds, floor, Goal::None));
     let name = format!("{count} installs, over the floor");
@@ -66,70 +70,70 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
 
 pub(crate) fn grow_namespaces(options: &Options, report: &mut Report) {
     let sizes = [1, 10].map(|factor| factor * options.size(NAMESPACES));
-    let (runs, floors) = (sizes.map(|count| course(None, count)), sizes.map(floor));
+    let (runs, floors) = (sizes.map(|count| time_installs(None, count)), sizes.map(floor));
     let mut add = |name, unit, values| report.grow("namespaces", sizes, name, unit, values);
     add("Floor", Unit::Seconds, floors);
-    add("Install", Unit::Seconds, runs.each_ref().map(|it| it.install.seconds));
-    add("Upgrade", Unit::Seconds, runs.each_ref().map(|it| it.upgrade.seconds));
-    add("Requests", Unit::Count, runs.each_ref().map(|it| it.install.requests));
-    add("CPU", Unit::Seconds, runs.each_ref().map(|it| it.usage.cpu));
-    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|it| it.usage.peak));
+    add("Install", Unit::Seconds, runs.each_ref().map(|run| run.install.seconds));
+    add("Upgrade", Unit::Seconds, runs.each_ref().map(|run| run.upgrade.seconds));
+    add("Requests", Unit::Count, runs.each_ref().map(|run| run.install.requests));
+    add("CPU", Unit::Seconds, runs.each_ref().map(|run| run.usage.cpu));
+    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|run| run.usage.peak));
 }
 
 pub(crate) fn grow_subscriptions(options: &Options, report: &mut Report) {
     let sizes = [1, 10].map(|factor| factor * options.size(SUBSCRIPTIONS));
     let runs = sizes.map(|count| {
         let bundles: Vec<_> = (0..count).map(|index| operator(&package_name(index), 1)).collect();
-        let track = Track::new(None, &bundles, 1);
-        let lap = track.lap(|| {
-            parallel::each(count, |index| track.subscribe(0, &package_name(index)));
-            let done = bundles.iter().map(|bundle| track.completed.wait(&bundle.name(), 1));
+        let setup = Setup::new(None, &bundles, 1);
+        let timing = setup.time(|| {
+            parallel::for_each(count, |index| setup.subscribe(0, &package_name(index)));
+            let done = bundles.iter().map(|bundle| setup.completed.wait(&bundle.name(), 1));
             done.max().expect("a Subscription")
         });
-        (lap, track.controller.process().usage())
+        (timing, setup.controller.process().usage())
     });
     let mut add = |name, unit, values| report.grow("Subscriptions", sizes, name, unit, values);
-    add("Install", Unit::Seconds, runs.each_ref().map(|(lap, _)| lap.seconds));
-    add("Requests", Unit::Count, runs.each_ref().map(|(lap, _)| lap.requests));
+    add("Install", Unit::Seconds, runs.each_ref().map(|(timing, _)| timing.seconds));
+    add("Requests", Unit::Count, runs.each_ref().map(|(timing, _)| timing.requests));
     add("CPU", Unit::Seconds, runs.each_ref().map(|(_, usage)| usage.cpu));
     add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|(_, usage)| usage.peak));
 }
 
 /// Single installs, then one in each of `count` namespaces, then an upgrade of those.
-fn course(olm: Option<&Path>, count: usize) -> Course {
+fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
     let mut bundles: Vec<_> = (0..SINGLES).map(|index| operator(&package_name(index), 1)).collect();
     bundles.push(operator(PACKAGE, 1));
-    let track = Track::new(olm, &bundles, count + SINGLES);
+    let setup = Setup::new(olm, &bundles, count + SINGLES);
 
     let single = |index| {
-        track.lap(|| {
-            track.subscribe(count + index, &package_name(index));
-            track.completed.wait(&bundles[index].name(), 1)
+        setup.time(|| {
+            setup.subscribe(count + index, &package_name(index));
+            setup.completed.wait(&bundles[index].name(), 1)
         })
     };
     let singles: Vec<_> = (0..SINGLES).map(single).collect();
-    let single = Lap {
-        seconds: median(singles.iter().map(|lap| lap.seconds)),
-        requests: median(singles.iter().map(|lap| lap.requests)),
+    let single = Timing {
+        seconds: median(singles.iter().map(|timing| timing.seconds)),
+        requests: median(singles.iter().map(|timing| timing.requests)),
     };
 
-    let install = track.lap(|| {
-        parallel::each(count, |index| track.subscribe(index, PACKAGE));
-        track.completed.wait(&operator(PACKAGE, 1).name(), count)
+    let install = setup.time(|| {
+        parallel::for_each(count, |index| setup.subscribe(index, PACKAGE));
+        setup.completed.wait(&operator(PACKAGE, 1).name(), count)
     });
-    track.verify(1, count);
-    settle(&track.plane, "ClusterServiceVersion", |csv| csv["status"]["phase"] == "Succeeded");
-    await_silence(&track.plane);
+    setup.verify(1, count);
+    settle(&setup.plane, "ClusterServiceVersion", |csv| csv["status"]["phase"] == "Succeeded");
+    await_silence(&setup.plane);
 
     bundles.push(operator(PACKAGE, 2));
-    let upgrade = track.lap(|| {
-        track.server.publish(&Catalog::of(&bundles));
-        track.completed.wait(&operator(PACKAGE, 2).name(), count)
+    let upgrade = setup.time(|| {
+        setup.server.publish(&Catalog::of(&bundles));
+        setup.completed.wait(&operator(PACKAGE, 2).name(), count)
     });
-    track.verify(2, count);
-    let usage = track.controller.process().usage();
+    setup.verify(2, count);
+    let usage = setup.controller.process().usage();
     eprintln!("  {usage:.2?}");
-    Course { single, install, upgrade, usage }
+    Timings { single, install, upgrade, usage }
 }
 
 enum Controller {
@@ -159,15 +163,15 @@ impl Controller {
 }
 
 /// A fresh cluster with one global catalog, empty namespaces and a controller at rest.
-struct Track {
-    completed: Sightings,
+struct Setup {
+    completed: StateWatch,
     controller: Controller,
     namespaces: Vec<Namespace>,
     server: CatalogServer,
     plane: ControlPlane,
 }
 
-impl Track {
+impl Setup {
     fn new(olm: Option<&Path>, bundles: &[Bundle], namespaces: usize) -> Self {
         let plane = ControlPlane::start();
         let namespaces = prepare(&plane, namespaces);
@@ -177,7 +181,7 @@ impl Track {
         global.wait_catalog("catalog", "READY");
         await_silence(&plane);
         let resource = ["operators.coreos.com", "v1alpha1", "installplans"];
-        let completed = Sightings::watch(&plane, resource, |plan| {
+        let completed = StateWatch::watch(&plane, resource, |plan| {
             let names = plan["spec"]["clusterServiceVersionNames"].clone();
             let complete = plan["status"]["phase"] == "Complete";
             serde_json::from_value(names).ok().filter(|_| complete).unwrap_or_default()
@@ -191,21 +195,23 @@ impl Track {
     }
 
     /// Times `work`, which returns the moment at which it was done.
-    fn lap(&self, work: impl FnOnce() -> Instant) -> Lap {
+    fn time(&self, work: impl FnOnce() -> Instant) -> Timing {
         let (audit, start) = (self.plane.audit(), Instant::now());
-        let used = || [&self.plane.apiserver, self.controller.process()].map(|it| it.usage().cpu);
+        let used = || {
+            [&self.plane.apiserver, self.controller.process()].map(|process| process.usage().cpu)
+        };
         let before = used();
         let seconds = work().duration_since(start).as_secs_f64();
         let [server, own] = [0, 1].map(|index| used()[index] - before[index]);
         await_silence(&self.plane);
-        let kinds = tally(&audit);
+        let kinds = count_requests(&audit);
         eprintln!(
             "  {seconds:.3} s; CPU: API server {server:.2} s, controller {own:.2} s; {kinds:?}"
         );
-        Lap { seconds, requests: kinds.values().sum::<usize>() as f64 }
+        Timing { seconds, requests: kinds.values().sum::<usize>() as f64 }
     }
 
-    /// Complete is only a claim, so look at what the plans left.
+    /// Checks the objects that the plans made, because a `Complete` phase does not prove them.
     fn verify(&self, major: usize, count: usize) {
         let csv = operator(PACKAGE, major).name();
         let mut plans = self.plane.list("InstallPlan");
@@ -232,15 +238,15 @@ fn prepare(plane: &ControlPlane, count: usize) -> Vec<Namespace> {
     namespaces
 }
 
-/// Runs the stand-in for olm-operator until every object of a kind is `done`. It never runs while
-/// a clock does, where its requests would compete for the API server.
+/// Runs the stand-in for olm-operator until every object of a kind is `done`. It never runs during
+/// a measurement, because its requests would compete for the API server.
 fn settle(plane: &ControlPlane, kind: &str, done: fn(&Value) -> bool) {
     let _operator = OlmOperator::start(plane);
-    eventually_within(PATIENCE, kind, || plane.list(kind).iter().all(done).then_some(()));
+    eventually_within(WAIT_LIMIT, kind, || plane.list(kind).iter().all(done).then_some(()));
 }
 
-/// The controller's requests by verb and resource. Lease renewals tick whatever the work.
-fn tally(audit: &Audit) -> BTreeMap<String, usize> {
+/// The controller's requests by verb and resource. Lease renewals are left out, as they never stop.
+fn count_requests(audit: &Audit) -> BTreeMap<String, usize> {
     let mut kinds = BTreeMap::new();
     for request in audit.by(USER).iter().filter(|request| request.resource != "leases") {
         *kinds.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
@@ -249,10 +255,10 @@ fn tally(audit: &Audit) -> BTreeMap<String, usize> {
 }
 
 fn await_silence(plane: &ControlPlane) {
-    eventually_within(PATIENCE, "the controller to fall silent", || {
+    eventually_within(WAIT_LIMIT, "the controller to fall silent", || {
         let audit = plane.audit();
-        sleep(SILENCE);
-        tally(&audit).is_empty().then_some(())
+        sleep(IDLE_PERIOD);
+        count_requests(&audit).is_empty().then_some(())
     });
 }
 
@@ -267,13 +273,15 @@ fn floor(count: usize) -> f64 {
     };
     let install = |package: &str, namespaces: &[Namespace]| {
         let (definitions, others): (Vec<_>, Vec<_>) = manifests(package);
-        let objects: Vec<_> =
-            namespaces.iter().map(|namespace| leavings(namespace, package, &others)).collect();
+        let objects: Vec<_> = namespaces
+            .iter()
+            .map(|namespace| installed_objects(namespace, package, &others))
+            .collect();
         let start = Instant::now();
         for definition in definitions {
             plane.create(definition);
         }
-        parallel::each(namespaces.len(), |index| {
+        parallel::for_each(namespaces.len(), |index| {
             for object in &objects[index] {
                 namespaces[index].create(object.clone());
             }
@@ -284,7 +292,7 @@ fn floor(count: usize) -> f64 {
     for index in 0..SINGLES {
         install(&package_name(index), &namespaces[count + index..][..1]);
     }
-    sleep(SILENCE);
+    sleep(IDLE_PERIOD);
     let server = plane.apiserver.usage().cpu;
     let seconds = install(PACKAGE, &namespaces[..count]);
     let server = plane.apiserver.usage().cpu - server;
@@ -292,7 +300,7 @@ fn floor(count: usize) -> f64 {
     seconds
 }
 
-fn leavings(namespace: &Namespace, package: &str, manifests: &[Value]) -> Vec<Value> {
+fn installed_objects(namespace: &Namespace, package: &str, manifests: &[Value]) -> Vec<Value> {
     let metadata = json!({"name": format!("{package}-{}", namespace.name)});
     let mut objects = vec![
         subscription(namespace, package),

@@ -19,7 +19,7 @@ mod parallel;
 mod plot;
 mod pools;
 mod report;
-mod sightings;
+mod state_watch;
 mod usage;
 mod workload;
 
@@ -113,7 +113,7 @@ fn main() -> ExitCode {
     if report.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Becomes the same command in a new network namespace. Returns only if it cannot.
+/// Executes this command again in a new network namespace. Returns only if it cannot.
 fn isolate() -> std::io::Error {
     let script = r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@" --isolated"#;
     Command::new("unshare")

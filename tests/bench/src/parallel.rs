@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-/// Enough to keep an API server's cores busy.
+/// This many threads keep an API server's cores busy.
 const THREADS: usize = 16;
 
 /// Calls `work` once for each number below `count`.
-pub(crate) fn each(count: usize, work: impl Fn(usize) + Sync) {
+pub(crate) fn for_each(count: usize, work: impl Fn(usize) + Sync) {
     let next = AtomicUsize::new(0);
     let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|index| *index < count);
     thread::scope(|scope| {

@@ -30,7 +30,8 @@ pub(crate) fn beside_upstream(figures: &[Figure]) -> String {
 /// All bars share one scale, on which the work itself is drawn too.
 pub(crate) fn growth(rows: &[Growth]) -> String {
     let mut chart = Chart::new("Growth at ten times the work");
-    let longest = rows.iter().map(Growth::factor).filter(|it| it.is_finite()).fold(10.0, f64::max);
+    let longest =
+        rows.iter().map(Growth::factor).filter(|factor| factor.is_finite()).fold(10.0, f64::max);
     for group in rows.chunk_by(|a, b| a.of == b.of) {
         let Growth { of, sizes: [few, many], .. } = group[0];
         chart.label(&format!("{few} to {many} {of}"));

@@ -27,10 +27,11 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
         definition
     }));
     let example = read_yaml(repository(OBJECTS));
-    let shared = example.iter().find(|it| it["metadata"]["name"] == SHARED).expect("a ConfigMap");
+    let shared =
+        example.iter().find(|object| object["metadata"]["name"] == SHARED).expect("a ConfigMap");
     plane.create_namespace("clusters").create(shared.clone());
     let clusters = options.size(CLUSTERS);
-    parallel::each(clusters, |index| add_cluster(&plane, &example, &format!("guest{index}")));
+    parallel::for_each(clusters, |index| add_cluster(&plane, &example, &format!("guest{index}")));
 
     let change = shared.to_string().replace("maxPods: 500", "maxPods: 250");
     let mut preview = towline();
@@ -71,7 +72,7 @@ fn add_cluster(plane: &ControlPlane, example: &[Value], name: &str) {
     let config = BASE64_STANDARD.encode(gzip.finish().expect("write to memory"));
 
     let hosted = plane.create_namespace(&format!("clusters-{name}"));
-    for mut object in objects.into_iter().filter(|it| it["metadata"]["name"] != SHARED) {
+    for mut object in objects.into_iter().filter(|object| object["metadata"]["name"] != SHARED) {
         if object["kind"] != "NodePool" {
             plane.create(object);
             continue;

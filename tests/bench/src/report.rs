@@ -19,7 +19,7 @@ pub(crate) enum Unit {
     Factor,
 }
 
-/// Less is better in every figure.
+/// The goal for a figure. A smaller value is always better.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Goal {
@@ -37,7 +37,7 @@ pub(crate) struct Figure {
     pub(crate) upstream: Option<f64>,
     ratio: Option<f64>,
     goal: Goal,
-    /// Unknown with no goal, or with nothing to compare to.
+    /// The verdict is unknown if there is no goal or nothing to compare to.
     met: Option<bool>,
 }
 

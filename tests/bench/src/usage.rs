@@ -14,12 +14,12 @@ pub(crate) fn raise_file_limit() {
 }
 
 /// The sum over several processes.
-pub(crate) fn total(each: impl IntoIterator<Item = Usage>) -> Usage {
-    each.into_iter().fold(Usage::default(), |sum, one| Usage {
-        cpu: sum.cpu + one.cpu,
-        resident: sum.resident + one.resident,
-        private: sum.private + one.private,
-        peak: sum.peak + one.peak,
+pub(crate) fn total(usages: impl IntoIterator<Item = Usage>) -> Usage {
+    usages.into_iter().fold(Usage::default(), |sum, usage| Usage {
+        cpu: sum.cpu + usage.cpu,
+        resident: sum.resident + usage.resident,
+        private: sum.private + usage.private,
+        peak: sum.peak + usage.peak,
     })
 }
 

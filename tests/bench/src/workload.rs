@@ -40,7 +40,7 @@ pub(crate) fn package_name(index: usize) -> String {
 /// names an image and also holds its manifests, which come to 63 kB. Returns its folder and bytes.
 pub(crate) fn large_catalog(packages: usize) -> (PathBuf, u64) {
     let dir = scratch("large-catalog");
-    parallel::each(packages, |index| {
+    parallel::for_each(packages, |index| {
         let mut catalog = Catalog::of(&large_package(index, packages));
         for blob in catalog.blobs.iter_mut().filter(|blob| blob["schema"] == "olm.bundle") {
             let name = blob["name"].as_str().unwrap_or_default().replace(".v", ":v");
@@ -58,14 +58,17 @@ fn large_package(index: usize, packages: usize) -> Vec<Bundle> {
     let mut rng = Rng::with_seed(index as u64);
     let mut definition = crd(&group(index), "Widget");
     let field = |number| {
-        (format!("field{number}"), json!({"type": "string", "description": prose(&mut rng, 120)}))
+        (
+            format!("field{number}"),
+            json!({"type": "string", "description": random_text(&mut rng, 120)}),
+        )
     };
     let fields: Value = (0..190).map(field).collect();
     definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = fields;
     let bundle = |minor: usize| {
         let mut bundle = Bundle::new(&package_name(index), &format!("1.{minor}.0"))
             .owns_crd(definition.clone())
-            .edit_csv(|csv| csv["spec"]["description"] = prose(&mut rng, 12_300).into());
+            .edit_csv(|csv| csv["spec"]["description"] = random_text(&mut rng, 12_300).into());
         if let Some(previous) = minor.checked_sub(1) {
             bundle = bundle.replaces(&format!("1.{previous}.0"));
             bundle = bundle.skip_range(&format!(">=1.0.0 <1.{minor}.0"));
@@ -73,7 +76,7 @@ fn large_package(index: usize, packages: usize) -> Vec<Bundle> {
         let next = index + 1;
         if !next.is_multiple_of(CHAIN) && next < packages {
             bundle = bundle.requires(&group(next), "Widget");
-            // Short of the head, so that the first candidate will not do.
+            // The range excludes the head, so that the resolver must reject its first candidate.
             bundle = bundle.requires_package(&package_name(next), ">=1.4.0 <1.12.0");
         }
         bundle
@@ -81,6 +84,6 @@ fn large_package(index: usize, packages: usize) -> Vec<Bundle> {
     (0..VERSIONS).map(bundle).collect()
 }
 
-fn prose(rng: &mut Rng, length: usize) -> String {
+fn random_text(rng: &mut Rng, length: usize) -> String {
     (0..length).map(|_| if rng.u8(..6) == 0 { ' ' } else { rng.lowercase() }).collect()
 }

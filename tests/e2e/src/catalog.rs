@@ -39,7 +39,7 @@ fn pushed(
             .unwrap()
             .unwrap()
             .catalogs;
-        last = catalogs.into_iter().find(|it| it.namespace == ns.name && it.name == name);
+        last = catalogs.into_iter().find(|state| state.namespace == ns.name && state.name == name);
         if let Some(state) = last.take_if(|state| check(state)) {
             return state;
         }

@@ -17,9 +17,9 @@ const CI: &str = "a/ci.yaml";
 const CATALOG: &str = "a/catalog.yaml";
 
 /// A way to save a text, and the cause that a refusal must give. Without one, the result must be the same.
-type Saving = (&'static str, Option<&'static str>, fn(&str) -> Vec<u8>);
+type FileVariant = (&'static str, Option<&'static str>, fn(&str) -> Vec<u8>);
 
-const SAVINGS: [Saving; 7] = [
+const FILE_VARIANTS: [FileVariant; 7] = [
     ("CRLF", None, |text| text.replace('\n', "\r\n").into()),
     ("a mark", None, |text| format!("\u{feff}{text}").into()),
     ("comments", None, |text| format!("\n# é\n\n{text}\n\n# end").into()),
@@ -76,7 +76,7 @@ fn edit(path: &Path, change: impl Fn(&str) -> Vec<u8>) {
 }
 
 /// Saves `file` in each way, and returns what went wrong.
-fn try_savings(file: &Path, savings: &[Saving], run: impl Fn() -> Output) -> Vec<String> {
+fn try_variants(file: &Path, savings: &[FileVariant], run: impl Fn() -> Output) -> Vec<String> {
     let (text, clean) = (fs::read_to_string(file).unwrap(), run());
     assert_eq!(clean.code, 0, "{clean:?}");
     let name = file.file_name().unwrap().to_str().unwrap();
@@ -99,10 +99,10 @@ fn try_savings(file: &Path, savings: &[Saving], run: impl Fn() -> Output) -> Vec
 fn every_reader_takes_every_way_of_saving() {
     let (bundles, catalog, mut faults) = (bundles(), catalog(), Vec::new());
     for file in [CSV, ROLE, ANNOTATIONS, DEPENDENCIES, CI] {
-        faults.extend(try_savings(&bundles.join(file), &SAVINGS, || render(&bundles)));
+        faults.extend(try_variants(&bundles.join(file), &FILE_VARIANTS, || render(&bundles)));
     }
     for file in [CATALOG, ".indexignore"] {
-        faults.extend(try_savings(&catalog.join(file), &SAVINGS, || validate(&catalog)));
+        faults.extend(try_variants(&catalog.join(file), &FILE_VARIANTS, || validate(&catalog)));
     }
     let [objects, images] = ["objects.yaml", "image-info.json"].map(|name| {
         let example = fs::read(repository("examples/nodepool").join(name)).unwrap();
@@ -114,9 +114,9 @@ fn every_reader_takes_every_way_of_saving() {
         run.arg(if from_stdin { Path::new("-") } else { &objects });
         capture(run.stdin(fs::File::open(&objects).unwrap()))
     };
-    faults.extend(try_savings(&objects, &SAVINGS, || nodepool(false)));
-    faults.extend(try_savings(&objects, &SAVINGS[..5], || nodepool(true)));
-    faults.extend(try_savings(&images, &SAVINGS[3..6], || nodepool(false)));
+    faults.extend(try_variants(&objects, &FILE_VARIANTS, || nodepool(false)));
+    faults.extend(try_variants(&objects, &FILE_VARIANTS[..5], || nodepool(true)));
+    faults.extend(try_variants(&images, &FILE_VARIANTS[3..6], || nodepool(false)));
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -200,6 +200,7 @@ fn a_kubeconfig_reads_as_in_kubectl() {
         capture(run.args(["status", "-n", &ns.name]))
     };
     eventually_eq(0, || run().code);
-    let faults = try_savings(&files[2], &SAVINGS, || Output { stdout: String::new(), ..run() });
+    let faults =
+        try_variants(&files[2], &FILE_VARIANTS, || Output { stdout: String::new(), ..run() });
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

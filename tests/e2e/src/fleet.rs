@@ -85,7 +85,7 @@ fn a_proxys_login_is_refused_in_a_new_url_and_kept_in_a_stored_one() {
     fleet.home.patch("Secret", "acme-login", json!({"stringData": {"password": "wrong"}}));
     namespace.wait_catalog("catalog", "TRANSIENT_FAILURE");
 
-    // The released CRD had no such rule.
+    // An earlier release's CRD lacked the proxy's validation rules, so such Guests may be stored.
     let mut crd = parse_yaml(&succeed(towline().arg("crds")))
         .into_iter()
         .find(|crd| crd["spec"]["names"]["kind"] == "Guest")

@@ -53,8 +53,11 @@ fn up_to(head: u32) -> Catalog {
 /// Waits until the pull for a Subscription has failed with these words, and checks that nothing was installed.
 #[track_caller]
 fn wait_refused(ns: &Namespace, package: &str, words: &str) -> String {
-    let message = |it: &Value| text(condition(it, "BundleUnpackFailed"), "/message").to_owned();
-    let subscription = ns.wait("Subscription", package, |it| message(it).contains(words));
+    let message = |subscription: &Value| {
+        text(condition(subscription, "BundleUnpackFailed"), "/message").to_owned()
+    };
+    let subscription =
+        ns.wait("Subscription", package, |subscription| message(subscription).contains(words));
     assert_eq!(ns.find("ClusterServiceVersion", &format!("{package}.v1.0.0")), None);
     message(&subscription)
 }
@@ -62,7 +65,7 @@ fn wait_refused(ns: &Namespace, package: &str, words: &str) -> String {
 /// Waits until a CatalogSource's message has these words.
 #[track_caller]
 fn wait_message(ns: &Namespace, name: &str, words: &str) -> Value {
-    ns.wait("CatalogSource", name, |it| text(it, "/status/message").contains(words))
+    ns.wait("CatalogSource", name, |source| text(source, "/status/message").contains(words))
 }
 
 #[test]
@@ -76,7 +79,9 @@ fn a_failed_pull_is_retried() {
 
     registry.push("a:1", &OciImage::bundle(&bundle));
     ns.wait_installed("a", "a.v1.0.0");
-    ns.wait("Subscription", "a", |it| condition(it, "BundleUnpackFailed").is_null());
+    ns.wait("Subscription", "a", |subscription| {
+        condition(subscription, "BundleUnpackFailed").is_null()
+    });
 }
 
 #[test]
@@ -98,7 +103,7 @@ fn a_bundle_may_exceed_a_config_map() {
     for kind in kinds {
         let name = format!("{}s.large.test", kind.to_lowercase());
         assert!(ns.get("CustomResourceDefinition", &name).to_string().len() > 600 << 10);
-        // Other tests list CRDs.
+        // The large CRD is deleted, because it would slow down other tests that list CRDs.
         ns.delete("CustomResourceDefinition", &name);
     }
 }

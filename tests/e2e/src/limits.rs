@@ -1,5 +1,5 @@
-//! The limits on files, tried from the command line under a cap on memory and CPU time. Past a
-//! limit comes exit code 1 and a short message that names it. Past a cap comes a signal.
+//! The limits on files, tried from the command line under a cap on memory and CPU time. A limit
+//! must give exit code 1 and a short message before the kernel enforces a cap with a signal.
 
 mod costly;
 mod grpc;
@@ -16,9 +16,9 @@ use flate2::{Compression, write::GzEncoder};
 use towline_testbed::prelude::*;
 
 const MIB: usize = 1 << 20;
-/// Thread stacks count too.
+/// The cap on memory, which includes thread stacks.
 const MEMORY_CAP: usize = 768 * MIB;
-/// For an unoptimised build. Unlike the wall clock, it does not depend on the machine's load.
+/// The cap on CPU time in an unoptimised build. Unlike the wall clock, it does not depend on the machine's load.
 const CPU_CAP_SECONDS: u32 = 40;
 
 /// A name, what the refusal says, and a function that writes the input and gives the arguments.
@@ -145,15 +145,16 @@ fn resolution() {
             rule(dir, &format!("['aaaaaaaa']{}.size() > 0", ".map(x, x + x + x + x)".repeat(20)))
         }),
         ("solver time", "share of the 10s", |dir| {
-            // Pigeons in too few holes: each version of a package provides one API, and no two may share.
+            // The pigeonhole problem is hard for a solver: each package needs an API of its own, and there are too few.
             let (pigeons, mut root, mut bundles) = (0..20, Bundle::new("a", "1.0.0"), Vec::new());
             for package in pigeons.map(|pigeon| format!("p{pigeon}")) {
                 root = root.requires_package(&package, ">=0.0.0");
                 let versions: Vec<_> = (0..19).map(|hole| format!("1.{hole}.0")).collect();
                 let versions: Vec<_> = versions.iter().map(String::as_str).collect();
                 let chain = Bundle::chain(&package, &versions).into_iter().enumerate();
-                bundles
-                    .extend(chain.map(|(hole, it)| it.owns("holes.test", &format!("Hole{hole}"))));
+                bundles.extend(
+                    chain.map(|(hole, bundle)| bundle.owns("holes.test", &format!("Hole{hole}"))),
+                );
             }
             bundles.push(root);
             Catalog::of(&bundles).write(dir);
@@ -245,7 +246,7 @@ fn nested(depth: usize) -> String {
     format!("a: {}{}", "[".repeat(depth), "]".repeat(depth))
 }
 
-/// A few hundred bytes that stand for ten billion values.
+/// A few hundred bytes that expand to ten billion values.
 fn aliases() -> String {
     (1..=10).fold("a0: &a0 x\n".to_owned(), |text, level| {
         let copies = vec![format!("*a{}", level - 1); 10].join(",");

@@ -18,9 +18,9 @@ fn hops(output: &Output, name: &str) -> String {
         .as_array()
         .unwrap()
         .iter()
-        .filter(|it| text(it, "/object").ends_with(&format!("/{name}")));
+        .filter(|hop| text(hop, "/object").ends_with(&format!("/{name}")));
     let hops =
-        own.map(|it| format!("{}{}", text(it, "/hop"), if it["ok"] == true { "" } else { "!" }));
+        own.map(|hop| format!("{}{}", text(hop, "/hop"), if hop["ok"] == true { "" } else { "!" }));
     hops.collect::<Vec<_>>().join(" ")
 }
 
@@ -179,9 +179,9 @@ fn check_names_the_hop_that_fails_for_a_guest() {
     assert!(run(&["check", "good", "-g", "acme"]).stdout.ends_with("Every hop passed.\n"));
     let status = run(&["status"]).stdout;
     assert!(
-        status
-            .lines()
-            .any(|it| it.contains("/acme") && it.contains("closed") && it.contains("Failed")),
+        status.lines().any(|line| line.contains("/acme")
+            && line.contains("closed")
+            && line.contains("Failed")),
         "{status}"
     );
 
@@ -191,8 +191,8 @@ fn check_names_the_hop_that_fails_for_a_guest() {
         fleet.add_guest(0, "acme", |guest| guest["spec"]["proxy"]["url"] = url.into());
         eventually_eq(expected, || {
             Some(check())
-                .filter(|it| !it.stdout.is_empty())
-                .map(|it| hops(&it, "good"))
+                .filter(|output| !output.stdout.is_empty())
+                .map(|output| hops(&output, "good"))
                 .unwrap_or_default()
         });
     }

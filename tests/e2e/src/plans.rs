@@ -125,8 +125,10 @@ fn step<'a>(plan: &'a Value, kind: &str) -> &'a Value {
 }
 
 fn owners(object: &Value) -> Vec<&str> {
-    let mut owners: Vec<_> =
-        items(&object["metadata"]["ownerReferences"]).iter().map(|it| text(it, "/name")).collect();
+    let mut owners: Vec<_> = items(&object["metadata"]["ownerReferences"])
+        .iter()
+        .map(|owner| text(owner, "/name"))
+        .collect();
     owners.sort_unstable();
     owners
 }
@@ -163,11 +165,11 @@ fn a2() -> Bundle {
 /// What Towline has changed in `ns`, or in CRDs of its name, apart from statuses and events.
 fn changes(audit: &Audit, ns: &Namespace) -> Vec<Request> {
     let mut writes = audit.writes_by("towline");
-    writes.retain(|it| {
-        let ours = it.namespace == ns.name || it.name.contains(&ns.name);
-        let bookkeeping =
-            it.resource.ends_with("/status") || ["events", "installplans"].contains(&&*it.resource);
-        ours && !bookkeeping && !it.uri.contains("dryRun")
+    writes.retain(|write| {
+        let ours = write.namespace == ns.name || write.name.contains(&ns.name);
+        let bookkeeping = write.resource.ends_with("/status")
+            || ["events", "installplans"].contains(&&*write.resource);
+        ours && !bookkeeping && !write.uri.contains("dryRun")
     });
     writes
 }

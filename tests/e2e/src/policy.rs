@@ -5,7 +5,7 @@ use towline_testbed::prelude::*;
 const CSV: &str = "ClusterServiceVersion";
 const POLICY: &str = "UpgradePolicy";
 const WAVE: &str = "towline.dev/wave";
-const A_WHILE: Duration = Duration::from_secs(1);
+const QUIET: Duration = Duration::from_secs(1);
 
 fn policy(name: &str, spec: Value) -> Value {
     let mut policy =
@@ -18,7 +18,7 @@ fn cli(plane: &ControlPlane, args: &[&str]) -> Output {
     capture(towline().args(args).arg("--kubeconfig").arg(plane.kubeconfig_for("operator")))
 }
 
-/// For a command that asks the services. The Leases of an earlier test's fleet may not have run out.
+/// Runs a command against this test's fleet, as the Leases of an earlier test may not have expired.
 fn ask(fleet: &Fleet, args: &[&str]) -> Output {
     cli(
         fleet.management,
@@ -29,8 +29,9 @@ fn ask(fleet: &Fleet, args: &[&str]) -> Output {
 /// Waits until a Subscription has this condition for this reason, and returns the message.
 #[track_caller]
 fn says(namespace: &Namespace, subscription: &str, kind: &str, reason: &str) -> String {
-    let found =
-        namespace.wait("Subscription", subscription, |it| condition(it, kind)["reason"] == reason);
+    let found = namespace.wait("Subscription", subscription, |subscription| {
+        condition(subscription, kind)["reason"] == reason
+    });
     text(condition(&found, kind), "/message").to_owned()
 }
 
@@ -41,8 +42,8 @@ fn held(namespace: &Namespace, reason: &str) -> String {
 
 fn events(namespace: &Namespace, reason: &str) -> Vec<String> {
     let all = namespace.try_get(&format!("/api/v1/namespaces/{}/events", namespace.name)).unwrap();
-    let events = all["items"].as_array().unwrap().iter().filter(|it| it["reason"] == reason);
-    events.map(|it| text(it, "/message").to_owned()).collect()
+    let events = all["items"].as_array().unwrap().iter().filter(|event| event["reason"] == reason);
+    events.map(|event| text(event, "/message").to_owned()).collect()
 }
 
 /// Guests `g0` to `g2` in waves 1 to 3, each with `app` 1.0.0 and `free` 1.0.0 from one catalog.
@@ -113,19 +114,23 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
         services[3]
             .metrics()
             .lines()
-            .any(|it| {
-                it.starts_with("towline_rollouts{") && it.contains("halted") && it.ends_with(" 1")
+            .any(|line| {
+                line.starts_with("towline_rollouts{")
+                    && line.contains("halted")
+                    && line.ends_with(" 1")
             })
             .then_some(())
     });
 
     let inventory = ask(&fleet, &["inventory", "-p", "app", "-r", "<2.0.0", "-o", "json"]).json();
     let stragglers = inventory["operators"].as_array().unwrap().iter();
-    let stragglers: Vec<_> =
-        stragglers.map(|it| format!("{} {}", text(it, "/guest"), text(it, "/reason"))).collect();
+    let stragglers: Vec<_> = stragglers
+        .map(|straggler| format!("{} {}", text(straggler, "/guest"), text(straggler, "/reason")))
+        .collect();
     assert_eq!(
         stragglers,
-        ["g0 BeingReplaced", "g1 Halted", "g2 Halted"].map(|it| format!("{}/{it}", fleet.name))
+        ["g0 BeingReplaced", "g1 Halted", "g2 Halted"]
+            .map(|entry| format!("{}/{entry}", fleet.name))
     );
 
     // The first tenant hides its failure, and the last claims the first wave and resumes.
@@ -151,8 +156,8 @@ fn a_bad_upgrade_stops_in_wave_1_through_restarts_and_a_tenants_edits_until_it_i
     });
     fleet.management.wait_field(POLICY, "app", "/status/packages/0/installed", 3);
     held(&third, "Halted");
-    consistently(A_WHILE, "the halt", || {
-        [&second, &third].iter().all(|it| it.find(CSV, "app.v2.0.0").is_none())
+    consistently(QUIET, "the halt", || {
+        [&second, &third].iter().all(|namespace| namespace.find(CSV, "app.v2.0.0").is_none())
     });
     assert_eq!(fleet.management.get(POLICY, "app")["status"]["rollouts"][0]["halt"], *halt);
 
@@ -236,7 +241,9 @@ fn a_good_upgrade_reaches_wave_3_in_order_and_holds_alone_while_the_gate_is_down
         status.stderr
     );
     assert_eq!(fleet.management.get(POLICY, "app")["status"]["rollouts"][0]["state"], "Complete");
-    third.wait("Subscription", "app", |it| condition(it, "UpgradeHeld").is_null());
+    third.wait("Subscription", "app", |subscription| {
+        condition(subscription, "UpgradeHeld").is_null()
+    });
 }
 
 #[test]
@@ -285,7 +292,7 @@ fn a_floor_takes_manual_subscriptions_over_three_hops_around_a_ban_and_stops_the
     assert!(
         events(&namespaces[2], "BypassedToMinimum")
             .iter()
-            .all(|it| it.contains("the soak of") && it.contains("a freeze of"))
+            .all(|message| message.contains("the soak of") && message.contains("a freeze of"))
     );
 
     let approved = ask(&fleet, &["approve", "app", "-g", "g0", "--csv", "app.v2.0.0"]);
@@ -295,9 +302,14 @@ fn a_floor_takes_manual_subscriptions_over_three_hops_around_a_ban_and_stops_the
     );
     for audit in audits {
         let mut written = audit.writes_by("towline");
-        written.retain(|it| it.resource == "clusterserviceversions" && it.namespace == fleet.name);
-        let mut names: Vec<_> =
-            written.into_iter().map(|it| it.name).filter(|it| it.starts_with("app.")).collect();
+        written.retain(|write| {
+            write.resource == "clusterserviceversions" && write.namespace == fleet.name
+        });
+        let mut names: Vec<_> = written
+            .into_iter()
+            .map(|write| write.name)
+            .filter(|name| name.starts_with("app."))
+            .collect();
         names.dedup();
         assert_eq!(names, ["app.v1.1.0", "app.v1.2.0", "app.v1.4.0"]);
     }
@@ -370,8 +382,9 @@ fn a_halted_version_is_kept_from_first_installs_and_a_ban_settles_the_policy() {
     cluster.wait_field(POLICY, "app", "/status/rollouts/0/state", "Halted");
     let _server = second.serve(&both);
     second.subscribe("app");
-    let subscribed =
-        second.wait("Subscription", "app", |it| it["status"]["installedCSV"].is_string());
+    let subscribed = second.wait("Subscription", "app", |subscription| {
+        subscription["status"]["installedCSV"].is_string()
+    });
     assert_eq!(subscribed["status"]["installedCSV"], "app.v1.0.0");
     held(&second, "Halted");
 
@@ -381,8 +394,8 @@ fn a_halted_version_is_kept_from_first_installs_and_a_ban_settles_the_policy() {
     let ban = "0.5.0 || 2.0.0";
     assert_eq!(patch, json!([{"op": "add", "path": "/spec/packages/0/banned", "value": ban}]));
     cluster.patch(POLICY, "app", json!({"spec": {"packages": [{"name": "app", "banned": ban}]}}));
-    let settled =
-        cluster.wait(POLICY, "app", |it| condition(it, "Progressing")["reason"] == "Settled");
+    let settled = cluster
+        .wait(POLICY, "app", |policy| condition(policy, "Progressing")["reason"] == "Settled");
     let message = text(condition(&settled, "Ready"), "/message");
     assert!(message.ends_with("app is left at a banned version in local (CSVFailed)"), "{message}");
     assert!(second.find(CSV, "app.v2.0.0").is_none());

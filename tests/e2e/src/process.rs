@@ -1,4 +1,4 @@
-//! `towline run` as a process: its manners, its replicas, and what it does when there is nothing to do.
+//! `towline run` as a process: its flags and endpoints, its replicas, and what it does when there is nothing to do.
 
 use std::time::Instant;
 

@@ -9,7 +9,7 @@ fn resolve(catalog: &Path, args: &[&str]) -> Output {
 }
 
 fn names(output: &Output) -> Vec<Value> {
-    output.json()["install"].as_array().unwrap().iter().map(|it| it["name"].clone()).collect()
+    output.json()["install"].as_array().unwrap().iter().map(|step| step["name"].clone()).collect()
 }
 
 fn catalog() -> PathBuf {

@@ -52,7 +52,8 @@ fn long() {
     assert!(memory.len() >= 4, "too few rounds to judge memory: run it for longer");
     let (early, late) = memory.split_at(memory.len() / 2);
     for (index, name) in SERVICES.iter().enumerate() {
-        let most = |rounds: &[[f64; 4]]| rounds.iter().map(|it| it[index]).fold(0.0, f64::max);
+        let most =
+            |rounds: &[[f64; 4]]| rounds.iter().map(|round| round[index]).fold(0.0, f64::max);
         let (early, late) = (most(early), most(late));
         assert!(late <= early * 1.2 + 1.0, "{name} grew from {early:.1} to {late:.1} MiB");
     }
@@ -136,14 +137,15 @@ impl Soak {
             }
             self.subscribe();
             sleep(Duration::from_millis(self.rng.u64(..400)));
-            self.inflict(*fault);
+            self.inject(*fault);
         }
         let deadline = Instant::now() + RECOVERY;
-        while let Err(flaw) = self.namespaces().try_for_each(|it| self.check(it)) {
+        while let Err(flaw) = self.namespaces().try_for_each(|namespace| self.check(namespace)) {
             assert!(Instant::now() < deadline, "round {}: {flaw}", self.rounds);
             sleep(Duration::from_millis(300));
         }
-        self.plans += self.namespaces().map(|it| it.list("InstallPlan").len()).sum::<usize>();
+        self.plans +=
+            self.namespaces().map(|namespace| namespace.list("InstallPlan").len()).sum::<usize>();
         for service in &self.services {
             assert_eq!(service.exit_status(), None, "a service ended by itself");
             assert!(!service.log().contains("panicked"), "a service panicked");
@@ -170,10 +172,10 @@ impl Soak {
         self.sites.iter().for_each(|site| site.catalog.publish(&catalog));
     }
 
-    fn inflict(&mut self, fault: Fault) {
+    fn inject(&mut self, fault: Fault) {
         *self.faults.entry(fault).or_default() += 1;
         let (site, service) = (self.rng.usize(..self.sites.len()), self.rng.usize(..8));
-        // The executor and the catalog service have work in hand to lose.
+        // The executor and the catalog service are chosen most, because they can lose unfinished work.
         let service = [0, 0, 1, 1, 1, 1, 2, 3][service];
         let outage = Duration::from_millis(self.rng.u64(..1000));
         println!("  {fault:?} (guest {site}, {}) for {outage:?}", SERVICES[service]);
@@ -184,7 +186,7 @@ impl Soak {
         };
         let freeze = |process: &Process| {
             process.freeze();
-            // Long enough, at times, to outlast a Lease or a keep-alive.
+            // The pause is sometimes long enough to outlast a Lease or a keep-alive.
             sleep(outage * 25);
             process.thaw();
         };
@@ -208,15 +210,16 @@ impl Soak {
         }
     }
 
-    /// An error is something that may yet be mended. What never can be is a panic.
+    /// Returns an error for a fault that may still go away, and panics for one that cannot.
     fn check(&self, namespace: &Namespace) -> Result<(), String> {
         let require = |holds: bool, what: String| {
             if holds { Ok(()) } else { Err(format!("{}: {what}", namespace.name)) }
         };
         let subscriptions = namespace.list("Subscription");
-        let packages: Vec<_> = subscriptions.iter().map(|it| text(it, "/spec/name")).collect();
+        let packages: Vec<_> =
+            subscriptions.iter().map(|subscription| text(subscription, "/spec/name")).collect();
         let dependents = usize::from(packages.contains(&"gamma"));
-        let dependencies = packages.iter().filter(|it| **it == DEPENDENCY).count();
+        let dependencies = packages.iter().filter(|package| **package == DEPENDENCY).count();
         assert!(dependencies <= dependents, "{} has {packages:?}", namespace.name);
         require(dependencies == dependents, "the dependency has no Subscription".into())?;
 
@@ -237,8 +240,9 @@ impl Soak {
             let csv = bundle(package, head).name();
             let done = status["installedCSV"] == csv && status["state"] == "AtLatestKnown";
             require(done, format!("{package} is not at {csv}: {status}"))?;
-            let phase =
-                |it: &Value| it["metadata"]["name"] == csv && it["status"]["phase"] == "Succeeded";
+            let phase = |object: &Value| {
+                object["metadata"]["name"] == csv && object["status"]["phase"] == "Succeeded"
+            };
             require(csvs.iter().any(phase), format!("{csv} has not succeeded"))?;
 
             let owned = format!("olm.owner%3D{csv}");
@@ -276,7 +280,7 @@ fn bundle(package: &str, major: u32) -> Bundle {
     if major > 1 { bundle.replaces(&format!("{}.0.0", major - 1)) } else { bundle }
 }
 
-/// The newest versions only, so that the work does not grow. A round releases fewer than these.
+/// Only the newest versions are served, so that the work does not grow. They cover a whole round.
 fn catalog(heads: &BTreeMap<&str, u32>) -> Catalog {
     let versions = |(package, head): (&&str, &u32)| {
         let kept = head.saturating_sub(10).max(1)..=*head;

@@ -13,7 +13,7 @@ use towline_testbed::prelude::*;
 const SUBSCRIPTION: &str = "Subscription";
 const PLAN: &str = "InstallPlan";
 const CSV: &str = "ClusterServiceVersion";
-/// How long to watch for something that must not happen, once its chance has come.
+/// How long to watch for something that must not happen, once it could have happened.
 const QUIET: Duration = Duration::from_millis(700);
 
 fn manual() -> Value {
@@ -50,29 +50,30 @@ fn name(object: &Value) -> &str {
 /// Waits until a Subscription refers to a plan for `csv` that awaits approval, and returns that plan.
 #[track_caller]
 fn pending_plan(ns: &Namespace, subscription: &str, csv: &str) -> Value {
-    let subscription = ns.wait(SUBSCRIPTION, subscription, |it| {
-        it["status"]["currentCSV"] == csv
-            && condition(it, "InstallPlanPending")["reason"] == "RequiresApproval"
+    let subscription = ns.wait(SUBSCRIPTION, subscription, |subscription| {
+        subscription["status"]["currentCSV"] == csv
+            && condition(subscription, "InstallPlanPending")["reason"] == "RequiresApproval"
     });
     ns.get(PLAN, text(&subscription, "/status/installPlanRef/name"))
 }
 
-/// Waits until `csv` is installed and its Subscription has nothing more to say.
+/// Waits until `csv` is installed and every condition of its Subscription is False.
 #[track_caller]
 fn settled(ns: &Namespace, subscription: &str, csv: &str) -> Value {
     ns.wait_installed(subscription, csv);
-    ns.wait(SUBSCRIPTION, subscription, |it| {
-        let conditions = it["status"]["conditions"].as_array();
-        it["status"]["state"] == "AtLatestKnown"
-            && conditions.is_some_and(|all| all.iter().all(|it| it["status"] == "False"))
+    ns.wait(SUBSCRIPTION, subscription, |subscription| {
+        let conditions = subscription["status"]["conditions"].as_array();
+        subscription["status"]["state"] == "AtLatestKnown"
+            && conditions
+                .is_some_and(|all| all.iter().all(|condition| condition["status"] == "False"))
     })
 }
 
 /// Waits for a condition to be True with `words` in its message, and returns it.
 #[track_caller]
-fn raised(ns: &Namespace, subscription: &str, type_: &str, words: &str) -> Value {
-    let subscription = ns.wait(SUBSCRIPTION, subscription, |it| {
-        let condition = condition(it, type_);
+fn wait_raised(ns: &Namespace, subscription: &str, type_: &str, words: &str) -> Value {
+    let subscription = ns.wait(SUBSCRIPTION, subscription, |subscription| {
+        let condition = condition(subscription, type_);
         condition["status"] == "True" && text(condition, "/message").contains(words)
     });
     condition(&subscription, type_).clone()
@@ -102,7 +103,7 @@ fn an_operator_installs_with_its_dependency_and_upgrades_hop_by_hop() {
     // The oldest plan stays, because the dependency's Subscription still refers to it.
     eventually_eq(vec![1, 5, 6, 7, 8], || {
         let mut kept: Vec<_> =
-            ns.list(PLAN).iter().filter_map(|it| it["spec"]["generation"].as_i64()).collect();
+            ns.list(PLAN).iter().filter_map(|plan| plan["spec"]["generation"].as_i64()).collect();
         kept.sort_unstable();
         kept
     });
@@ -130,7 +131,7 @@ fn one_trace_follows_a_catalog_change_to_the_steps_of_its_plan() {
     ns.subscribe("a");
     settled(&ns, "a", "a.v1.0.0");
     server.kill();
-    raised(&ns, "a", "CatalogSourcesUnhealthy", "Connection refused");
+    wait_raised(&ns, "a", "CatalogSourcesUnhealthy", "Connection refused");
     server.publish(&chain(&["1.0.0", "2.0.0"]));
     let subscription = settled(&ns, "a", "a.v2.0.0");
 
@@ -138,16 +139,19 @@ fn one_trace_follows_a_catalog_change_to_the_steps_of_its_plan() {
     let catalog = format!("{}/catalog", ns.name);
     let change = log
         .iter()
-        .rfind(|it| it["catalog"] == catalog && it["message"] == "catalog is ready")
+        .rfind(|line| line["catalog"] == catalog && line["message"] == "catalog is ready")
         .unwrap();
     let plan = &subscription["status"]["installPlanRef"]["name"];
-    let lines: Vec<_> = log.iter().filter(|it| it["plan"] == *plan).collect();
+    let lines: Vec<_> = log.iter().filter(|line| line["plan"] == *plan).collect();
     assert!(
-        lines.iter().any(|it| it["message"] == "created a plan")
-            && lines.iter().any(|it| it["kind"] == CSV)
+        lines.iter().any(|line| line["message"] == "created a plan")
+            && lines.iter().any(|line| line["kind"] == CSV)
     );
     assert!(change["trace_id"].is_string());
-    assert!(lines.iter().all(|it| it["trace_id"] == change["trace_id"]), "{change}\n{lines:#?}");
+    assert!(
+        lines.iter().all(|line| line["trace_id"] == change["trace_id"]),
+        "{change}\n{lines:#?}"
+    );
 }
 
 #[test]
@@ -160,7 +164,7 @@ fn the_next_hop_waits_for_a_failed_csv_unless_the_group_fails_forward() {
     settled(&ns, "a", "a.v1.0.0");
     server.publish(&Catalog::of(&bundles));
     ns.wait_field(CSV, "a.v2.0.0", "/status/phase", "Failed");
-    assert_eq!(raised(&ns, "a", "UpgradeHeld", "a.v1.0.0")["reason"], "ReplacementInProgress");
+    assert_eq!(wait_raised(&ns, "a", "UpgradeHeld", "a.v1.0.0")["reason"], "ReplacementInProgress");
     assert_eq!(ns.list(PLAN).len(), 2);
 
     ns.operator_group(
@@ -174,11 +178,11 @@ fn a_missing_or_second_operator_group_is_a_condition() {
     let ns = shared().empty_namespace("groups");
     let _server = ns.serve(&one_of_each(&["a"]));
     ns.subscribe("a");
-    raised(&ns, "a", "ResolutionFailed", "has no OperatorGroup");
+    wait_raised(&ns, "a", "ResolutionFailed", "has no OperatorGroup");
     let group = ns.operator_group(json!({"targetNamespaces": [ns.name]}));
     settled(&ns, "a", "a.v1.0.0");
     ns.apply(json!({"apiVersion": group["apiVersion"], "kind": group["kind"], "metadata": {"name": "second"}, "spec": {}}));
-    raised(&ns, "a", "ResolutionFailed", "2 OperatorGroups, among them group, second");
+    wait_raised(&ns, "a", "ResolutionFailed", "2 OperatorGroups, among them group, second");
     ns.delete("OperatorGroup", "second");
     settled(&ns, "a", "a.v1.0.0");
 }
@@ -192,8 +196,9 @@ fn a_subscription_says_why_its_upgrade_waits() {
     let mut bundles = vec![Bundle::new("a", "1.0.0"), too_new];
     let server = ns.serve(&Catalog::of(&bundles));
     ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
-    let subscription =
-        ns.wait(SUBSCRIPTION, "a", |it| it["status"]["conditions"].to_string().contains("1.99.0"));
+    let subscription = ns.wait(SUBSCRIPTION, "a", |subscription| {
+        subscription["status"]["conditions"].to_string().contains("1.99.0")
+    });
     assert_eq!(subscription["status"]["installedCSV"], "a.v1.0.0");
     assert!(ns.find(CSV, "a.v2.0.0").is_none());
 

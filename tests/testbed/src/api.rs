@@ -10,7 +10,7 @@ use kube::{Client, Config};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::wait::{PATIENCE, poll, run};
+use crate::wait::{WAIT_LIMIT, poll, run};
 
 /// A request that failed.
 #[derive(Debug)]
@@ -171,13 +171,13 @@ impl Api {
     #[track_caller]
     pub fn wait(&self, kind: &str, name: &str, mut check: impl FnMut(&Value) -> bool) -> Value {
         let mut last = Ok(Value::Null);
-        let found = poll(PATIENCE, || {
+        let found = poll(WAIT_LIMIT, || {
             last = self.try_get(&self.path(kind, name));
             last.as_ref().ok().filter(|object| check(object)).cloned()
         });
         let Some(object) = found else {
             let last = last.map_or_else(|refusal| refusal.message, |object| summary(&object));
-            panic!("waited {PATIENCE:?} for {kind} {}/{name}; last saw {last}", self.namespace)
+            panic!("waited {WAIT_LIMIT:?} for {kind} {}/{name}; last saw {last}", self.namespace)
         };
         object
     }
@@ -243,7 +243,7 @@ impl Api {
             let wanted = |kind: &&Kind| kind.name == name && group.is_none_or(|g| g == kind.group);
             self.kinds.lock().iter().find(wanted).cloned()
         };
-        // Discovery trails a CRD's Established condition.
+        // Discovery lists a new kind a little after its CRD is Established.
         let found = poll(Duration::from_secs(30), || {
             known().or_else(|| {
                 *self.kinds.lock() = run(discover(self.client())).ok()?;
@@ -301,7 +301,7 @@ pub(crate) async fn send(
         let (head, body) = client.send(request).await?.into_parts();
         Ok::<_, kube::Error>((head.status, body.collect_bytes().await?))
     };
-    let (status, body) = tokio::time::timeout(PATIENCE, exchange)
+    let (status, body) = tokio::time::timeout(WAIT_LIMIT, exchange)
         .await
         .map_err(|_| refusal(0, "no answer"))?
         .map_err(|error| refusal(0, &format!("{error:?}")))?;
@@ -321,7 +321,7 @@ fn granted(result: Result<Value, Refusal>) -> Value {
     }
 }
 
-/// An object without its bulk, for a failure's message.
+/// An object without its large fields, for a failure's message.
 pub(crate) fn summary(object: &Value) -> String {
     let mut object = object.clone();
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {

@@ -1,4 +1,4 @@
-//! Small operator bundles, made to order.
+//! A builder of small operator bundles.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! A whole guest cluster, and one test's corner of it.
+//! A whole guest cluster, and one test's namespace in it.
 
 use std::ops::Deref;
 use std::process::Command;

@@ -26,7 +26,7 @@ impl Etcd {
         etcd.current_dir(dir).args([
             "--data-dir=etcd",
             "--unsafe-no-fsync",
-            // A lone member still waits out an election before it serves.
+            // Even a single member waits for an election timeout before it serves.
             "--heartbeat-interval=50",
             "--election-timeout=250",
             &format!("--listen-client-urls=http://{address}"),

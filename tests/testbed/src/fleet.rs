@@ -70,7 +70,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Waits for its turn.
+    /// Waits until no other test uses the fleet's servers.
     pub fn take(label: &str) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         static NEXT: AtomicU32 = AtomicU32::new(100);
@@ -143,10 +143,10 @@ impl Fleet {
 
 impl Drop for Fleet {
     fn drop(&mut self) {
-        sweep(self.management, "towline.dev/v1alpha1", &["guests", "upgradepolicies"]);
+        delete_all(self.management, "towline.dev/v1alpha1", &["guests", "upgradepolicies"]);
         for guest in self.guests {
             guest.plane.apiserver.thaw();
-            sweep(
+            delete_all(
                 &guest.plane,
                 "operators.coreos.com/v1alpha1",
                 &["subscriptions", "installplans", "catalogsources"],
@@ -155,7 +155,7 @@ impl Drop for Fleet {
     }
 }
 
-fn sweep(api: &Api, version: &str, plurals: &[&str]) {
+fn delete_all(api: &Api, version: &str, plurals: &[&str]) {
     for plural in plurals {
         let list = api.try_get(&format!("/apis/{version}/{plural}")).unwrap_or_default();
         for object in items(&list["items"]) {

@@ -52,7 +52,7 @@ pub struct RegistryState {
     pub links_use_tls: bool,
     /// The statuses, each with a `Retry-After`, that answer the next requests, last first.
     pub refusals: Vec<(u16, &'static str)>,
-    /// Spoils layers.
+    /// The fault with which layers are served.
     pub fault: Option<LayerFault>,
     /// Each request as `METHOD PATH`, followed by its authorization scheme if it had one.
     pub requests: Vec<String>,
@@ -158,7 +158,7 @@ impl MockRegistry {
 
 fn serve(mut socket: &TcpStream, state: &Mutex<RegistryState>) -> Option<()> {
     let Some(request) = read_request(socket) else {
-        // As Go's server answers a TLS handshake.
+        // This is how Go's plain HTTP server answers a TLS handshake.
         socket.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").ok()?;
         return socket.read_to_end(&mut Vec::new()).ok().map(drop);
     };

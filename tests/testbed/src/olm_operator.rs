@@ -95,7 +95,7 @@ async fn watch(client: Client, (version, plural): (&str, &str), changed: &Unboun
     }
 }
 
-/// One look at one namespace, with no cache that could be stale.
+/// One reconcile of one namespace, with no cache that could be stale.
 struct Pass<'a> {
     client: Client,
     namespace: &'a str,
@@ -121,16 +121,17 @@ impl Pass<'_> {
         let mut outcome = Ok(());
         if let Some(name) = group["spec"]["serviceAccountName"].as_str() {
             let path = format!("/api/v1/namespaces/{}/serviceaccounts/{name}", self.namespace);
-            outcome =
-                send(self.client.clone(), http::Request::get(path), Value::Null).await.map(|it| {
+            outcome = send(self.client.clone(), http::Request::get(path), Value::Null).await.map(
+                |account| {
                     status["serviceAccountRef"] = json!({
                         "apiVersion": "v1",
                         "kind": "ServiceAccount",
                         "namespace": self.namespace,
                         "name": name,
-                        "uid": it["metadata"]["uid"],
+                        "uid": account["metadata"]["uid"],
                     });
-                });
+                },
+            );
         }
         if ["namespaces", "serviceAccountRef"].iter().any(|key| group["status"][key] != status[key])
         {
@@ -141,16 +142,16 @@ impl Pass<'_> {
     }
 
     async fn settle_csvs(&self) -> Result<(), Refusal> {
-        // In this order, the plan that made a CSV is sure to be seen.
+        // CSVs are listed before plans, so that the plan that made a CSV is always seen.
         let csvs = self.call("GET", CSVS, "", Value::Null).await?;
         let plans = self.call("GET", PLANS, "", Value::Null).await?;
         let (csvs, plans) = (items(&csvs["items"]), items(&plans["items"]));
         for csv in csvs.iter().filter(|csv| csv["status"]["reason"] != "Copied") {
             let name = &csv["metadata"]["name"];
-            let successor = |name: &Value| csvs.iter().find(|it| it["spec"]["replaces"] == *name);
+            let successor = |name: &Value| csvs.iter().find(|csv| csv["spec"]["replaces"] == *name);
             let next = |csv: &&Value| successor(&csv["metadata"]["name"]);
             let mut successors = std::iter::successors(successor(name), next).take(csvs.len());
-            if successors.any(|it| it["status"]["phase"] == "Succeeded") {
+            if successors.any(|successor| successor["status"]["phase"] == "Succeeded") {
                 self.call("DELETE", CSVS, text(csv, "/metadata/name"), Value::Null).await?;
                 continue;
             }

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use parking_lot::Mutex;
 
 use crate::eventually;
-use crate::wait::PATIENCE;
+use crate::wait::WAIT_LIMIT;
 
 /// A TCP port that stays ours until this process ends, even while nothing listens on it.
 ///
@@ -37,7 +37,7 @@ pub fn wait_for_port(address: SocketAddr) {
 /// The body of a plain HTTP GET, if the answer is 200.
 pub fn http_get(address: SocketAddr, path: &str) -> Option<String> {
     let mut stream = TcpStream::connect(address).ok()?;
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.set_read_timeout(Some(WAIT_LIMIT)).ok()?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).ok()?;
     let reply = io::read_to_string(stream).ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;

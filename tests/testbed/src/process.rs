@@ -241,7 +241,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if thread::panicking() {
-            // A healthy etcd or API server has nothing to say about a failed test.
+            // The log of a healthy etcd or API server does not help to explain a failed test.
             let infrastructure = self.name == "etcd" || self.name.starts_with("kube-");
             if !infrastructure || self.exit_status().is_some() {
                 show_log(&self.log, "");

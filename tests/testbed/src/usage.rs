@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::Process;
 
-/// Fixed by Linux's interface, whatever the kernel's own tick.
+/// Linux reports CPU time in this unit, whatever the kernel's own tick rate is.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 /// CPU time and memory. Memory is in MiB.
@@ -34,7 +34,8 @@ impl Process {
             value.map(|kibibytes: f64| kibibytes / 1024.0).expect("a live process")
         };
         Usage {
-            cpu: ticks.filter_map(|it| it.parse::<f64>().ok()).sum::<f64>() / TICKS_PER_SECOND,
+            cpu: ticks.filter_map(|field| field.parse::<f64>().ok()).sum::<f64>()
+                / TICKS_PER_SECOND,
             resident: mebibytes("VmRSS:"),
             private: mebibytes("RssAnon:"),
             peak: mebibytes("VmHWM:"),

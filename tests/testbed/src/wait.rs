@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 
-/// Generous, since it costs nothing when the test passes.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+/// How long a wait may last. It is generous, since it costs nothing when the test passes.
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
-/// Outlives every test, as the connections of shared fixtures must.
+/// The runtime outlives every test, because the connections of shared fixtures must.
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("start a runtime")
 });
@@ -30,7 +30,7 @@ pub(crate) fn run<T: Send + 'static>(future: impl Future<Output = T> + Send + 's
 /// Polls until `check` gives a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
-    eventually_within(PATIENCE, what, check)
+    eventually_within(WAIT_LIMIT, what, check)
 }
 
 /// Polls until `check` gives a value, for at most `limit`.
@@ -48,8 +48,8 @@ where
     E: Debug,
 {
     let mut last = None;
-    let found = poll(PATIENCE, || (*last.insert(read()) == expected).then_some(()));
-    assert!(found.is_some(), "waited {PATIENCE:?} for {expected:?}; last saw {last:?}");
+    let found = poll(WAIT_LIMIT, || (*last.insert(read()) == expected).then_some(()));
+    assert!(found.is_some(), "waited {WAIT_LIMIT:?} for {expected:?}; last saw {last:?}");
 }
 
 /// Requires `check` to hold throughout `period`: for showing that something does not happen.
@@ -68,7 +68,7 @@ pub(crate) fn poll<T>(limit: Duration, mut check: impl FnMut() -> Option<T>) -> 
         if waited > limit {
             return None;
         }
-        // Quick at first, and cheap once the wait is long.
+        // The interval grows, so that a short wait ends quickly and a long one costs little.
         sleep((waited / 10).clamp(Duration::from_millis(10), Duration::from_millis(300)));
     }
 }

@@ -140,8 +140,9 @@ fn lost_responses_make_no_more_objects_and_packageserver_is_served() {
     ns.delete("Service", name);
     ns.wait("Service", name, |service| service["metadata"]["uid"] != deleted);
 
-    let writes =
-        || audit.writes_by("towline").into_iter().filter(|it| it.resource != "leases").count();
+    let writes = || {
+        audit.writes_by("towline").into_iter().filter(|write| write.resource != "leases").count()
+    };
     consistently(Duration::from_secs(3), "few writes", || writes() < 40);
     assert_eq!(["Pod", "Service", "EndpointSlice"].map(|kind| ns.list(kind).len()), [0, 1, 1]);
 }

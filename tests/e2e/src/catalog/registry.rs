@@ -202,8 +202,12 @@ fn corpus_replies_equal_opms() {
                 !fields.contains_key("bundlePath")
             );
             let properties = fields.remove("properties").unwrap();
-            let types: Vec<_> =
-                properties.as_array().unwrap().iter().map(|it| text(it, "/type")).collect();
+            let types: Vec<_> = properties
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|property| text(property, "/type"))
+                .collect();
             bundle["propertyTypes"] = json!(types);
         }
         let (got, want) = (canonical(json!(bundles)), canonical(want["listBundles"].clone()));

@@ -64,7 +64,7 @@ fn a_new_plan_follows_restart_new_address_recreation_and_outage() {
     third.kill();
     let failed = ns.wait_catalog("catalog", "TRANSIENT_FAILURE");
     assert_eq!(condition(&failed, "Degraded")["reason"], "RegistryServerError");
-    // Long enough for many dials, none of which may write.
+    // This is long enough for many failed dials, none of which may write the status.
     consistently(Duration::from_secs(5), "the status stands", || {
         ns.get("CatalogSource", "catalog")["metadata"]["resourceVersion"]
             == failed["metadata"]["resourceVersion"]
@@ -99,7 +99,7 @@ fn a_frozen_catalog_keeps_its_snapshot_and_returns_under_a_new_epoch() {
     );
 }
 
-/// Like a Service whose pod's node has died: the old connection hangs, and new ones lead elsewhere.
+/// This is what happens when the node of a Service's pod dies: the old connection hangs, and new ones lead elsewhere.
 #[test]
 fn a_catalog_that_moves_without_closing_its_connection_is_followed() {
     let (ns, towline) = (shared().empty_namespace("moved"), &shared().towline);
@@ -207,7 +207,10 @@ fn manifests_are_streamed_and_pinned() {
         Ok((hash, files.iter().map(|file| serde_json::from_slice(file).unwrap()).collect()))
     };
     let (hash, manifests) = get("catalog", "large.v1.0.0", "").unwrap();
-    assert_eq!(manifests.iter().map(|it| text(it, "/data/x").len()).sum::<usize>(), 5 << 20);
+    assert_eq!(
+        manifests.iter().map(|manifest| text(manifest, "/data/x").len()).sum::<usize>(),
+        5 << 20
+    );
     assert_eq!(get("catalog", "large.v1.0.0", &hash).unwrap().0, hash);
     let code = |catalog, bundle, pin| get(catalog, bundle, pin).map(drop).unwrap_err().code();
     assert_eq!(code("catalog", "large.v9.0.0", ""), Code::NotFound);
@@ -221,8 +224,8 @@ fn manifests_are_streamed_and_pinned() {
     pushed(towline, &ns, "catalog", |state| is_ready(state) && state.digest != before.digest);
     assert_eq!(code("catalog", "large.v1.0.0", &hash), Code::NotFound);
     assert_eq!(graph("local", &before.digest).unwrap_err().code(), Code::NotFound);
-    ns.wait("CatalogSource", "catalog", |it| {
-        it["status"]["connectionState"]["lastConnect"] != announced
+    ns.wait("CatalogSource", "catalog", |source| {
+        source["status"]["connectionState"]["lastConnect"] != announced
     });
 }
 
@@ -302,6 +305,6 @@ fn the_name_goes_to_the_proxy_and_no_proxy_hosts_do_not() {
         pushed(&cluster.towline, &ns, name, is_ready);
     }
     consistently(Duration::from_secs(3), "no write", || {
-        audit.writes_by("towline").iter().all(|it| it.resource == "leases")
+        audit.writes_by("towline").iter().all(|write| write.resource == "leases")
     });
 }

@@ -52,7 +52,7 @@ fn in_logs_and_metrics() {
     // An apply is read as YAML, which may not hold these characters.
     ns.create(ns.subscription("a", json!({"channel": ESCAPES})));
     ns.wait_installed("a", "a.v1.0.0");
-    let metrics = || Some(shared().towline.metrics()).filter(|it| it.contains("forged"));
+    let metrics = || Some(shared().towline.metrics()).filter(|metrics| metrics.contains("forged"));
     assert_text("the metrics", &eventually("a metric with the channel", metrics));
 
     ns.create(ns.subscription("b", json!({"name": ESCAPES})));

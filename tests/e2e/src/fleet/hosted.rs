@@ -1,5 +1,5 @@
-//! A HostedCluster is adopted and released. HAProxy and tinyproxy play konnectivity, and the test
-//! plays HyperShift.
+//! A HostedCluster is adopted and released. HAProxy and tinyproxy stand in for konnectivity, and
+//! the test does what HyperShift would.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;

@@ -7,9 +7,9 @@ use towline_testbed::prelude::*;
 use super::hosted::olm_deployment;
 use super::{Reasons, cli};
 
-/// With it, a holder may stay silent for eight seconds.
+/// With these flags, a manager keeps a cluster for eight seconds after it stops answering.
 const SHORT_LEASE: [&str; 2] = ["--set", "lease.duration=4s"];
-const A_WHILE: Duration = Duration::from_secs(2);
+const QUIET: Duration = Duration::from_secs(2);
 
 /// Starts `towline run` against a guest of the fleet, with its Leases in `namespace` there.
 fn run_on(guest: &GuestCluster, namespace: &str) -> Towline {
@@ -55,13 +55,13 @@ fn nothing_is_written_while_olm_runs_in_the_cluster() {
     let single = run_on(guest, "beside-olm");
     let message = status_says(plane, &["--towline-namespace", "beside-olm"], "OLMIsRunning");
     assert!(message.contains(&format!("{}/catalog-operator", fleet.name)), "{message}");
-    consistently(A_WHILE, "only Leases are written", || {
+    consistently(QUIET, "only Leases are written", || {
         writes_but_leases(&audit, "beside-olm").is_empty()
     });
     let metrics = single.metrics();
     let gauge = metrics.lines().find(|line| line.starts_with("towline_cluster_unmanaged{"));
     assert!(
-        gauge.is_some_and(|it| it.contains("reason=\"OLMIsRunning\"") && it.ends_with(" 1")),
+        gauge.is_some_and(|line| line.contains("reason=\"OLMIsRunning\"") && line.ends_with(" 1")),
         "{metrics}"
     );
     assert!(single.terminate().success());
@@ -90,7 +90,7 @@ fn nothing_is_written_while_olm_runs_in_the_cluster() {
         text(condition(guest, "Managed"), "/message").contains(&format!("pod {}/last", fleet.name))
     });
     namespace.delete("Deployment", "catalog-operator");
-    consistently(A_WHILE, "no plan is made", || namespace.list("InstallPlan").is_empty());
+    consistently(QUIET, "no plan is made", || namespace.list("InstallPlan").is_empty());
     namespace.delete("Pod", "last");
     namespace.wait_installed("a", "a.v1.0.0");
 
@@ -150,7 +150,7 @@ fn a_second_installation_observes_until_the_first_hands_over_or_is_gone() {
     let observed = fleet.home.wait_reason("acme", "Managed", "AnotherInstallation");
     assert!(text(condition(&observed, "Managed"), "/message").contains("namespace second"));
     let audit = plane.audit();
-    consistently(A_WHILE, "the fleet only observes", || {
+    consistently(QUIET, "the fleet only observes", || {
         audit.writes_by("towline").iter().all(|write| write.user != "towline")
     });
 

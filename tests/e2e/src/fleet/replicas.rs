@@ -75,7 +75,7 @@ fn killing_or_pausing_any_replica_during_installs_loses_nothing() {
     install_during(&|| {});
 
     for (index, service) in SERVICES.iter().enumerate() {
-        // Whoever holds the work when the first is killed, the second holds it all when it is paused.
+        // Once the first replica is killed, the second has all the work when it is paused.
         let [first, second] = [&replicas[0][index], &replicas[1][index]];
         install_during(&|| first.kill());
         let lease = fleet.home.list("Lease").into_iter().find(|lease| {

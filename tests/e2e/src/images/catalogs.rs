@@ -23,7 +23,7 @@ fn a_poll_is_one_request_and_no_write() {
                 .state()
                 .requests
                 .iter()
-                .filter(|it| it.contains(&format!("/v2/{name}/")))
+                .filter(|request| request.contains(&format!("/v2/{name}/")))
                 .count()
         };
         eventually("polls of each catalog", || {
@@ -39,11 +39,13 @@ fn a_poll_is_one_request_and_no_write() {
     let audit = shared().audit();
     let requests = polls(3);
     assert!(
-        requests.iter().all(|it| it.starts_with("HEAD") && it.ends_with("/manifests/1 Bearer")),
+        requests
+            .iter()
+            .all(|request| request.starts_with("HEAD") && request.ends_with("/manifests/1 Bearer")),
         "{requests:?}"
     );
     let calls: Vec<_> =
-        audit.by("towline").into_iter().filter(|it| it.namespace == ns.name).collect();
+        audit.by("towline").into_iter().filter(|request| request.namespace == ns.name).collect();
     assert!(calls.is_empty(), "{calls:?}");
     assert_eq!(ns.list("Pod").len(), 0);
 }
@@ -64,10 +66,14 @@ fn an_invalid_update_leaves_the_last_catalog_serving() {
     ns.wait_installed("a", "a.v1.0.0");
     registry.push("c:1", &OciImage::catalog(&up_to(2)));
     ns.wait_installed("a", "a.v2.0.0");
-    let source = ns.wait("CatalogSource", "catalog", |it| condition(it, "Degraded").is_null());
+    let source =
+        ns.wait("CatalogSource", "catalog", |source| condition(source, "Degraded").is_null());
     assert!(source["status"]["latestImageRegistryPoll"].is_string());
-    // The new config and the new top layer: neither the bad image again, nor the base layer.
-    assert_eq!(registry.take_requests().iter().filter(|it| it.contains("/blobs/")).count(), 2);
+    // Only the new config and top layer are pulled, and not the bad image or the base layer.
+    assert_eq!(
+        registry.take_requests().iter().filter(|request| request.contains("/blobs/")).count(),
+        2
+    );
 }
 
 #[test]
@@ -128,9 +134,9 @@ fn a_catalog_that_cannot_run_says_why() {
     for (number, (.., words)) in cases.iter().enumerate() {
         wait_message(&ns, &format!("c{number}"), words);
         image_catalog(&ns, &format!("c{number}"), "direct", &good, json!({}));
-        ns.wait("CatalogSource", &format!("c{number}"), |it| {
-            it["status"]["connectionState"]["lastObservedState"] == "READY"
-                && it["status"]["message"].is_null()
+        ns.wait("CatalogSource", &format!("c{number}"), |source| {
+            source["status"]["connectionState"]["lastObservedState"] == "READY"
+                && source["status"]["message"].is_null()
         });
     }
 }
@@ -153,11 +159,14 @@ fn the_image_template_follows_the_clusters_version() {
         format!("{}/c:{{kube_major_version}}.{{kube_minor_version}}", registry.address).into(),
     );
     assert_eq!(ns.wait_catalog("catalog", "READY")["spec"]["image"], image);
-    ns.wait("CatalogSource", "catalog", |it| condition(it, "ResolvedImage")["message"] == image);
+    ns.wait("CatalogSource", "catalog", |source| {
+        condition(source, "ResolvedImage")["message"] == image
+    });
 
     template("c:{typo}".into());
     ns.wait_condition("CatalogSource", "catalog", "TemplatesHaveResolved", "False");
     template(Value::Null);
-    let source = ns.wait("CatalogSource", "catalog", |it| condition(it, "ResolvedImage").is_null());
+    let source =
+        ns.wait("CatalogSource", "catalog", |source| condition(source, "ResolvedImage").is_null());
     assert_eq!(source["spec"]["image"], image);
 }

@@ -75,8 +75,11 @@ fn a_token_that_expires_during_a_pull_is_renewed() {
     let image = registry.push("a:1", &sample().layer(&[("other", "")]));
     let access = logins(&registry.address.to_string(), &[password("right")]);
     assert_eq!(read(&client, &image, &access, "file").unwrap().unwrap(), "new");
-    // For the manifest and two layers.
-    assert_eq!(registry.take_requests().iter().filter(|it| it.contains("/token")).count(), 3);
+    // One token is fetched for the manifest, and one for each of the two layers.
+    assert_eq!(
+        registry.take_requests().iter().filter(|request| request.contains("/token")).count(),
+        3
+    );
 }
 
 #[test]
@@ -236,7 +239,9 @@ fn credentials_never_follow_a_redirect_to_another_host() {
     let seen = storage.take_requests();
     assert!(
         seen.len() == 2
-            && seen.iter().all(|it| it.split(' ').count() == 2 && it.contains("/blobs/")),
+            && seen
+                .iter()
+                .all(|request| request.split(' ').count() == 2 && request.contains("/blobs/")),
         "{seen:?}"
     );
 
@@ -262,7 +267,7 @@ fn throttling_is_waited_out_or_obeyed() {
 
     registry.state().refusals = vec![(429, "Fri, 31 Dec 2100 23:59:59 GMT")];
     assert_eq!(
-        [resolve(), resolve()].map(|it| it.unwrap_err().kind()),
+        [resolve(), resolve()].map(|outcome| outcome.unwrap_err().kind()),
         [ErrorKind::Unavailable; 2]
     );
     assert_eq!(registry.take_requests().len(), 1);
@@ -341,7 +346,7 @@ fn a_registry_that_a_tenant_can_play_unlocks_no_cached_content() {
             client.open(&image.parse()?, &Access::default()).await?.unpack("/", 100, &cache).await
         })?;
         Ok::<_, PullError>(
-            registry.take_requests().iter().filter(|it| it.contains("/blobs/")).count(),
+            registry.take_requests().iter().filter(|request| request.contains("/blobs/")).count(),
         )
     };
     let ours = || Dialer::tenant(None, AllowList::parse([registry.address.to_string()]).unwrap());

@@ -1,5 +1,5 @@
-//! Small layers that stand for much, pulled by a Towline whose memory and CPU time are capped. Past a limit comes a
-//! short message that names it. Past a cap comes a signal.
+//! Small layers that expand greatly, pulled by a Towline whose memory and CPU time are capped. A limit of
+//! Towline's must refuse each in a short message before the kernel enforces a cap with a signal.
 
 use std::io::Read;
 
@@ -10,9 +10,9 @@ use super::{image_catalog, manifest_of, push_json, up_to, wait_message, wait_ref
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
-/// Thread stacks count too.
+/// The cap on memory, which includes thread stacks.
 const MEMORY_CAP: u64 = 384 * MIB;
-/// For all the cases together, in an unoptimised build.
+/// The cap on CPU time for all the cases together, in an unoptimised build.
 const CPU_CAP_SECONDS: u32 = 40;
 
 /// A name, what the refusal says, and a function that makes the layer.
@@ -69,7 +69,8 @@ fn each_is_refused_under_a_cap_and_other_work_goes_on() {
         image_catalog(&ns, name, "direct", &push(name, layer()), json!({}));
         let message = towline.wait_until(name, || {
             let source = ns.get("CatalogSource", name);
-            Some(text(&source, "/status/message").to_owned()).filter(|it| it.contains("cannot"))
+            Some(text(&source, "/status/message").to_owned())
+                .filter(|message| message.contains("cannot"))
         });
         assert!(message.contains(expected) && message.len() < 1024, "{name}: {message}");
         ns.delete("CatalogSource", name);

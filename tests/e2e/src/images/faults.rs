@@ -1,4 +1,4 @@
-//! Faults of a registry or of our own disk: each is named, loses nothing and heals.
+//! Faults of a registry or of our own disk: each is reported, loses nothing and is recovered from.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -35,7 +35,7 @@ fn each_fault_is_named_and_heals() {
         assert_eq!(source["status"]["connectionState"]["lastObservedState"], "READY");
         heal();
         ns.wait_installed("a", &format!("a.v{head}.0.0"));
-        ns.wait("CatalogSource", "catalog", |it| condition(it, "Degraded").is_null());
+        ns.wait("CatalogSource", "catalog", |source| condition(source, "Degraded").is_null());
     };
     for (head, fault, words) in [
         (2, LayerFault::Truncate, "truncated after"),

@@ -26,7 +26,7 @@ fn a_manifest_is_judged_before_any_blob_is_fetched() {
     let pull = |manifest: &Value| {
         registry.take_requests();
         let outcome = labels(&push_json(&registry, "a:1", manifest).0, &Access::default());
-        let fetched = registry.take_requests().iter().any(|it| it.contains("/blobs/"));
+        let fetched = registry.take_requests().iter().any(|request| request.contains("/blobs/"));
         assert_eq!(fetched, outcome.is_ok(), "{outcome:?}");
         outcome
     };

@@ -65,7 +65,7 @@ fn pod_mode_makes_olms_objects_and_mends_them() {
     for (kind, name) in objects {
         let uid = ns.get(kind, name)["metadata"]["uid"].take();
         ns.delete(kind, name);
-        ns.wait(kind, name, |it| it["metadata"]["uid"] != uid);
+        ns.wait(kind, name, |object| object["metadata"]["uid"] != uid);
     }
     ns.patch_status("Pod", name(&pod), json!({"phase": "Failed", "reason": "Evicted"}));
     let pod = next_pod(&ns, SERVING, &pod);
@@ -99,7 +99,7 @@ fn a_pod_is_started_only_when_the_digest_moves_or_cannot_be_seen() {
     let first = next_pod(&ns, SERVING, &Value::Null);
     make_ready(&ns, &first, &old.digest());
     eventually("three polls", || (registry.state().requests.len() >= 3).then_some(()));
-    assert!(registry.take_requests().iter().all(|it| it == "HEAD /v2/c/manifests/1"));
+    assert!(registry.take_requests().iter().all(|request| request == "HEAD /v2/c/manifests/1"));
     assert_eq!(ns.list("Pod").len(), 1);
 
     registry.push("c:1", &new);
@@ -135,7 +135,9 @@ fn a_pod_that_olm_made_is_kept_until_the_spec_changes() {
     make_ready(&ns, &olms, "sha256:1");
 
     image_catalog(&ns, "catalog", "pod", image, json!({}));
-    ns.wait("CatalogSource", "catalog", |it| it["status"]["reason"] == "RegistryServerError");
+    ns.wait("CatalogSource", "catalog", |source| {
+        source["status"]["reason"] == "RegistryServerError"
+    });
     ns.wait("NetworkPolicy", "catalog-grpc-server", |_| true);
     consistently(Duration::from_secs(1), "OLM's pod alone", || {
         ns.list("Pod").iter().map(name).eq(["olms"])
@@ -200,7 +202,7 @@ fn cluster_pod_mode_installs_polls_and_outlives_a_bad_update() {
 
     publish(up_to(2));
     ns.wait_installed("a", "a.v2.0.0");
-    ns.wait("CatalogSource", "catalog", |it| condition(it, "Degraded").is_null());
+    ns.wait("CatalogSource", "catalog", |source| condition(source, "Degraded").is_null());
     eventually_eq(1, || ns.list("Pod").len());
     ns.delete("Subscription", "a");
     ns.delete("CatalogSource", "catalog");

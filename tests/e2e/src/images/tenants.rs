@@ -34,7 +34,7 @@ fn a_private_bundle_cached_for_one_guest_is_refused_to_another() {
     other.apply(pull_secret("login", &host, "me", "right"));
     other.wait_installed("a", "a.v1.0.0");
     let requests = registry.take_requests();
-    assert!(!requests.iter().any(|it| it.contains("/blobs/")), "{requests:?}");
+    assert!(!requests.iter().any(|request| request.contains("/blobs/")), "{requests:?}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn tiny_objects(mebibytes: usize) -> String {
     format!("[{}{{}}]", r#"{"a":1},"#.repeat(mebibytes * MIB / 8))
 }
 
-/// A kilobyte that stands for 100,000 small maps.
+/// A kilobyte that expands to 100,000 small maps.
 fn modest_aliases() -> String {
     let list = |item: &str, count| vec![item; count].join(",");
     format!("x: &x [{}]\ny: &y [{}]\nz: [{}]\n", list("{a: 1}", 20), list("*x", 50), list("*y", 99))
@@ -88,7 +88,7 @@ fn trees_in_node_config_kubeconfigs_and_settings() {
     ]);
 }
 
-/// These are answered, perhaps at length.
+/// These inputs are not refused, but their answers must stay within the caps.
 #[test]
 fn what_repeats_is_bounded() {
     type Prepare = fn(&Path) -> Vec<OsString>;
@@ -117,7 +117,7 @@ fn what_repeats_is_bounded() {
                 (0..10_000).map(|n| format!("{head}\nmetadata: {{name: m{n}}}\n")).collect();
             let mut objects = read_yaml(repository("examples/nodepool/objects.yaml"));
             let config =
-                objects.iter_mut().find(|it| it["metadata"]["name"] == "max-pods").unwrap();
+                objects.iter_mut().find(|object| object["metadata"]["name"] == "max-pods").unwrap();
             config["data"]["config"] = documents.join("---\n").into();
             let file = write(
                 dir.join("objects.json"),
@@ -169,9 +169,10 @@ fn costly_catalogs_and_bundles_are_refused_and_others_install() {
         object["status"].to_string().contains(words)
     };
     for name in names {
-        noisy.wait("CatalogSource", name, |it| says(it, "the limit of"));
+        noisy.wait("CatalogSource", name, |source| says(source, "the limit of"));
     }
-    costly.wait("Subscription", "a", |it| says(it, "limit of 128 MiB of memory"));
+    costly
+        .wait("Subscription", "a", |subscription| says(subscription, "limit of 128 MiB of memory"));
     let quiet = Namespace::new(&plane, "quiet");
     let _server = quiet.serve(&Catalog::of(&[Bundle::new("a", "1.0.0")]));
     quiet.subscribe("a");

@@ -187,7 +187,9 @@ fn a_registry_makes_one_connections_further_calls_wait() {
     assert_eq!(server.connect().call(GET_PACKAGE, message(1, "a")).code(), Code::Ok);
     wait(async { timeout(Duration::from_millis(300), &mut further).await }).unwrap_err();
     drop(hold);
-    assert!(wait(futures::future::join_all(stalled)).iter().all(|it| it.code() == Code::Ok));
+    assert!(
+        wait(futures::future::join_all(stalled)).iter().all(|status| status.code() == Code::Ok)
+    );
     assert_eq!(wait(further).code(), Code::Ok);
 }
 

@@ -120,7 +120,7 @@ fn broken_pools_say_why_delay_no_other_and_heal() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let image = format!("{}/release:4.20.3", silent.local_addr().unwrap());
     let stalled = Site::of(plane, "stalled", example(&json!({})), &image, r#"{"auths":{}}"#);
-    // More of them than the controller has workers.
+    // There are more stalled pools than the controller has workers.
     for index in 0..40 {
         let mut pool = stalled.object("workers");
         pool["metadata"]["name"] = format!("more-{index}").into();
@@ -151,7 +151,7 @@ fn broken_pools_say_why_delay_no_other_and_heal() {
     site.api.apply(site.object("max-pods"));
     site.wait("Ready", "True", "Resolved");
 
-    // Another cluster's login has fetched this very image.
+    // The same image has already been fetched with another cluster's login.
     let releases = Releases::shared();
     let stranger = Site::of(
         plane,
@@ -239,7 +239,7 @@ fn a_settled_pool_with_a_foreign_hash_is_an_unsupported_operator() {
     };
     let live = site.go_live(&[]);
     finished(&live);
-    // A pool that was once reproduced has merely changed.
+    // Once Towline has reproduced a pool's hash, a later difference counts as a change.
     site.api.patch(
         "HostedCluster",
         "acme",

@@ -90,7 +90,7 @@ fn a_restart_writes_nothing_and_neither_a_restore_nor_a_lost_secret_moves_a_hash
     towline.kill();
     let (audit, killed) = (plane.audit(), jiff::Timestamp::now());
     towline.restart();
-    // One pass sends for the release, one for the labels, and the third resolves.
+    // The first reconcile fetches the release, the second the labels, and the third resolves.
     wait_for_reconciles(&towline, 3);
     consistently(QUIET, "nothing is written", || {
         // The audit log may record the old process's last write late.
@@ -108,7 +108,7 @@ fn a_restart_writes_nothing_and_neither_a_restore_nor_a_lost_secret_moves_a_hash
     assert_eq!(pair(&site.wait("Published", "True", "Published")).0, token);
     assert_eq!(site.hosted.get("Secret", &token)["metadata"]["uid"], uid);
 
-    // With no memory of the lost bytes, and inputs that give another hash, nothing is rendered afresh.
+    // After a restart the deleted Secret cannot be restored, because the inputs now give another hash.
     towline.kill();
     site.hosted.delete("Secret", &token);
     site.annotate("other:1");

@@ -1,4 +1,4 @@
-//! Fields of other managers that cannot stand beside the bundle's.
+//! Fields of other managers that conflict with the bundle's.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use towline_testbed::prelude::*;

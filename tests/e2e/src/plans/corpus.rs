@@ -6,8 +6,8 @@ use towline_testbed::prelude::*;
 
 use super::*;
 
-/// What a plan decides of an object: without what servers, olm-operator and chance add.
-fn essence(object: &Value) -> Value {
+/// The part of an object that a plan decides, without generated fields or olm-operator's.
+fn stable_part(object: &Value) -> Value {
     let metadata = &object["metadata"];
     let without = |map: &Value, prefixes: &[&str]| -> Value {
         let entries = map.as_object().into_iter().flatten();
@@ -27,7 +27,7 @@ fn essence(object: &Value) -> Value {
     })
 }
 
-fn plan_essence(plan: &Value) -> Value {
+fn stable_plan_part(plan: &Value) -> Value {
     let status = &plan["status"];
     let keys = ["group", "version", "kind", "name", "sourceName", "sourceNamespace"];
     let step = |step: &Value| {
@@ -36,7 +36,7 @@ fn plan_essence(plan: &Value) -> Value {
     let mut steps: Vec<String> = items(&status["plan"]).iter().map(step).collect();
     steps.sort();
     json!({
-        "spec": plan["spec"], "owners": essence(plan)["owners"], "steps": steps, "phase": status["phase"],
+        "spec": plan["spec"], "owners": stable_part(plan)["owners"], "steps": steps, "phase": status["phase"],
         "catalogSources": status["catalogSources"], "installed": condition(plan, "Installed")["status"],
         "started": status["startTime"].is_string(),
     })
@@ -51,15 +51,15 @@ fn assert_as_recorded(ns: &Namespace, file: &str) {
             text(theirs, "/spec/clusterServiceVersionNames/0"),
             text(theirs, "/status/phase"),
         );
-        assert_eq!(plan_essence(&ours), plan_essence(theirs), "{file}");
+        assert_eq!(stable_plan_part(&ours), stable_plan_part(theirs), "{file}");
         for step in items(&theirs["status"]["plan"]) {
             let (kind, name) = (text(step, "/resource/kind"), text(step, "/resource/name"));
             let Some(theirs) =
-                recorded.iter().find(|it| it["kind"] == kind && super::name(it) == name)
+                recorded.iter().find(|other| other["kind"] == kind && super::name(other) == name)
             else {
                 continue;
             };
-            eventually_eq(essence(theirs), || essence(&ns.get(kind, name)));
+            eventually_eq(stable_part(theirs), || stable_part(&ns.get(kind, name)));
             compared += 1;
         }
     }
@@ -69,7 +69,7 @@ fn assert_as_recorded(ns: &Namespace, file: &str) {
         let status = &subscription["status"];
         let conditions = items(&status["conditions"])
             .iter()
-            .map(|it| json!([it["type"], it["status"], it["reason"]]));
+            .map(|condition| json!([condition["type"], condition["status"], condition["reason"]]));
         let fields = ["currentCSV", "installedCSV", "state", "installPlanGeneration"]
             .map(|key| &status[key]);
         json!([fields, conditions.collect::<Value>()])
@@ -130,16 +130,17 @@ fn newest(package: &std::path::Path) -> (String, String, Catalog) {
     let rendered: BTreeMap<String, Value> = serde_json::from_slice(&rendered).unwrap();
     let version = |bundle: &Value| -> towline_catalog::Version {
         let mut properties = items(&bundle["properties"]).iter();
-        let package = properties.find(|it| it["type"] == "olm.package").unwrap();
+        let package = properties.find(|property| property["type"] == "olm.package").unwrap();
         text(package, "/value/version").parse().unwrap()
     };
-    let folders = rendered.iter().map(|(key, it)| (corpus("operators/bundles").join(key), it));
+    let folders = rendered.iter().map(|(key, blob)| (corpus("operators/bundles").join(key), blob));
     let folders = folders.filter(|(folder, _)| folder.starts_with(package));
     let (folder, _) = folders.max_by_key(|(_, bundle)| version(bundle)).unwrap();
     let mut blobs = Catalog::render(folder).blobs.into_iter();
     let mut bundle = blobs.find(|blob| blob["schema"] == "olm.bundle").unwrap();
-    let requires =
-        |it: &Value| text(it, "/type").ends_with(".required") || it["type"] == "olm.constraint";
+    let requires = |property: &Value| {
+        text(property, "/type").ends_with(".required") || property["type"] == "olm.constraint"
+    };
     bundle["properties"].as_array_mut().unwrap().retain(|property| !requires(property));
     let (package, csv) = (text(&bundle, "/package").to_owned(), text(&bundle, "/name").to_owned());
     let blobs = vec![

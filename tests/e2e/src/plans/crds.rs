@@ -34,7 +34,7 @@ fn an_object_that_the_new_schema_refuses_holds_the_upgrade() {
     let old = things(&ns, &["v2", "v1"]);
     let (_server, plan) =
         before_upgrade(&ns, a1().owns_crd(old.clone()), a2().owns_crd(requiring_x(old, 0)));
-    // More than a page, with the odd one last.
+    // There is more than one page of objects, and the one that differs comes last.
     for n in 0..250 {
         create_thing(&ns, &format!("good-{n}"), &json!({"x": n}));
     }
@@ -111,7 +111,7 @@ fn conversion_never_lapses() {
     let after = ns.get(CRD, name(&base));
     assert_eq!(after["spec"]["conversion"], webhook("old"));
     assert_eq!(after["spec"]["names"]["shortNames"], json!(["th"]));
-    // One change to the spec, so there was no state in between.
+    // The spec changed only once, so there was no state in between.
     assert_eq!(
         after["metadata"]["generation"],
         before["metadata"]["generation"].as_u64().unwrap() + 1
@@ -188,14 +188,17 @@ fn a_crd_that_was_applied_is_not_checked_again() {
     let plan = wait_blocked(&ns, "a.v2.0.0", "Installing", &["ServiceAccount late"]);
     assert!(ns.list("Event.").iter().any(|event| event["reason"] == "CRDValidation"));
 
-    // As if the write that recorded the progress had lost a conflict.
+    // This simulates a conflict on the write that records the progress.
     let (audit, mut steps) = (isolated().audit(), plan["status"]["plan"].clone());
     steps.as_array_mut().unwrap().iter_mut().for_each(|step| step["status"] = "Unknown".into());
     ns.patch_status("InstallPlan", name(&plan), json!({"plan": steps}));
     ns.create(object("ServiceAccount", "late", json!({})));
     ns.wait_plan("a.v2.0.0", "Complete");
     assert!(
-        !audit.by("towline").iter().any(|it| it.resource == "things" && it.uri.contains(&ns.name))
+        !audit
+            .by("towline")
+            .iter()
+            .any(|request| request.resource == "things" && request.uri.contains(&ns.name))
     );
 }
 
@@ -226,8 +229,10 @@ fn fifty_namespaces_share_a_crd_through_an_upgrade() {
     let audit = isolated().audit();
     server.publish(&Catalog::of(&bundles));
     recorded("a.v2.0.0");
-    let conflicts =
-        audit.by("towline").into_iter().filter(|it| it.name == name(&old) && it.code == 409);
+    let conflicts = audit
+        .by("towline")
+        .into_iter()
+        .filter(|request| request.name == name(&old) && request.code == 409);
     assert_eq!(conflicts.count(), 0);
     global.delete("CatalogSource", "fifty");
 }

@@ -1,8 +1,8 @@
-//! Upgrades of published bundles' objects that another manager has changed, held to what a PUT would do.
+//! Upgrades of published bundles' objects that another manager has changed, compared with what a PUT would do.
 //!
 //! For each package, the objects of its two newest bundles are installed under a plain CSV. Between the two, another
 //! manager edits them at random. The API server is the oracle: a dry-run PUT tells which objects an upgrade can
-//! write at all, and which edits can stand beside the new manifest.
+//! write at all, and which edits are compatible with the new manifest.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -77,7 +77,7 @@ impl Edit {
         self.added_to(&live)
     }
 
-    /// Whether the upgrade from `old` to `new` has a word of its own on this field.
+    /// Whether the upgrade from `old` to `new` decides this field itself, and so overrides the edit.
     fn is_overruled(&self, old: &Value, new: &Value) -> bool {
         let shipped = new.pointer(&self.at).filter(|value| !value.is_null());
         if self.at.starts_with("/data/") {

@@ -14,7 +14,7 @@ use super::*;
 type Fault = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// Stands between Towline and the API server, and gives the kubeconfig that leads through it.
-fn interpose(plane: &ControlPlane, fault: Fault) -> std::path::PathBuf {
+fn faulty_proxy(plane: &ControlPlane, fault: Fault) -> std::path::PathBuf {
     let upstream =
         Api::connect(&plane.kubeconfig_text("towline", &format!("https://{}", plane.address)))
             .client();
@@ -25,7 +25,9 @@ fn interpose(plane: &ControlPlane, fault: Fault) -> std::path::PathBuf {
             let body = body.collect().await.map_err(|error| error.to_string())?.to_bytes();
             let write = format!("{} {} {}", head.method, head.uri, String::from_utf8_lossy(&body));
             let counts = head.method != "GET"
-                && !["/leases", "/events"].iter().any(|it| head.uri.path().contains(it));
+                && !["/leases", "/events"]
+                    .iter()
+                    .any(|resource| head.uri.path().contains(resource));
             head.headers.remove("host");
             // In a task of its own, so that a write is not cancelled with its connection.
             let send =
@@ -85,7 +87,7 @@ fn assert_upgraded(ns: &Namespace, group: &str) {
     let plans = ns.list("InstallPlan");
     let mut outcomes: Vec<_> = plans
         .iter()
-        .map(|it| (text(it, "/spec/clusterServiceVersionNames/0"), text(it, "/status/phase")))
+        .map(|plan| (text(plan, "/spec/clusterServiceVersionNames/0"), text(plan, "/status/phase")))
         .collect();
     outcomes.sort_unstable();
     assert_eq!(outcomes, [("a.v1.0.0", "Complete"), ("a.v2.0.0", "Complete")]);
@@ -102,7 +104,7 @@ fn assert_upgraded(ns: &Namespace, group: &str) {
 }
 
 /// A write without what differs when it is repeated: times, versions and trace ids.
-fn essence(write: &str) -> String {
+fn stable_part(write: &str) -> String {
     let words = write
         .split('"')
         .filter(|word| word.contains("a.v") || !word.contains(|c: char| c.is_ascii_digit()));
@@ -125,14 +127,14 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     let ((killed, kills), target) = (mpsc::channel(), Arc::downgrade(&victim));
     let fault = move |write: &str| {
         let (mut seen, Some(target)) = (seen.lock(), target.upgrade()) else { return false };
-        let first = write.contains("killed") && seen.insert(essence(write));
+        let first = write.contains("killed") && seen.insert(stable_part(write));
         if first {
             target.wait().kill();
             killed.send(()).ok();
         }
         first
     };
-    let kubeconfig = interpose(plane, Arc::new(fault));
+    let kubeconfig = faulty_proxy(plane, Arc::new(fault));
     let towline = victim.get_or_init(|| Towline::run_with(plane, via(kubeconfig)));
     let server = catalog("killed.test").serve();
     let ns = subscribe(plane, "killed", &server);
@@ -167,11 +169,11 @@ fn each_response_lost_once(plane: &ControlPlane) -> usize {
         *count += 1;
         *count == n
     };
-    let kubeconfig = interpose(plane, Arc::new(fault));
+    let kubeconfig = faulty_proxy(plane, Arc::new(fault));
     let towline = Towline::run_with(plane, via(kubeconfig));
     let server = catalog("lost.test").serve();
     let mut losses = 0;
-    // Until a namespace gets through with fewer writes than its number.
+    // The loop ends when a namespace finishes with fewer writes than its number.
     for first in (1..96).step_by(6) {
         let batch = (first..first + 6).map(|n| subscribe(plane, &format!("lost-{n:02}"), &server));
         for ns in batch.collect::<Vec<_>>() {
@@ -201,7 +203,7 @@ fn api_server_restarted_in_an_upgrade(plane: &ControlPlane) {
         }
         false
     };
-    let kubeconfig = interpose(plane, Arc::new(fault));
+    let kubeconfig = faulty_proxy(plane, Arc::new(fault));
     let _towline = Towline::run_with(plane, via(kubeconfig));
     let server = catalog("restarted.test").serve();
     let ns = subscribe(plane, "restarted", &server);

@@ -9,9 +9,9 @@ use super::*;
 
 const VERSIONS: [&str; 4] = ["1.0.0", "2.0.0", "3.0.0", "4.0.0"];
 /// Upstream's catalog-operator makes five requests a second.
-const PATIENCE: Duration = Duration::from_mins(10);
+const WAIT_LIMIT: Duration = Duration::from_mins(10);
 
-struct Bed {
+struct Setup {
     plane: ControlPlane,
     namespaces: Vec<Namespace>,
     server: CatalogServer,
@@ -34,7 +34,7 @@ fn peer(name: &str, plane: &ControlPlane) -> Process {
     Process::spawn(name, command)
 }
 
-/// The first `count` versions of `a`, and a package for each swap to prove itself with.
+/// The first `count` versions of `a`, and one package to install after each swap.
 fn catalog(count: usize) -> Catalog {
     let fill = |bundle: Bundle| {
         let settings = object("ConfigMap", "settings", json!({"data": {bundle.name(): "x"}}));
@@ -53,10 +53,10 @@ fn catalog(count: usize) -> Catalog {
     Catalog::of(&bundles)
 }
 
-impl Bed {
+impl Setup {
     /// Waits for something, and meanwhile plays the kubelet: every Deployment becomes available.
     fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
-        eventually_within(PATIENCE, what, || {
+        eventually_within(WAIT_LIMIT, what, || {
             for deployment in self.plane.list("Deployment") {
                 let generation = &deployment["metadata"]["generation"];
                 if deployment["status"]["observedGeneration"] != *generation {
@@ -150,46 +150,46 @@ fn interop_with_upstream() {
     let (server, global) = (catalog(1).serve(), Namespace::empty(&plane, "olm"));
     global.catalog_source("catalog", json!({"sourceType": "grpc", "address": server.address}));
     let namespaces = (0..10).map(|n| Namespace::new(&plane, &format!("tenant-{n}"))).collect();
-    let bed = Bed { plane, namespaces, server };
+    let setup = Setup { plane, namespaces, server };
 
-    let first = Towline::run(&bed.plane);
-    for ns in &bed.namespaces {
+    let first = Towline::run(&setup.plane);
+    for ns in &setup.namespaces {
         ns.subscribe_with("a", json!({"sourceNamespace": "olm"}));
     }
-    bed.until_succeeded("Towline", "a.v1.0.0");
-    bed.server.publish(&catalog(2));
-    bed.until_succeeded("Towline", "a.v2.0.0");
+    setup.until_succeeded("Towline", "a.v1.0.0");
+    setup.server.publish(&catalog(2));
+    setup.until_succeeded("Towline", "a.v2.0.0");
 
     // One install awaits approval when Towline goes.
-    let manual = Namespace::new(&bed.plane, "manual");
+    let manual = Namespace::new(&setup.plane, "manual");
     manual.subscribe_with(
         "by-olm",
         json!({"sourceNamespace": "olm", "installPlanApproval": "Manual"}),
     );
     let unfinished = manual.wait_plan("by-olm.v1.0.0", "RequiresApproval");
     manual.wait_field("Subscription", "by-olm", "/status/installPlanRef/name", name(&unfinished));
-    let upstream = bed.swap("by-olm", || {
+    let upstream = setup.swap("by-olm", || {
         assert!(first.terminate().success());
         print!(
             "{}",
-            succeed(towline().arg("hand-back").arg("--kubeconfig").arg(bed.plane.kubeconfig()))
+            succeed(towline().arg("hand-back").arg("--kubeconfig").arg(setup.plane.kubeconfig()))
         );
-        peer("catalog", &bed.plane)
+        peer("catalog", &setup.plane)
     });
     let replanned = manual.wait_plan("by-olm.v1.0.0", "RequiresApproval");
     assert_ne!(name(&replanned), name(&unfinished));
-    bed.server.publish(&catalog(3));
-    bed.until_succeeded("OLM", "a.v3.0.0");
+    setup.server.publish(&catalog(3));
+    setup.until_succeeded("OLM", "a.v3.0.0");
 
-    let _second = bed.swap("by-towline", || {
+    let _second = setup.swap("by-towline", || {
         upstream.terminate();
-        Towline::run(&bed.plane)
+        Towline::run(&setup.plane)
     });
     manual.approve(&replanned);
-    bed.until("Towline finishes a plan that OLM made", || {
+    setup.until("Towline finishes a plan that OLM made", || {
         manual.get("InstallPlan", name(&replanned))["status"]["phase"] == "Complete"
             && manual.get(CSV, "by-olm.v1.0.0")["status"]["phase"] == "Succeeded"
     });
-    bed.server.publish(&catalog(4));
-    bed.until_succeeded("Towline", "a.v4.0.0");
+    setup.server.publish(&catalog(4));
+    setup.until_succeeded("Towline", "a.v4.0.0");
 }

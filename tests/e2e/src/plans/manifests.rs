@@ -54,7 +54,7 @@ fn a_repeated_item_that_a_create_accepts_installs_and_upgrades() {
 
 #[test]
 fn a_kind_of_another_group_is_written_as_that_kind_or_refused_with_its_group() {
-    // A cluster of its own, because the other tests name these kinds without their group.
+    // This needs a cluster of its own, because the other tests name these kinds without their group.
     let cluster = Cluster::start();
     let ns = cluster.namespace("namesakes");
     let custom = |group: &str, kind: &str, size: Value| json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"name": "x"}, "spec": {"size": size}});

@@ -385,7 +385,7 @@ fn hand_back_makes_manual_whatever_olm_would_move_and_towline_would_not() {
         ns.subscribe(package);
         ns.wait_installed(package, &format!("{package}.v1.0.0"));
     }
-    // This pin holds nothing today.
+    // This pin does not hold an upgrade back at present.
     ns.patch(
         "Subscription",
         "pinned",

@@ -39,7 +39,7 @@ fn every_step_but_crds_runs_as_the_account_and_a_grant_resumes_the_plan() {
     assert_eq!(plan["status"]["attenuatedServiceAccountRef"]["name"], "installer");
 
     let writes = changes(&audit, &ns);
-    assert_eq!(writes.iter().filter(|it| it.code == 201 && it.user == account).count(), 5);
+    assert_eq!(writes.iter().filter(|write| write.code == 201 && write.user == account).count(), 5);
     for write in writes {
         let ours =
             ["customresourcedefinitions", "serviceaccounts/token"].contains(&&*write.resource);

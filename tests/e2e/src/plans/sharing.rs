@@ -111,7 +111,7 @@ fn a_crd_whose_annotations_are_full_takes_another_installation() {
     let [first, second] = ["recorded", "one-more"].map(|label| isolated().namespace(label));
     let crd = things(&first, &["v1"]);
     let _first = install(&first, "a", a2().owns_crd(with_fields(&crd, &["new"])));
-    // This takes the place of the annotations of thousands of namespaces.
+    // Padding fills the annotations, as installations in thousands of namespaces would.
     let annotations = &first.get(CRD, name(&crd))["metadata"]["annotations"];
     let entries = annotations.as_object().unwrap().iter();
     let used: usize = entries.map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();

@@ -21,7 +21,7 @@ fn a_token_secret_listed_before_its_account_installs_thirty_times() {
     let mut tokens = Vec::new();
     for ns in &all {
         ns.wait_plan("a.v1.0.0", "Complete");
-        // The token controller has had its say once it has filled the Secret.
+        // The token controller is done with the Secret once it has filled it.
         let secret = ns.wait("Secret", "token", |secret| secret["data"]["token"].is_string());
         assert_eq!(
             secret["metadata"]["ownerReferences"][0]["uid"],
@@ -29,7 +29,7 @@ fn a_token_secret_listed_before_its_account_installs_thirty_times() {
         );
         let token = BASE64_STANDARD.decode(text(&secret, "/data/token")).unwrap();
         tokens.push(String::from_utf8(token).unwrap());
-        // Or Towline would dial it for as long as the other tests run.
+        // Otherwise Towline would keep dialling the catalog while the other tests run.
         ns.delete("CatalogSource", "catalog");
     }
     let tokens: Vec<&str> = tokens.iter().map(String::as_str).collect();
@@ -120,14 +120,14 @@ fn an_install_writes_in_stages_and_within_its_budget() {
     let mut writes = changes(&audit, &ns);
     writes.sort_by(|a, b| a.time.cmp(&b.time));
     let order: Vec<_> =
-        writes.iter().map(|it| it.resource.replace("clusterrole", "role")).collect();
+        writes.iter().map(|write| write.resource.replace("clusterrole", "role")).collect();
     let expected = "customresourcedefinitions clusterserviceversions serviceaccounts configmaps roles roles rolebindings rolebindings";
     assert_eq!(order.join(" "), expected);
     let requests: Vec<_> = audit
         .by("towline")
         .into_iter()
-        .filter(|it| it.uri.contains(&ns.name))
-        .map(|it| it.verb + " " + &it.uri)
+        .filter(|request| request.uri.contains(&ns.name))
+        .map(|request| request.verb + " " + &request.uri)
         .collect();
     assert!(requests.len() <= 32, "{} requests: {requests:#?}", requests.len());
 }
@@ -140,10 +140,10 @@ fn large_bundles_make_small_plans() {
         BASE64_STANDARD.encode((0..size / 4 * 3).map(|_| random.u8(..)).collect::<Vec<_>>())
     };
     let mut bundles: Vec<Bundle> = ["a", "b", "c"]
-        .map(|it| {
-            Bundle::new(it, "1.0.0").object(object(
+        .map(|package| {
+            Bundle::new(package, "1.0.0").object(object(
                 "ConfigMap",
-                it,
+                package,
                 json!({"data": {"k": noise(700 << 10)}}),
             ))
         })

@@ -25,7 +25,7 @@ fn the_charts_crds_are_those_of_our_types() {
     let charts = of_kind(&objects, "CustomResourceDefinition");
     assert_eq!(charts.len(), ours.len(), "run `make generate`");
     for crd in charts {
-        assert!(ours.iter().any(|it| it["spec"] == crd["spec"]), "run `make generate`");
+        assert!(ours.iter().any(|object| object["spec"] == crd["spec"]), "run `make generate`");
         assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
     }
 }
@@ -72,8 +72,10 @@ fn cert_manager_issues_every_certificate_that_a_pod_mounts() {
     for deployment in deployments {
         let pod = &deployment["spec"]["template"]["spec"];
         let secret = &pod["volumes"][1]["secret"]["secretName"];
-        let certificate =
-            certificates.iter().find(|it| it["spec"]["secretName"] == *secret).unwrap();
+        let certificate = certificates
+            .iter()
+            .find(|certificate| certificate["spec"]["secretName"] == *secret)
+            .unwrap();
         assert_eq!(certificate["spec"]["dnsNames"][0], pod["containers"][0]["name"]);
     }
 }
@@ -126,8 +128,9 @@ fn monitoring_objects_carry_the_alerts_and_dashboards() {
     let link = text(rules, "/groups/0/rules/0/annotations/runbook_url");
     assert!(link.starts_with("https://wiki.example/towline#"), "{link}");
     let maps = of_kind(&objects, "ConfigMap");
-    let map = maps.iter().find(|it| it["metadata"]["name"] == "towline-dashboards").unwrap();
+    let map = maps.iter().find(|map| map["metadata"]["name"] == "towline-dashboards").unwrap();
     let files = std::fs::read_dir(repository("deploy/dashboards")).unwrap().flatten();
-    let files = files.filter(|file| file.path().extension().is_some_and(|it| it == "json"));
+    let files =
+        files.filter(|file| file.path().extension().is_some_and(|extension| extension == "json"));
     assert_eq!(map["data"].as_object().unwrap().len(), files.count());
 }

@@ -36,7 +36,7 @@ impl Release {
         let home = node().create_namespace(namespace);
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         home.patch("Namespace", namespace, json!({"metadata": {"labels": labels}}));
-        // They outlive an uninstall, and belong to the release that made them.
+        // The CRDs outlive an uninstall and belong to the release that made them, so they are deleted.
         for crd in home.select("CustomResourceDefinition", "app.kubernetes.io/name=towline") {
             home.delete("CustomResourceDefinition", text(&crd, "/metadata/name"));
             home.wait_gone("CustomResourceDefinition", text(&crd, "/metadata/name"));
@@ -190,6 +190,16 @@ fn catalog(package: &str, versions: &[&str]) -> Catalog {
     Catalog::of(&bundles.collect::<Vec<_>>())
 }
 
+/// Installs the package `a` and upgrades it to 2.0.0. Returns the server of its catalog.
+fn install_and_upgrade(ns: &Namespace) -> CatalogServer {
+    let server = ns.serve(&catalog("a", &["1.0.0"]));
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
+    ns.wait_installed("a", "a.v2.0.0");
+    server
+}
+
 #[test]
 #[ignore = "needs a kubelet"]
 fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
@@ -198,11 +208,7 @@ fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
     let mut release = Release::install("towline", json!({"env": env}));
     let _olm = OlmOperator::with(node());
     let ns = Namespace::new(node(), "helm-single").behind(&proxy);
-    let server = ns.serve(&catalog("a", &["1.0.0"]));
-    ns.subscribe("a");
-    ns.wait_installed("a", "a.v1.0.0");
-    server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
-    ns.wait_installed("a", "a.v2.0.0");
+    let _server = install_and_upgrade(&ns);
     release.fills_a_node_config();
     release.is_healthy();
     eventually("the inventory", || release.inventory().find("helm-single a.v2.0.0"));
@@ -260,11 +266,7 @@ fn cluster_helm_serves_a_fleet() {
     tenant.wait_condition("Guest", "acme", "Ready", "True");
 
     let ns = Namespace::new(&guest, "helm-fleet").behind(&proxy);
-    let server = ns.serve(&catalog("a", &["1.0.0"]));
-    ns.subscribe("a");
-    ns.wait_installed("a", "a.v1.0.0");
-    server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
-    ns.wait_installed("a", "a.v2.0.0");
+    let _server = install_and_upgrade(&ns);
     release.fills_a_node_config();
     release.is_healthy();
     eventually("the inventory", || {

@@ -76,7 +76,11 @@ impl Prometheus {
         query.bytes().for_each(|byte| write!(path, "%{byte:02X}").unwrap());
         let reply = http_get(self.address, &path).unwrap_or_default();
         let reply: Value = serde_json::from_str(&reply).unwrap_or_default();
-        reply["data"]["result"].as_array().into_iter().flatten().any(|it| it["value"][1] != "NaN")
+        reply["data"]["result"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|series| series["value"][1] != "NaN")
     }
 
     #[track_caller]
@@ -140,7 +144,7 @@ fn every_dashboard_query_has_data_after_a_run_with_failures() {
     for package in ["a", "frozen", "unpulled", "mistyped"] {
         ns.subscribe(package);
     }
-    // Apart, since one Manual Subscription makes a shared plan wait.
+    // This has its own namespace, since one Manual Subscription makes a shared plan wait.
     let careful = Namespace::new(&plane, "careful").behind(&proxy);
     let _manual = careful.serve(&Catalog::of(&[Bundle::new("manual", "1.0.0")]));
     careful.subscribe_with("manual", json!({"installPlanApproval": "Manual"}));
@@ -174,7 +178,7 @@ fn every_dashboard_query_has_data_after_a_run_with_failures() {
         DASHBOARDS.map(|name| dashboard(name)["panels"].as_array().unwrap().clone()).concat();
     let queries = panels.iter().map(|panel| text(panel, "/targets/0/expr").to_owned());
     let (without_gate, mut with_gate): (Vec<_>, Vec<_>) =
-        queries.partition(|it| it.contains("ungated"));
+        queries.partition(|query| query.contains("ungated"));
     // `promtool` feeds the alerts made-up series, so here they meet the real names and labels.
     let firing = ["GuestNotReady", "CatalogFailing", "SubscriptionFailed", "NodePoolFailed"];
     let fires = |alert: &Value| firing.iter().any(|name| text(alert, "/alert").ends_with(name));

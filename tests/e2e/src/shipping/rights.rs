@@ -20,7 +20,7 @@ use crate::process::cluster_operator_crd;
 const ACCOUNTS: &str = "system:serviceaccount:towline:";
 const POLICY: &str = "UpgradePolicy";
 
-/// A control plane that holds the chart's objects, less its workloads.
+/// A control plane that holds the chart's objects, except its workloads.
 struct Release {
     objects: Vec<Value>,
     _olm_operator: OlmOperator,
@@ -29,7 +29,7 @@ struct Release {
 
 impl Release {
     fn install(values: &[&str]) -> Self {
-        // As on OpenShift.
+        // OpenShift enables this admission plugin.
         let plane = ControlPlane::bare_with(&[
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ]);
@@ -37,7 +37,7 @@ impl Release {
         install_crds(&plane);
         plane.create_namespace("towline");
         let objects = render(values);
-        let inert = |it: &&Value| !["Deployment", "Pod"].contains(&text(it, "/kind"));
+        let inert = |object: &&Value| !["Deployment", "Pod"].contains(&text(object, "/kind"));
         plane.apply_all(objects.iter().filter(inert).cloned());
         Self { objects, _olm_operator: OlmOperator::start(&plane), plane }
     }
@@ -90,8 +90,9 @@ impl Release {
 
     fn refusals(&self) -> Vec<String> {
         let refused = self.requests().into_iter().filter(|request| request.code == 403);
-        let mut lines: Vec<_> =
-            refused.map(|it| format!("{} {} {}", it.user, it.verb, it.resource)).collect();
+        let mut lines: Vec<_> = refused
+            .map(|request| format!("{} {} {}", request.user, request.verb, request.resource))
+            .collect();
         lines.sort();
         lines.dedup();
         lines
@@ -103,8 +104,9 @@ impl Release {
         eventually_eq(Vec::<&str>::new(), || {
             assert_eq!(self.refusals(), Vec::<String>::new());
             let granted = self.requests().into_iter().filter(|request| request.code < 300);
-            let granted: Vec<_> =
-                granted.map(|it| format!("{} {} {}", it.user, it.verb, it.resource)).collect();
+            let granted: Vec<_> = granted
+                .map(|request| format!("{} {} {}", request.user, request.verb, request.resource))
+                .collect();
             let unused = |right: &&str| !granted.contains(&format!("{ACCOUNTS}towline-{right}"));
             rights.iter().copied().filter(unused).collect::<Vec<_>>()
         });
@@ -215,8 +217,8 @@ fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockR
 fn runs_and_replaces_a_catalog_pod(plane: &ControlPlane, registry: &MockRegistry, proxy: &Proxy) {
     let ns = Namespace::new(plane, "pods");
     ns.apply(pull_secret("login", &registry.address.to_string(), "me", "right"));
-    let catalogs =
-        [&["1.0.0"][..], &["1.0.0", "2.0.0"]].map(|it| Catalog::of(&Bundle::chain("b", it)));
+    let catalogs = [&["1.0.0"][..], &["1.0.0", "2.0.0"]]
+        .map(|versions| Catalog::of(&Bundle::chain("b", versions)));
     let [old, new] = catalogs.each_ref().map(OciImage::catalog);
     let server = catalogs[0].serve_at(private_address(50051));
     proxy.expose("catalog.pods.svc", server.address);
@@ -348,7 +350,7 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
 
     let guest = |verb| release.cli(&["guest", verb, "demo", "-n", "clusters", "--timeout", "90s"]);
     let adopt = Process::spawn("adopt", guest("adopt"));
-    home.wait("Guest", "demo", |it| condition(it, "Managed")["reason"] == "OLMIsRunning");
+    home.wait("Guest", "demo", |guest| condition(guest, "Managed")["reason"] == "OLMIsRunning");
     home.apply(olm_deployment(0));
     assert!(adopt.wait().success(), "{}", adopt.log());
     assert_eq!(home.list("NetworkPolicy").len(), 2);
@@ -403,8 +405,9 @@ fn names_a_right_that_is_taken_away(release: &Release, home: &Api) {
     let spec =
         json!({"kubeconfigSecretRef": {"name": secret, "key": "kubeconfig"}, "mode": "Observe"});
     home.apply(object("towline.dev/v1alpha1", "Guest", "refused", json!({"spec": spec})));
-    let guest = home
-        .wait("Guest", "refused", |it| condition(it, "Ready")["reason"] == "CredentialsForbidden");
+    let guest = home.wait("Guest", "refused", |guest| {
+        condition(guest, "Ready")["reason"] == "CredentialsForbidden"
+    });
     let message = text(condition(&guest, "Ready"), "/message");
     assert!(message.contains(secret) && message.contains(&user), "{message}");
     assert!(release.refusals().contains(&format!("{user} get secrets")));

@@ -40,7 +40,8 @@ fn catalog(versions: &[&str]) -> Catalog {
     let data = json!({"password": BASE64_STANDARD.encode(BUNDLE_SECRET)});
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": data});
-    let bundles = Bundle::chain("a", versions).into_iter().map(|it| it.object(secret.clone()));
+    let bundles =
+        Bundle::chain("a", versions).into_iter().map(|bundle| bundle.object(secret.clone()));
     Catalog::of(&bundles.collect::<Vec<_>>())
 }
 
@@ -94,7 +95,7 @@ fn a_collector_that_never_answers_holds_up_neither_an_install_nor_an_exit() {
     let silent = TcpListener::bind(free_address()).unwrap();
     let cluster = Cluster::on(ControlPlane::start(), |run| {
         run.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", silent.local_addr().unwrap()));
-        // An export outlasts the test's patience, and the queue is soon full.
+        // An export blocks for longer than the test runs, and the queue is soon full.
         run.env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000").env("OTEL_BSP_SCHEDULE_DELAY", "10");
         run.env("OTEL_BSP_MAX_QUEUE_SIZE", "2").env("OTEL_METRIC_EXPORT_INTERVAL", "100");
     });

@@ -50,10 +50,10 @@ fn a_declared_range_stops_the_upgrade_and_reports_what_it_holds() {
     };
     pin("<=2.0.0");
     ns.wait_installed("a", "a.v2.0.0");
-    assert_eq!(raised(&ns, "a", "UpgradeHeld", "a.v3.0.0 is held")["reason"], "VersionLimit");
+    assert_eq!(wait_raised(&ns, "a", "UpgradeHeld", "a.v3.0.0 is held")["reason"], "VersionLimit");
 
     pin("^3");
-    raised(&ns, "a", "ResolutionFailed", "towline.dev/version");
+    wait_raised(&ns, "a", "ResolutionFailed", "towline.dev/version");
     assert_eq!(ns.list(PLAN).len(), 2);
     pin("3.x");
     settled(&ns, "a", "a.v3.0.0");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::faults::Apart;
+use super::faults::SeparateServices;
 use super::*;
 
 /// Copies bundle folders, each `package` or `package/version`, into a folder of their own.
@@ -41,22 +41,26 @@ fn comparable(value: &Value) -> Value {
 
 #[track_caller]
 fn agrees_with_olm(ns: &Namespace, recording: &str) {
-    let essence = |objects: Vec<Value>| {
+    let stable_part = |objects: Vec<Value>| {
         let mut objects: Vec<Value> = (objects.iter())
-            .filter(|it| it["kind"] == SUBSCRIPTION || it["kind"] == PLAN)
-            .map(|it| {
-                comparable(&json!([it["spec"], it["status"], it["metadata"]["ownerReferences"]]))
+            .filter(|object| object["kind"] == SUBSCRIPTION || object["kind"] == PLAN)
+            .map(|object| {
+                comparable(&json!([
+                    object["spec"],
+                    object["status"],
+                    object["metadata"]["ownerReferences"]
+                ]))
             })
             .collect();
-        objects.sort_by_key(|it| it[0]["generation"].as_i64());
+        objects.sort_by_key(|pair| pair[0]["generation"].as_i64());
         objects
     };
     let recorded = read_yaml(corpus(&format!("olm-recorded/{recording}.yaml")));
-    let recorded = recorded
-        .into_iter()
-        .flat_map(|it| it["items"].as_array().cloned().unwrap_or_else(|| vec![it]));
-    eventually_eq(essence(recorded.collect()), || {
-        essence([ns.list(SUBSCRIPTION), ns.list(PLAN)].concat())
+    let recorded = recorded.into_iter().flat_map(|document| {
+        document["items"].as_array().cloned().unwrap_or_else(|| vec![document])
+    });
+    eventually_eq(stable_part(recorded.collect()), || {
+        stable_part([ns.list(SUBSCRIPTION), ns.list(PLAN)].concat())
     });
 }
 
@@ -88,7 +92,7 @@ fn corpus_etcd_installs_and_upgrades_through_socks5_with_the_statuses_of_olm() {
 
     let exclusion = json!({"olm.operatorframework.io/exclude-global-namespace-resolution": "true"});
     ns.patch("OperatorGroup", "group", json!({"metadata": {"annotations": exclusion}}));
-    raised(&ns, "etcd", "ResolutionFailed", "is not visible from this namespace");
+    wait_raised(&ns, "etcd", "ResolutionFailed", "is not visible from this namespace");
 }
 
 #[test]
@@ -96,7 +100,7 @@ fn corpus_etcd_installs_and_upgrades_through_socks5_with_the_statuses_of_olm() {
 fn corpus_etcd_upgrades_under_four_processes_whichever_is_killed() {
     let [first, second] = etcd_releases();
     let releases = [(&first, "etcdoperator.v0.9.2"), (&second, "etcdoperator.v0.9.4")];
-    Apart::start().survives_each_death(
+    SeparateServices::start().survives_each_death(
         "etcd",
         &json!({"channel": "singlenamespace-alpha"}),
         releases,
@@ -123,7 +127,7 @@ fn corpus_kuadrant_brings_its_dependencies() {
         || {
             ns.list(SUBSCRIPTION)
                 .iter()
-                .map(|it| it["status"]["installedCSV"].clone())
+                .map(|subscription| subscription["status"]["installedCSV"].clone())
                 .collect::<Vec<_>>()
         },
     );
@@ -141,8 +145,8 @@ fn corpus_ack_sqs_controller_climbs_its_whole_chain() {
     let releases =
         std::fs::read_dir(corpus("operators/bundles/ack-sqs-controller")).unwrap().count() as u64;
     for hops in 1..=releases {
-        ns.wait(SUBSCRIPTION, PACKAGE, |it| {
-            it["status"]["installPlanGeneration"].as_u64() >= Some(hops)
+        ns.wait(SUBSCRIPTION, PACKAGE, |subscription| {
+            subscription["status"]["installPlanGeneration"].as_u64() >= Some(hops)
         });
     }
     assert_eq!(

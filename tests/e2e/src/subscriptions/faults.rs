@@ -32,7 +32,7 @@ fn refuse_status(ns: &Namespace, plural: &str, allowed: &str) {
     ));
 }
 
-/// Waits until the policy of [`refuse_status`] bites on `probe`, which is then deleted.
+/// Waits until the policy of [`refuse_status`] refuses `probe`, which is then deleted.
 fn wait_refused(ns: &Namespace, probe: Value, status: &Value) {
     let probe = ns.create(probe);
     let kind = text(&probe, "/kind");
@@ -56,7 +56,10 @@ fn lagging(upstream: SocketAddr) -> SocketAddr {
             let watching = Arc::new(AtomicBool::new(false));
             let seen = Arc::clone(&watching);
             relay(&client, &server, move |request| {
-                seen.store(request.windows(10).any(|it| it == b"watch=true"), Ordering::SeqCst);
+                seen.store(
+                    request.windows(10).any(|bytes| bytes == b"watch=true"),
+                    Ordering::SeqCst,
+                );
                 Duration::ZERO
             });
             relay(&server, &client, move |_| LAG * u32::from(watching.load(Ordering::SeqCst)));
@@ -130,11 +133,11 @@ fn lagging_watches_cause_no_second_plan_and_no_wrong_owner() {
             && ns.get(SUBSCRIPTION, "a")["status"]["installPlanRef"]["name"] == name(&plan)
     });
     assert_eq!(
-        audit.writes_by("towline").iter().filter(|it| it.resource == "installplans").count(),
+        audit.writes_by("towline").iter().filter(|write| write.resource == "installplans").count(),
         1
     );
 
-    // The pass for the first Subscription runs when its namesake has taken its place.
+    // The pass for the first Subscription runs after a new one of the same name has replaced it.
     let ns = Namespace::new(&plane, "namesake");
     ns.catalog_source(
         "catalog",
@@ -161,7 +164,7 @@ fn a_plan_approved_before_it_has_a_status_completes() {
     let _server = ns.serve(&one_of_each(&["a"]));
     ns.subscribe_with("a", manual());
     assert_eq!(
-        raised(&ns, "a", "BundleUnpackFailed", "refused by the test")["reason"],
+        wait_raised(&ns, "a", "BundleUnpackFailed", "refused by the test")["reason"],
         "EnsureInstallPlanFailed"
     );
 
@@ -173,14 +176,14 @@ fn a_plan_approved_before_it_has_a_status_completes() {
 }
 
 /// A cluster whose four services are four processes, behind a SOCKS5 proxy.
-pub(super) struct Apart {
+pub(super) struct SeparateServices {
     pub(super) services: [Towline; 4],
     proxy: Arc<Proxy>,
     _olm_operator: OlmOperator,
     plane: ControlPlane,
 }
 
-impl Apart {
+impl SeparateServices {
     pub(super) fn start() -> Self {
         let (plane, proxy) = (ControlPlane::start(), Arc::new(Proxy::socks5()));
         let services =
@@ -210,7 +213,7 @@ impl Apart {
             service.restart();
             settled(&ns, package, second_csv);
             let phases: Vec<Value> =
-                ns.list(PLAN).iter().map(|it| it["status"]["phase"].clone()).collect();
+                ns.list(PLAN).iter().map(|plan| plan["status"]["phase"].clone()).collect();
             assert_eq!(phases, ["Complete", "Complete"], "after the death of {name}");
         }
     }
@@ -218,11 +221,11 @@ impl Apart {
 
 #[test]
 fn four_processes_survive_each_death_and_a_lost_status_is_rebuilt() {
-    let apart = Apart::start();
+    let separate = SeparateServices::start();
     let (first, second) = (chain(&["1.0.0"]), chain(&["1.0.0", "2.0.0"]));
-    apart.survives_each_death("a", &json!({}), [(&first, "a.v1.0.0"), (&second, "a.v2.0.0")]);
+    separate.survives_each_death("a", &json!({}), [(&first, "a.v1.0.0"), (&second, "a.v2.0.0")]);
 
-    let ns = apart.namespace("unrecorded");
+    let ns = separate.namespace("unrecorded");
     refuse_status(&ns, "subscriptions", "false");
     wait_refused(
         &ns,
@@ -234,9 +237,9 @@ fn four_processes_survive_each_death_and_a_lost_status_is_rebuilt() {
     let plan = ns.wait_plan("a.v1.0.0", "Complete");
     assert!(ns.get(SUBSCRIPTION, "a")["status"].is_null());
     let executor = SERVICES.iter().position(|&name| name == "install-plan-executor").unwrap();
-    apart.services[executor].kill();
+    separate.services[executor].kill();
     ns.delete("ValidatingAdmissionPolicyBinding", &ns.name);
-    apart.services[executor].restart();
+    separate.services[executor].restart();
     assert_eq!(settled(&ns, "a", "a.v1.0.0")["status"]["installPlanRef"]["name"], name(&plan));
     assert_eq!(ns.list(PLAN).len(), 1);
 }

@@ -50,9 +50,9 @@ fn agree(ns: &Namespace, state: &str, words: &str) {
     });
     let (_, type_, argo) = STATES.into_iter().find(|(name, ..)| *name == state).unwrap();
     let subscription = ns.wait(SUBSCRIPTION, "a", |subscription| {
-        STATES[1..].iter().all(|(_, each, _)| {
-            let found = condition(subscription, each);
-            if *each == type_ { verdict(found)[1..] == expected[1..] } else { found.is_null() }
+        STATES[1..].iter().all(|(_, other, _)| {
+            let found = condition(subscription, other);
+            if *other == type_ { verdict(found)[1..] == expected[1..] } else { found.is_null() }
         })
     });
     assert_eq!(argo_cd(&subscription), argo);
@@ -98,7 +98,10 @@ fn every_view_agrees_on_a_csv_that_does_not_run() {
     ] {
         set_phase(&ns, "a.v4.1.0", phase, reason);
         agree(&ns, state, &format!("because {reason}"));
-        assert_eq!(raised(&ns, "a", "ClusterServiceVersionNotReady", reason)["reason"], reason);
+        assert_eq!(
+            wait_raised(&ns, "a", "ClusterServiceVersionNotReady", reason)["reason"],
+            reason
+        );
     }
     set_phase(&ns, "a.v4.1.0", "Succeeded", "InstallSucceeded");
     agree(&ns, "Current", "nothing newer");
@@ -141,7 +144,7 @@ fn every_view_agrees_on_an_operator_that_cannot_upgrade() {
     annotate(json!({"towline.dev/verison": null}));
     server.publish(&chain(&["2.0.0", "3.0.0"]));
     agree(&ns, "Held", "a.v3.0.0");
-    assert_eq!(raised(&ns, "a", "UpgradeHeld", "a.v1.0.0")["reason"], "NoUpgradePath");
+    assert_eq!(wait_raised(&ns, "a", "UpgradeHeld", "a.v1.0.0")["reason"], "NoUpgradePath");
 
     // Without its Subscription, the operator is flagged only once it fails.
     let flagged = || run(&ns, &["status", "-o", "json"]).json()["items"].take();

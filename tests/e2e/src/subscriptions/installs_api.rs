@@ -1,4 +1,4 @@
-//! What Towline says without doing it: the `Installs` API, and an observed guest.
+//! What Towline reports without changing anything: the `Installs` API, and an observed guest.
 
 use super::*;
 
@@ -19,7 +19,7 @@ fn installs_previews_explains_and_lists() {
     let _server = ns.serve(&Catalog::of(&bundles));
     subscribe_annotated(&ns, "listed", json!({}), "towline.dev/version", "1.x");
     ns.wait_installed("listed", "listed.v1.0.0");
-    raised(&ns, "listed", "UpgradeHeld", "listed.v2.0.0");
+    wait_raised(&ns, "listed", "UpgradeHeld", "listed.v2.0.0");
 
     let imagined = |package| json!({"package": package, "catalogNamespace": ns.name, "catalogName": "catalog"});
     let request = json!({"guest": "local", "namespace": ns.name, "subscriptions": [imagined("b"), imagined("typo")]});
@@ -28,7 +28,7 @@ fn installs_previews_explains_and_lists() {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| (text(it, "/name"), text(it, "/neededBy")))
+        .map(|bundle| (text(bundle, "/name"), text(bundle, "/neededBy")))
         .collect();
     assert_eq!(install, [("b.v1.0.0", ""), ("c.v1.0.0", "b")]);
     assert!(
@@ -70,7 +70,7 @@ fn an_observed_guest_reports_what_would_happen_and_gets_no_write() {
     let mut bundles = Bundle::chain("a", &["1.0.0", "2.0.0"]);
     bundles.push(Bundle::new("private", "1.0.0").image(&format!("{}/private:1", free_address())));
     let _server = ns.serve(&Catalog::of(&bundles));
-    // A CSV that lost its Subscription's status: OLM is stuck here.
+    // The CSV exists, but its Subscription has lost its status. OLM gets stuck in this state.
     let csv =
         read_yaml(Bundle::new("a", "1.0.0").write(&scratch("csv")).join("manifests/0000.yaml"));
     ns.apply_all(csv);
@@ -94,8 +94,12 @@ fn an_observed_guest_reports_what_would_happen_and_gets_no_write() {
         let findings = guest["status"]["findings"].as_array().into_iter().flatten();
         let own = format!("Subscription {}/", ns.name);
         let mut findings: Vec<String> = findings
-            .filter_map(|it| {
-                Some(format!("{} {}", text(it, "/object").strip_prefix(&own)?, text(it, "/reason")))
+            .filter_map(|finding| {
+                Some(format!(
+                    "{} {}",
+                    text(finding, "/object").strip_prefix(&own)?,
+                    text(finding, "/reason")
+                ))
             })
             .collect();
         findings.sort();

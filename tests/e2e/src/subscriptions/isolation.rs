@@ -4,7 +4,7 @@ use super::*;
 
 fn healthy(subscription: &Value, catalog: &str) -> Option<bool> {
     let health = subscription["status"]["catalogHealth"].as_array()?;
-    health.iter().find(|it| it["catalogSourceRef"]["name"] == catalog)?["healthy"].as_bool()
+    health.iter().find(|entry| entry["catalogSourceRef"]["name"] == catalog)?["healthy"].as_bool()
 }
 
 fn dead_catalog(ns: &Namespace, name: &str, priority: i64) {
@@ -23,16 +23,16 @@ fn a_typo_holds_up_nobody_else() {
     ns.subscribe("missing");
     ns.subscribe("a");
     settled(&ns, "a", "a.v1.0.0");
-    let failure = raised(&ns, "missing", "ResolutionFailed", "has no package missing");
+    let failure = wait_raised(&ns, "missing", "ResolutionFailed", "has no package missing");
     assert_eq!(failure["reason"], "ConstraintsNotSatisfiable");
     eventually("an event on the Namespace", || {
-        let is_it = |it: &Value| {
-            it["involvedObject"]["name"] == ns.name && it["reason"] == "ResolutionFailed"
+        let is_failure = |event: &Value| {
+            event["involvedObject"]["name"] == ns.name && event["reason"] == "ResolutionFailed"
         };
         ns.within("default").try_get("/api/v1/events").ok()?["items"]
             .as_array()?
             .iter()
-            .any(is_it)
+            .any(is_failure)
             .then_some(())
     });
 }
@@ -45,8 +45,8 @@ fn the_error_goes_when_the_catalog_returns() {
     settled(&ns, "a", "a.v1.0.0");
     let spec = ns.get("CatalogSource", "catalog")["spec"].take();
     ns.delete("CatalogSource", "catalog");
-    raised(&ns, "a", "ResolutionFailed", "does not exist");
-    raised(&ns, "a", "CatalogSourcesUnhealthy", "is missing");
+    wait_raised(&ns, "a", "ResolutionFailed", "does not exist");
+    wait_raised(&ns, "a", "CatalogSourcesUnhealthy", "is missing");
     ns.catalog_source("catalog", spec);
     settled(&ns, "a", "a.v1.0.0");
     assert_eq!(ns.list(PLAN).len(), 1);
@@ -61,7 +61,8 @@ fn a_conflict_names_both_objects_and_the_remedy() {
     settled(&ns, "x", "x.v1.0.0");
     ns.delete(SUBSCRIPTION, "x");
     ns.subscribe("a");
-    let failure = raised(&ns, "a", "ResolutionFailed", "delete ClusterServiceVersion x.v1.0.0");
+    let failure =
+        wait_raised(&ns, "a", "ResolutionFailed", "delete ClusterServiceVersion x.v1.0.0");
     assert_eq!(failure["reason"], "ConstraintsNotSatisfiable");
     assert!(
         text(&failure, "/message").contains(
@@ -84,9 +85,9 @@ fn a_dead_catalog_holds_up_nobody_else() {
         (healthy(&subscription, "catalog"), healthy(&subscription, "dead")),
         (Some(true), Some(false))
     );
-    raised(&ns, "b", "CatalogSourcesUnhealthy", "dead is unhealthy");
+    wait_raised(&ns, "b", "CatalogSourcesUnhealthy", "dead is unhealthy");
     assert_eq!(
-        raised(&ns, "b", "ResolutionFailed", "cannot be read")["reason"],
+        wait_raised(&ns, "b", "ResolutionFailed", "cannot be read")["reason"],
         "ErrorPreventedResolution"
     );
 }
@@ -101,8 +102,8 @@ fn a_dead_catalog_is_not_taken_for_an_empty_one() {
         ns.serve_as("e", &Catalog::of(&[Bundle::new("k", "1.0.0").owns("outranked.test", "Knob")]));
     ns.wait_catalog("e", "READY");
     ns.subscribe("a");
-    raised(&ns, "a", "ResolutionFailed", &format!("catalog {}/d,", ns.name));
-    raised(&ns, "a", "CatalogSourcesUnhealthy", "/d is unhealthy");
+    wait_raised(&ns, "a", "ResolutionFailed", &format!("catalog {}/d,", ns.name));
+    wait_raised(&ns, "a", "CatalogSourcesUnhealthy", "/d is unhealthy");
     assert!(ns.list(PLAN).is_empty());
 
     ns.patch("CatalogSource", "d", json!({"spec": {"priority": -1}}));
@@ -114,7 +115,7 @@ fn a_dead_catalog_is_not_taken_for_an_empty_one() {
 fn a_frozen_catalog_holds_up_nobody_else() {
     let ns = shared().namespace("frozen");
     let _server = ns.serve(&one_of_each(&["a"]));
-    // One freezes after it has loaded, and one before.
+    // One catalog server freezes after its catalog is loaded, and one before.
     let late = ns.serve_as("late", &one_of_each(&["b"]));
     ns.wait_catalog("late", "READY");
     late.freeze();
@@ -136,7 +137,7 @@ fn a_frozen_catalog_holds_up_nobody_else() {
 #[test]
 fn a_bundle_that_cannot_be_pulled_holds_up_nobody_else() {
     let ns = shared().namespace("stalled");
-    // A registry that accepts connections and never answers, and one that is not there.
+    // One registry accepts connections and never answers, and the other is not there.
     let silent = std::net::TcpListener::bind(free_address()).unwrap();
     let _server = ns.serve(&Catalog::of(&[
         Bundle::new("a", "1.0.0"),
@@ -145,8 +146,8 @@ fn a_bundle_that_cannot_be_pulled_holds_up_nobody_else() {
     ]));
     ns.subscribe("slow");
     ns.subscribe("absent");
-    raised(&ns, "slow", "BundleUnpacking", "slow.v1.0.0");
+    wait_raised(&ns, "slow", "BundleUnpacking", "slow.v1.0.0");
     ns.subscribe("a");
     settled(&ns, "a", "a.v1.0.0");
-    raised(&ns, "absent", "BundleUnpackFailed", "absent.v1.0.0");
+    wait_raised(&ns, "absent", "BundleUnpackFailed", "absent.v1.0.0");
 }

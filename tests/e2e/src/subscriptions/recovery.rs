@@ -32,9 +32,9 @@ fn a_new_subscription_adopts_the_csv_that_was_left() {
         json!({"metadata": {"annotations": {"operatorframework.io/properties": "?"}}}),
     );
     // One watch carries both edits, so this shows that the first has arrived.
-    raised(&ns, "b", "ResolutionFailed", "is malformed");
+    wait_raised(&ns, "b", "ResolutionFailed", "is malformed");
     ns.subscribe("a");
-    raised(&ns, "a", "ResolutionFailed", "delete ClusterServiceVersion a.v1.0.0");
+    wait_raised(&ns, "a", "ResolutionFailed", "delete ClusterServiceVersion a.v1.0.0");
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn an_old_plan_does_not_suppress_a_reinstall() {
     let first = settled(&ns, "a", "a.v1.0.0");
     settled(&ns, "b", "b.v1.0.0");
     ns.delete(CSV, "a.v1.0.0");
-    raised(&ns, "a", "UpgradeHeld", "was deleted");
+    wait_raised(&ns, "a", "UpgradeHeld", "was deleted");
     ns.delete(SUBSCRIPTION, "a");
     ns.subscribe("a");
     let second = settled(&ns, "a", "a.v1.0.0");
@@ -69,7 +69,7 @@ fn deleting_a_pending_plan_makes_another_and_deleting_a_finished_one_is_reported
     settled(&ns, "a", "a.v1.0.0");
     ns.delete(PLAN, name(&second));
     assert_eq!(
-        raised(&ns, "a", "InstallPlanMissing", "")["reason"],
+        wait_raised(&ns, "a", "InstallPlanMissing", "")["reason"],
         "ReferencedInstallPlanNotFound"
     );
     assert!(ns.list(PLAN).is_empty());
@@ -108,7 +108,7 @@ fn a_release_follows_a_deleted_csv_and_a_new_subscription_upgrades_one_that_is_n
     ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
     settled(&ns, "a", "a.v1.0.0");
     ns.delete(CSV, "a.v1.0.0");
-    raised(&ns, "a", "UpgradeHeld", "was deleted");
+    wait_raised(&ns, "a", "UpgradeHeld", "was deleted");
     server.publish(&chain(&["1.0.0", "2.0.0"]));
     settled(&ns, "a", "a.v2.0.0");
 
@@ -136,7 +136,7 @@ fn a_release_that_skips_a_refused_one_is_installed() {
 
     bundles.push(Bundle::new("a", "2.0.0").replaces("1.0.0").owns_crd(strict));
     server.publish(&Catalog::of(&bundles));
-    raised(&ns, "a", "InstallPlanFailed", "spec");
+    wait_raised(&ns, "a", "InstallPlanFailed", "spec");
     bundles.push(bundle("3.0.0").replaces("1.0.0").skips(&["2.0.0"]));
     server.publish(&Catalog::of(&bundles));
     settled(&ns, "a", "a.v3.0.0");

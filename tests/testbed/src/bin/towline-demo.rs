@@ -32,7 +32,7 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     let mut clock = Clock(Instant::now());
 
     let catalog = Catalog::render(bundles);
-    let story = Story::choose(&catalog, package)?;
+    let scenario = Scenario::choose(&catalog, package)?;
     let count = blobs(&catalog, "olm.bundle").count();
     clock.done(&format!("Rendered {count} bundles as a catalog"));
 
@@ -41,7 +41,7 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     note("A small stand-in plays olm-operator: it marks CSVs Succeeded, and runs no pod.");
 
     let cluster = Cluster::on(plane, |_| {});
-    let server = story.before.as_ref().map_or(&catalog, |(_, before)| before).serve();
+    let server = scenario.before.as_ref().map_or(&catalog, |(_, before)| before).serve();
     let address = cluster.proxy.expose("catalog.olm.svc", server.address);
     let global = Namespace::empty(&cluster, "olm");
     global.catalog_source("catalog", json!({"sourceType": "grpc", "address": address}));
@@ -52,17 +52,20 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     let ns = Namespace::new(&cluster, "demo");
     ns.wait("OperatorGroup", "group", |group| group["status"]["namespaces"].is_array());
     clock.0 = Instant::now();
-    ns.subscribe_with(&story.package, json!({"sourceNamespace": "olm", "channel": story.channel}));
-    let first = story.before.as_ref().map_or(&story.head, |(name, _)| name);
-    let plan = await_install(&ns, &story.package, first)?;
-    clock.done(&format!("Subscribed to {} and installed {first}", story.package));
+    ns.subscribe_with(
+        &scenario.package,
+        json!({"sourceNamespace": "olm", "channel": scenario.channel}),
+    );
+    let first = scenario.before.as_ref().map_or(&scenario.head, |(name, _)| name);
+    let plan = await_install(&ns, &scenario.package, first)?;
+    clock.done(&format!("Subscribed to {} and installed {first}", scenario.package));
     describe(&plan);
 
-    if story.before.is_some() {
+    if scenario.before.is_some() {
         server.publish(&catalog);
-        clock.done(&format!("Restarted the catalog with {} in it", story.head));
-        let plan = await_install(&ns, &story.package, &story.head)?;
-        clock.done(&format!("Saw the change and upgraded to {}", story.head));
+        clock.done(&format!("Restarted the catalog with {} in it", scenario.head));
+        let plan = await_install(&ns, &scenario.package, &scenario.head)?;
+        clock.done(&format!("Saw the change and upgraded to {}", scenario.head));
         describe(&plan);
     } else {
         note("It replaces no other bundle in its channel, so there is no upgrade to show.");
@@ -79,7 +82,7 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
 }
 
 /// What to install, and from which catalog.
-struct Story {
+struct Scenario {
     package: String,
     channel: String,
     head: String,
@@ -87,13 +90,13 @@ struct Story {
     before: Option<(String, Catalog)>,
 }
 
-impl Story {
+impl Scenario {
     /// The default channel of `package`, else of the first package that has an upgrade.
     fn choose(catalog: &Catalog, package: Option<&str>) -> Result<Self, String> {
         let packages = || blobs(catalog, "olm.package");
         let wanted = packages().filter(|blob| package.is_none_or(|name| blob["name"] == name));
         let stories = wanted.filter_map(|package| Self::of(catalog, package));
-        stories.min_by_key(|story| story.before.is_none()).ok_or_else(|| {
+        stories.min_by_key(|scenario| scenario.before.is_none()).ok_or_else(|| {
             let names: Vec<_> = packages().map(|blob| text(blob, "/name")).collect();
             format!("no such package among the bundles; they hold: {}", names.join(", "))
         })
@@ -124,7 +127,8 @@ impl Story {
             before.blobs[last]["entries"] = json!(chain);
             (text(previous, "/name").into(), before)
         });
-        let [package, channel, head] = [package, channel, head].map(|it| text(it, "/name").into());
+        let [package, channel, head] =
+            [package, channel, head].map(|blob| text(blob, "/name").into());
         Some(Self { package, channel, head, before })
     }
 }
@@ -140,7 +144,7 @@ fn await_install(ns: &Namespace, subscription: &str, csv: &str) -> Result<Value,
         let subscription = ns.get("Subscription", subscription);
         let phase = ns.find("ClusterServiceVersion", csv).map(|csv| csv["status"]["phase"].clone());
         if subscription["status"]["installedCSV"] == csv
-            && phase.is_some_and(|it| it == "Succeeded")
+            && phase.is_some_and(|phase| phase == "Succeeded")
         {
             return Some(Ok(ns.wait_plan(csv, "Complete")));
         }

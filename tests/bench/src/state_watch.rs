@@ -1,4 +1,4 @@
-//! When objects reached a state, as a watch saw it. Polling would add load and blur the times.
+//! Records when objects reach a state, by a watch. Polling would add load and blur the times.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,17 +13,17 @@ use tokio::task::JoinHandle;
 use towline_testbed::{Api, block_on};
 
 /// Upstream needs minutes for 50 installs.
-const PATIENCE: Duration = Duration::from_mins(10);
+const WAIT_LIMIT: Duration = Duration::from_mins(10);
 
-/// For each label, the objects that have borne it and when each first did.
+/// For each label, the objects that have had it and when each first did.
 type Seen = HashMap<String, HashMap<String, Instant>>;
 
-pub(crate) struct Sightings {
+pub(crate) struct StateWatch {
     seen: Arc<(Mutex<Seen>, Condvar)>,
     task: JoinHandle<()>,
 }
 
-impl Sightings {
+impl StateWatch {
     /// Watches a resource in every namespace. `labels` names the states that an object is in.
     pub(crate) fn watch(
         api: &Api,
@@ -55,9 +55,9 @@ impl Sightings {
         Self { seen, task: block_on(async { tokio::runtime::Handle::current() }).spawn(follow) }
     }
 
-    /// Waits until `count` objects have borne `label`, and returns when the last of them first did.
+    /// Waits until `count` objects have had `label`, and returns when the last of them first did.
     pub(crate) fn wait(&self, label: &str, count: usize) -> Instant {
-        let (mut seen, deadline) = (self.seen.0.lock(), Instant::now() + PATIENCE);
+        let (mut seen, deadline) = (self.seen.0.lock(), Instant::now() + WAIT_LIMIT);
         loop {
             let objects = seen.entry(label.to_owned()).or_default();
             let found = objects.len();
@@ -65,12 +65,12 @@ impl Sightings {
                 return *last;
             }
             let late = self.seen.1.wait_until(&mut seen, deadline).timed_out();
-            assert!(!late, "after {PATIENCE:?}, only {found} of {count} objects are {label}");
+            assert!(!late, "after {WAIT_LIMIT:?}, only {found} of {count} objects are {label}");
         }
     }
 }
 
-impl Drop for Sightings {
+impl Drop for StateWatch {
     fn drop(&mut self) {
         self.task.abort();
     }
