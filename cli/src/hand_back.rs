@@ -9,15 +9,15 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use towline_catalog::Version;
-use towline_controller::{Pager, Watch};
+use towline_controller::{Pager, Precondition, Watch, replace_status};
 use towline_install_plan::Source;
 use towline_kube_types::olm::{
-    ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, TOWLINE_CONDITIONS,
+    ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, SubscriptionState,
+    TOWLINE_CONDITIONS,
 };
 use towline_kube_types::v1alpha1::UpgradePolicy;
 use towline_upgrade_policy::Policy;
@@ -197,22 +197,24 @@ async fn reset(
     if !unlink && !types.any(|type_| TOWLINE_CONDITIONS.contains(&type_)) {
         return Ok(false);
     }
-    let mut conditions = status.conditions.clone();
-    conditions.retain(|condition| KEPT_CONDITIONS.contains(&condition.type_.as_str()));
-    let mut change = json!({"conditions": conditions});
+    let mut status = status.clone();
+    status.conditions.retain(|condition| KEPT_CONDITIONS.contains(&condition.type_.as_str()));
     if unlink {
-        let installed = Some(&status.installed_csv).filter(|csv| !csv.is_empty());
-        change["currentCSV"] = json!(installed);
-        change["state"] = json!(installed.map(|_| "AtLatestKnown"));
-        (change["installPlanRef"], change["installplan"]) = (json!(null), json!(null));
+        status.current_csv.clone_from(&status.installed_csv);
+        status.state = if status.installed_csv.is_empty() {
+            SubscriptionState::Unset
+        } else {
+            SubscriptionState::AtLatestKnown
+        };
+        (status.install_plan_ref, status.installplan) = (None, None);
     }
     if !dry_run {
-        let change = Patch::Merge(
-            json!({"metadata": {"resourceVersion": subscription.resource_version()}, "status": change}),
+        let (path, metadata) = (
+            Subscription::url_path(&(), subscription.metadata.namespace.as_deref()),
+            &subscription.metadata,
         );
-        let outcome = beside(client, subscription)
-            .patch_status(&subscription.name_any(), &PatchParams::default(), &change)
-            .await;
+        let outcome =
+            replace_status(client, &path, metadata, &status, Precondition::ResourceVersion).await;
         outcome.with_context(|| format!("cannot reset Subscription {}", name(subscription)))?;
     }
     Ok(true)

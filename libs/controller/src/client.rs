@@ -10,8 +10,8 @@ use towline_proto::internal::v1::{AdmitRequest, AdmitResponse, ReportRequest};
 use towline_proto::v1::ReconcileKey;
 use towline_server::{Channel, Shutdown};
 
+use crate::Controller;
 use crate::runner::Runner;
-use crate::{Controller, Queue};
 
 /// The gate answers from memory. If it takes longer than this, it is down.
 const ANSWER_LIMIT: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ const MIN_REST: Duration = Duration::from_millis(250);
 
 /// The guest that a controller works on.
 #[derive(Clone, Debug)]
-pub struct Scope {
+pub struct Target {
     /// Its id.
     pub guest: String,
     /// API requests made to it and not yet reported to the gate.
@@ -47,9 +47,9 @@ impl Gate {
         Self { client: GateClient::new(channel), down_until: Arc::default(), shutdown }
     }
 
-    /// Runs `controller` on the keys from `queue`, until this future is dropped.
-    pub async fn run<C: Controller>(&self, scope: Scope, controller: Arc<C>, queue: Queue<C::Key>) {
-        Runner::new(self.clone(), scope, controller).run(queue).await;
+    /// Runs `controller` until this future is dropped.
+    pub async fn run<C: Controller>(&self, target: Target, controller: Arc<C>) {
+        Runner::new(self.clone(), target, controller).run().await;
     }
 
     /// Waits for room in the budgets. `None` means that the gate is down, and the reconcile runs without.

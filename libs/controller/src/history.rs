@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use towline_backoff::Backoff;
 
 use crate::bucket::{Bucket, Rate};
-use crate::{Failure, Fingerprint, Outcome};
+use crate::reads::Change;
+use crate::{Failure, Outcome};
 
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_mins(1);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
 const MAX_DELAY: Duration = Duration::from_hours(24 * 366);
 /// The burst leaves room for an operator that climbs a long upgrade chain without a pause.
 const BREAKER: Rate = Rate { per_second: 2, burst: 400 };
@@ -63,22 +64,25 @@ impl Hold {
 }
 
 /// The earlier runs of one object.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct History {
-    last: Option<(Fingerprint, Hold)>,
-    failures: u32,
+    last: Option<Hold>,
+    backoff: Backoff,
     churn: Bucket,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self { last: None, backoff: BACKOFF, churn: Bucket::default() }
+    }
+}
+
 impl History {
-    /// What holds an object whose inputs are now `fingerprint`. `None` means that it may run.
-    pub(crate) fn hold(&self, fingerprint: Fingerprint, now: Instant) -> Option<Hold> {
-        let (last, hold) = self.last.filter(|(last, _)| last.identity == fingerprint.identity)?;
-        let merges = matches!(hold, Hold::Backoff(_)) || last.children == fingerprint.children;
-        if last.inputs == fingerprint.inputs
-            && merges
-            && hold.until().is_none_or(|until| until > now)
-        {
+    /// What holds an object after `change`. `None` means that it may run.
+    pub(crate) fn hold(&self, change: Change, now: Instant) -> Option<Hold> {
+        let hold = self.last?;
+        let ignored = if matches!(hold, Hold::Backoff(_)) { Change::Child } else { Change::None };
+        if change <= ignored && hold.until().is_none_or(|until| until > now) {
             return Some(hold);
         }
         self.churning(now)
@@ -89,62 +93,39 @@ impl History {
         self.churn.empty_until(BREAKER, now).map(Hold::Breaker)
     }
 
-    /// Notes a run that began from `fingerprint` and has just ended, and gives the hold that follows it.
-    pub(crate) fn finish(
-        &mut self,
-        fingerprint: Fingerprint,
-        ending: Ending,
-        now: Instant,
-    ) -> Hold {
-        match self.last {
-            Some((last, _)) if last.identity != fingerprint.identity => *self = Self::default(),
-            Some((last, _)) if last.inputs != fingerprint.inputs => self.failures = 0,
-            _ => {}
+    /// Notes a run that followed `change` and has just ended, and gives the hold that follows it.
+    pub(crate) fn finish(&mut self, change: Change, ending: Ending, now: Instant) -> Hold {
+        if change == Change::Input || matches!(ending, Ending::Done | Ending::Again(_)) {
+            self.backoff.reset();
         }
         self.churn.charge(BREAKER, 1, now);
-        self.failures = match ending {
-            Ending::Done | Ending::Again(_) => 0,
-            Ending::Failed | Ending::Stalled => self.failures.saturating_add(1),
-        };
-        let hold = match ending {
+        *self.last.insert(match ending {
             Ending::Done => Hold::Settled,
             Ending::Again(delay) => Hold::Scheduled(now + delay.min(MAX_DELAY)),
-            Ending::Failed => Hold::Backoff(now + backoff(self.failures, fastrand::f64())),
-            Ending::Stalled => Hold::Stalled,
-        };
-        self.last = Some((fingerprint, hold));
-        hold
+            Ending::Failed => Hold::Backoff(now + self.backoff.fail()),
+            Ending::Stalled => {
+                self.backoff.fail();
+                Hold::Stalled
+            }
+        })
     }
 
     /// Failures in a row with the same inputs.
     pub(crate) fn failures(&self) -> u32 {
-        self.failures
+        self.backoff.failures()
     }
-}
-
-/// Doubles to the cap, less up to a tenth, so that objects which failed together spread out. `jitter` is below 1.
-fn backoff(failures: u32, jitter: f64) -> Duration {
-    let full = (FIRST_BACKOFF * 2u32.pow(failures.clamp(1, 16) - 1)).min(MAX_BACKOFF);
-    full.saturating_sub(full.mul_f64(jitter / 10.0))
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
-
-    fn inputs(value: u64) -> Fingerprint {
-        Fingerprint::default().input(&value)
-    }
 
     #[test]
     fn what_follows_each_ending() {
         let now = Instant::now();
         let minute = Duration::from_mins(1);
         fastrand::seed(1);
-        let first_backoff = backoff(1, fastrand::f64());
+        let first_backoff = History::default().backoff.fail();
         for (ending, same, child_runs) in [
             (Ending::Done, Hold::Settled, true),
             (Ending::Again(minute), Hold::Scheduled(now + minute), true),
@@ -153,12 +134,12 @@ mod tests {
         ] {
             fastrand::seed(1);
             let mut history = History::default();
-            assert_eq!(history.hold(inputs(1), now), None);
-            history.finish(inputs(1), ending, now);
-            assert_eq!(history.hold(inputs(1), now), Some(same));
-            assert_eq!(history.hold(inputs(1).child(&1), now).is_none(), child_runs, "{ending:?}");
-            assert_eq!(history.hold(inputs(2), now), None);
-            assert_eq!(history.hold(inputs(1), now + minute).is_none(), same.until().is_some());
+            assert_eq!(history.hold(Change::None, now), None);
+            history.finish(Change::Input, ending, now);
+            assert_eq!(history.hold(Change::None, now), Some(same));
+            assert_eq!(history.hold(Change::Child, now).is_none(), child_runs, "{ending:?}");
+            assert_eq!(history.hold(Change::Input, now), None);
+            assert_eq!(history.hold(Change::None, now + minute).is_none(), same.until().is_some());
         }
     }
 
@@ -166,23 +147,12 @@ mod tests {
     fn inputs_that_never_settle_trip_the_breaker_until_they_rest() {
         let (mut history, now) = (History::default(), Instant::now());
         let mut runs = 0;
-        while history.hold(inputs(runs), now).is_none() {
-            history.finish(inputs(runs), Ending::Done, now);
+        while history.hold(Change::Input, now).is_none() {
+            history.finish(Change::Input, Ending::Done, now);
             runs += 1;
         }
         let reopens = now + Duration::from_millis(500);
-        assert_eq!((runs, history.hold(inputs(runs), now)), (401, Some(Hold::Breaker(reopens))));
-        assert_eq!(history.hold(inputs(runs), reopens), None);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn backoff_doubles_from_a_second_to_a_minute(jitter in 0.0..1.0, failures in 1u32..200) {
-            let full = Duration::from_secs(1 << (failures - 1).min(6)).min(Duration::from_mins(1));
-            let delay = backoff(failures, jitter);
-            prop_assert!(full * 9 / 10 <= delay && delay <= full);
-        }
+        assert_eq!((runs, history.hold(Change::Input, now)), (401, Some(Hold::Breaker(reopens))));
+        assert_eq!(history.hold(Change::Input, reopens), None);
     }
 }

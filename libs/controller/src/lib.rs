@@ -1,34 +1,40 @@
-//! When a reconcile may run, and the loop that every controller runs on.
+//! All that a controller needs: the API client, caches, writes, and the loop that runs it.
 //!
 //! ```text
-//! watch event ─▶ Queue ─▶ fingerprint ─▶ history ─▶ Gate.Admit ─▶ reconcile ─▶ Gate.Report
-//!                           unchanged: dropped here    └─ gate down: it runs without a budget
+//! watch ─▶ Store ─▶ did the last reconcile read this? ─▶ history ─▶ Gate.Admit ─▶ reconcile ─▶ Gate.Report
+//!                     no, or it is unchanged: dropped                  └─ gate down: it runs without a budget
 //! ```
 //!
-//! An event only says "look again". Whether to run is decided by comparing a [`Fingerprint`] of the
-//! inputs with that of the last run, so a controller's own status writes never wake it, and no event
-//! can shorten or lengthen a backoff. The gate only grants budgets, and keeps what is reported for `gate explain`.
+//! - A [`Store`] or a [`Tracked`] value can be read only through [`Reads`], and reading is what subscribes a key. So an
+//!   input cannot be forgotten, and there is no resync.
+//! - A controller's own status writes never wake it, and only a changed input can shorten a backoff.
+//! - The gate only grants budgets, and keeps what is reported for `gate explain`.
+//!
+//! `docs/contributing.md` shows how to write a [`Controller`].
 
 mod api;
 mod bucket;
 mod client;
 mod controller;
-mod fingerprint;
 mod history;
+mod keys;
 mod metrics;
 mod queue;
+mod reads;
 mod runner;
+mod tracked;
 
 pub use api::fence::Fence;
 pub use api::informers::{Informers, Observer};
 pub use api::list::{ListError, Page, Pager};
-pub use api::store::{Store, Undecodable};
+pub use api::store::{Owner, Precondition, Scope, Store, Undecodable, replace_status};
 pub use api::token::prepare_token;
 pub use api::transport::{Link, PING_INTERVAL, connect};
 pub use api::watch::Watch;
 pub use bucket::{Bucket, Rate};
-pub use client::{Gate, Scope};
+pub use client::{Gate, Target};
 pub use controller::{Controller, Failure, Outcome};
-pub use fingerprint::Fingerprint;
 pub use history::Hold;
-pub use queue::Queue;
+pub use keys::{Keys, ObjectKey, TRACEPARENT};
+pub use reads::{Reads, UNTRACKED};
+pub use tracked::Tracked;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// The keys whose inputs may have changed. Events for one key merge, so it holds each key at most once.
-pub struct Queue<K>(Arc<Shared<K>>);
+pub(crate) struct Queue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
     pending: Mutex<Pending<K>>,
@@ -33,13 +33,8 @@ impl<K> Clone for Queue<K> {
 }
 
 impl<K: Clone + Eq + Hash> Queue<K> {
-    /// Has the loop look at `key` again. It runs only if its fingerprint changed.
-    pub fn notify(&self, key: K) {
-        self.notify_traced(key, None);
-    }
-
-    /// Like [`Self::notify`]; a reconcile that results joins the trace of `traceparent`.
-    pub fn notify_traced(&self, key: K, traceparent: Option<String>) {
+    /// Has the loop look at `key` again. A reconcile that results joins the trace of `traceparent`.
+    pub(crate) fn notify(&self, key: K, traceparent: Option<String>) {
         let Pending { order, traces } = &mut *self.0.pending.lock();
         match traces.entry(key) {
             Entry::Occupied(mut entry) if entry.get().is_none() => *entry.get_mut() = traceparent,

@@ -17,17 +17,18 @@ use tracing::Instrument;
 
 use crate::history::{Ending, History, Hold};
 use crate::metrics::METRICS;
-use crate::{Controller, Failure, Fingerprint, Gate, Queue, Scope};
+use crate::reads::{Change, Changes, RECONCILING};
+use crate::{Controller, Failure, Gate, Keys, Reads, Target};
 
 /// Longer waits are taken in steps, since the timer wheel has a limit.
 const MAX_TIMER: Duration = Duration::from_hours(24);
 
-#[derive(Default)]
 struct Entry {
-    history: History,
-    /// Raised when the inputs moved during a run. If they then move back, the fingerprint alone would
-    /// say that nothing happened, although the run may have seen the state in between.
-    disturbed: u64,
+    /// `None` while the key has nothing to reconcile.
+    history: Option<History>,
+    changes: Arc<Changes>,
+    /// Keeps the subscriptions of the last run, which last until the next has made its own.
+    reads: Option<Reads>,
     phase: Phase,
     traceparent: Option<String>,
 }
@@ -38,40 +39,47 @@ enum Phase {
     Idle,
     Waiting(delay_queue::Key),
     Ready,
-    /// With the fingerprint that it began from, until a different one is seen.
-    Running(Option<Fingerprint>),
+    Running,
 }
+
+/// A key's new history, and what its run has read.
+type Finished = (History, Reads);
 
 struct Shared<C> {
     gate: Gate,
-    scope: Scope,
+    target: Target,
     controller: Arc<C>,
 }
 
 pub(crate) struct Runner<C: Controller> {
     shared: Arc<Shared<C>>,
+    keys: Keys<C::Key>,
     entries: HashMap<C::Key, Entry>,
     /// In order of arrival, so that no key starves.
     ready: VecDeque<C::Key>,
     timers: DelayQueue<C::Key>,
-    /// Each task gives its key's new history, or nothing if the key was gone before it could run.
-    running: JoinSet<(C::Key, Option<History>)>,
-    farewells: JoinSet<()>,
+    /// A task gives nothing if its key had nothing left to reconcile when its turn came.
+    running: JoinSet<(C::Key, Option<Finished>)>,
+    gone_reports: JoinSet<()>,
 }
 
 impl<C: Controller> Runner<C> {
-    pub(crate) fn new(gate: Gate, scope: Scope, controller: Arc<C>) -> Self {
+    pub(crate) fn new(gate: Gate, target: Target, controller: Arc<C>) -> Self {
+        let mut keys = Keys::new();
+        controller.keys(&mut keys);
         Self {
-            shared: Arc::new(Shared { gate, scope, controller }),
+            keys,
+            shared: Arc::new(Shared { gate, target, controller }),
             entries: HashMap::new(),
             ready: VecDeque::new(),
             timers: DelayQueue::new(),
             running: JoinSet::new(),
-            farewells: JoinSet::new(),
+            gone_reports: JoinSet::new(),
         }
     }
 
-    pub(crate) async fn run(mut self, queue: Queue<C::Key>) {
+    pub(crate) async fn run(mut self) {
+        let queue = self.keys.queue.clone();
         loop {
             tokio::select! {
                 events = queue.take() => for (key, traceparent) in events {
@@ -87,58 +95,58 @@ impl<C: Controller> Runner<C> {
                     }
                     self.consider(&key, None);
                 }
-                Some(Ok((key, history))) = self.running.join_next() => self.finish(&key, history),
-                Some(_) = self.farewells.join_next() => {}
+                Some(Ok((key, finished))) = self.running.join_next() => self.finish(&key, finished),
+                Some(_) = self.gone_reports.join_next() => {}
             }
             self.start_ready();
         }
     }
 
-    /// Looks at a key again, and says whether that leads to a run.
+    /// Looks at a key again, and says whether that may lead to a run.
     fn consider(&mut self, key: &C::Key, traceparent: Option<String>) -> bool {
-        let current = self.shared.controller.fingerprint(key);
-        if current.is_none() && !self.entries.contains_key(key) {
-            return false;
-        }
-        let entry = self.entries.entry(key.clone()).or_default();
-        let runs = match (&mut entry.phase, current) {
-            (Phase::Ready, _) => true,
-            (Phase::Running(began), _) => {
-                if began.take_if(|began| Some(*began) != current).is_some() {
-                    entry.disturbed += 1;
-                }
-                began.is_none()
+        let entry = self.entries.entry(key.clone()).or_insert_with(|| {
+            let (queue, key) = (self.keys.queue.clone(), key.clone());
+            let changes = Changes::new(move |traceparent| queue.notify(key.clone(), traceparent));
+            Entry { history: None, changes, reads: None, phase: Phase::Idle, traceparent: None }
+        });
+        if !matches!(entry.phase, Phase::Ready | Phase::Running) {
+            if let Phase::Waiting(timer) = std::mem::take(&mut entry.phase) {
+                self.timers.remove(&timer);
             }
-            (phase, _) => {
-                if let Phase::Waiting(timer) = std::mem::take(phase) {
-                    self.timers.remove(&timer);
+            let (change, now) = (entry.changes.get(), Instant::now());
+            let hold = entry.history.and_then(|history| history.hold(change, now));
+            if change != Change::None || hold.is_none() {
+                let read = Reads::new(&entry.changes);
+                let has_work = || self.shared.controller.inputs(key, &read).is_some();
+                if !RECONCILING.sync_scope(Some(Arc::clone(&entry.changes)), has_work) {
+                    entry.reads = Some(read);
+                    self.forget(key);
+                    return false;
                 }
-                let Some(current) = current else { return self.forget(key) };
-                let now = Instant::now();
-                let hold = entry.history.hold(current.child(&entry.disturbed), now);
-                match hold.map(Hold::until) {
-                    None => {
-                        entry.phase = Phase::Ready;
-                        self.ready.push_back(key.clone());
-                    }
-                    Some(Some(until)) => {
-                        entry.phase = Phase::Waiting(
-                            self.timers.insert_at(key.clone(), until.min(now + MAX_TIMER)),
-                        );
-                    }
-                    Some(None) => {}
-                }
-                hold.is_none()
             }
-        };
-        if runs && entry.traceparent.is_none() {
-            entry.traceparent = traceparent;
+            if let Some(hold) = hold {
+                if let Some(until) = hold.until() {
+                    let timer = self.timers.insert_at(key.clone(), until.min(now + MAX_TIMER));
+                    entry.phase = Phase::Waiting(timer);
+                }
+                return false;
+            }
+            entry.phase = Phase::Ready;
+            self.ready.push_back(key.clone());
         }
-        runs
+        entry.traceparent = entry.traceparent.take().or(traceparent);
+        true
     }
 
-    fn forget(&mut self, key: &C::Key) -> bool {
-        self.entries.remove(key);
+    /// A key that still exists stays subscribed to whatever showed that it has nothing to reconcile.
+    fn forget(&mut self, key: &C::Key) {
+        let history = self.entries.get_mut(key).and_then(|entry| entry.history.take());
+        if !self.keys.contains(key) {
+            self.entries.remove(key);
+        }
+        if history.is_none() {
+            return;
+        }
         self.shared.controller.forget(key);
         let report = ReportRequest {
             key: Some(self.shared.name(key)),
@@ -146,8 +154,7 @@ impl<C: Controller> Runner<C> {
             ..ReportRequest::default()
         };
         let gate = self.shared.gate.clone();
-        self.farewells.spawn(async move { gate.report(report).await });
-        false
+        self.gone_reports.spawn(async move { gate.report(report).await });
     }
 
     fn start_ready(&mut self) {
@@ -155,37 +162,39 @@ impl<C: Controller> Runner<C> {
             && let Some(key) = self.ready.pop_front()
         {
             let Some(entry) = self.entries.get_mut(&key) else { continue };
-            let Some(fingerprint) = self.shared.controller.fingerprint(&key) else {
-                self.forget(&key);
-                continue;
-            };
-            entry.phase = Phase::Running(Some(fingerprint));
+            entry.phase = Phase::Running;
             let mut span = tracing::info_span!(
                 parent: None,
                 "reconcile",
                 otel.name = format!("reconcile {}", C::NAME),
-                guest = self.shared.scope.guest,
+                guest = self.shared.target.guest,
                 controller = C::NAME,
                 object = %key,
             );
             if let Some(parent) = entry.traceparent.take() {
                 span = towline_server::trace::follow(span, &parent);
             }
-            let (shared, history, fingerprint) =
-                (Arc::clone(&self.shared), entry.history, fingerprint.child(&entry.disturbed));
+            let (shared, changes) = (Arc::clone(&self.shared), Arc::clone(&entry.changes));
+            let history = entry.history.unwrap_or_default();
             let attempt = async move {
-                let history = shared.attempt(&key, history, fingerprint).await;
-                (key, history)
+                let finished = shared.attempt(&key, history, changes).await;
+                (key, finished)
             };
             self.running.spawn(attempt.instrument(span));
         }
     }
 
-    fn finish(&mut self, key: &C::Key, history: Option<History>) {
+    fn finish(&mut self, key: &C::Key, finished: Option<Finished>) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         entry.phase = Phase::Idle;
-        entry.history = history.unwrap_or(entry.history);
-        self.consider(key, None);
+        match finished {
+            Some((history, reads)) => (entry.history, entry.reads) = (Some(history), Some(reads)),
+            None => self.forget(key),
+        }
+        let runs = self.consider(key, None);
+        if let Some(entry) = self.entries.get_mut(key).filter(|_| !runs) {
+            entry.traceparent = None;
+        }
     }
 }
 
@@ -193,7 +202,7 @@ impl<C: Controller> Shared<C> {
     /// The name by which the gate knows a key.
     fn name(&self, key: &C::Key) -> ReconcileKey {
         ReconcileKey {
-            guest: self.scope.guest.clone(),
+            guest: self.target.guest.clone(),
             controller: C::NAME.into(),
             object: key.to_string(),
         }
@@ -203,8 +212,8 @@ impl<C: Controller> Shared<C> {
         &self,
         key: &C::Key,
         mut history: History,
-        fingerprint: Fingerprint,
-    ) -> Option<History> {
+        changes: Arc<Changes>,
+    ) -> Option<Finished> {
         let controller = KeyValue::new("controller", C::NAME);
         let admission = self.gate.admit(self.name(key)).await;
         if admission.is_none() {
@@ -213,16 +222,16 @@ impl<C: Controller> Shared<C> {
         let Some(_work) = self.gate.shutdown.begin_work() else {
             return std::future::pending().await;
         };
-        // The key may have gone while it waited for the budgets.
-        let _ = self.controller.fingerprint(key)?;
-
-        let start = Instant::now();
-        let result = AssertUnwindSafe(self.controller.reconcile(key)).catch_unwind().await;
-        let result = result.unwrap_or_else(|_| {
-            Err(Failure::retry("Panic", "this is a bug in Towline; see its log"))
+        let (change, read, start) = (changes.take(), Reads::new(&changes), Instant::now());
+        let run = RECONCILING.scope(Some(changes), async {
+            let inputs = self.controller.inputs(key, &read)?;
+            Some(self.controller.reconcile(key, inputs, &read).await)
         });
+        let panicked =
+            |_| Some(Err(Failure::retry("Panic", "this is a bug in Towline; see its log")));
+        let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(panicked)?;
         let (ending, now) = (Ending::from(&result), Instant::now());
-        let hold = history.finish(fingerprint, ending, now);
+        let hold = history.finish(change, ending, now);
         let (outcome, label) = match ending {
             Ending::Done => (ReconcileOutcome::Done, "success"),
             Ending::Again(_) => (ReconcileOutcome::Again, "success"),
@@ -257,10 +266,10 @@ impl<C: Controller> Shared<C> {
             failure: failure
                 .map(|failure| format!("{:.1024}", failure.to_string()))
                 .unwrap_or_default(),
-            api_requests: self.scope.api_requests.swap(0, Ordering::Relaxed),
+            api_requests: self.target.api_requests.swap(0, Ordering::Relaxed),
         };
         self.gate.report(report).await;
-        Some(history)
+        Some((history, read))
     }
 }
 

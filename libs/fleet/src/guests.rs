@@ -18,7 +18,7 @@ use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use towline_controller::{Fence, Informers, Link, PING_INTERVAL, Store, Watch};
+use towline_controller::{Fence, Informers, Link, PING_INTERVAL, Scope, Store, UNTRACKED, Watch};
 use towline_kube_types::olm_workload::{self, OlmDeployment};
 use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_proto::internal::v1::GuestCheck;
@@ -137,19 +137,22 @@ impl Roster {
     }
 
     pub(crate) fn assignments(&self) -> impl Iterator<Item = Assignment> {
-        let known = self.olm_deployments.served() && self.olm_pods.served();
+        let known = self.olm_deployments.served(UNTRACKED) && self.olm_pods.served(UNTRACKED);
         let wanted = move |guest: &Arc<v1alpha1::Guest>| {
             guest.metadata.deletion_timestamp.is_none() && (known || !guest.spec.yield_to_olm)
         };
-        self.management.guests.list().into_iter().filter(wanted).map(|guest| {
+        self.management.guests.list(UNTRACKED).into_iter().filter(wanted).map(|guest| {
             let namespace = guest.namespace().unwrap_or_default();
             let olm_runs = guest.spec.yield_to_olm
                 && !guest.spec.paused
                 && (self
                     .olm_deployments
-                    .get(&namespace, olm_workload::NAME)
+                    .get(UNTRACKED, &namespace, olm_workload::NAME)
                     .is_some_and(|olm| olm.wants_pods())
-                    || !self.olm_pods.in_namespace(&namespace).is_empty());
+                    || !self
+                        .olm_pods
+                        .pick(UNTRACKED, Scope::Namespace(&namespace), |_| Some(()))
+                        .is_empty());
             Assignment { id: format!("{namespace}/{}", guest.name_any()), guest, olm_runs }
         })
     }
@@ -296,8 +299,11 @@ impl Roster {
 
     /// Whether the Guest has been deleted or set to Observe. A restart or a move to another replica is neither.
     fn is_given_up(&self, Assignment { guest: held, .. }: &Assignment) -> bool {
-        let now =
-            self.management.guests.get(&held.namespace().unwrap_or_default(), &held.name_any());
+        let now = self.management.guests.get(
+            UNTRACKED,
+            &held.namespace().unwrap_or_default(),
+            &held.name_any(),
+        );
         now.is_none_or(|now| {
             now.uid() != held.uid()
                 || now.metadata.deletion_timestamp.is_some()

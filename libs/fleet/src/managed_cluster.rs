@@ -1,11 +1,8 @@
 use std::sync::Arc;
 
 use kube::Resource;
-use kube::core::ObjectMeta;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
-use towline_controller::{Controller, Gate, Informers, Link, Queue, Scope, Store, Watch};
+use towline_controller::{Controller, Gate, Informers, Link, Store, Target, Watch};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proto::internal::v1::GuestFacts;
 use towline_proxy_dialer::Dialer;
@@ -51,7 +48,9 @@ impl ManagedCluster {
     }
 
     /// Starts a cache.
-    pub fn watch<K: Resource + DeserializeOwned + Send + Sync + 'static>(
+    pub fn watch<
+        K: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
+    >(
         &self,
         watch: Watch<K>,
     ) -> Store<K> {
@@ -59,30 +58,10 @@ impl ManagedCluster {
     }
 
     /// Runs a controller under the gate, until this future is dropped.
-    pub async fn run<C: Controller>(&self, controller: Arc<C>, queue: Queue<C::Key>) {
-        let scope = Scope { guest: self.id.clone(), api_requests: Arc::clone(&self.link.requests) };
-        self.gate.run(scope, controller, queue).await;
-    }
-
-    /// Replaces an object's status, but never that of a namesake that has taken its place.
-    ///
-    /// It takes a JSON patch: the status subresource ignores a UID in a merge patch, and a resource
-    /// version would also fail on the labels that others add.
-    pub async fn put_status<K: Resource<DynamicType = ()> + DeserializeOwned>(
-        &self,
-        object: &ObjectMeta,
-        status: &impl Serialize,
-    ) -> kube::Result<K> {
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": object.uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let collection = K::url_path(&(), object.namespace.as_deref());
-        let name = object.name.as_deref().unwrap_or_default();
-        let request = http::Request::patch(format!("{collection}/{name}/status"))
-            .header(http::header::CONTENT_TYPE, "application/json-patch+json")
-            .body(patch.to_string().into_bytes());
-        self.client.request(request.map_err(kube::Error::HttpError)?).await
+    pub async fn run(&self, controller: Arc<impl Controller>) {
+        let target =
+            Target { guest: self.id.clone(), api_requests: Arc::clone(&self.link.requests) };
+        self.gate.run(target, controller).await;
     }
 
     /// A client with a connection of its own, whose only credential is `token`.

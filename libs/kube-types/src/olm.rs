@@ -126,6 +126,17 @@ macro_rules! kind {
             }
         }
 
+        impl kube::core::object::HasStatus for $kind {
+            type Status = $status;
+
+            fn status(&self) -> Option<&$status> {
+                self.status.as_ref()
+            }
+            fn status_mut(&mut self) -> &mut Option<$status> {
+                &mut self.status
+            }
+        }
+
         impl Resource for $kind {
             type DynamicType = ();
             type Scope = NamespaceResourceScope;

@@ -13,7 +13,7 @@ pub const POD_LABEL: &str = "app=catalog-operator";
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// A Deployment, with only its replica counts and what its containers run.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 pub struct OlmDeployment {
     metadata: ObjectMeta,
@@ -21,32 +21,32 @@ pub struct OlmDeployment {
     status: Status,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Spec {
     replicas: Option<i32>,
     template: Template,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 struct Status {
     replicas: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Template {
     spec: Containers,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Containers {
     containers: Vec<Program>,
 }
 
 /// What one container runs.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Program {
     image: String,

@@ -1,7 +1,6 @@
 //! Everything in the cluster that one pool's configuration depends on, as of one moment.
 
 use std::cmp::Reverse;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -194,6 +193,15 @@ impl Inputs {
         machines(&self.pool)
     }
 
+    /// The same inputs, for a reader to whom it makes no difference that the pool is scaled.
+    #[must_use]
+    pub fn without_size(mut self) -> Self {
+        let pool = Arc::make_mut(&mut self.pool);
+        pool.spec.replicas = None;
+        pool.status.get_or_insert_default().replicas = 0;
+        self
+    }
+
     /// When the pool's pause ends, if it is paused. A pause without an end ends at [`Timestamp::MAX`].
     pub fn paused_until(&self, now: Timestamp) -> Option<Timestamp> {
         match self.pool.spec.paused_until.as_deref()? {
@@ -223,39 +231,5 @@ impl Inputs {
                     .iter()
                     .all(|other| other.ours || other.expiring || other.hash == live.hash)
         })
-    }
-}
-
-/// Hashes all that resolving and publishing read, except our own Secrets, which are also their output.
-impl Hash for Inputs {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let (spec, status) = (&self.pool.spec, self.pool.status.clone().unwrap_or_default());
-        (
-            &spec.cluster_name,
-            &spec.release,
-            &spec.management,
-            &spec.paused_until,
-            &spec.os_image_stream,
-        )
-            .hash(state);
-        (status.version, status.os_image_stream).hash(state);
-        for metadata in
-            [Some(&self.pool.metadata), self.cluster.as_ref().map(|cluster| &cluster.metadata)]
-        {
-            metadata
-                .map(|meta| (&meta.uid, &meta.annotations, meta.deletion_timestamp.is_some()))
-                .hash(state);
-        }
-        self.cluster.as_ref().map(|cluster| (&cluster.spec, &cluster.status)).hash(state);
-        (
-            &self.operator,
-            &self.pull_secret,
-            &self.kubeconfig,
-            &self.ignition_ca,
-            &self.trust_bundle,
-        )
-            .hash(state);
-        (&self.cloud_config, &self.router, &self.user, &self.generated, &self.named).hash(state);
-        self.tokens.iter().filter(|token| !token.ours).for_each(|token| token.hash(state));
     }
 }

@@ -39,10 +39,11 @@ pub struct Source {
     pub traceparent: Option<String>,
 }
 
-impl Source {
-    /// Everything that a decision may depend on.
-    pub fn identity(&self) -> impl std::hash::Hash + Eq {
+/// Compares everything that a decision may depend on. The digest stands for the content.
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
         (&self.uid, self.priority, self.health, &self.error, &self.digest, self.epoch)
+            == (&other.uid, other.priority, other.health, &other.error, &other.digest, other.epoch)
     }
 }
 

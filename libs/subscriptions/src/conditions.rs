@@ -1,6 +1,6 @@
 //! The conditions of a Subscription, one fact each.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, SubscriptionCondition,
     TOWLINE_CONDITIONS, UPGRADE_HELD,
@@ -48,25 +48,10 @@ pub(crate) const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
 pub(crate) const CATALOG_LOADING: &str = "CatalogLoading";
 const PREVENTED: &str = "ErrorPreventedResolution";
 
-const MAX_MESSAGE_BYTES: usize = 4096;
+/// Builds a Subscription's new conditions.
+pub(crate) struct SubscriptionConditions<'a>(pub(crate) Conditions<'a, SubscriptionCondition>);
 
-/// Builds a Subscription's new conditions beside its old ones, whose times they keep.
-pub(crate) struct Conditions<'a> {
-    old: &'a [SubscriptionCondition],
-    new: Vec<SubscriptionCondition>,
-    now: &'a Time,
-}
-
-impl<'a> Conditions<'a> {
-    pub(crate) fn new(old: &'a [SubscriptionCondition], now: &'a Time) -> Self {
-        Self { old, new: Vec::new(), now }
-    }
-
-    /// Those that have been set or kept so far.
-    pub(crate) fn so_far(&self) -> &[SubscriptionCondition] {
-        &self.new
-    }
-
+impl SubscriptionConditions<'_> {
     pub(crate) fn catalogs(&mut self, decision: &Decision<'_>, standing: &Standing<'_>) {
         const FOUND: &str = "UnhealthyCatalogSourceFound";
         let view = decision.view;
@@ -74,7 +59,7 @@ impl<'a> Conditions<'a> {
         let own = view.catalog(&name);
         let unknown =
             view.catalogs_unknown.is_some() || own.is_some_and(|it| it.health == Health::Loading);
-        if unknown && self.keep(CATALOGS_UNHEALTHY) {
+        if unknown && self.0.keep(CATALOGS_UNHEALTHY) {
             return;
         }
         let blocking = match decision.resolution.failed.get(standing.name()).map(|it| it.cause) {
@@ -88,9 +73,9 @@ impl<'a> Conditions<'a> {
                 &format!("catalog {} is unhealthy: {}", down.name, down.error),
             );
         } else if unknown {
-            self.set(
+            self.0.set(
                 CATALOGS_UNHEALTHY,
-                "Unknown",
+                None,
                 CATALOG_LOADING,
                 &format!("catalog {name} has not been read yet"),
             );
@@ -103,7 +88,7 @@ impl<'a> Conditions<'a> {
             } else {
                 "all available catalogsources are healthy"
             };
-            self.set(CATALOGS_UNHEALTHY, "False", "AllCatalogSourcesHealthy", message);
+            self.0.set(CATALOGS_UNHEALTHY, Some(false), "AllCatalogSourcesHealthy", message);
         }
     }
 
@@ -129,7 +114,7 @@ impl<'a> Conditions<'a> {
                 }
                 // After a restart, what was said before stands until the catalog has loaded.
                 Cause::CatalogLoading => {
-                    if !(self.keep(RESOLUTION_FAILED) | self.keep(UPGRADE_HELD))
+                    if !(self.0.keep(RESOLUTION_FAILED) | self.0.keep(UPGRADE_HELD))
                         && standing.current.is_none()
                     {
                         self.raise(UPGRADE_HELD, CATALOG_LOADING, &failure.message);
@@ -183,7 +168,7 @@ impl<'a> Conditions<'a> {
         match unplanned {
             None => {}
             // A slow retry is no news.
-            Some(Unplanned::Unpacking(_)) if self.keep(UNPACK_FAILED) => {}
+            Some(Unplanned::Unpacking(_)) if self.0.keep(UNPACK_FAILED) => {}
             Some(Unplanned::Unpacking(bundle)) => {
                 self.raise(
                     UNPACKING,
@@ -228,7 +213,7 @@ impl<'a> Conditions<'a> {
         let spec = &standing.subscription.spec;
         let Some(package) = view.package(standing.subscription) else {
             for kind in DEPRECATIONS {
-                self.keep(kind);
+                self.0.keep(kind);
             }
             return;
         };
@@ -256,42 +241,17 @@ impl<'a> Conditions<'a> {
     }
 
     pub(crate) fn raise(&mut self, kind: &str, reason: &str, message: &str) {
-        self.set(kind, "True", reason, message);
+        self.0.set(kind, Some(true), reason, message);
     }
 
-    fn set(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
-        self.new.retain(|earlier| earlier.type_ != kind);
-        let known = self.old.iter().find(|it| it.type_ == kind && it.status == status);
-        self.new.push(SubscriptionCondition {
-            type_: kind.to_owned(),
-            status: status.to_owned(),
-            reason: reason.to_owned(),
-            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(),
-            last_heartbeat_time: known.and_then(|it| it.last_heartbeat_time.clone()),
-            last_transition_time: known
-                .map_or_else(|| Some(self.now.clone()), |it| it.last_transition_time.clone()),
-        });
-    }
-
-    /// Carries a condition over, and says whether there was one.
-    fn keep(&mut self, kind: &str) -> bool {
-        let known = self.old.iter().find(|it| it.type_ == kind);
-        self.new.extend(known.cloned());
-        known.is_some()
-    }
-
-    /// Conditions keep their places, and those of other writers survive.
-    pub(crate) fn finish(mut self) -> Vec<SubscriptionCondition> {
+    /// The conditions of other writers survive.
+    pub(crate) fn finish(self) -> Vec<SubscriptionCondition> {
         let is_ours = |kind: &str| {
             [&OLM_CONDITIONS[..], &DEPRECATIONS, &TOWLINE_CONDITIONS]
                 .iter()
                 .any(|types| types.contains(&kind))
         };
-        self.new.extend(self.old.iter().filter(|it| !is_ours(&it.type_)).cloned());
-        self.new.sort_by_key(|new| {
-            self.old.iter().position(|it| it.type_ == new.type_).unwrap_or(usize::MAX)
-        });
-        self.new
+        self.0.finish_with_others(|type_| !is_ours(type_))
     }
 }
 

@@ -16,7 +16,8 @@ const INSTALL_PLANS: &str = "towline.dev/install-plans";
 /// `true` on a Manual Subscription whose first install needs no approval.
 const APPROVE_FIRST_INSTALL: &str = "towline.dev/approve-first-install";
 
-const PREFIX: &str = "towline.dev/";
+/// The prefix of Towline's own labels and annotations.
+pub const PREFIX: &str = "towline.dev/";
 const OF_SUBSCRIPTION: [&str; 3] = [VERSION, INSTALL_PLANS, APPROVE_FIRST_INSTALL];
 const OF_GROUP: [&str; 1] = [INSTALL_PLANS];
 
@@ -27,11 +28,6 @@ pub struct Options {
     pub limit: Option<VersionLimit>,
     pub(crate) separate: bool,
     pub(crate) approve_first_install: bool,
-}
-
-/// Everything that [`Options::of`] reads of one object, for a fingerprint.
-pub fn inputs(object: &impl Resource) -> [Vec<(&String, &String)>; 2] {
-    [object.annotations(), object.labels()].map(|map| ours(map).collect())
 }
 
 impl Options {

@@ -85,10 +85,16 @@ impl Rules {
             })
         })
     }
+}
 
-    /// Everything that a decision may depend on.
-    pub fn identity(&self) -> impl std::hash::Hash + Eq {
-        let halts: Vec<_> = self.policies.iter().map(|policy| policy.halts()).collect();
-        (&self.identity, &self.unknown, halts)
+/// Compares everything that a decision may depend on. The UID and generation stand for a policy's spec.
+impl PartialEq for Rules {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.identity, &self.unknown) == (&other.identity, &other.unknown)
+            && self
+                .policies
+                .iter()
+                .zip(&other.policies)
+                .all(|(ours, theirs)| ours.halts() == theirs.halts())
     }
 }

@@ -3,13 +3,14 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
+use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
     BELOW_MINIMUM_VERSION, CatalogHealth, CatalogSource, LegacyPlanReference, SubscriptionState,
     SubscriptionStatus, reference_to,
 };
 
 use crate::catalog::Health;
-use crate::conditions::{Conditions, PLAN_MISSING};
+use crate::conditions::{PLAN_MISSING, SubscriptionConditions};
 use crate::csv_state::CsvState;
 use crate::decision::Decision;
 use crate::health::{self, Evidence};
@@ -72,7 +73,7 @@ pub fn assess(
         new.catalog_health = catalog_health(view, &old, now);
     }
 
-    let mut conditions = Conditions::new(&old.conditions, now);
+    let mut conditions = SubscriptionConditions(Conditions::after(&old.conditions, None).at(now));
     conditions.catalogs(decision, standing);
     conditions.resolution(decision, standing);
     conditions.unpacking(progress.unplanned);
@@ -94,7 +95,7 @@ pub fn assess(
         standing,
         plan: plan.zip(current),
         csv: &csv,
-        conditions: conditions.so_far(),
+        conditions: conditions.0.so_far(),
     });
     if let Some(type_) = health.condition_type() {
         conditions.raise(type_, &health.reason, &health.message);

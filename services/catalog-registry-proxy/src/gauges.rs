@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use opentelemetry::KeyValue;
+use towline_controller::UNTRACKED;
 use towline_fleet::LOCAL;
 use towline_proto::v1::CatalogHealth;
 
@@ -26,7 +27,8 @@ pub(crate) fn observe(replica: &Arc<Replica>) {
             .build();
     };
     gauge("towline_catalogs", "CatalogSources by state.", |replica, observe| {
-        for (guest, held) in replica.guests.read().iter() {
+        for held in replica.guests.all() {
+            let guest = &held.catalogs.guest.id;
             let states: Vec<&str> =
                 held.catalogs.all().iter().map(|catalog| state_of(catalog)).collect();
             for state in ["ready", "stale", "loading", "failing", "invalid"] {
@@ -46,14 +48,12 @@ pub(crate) fn observe(replica: &Arc<Replica>) {
         },
     );
     gauge("catalog_source_count", "CatalogSources.", |replica, observe| {
-        observe(replica.guests.read().values().map(|held| held.catalogs.all().len()).sum(), &[]);
+        observe(replica.guests.all().iter().map(|held| held.catalogs.all().len()).sum(), &[]);
     });
     gauge("catalogsource_ready", "Whether a CatalogSource answers.", |replica, observe| {
-        for catalog in
-            replica.guests.read().get(LOCAL).into_iter().flat_map(|held| held.catalogs.all())
-        {
+        for catalog in replica.guests.get(LOCAL).into_iter().flat_map(|held| held.catalogs.all()) {
             observe(
-                usize::from(catalog.state().health == CatalogHealth::Ready),
+                usize::from(catalog.state(UNTRACKED).health == CatalogHealth::Ready),
                 &labels(&catalog.key.namespace, &catalog.key.name),
             );
         }
@@ -61,7 +61,7 @@ pub(crate) fn observe(replica: &Arc<Replica>) {
 }
 
 fn state_of(catalog: &Catalog) -> &'static str {
-    let state = catalog.state();
+    let state = catalog.state(UNTRACKED);
     match state.health {
         CatalogHealth::Ready if state.error.is_empty() => "ready",
         CatalogHealth::Ready => "stale",

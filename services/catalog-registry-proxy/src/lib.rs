@@ -27,8 +27,7 @@ mod status;
 
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use towline_fleet::{Host, ManagedCluster};
+use towline_fleet::{Host, ManagedCluster, PerGuest};
 use towline_proto::v1::catalogs_server::CatalogsServer;
 use towline_proto::v1::checks_server::ChecksServer;
 use towline_server::Pace;
@@ -54,7 +53,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     }
     let probes = Pace::new(state::PROBE_INTERVAL, settings.health_check_rate.get());
     let replica =
-        Arc::new(Replica { snapshots, probes, images, endpoint, guests: RwLock::default() });
+        Arc::new(Replica { snapshots, probes, images, endpoint, guests: PerGuest::default() });
     if let Some(listener) = listener {
         tokio::spawn(packageserver::serve(Arc::clone(&replica), listener));
     }
@@ -69,8 +68,8 @@ async fn manage(replica: Arc<Replica>, guest: Arc<ManagedCluster>) {
     let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots), replica.probes.clone());
     let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
     let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
-    replica.guests.write().insert(catalogs.guest.id.clone(), Arc::clone(&held));
-    let _registration = Registration { replica: &replica, held: &held };
+    let _stop = catalogs.stop_on_drop();
+    let _registration = replica.guests.register(&catalogs.guest.id, &held);
     tokio::join!(
         catalogs.run(),
         held.images.run(),
@@ -78,22 +77,4 @@ async fn manage(replica: Arc<Replica>, guest: Arc<ManagedCluster>) {
         sources::image::run(&held.images),
         sources::config_map::run(&catalogs)
     );
-}
-
-/// Withdraws a guest when its work is dropped.
-struct Registration<'a> {
-    replica: &'a Replica,
-    held: &'a Arc<Held>,
-}
-
-impl Drop for Registration<'_> {
-    fn drop(&mut self) {
-        let id = &self.held.catalogs.guest.id;
-        let mut guests = self.replica.guests.write();
-        // The guest may already be held again.
-        if guests.get(id).is_some_and(|current| Arc::ptr_eq(current, self.held)) {
-            guests.remove(id);
-        }
-        self.held.catalogs.stop();
-    }
 }

@@ -25,15 +25,15 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use tokio::sync::{Semaphore, watch};
-use towline_controller::Queue;
+use towline_controller::UNTRACKED;
 use towline_fleet::ManagedCluster;
 use towline_oci::{Cache, ErrorKind, PullError};
 use towline_server::settings::{duration, list};
 
 pub(crate) use self::bundles::Content;
 use self::node_pools::NodePools;
-use self::pullers::Cluster;
-use crate::state::{Catalogs, Key};
+use self::pullers::Pullers;
+use crate::state::Catalogs;
 
 /// For each guest, so that none can take all of the disk's or the processors' time.
 const CONCURRENT_PULLS: usize = 8;
@@ -92,7 +92,6 @@ pub(crate) struct Shared {
     pub(crate) settings: ImageSettings,
     cache: Cache,
     bundles: bundles::Parsed,
-    catalogs: direct::Parsed,
     node_pools: Arc<NodePools>,
     pulls: Counter<u64>,
 }
@@ -122,9 +121,9 @@ impl Shared {
             .u64_counter("towline_image_pulls")
             .with_description("Pulls and polls of images.")
             .build();
-        let (bundles, catalogs) = Default::default();
+        let bundles = bundles::Parsed::default();
         let node_pools = Arc::new(NodePools::new(fleet));
-        Ok(Arc::new(Self { settings, cache, bundles, catalogs, node_pools, pulls }))
+        Ok(Arc::new(Self { settings, cache, bundles, node_pools, pulls }))
     }
 
     /// Reads what the management cluster's NodePools say about pulls, until it is dropped.
@@ -150,10 +149,9 @@ impl Shared {
 pub(crate) struct Images {
     pub(crate) shared: Arc<Shared>,
     pub(crate) catalogs: Arc<Catalogs>,
-    pub(crate) cluster: OnceLock<Cluster>,
+    pullers: OnceLock<Pullers>,
     /// Ticks when the pull settings of some catalog may have changed.
     changed: watch::Sender<()>,
-    pub(crate) queue: Queue<Key>,
     grants: bundles::Grants,
     turns: Semaphore,
 }
@@ -163,48 +161,41 @@ impl Images {
         Arc::new(Self {
             shared,
             catalogs,
-            cluster: OnceLock::new(),
+            pullers: OnceLock::new(),
             changed: watch::Sender::new(()),
-            queue: Queue::default(),
             grants: bundles::Grants::default(),
             turns: Semaphore::new(CONCURRENT_PULLS),
         })
     }
 
     pub(crate) async fn run(self: &Arc<Self>) {
-        let (queue, changed) = (self.queue.clone(), self.changed.clone());
-        self.catalogs.sources.on_change(move |source| {
-            queue.notify(Key::of(&source.metadata));
-            changed.send_replace(());
-        });
+        let changed = self.changed.clone();
+        self.catalogs.sources.on_metadata(move |_, _| changed.send_replace(()));
         tokio::join!(
             self.announce_settings(),
             self.shared.node_pools.announce(&self.catalogs.guest.id, &self.changed)
         );
     }
 
-    pub(crate) fn cluster(&self) -> &Cluster {
-        self.cluster
-            .get_or_init(|| Cluster::start(&self.catalogs.guest, &self.shared, &self.changed))
+    pub(crate) fn pullers(&self) -> &Pullers {
+        self.pullers
+            .get_or_init(|| Pullers::start(&self.catalogs.guest, &self.shared, &self.changed))
     }
 
-    /// A new pull secret, mirror or policy ends the backoff of whatever failed without it.
+    /// Tells the catalogs' clients of a new pull secret, mirror or policy, so that they retry what failed without it.
     async fn announce_settings(&self) {
         let mut changes = self.changed.subscribe();
         let mut known = HashMap::new();
         while changes.changed().await.is_ok() {
-            let Some(cluster) = self.cluster.get() else { continue };
-            cluster.ready().await;
-            let sources = self.catalogs.sources.list();
-            let stamps: HashMap<_, _> =
-                sources.iter().map(|it| (Key::of(&it.metadata), cluster.stamp(it))).collect();
+            let Some(pullers) = self.pullers.get() else { continue };
+            pullers.ready(UNTRACKED).await;
+            let stamps = pullers.stamps(&self.catalogs.sources.list(UNTRACKED));
             for (key, stamp) in &stamps {
                 if known.get(key).is_some_and(|before| before != stamp)
-                    && let Some((_, catalog)) = self.catalogs.get(key)
+                    && let Some((_, catalog)) = self.catalogs.get(UNTRACKED, key)
                 {
                     catalog.renew_epoch();
                 }
-                self.queue.notify(key.clone());
             }
             known = stamps;
         }

@@ -1,9 +1,8 @@
 //! What this replica holds.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use towline_fleet::PerGuest;
 use towline_server::Pace;
 
 use crate::pull::{self, Images};
@@ -17,7 +16,7 @@ pub(crate) struct Replica {
     pub(crate) probes: Pace,
     pub(crate) images: Arc<pull::Shared>,
     pub(crate) endpoint: Option<Endpoint>,
-    pub(crate) guests: RwLock<HashMap<String, Arc<Held>>>,
+    pub(crate) guests: PerGuest<Held>,
 }
 
 /// What this replica has of one guest.

@@ -1,14 +1,16 @@
 //! Holds equal catalogs once, however many guests have them.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use towline_catalog::{Digest, Snapshot};
+use towline_weak_map::WeakMap;
 
-/// Past this many the table starts afresh. A server whose order varies adds one with every load.
-const MAX_TRANSCRIPTS: usize = 4096;
+/// A server whose order varies adds one with every load.
+const MAX_INPUTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// Locked while the snapshot is being built.
 type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
@@ -16,13 +18,18 @@ type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
 /// There is no look-up by a digest that a guest names: only whoever has fetched the content can share it.
 pub(crate) struct Snapshots {
     scratch: PathBuf,
-    held: Mutex<HashMap<Digest, Weak<Snapshot>>>,
-    transcripts: Mutex<HashMap<Vec<u8>, Arc<Outcome>>>,
+    held: WeakMap<Digest, Snapshot>,
+    /// By the hash of what a snapshot was built from: a server's replies, or an image's files.
+    inputs: Mutex<LruCache<Vec<u8>, Arc<Outcome>>>,
 }
 
 impl Snapshots {
     pub(crate) fn new(scratch: &Path) -> Self {
-        Self { scratch: scratch.to_owned(), held: Mutex::default(), transcripts: Mutex::default() }
+        Self {
+            scratch: scratch.to_owned(),
+            held: WeakMap::default(),
+            inputs: Mutex::new(LruCache::sparse(MAX_INPUTS)),
+        }
     }
 
     /// Where snapshots keep their manifests.
@@ -32,31 +39,18 @@ impl Snapshots {
 
     /// The snapshot, or an equal one that is held already. It goes when its last holder lets go.
     pub(crate) fn hold(&self, snapshot: Snapshot) -> Arc<Snapshot> {
-        let mut held = self.held.lock();
-        if let Some(equal) = held.get(&snapshot.digest()).and_then(Weak::upgrade) {
-            return equal;
-        }
-        held.retain(|_, snapshot| snapshot.strong_count() > 0);
-        let snapshot = Arc::new(snapshot);
-        held.insert(snapshot.digest(), Arc::downgrade(&snapshot));
-        snapshot
+        self.held.get_or_insert_with(snapshot.digest(), || snapshot)
     }
 
-    /// The snapshot that replies with this hash gave before, or else the one that `build` makes of them.
+    /// The snapshot that the input with this hash gave before, or else the one that `build` makes of it.
     ///
-    /// Others with the same replies wait for `build`, so it must not wait for a guest.
+    /// Others with the same input wait for `build`, so it must not wait for a guest.
     pub(crate) async fn recognise<E>(
         &self,
         hash: &[u8],
         build: impl Future<Output = Result<Snapshot, E>>,
     ) -> Result<Arc<Snapshot>, E> {
-        let outcome = {
-            let mut transcripts = self.transcripts.lock();
-            if transcripts.len() >= MAX_TRANSCRIPTS {
-                transcripts.clear();
-            }
-            Arc::clone(transcripts.entry(hash.to_vec()).or_default())
-        };
+        let outcome = Arc::clone(self.inputs.lock().get_or_insert(hash.to_vec(), Arc::default));
         let mut outcome = outcome.lock().await;
         if let Some(known) = outcome.upgrade() {
             return Ok(known);
@@ -67,7 +61,7 @@ impl Snapshots {
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.held.lock().values().filter(|snapshot| snapshot.strong_count() > 0).count()
+        self.held.count()
     }
 }
 

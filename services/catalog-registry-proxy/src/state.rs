@@ -4,16 +4,16 @@ mod catalog;
 mod follower;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
-use towline_controller::{Queue, Store, Watch};
+use towline_controller::{ObjectKey, Reads, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::ManagedCluster;
-use towline_kube_types::olm::CatalogSource;
+use towline_kube_types::olm::{
+    CatalogSource, IMAGE_TEMPLATE_ANNOTATION, PRIORITY_CLASS_ANNOTATION,
+};
 use towline_proto::internal::v1::HealthCounts;
 use towline_proto::v1::{CatalogHealth, CatalogState};
 use towline_server::Pace;
@@ -27,28 +27,6 @@ use crate::snapshots::Snapshots;
 /// Each holds a connection through the guest's tunnel.
 const MAX_CATALOGS: usize = 500;
 
-/// A CatalogSource's name within its guest.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Key {
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-}
-
-impl Key {
-    pub(crate) fn of(metadata: &ObjectMeta) -> Self {
-        Self {
-            namespace: metadata.namespace.clone().unwrap_or_default(),
-            name: metadata.name.clone().unwrap_or_default(),
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
 pub(crate) struct Catalogs {
     pub(crate) guest: Arc<ManagedCluster>,
     pub(crate) sources: Store<CatalogSource>,
@@ -56,7 +34,7 @@ pub(crate) struct Catalogs {
     pub(crate) context: Arc<Context>,
     /// Cancelled when this replica lets the guest go.
     pub(crate) stopped: CancellationToken,
-    items: Mutex<BTreeMap<Key, Item>>,
+    items: Mutex<BTreeMap<ObjectKey, Item>>,
     places: Arc<Semaphore>,
 }
 
@@ -78,14 +56,21 @@ impl Catalogs {
             dialer: guest.dialer.clone(),
             snapshots: Arc::clone(&snapshots),
             probes,
-            status_queue: Queue::default(),
             changed: watch::Sender::new(()),
             in_line: Arc::default(),
         });
-        let sources = guest.watch(Watch::all().shape(|source: &mut CatalogSource| {
-            source.spec.icon = None;
-            true
-        }));
+        let keys = &["towline.dev/", IMAGE_TEMPLATE_ANNOTATION, PRIORITY_CLASS_ANNOTATION];
+        let sources =
+            guest.watch(Watch::all().metadata_keys(keys).shape(|source: &mut CatalogSource| {
+                source.spec.icon = None;
+                // Without an image nothing is polled, so the time of a poll means nothing.
+                if let Some(status) =
+                    source.status.as_mut().filter(|_| source.spec.image.is_empty())
+                {
+                    status.latest_image_registry_poll = None;
+                }
+                true
+            }));
         let stopped = CancellationToken::new();
         let catalogs = Arc::new(Self {
             guest,
@@ -97,24 +82,19 @@ impl Catalogs {
             places: Arc::new(Semaphore::new(MAX_CATALOGS)),
         });
         let weak = Arc::downgrade(&catalogs);
-        let changed = move |metadata: &ObjectMeta| {
-            if let Some(catalogs) = weak.upgrade() {
-                let key = Key::of(metadata);
-                catalogs.get(&key);
-                catalogs.context.status_queue.notify(key);
+        catalogs.sources.on_metadata(move |old, new| {
+            if let Some((catalogs, metadata)) = weak.upgrade().zip(new.or(old)) {
+                catalogs.get(UNTRACKED, &ObjectKey::of(metadata));
             }
-        };
-        let undecodable = changed.clone();
-        catalogs.sources.on_change(move |source| changed(&source.metadata));
-        catalogs.sources.on_undecodable(move |source| undecodable(&source.metadata));
+        });
         catalogs
     }
 
     /// Waits until every CatalogSource of the first listing has its catalog.
     pub(crate) async fn ready(&self) {
         self.sources.ready().await;
-        for source in self.sources.list() {
-            self.get(&Key::of(&source.metadata));
+        for source in self.sources.list(UNTRACKED) {
+            self.get(UNTRACKED, &ObjectKey::of(&source.metadata));
         }
     }
 
@@ -124,7 +104,7 @@ impl Catalogs {
         self.ready().await;
         loop {
             let mut counts = HealthCounts::default();
-            for state in self.all().iter().map(|catalog| catalog.state()) {
+            for state in self.all().iter().map(|catalog| catalog.state(UNTRACKED)) {
                 match state.health {
                     CatalogHealth::Loading => counts.pending += 1,
                     _ if state.error.is_empty() => counts.healthy += 1,
@@ -138,22 +118,33 @@ impl Catalogs {
         }
     }
 
-    pub(crate) fn stop(&self) {
-        self.stopped.cancel();
-        for item in std::mem::take(&mut *self.items.lock()).values() {
-            item.catalog.retire();
+    /// Ends all work on the guest's catalogs when the result is dropped.
+    pub(crate) fn stop_on_drop(&self) -> impl Drop {
+        struct Stop<'a>(&'a Catalogs);
+        impl Drop for Stop<'_> {
+            fn drop(&mut self) {
+                self.0.stopped.cancel();
+                for item in std::mem::take(&mut *self.0.items.lock()).values() {
+                    item.catalog.retire();
+                }
+            }
         }
+        Stop(self)
     }
 
-    /// A CatalogSource and the catalog that fits it. Slots are made and retired here, so that no caller
+    /// A CatalogSource without its status, and its catalog. Catalogs are made and retired here, so that no caller
     /// can see a new spec beside an old catalog.
-    pub(crate) fn get(&self, key: &Key) -> Option<(Arc<CatalogSource>, Arc<Catalog>)> {
+    pub(crate) fn get(
+        &self,
+        read: &Reads,
+        key: &ObjectKey,
+    ) -> Option<(Arc<CatalogSource>, Arc<Catalog>)> {
         let mut items = self.items.lock();
-        let (source, mut before) = (self.source(key), items.remove(key));
+        let (source, mut before) = (self.source(read, key), items.remove(key));
         let Some((source, mut feed)) = source.filter(|_| !self.stopped.is_cancelled()) else {
             before?.catalog.retire();
             self.context.changed.send_replace(());
-            self.admit_excess(items);
+            self.admit_excess(read, items);
             return None;
         };
         let place = before
@@ -177,37 +168,41 @@ impl Catalogs {
                     .map(|item| &*item.catalog)
                     .inspect(|catalog| catalog.retire())
                     .filter(|catalog| catalog.uid == uid);
-                self.context.status_queue.notify(key.clone());
-                (Catalog::start(key.clone(), uid, feed, Arc::clone(&self.context), before), true)
+                (
+                    Catalog::start(read, key.clone(), uid, feed, Arc::clone(&self.context), before),
+                    true,
+                )
             }
         };
         items.insert(key.clone(), Item { catalog: Arc::clone(&catalog), priority, place });
         if changed {
             self.context.changed.send_replace(());
         }
+        catalog.state.pick(read, |state| state.is_retired);
         Some((source, catalog))
     }
 
     /// Gives a place that came free to a catalog that waits for one.
-    fn admit_excess(&self, items: parking_lot::MutexGuard<'_, BTreeMap<Key, Item>>) {
+    fn admit_excess(
+        &self,
+        read: &Reads,
+        items: parking_lot::MutexGuard<'_, BTreeMap<ObjectKey, Item>>,
+    ) {
         let waiting =
             items.iter().find(|(_, item)| item.place.is_none()).map(|(key, _)| key.clone());
         drop(items);
-        if let Some(key) = waiting.filter(|key| self.source(key).is_some()) {
-            self.get(&key);
+        if let Some(key) = waiting.filter(|key| self.source(read, key).is_some()) {
+            self.get(read, &key);
         }
     }
 
-    fn source(&self, key: &Key) -> Option<(Arc<CatalogSource>, Feed)> {
-        if let Some(source) = self.sources.get(&key.namespace, &key.name) {
+    fn source(&self, read: &Reads, key: &ObjectKey) -> Option<(Arc<CatalogSource>, Feed)> {
+        let scope = Scope::Object(&key.namespace, &key.name);
+        if let Some(source) = self.sources.specs(read, scope).pop() {
             let feed = Feed::of(&source.spec);
-            return Some((source, feed));
+            return Some((Arc::new(source), feed));
         }
-        let broken = self
-            .sources
-            .undecodable(&key.namespace)
-            .into_iter()
-            .find(|it| Key::of(&it.metadata) == *key)?;
+        let broken = self.sources.undecodable(read, scope).pop()?;
         let source =
             CatalogSource { metadata: broken.metadata.clone(), ..CatalogSource::default() };
         Some((
@@ -223,7 +218,7 @@ impl Catalogs {
     /// Every catalog, as clients see it.
     pub(crate) fn states(&self) -> Vec<CatalogState> {
         let state = |Item { catalog, priority, .. }: &Item| {
-            let state = catalog.state();
+            let state = catalog.state(UNTRACKED);
             CatalogState {
                 namespace: catalog.key.namespace.clone(),
                 name: catalog.key.name.clone(),

@@ -5,17 +5,18 @@ pub(crate) mod ledger;
 pub(crate) mod policy;
 pub(crate) mod view;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
-use parking_lot::RwLock;
-use towline_controller::{Store, Watch};
-use towline_fleet::ManagedCluster;
+use towline_controller::{Reads, Scope, Store, Watch};
+use towline_fleet::{ManagedCluster, PerGuest};
 use towline_kube_types::olm::{
-    COPIED_FROM_LABEL, ClusterServiceVersion, InstallPlan, OperatorGroup, Subscription,
+    COPIED_FROM_LABEL, ClusterServiceVersion, EXCLUDE_GLOBAL_ANNOTATION, InstallPlan,
+    OperatorGroup, PROPERTIES_ANNOTATION, Subscription,
 };
+use towline_subscriptions::options::PREFIX;
+use towline_subscriptions::view::GENERATED_BY;
 
 use self::catalogs::Catalogs;
 use self::ledger::Ledger;
@@ -23,6 +24,9 @@ use self::policy::PolicyState;
 
 /// The API server refuses a longer note.
 const MAX_EVENT_BYTES: usize = 1024;
+
+/// The guests that this replica holds and has read.
+pub(crate) type Clusters = PerGuest<Cluster>;
 
 pub(crate) struct Cluster {
     pub(crate) guest: Arc<ManagedCluster>,
@@ -37,31 +41,32 @@ pub(crate) struct Cluster {
     recorder: Recorder,
 }
 
-/// The guests that this replica holds and has read, by id.
-#[derive(Default)]
-pub(crate) struct Clusters(RwLock<BTreeMap<String, Weak<Cluster>>>);
-
-/// Lists a cluster until it is dropped.
-pub(crate) struct Listed<'a>(&'a Clusters, &'a Arc<Cluster>);
-
 impl Cluster {
     pub(crate) fn new(guest: Arc<ManagedCluster>, catalogs: Catalogs) -> Self {
         let originals = Watch::all().labels(format!("!{COPIED_FROM_LABEL}"));
-        let csvs = originals.shape(|csv: &mut ClusterServiceVersion| {
-            // These can run to hundreds of kilobytes, and nothing here reads them.
-            const BULKY: [&str; 2] =
-                ["alm-examples", "kubectl.kubernetes.io/last-applied-configuration"];
-            if let Some(annotations) = &mut csv.metadata.annotations {
-                annotations.retain(|key, _| !BULKY.contains(&key.as_str()));
+        let csvs = originals.shape(|csv: &mut ClusterServiceVersion| !csv.is_copy());
+        // These two fields only repeat the rest of a status, so a write to them alone should wake nothing.
+        let subscriptions = Watch::all().shape(|subscription: &mut Subscription| {
+            if let Some(time) =
+                subscription.status.as_mut().and_then(|status| status.last_updated.as_mut())
+            {
+                time.0 = jiff::Timestamp::UNIX_EPOCH;
             }
-            !csv.is_copy()
+            true
+        });
+        let plans = Watch::all().shape(|plan: &mut InstallPlan| {
+            let message = plan.installed_condition().map(|condition| condition.message.clone());
+            if let Some(status) = &mut plan.status {
+                status.message = message.unwrap_or_default();
+            }
+            true
         });
         let reporter = Reporter::from("towline.dev/install-plan-executor");
         Self {
-            subscriptions: guest.watch(Watch::all()),
-            plans: guest.watch(Watch::all()),
-            csvs: guest.watch(csvs),
-            groups: guest.watch(Watch::all()),
+            subscriptions: guest.watch(subscriptions.metadata_keys(&[PREFIX, GENERATED_BY])),
+            plans: guest.watch(plans.metadata_keys(&[PREFIX])),
+            csvs: guest.watch(csvs.metadata_keys(&[PROPERTIES_ANNOTATION])),
+            groups: guest.watch(Watch::all().metadata_keys(&[PREFIX, EXCLUDE_GLOBAL_ANNOTATION])),
             catalogs,
             ledger: Ledger::default(),
             policy: PolicyState::default(),
@@ -75,29 +80,29 @@ impl Cluster {
 
     /// Waits until all four kinds have been listed. A kind that the cluster lacks is not an empty one.
     pub(crate) async fn ready(&self) {
-        async fn listed<K>(store: &Store<K>)
-        where
-            K: kube::Resource + serde::de::DeserializeOwned + Send + Sync + 'static,
-        {
-            let mut changes = store.changes();
-            while !store.served() && changes.changed().await.is_ok() {}
-        }
         tokio::join!(
-            listed(&self.subscriptions),
-            listed(&self.plans),
-            listed(&self.csvs),
-            listed(&self.groups)
+            self.subscriptions.until_served(),
+            self.plans.until_served(),
+            self.csvs.until_served(),
+            self.groups.until_served()
         );
     }
 
-    /// The namespace's Subscription to a package.
+    /// The namespace's Subscription to a package, without its status.
     pub(crate) fn subscription_to(
         &self,
+        read: &Reads,
         namespace: &str,
         package: &str,
-    ) -> Option<Arc<Subscription>> {
-        let mut subscriptions = self.subscriptions.in_namespace(namespace).into_iter();
+    ) -> Option<Subscription> {
+        let mut subscriptions =
+            self.subscriptions.specs(read, Scope::Namespace(namespace)).into_iter();
         subscriptions.find(|subscription| subscription.spec.name == package)
+    }
+
+    /// Whether a CSV exists. The reconcile that asks may be the one to create it.
+    pub(crate) fn has_csv(&self, read: &Reads, namespace: &str, name: &str) -> bool {
+        !self.csvs.pick(&read.children(), Scope::Object(namespace, name), |_| Some(())).is_empty()
     }
 
     /// Publishes an event. One that is lost is only logged: conditions hold the same facts.
@@ -153,32 +158,11 @@ impl Cluster {
     }
 }
 
-impl Clusters {
-    pub(crate) fn list<'a>(&'a self, cluster: &'a Arc<Cluster>) -> Listed<'a> {
-        self.0.write().insert(cluster.guest.id.clone(), Arc::downgrade(cluster));
-        Listed(self, cluster)
-    }
-
-    /// The guest that a call names.
-    pub(crate) fn held(&self, guest: &str) -> Result<Arc<Cluster>, tonic::Status> {
-        self.0.read().get(guest).and_then(Weak::upgrade).ok_or_else(|| {
-            tonic::Status::unavailable(format!(
-                "this replica does not hold guest {guest:?}, or has not read it yet"
-            ))
-        })
-    }
-
-    pub(crate) fn all(&self) -> Vec<Arc<Cluster>> {
-        self.0.read().values().filter_map(Weak::upgrade).collect()
-    }
-}
-
-impl Drop for Listed<'_> {
-    fn drop(&mut self) {
-        let (mut clusters, id) = (self.0.0.write(), &self.1.guest.id);
-        // The guest may already be held again, with other credentials.
-        if clusters.get(id).is_some_and(|listed| listed.as_ptr() == Arc::as_ptr(self.1)) {
-            clusters.remove(id);
-        }
-    }
+/// The guest that a gRPC call names.
+pub(crate) fn held(clusters: &Clusters, guest: &str) -> Result<Arc<Cluster>, tonic::Status> {
+    clusters.get(guest).ok_or_else(|| {
+        tonic::Status::unavailable(format!(
+            "this replica does not hold guest {guest:?}, or has not read it yet"
+        ))
+    })
 }

@@ -31,9 +31,6 @@ use crate::grpc::{approvals, handovers, installs};
 use crate::guest::catalogs::{Catalogs, Library};
 use crate::guest::{Cluster, Clusters};
 
-/// On a plan: the trace of the pass that made it, which its steps join.
-const TRACEPARENT: &str = "towline.dev/traceparent";
-
 /// The settings of this service.
 #[derive(Clone, Debug, Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -66,7 +63,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
             let controllers = async {
                 cluster.ready().await;
                 cluster.policy.ready().await;
-                let _listed = clusters.list(&cluster);
+                let _registration = clusters.register(&cluster.guest.id, &cluster);
                 tokio::join!(
                     subscriptions::run(Arc::clone(&cluster)),
                     install_plans::run(Arc::clone(&cluster)),

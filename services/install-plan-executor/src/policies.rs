@@ -11,23 +11,22 @@
 mod reporter;
 mod source;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::{Resource, ResourceExt};
+use kube::Resource;
 use towline_catalog::Version;
+use towline_controller::Reads;
 use towline_install_plan::CsvFacts;
 use towline_proto::internal::v1::UpgradeClearance;
 use towline_server::Channel;
-use towline_subscriptions::rules::{
-    AWAITING_GATE, GATE_UNAVAILABLE, HELD, HOLDS, POLICY_UNKNOWN, Rules,
-};
+use towline_subscriptions::rules::{AWAITING_GATE, GATE_UNAVAILABLE, HELD, HOLDS, POLICY_UNKNOWN};
 use towline_upgrade_policy::Policy;
 
 pub(crate) use self::source::Source;
 use crate::guest::Cluster;
+use crate::guest::policy::PolicyState;
 
 /// A plan that has only just been made waits this long for its answer before it says that it waits.
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
@@ -37,34 +36,28 @@ type Hold = (&'static str, String);
 /// Keeps a guest's rules and answers current until this future is dropped.
 pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
     let follow = source.follow(&cluster.guest.id, |rules| {
-        let governor = &cluster.policy;
-        let differs = |old: &Arc<Rules>| old.identity() != rules.identity();
-        if governor.rules.borrow().as_ref().is_none_or(differs) {
+        let PolicyState { rules: known, answers } = &cluster.policy;
+        if known.untracked().as_deref() != Some(&rules) {
             // Answers that were given under the old rules must not start anything under the new.
-            governor.answers.send_modify(|answers| answers.clearances.clear());
-            governor.rules.send_replace(Some(Arc::new(rules)));
-            let plans = cluster.plans.list().into_iter().filter_map(|it| it.namespace());
-            governor.tell(&namespaces(cluster).into_iter().chain(plans).collect::<BTreeSet<_>>());
+            answers.update(|answers| answers.clearances.clear());
+            known.update(|known| *known = Some(Arc::new(rules)));
         }
     });
     tokio::join!(follow, reporter::run(cluster, gate));
 }
 
-fn namespaces(cluster: &Cluster) -> BTreeSet<String> {
-    cluster.subscriptions.list().iter().filter_map(|it| it.namespace()).collect()
-}
-
 /// Whether a plan that would create `csvs` may start. It leaves an event for whatever is bypassed.
 pub(crate) async fn clear(
     cluster: &Cluster,
+    read: &Reads,
     namespace: &str,
     csvs: &[&CsvFacts],
 ) -> Result<(), Hold> {
-    let mut answers = cluster.policy.answers.subscribe();
+    let mut answers = cluster.policy.answers.changes();
     let deadline = tokio::time::Instant::now() + ANSWER_LIMIT;
     let bypasses = loop {
         answers.mark_unchanged();
-        let verdicts = csvs.iter().map(|csv| judge(cluster, namespace, csv));
+        let verdicts = csvs.iter().map(|csv| judge(cluster, read, namespace, csv));
         match verdicts.collect::<Result<Vec<_>, _>>() {
             Err((AWAITING_GATE, _))
                 if tokio::time::timeout_at(deadline, answers.changed()).await.is_ok() => {}
@@ -86,10 +79,11 @@ pub(crate) async fn clear(
 
 fn judge(
     cluster: &Cluster,
+    read: &Reads,
     namespace: &str,
     csv: &CsvFacts,
 ) -> Result<Option<(ObjectReference, String)>, Hold> {
-    let rules = cluster.policy.rules();
+    let rules = cluster.policy.rules(read);
     if let Some(cause) = &rules.unknown {
         return Err((
             POLICY_UNKNOWN,
@@ -100,18 +94,21 @@ fn judge(
         return Ok(None);
     }
     let package = &csv.package;
-    let subscription = cluster.subscription_to(namespace, package);
+    let subscription = cluster.subscription_to(read, namespace, package);
     let version = Version::parse_lenient(&csv.version).ok();
     if let Some(hold) = rules.policies.iter().find_map(|it| it.forbids(package, version.as_ref())) {
         return Err(hold);
     }
-    if cluster.csvs.get(namespace, &csv.replaces).is_none() {
+    if !cluster.has_csv(read, namespace, &csv.replaces) {
         let halt = |policy: &Policy| policy.halts_first_install(package, version.as_ref());
         return rules.covering(package).find_map(halt).map_or(Ok(None), Err);
     }
     let Some(policy) = rules.covering(package).next().map(Policy::name) else { return Ok(None) };
-    let answers = cluster.policy.answers.borrow();
-    match (answers.clearances.get(namespace).and_then(|all| all.get(&csv.name)), answers.down) {
+    let (namespace, name) = (namespace.to_owned(), csv.name.clone());
+    let answer = cluster.policy.answers.pick(read, move |answers| {
+        (answers.clearances.get(&namespace).and_then(|all| all.get(&name)).cloned(), answers.down)
+    });
+    match &answer {
         (Some(UpgradeClearance { cleared: true, message, .. }), _) => {
             let note = format!(
                 "the upgrade to {} bypasses {message} to reach the minimum version",

@@ -4,6 +4,7 @@ pub(crate) mod metrics;
 
 use std::time::Duration;
 
+use towline_controller::UNTRACKED;
 use towline_proto::internal::v1::HealthCounts;
 use towline_proto::v1::OperatorState;
 use towline_subscriptions::conditions::VERSION_LIMIT;
@@ -18,7 +19,7 @@ pub(crate) async fn run(cluster: &Cluster) {
     // Until every namespace has had a pass, no count is better than one that is too low.
     let counted = || {
         let (subscriptions, pages) =
-            (cluster.subscriptions.list(), cluster.ledger.namespaces.lock());
+            (cluster.subscriptions.list(UNTRACKED), cluster.ledger.namespaces.lock());
         let mut live = subscriptions.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
         live.all(|it| it.metadata.namespace.as_ref().is_some_and(|name| pages.contains_key(name)))
     };

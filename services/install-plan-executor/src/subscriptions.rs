@@ -5,27 +5,23 @@
 mod unpack;
 mod write;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use kube::Resource;
 use opentelemetry::metrics::Histogram;
 use opentelemetry::{KeyValue, global};
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue};
-use towline_kube_types::olm::PROPERTIES_ANNOTATION;
+use towline_controller::{Controller, Failure, Keys, Outcome, Reads};
 use towline_resolver::{Cause, Resolution};
-use towline_subscriptions::catalog::Source;
 use towline_subscriptions::decision::Decision;
 use towline_subscriptions::plans::{self, Unplanned, Writes};
 use towline_subscriptions::status::{self, Progress};
-use towline_subscriptions::view::GENERATED_BY;
-use towline_subscriptions::{options, summary};
+use towline_subscriptions::summary;
+use towline_subscriptions::view::View;
 
 use self::unpack::Unpacker;
 use crate::guest::Cluster;
-use crate::guest::catalogs::Sources;
-use crate::guest::view::{csvs, decide, view, visible};
+use crate::guest::view::{decide, view};
 
 struct Pass {
     cluster: Arc<Cluster>,
@@ -34,108 +30,32 @@ struct Pass {
 
 /// Runs the passes of a guest until this future is dropped.
 pub(crate) async fn run(cluster: Arc<Cluster>) {
-    let queue = Queue::default();
-    cluster.subscriptions.on_change(wake(&queue));
-    cluster.plans.on_change(wake(&queue));
-    cluster.csvs.on_change(wake(&queue));
-    cluster.groups.on_change(wake(&queue));
-    let unreadable = queue.clone();
-    cluster.csvs.on_undecodable(move |csv| {
-        unreadable.notify(csv.metadata.namespace.clone().unwrap_or_default());
-    });
-    let governed = queue.clone();
-    cluster.policy.on_change(move |namespace| governed.notify(namespace.to_owned()));
-    let unpacker = Unpacker::new(Arc::clone(&cluster), queue.clone());
-    let pass = Arc::new(Pass { cluster: Arc::clone(&cluster), unpacker });
-    tokio::join!(cluster.guest.run(pass, queue.clone()), follow_catalogs(&cluster, &queue));
-}
-
-fn wake<K: Resource>(queue: &Queue<String>) -> impl Fn(&K) + use<K> {
-    let queue = queue.clone();
-    move |object| queue.notify(object.meta().namespace.clone().unwrap_or_default())
-}
-
-/// Wakes the namespaces that can see a catalog whenever it changes, within the trace of that change.
-async fn follow_catalogs(cluster: &Cluster, queue: &Queue<String>) {
-    let mut updates = cluster.catalogs.subscribe();
-    let mut old = Sources::Awaited;
-    loop {
-        let new = updates.borrow_and_update().clone();
-        let differs = |source: &&Arc<Source>, other: &Sources| {
-            other.get(&source.name).is_none_or(|other| !Arc::ptr_eq(source, other))
-        };
-        let removed =
-            old.all().filter(|source| new.get(&source.name).is_none()).map(|source| (source, None));
-        let changed =
-            new.all().filter(|source| differs(source, &old)).map(|it| (it, it.traceparent.clone()));
-        let mut everywhere = (!matches!(old, Sources::Known(_))).then_some(None);
-        for (source, traceparent) in removed.chain(changed) {
-            if source.name.namespace == cluster.guest.global_catalog_namespace {
-                everywhere = Some(traceparent);
-            } else {
-                queue.notify_traced(source.name.namespace.clone(), traceparent);
-            }
-        }
-        if let Some(traceparent) = everywhere {
-            let subscriptions = cluster.subscriptions.list();
-            let namespaces: BTreeSet<_> =
-                subscriptions.iter().flat_map(|it| &it.metadata.namespace).collect();
-            for namespace in namespaces {
-                queue.notify_traced(namespace.clone(), traceparent.clone());
-            }
-        }
-        old = new;
-        if updates.changed().await.is_err() {
-            return;
-        }
-    }
+    let unpacker = Unpacker::new(Arc::clone(&cluster));
+    cluster.guest.run(Arc::new(Pass { cluster: Arc::clone(&cluster), unpacker })).await;
 }
 
 impl Controller for Pass {
     type Key = String;
+    type Inputs = View;
     const NAME: &'static str = "subscriptions";
 
-    fn fingerprint(&self, namespace: &String) -> Option<Fingerprint> {
-        let cluster = &self.cluster;
-        let (subscriptions, plans) =
-            (cluster.subscriptions.in_namespace(namespace), cluster.plans.in_namespace(namespace));
-        let sources = cluster.catalogs.sources();
-        if matches!(sources, Sources::Awaited) || (subscriptions.is_empty() && plans.is_empty()) {
-            return None;
-        }
-        let mut print = Fingerprint::default()
-            .input(&cluster.policy.rules().identity())
-            .input(&(matches!(sources, Sources::Known(_)), self.unpacker.arrivals(namespace)));
-        for subscription in &subscriptions {
-            let options = options::inputs(&**subscription);
-            print = print.object(&subscription.metadata, &[GENERATED_BY]).input(&options);
-        }
-        for plan in &plans {
-            let installed =
-                plan.installed_condition().map(|it| (&it.status, &it.reason, &it.message));
-            print = print.object(&plan.metadata, &[]).input(&(
-                plan.phase(),
-                plan.steps().is_empty(),
-                installed,
-            ));
-        }
-        for csv in csvs(cluster, namespace) {
-            print = print.object(&csv.metadata, &[PROPERTIES_ANNOTATION]).content(&csv.status);
-        }
-        let groups = cluster.groups.in_namespace(namespace);
-        for group in &groups {
-            let options = (group.fails_forward(), options::inputs(&**group));
-            print = print.input(&(&group.metadata.uid, options));
-        }
-        Some(
-            visible(cluster, &sources, namespace, &groups)
-                .fold(print, |print, it| print.input(&it.identity())),
-        )
+    fn keys(&self, keys: &mut Keys<String>) {
+        keys.map(&self.cluster.subscriptions, |subscription| subscription.namespace.clone());
+        keys.map(&self.cluster.plans, |plan| plan.namespace.clone());
     }
 
-    async fn reconcile(&self, namespace: &String) -> Result<Outcome, Failure> {
-        let cluster = &*self.cluster;
-        let Some(view) = view(cluster, namespace).map(Arc::new) else { return Ok(Outcome::Done) };
+    fn inputs(&self, namespace: &String, read: &Reads) -> Option<View> {
+        view(&self.cluster, read, namespace)
+            .filter(|view| !view.subscriptions.is_empty() || !view.plans.is_empty())
+    }
+
+    async fn reconcile(
+        &self,
+        namespace: &String,
+        view: View,
+        read: &Reads,
+    ) -> Result<Outcome, Failure> {
+        let (cluster, view) = (&*self.cluster, Arc::new(view));
         let started = Instant::now();
         let decision =
             decide(&view).await.map_err(|error| Failure::retry("ResolutionAborted", error))?;
@@ -150,13 +70,13 @@ impl Controller for Pass {
         } else {
             (plans::wanted(&decision), Vec::new())
         };
-        let bundles = self.unpacker.read(namespace, wanted, probes).await;
+        let (bundles, is_reading) = self.unpacker.read(read, namespace, wanted, probes).await;
         let mut writes = plans::writes(&decision, &bundles);
         let mut failure = None;
         let planned = if observing {
             write::existing(&writes)
         } else {
-            write::plans(cluster, &decision, &mut writes, &mut failure).await?
+            write::plans(cluster, read, &decision, &mut writes, &mut failure).await?
         };
 
         let serving: HashMap<&str, _> = (planned.iter())
@@ -177,14 +97,14 @@ impl Controller for Pass {
             .collect();
         let operators = summary::operators(&decision, &assessments);
         let findings = if observing {
-            summary::findings(&decision, &operators, &bundles, self.unpacker.is_reading(namespace))
+            summary::findings(&decision, &operators, &bundles, is_reading)
         } else {
             Vec::new()
         };
         cluster.ledger.record(namespace, operators, findings);
         if !observing {
             let statuses = assessments.into_iter().map(|assessment| assessment.status).collect();
-            write::statuses(cluster, &decision, statuses).await?;
+            write::statuses(cluster, read, &decision, statuses).await?;
             write::collect(cluster, &writes.collected).await?;
         }
 

@@ -5,17 +5,21 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
-use kube::{Api, Resource, ResourceExt};
+use kube::api::DynamicObject;
+use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store, Watch};
+use towline_controller::{
+    Controller, Failure, Keys, Outcome, Precondition, Reads, Store, Tracked, UNTRACKED, Watch,
+};
 use towline_fleet::ManagedCluster;
-use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus};
+use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec};
 use towline_node_config::janitor::Pool;
 use towline_node_config::publish::{LastPublished, Published};
-use towline_node_config::{Error, Inputs, Kind, Name, Operator, Parser, Resolved, resolve};
+use towline_node_config::{
+    Error, Inputs, Kind, Name, Objects, Operator, Parser, Resolved, resolve,
+};
 
 use crate::Shared;
 use crate::api::{Reader, mirror_resources, mirror_rules};
@@ -28,26 +32,24 @@ pub(crate) struct Pools {
     pub(crate) mirror: Arc<Mirror>,
     pub(crate) registries: Arc<Registries>,
     guest: Arc<ManagedCluster>,
-    queue: Queue<Name>,
     configs: OnceLock<Store<NodeConfig>>,
-    operator: Operator,
+    operator: Arc<Operator>,
     parser: Arc<Parser>,
     janitor_grace: Duration,
-    notes: Arc<Mutex<HashMap<Name, Notes>>>,
+    notes: Mutex<HashMap<Name, Notes>>,
 }
 
 /// What one reconcile of a pool leaves for the next.
 #[derive(Default)]
 struct Notes {
-    /// Counts the look-ups that brought the pool a new answer.
-    answers: u64,
     memory: Option<LastPublished>,
     pending_deletions: PendingDeletions,
 }
 
 /// One pool in the mirror, at one moment.
-struct Snapshot {
+pub(crate) struct Snapshot {
     inputs: Option<Inputs>,
+    config: Option<Arc<NodeConfig>>,
     secrets: Vec<Arc<Published>>,
     /// The user data that Machines and their templates name, where the pool has Secrets.
     bootstraps: Vec<(Kind, Name)>,
@@ -55,20 +57,18 @@ struct Snapshot {
 
 impl Pools {
     pub(crate) fn new(shared: &Shared, guest: Arc<ManagedCluster>) -> Self {
-        let queue = Queue::default();
         Self {
-            mirror: Arc::new(Mirror::new(queue.clone())),
+            mirror: Arc::default(),
             registries: shared
                 .registries
                 .get_or_init(|| Arc::new(Registries::new(guest.registry_dialer.clone())))
                 .clone(),
             guest,
-            queue,
             configs: OnceLock::new(),
-            operator: shared.operator.clone(),
+            operator: Arc::new(shared.operator.clone()),
             parser: shared.parser.clone(),
             janitor_grace: shared.janitor_grace,
-            notes: Arc::default(),
+            notes: Mutex::default(),
         }
     }
 
@@ -83,99 +83,75 @@ impl Pools {
             .map(|resource| self.guest.watch(Watch::<DynamicObject>::of(resource)));
         for store in &mirror_sets {
             let (stores, registries) = (mirror_sets.clone(), self.registries.clone());
-            store.on_change(move |_| {
-                let sets = stores.iter().flat_map(Store::list);
-                *registries.mirrors.write() =
-                    sets.flat_map(|set| mirror_rules(&set.data)).collect();
+            store.on_metadata(move |_, _| {
+                registries.mirrors.update(|mirrors| {
+                    let sets = stores.iter().flat_map(|store| store.list(UNTRACKED));
+                    *mirrors = sets.flat_map(|set| mirror_rules(&set.data)).collect();
+                });
             });
         }
         for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::NodePool) {
             self.mirror.follow(&self.guest, &reader, kind);
         }
-        let configs = self.configs.get_or_init(|| self.guest.watch(Watch::all()));
-        let queue = self.queue.clone();
-        configs.on_change(move |config| queue.notify(Name::of(config)));
+        self.store();
         self.mirror.until(Mirror::is_complete).await;
         // Mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
         let listed = futures::future::join_all(mirror_sets.iter().map(Store::ready));
         tokio::time::timeout(Duration::from_secs(10), listed).await.ok();
 
-        let wake_all_when_served = async {
-            let (mut changes, mut served) = (configs.changes(), false);
-            loop {
-                if configs.served() != served {
-                    served = !served;
-                    self.mirror
-                        .objects()
-                        .keys()
-                        .into_iter()
-                        .for_each(|pool| self.queue.notify(pool));
-                }
-                if changes.changed().await.is_err() {
-                    return;
-                }
-            }
-        };
-        tokio::join!(self.guest.run(self.clone(), self.queue.clone()), wake_all_when_served);
+        self.guest.run(Arc::clone(&self)).await;
+    }
+
+    /// The NodeConfigs. Their watch starts at the first call, so that a cluster without NodePools has none.
+    fn store(&self) -> &Store<NodeConfig> {
+        self.configs.get_or_init(|| self.guest.watch(Watch::all().metadata_keys(&[])))
     }
 
     pub(crate) fn configs(&self) -> Vec<Arc<NodeConfig>> {
-        self.configs.get().map(Store::list).unwrap_or_default()
+        self.configs.get().map(|store| store.list(UNTRACKED)).unwrap_or_default()
     }
 
     /// Replicas share pools by control plane, which is to say by HostedCluster.
-    pub(crate) fn holds(&self, pool: &Name) -> bool {
-        let control_plane = self.mirror.objects().control_plane(pool);
+    pub(crate) fn holds(&self, read: &Reads, pool: &Name) -> bool {
+        let control_plane = self.pick(read, pool, Objects::control_plane);
         self.guest.holds(&control_plane.unwrap_or_else(|| pool.to_string()))
     }
 
-    fn config(&self, pool: &Name) -> Option<Arc<NodeConfig>> {
-        self.configs.get()?.get(&pool.namespace, &pool.name)
-    }
-
-    fn snapshot(&self, pool: &Name) -> Snapshot {
-        let objects = self.mirror.objects();
-        let secrets = objects.published(pool);
-        let namespaces: BTreeSet<_> =
-            secrets.iter().map(|secret| secret.name.namespace.as_str()).collect();
-        let named = namespaces.into_iter().flat_map(|namespace| {
-            objects
-                .bootstraps(namespace)
-                .map(move |(kind, secret)| (kind, Name::new(namespace, secret)))
-        });
-        // A set, so that scaling a pool is no change.
-        let named: BTreeSet<_> = named
-            .filter(|(_, named)| secrets.iter().any(|s| named.name.ends_with(&s.hash)))
-            .collect();
-        Snapshot {
-            inputs: objects.inputs(pool, &self.operator),
-            bootstraps: named.into_iter().collect(),
-            secrets,
-        }
+    fn pick<V>(
+        &self,
+        read: &Reads,
+        pool: &Name,
+        view: impl Fn(&Objects, &Name) -> V + Send + 'static,
+    ) -> V
+    where
+        V: Clone + PartialEq + Send + 'static,
+    {
+        let name = pool.clone();
+        self.mirror.objects.pick_in(read, pool, move |objects| view(objects, &name))
     }
 
     /// Resolves from the answers at hand, and sends for those that are due. Says whether any rests on a tag.
-    fn resolve(&self, inputs: &Inputs) -> (Result<Resolved, Error>, bool) {
+    fn resolve(&self, read: &Reads, inputs: &Inputs) -> (Result<Resolved, Error>, bool) {
         let since = Instant::now();
         let view = self.registries.view(inputs, since);
         let resolved = tokio::task::block_in_place(|| resolve(inputs, &view, &self.parser));
         let uses_tags = view.uses_tags();
         for (question, seen) in view.into_due() {
-            self.look_up(inputs.name(), question, seen, since);
+            self.look_up(read, question, seen, since);
         }
         (resolved, uses_tags)
     }
 
-    fn look_up(&self, pool: Name, question: Question, seen: Seen, since: Instant) {
-        let (registries, notes, queue) =
-            (self.registries.clone(), self.notes.clone(), self.queue.clone());
+    /// Asks a registry in the background. A new answer wakes the pool, and so does a new mirror.
+    fn look_up(&self, read: &Reads, question: Question, seen: Seen, since: Instant) {
+        let (registries, has_news) = (self.registries.clone(), Tracked::new(false));
+        has_news.pick(read, |has_news| *has_news);
+        registries.mirrors.pick(read, Vec::clone);
         tokio::spawn(async move {
             let answer = registries.fetch(&question, since).await;
             // One failure after another is no news, whatever its words, so it keeps to the backoff.
-            if seen.answer.map(Result::ok) != Some(answer.ok()) {
-                notes.lock().entry(pool.clone()).and_modify(|notes| notes.answers += 1);
-                queue.notify(pool);
-            }
+            has_news
+                .update(|has_news| *has_news = seen.answer.map(Result::ok) != Some(answer.ok()));
         });
     }
 
@@ -183,10 +159,10 @@ impl Pools {
     async fn ensure_config(
         &self,
         inputs: &Inputs,
+        existing: Option<Arc<NodeConfig>>,
         secrets: &[Arc<Published>],
     ) -> Result<Option<Arc<NodeConfig>>, Failure> {
         let name = inputs.name();
-        let existing = self.config(&name);
         let Some(owner) = inputs
             .pool()
             .owner_ref(&())
@@ -194,7 +170,6 @@ impl Pools {
         else {
             return Ok(existing);
         };
-        let api: Api<NodeConfig> = Api::namespaced(self.guest.client.clone(), &name.namespace);
         let written = match existing {
             Some(config)
                 if config.owner_references().iter().any(|other| other.uid == owner.uid) =>
@@ -206,7 +181,7 @@ impl Pools {
                     config.owner_references().iter().filter(|other| other.kind != owner.kind);
                 let owners: Vec<_> = others.chain([&owner]).collect();
                 let patch = json!({"metadata": {"resourceVersion": config.resource_version(), "ownerReferences": owners}});
-                api.patch(&name.name, &PatchParams::default(), &Patch::Merge(patch)).await?
+                self.store().patch(&config, patch).await?
             }
             None => {
                 // A pool that lost its NodeConfig, as in a restore, must not lose its Secrets with it.
@@ -215,36 +190,11 @@ impl Pools {
                     if publishing { NodeConfigMode::Publish } else { NodeConfigMode::Shadow };
                 let mut config = NodeConfig::new(&name.name, NodeConfigSpec { mode });
                 config.metadata.owner_references = Some(vec![owner]);
-                api.create(&PostParams::default(), &config).await?
+                config.metadata.namespace = Some(name.namespace);
+                self.store().create(&json!(config)).await?
             }
         };
-        Ok(Some(self.observe(written)))
-    }
-
-    fn observe(&self, config: NodeConfig) -> Arc<NodeConfig> {
-        if let Some(store) = self.configs.get() {
-            store.observe(config.clone());
-        }
-        Arc::new(config)
-    }
-
-    async fn write_status(
-        &self,
-        config: Arc<NodeConfig>,
-        status: NodeConfigStatus,
-    ) -> Result<Arc<NodeConfig>, Failure> {
-        if config.status.as_ref() == Some(&status) {
-            return Ok(config);
-        }
-        let name = Name::of(&*config);
-        let api: Api<NodeConfig> = Api::namespaced(self.guest.client.clone(), &name.namespace);
-        // A status patch ignores a UID, so the version is what keeps it off a re-created object.
-        let metadata = json!({"resourceVersion": config.resource_version()});
-        let patch = Patch::Merge(json!({"metadata": metadata, "status": status}));
-        match api.patch_status(&name.name, &PatchParams::default(), &patch).await {
-            Err(kube::Error::Api(gone)) if gone.is_not_found() => Ok(config),
-            written => Ok(self.observe(written?)),
-        }
+        Ok(Some(written))
     }
 
     async fn sweep(
@@ -267,18 +217,20 @@ impl Pools {
 
     async fn reconcile_absent(
         &self,
+        read: &Reads,
+        config: Option<Arc<NodeConfig>>,
         mut secrets: Secrets<'_>,
         bootstraps: &[(Kind, Name)],
     ) -> Result<Outcome, Failure> {
         let problem =
             Problem::new("NodePoolNotFound", format!("NodePool {} does not exist", secrets.pool));
-        if let Some(config) = self.config(secrets.pool) {
+        if let Some(config) = config {
             let publication = match config.spec.mode {
                 NodeConfigMode::Shadow => Publication::Shadow,
                 NodeConfigMode::Publish => Publication::Held(problem.clone()),
             };
             let status = status::next(&config, Err(problem), &publication, secrets.now);
-            self.write_status(config, status).await?;
+            self.store().set_status(read, &config, &status, Precondition::Uid).await?;
         }
         Ok(self
             .sweep(&mut secrets, Pool::Missing, None, bootstraps)
@@ -287,45 +239,78 @@ impl Pools {
     }
 }
 
+/// The user data that Machines and their templates name, among that of a pool's own Secrets.
+fn bootstraps(objects: &Objects, pool: &Name) -> Vec<(Kind, Name)> {
+    let secrets = objects.published(pool);
+    let namespaces: BTreeSet<_> =
+        secrets.iter().map(|secret| secret.name.namespace.as_str()).collect();
+    let named = namespaces.into_iter().flat_map(|namespace| {
+        objects
+            .bootstraps(namespace)
+            .map(move |(kind, secret)| (kind, Name::new(namespace, secret)))
+    });
+    // A set, so that scaling a pool is no change.
+    let named: BTreeSet<_> = named
+        .filter(|(_, named)| secrets.iter().any(|secret| named.name.ends_with(&secret.hash)))
+        .collect();
+    named.into_iter().collect()
+}
+
 impl Controller for Pools {
     type Key = Name;
+    type Inputs = Snapshot;
 
     const NAME: &'static str = "nodepool";
 
-    fn fingerprint(&self, pool: &Name) -> Option<Fingerprint> {
-        if !self.configs.get()?.served() || !self.holds(pool) {
-            return None;
-        }
-        let (config, Snapshot { inputs, secrets, bootstraps }) =
-            (self.config(pool), self.snapshot(pool));
-        if inputs.is_none() && secrets.is_empty() && config.is_none() {
-            return None;
-        }
-        let identity = inputs.as_ref().map(|inputs| Fingerprint::of(inputs.pool().meta(), &[]));
-        let mode = config.as_ref().map(|config| config.spec.mode).unwrap_or_default();
-        let answers = self.notes.lock().get(pool).map_or(0, |notes| notes.answers);
-        let config =
-            config.as_ref().map(|config| (&config.metadata.uid, config.metadata.generation));
-        Some(
-            identity
-                .unwrap_or_default()
-                .input(&(inputs, mode, answers, bootstraps))
-                .child(&(config, secrets)),
-        )
+    fn keys(&self, keys: &mut Keys<Name>) {
+        keys.scopes(
+            &self.mirror.objects,
+            |objects| objects.keys().into_iter().collect(),
+            |objects, pool| objects.control_plane(pool).is_some(),
+        );
+        keys.map(self.store(), |config| {
+            Some(Name::new(config.namespace.as_ref()?, config.name.as_ref()?))
+        });
     }
 
-    async fn reconcile(&self, pool: &Name) -> Result<Outcome, Failure> {
+    fn inputs(&self, pool: &Name, read: &Reads) -> Option<Snapshot> {
+        if !self.store().served(read) || !self.holds(read, pool) {
+            return None;
+        }
+        let operator = Arc::clone(&self.operator);
+        // The Secrets are read first, so that what is known of their users is no older than they are.
+        let secrets = self.pick(&read.children(), pool, Objects::published);
+        let (inputs, bootstraps) = self.pick(read, pool, move |objects, pool| {
+            (objects.inputs(pool, &operator).map(Inputs::without_size), bootstraps(objects, pool))
+        });
+        let config = self.store().get(read, &pool.namespace, &pool.name);
+        (inputs.is_some() || !secrets.is_empty() || config.is_some()).then_some(Snapshot {
+            inputs,
+            config,
+            secrets,
+            bootstraps,
+        })
+    }
+
+    async fn reconcile(
+        &self,
+        pool: &Name,
+        snapshot: Snapshot,
+        read: &Reads,
+    ) -> Result<Outcome, Failure> {
         let memory = self.notes.lock().entry(pool.clone()).or_default().memory.clone();
-        let Snapshot { inputs, secrets: known, bootstraps } = self.snapshot(pool);
+        let Snapshot { inputs, config, secrets: known, bootstraps } = snapshot;
         let now = Timestamp::now();
         let mut secrets =
             Secrets { client: &self.guest.client, parser: &self.parser, pool, now, known };
-        let Some(inputs) = inputs else { return self.reconcile_absent(secrets, &bootstraps).await };
-        let Some(mut config) = self.ensure_config(&inputs, &secrets.known).await? else {
+        let Some(inputs) = inputs else {
+            return self.reconcile_absent(read, config, secrets, &bootstraps).await;
+        };
+        let Some(mut config) = self.ensure_config(&inputs, config, &secrets.known).await? else {
             return Ok(Outcome::Done);
         };
 
-        let (resolved, uses_tags) = self.resolve(&inputs);
+        let (resolved, uses_tags) = self.resolve(read, &inputs);
         let state = resolved.as_ref().map_err(Problem::from);
         let published = config.status.as_ref().and_then(|status| status.published.as_ref());
         let recorded = published.map(|published| published.config_version_hash.as_str());
@@ -351,7 +336,11 @@ impl Controller for Pools {
         if !matches!(resolved, Err(Error::Unknown(_))) || config.status.is_none() {
             let status =
                 status::next(&config, state.map(|resolved| (&inputs, resolved)), &publication, now);
-            config = self.write_status(config, status).await?;
+            config = self
+                .store()
+                .set_status(read, &config, &status, Precondition::ResourceVersion)
+                .await?
+                .unwrap_or(config);
         }
         let standing = Pool::Present {
             inputs: &inputs,

@@ -1,7 +1,7 @@
 //! Renders node config, and keeps NodeConfigs and their Secrets.
 //!
 //! ```text
-//! watches ─▶ mirror ─▶ queue ─▶ resolve ─▶ publish ─▶ NodeConfig status ─▶ janitor
+//! watches ─▶ mirror ──────────▶ resolve ─▶ publish ─▶ NodeConfig status ─▶ janitor
 //!               │                  ▲
 //!               └─▶ gRPC ──────────┴── registries (looked up in the background)
 //! ```
@@ -27,8 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use parking_lot::RwLock;
-use towline_fleet::{Host, ManagedCluster};
+use towline_fleet::{Host, LOCAL, ManagedCluster, PerGuest};
 use towline_node_config::Operator;
 use towline_proto::v1::node_pools_server::NodePoolsServer;
 use towline_server::settings::duration;
@@ -74,7 +73,7 @@ struct Shared {
     operator: Operator,
     janitor_grace: Duration,
     /// Present while this replica is at work.
-    pools: RwLock<Option<Arc<Pools>>>,
+    pools: PerGuest<Pools>,
     /// Outlives each stretch of work, so that a move of shares asks no registry again.
     registries: std::sync::OnceLock<Arc<Registries>>,
     parser: Arc<towline_node_config::Parser>,
@@ -98,7 +97,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let shared = Arc::new(Shared {
         operator,
         janitor_grace: settings.janitor_grace,
-        pools: RwLock::default(),
+        pools: PerGuest::default(),
         registries: std::sync::OnceLock::new(),
         parser: Arc::default(),
     });
@@ -112,18 +111,11 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
 }
 
 async fn work(shared: Arc<Shared>, guest: Arc<ManagedCluster>) {
-    struct Retire(Arc<Shared>, Arc<Pools>);
-    impl Drop for Retire {
-        fn drop(&mut self) {
-            self.0.pools.write().take_if(|pools| Arc::ptr_eq(pools, &self.1));
-        }
-    }
     // Another installation keeps this cluster's NodeConfigs.
     if guest.observing() {
         return;
     }
     let pools = Arc::new(Pools::new(&shared, guest));
-    *shared.pools.write() = Some(pools.clone());
-    let _retire = Retire(shared, pools.clone());
-    pools.run().await;
+    let _registration = shared.pools.register(LOCAL, &pools);
+    Arc::clone(&pools).run().await;
 }

@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use opentelemetry::metrics::{AsyncInstrument, Counter};
 use opentelemetry::{KeyValue, global};
+use towline_controller::UNTRACKED;
+use towline_fleet::LOCAL;
 use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::Name;
 
@@ -46,16 +48,15 @@ pub(crate) fn observe(shared: &Arc<Shared>) {
     let gauge = |name, description, measure: fn(&NodeConfig, u32) -> Option<(Labels, u32)>| {
         let shared = Arc::downgrade(shared);
         let callback = move |gauge: &dyn AsyncInstrument<u64>| {
-            let Some(pools) = shared.upgrade().and_then(|shared| shared.pools.read().clone())
-            else {
+            let Some(pools) = shared.upgrade().and_then(|shared| shared.pools.get(LOCAL)) else {
                 return;
             };
             let mut totals: HashMap<Labels, u64> = HashMap::new();
             for config in pools.configs() {
                 let name = Name::of(&*config);
-                let machines = pools.mirror.objects().machines(&name);
+                let machines = pools.mirror.objects.untracked().machines(&name);
                 if let Some((labels, count)) =
-                    measure(&config, machines).filter(|_| pools.holds(&name))
+                    measure(&config, machines).filter(|_| pools.holds(UNTRACKED, &name))
                 {
                     *totals.entry(labels).or_default() += u64::from(count);
                 }

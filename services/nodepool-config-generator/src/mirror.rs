@@ -2,35 +2,28 @@
 //!
 //! Objects are cut down as they arrive. Of most Secrets nothing is kept, and of most ConfigMaps only the name.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
-use towline_controller::{Observer, Queue, Watch};
+use towline_controller::{Observer, Tracked, Watch};
 use towline_fleet::ManagedCluster;
 use towline_node_config::{Kind, Name, Object, Objects};
 
 use crate::api::{Reader, SECRET_TYPES};
 
+#[derive(Default)]
 pub(crate) struct Mirror {
-    objects: RwLock<Objects>,
+    /// A scope is the name of a pool.
+    pub(crate) objects: Arc<Tracked<Objects, Name>>,
     /// The kinds that have been listed, and whether each is served.
     listed: watch::Sender<HashMap<Kind, bool>>,
-    queue: Queue<Name>,
 }
 
 impl Mirror {
-    pub(crate) fn new(queue: Queue<Name>) -> Self {
-        Self { objects: RwLock::default(), listed: watch::Sender::default(), queue }
-    }
-
-    pub(crate) fn objects(&self) -> RwLockReadGuard<'_, Objects> {
-        self.objects.read()
-    }
-
     /// Whether the cluster has NodePools at all; `None` until that is known.
     pub(crate) fn has_node_pools(&self) -> Option<bool> {
         self.listed.borrow().get(&Kind::NodePool).copied()
@@ -58,13 +51,6 @@ impl Mirror {
             .informers
             .follow(&watch, Arc::new(Feed { mirror: self.clone(), kind, seen: Mutex::default() }));
     }
-
-    fn edit(&self, edit: impl FnOnce(&mut Objects) -> BTreeSet<Name>) {
-        let affected = edit(&mut self.objects.write());
-        for pool in affected {
-            self.queue.notify(pool);
-        }
-    }
 }
 
 struct Feed {
@@ -87,19 +73,21 @@ impl Observer for Feed {
             seen.insert(name.clone());
         }
         match (!deleted).then(|| Object::read(self.kind, object, "")) {
-            Some(Ok(object)) => self.mirror.edit(|objects| objects.insert(object)),
+            Some(Ok(object)) => {
+                self.mirror.objects.update_in(None, |objects| objects.insert(object))
+            }
             unusable => {
                 if let Some(Err(error)) = unusable {
                     tracing::warn!(%error, "an object cannot be read, and counts as absent");
                 }
-                self.mirror.edit(|objects| objects.remove(self.kind, &name));
+                self.mirror.objects.update_in(None, |objects| objects.remove(self.kind, &name));
             }
         }
     }
 
     fn end_list(&self, served: bool) {
         let seen = self.seen.lock().take().unwrap_or_default();
-        self.mirror.edit(|objects| objects.retain(self.kind, &seen));
+        self.mirror.objects.update_in(None, |objects| objects.retain(self.kind, &seen));
         self.mirror.listed.send_modify(|listed| _ = listed.insert(self.kind, served));
     }
 }

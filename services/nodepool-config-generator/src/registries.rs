@@ -12,11 +12,13 @@ use opentelemetry::KeyValue;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
+use towline_controller::Tracked;
 use towline_node_config::{Error, Found, Images, Inputs, Lookup, Release};
 use towline_oci::{
     Access, Client, Digest, Image, Keyring, Limits, MirrorRule, Platform, Reference, Trust,
 };
 use towline_proxy_dialer::Dialer;
+use towline_weak_map::WeakMap;
 
 use crate::metrics::METRICS;
 use crate::{ReadError, Reader};
@@ -44,11 +46,11 @@ struct CachedLookup {
 /// Looks images up, and remembers the answers.
 pub struct Registries {
     client: Client,
-    pub(crate) mirrors: RwLock<Vec<MirrorRule>>,
+    pub(crate) mirrors: Tracked<Vec<MirrorRule>>,
     lookups: RwLock<HashMap<Question, Arc<CachedLookup>>>,
     content: Mutex<HashMap<ContentKey, Arc<OnceCell<Found>>>>,
     /// One for each registry, so that a stalled one holds up no other.
-    lanes: Mutex<HashMap<String, Arc<Semaphore>>>,
+    pull_limits: WeakMap<String, Semaphore>,
     /// On a user's own machine, the first login that works answers for all.
     pooled: Option<RwLock<HashMap<Lookup, Found>>>,
 }
@@ -57,10 +59,10 @@ impl Registries {
     pub(crate) fn new(dialer: Dialer) -> Self {
         Self {
             client: Client::new(towline_fleet::LOCAL, dialer, Trust::default(), Limits::default()),
-            mirrors: RwLock::default(),
+            mirrors: Tracked::default(),
             lookups: RwLock::default(),
             content: Mutex::default(),
-            lanes: Mutex::default(),
+            pull_limits: WeakMap::default(),
             pooled: None,
         }
     }
@@ -72,7 +74,8 @@ impl Registries {
 
     /// Tries a management cluster's mirrors before each registry.
     pub async fn use_mirrors_of(&self, cluster: &Reader) -> Result<(), ReadError> {
-        *self.mirrors.write() = cluster.mirrors().await?;
+        let rules = cluster.mirrors().await?;
+        self.mirrors.update(|mirrors| *mirrors = rules);
         Ok(())
     }
 
@@ -139,7 +142,6 @@ impl Registries {
             // Whatever is still wanted is asked for again.
             lookups.retain(|_, cached| Arc::strong_count(cached) > 1);
             self.content.lock().clear();
-            self.lanes.lock().clear();
         }
         lookups.entry(question.clone()).or_default().clone()
     }
@@ -148,17 +150,17 @@ impl Registries {
         let reference = name(lookup).parse::<Reference>().map_err(|error| error.to_string())?;
         let keyring = Keyring::parse("the HostedCluster's pull secret", login)
             .map_err(|error| error.to_string())?;
-        let mirrors = self.mirrors.read().clone();
+        let mirrors = self.mirrors.untracked().clone();
         let access = Access {
             keyrings: vec![keyring],
             mirrors,
             platform: Platform::First,
             ..Access::default()
         };
-        let lane = || Arc::new(Semaphore::new(PULLS_PER_REGISTRY));
-        let lane =
-            self.lanes.lock().entry(reference.registry().to_owned()).or_insert_with(lane).clone();
-        let _permit = lane.acquire().await;
+        let limit = self.pull_limits.get_or_insert_with(reference.registry().to_owned(), || {
+            Semaphore::new(PULLS_PER_REGISTRY)
+        });
+        let _permit = limit.acquire().await;
         let pull = async {
             let image =
                 self.client.open(&reference, &access).await.map_err(|error| error.to_string())?;

@@ -45,8 +45,7 @@ impl Service {
     fn at_work(&self) -> Result<Arc<Pools>, Status> {
         self.0
             .pools
-            .read()
-            .clone()
+            .get(towline_fleet::LOCAL)
             .ok_or_else(|| Status::unavailable("this replica stands by; ask the one that leads"))
     }
 
@@ -73,7 +72,8 @@ impl Service {
                 let inputs = self
                     .mirrored()?
                     .mirror
-                    .objects()
+                    .objects
+                    .untracked()
                     .inputs(&Name::new(namespace, pool), &operator);
                 inputs.ok_or_else(|| {
                     Status::not_found(format!("NodePool {name:.300} does not exist"))
@@ -162,7 +162,7 @@ impl NodePools for Service {
                 ));
             }
             // A copy, so that the watches do not wait for the preview.
-            let live = pools.mirror.objects().clone();
+            let live = pools.mirror.objects.untracked().clone();
             Ok(proposal.against(&live, &operator))
         });
         let response = forecast(scenario.await?, &registries, None, &self.0.parser, options).await;

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
 use opentelemetry::KeyValue;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::time::Instant;
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Store};
+use towline_controller::{
+    Controller, Failure, Keys, ObjectKey, Outcome, Precondition, Reads, Store, UNTRACKED, Watch,
+};
 use towline_fleet::ManagedReason;
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
@@ -23,30 +22,22 @@ use crate::ledger::SharedLedger;
 const MAX_FINDINGS: usize = 100;
 
 struct Statuses {
-    client: kube::Client,
     guests: Store<Guest>,
     facts: Arc<Facts>,
     ledger: SharedLedger,
     /// Since when the facts about a guest have been missing or unsettled.
-    unheard: Mutex<HashMap<String, Instant>>,
+    unheard: Mutex<HashMap<ObjectKey, Instant>>,
 }
 
 pub(crate) async fn run(
     management: Arc<towline_fleet::ManagedCluster>,
-    guests: Store<Guest>,
     facts: Arc<Facts>,
     ledger: SharedLedger,
 ) {
+    let guests = management.watch(Watch::all().metadata_keys(&[]));
     guests.ready().await;
-    let queue = facts.changed.clone();
-    guests.on_change(move |guest| queue.notify(id(guest)));
-    let statuses = Statuses {
-        client: management.client.clone(),
-        guests,
-        facts: Arc::clone(&facts),
-        ledger,
-        unheard: Mutex::default(),
-    };
+    let statuses =
+        Statuses { guests, facts: Arc::clone(&facts), ledger, unheard: Mutex::default() };
     let statuses = Arc::new(statuses);
     observe(Arc::downgrade(&statuses));
     let expire = async {
@@ -55,20 +46,7 @@ pub(crate) async fn run(
             facts.forget_the_silent(Instant::now());
         }
     };
-    tokio::join!(management.run(statuses, facts.changed.clone()), expire);
-}
-
-fn id(guest: &Guest) -> String {
-    format!("{}/{}", guest.namespace().unwrap_or_default(), guest.name_any())
-}
-
-impl Statuses {
-    fn inputs(&self, id: &str) -> Option<(Arc<Guest>, Option<GuestFacts>)> {
-        let (namespace, name) = id.split_once('/')?;
-        let guest = self.guests.get(namespace, name)?;
-        let facts = self.facts.about(id, guest.metadata.generation.unwrap_or_default());
-        Some((guest, facts.filter(is_conclusive)))
-    }
+    tokio::join!(management.run(statuses), expire);
 }
 
 /// A replica that has only just taken a guest over has not yet heard from its API server.
@@ -92,19 +70,26 @@ fn is_settled(facts: &GuestFacts) -> bool {
 }
 
 impl Controller for Statuses {
-    type Key = String;
+    type Key = ObjectKey;
+    type Inputs = Arc<Guest>;
     const NAME: &'static str = "guest";
 
-    fn fingerprint(&self, id: &String) -> Option<Fingerprint> {
-        let (guest, facts) = self.inputs(id)?;
-        Some(
-            Fingerprint::of(&guest.metadata, &[])
-                .input(&facts.map(|facts| prost::Message::encode_to_vec(&facts))),
-        )
+    fn keys(&self, keys: &mut Keys<ObjectKey>) {
+        keys.objects(&self.guests);
     }
 
-    async fn reconcile(&self, id: &String) -> Result<Outcome, Failure> {
-        let Some((guest, facts)) = self.inputs(id) else { return Ok(Outcome::Done) };
+    fn inputs(&self, id: &ObjectKey, read: &Reads) -> Option<Arc<Guest>> {
+        self.guests.get(read, &id.namespace, &id.name)
+    }
+
+    async fn reconcile(
+        &self,
+        id: &ObjectKey,
+        guest: Arc<Guest>,
+        read: &Reads,
+    ) -> Result<Outcome, Failure> {
+        let generation = guest.metadata.generation.unwrap_or_default();
+        let facts = self.facts.about(read, &id.to_string(), generation).filter(is_conclusive);
         if facts.as_ref().is_some_and(is_settled) || guest.spec.paused {
             self.unheard.lock().remove(id);
         } else {
@@ -116,32 +101,13 @@ impl Controller for Statuses {
                 return Ok(Outcome::Again(patience));
             }
         }
-        let status = status(&guest, facts);
-        if guest.status.as_ref() != Some(&status) {
-            // A merge patch removes only what it names as null. The version fails it if the Guest was
-            // made again, which a UID would not: the status subresource ignores that.
-            let mut fields =
-                json!({"mode": null, "catalogs": null, "subscriptions": null, "findings": null});
-            for (field, value) in json!(status).as_object().into_iter().flatten() {
-                fields[field] = value.clone();
-            }
-            let patch = Patch::Merge(
-                json!({"metadata": {"resourceVersion": guest.resource_version()}, "status": fields}),
-            );
-            let api = Api::<Guest>::namespaced(
-                self.client.clone(),
-                &guest.namespace().unwrap_or_default(),
-            );
-            self.guests.observe(
-                api.patch_status(&guest.name_any(), &PatchParams::default(), &patch).await?,
-            );
-        }
+        self.guests.set_status(read, &guest, &status(&guest, facts), Precondition::Uid).await?;
         Ok(Outcome::Done)
     }
 
-    fn forget(&self, id: &String) {
+    fn forget(&self, id: &ObjectKey) {
         self.unheard.lock().remove(id);
-        self.ledger.forget_guest(id);
+        self.ledger.forget_guest(&id.to_string());
     }
 }
 
@@ -227,12 +193,14 @@ fn observe(statuses: Weak<Statuses>) {
         .u64_observable_gauge("towline_guest_condition")
         .with_description("1 for the present status and reason of each condition of each Guest.")
         .with_callback(move |gauge| {
-            for guest in
-                statuses.upgrade().map(|statuses| statuses.guests.list()).unwrap_or_default()
+            for guest in statuses
+                .upgrade()
+                .map(|statuses| statuses.guests.list(UNTRACKED))
+                .unwrap_or_default()
             {
                 for condition in guest.status.iter().flat_map(|status| &status.conditions) {
                     let labels = [
-                        ("guest", id(&guest)),
+                        ("guest", ObjectKey::of(&guest.metadata).to_string()),
                         ("type", condition.type_.clone()),
                         ("status", condition.status.clone()),
                         ("reason", condition.reason.clone()),

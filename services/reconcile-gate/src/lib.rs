@@ -22,7 +22,6 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use towline_controller::Watch;
 use towline_fleet::Host;
 use towline_proto::{internal, v1};
 
@@ -64,7 +63,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         Limit { concurrency: fleet_concurrency, rate: fleet_rate },
         admission_limit,
     );
-    let facts = Arc::new(Facts::new());
+    let facts = Arc::new(Facts::default());
     let service = grpc::Service { ledger: ledger.clone(), facts: Arc::clone(&facts) };
     host.serve(internal::v1::gate_server::GateServer::new(service.clone()));
     host.serve(v1::gate_server::GateServer::new(service));
@@ -73,8 +72,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         let namespace = host.settings.lease_namespace().to_owned();
         host.as_leader(move |management| hosted::run(management, namespace.clone()));
         host.as_leader(move |management| {
-            let guests = management.watch(Watch::all());
-            guest_status::run(management, guests, Arc::clone(&facts), ledger.clone())
+            guest_status::run(management, Arc::clone(&facts), ledger.clone())
         });
     }
     Ok(())

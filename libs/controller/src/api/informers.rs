@@ -33,7 +33,7 @@ impl Informers {
     /// Starts a cache.
     pub fn watch<K>(&self, watch: Watch<K>) -> Store<K>
     where
-        K: Resource + DeserializeOwned + Send + Sync + 'static,
+        K: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
     {
         Store::start(watch, self)
     }

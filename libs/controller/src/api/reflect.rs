@@ -14,13 +14,14 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
+use towline_backoff::Backoff;
 
 use super::health::Health;
 use super::list::{ListError as Error, Page, Pager, Positioned, Source, parse, parsing};
 
 const MAX_EVENT_BYTES: usize = 16 << 20;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const MAX_RETRY: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(250), Duration::from_secs(30)).with_jitter(0.25);
 /// A watch that lasted this long was healthy, however it ended.
 const STEADY: Duration = Duration::from_secs(5);
 /// A new CRD is served a moment after its last event.
@@ -61,14 +62,19 @@ impl Drop for Reflector {
 impl Reflector {
     pub(crate) async fn run(self) {
         let mut version = None;
-        let mut delay = Duration::ZERO;
+        let mut backoff = BACKOFF;
         loop {
             let mut opened = None;
             let outcome = self.follow(&mut version, &mut opened).await;
             let recovered = self.health.recovered.notified();
             // A server that ends each watch at once is backed off from too, even if it gives no error.
             let steady = opened.is_some_and(|opened| opened.elapsed() > STEADY);
-            delay = if steady { Duration::ZERO } else { (delay * 2).clamp(FIRST_RETRY, MAX_RETRY) };
+            let delay = if steady {
+                backoff.reset();
+                Duration::ZERO
+            } else {
+                backoff.fail()
+            };
             if let Err(error) = outcome {
                 // A list is the last thing that a throttling server needs.
                 if !matches!(error, Error::Transport(_)) && !error.is(StatusCode::TOO_MANY_REQUESTS)
@@ -80,7 +86,7 @@ impl Reflector {
                 }
             }
             tokio::select! {
-                () = sleep(delay.mul_f32(0.75 + fastrand::f32() / 4.0)) => {}
+                () = sleep(delay) => {}
                 () = recovered => {}
             }
         }

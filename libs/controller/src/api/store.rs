@@ -1,5 +1,8 @@
 //! A cache of one resource, which our own writes reach before the watch does.
 
+mod read;
+mod write;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -12,19 +15,23 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 
+use self::read::Event;
+pub use self::read::Scope;
+pub use self::write::{Owner, Precondition, replace_status};
 use super::informers::Informers;
 use super::list::ListError as Error;
 use super::reflect::Sink;
 use super::watch::{Shape, Watch};
+use crate::reads::{RECONCILING, Readers};
 
 const MAX_OBJECTS: usize = 200_000;
 /// Counted as the JSON that the stored objects came from.
 const MAX_BYTES: usize = 1 << 30;
 
 /// An object that does not fit our type. It is left out, and holds up no other.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Undecodable {
-    /// Its metadata.
+    /// Its metadata, without the resource version.
     pub metadata: ObjectMeta,
     /// What does not fit.
     pub error: String,
@@ -44,6 +51,14 @@ impl<K> Item<K> {
 
     fn undecodable(&self) -> Option<&Arc<Undecodable>> {
         if let Self::Undecodable(undecodable) = self { Some(undecodable) } else { None }
+    }
+}
+
+impl<K: Resource> Item<K> {
+    fn metadata(&self) -> Option<&ObjectMeta> {
+        self.object()
+            .map(|object| object.meta())
+            .or(self.undecodable().map(|object| &object.metadata))
     }
 }
 
@@ -97,12 +112,10 @@ impl<K> State<K> {
         (self.count, self.bytes) = (self.count - 1, self.bytes - old.bytes);
         old.item
     }
-
-    fn items(&self) -> impl Iterator<Item = &Item<K>> {
-        self.entries.values().flat_map(BTreeMap::values).map(|entry| &entry.item)
-    }
 }
 
+/// Gives the path of a resource in a namespace, or in the whole cluster.
+type Collection = Box<dyn Fn(Option<&str>) -> String + Send + Sync>;
 type Listener<K> = Box<dyn Fn(&Item<K>, &Item<K>) + Send + Sync>;
 
 struct Shared<K> {
@@ -111,32 +124,46 @@ struct Shared<K> {
     /// `None` until the first list, and then whether the API is served. It ticks on every change.
     served: watch::Sender<Option<bool>>,
     shape: Option<Shape<K>>,
-    managed_fields: bool,
+    metadata_keys: Option<&'static [&'static str]>,
+    readers: Readers<Event<K>>,
+    collection: Collection,
+    kind: String,
 }
 
 /// The objects of one resource, kept current by a watch that ends when the last clone is dropped.
 ///
-/// Callbacks run on the watch's task with no lock on the objects held, so they may read any store,
-/// but must be quick.
+/// A controller needs no callback. Other code may add one, which runs on the watch's task with no lock on the objects
+/// held. So it may read any store, but must be quick.
 pub struct Store<K> {
     shared: Arc<Shared<K>>,
+    client: kube::Client,
     running: Arc<DropGuard>,
 }
 
 impl<K> Clone for Store<K> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), running: Arc::clone(&self.running) }
+        Self {
+            shared: Arc::clone(&self.shared),
+            client: self.client.clone(),
+            running: Arc::clone(&self.running),
+        }
     }
 }
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
-    pub(crate) fn start(watch: Watch<K>, informers: &Informers) -> Self {
+    pub(crate) fn start(watch: Watch<K>, informers: &Informers) -> Self
+    where
+        K::DynamicType: Send + Sync,
+    {
         let source = watch.source();
         let shared = Arc::new(Shared::new(watch));
         let reflector = informers.reflector(source, shared.clone());
         let stop = informers.stop.child_token();
-        let store =
-            Self { shared: Arc::clone(&shared), running: Arc::new(stop.clone().drop_guard()) };
+        let store = Self {
+            shared: Arc::clone(&shared),
+            client: informers.client.clone(),
+            running: Arc::new(stop.clone().drop_guard()),
+        };
         tokio::spawn(async move {
             stop.run_until_cancelled(reflector.run()).await;
             // Callbacks often hold their own store.
@@ -151,67 +178,14 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
         let _ = self.shared.served.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Whether the API has been listed, and so exists.
-    pub fn served(&self) -> bool {
-        *self.shared.served.borrow() == Some(true)
+    /// Waits until the API exists and has been listed.
+    pub async fn until_served(&self) {
+        let _ = self.shared.served.subscribe().wait_for(|served| *served == Some(true)).await;
     }
 
     /// Ticks whenever an object changes, or the API comes or goes.
     pub fn changes(&self) -> watch::Receiver<impl Send + Sync + use<K>> {
         self.shared.served.subscribe()
-    }
-
-    /// One object. The namespace of a cluster-scoped one is empty.
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
-        self.shared.state.read().entry(namespace, name)?.item.object().cloned()
-    }
-
-    /// The objects of a namespace, by name.
-    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
-        let state = self.shared.state.read();
-        let entries = state.entries.get(namespace).into_iter().flat_map(BTreeMap::values);
-        entries.filter_map(|entry| entry.item.object().cloned()).collect()
-    }
-
-    /// Every object, by namespace and name.
-    pub fn list(&self) -> Vec<Arc<K>> {
-        self.shared.state.read().items().filter_map(Item::object).cloned().collect()
-    }
-
-    /// The objects of a namespace that exist but do not fit `K`.
-    pub fn undecodable(&self, namespace: &str) -> Vec<Arc<Undecodable>> {
-        let state = self.shared.state.read();
-        let entries = state.entries.get(namespace).into_iter().flat_map(BTreeMap::values);
-        entries.filter_map(|entry| entry.item.undecodable().cloned()).collect()
-    }
-
-    /// Calls `callback` for each object there is, and then with the old and the new state of each change.
-    pub fn on_change(&self, callback: impl Fn(&K) + Send + Sync + 'static) {
-        self.on_transition(move |old, new| old.into_iter().chain(new).for_each(&callback));
-    }
-
-    /// Like [`Self::on_change`], with the old and the new state in one call.
-    pub fn on_transition(&self, callback: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
-        self.listen(Box::new(move |old, new| match (old.object(), new.object()) {
-            (None, None) => {}
-            (old, new) => callback(old.map(|old| &**old), new.map(|new| &**new)),
-        }));
-    }
-
-    /// Like [`Self::on_change`], for objects that begin or cease to be undecodable.
-    pub fn on_undecodable(&self, callback: impl Fn(&Undecodable) + Send + Sync + 'static) {
-        self.listen(Box::new(move |old, new| {
-            old.undecodable().into_iter().chain(new.undecodable()).for_each(|item| callback(item));
-        }));
-    }
-
-    fn listen(&self, listener: Listener<K>) {
-        let mut listeners = self.shared.listeners.write();
-        let existing: Vec<Item<K>> = self.shared.state.read().items().cloned().collect();
-        for item in &existing {
-            listener(&Item::Absent, item);
-        }
-        listeners.push(listener);
     }
 
     /// Takes the server's answer to our own write, so that the next read is not stale. The object must
@@ -222,7 +196,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
     }
 
     /// Takes our own deletion of `object`. If a finalizer holds it, the watch brings it back.
-    pub fn forget(&self, object: &K) {
+    fn forget(&self, object: &K) {
         let mut key = Key::of(object.meta());
         // The deletion has some later version, and nothing before it can matter.
         key.version = key.version.saturating_add(1);
@@ -241,8 +215,39 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
         };
         let old = state.replace(&key.namespace, &key.name, Some(tombstone));
         drop(state);
-        self.shared.announce(&old, &Item::Absent);
+        self.shared.announce(old, Item::Absent);
     }
+}
+
+impl<K: Resource> Store<K> {
+    /// Calls `callback` for each object there is, and then with the old and the new state of each change.
+    pub fn on_transition(&self, callback: impl Fn(Option<&K>, Option<&K>) + Send + Sync + 'static) {
+        self.listen(Box::new(move |old, new| match (old.object(), new.object()) {
+            (None, None) => {}
+            (old, new) => callback(old.map(|old| &**old), new.map(|new| &**new)),
+        }));
+    }
+
+    /// Like [`Self::on_transition`], with the metadata alone, and for objects that cannot be decoded too.
+    pub fn on_metadata(
+        &self,
+        callback: impl Fn(Option<&ObjectMeta>, Option<&ObjectMeta>) + Send + Sync + 'static,
+    ) {
+        self.listen(Box::new(move |old, new| callback(old.metadata(), new.metadata())));
+    }
+
+    fn listen(&self, listener: Listener<K>) {
+        let mut listeners = self.shared.listeners.write();
+        for item in self.items(Scope::All) {
+            listener(&Item::Absent, &item);
+        }
+        listeners.push(listener);
+    }
+}
+
+#[derive(Deserialize)]
+struct Partial {
+    metadata: ObjectMeta,
 }
 
 struct Key {
@@ -266,8 +271,11 @@ fn number(version: Option<&str>) -> u64 {
     version.and_then(|version| version.parse().ok()).unwrap_or_default()
 }
 
-impl<K: Resource> Shared<K> {
-    fn new(watch: Watch<K>) -> Self {
+impl<K: Resource + 'static> Shared<K> {
+    fn new(watch: Watch<K>) -> Self
+    where
+        K::DynamicType: Send + Sync,
+    {
         Self {
             state: RwLock::new(State {
                 entries: BTreeMap::new(),
@@ -279,18 +287,33 @@ impl<K: Resource> Shared<K> {
             listeners: RwLock::default(),
             served: watch::Sender::new(None),
             shape: watch.shape,
-            managed_fields: watch.managed_fields,
+            metadata_keys: watch.metadata_keys,
+            readers: Readers::default(),
+            kind: K::kind(&watch.kind).into_owned(),
+            collection: Box::new(move |namespace| K::url_path(&watch.kind, namespace)),
         }
     }
 
     fn shaped(&self, mut object: K) -> Item<K> {
-        if !self.managed_fields {
-            object.meta_mut().managed_fields = None;
+        if self.shape.as_ref().is_some_and(|shape| !shape(&mut object)) {
+            return Item::Absent;
         }
-        if self.shape.as_ref().is_none_or(|shape| shape(&mut object)) {
-            Item::Object(Arc::new(object))
-        } else {
-            Item::Absent
+        self.trim(object.meta_mut());
+        Item::Object(Arc::new(object))
+    }
+
+    fn trim(&self, metadata: &mut ObjectMeta) {
+        metadata.managed_fields = None;
+        let Some(names) = self.metadata_keys else { return };
+        let is_kept = |key: &str| {
+            let prefix = key.split_inclusive('/').next().unwrap_or_default();
+            names.iter().any(|name| key == *name || prefix.eq_ignore_ascii_case(name))
+        };
+        for map in [&mut metadata.labels, &mut metadata.annotations] {
+            map.take_if(|map| {
+                map.retain(|key, _| is_kept(key));
+                map.is_empty()
+            });
         }
     }
 
@@ -309,16 +332,21 @@ impl<K: Resource> Shared<K> {
         };
         let old = state.replace(&key.namespace, &key.name, Some(entry));
         drop(state);
-        self.announce(&old, item);
+        self.announce(old, item.clone());
     }
 
-    fn announce(&self, old: &Item<K>, new: &Item<K>) {
-        if matches!((old, new), (Item::Absent, Item::Absent)) {
+    fn announce(&self, old: Item<K>, new: Item<K>) {
+        if matches!((&old, &new), (Item::Absent, Item::Absent)) {
             return;
         }
-        for listener in self.listeners.read_recursive().iter() {
-            listener(old, new);
-        }
+        let event = Event::new(old, new);
+        event.notify(&self.readers);
+        // A reconcile's own write calls the listeners on its task, but what they read is none of its inputs.
+        RECONCILING.sync_scope(None, || {
+            for listener in self.listeners.read_recursive().iter() {
+                listener(&event.old, &event.new);
+            }
+        });
         self.served.send_modify(|_| {});
     }
 }
@@ -329,14 +357,10 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
     }
 
     fn put(&self, json: &RawValue, deleted: bool) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Partial {
-            metadata: ObjectMeta,
-        }
         let (key, item) = match serde_json::from_str::<K>(json.get()) {
             Ok(object) => (Key::of(object.meta()), self.shaped(object)),
             Err(error) => {
-                let Partial { metadata } =
+                let Partial { mut metadata } =
                     serde_json::from_str(json.get()).map_err(|_| Error::Malformed)?;
                 let (key, error) = (Key::of(&metadata), format!("{:.300}", error.to_string()));
                 tracing::warn!(
@@ -345,6 +369,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
                     error,
                     "an object cannot be decoded"
                 );
+                self.trim(&mut metadata);
+                metadata.resource_version = None;
                 (key, Item::Undecodable(Arc::new(Undecodable { metadata, error })))
             }
         };
@@ -376,7 +402,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
         }
         let old = state.replace(&key.namespace, &key.name, entry);
         drop(state);
-        self.announce(&old, &item);
+        self.announce(old, item);
         Ok(())
     }
 
@@ -400,12 +426,13 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
         let gone: Vec<_> =
             unseen.iter().map(|(namespace, name)| state.replace(namespace, name, None)).collect();
         drop(state);
-        for old in &gone {
-            self.announce(old, &Item::Absent);
+        for old in gone {
+            self.announce(old, Item::Absent);
         }
-        self.served.send_if_modified(|served| {
-            served.replace(version.is_some()) != Some(version.is_some())
-        });
+        let is_served = version.is_some();
+        if self.served.send_if_modified(|served| served.replace(is_served) != Some(is_served)) {
+            Event::new(Item::Absent, Item::Absent).notify(&self.readers);
+        }
     }
 
     fn reached(&self, version: &str) {

@@ -7,12 +7,12 @@ pub(crate) type Shape<K> = Box<dyn Fn(&mut K) -> bool + Send + Sync>;
 /// Which objects a [`Store`](crate::Store) holds. For metadata alone, watch `PartialObjectMeta<K>`.
 #[must_use]
 pub struct Watch<K: Resource> {
-    kind: K::DynamicType,
+    pub(crate) kind: K::DynamicType,
     namespace: Option<String>,
     labels: Option<String>,
     fields: Option<String>,
     pub(crate) shape: Option<Shape<K>>,
-    pub(crate) managed_fields: bool,
+    pub(crate) metadata_keys: Option<&'static [&'static str]>,
 }
 
 impl<K: Resource<DynamicType: Default>> Watch<K> {
@@ -25,14 +25,7 @@ impl<K: Resource<DynamicType: Default>> Watch<K> {
 impl<K: Resource> Watch<K> {
     /// Every object of a kind that is known only at run time.
     pub fn of(kind: K::DynamicType) -> Self {
-        Self {
-            kind,
-            namespace: None,
-            labels: None,
-            fields: None,
-            shape: None,
-            managed_fields: false,
-        }
+        Self { kind, namespace: None, labels: None, fields: None, shape: None, metadata_keys: None }
     }
 
     /// Only in this namespace.
@@ -60,9 +53,10 @@ impl<K: Resource> Watch<K> {
         Self { shape: Some(Box::new(shape)), ..self }
     }
 
-    /// Keeps `metadata.managedFields`, which is dropped by default.
-    pub fn with_managed_fields(self) -> Self {
-        Self { managed_fields: true, ..self }
+    /// Keeps only these labels and annotations, so that the others can be neither read nor a reason to reconcile. A name
+    /// that ends in `/` stands for its whole prefix, in any case.
+    pub fn metadata_keys(self, names: &'static [&'static str]) -> Self {
+        Self { metadata_keys: Some(names), ..self }
     }
 
     pub(crate) fn source(&self) -> Source {

@@ -2,97 +2,144 @@
 //! lost events in other controllers.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use parking_lot::Mutex;
+use serde_json::json;
 use towline_server::{Connections, ServiceName, Shutdown};
 
 use super::*;
-use crate::Outcome;
+use crate::{Outcome, Scope, Store, Tracked, UNTRACKED, Watch};
+
+/// The name that a key has for its object, its ConfigMap and its child.
+type Name = &'static str;
 
 #[derive(Clone, Default)]
 struct Object {
+    pod: Pod,
     config: ConfigMap,
     child: u32,
 }
 
 /// Each attempt takes 10 ms and then writes a status that differs from the last.
 struct World {
-    objects: Mutex<BTreeMap<&'static str, Object>>,
-    queue: Queue<&'static str>,
+    objects: Mutex<BTreeMap<Name, Object>>,
+    version: AtomicU64,
+    pods: Store<Pod>,
+    configs: Store<ConfigMap>,
+    children: Tracked<BTreeMap<Name, u32>, Name>,
+    /// What else a reconcile does.
+    extra: Mutex<fn(&Self, &Reads)>,
     start: Instant,
-    attempts: Mutex<Vec<(&'static str, Duration)>>,
-    forgotten: Mutex<Vec<&'static str>>,
+    attempts: Mutex<Vec<(Name, Duration)>>,
+    forgotten: Mutex<Vec<Name>>,
     failing: AtomicBool,
 }
 
 impl Controller for World {
-    type Key = &'static str;
+    type Key = Name;
+    type Inputs = ();
     const NAME: &'static str = "test";
     const WORKERS: usize = 1;
 
-    fn fingerprint(&self, key: &Self::Key) -> Option<Fingerprint> {
-        let Object { config, child } = self.objects.lock().get(key)?.clone();
-        Some(
-            Fingerprint::of(&config.metadata, &["ours/", "tier"])
-                .content(&config.data)
-                .child(&child),
-        )
+    fn keys(&self, keys: &mut Keys<Name>) {
+        keys.map(&self.pods, |pod| Some(pod.name.clone()?.leak()));
     }
 
-    async fn reconcile(&self, key: &Self::Key) -> Result<Outcome, Failure> {
+    fn inputs(&self, key: &Name, read: &Reads) -> Option<()> {
+        self.pods.get(read, "", key)?;
+        self.configs.get(read, "", key)?.immutable.is_none().then_some(())
+    }
+
+    async fn reconcile(&self, &key: &Name, (): (), read: &Reads) -> Result<Outcome, Failure> {
         self.attempts.lock().push((key, self.start.elapsed()));
+        self.children.pick_in(&read.children(), &key, move |children| children.get(key).copied());
+        self.extra.lock()(self, read);
         tokio::time::sleep(Duration::from_millis(10)).await;
-        let request_id = format!("{:?}", self.start.elapsed());
-        self.edit(key, |meta| meta.resource_version = Some(request_id.clone()));
-        assert_ne!(*key, "panics");
+        // The watch delivers the write before its answer arrives.
+        let request_id = self.write_status(key);
+        let uid = self.objects.lock()[key].pod.metadata.uid.clone().unwrap();
+        read.wrote_status(&uid, request_id);
+        assert_ne!(key, "panics");
         if self.failing.load(Ordering::Relaxed) {
             return Err(Failure::retry("Broken", request_id));
         }
         Ok(if key.starts_with("busy") { Outcome::Again(Duration::ZERO) } else { Outcome::Done })
     }
 
-    fn forget(&self, key: &Self::Key) {
+    fn forget(&self, key: &Name) {
         self.forgotten.lock().push(key);
     }
 }
 
 impl World {
-    fn start(failing: bool, keys: &[&'static str]) -> Arc<Self> {
+    fn start(failing: bool, keys: &[Name]) -> Arc<Self> {
         let world = Arc::new(Self {
             objects: Mutex::default(),
-            queue: Queue::default(),
+            version: AtomicU64::new(1),
+            pods: Store::unwatched(Watch::all().metadata_keys(&["ours/", "tier"])),
+            configs: Store::unwatched(Watch::all()),
+            children: Tracked::default(),
+            extra: Mutex::new(|_, _| {}),
             start: Instant::now(),
             attempts: Mutex::default(),
             forgotten: Mutex::default(),
             failing: failing.into(),
         });
-        for key in keys {
-            world.create(key, "first");
-        }
         let gate = Gate::new(
             Connections::new(None).channel(ServiceName::Gate, || None),
             Shutdown::default(),
         );
-        let scope = Scope { guest: "local".into(), api_requests: Arc::default() };
-        tokio::spawn(Runner::new(gate, scope, Arc::clone(&world)).run(world.queue.clone()));
+        let target = Target { guest: "local".into(), api_requests: Arc::default() };
+        tokio::spawn(Runner::new(gate, target, Arc::clone(&world)).run());
+        for key in keys {
+            world.create(key, "first");
+        }
         world
     }
 
-    fn create(&self, key: &'static str, uid: &str) {
+    fn create(&self, key: Name, uid: &str) {
         self.objects.lock().insert(key, Object::default());
         self.edit(key, |meta| (meta.uid, meta.generation) = (Some(uid.into()), Some(1)));
     }
 
-    fn change(&self, key: &'static str, change: impl FnOnce(&mut Object)) {
-        change(self.objects.lock().get_mut(key).unwrap());
-        self.queue.notify(key);
+    /// Returns the new resource version.
+    fn change(&self, key: Name, change: impl FnOnce(&mut Object)) -> u64 {
+        let version = self.version.fetch_add(1, Ordering::Relaxed);
+        let mut objects = self.objects.lock();
+        let object = objects.get_mut(key).unwrap();
+        change(object);
+        for metadata in [&mut object.pod.metadata, &mut object.config.metadata] {
+            (metadata.name, metadata.resource_version) =
+                (Some(key.into()), Some(version.to_string()));
+        }
+        self.configs.event(&json!(object.config), false);
+        self.pods.event(&json!(object.pod), false);
+        self.children.update_in(None, |children| {
+            children.insert(key, object.child);
+            [key]
+        });
+        version
     }
 
-    fn edit(&self, key: &'static str, edit: impl FnOnce(&mut ObjectMeta)) {
-        self.change(key, |object| edit(&mut object.config.metadata));
+    fn edit(&self, key: Name, edit: impl FnOnce(&mut ObjectMeta)) {
+        self.change(key, |object| edit(&mut object.pod.metadata));
+    }
+
+    fn write_status(&self, key: Name) -> u64 {
+        let message = Some(self.version.load(Ordering::Relaxed).to_string());
+        self.change(key, |object| {
+            object.pod.status = Some(PodStatus { message, ..PodStatus::default() })
+        })
+    }
+
+    fn put_config(&self, name: &str, data: &serde_json::Value, deleted: bool) {
+        self.configs.event(
+            &json!({"metadata": {"namespace": "other", "name": name}, "data": data}),
+            deleted,
+        );
     }
 
     /// How many attempts begin in the next `millis`.
@@ -111,7 +158,7 @@ fn map(key: &str, value: &str) -> BTreeMap<String, String> {
 async fn status_writes_leave_the_backoff_schedule_alone_and_a_spec_edit_runs_at_once() {
     let world = World::start(true, &["a"]);
     for _ in 0..200 {
-        world.edit("a", |meta| meta.resource_version = Some(fastrand::u64(..).to_string()));
+        world.write_status("a");
         world.attempts_in(950).await;
     }
     let times: Vec<Duration> = world.attempts.lock().iter().map(|(_, time)| *time).collect();
@@ -142,20 +189,20 @@ async fn child_events_merge_into_the_pending_retry() {
 
 #[tokio::test(start_paused = true)]
 async fn declared_metadata_content_and_finalizers_each_cause_one_run() {
-    type Change = fn(&mut ConfigMap);
+    type Change = fn(&mut Object);
     let cases: [(Change, usize); 7] = [
-        (|config| config.metadata.annotations = Some(map("theirs/note", "x")), 0),
-        (|config| config.metadata.labels = Some(map("tiers", "x")), 0),
-        (|config| config.metadata.annotations = Some(map("ours/mode", "x")), 1),
-        (|config| config.metadata.labels = Some(map("tier", "x")), 1),
-        (|config| config.data = Some(map("key", "value")), 1),
-        (|config| config.metadata.finalizers = Some(vec!["ours/finalizer".into()]), 1),
-        (|config| config.metadata.finalizers = None, 1),
+        (|object| object.pod.metadata.annotations = Some(map("theirs/note", "x")), 0),
+        (|object| object.pod.metadata.labels = Some(map("tiers", "x")), 0),
+        (|object| object.pod.metadata.annotations = Some(map("ours/mode", "x")), 1),
+        (|object| object.pod.metadata.labels = Some(map("tier", "x")), 1),
+        (|object| object.config.data = Some(map("key", "value")), 1),
+        (|object| object.pod.metadata.finalizers = Some(vec!["ours/finalizer".into()]), 1),
+        (|object| object.pod.metadata.finalizers = None, 1),
     ];
     let world = World::start(false, &["a"]);
     world.attempts_in(100).await;
     for (index, (change, expected)) in cases.into_iter().enumerate() {
-        world.change("a", |object| change(&mut object.config));
+        world.change("a", change);
         assert_eq!(world.attempts_in(100_000).await, expected, "case {index}");
     }
 }
@@ -178,8 +225,7 @@ async fn a_recreated_object_starts_afresh_even_if_its_deletion_was_missed() {
         let world = World::start(true, &["a"]);
         world.attempts_in(20_000).await;
         if deletion_seen {
-            world.objects.lock().clear();
-            world.queue.notify("a");
+            world.pods.relist(&[], "0");
             assert_eq!(world.attempts_in(100_000).await, 0);
             assert_eq!(*world.forgotten.lock(), ["a"]);
         }
@@ -213,4 +259,83 @@ async fn a_panic_is_a_failure_of_one_key() {
     world.attempts_in(1500).await;
     let order: Vec<&str> = world.attempts.lock().iter().map(|(key, _)| *key).collect();
     assert_eq!(order, ["panics", "a", "panics"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_status_that_another_writer_changed_wakes_a_settled_key_once() {
+    let world = World::start(false, &["a"]);
+    assert_eq!(world.attempts_in(100_000).await, 1, "its own write wakes nothing");
+    world.write_status("a");
+    assert_eq!(world.attempts_in(100_000).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_a_reconcile_has_read_ends_its_backoff_at_once_and_nothing_else_does() {
+    type Case = (fn(&World, &Reads), fn(&World), usize);
+    const OTHER: Scope<'static> = Scope::Namespace("other");
+    let create = |world: &World| world.put_config("new", &json!({}), false);
+    let edit = |world: &World| world.put_config("old", &json!({"a": "1", "b": "2"}), false);
+    let pick_a = |world: &World, read: &Reads| {
+        drop(world.configs.pick(read, OTHER, |map| map.data.clone()?.remove("a")))
+    };
+    let undecodable = |world: &World, read: &Reads| drop(world.configs.undecodable(read, OTHER));
+    let cases: [Case; 13] = [
+        (|_, _| {}, create, 0),
+        (|world, read| drop(world.configs.get(read, "other", "new")), create, 1),
+        (|world, read| drop(world.configs.get(read, "other", "new")), edit, 0),
+        (|world, read| drop(world.configs.in_namespace(read, "other")), edit, 1),
+        (|world, read| drop(world.configs.in_namespace(read, "third")), edit, 0),
+        (|world, read| drop(world.configs.list(read)), create, 1),
+        (|world, read| drop(world.configs.list(&read.children())), create, 0),
+        (pick_a, edit, 0),
+        (pick_a, |world| world.put_config("old", &json!({}), true), 1),
+        (undecodable, |world| world.put_config("bad", &json!(7), true), 1),
+        (undecodable, edit, 0),
+        (
+            |world, read| _ = world.pods.served(read),
+            |world| world.pods.relist(&[json!(world.objects.lock()["a"].pod)], "9"),
+            1,
+        ),
+        (
+            |world, read| drop(world.pods.get(&read.with_status(), "", "a")),
+            |world| _ = world.write_status("a"),
+            1,
+        ),
+    ];
+    for (index, (extra, change, expected)) in cases.into_iter().enumerate() {
+        let world = World::start(true, &["a"]);
+        *world.extra.lock() = extra;
+        world.put_config("old", &json!({"a": "1"}), false);
+        world.put_config("bad", &json!(7), false);
+        assert_eq!(world.attempts_in(20_000).await, 5, "case {index}");
+        change(&world);
+        assert_eq!(world.attempts_in(5).await, expected, "case {index}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_not_woken_by_its_own_change_of_a_value() {
+    let world = World::start(false, &["a"]);
+    *world.extra.lock() =
+        |world, _| world.children.update_in(None, |children| children.insert("a", 7).map(|_| "a"));
+    assert_eq!(world.attempts_in(100_000).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_with_nothing_to_reconcile_is_woken_by_what_showed_that() {
+    let world = World::start(false, &["a"]);
+    world.attempts_in(100).await;
+    for (immutable, expected) in [(Some(true), 0), (None, 1)] {
+        world.configs.event(&json!({"metadata": {"name": "a"}, "immutable": immutable}), false);
+        assert_eq!(world.attempts_in(5).await, expected);
+        assert_eq!(*world.forgotten.lock(), ["a"]);
+    }
+}
+
+#[cfg(debug_assertions)]
+#[tokio::test(start_paused = true)]
+async fn an_untracked_read_fails_its_reconcile() {
+    let world = World::start(false, &["a"]);
+    *world.extra.lock() = |world, _| drop(world.configs.list(UNTRACKED));
+    assert_eq!(world.attempts_in(1500).await, 2);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use towline_backoff::Backoff;
 use towline_kube_types::olm::REQUIRED_CRDS;
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, TimedPermit};
@@ -55,12 +56,16 @@ pub(super) async fn first_answer(guest: &ManagedCluster, turn: Option<TimedPermi
 
 pub(super) async fn tunnel(guest: &ManagedCluster, pace: &Pace) {
     let pace = pace.join();
-    let mut retry = FIRST_RETRY;
+    let mut backoff = Backoff::new(FIRST_RETRY, PROBE_INTERVAL);
     loop {
         let outcome =
             guest.dialer.probe().await.map_err(|error| ("ProxyUnreachable", error.to_string()));
-        let pause = if outcome.is_ok() { pace.interval() } else { retry };
-        retry = if outcome.is_ok() { FIRST_RETRY } else { (retry * 2).min(PROBE_INTERVAL) };
+        let pause = if outcome.is_ok() {
+            backoff.reset();
+            pace.interval()
+        } else {
+            backoff.fail()
+        };
         guest.report(|facts| facts.tunnel = Some(check(outcome)));
         // A catalog that fails or recovers is the first sign that the tunnel has.
         tokio::time::sleep(FIRST_RETRY).await;

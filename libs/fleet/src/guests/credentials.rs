@@ -6,13 +6,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, ResourceExt};
 use tokio::sync::Notify;
+use towline_backoff::Backoff;
 use towline_kube_types::v1alpha1::{Guest, NameRef};
 use towline_server::describe;
 
 use super::Unusable;
 use super::signals::Signals;
 
-const MAX_RETRY: Duration = Duration::from_secs(30);
 const FORBIDDEN: &str = "CredentialsForbidden";
 
 /// No `Debug`: this must not reach a log.
@@ -117,7 +117,7 @@ impl Source<'_> {
         &self,
         now: Option<&Result<Credentials, Unusable>>,
     ) -> Result<Credentials, Unusable> {
-        let mut delay = Duration::from_millis(250);
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
         loop {
             let error = match self.try_read().await {
                 Ok(credentials) => return Ok(credentials),
@@ -131,8 +131,7 @@ impl Source<'_> {
             }
             let (guest, error) = (self.guest.name_any(), describe(&error));
             tracing::warn!(guest, error, "cannot read a Guest's credentials, and will try again");
-            tokio::time::sleep(delay).await;
-            delay = (delay * 2).min(MAX_RETRY);
+            tokio::time::sleep(backoff.fail()).await;
         }
     }
 

@@ -9,7 +9,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use towline_controller::{Informers, Link, Store, Watch};
+use towline_controller::{Informers, Link, Store, UNTRACKED, Watch};
 use towline_server::describe;
 
 use super::member::{LABEL, Member};
@@ -157,7 +157,7 @@ impl Membership {
         let mut ticks = self.leases.changes();
         loop {
             let members: Vec<Member> =
-                self.leases.list().iter().map(|lease| Member::read(lease)).collect();
+                self.leases.list(UNTRACKED).iter().map(|lease| Member::read(lease)).collect();
             let view = View::of(name, &members);
             self.members.send_replace(members);
             self.member_state.send_if_modified(|member_state| {
@@ -179,7 +179,7 @@ impl Membership {
         let mut seen: HashMap<Option<String>, Instant> = HashMap::new();
         let mut changes = self.leases.changes();
         loop {
-            let leases = self.leases.list();
+            let leases = self.leases.list(UNTRACKED);
             seen.retain(|version, _| {
                 leases.iter().any(|lease| lease.metadata.resource_version == *version)
             });

@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep, timeout};
-use towline_controller::{Fence, Link, Store, Watch};
+use towline_backoff::Backoff;
+use towline_controller::{Fence, Link, Store, UNTRACKED, Watch};
 use towline_kube_types::v1alpha1::{self, GuestMode};
 use towline_server::describe;
 
@@ -21,7 +22,7 @@ use crate::verdict::{ManagedReason, Verdict};
 
 /// Silence is counted in these, and the record is written at most once in each.
 const TICK: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(TICK, Duration::from_secs(30)).with_jitter(0.0);
 /// When the first lists take longer than this, the verdict says what holds them up.
 const SLOW_START: Duration = Duration::from_secs(5);
 /// An unreachable cluster must not delay the end of a worker. Its record then runs out instead.
@@ -52,8 +53,9 @@ impl Management {
     /// Whether the record was written for a Guest of this management cluster that has been deleted since.
     async fn has_deleted(&self, record: &ManagerRecord) -> bool {
         let Holder::Fleet { guest, guest_uid, .. } = &record.holder else { return false };
-        let live =
-            guest.split_once('/').and_then(|(namespace, name)| self.guests.get(namespace, name));
+        let live = guest
+            .split_once('/')
+            .and_then(|(namespace, name)| self.guests.get(UNTRACKED, namespace, name));
         live.is_none_or(|live| live.metadata.uid.as_ref() != Some(guest_uid))
             && self.uid().await == Some(&record.management_cluster)
     }
@@ -61,8 +63,9 @@ impl Management {
     /// Whether the record is that of another Guest of the fleet of `ours`, which is still meant to manage the cluster.
     async fn vouches_for(&self, record: &ManagerRecord, ours: &Holder) -> bool {
         let Holder::Fleet { namespace, guest, guest_uid } = &record.holder else { return false };
-        let live =
-            guest.split_once('/').and_then(|(namespace, name)| self.guests.get(namespace, name));
+        let live = guest
+            .split_once('/')
+            .and_then(|(namespace, name)| self.guests.get(UNTRACKED, namespace, name));
         matches!(ours, Holder::Fleet { namespace: own, .. } if own == namespace)
             && live.is_some_and(|live| {
                 live.metadata.uid.as_ref() == Some(guest_uid)
@@ -118,10 +121,12 @@ impl Silence {
             _ => self.replicas = None,
         }
         let replicas = self.replicas.as_ref().map(|(_, leases)| leases);
-        let versions =
-            replicas.into_iter().flat_map(Store::list).map(|lease| lease.resource_version());
+        let versions = replicas
+            .into_iter()
+            .flat_map(|store| store.list(UNTRACKED))
+            .map(|lease| lease.resource_version());
         let versions: Vec<_> = versions.chain(other.map(|record| record.version.clone())).collect();
-        let blind = replicas.is_some_and(|leases| !leases.served())
+        let blind = replicas.is_some_and(|leases| !leases.served(UNTRACKED))
             || guest.link.health.problem("/leases").is_some();
         if blind || versions != self.versions {
             (self.versions, self.length) = (versions, Duration::ZERO);
@@ -149,7 +154,9 @@ impl Claimant<'_> {
             }
         };
         // Pods alone show whether OLM runs, so an account that may not list Deployments is not held up.
-        let knows_enough = || records.served() && olm.as_ref().is_some_and(|olm| olm.pods.served());
+        let knows_enough = || {
+            records.served(UNTRACKED) && olm.as_ref().is_some_and(|olm| olm.pods.served(UNTRACKED))
+        };
         while timeout(SLOW_START, listed()).await.is_err() && !knows_enough() {
             let Verdict { reason, message } = Verdict::unconfirmed();
             let cause =
@@ -160,7 +167,8 @@ impl Claimant<'_> {
         let mut record_changes = records.changes();
         let mut olm_changes =
             olm.as_ref().map(|olm| (olm.deployments.changes(), olm.pods.changes()));
-        let (mut silence, mut pace) = (Silence::default(), WritePace::default());
+        let (mut silence, mut pace) =
+            (Silence::default(), WritePace { next: None, backoff: BACKOFF });
         loop {
             let objection = olm.as_ref().and_then(Olm::objection);
             let (verdict, waits) = if let Some(verdict) = objection {
@@ -201,7 +209,7 @@ impl Claimant<'_> {
         silence: &mut Silence,
         pace: &mut WritePace,
     ) -> (Option<Verdict>, bool) {
-        let lease = records.get(record::NAMESPACE, record::NAME);
+        let lease = records.get(UNTRACKED, record::NAMESPACE, record::NAME);
         let record = lease.as_deref().and_then(ManagerRecord::read);
         let other = record.as_ref().filter(|record| !record.is_held_by(&self.holder));
         silence.update(guest, other);
@@ -223,7 +231,7 @@ impl Claimant<'_> {
         let standing = other.map_or_else(Verdict::managing, yielding_to);
         match step {
             Step::Manage => {
-                pace.backoff = Duration::ZERO;
+                pace.backoff.reset();
                 return (Some(standing), false);
             }
             Step::Wait => return (Some(standing), true),
@@ -297,7 +305,7 @@ impl Claimant<'_> {
 
     /// Releases the record if an earlier worker has left it ours, and waits for the cluster to answer if need be.
     pub(crate) async fn release_leftover(&self, guest: &ManagedCluster) {
-        let mut delay = TICK;
+        let mut backoff = BACKOFF;
         loop {
             match ManagerRecord::get(&guest.client).await {
                 Ok(Some(record)) if record.is_held_by(&self.holder) => {
@@ -311,8 +319,7 @@ impl Claimant<'_> {
                 // The Guest's status tells of a cluster that does not answer.
                 Err(_) => {}
             }
-            sleep(delay).await;
-            delay = (delay * 2).min(MAX_RETRY);
+            sleep(backoff.fail()).await;
         }
     }
 
@@ -323,10 +330,9 @@ impl Claimant<'_> {
 }
 
 /// Spaces the writes of a record, which the cluster's administrator can provoke.
-#[derive(Default)]
 struct WritePace {
     next: Option<Instant>,
-    backoff: Duration,
+    backoff: Backoff,
 }
 
 impl WritePace {
@@ -336,8 +342,10 @@ impl WritePace {
 
     /// A claim counts as `doubtful` until the watch shows that it holds.
     fn written(&mut self, doubtful: bool) {
-        self.backoff = if doubtful { (self.backoff * 2).clamp(TICK, MAX_RETRY) } else { TICK };
-        self.next = Some(Instant::now() + self.backoff);
+        if !doubtful {
+            self.backoff.reset();
+        }
+        self.next = Some(Instant::now() + self.backoff.fail());
     }
 }
 

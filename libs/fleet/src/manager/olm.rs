@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use towline_controller::{Store, Watch};
+use towline_controller::{Store, UNTRACKED, Watch};
 use towline_kube_types::olm_workload::{self, OlmDeployment};
 
 use crate::ManagedCluster;
@@ -29,7 +29,7 @@ impl Olm {
 
     /// The verdict, if OLM runs.
     pub(super) fn objection(&self) -> Option<Verdict> {
-        let mut deployments = self.deployments.list().into_iter();
+        let mut deployments = self.deployments.list(UNTRACKED).into_iter();
         let message = if let Some(deployment) = deployments
             .find(|deployment| deployment.wants_pods() && deployment.manages_own_cluster())
         {
@@ -40,7 +40,7 @@ impl Olm {
                 olm_workload::NAME
             )
         } else {
-            let pod = self.pods.list().into_iter().next()?;
+            let pod = self.pods.list(UNTRACKED).into_iter().next()?;
             format!(
                 "Towline only observes, because OLM's pod {:.63}/{:.253} still runs; wait for it to end, or delete \
                  it and any ReplicaSet that owns it",

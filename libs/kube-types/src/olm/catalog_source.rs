@@ -6,6 +6,12 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The annotation with a template of `spec.image`, which follows the cluster's Kubernetes version.
+pub const IMAGE_TEMPLATE_ANNOTATION: &str = "olm.catalogImageTemplate";
+
+/// The annotation with the priority class of a catalog's pod.
+pub const PRIORITY_CLASS_ANNOTATION: &str = "operatorframework.io/priorityclass";
+
 /// Where a catalog is, and how to run it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::OperatorGroup;
 
+/// The annotation, with the value `true`, by which a namespace ignores the catalogs of the global namespace.
+pub const EXCLUDE_GLOBAL_ANNOTATION: &str =
+    "olm.operatorframework.io/exclude-global-namespace-resolution";
+
 /// Whom a namespace's operators serve, and as whom they are installed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -46,11 +50,10 @@ impl OperatorGroup {
 
     /// Whether this namespace ignores the catalogs of the global namespace.
     pub fn excludes_global_catalogs(&self) -> bool {
-        let key = "olm.operatorframework.io/exclude-global-namespace-resolution";
         self.metadata
             .annotations
             .as_ref()
-            .and_then(|all| all.get(key))
+            .and_then(|all| all.get(EXCLUDE_GLOBAL_ANNOTATION))
             .is_some_and(|value| value == "true")
     }
 }

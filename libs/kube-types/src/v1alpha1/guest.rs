@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// A cluster that Towline manages. Deleting it leaves that cluster as it is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(derive = "PartialEq")]
 #[kube(
     group = "towline.dev",
     version = "v1alpha1",

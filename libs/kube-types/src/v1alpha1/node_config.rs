@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The configuration of the NodePool of the same name. Towline creates one for each pool.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(derive = "PartialEq")]
 #[kube(
     group = "towline.dev",
     version = "v1alpha1",

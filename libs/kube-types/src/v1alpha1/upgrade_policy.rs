@@ -12,6 +12,7 @@ pub const WAVE_LABEL: &str = "towline.dev/wave";
 
 /// Steers the upgrades of some packages in some guests.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(derive = "PartialEq")]
 #[kube(
     group = "towline.dev",
     version = "v1alpha1",

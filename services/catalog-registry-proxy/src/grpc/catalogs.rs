@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 use towline_catalog::{Digest, Manifest, content_hash};
+use towline_controller::{ObjectKey, UNTRACKED};
 use towline_proto::v1::catalogs_server::Catalogs;
 use towline_proto::v1::get_manifests_response::Part;
 use towline_proto::v1::{
@@ -18,7 +19,6 @@ use crate::metrics;
 use crate::pull::Content;
 use crate::registry::{Replies, blocking};
 use crate::replica::{Held, Replica};
-use crate::state::Key;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// With this, a summary stays far below gRPC's limit on a message.
@@ -31,7 +31,7 @@ impl Api {
         if guest.is_empty() {
             return Err(Status::invalid_argument("the request names no guest"));
         }
-        self.0.guests.read().get(guest).cloned().ok_or_else(|| not_held(guest))
+        self.0.guests.get(guest).ok_or_else(|| not_held(guest))
     }
 }
 
@@ -78,7 +78,7 @@ impl Catalogs for Api {
         let catalogs = self.held(&guest)?.catalogs.all();
         let snapshot = catalogs
             .iter()
-            .filter_map(|catalog| catalog.state().snapshot)
+            .filter_map(|catalog| catalog.state(UNTRACKED).snapshot)
             .find(|snapshot| snapshot.digest() == digest);
         let snapshot = snapshot.ok_or_else(|| {
             Status::not_found(format!("no catalog of {guest:?} has the snapshot {digest}"))
@@ -127,13 +127,15 @@ pub(crate) async fn fetch(
     let pin = (!request.content_hash.is_empty())
         .then(|| parse_digest("content_hash", &request.content_hash))
         .transpose()?;
-    let key =
-        Key { namespace: request.catalog_namespace.clone(), name: request.catalog_name.clone() };
+    let key = ObjectKey {
+        namespace: request.catalog_namespace.clone(),
+        name: request.catalog_name.clone(),
+    };
     let (source, catalog) = held
         .catalogs
-        .get(&key)
+        .get(UNTRACKED, &key)
         .ok_or_else(|| Status::unavailable(format!("there is no CatalogSource {key}")))?;
-    let state = catalog.state();
+    let state = catalog.state(UNTRACKED);
     // What a catalog held before an outage says nothing of what it holds now.
     let gone = |what: String| match state.health {
         CatalogHealth::Ready => Status::not_found(what),

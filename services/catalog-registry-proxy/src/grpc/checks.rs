@@ -10,6 +10,7 @@ use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status};
 use tower::util::MapResponse;
 use towline_catalog::{Graph, Package};
+use towline_controller::UNTRACKED;
 use towline_proto::api::ListPackageRequest;
 use towline_proto::api::registry_client::RegistryClient;
 use towline_proto::v1::checks_server::Checks;
@@ -76,8 +77,8 @@ impl Trail {
     }
 
     async fn follow(&mut self, held: &Held, catalog: &Catalog, package: &str) -> Option<()> {
-        let (guest, state) = (&held.catalogs.guest, catalog.state());
-        let (source, _) = held.catalogs.get(&catalog.key)?;
+        let (guest, state) = (&held.catalogs.guest, catalog.state(UNTRACKED));
+        let (source, _) = held.catalogs.get(UNTRACKED, &catalog.key)?;
         let has_pod =
             state.provision.as_ref().is_some_and(|it| matches!(it.service, Service::Pod { .. }));
         if let Some(address) = &state.address {

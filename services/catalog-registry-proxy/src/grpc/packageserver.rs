@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use towline_controller::UNTRACKED;
 use towline_fleet::LOCAL;
 
 use crate::registry::{self, Content};
@@ -40,13 +41,13 @@ pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
     let find = move |host: &str| {
         let mut labels = host.split('.');
         let (service, namespace) = (labels.next()?, labels.next()?);
-        let catalogs = replica.guests.read().get(LOCAL)?.catalogs.all();
+        let catalogs = replica.guests.get(LOCAL)?.catalogs.all();
         let state = catalogs
             .iter()
             .find(|catalog| {
                 catalog.key.namespace == namespace && service_name(&catalog.key.name) == service
             })?
-            .state();
+            .state(UNTRACKED);
         state
             .snapshot
             .filter(|_| state.provision.is_some_and(|provision| provision.service == Service::Here))

@@ -1,13 +1,16 @@
 //! Bundle images.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use tonic::Status;
 use towline_catalog::Manifest;
 use towline_catalog::bundle::{self, Folder};
+use towline_controller::UNTRACKED;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
 
@@ -16,7 +19,7 @@ use super::{Images, blocking};
 
 /// Some bundles are built on a full base image.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
-const MAX_GRANTS: usize = 1024;
+const MAX_GRANTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const MAX_PARSED_BYTES: usize = 16 << 20;
 
 /// A bundle's content, from an image or from the catalog itself.
@@ -29,8 +32,13 @@ pub(crate) struct Content {
 
 /// The files that one guest has pulled, by pinned reference and the settings that allowed it. Any change of
 /// policy or pull secret makes the registry and the policy be asked again.
-#[derive(Default)]
-pub(super) struct Grants(Mutex<HashMap<(Reference, u64), Digest>>);
+pub(super) struct Grants(Mutex<LruCache<(Reference, u64), Digest>>);
+
+impl Default for Grants {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::sparse(MAX_GRANTS)))
+    }
+}
 
 /// The bundles parsed last, by the digest of their files.
 #[derive(Default)]
@@ -79,7 +87,7 @@ impl Images {
                 .map_err(|error| Status::invalid_argument(format!("image_digest: {error}")))?;
             reference = reference.pinned(digest);
         }
-        let puller = self.cluster().puller(source).await;
+        let puller = self.pullers().puller(UNTRACKED, source).await;
         let puller =
             puller.map_err(|why| Status::aborted(format!("cannot pull {reference}: {why}")))?;
         let content = |digest: &Digest, folder: Arc<Folder>| Content {
@@ -106,13 +114,10 @@ impl Images {
             ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
             _ => Status::aborted(puller.explain(&error)),
         })?;
-        {
-            let mut grants = self.grants.0.lock();
-            if grants.len() >= MAX_GRANTS {
-                grants.clear();
-            }
-            grants.insert((reference.pinned(digest.clone()), puller.stamp), tree.digest().clone());
-        }
+        self.grants
+            .0
+            .lock()
+            .put((reference.pinned(digest.clone()), puller.stamp), tree.digest().clone());
         Ok(content(&digest, self.parse(&reference, tree).await?))
     }
 

@@ -2,13 +2,12 @@
 //!
 //! The cache records which files each CatalogSource last served, so that its catalog outlives a restart during an outage.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use kube::ResourceExt;
-use parking_lot::Mutex;
 use towline_catalog::{LoadError, Snapshot, Tolerance};
+use towline_controller::Reads;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 
@@ -20,10 +19,6 @@ use crate::state::Catalog;
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
 const MAX_CATALOG_BYTES: u64 = 4 << 30;
-
-/// Snapshots by the digest of their files. Whoever holds an entry's lock is parsing it for all.
-#[derive(Default)]
-pub(super) struct Parsed(Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<Weak<Snapshot>>>>>);
 
 /// What came of one image.
 #[derive(Clone)]
@@ -124,13 +119,14 @@ impl Images {
     /// `cause` gives a reason to prefer it.
     pub(crate) async fn restore(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         catalog: &Catalog,
         reference: &Reference,
         puller: &Puller,
         cause: impl FnOnce(&Snapshot) -> Option<String>,
     ) {
-        if catalog.state().snapshot.is_some() {
+        if catalog.snapshot(read).is_some() {
             return;
         }
         let _turn = self.turns.acquire().await;
@@ -177,26 +173,12 @@ impl Images {
 
     /// `folder` names the tree in messages.
     async fn snapshot_of(&self, tree: Tree, folder: String) -> Result<Arc<Snapshot>, Fault> {
-        let entry = {
-            let mut parsed = self.shared.catalogs.0.lock();
-            parsed.retain(|_, it| {
-                Arc::strong_count(it) > 1 || it.try_lock().is_ok_and(|it| it.strong_count() > 0)
-            });
-            Arc::clone(parsed.entry(tree.digest().clone()).or_default())
-        };
-        let mut held = entry.lock().await;
-        if let Some(snapshot) = held.upgrade() {
-            return Ok(snapshot);
-        }
-        let scratch = self.catalogs.snapshots.scratch().to_owned();
-        let snapshot = blocking(move || {
-            tree.with_files(|root, links| parse(root, links, &folder, &scratch))?
-        })
-        .await
-        .map_err(Fault::Disk)??;
-        let snapshot = self.catalogs.snapshots.hold(snapshot);
-        *held = Arc::downgrade(&snapshot);
-        Ok(snapshot)
+        let (snapshots, files) = (&self.catalogs.snapshots, tree.digest().to_string());
+        let scratch = snapshots.scratch().to_owned();
+        let load = move || tree.with_files(|root, links| parse(root, links, &folder, &scratch))?;
+        snapshots
+            .recognise(files.as_bytes(), async { blocking(load).await.map_err(Fault::Disk)? })
+            .await
     }
 }
 

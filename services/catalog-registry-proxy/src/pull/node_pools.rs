@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
-use towline_controller::{Failure, Observer, Store, Watch};
+use towline_controller::{Failure, ObjectKey, Observer, Reads, Store, Tracked, UNTRACKED, Watch};
 use towline_documents::{Budget, Limits};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::adoption;
@@ -23,7 +23,6 @@ use towline_oci::{MirrorRule, SignatureRule};
 
 use super::blocking;
 use super::openshift::{mirror_rules, signature_rule, text};
-use crate::state::Key;
 
 const POLICY_KIND: &str = "ClusterImagePolicy";
 const MIRROR_KINDS: [&str; 2] = ["ImageDigestMirrorSet", "ImageContentSourcePolicy"];
@@ -42,7 +41,7 @@ pub(super) struct PoolSettings {
 
 impl PoolSettings {
     /// Reads the documents under a ConfigMap's key `config`.
-    fn parse(name: &Key, config: &str) -> Self {
+    fn parse(name: &ObjectKey, config: &str) -> Self {
         let mut settings = Self::default();
         let names_policy = config.contains(POLICY_KIND);
         if !names_policy && !MIRROR_KINDS.iter().any(|kind| config.contains(kind)) {
@@ -77,30 +76,31 @@ impl PoolSettings {
 }
 
 /// The settings of every hosted cluster, by the namespace of its control plane, which is that of its Guest.
-pub(super) struct NodePools(watch::Sender<Option<HashMap<String, Arc<PoolSettings>>>>);
+pub(super) struct NodePools(Tracked<Option<HashMap<String, Arc<PoolSettings>>>>);
 
 impl NodePools {
     /// Outside a fleet there is no management cluster to read.
     pub(super) fn new(fleet: bool) -> Self {
-        Self(watch::Sender::new((!fleet).then(HashMap::new)))
+        Self(Tracked::new((!fleet).then(HashMap::new)))
     }
 
     /// Waits until the management cluster has been read once.
-    pub(super) async fn ready(&self) {
-        let _ = self.0.subscribe().wait_for(Option::is_some).await;
+    pub(super) async fn ready(&self, read: &Reads) {
+        let mut changes = self.0.changes();
+        while !self.0.pick(read, Option::is_some) && changes.changed().await.is_ok() {}
     }
 
     /// The settings for the guest with this id.
-    pub(super) fn of(&self, guest: &str) -> Option<Arc<PoolSettings>> {
-        let (namespace, _) = guest.split_once('/')?;
-        self.0.borrow().as_ref()?.get(namespace).cloned()
+    pub(super) fn of(&self, read: &Reads, guest: &str) -> Option<Arc<PoolSettings>> {
+        let namespace = guest.split_once('/')?.0.to_owned();
+        self.0.pick(read, move |all| all.as_ref()?.get(&namespace).cloned())
     }
 
     /// Ticks `changed` whenever the settings for this guest change. It runs until it is dropped.
     pub(super) async fn announce(&self, guest: &str, changed: &watch::Sender<()>) {
-        let (mut updates, mut known) = (self.0.subscribe(), self.of(guest));
+        let (mut updates, mut known) = (self.0.changes(), self.of(UNTRACKED, guest));
         while updates.changed().await.is_ok() {
-            let current = self.of(guest);
+            let current = self.of(UNTRACKED, guest);
             if current != known {
                 known = current;
                 changed.send_replace(());
@@ -161,7 +161,7 @@ impl NodePools {
         }
     }
 
-    fn publish(&self, users: &Users, parsed: &HashMap<Key, PoolSettings>) {
+    fn publish(&self, users: &Users, parsed: &HashMap<ObjectKey, PoolSettings>) {
         let mut all = HashMap::<String, Arc<PoolSettings>>::new();
         for (name, namespaces) in users {
             let settings = parsed.get(name).filter(|found| **found != PoolSettings::default());
@@ -171,22 +171,22 @@ impl NodePools {
             }
         }
         let all = Some(all);
-        if *self.0.borrow() != all {
-            self.0.send_replace(all);
+        if *self.0.untracked() != all {
+            self.0.update(|settings| *settings = all);
         }
     }
 }
 
 /// For each ConfigMap that a pool names, the control-plane namespaces of the clusters that have such a pool.
-type Users = BTreeMap<Key, HashSet<String>>;
+type Users = BTreeMap<ObjectKey, HashSet<String>>;
 
 fn users_of_config_maps(pools: &Store<NodePool>) -> Users {
     let mut users = Users::new();
-    for pool in pools.list() {
+    for pool in pools.list(UNTRACKED) {
         let namespace = pool.namespace().unwrap_or_default();
         let cluster = adoption::control_plane_namespace(&namespace, &pool.spec.cluster_name);
         for config in pool.spec.config.iter().filter(|config| !config.name.is_empty()) {
-            let name = Key { namespace: namespace.clone(), name: config.name.clone() };
+            let name = ObjectKey { namespace: namespace.clone(), name: config.name.clone() };
             users.entry(name).or_default().insert(cluster.clone());
         }
     }
@@ -194,7 +194,7 @@ fn users_of_config_maps(pools: &Store<NodePool>) -> Users {
 }
 
 /// An absent ConfigMap has no settings.
-async fn read(client: kube::Client, name: Key) -> (Key, Result<PoolSettings, String>) {
+async fn read(client: kube::Client, name: ObjectKey) -> (ObjectKey, Result<PoolSettings, String>) {
     let outcome =
         match Api::<ConfigMap>::namespaced(client, &name.namespace).get_opt(&name.name).await {
             Ok(found) => {
@@ -212,12 +212,12 @@ async fn read(client: kube::Client, name: Key) -> (Key, Result<PoolSettings, Str
 #[derive(Default)]
 struct Edits {
     /// Those that have not changed since their read began.
-    current: Mutex<HashSet<Key>>,
+    current: Mutex<HashSet<ObjectKey>>,
     wake: Notify,
 }
 
 impl Edits {
-    fn take_due(&self, users: &Users) -> Vec<Key> {
+    fn take_due(&self, users: &Users) -> Vec<ObjectKey> {
         let mut current = self.current.lock();
         current.retain(|name| users.contains_key(name));
         users.keys().filter(|&name| current.insert(name.clone())).cloned().collect()
@@ -228,7 +228,7 @@ impl Edits {
 impl Observer for Edits {
     fn put(&self, object: &RawValue, _deleted: bool) {
         let object = serde_json::from_str::<PartialObjectMeta<ConfigMap>>(object.get());
-        if object.is_ok_and(|object| self.current.lock().remove(&Key::of(&object.metadata))) {
+        if object.is_ok_and(|object| self.current.lock().remove(&ObjectKey::of(&object.metadata))) {
             self.wake.notify_one();
         }
     }
@@ -258,7 +258,7 @@ mod tests {
             (format!("{mirrors}status: ["), (0, 0, false)),
             (format!("{policy}status: ["), (0, 0, true)),
         ] {
-            let name = Key { namespace: "clusters".into(), name: "config".into() };
+            let name = ObjectKey { namespace: "clusters".into(), name: "config".into() };
             let PoolSettings { mirrors, signatures, unreadable } =
                 PoolSettings::parse(&name, &config);
             assert_eq!(

@@ -1,17 +1,19 @@
 //! What a kubelet would bring to a pull, read from the cluster.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use kube::{Api, Resource, ResourceExt};
+use lru::LruCache;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
-use towline_controller::{Failure, Store, Watch};
+use towline_controller::{Failure, ObjectKey, Reads, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{
@@ -33,7 +35,7 @@ const SECRET_TYPES: [(&str, &str); 2] = [
     ("kubernetes.io/dockercfg", ".dockercfg"),
 ];
 const MAX_SECRETS: usize = 32;
-const MAX_KEYRINGS: usize = 256;
+const MAX_KEYRINGS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const READY_LIMIT: Duration = Duration::from_secs(20);
 
 /// A namespace and a name.
@@ -47,7 +49,7 @@ enum NamedBy {
     Settings,
 }
 
-pub(crate) struct Cluster {
+pub(crate) struct Pullers {
     guest: Arc<ManagedCluster>,
     limits: Limits,
     global_secrets: Vec<Name>,
@@ -64,9 +66,7 @@ pub(crate) struct Cluster {
     /// Metadata alone: a Secret's data is read only if a catalog names it.
     secrets: [Store<PartialObjectMeta<Secret>>; 2],
     /// By UID and resourceVersion.
-    keyrings: Mutex<HashMap<String, Result<Keyring, String>>>,
-    /// Emptied by each change of what it is made from.
-    view: Arc<Mutex<Option<Arc<View>>>>,
+    keyrings: Mutex<LruCache<String, Result<Keyring, String>>>,
     /// Kept for as long as its trust and proxies stay, since it holds connections and tokens.
     client: Mutex<Option<(u64, Client)>>,
 }
@@ -91,7 +91,7 @@ pub(crate) struct Puller {
     /// The same, but for the ServiceAccount's logins, which OpenShift renews all the time.
     pub(crate) settings_stamp: u64,
     unusable_secrets: Vec<String>,
-    view: Arc<View>,
+    unusable_cas: Vec<String>,
 }
 
 impl Puller {
@@ -102,7 +102,7 @@ impl Puller {
             ErrorKind::Denied | ErrorKind::NotFound => {
                 parts.extend_from_slice(&self.unusable_secrets)
             }
-            ErrorKind::Unreachable => parts.extend(self.view.unusable_cas.iter().take(3).cloned()),
+            ErrorKind::Unreachable => parts.extend(self.unusable_cas.iter().take(3).cloned()),
             _ => {}
         }
         parts.join("; ")
@@ -120,47 +120,30 @@ fn spec(object: &DynamicObject) -> &Value {
     &object.data["spec"]
 }
 
-impl Cluster {
+impl Pullers {
     pub(super) fn start(
         guest: &Arc<ManagedCluster>,
         Shared { settings, node_pools, .. }: &Shared,
         changed: &watch::Sender<()>,
     ) -> Self {
-        fn follow<K: Resource + DeserializeOwned + Send + Sync + 'static>(
+        fn follow<K>(
             guest: &ManagedCluster,
             watch: Watch<K>,
-            callback: impl Fn() + Send + Sync + 'static,
-        ) -> Store<K> {
-            let store = guest.watch(watch);
-            store.on_transition(move |_, _| callback());
+            changed: &watch::Sender<()>,
+        ) -> Store<K>
+        where
+            K: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
+        {
+            // This also drops the annotation into which `kubectl apply` copies a Secret's data.
+            let (store, changed) = (guest.watch(watch.metadata_keys(&[])), changed.clone());
+            store.on_metadata(move |_, _| changed.send_replace(()));
             store
         }
-        let view = Arc::<Mutex<Option<Arc<View>>>>::default();
-        let tick = {
-            let changed = changed.clone();
-            move || changed.send_replace(())
-        };
-        let outdate = {
-            let (view, tick) = (Arc::clone(&view), tick.clone());
-            move || {
-                *view.lock() = None;
-                tick();
-            }
-        };
-        let config = |watch| follow(guest, watch, outdate.clone());
-        let secrets = SECRET_TYPES.map(|(kind, _)| {
-            let watch = Watch::all().fields(format!("type={kind}")).shape(
-                |secret: &mut PartialObjectMeta<Secret>| {
-                    // `kubectl apply` copies the data into an annotation.
-                    (secret.metadata.annotations, secret.metadata.labels) = (None, None);
-                    true
-                },
-            );
-            follow(guest, watch, tick.clone())
-        });
+        let config = |watch| follow(guest, watch, changed);
+        let secrets = SECRET_TYPES
+            .map(|(kind, _)| follow(guest, Watch::all().fields(format!("type={kind}")), changed));
         let accounts = Watch::all().name(ACCOUNT).shape(|account: &mut ServiceAccount| {
-            (account.metadata.annotations, account.metadata.labels, account.secrets) =
-                (None, None, None);
+            account.secrets = None;
             account.image_pull_secrets.is_some()
         });
         let config_maps = INTERNAL_REGISTRY
@@ -190,19 +173,18 @@ impl Cluster {
             namespace_policies: config(kind(CONFIG, "v1", "ImagePolicy", "imagepolicies")),
             image: config(kind(CONFIG, "v1", "Image", "images").name("cluster")),
             proxy: config(kind(CONFIG, "v1", "Proxy", "proxies").name("cluster")),
-            config_maps: config_maps.map(|watch| follow(guest, watch, outdate.clone())).collect(),
-            accounts: follow(guest, accounts, tick.clone()),
+            config_maps: config_maps.map(|watch| follow(guest, watch, changed)).collect(),
+            accounts: follow(guest, accounts, changed),
             node_pools: Arc::clone(node_pools),
             secrets,
-            keyrings: Mutex::default(),
-            view,
+            keyrings: Mutex::new(LruCache::sparse(MAX_KEYRINGS)),
             client: Mutex::default(),
         };
-        tick();
+        changed.send_replace(());
         cluster
     }
 
-    pub(crate) async fn ready(&self) {
+    pub(crate) async fn ready(&self, read: &Reads) {
         let others = [&self.policies, &self.namespace_policies, &self.image, &self.proxy];
         for store in self.mirror_sets.iter().chain(others) {
             store.ready().await;
@@ -214,29 +196,40 @@ impl Cluster {
             store.ready().await;
         }
         self.accounts.ready().await;
-        self.node_pools.ready().await;
+        self.node_pools.ready(read).await;
     }
 
-    /// Differs whenever the outcome of a pull for `source` might.
-    pub(crate) fn stamp(&self, source: &CatalogSource) -> u64 {
-        let versions: Vec<_> =
-            self.secret_names(source).iter().map(|(name, _)| self.version(name)).collect();
-        let pools = self.node_pools.of(&self.guest.id);
-        hash_of(&(self.view().stamp, self.namespace_rules(source), pools, versions))
+    /// For each CatalogSource, a value that differs whenever the outcome of its pulls might.
+    pub(super) fn stamps(&self, sources: &[Arc<CatalogSource>]) -> HashMap<ObjectKey, u64> {
+        let shared = (self.view(UNTRACKED).stamp, self.node_pools.of(UNTRACKED, &self.guest.id));
+        let stamp = |source: &Arc<CatalogSource>| {
+            let names = self.secret_names(UNTRACKED, source);
+            let versions: Vec<_> =
+                names.iter().map(|(name, _)| self.version(UNTRACKED, name)).collect();
+            (
+                ObjectKey::of(&source.metadata),
+                hash_of(&(&shared, self.namespace_rules(UNTRACKED, source), versions)),
+            )
+        };
+        sources.iter().map(stamp).collect()
     }
 
-    pub(crate) async fn puller(&self, source: &CatalogSource) -> Result<Puller, String> {
-        tokio::time::timeout(READY_LIMIT, self.ready()).await.map_err(|_| {
+    pub(crate) async fn puller(
+        &self,
+        read: &Reads,
+        source: &CatalogSource,
+    ) -> Result<Puller, String> {
+        tokio::time::timeout(READY_LIMIT, self.ready(read)).await.map_err(|_| {
             "the cluster's pull secrets, mirrors and image policy cannot be read; Towline's log names the watch that fails"
         })?;
-        let view = self.view();
+        let view = self.view(read);
         let mut access = Access {
             mirrors: view.mirrors.clone(),
             policy: view.policy.clone(),
             ..Access::default()
         };
-        access.policy.signatures.extend(self.namespace_rules(source));
-        if let Some(pools) = self.node_pools.of(&self.guest.id) {
+        access.policy.signatures.extend(self.namespace_rules(read, source));
+        if let Some(pools) = self.node_pools.of(read, &self.guest.id) {
             if let Some(why) = &pools.unreadable {
                 return Err(format!("the nodes' image policy is not known, because {why}"));
             }
@@ -245,8 +238,8 @@ impl Cluster {
         }
         let mut settings_stamp = hash_of(&(view.stamp, &access));
         let mut unusable_secrets = Vec::new();
-        for (name, named_by) in self.secret_names(source) {
-            match self.keyring(&name).await? {
+        for (name, named_by) in self.secret_names(read, source) {
+            match self.keyring(read, &name).await? {
                 Some(Ok(keyring)) => {
                     if named_by != NamedBy::Account {
                         settings_stamp = hash_of(&(settings_stamp, &keyring));
@@ -267,14 +260,14 @@ impl Cluster {
             settings_stamp,
             access,
             unusable_secrets,
-            view,
+            unusable_cas: view.unusable_cas,
         })
     }
 
     /// The pull secrets for a catalog and its bundles, in the order in which they are tried.
-    fn secret_names(&self, source: &CatalogSource) -> Vec<(Name, NamedBy)> {
+    fn secret_names(&self, read: &Reads, source: &CatalogSource) -> Vec<(Name, NamedBy)> {
         let namespace = source.namespace().unwrap_or_default();
-        let account = self.accounts.get(&namespace, ACCOUNT);
+        let account = self.accounts.get(read, &namespace, ACCOUNT);
         let linked = account.iter().flat_map(|account| account.image_pull_secrets.iter().flatten());
         let linked =
             linked.map(|secret| &secret.name).filter(|name| !source.spec.secrets.contains(name));
@@ -286,14 +279,22 @@ impl Cluster {
             .collect()
     }
 
-    fn version(&self, (namespace, name): &Name) -> Option<String> {
-        let secret = self.secrets.iter().find_map(|store| store.get(namespace, name))?;
-        Some(format!("{} {}", secret.uid()?, secret.resource_version()?))
+    fn version(&self, read: &Reads, (namespace, name): &Name) -> Option<String> {
+        let version = |secret: &PartialObjectMeta<Secret>| {
+            Some(format!("{} {}", secret.uid()?, secret.resource_version()?))
+        };
+        self.secrets
+            .iter()
+            .find_map(|store| store.pick(read, Scope::Object(namespace, name), version).pop())
     }
 
     /// `None` if there is no such pull secret; an inner `Err` if it is malformed.
-    async fn keyring(&self, name: &Name) -> Result<Option<Result<Keyring, String>>, String> {
-        let Some(version) = self.version(name) else { return Ok(None) };
+    async fn keyring(
+        &self,
+        read: &Reads,
+        name: &Name,
+    ) -> Result<Option<Result<Keyring, String>>, String> {
+        let Some(version) = self.version(read, name) else { return Ok(None) };
         if let Some(known) = self.keyrings.lock().get(&version) {
             return Ok(Some(known.clone()));
         }
@@ -310,30 +311,23 @@ impl Cluster {
             SECRET_TYPES.iter().find_map(|(_, key)| data.get(*key)).map_or(&[][..], |json| &json.0);
         let keyring =
             Keyring::parse(&origin, json).map_err(|error| format!("{origin} is unusable: {error}"));
-        let mut keyrings = self.keyrings.lock();
-        if keyrings.len() >= MAX_KEYRINGS {
-            keyrings.clear();
-        }
-        keyrings.insert(version, keyring.clone());
+        self.keyrings.lock().put(version, keyring.clone());
         Ok(Some(keyring))
     }
 
     /// OLM unpacks bundles in their catalog's namespace, so that is the namespace whose policies count.
-    fn namespace_rules(&self, source: &CatalogSource) -> Vec<SignatureRule> {
+    fn namespace_rules(&self, read: &Reads, source: &CatalogSource) -> Vec<SignatureRule> {
         let namespace = source.namespace().unwrap_or_default();
         let rule = |it: &Arc<DynamicObject>| {
             signature_rule(format!("ImagePolicy {namespace}/{}", it.name_any()), true, spec(it))
         };
-        self.namespace_policies.in_namespace(&namespace).iter().map(rule).collect()
+        self.namespace_policies.in_namespace(read, &namespace).iter().map(rule).collect()
     }
 
-    fn view(&self) -> Arc<View> {
-        Arc::clone(self.view.lock().get_or_insert_with(|| Arc::new(self.read_view())))
-    }
-
-    fn read_view(&self) -> View {
-        let singleton =
-            |store: &Store<DynamicObject>| store.get("", "cluster").map(|it| it.data.clone());
+    fn view(&self, read: &Reads) -> View {
+        let singleton = |store: &Store<DynamicObject>| {
+            store.get(&read.with_status(), "", "cluster").map(|it| it.data.clone())
+        };
         let (image, proxy) = (
             singleton(&self.image).unwrap_or_default(),
             singleton(&self.proxy).unwrap_or_default(),
@@ -345,16 +339,16 @@ impl Cluster {
         let policy = Policy {
             allowed: texts(&sources["allowedRegistries"]),
             blocked: texts(&sources["blockedRegistries"]),
-            signatures: self.policies.list().iter().map(rule).collect(),
+            signatures: self.policies.list(read).iter().map(rule).collect(),
             node_signatures: Vec::new(),
         };
         let (trust, unusable_cas) = trust::read(&image, &proxy, |namespace, name| {
-            self.config_maps.iter().find_map(|store| store.get(namespace, name))
+            self.config_maps.iter().find_map(|store| store.get(read, namespace, name))
         });
         let mirrors: Vec<_> = self
             .mirror_sets
             .iter()
-            .flat_map(Store::list)
+            .flat_map(|store| store.list(read))
             .flat_map(|it| mirror_rules(spec(&it)))
             .collect();
         // The status is what nodes use: it adds the cluster's own networks to noProxy.

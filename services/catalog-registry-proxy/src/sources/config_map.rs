@@ -9,85 +9,69 @@ use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 use tokio::time::Instant;
 use towline_catalog::{LoadError, Snapshot};
-use towline_controller::{Controller, Failure, Fingerprint, Outcome, Queue, Store, Watch};
+use towline_controller::{
+    Controller, Failure, Keys, ObjectKey, Outcome, Reads, Scope, Store, Watch,
+};
 use towline_kube_types::olm::ConfigMapReference;
 
 use crate::metrics;
-use crate::state::{Catalog, Catalogs, Fault, Feed, Key, Provision, Service};
+use crate::state::{Catalog, Catalogs, Fault, Feed, Provision, Service};
 
 const REASON: &str = "ConfigMapError";
 
 pub(crate) async fn run(catalogs: &Arc<Catalogs>) {
-    let queue = Queue::default();
-    let changed = queue.clone();
-    catalogs.sources.on_change(move |source| {
-        if !source.spec.config_map.is_empty() {
-            changed.notify(Key::of(&source.metadata));
-        }
-    });
-    let controller =
-        Loader { catalogs: Arc::clone(catalogs), queue: queue.clone(), versions: OnceLock::new() };
-    tokio::join!(catalogs.guest.run(Arc::new(controller), queue), owners::release_former(catalogs));
+    let loader = Loader { catalogs: Arc::clone(catalogs), versions: OnceLock::new() };
+    tokio::join!(catalogs.guest.run(Arc::new(loader)), owners::release_former(catalogs));
 }
 
 struct Loader {
     catalogs: Arc<Catalogs>,
-    queue: Queue<Key>,
     /// The name and version of every ConfigMap. Most clusters never need this watch, so it starts late.
     versions: OnceLock<Store<PartialObjectMeta<ConfigMap>>>,
 }
 
 impl Controller for Loader {
-    type Key = Key;
+    type Key = ObjectKey;
+    /// The catalog, and the name of its ConfigMap.
+    type Inputs = (Arc<Catalog>, String);
 
     const NAME: &'static str = "configmap-catalog";
     const WORKERS: usize = 4;
 
-    fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
-        let (source, catalog) = self.catalogs.get(key)?;
-        let Feed::ConfigMap(name) = &catalog.feed else { return None };
-        let version =
-            self.versions().get(&key.namespace, name).and_then(|it| it.resource_version());
-        Some(Fingerprint::of(&source.metadata, &[]).input(&version))
+    fn keys(&self, keys: &mut Keys<ObjectKey>) {
+        keys.objects(&self.catalogs.sources);
     }
 
-    async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
-        let Some((_, catalog)) = self.catalogs.get(key) else { return Ok(Outcome::Done) };
-        let Feed::ConfigMap(name) = &catalog.feed else { return Ok(Outcome::Done) };
+    fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Self::Inputs> {
+        let (_, catalog) = self.catalogs.get(read, key)?;
+        let Feed::ConfigMap(name) = catalog.feed.clone() else { return None };
+        let versions = self
+            .versions
+            .get_or_init(|| self.catalogs.guest.watch(Watch::all().metadata_keys(&[])));
+        // The ConfigMap itself is read from the server, so its version stands for it.
+        versions.pick(read, Scope::Object(&key.namespace, &name), ResourceExt::resource_version);
+        Some((catalog, name))
+    }
+
+    async fn reconcile(
+        &self,
+        key: &ObjectKey,
+        (catalog, name): Self::Inputs,
+        read: &Reads,
+    ) -> Result<Outcome, Failure> {
         let api = Api::<ConfigMap>::namespaced(self.catalogs.guest.client.clone(), &key.namespace);
         let mut provision = Provision::new(Service::Here);
-        provision.config_map = catalog.state().provision.and_then(|before| before.config_map);
-        let outcome = self.load(&api, name, &catalog, &mut provision).await;
+        provision.config_map = catalog.provision(read).and_then(|before| before.config_map);
+        let outcome = self.load(read, &api, &name, &catalog, &mut provision).await;
         catalog.provide(provision);
         outcome.and(Ok(Outcome::Done))
     }
 }
 
 impl Loader {
-    fn versions(&self) -> &Store<PartialObjectMeta<ConfigMap>> {
-        self.versions.get_or_init(|| {
-            let store = self.catalogs.guest.watch(Watch::all().shape(
-                |it: &mut PartialObjectMeta<ConfigMap>| {
-                    (it.metadata.annotations, it.metadata.labels, it.metadata.owner_references) =
-                        (None, None, None);
-                    true
-                },
-            ));
-            let (sources, queue) = (self.catalogs.sources.clone(), self.queue.clone());
-            store.on_change(move |changed| {
-                let Key { namespace, name } = Key::of(&changed.metadata);
-                let readers = sources
-                    .in_namespace(&namespace)
-                    .into_iter()
-                    .filter(|source| source.spec.config_map == name);
-                readers.for_each(|source| queue.notify(Key::of(&source.metadata)));
-            });
-            store
-        })
-    }
-
     async fn load(
         &self,
+        read: &Reads,
         api: &Api<ConfigMap>,
         name: &str,
         catalog: &Catalog,
@@ -129,7 +113,7 @@ impl Loader {
             LoadError::Invalid(_) => refuse(Failure::stalled, error.to_string()),
             LoadError::Spool(_) => refuse(Failure::retry, error.to_string()),
         })?;
-        catalog.check_update(&snapshot).map_err(|why| refuse(Failure::stalled, why))?;
+        catalog.check_update(read, &snapshot).map_err(|why| refuse(Failure::stalled, why))?;
         catalog.publish(snapshot);
 
         provision.config_map = Some(ConfigMapReference {

@@ -5,15 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 use towline_catalog::Snapshot;
-use towline_controller::{Controller, Failure, Fingerprint, Outcome};
+use towline_controller::{Controller, Failure, Keys, ObjectKey, Outcome, Reads};
 use towline_kube_types::conditions::now;
-use towline_kube_types::olm::CatalogSource;
+use towline_kube_types::olm::{CatalogSource, IMAGE_TEMPLATE_ANNOTATION};
 use towline_oci::{ErrorKind, Reference};
 
 use super::pod::{self, PollResult, Workloads};
@@ -21,7 +20,7 @@ use super::polling::{MIN_INTERVAL, interval};
 use super::template;
 use crate::pull::direct::{Loaded, Unread, catalog_dir};
 use crate::pull::{CatalogMode, Images, hash_of};
-use crate::state::{Catalog, Fault, Feed, Key, Provision, Service, check_update};
+use crate::state::{Catalog, Fault, Feed, Provision, Service, check_update};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
@@ -30,14 +29,18 @@ const VERSION_INTERVAL: Duration = Duration::from_mins(15);
 
 /// Runs the controller until this future is dropped.
 pub(crate) async fn run(images: &Arc<Images>) {
-    let controller = Arc::new(ImageCatalogs::new(Arc::clone(images)));
-    images.catalogs.guest.run(controller, images.queue.clone()).await;
+    let (workloads, memories, version) = Default::default();
+    images
+        .catalogs
+        .guest
+        .run(Arc::new(ImageCatalogs { images: Arc::clone(images), workloads, memories, version }))
+        .await;
 }
 
 struct ImageCatalogs {
     images: Arc<Images>,
     workloads: OnceLock<Workloads>,
-    memories: Mutex<HashMap<Key, Memory>>,
+    memories: Mutex<HashMap<ObjectKey, Memory>>,
     version: Mutex<Option<(Instant, String)>>,
 }
 
@@ -61,39 +64,40 @@ impl Memory {
 }
 
 impl Controller for ImageCatalogs {
-    type Key = Key;
+    type Key = ObjectKey;
+    type Inputs = (Arc<CatalogSource>, Arc<Catalog>);
 
     const NAME: &'static str = "image-catalog";
     const WORKERS: usize = 8;
 
-    fn fingerprint(&self, key: &Key) -> Option<Fingerprint> {
-        let (source, catalog) = self.images.catalogs.get(key)?;
-        let concerned =
-            has_image(&source) || source.annotations().contains_key(template::ANNOTATION);
-        if !concerned && !self.memories.lock().contains_key(key) {
-            return None;
-        }
-        let declared = [MODE_ANNOTATION, template::ANNOTATION, pod::PRIORITY_ANNOTATION];
-        let fingerprint = Fingerprint::of(&source.metadata, &declared)
-            .input(&catalog.feed)
-            .input(&self.images.cluster.get().map(|cluster| cluster.stamp(&source)));
-        Some(fingerprint.child(&self.workloads.get().map(|workloads| workloads.stamp(&source))))
+    fn keys(&self, keys: &mut Keys<ObjectKey>) {
+        keys.objects(&self.images.catalogs.sources);
     }
 
-    async fn reconcile(&self, key: &Key) -> Result<Outcome, Failure> {
-        let Some((source, catalog)) = self.images.catalogs.get(key) else {
-            return Ok(Outcome::Done);
-        };
+    fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Self::Inputs> {
+        self.images.catalogs.get(read, key).filter(|(source, _)| {
+            has_image(source)
+                || source.annotations().contains_key(IMAGE_TEMPLATE_ANNOTATION)
+                || self.memories.lock().contains_key(key)
+        })
+    }
+
+    async fn reconcile(
+        &self,
+        key: &ObjectKey,
+        (source, catalog): Self::Inputs,
+        read: &Reads,
+    ) -> Result<Outcome, Failure> {
         if source.metadata.deletion_timestamp.is_some() {
             return Ok(Outcome::Done);
         }
         let mut memory = std::mem::take(self.memories.lock().entry(key.clone()).or_default());
-        let outcome = self.converge(&source, &catalog, &mut memory).await;
+        let outcome = self.converge(read, &source, &catalog, &mut memory).await;
         self.memories.lock().insert(key.clone(), memory);
         outcome
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.memories.lock().remove(key);
     }
 }
@@ -103,17 +107,9 @@ fn has_image(source: &CatalogSource) -> bool {
 }
 
 impl ImageCatalogs {
-    fn new(images: Arc<Images>) -> Self {
-        Self {
-            images,
-            workloads: OnceLock::new(),
-            memories: Mutex::default(),
-            version: Mutex::default(),
-        }
-    }
-
     async fn converge(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         catalog: &Arc<Catalog>,
         memory: &mut Memory,
@@ -121,7 +117,7 @@ impl ImageCatalogs {
         let mut provision = Provision::new(Service::Address);
         let mut wait = None;
         let mut failure = None;
-        if let Some(template) = source.annotations().get(template::ANNOTATION) {
+        if let Some(template) = source.annotations().get(IMAGE_TEMPLATE_ANNOTATION) {
             wait = Some(VERSION_INTERVAL);
             match self.apply_template(source, template, &mut provision).await {
                 // The new image is a new input.
@@ -134,15 +130,15 @@ impl ImageCatalogs {
         let (interval, bad_interval) = interval(source);
         let outcome = match (&catalog.feed, has_image(source)) {
             (Feed::Image | Feed::Address(_), true) => {
-                self.serve(source, catalog, interval, memory, &mut provision).await
+                self.serve(read, source, catalog, interval, memory, &mut provision).await
             }
             (Feed::Invalid(_), _) => Ok(()),
-            _ => self.remove_workload(source, memory).await,
+            _ => self.remove_workload(read, source, memory).await,
         };
         let failure = outcome.err().or(failure);
         if matches!(catalog.feed, Feed::Image | Feed::Address(_)) {
             // The catalog's own error says more, and would be hidden.
-            if provision.fault.is_none() && catalog.state().error.is_empty() {
+            if provision.fault.is_none() && !catalog.has_error(read) {
                 let fault = |message| Fault { reason: SERVER_ERROR, message };
                 let failed =
                     failure.as_ref().map(ToString::to_string).or(memory.poll_error.clone());
@@ -187,13 +183,7 @@ impl ImageCatalogs {
         else {
             return Ok(false);
         };
-        let api =
-            Api::namespaced(catalogs.guest.client.clone(), &source.namespace().unwrap_or_default());
-        let patch =
-            Patch::Merge(json!({"metadata": {"uid": source.uid()}, "spec": {"image": image}}));
-        catalogs
-            .sources
-            .observe(api.patch(&source.name_any(), &PatchParams::default(), &patch).await?);
+        catalogs.sources.patch(source, json!({"spec": {"image": image}})).await?;
         Ok(true)
     }
 
@@ -222,6 +212,7 @@ impl ImageCatalogs {
 
     async fn serve(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         catalog: &Arc<Catalog>,
         interval: Option<Duration>,
@@ -247,7 +238,7 @@ impl ImageCatalogs {
                 // Whatever runs goes on running.
                 if own_server {
                     provision.service =
-                        catalog.state().provision.map_or(in_pod, |before| before.service);
+                        catalog.provision(read).map_or(in_pod, |before| before.service);
                     catalog.refuse(&message);
                 }
                 provision.fault =
@@ -259,24 +250,25 @@ impl ImageCatalogs {
                 if own_server {
                     // packageserver keeps a pod until there is something to take its place.
                     provision.service =
-                        catalog.state().provision.map_or(Service::Here, |before| before.service);
+                        catalog.provision(read).map_or(Service::Here, |before| before.service);
                     catalog.unfollow();
-                    if catalog.state().provision.is_none() {
+                    if catalog.provision(read).is_none() {
                         catalog.provide(provision.clone());
                     }
-                    self.serve_directly(source, catalog, &reference, interval, memory).await?;
+                    self.serve_directly(read, source, catalog, &reference, interval, memory)
+                        .await?;
                     if memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
                         provision.service = Service::Here;
                     }
                 }
-                self.remove_workload(source, memory).await
+                self.remove_workload(read, source, memory).await
             }
             Ok((CatalogMode::Pod, reference)) => {
                 provision.service = in_pod;
                 memory.loaded = None;
                 let interval = interval.filter(|_| own_server);
                 let outcome =
-                    self.serve_in_pod(source, catalog, &reference, interval, memory).await;
+                    self.serve_in_pod(read, source, catalog, &reference, interval, memory).await;
                 let trouble = outcome.clone().unwrap_or_else(|failure| {
                     Some(format!("cannot run the catalog's pod: {failure}"))
                 });
@@ -288,6 +280,7 @@ impl ImageCatalogs {
 
     async fn serve_directly(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         catalog: &Catalog,
         reference: &Reference,
@@ -298,7 +291,7 @@ impl ImageCatalogs {
             catalog.refuse(&message);
             Failure::retry("PullFailed", message)
         };
-        let puller = self.images.cluster().puller(source).await.map_err(failed)?;
+        let puller = self.images.pullers().puller(read, source).await.map_err(failed)?;
         let subject =
             hash_of(&(&catalog.uid, reference, catalog_dir(source), puller.settings_stamp));
         if std::mem::replace(&mut memory.subject, subject) != subject {
@@ -311,7 +304,7 @@ impl ImageCatalogs {
                 Err(Unread { message, is_refusal }) => {
                     if !is_refusal {
                         let cause = |_: &Snapshot| Some(message.clone());
-                        self.images.restore(source, catalog, reference, &puller, cause).await;
+                        self.images.restore(read, source, catalog, reference, &puller, cause).await;
                     }
                     return Err(failed(message));
                 }
@@ -322,7 +315,7 @@ impl ImageCatalogs {
                     Ok(update) => check_update(last_good, update).err(),
                     Err(message) => Some(message.clone()),
                 };
-                self.images.restore(source, catalog, reference, &puller, cause).await;
+                self.images.restore(read, source, catalog, reference, &puller, cause).await;
             }
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
                 memory.moved_at = Some(now());
@@ -333,7 +326,7 @@ impl ImageCatalogs {
         match loaded
             .outcome
             .clone()
-            .and_then(|update| catalog.check_update(&update).map(|()| update))
+            .and_then(|update| catalog.check_update(read, &update).map(|()| update))
         {
             Ok(snapshot) => {
                 if let Some(files) = loaded.unrecorded.take() {
@@ -349,6 +342,7 @@ impl ImageCatalogs {
     /// Returns what is wrong with the pods, if anything.
     async fn serve_in_pod(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         catalog: &Arc<Catalog>,
         reference: &Reference,
@@ -360,7 +354,7 @@ impl ImageCatalogs {
             (memory.last_poll, memory.poll_error, memory.pods.poll_result) =
                 (None, None, PollResult::Keep);
             // Only a load clears the error of a spec that has since been mended.
-            if !catalog.state().error.is_empty() {
+            if catalog.has_error(read) {
                 catalog.reconnect();
             }
         }
@@ -377,13 +371,14 @@ impl ImageCatalogs {
         let first = memory.last_poll.is_none();
         if interval.is_some() && memory.is_due(interval) {
             // A pod that is yet to start will pull what the tag names then.
-            if workloads.is_running(source) {
-                self.poll(source, reference, first, memory).await;
+            if workloads.is_running(read, source) {
+                self.poll(read, source, reference, first, memory).await;
             }
             memory.last_poll = Some(Instant::now());
         }
-        let report =
-            workloads.converge(source, &self.images.shared.settings, &mut memory.pods).await?;
+        let report = workloads
+            .converge(read, source, &self.images.shared.settings, &mut memory.pods)
+            .await?;
         if report.promoted {
             memory.moved_at = interval.map(|_| now());
             catalog.reconnect();
@@ -393,12 +388,13 @@ impl ImageCatalogs {
 
     async fn poll(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         reference: &Reference,
         first: bool,
         memory: &mut Memory,
     ) {
-        let digest = match self.images.cluster().puller(source).await {
+        let digest = match self.images.pullers().puller(read, source).await {
             Ok(puller) => {
                 let digest = puller.client.resolve(reference, &puller.access).await;
                 self.images.shared.count("poll", digest.as_ref().err());
@@ -424,21 +420,21 @@ impl ImageCatalogs {
     }
 
     async fn workloads(&self) -> Result<&Workloads, Failure> {
-        let workloads = self
-            .workloads
-            .get_or_init(|| Workloads::start(&self.images.catalogs.guest, &self.images.queue));
+        let workloads =
+            self.workloads.get_or_init(|| Workloads::start(&self.images.catalogs.guest));
         workloads.ready().await.map(|()| workloads)
     }
 
     /// Removes what pod mode made, once the catalog is served without it.
     async fn remove_workload(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         memory: &mut Memory,
     ) -> Result<(), Failure> {
         let replaced = memory.loaded.as_ref().is_none_or(|loaded| loaded.outcome.is_ok());
         if memory.pods.may_exist && replaced && !self.images.catalogs.guest.observing() {
-            self.workloads().await?.remove(source).await?;
+            self.workloads().await?.remove(read, source).await?;
             memory.pods = pod::Memory::default();
         }
         Ok(())

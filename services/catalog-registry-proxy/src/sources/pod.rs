@@ -3,29 +3,26 @@
 mod objects;
 mod rollout;
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use towline_controller::{Failure, Queue, Store, Watch};
+use towline_controller::{Failure, Owner, Precondition, Reads, Scope, Store, Watch};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 
 use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};
-pub(super) use self::objects::{PORT, PRIORITY_ANNOTATION, service_name};
+pub(super) use self::objects::{PORT, service_name};
 pub(super) use self::rollout::PollResult;
 use self::rollout::{Facts, Start};
 use crate::pull::{ImageSettings, hash_of};
-use crate::state::Key;
+use crate::status::services::{LABEL, NAME_TAKEN};
 
 const READY_LIMIT: Duration = Duration::from_secs(20);
 /// Pods that are slow to go keep their names.
@@ -47,22 +44,27 @@ pub(super) struct Report {
 }
 
 pub(super) struct Workloads {
+    client: kube::Client,
     pods: Owned<Pod>,
     services: Owned<Service>,
     accounts: Owned<ServiceAccount>,
     policies: Owned<NetworkPolicy>,
-    restricted: Store<PartialObjectMeta<Namespace>>,
+    restricted: Store<Namespace>,
 }
 
 impl Workloads {
-    pub(super) fn start(guest: &ManagedCluster, queue: &Queue<Key>) -> Self {
+    pub(super) fn start(guest: &ManagedCluster) -> Self {
         Self {
-            pods: Owned::start(guest, CATALOG_LABEL, queue),
-            services: Owned::start(guest, "olm.managed=true", queue),
-            accounts: Owned::start(guest, "olm.managed=true", queue),
-            policies: Owned::start(guest, CATALOG_LABEL, queue),
-            restricted: guest
-                .watch(Watch::all().labels("pod-security.kubernetes.io/enforce=restricted")),
+            client: guest.client.clone(),
+            pods: Owned::start(guest, CATALOG_LABEL),
+            services: Owned::start(guest, "olm.managed=true"),
+            accounts: Owned::start(guest, "olm.managed=true"),
+            policies: Owned::start(guest, CATALOG_LABEL),
+            restricted: guest.watch(
+                Watch::all()
+                    .labels("pod-security.kubernetes.io/enforce=restricted")
+                    .metadata_keys(&[objects::UID_RANGE]),
+            ),
         }
     }
 
@@ -84,41 +86,38 @@ impl Workloads {
         tokio::time::timeout(READY_LIMIT, all).await.map_err(late)
     }
 
-    pub(super) fn stamp(&self, source: &CatalogSource) -> u64 {
-        hash_of(&(
-            self.facts(source),
-            self.services.versions(source),
-            self.accounts.versions(source),
-            self.policies.versions(source),
-        ))
+    pub(super) fn is_running(&self, read: &Reads, source: &CatalogSource) -> bool {
+        self.facts(read, source).iter().any(|pod| pod.serving && !pod.image_id.is_empty())
     }
 
-    pub(super) fn is_running(&self, source: &CatalogSource) -> bool {
-        self.facts(source).iter().any(|pod| pod.serving && !pod.image_id.is_empty())
-    }
-
-    fn facts(&self, source: &CatalogSource) -> Vec<Facts> {
-        self.pods.of(source).iter().map(|pod| Facts::of(pod, source)).collect()
+    fn facts(&self, read: &Reads, source: &CatalogSource) -> Vec<Facts> {
+        let (namespace, source) =
+            (source.namespace().unwrap_or_default(), Arc::new(source.clone()));
+        let facts = move |pod: &Pod| {
+            is_named_owner(&pod.metadata, &source).then(|| Facts::of(pod, &source))
+        };
+        self.pods.store.pick(&read.children(), Scope::Namespace(&namespace), facts)
     }
 
     pub(super) async fn converge(
         &self,
+        read: &Reads,
         source: &CatalogSource,
         settings: &ImageSettings,
         memory: &mut Memory,
     ) -> Result<Report, Failure> {
         memory.may_exist = true;
         let (secrets, (), ()) = tokio::try_join!(
-            self.account(source),
-            self.services.ensure(source, objects::service(source)),
-            self.policies.ensure(source, objects::network_policy(source)),
+            self.account(read, source),
+            self.services.ensure(read, source, objects::service(source)),
+            self.policies.ensure(read, source, objects::network_policy(source)),
         )?;
-        let restricted = self.restricted.get("", &source.namespace().unwrap_or_default());
+        let restricted = self.restricted.get(read, "", &source.namespace().unwrap_or_default());
         let spec_for = |user| objects::pod_spec(source, settings, restricted.is_some(), user);
         let spec = spec_for(User::of(settings, restricted.as_deref()));
         let version = objects::version(source, &spec);
 
-        let mut facts = self.facts(source);
+        let mut facts = self.facts(read, source);
         if !settings.set_workload_user_id {
             let as_good = objects::version(source, &spec_for(User::NonRoot));
             rollout::keep_started(&mut facts, &as_good, &version);
@@ -137,12 +136,14 @@ impl Workloads {
 
         if let Some(pod) = steps.promote {
             let labels = json!({CATALOG_LABEL: source.name_any(), UPDATE_LABEL: null});
-            self.pods
-                .patch(source, &pod.name, json!({"metadata": {"uid": pod.uid, "labels": labels}}))
-                .await?;
+            if let Some(pod) = self.pods.find(read, source, &pod.uid) {
+                self.pods.store.patch(&pod, json!({"metadata": {"labels": labels}})).await?;
+            }
         }
         for pod in &steps.delete {
-            self.pods.delete(source, &pod.name).await?;
+            if let Some(pod) = self.pods.find(read, source, &pod.uid) {
+                self.pods.store.delete(&pod, Precondition::Uid).await?;
+            }
         }
         if let Some(start) = steps.start {
             // The name follows from what exists, so a create whose answer is lost cannot be made twice.
@@ -161,10 +162,28 @@ impl Workloads {
             })?;
             let digest =
                 if let PollResult::Digest(digest) = &memory.poll_result { digest } else { "" };
-            let mut pod =
-                objects::pod(source, &name, start == Start::Serving, &version, digest, spec);
+            // A new pod gets the CatalogSource's annotations. Their change replaces no pod, so the cache does not keep them.
+            let sources = Api::<CatalogSource>::namespaced(
+                self.client.clone(),
+                &source.namespace().unwrap_or_default(),
+            );
+            let annotations = sources
+                .get_metadata(&source.name_any())
+                .await?
+                .metadata
+                .annotations
+                .unwrap_or_default();
+            let mut pod = objects::pod(
+                source,
+                annotations,
+                &name,
+                start == Start::Serving,
+                &version,
+                digest,
+                spec,
+            );
             pod["spec"]["imagePullSecrets"] = objects::references(&secrets);
-            self.pods.create(source, pod).await?;
+            self.pods.store.create_for(&pod, &CatalogOwner(source)).await??;
         }
         // As a failure, so that a pod which dies at once is replaced ever more slowly.
         if let Some(dead) = steps.delete.iter().find(|pod| pod.dead) {
@@ -178,12 +197,13 @@ impl Workloads {
     }
 
     /// Keeps the ServiceAccount, and returns the pull secrets for a pod: the catalog's, and those that others linked.
-    async fn account(&self, source: &CatalogSource) -> Result<Vec<String>, Failure> {
+    async fn account(&self, read: &Reads, source: &CatalogSource) -> Result<Vec<String>, Failure> {
         let mut secrets: Vec<String> =
             source.spec.secrets.iter().filter(|name| !name.is_empty()).cloned().collect();
         let mut desired = objects::service_account(source, &secrets);
-        let Some(live) = self.accounts.named(source, &source.name_any()) else {
-            self.accounts.create(source, desired).await?;
+        let Some(live) = self.accounts.named(read, source, &source.name_any()) else {
+            // If the name is taken, the pod runs as that account, as it would under OLM.
+            let _ = self.accounts.store.create_for(&desired, &CatalogOwner(source)).await?;
             return Ok(secrets);
         };
         let linked: Vec<_> =
@@ -204,17 +224,17 @@ impl Workloads {
         if !same || !is_owned(live.meta(), source) {
             desired["imagePullSecrets"] = objects::references(&secrets);
             desired["metadata"]["resourceVersion"] = json!(live.resource_version());
-            self.accounts.patch(source, &source.name_any(), desired).await?;
+            self.accounts.store.patch(&live, desired).await?;
         }
         Ok(secrets)
     }
 
-    pub(super) async fn remove(&self, source: &CatalogSource) -> Result<(), Failure> {
-        self.pods.remove(source).await?;
+    pub(super) async fn remove(&self, read: &Reads, source: &CatalogSource) -> Result<(), Failure> {
+        self.pods.remove(read, source).await?;
         tokio::try_join!(
-            self.services.remove(source),
-            self.accounts.remove(source),
-            self.policies.remove(source)
+            self.services.remove(read, source),
+            self.accounts.remove(read, source),
+            self.policies.remove(read, source)
         )
         .map(drop)
     }
@@ -226,6 +246,23 @@ fn owner(metadata: &ObjectMeta) -> Option<&OwnerReference> {
 
 fn is_owned(metadata: &ObjectMeta, source: &CatalogSource) -> bool {
     owner(metadata).is_some_and(|owner| Some(&owner.uid) == source.metadata.uid.as_ref())
+}
+
+/// Whether the object is this CatalogSource's, or that of an earlier one of its name.
+fn is_named_owner(metadata: &ObjectMeta, source: &CatalogSource) -> bool {
+    owner(metadata).is_some_and(|owner| Some(&owner.name) == source.metadata.name.as_ref())
+}
+
+struct CatalogOwner<'a>(&'a CatalogSource);
+
+impl Owner for CatalogOwner<'_> {
+    fn owns(&self, object: &ObjectMeta) -> bool {
+        is_owned(object, self.0)
+    }
+
+    fn conflict(&self) -> String {
+        NAME_TAKEN.to_owned()
+    }
 }
 
 /// Whether `live` has all that `desired` sets. The server adds defaults.
@@ -243,119 +280,63 @@ fn satisfies(live: &Value, desired: &Value) -> bool {
 
 /// The objects of one kind that CatalogSources own.
 struct Owned<K> {
-    client: kube::Client,
     store: Store<K>,
 }
 
 impl<K> Owned<K>
 where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    K: Resource<DynamicType = ()>
         + Clone
-        + Debug
+        + PartialEq
+        + Serialize
+        + DeserializeOwned
         + Send
         + Sync
         + 'static,
-    K: Serialize + DeserializeOwned,
 {
-    fn start(guest: &ManagedCluster, labels: &str, queue: &Queue<Key>) -> Self {
+    fn start(guest: &ManagedCluster, labels: &str) -> Self {
         // The Service through which we serve packageserver is the status writer's.
-        let labels = format!("{labels},!{}", crate::status::services::LABEL);
-        let store = guest.watch(
-            Watch::all().labels(labels).shape(|object: &mut K| owner(object.meta()).is_some()),
-        );
-        let queue = queue.clone();
-        store.on_change(move |object| {
-            if let (Some(namespace), Some(owner)) = (object.namespace(), owner(object.meta())) {
-                queue.notify(Key { namespace, name: owner.name.clone() });
-            }
-        });
-        Self { client: guest.client.clone(), store }
+        let watch = Watch::all().labels(format!("{labels},!{LABEL}"));
+        Self { store: guest.watch(watch.shape(|object: &mut K| owner(object.meta()).is_some())) }
     }
 
-    fn api(&self, source: &CatalogSource) -> Api<K> {
-        Api::namespaced(self.client.clone(), &source.namespace().unwrap_or_default())
-    }
-
-    /// Those of this CatalogSource, and of an earlier one of its name.
-    fn of(&self, source: &CatalogSource) -> Vec<Arc<K>> {
-        let mut objects = self.store.in_namespace(&source.namespace().unwrap_or_default());
-        objects.retain(|it| {
-            owner(it.meta()).is_some_and(|owner| Some(&owner.name) == source.metadata.name.as_ref())
-        });
+    fn of(&self, read: &Reads, source: &CatalogSource) -> Vec<Arc<K>> {
+        let mut objects =
+            self.store.in_namespace(&read.children(), &source.namespace().unwrap_or_default());
+        objects.retain(|object| is_named_owner(object.meta(), source));
         objects
     }
 
-    fn named(&self, source: &CatalogSource, name: &str) -> Option<Arc<K>> {
-        self.of(source).into_iter().find(|object| object.name_any() == name)
+    fn find(&self, read: &Reads, source: &CatalogSource, uid: &str) -> Option<Arc<K>> {
+        self.of(read, source).into_iter().find(|object| object.meta().uid.as_deref() == Some(uid))
     }
 
-    fn versions(&self, source: &CatalogSource) -> Vec<Option<String>> {
-        self.of(source).iter().map(|object| object.resource_version()).collect()
+    fn named(&self, read: &Reads, source: &CatalogSource, name: &str) -> Option<Arc<K>> {
+        let object =
+            self.store.get(&read.children(), &source.namespace().unwrap_or_default(), name);
+        object.filter(|object| is_named_owner(object.meta(), source))
     }
 
-    async fn ensure(&self, source: &CatalogSource, desired: Value) -> Result<(), Failure> {
-        let name = desired["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        match self.named(source, &name) {
+    /// It merges, because an apply would leave the fields of an object that OLM made beside ours.
+    async fn ensure(
+        &self,
+        read: &Reads,
+        source: &CatalogSource,
+        desired: Value,
+    ) -> Result<(), Failure> {
+        match self.named(read, source, desired["metadata"]["name"].as_str().unwrap_or_default()) {
             Some(live)
                 if is_owned(live.meta(), source)
-                    && satisfies(&json!(live)["spec"], &desired["spec"]) =>
-            {
-                Ok(())
-            }
-            Some(_) => self.patch(source, &name, desired).await,
-            None => self.create(source, desired).await,
-        }
-    }
-
-    async fn create(&self, source: &CatalogSource, object: Value) -> Result<(), Failure> {
-        let object: K = serde_json::from_value(object)
-            .map_err(|error| Failure::stalled("SpecInvalid", error))?;
-        let (api, kind, name) = (self.api(source), K::kind(&()), object.name_any());
-        let live = match api.create(&PostParams::default(), &object).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => api.get(&name).await?,
-            created => created?,
-        };
-        if is_owned(live.meta(), source) {
-            self.store.observe(live);
-        } else if kind != "ServiceAccount" {
-            let message = format!(
-                "the {kind} {name} exists and is not this catalog's: delete it, or rename the CatalogSource"
-            );
-            return Err(Failure::retry("NameTaken", message));
+                    && satisfies(&json!(live)["spec"], &desired["spec"]) => {}
+            Some(live) => drop(self.store.patch(&live, desired).await?),
+            None => self.store.create_for(&desired, &CatalogOwner(source)).await??,
         }
         Ok(())
     }
 
-    async fn patch(&self, source: &CatalogSource, name: &str, patch: Value) -> Result<(), Failure> {
-        self.store.observe(
-            self.api(source).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?,
-        );
-        Ok(())
-    }
-
-    async fn delete(&self, source: &CatalogSource, name: &str) -> Result<(), Failure> {
-        let Some(object) = self.named(source, name) else { return Ok(()) };
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        let remains =
-            self.api(source).delete(name, &params).await.map(|it| it.either(Some, |_| None));
-        match remains {
-            Ok(Some(terminating)) if terminating.meta().deletion_timestamp.is_some() => {
-                self.store.observe(terminating)
-            }
-            Err(error) if !matches!(&error, kube::Error::Api(status) if status.is_not_found()) => {
-                return Err(error.into());
-            }
-            _ => self.store.forget(&object),
-        }
-        Ok(())
-    }
-
-    async fn remove(&self, source: &CatalogSource) -> Result<(), Failure> {
-        for object in
-            self.of(source).iter().filter(|object| object.meta().deletion_timestamp.is_none())
-        {
-            self.delete(source, &object.name_any()).await?;
+    async fn remove(&self, read: &Reads, source: &CatalogSource) -> Result<(), Failure> {
+        for object in self.of(read, source) {
+            self.store.delete(&object, Precondition::Uid).await?;
         }
         Ok(())
     }

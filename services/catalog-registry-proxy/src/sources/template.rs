@@ -1,8 +1,8 @@
 //! `olm.catalogImageTemplate`: an image that follows the cluster's Kubernetes version.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use towline_kube_types::olm::IMAGE_TEMPLATE_ANNOTATION;
 
-pub(super) const ANNOTATION: &str = "olm.catalogImageTemplate";
 const VARIABLES: [&str; 3] =
     ["{kube_major_version}", "{kube_minor_version}", "{kube_patch_version}"];
 
@@ -29,7 +29,7 @@ pub(super) fn conditions(resolved: &Result<String, String>) -> Vec<Condition> {
             "False",
             "UnableToResolve",
             image,
-            format!("{ANNOTATION} may use only {}", VARIABLES.join(", ")),
+            format!("{IMAGE_TEMPLATE_ANNOTATION} may use only {}", VARIABLES.join(", ")),
         ),
     };
     let condition = |kind: &str, message: String| Condition {

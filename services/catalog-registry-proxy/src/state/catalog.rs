@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 use towline_catalog::Snapshot;
-use towline_controller::Queue;
+use towline_controller::{ObjectKey, Reads, Tracked};
 use towline_fleet::LOCAL;
 use towline_kube_types::olm::{CatalogSourceSpec, ConfigMapReference};
 use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Dialer;
 use towline_server::Pace;
 
-use super::{Key, follower};
+use super::follower;
 use crate::client::Target;
 use crate::metrics;
 use crate::snapshots::Snapshots;
@@ -91,7 +91,7 @@ pub(crate) struct Fault {
     pub(crate) message: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct State {
     pub(crate) health: CatalogHealth,
     pub(crate) error: String,
@@ -104,6 +104,8 @@ pub(crate) struct State {
     pub(crate) address: Option<String>,
     pub(crate) provision: Option<Provision>,
     pub(crate) traceparent: Option<String>,
+    /// Another catalog has taken its place, or its CatalogSource is gone.
+    pub(crate) is_retired: bool,
 }
 
 /// What a guest's catalogs need of it, and whom they tell of changes.
@@ -113,7 +115,6 @@ pub(crate) struct Context {
     pub(crate) snapshots: Arc<Snapshots>,
     /// The replica's health checks.
     pub(crate) probes: Pace,
-    pub(crate) status_queue: Queue<Key>,
     pub(crate) changed: watch::Sender<()>,
     /// Held while one of its catalogs waits for a turn to load, or has one.
     pub(crate) in_line: Arc<tokio::sync::Mutex<()>>,
@@ -121,7 +122,7 @@ pub(crate) struct Context {
 
 /// Lives for as long as its CatalogSource keeps its UID and its feed.
 pub(crate) struct Catalog {
-    pub(crate) key: Key,
+    pub(crate) key: ObjectKey,
     pub(crate) uid: String,
     pub(crate) feed: Feed,
     pub(crate) context: Arc<Context>,
@@ -129,10 +130,8 @@ pub(crate) struct Catalog {
     pub(crate) announced: AtomicU64,
     /// Whether the status has been written since this process began to serve the catalog to packageserver.
     pub(crate) announced_here: AtomicBool,
-    /// Whether the last status write may or may not have happened.
-    pub(crate) unsure: AtomicBool,
     pub(crate) redial: Notify,
-    state: Mutex<State>,
+    pub(crate) state: Tracked<State>,
     follower: Mutex<Follower>,
 }
 
@@ -145,7 +144,8 @@ enum Follower {
 impl Catalog {
     /// `before` is the catalog that the same CatalogSource had under another feed.
     pub(crate) fn start(
-        key: Key,
+        read: &Reads,
+        key: ObjectKey,
         uid: String,
         feed: Feed,
         context: Arc<Context>,
@@ -154,12 +154,13 @@ impl Catalog {
         let mut state = State {
             health: CatalogHealth::Loading,
             error: String::new(),
-            snapshot: before.and_then(|before| before.state().snapshot),
+            snapshot: before.and_then(|before| before.snapshot(read)),
             epoch: next_epoch(),
             updates: 0,
             address: None,
             provision: matches!(feed, Feed::Address(_)).then(|| Provision::new(Service::Address)),
             traceparent: None,
+            is_retired: false,
         };
         if let Feed::Invalid(cause) = &feed {
             state = State {
@@ -169,7 +170,7 @@ impl Catalog {
                 ..state
             };
         }
-        let (state, follower) = (Mutex::new(state), Mutex::new(Follower::Idle));
+        let (state, follower) = (Tracked::new(state), Mutex::new(Follower::Idle));
         let catalog = Arc::new(Self {
             key,
             uid,
@@ -177,7 +178,6 @@ impl Catalog {
             context,
             announced: AtomicU64::new(0),
             announced_here: AtomicBool::new(false),
-            unsure: AtomicBool::new(false),
             redial: Notify::new(),
             state,
             follower,
@@ -188,8 +188,22 @@ impl Catalog {
         catalog
     }
 
-    pub(crate) fn state(&self) -> State {
-        self.state.lock().clone()
+    pub(crate) fn state(&self, read: &Reads) -> State {
+        self.state.pick(read, State::clone)
+    }
+
+    /// The last snapshot that loaded.
+    pub(crate) fn snapshot(&self, read: &Reads) -> Option<Arc<Snapshot>> {
+        self.state.pick(&read.children(), |state| state.snapshot.clone())
+    }
+
+    /// What has been set up for it.
+    pub(crate) fn provision(&self, read: &Reads) -> Option<Provision> {
+        self.state.pick(&read.children(), |state| state.provision.clone())
+    }
+
+    pub(crate) fn has_error(&self, read: &Reads) -> bool {
+        self.state.pick(&read.children(), |state| !state.error.is_empty())
     }
 
     /// Keeps the catalog in step with the server at `address`, or at `spec.address` if that is set.
@@ -223,11 +237,12 @@ impl Catalog {
     /// Ends the follower, which holds the catalog.
     pub(crate) fn retire(&self) {
         *self.follower.lock() = Follower::Retired;
+        self.state.update(|state| state.is_retired = true);
     }
 
     /// Refuses an update that leaves out, as invalid, a package that is being served.
-    pub(crate) fn check_update(&self, update: &Snapshot) -> Result<(), String> {
-        self.state().snapshot.map_or(Ok(()), |serving| check_update(&serving, update))
+    pub(crate) fn check_update(&self, read: &Reads, update: &Snapshot) -> Result<(), String> {
+        self.snapshot(read).map_or(Ok(()), |serving| check_update(&serving, update))
     }
 
     /// The catalog answers, with this content.
@@ -300,19 +315,18 @@ impl Catalog {
                 state.snapshot.as_ref().map(|snapshot| snapshot.digest()),
             )
         };
-        let traceparent = towline_server::trace::traceparent();
-        let mut state = self.state.lock();
-        let before = visible(&state);
-        edit(&mut state);
-        let changed = visible(&state) != before;
-        if changed {
-            state.traceparent.clone_from(&traceparent);
-        }
-        drop(state);
+        let mut changed = false;
+        self.state.update(|state| {
+            let before = visible(state);
+            edit(state);
+            changed = visible(state) != before;
+            if changed {
+                state.traceparent = towline_server::trace::traceparent();
+            }
+        });
         if changed {
             self.context.changed.send_replace(());
         }
-        self.context.status_queue.notify_traced(self.key.clone(), traceparent);
         changed
     }
 }

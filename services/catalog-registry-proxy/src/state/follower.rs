@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use towline_backoff::Backoff;
 use towline_proxy_dialer::Hop;
 use towline_server::Paced;
 use tracing::Instrument;
@@ -21,8 +22,8 @@ use crate::metrics;
 
 /// Between dials of a server that is down, however long it has been.
 const RETRY: Duration = Duration::from_secs(1);
-/// The longest wait between dials of a proxy that is down, or of a server whose listings are cut off.
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
+/// Between dials of a proxy that is down, or of a server whose listings are cut off.
+const BACKOFF: Backoff = Backoff::new(RETRY, Duration::from_secs(15)).with_jitter(0.0);
 /// Between loads, should a server hang up after each.
 const MIN_CYCLE: Duration = Duration::from_millis(250);
 const MAX_RELOAD_WAIT: Duration = Duration::from_mins(1);
@@ -40,13 +41,8 @@ pub(crate) async fn follow(catalog: Arc<Catalog>, address: String) {
         Err(error) => return catalog.fail(error),
     };
     let probes = catalog.context.probes.join();
-    let mut follower = Follower {
-        catalog: &catalog,
-        target: &target,
-        probes,
-        reported: None,
-        after_cut: Duration::ZERO,
-    };
+    let mut follower =
+        Follower { catalog: &catalog, target: &target, probes, reported: None, after_cut: None };
     let mut replacement = None;
     loop {
         let started = Instant::now();
@@ -71,8 +67,8 @@ struct Follower<'a> {
     probes: Paced,
     /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
     reported: Option<(Option<Hop>, Instant)>,
-    /// How long to wait if the connection closes during the next load.
-    after_cut: Duration,
+    /// Set once a connection has closed during a load. It spaces the loads after the next such failure.
+    after_cut: Option<Backoff>,
 }
 
 impl Follower<'_> {
@@ -81,10 +77,10 @@ impl Follower<'_> {
         let (dialer, target) = (&self.catalog.context.dialer, self.target);
         let mut attempts = FuturesUnordered::new();
         let mut next = Instant::now();
-        let mut backoff = None;
+        let (mut backoff, mut delay) = (BACKOFF, None);
         loop {
             tokio::select! {
-                () = sleep_until(next), if backoff.is_none() || attempts.is_empty() => {
+                () = sleep_until(next), if delay.is_none() || attempts.is_empty() => {
                     attempts.push(Connection::open(dialer, target));
                     next = Instant::now() + 2 * RETRY;
                 }
@@ -94,11 +90,11 @@ impl Follower<'_> {
                         Err(error) => error,
                     };
                     metrics::dial_failed(error.hop());
-                    self.after_cut = Duration::ZERO;
+                    self.after_cut = None;
                     self.report(Some(error.hop()), &error);
-                    backoff = next_backoff(backoff, error.hop());
-                    let wait = backoff.unwrap_or(RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
-                    next = if backoff.is_some() { Instant::now() + wait } else { next.min(Instant::now() + wait) };
+                    delay = next_delay(&mut backoff, error.hop());
+                    let wait = delay.unwrap_or(RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
+                    next = if delay.is_some() { Instant::now() + wait } else { next.min(Instant::now() + wait) };
                 }
             }
         }
@@ -106,7 +102,7 @@ impl Follower<'_> {
 
     /// Loads the catalog and watches the connection until it is lost. Returns another, if one took its place.
     async fn attend(&mut self, connection: &Connection) -> Option<Connection> {
-        let mut wait = RETRY;
+        let mut reload = Backoff::new(RETRY, MAX_RELOAD_WAIT);
         loop {
             let (started, context) = (Instant::now(), &self.catalog.context);
             let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.catalog.key);
@@ -116,7 +112,7 @@ impl Follower<'_> {
             metrics::loaded(started.elapsed(), outcome.is_ok());
             match outcome {
                 Ok(snapshot) => {
-                    (self.reported, self.after_cut) = (None, Duration::ZERO);
+                    (self.reported, self.after_cut) = (None, None);
                     span.in_scope(|| self.catalog.publish(snapshot));
                     break;
                 }
@@ -125,19 +121,20 @@ impl Follower<'_> {
             // The server answers but cannot be read. Only its restart is likely to mend that, and is seen at once.
             let failed = Instant::now();
             if let Ok(replacement) = timeout(
-                wait.max(4 * started.elapsed()).min(MAX_RELOAD_WAIT),
+                reload.fail().max(4 * started.elapsed()).min(MAX_RELOAD_WAIT),
                 self.watch(connection),
             )
             .await
             {
                 // A connection that closed with the load is what failed it, and the next may well do the same.
                 if replacement.is_none() && failed.elapsed() < MIN_CYCLE {
-                    sleep(self.after_cut).await;
-                    self.after_cut = (2 * self.after_cut).clamp(RETRY, MAX_BACKOFF);
+                    match &mut self.after_cut {
+                        Some(backoff) => sleep(backoff.fail()).await,
+                        None => self.after_cut = Some(BACKOFF),
+                    }
                 }
                 return replacement;
             }
-            wait = (2 * wait).min(MAX_RELOAD_WAIT);
         }
         self.watch(connection).await
     }
@@ -193,10 +190,13 @@ impl Follower<'_> {
 
 /// `None` means the steady pace: a dead catalog costs one refused dial a second, but a dead proxy
 /// is shared by all of a guest's catalogs, and must not be stormed as it returns.
-fn next_backoff(before: Option<Duration>, hop: Hop) -> Option<Duration> {
+fn next_delay(backoff: &mut Backoff, hop: Hop) -> Option<Duration> {
     match hop {
-        Hop::Target => None,
-        Hop::Proxy | Hop::Policy => Some(before.map_or(RETRY, |wait| (2 * wait).min(MAX_BACKOFF))),
+        Hop::Target => {
+            backoff.reset();
+            None
+        }
+        Hop::Proxy | Hop::Policy => Some(backoff.fail()),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Works out a CatalogSource's status from its catalog.
 
 use jiff::SignedDuration;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
     CatalogSource, CatalogSourceStatus, ConnectionState, RegistryService,
 };
@@ -30,7 +31,9 @@ pub(super) fn desired(
     now: &Time,
 ) -> CatalogSourceStatus {
     let mut status = CatalogSourceStatus::default();
-    let mut fault = facts.fault();
+    let mut conditions =
+        Conditions::after(&current.conditions, facts.source.metadata.generation).at(now);
+    let fault = facts.fault();
     if let Some(provision) = &facts.state.provision {
         let service = facts.service(&provision.service);
         let address = facts.state.address.clone().or_else(|| {
@@ -44,9 +47,7 @@ pub(super) fn desired(
         // After a restart, what was wrong stays on show until the first attempt has ended.
         if facts.state.health == CatalogHealth::Loading && known.is_some() && fault.is_none() {
             (status.reason, status.message) = (current.reason.clone(), current.message.clone());
-            status
-                .conditions
-                .extend(current.conditions.iter().filter(|it| it.type_ == DEGRADED).cloned());
+            conditions.keep(DEGRADED);
         }
         let created_at = current
             .registry_service
@@ -54,9 +55,12 @@ pub(super) fn desired(
             .and_then(|it| it.created_at.clone())
             .or(Some(now.clone()));
         status.registry_service = service.map(|service| RegistryService { created_at, ..service });
-        status.conditions.extend(provision.conditions.iter().cloned());
+        for condition in &provision.conditions {
+            conditions.add(condition.clone());
+        }
         if provision.service == Service::Here {
-            status.conditions.push(package_manifests(facts.exposure, now));
+            let (holds, reason, message) = package_manifests(facts.exposure);
+            conditions.set(PACKAGE_MANIFESTS, Some(holds), reason, message);
         }
         if !facts.source.spec.image.is_empty() {
             status.latest_image_registry_poll =
@@ -74,26 +78,15 @@ pub(super) fn desired(
     } else if !matches!(facts.feed, Feed::Invalid(_)) {
         // The feed has not said yet what it set up, and packageserver must not lose the catalog meanwhile.
         status = current.clone();
-        status.conditions.retain(|it| fault.is_none() || it.type_ != DEGRADED);
-    }
-    if let Some(Fault { reason, message }) = fault.take() {
-        status.conditions.push(condition(DEGRADED, true, reason, &message, now));
-        (status.reason, status.message) = (reason.to_owned(), message);
-    }
-    for condition in &mut status.conditions {
-        let same = current
-            .conditions
-            .iter()
-            .find(|it| (&it.type_, &it.status) == (&condition.type_, &condition.status));
-        condition.last_transition_time = same.map_or(now, |it| &it.last_transition_time).clone();
-        if [DEGRADED, PACKAGE_MANIFESTS].contains(&&*condition.type_) {
-            condition.observed_generation = facts.source.metadata.generation;
+        for condition in &current.conditions {
+            conditions.keep(&condition.type_);
         }
     }
-    status.conditions.sort_by_key(|it| {
-        current.conditions.iter().position(|known| known.type_ == it.type_).unwrap_or(usize::MAX)
-    });
-    status
+    if let Some(Fault { reason, message }) = fault {
+        conditions.set(DEGRADED, Some(true), reason, &message);
+        (status.reason, status.message) = (reason.to_owned(), message);
+    }
+    CatalogSourceStatus { conditions: conditions.finish(), ..status }
 }
 
 impl Facts<'_> {
@@ -171,34 +164,16 @@ impl Facts<'_> {
     }
 }
 
-fn package_manifests(exposure: &Exposure, now: &Time) -> Condition {
+/// The status, reason and message of [`PACKAGE_MANIFESTS`].
+fn package_manifests(exposure: &Exposure) -> (bool, &str, &str) {
     match exposure {
-        Exposure::Served { .. } => condition(
-            PACKAGE_MANIFESTS,
-            true,
-            "ServedByTowline",
-            "Towline serves packageserver",
-            now,
-        ),
-        Exposure::Failed(cause) => {
-            condition(PACKAGE_MANIFESTS, false, "ServiceNotCreated", cause, now)
-        }
+        Exposure::Served { .. } => (true, "ServedByTowline", "Towline serves packageserver"),
+        Exposure::Failed(cause) => (false, "ServiceNotCreated", cause),
         Exposure::Outside => {
             let message = "this catalog has no PackageManifests, though Subscriptions work: it has no server of its own, \
                 and packageserver can read it only from a Towline that runs in this cluster with catalog.registry_host set";
-            condition(PACKAGE_MANIFESTS, false, "NotInCluster", message, now)
+            (false, "NotInCluster", message)
         }
-    }
-}
-
-fn condition(kind: &str, holds: bool, reason: &str, message: &str, now: &Time) -> Condition {
-    Condition {
-        type_: kind.to_owned(),
-        status: if holds { "True" } else { "False" }.to_owned(),
-        reason: reason.to_owned(),
-        message: message.to_owned(),
-        last_transition_time: now.clone(),
-        observed_generation: None,
     }
 }
 
@@ -226,6 +201,7 @@ mod tests {
             address: Some("c:1".to_owned()),
             provision: Some(Provision::new(Service::Address)),
             traceparent: None,
+            is_retired: false,
         };
         let (source, feed) = (CatalogSource::default(), Feed::Address("c:1".to_owned()));
         let facts = Facts {

@@ -7,12 +7,13 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonic::{Request, Response, Status};
 use towline_catalog::Version;
+use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{Approval, Subscription};
 use towline_proto::v1::handovers_server::Handovers;
 use towline_proto::v1::{HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 
 use super::approvals::refused;
-use crate::guest::Clusters;
+use crate::guest::{Clusters, held};
 
 pub(crate) struct Service(pub(crate) Arc<Clusters>);
 
@@ -28,21 +29,21 @@ impl Handovers for Service {
                 "in Towline's own cluster, run towline hand-back with your own credentials",
             ));
         }
-        let cluster = self.0.held(&guest)?;
-        let (rules, observed) = (cluster.policy.rules(), cluster.guest.observing());
+        let cluster = held(&self.0, &guest)?;
+        let (rules, observed) = (cluster.policy.rules(UNTRACKED), cluster.guest.observing());
         if let Some(cause) = &rules.unknown {
             return Err(Status::unavailable(format!(
                 "the guest's policies are not known: {cause}"
             )));
         }
         let mut subscriptions = Vec::new();
-        for subscription in cluster.subscriptions.list() {
+        for subscription in cluster.subscriptions.list(UNTRACKED) {
             let (namespace, name) =
                 (subscription.namespace().unwrap_or_default(), subscription.name_any());
             let csv = subscription
                 .status
                 .as_ref()
-                .and_then(|status| cluster.csvs.get(&namespace, &status.installed_csv));
+                .and_then(|status| cluster.csvs.get(UNTRACKED, &namespace, &status.installed_csv));
             let installed = csv.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok());
             let policies = rules.policies.iter().map(AsRef::as_ref);
             let Some(cause) =

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 use towline_catalog::VersionFilter;
+use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{Subscription, SubscriptionSpec};
 use towline_proto::v1::installs_server::Installs;
 use towline_proto::v1::{
@@ -22,8 +23,8 @@ use towline_subscriptions::summary;
 use towline_subscriptions::view::{View, name};
 
 use super::inventory::{self, Filter};
-use crate::guest::view;
 use crate::guest::{Cluster, Clusters};
+use crate::guest::{held, view};
 
 const MAX_IMAGINED: usize = 100;
 /// Callers must not crowd out the passes.
@@ -40,7 +41,7 @@ impl Service {
     }
 
     fn cluster(&self, guest: &str) -> Result<Arc<Cluster>, Status> {
-        self.clusters.held(guest)
+        held(&self.clusters, guest)
     }
 
     async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
@@ -159,7 +160,7 @@ fn view(cluster: &Cluster, namespace: &str) -> Result<View, Status> {
     if namespace.is_empty() {
         return Err(Status::invalid_argument("a namespace is required"));
     }
-    view::view(cluster, namespace)
+    view::view(cluster, UNTRACKED, namespace)
         .ok_or_else(|| Status::unavailable("the guest's catalogs have not been listed yet"))
 }
 

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use towline_catalog::{Version, VersionFilter};
+use towline_controller::UNTRACKED;
 use towline_kube_types::olm::ClusterServiceVersion;
 use towline_proto::v1::{InventoryResponse, Operator, OperatorState};
 use towline_subscriptions::summary;
@@ -40,12 +41,12 @@ pub(crate) fn list(cluster: &Cluster, filter: &Filter) -> InventoryResponse {
 pub(crate) async fn lacks_namespace(cluster: &Cluster, namespace: &str) -> bool {
     let namespaces = Api::<Namespace>::all(cluster.guest.client.clone());
     !is_name(namespace)
-        || (cluster.groups.in_namespace(namespace).is_empty()
+        || (cluster.groups.in_namespace(UNTRACKED, namespace).is_empty()
             && matches!(namespaces.get_metadata_opt(namespace).await, Ok(None)))
 }
 
 fn offers(cluster: &Cluster, package: &str) -> bool {
-    let sources = cluster.catalogs.sources();
+    let sources = cluster.catalogs.sources.untracked();
     let mut indexes = sources.all().filter_map(|source| source.content.index());
     indexes.any(|index| index.graph().package(package).is_some())
 }
@@ -59,12 +60,12 @@ fn operators(cluster: &Cluster) -> Vec<Operator> {
     let packages: HashMap<(&str, &str), &str> = (operators.iter())
         .map(|operator| ((&*operator.namespace, &*operator.installed_csv), &*operator.package))
         .collect();
-    let csvs = cluster.csvs.list();
+    let csvs = cluster.csvs.list(UNTRACKED);
     let csvs = || csvs.iter().map(AsRef::as_ref);
     let successors: HashMap<(&str, &str), &str> =
         csvs().map(|csv| ((namespace(csv), &*csv.spec.replaces), name(csv))).collect();
 
-    let bans = cluster.policy.rules().bans();
+    let bans = cluster.policy.rules(UNTRACKED).bans();
     let unclaimed = csvs().filter(|csv| !packages.contains_key(&(namespace(csv), name(*csv))));
     let others: Vec<Operator> = unclaimed
         .map(|csv| {

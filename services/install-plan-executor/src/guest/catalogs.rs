@@ -11,23 +11,24 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use parking_lot::Mutex;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
+use towline_backoff::Backoff;
 use towline_catalog::Graph;
+use towline_controller::{Reads, Tracked};
 use towline_proto::v1::catalogs_client::CatalogsClient;
 use towline_proto::v1::{CatalogHealth, CatalogState, GetGraphRequest, WatchCatalogsRequest};
 use towline_resolver::{CatalogName, Content, Index};
 use towline_server::{Channel, trace};
 use towline_subscriptions::catalog::{Health, Source};
+use towline_weak_map::WeakMap;
 use tracing::Instrument;
 
 const MAX_GRAPH_BYTES: usize = 256 << 20;
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const GRAPH_TIME_LIMIT: Duration = Duration::from_mins(1);
-const FIRST_RETRY: Duration = Duration::from_millis(25);
-const LAST_RETRY: Duration = Duration::from_secs(1);
+const MAX_RETRY: Duration = Duration::from_secs(1);
 /// How long the catalog service may be absent at the start before Subscriptions are told.
 const STARTUP_GRACE: Duration = Duration::from_secs(30);
 
@@ -36,8 +37,8 @@ type SharedGraph = OnceCell<Arc<Index>>;
 /// The content that the guests of this process share. It is held for as long as one of them uses it.
 #[derive(Default)]
 pub(crate) struct Library {
-    graphs: Mutex<HashMap<String, Weak<SharedGraph>>>,
-    bundles: Mutex<HashMap<String, Weak<towline_install_plan::Bundle>>>,
+    graphs: WeakMap<String, SharedGraph>,
+    bundles: WeakMap<String, towline_install_plan::Bundle>,
 }
 
 /// All of a guest's catalogs. A source that did not change keeps its allocation.
@@ -54,7 +55,7 @@ pub(crate) struct Catalogs {
     guest: String,
     client: CatalogsClient<Channel>,
     library: Arc<Library>,
-    sources: watch::Sender<Sources>,
+    pub(crate) sources: Tracked<Sources>,
     recent: bundles::Recent,
 }
 
@@ -84,29 +85,22 @@ impl Catalogs {
             guest: guest.to_owned(),
             client: CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES),
             library,
-            sources: watch::Sender::default(),
+            sources: Tracked::default(),
             recent: bundles::Recent::default(),
         }
     }
 
-    pub(crate) fn sources(&self) -> Sources {
-        self.sources.borrow().clone()
-    }
-
-    pub(crate) fn subscribe(&self) -> watch::Receiver<Sources> {
-        self.sources.subscribe()
-    }
-
-    pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<Arc<Source>> {
-        self.sources.borrow().get(&CatalogName::new(namespace, name)).cloned()
+    pub(crate) fn find(&self, read: &Reads, namespace: &str, name: &str) -> Option<Arc<Source>> {
+        let name = CatalogName::new(namespace, name);
+        self.sources.pick(read, move |sources| sources.get(&name).cloned())
     }
 
     /// Follows the guest's catalogs until this future is dropped.
     pub(crate) async fn run(&self) {
         let started = Instant::now();
         let mut follower =
-            Follower { catalogs: self, connection: 0, listed: Vec::new(), slots: HashMap::new() };
-        let mut delay = FIRST_RETRY;
+            Follower { catalogs: self, connection: 0, listed: Vec::new(), graphs: HashMap::new() };
+        let mut backoff = Backoff::new(Duration::from_millis(25), MAX_RETRY);
         loop {
             let before = follower.connection;
             let Err(status) = follower.follow().await;
@@ -116,13 +110,15 @@ impl Catalogs {
                     error = status.message(),
                     "lost the stream of catalogs"
                 );
-                delay = FIRST_RETRY;
+                backoff.reset();
             }
-            if started.elapsed() > STARTUP_GRACE && matches!(self.sources(), Sources::Awaited) {
-                self.sources.send_replace(Sources::Unreachable(status.message().to_owned()));
+            if started.elapsed() > STARTUP_GRACE
+                && matches!(*self.sources.untracked(), Sources::Awaited)
+            {
+                self.sources
+                    .update(|sources| *sources = Sources::Unreachable(status.message().to_owned()));
             }
-            sleep(delay).await;
-            delay = LAST_RETRY.min(delay * 2);
+            sleep(backoff.fail()).await;
         }
     }
 
@@ -145,7 +141,7 @@ impl Catalogs {
         index.map(Arc::new).map_err(|error| Status::data_loss(error.to_string()))
     }
 
-    /// Fills a slot, unless another guest does so first. Only content that is unusable is an error.
+    /// Fills a shared graph, unless another guest does so first. Only content that is unusable is an error.
     async fn load(&self, digest: &str, shared: Weak<SharedGraph>) -> Result<(), String> {
         while let Some(shared) = shared.upgrade() {
             match timeout(GRAPH_TIME_LIMIT, shared.get_or_try_init(|| self.download(digest))).await
@@ -160,7 +156,7 @@ impl Catalogs {
                 Err(_) => tracing::warn!(digest, "a graph did not arrive in time"),
             }
             drop(shared);
-            sleep(LAST_RETRY).await;
+            sleep(MAX_RETRY).await;
         }
         Ok(())
     }
@@ -172,7 +168,7 @@ struct Follower<'a> {
     connection: u64,
     listed: Vec<CatalogState>,
     /// By digest: a graph that is loaded or on its way, or why it is unusable.
-    slots: HashMap<String, Result<Arc<SharedGraph>, String>>,
+    graphs: HashMap<String, Result<Arc<SharedGraph>, String>>,
 }
 
 impl Follower<'_> {
@@ -183,26 +179,26 @@ impl Follower<'_> {
         let mut stream = catalogs.client.clone().watch(request).await?.into_inner();
         let connection = self.connection + 1;
         let mut loads = FuturesUnordered::new();
-        self.slots.retain(|_, shared| shared.as_ref().is_ok_and(|shared| shared.initialized()));
+        self.graphs.retain(|_, shared| shared.as_ref().is_ok_and(|shared| shared.initialized()));
         loop {
             tokio::select! {
                 message = stream.message() => {
                     self.listed = message?.ok_or_else(|| Status::unavailable("the stream ended"))?.catalogs;
                     self.connection = connection;
                     for CatalogState { digest, traceparent, .. } in &self.listed {
-                        if digest.is_empty() || self.slots.contains_key(digest) {
+                        if digest.is_empty() || self.graphs.contains_key(digest) {
                             continue;
                         }
-                        let shared = catalogs.library.shared(digest);
+                        let shared = catalogs.library.graphs.get_or_insert_with(digest.clone(), SharedGraph::new);
                         let span = trace::follow(tracing::info_span!("load_graph", digest), traceparent);
                         let (name, weak) = (digest.clone(), Arc::downgrade(&shared));
                         loads.push(async move { (catalogs.load(&name, weak).await, name) }.instrument(span));
-                        self.slots.insert(digest.clone(), Ok(shared));
+                        self.graphs.insert(digest.clone(), Ok(shared));
                     }
                 }
                 Some((outcome, digest)) = loads.next() => {
                     if let Err(error) = outcome {
-                        self.slots.insert(digest, Err(error));
+                        self.graphs.insert(digest, Err(error));
                     }
                 }
             }
@@ -211,7 +207,7 @@ impl Follower<'_> {
     }
 
     fn publish(&mut self) {
-        let old = self.catalogs.sources();
+        let old = self.catalogs.sources.untracked().clone();
         let sources: BTreeMap<_, _> = (self.listed.iter())
             .map(|state| {
                 let name = CatalogName::new(&state.namespace, &state.name);
@@ -221,13 +217,18 @@ impl Follower<'_> {
             .collect();
         // A restarted service lists its catalogs without digests at first, and then with the same ones.
         if self.listed.iter().all(|state| state.health() != CatalogHealth::Loading)
-            || self.slots.len() > 2 * self.listed.len()
+            || self.graphs.len() > 2 * self.listed.len()
         {
             let wanted: std::collections::HashSet<_> =
                 self.listed.iter().map(|state| &state.digest).collect();
-            self.slots.retain(|digest, _| wanted.contains(digest));
+            self.graphs.retain(|digest, _| wanted.contains(digest));
         }
-        self.catalogs.sources.send_replace(Sources::Known(Arc::new(sources)));
+        let changed = sources.values().find(|source| old.get(&source.name) != Some(source));
+        let traceparent = changed.and_then(|source| source.traceparent.clone());
+        self.catalogs.sources.update_in(traceparent.as_deref(), |old| {
+            *old = Sources::Known(Arc::new(sources));
+            [()]
+        });
     }
 
     fn source(
@@ -243,7 +244,7 @@ impl Follower<'_> {
         };
         let (mut error, mut digest) = (state.error.clone(), String::new());
         let content = match self
-            .slots
+            .graphs
             .get(&state.digest)
             .map(|shared| shared.as_ref().map(|shared| shared.get()))
         {
@@ -276,21 +277,6 @@ impl Follower<'_> {
             epoch: (self.connection, state.epoch),
             traceparent: Some(state.traceparent.clone()).filter(|text| !text.is_empty()),
         };
-        known
-            .filter(|known| known.identity() == source.identity())
-            .cloned()
-            .unwrap_or_else(|| Arc::new(source))
-    }
-}
-
-impl Library {
-    fn shared(&self, digest: &str) -> Arc<SharedGraph> {
-        let mut graphs = self.graphs.lock();
-        graphs.get(digest).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let shared = Arc::default();
-            graphs.retain(|_, shared| shared.strong_count() > 0);
-            graphs.insert(digest.to_owned(), Arc::downgrade(&shared));
-            shared
-        })
+        known.filter(|known| ***known == source).cloned().unwrap_or_else(|| Arc::new(source))
     }
 }

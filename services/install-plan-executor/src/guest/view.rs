@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use towline_kube_types::olm::{
-    ClusterServiceVersion, ClusterServiceVersionStatus, CsvPhase, OperatorGroup,
-};
-use towline_subscriptions::catalog::Source;
+use towline_controller::{Reads, Scope};
+use towline_kube_types::olm::{ClusterServiceVersion, ClusterServiceVersionStatus, CsvPhase};
 use towline_subscriptions::decision::Decision;
 use towline_subscriptions::view::{self, View};
 
@@ -13,25 +11,34 @@ use super::Cluster;
 use super::catalogs::Sources;
 
 /// A namespace as the caches have it. `None` until the catalog service has been heard from.
-pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
-    let sources = cluster.catalogs.sources();
-    let catalogs_unknown = match &sources {
-        Sources::Awaited => return None,
-        Sources::Unreachable(error) => Some(error.clone()),
-        Sources::Known(_) => None,
-    };
+pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<View> {
     // A CSV is made before its plan completes, so plans are read first.
-    let plans = cluster.plans.in_namespace(namespace);
-    let csvs = csvs(cluster, namespace);
-    let mut subscriptions = cluster.subscriptions.in_namespace(namespace);
-    subscriptions.retain(|it| it.metadata.deletion_timestamp.is_none());
-    let groups = cluster.groups.in_namespace(namespace);
-    let rules = cluster.policy.rules();
+    let plans = cluster.plans.in_namespace(&read.with_status(), namespace);
+    let csvs = csvs(cluster, &read.with_status(), namespace);
+    let mut subscriptions = cluster.subscriptions.in_namespace(read, namespace);
+    subscriptions.retain(|subscription| subscription.metadata.deletion_timestamp.is_none());
+    let groups = cluster.groups.in_namespace(read, namespace);
+    let rules = cluster.policy.rules(read);
+
+    let global = &cluster.guest.global_catalog_namespace;
+    let sees_global =
+        global != namespace && !groups.iter().any(|group| group.excludes_global_catalogs());
+    let visible = [Some(namespace.to_owned()), sees_global.then(|| global.clone())];
+    let (catalogs, catalogs_unknown) =
+        cluster.catalogs.sources.pick(read, move |sources| match sources {
+            Sources::Awaited => None,
+            Sources::Unreachable(error) => Some((Vec::new(), Some(error.clone()))),
+            Sources::Known(_) => {
+                let catalogs =
+                    visible.iter().flatten().flat_map(|namespace| sources.in_namespace(namespace));
+                Some((catalogs.cloned().collect(), None))
+            }
+        })?;
     let mut view = View {
         namespace: namespace.to_owned(),
         subscriptions,
         csvs: csvs.map(|csv| (view::name(&*csv).to_owned(), csv)).collect(),
-        catalogs: visible(cluster, &sources, namespace, &groups).cloned().collect(),
+        catalogs,
         groups,
         catalogs_unknown,
         limits: rules.bans(),
@@ -43,36 +50,24 @@ pub(crate) fn view(cluster: &Cluster, namespace: &str) -> Option<View> {
 }
 
 /// A namespace's CSVs. One that cannot be decoded still counts as installed, in an unknown phase.
-pub(crate) fn csvs(
+fn csvs(
     cluster: &Cluster,
+    read: &Reads,
     namespace: &str,
-) -> impl Iterator<Item = Arc<ClusterServiceVersion>> {
-    let opaque = cluster.csvs.undecodable(namespace).into_iter().map(|csv| {
-        Arc::new(ClusterServiceVersion {
-            metadata: csv.metadata.clone(),
-            status: Some(ClusterServiceVersionStatus {
-                phase: CsvPhase::Other("Unknown".to_owned()),
-                reason: "Undecodable".to_owned(),
-                message: csv.error.clone(),
-            }),
-            ..ClusterServiceVersion::default()
-        })
-    });
-    cluster.csvs.in_namespace(namespace).into_iter().chain(opaque)
-}
-
-pub(crate) fn visible<'s>(
-    cluster: &'s Cluster,
-    sources: &'s Sources,
-    namespace: &'s str,
-    groups: &[Arc<OperatorGroup>],
-) -> impl Iterator<Item = &'s Arc<Source>> + use<'s> {
-    let global = Some(&cluster.guest.global_catalog_namespace).filter(|&global| {
-        global != namespace && !groups.iter().any(|it| it.excludes_global_catalogs())
-    });
-    sources
-        .in_namespace(namespace)
-        .chain(global.into_iter().flat_map(|it| sources.in_namespace(it)))
+) -> impl Iterator<Item = Arc<ClusterServiceVersion>> + use<> {
+    let opaque =
+        cluster.csvs.undecodable(read, Scope::Namespace(namespace)).into_iter().map(|csv| {
+            Arc::new(ClusterServiceVersion {
+                metadata: csv.metadata.clone(),
+                status: Some(ClusterServiceVersionStatus {
+                    phase: CsvPhase::Other("Unknown".to_owned()),
+                    reason: "Undecodable".to_owned(),
+                    message: csv.error.clone(),
+                }),
+                ..ClusterServiceVersion::default()
+            })
+        });
+    cluster.csvs.in_namespace(read, namespace).into_iter().chain(opaque)
 }
 
 /// Resolves off the runtime's threads: a hard problem can take seconds.

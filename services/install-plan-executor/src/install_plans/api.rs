@@ -137,6 +137,16 @@ impl ApiError {
     }
 }
 
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = error {
+            Self::Refused(status)
+        } else {
+            unreachable(error)
+        }
+    }
+}
+
 fn unreachable(error: impl std::error::Error + 'static) -> ApiError {
     ApiError::Unreachable(towline_server::describe(&error))
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::Value;
+use towline_controller::{Reads, Scope};
 use towline_install_plan::{CsvFacts, Kind, Object, Placement, SUPERSEDED, Stage};
-use towline_kube_types::olm::{InstallPlan, StepStatus};
+use towline_kube_types::olm::{ClusterServiceVersion, InstallPlan, StepStatus};
 use towline_subscriptions::catalog::Source;
 use tracing::Instrument;
 
@@ -25,6 +26,9 @@ const ROUNDS: usize = 3;
 
 pub(super) struct Attempt<'a> {
     pub(super) cluster: &'a Cluster,
+    pub(super) read: &'a Reads,
+    /// For the CSVs and plans that this plan and others write.
+    pub(super) children: Reads,
     pub(super) crds: &'a Crds,
     pub(super) plan: &'a InstallPlan,
     pub(super) namespace: &'a str,
@@ -61,13 +65,14 @@ pub(super) async fn side_by_side<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
 
 pub(super) async fn carry_out(
     cluster: &Cluster,
+    read: &Reads,
     crds: &Crds,
     progress: &mut Progress<'_>,
 ) -> Result<(), Problem> {
     let plan = Arc::clone(&progress.plan);
     let namespace = &plan.namespace().unwrap_or_default();
     let own = Api(cluster.guest.client.clone());
-    let reference = checks::account(cluster, namespace)?;
+    let reference = checks::account(cluster, read, namespace)?;
     let name = reference.as_ref().and_then(|account| account.name.clone());
     progress.run_as(reference);
     let account = match &name {
@@ -75,9 +80,11 @@ pub(super) async fn carry_out(
         None => own.clone(),
     };
 
-    let objects = sources::load(cluster, &account, &plan).await?;
+    let objects = sources::load(cluster, read, &account, &plan).await?;
     let mut attempt = Attempt {
         cluster,
+        read,
+        children: read.children(),
         crds,
         plan: &plan,
         namespace,
@@ -131,8 +138,11 @@ impl Attempt<'_> {
                 csv.package = self.subscribed_package(&csv, &tasks).unwrap_or_default();
             }
             let resource = &self.plan.steps()[task.step].resource;
-            let catalog =
-                self.cluster.catalogs.find(&resource.source_namespace, &resource.source_name);
+            let catalog = self.cluster.catalogs.find(
+                self.read,
+                &resource.source_namespace,
+                &resource.source_name,
+            );
             self.catalogs.extend(catalog.map(|catalog| (csv.name.clone(), catalog)));
             if let Some(successor) = self.successor(&csv, progress.is_done(task.step)) {
                 let message = format!(
@@ -153,7 +163,7 @@ impl Attempt<'_> {
     /// The plans of old versions of OLM do not name a CSV's package. Its Subscription does, which for a dependency is
     /// one of the plan's own steps.
     fn subscribed_package(&self, csv: &CsvFacts, tasks: &[Task]) -> Option<String> {
-        let subscriptions = self.cluster.subscriptions.in_namespace(self.namespace);
+        let subscriptions = self.cluster.subscriptions.in_namespace(self.read, self.namespace);
         let existing = subscriptions.iter().find(|subscription| {
             subscription.status.as_ref().is_some_and(|status| {
                 status.current_csv == csv.name
@@ -191,9 +201,18 @@ impl Attempt<'_> {
     }
 
     fn read_uids(&mut self, tasks: &[Task], progress: &mut Progress<'_>) {
-        let csvs = self.cluster.csvs.in_namespace(self.namespace);
-        let live = csvs.iter().filter(|csv| csv.metadata.deletion_timestamp.is_none());
-        self.uids = live.filter_map(|csv| Some((csv.name_any(), csv.uid()?))).collect();
+        // A step may wait for a CSV that the plan does not create, and that one is an input.
+        let owners = tasks.iter().map(|task| &task.csv).filter(|csv| !self.csvs.contains_key(*csv));
+        let awaited = owners
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(|csv| (self.read, Scope::Object(self.namespace, csv)));
+        let live = |csv: &ClusterServiceVersion| {
+            Some((csv.name_any(), csv.uid()?)).filter(|_| csv.metadata.deletion_timestamp.is_none())
+        };
+        let reads = awaited.chain([(&self.children, Scope::Namespace(self.namespace))]);
+        self.uids =
+            reads.flat_map(|(read, scope)| self.cluster.csvs.pick(read, scope, live)).collect();
         for task in tasks.iter().filter(|task| task.kind.stage == Stage::Csvs) {
             if progress.is_done(task.step) && !self.uids.contains_key(&task.object.name) {
                 progress.set(task.step, StepStatus::NotPresent);

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_catalog::Version;
+use towline_controller::{Reads, Scope};
 use towline_install_plan::CsvFacts;
 use towline_kube_types::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
 use towline_subscriptions::options::Options;
@@ -24,12 +25,13 @@ const BANNED: &str = "Banned";
 /// The account that plans in `namespace` run as; `None` for Towline's own identity.
 pub(super) fn account(
     cluster: &Cluster,
+    read: &Reads,
     namespace: &str,
 ) -> Result<Option<ObjectReference>, Problem> {
     let unready = |message: String| Err(Problem::new(Severity::Waiting, CHECK_FAILED, message));
-    let groups = cluster.groups.in_namespace(namespace);
+    let groups = cluster.groups.in_namespace(&read.with_status(), namespace);
     // One that cannot be read may well name an account.
-    if let Some(group) = cluster.groups.undecodable(namespace).first() {
+    if let Some(group) = cluster.groups.undecodable(read, Scope::Namespace(namespace)).first() {
         let name = group.metadata.name.as_deref().unwrap_or_default();
         return unready(format!("OperatorGroup {name} cannot be read: {}", group.error));
     }
@@ -100,7 +102,8 @@ impl Attempt<'_> {
             outcome = self.check_kubernetes_version().await;
         }
         if outcome.is_ok() {
-            let cleared = crate::policies::clear(self.cluster, self.namespace, &new).await;
+            let cleared =
+                crate::policies::clear(self.cluster, self.read, self.namespace, &new).await;
             outcome = cleared
                 .map_err(|(reason, message)| Problem::new(Severity::Waiting, reason, message));
         }
@@ -117,11 +120,13 @@ impl Attempt<'_> {
 
     /// A plan may be older than its Subscription's pin, or than a slip in that pin.
     fn check_subscription(&self, csv: &CsvFacts) -> Result<(), Problem> {
-        let Some(subscription) = self.cluster.subscription_to(self.namespace, &csv.package) else {
+        let Some(subscription) =
+            self.cluster.subscription_to(self.read, self.namespace, &csv.package)
+        else {
             return Ok(());
         };
         let held = |cause: String| Problem::new(Severity::Waiting, HELD_BY_SUBSCRIPTION, cause);
-        let groups = self.cluster.groups.in_namespace(self.namespace);
+        let groups = self.cluster.groups.in_namespace(self.read, self.namespace);
         let options = Options::of(groups.first().map(AsRef::as_ref), &subscription)
             .map_err(|cause| held(format!("Subscription {}: {cause}", subscription.name_any())))?;
         match options.limit.zip(Version::parse_lenient(&csv.version).ok()) {
@@ -140,7 +145,7 @@ impl Attempt<'_> {
     /// The CSV that has taken the place of the plan's `csv`. Writing that one's objects now would undo the upgrade.
     pub(super) fn successor(&self, csv: &CsvFacts, was_created: bool) -> Option<String> {
         let retired = was_created && !self.exists(&csv.name);
-        let installed = self.cluster.csvs.in_namespace(self.namespace);
+        let installed = self.cluster.csvs.in_namespace(&self.children, self.namespace);
         let mut others = installed
             .iter()
             .filter(|other| ![&csv.name, &csv.replaces].contains(&&other.name_any()));
@@ -152,7 +157,7 @@ impl Attempt<'_> {
     }
 
     fn exists(&self, csv: &str) -> bool {
-        self.cluster.csvs.get(self.namespace, csv).is_some()
+        self.cluster.has_csv(self.read, self.namespace, csv)
     }
 
     async fn check_kubernetes_version(&self) -> Result<(), Problem> {

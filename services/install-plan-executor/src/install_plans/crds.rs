@@ -21,6 +21,7 @@ use tokio::time::{Instant, timeout};
 use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Record, Verdict};
 use towline_install_plan::{CsvFacts, Installation, Object};
 use towline_kube_types::olm::StepStatus;
+use towline_weak_map::WeakMap;
 
 use super::api::{Answer, Api, ApiError, Mode, Path, escape};
 use super::attempt::{Attempt, Task};
@@ -36,7 +37,7 @@ const MAX_WATCHES: usize = 24;
 
 /// The CRDs that one guest's plans are working on.
 pub(super) struct Crds {
-    locks: Mutex<HashMap<String, Weak<CrdLock>>>,
+    locks: WeakMap<String, CrdLock>,
     watches: Semaphore,
 }
 
@@ -111,19 +112,7 @@ impl State {
 
 impl Default for Crds {
     fn default() -> Self {
-        Self { locks: Mutex::default(), watches: Semaphore::new(MAX_WATCHES) }
-    }
-}
-
-impl Crds {
-    fn lock(&self, name: &str) -> Arc<CrdLock> {
-        let mut locks = self.locks.lock();
-        locks.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lock = Arc::default();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            locks.insert(name.to_owned(), Arc::downgrade(&lock));
-            lock
-        })
+        Self { locks: WeakMap::default(), watches: Semaphore::new(MAX_WATCHES) }
     }
 }
 
@@ -139,7 +128,7 @@ impl Attempt<'_> {
         dry_run: bool,
     ) -> Result<Arc<Claim>, Problem> {
         let claim = Arc::new(Claim {
-            lock: self.crds.lock(&task.object.name),
+            lock: self.crds.locks.get_or_insert_with(task.object.name.clone(), CrdLock::default),
             object: task.object.clone(),
             installation: (!task.csv.is_empty()).then(|| Installation {
                 namespace: self.namespace.to_owned(),

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use kube::api::{DynamicObject, PartialObjectMeta};
 use serde_json::Value;
-use towline_controller::{ListError, Pager, Watch};
+use towline_backoff::Backoff;
+use towline_controller::{ListError, Pager, UNTRACKED, Watch};
 use towline_install_plan::{Kind, Stage, managed};
 use towline_kube_types::olm::MANAGED_LABEL;
 
 use super::api::{Api, ApiError, Mode, Path, resource};
 use crate::guest::Cluster;
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_hours(1);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_hours(1));
 
 #[derive(Debug, thiserror::Error)]
 enum LabelError {
@@ -27,7 +27,7 @@ enum LabelError {
 
 /// Ends once every object has its label.
 pub(super) async fn run(cluster: &Cluster) {
-    let (mut pending, mut delay) = (managed::kinds().collect::<Vec<_>>(), FIRST_RETRY);
+    let (mut pending, mut backoff) = (managed::kinds().collect::<Vec<_>>(), BACKOFF);
     loop {
         for (api_version, kind) in std::mem::take(&mut pending) {
             if let Err(error) = label_all(cluster, api_version, &kind).await {
@@ -39,8 +39,7 @@ pub(super) async fn run(cluster: &Cluster) {
         if pending.is_empty() {
             return;
         }
-        tokio::time::sleep(delay).await;
-        delay = (delay * 2).min(MAX_RETRY);
+        tokio::time::sleep(backoff.fail()).await;
     }
 }
 
@@ -58,7 +57,7 @@ async fn label_all(cluster: &Cluster, api_version: &str, kind: &Kind) -> Result<
             let (namespace, name) =
                 (metadata["namespace"].as_str(), metadata["name"].as_str().unwrap_or_default());
             let is_groups_account = kind.is("ServiceAccount")
-                && (cluster.groups.in_namespace(namespace.unwrap_or_default()).iter())
+                && (cluster.groups.in_namespace(UNTRACKED, namespace.unwrap_or_default()).iter())
                     .any(|group| group.spec.service_account_name == name);
             if is_groups_account || managed::is_olms(kind, &object) {
                 let path = Path::new(api_version, &kind.plural, namespace, name);

@@ -254,9 +254,15 @@ impl Attempt<'_> {
     /// The task's object as it was shipped by the bundle that this upgrade retires.
     async fn previous_manifest(&self, task: &Task) -> Option<Value> {
         let retired = &self.csvs.get(&task.csv)?.replaces;
-        let object =
-            sources::previous(self.cluster, &self.account, self.namespace, retired, &task.object)
-                .await?;
+        let object = sources::previous(
+            self.cluster,
+            self.read,
+            &self.account,
+            self.namespace,
+            retired,
+            &task.object,
+        )
+        .await?;
         self.desired(&object, retired).ok()
     }
 

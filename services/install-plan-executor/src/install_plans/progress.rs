@@ -3,16 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::{Resource, ResourceExt};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Counter;
-use serde_json::json;
-use towline_kube_types::conditions::now;
-use towline_kube_types::olm::{
-    InstallPlan, InstallPlanCondition, InstallPlanPhase, InstallPlanStatus, StepStatus,
-};
+use towline_controller::{Precondition, Reads};
+use towline_kube_types::conditions::{Conditions, now};
+use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, InstallPlanStatus, StepStatus};
 
-use super::api::{Api, Mode, escape};
+use super::api::ApiError;
 use super::problem::{Problem, Severity};
 use crate::guest::Cluster;
 
@@ -24,6 +21,7 @@ static STEPS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 
 pub(super) struct Progress<'a> {
     cluster: &'a Cluster,
+    read: &'a Reads,
     /// As the server last showed it.
     pub(super) plan: Arc<InstallPlan>,
     status: InstallPlanStatus,
@@ -34,8 +32,8 @@ fn is_done(status: &StepStatus) -> bool {
 }
 
 impl<'a> Progress<'a> {
-    pub(super) fn new(cluster: &'a Cluster, plan: Arc<InstallPlan>) -> Self {
-        Self { cluster, status: plan.status.clone().unwrap_or_default(), plan }
+    pub(super) fn new(cluster: &'a Cluster, read: &'a Reads, plan: Arc<InstallPlan>) -> Self {
+        Self { cluster, read, status: plan.status.clone().unwrap_or_default(), plan }
     }
 
     fn has_started(&self) -> bool {
@@ -124,27 +122,12 @@ impl<'a> Progress<'a> {
             Some(Severity::Pending | Severity::Waiting) => InstallPlanPhase::Installing,
             Some(Severity::Failed | Severity::Final) => InstallPlanPhase::Failed,
         };
-        let (status, reason, message) =
-            problem.map_or(("True", "", ""), |it| ("False", it.reason, &it.message));
+        let (reason, message) =
+            problem.map_or(("", ""), |problem| (problem.reason, &problem.message));
         message.clone_into(&mut self.status.message);
-
-        let conditions = &mut self.status.conditions;
-        let old = conditions
-            .iter()
-            .position(|it| it.type_ == "Installed")
-            .map(|at| conditions.remove(at));
-        conditions.push(match old.filter(|old| old.status == status) {
-            Some(old) if old.reason == reason && old.message == message => old,
-            old => InstallPlanCondition {
-                type_: "Installed".into(),
-                status: status.into(),
-                reason: reason.into(),
-                message: message.into(),
-                last_update_time: Some(now()),
-                last_transition_time: old
-                    .map_or_else(|| Some(now()), |old| old.last_transition_time),
-            },
-        });
+        let mut conditions = Conditions::after(&self.status.conditions, None);
+        conditions.set("Installed", Some(problem.is_none()), reason, message);
+        self.status.conditions = conditions.finish_with_others(|_| true);
         self.save().await
     }
 
@@ -153,13 +136,7 @@ impl<'a> Progress<'a> {
             return Ok(());
         }
         // Not on the resourceVersion, because olm-operator labels plans while they run.
-        let change = json!([
-            {"op": "test", "path": "/metadata/uid", "value": self.plan.metadata.uid},
-            {"op": "test", "path": "/status/phase", "value": self.plan.phase()},
-            {"op": "replace", "path": "/status", "value": self.status},
-        ]);
-        let plans = InstallPlan::url_path(&(), self.plan.metadata.namespace.as_deref());
-        let path = format!("{plans}/{}/status", escape(&self.plan.name_any()));
+        let same_phase = Precondition::Field("/status/phase", self.plan.phase().as_str());
         let unsaved = |cause: String| {
             Problem::new(
                 Severity::Waiting,
@@ -167,12 +144,11 @@ impl<'a> Progress<'a> {
                 format_args!("cannot save the plan's status: {cause}"),
             )
         };
-        let answer =
-            Api(self.cluster.guest.client.clone()).json_patch(&path, &change, Mode::Write).await;
+        let written =
+            self.cluster.plans.set_status(self.read, &self.plan, &self.status, same_phase).await;
         // An inline step may be a Secret.
-        let answer = answer.map_err(|error| unsaved(error.without_values()))?;
-        let plan: InstallPlan = serde_json::from_value(answer.object)
-            .map_err(|_| unsaved("the answer is no plan".into()))?;
+        let written = written.map_err(|error| unsaved(ApiError::from(error).without_values()))?;
+        let plan = written.ok_or_else(|| unsaved("it has been deleted".into()))?;
         tracing::info!(
             plan = plan.metadata.name,
             namespace = plan.metadata.namespace,
@@ -181,8 +157,7 @@ impl<'a> Progress<'a> {
             to = %plan.phase(),
             "saved a plan's status"
         );
-        self.plan = Arc::new(plan.clone());
-        self.cluster.plans.observe(plan);
+        self.plan = plan;
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ impl Attempt<'_> {
 
     /// The newer installation of the same operator whose version of the cluster-scoped object `live` has to stay.
     pub(super) fn newer_holder(&self, task: &Task, live: &Value) -> Option<Installation> {
-        let csvs = self.cluster.csvs.list();
+        let csvs = self.cluster.csvs.list(&self.children);
         // Reading a CSV's facts is the costly part, and many namespaces run the same version.
         let mut by_name = HashMap::new();
         for csv in &csvs {
@@ -45,7 +45,7 @@ impl Attempt<'_> {
             .filter_map(|csv| Some((installation_of(csv), by_name.get(&csv.metadata.name)?)))
             .collect();
         let shipped = |other: &Installation| {
-            let plans = self.cluster.plans.in_namespace(&other.namespace);
+            let plans = self.cluster.plans.in_namespace(&self.children, &other.namespace);
             let steps = plans.iter().flat_map(|plan| plan.steps());
             let mut steps = steps.filter(|step| step.resolving == other.csv).peekable();
             match (steps.peek().is_some(), steps.any(|step| task.object.is_for(step))) {
@@ -75,12 +75,19 @@ impl Attempt<'_> {
                 .iter()
                 .any(|api| live["metadata"]["name"] == api.name)
         };
-        installations
-            .extend(self.cluster.csvs.list().iter().filter(owns).map(|csv| installation_of(csv)));
+        installations.extend(
+            self.cluster
+                .csvs
+                .list(&self.children)
+                .iter()
+                .filter(owns)
+                .map(|csv| installation_of(csv)),
+        );
         let mut find = |other: &Installation| {
             // A plan creates its CSV before it completes, so in this order neither is missed.
             let planned = self.planned(other);
-            let Some(csv) = self.cluster.csvs.get(&other.namespace, &other.csv) else {
+            let Some(csv) = self.cluster.csvs.get(&self.children, &other.namespace, &other.csv)
+            else {
                 return planned;
             };
             Some(known.entry(csv.uid()?).or_insert_with(|| facts(&csv)).clone())
@@ -90,10 +97,10 @@ impl Attempt<'_> {
 
     /// What an unfinished plan tells of the CSV that it is to create.
     fn planned(&self, other: &Installation) -> Option<CsvFacts> {
-        let plans = self.cluster.plans.in_namespace(&other.namespace);
+        let plans = self.cluster.plans.in_namespace(&self.children, &other.namespace);
         let unfinished = plans.iter().filter(|plan| match plan.phase() {
             InstallPlanPhase::Complete => false,
-            InstallPlanPhase::Failed => super::may_resume(self.cluster, plan),
+            InstallPlanPhase::Failed => super::may_resume(self.cluster, &self.children, plan),
             _ => plan.spec.approved,
         });
         let creates = |step: &&Step| {

@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_catalog::bundle;
+use towline_controller::Reads;
 use towline_install_plan::{
     Bundle, CONTENT_CHANGED, Object, Origin, Source, Unpacked, merge_duplicates,
 };
@@ -25,6 +26,7 @@ const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 /// The object of each step, in the plan's order. `account` is the identity that the steps run as.
 pub(super) async fn load(
     cluster: &Cluster,
+    read: &Reads,
     account: &Api,
     plan: &InstallPlan,
 ) -> Result<Vec<Object>, Problem> {
@@ -32,7 +34,8 @@ pub(super) async fn load(
     for (at, step) in plan.steps().iter().enumerate() {
         bundles.entry(&step.resolving).or_default().push((at, step));
     }
-    let loader = Loader { cluster, account, namespace: &plan.namespace().unwrap_or_default() };
+    let loader =
+        Loader { cluster, read, account, namespace: &plan.namespace().unwrap_or_default() };
     let loads: Vec<_> = bundles.into_values().map(|steps| loader.load(steps)).collect();
     let loads: Result<Vec<_>, _> = super::attempt::side_by_side(loads).await.into_iter().collect();
     let objects: BTreeMap<usize, Object> = loads?.into_iter().flatten().collect();
@@ -42,18 +45,19 @@ pub(super) async fn load(
 /// `object` as the bundle of the installed CSV `csv` shipped it, if the plan that installed it and its content remain.
 pub(super) async fn previous(
     cluster: &Cluster,
+    read: &Reads,
     account: &Api,
     namespace: &str,
     csv: &str,
     object: &Object,
 ) -> Option<Object> {
-    let plans = cluster.plans.in_namespace(namespace);
+    let plans = cluster.plans.in_namespace(&read.children(), namespace);
     let is_wanted = |step: &Step| step.resolving == csv && object.is_for(step);
     let approved =
         plans.iter().filter(|plan| plan.spec.approved && plan.steps().iter().any(is_wanted));
     let steps = approved.max_by_key(|plan| plan.spec.generation)?.steps().iter().enumerate();
     let steps = steps.filter(|(_, step)| is_wanted(step) || step.resource.name == csv);
-    let loaded = Loader { cluster, account, namespace }.load(steps.collect()).await.ok()?;
+    let loaded = Loader { cluster, read, account, namespace }.load(steps.collect()).await.ok()?;
     loaded
         .into_iter()
         .map(|(_, previous)| previous)
@@ -62,6 +66,7 @@ pub(super) async fn previous(
 
 struct Loader<'a> {
     cluster: &'a Cluster,
+    read: &'a Reads,
     account: &'a Api,
     namespace: &'a str,
 }
@@ -135,7 +140,9 @@ impl Loader<'_> {
 
     async fn fetch(&self, step: &Step, origin: &Origin) -> Result<Arc<Bundle>, Problem> {
         self.check_visible(step, &origin.catalog_namespace)?;
-        match self.cluster.catalogs.bundle(origin).await {
+        let source =
+            self.cluster.catalogs.find(self.read, &origin.catalog_namespace, &origin.catalog);
+        match self.cluster.catalogs.bundle(origin, source.as_deref()).await {
             Ok(fetched) => Ok(Arc::clone(&fetched.bundle)),
             Err(FetchError::Gone(cause)) => Err(problem(Severity::Final, step, cause)),
             Err(FetchError::Invalid(cause)) => Err(problem(Severity::Failed, step, cause)),

@@ -2,15 +2,13 @@
 //!
 //! They only save time: the backoff retries whatever a trigger misses.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use kube::api::{DynamicObject, PartialObjectMeta};
-use parking_lot::Mutex;
-use towline_controller::{Queue, Store, Watch};
+use towline_controller::{Reads, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::ManagedCluster;
+use towline_weak_map::WeakMap;
 
-use super::Key;
 use super::api::resource;
 
 /// A guest's connection has room for about a hundred watches in all.
@@ -28,22 +26,9 @@ pub(super) struct RetryTrigger {
     name: Option<String>,
 }
 
-struct Watched {
-    watch: Store<Metadata>,
-    plans: HashSet<Key>,
-}
-
+/// The watches of one guest. Each lasts for as long as some plan is subscribed to it.
 #[derive(Default)]
-struct State {
-    watched: HashMap<RetryTrigger, Watched>,
-    fired: HashMap<Key, u64>,
-}
-
-pub(super) struct RetryTriggers {
-    guest: Arc<ManagedCluster>,
-    queue: Queue<Key>,
-    state: Arc<Mutex<State>>,
-}
+pub(super) struct RetryTriggers(WeakMap<RetryTrigger, Store<Metadata>>);
 
 impl RetryTrigger {
     pub(super) fn object(
@@ -86,61 +71,20 @@ impl RetryTrigger {
 }
 
 impl RetryTriggers {
-    pub(super) fn new(guest: Arc<ManagedCluster>, queue: Queue<Key>) -> Self {
-        Self { guest, queue, state: Arc::default() }
-    }
-
-    /// How often the plan's triggers have fired.
-    pub(super) fn fired(&self, key: &Key) -> u64 {
-        self.state.lock().fired.get(key).copied().unwrap_or_default()
-    }
-
-    /// Replaces the plan's triggers.
-    pub(super) fn set(&self, key: &Key, triggers: &[RetryTrigger]) {
-        let mut state = self.state.lock();
-        let (watched, mut new) = (&mut state.watched, Vec::new());
-        watched.retain(|trigger, watched| {
-            watched.plans.remove(key);
-            !watched.plans.is_empty() || triggers.contains(trigger)
-        });
-        for trigger in triggers {
-            if watched.len() < MAX_WATCHES || watched.contains_key(trigger) {
-                let watched = watched.entry(trigger.clone()).or_insert_with(|| {
-                    let watch = self.guest.watch(trigger.watch());
-                    new.push((trigger.clone(), watch.clone()));
-                    Watched { watch, plans: HashSet::new() }
-                });
-                watched.plans.insert(key.clone());
-            }
+    pub(super) fn subscribe(&self, guest: &ManagedCluster, read: &Reads, trigger: &RetryTrigger) {
+        if self.0.count() >= MAX_WATCHES && self.0.get(trigger).is_none() {
+            return;
         }
-        // The callback takes the lock, and may be called at once.
-        drop(state);
-        for (trigger, watch) in new {
-            self.listen(trigger, &watch);
-        }
-    }
-
-    pub(super) fn forget(&self, key: &Key) {
-        self.set(key, &[]);
-        self.state.lock().fired.remove(key);
-    }
-
-    fn listen(&self, trigger: RetryTrigger, store: &Store<Metadata>) {
-        let (state, queue) = (Arc::downgrade(&self.state), self.queue.clone());
-        store.on_transition(move |old, new| {
-            let generations =
-                old.zip(new).map(|(old, new)| (old.metadata.generation, new.metadata.generation));
+        let store = self.0.get_or_insert_with(trigger.clone(), || guest.watch(trigger.watch()));
+        let (watched, is_crd) = (Arc::clone(&store), trigger.plural == CRDS);
+        store.subscribe(&read.with_status(), Scope::All, move |old, new| {
             // Of all statuses only a CRD's matters, for its stored versions.
-            let status_only = generations.is_some_and(|(old, new)| old.is_some() && old == new)
-                && trigger.plural != CRDS;
-            let Some(state) = state.upgrade().filter(|_| !status_only) else { return };
-            let State { watched, fired } = &mut *state.lock();
-            // The objects of the first list are no news.
-            let watched = watched.get(&trigger).filter(|watched| watched.watch.served());
-            for key in watched.into_iter().flat_map(|watched| &watched.plans) {
-                *fired.entry(key.clone()).or_default() += 1;
-                queue.notify(key.clone());
-            }
+            let version = |object: &Metadata| match object.metadata.generation {
+                Some(generation) if !is_crd => Some(generation.to_string()),
+                _ => object.metadata.resource_version.clone(),
+            };
+            // The objects of the first list have not changed.
+            watched.served(UNTRACKED) && old.map(version) != new.map(version)
         });
     }
 }

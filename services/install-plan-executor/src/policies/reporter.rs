@@ -5,25 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::Resource;
+use kube::ResourceExt;
+use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tonic::Status;
+use towline_backoff::Backoff;
+use towline_controller::UNTRACKED;
 use towline_proto::internal::v1::rollouts_client::RolloutsClient;
 use towline_proto::internal::v1::{
     FollowRolloutsRequest, FollowRolloutsResponse, UpgradeClearance,
 };
 use towline_server::Channel;
 use towline_subscriptions::governed::{self, Governed};
+use towline_subscriptions::rules::Rules;
 
-use super::{Rules, namespaces};
 use crate::guest::Cluster;
 
 /// Changes within this time travel together.
 const BATCH: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const MAX_RETRY: Duration = Duration::from_secs(3);
+const BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(250), Duration::from_secs(3)).with_jitter(0.5);
 /// The gate reads no more. With the limits on their texts, a report stays within gRPC's 4 MiB.
 const MAX_OPERATORS: usize = 2000;
 
@@ -46,15 +49,15 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
     if cluster.guest.observing() {
         return;
     }
-    let mut changes = cluster.policy.rules.subscribe();
+    let mut changes = cluster.policy.rules.watch_untracked();
     let is_governed =
         |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|it| !it.policies.is_empty());
     drop(changes.wait_for(is_governed).await);
     cluster.ready().await;
     let stale = Arc::new(Stale::default());
-    cluster.subscriptions.on_change(mark(&stale));
-    cluster.plans.on_change(mark(&stale));
-    cluster.csvs.on_change(mark(&stale));
+    cluster.subscriptions.on_metadata(mark(&stale));
+    cluster.plans.on_metadata(mark(&stale));
+    cluster.csvs.on_metadata(mark(&stale));
     while changes.wait_for(is_governed).await.is_ok() {
         let (report, heard) = (watch::Sender::new(None), watch::Sender::default());
         tokio::select! {
@@ -65,10 +68,10 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
     }
 }
 
-fn mark<K: Resource>(stale: &Arc<Stale>) -> impl Fn(&K) + use<K> {
+fn mark(stale: &Arc<Stale>) -> impl Fn(Option<&ObjectMeta>, Option<&ObjectMeta>) + use<> {
     let stale = Arc::clone(stale);
-    move |object| {
-        stale.0.lock().extend(object.meta().namespace.clone());
+    move |old, new| {
+        stale.0.lock().extend(old.or(new).and_then(|object| object.namespace.clone()));
         stale.1.notify_one();
     }
 }
@@ -80,20 +83,26 @@ async fn keep_current(
     mut heard: watch::Receiver<Heard>,
 ) {
     let (mut rules_changes, mut catalogs) =
-        (cluster.policy.rules.subscribe(), cluster.catalogs.subscribe());
+        (cluster.policy.rules.watch_untracked(), cluster.catalogs.sources.changes());
     let (mut operators, mut everywhere) = (Operators::new(), true);
     loop {
         let rules = rules_changes.borrow_and_update().clone().unwrap_or_default();
         let mut due = std::mem::take(&mut *stale.0.lock());
         if everywhere {
-            due.extend(namespaces(cluster));
+            due.extend(
+                cluster
+                    .subscriptions
+                    .list(UNTRACKED)
+                    .iter()
+                    .filter_map(|subscription| subscription.namespace()),
+            );
         }
         let mut whole = true;
         for namespace in due {
-            let subscriptions = cluster.subscriptions.in_namespace(&namespace);
+            let subscriptions = cluster.subscriptions.in_namespace(UNTRACKED, &namespace);
             if !subscriptions.iter().any(|it| rules.covers(&it.spec.name)) {
                 operators.remove(&namespace);
-            } else if let Some(view) = crate::guest::view::view(cluster, &namespace) {
+            } else if let Some(view) = crate::guest::view::view(cluster, UNTRACKED, &namespace) {
                 operators.insert(namespace, governed::operators(&view));
                 tokio::task::yield_now().await;
             } else {
@@ -129,7 +138,7 @@ async fn keep_current(
 
 /// For each package under a policy, whether a catalog may have it. The gate finds misspelt names so.
 fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
-    let sources = cluster.catalogs.sources();
+    let sources = cluster.catalogs.sources.untracked();
     let packages = rules.policies.iter().flat_map(|policy| policy.packages());
     let offers = packages.take(MAX_OPERATORS).filter_map(|package| {
         let may_have = sources.all().map(|source| {
@@ -140,7 +149,7 @@ fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
     offers.collect()
 }
 
-/// Matches the gate's answers to the plans that wait for them, and wakes those whose answer is new.
+/// Matches the gate's answers to the plans that wait for them.
 fn file(cluster: &Cluster, rules: &Rules, operators: &Operators, heard: &Heard) {
     let mut by_hop = HashMap::new();
     if let Heard::Answer(FollowRolloutsResponse { clearances, policies }) = heard {
@@ -160,21 +169,10 @@ fn file(cluster: &Cluster, rules: &Rules, operators: &Operators, heard: &Heard) 
     };
     let new: HashMap<_, _> =
         operators.iter().map(|(namespace, all)| (namespace.clone(), answered(all))).collect();
-    let (down, mut changed) = (matches!(heard, Heard::Down), Vec::new());
-    cluster.policy.answers.send_if_modified(|answers| {
-        changed.extend(
-            operators
-                .keys()
-                .filter(|it| answers.down != down || answers.clearances.get(*it) != new.get(*it)),
-        );
-        answers.epochs.retain(|namespace, _| operators.contains_key(namespace));
-        answers
-            .epochs
-            .extend(changed.iter().map(|namespace| ((*namespace).clone(), fastrand::u64(..))));
-        (answers.clearances, answers.down) = (new, down);
-        !changed.is_empty()
-    });
-    cluster.policy.tell(changed);
+    cluster
+        .policy
+        .answers
+        .update(|answers| (answers.clearances, answers.down) = (new, matches!(heard, Heard::Down)));
 }
 
 async fn converse(
@@ -185,14 +183,14 @@ async fn converse(
 ) {
     let mut client = RolloutsClient::new(gate);
     drop(report.subscribe().wait_for(Option::is_some).await);
-    let mut delay = FIRST_RETRY;
+    let mut backoff = BACKOFF;
     loop {
         let reports = tokio_stream::wrappers::WatchStream::new(report.subscribe())
             .filter_map(std::future::ready);
         let call = async {
             let mut answers = client.follow_rollouts(reports).await?.into_inner();
             while let Some(answer) = answers.message().await? {
-                delay = FIRST_RETRY;
+                backoff.reset();
                 heard.send_replace(Heard::Answer(answer));
             }
             Ok::<_, Status>(())
@@ -207,7 +205,6 @@ async fn converse(
             );
             heard.send_replace(Heard::Down);
         }
-        sleep(delay.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
-        delay = (delay * 2).min(MAX_RETRY);
+        sleep(backoff.fail()).await;
     }
 }

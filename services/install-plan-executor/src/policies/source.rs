@@ -8,16 +8,15 @@ use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-use towline_controller::{Store, Watch};
+use towline_backoff::Backoff;
+use towline_controller::{ObjectKey, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::LOCAL;
 use towline_kube_types::v1alpha1::{Guest, UpgradePolicy, UpgradePolicyStatus};
+use towline_subscriptions::rules::Rules;
 use towline_upgrade_policy::Policy;
 
-use super::Rules;
-
 /// After this long without a list, guests are told that the policies are unknown.
-const PATIENCE: Duration = Duration::from_secs(3);
-const MAX_PATIENCE: Duration = Duration::from_mins(1);
+const PATIENCE: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_mins(1));
 
 #[derive(Default)]
 struct Snapshot {
@@ -56,11 +55,16 @@ impl Source {
             }
         });
         let wake = Arc::clone(&changed);
-        policies.on_undecodable(move |_| wake.notify_one());
+        policies.on_metadata(move |old, new| {
+            // Only an object that cannot be decoded is without a resource version.
+            if old.into_iter().chain(new).any(|metadata| metadata.resource_version.is_none()) {
+                wake.notify_one();
+            }
+        });
 
         let mut guests: Option<Store<PartialObjectMeta<Guest>>> = None;
         loop {
-            if fleet && guests.is_none() && !policies.list().is_empty() {
+            if fleet && guests.is_none() && !policies.list(UNTRACKED).is_empty() {
                 let store = guests.insert(management.watch(Watch::all()));
                 store.ready().await;
                 let wake = Arc::clone(&changed);
@@ -70,17 +74,16 @@ impl Source {
                     }
                 });
             }
-            let listed = policies.list();
+            let listed = policies.list(UNTRACKED);
             if fleet && guests.is_none() && !listed.is_empty() {
                 continue;
             }
-            let labels = guests.iter().flat_map(Store::list).map(|guest| {
-                (
-                    format!("{}/{}", guest.namespace().unwrap_or_default(), guest.name_any()),
-                    guest.labels().clone(),
-                )
-            });
-            let unreadable = policies.undecodable("").into_iter().next();
+            let labelled = |guest: &PartialObjectMeta<Guest>| {
+                Some((ObjectKey::of(&guest.metadata).to_string(), guest.labels().clone()))
+            };
+            let labels =
+                guests.iter().flat_map(|guests| guests.pick(UNTRACKED, Scope::All, labelled));
+            let unreadable = policies.undecodable(UNTRACKED, Scope::All).into_iter().next();
             self.0.send_replace(Some(Snapshot {
                 policies: listed
                     .iter()
@@ -103,14 +106,13 @@ impl Source {
         management: &towline_fleet::ManagedCluster,
     ) {
         let mut patience = PATIENCE;
-        while timeout(patience, policies.ready()).await.is_err() {
+        while timeout(patience.fail(), policies.ready()).await.is_err() {
             let served =
                 match management.client.list_api_group_resources("towline.dev/v1alpha1").await {
                     Ok(list) => list.resources.iter().any(|it| it.name == "upgradepolicies"),
                     Err(kube::Error::Api(status)) if status.code == 404 => false,
                     Err(_) => continue,
                 };
-            patience = (patience * 2).min(MAX_PATIENCE);
             let cause = "it cannot list upgradepolicies.towline.dev; grant install-plan-executor list and watch";
             let unknown = served.then(|| cause.to_owned());
             self.0.send_if_modified(|snapshot| {

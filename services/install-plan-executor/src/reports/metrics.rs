@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use opentelemetry::metrics::AsyncInstrument;
 use opentelemetry::{KeyValue, global};
+use towline_controller::UNTRACKED;
 use towline_proto::v1::OperatorState;
 use towline_subscriptions::conditions::{NO_UPGRADE_PATH, VERSION_LIMIT};
 
@@ -21,10 +22,13 @@ pub(crate) fn observe(clusters: &Arc<Clusters>, fleet: bool) {
         gauge.with_callback(move |gauge| read(&clusters.all(), gauge)).build();
     };
     gauge("subscription_count", "Subscriptions.", |clusters, gauge| {
-        gauge.observe(clusters.iter().map(|it| it.subscriptions.list().len() as u64).sum(), &[]);
+        gauge.observe(
+            clusters.iter().map(|it| it.subscriptions.list(UNTRACKED).len() as u64).sum(),
+            &[],
+        );
     });
     gauge("install_plan_count", "InstallPlans.", |clusters, gauge| {
-        gauge.observe(clusters.iter().map(|it| it.plans.list().len() as u64).sum(), &[]);
+        gauge.observe(clusters.iter().map(|it| it.plans.list(UNTRACKED).len() as u64).sum(), &[]);
     });
     gauge(
         "towline_subscriptions",
@@ -75,7 +79,7 @@ fn by_state(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
 
 fn by_phase(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
     for cluster in clusters {
-        let plans = cluster.plans.list();
+        let plans = cluster.plans.list(UNTRACKED);
         for phase in ["RequiresApproval", "Installing", "Complete", "Failed"] {
             let count = plans.iter().filter(|plan| plan.phase().as_str() == phase).count();
             gauge.observe(

@@ -1,164 +1,144 @@
 //! Reads the bundles of a pass without letting a slow one hold up its namespace.
 //!
-//! A read that outlasts the pass goes on in the background, and wakes the namespace when it ends.
+//! A fetch that outlasts the pass goes on in the background, and wakes the namespace when it ends.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
-use towline_controller::Queue;
+use towline_backoff::Backoff;
+use towline_controller::{Reads, Tracked};
 use towline_install_plan::Origin;
-use towline_subscriptions::catalog::{FetchError, Fetched};
+use towline_subscriptions::catalog::{FetchError, Fetched, Source};
 use towline_subscriptions::plans::Bundles;
 use tracing::Instrument;
 
 use crate::guest::Cluster;
 
-/// How long after its start a read may keep a pass waiting.
+/// How long after its start a fetch may keep a pass waiting.
 const PATIENCE: Duration = Duration::from_secs(2);
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LAST_BACKOFF: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 pub(super) struct Unpacker {
     cluster: Arc<Cluster>,
-    queue: Queue<String>,
-    namespaces: Mutex<HashMap<String, Reads>>,
+    namespaces: Mutex<HashMap<String, Fetches>>,
 }
 
 #[derive(Default)]
-struct Reads {
-    open: HashMap<Origin, Read>,
+struct Fetches {
+    open: HashMap<Origin, Fetch>,
     /// The probes that have succeeded.
     proven: HashSet<Origin>,
-    /// Counts the reads that ended after their pass had.
-    arrivals: Arc<AtomicU64>,
 }
 
-struct Read {
-    outcome: watch::Receiver<Option<Result<Arc<Fetched>, FetchError>>>,
+struct Fetch {
+    /// Set once, when the fetch ends.
+    outcome: Arc<OnceLock<Result<Arc<Fetched>, FetchError>>>,
+    has_ended: Arc<Tracked<bool>>,
     due: Instant,
-    /// The state of its catalog at the start. A read that hangs must not outlive its cause.
+    /// The digest and epoch of its catalog at the start. A fetch that hangs is dropped when they change.
     epoch: Option<(String, (u64, u64))>,
-    late: Arc<AtomicBool>,
-    backoff: Duration,
+    /// A pass has gone on without it.
+    is_late: bool,
+    backoff: Backoff,
     /// Set once a pass has seen it fail.
     retry_at: Option<Instant>,
     _task: AbortOnDropHandle<()>,
 }
 
+fn epoch(source: Option<&Source>) -> Option<(String, (u64, u64))> {
+    source.map(|source| (source.digest.clone(), source.epoch))
+}
+
 impl Unpacker {
-    pub(super) fn new(cluster: Arc<Cluster>, queue: Queue<String>) -> Self {
-        Self { cluster, queue, namespaces: Mutex::default() }
-    }
-
-    pub(super) fn arrivals(&self, namespace: &str) -> u64 {
-        self.namespaces
-            .lock()
-            .get(namespace)
-            .map_or(0, |reads| reads.arrivals.load(Ordering::SeqCst))
-    }
-
-    pub(super) fn is_reading(&self, namespace: &str) -> bool {
-        let namespaces = self.namespaces.lock();
-        let mut reads = namespaces.get(namespace).into_iter().flat_map(|reads| reads.open.values());
-        reads.any(|read| read.outcome.borrow().is_none())
+    pub(super) fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, namespaces: Mutex::default() }
     }
 
     pub(super) fn forget(&self, namespace: &str) {
         self.namespaces.lock().remove(namespace);
     }
 
-    /// Reads the `wanted` bundles, and those of `probes` that have never been read.
+    /// Reads the `wanted` bundles, and those of `probes` that have never been read. Also says whether any is still on
+    /// its way.
     pub(super) async fn read(
         &self,
+        read: &Reads,
         namespace: &str,
         mut wanted: HashSet<Origin>,
         probes: Vec<Origin>,
-    ) -> Bundles {
-        let (mut earlier, arrivals) = {
-            let mut namespaces = self.namespaces.lock();
-            let reads = namespaces.entry(namespace.to_owned()).or_default();
-            reads.proven.retain(|origin| probes.contains(origin));
-            wanted.extend(probes.iter().filter(|origin| !reads.proven.contains(origin)).cloned());
-            (std::mem::take(&mut reads.open), Arc::clone(&reads.arrivals))
-        };
+    ) -> (Bundles, bool) {
+        let Fetches { open: mut earlier, mut proven } =
+            self.namespaces.lock().remove(namespace).unwrap_or_default();
+        proven.retain(|origin| probes.contains(origin));
+        wanted.extend(probes.iter().filter(|origin| !proven.contains(origin)).cloned());
         let mut open = HashMap::new();
         for origin in wanted {
-            let source = self.cluster.catalogs.find(&origin.catalog_namespace, &origin.catalog);
-            let epoch = source.map(|source| (source.digest.clone(), source.epoch));
-            let read = match earlier.remove(&origin).filter(|read| read.epoch == epoch) {
-                Some(read) if read.retry_at.is_none_or(|at| Instant::now() < at) => read,
-                Some(failed) => Read {
+            let source =
+                self.cluster.catalogs.find(read, &origin.catalog_namespace, &origin.catalog);
+            let fetch = match earlier
+                .remove(&origin)
+                .filter(|fetch| fetch.epoch == epoch(source.as_deref()))
+            {
+                Some(fetch) if fetch.retry_at.is_none_or(|at| Instant::now() < at) => fetch,
+                Some(failed) => Fetch {
                     due: Instant::now(),
-                    backoff: LAST_BACKOFF.min(failed.backoff * 2),
-                    ..self.start(namespace, origin.clone(), epoch, &arrivals)
+                    backoff: failed.backoff,
+                    ..self.start(origin.clone(), source)
                 },
-                None => self.start(namespace, origin.clone(), epoch, &arrivals),
+                None => self.start(origin.clone(), source),
             };
-            open.insert(origin, read);
+            open.insert(origin, fetch);
         }
 
         let mut bundles = Bundles::new();
-        for (origin, read) in &mut open {
-            drop(timeout_at(read.due, read.outcome.wait_for(Option::is_some)).await);
-            // Set first: a read that ends now is either seen below or announces itself.
-            if read.outcome.borrow().is_none() {
-                read.late.store(true, Ordering::SeqCst);
+        for (origin, fetch) in &mut open {
+            let mut changes = fetch.has_ended.changes();
+            if fetch.outcome.get().is_none() {
+                let _ = timeout_at(fetch.due, changes.changed()).await;
             }
-            bundles.extend(read.outcome.borrow().clone().map(|outcome| (origin.clone(), outcome)));
+            fetch.is_late |= fetch.outcome.get().is_none()
+                && !fetch.has_ended.pick(read, |has_ended| *has_ended);
+            bundles.extend(fetch.outcome.get().map(|outcome| (origin.clone(), outcome.clone())));
         }
-        let all_ended = bundles.len() == open.len();
-        open.retain(|origin, read| match bundles.get(origin) {
+        let is_reading = bundles.len() < open.len();
+        open.retain(|origin, fetch| match bundles.get(origin) {
             None => true,
-            // It waits for the others, or two slow ones would never meet.
-            Some(Ok(_)) => !all_ended,
-            // Each arrival is a new input, which ends the gate's backoff. So a slow failure has its own.
+            // It is kept until the others have ended, or two slow ones would never be seen together.
+            Some(Ok(_)) => is_reading,
+            // The end of a late fetch is a changed input, which ends the controller's backoff. So it has its own.
             Some(Err(_)) => {
-                read.retry_at.get_or_insert(Instant::now() + read.backoff);
-                read.late.load(Ordering::SeqCst)
+                fetch.retry_at.get_or_insert_with(|| Instant::now() + fetch.backoff.fail());
+                fetch.is_late
             }
         });
-        let mut namespaces = self.namespaces.lock();
-        let reads = namespaces.entry(namespace.to_owned()).or_default();
-        reads
-            .proven
+        proven
             .extend(probes.into_iter().filter(|origin| matches!(bundles.get(origin), Some(Ok(_)))));
-        reads.open = open;
-        bundles
+        self.namespaces.lock().insert(namespace.to_owned(), Fetches { open, proven });
+        (bundles, is_reading)
     }
 
-    fn start(
-        &self,
-        namespace: &str,
-        origin: Origin,
-        epoch: Option<(String, (u64, u64))>,
-        arrivals: &Arc<AtomicU64>,
-    ) -> Read {
-        let (sender, outcome) = watch::channel(None);
-        let late = Arc::new(AtomicBool::new(false));
-        let (cluster, queue, namespace) =
-            (Arc::clone(&self.cluster), self.queue.clone(), namespace.to_owned());
-        let (was_late, arrivals) = (Arc::clone(&late), Arc::clone(arrivals));
-        let traceparent = towline_server::trace::traceparent();
-        let read = async move {
-            sender.send_replace(Some(cluster.catalogs.bundle(&origin).await));
-            if was_late.load(Ordering::SeqCst) {
-                arrivals.fetch_add(1, Ordering::SeqCst);
-                queue.notify_traced(namespace, traceparent);
-            }
+    fn start(&self, origin: Origin, source: Option<Arc<Source>>) -> Fetch {
+        let (outcome, has_ended) = (Arc::new(OnceLock::new()), Arc::new(Tracked::new(false)));
+        let epoch = epoch(source.as_deref());
+        let (cluster, result, ended) =
+            (Arc::clone(&self.cluster), Arc::clone(&outcome), Arc::clone(&has_ended));
+        let fetch = async move {
+            let _ = result.set(cluster.catalogs.bundle(&origin, source.as_deref()).await);
+            ended.update(|has_ended| *has_ended = true);
         };
-        let task = AbortOnDropHandle::new(tokio::spawn(read.in_current_span()));
-        Read {
+        let task = AbortOnDropHandle::new(tokio::spawn(fetch.in_current_span()));
+        let due = Instant::now() + PATIENCE;
+        Fetch {
             outcome,
-            due: Instant::now() + PATIENCE,
+            has_ended,
+            due,
             epoch,
-            late,
-            backoff: FIRST_BACKOFF,
+            is_late: false,
+            backoff: BACKOFF,
             retry_at: None,
             _task: task,
         }

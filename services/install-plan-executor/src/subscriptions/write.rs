@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::events::EventType;
-use kube::{Api, Resource, ResourceExt};
-use serde_json::{Value, json};
-use towline_controller::Failure;
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use towline_controller::{Failure, Precondition, Reads, TRACEPARENT};
 use towline_kube_types::olm::{
     InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus, UPGRADE_HELD,
 };
@@ -21,7 +20,6 @@ use towline_subscriptions::plans::{PlanWrite, Unplanned, Writes};
 use towline_subscriptions::standing::Standing;
 use towline_subscriptions::view::{Plan, name};
 
-use crate::TRACEPARENT;
 use crate::guest::Cluster;
 
 const SIDE_BY_SIDE: usize = 16;
@@ -38,13 +36,14 @@ pub(super) fn existing(writes: &Writes<'_>) -> Planned {
 /// A plan that is refused is noted in `writes` and in `failure`, and holds up no other.
 pub(super) async fn plans(
     cluster: &Cluster,
+    read: &Reads,
     decision: &Decision<'_>,
     writes: &mut Writes<'_>,
     failure: &mut Option<Failure>,
 ) -> Result<Planned, Failure> {
     // If one was approved meanwhile, its deletion fails, and no rival to it is made.
     for plan in &writes.superseded {
-        delete(cluster, &plan.object).await?;
+        cluster.plans.delete(&plan.object, Precondition::ResourceVersion).await?;
         tracing::info!(
             namespace = decision.view.namespace,
             plan = plan.name(),
@@ -68,10 +67,11 @@ pub(super) async fn plans(
     }
 
     let mut planned = Planned::new();
-    let api = Api::namespaced(cluster.guest.client.clone(), &decision.view.namespace);
     for batch in writes.plans.chunks(SIDE_BY_SIDE) {
-        let outcomes =
-            futures::future::join_all(batch.iter().map(|write| ensure(cluster, &api, write))).await;
+        let outcomes = futures::future::join_all(
+            batch.iter().map(|write| ensure(cluster, read, &decision.view.namespace, write)),
+        )
+        .await;
         for (write, outcome) in batch.iter().zip(outcomes) {
             match outcome {
                 Ok(plan) => {
@@ -105,24 +105,18 @@ pub(super) async fn plans(
 
 async fn ensure(
     cluster: &Cluster,
-    api: &Api<InstallPlan>,
+    read: &Reads,
+    namespace: &str,
     write: &PlanWrite,
 ) -> kube::Result<Arc<InstallPlan>> {
     let mut plan = Arc::clone(&write.plan);
-    let (name, params) = (name(&*write.plan), PatchParams::default());
-    let seen = |plan: InstallPlan| {
-        cluster.plans.observe(plan.clone());
-        Arc::new(plan)
-    };
+    let name = name(&*write.plan);
     if plan.metadata.uid.is_none() {
         let mut new = InstallPlan::clone(&plan);
         new.annotations_mut()
             .extend(towline_server::trace::traceparent().map(|it| (TRACEPARENT.to_owned(), it)));
-        plan = seen(match api.create(&PostParams::default(), &new).await {
-            // An earlier pass made it, and the answer was lost.
-            Err(kube::Error::Api(status)) if status.is_already_exists() => api.get(name).await?,
-            created => created?,
-        });
+        new.metadata.namespace = Some(namespace.to_owned());
+        plan = cluster.plans.create(&json!(new)).await?;
         let (csvs, approved) =
             (plan.spec.cluster_service_version_names.join(","), plan.spec.approved);
         tracing::info!(
@@ -142,7 +136,7 @@ async fn ensure(
             patch["spec"] = json!({"approval": approval, "approved": true});
             tracing::info!(namespace = plan.metadata.namespace, plan = name, "approving a plan");
         }
-        plan = seen(api.patch(name, &params, &Patch::Merge(patch)).await?);
+        plan = cluster.plans.patch(&plan, patch).await?;
     }
     if let Some(steps) = write.steps.as_ref().filter(|_| plan.steps().is_empty()) {
         let mut catalog_sources: Vec<String> =
@@ -158,49 +152,34 @@ async fn ensure(
             phase,
             catalog_sources,
             plan: steps.clone(),
-            ..InstallPlanStatus::default()
+            // Old versions of OLM wrote these before the steps.
+            bundle_lookups: Vec::new(),
+            ..plan.status.clone().unwrap_or_default()
         };
-        let mut patch = json!({"metadata": {"resourceVersion": plan.metadata.resource_version}, "status": status});
-        // Old versions of OLM wrote these before the steps.
-        patch["status"]["bundleLookups"] = Value::Null;
-        plan = seen(api.patch_status(name, &params, &Patch::Merge(patch)).await?);
+        let written =
+            cluster.plans.set_status(read, &plan, &status, Precondition::ResourceVersion).await?;
+        plan = written.unwrap_or(plan);
     }
     Ok(plan)
 }
 
 pub(super) async fn collect(cluster: &Cluster, plans: &[&Plan]) -> kube::Result<()> {
-    futures::future::try_join_all(plans.iter().map(|plan| delete(cluster, &plan.object)))
-        .await
-        .map(drop)
-}
-
-async fn delete(cluster: &Cluster, plan: &InstallPlan) -> kube::Result<()> {
-    let api = Api::<InstallPlan>::namespaced(
-        cluster.guest.client.clone(),
-        &plan.namespace().unwrap_or_default(),
-    );
-    let seen = Preconditions { uid: plan.uid(), resource_version: plan.resource_version() };
-    if plan.metadata.deletion_timestamp.is_some() {
-        return Ok(());
-    }
-    match api.delete(name(plan), &DeleteParams::default().preconditions(seen)).await {
-        Err(kube::Error::Api(status)) if status.is_not_found() => {}
-        deleted => drop(deleted?),
-    }
-    cluster.plans.forget(plan);
-    Ok(())
+    let deletions =
+        plans.iter().map(|plan| cluster.plans.delete(&plan.object, Precondition::ResourceVersion));
+    futures::future::try_join_all(deletions).await.map(drop)
 }
 
 /// Writes the statuses that changed. All are tried, whichever fails.
 pub(super) async fn statuses(
     cluster: &Cluster,
+    read: &Reads,
     decision: &Decision<'_>,
     statuses: Vec<SubscriptionStatus>,
 ) -> kube::Result<()> {
     let mut writes = Vec::new();
     for (standing, new) in decision.standings.iter().zip(statuses) {
         if standing.subscription.status.as_ref() != Some(&new) {
-            writes.push(status(cluster, standing, new));
+            writes.push(status(cluster, read, standing, new));
         }
     }
     let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(SIDE_BY_SIDE).collect().await;
@@ -209,14 +188,18 @@ pub(super) async fn statuses(
 
 async fn status(
     cluster: &Cluster,
+    read: &Reads,
     standing: &Standing<'_>,
     new: SubscriptionStatus,
 ) -> kube::Result<()> {
     let subscription = standing.subscription;
-    match cluster.guest.put_status(&subscription.metadata, &new).await {
-        Ok(written) => cluster.subscriptions.observe(written),
-        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
-        Err(error) => return Err(error),
+    if cluster
+        .subscriptions
+        .set_status(read, subscription, &new, Precondition::Uid)
+        .await?
+        .is_none()
+    {
+        return Ok(());
     }
 
     let own = subscription.object_ref(&());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::ApiResource;
 use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,7 +57,7 @@ pub(super) fn policy_kind() -> ApiResource {
 }
 
 impl HostedCluster {
-    pub(super) fn key(&self) -> String {
+    fn key(&self) -> String {
         format!("{}/{}", self.namespace().unwrap_or_default(), self.name_any())
     }
 
@@ -163,19 +163,6 @@ impl HostedCluster {
             "spec": spec,
         })
     }
-}
-
-/// Whether `live` has all that is `wanted`. It may have more, such as `spec.paused`.
-pub(super) fn is_met(wanted: &Value, live: &DynamicObject) -> bool {
-    within(&wanted["metadata"], &json!(live.metadata))
-        && within(&wanted["spec"], &live.data["spec"])
-}
-
-fn within(part: &Value, whole: &Value) -> bool {
-    part.as_object().map_or_else(
-        || part == whole,
-        |fields| fields.iter().all(|(key, value)| within(value, &whole[key])),
-    )
 }
 
 #[cfg(test)]

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
-use serde_json::json;
+use kube::ResourceExt;
 use tokio::time::{sleep, timeout};
-use towline_controller::{Failure, Store, Watch};
+use towline_backoff::Backoff;
+use towline_controller::{Failure, Precondition, Store, UNTRACKED, Watch};
 use towline_fleet::{LOCAL, ManagedReason};
 use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
 use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
@@ -20,7 +19,6 @@ use super::{Report, RolloutStreams, hop};
 
 /// Reports within this time, and a millisecond more for each guest, share a review and a write.
 const BATCH: Duration = Duration::from_millis(50);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 /// Windows follow the wall clock, which can be set while a timer runs.
 const MAX_SLEEP: Duration = Duration::from_mins(10);
@@ -59,10 +57,10 @@ pub(super) async fn run(
     *streams.by_guest.lock() = Some(HashMap::new());
     let store = management.watch(Watch::<UpgradePolicy>::all());
     let mut changes = store.changes();
-    while store.list().is_empty() && changes.changed().await.is_ok() {}
+    while store.list(UNTRACKED).is_empty() && changes.changed().await.is_ok() {}
     store.ready().await;
     let wake = Arc::clone(&streams);
-    store.on_change(move |_| wake.changed.notify_one());
+    store.on_transition(move |_, _| wake.changed.notify_one());
     let guests = fleet.then(|| management.watch(Watch::<v1alpha1::Guest>::all()));
     if let Some(guests) = &guests {
         guests.ready().await;
@@ -75,12 +73,12 @@ pub(super) async fn run(
         });
     }
 
-    let api = Api::all(management.client.clone());
     // By UID. It runs ahead of the saved status while writes fail, so that no halt is forgotten.
     let mut progress: HashMap<String, UpgradePolicyStatus> = HashMap::new();
-    let mut retry = None;
+    let mut backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY);
     loop {
-        let (objects, members) = (store.list(), guests.as_ref().map(Store::list));
+        let (objects, members) =
+            (store.list(UNTRACKED), guests.as_ref().map(|guests| guests.list(UNTRACKED)));
         let reports = streams
             .by_guest
             .lock()
@@ -105,14 +103,17 @@ pub(super) async fn run(
             .objects
             .iter()
             .zip(&round.statuses)
-            .map(|(object, new)| save(&api, &store, object, new));
+            .map(|(object, new)| save(&store, object, new));
         let saved = futures::future::join_all(writes).await;
         let held = round.answer(&streams, Some(&saved));
         *streams.gauges.lock() = Gauges::new(&round.policies, &round.statuses, held);
 
-        retry = saved
-            .contains(&false)
-            .then(|| retry.map_or(FIRST_RETRY, |last: Duration| (last * 2).min(MAX_RETRY)));
+        let retry = if saved.contains(&false) {
+            Some(backoff.fail())
+        } else {
+            backoff.reset();
+            None
+        };
         let until = round
             .again
             .map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
@@ -129,20 +130,14 @@ pub(super) async fn run(
 
 /// Returns whether the policy has this status now.
 async fn save(
-    api: &Api<UpgradePolicy>,
     store: &Store<UpgradePolicy>,
     object: &UpgradePolicy,
     status: &UpgradePolicyStatus,
 ) -> bool {
-    if object.status.as_ref() == Some(status) {
-        return true;
-    }
     let policy = object.name_any();
-    let patch = Patch::Merge(
-        json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status}),
-    );
-    match api.patch_status(&policy, &PatchParams::default(), &patch).await {
-        Ok(written) => store.observe(written),
+    match store.set_status(UNTRACKED, object, status, Precondition::ResourceVersion).await {
+        Ok(Some(_)) => {}
+        Ok(None) => return false,
         Err(error) => {
             tracing::warn!(policy, error = %Failure::from(error), "cannot save a policy's status, so its waves hold");
             return false;
@@ -269,6 +264,8 @@ impl Round {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

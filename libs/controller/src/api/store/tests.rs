@@ -4,48 +4,59 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
+use crate::UNTRACKED;
 
 fn object(name: &str, version: u64) -> Value {
     json!({"metadata": {"namespace": "n", "name": name, "resourceVersion": version.to_string()}})
 }
 
 fn listed(objects: &[Value], version: &str) -> Store<ConfigMap> {
-    let shared = Arc::new(Shared::new(Watch::all()));
-    let store = Store { shared, running: Arc::new(CancellationToken::new().drop_guard()) };
+    let store = Store::unwatched(Watch::all());
     store.relist(objects, version);
     store
 }
 
-impl Store<ConfigMap> {
-    fn event(&self, object: &Value, deleted: bool) {
+impl<K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> Store<K> {
+    /// A cache that holds only what it is told. Every request that it sends fails.
+    pub(crate) fn unwatched(watch: Watch<K>) -> Self {
+        let refuse = tower::service_fn(|_| async {
+            Err::<http::Response<kube::client::Body>, _>("there is no server")
+        });
+        let (shared, client) = (Arc::new(Shared::new(watch)), kube::Client::new(refuse, "default"));
+        Self { shared, client, running: Arc::new(CancellationToken::new().drop_guard()) }
+    }
+
+    pub(crate) fn event(&self, object: &Value, deleted: bool) {
         self.shared.put(&serde_json::value::to_raw_value(object).unwrap(), deleted).unwrap();
     }
 
-    fn relist(&self, objects: &[Value], version: &str) {
+    pub(crate) fn relist(&self, objects: &[Value], version: &str) {
         self.shared.begin_list();
         for object in objects {
             self.event(object, false);
         }
         self.shared.end_list(Some(version));
     }
+}
 
+impl Store<ConfigMap> {
     fn wrote(&self, name: &str, version: u64) {
         self.observe(serde_json::from_value(object(name, version)).unwrap());
     }
 
     fn contents(&self) -> Vec<String> {
-        self.list()
+        self.list(UNTRACKED)
             .iter()
             .map(|map| format!("{}@{}", map.name_any(), map.resource_version().unwrap()))
             .collect()
     }
 }
 
-#[test]
-fn a_lagging_watch_does_not_undo_our_writes() {
+#[tokio::test]
+async fn a_lagging_watch_does_not_undo_our_writes() {
     let store = listed(&[object("a", 1), object("b", 2)], "2");
     store.wrote("a", 5);
-    store.forget(&store.get("n", "b").unwrap());
+    store.forget(&store.get(UNTRACKED, "n", "b").unwrap());
     store.event(&object("a", 3), false);
     store.event(&object("b", 2), false);
     assert_eq!(store.contents(), ["a@5"]);
@@ -54,16 +65,16 @@ fn a_lagging_watch_does_not_undo_our_writes() {
     assert_eq!(store.contents(), ["a@6", "b@7"]);
 }
 
-#[test]
-fn a_write_observed_after_its_deletion_stays_deleted() {
+#[tokio::test]
+async fn a_write_observed_after_its_deletion_stays_deleted() {
     let store = listed(&[], "1");
     store.event(&object("a", 3), true);
     store.wrote("a", 2);
     assert!(store.contents().is_empty());
 }
 
-#[test]
-fn a_relist_reports_missed_deletions_and_keeps_newer_writes() {
+#[tokio::test]
+async fn a_relist_reports_missed_deletions_and_keeps_newer_writes() {
     let store = listed(&[object("gone", 1), object("kept", 2)], "2");
     let deleted = Arc::new(RwLock::new(Vec::new()));
     let seen = Arc::clone(&deleted);
@@ -79,13 +90,19 @@ fn a_relist_reports_missed_deletions_and_keeps_newer_writes() {
     assert_eq!(store.contents(), ["kept@1"], "a restored cluster has lost our write");
 }
 
-#[test]
-fn an_undecodable_object_is_set_aside_until_it_is_mended() {
+#[tokio::test]
+async fn an_undecodable_object_is_set_aside_until_it_is_mended() {
     let mut bad = object("bad", 1);
     bad["data"] = json!(7);
     let store = listed(&[bad, object("good", 2)], "2");
     assert_eq!(store.contents(), ["good@2"]);
-    assert_eq!(store.undecodable("n")[0].metadata.name.as_deref(), Some("bad"));
+    assert_eq!(
+        store.undecodable(UNTRACKED, Scope::Namespace("n"))[0].metadata.name.as_deref(),
+        Some("bad")
+    );
     store.event(&object("bad", 3), false);
-    assert_eq!((store.contents().len(), store.undecodable("n").len()), (2, 0));
+    assert_eq!(
+        (store.contents().len(), store.undecodable(UNTRACKED, Scope::Namespace("n")).len()),
+        (2, 0)
+    );
 }

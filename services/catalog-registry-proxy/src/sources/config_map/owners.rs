@@ -9,10 +9,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use kube::Api;
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
 use serde_json::json;
-use towline_controller::{Failure, Pager, Watch};
+use towline_controller::{Failure, ObjectKey, Pager, UNTRACKED, Watch};
 use towline_kube_types::olm::MANAGED_LABEL;
 
-use crate::state::{Catalogs, Key};
+use crate::state::Catalogs;
 
 const RETRY: Duration = Duration::from_mins(1);
 
@@ -41,7 +41,7 @@ pub(super) async fn release(
         "labels": {MANAGED_LABEL: "false"},
         "ownerReferences": kept,
     }}));
-    let Key { namespace, name } = Key::of(config_map);
+    let ObjectKey { namespace, name } = ObjectKey::of(config_map);
     let api = Api::<ConfigMap>::namespaced(client.clone(), &namespace);
     api.patch_metadata(&name, &PatchParams::default(), &patch).await.map(drop)
 }
@@ -49,7 +49,7 @@ pub(super) async fn release(
 /// Releases the ConfigMaps that a CatalogSource named earlier. Once is enough, since nothing adds such owners now.
 pub(super) async fn release_former(catalogs: &Catalogs) {
     catalogs.sources.ready().await;
-    if catalogs.guest.observing() || catalogs.sources.list().is_empty() {
+    if catalogs.guest.observing() || catalogs.sources.list(UNTRACKED).is_empty() {
         return;
     }
     while let Err(error) = release_labelled(&catalogs.guest.client).await {

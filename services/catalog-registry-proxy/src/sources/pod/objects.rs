@@ -1,16 +1,18 @@
 //! The objects of a catalog in pod mode. Their names and labels are OLM's, so either can take over from the other.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
-use kube::api::PartialObjectMeta;
 use serde_json::{Value, json};
-use towline_kube_types::olm::{CatalogSource, ExtractContent, MANAGED_LABEL, owner_reference_to};
+use towline_kube_types::olm::{
+    CatalogSource, ExtractContent, MANAGED_LABEL, PRIORITY_CLASS_ANNOTATION, owner_reference_to,
+};
 
 use crate::pull::ImageSettings;
 
 pub(in crate::sources) const PORT: u16 = 50051;
-pub(in crate::sources) const PRIORITY_ANNOTATION: &str = "operatorframework.io/priorityclass";
 /// The catalog's name on the pod that serves, and empty on one that waits to.
 pub(super) const CATALOG_LABEL: &str = "olm.catalogSource";
 pub(super) const UPDATE_LABEL: &str = "catalogsource.operators.coreos.com/update";
@@ -22,7 +24,7 @@ pub(super) const DIGEST_ANNOTATION: &str = "towline.dev/polled-digest";
 pub(super) const SECRETS_ANNOTATION: &str = "towline.dev/pull-secrets";
 const WORKLOAD_USER: i64 = 1001;
 /// OpenShift gives each namespace this annotation, and each of its pods a user from that range.
-const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
+pub(super) const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
 
 pub(in crate::sources) fn service_name(source: &CatalogSource) -> String {
     source.name_any().replace('.', "-")
@@ -35,7 +37,7 @@ fn selector(source: &CatalogSource) -> Value {
 fn metadata(source: &CatalogSource, name: &str, labels: &Value, controller: bool) -> Value {
     let mut owner = json!(owner_reference_to(source));
     (owner["controller"], owner["blockOwnerDeletion"]) = (controller.into(), false.into());
-    json!({"name": name, "labels": labels, "ownerReferences": [owner]})
+    json!({"namespace": source.namespace(), "name": name, "labels": labels, "ownerReferences": [owner]})
 }
 
 pub(super) fn references(names: &[String]) -> Value {
@@ -66,8 +68,10 @@ pub(super) fn network_policy(source: &CatalogSource) -> Value {
     })
 }
 
+/// `annotations` are all those of the CatalogSource.
 pub(super) fn pod(
     source: &CatalogSource,
+    mut annotations: BTreeMap<String, String>,
     name: &str,
     serving: bool,
     version: &str,
@@ -78,7 +82,6 @@ pub(super) fn pod(
         json!({CATALOG_LABEL: "", UPDATE_LABEL: source.name_any(), MANAGED_LABEL: "true"});
     let mut metadata =
         metadata(source, name, &if serving { selector(source) } else { waiting }, true);
-    let mut annotations = source.annotations().clone();
     // Tools that track what they applied would take the pod for their own, and prune it.
     annotations.retain(|key, _| {
         !key.starts_with("kubectl.kubernetes.io/") && !key.starts_with("argocd.argoproj.io/")
@@ -130,10 +133,7 @@ pub(super) enum User {
 
 impl User {
     /// `restricted` is the catalog's namespace, if that enforces this Pod Security level.
-    pub(super) fn of(
-        settings: &ImageSettings,
-        restricted: Option<&PartialObjectMeta<Namespace>>,
-    ) -> Self {
+    pub(super) fn of(settings: &ImageSettings, restricted: Option<&Namespace>) -> Self {
         // That level refuses a pod without `runAsNonRoot`, which only OpenShift would add for us.
         let is_needed =
             restricted.is_some_and(|namespace| !namespace.annotations().contains_key(UID_RANGE));
@@ -155,7 +155,7 @@ pub(super) fn pod_spec(
         "nodeSelector": if config.node_selector.is_empty() { json!({"kubernetes.io/os": "linux"}) } else { json!(config.node_selector) },
         "tolerations": config.tolerations,
         "affinity": config.affinity,
-        "priorityClassName": source.annotations().get(PRIORITY_ANNOTATION).filter(|it| !it.is_empty()).or(config.priority_class_name.as_ref()),
+        "priorityClassName": source.annotations().get(PRIORITY_CLASS_ANNOTATION).filter(|it| !it.is_empty()).or(config.priority_class_name.as_ref()),
         "initContainers": [],
     });
     let mut server = match &config.extract_content {
@@ -291,7 +291,7 @@ mod tests {
 
     #[test]
     fn only_openshift_or_a_namespace_that_allows_root_leaves_the_user_unset() {
-        let namespace = |annotations: Value| -> PartialObjectMeta<Namespace> {
+        let namespace = |annotations: Value| -> Namespace {
             serde_json::from_value(json!({"metadata": {"annotations": annotations}})).unwrap()
         };
         let (plain, openshift) = (namespace(json!({})), namespace(json!({UID_RANGE: "1000/10"})));

@@ -18,7 +18,7 @@ pub(in crate::sources) enum PollResult {
     Probe,
 }
 
-#[derive(Clone, Debug, Default, Hash)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent observations")]
 pub(super) struct Facts {
     pub(super) name: String,

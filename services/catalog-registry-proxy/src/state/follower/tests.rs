@@ -3,9 +3,8 @@ use super::*;
 #[test]
 fn only_a_dead_proxy_is_backed_off() {
     let waits = |hops: &[Hop]| {
-        let backoffs = hops.iter().scan(None, |backoff, &hop| {
-            *backoff = next_backoff(*backoff, hop);
-            Some(backoff.unwrap_or(RETRY).as_secs())
+        let backoffs = hops.iter().scan(BACKOFF, |backoff, &hop| {
+            Some(next_delay(backoff, hop).unwrap_or(RETRY).as_secs())
         });
         backoffs.collect::<Vec<_>>()
     };

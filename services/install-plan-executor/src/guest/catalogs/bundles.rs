@@ -1,17 +1,16 @@
 //! Reads bundles from catalog-registry-proxy. One read serves a burst of installs.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 use towline_install_plan::{Bundle, Origin};
 use towline_proto::v1::get_manifests_response::Part;
 use towline_proto::v1::{BundleSummary, GetManifestsRequest};
-use towline_subscriptions::catalog::{FetchError, Fetched};
+use towline_subscriptions::catalog::{FetchError, Fetched, Source};
+use towline_weak_map::WeakMap;
 
 use super::Catalogs;
 
@@ -28,28 +27,27 @@ type Key = (Origin, Option<(String, (u64, u64))>);
 
 /// One guest's reads that are under way, or have just succeeded.
 #[derive(Default)]
-pub(super) struct Recent(Mutex<HashMap<Key, Weak<Read>>>);
+pub(super) struct Recent(WeakMap<Key, Read>);
 
 impl Recent {
     fn entry(&self, key: Key) -> Arc<Read> {
-        let mut reads = self.0.lock();
-        let usable = |read: &Arc<Read>| !matches!(read.get(), Some(Err(_)));
-        reads.get(&key).and_then(Weak::upgrade).filter(usable).unwrap_or_else(|| {
-            let read = Arc::default();
-            reads.retain(|_, read| read.strong_count() > 0);
-            reads.insert(key, Arc::downgrade(&read));
-            read
-        })
+        if self.0.get(&key).is_some_and(|read| matches!(read.get(), Some(Err(_)))) {
+            self.0.remove(&key);
+        }
+        self.0.get_or_insert_with(key, Read::new)
     }
 }
 
 impl Catalogs {
-    /// Reads a bundle. If `origin` has a content hash, only that content will do.
-    pub(crate) async fn bundle(&self, origin: &Origin) -> Result<Arc<Fetched>, FetchError> {
+    /// Reads a bundle from its catalog, `source`. If `origin` has a content hash, only that content will do.
+    pub(crate) async fn bundle(
+        &self,
+        origin: &Origin,
+        source: Option<&Source>,
+    ) -> Result<Arc<Fetched>, FetchError> {
         let origin =
             Origin { replaces: String::new(), properties: String::new(), ..origin.clone() };
-        let state = self.find(&origin.catalog_namespace, &origin.catalog);
-        let state = state.map(|source| (source.digest.clone(), source.epoch));
+        let state = source.map(|source| (source.digest.clone(), source.epoch));
         let read = self.recent.entry((origin.clone(), state.clone()));
         let fetch = async {
             let late = || FetchError::Pull(format!("it did not arrive within {TIME_LIMIT:?}"));
@@ -94,8 +92,7 @@ impl Catalogs {
         };
         let BundleSummary { image_digest, content_hash, warnings, .. } = summary;
         // The summary is this guest's proof that it may read the content.
-        if let Some(bundle) = self.library.bundles.lock().get(&content_hash).and_then(Weak::upgrade)
-        {
+        if let Some(bundle) = self.library.bundles.get(&content_hash) {
             return Ok(Fetched { bundle, image_digest, content_hash });
         }
         for warning in warnings {
@@ -124,10 +121,8 @@ impl Catalogs {
             }
         }
         let parsed = tokio::task::spawn_blocking(move || parse(files)).await;
-        let bundle = Arc::new(parsed.map_err(|error| FetchError::Unavailable(error.to_string()))??);
-        let mut bundles = self.library.bundles.lock();
-        bundles.retain(|_, bundle| bundle.strong_count() > 0);
-        bundles.insert(content_hash.clone(), Arc::downgrade(&bundle));
+        let parsed = parsed.map_err(|error| FetchError::Unavailable(error.to_string()))??;
+        let bundle = self.library.bundles.get_or_insert_with(content_hash.clone(), || parsed);
         Ok(Fetched { bundle, image_digest, content_hash })
     }
 }
