@@ -10,6 +10,7 @@ mod catalog;
 mod files;
 mod fleet;
 mod images;
+mod inputs;
 mod limits;
 mod nodepool;
 mod operate;
