@@ -52,9 +52,9 @@ impl Owner for MadeFor<'_> {
         source(object).as_ref() == Some(self.0)
     }
 
-    fn conflict(&self) -> String {
+    fn conflict(&self, kind: &str, object: &ObjectKey) -> String {
         format!(
-            "was not made by Towline; delete it, or remove the label {} from HostedCluster {}",
+            "{kind} {object} was not made by Towline; delete it, or remove the label {} from HostedCluster {}",
             adoption::LABEL,
             self.0
         )

@@ -30,7 +30,7 @@ catalog:
     # Catalog pods, and the Services by which packageserver finds catalogs.
     - {apiGroups: [""], resources: [pods, services, serviceaccounts], verbs: &keep [get, list, watch, create, patch, delete]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
-    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch, create, patch, delete]}
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: *keep}
     # A pod must meet its namespace's Pod Security level.
     - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
     # To stand aside while OLM's catalog-operator runs.

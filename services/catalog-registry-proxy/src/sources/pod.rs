@@ -13,7 +13,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use towline_controller::{Failure, Owner, Precondition, Reads, Scope, Store, Watch};
+use towline_controller::{Failure, ObjectKey, Owner, Precondition, Reads, Scope, Store, Watch};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 
@@ -22,7 +22,7 @@ pub(super) use self::objects::{PORT, service_name};
 pub(super) use self::rollout::PollResult;
 use self::rollout::{Facts, Start};
 use crate::pull::{ImageSettings, hash_of};
-use crate::status::services::{LABEL, NAME_TAKEN};
+use crate::status::services::{LABEL, name_taken};
 
 const READY_LIMIT: Duration = Duration::from_secs(20);
 /// Pods that are slow to go keep their names.
@@ -260,8 +260,8 @@ impl Owner for CatalogOwner<'_> {
         is_owned(object, self.0)
     }
 
-    fn conflict(&self) -> String {
-        NAME_TAKEN.to_owned()
+    fn conflict(&self, kind: &str, object: &ObjectKey) -> String {
+        name_taken(kind, &object.name)
     }
 }
 

@@ -15,8 +15,6 @@ use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::{CatalogSource, owner_reference_to};
 
 pub(crate) const LABEL: &str = "towline.dev/catalog-service";
-pub(crate) const NAME_TAKEN: &str =
-    "exists and is not this catalog's: delete it, or rename the CatalogSource";
 /// The Service's port, which is OLM's.
 const PORT: u16 = 50051;
 
@@ -67,9 +65,15 @@ impl Owner for Exposed<'_> {
                 .any(|owner| Some(&owner.uid) == self.0.metadata.uid.as_ref())
     }
 
-    fn conflict(&self) -> String {
-        NAME_TAKEN.to_owned()
+    fn conflict(&self, kind: &str, object: &ObjectKey) -> String {
+        name_taken(kind, &object.name)
     }
+}
+
+pub(crate) fn name_taken(kind: &str, name: &str) -> String {
+    format!(
+        "the {kind} {name} exists and is not this catalog's: delete it, or rename the CatalogSource"
+    )
 }
 
 impl Exposer {

@@ -32,8 +32,8 @@ pub enum Precondition<'a> {
 pub trait Owner: Sync {
     /// Whether an object is this owner's.
     fn owns(&self, object: &ObjectMeta) -> bool;
-    /// Completes the sentence that begins with another's kind and name, and says what to do about it.
-    fn conflict(&self) -> String;
+    /// Says that the name of this object is taken, and what to do about it.
+    fn conflict(&self, kind: &str, object: &ObjectKey) -> String;
 }
 
 /// kube's own requests log what they cannot decode and what is refused, either of which can quote a Secret.
@@ -236,10 +236,7 @@ impl<K: Resource + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static>
         if owner.owns(found) {
             return Ok(());
         }
-        Err(Failure::retry(
-            "NameTaken",
-            format!("{} {} {}", self.shared.kind, ObjectKey::of(found), owner.conflict()),
-        ))
+        Err(Failure::retry("NameTaken", owner.conflict(&self.shared.kind, &ObjectKey::of(found))))
     }
 
     fn observed(&self, object: K) -> Arc<K> {
