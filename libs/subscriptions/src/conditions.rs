@@ -57,16 +57,19 @@ impl SubscriptionConditions<'_> {
         let view = decision.view;
         let name = catalog_of(standing.subscription);
         let own = view.catalog(&name);
-        let unknown =
-            view.catalogs_unknown.is_some() || own.is_some_and(|it| it.health == Health::Loading);
+        let unknown = view.catalogs_unknown.is_some()
+            || own.is_some_and(|source| source.health == Health::Loading);
         if unknown && self.0.keep(CATALOGS_UNHEALTHY) {
             return;
         }
-        let blocking = match decision.resolution.failed.get(standing.name()).map(|it| it.cause) {
-            Some(Cause::CatalogUnreadable(index)) => view.catalogs.get(index).map(AsRef::as_ref),
-            _ => None,
-        };
-        if let Some(down) = own.filter(|it| it.health == Health::Failing).or(blocking) {
+        let blocking =
+            match decision.resolution.failed.get(standing.name()).map(|failure| failure.cause) {
+                Some(Cause::CatalogUnreadable(index)) => {
+                    view.catalogs.get(index).map(AsRef::as_ref)
+                }
+                _ => None,
+            };
+        if let Some(down) = own.filter(|source| source.health == Health::Failing).or(blocking) {
             self.raise(
                 CATALOGS_UNHEALTHY,
                 FOUND,
@@ -83,7 +86,7 @@ impl SubscriptionConditions<'_> {
             let reason = if view.catalogs.is_empty() { "NoCatalogSourcesFound" } else { FOUND };
             self.raise(CATALOGS_UNHEALTHY, reason, &format!("catalog {name} is missing"));
         } else {
-            let message = if view.catalogs.iter().any(|it| it.health == Health::Failing) {
+            let message = if view.catalogs.iter().any(|source| source.health == Health::Failing) {
                 "the catalogsources that this subscription needs are healthy"
             } else {
                 "all available catalogsources are healthy"
@@ -223,9 +226,9 @@ impl SubscriptionConditions<'_> {
             (
                 "olm.channel",
                 &*spec.channel,
-                package.channel(&spec.channel).and_then(|it| it.deprecation.as_ref()),
+                package.channel(&spec.channel).and_then(|channel| channel.deprecation.as_ref()),
             ),
-            ("olm.bundle", csv, package.bundle(csv).and_then(|it| it.deprecation.as_ref())),
+            ("olm.bundle", csv, package.bundle(csv).and_then(|bundle| bundle.deprecation.as_ref())),
         ];
         let mut all = Vec::new();
         for (kind, (schema, name, text)) in DEPRECATIONS.into_iter().zip(notices) {
@@ -262,7 +265,8 @@ fn has_successor(view: &View, standing: &Standing<'_>) -> bool {
     };
     let wanted = &standing.subscription.spec.channel;
     let version = package.bundle(csv).and_then(|bundle| bundle.version.as_ref());
-    let channels = package.channels.iter().filter(|it| wanted.is_empty() || *it.name == **wanted);
+    let channels =
+        package.channels.iter().filter(|channel| wanted.is_empty() || *channel.name == **wanted);
     channels
         .flat_map(|channel| &channel.entries)
         .filter(|entry| *entry.name != *csv)

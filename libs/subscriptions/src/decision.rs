@@ -76,7 +76,10 @@ impl<'v> Decision<'v> {
 
     /// The bundle that resolution chose for a Subscription.
     pub fn next(&self, name: &str) -> Option<&Selection> {
-        self.resolution.install.iter().find(|it| it.subscriptions.iter().any(|each| each == name))
+        self.resolution
+            .install
+            .iter()
+            .find(|selection| selection.subscriptions.iter().any(|served| served == name))
     }
 
     /// The Subscriptions that a group serves, directly or as their dependency.
@@ -84,7 +87,9 @@ impl<'v> Decision<'v> {
         &'s self,
         group: &'s [Selection],
     ) -> impl Iterator<Item = &'s Standing<'v>> {
-        let names = group.iter().flat_map(|it| it.subscriptions.iter().chain(&it.needed_by));
+        let names = group
+            .iter()
+            .flat_map(|selection| selection.subscriptions.iter().chain(&selection.needed_by));
         names.filter_map(|name| self.standing(name))
     }
 
@@ -95,10 +100,11 @@ impl<'v> Decision<'v> {
 
     /// The terms on which a selection would be planned.
     fn terms_of(&self, selection: &Selection) -> Option<Terms> {
-        let holds = |draft: &&Draft<'_>| draft.groups.iter().flatten().any(|it| it == selection);
-        let standing = self.standing_plans.iter().find(|it| it.selections.contains(selection));
-        let standing = standing.map(|it| {
-            let approved = it.approved || it.plan.object.spec.approved;
+        let holds =
+            |draft: &&Draft<'_>| draft.groups.iter().flatten().any(|planned| planned == selection);
+        let standing = self.standing_plans.iter().find(|kept| kept.selections.contains(selection));
+        let standing = standing.map(|kept| {
+            let approved = kept.approved || kept.plan.object.spec.approved;
             Terms { shared: true, manual: !approved, approved }
         });
         standing.or_else(|| self.drafts.iter().find(holds).map(|draft| draft.terms))
@@ -130,23 +136,27 @@ impl<'v> Decision<'v> {
         }
         let mut terms: BTreeMap<usize, Terms> =
             groups.iter().map(|(&id, group)| (id, self.own_terms(group))).collect();
-        let manual = self.standings.iter().any(|it| it.is_manual() && !it.options.separate)
-            || terms.values().any(|it| it.shared && it.manual);
+        let manual = self
+            .standings
+            .iter()
+            .any(|standing| standing.is_manual() && !standing.options.separate)
+            || terms.values().any(|terms| terms.shared && terms.manual);
         let shared = Terms { shared: true, manual, approved: !manual };
-        terms.values_mut().filter(|it| it.shared).for_each(|it| *it = shared);
+        terms.values_mut().filter(|terms| terms.shared).for_each(|terms| *terms = shared);
         for (id, terms) in &mut terms {
             *terms = governed::terms(self, &groups[id], *terms);
         }
 
         for plan in &self.view.plans {
             if let Some(selections) = self.agrees_with(plan, &groups) {
-                let approved = selections.iter().all(|it| terms[&it.group].approved);
+                let approved = selections.iter().all(|selection| terms[&selection.group].approved);
                 self.standing_plans.push(StandingPlan { plan, selections, approved });
             }
         }
         for StandingPlan { plan, selections, .. } in &self.standing_plans {
-            let group = selections.iter().filter_map(|it| groups.remove(&it.group)).flatten();
-            for behind in group.filter(|it| !selections.contains(it)) {
+            let group =
+                selections.iter().filter_map(|selection| groups.remove(&selection.group)).flatten();
+            for behind in group.filter(|selection| !selections.contains(selection)) {
                 let message = format!(
                     "{} has to follow InstallPlan {}, which has not completed.",
                     behind.bundle.name,
@@ -170,16 +180,17 @@ impl<'v> Decision<'v> {
 
     fn own_terms(&self, group: &[Selection]) -> Terms {
         let concerned: Vec<_> = self.concerned(group).collect();
-        let manual = concerned.iter().any(|it| it.is_manual());
-        let consents = |it: &&Standing<'_>| {
+        let manual = concerned.iter().any(|standing| standing.is_manual());
+        let consents = |standing: &&Standing<'_>| {
             let had_csv =
-                it.subscription.status.as_ref().is_some_and(|s| !s.installed_csv.is_empty());
-            it.options.approve_first_install && it.installed.is_none() && !had_csv
+                standing.subscription.status.as_ref().is_some_and(|s| !s.installed_csv.is_empty());
+            standing.options.approve_first_install && standing.installed.is_none() && !had_csv
         };
         let first_install = manual
-            && concerned.iter().filter(|it| it.is_manual()).all(consents)
-            && group.iter().all(|it| it.upgrades.is_none());
-        let separate = !concerned.is_empty() && concerned.iter().all(|it| it.options.separate);
+            && concerned.iter().filter(|standing| standing.is_manual()).all(consents)
+            && group.iter().all(|selection| selection.upgrades.is_none());
+        let separate =
+            !concerned.is_empty() && concerned.iter().all(|standing| standing.options.separate);
         Terms { shared: !(separate || first_install), manual, approved: !manual || first_install }
     }
 
@@ -197,17 +208,23 @@ impl<'v> Decision<'v> {
         let chosen = |csv: &str| {
             let install = &self.resolution.install;
             match plan.origins.get(csv) {
-                Some(origin) => install.iter().find(|it| is_origin_of(origin, it)),
-                None => install.iter().find(|it| *it.bundle.name == *csv && is_source_of(plan, it)),
+                Some(origin) => install.iter().find(|selection| is_origin_of(origin, selection)),
+                None => install.iter().find(|selection| {
+                    *selection.bundle.name == *csv && is_source_of(plan, selection)
+                }),
             }
         };
         let selections: Vec<Selection> =
             plan.csvs().map(|csv| chosen(csv).cloned()).collect::<Option<_>>()?;
-        let mut served =
-            selections.iter().flat_map(|it| &it.subscriptions).filter_map(|it| self.standing(it));
-        let owned = served.all(|it| plan.is_owned_by(it.subscription));
-        let whole =
-            selections.iter().flat_map(|it| &groups[&it.group]).all(|it| selections.contains(it));
+        let mut served = selections
+            .iter()
+            .flat_map(|selection| &selection.subscriptions)
+            .filter_map(|name| self.standing(name));
+        let owned = served.all(|standing| plan.is_owned_by(standing.subscription));
+        let whole = selections
+            .iter()
+            .flat_map(|selection| &groups[&selection.group])
+            .all(|selection| selections.contains(selection));
         (!selections.is_empty() && owned && (approved || whole)).then_some(selections)
     }
 
@@ -326,8 +343,9 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
         content: source.content.clone(),
     });
     let own_limits = standings.iter().filter_map(|standing| standing.options.limit.as_ref());
-    let floors =
-        standings.iter().filter_map(|it| it.climb.as_ref()?.limit(&it.subscription.spec.name));
+    let floors = standings
+        .iter()
+        .filter_map(|standing| standing.climb.as_ref()?.limit(&standing.subscription.spec.name));
     let is_new =
         |package: &String| installed.values().all(|csv| csv.package.as_ref() != Some(package));
     let halts = view.rules.halts().filter(|halt| is_new(&halt.package));
@@ -344,7 +362,8 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
 
 /// The CSV that a running plan is about to create.
 fn planned(view: &View, plan: &Plan, csv: &str) -> Installed {
-    let from_step = plan.origins.get(csv).and_then(|it| view::annotated(csv, &it.properties).ok());
+    let from_step =
+        plan.origins.get(csv).and_then(|origin| view::annotated(csv, &origin.properties).ok());
     let from_catalog = || {
         let indexes = view.catalogs.iter().filter_map(|source| source.content.index());
         let mut packages = indexes.flat_map(|index| index.graph().packages());

@@ -79,21 +79,23 @@ impl Climb {
 
 /// An upgrade under a policy gets a plan of its own, so that holding it holds no neighbour.
 pub(crate) fn terms(decision: &Decision<'_>, group: &[Selection], terms: Terms) -> Terms {
-    if !group.iter().any(|it| it.upgrades.is_some() && decision.view.rules.covers(&it.package)) {
+    if !group.iter().any(|selection| {
+        selection.upgrades.is_some() && decision.view.rules.covers(&selection.package)
+    }) {
         return terms;
     }
     let steps = || {
         group.iter().flat_map(|selection| {
             let standings =
                 selection.subscriptions.iter().filter_map(|name| decision.standing(name));
-            standings.map(move |it| {
-                (it, it.climb.as_ref().is_some_and(|climb| climb.approves(selection)))
+            standings.map(move |standing| {
+                (standing, standing.climb.as_ref().is_some_and(|climb| climb.approves(selection)))
             })
         })
     };
     // What a hop needs comes with it, unless that is the step of another Manual Subscription.
     let by_floor = steps().any(|(_, approves)| approves)
-        && steps().all(|(it, approves)| approves || !it.is_manual());
+        && steps().all(|(standing, approves)| approves || !standing.is_manual());
     Terms { shared: false, approved: terms.approved || by_floor, ..terms }
 }
 
@@ -112,7 +114,7 @@ pub fn approvals<'w>(
         };
         let manual = standing.is_manual() || spec.approval == Approval::Manual;
         let Some(Climb { floor, .. }) =
-            standing.climb.as_ref().filter(|it| manual && it.approves(selection))
+            standing.climb.as_ref().filter(|climb| manual && climb.approves(selection))
         else {
             continue;
         };
@@ -129,7 +131,8 @@ pub fn approvals<'w>(
 pub fn operators(view: &View) -> Vec<Governed> {
     let csvs = standing::read_csvs(view);
     let standings = standing::standings(view, &csvs);
-    let covered = standings.iter().filter(|it| view.rules.covers(&it.subscription.spec.name));
+    let covered =
+        standings.iter().filter(|standing| view.rules.covers(&standing.subscription.spec.name));
     covered.filter_map(|standing| operator(view, standing, &csvs)).collect()
 }
 
@@ -143,7 +146,7 @@ fn operator(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Gov
         let pinned = plan
             .origins
             .get(name)
-            .and_then(|it| view::annotated(name, &it.properties).ok()?.version);
+            .and_then(|origin| view::annotated(name, &origin.properties).ok()?.version);
         pinned.or_else(|| view.package(standing.subscription)?.bundle(name)?.version.clone())
     });
     let stage = match next {
@@ -169,7 +172,7 @@ fn operator(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Gov
     let text = |version: Option<&Version>| {
         version
             .map(ToString::to_string)
-            .filter(|it| it.len() <= MAX_VERSION_BYTES)
+            .filter(|text| text.len() <= MAX_VERSION_BYTES)
             .unwrap_or_default()
     };
     let climb = standing.climb.as_ref();
@@ -179,7 +182,7 @@ fn operator(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Gov
         to: text(to.as_ref()),
         to_minimum: to.is_some() && climb.and_then(Climb::next) == to.as_ref(),
     };
-    let stranded = climb.is_some_and(|it| matches!(it.hop, Some(Err(_))));
+    let stranded = climb.is_some_and(|climb| matches!(climb.hop, Some(Err(_))));
     Some(Governed {
         operator: GovernedOperator {
             hop: Some(hop),

@@ -65,15 +65,19 @@ pub enum Unplanned {
 /// The bundles that [`writes`] wants read. An image that an open plan already pins is not pulled again.
 pub fn wanted(decision: &Decision<'_>) -> HashSet<Origin> {
     let selections = decision.drafts.iter().flat_map(|draft| draft.groups.iter().flatten());
-    let unknown = |it: &&Selection| it.bundle.image.is_none() || pinned(decision, it).is_none();
+    let unknown = |selection: &&Selection| {
+        selection.bundle.image.is_none() || pinned(decision, selection).is_none()
+    };
     selections.filter(unknown).map(origin).collect()
 }
 
 /// The writes that bring the plans in line with a decision.
 pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
     let view = decision.view;
-    let recorded =
-        view.subscriptions.iter().filter_map(|it| it.status.as_ref()?.install_plan_generation);
+    let recorded = view
+        .subscriptions
+        .iter()
+        .filter_map(|subscription| subscription.status.as_ref()?.install_plan_generation);
     let highest = view.plans.iter().map(|plan| plan.object.spec.generation).chain(recorded).max();
     let mut generation = highest.unwrap_or(0);
 
@@ -86,9 +90,9 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
                 Ok(more) => content.extend(more),
                 Err(why) => {
                     let concerned = decision.concerned(group);
-                    writes
-                        .unplanned
-                        .extend(concerned.map(|it| (it.name().to_owned(), why.clone())));
+                    writes.unplanned.extend(
+                        concerned.map(|standing| (standing.name().to_owned(), why.clone())),
+                    );
                 }
             }
         }
@@ -99,18 +103,22 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
     }
 
     let mut in_use: HashSet<&str> =
-        writes.plans.iter().map(|it| crate::view::name(&*it.plan)).collect();
+        writes.plans.iter().map(|write| crate::view::name(&*write.plan)).collect();
     in_use.extend(
         decision
             .standings
             .iter()
-            .filter(|it| is_frozen(decision, it))
-            .filter_map(|it| it.plan)
+            .filter(|standing| is_frozen(decision, standing))
+            .filter_map(|standing| standing.plan)
             .map(Plan::name),
     );
     let is_ours = |plan: &Plan| {
-        let refers = |it: &Standing<'_>| it.plan.is_some_and(|own| own.name() == plan.name());
-        decision.standings.iter().any(|it| refers(it) || plan.is_owned_by(it.subscription))
+        let refers =
+            |standing: &Standing<'_>| standing.plan.is_some_and(|own| own.name() == plan.name());
+        decision
+            .standings
+            .iter()
+            .any(|standing| refers(standing) || plan.is_owned_by(standing.subscription))
     };
     let (superseded, rest): (Vec<_>, Vec<_>) = (view.plans.iter())
         .filter(|plan| !in_use.contains(plan.name()) && !view.is_applying(plan))
@@ -118,8 +126,8 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
 
     // Unlike OLM, never the plan that a Subscription refers to.
     let referred: HashSet<&str> =
-        decision.standings.iter().filter_map(|it| it.plan).map(Plan::name).collect();
-    let created = writes.plans.iter().filter(|it| it.plan.metadata.uid.is_none()).count();
+        decision.standings.iter().filter_map(|standing| standing.plan).map(Plan::name).collect();
+    let created = writes.plans.iter().filter(|write| write.plan.metadata.uid.is_none()).count();
     let surplus = (view.plans.len() + created - superseded.len()).saturating_sub(KEPT_PLANS);
     let oldest = rest.into_iter().rev().filter(|plan| !referred.contains(plan.name()));
     writes.collected = oldest.take(surplus.min(COLLECTED_AT_ONCE)).collect();
@@ -131,7 +139,9 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
 pub(crate) fn is_frozen(decision: &Decision<'_>, standing: &Standing<'_>) -> bool {
     let failure = decision.resolution.failed.get(standing.name());
     standing.rest.as_ref().is_some_and(|rest| !matches!(rest, Rest::Finishing(_)))
-        || failure.is_some_and(|it| !matches!(it.cause, Cause::Unsatisfiable | Cause::Malformed))
+        || failure.is_some_and(|failure| {
+            !matches!(failure.cause, Cause::Unsatisfiable | Cause::Malformed)
+        })
 }
 
 #[derive(Default)]
@@ -148,7 +158,8 @@ impl Content {
         group: &[Selection],
         bundles: &Bundles,
     ) -> Result<Self, Unplanned> {
-        let concerned = decision.concerned(group).map(|it| it.name().to_owned()).collect();
+        let concerned =
+            decision.concerned(group).map(|standing| standing.name().to_owned()).collect();
         let mut content = Self { concerned, ..Self::default() };
         let mut unpacking = None;
         for selection in group {
@@ -187,7 +198,7 @@ impl Content {
             }
             content
                 .serves
-                .extend(selection.subscriptions.iter().map(|it| (it.clone(), csv.to_owned())));
+                .extend(selection.subscriptions.iter().map(|name| (name.clone(), csv.to_owned())));
             content.csvs.insert(csv.to_owned());
         }
         unpacking.map_or(Ok(content), Err)
@@ -227,16 +238,21 @@ fn pinned<'v>(decision: &Decision<'v>, selection: &Selection) -> Option<(&'v Pla
 fn keep(decision: &Decision<'_>, standing: &StandingPlan<'_>) -> PlanWrite {
     let StandingPlan { plan, selections, approved } = standing;
     // Of several plans that offer its bundle, a Subscription keeps the one that it refers to.
-    let prefers_another = |it: &Standing<'_>| {
+    let prefers_another = |standing: &Standing<'_>| {
         let stands =
-            |own: &&Plan| decision.standing_plans.iter().any(|it| it.plan.name() == own.name());
-        it.plan.filter(stands).is_some_and(|own| own.name() != plan.name())
+            |own: &&Plan| decision.standing_plans.iter().any(|kept| kept.plan.name() == own.name());
+        standing.plan.filter(stands).is_some_and(|own| own.name() != plan.name())
     };
-    let subscriptions =
-        selections.iter().flat_map(|it| &it.subscriptions).filter_map(|it| decision.standing(it));
-    let serves: Vec<_> = (subscriptions.filter(|it| !prefers_another(it)))
-        .filter_map(|it| {
-            Some((it.name().to_owned(), decision.view.offer(plan, it.subscription)?.to_owned()))
+    let subscriptions = selections
+        .iter()
+        .flat_map(|selection| &selection.subscriptions)
+        .filter_map(|name| decision.standing(name));
+    let serves: Vec<_> = (subscriptions.filter(|standing| !prefers_another(standing)))
+        .filter_map(|standing| {
+            Some((
+                standing.name().to_owned(),
+                decision.view.offer(plan, standing.subscription)?.to_owned(),
+            ))
         })
         .collect();
     let approve = (*approved && !plan.object.spec.approved).then_some(Approval::Automatic);
@@ -252,13 +268,15 @@ fn place(
 ) -> PlanWrite {
     let view = decision.view;
     let concerned: Vec<_> =
-        content.concerned.iter().filter_map(|it| decision.standing(it)).collect();
+        content.concerned.iter().filter_map(|name| decision.standing(name)).collect();
     let owners = decision
         .standings
         .iter()
-        .filter(|it| draft.terms.shared || content.concerned.contains(it.name()));
-    let owners: Vec<_> = owners.filter_map(|it| owner_reference_to(it.subscription)).collect();
-    let is_owned = |plan: &Plan| concerned.iter().all(|it| plan.is_owned_by(it.subscription));
+        .filter(|standing| draft.terms.shared || content.concerned.contains(standing.name()));
+    let owners: Vec<_> =
+        owners.filter_map(|standing| owner_reference_to(standing.subscription)).collect();
+    let is_owned =
+        |plan: &Plan| concerned.iter().all(|standing| plan.is_owned_by(standing.subscription));
     let approval = if draft.terms.manual { Approval::Manual } else { Approval::Automatic };
     let digest = content.digest();
 
@@ -275,15 +293,17 @@ fn place(
     let open = || view.plans.iter().filter(|plan| !plan.has_ended());
     // While one of its Subscriptions is frozen, a plan stays, and goes on serving the others.
     let still_serves = |plan: &&Plan| {
-        let is_own = |it: &Standing<'_>| it.plan.is_some_and(|own| own.name() == plan.name());
+        let is_own =
+            |standing: &Standing<'_>| standing.plan.is_some_and(|own| own.name() == plan.name());
         !draft.terms.approved
-            && concerned.iter().all(|it| is_own(it))
-            && draft
-                .groups
+            && concerned.iter().all(|standing| is_own(standing))
+            && draft.groups.iter().flatten().all(|selection| {
+                plan.origins.values().any(|origin| is_origin_of(origin, selection))
+            })
+            && decision
+                .standings
                 .iter()
-                .flatten()
-                .all(|it| plan.origins.values().any(|origin| is_origin_of(origin, it)))
-            && decision.standings.iter().any(|it| is_own(it) && is_frozen(decision, it))
+                .any(|standing| is_own(standing) && is_frozen(decision, standing))
     };
     if let Some(plan) =
         draft.restores.or_else(|| open().find(fits)).or_else(|| open().find(still_serves))
@@ -298,7 +318,8 @@ fn place(
     }
 
     *generation = generation.saturating_add(1);
-    let uids = concerned.iter().filter_map(|it| it.subscription.metadata.uid.as_deref());
+    let uids =
+        concerned.iter().filter_map(|standing| standing.subscription.metadata.uid.as_deref());
     let spec = InstallPlanSpec {
         cluster_service_version_names: content.csvs.into_iter().collect(),
         approval,

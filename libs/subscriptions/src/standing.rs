@@ -84,13 +84,15 @@ impl<'v> Standing<'v> {
 
 /// One standing for each Subscription of the view, in its order.
 pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>> {
-    let mut standings: Vec<_> = view.subscriptions.iter().map(|each| link(view, each)).collect();
+    let mut standings: Vec<_> =
+        view.subscriptions.iter().map(|subscription| link(view, subscription)).collect();
     let applying: Vec<&Plan> = view.plans.iter().filter(|plan| view.is_applying(plan)).collect();
 
-    let mut claimed: HashSet<&str> = standings.iter().filter_map(|each| each.installed).collect();
+    let mut claimed: HashSet<&str> =
+        standings.iter().filter_map(|standing| standing.installed).collect();
     claimed.extend(applying.iter().flat_map(|plan| plan.csvs()));
     claimed.extend(view.csvs.keys().flat_map(|name| view.predecessors(name)));
-    for standing in standings.iter_mut().filter(|each| each.installed.is_none()) {
+    for standing in standings.iter_mut().filter(|standing| standing.installed.is_none()) {
         let mut free = csvs.iter().filter(|(name, _)| !claimed.contains(*name));
         let Some((&name, _)) = free.find(|(_, (csv, _))| matches(view, standing.subscription, csv))
         else {
@@ -113,7 +115,7 @@ pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>
     let failed = view.plans.iter().filter(|plan| plan.is_failed());
     let resumable = |plan: &&Plan| !plan.is_void() && !is_withdrawn(view, &standings, plan);
     let resumable: Vec<&str> = failed.filter(resumable).map(Plan::name).collect();
-    for standing in standings.iter_mut().filter(|each| each.rest.is_none()) {
+    for standing in standings.iter_mut().filter(|standing| standing.rest.is_none()) {
         standing.rest = prevented(view, standing, csvs)
             .map(Rest::Prevented)
             .or_else(|| rest(view, standing, &applying, &resumable));
@@ -124,7 +126,7 @@ pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>
 fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
     let status = subscription.status.as_ref();
     let reference = status.and_then(|status| status.install_plan_ref.as_ref());
-    let mut plan = reference.and_then(|it| view.plan(it.name.as_deref()?));
+    let mut plan = reference.and_then(|reference| view.plan(reference.name.as_deref()?));
     let mut current = status.map(|status| &*status.current_csv).filter(|name| !name.is_empty());
 
     // The plan whose creation the status never recorded, or the one that created the Subscription.
@@ -150,7 +152,7 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
     let recorded_csv = status.map(|status| &*status.installed_csv);
     let installed = current.filter(exists).or(recorded_csv.filter(exists));
     let plan_missing =
-        plan.is_none() && reference.is_some() && current.is_some_and(|it| exists(&it));
+        plan.is_none() && reference.is_some() && current.is_some_and(|csv| exists(&csv));
     if plan.is_none() {
         current = installed;
     }
@@ -239,7 +241,8 @@ fn rest<'v>(
 
     let installed = standing.installed?;
     let phase = view.csvs.get(installed)?.phase();
-    let is_listed = view.package(subscription).is_some_and(|it| it.bundle(installed).is_some());
+    let is_listed =
+        view.package(subscription).is_some_and(|package| package.bundle(installed).is_some());
     // Its plan made the CSV and then lost its content, or the plan for the rest awaits approval.
     let cut_short = standing.plan.is_some_and(|plan| {
         let reason = plan.obstacle().map(|(reason, _)| reason);
@@ -271,18 +274,19 @@ fn rest<'v>(
 fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
     plan.csvs().any(|csv| {
         let origin = plan.origins.get(csv);
-        let is_for_it = |it: &&Standing<'_>| {
-            it.current == Some(csv) && it.plan.is_some_and(|own| own.name() == plan.name())
+        let is_served = |standing: &&Standing<'_>| {
+            standing.current == Some(csv)
+                && standing.plan.is_some_and(|own| own.name() == plan.name())
         };
-        let standing = standings.iter().find(is_for_it);
+        let standing = standings.iter().find(is_served);
         let is_dependency = (plan.object.steps().iter())
             .any(|step| step.resolving == csv && step.resource.kind == "Subscription");
         let (catalog, package, channel) = match (standing, origin) {
             (Some(Standing { subscription, .. }), _) => {
                 (catalog_of(subscription), &subscription.spec.name, &*subscription.spec.channel)
             }
-            (None, Some(it)) if is_dependency => {
-                (CatalogName::new(&it.catalog_namespace, &it.catalog), &it.package, "")
+            (None, Some(origin)) if is_dependency => {
+                (CatalogName::new(&origin.catalog_namespace, &origin.catalog), &origin.package, "")
             }
             (None, _) => return !is_dependency,
         };
@@ -290,26 +294,29 @@ fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
             return false;
         };
         let name = origin.map_or(csv, |origin| &origin.bundle);
-        let Some((package, bundle)) =
-            index.graph().package(package).and_then(|it| Some((it, it.bundle(name)?)))
+        let Some((package, bundle)) = index
+            .graph()
+            .package(package)
+            .and_then(|package| Some((package, package.bundle(name)?)))
         else {
             return true;
         };
-        let in_channel = package.channel(channel).is_some_and(|it| it.entry(name).is_some());
+        let in_channel =
+            package.channel(channel).is_some_and(|channel| channel.entry(name).is_some());
         let moved = origin.is_some_and(|origin| {
             CatalogName::new(&origin.catalog_namespace, &origin.catalog) != catalog
                 || origin.image != bundle.image.as_deref().unwrap_or_default()
         });
-        let own_limit = standing.and_then(|it| it.options.limit.as_ref());
+        let own_limit = standing.and_then(|standing| standing.options.limit.as_ref());
         let (version, is_upgrade) =
             (bundle.version.as_ref(), standing.is_some_and(|own| own.installed.is_some()));
         let refuses = |limit: &VersionLimit| {
             *limit.package == *package.name
                 && !(limit.admits(version) || is_upgrade && limit.admits_on_the_way(version))
         };
-        let starts_elsewhere = standing.is_some_and(|it| {
-            let starting = &it.subscription.spec.starting_csv;
-            it.installed.is_none() && !starting.is_empty() && starting != name
+        let starts_elsewhere = standing.is_some_and(|standing| {
+            let starting = &standing.subscription.spec.starting_csv;
+            standing.installed.is_none() && !starting.is_empty() && starting != name
         });
         moved
             || starts_elsewhere

@@ -136,10 +136,10 @@ fn catalog_health(view: &View, old: &SubscriptionStatus, now: &Time) -> Vec<Cata
         let known = old
             .catalog_health
             .iter()
-            .find(|it| it.catalog_source_ref.uid.as_ref() == Some(&source.uid));
+            .find(|known| known.catalog_source_ref.uid.as_ref() == Some(&source.uid));
         // Every catalog loads again after a restart, which says nothing about its health.
         let unchanged =
-            known.filter(|it| it.healthy == healthy || source.health == Health::Loading);
+            known.filter(|known| known.healthy == healthy || source.health == Health::Loading);
         unchanged.cloned().unwrap_or_else(|| CatalogHealth {
             catalog_source_ref: ObjectReference {
                 api_version: Some(CatalogSource::api_version(&()).into()),

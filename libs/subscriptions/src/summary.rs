@@ -35,9 +35,9 @@ pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Ope
         let status = &assessment.status;
         let spec = &standing.subscription.spec;
         let csv = standing.installed.and_then(|name| decision.view.csvs.get(name));
-        let next = (decision.next(standing.name()).map(|it| &*it.bundle.name))
-            .or(decision.resolution.held.get(standing.name()).map(|it| &*it.bundle))
-            .or(Some(&*status.current_csv).filter(|&it| Some(it) != standing.installed));
+        let next = (decision.next(standing.name()).map(|next| &*next.bundle.name))
+            .or(decision.resolution.held.get(standing.name()).map(|held| &*held.bundle))
+            .or(Some(&*status.current_csv).filter(|&csv| Some(csv) != standing.installed));
         let Health { state, reason, message, .. } = assessment.health.clone();
         Operator {
             namespace: decision.view.namespace.clone(),
@@ -50,7 +50,7 @@ pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Ope
             install_plan: status
                 .install_plan_ref
                 .as_ref()
-                .and_then(|it| it.name.clone())
+                .and_then(|plan| plan.name.clone())
                 .unwrap_or_default(),
             manual: standing.is_manual(),
             state: state.into(),
@@ -117,12 +117,13 @@ pub fn planned(decision: &Decision<'_>, selection: &Selection) -> PlannedBundle 
 /// For an observed guest: the bundles to read now, and the images to prove once. Those of the
 /// installed operators are among them, so that an idle guest shows whether pulls would work.
 pub fn probes(decision: &Decision<'_>) -> (HashSet<Origin>, Vec<Origin>) {
-    let images = relevant(decision).filter(|it| it.bundle.image.is_some());
-    (plans::wanted(decision), images.map(|it| origin(&it)).collect())
+    let images = relevant(decision).filter(|selection| selection.bundle.image.is_some());
+    (plans::wanted(decision), images.map(|selection| origin(&selection)).collect())
 }
 
 fn relevant(decision: &Decision<'_>) -> impl Iterator<Item = Selection> {
-    let installed = decision.standings.iter().filter_map(|it| reinstallation(decision.view, it));
+    let installed =
+        decision.standings.iter().filter_map(|standing| reinstallation(decision.view, standing));
     decision.resolution.install.iter().cloned().chain(installed)
 }
 

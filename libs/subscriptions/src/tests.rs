@@ -95,8 +95,8 @@ impl World {
     }
 
     fn put(&mut self, plan: Arc<InstallPlan>) {
-        let others = self.view.plans.iter().filter(|it| it.name() != name(&*plan));
-        let mut plans: Vec<_> = others.map(|it| Arc::clone(&it.object)).collect();
+        let others = self.view.plans.iter().filter(|other| other.name() != name(&*plan));
+        let mut plans: Vec<_> = others.map(|other| Arc::clone(&other.object)).collect();
         plans.push(plan);
         self.view.set_plans(plans);
     }
@@ -127,7 +127,7 @@ impl World {
             .view
             .subscriptions
             .iter()
-            .map(|it| towline_kube_types::olm::owner_reference_to(&**it))
+            .map(|subscription| towline_kube_types::olm::owner_reference_to(&**subscription))
             .collect();
         self.put(object(json!({
             "metadata": {"name": name, "uid": name, "ownerReferences": owners},
@@ -152,7 +152,7 @@ impl World {
             .as_array()
             .unwrap()
             .iter()
-            .find(|it| it["type"] == kind)
+            .find(|condition| condition["type"] == kind)
             .cloned()
             .unwrap_or_default()
     }
@@ -163,7 +163,7 @@ impl World {
         self.view
             .plans
             .iter()
-            .map(|it| it.csvs().collect::<Vec<_>>().join("+") + mark(it))
+            .map(|plan| plan.csvs().collect::<Vec<_>>().join("+") + mark(plan))
             .collect()
     }
 
@@ -188,8 +188,10 @@ impl World {
         let view = self.view.clone();
         let (standings, request) = Decision::prepare(&view);
         let decision = Decision::new(&view, standings, towline_resolver::resolve(&request));
-        let bundles: Bundles =
-            plans::wanted(&decision).into_iter().map(|it| (it.clone(), self.read(&it))).collect();
+        let bundles: Bundles = plans::wanted(&decision)
+            .into_iter()
+            .map(|origin| (origin.clone(), self.read(&origin)))
+            .collect();
         let writes = plans::writes(&decision, &bundles);
         let mut written = 0;
         let mut survives = || {
@@ -199,7 +201,7 @@ impl World {
 
         for plan in writes.superseded.iter().chain(&writes.collected) {
             if survives() {
-                self.view.plans.retain(|it| it.name() != plan.name());
+                self.view.plans.retain(|other| other.name() != plan.name());
             }
         }
         let mut planned = Vec::new();
@@ -213,8 +215,8 @@ impl World {
                     write.plan.metadata.uid.is_none().then(|| json!(name(&*write.plan))),
                 ),
                 ("spec", "approved", write.approve.as_ref().map(|_| json!(true))),
-                ("metadata", "ownerReferences", write.owners.as_ref().map(|it| json!(it))),
-                ("status", "plan", write.steps.as_ref().map(|it| json!(it))),
+                ("metadata", "ownerReferences", write.owners.as_ref().map(|owners| json!(owners))),
+                ("status", "plan", write.steps.as_ref().map(|steps| json!(steps))),
             ] {
                 if let Some(value) = value.filter(|_| survives()) {
                     plan[section][field] = value;

@@ -185,7 +185,8 @@ impl Plan {
 
     /// The reason and the message of `Installed=False`.
     pub(crate) fn obstacle(&self) -> Option<(&str, &str)> {
-        let condition = self.object.installed_condition().filter(|it| it.status == "False")?;
+        let condition =
+            self.object.installed_condition().filter(|condition| condition.status == "False")?;
         Some((&condition.reason, &condition.message))
     }
 
@@ -231,14 +232,15 @@ pub(crate) fn properties_annotation(properties: &[Property]) -> String {
 pub(crate) fn annotated(name: &str, annotation: &str) -> serde_json::Result<Installed> {
     let listed = serde_json::from_str::<Annotation<'_>>(annotation)?.properties.unwrap_or_default();
     let properties: Vec<Property> = (listed.into_iter())
-        .map(|it| Property { kind: it.kind.into(), value: it.value.get().into() })
+        .map(|listed| Property { kind: listed.kind.into(), value: listed.value.get().into() })
         .collect();
-    let package = properties.iter().filter(|it| &*it.kind == property::PACKAGE);
-    let package = package.filter_map(|it| it.parse::<PackageVersion>().ok()).next_back();
+    let package = properties.iter().filter(|property| &*property.kind == property::PACKAGE);
+    let package =
+        package.filter_map(|property| property.parse::<PackageVersion>().ok()).next_back();
     Ok(Installed {
         name: name.to_owned(),
-        version: package.as_ref().and_then(|it| Version::parse_lenient(&it.version).ok()),
-        package: package.map(|it| it.package_name),
+        version: package.as_ref().and_then(|package| Version::parse_lenient(&package.version).ok()),
+        package: package.map(|package| package.package_name),
         properties,
         incoming: false,
     })

@@ -112,7 +112,8 @@ impl Operator {
     }
 
     pub(crate) fn has_reached(&self, version: &Version) -> bool {
-        self.health == Health::Succeeded && self.hop.from.as_ref().is_some_and(|it| it >= version)
+        self.health == Health::Succeeded
+            && self.hop.from.as_ref().is_some_and(|from| from >= version)
     }
 
     /// Why it is not further on.

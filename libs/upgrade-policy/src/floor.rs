@@ -57,8 +57,10 @@ impl Floor {
         package: &str,
         installed: Option<&Version>,
     ) -> Option<Self> {
-        let rules: Vec<_> =
-            policies.into_iter().filter_map(|it| Some((it, it.packages.get(package)?))).collect();
+        let rules: Vec<_> = policies
+            .into_iter()
+            .filter_map(|policy| Some((policy, policy.packages.get(package)?)))
+            .collect();
         let unmet = || rules.iter().filter(|(_, rule)| rule.is_below(installed));
         // 1.0.0-5 asks for more than 1.0.0, which every pre-release of 1.0.0 meets.
         let (policy, highest) = unmet().max_by_key(|(_, rule)| {

@@ -59,10 +59,10 @@ impl<'a> Judge<'a> {
         let to = hop.to.as_ref();
         let hold = (cases
             .iter()
-            .find_map(|it| it.policy.refusal().or_else(|| it.policy.forbids(package, to))))
+            .find_map(|case| case.policy.refusal().or_else(|| case.policy.forbids(package, to))))
         .or_else(|| {
             let holds =
-                cases.iter().filter_map(|it| it.waves(guest, package, to, &mut notes).err());
+                cases.iter().filter_map(|case| case.waves(guest, package, to, &mut notes).err());
             holds.min_by_key(|(reason, _)| *reason != "Halted")
         })
         .or_else(|| self.schedules(&cases, &mut notes));
@@ -99,8 +99,9 @@ impl<'a> Judge<'a> {
             }
         }
         let (reason, message) = hold?;
-        let key =
-            cases.iter().map(|it| (it.place, it.binds(Bypass::Windows), it.binds(Bypass::Freezes)));
+        let key = cases
+            .iter()
+            .map(|case| (case.place, case.binds(Bypass::Windows), case.binds(Bypass::Freezes)));
         let next = self.openings.entry(key.collect()).or_insert_with_key(|key| {
             let binding = |&(place, windows, freezes): &(usize, bool, bool)| Binding {
                 schedule: &self.policies[place].0.schedule,
@@ -147,9 +148,10 @@ impl Case<'_> {
                 "could not follow the upgrade while this cluster's Guest is not ready",
             ));
         }
-        let mut rollouts = status.rollouts.iter().filter(|it| it.package == package);
-        let rollout =
-            rollouts.find(|it| it.version.parse().is_ok_and(|it: Version| it == *version));
+        let mut rollouts = status.rollouts.iter().filter(|rollout| rollout.package == package);
+        let rollout = rollouts.find(|rollout| {
+            rollout.version.parse().is_ok_and(|parsed: Version| parsed == *version)
+        });
         let rollout =
             rollout.ok_or_else(|| hold("TooManyRollouts", "follows as many versions as it can"))?;
         if let Some(halt) = &rollout.halt {
@@ -161,9 +163,9 @@ impl Case<'_> {
             return Err(hold("Halted", &what));
         }
         let own = guest.wave().map_or("the last wave".to_owned(), |wave| format!("wave {wave}"));
-        let earlier = || rollout.waves.iter().filter(|it| rank(it.wave) < rank(guest.wave()));
+        let earlier = || rollout.waves.iter().filter(|wave| rank(wave.wave) < rank(guest.wave()));
         if let Some(wave) =
-            earlier().find(|it| matches!(it.state, WaveState::Open | WaveState::Waiting))
+            earlier().find(|wave| matches!(wave.state, WaveState::Open | WaveState::Waiting))
         {
             let why = if is_cut_off(wave) {
                 ", where a cluster cannot be reached or has another manager"
@@ -176,8 +178,11 @@ impl Case<'_> {
             );
             return Err(hold("WaitingForWave", &what));
         }
-        let soaking = earlier().filter(|it| it.state == WaveState::Soaking);
-        match soaking.filter_map(|it| Some((it.succeeded_at.as_ref()?.0, rank(it.wave)))).max() {
+        let soaking = earlier().filter(|wave| wave.state == WaveState::Soaking);
+        match soaking
+            .filter_map(|wave| Some((wave.succeeded_at.as_ref()?.0, rank(wave.wave))))
+            .max()
+        {
             Some((since, wave)) if self.binds(Bypass::Soak) => {
                 let end = since.checked_add(pace.soak).unwrap_or(Timestamp::MAX);
                 let what = format!(

@@ -91,8 +91,9 @@ impl Policy {
             }
             packages.insert(name.to_owned(), rule);
         }
-        let pace =
-            waves.as_ref().and_then(|it| Pace::new(it).map_err(|error| errors.push(error)).ok());
+        let pace = waves
+            .as_ref()
+            .and_then(|waves| Pace::new(waves).map_err(|error| errors.push(error)).ok());
         let schedule =
             Schedule::new(windows, freezes).map_err(|error| errors.push(error)).unwrap_or_default();
         let resume =
@@ -180,8 +181,10 @@ impl Policy {
         if rule.ban_unknown {
             return self.refusal();
         }
-        let range =
-            rule.banned.as_ref().filter(|range| version.is_none_or(|it| range.contains(it)))?;
+        let range = rule
+            .banned
+            .as_ref()
+            .filter(|range| version.is_none_or(|version| range.contains(version)))?;
         Some(("Banned", format!("UpgradePolicy {name} bans {package} {:?}", range.as_str())))
     }
 
@@ -209,8 +212,9 @@ impl Rule {
         }
         Self {
             ban_unknown: matches!(banned, Some(Err(_))),
-            minimum: minimum.and_then(|it| it.map_err(|error| refuse("minimum", &error)).ok()),
-            banned: banned.and_then(|it| it.map_err(|error| refuse("banned", &error)).ok()),
+            minimum: minimum
+                .and_then(|parsed| parsed.map_err(|error| refuse("minimum", &error)).ok()),
+            banned: banned.and_then(|parsed| parsed.map_err(|error| refuse("banned", &error)).ok()),
             approve: package.approve_to_minimum,
             bypass: package.bypass_to_minimum.clone(),
         }
@@ -231,14 +235,14 @@ impl Pace {
         let read = |field: &str, text: Option<&String>, minutes| {
             let Some(text) = given(text) else { return Ok(SignedDuration::from_mins(minutes)) };
             let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
-            parsed.filter(|it| (SignedDuration::ZERO..=MAX_DURATION).contains(it)).ok_or_else(
-                || {
+            parsed
+                .filter(|duration| (SignedDuration::ZERO..=MAX_DURATION).contains(duration))
+                .ok_or_else(|| {
                     let cause = format!(
                         "{text:.80?} is not a duration of up to a year, such as 90s, 1h30m or 48h"
                     );
                     SpecError::new(format!("waves.{field}"), cause)
-                },
-            )
+                })
         };
         let timeout = read("timeout", settings.timeout.as_ref(), 15)?;
         if timeout.is_zero() {
@@ -258,5 +262,5 @@ impl Pace {
 
 /// Templates leave empty strings where they have no value.
 pub(crate) fn given(text: Option<&String>) -> Option<&str> {
-    text.map(|it| it.trim()).filter(|it| !it.is_empty())
+    text.map(|text| text.trim()).filter(|text| !text.is_empty())
 }

@@ -75,11 +75,11 @@ pub fn review(
     now: Timestamp,
 ) -> Review {
     let clock = Clock { now, alarm: Cell::new(policy.schedule.next_edge(now)) };
-    let guests: Vec<&Guest> = fleet.iter().filter(|it| policy.selects(&it.labels)).collect();
+    let guests: Vec<&Guest> = fleet.iter().filter(|guest| policy.selects(&guest.labels)).collect();
     // While no guest answers the fault is likely ours, and that time counts against none of them.
     let up = fleet
         .iter()
-        .filter_map(|it| if let Reach::Up(since) = it.reach { Some(since) } else { None });
+        .filter_map(|guest| if let Reach::Up(since) = guest.reach { Some(since) } else { None });
     let witnessed = up.min();
     let is_given_up = |since: Timestamp| match (policy.pace, witnessed) {
         (Some(pace), Some(witnessed)) => clock.has_passed(since.max(witnessed), pace.patience),
@@ -141,10 +141,11 @@ pub fn review(
 /// A version that loses its place here is held, so no guest gains by flooding the list.
 fn most_needed(rollouts: Vec<Weighed>) -> Vec<Rollout> {
     let mut rollouts: Vec<_> = rollouts.into_iter().enumerate().collect();
-    rollouts.sort_by_key(|(_, it)| (it.rollout.halt.is_none(), Reverse(it.interest)));
+    rollouts
+        .sort_by_key(|(_, weighed)| (weighed.rollout.halt.is_none(), Reverse(weighed.interest)));
     rollouts.truncate(MAX_ROLLOUTS);
     rollouts.sort_by_key(|(place, _)| *place);
-    rollouts.into_iter().map(|(_, it)| it.rollout).collect()
+    rollouts.into_iter().map(|(_, weighed)| weighed.rollout).collect()
 }
 
 /// `cut_off` are the waves that wait for guests that cannot be reached.
@@ -158,7 +159,7 @@ fn summary(
     let having = |test: &dyn Fn(&Operator) -> bool| {
         let found = guests.iter().filter_map(|(guest, presence)| match presence {
             Presence::Running(all) => {
-                Some((guest.id.as_str(), all.iter().find(|it| test(it))?.reason()))
+                Some((guest.id.as_str(), all.iter().find(|operator| test(operator))?.reason()))
             }
             _ => None,
         });
@@ -181,13 +182,14 @@ fn summary(
     PackageStatus {
         name: package.to_owned(),
         installed,
-        upgrading: having(&|it| {
-            (matches!(it.stage, Stage::Ready | Stage::Started) && !is_bound_for_ban(it))
-                || (it.health == Health::Pending && !rule.bans(it.hop.from.as_ref()))
+        upgrading: having(&|operator| {
+            (matches!(operator.stage, Stage::Ready | Stage::Started) && !is_bound_for_ban(operator))
+                || (operator.health == Health::Pending && !rule.bans(operator.hop.from.as_ref()))
         }),
-        below_minimum: having(&|it| rule.is_below(it.hop.from.as_ref())),
-        banned: having(&|it| {
-            rule.bans(it.hop.from.as_ref()) || (it.stage == Stage::Started && is_bound_for_ban(it))
+        below_minimum: having(&|operator| rule.is_below(operator.hop.from.as_ref())),
+        banned: having(&|operator| {
+            rule.bans(operator.hop.from.as_ref())
+                || (operator.stage == Stage::Started && is_bound_for_ban(operator))
         }),
         skipped: list(skipped, room),
         unknown: list(unknown, room),
@@ -212,8 +214,12 @@ fn count(length: usize) -> i64 {
 fn overlap(conditions: &mut Conditions<'_>, policy: &Policy, all: &[Policy], guests: &[&Guest]) {
     let mut message = String::new();
     for other in all.iter().filter(|other| other.name != policy.name) {
-        let shared: Vec<&str> =
-            policy.packages.keys().map(String::as_str).filter(|it| other.covers(it)).collect();
+        let shared: Vec<&str> = policy
+            .packages
+            .keys()
+            .map(String::as_str)
+            .filter(|package| other.covers(package))
+            .collect();
         if !shared.is_empty() && guests.iter().any(|guest| other.selects(&guest.labels)) {
             let _ =
                 write!(message, "UpgradePolicy {} also covers {}. ", other.name, shared.join(", "));

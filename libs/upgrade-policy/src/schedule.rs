@@ -69,13 +69,19 @@ impl Schedule {
     }
 
     pub(crate) fn freeze(&self, at: Timestamp) -> Option<&Freeze> {
-        self.freezes.iter().filter(|it| (it.start..it.end).contains(&at)).max_by_key(|it| it.end)
+        self.freezes
+            .iter()
+            .filter(|freeze| (freeze.start..freeze.end).contains(&at))
+            .max_by_key(|freeze| freeze.end)
     }
 
     /// Nothing opens or closes between `after` and this.
     pub(crate) fn next_edge(&self, after: Timestamp) -> Option<Timestamp> {
-        let freezes =
-            self.freezes.iter().flat_map(|it| [it.start, it.end]).filter(|it| *it > after);
+        let freezes = self
+            .freezes
+            .iter()
+            .flat_map(|freeze| [freeze.start, freeze.end])
+            .filter(|edge| *edge > after);
         freezes.chain(self.next_window_edge(after)).min()
     }
 
@@ -113,7 +119,9 @@ impl Window {
         };
         let day = |(place, text): (usize, &String)| {
             let text_is = |name: &&str| {
-                [*name, &name[..3]].iter().any(|it| it.eq_ignore_ascii_case(text.trim()))
+                [*name, &name[..3]]
+                    .iter()
+                    .any(|spelling| spelling.eq_ignore_ascii_case(text.trim()))
             };
             let found =
                 DAYS.iter().zip(Weekday::Monday.cycle_forward()).find(|(name, _)| text_is(name));
@@ -162,7 +170,7 @@ impl Window {
             .take(2)
             .flat_map(|day| [self.start, self.end].map(|time| day.to_datetime(time)));
         let edges = moments.filter_map(|moment| offset.to_timestamp(moment).ok());
-        let jump = self.zone.following(after).next().map(|it| it.timestamp());
+        let jump = self.zone.following(after).next().map(|jump| jump.timestamp());
         edges.chain(jump).filter(|edge| *edge > after).min()
     }
 }

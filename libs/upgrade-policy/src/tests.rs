@@ -97,10 +97,11 @@ impl World {
             assert!(next.again.is_none_or(|again| again > self.now));
             (object.status, self.again) = (Some(stored), next.again);
         }
-        let statuses = self.objects.iter().map(|it| it.status.as_ref());
+        let statuses = self.objects.iter().map(|object| object.status.as_ref());
         let mut judge = Judge::new(policies.iter().zip(statuses), self.now);
         let verdicts = self.guests.iter().map(|guest| {
-            let asking = guest.running(PACKAGE)?.iter().find(|it| it.stage == Stage::Ready)?;
+            let asking =
+                guest.running(PACKAGE)?.iter().find(|operator| operator.stage == Stage::Ready)?;
             Some(judge.verdict(guest, PACKAGE, &asking.hop))
         });
         verdicts.collect()
@@ -133,14 +134,15 @@ impl World {
             .as_array()
             .unwrap()
             .iter()
-            .find(|it| it["type"] == kind)
+            .find(|condition| condition["type"] == kind)
             .unwrap()
             .clone()
     }
 
     fn resume(&mut self) {
         let rollouts = &self.objects[0].status.as_ref().unwrap().rollouts;
-        let ids: Vec<_> = rollouts.iter().filter_map(|it| Some(it.halt.clone()?.id)).collect();
+        let ids: Vec<_> =
+            rollouts.iter().filter_map(|rollout| Some(rollout.halt.clone()?.id)).collect();
         self.objects[0].metadata.annotations =
             Some([(RESUME_ANNOTATION.to_owned(), ids.join(","))].into());
     }

@@ -38,9 +38,10 @@ pub(crate) struct Weighed {
 impl Waves<'_> {
     /// The package's rollouts, by version.
     pub(crate) fn advance(&self, old: &[Rollout]) -> Vec<Weighed> {
-        let own = old.iter().filter(|it| it.package == self.package);
-        let mut rollouts: BTreeMap<Version, Rollout> =
-            own.filter_map(|it| Some((it.version.parse().ok()?, it.clone()))).collect();
+        let own = old.iter().filter(|rollout| rollout.package == self.package);
+        let mut rollouts: BTreeMap<Version, Rollout> = own
+            .filter_map(|rollout| Some((rollout.version.parse().ok()?, rollout.clone())))
+            .collect();
         for version in self.newly_wanted(&rollouts) {
             let (package, text) = (self.package.to_owned(), version.to_string());
             rollouts.insert(version, Rollout { package, version: text, ..Rollout::default() });
@@ -54,7 +55,7 @@ impl Waves<'_> {
         for (guest, operators) in self.running() {
             let excused = |(version, rollout): (&Version, &Rollout)| {
                 rollout.excused.contains(&guest.id)
-                    && operators.iter().any(|it| it.is_attempting(version))
+                    && operators.iter().any(|operator| operator.is_attempting(version))
             };
             stuck.extend(rollouts.iter().any(excused).then_some(guest.id.as_str()));
         }
@@ -62,10 +63,12 @@ impl Waves<'_> {
         let newest = rollouts.keys().next_back().cloned();
         let mut kept = Vec::new();
         for (version, mut rollout) in rollouts {
-            let on_the_way = |it: &Operator| it.wants(&version) || it.is_attempting(&version);
+            let on_the_way =
+                |operator: &Operator| operator.wants(&version) || operator.is_attempting(&version);
             let interest = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
             // What befalls a version long after its rollout is no business of the rollout's.
-            let wanted = self.running().any(|(_, all)| all.iter().any(|it| it.wants(&version)));
+            let wanted =
+                self.running().any(|(_, all)| all.iter().any(|operator| operator.wants(&version)));
             if self.rule.bans(Some(&version)) {
                 (rollout.state, rollout.waves) = (RolloutState::Banned, Vec::new());
             } else if rollout.state != RolloutState::Complete || wanted {
@@ -73,7 +76,8 @@ impl Waves<'_> {
             }
             let has_progress =
                 rollout.waves.iter().any(|wave| wave.succeeded_at.is_some() || wave.succeeded > 0);
-            let in_doubt = self.guests.iter().any(|(_, it)| matches!(it, Presence::Unknown(_)));
+            let in_doubt =
+                self.guests.iter().any(|(_, presence)| matches!(presence, Presence::Unknown(_)));
             if rollout.halt.is_some()
                 || interest > 0
                 || (!has_ended(&rollout) && (has_progress || in_doubt))
@@ -99,9 +103,12 @@ impl Waves<'_> {
         // How many guests ask for each, and the first wave among them.
         let mut wanted: BTreeMap<&Version, (usize, i64)> = BTreeMap::new();
         for (guest, operators) in self.running() {
-            let versions =
-                operators.iter().filter_map(|it| it.hop.to.as_ref().filter(|to| it.wants(to)));
-            for version in versions.filter(|it| !known.contains_key(it)).collect::<BTreeSet<_>>() {
+            let versions = operators
+                .iter()
+                .filter_map(|operator| operator.hop.to.as_ref().filter(|to| operator.wants(to)));
+            for version in
+                versions.filter(|version| !known.contains_key(version)).collect::<BTreeSet<_>>()
+            {
                 let (count, wave) = wanted.entry(version).or_insert((0, i64::MAX));
                 (*count, *wave) = (*count + 1, rank(guest.wave()).min(*wave));
             }
@@ -117,13 +124,13 @@ impl Waves<'_> {
             return rollout.started.clear();
         }
         let old: HashMap<String, Time> =
-            rollout.started.drain(..).map(|it| (it.guest, it.since)).collect();
+            rollout.started.drain(..).map(|started| (started.guest, started.since)).collect();
         for (guest, _) in
             self.guests.iter().filter(|(guest, _)| !rollout.excused.contains(&guest.id))
         {
             let since = old.get(&guest.id).cloned();
             let since = match (guest.running(self.package), guest.reach) {
-                (Some(all), _) if all.iter().any(|it| it.is_attempting(version)) => {
+                (Some(all), _) if all.iter().any(|operator| operator.is_attempting(version)) => {
                     since.or(Some(Time(self.clock.stamp())))
                 }
                 (None, Reach::Up(_) | Reach::Down(_)) => since,
@@ -134,8 +141,10 @@ impl Waves<'_> {
                 .extend(since.map(|since| StartedUpgrade { guest: guest.id.clone(), since }));
         }
         let waves: HashMap<&str, i64> =
-            self.guests.iter().map(|(it, _)| (it.id.as_str(), rank(it.wave()))).collect();
-        rollout.started.sort_by_key(|it| (waves.get(it.guest.as_str()).copied(), it.since.0));
+            self.guests.iter().map(|(guest, _)| (guest.id.as_str(), rank(guest.wave()))).collect();
+        rollout
+            .started
+            .sort_by_key(|started| (waves.get(started.guest.as_str()).copied(), started.since.0));
         rollout.started.truncate(MAX_TIMED);
     }
 
@@ -149,7 +158,7 @@ impl Waves<'_> {
         };
         let failing = self.guests.iter().filter(|(guest, _)| is_failing(guest));
         let failing: Vec<String> = failing.map(|(guest, _)| guest.id.clone()).collect();
-        rollout.started.retain(|it| !failing.contains(&it.guest));
+        rollout.started.retain(|started| !failing.contains(&started.guest));
         rollout.excused.extend(failing);
     }
 
@@ -163,12 +172,14 @@ impl Waves<'_> {
             return None;
         }
         let operators = guest.running(self.package);
-        let attempts = || operators.into_iter().flatten().filter(|it| it.is_attempting(version));
-        let words =
-            |it: &Operator| it.detail[..it.detail.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned();
-        if let Some(failed) = attempts()
-            .find(|it| it.health == Health::Failed && it.hop.from.as_ref() == Some(version))
-        {
+        let attempts =
+            || operators.into_iter().flatten().filter(|operator| operator.is_attempting(version));
+        let words = |operator: &Operator| {
+            operator.detail[..operator.detail.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned()
+        };
+        if let Some(failed) = attempts().find(|operator| {
+            operator.health == Health::Failed && operator.hop.from.as_ref() == Some(version)
+        }) {
             return Some(("CSVFailed", format!("its CSV failed: {}", words(failed))));
         }
         // If no executor reports on a guest that answers, the fault is ours and not the upgrade's.
@@ -176,7 +187,7 @@ impl Waves<'_> {
             Reach::Down(_) => "it cannot be reached, or has another manager".to_owned(),
             _ => words(attempts().next()?),
         };
-        let started = rollout.started.iter().find(|it| it.guest == guest.id)?;
+        let started = rollout.started.iter().find(|started| started.guest == guest.id)?;
         let timeout = self.pace.timeout;
         (self.clock.has_passed(started.since.0, timeout))
             .then(|| ("TimedOut", format!("it has not succeeded within {timeout:#}: {detail}")))
@@ -188,16 +199,21 @@ impl Waves<'_> {
             members.entry(rank(member.0.wave())).or_default().push(member);
         }
         let old = std::mem::take(&mut rollout.waves);
-        let passed =
-            old.iter().filter(|it| it.state == WaveState::Passed).map(|it| rank(it.wave)).max();
+        let passed = old
+            .iter()
+            .filter(|wave| wave.state == WaveState::Passed)
+            .map(|wave| rank(wave.wave))
+            .max();
         let last = members.keys().next_back().copied();
         // Whether every wave so far has succeeded, and whether each has also soaked.
         let (mut succeeded, mut soaked) = (true, true);
         for (place, members) in members {
             let may_skip = self.pace.skips_without_success || Some(place) <= passed;
             let (mut wave, blocked) = count(version, rollout, stuck, &members, may_skip);
-            let before =
-                old.iter().find(|it| it.wave == wave.wave).and_then(|it| it.succeeded_at.clone());
+            let before = old
+                .iter()
+                .find(|old| old.wave == wave.wave)
+                .and_then(|old| old.succeeded_at.clone());
             if succeeded && rollout.halt.is_none() {
                 rollout.halt =
                     members.iter().find_map(|(guest, _)| self.halt(version, rollout, guest));
@@ -227,7 +243,7 @@ impl Waves<'_> {
         }
         rollout.state = if rollout.halt.is_some() {
             RolloutState::Halted
-        } else if rollout.waves.iter().all(|it| it.waiting.count == 0) {
+        } else if rollout.waves.iter().all(|wave| wave.waiting.count == 0) {
             RolloutState::Complete
         } else if soaked {
             RolloutState::Progressing
@@ -275,7 +291,9 @@ fn count(
     for (guest, presence) in members {
         let id = guest.id.as_str();
         let behind = match presence {
-            Presence::Running(operators) => operators.iter().find(|it| !it.has_reached(version)),
+            Presence::Running(operators) => {
+                operators.iter().find(|operator| !operator.has_reached(version))
+            }
             _ => None,
         };
         // One that is stuck at another version and can take this one is the best test of it.
@@ -289,7 +307,9 @@ fn count(
                 waiting.push((id, operator.reason()));
             }
             (Presence::Unknown(reason), _) => waiting.push((id, *reason)),
-            _ if rollout.started.iter().any(|it| it.guest == id) => waiting.push((id, UNREACHABLE)),
+            _ if rollout.started.iter().any(|started| started.guest == id) => {
+                waiting.push((id, UNREACHABLE))
+            }
             (Presence::Overdue, _) => overdue.push((id, UNREACHABLE)),
             _ => wave.skipped += 1,
         }

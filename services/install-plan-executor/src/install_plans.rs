@@ -60,12 +60,15 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
 fn may_resume(cluster: &Cluster, read: &Reads, plan: &InstallPlan) -> bool {
     let ObjectKey { namespace, name } = ObjectKey::of(&plan.metadata);
     let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
-    let refers_to_it = move |subscription: &Subscription| {
+    let refers_to_plan = move |subscription: &Subscription| {
         (*subscription.status.as_ref()?.install_plan_ref.as_ref()?.name.as_ref()? == name)
             .then_some(())
     };
     ![CONTENT_CHANGED, SUPERSEDED].contains(&reason)
-        && !cluster.subscriptions.pick(read, Scope::Namespace(&namespace), refers_to_it).is_empty()
+        && !cluster
+            .subscriptions
+            .pick(read, Scope::Namespace(&namespace), refers_to_plan)
+            .is_empty()
 }
 
 /// Whether a plan was held for a Subscription that no longer wants it. Kubernetes does not delete one without owners.

@@ -96,7 +96,9 @@ fn judge(
     let package = &csv.package;
     let subscription = cluster.subscription_to(read, namespace, package);
     let version = Version::parse_lenient(&csv.version).ok();
-    if let Some(hold) = rules.policies.iter().find_map(|it| it.forbids(package, version.as_ref())) {
+    if let Some(hold) =
+        rules.policies.iter().find_map(|policy| policy.forbids(package, version.as_ref()))
+    {
         return Err(hold);
     }
     if !cluster.has_csv(read, namespace, &csv.replaces) {
@@ -117,7 +119,7 @@ fn judge(
             Ok(subscription
                 .as_ref()
                 .filter(|_| !message.is_empty())
-                .map(|it| (it.object_ref(&()), note)))
+                .map(|subscription| (subscription.object_ref(&()), note)))
         }
         (Some(UpgradeClearance { reason, message, .. }), _) => {
             Err((HOLDS.into_iter().find(|known| known == reason).unwrap_or(HELD), message.clone()))

@@ -20,8 +20,12 @@ pub(crate) async fn run(cluster: &Cluster) {
     let counted = || {
         let (subscriptions, pages) =
             (cluster.subscriptions.list(UNTRACKED), cluster.ledger.namespaces.lock());
-        let mut live = subscriptions.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
-        live.all(|it| it.metadata.namespace.as_ref().is_some_and(|name| pages.contains_key(name)))
+        let mut live = subscriptions
+            .iter()
+            .filter(|subscription| subscription.metadata.deletion_timestamp.is_none());
+        live.all(|subscription| {
+            subscription.metadata.namespace.as_ref().is_some_and(|name| pages.contains_key(name))
+        })
     };
     while !counted() {
         tokio::time::sleep(BATCH).await;
@@ -44,8 +48,9 @@ pub(crate) async fn run(cluster: &Cluster) {
         cluster.guest.report(|facts| {
             facts.subscriptions = Some(counts);
             // In one process the other services add their findings to the same list.
-            facts.findings.retain(|it| {
-                !it.object.starts_with("Subscription ") && !it.object.starts_with("Namespace ")
+            facts.findings.retain(|finding| {
+                !finding.object.starts_with("Subscription ")
+                    && !finding.object.starts_with("Namespace ")
             });
             facts.findings.append(&mut findings);
         });

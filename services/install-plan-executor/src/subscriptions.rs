@@ -108,7 +108,8 @@ impl Controller for Pass {
             write::collect(cluster, &writes.collected).await?;
         }
 
-        let unreadable = bundles.values().find_map(|it| it.as_ref().err()).filter(|_| observing);
+        let unreadable =
+            bundles.values().find_map(|bundle| bundle.as_ref().err()).filter(|_| observing);
         let unreadable = unreadable.map(|error| Failure::retry("BundleUnpackFailed", error));
         failure
             .or(unreadable)
@@ -131,14 +132,21 @@ fn unfinished(decision: &Decision<'_>, writes: &Writes<'_>) -> Option<Failure> {
         Unplanned::Unpacking(_) | Unplanned::Refused(_) => None,
     });
     let failures = || decision.resolution.failed.iter();
-    let late = || failures().find(|(_, it)| it.cause == Cause::TimeLimit);
-    let stuck =
-        || failures().find(|(_, it)| !matches!(it.cause, Cause::Waiting | Cause::CatalogLoading));
+    let late = || failures().find(|(_, failure)| failure.cause == Cause::TimeLimit);
+    let stuck = || {
+        failures()
+            .find(|(_, failure)| !matches!(failure.cause, Cause::Waiting | Cause::CatalogLoading))
+    };
     unreadable
-        .or_else(|| late().map(|(_, it)| Failure::retry("ResolutionTimedOut", &it.message)))
         .or_else(|| {
-            stuck().map(|(name, it)| {
-                Failure::stalled("ResolutionFailed", format!("Subscription {name}: {}", it.message))
+            late().map(|(_, failure)| Failure::retry("ResolutionTimedOut", &failure.message))
+        })
+        .or_else(|| {
+            stuck().map(|(name, failure)| {
+                Failure::stalled(
+                    "ResolutionFailed",
+                    format!("Subscription {name}: {}", failure.message),
+                )
             })
         })
 }

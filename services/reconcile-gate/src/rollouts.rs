@@ -116,8 +116,8 @@ impl Report {
             operators.entry(wire.package.clone()).or_default().push(operator);
             asked.extend((stage != Stage::Unplanned).then_some(wire));
         }
-        asked.sort_by_cached_key(|it| {
-            (it.package.clone(), it.from.clone(), it.to.clone(), it.to_minimum)
+        asked.sort_by_cached_key(|hop| {
+            (hop.package.clone(), hop.from.clone(), hop.to.clone(), hop.to_minimum)
         });
         asked.dedup();
         let offered = Arc::new(request.offered.into_iter().take(MAX_OPERATORS).collect());

@@ -138,7 +138,7 @@ fn hops_are_approved_only_if_every_unmet_minimum_says_so() {
         json!({}),
     ];
     let terms = |rules: &[Value], installed| {
-        floor(rules, installed).map(|it| (it.minimum.to_string(), it.approve))
+        floor(rules, installed).map(|floor| (floor.minimum.to_string(), floor.approve))
     };
     assert_eq!(terms(&rules, "1.0.0"), Some(("2.0.0".to_owned(), false)));
     assert_eq!(terms(&rules, "1.5.0"), Some(("2.0.0".to_owned(), true)));

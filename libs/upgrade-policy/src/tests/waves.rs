@@ -156,7 +156,7 @@ fn absent_paused_observed_and_unreachable_guests_are_listed_and_passed_by() {
     assert_eq!(world.reasons()[4], "Go");
     let skipped = world.status()["packages"][0]["skipped"]["items"].clone();
     let reasons: Vec<_> =
-        skipped.as_array().unwrap().iter().map(|it| it["reason"].clone()).collect();
+        skipped.as_array().unwrap().iter().map(|item| item["reason"].clone()).collect();
     assert_eq!(reasons, ["Paused", "Observed", "Unreachable", "NotInstalled"]);
 }
 
@@ -276,9 +276,9 @@ proptest! {
         let (mut succeeded, mut failed) = ([None; 5], false);
         for (guest, action) in steps {
             let reasons = world.reasons();
-            for cleared in (0..5).filter(|&it| reasons[it] == "Go") {
+            for cleared in (0..5).filter(|&index| reasons[index] == "Go") {
                 prop_assert!(!failed);
-                for earlier in (0..5).filter(|&it| waves[it] < waves[cleared]) {
+                for earlier in (0..5).filter(|&index| waves[index] < waves[cleared]) {
                     prop_assert!(succeeded[earlier].is_some_and(|at| world.now.duration_since(at).as_mins() >= 30));
                 }
             }

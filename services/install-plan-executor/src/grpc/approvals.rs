@@ -66,13 +66,15 @@ pub async fn approve(
     let subscriptions = Api::<Subscription>::namespaced(client.clone(), namespace);
     let subscription = subscriptions.get_opt(name).await.map_err(refused)?.ok_or_else(absent)?;
     let plans = Api::<InstallPlan>::namespaced(client.clone(), namespace);
-    let plan =
-        match subscription.status.and_then(|it| it.install_plan_ref?.name).filter(|it| is_name(it))
-        {
-            Some(plan) => plans.get_opt(&plan).await.map_err(refused)?,
-            None => None,
-        };
-    let plan = plan.filter(|it| *it.phase() != InstallPlanPhase::Complete).ok_or_else(|| {
+    let plan = match subscription
+        .status
+        .and_then(|status| status.install_plan_ref?.name)
+        .filter(|plan| is_name(plan))
+    {
+        Some(plan) => plans.get_opt(&plan).await.map_err(refused)?,
+        None => None,
+    };
+    let plan = plan.filter(|plan| *plan.phase() != InstallPlanPhase::Complete).ok_or_else(|| {
         Status::failed_precondition(format!(
             "Subscription {namespace}/{name} has no plan that awaits approval; towline explain says where it stands"
         ))

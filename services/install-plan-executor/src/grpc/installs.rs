@@ -74,7 +74,7 @@ impl Installs for Service {
                 .resolution
                 .install
                 .iter()
-                .map(|it| summary::planned(&decision, it))
+                .map(|selection| summary::planned(&decision, selection))
                 .collect(),
             subscriptions: summary::preview(&decision),
             warnings: decision.resolution.warnings.clone(),
@@ -89,22 +89,27 @@ impl Installs for Service {
         let cluster = self.cluster(&guest)?;
         let view = Arc::new(view(&cluster, &namespace)?);
         let decision = self.decide(&view).await?;
-        let is_it = |it: &Operator| it.namespace == namespace && it.subscription == name;
-        let mut subscription =
-            (summary::preview(&decision).into_iter().find(is_it)).ok_or_else(|| {
+        let is_asked_for =
+            |operator: &Operator| operator.namespace == namespace && operator.subscription == name;
+        let mut subscription = (summary::preview(&decision).into_iter().find(is_asked_for))
+            .ok_or_else(|| {
                 Status::not_found(format!("namespace {namespace} has no Subscription {name:?}"))
             })?;
         // Only a pass reads bundles, so only it knows that one cannot be read.
         cluster.ledger.each(|page| {
-            let unpacking = |it: &&Operator| {
-                it.next_csv == subscription.next_csv && it.reason.starts_with("BundleUnpack")
+            let unpacking = |operator: &&Operator| {
+                operator.next_csv == subscription.next_csv
+                    && operator.reason.starts_with("BundleUnpack")
             };
-            if let Some(recorded) = page.operators.iter().filter(|it| is_it(it)).find(unpacking) {
+            if let Some(recorded) =
+                page.operators.iter().filter(|operator| is_asked_for(operator)).find(unpacking)
+            {
                 subscription = recorded.clone();
             }
         });
         let group = decision.next(&name).map(|next| next.group);
-        let together = decision.resolution.install.iter().filter(|it| Some(it.group) == group);
+        let together =
+            decision.resolution.install.iter().filter(|selection| Some(selection.group) == group);
         let catalogs = view.catalogs.iter().map(|source| VisibleCatalog {
             namespace: source.name.namespace.clone(),
             name: source.name.name.clone(),
@@ -122,7 +127,7 @@ impl Installs for Service {
         Ok(Response::new(ExplainSubscriptionResponse {
             approved_with: companions.map(|other| other.name().to_owned()).collect(),
             subscription: Some(subscription),
-            install: together.map(|it| summary::planned(&decision, it)).collect(),
+            install: together.map(|selection| summary::planned(&decision, selection)).collect(),
             catalogs: catalogs.collect(),
         }))
     }
@@ -180,7 +185,7 @@ fn imagine(view: &mut View, imagined: ImaginedSubscription, global: &str) -> Res
         ));
     }
     let given = if given.is_empty() { package.clone() } else { given };
-    let place = view.subscriptions.binary_search_by(|it| name(&**it).cmp(&given));
+    let place = view.subscriptions.binary_search_by(|other| name(&**other).cmp(&given));
     let (place, mut subscription) = match place {
         Ok(place) => (place, Arc::unwrap_or_clone(view.subscriptions.remove(place))),
         Err(place) => (place, Subscription::new(&given, SubscriptionSpec::default())),

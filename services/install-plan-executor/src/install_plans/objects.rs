@@ -178,7 +178,7 @@ impl Attempt<'_> {
             .await;
         if found
             .map_err(|error| Problem::request(&task.object, &error))?
-            .is_some_and(|it| !is_deleted(&it))
+            .is_some_and(|account| !is_deleted(&account))
         {
             return Ok(());
         }

@@ -121,7 +121,9 @@ impl Loader<'_> {
             Source::Catalog(origin) => {
                 (self.fetch(step, &origin).await?, origin.replaces, origin.properties)
             }
-            Source::Unpacked(it) => (self.unpacked(step, &it).await?, it.replaces, it.properties),
+            Source::Unpacked(from) => {
+                (self.unpacked(step, &from).await?, from.replaces, from.properties)
+            }
             Source::Inline | Source::GlobalSecret => return Ok(Vec::new()),
         };
         Ok(bundle.objects(self.namespace, &replaces, &properties))
@@ -221,6 +223,7 @@ fn unpack(config_map: &Value) -> Result<Bundle, UnpackError> {
         contents.insert(file.clone(), content);
     }
     let manifests = bundle::from_files(contents)?.manifests.into_iter();
-    let manifests = manifests.map(|it| (it.file, String::from_utf8_lossy(&it.json).into_owned()));
+    let manifests = manifests
+        .map(|manifest| (manifest.file, String::from_utf8_lossy(&manifest.json).into_owned()));
     Ok(Bundle::parse(manifests)?)
 }

@@ -51,7 +51,7 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
     }
     let mut changes = cluster.policy.rules.watch_untracked();
     let is_governed =
-        |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|it| !it.policies.is_empty());
+        |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|rules| !rules.policies.is_empty());
     drop(changes.wait_for(is_governed).await);
     cluster.ready().await;
     let stale = Arc::new(Stale::default());
@@ -63,7 +63,7 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
         tokio::select! {
             () = keep_current(cluster, &stale, &report, heard.subscribe()) => {}
             () = converse(&cluster.guest.id, gate.clone(), &report, &heard) => {}
-            _ = async { changes.wait_for(|it| !is_governed(it)).await.map(drop) } => {}
+            _ = async { changes.wait_for(|rules| !is_governed(rules)).await.map(drop) } => {}
         }
     }
 }
@@ -100,7 +100,7 @@ async fn keep_current(
         let mut whole = true;
         for namespace in due {
             let subscriptions = cluster.subscriptions.in_namespace(UNTRACKED, &namespace);
-            if !subscriptions.iter().any(|it| rules.covers(&it.spec.name)) {
+            if !subscriptions.iter().any(|subscription| rules.covers(&subscription.spec.name)) {
                 operators.remove(&namespace);
             } else if let Some(view) = crate::guest::view::view(cluster, UNTRACKED, &namespace) {
                 operators.insert(namespace, governed::operators(&view));
@@ -111,8 +111,11 @@ async fn keep_current(
         }
         // A report that lacks an operator says that the guest lacks it, and waves would pass it by.
         if whole {
-            let all =
-                operators.values().flatten().take(MAX_OPERATORS).map(|it| it.operator.clone());
+            let all = operators
+                .values()
+                .flatten()
+                .take(MAX_OPERATORS)
+                .map(|report| report.operator.clone());
             let new = Some(FollowRolloutsRequest {
                 guest: cluster.guest.id.clone(),
                 operators: all.collect(),
@@ -154,17 +157,20 @@ fn file(cluster: &Cluster, rules: &Rules, operators: &Operators, heard: &Heard) 
     let mut by_hop = HashMap::new();
     if let Heard::Answer(FollowRolloutsResponse { clearances, policies }) = heard {
         // A gate that has yet to see a policy would clear what that policy holds.
-        let is_current = |it: &&UpgradeClearance| {
-            let package = it.hop.as_ref().map_or("", |hop| &hop.package);
+        let is_current = |clearance: &&UpgradeClearance| {
+            let package = clearance.hop.as_ref().map_or("", |hop| &hop.package);
             rules
                 .covering(package)
                 .all(|policy| policies.get(policy.name()) >= Some(&policy.generation()))
         };
-        by_hop.extend(clearances.iter().filter(is_current).map(|it| (&it.hop, it)));
+        by_hop.extend(
+            clearances.iter().filter(is_current).map(|clearance| (&clearance.hop, clearance)),
+        );
     }
     let answered = |all: &Vec<Governed>| {
-        let answer =
-            |it: &Governed| Some((it.next_csv.clone()?, (*by_hop.get(&it.operator.hop)?).clone()));
+        let answer = |report: &Governed| {
+            Some((report.next_csv.clone()?, (*by_hop.get(&report.operator.hop)?).clone()))
+        };
         all.iter().filter_map(answer).collect::<HashMap<_, _>>()
     };
     let new: HashMap<_, _> =

@@ -48,8 +48,9 @@ impl Source {
         let changed = Arc::new(Notify::new());
         let wake = Arc::clone(&changed);
         policies.on_transition(move |old, new| {
-            let identity =
-                |it: &UpgradePolicy| (it.uid(), it.metadata.generation, it.status.clone());
+            let identity = |policy: &UpgradePolicy| {
+                (policy.uid(), policy.metadata.generation, policy.status.clone())
+            };
             if old.map(identity) != new.map(identity) {
                 wake.notify_one();
             }
@@ -87,12 +88,12 @@ impl Source {
             self.0.send_replace(Some(Snapshot {
                 policies: listed
                     .iter()
-                    .map(|it| (it.uid().unwrap_or_default(), Arc::new(Policy::new(it))))
+                    .map(|policy| (policy.uid().unwrap_or_default(), Arc::new(Policy::new(policy))))
                     .collect(),
                 labels: labels.chain([(LOCAL.to_owned(), BTreeMap::new())]).collect(),
-                unknown: unreadable.map(|it| {
-                    let name = it.metadata.name.as_deref().unwrap_or_default();
-                    format!("UpgradePolicy {name} cannot be read: {}", it.error)
+                unknown: unreadable.map(|policy| {
+                    let name = policy.metadata.name.as_deref().unwrap_or_default();
+                    format!("UpgradePolicy {name} cannot be read: {}", policy.error)
                 }),
             }));
             changed.notified().await;
@@ -109,7 +110,9 @@ impl Source {
         while timeout(patience.fail(), policies.ready()).await.is_err() {
             let served =
                 match management.client.list_api_group_resources("towline.dev/v1alpha1").await {
-                    Ok(list) => list.resources.iter().any(|it| it.name == "upgradepolicies"),
+                    Ok(list) => {
+                        list.resources.iter().any(|resource| resource.name == "upgradepolicies")
+                    }
                     Err(kube::Error::Api(status)) if status.code == 404 => false,
                     Err(_) => continue,
                 };
@@ -118,7 +121,7 @@ impl Source {
             self.0.send_if_modified(|snapshot| {
                 let stands = snapshot
                     .as_ref()
-                    .is_some_and(|it| it.unknown == unknown || !it.labels.is_empty());
+                    .is_some_and(|old| old.unknown == unknown || !old.labels.is_empty());
                 if !stands {
                     *snapshot = Some(Snapshot { unknown, ..Snapshot::default() });
                 }
@@ -131,7 +134,8 @@ impl Source {
     pub(super) async fn follow(&self, guest: &str, take: impl Fn(Rules)) {
         let mut snapshots = self.0.subscribe();
         loop {
-            let rules = snapshots.borrow_and_update().as_ref().and_then(|it| it.rules(guest));
+            let rules =
+                snapshots.borrow_and_update().as_ref().and_then(|snapshot| snapshot.rules(guest));
             rules.into_iter().for_each(&take);
             if snapshots.changed().await.is_err() {
                 return;

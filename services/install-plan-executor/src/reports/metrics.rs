@@ -23,12 +23,15 @@ pub(crate) fn observe(clusters: &Arc<Clusters>, fleet: bool) {
     };
     gauge("subscription_count", "Subscriptions.", |clusters, gauge| {
         gauge.observe(
-            clusters.iter().map(|it| it.subscriptions.list(UNTRACKED).len() as u64).sum(),
+            clusters.iter().map(|cluster| cluster.subscriptions.list(UNTRACKED).len() as u64).sum(),
             &[],
         );
     });
     gauge("install_plan_count", "InstallPlans.", |clusters, gauge| {
-        gauge.observe(clusters.iter().map(|it| it.plans.list(UNTRACKED).len() as u64).sum(), &[]);
+        gauge.observe(
+            clusters.iter().map(|cluster| cluster.plans.list(UNTRACKED).len() as u64).sum(),
+            &[],
+        );
     });
     gauge(
         "towline_subscriptions",
@@ -44,7 +47,9 @@ pub(crate) fn observe(clusters: &Arc<Clusters>, fleet: bool) {
             .u64_observable_counter("subscription_sync")
             .with_description("Passes over a Subscription.");
         counter
-            .with_callback(move |counter| clusters.all().iter().for_each(|it| syncs(it, counter)))
+            .with_callback(move |counter| {
+                clusters.all().iter().for_each(|cluster| syncs(cluster, counter))
+            })
             .build();
     }
 }

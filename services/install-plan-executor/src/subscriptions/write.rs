@@ -29,8 +29,8 @@ pub(super) type Planned = Vec<(Plan, Vec<(String, String)>)>;
 
 /// The plans that need no write to exist.
 pub(super) fn existing(writes: &Writes<'_>) -> Planned {
-    let existing = writes.plans.iter().filter(|it| it.plan.metadata.uid.is_some());
-    existing.map(|it| (Plan::new(Arc::clone(&it.plan)), it.serves.clone())).collect()
+    let existing = writes.plans.iter().filter(|write| write.plan.metadata.uid.is_some());
+    existing.map(|write| (Plan::new(Arc::clone(&write.plan)), write.serves.clone())).collect()
 }
 
 /// A plan that is refused is noted in `writes` and in `failure`, and holds up no other.
@@ -57,7 +57,7 @@ pub(super) async fn plans(
         for standing in decision
             .standings
             .iter()
-            .filter(|it| it.plan.is_some_and(|own| own.name() == plan.name()))
+            .filter(|standing| standing.plan.is_some_and(|own| own.name() == plan.name()))
         {
             let subscription = standing.subscription.object_ref(&());
             cluster
@@ -91,7 +91,7 @@ pub(super) async fn plans(
                     let served = write.serves.iter().map(|(subscription, _)| subscription.clone());
                     writes
                         .unplanned
-                        .extend(served.map(|it| (it, Unplanned::Refused(message.clone()))));
+                        .extend(served.map(|name| (name, Unplanned::Refused(message.clone()))));
                     if write.plan.metadata.uid.is_some() {
                         planned.push((Plan::new(Arc::clone(&write.plan)), write.serves.clone()));
                     }
@@ -113,8 +113,9 @@ async fn ensure(
     let name = name(&*write.plan);
     if plan.metadata.uid.is_none() {
         let mut new = InstallPlan::clone(&plan);
-        new.annotations_mut()
-            .extend(towline_server::trace::traceparent().map(|it| (TRACEPARENT.to_owned(), it)));
+        new.annotations_mut().extend(
+            towline_server::trace::traceparent().map(|parent| (TRACEPARENT.to_owned(), parent)),
+        );
         new.metadata.namespace = Some(namespace.to_owned());
         plan = cluster.plans.create(&json!(new)).await?;
         let (csvs, approved) =
@@ -213,7 +214,7 @@ async fn status(
     let old = subscription.status.iter().flat_map(|status| &status.conditions);
     for condition in &new.conditions {
         let (kind, message) = (condition.type_.as_str(), condition.message.as_str());
-        if old.clone().any(|it| it.type_ == kind && it.message == message) {
+        if old.clone().any(|old| old.type_ == kind && old.message == message) {
             continue;
         }
         match kind {

@@ -49,10 +49,9 @@ impl Gauges {
                     ]
                 };
                 for (label, state) in STATES {
-                    let rollouts = status
-                        .rollouts
-                        .iter()
-                        .filter(|it| it.package == package.name && it.state == state);
+                    let rollouts = status.rollouts.iter().filter(|rollout| {
+                        rollout.package == package.name && rollout.state == state
+                    });
                     gauges.rollouts.push((rollouts.count() as u64, labels(label)));
                 }
                 let counts = [
@@ -84,22 +83,22 @@ pub(super) fn observe(streams: &Arc<RolloutStreams>) {
         });
         gauge.build();
     };
-    gauge("towline_rollouts", "Versions on their way through the waves, by state.", |it| {
-        &it.rollouts
+    gauge("towline_rollouts", "Versions on their way through the waves, by state.", |gauges| {
+        &gauges.rollouts
     });
     gauge(
         "towline_upgrade_policy_valid",
         "0 while a policy has a mistake, which holds its upgrades.",
-        |it| &it.valid,
+        |gauges| &gauges.valid,
     );
     gauge(
         "towline_upgrade_policy_guests",
         "The guests of a policy, by where a package stands.",
-        |it| &it.guests,
+        |gauges| &gauges.guests,
     );
     gauge(
         "towline_upgrades_held",
         "Upgrades that a policy holds, each counted once in a guest.",
-        |it| &it.held,
+        |gauges| &gauges.held,
     );
 }

@@ -66,7 +66,7 @@ pub(super) async fn run(
         guests.ready().await;
         let wake = Arc::clone(&streams);
         guests.on_transition(move |old, new| {
-            let matters = |it: &v1alpha1::Guest| (it.labels().clone(), reach(it));
+            let matters = |guest: &v1alpha1::Guest| (guest.labels().clone(), reach(guest));
             if old.map(matters) != new.map(matters) {
                 wake.changed.notify_one();
             }
@@ -84,7 +84,7 @@ pub(super) async fn run(
             .lock()
             .iter()
             .flatten()
-            .map(|(id, it)| (id.clone(), it.report.clone()))
+            .map(|(id, stream)| (id.clone(), stream.report.clone()))
             .collect();
         let last = progress.clone();
         let reviewing = move || Round::review(objects, &last, members.as_deref(), reports);
@@ -92,11 +92,16 @@ pub(super) async fn run(
             sleep(MAX_RETRY).await;
             continue;
         };
-        let uids = round.objects.iter().map(|it| it.uid().unwrap_or_default());
+        let uids = round.objects.iter().map(|object| object.uid().unwrap_or_default());
         progress = uids.zip(round.statuses.iter().cloned()).collect();
 
         // A halt takes effect at once, however long its write takes.
-        if round.statuses.iter().flat_map(|it| &it.rollouts).any(|it| it.halt.is_some()) {
+        if round
+            .statuses
+            .iter()
+            .flat_map(|status| &status.rollouts)
+            .any(|rollout| rollout.halt.is_some())
+        {
             round.answer(&streams, None);
         }
         let writes = round
@@ -143,7 +148,7 @@ async fn save(
             return false;
         }
     }
-    let old = || object.status.iter().flat_map(|it| &it.rollouts);
+    let old = || object.status.iter().flat_map(|status| &status.rollouts);
     for new in &status.rollouts {
         if !old().any(|old| {
             (&old.package, &old.version, old.state) == (&new.package, &new.version, new.state)
@@ -156,13 +161,15 @@ async fn save(
 }
 
 fn reach(guest: &v1alpha1::Guest) -> Reach {
-    let condition =
-        |type_: &str| guest.status.as_ref()?.conditions.iter().find(|it| it.type_ == type_);
+    let condition = |type_: &str| {
+        guest.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
+    };
     let ready = condition("Ready");
     // A guest that yields to another manager was meant to try the version, so its wave has proved nothing.
-    let yielding = condition("Managed").filter(|it| it.reason != ManagedReason::Observing.as_str());
-    let down = ready.into_iter().chain(yielding).filter(|it| it.status == "False");
-    match (down.map(|it| it.last_transition_time.0).min(), ready) {
+    let yielding =
+        condition("Managed").filter(|managed| managed.reason != ManagedReason::Observing.as_str());
+    let down = ready.into_iter().chain(yielding).filter(|condition| condition.status == "False");
+    match (down.map(|condition| condition.last_transition_time.0).min(), ready) {
         _ if guest.spec.paused => Reach::Paused,
         _ if guest.spec.mode == GuestMode::Observe => Reach::Observed,
         (Some(since), _) => Reach::Down(since),
@@ -186,15 +193,15 @@ impl Round {
             let offered = report.map(|report| Arc::clone(&report.offered)).unwrap_or_default();
             Guest { id, labels, reach, operators, offered }
         };
-        let member = |it: &Arc<v1alpha1::Guest>| {
-            let id = format!("{}/{}", it.namespace().unwrap_or_default(), it.name_any());
-            guest(id, it.labels().clone(), reach(it))
+        let member = |member: &Arc<v1alpha1::Guest>| {
+            let id = format!("{}/{}", member.namespace().unwrap_or_default(), member.name_any());
+            guest(id, member.labels().clone(), reach(member))
         };
         let guests: Vec<Guest> = match members {
             Some(members) => members.iter().map(member).collect(),
             None => vec![guest(LOCAL.to_owned(), [].into(), Reach::Up(Timestamp::UNIX_EPOCH))],
         };
-        let policies: Vec<Policy> = objects.iter().map(|it| Policy::new(it)).collect();
+        let policies: Vec<Policy> = objects.iter().map(|object| Policy::new(object)).collect();
         let (now, blank) = (Timestamp::now(), UpgradePolicyStatus::default());
         let (mut statuses, mut again) = (Vec::new(), None);
         for (object, policy) in objects.iter().zip(&policies) {
@@ -239,10 +246,12 @@ impl Round {
                     message,
                 }
             });
-            let selecting = self.policies.iter().filter(|it| it.selects(&guest.labels));
+            let selecting = self.policies.iter().filter(|policy| policy.selects(&guest.labels));
             let mut new = FollowRolloutsResponse {
                 clearances: clearances.collect(),
-                policies: selecting.map(|it| (it.name().to_owned(), it.generation())).collect(),
+                policies: selecting
+                    .map(|policy| (policy.name().to_owned(), policy.generation()))
+                    .collect(),
             };
             let by_guest = streams.by_guest.lock();
             let Some(stream) = by_guest.as_ref().and_then(|by_guest| by_guest.get(&guest.id))
@@ -251,8 +260,9 @@ impl Round {
             };
             stream.answer.send_if_modified(|old| {
                 if saved.is_none() {
-                    new.clearances.retain(|it| {
-                        !it.cleared || old.as_ref().is_some_and(|old| old.clearances.contains(it))
+                    new.clearances.retain(|clearance| {
+                        !clearance.cleared
+                            || old.as_ref().is_some_and(|old| old.clearances.contains(clearance))
                     });
                 }
                 old.replace(new) != *old
