@@ -123,7 +123,7 @@ async fn hold(
         let covered = policies.iter().any(|policy| policy.covers(&subscription.spec.name));
         let installed = if covered { installed_version(client, subscription).await? } else { None };
         let Some(cause) =
-            towline_upgrade_policy::restraint(subscription, installed.as_ref(), &policies)
+            towline_upgrade_policy::reason_to_hold(subscription, installed.as_ref(), &policies)
         else {
             continue;
         };

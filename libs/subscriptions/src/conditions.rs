@@ -11,7 +11,7 @@ use crate::catalog::{FetchError, Health};
 use crate::csv_state::CsvState;
 use crate::decision::Decision;
 use crate::plans::Unplanned;
-use crate::standing::{Rest, Standing};
+use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{self, Plan, View, catalog_of};
 
 pub(crate) const CATALOGS_UNHEALTHY: &str = "CatalogSourcesUnhealthy";
@@ -52,10 +52,14 @@ const PREVENTED: &str = "ErrorPreventedResolution";
 pub(crate) struct SubscriptionConditions<'a>(pub(crate) Conditions<'a, SubscriptionCondition>);
 
 impl SubscriptionConditions<'_> {
-    pub(crate) fn catalogs(&mut self, decision: &Decision<'_>, standing: &Standing<'_>) {
+    pub(crate) fn catalogs(
+        &mut self,
+        decision: &Decision<'_>,
+        progress: &SubscriptionProgress<'_>,
+    ) {
         const FOUND: &str = "UnhealthyCatalogSourceFound";
         let view = decision.view;
-        let name = catalog_of(standing.subscription);
+        let name = catalog_of(progress.subscription);
         let own = view.catalog(&name);
         let unknown = view.catalogs_unknown.is_some()
             || own.is_some_and(|source| source.health == Health::Loading);
@@ -63,7 +67,7 @@ impl SubscriptionConditions<'_> {
             return;
         }
         let blocking =
-            match decision.resolution.failed.get(standing.name()).map(|failure| failure.cause) {
+            match decision.resolution.failed.get(progress.name()).map(|failure| failure.cause) {
                 Some(Cause::CatalogUnreadable(index)) => {
                     view.catalogs.get(index).map(AsRef::as_ref)
                 }
@@ -95,14 +99,18 @@ impl SubscriptionConditions<'_> {
         }
     }
 
-    pub(crate) fn resolution(&mut self, decision: &Decision<'_>, standing: &Standing<'_>) {
+    pub(crate) fn resolution(
+        &mut self,
+        decision: &Decision<'_>,
+        progress: &SubscriptionProgress<'_>,
+    ) {
         let resolution = &decision.resolution;
-        let csv = standing.current.unwrap_or_default();
-        match (&standing.rest, resolution.failed.get(standing.name())) {
-            (Some(Rest::Prevented(message)), _) => {
+        let csv = progress.current.unwrap_or_default();
+        match (&progress.skip, resolution.failed.get(progress.name())) {
+            (Some(SkipReason::Prevented(message)), _) => {
                 self.raise(RESOLUTION_FAILED, PREVENTED, message)
             }
-            (Some(Rest::Replacing(older)), _) if has_successor(decision.view, standing) => {
+            (Some(SkipReason::Replacing(older)), _) if has_successor(decision.view, progress) => {
                 let message = format!(
                     "the next upgrade waits until {csv} has succeeded and olm-operator has removed {older}."
                 );
@@ -118,7 +126,7 @@ impl SubscriptionConditions<'_> {
                 // After a restart, what was said before stands until the catalog has loaded.
                 Cause::CatalogLoading => {
                     if !(self.0.keep(RESOLUTION_FAILED) | self.0.keep(UPGRADE_HELD))
-                        && standing.current.is_none()
+                        && progress.current.is_none()
                     {
                         self.raise(UPGRADE_HELD, CATALOG_LOADING, &failure.message);
                     }
@@ -127,11 +135,11 @@ impl SubscriptionConditions<'_> {
             },
             (Some(_), _) | (None, None) => {}
         }
-        if let Some(held) = resolution.held.get(standing.name()) {
+        if let Some(held) = resolution.held.get(progress.name()) {
             let reason =
                 if matches!(held.by, HeldBy::Limit(_)) { VERSION_LIMIT } else { UNSATISFIABLE };
             self.raise(UPGRADE_HELD, reason, &held.message);
-        } else if let Some(dead_end) = resolution.dead_ends.get(standing.name()) {
+        } else if let Some(dead_end) = resolution.dead_ends.get(progress.name()) {
             match dead_end.kind {
                 DeadEndKind::NoUpgradePath => {
                     self.raise(UPGRADE_HELD, NO_UPGRADE_PATH, &dead_end.message)
@@ -144,17 +152,17 @@ impl SubscriptionConditions<'_> {
         }
     }
 
-    pub(crate) fn csv(&mut self, standing: &Standing<'_>, csv: &CsvState) {
+    pub(crate) fn csv(&mut self, progress: &SubscriptionProgress<'_>, csv: &CsvState) {
         let Some(problem) = csv.problem() else { return };
         self.raise(CSV_NOT_READY, problem.condition_reason(), &problem.message);
-        if matches!(standing.rest, Some(Rest::CsvDeleted)) {
+        if matches!(progress.skip, Some(SkipReason::CsvDeleted)) {
             self.raise(UPGRADE_HELD, CSV_DELETED, &problem.message);
         }
     }
 
-    pub(crate) fn bans(&mut self, view: &View, standing: &Standing<'_>) {
-        let Some(csv) = standing.installed.and_then(|name| view.csvs.get(name)) else { return };
-        let package = &standing.subscription.spec.name;
+    pub(crate) fn bans(&mut self, view: &View, progress: &SubscriptionProgress<'_>) {
+        let Some(csv) = progress.installed.and_then(|name| view.csvs.get(name)) else { return };
+        let package = &progress.subscription.spec.name;
         let mut bans = view.limits.iter().filter(|limit| limit.package == *package).peekable();
         let Some(version) = bans.peek().and_then(|_| view::installed(csv).0.version) else {
             return;
@@ -212,15 +220,15 @@ impl SubscriptionConditions<'_> {
         }
     }
 
-    pub(crate) fn deprecations(&mut self, view: &View, standing: &Standing<'_>) {
-        let spec = &standing.subscription.spec;
-        let Some(package) = view.package(standing.subscription) else {
+    pub(crate) fn deprecations(&mut self, view: &View, progress: &SubscriptionProgress<'_>) {
+        let spec = &progress.subscription.spec;
+        let Some(package) = view.package(progress.subscription) else {
             for kind in DEPRECATIONS {
                 self.0.keep(kind);
             }
             return;
         };
-        let Some(csv) = standing.installed else { return };
+        let Some(csv) = progress.installed else { return };
         let notices = [
             ("olm.package", &*spec.name, package.deprecation.as_ref()),
             (
@@ -258,12 +266,12 @@ impl SubscriptionConditions<'_> {
     }
 }
 
-fn has_successor(view: &View, standing: &Standing<'_>) -> bool {
-    let (Some(package), Some(csv)) = (view.package(standing.subscription), standing.installed)
+fn has_successor(view: &View, progress: &SubscriptionProgress<'_>) -> bool {
+    let (Some(package), Some(csv)) = (view.package(progress.subscription), progress.installed)
     else {
         return false;
     };
-    let wanted = &standing.subscription.spec.channel;
+    let wanted = &progress.subscription.spec.channel;
     let version = package.bundle(csv).and_then(|bundle| bundle.version.as_ref());
     let channels =
         package.channels.iter().filter(|channel| wanted.is_empty() || *channel.name == **wanted);

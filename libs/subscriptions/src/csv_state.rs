@@ -3,7 +3,7 @@
 use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase};
 
 use crate::conditions::CSV_DELETED;
-use crate::standing::{Rest, Standing};
+use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{View, name};
 
 pub(crate) const FAILED: &str = "ClusterServiceVersionFailed";
@@ -34,10 +34,10 @@ pub(crate) struct CsvProblem {
 }
 
 impl CsvState {
-    pub(crate) fn of(view: &View, standing: &Standing<'_>) -> Self {
-        match standing.installed.and_then(|name| view.csvs.get(name)) {
+    pub(crate) fn of(view: &View, progress: &SubscriptionProgress<'_>) -> Self {
+        match progress.installed.and_then(|name| view.csvs.get(name)) {
             Some(csv) => problem(view, csv).map_or(Self::Succeeded, Self::NotReady),
-            None => deleted(standing).map_or(Self::Absent, Self::NotReady),
+            None => deleted(progress).map_or(Self::Absent, Self::NotReady),
         }
     }
 
@@ -72,17 +72,18 @@ pub(crate) fn describe(csv: &ClusterServiceVersion) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
-fn deleted(standing: &Standing<'_>) -> Option<CsvProblem> {
-    let message = if let (Some(Rest::CsvDeleted), Some(plan)) = (&standing.rest, standing.plan) {
-        format!(
-            "ClusterServiceVersion {} was deleted. To install it again, delete InstallPlan {}.",
-            standing.current?,
-            plan.name()
-        )
-    } else {
-        let csv = &standing.subscription.status.as_ref()?.installed_csv;
-        (!csv.is_empty()).then(|| format!("ClusterServiceVersion {csv} was deleted."))?
-    };
+fn deleted(progress: &SubscriptionProgress<'_>) -> Option<CsvProblem> {
+    let message =
+        if let (Some(SkipReason::CsvDeleted), Some(plan)) = (&progress.skip, progress.plan) {
+            format!(
+                "ClusterServiceVersion {} was deleted. To install it again, delete InstallPlan {}.",
+                progress.current?,
+                plan.name()
+            )
+        } else {
+            let csv = &progress.subscription.status.as_ref()?.installed_csv;
+            (!csv.is_empty()).then(|| format!("ClusterServiceVersion {csv} was deleted."))?
+        };
     Some(CsvProblem::missing(CSV_DELETED, message))
 }
 

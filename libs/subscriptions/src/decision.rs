@@ -7,8 +7,8 @@ use towline_resolver::{
     self as resolver, Catalog, Cause, Failure, Installed, Request, Resolution, Selection,
 };
 
-use crate::governed;
-use crate::standing::{self, Csvs, Rest, Standing};
+use crate::policies;
+use crate::progress::{self, Csvs, SkipReason, SubscriptionProgress};
 use crate::view::{self, Plan, View, catalog_of};
 
 /// What a namespace should do next. No bundle has been read yet.
@@ -16,26 +16,26 @@ pub struct Decision<'v> {
     /// The namespace that it is about.
     pub view: &'v View,
     /// Sorted by name.
-    pub standings: Vec<Standing<'v>>,
+    pub subscriptions: Vec<SubscriptionProgress<'v>>,
     /// What the resolver chose.
     pub resolution: Resolution,
     /// The plans to make or to find.
-    pub(crate) drafts: Vec<Draft<'v>>,
+    pub(crate) desired_plans: Vec<DesiredPlan<'v>>,
     /// Plans that stay as they are for as long as resolution agrees with them.
-    pub(crate) standing_plans: Vec<StandingPlan<'v>>,
+    pub(crate) kept_plans: Vec<KeptPlan<'v>>,
 }
 
 /// The bundles of one plan.
-pub(crate) struct Draft<'v> {
+pub(crate) struct DesiredPlan<'v> {
     /// A group goes into the plan whole or not at all.
     pub(crate) groups: Vec<Vec<Selection>>,
-    pub(crate) terms: Terms,
+    pub(crate) settings: PlanSettings,
     /// The restored plan that it fills.
     pub(crate) restores: Option<&'v Plan>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct PlanSettings {
     /// The plan belongs to all of the namespace's Subscriptions, as in OLM.
     pub(crate) shared: bool,
     pub(crate) manual: bool,
@@ -43,7 +43,7 @@ pub(crate) struct Terms {
 }
 
 /// A plan that OLM wrote, or one that is approved and held up before its first write.
-pub(crate) struct StandingPlan<'v> {
+pub(crate) struct KeptPlan<'v> {
     pub(crate) plan: &'v Plan,
     pub(crate) selections: Vec<Selection>,
     /// No Manual Subscription stands in its way.
@@ -52,26 +52,35 @@ pub(crate) struct StandingPlan<'v> {
 
 impl<'v> Decision<'v> {
     /// The first half: where each Subscription stands, and what to ask the resolver.
-    pub fn prepare(view: &'v View) -> (Vec<Standing<'v>>, Request) {
-        let csvs = standing::read_csvs(view);
-        let standings = standing::standings(view, &csvs);
-        let request = request(view, &standings, csvs);
-        (standings, request)
+    pub fn prepare(view: &'v View) -> (Vec<SubscriptionProgress<'v>>, Request) {
+        let csvs = progress::read_csvs(view);
+        let subscriptions = progress::of_all(view, &csvs);
+        let request = request(view, &subscriptions, csvs);
+        (subscriptions, request)
     }
 
     /// The second half: divides what the resolver chose into plans.
-    pub fn new(view: &'v View, standings: Vec<Standing<'v>>, resolution: Resolution) -> Self {
-        let mut decision =
-            Self { view, standings, resolution, drafts: Vec::new(), standing_plans: Vec::new() };
+    pub fn new(
+        view: &'v View,
+        subscriptions: Vec<SubscriptionProgress<'v>>,
+        resolution: Resolution,
+    ) -> Self {
+        let mut decision = Self {
+            view,
+            subscriptions,
+            resolution,
+            desired_plans: Vec::new(),
+            kept_plans: Vec::new(),
+        };
         decision.respect_deletions();
         decision.divide();
         decision.finish_installs();
         decision
     }
 
-    pub(crate) fn standing(&self, name: &str) -> Option<&Standing<'v>> {
-        let found = self.standings.binary_search_by_key(&name, Standing::name);
-        found.ok().map(|index| &self.standings[index])
+    pub(crate) fn progress(&self, name: &str) -> Option<&SubscriptionProgress<'v>> {
+        let found = self.subscriptions.binary_search_by_key(&name, SubscriptionProgress::name);
+        found.ok().map(|index| &self.subscriptions[index])
     }
 
     /// The bundle that resolution chose for a Subscription.
@@ -86,45 +95,46 @@ impl<'v> Decision<'v> {
     pub(crate) fn concerned<'s>(
         &'s self,
         group: &'s [Selection],
-    ) -> impl Iterator<Item = &'s Standing<'v>> {
+    ) -> impl Iterator<Item = &'s SubscriptionProgress<'v>> {
         let names = group
             .iter()
             .flat_map(|selection| selection.subscriptions.iter().chain(&selection.needed_by));
-        names.filter_map(|name| self.standing(name))
+        names.filter_map(|name| self.progress(name))
     }
 
     /// Whether the plan for a selection would wait for approval.
     pub(crate) fn needs_approval(&self, selection: &Selection) -> bool {
-        self.terms_of(selection).is_some_and(|terms| !terms.approved)
+        self.settings_of(selection).is_some_and(|settings| !settings.approved)
     }
 
     /// The terms on which a selection would be planned.
-    fn terms_of(&self, selection: &Selection) -> Option<Terms> {
-        let holds =
-            |draft: &&Draft<'_>| draft.groups.iter().flatten().any(|planned| planned == selection);
-        let standing = self.standing_plans.iter().find(|kept| kept.selections.contains(selection));
-        let standing = standing.map(|kept| {
+    fn settings_of(&self, selection: &Selection) -> Option<PlanSettings> {
+        let holds = |desired: &&DesiredPlan<'_>| {
+            desired.groups.iter().flatten().any(|planned| planned == selection)
+        };
+        let kept = self.kept_plans.iter().find(|kept| kept.selections.contains(selection));
+        let kept = kept.map(|kept| {
             let approved = kept.approved || kept.plan.object.spec.approved;
-            Terms { shared: true, manual: !approved, approved }
+            PlanSettings { shared: true, manual: !approved, approved }
         });
-        standing.or_else(|| self.drafts.iter().find(holds).map(|draft| draft.terms))
+        kept.or_else(|| self.desired_plans.iter().find(holds).map(|desired| desired.settings))
     }
 
     /// As in OLM, a CSV that was deleted stays deleted until resolution chooses something new.
     fn respect_deletions(&mut self) {
         let is_new = |selection: &&Selection| {
-            let mut served = selection.subscriptions.iter().filter_map(|name| self.standing(name));
-            !served.any(|standing| standing.deleted_csv() == Some(&selection.bundle.name))
+            let mut served = selection.subscriptions.iter().filter_map(|name| self.progress(name));
+            !served.any(|progress| progress.deleted_csv() == Some(&selection.bundle.name))
         };
         let install = &self.resolution.install;
         let wanted: HashSet<usize> =
             install.iter().filter(is_new).map(|selection| selection.group).collect();
         self.resolution.install.retain(|selection| wanted.contains(&selection.group));
-        for index in 0..self.standings.len() {
-            let standing = &self.standings[index];
-            if standing.deleted_csv().is_some() && self.next(standing.name()).is_none() {
-                self.resolution.held.remove(standing.name());
-                self.standings[index].rest = Some(Rest::CsvDeleted);
+        for index in 0..self.subscriptions.len() {
+            let progress = &self.subscriptions[index];
+            if progress.deleted_csv().is_some() && self.next(progress.name()).is_none() {
+                self.resolution.held.remove(progress.name());
+                self.subscriptions[index].skip = Some(SkipReason::CsvDeleted);
             }
         }
     }
@@ -134,35 +144,39 @@ impl<'v> Decision<'v> {
         for selection in &self.resolution.install {
             groups.entry(selection.group).or_default().push(selection.clone());
         }
-        let mut terms: BTreeMap<usize, Terms> =
-            groups.iter().map(|(&id, group)| (id, self.own_terms(group))).collect();
+        let mut settings: BTreeMap<usize, PlanSettings> =
+            groups.iter().map(|(&id, group)| (id, self.own_settings(group))).collect();
         let manual = self
-            .standings
+            .subscriptions
             .iter()
-            .any(|standing| standing.is_manual() && !standing.options.separate)
-            || terms.values().any(|terms| terms.shared && terms.manual);
-        let shared = Terms { shared: true, manual, approved: !manual };
-        terms.values_mut().filter(|terms| terms.shared).for_each(|terms| *terms = shared);
-        for (id, terms) in &mut terms {
-            *terms = governed::terms(self, &groups[id], *terms);
+            .any(|progress| progress.is_manual() && !progress.options.separate)
+            || settings.values().any(|settings| settings.shared && settings.manual);
+        let shared = PlanSettings { shared: true, manual, approved: !manual };
+        settings
+            .values_mut()
+            .filter(|settings| settings.shared)
+            .for_each(|settings| *settings = shared);
+        for (id, settings) in &mut settings {
+            *settings = policies::settings(self, &groups[id], *settings);
         }
 
         for plan in &self.view.plans {
             if let Some(selections) = self.agrees_with(plan, &groups) {
-                let approved = selections.iter().all(|selection| terms[&selection.group].approved);
-                self.standing_plans.push(StandingPlan { plan, selections, approved });
+                let approved =
+                    selections.iter().all(|selection| settings[&selection.group].approved);
+                self.kept_plans.push(KeptPlan { plan, selections, approved });
             }
         }
-        for StandingPlan { plan, selections, .. } in &self.standing_plans {
+        for KeptPlan { plan, selections, .. } in &self.kept_plans {
             let group =
                 selections.iter().filter_map(|selection| groups.remove(&selection.group)).flatten();
-            for behind in group.filter(|selection| !selections.contains(selection)) {
+            for waiting in group.filter(|selection| !selections.contains(selection)) {
                 let message = format!(
                     "{} has to follow InstallPlan {}, which has not completed.",
-                    behind.bundle.name,
+                    waiting.bundle.name,
                     plan.name()
                 );
-                for name in behind.subscriptions {
+                for name in waiting.subscriptions {
                     let failure = Failure { cause: Cause::Waiting, message: message.clone() };
                     self.resolution.failed.insert(name, failure);
                 }
@@ -170,28 +184,34 @@ impl<'v> Decision<'v> {
         }
 
         let (together, apart): (Vec<_>, Vec<_>) =
-            groups.into_iter().partition(|(id, _)| terms[id].shared);
-        let draft = |groups, terms| Draft { groups, terms, restores: None };
-        self.drafts = apart.into_iter().map(|(id, group)| draft(vec![group], terms[&id])).collect();
+            groups.into_iter().partition(|(id, _)| settings[id].shared);
+        let desired = |groups, settings| DesiredPlan { groups, settings, restores: None };
+        self.desired_plans =
+            apart.into_iter().map(|(id, group)| desired(vec![group], settings[&id])).collect();
         if !together.is_empty() {
-            self.drafts.push(draft(together.into_iter().map(|(_, group)| group).collect(), shared));
+            self.desired_plans
+                .push(desired(together.into_iter().map(|(_, group)| group).collect(), shared));
         }
     }
 
-    fn own_terms(&self, group: &[Selection]) -> Terms {
+    fn own_settings(&self, group: &[Selection]) -> PlanSettings {
         let concerned: Vec<_> = self.concerned(group).collect();
-        let manual = concerned.iter().any(|standing| standing.is_manual());
-        let consents = |standing: &&Standing<'_>| {
+        let manual = concerned.iter().any(|progress| progress.is_manual());
+        let consents = |progress: &&SubscriptionProgress<'_>| {
             let had_csv =
-                standing.subscription.status.as_ref().is_some_and(|s| !s.installed_csv.is_empty());
-            standing.options.approve_first_install && standing.installed.is_none() && !had_csv
+                progress.subscription.status.as_ref().is_some_and(|s| !s.installed_csv.is_empty());
+            progress.options.approve_first_install && progress.installed.is_none() && !had_csv
         };
         let first_install = manual
-            && concerned.iter().filter(|standing| standing.is_manual()).all(consents)
+            && concerned.iter().filter(|progress| progress.is_manual()).all(consents)
             && group.iter().all(|selection| selection.upgrades.is_none());
         let separate =
-            !concerned.is_empty() && concerned.iter().all(|standing| standing.options.separate);
-        Terms { shared: !(separate || first_install), manual, approved: !manual || first_install }
+            !concerned.is_empty() && concerned.iter().all(|progress| progress.options.separate);
+        PlanSettings {
+            shared: !(separate || first_install),
+            manual,
+            approved: !manual || first_install,
+        }
     }
 
     /// The selections of a plan that should stand, if resolution still chooses all of its bundles.
@@ -202,7 +222,7 @@ impl<'v> Decision<'v> {
     ) -> Option<Vec<Selection>> {
         let approved = plan.object.spec.approved;
         let eligible = (approved || plan.origins.is_empty()) && !plan.is_empty();
-        if !eligible || plan.is_complete() || plan.is_void() || self.view.is_applying(plan) {
+        if !eligible || plan.is_complete() || plan.is_terminal() || self.view.is_applying(plan) {
             return None;
         }
         let chosen = |csv: &str| {
@@ -219,8 +239,8 @@ impl<'v> Decision<'v> {
         let mut served = selections
             .iter()
             .flat_map(|selection| &selection.subscriptions)
-            .filter_map(|name| self.standing(name));
-        let owned = served.all(|standing| plan.is_owned_by(standing.subscription));
+            .filter_map(|name| self.progress(name));
+        let owned = served.all(|progress| plan.is_owned_by(progress.subscription));
         let whole = selections
             .iter()
             .flat_map(|selection| &groups[&selection.group])
@@ -230,18 +250,22 @@ impl<'v> Decision<'v> {
 
     /// Drafts a plan for each CSV whose install was cut short. It leaves the CSV itself untouched.
     fn finish_installs(&mut self) {
-        for standing in &self.standings {
-            let Some(Rest::Finishing(restores)) = standing.rest else { continue };
-            let Some(selection) = reinstallation(self.view, standing) else { continue };
-            let same = |draft: &&mut Draft<'_>| {
-                restores.is_some() && draft.restores.map(Plan::name) == restores.map(Plan::name)
+        for progress in &self.subscriptions {
+            let Some(SkipReason::Finishing(restores)) = progress.skip else { continue };
+            let Some(selection) = reinstallation(self.view, progress) else { continue };
+            let same = |desired: &&mut DesiredPlan<'_>| {
+                restores.is_some() && desired.restores.map(Plan::name) == restores.map(Plan::name)
             };
-            if let Some(draft) = self.drafts.iter_mut().find(same) {
-                draft.groups[0].push(selection);
+            if let Some(desired) = self.desired_plans.iter_mut().find(same) {
+                desired.groups[0].push(selection);
             } else {
-                let manual = standing.is_manual();
-                let terms = Terms { shared: false, manual, approved: !manual };
-                self.drafts.push(Draft { groups: vec![vec![selection]], terms, restores });
+                let manual = progress.is_manual();
+                let settings = PlanSettings { shared: false, manual, approved: !manual };
+                self.desired_plans.push(DesiredPlan {
+                    groups: vec![vec![selection]],
+                    settings,
+                    restores,
+                });
             }
         }
     }
@@ -279,24 +303,27 @@ fn is_source_of(plan: &Plan, selection: &Selection) -> bool {
 }
 
 /// The bundle of a Subscription's installed CSV.
-pub(crate) fn reinstallation(view: &View, standing: &Standing<'_>) -> Option<Selection> {
-    let (package, csv) = (view.package(standing.subscription)?, standing.installed?);
+pub(crate) fn reinstallation(
+    view: &View,
+    progress: &SubscriptionProgress<'_>,
+) -> Option<Selection> {
+    let (package, csv) = (view.package(progress.subscription)?, progress.installed?);
     let replaces = &view.csvs.get(csv)?.spec.replaces;
     Some(Selection {
-        catalog: catalog_of(standing.subscription),
+        catalog: catalog_of(progress.subscription),
         package: package.name.clone(),
-        channel: standing.subscription.spec.channel.as_str().into(),
+        channel: progress.subscription.spec.channel.as_str().into(),
         bundle: package.bundle(csv)?.clone(),
         upgrades: None,
         entry_replaces: (!replaces.is_empty()).then(|| replaces.as_str().into()),
-        subscriptions: vec![standing.name().to_owned()],
+        subscriptions: vec![progress.name().to_owned()],
         needed_by: None,
         group: 0,
     })
 }
 
 /// The namespace as it will be once the running plans have ended and replaced CSVs are gone.
-fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
+fn request(view: &View, subscriptions: &[SubscriptionProgress<'_>], csvs: Csvs<'_>) -> Request {
     let mut installed: BTreeMap<&str, Installed> =
         csvs.into_iter().map(|(name, (csv, _))| (name, csv)).collect();
     for plan in view.plans.iter().filter(|plan| view.is_applying(plan)) {
@@ -307,13 +334,13 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
 
     let mut outgoing = HashSet::new();
     let mut own: HashMap<&str, &str> = HashMap::new();
-    for standing in standings {
-        let arriving = standing.current.filter(|csv| installed.contains_key(csv));
-        let Some(csv) = arriving.or(standing.installed) else { continue };
-        outgoing.extend(standing.installed.filter(|&older| older != csv));
-        own.insert(standing.name(), csv);
+    for progress in subscriptions {
+        let arriving = progress.current.filter(|csv| installed.contains_key(csv));
+        let Some(csv) = arriving.or(progress.installed) else { continue };
+        outgoing.extend(progress.installed.filter(|&older| older != csv));
+        own.insert(progress.name(), csv);
         if let Some(csv) = installed.get_mut(csv) {
-            csv.package.get_or_insert_with(|| standing.subscription.spec.name.clone());
+            csv.package.get_or_insert_with(|| progress.subscription.spec.name.clone());
         }
     }
     outgoing.extend(view.csvs.keys().flat_map(|csv| view.predecessors(csv)));
@@ -323,16 +350,16 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
     installed.retain(|name, _| !outgoing.contains(name));
 
     let text = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());
-    let subscription = |standing: &Standing<'_>| {
-        let spec = &standing.subscription.spec;
+    let subscription = |progress: &SubscriptionProgress<'_>| {
+        let spec = &progress.subscription.spec;
         resolver::Subscription {
-            name: standing.name().to_owned(),
-            catalog: catalog_of(standing.subscription),
+            name: progress.name().to_owned(),
+            catalog: catalog_of(progress.subscription),
             package: spec.name.clone(),
             channel: text(&spec.channel),
-            starting_csv: text(&spec.starting_csv).filter(|_| !standing.has_started(view)),
-            installed_csv: own.get(standing.name()).map(|&csv| csv.to_owned()),
-            paused: standing.rest.is_some(),
+            starting_csv: text(&spec.starting_csv).filter(|_| !progress.has_started(view)),
+            installed_csv: own.get(progress.name()).map(|&csv| csv.to_owned()),
+            paused: progress.skip.is_some(),
         }
     };
     // Without these, no dependency may be installed either.
@@ -342,18 +369,18 @@ fn request(view: &View, standings: &[Standing<'_>], csvs: Csvs<'_>) -> Request {
         priority: source.priority,
         content: source.content.clone(),
     });
-    let own_limits = standings.iter().filter_map(|standing| standing.options.limit.as_ref());
-    let floors = standings
-        .iter()
-        .filter_map(|standing| standing.climb.as_ref()?.limit(&standing.subscription.spec.name));
+    let own_limits = subscriptions.iter().filter_map(|progress| progress.options.limit.as_ref());
+    let paths = subscriptions.iter().filter_map(|progress| {
+        progress.path_to_minimum.as_ref()?.limit(&progress.subscription.spec.name)
+    });
     let is_new =
         |package: &String| installed.values().all(|csv| csv.package.as_ref() != Some(package));
     let halts = view.rules.halts().filter(|halt| is_new(&halt.package));
-    let limits = view.limits.iter().chain(own_limits).cloned().chain(floors).chain(halts).collect();
+    let limits = view.limits.iter().chain(own_limits).cloned().chain(paths).chain(halts).collect();
     Request {
         namespace: view.namespace.clone(),
         catalogs: catalogs.collect(),
-        subscriptions: standings.iter().map(subscription).collect(),
+        subscriptions: subscriptions.iter().map(subscription).collect(),
         installed: installed.into_values().collect(),
         limits,
         time_limit: None,

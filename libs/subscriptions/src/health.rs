@@ -17,8 +17,8 @@ use crate::conditions::{
 };
 use crate::csv_state::{CsvProblem, CsvState};
 use crate::decision::Decision;
-use crate::governed::NO_PATH;
-use crate::standing::{Rest, Standing};
+use crate::policies::NO_PATH;
+use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::Plan;
 
 /// The most pressing fact about a Subscription.
@@ -32,9 +32,9 @@ pub(crate) struct Health {
 }
 
 /// What is known of a Subscription at the end of a pass.
-pub(crate) struct Evidence<'a> {
+pub(crate) struct Facts<'a> {
     pub(crate) decision: &'a Decision<'a>,
-    pub(crate) standing: &'a Standing<'a>,
+    pub(crate) progress: &'a SubscriptionProgress<'a>,
     /// The plan that its status refers to, and its CSV there.
     pub(crate) plan: Option<(&'a Plan, &'a str)>,
     pub(crate) csv: &'a CsvState,
@@ -63,9 +63,9 @@ impl Health {
     }
 }
 
-pub(crate) fn assess(evidence: &Evidence<'_>) -> Health {
-    let health = evidence.failure().unwrap_or_else(|| evidence.progress());
-    let Some(ban) = evidence.raised(BANNED_VERSION_INSTALLED) else { return health };
+pub(crate) fn assess(facts: &Facts<'_>) -> Health {
+    let health = facts.failure().unwrap_or_else(|| facts.next_step());
+    let Some(ban) = facts.raised(BANNED_VERSION_INSTALLED) else { return health };
     let has_no_way_out = health.state == OperatorState::Current || health.reason == VERSION_LIMIT;
     if has_no_way_out {
         return Health::new(OperatorState::Failed, &ban.reason, &ban.message);
@@ -74,7 +74,7 @@ pub(crate) fn assess(evidence: &Evidence<'_>) -> Health {
     Health { message, well: false, ..health }
 }
 
-impl Evidence<'_> {
+impl Facts<'_> {
     fn raised(&self, type_: &str) -> Option<&SubscriptionCondition> {
         let mut conditions = self.conditions.iter();
         conditions.find(|condition| condition.type_ == type_ && condition.status == "True")
@@ -102,7 +102,7 @@ impl Evidence<'_> {
         }
     }
 
-    fn progress(&self) -> Health {
+    fn next_step(&self) -> Health {
         use OperatorState::{AwaitingApproval, Current, Held, Progressing};
         let running = matches!(self.csv, CsvState::Succeeded);
         if let Some((reason, message)) = self.open_plan().and_then(|(plan, _)| plan.obstacle()) {
@@ -130,8 +130,8 @@ impl Evidence<'_> {
         if let Some(unpacking) = self.raised(UNPACKING) {
             return Health::new(Progressing, UNPACKING, &unpacking.message);
         }
-        let (name, resolution) = (self.standing.name(), &self.decision.resolution);
-        match (next, &self.standing.rest, resolution.failed.get(name)) {
+        let (name, resolution) = (self.progress.name(), &self.decision.resolution);
+        match (next, &self.progress.skip, resolution.failed.get(name)) {
             (Some((csv, false)), ..) => {
                 Health::new(AwaitingApproval, "RequiresApproval", format!("{csv} awaits approval"))
                     .well_if(running)
@@ -139,7 +139,7 @@ impl Evidence<'_> {
             (Some((csv, true)), ..) => {
                 Health::new(Progressing, "Installing", format!("{csv} is being installed"))
             }
-            (None, Some(Rest::Replacing(older)), _) => {
+            (None, Some(SkipReason::Replacing(older)), _) => {
                 let message = format!("olm-operator has yet to remove {older}");
                 Health::new(Progressing, REPLACEMENT_IN_PROGRESS, message)
             }
@@ -168,7 +168,7 @@ impl Evidence<'_> {
     fn next(&self) -> Option<(&str, bool)> {
         let chosen = self
             .decision
-            .next(self.standing.name())
+            .next(self.progress.name())
             .map(|selection| (&*selection.bundle.name, !self.decision.needs_approval(selection)));
         self.open_plan().map(|(plan, csv)| (csv, plan.object.spec.approved)).or(chosen)
     }

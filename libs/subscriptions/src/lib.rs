@@ -11,12 +11,12 @@ pub mod catalog;
 pub mod conditions;
 mod csv_state;
 pub mod decision;
-pub mod governed;
 mod health;
 pub mod options;
 pub mod plans;
+pub mod policies;
+pub mod progress;
 pub mod rules;
-pub mod standing;
 pub mod status;
 pub mod summary;
 #[cfg(test)]

@@ -12,13 +12,13 @@ use towline_kube_types::olm::{
 use towline_resolver::{Cause, Selection};
 
 use crate::catalog::{FetchError, Fetched};
-use crate::decision::{Decision, Draft, StandingPlan, is_origin_of, origin};
-use crate::standing::{Rest, Standing};
+use crate::decision::{Decision, DesiredPlan, KeptPlan, is_origin_of, origin};
+use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{Plan, annotation};
 
 /// Names what a plan's steps will be, so that a plan approved before they are written gets no others.
 const CONTENT: &str = "towline.dev/content";
-const KEPT_PLANS: usize = 5;
+const HISTORY_LIMIT: usize = 5;
 const COLLECTED_AT_ONCE: usize = 5;
 
 /// The outcome of reading each bundle, by [`origin`]. One that is absent is still being read.
@@ -64,7 +64,8 @@ pub enum Unplanned {
 
 /// The bundles that [`writes`] wants read. An image that an open plan already pins is not pulled again.
 pub fn wanted(decision: &Decision<'_>) -> HashSet<Origin> {
-    let selections = decision.drafts.iter().flat_map(|draft| draft.groups.iter().flatten());
+    let selections =
+        decision.desired_plans.iter().flat_map(|desired| desired.groups.iter().flatten());
     let unknown = |selection: &&Selection| {
         selection.bundle.image.is_none() || pinned(decision, selection).is_none()
     };
@@ -82,23 +83,23 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
     let mut generation = highest.unwrap_or(0);
 
     let mut writes = Writes::default();
-    writes.plans.extend(decision.standing_plans.iter().map(|plan| keep(decision, plan)));
-    for draft in &decision.drafts {
+    writes.plans.extend(decision.kept_plans.iter().map(|plan| keep(decision, plan)));
+    for desired in &decision.desired_plans {
         let mut content = Content::default();
-        for group in &draft.groups {
+        for group in &desired.groups {
             match Content::of(decision, group, bundles) {
                 Ok(more) => content.extend(more),
                 Err(why) => {
                     let concerned = decision.concerned(group);
                     writes.unplanned.extend(
-                        concerned.map(|standing| (standing.name().to_owned(), why.clone())),
+                        concerned.map(|progress| (progress.name().to_owned(), why.clone())),
                     );
                 }
             }
         }
         if !content.steps.is_empty() {
             order(&mut content.steps);
-            writes.plans.push(place(decision, draft, content, &mut generation));
+            writes.plans.push(place(decision, desired, content, &mut generation));
         }
     }
 
@@ -106,39 +107,44 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
         writes.plans.iter().map(|write| crate::view::name(&*write.plan)).collect();
     in_use.extend(
         decision
-            .standings
+            .subscriptions
             .iter()
-            .filter(|standing| is_frozen(decision, standing))
-            .filter_map(|standing| standing.plan)
+            .filter(|progress| is_undecided(decision, progress))
+            .filter_map(|progress| progress.plan)
             .map(Plan::name),
     );
     let is_ours = |plan: &Plan| {
-        let refers =
-            |standing: &Standing<'_>| standing.plan.is_some_and(|own| own.name() == plan.name());
+        let refers = |progress: &SubscriptionProgress<'_>| {
+            progress.plan.is_some_and(|own| own.name() == plan.name())
+        };
         decision
-            .standings
+            .subscriptions
             .iter()
-            .any(|standing| refers(standing) || plan.is_owned_by(standing.subscription))
+            .any(|progress| refers(progress) || plan.is_owned_by(progress.subscription))
     };
-    let (superseded, rest): (Vec<_>, Vec<_>) = (view.plans.iter())
+    let (superseded, others): (Vec<_>, Vec<_>) = (view.plans.iter())
         .filter(|plan| !in_use.contains(plan.name()) && !view.is_applying(plan))
         .partition(|plan| !plan.has_ended() && is_ours(plan));
 
     // Unlike OLM, never the plan that a Subscription refers to.
-    let referred: HashSet<&str> =
-        decision.standings.iter().filter_map(|standing| standing.plan).map(Plan::name).collect();
+    let referred: HashSet<&str> = decision
+        .subscriptions
+        .iter()
+        .filter_map(|progress| progress.plan)
+        .map(Plan::name)
+        .collect();
     let created = writes.plans.iter().filter(|write| write.plan.metadata.uid.is_none()).count();
-    let surplus = (view.plans.len() + created - superseded.len()).saturating_sub(KEPT_PLANS);
-    let oldest = rest.into_iter().rev().filter(|plan| !referred.contains(plan.name()));
+    let surplus = (view.plans.len() + created - superseded.len()).saturating_sub(HISTORY_LIMIT);
+    let oldest = others.into_iter().rev().filter(|plan| !referred.contains(plan.name()));
     writes.collected = oldest.take(surplus.min(COLLECTED_AT_ONCE)).collect();
     writes.superseded = superseded;
     writes
 }
 
 /// Whether this pass learnt nothing about what a Subscription should do. Its plan is left alone.
-pub(crate) fn is_frozen(decision: &Decision<'_>, standing: &Standing<'_>) -> bool {
-    let failure = decision.resolution.failed.get(standing.name());
-    standing.rest.as_ref().is_some_and(|rest| !matches!(rest, Rest::Finishing(_)))
+pub(crate) fn is_undecided(decision: &Decision<'_>, progress: &SubscriptionProgress<'_>) -> bool {
+    let failure = decision.resolution.failed.get(progress.name());
+    progress.skip.as_ref().is_some_and(|skip| !matches!(skip, SkipReason::Finishing(_)))
         || failure.is_some_and(|failure| {
             !matches!(failure.cause, Cause::Unsatisfiable | Cause::Malformed)
         })
@@ -159,7 +165,7 @@ impl Content {
         bundles: &Bundles,
     ) -> Result<Self, Unplanned> {
         let concerned =
-            decision.concerned(group).map(|standing| standing.name().to_owned()).collect();
+            decision.concerned(group).map(|progress| progress.name().to_owned()).collect();
         let mut content = Self { concerned, ..Self::default() };
         let mut unpacking = None;
         for selection in group {
@@ -235,23 +241,23 @@ fn pinned<'v>(decision: &Decision<'v>, selection: &Selection) -> Option<(&'v Pla
     })
 }
 
-fn keep(decision: &Decision<'_>, standing: &StandingPlan<'_>) -> PlanWrite {
-    let StandingPlan { plan, selections, approved } = standing;
+fn keep(decision: &Decision<'_>, kept: &KeptPlan<'_>) -> PlanWrite {
+    let KeptPlan { plan, selections, approved } = kept;
     // Of several plans that offer its bundle, a Subscription keeps the one that it refers to.
-    let prefers_another = |standing: &Standing<'_>| {
-        let stands =
-            |own: &&Plan| decision.standing_plans.iter().any(|kept| kept.plan.name() == own.name());
-        standing.plan.filter(stands).is_some_and(|own| own.name() != plan.name())
+    let prefers_another = |progress: &SubscriptionProgress<'_>| {
+        let is_kept =
+            |own: &&Plan| decision.kept_plans.iter().any(|kept| kept.plan.name() == own.name());
+        progress.plan.filter(is_kept).is_some_and(|own| own.name() != plan.name())
     };
     let subscriptions = selections
         .iter()
         .flat_map(|selection| &selection.subscriptions)
-        .filter_map(|name| decision.standing(name));
-    let serves: Vec<_> = (subscriptions.filter(|standing| !prefers_another(standing)))
-        .filter_map(|standing| {
+        .filter_map(|name| decision.progress(name));
+    let serves: Vec<_> = (subscriptions.filter(|progress| !prefers_another(progress)))
+        .filter_map(|progress| {
             Some((
-                standing.name().to_owned(),
-                decision.view.offer(plan, standing.subscription)?.to_owned(),
+                progress.name().to_owned(),
+                decision.view.offer(plan, progress.subscription)?.to_owned(),
             ))
         })
         .collect();
@@ -262,22 +268,22 @@ fn keep(decision: &Decision<'_>, standing: &StandingPlan<'_>) -> PlanWrite {
 /// Finds the plan that already holds this content, or was created for it, or else drafts a new one.
 fn place(
     decision: &Decision<'_>,
-    draft: &Draft<'_>,
+    desired: &DesiredPlan<'_>,
     content: Content,
     generation: &mut i64,
 ) -> PlanWrite {
     let view = decision.view;
     let concerned: Vec<_> =
-        content.concerned.iter().filter_map(|name| decision.standing(name)).collect();
+        content.concerned.iter().filter_map(|name| decision.progress(name)).collect();
     let owners = decision
-        .standings
+        .subscriptions
         .iter()
-        .filter(|standing| draft.terms.shared || content.concerned.contains(standing.name()));
+        .filter(|progress| desired.settings.shared || content.concerned.contains(progress.name()));
     let owners: Vec<_> =
-        owners.filter_map(|standing| owner_reference_to(standing.subscription)).collect();
+        owners.filter_map(|progress| owner_reference_to(progress.subscription)).collect();
     let is_owned =
-        |plan: &Plan| concerned.iter().all(|standing| plan.is_owned_by(standing.subscription));
-    let approval = if draft.terms.manual { Approval::Manual } else { Approval::Automatic };
+        |plan: &Plan| concerned.iter().all(|progress| plan.is_owned_by(progress.subscription));
+    let approval = if desired.settings.manual { Approval::Manual } else { Approval::Automatic };
     let digest = content.digest();
 
     let fits = |plan: &&Plan| {
@@ -293,24 +299,25 @@ fn place(
     let open = || view.plans.iter().filter(|plan| !plan.has_ended());
     // While one of its Subscriptions is frozen, a plan stays, and goes on serving the others.
     let still_serves = |plan: &&Plan| {
-        let is_own =
-            |standing: &Standing<'_>| standing.plan.is_some_and(|own| own.name() == plan.name());
-        !draft.terms.approved
-            && concerned.iter().all(|standing| is_own(standing))
-            && draft.groups.iter().flatten().all(|selection| {
+        let is_own = |progress: &SubscriptionProgress<'_>| {
+            progress.plan.is_some_and(|own| own.name() == plan.name())
+        };
+        !desired.settings.approved
+            && concerned.iter().all(|progress| is_own(progress))
+            && desired.groups.iter().flatten().all(|selection| {
                 plan.origins.values().any(|origin| is_origin_of(origin, selection))
             })
             && decision
-                .standings
+                .subscriptions
                 .iter()
-                .any(|standing| is_own(standing) && is_frozen(decision, standing))
+                .any(|progress| is_own(progress) && is_undecided(decision, progress))
     };
     if let Some(plan) =
-        draft.restores.or_else(|| open().find(fits)).or_else(|| open().find(still_serves))
+        desired.restores.or_else(|| open().find(fits)).or_else(|| open().find(still_serves))
     {
         return PlanWrite {
             plan: Arc::clone(&plan.object),
-            approve: (draft.terms.approved && !plan.object.spec.approved).then_some(approval),
+            approve: (desired.settings.approved && !plan.object.spec.approved).then_some(approval),
             owners: (!is_owned(plan)).then_some(owners),
             steps: plan.is_empty().then_some(content.steps),
             serves: content.serves,
@@ -319,11 +326,11 @@ fn place(
 
     *generation = generation.saturating_add(1);
     let uids =
-        concerned.iter().filter_map(|standing| standing.subscription.metadata.uid.as_deref());
+        concerned.iter().filter_map(|progress| progress.subscription.metadata.uid.as_deref());
     let spec = InstallPlanSpec {
         cluster_service_version_names: content.csvs.into_iter().collect(),
         approval,
-        approved: draft.terms.approved,
+        approved: desired.settings.approved,
         generation: *generation,
         ..InstallPlanSpec::default()
     };

@@ -13,14 +13,14 @@ use crate::catalog::Health;
 use crate::conditions::{PLAN_MISSING, SubscriptionConditions};
 use crate::csv_state::CsvState;
 use crate::decision::Decision;
-use crate::health::{self, Evidence};
-use crate::plans::{Unplanned, is_frozen};
-use crate::standing::Standing;
+use crate::health::{self, Facts};
+use crate::plans::{Unplanned, is_undecided};
+use crate::progress::SubscriptionProgress;
 use crate::view::{Plan, View};
 
 /// What the pass's writes did for one Subscription.
 #[derive(Clone, Copy, Default)]
-pub struct Progress<'a> {
+pub struct Assignment<'a> {
     /// The plan that serves it now, and its CSV there.
     pub planned: Option<(&'a Plan, &'a str)>,
     /// Why no plan serves it.
@@ -37,30 +37,30 @@ pub struct Assessment {
 /// Works out the status of one Subscription.
 pub fn assess(
     decision: &Decision<'_>,
-    standing: &Standing<'_>,
-    progress: Progress<'_>,
+    progress: &SubscriptionProgress<'_>,
+    assignment: Assignment<'_>,
     now: &Time,
 ) -> Assessment {
     let view = decision.view;
-    let old = standing.subscription.status.clone().unwrap_or_default();
-    let (plan, current) = match progress.planned {
+    let old = progress.subscription.status.clone().unwrap_or_default();
+    let (plan, current) = match assignment.planned {
         Some((plan, csv)) => (Some(plan), Some(csv)),
         // Resolution has dropped the step that it was waiting for.
-        None if standing.is_pending() && !is_frozen(decision, standing) => {
-            (None, standing.installed)
+        None if progress.is_pending() && !is_undecided(decision, progress) => {
+            (None, progress.installed)
         }
-        None => (standing.plan, standing.current),
+        None => (progress.plan, progress.current),
     };
-    let missing = standing.plan_missing && plan.is_none();
+    let missing = progress.plan_missing && plan.is_none();
 
     let mut new =
         SubscriptionStatus { current_csv: current.unwrap_or_default().to_owned(), ..old.clone() };
-    if let Some(installed) = standing.installed {
+    if let Some(installed) = progress.installed {
         installed.clone_into(&mut new.installed_csv);
     }
     new.state = match current {
         None => SubscriptionState::Unset,
-        Some(_) if current == standing.installed => SubscriptionState::AtLatestKnown,
+        Some(_) if current == progress.installed => SubscriptionState::AtLatestKnown,
         Some(_) if view.fails_forward() && plan.is_some_and(Plan::is_failed) => {
             SubscriptionState::UpgradeFailed
         }
@@ -74,25 +74,25 @@ pub fn assess(
     }
 
     let mut conditions = SubscriptionConditions(Conditions::after(&old.conditions, None).at(now));
-    conditions.catalogs(decision, standing);
-    conditions.resolution(decision, standing);
-    conditions.unpacking(progress.unplanned);
+    conditions.catalogs(decision, progress);
+    conditions.resolution(decision, progress);
+    conditions.unpacking(assignment.unplanned);
     match plan {
         Some(plan) => conditions.plan(plan),
         None if missing => conditions.raise(PLAN_MISSING, "ReferencedInstallPlanNotFound", ""),
         None => {}
     }
-    if let Some(climb) = &standing.climb {
-        let (reason, message) = climb.condition();
+    if let Some(path) = &progress.path_to_minimum {
+        let (reason, message) = path.condition();
         conditions.raise(BELOW_MINIMUM_VERSION, reason, &message);
     }
-    conditions.deprecations(view, standing);
-    conditions.bans(view, standing);
-    let csv = CsvState::of(view, standing);
-    conditions.csv(standing, &csv);
-    let health = health::assess(&Evidence {
+    conditions.deprecations(view, progress);
+    conditions.bans(view, progress);
+    let csv = CsvState::of(view, progress);
+    conditions.csv(progress, &csv);
+    let health = health::assess(&Facts {
         decision,
-        standing,
+        progress,
         plan: plan.zip(current),
         csv: &csv,
         conditions: conditions.0.so_far(),

@@ -14,34 +14,34 @@ use crate::csv_state;
 use crate::decision::{Decision, origin, reinstallation};
 use crate::health::Health;
 use crate::plans::{self, Bundles};
-use crate::standing::{Rest, Standing};
-use crate::status::{self, Assessment, Progress};
+use crate::progress::{SkipReason, SubscriptionProgress};
+use crate::status::{self, Assessment, Assignment};
 use crate::view::{self, name};
 
 /// The Subscriptions of a decision that nothing has acted on.
 pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
     let now = Time(jiff::Timestamp::UNIX_EPOCH);
-    let status = |standing: &Standing<'_>| {
-        let next = decision.next(standing.name()).map(|next| &*next.bundle.name);
-        let planned = standing.plan.zip(standing.current).filter(|&(_, csv)| Some(csv) == next);
-        status::assess(decision, standing, Progress { planned, unplanned: None }, &now)
+    let status = |progress: &SubscriptionProgress<'_>| {
+        let next = decision.next(progress.name()).map(|next| &*next.bundle.name);
+        let planned = progress.plan.zip(progress.current).filter(|&(_, csv)| Some(csv) == next);
+        status::assess(decision, progress, Assignment { planned, unplanned: None }, &now)
     };
-    operators(decision, &decision.standings.iter().map(status).collect::<Vec<_>>())
+    operators(decision, &decision.subscriptions.iter().map(status).collect::<Vec<_>>())
 }
 
 /// One line for each Subscription of a decision.
 pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Operator> {
-    let operator = |(standing, assessment): (&Standing<'_>, &Assessment)| {
+    let operator = |(progress, assessment): (&SubscriptionProgress<'_>, &Assessment)| {
         let status = &assessment.status;
-        let spec = &standing.subscription.spec;
-        let csv = standing.installed.and_then(|name| decision.view.csvs.get(name));
-        let next = (decision.next(standing.name()).map(|next| &*next.bundle.name))
-            .or(decision.resolution.held.get(standing.name()).map(|held| &*held.bundle))
-            .or(Some(&*status.current_csv).filter(|&csv| Some(csv) != standing.installed));
+        let spec = &progress.subscription.spec;
+        let csv = progress.installed.and_then(|name| decision.view.csvs.get(name));
+        let next = (decision.next(progress.name()).map(|next| &*next.bundle.name))
+            .or(decision.resolution.held.get(progress.name()).map(|held| &*held.bundle))
+            .or(Some(&*status.current_csv).filter(|&csv| Some(csv) != progress.installed));
         let Health { state, reason, message, .. } = assessment.health.clone();
         Operator {
             namespace: decision.view.namespace.clone(),
-            subscription: standing.name().to_owned(),
+            subscription: progress.name().to_owned(),
             package: spec.name.clone(),
             channel: spec.channel.clone(),
             catalog_namespace: spec.source_namespace.clone(),
@@ -52,14 +52,14 @@ pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Ope
                 .as_ref()
                 .and_then(|plan| plan.name.clone())
                 .unwrap_or_default(),
-            manual: standing.is_manual(),
+            manual: progress.is_manual(),
             state: state.into(),
             reason,
             message,
             ..csv.map(|csv| installed(csv)).unwrap_or_default()
         }
     };
-    decision.standings.iter().zip(assessments).map(operator).collect()
+    decision.subscriptions.iter().zip(assessments).map(operator).collect()
 }
 
 /// A CSV that no Subscription names. It needs a person only if it has failed or is banned.
@@ -122,8 +122,10 @@ pub fn probes(decision: &Decision<'_>) -> (HashSet<Origin>, Vec<Origin>) {
 }
 
 fn relevant(decision: &Decision<'_>) -> impl Iterator<Item = Selection> {
-    let installed =
-        decision.standings.iter().filter_map(|standing| reinstallation(decision.view, standing));
+    let installed = decision
+        .subscriptions
+        .iter()
+        .filter_map(|progress| reinstallation(decision.view, progress));
     decision.resolution.install.iter().cloned().chain(installed)
 }
 
@@ -171,21 +173,21 @@ pub fn findings(
             None => found(subscription, "WouldInstall", format!("{new} would be installed {when}")),
         }
     }
-    for (standing, operator) in decision.standings.iter().zip(operators) {
+    for (progress, operator) in decision.subscriptions.iter().zip(operators) {
         let subscription = Some(&operator.subscription);
-        if standing.adopts {
+        if progress.adopts {
             found(
                 subscription,
                 "WouldAdopt",
                 format!("{} would be taken over", operator.installed_csv),
             );
         }
-        let stands = |plan: &view::Plan| {
-            decision.standing_plans.iter().any(|kept| kept.plan.name() == plan.name())
+        let is_kept = |plan: &view::Plan| {
+            decision.kept_plans.iter().any(|kept| kept.plan.name() == plan.name())
         };
-        let resumed = standing.plan.filter(|plan| {
-            matches!(standing.rest, Some(Rest::Applying | Rest::PlanFailed))
-                || (plan.is_failed() && stands(plan))
+        let resumed = progress.plan.filter(|plan| {
+            matches!(progress.skip, Some(SkipReason::Applying | SkipReason::PlanFailed))
+                || (plan.is_failed() && is_kept(plan))
         });
         match resumed {
             Some(plan) => {

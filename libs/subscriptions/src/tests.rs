@@ -13,7 +13,7 @@ use towline_resolver::{CatalogName, Content, Index, VersionLimit};
 use crate::catalog::{FetchError, Fetched, Health, Source};
 use crate::decision::Decision;
 use crate::plans::{self, Bundles};
-use crate::status::{self, Assessment, Progress};
+use crate::status::{self, Assessment, Assignment};
 use crate::view::{Plan, View, name};
 
 struct World {
@@ -186,8 +186,8 @@ impl World {
 
     fn pass_killed_after(&mut self, limit: usize) -> usize {
         let view = self.view.clone();
-        let (standings, request) = Decision::prepare(&view);
-        let decision = Decision::new(&view, standings, towline_resolver::resolve(&request));
+        let (subscriptions, request) = Decision::prepare(&view);
+        let decision = Decision::new(&view, subscriptions, towline_resolver::resolve(&request));
         let bundles: Bundles = plans::wanted(&decision)
             .into_iter()
             .map(|origin| (origin.clone(), self.read(&origin)))
@@ -230,20 +230,22 @@ impl World {
         }
         self.clock += 1;
         let now = Time(jiff::Timestamp::from_second(self.clock).unwrap());
-        for (index, standing) in decision.standings.iter().enumerate() {
+        for (index, progress) in decision.subscriptions.iter().enumerate() {
             let planned = planned.iter().find_map(|(plan, serves)| {
                 serves
                     .iter()
-                    .find(|(name, _)| name == standing.name())
+                    .find(|(name, _)| name == progress.name())
                     .map(|(_, csv)| (plan, csv.as_str()))
             });
-            let progress = Progress { planned, unplanned: writes.unplanned.get(standing.name()) };
-            let Assessment { status, health } = status::assess(&decision, standing, progress, &now);
+            let assignment =
+                Assignment { planned, unplanned: writes.unplanned.get(progress.name()) };
+            let Assessment { status, health } =
+                status::assess(&decision, progress, assignment, &now);
             let status = Some(status);
             self.health = Some(health);
-            if status != standing.subscription.status && survives() {
+            if status != progress.subscription.status && survives() {
                 self.view.subscriptions[index] =
-                    Arc::new(Subscription { status, ..standing.subscription.clone() });
+                    Arc::new(Subscription { status, ..progress.subscription.clone() });
             }
         }
         written

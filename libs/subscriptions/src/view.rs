@@ -178,7 +178,7 @@ impl Plan {
     }
 
     /// It failed in a way that is never retried.
-    pub(crate) fn is_void(&self) -> bool {
+    pub(crate) fn is_terminal(&self) -> bool {
         let void = [towline_install_plan::CONTENT_CHANGED, towline_install_plan::SUPERSEDED];
         self.is_failed() && self.obstacle().is_some_and(|(reason, _)| void.contains(&reason))
     }

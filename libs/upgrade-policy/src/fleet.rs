@@ -15,7 +15,7 @@ pub struct Guest {
     /// The labels of its Guest, which its tenant cannot edit.
     pub labels: BTreeMap<String, String>,
     /// Whether Towline can act on it.
-    pub reach: Reach,
+    pub reachability: Reachability,
     /// Its operators by package, or `None` if no executor reports on it.
     pub operators: Option<Arc<BTreeMap<String, Vec<Operator>>>>,
     /// By package, whether one of its catalogs may have it. Empty if it has no catalog.
@@ -24,7 +24,7 @@ pub struct Guest {
 
 /// Whether Towline can act on a guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum Reachability {
     /// It has answered since this time.
     Up(Timestamp),
     /// It has not answered, or has yielded to another manager, since this time.
@@ -95,7 +95,8 @@ impl Guest {
 
     /// What it says of a package. A guest that is out of reach says nothing that can be believed.
     pub(crate) fn running(&self, package: &str) -> Option<&[Operator]> {
-        let operators = self.operators.as_ref().filter(|_| matches!(self.reach, Reach::Up(_)))?;
+        let operators =
+            self.operators.as_ref().filter(|_| matches!(self.reachability, Reachability::Up(_)))?;
         Some(operators.get(package).map_or(&[], Vec::as_slice))
     }
 }

@@ -26,7 +26,7 @@ const SHARED_HOLDS: [&str; 6] = [
 ///
 /// `policies` are those that select its cluster, as far as the caller can read them. The Subscription's
 /// conditions tell what the others did to it.
-pub fn restraint<'p>(
+pub fn reason_to_hold<'p>(
     subscription: &Subscription,
     installed: Option<&Version>,
     policies: impl IntoIterator<Item = &'p Policy>,
@@ -45,7 +45,7 @@ pub fn restraint<'p>(
         return Some(format!("it has the annotation {key}: {value:.200}"));
     }
     let mut conditions = subscription.status.iter().flat_map(|status| &status.conditions);
-    if let Some(condition) = conditions.find(|condition| is_restraint(condition)) {
+    if let Some(condition) = conditions.find(|condition| is_our_hold(condition)) {
         return Some(format!("{}: {:.500}", condition.reason, condition.message));
     }
     let package = &subscription.spec.name;
@@ -59,7 +59,7 @@ pub fn restraint<'p>(
     })
 }
 
-fn is_restraint(condition: &SubscriptionCondition) -> bool {
+fn is_our_hold(condition: &SubscriptionCondition) -> bool {
     // A failed resolution has one reason for every constraint, so only its message tells ours from OLM's.
     let names_our_limit =
         ["UpgradePolicy ", ANNOTATION_PREFIX].iter().any(|name| condition.message.contains(name));
@@ -84,7 +84,7 @@ mod tests {
         let policy = json!({"metadata": {"name": "p"}, "spec": {"packages": packages}});
         let policy = Policy::new(&serde_json::from_value(policy).unwrap());
         let subscription = serde_json::from_value(subscription).unwrap();
-        restraint(&subscription, installed.parse().ok().as_ref(), [&policy]).is_some()
+        reason_to_hold(&subscription, installed.parse().ok().as_ref(), [&policy]).is_some()
     }
 
     #[test]

@@ -13,21 +13,21 @@
 //! - A verdict is shown inside a guest, so it never names or quotes another.
 
 mod fleet;
-mod floor;
 mod hand_back;
-mod judge;
+mod minimum;
 mod policy;
 mod readiness;
 mod review;
 mod schedule;
+mod verdict;
 mod waves;
 
-pub use fleet::{Guest, Health, Hop, Operator, Reach, Stage};
-pub use floor::{Floor, NoPath};
-pub use hand_back::restraint;
-pub use judge::{Judge, Verdict};
+pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage};
+pub use hand_back::reason_to_hold;
+pub use minimum::{NoPath, UnmetMinimum};
 pub use policy::{Policy, SpecError};
 pub use review::{Review, review};
+pub use verdict::{Evaluator, Verdict};
 
 #[cfg(test)]
 mod tests;

@@ -24,7 +24,7 @@ pub struct Policy {
     /// `None` if it does not parse, and then it selects every guest.
     selector: Option<Selector>,
     pub(crate) packages: BTreeMap<String, Rule>,
-    pub(crate) pace: Option<Pace>,
+    pub(crate) timing: Option<WaveTiming>,
     pub(crate) schedule: Schedule,
     /// The ids of the halts to lift.
     pub(crate) resume: Vec<String>,
@@ -44,11 +44,11 @@ pub(crate) struct Rule {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pace {
+pub(crate) struct WaveTiming {
     pub(crate) soak: SignedDuration,
     pub(crate) timeout: SignedDuration,
     /// How long a wave waits for a guest that cannot be reached.
-    pub(crate) patience: SignedDuration,
+    pub(crate) unreachable_after: SignedDuration,
     /// After that, it skips the guest even if no other has succeeded. A policy must ask for this.
     pub(crate) skips_without_success: bool,
 }
@@ -91,9 +91,9 @@ impl Policy {
             }
             packages.insert(name.to_owned(), rule);
         }
-        let pace = waves
+        let timing = waves
             .as_ref()
-            .and_then(|waves| Pace::new(waves).map_err(|error| errors.push(error)).ok());
+            .and_then(|waves| WaveTiming::new(waves).map_err(|error| errors.push(error)).ok());
         let schedule =
             Schedule::new(windows, freezes).map_err(|error| errors.push(error)).unwrap_or_default();
         let resume =
@@ -107,7 +107,7 @@ impl Policy {
             generation: object.metadata.generation,
             selector,
             packages,
-            pace,
+            timing,
             schedule,
             resume: resume.map(|id| id.trim().to_owned()).collect(),
             error: errors.into_iter().next(),
@@ -230,7 +230,7 @@ impl Rule {
     }
 }
 
-impl Pace {
+impl WaveTiming {
     fn new(settings: &WaveSettings) -> Result<Self, SpecError> {
         let read = |field: &str, text: Option<&String>, minutes| {
             let Some(text) = given(text) else { return Ok(SignedDuration::from_mins(minutes)) };
@@ -254,7 +254,11 @@ impl Pace {
         Ok(Self {
             soak: read("soak", settings.soak.as_ref(), 0)?,
             timeout,
-            patience: read("skipUnreachableAfter", settings.skip_unreachable_after.as_ref(), 5)?,
+            unreachable_after: read(
+                "skipUnreachableAfter",
+                settings.skip_unreachable_after.as_ref(),
+                5,
+            )?,
             skips_without_success: given(settings.skip_unreachable_after.as_ref()).is_some(),
         })
     }

@@ -3,7 +3,7 @@
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::v1alpha1::{GuestList, PackageStatus, Rollout, UpgradePolicyStatus};
 
-use crate::waves::{has_ended, is_cut_off};
+use crate::waves::{awaits_unreachable, has_ended};
 use crate::{Guest, Policy};
 
 const MAX_NAMED: usize = 5;
@@ -15,7 +15,7 @@ pub(crate) fn readiness(
     status: &UpgradePolicyStatus,
     guests: &[&Guest],
 ) {
-    if let Some((reason, message)) = stoppage(policy, status) {
+    if let Some((reason, message)) = blocker(policy, status) {
         conditions.set("Ready", Some(false), reason, &message);
         return conditions.set("Progressing", Some(false), reason, &message);
     }
@@ -45,7 +45,7 @@ pub(crate) fn readiness(
 }
 
 /// What holds upgrades until somebody edits the policy.
-fn stoppage(policy: &Policy, status: &UpgradePolicyStatus) -> Option<(&'static str, String)> {
+fn blocker(policy: &Policy, status: &UpgradePolicyStatus) -> Option<(&'static str, String)> {
     if let Some(error) = &policy.error {
         let message = format!("{error}. Its upgrades are held until that is corrected.");
         return Some(("InvalidSpec", message));
@@ -63,7 +63,11 @@ fn stoppage(policy: &Policy, status: &UpgradePolicyStatus) -> Option<(&'static s
 fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
     let moving = status.rollouts.iter().filter(|rollout| !has_ended(rollout));
     let moving = moving.map(|Rollout { package, version, waves, .. }| {
-        match waves.iter().find(|wave| wave.waiting.count > 0).filter(|wave| is_cut_off(wave)) {
+        match waves
+            .iter()
+            .find(|wave| wave.waiting.count > 0)
+            .filter(|wave| awaits_unreachable(wave))
+        {
             Some(wave) => format!(
                 "{package} {version} has succeeded in no guest of {}, and waits for {}: restore or \
                  pause what cannot be reached, or set waves.skipUnreachableAfter",

@@ -14,8 +14,8 @@ use towline_kube_types::v1alpha1::{
 use crate::policy::Rule;
 use crate::readiness::readiness;
 use crate::schedule::opening;
-use crate::waves::{Waves, Weighed, is_cut_off};
-use crate::{Guest, Health, Operator, Policy, Reach, Stage};
+use crate::waves::{RankedRollout, Waves, awaits_unreachable};
+use crate::{Guest, Health, Operator, Policy, Reachability, Stage};
 
 /// With these two, a status stays well within what the API server stores.
 const MAX_ROLLOUTS: usize = 100;
@@ -34,7 +34,7 @@ pub struct Review {
 /// The present, and the earliest moment that anyone asked about and that has not come.
 pub(crate) struct Clock {
     pub(crate) now: Timestamp,
-    alarm: Cell<Option<Timestamp>>,
+    deadline: Cell<Option<Timestamp>>,
 }
 
 /// What a guest is to the waves of one package.
@@ -56,7 +56,7 @@ impl Clock {
     }
 
     fn wake(&self, at: Option<Timestamp>) {
-        self.alarm.set(self.alarm.get().into_iter().chain(at).min());
+        self.deadline.set(self.deadline.get().into_iter().chain(at).min());
     }
 
     /// The present in whole seconds, as a status stores it. Rounding up cuts no soak short.
@@ -74,27 +74,29 @@ pub fn review(
     fleet: &[Guest],
     now: Timestamp,
 ) -> Review {
-    let clock = Clock { now, alarm: Cell::new(policy.schedule.next_edge(now)) };
+    let clock = Clock { now, deadline: Cell::new(policy.schedule.next_edge(now)) };
     let guests: Vec<&Guest> = fleet.iter().filter(|guest| policy.selects(&guest.labels)).collect();
     // While no guest answers the fault is likely ours, and that time counts against none of them.
-    let up = fleet
-        .iter()
-        .filter_map(|guest| if let Reach::Up(since) = guest.reach { Some(since) } else { None });
-    let witnessed = up.min();
-    let is_given_up = |since: Timestamp| match (policy.pace, witnessed) {
-        (Some(pace), Some(witnessed)) => clock.has_passed(since.max(witnessed), pace.patience),
-        (pace, _) => pace.is_none(),
+    let up = fleet.iter().filter_map(|guest| {
+        if let Reachability::Up(since) = guest.reachability { Some(since) } else { None }
+    });
+    let first_up = up.min();
+    let is_given_up = |since: Timestamp| match (policy.timing, first_up) {
+        (Some(timing), Some(first_up)) => {
+            clock.has_passed(since.max(first_up), timing.unreachable_after)
+        }
+        (timing, _) => timing.is_none(),
     };
 
     let (mut packages, mut rollouts) = (Vec::new(), Vec::new());
     let room = (MAX_LISTED / 5 / policy.packages.len().max(1)).min(100);
     for (package, rule) in &policy.packages {
-        let presence = |guest: &'_ Guest| match guest.reach {
-            Reach::Paused => Presence::Skipped("Paused"),
-            Reach::Observed => Presence::Skipped("Observed"),
-            Reach::Down(since) if is_given_up(since) => Presence::Overdue,
-            Reach::Down(_) => Presence::Unknown(UNREACHABLE),
-            Reach::Up(_) => Presence::Unknown("NotReported"),
+        let presence = |guest: &'_ Guest| match guest.reachability {
+            Reachability::Paused => Presence::Skipped("Paused"),
+            Reachability::Observed => Presence::Skipped("Observed"),
+            Reachability::Down(since) if is_given_up(since) => Presence::Overdue,
+            Reachability::Down(_) => Presence::Unknown(UNREACHABLE),
+            Reachability::Up(_) => Presence::Unknown("NotReported"),
         };
         let guests = guests.iter().map(|&guest| match guest.running(package) {
             Some([]) => (guest, Presence::Skipped("NotInstalled")),
@@ -103,20 +105,21 @@ pub fn review(
         });
         let guests: Vec<_> = guests.collect();
         let first = rollouts.len();
-        if let (Some(pace), None) = (policy.pace, &policy.error) {
+        if let (Some(timing), None) = (policy.timing, &policy.error) {
             let waves = Waves {
                 package,
                 rule,
-                pace,
+                timing,
                 resume: &policy.resume,
                 guests: &guests,
                 clock: &clock,
             };
             rollouts.extend(waves.advance(&last.rollouts));
         }
-        let waves = rollouts[first..].iter().flat_map(|weighed| &weighed.rollout.waves);
-        let cut_off = waves.filter(|wave| is_cut_off(wave)).map(|wave| wave.wave).collect();
-        packages.push(summary(package, rule, &guests, &cut_off, room));
+        let waves = rollouts[first..].iter().flat_map(|ranked| &ranked.rollout.waves);
+        let stalled_waves =
+            waves.filter(|wave| awaits_unreachable(wave)).map(|wave| wave.wave).collect();
+        packages.push(summary(package, rule, &guests, &stalled_waves, room));
     }
     let mut status = UpgradePolicyStatus {
         observed_generation: policy.generation(),
@@ -127,7 +130,7 @@ pub fn review(
         rollouts: if policy.error.is_some() {
             last.rollouts.clone()
         } else {
-            most_needed(rollouts)
+            most_wanted(rollouts)
         },
     };
     let mut conditions = Conditions::after(&last.conditions, policy.generation);
@@ -135,17 +138,16 @@ pub fn review(
     overlap(&mut conditions, policy, all, &guests);
     window(&mut conditions, policy, now);
     status.conditions = conditions.finish();
-    Review { status, again: clock.alarm.get() }
+    Review { status, again: clock.deadline.get() }
 }
 
 /// A version that loses its place here is held, so no guest gains by flooding the list.
-fn most_needed(rollouts: Vec<Weighed>) -> Vec<Rollout> {
+fn most_wanted(rollouts: Vec<RankedRollout>) -> Vec<Rollout> {
     let mut rollouts: Vec<_> = rollouts.into_iter().enumerate().collect();
-    rollouts
-        .sort_by_key(|(_, weighed)| (weighed.rollout.halt.is_none(), Reverse(weighed.interest)));
+    rollouts.sort_by_key(|(_, ranked)| (ranked.rollout.halt.is_none(), Reverse(ranked.demand)));
     rollouts.truncate(MAX_ROLLOUTS);
     rollouts.sort_by_key(|(place, _)| *place);
-    rollouts.into_iter().map(|(_, weighed)| weighed.rollout).collect()
+    rollouts.into_iter().map(|(_, ranked)| ranked.rollout).collect()
 }
 
 /// `cut_off` are the waves that wait for guests that cannot be reached.
@@ -153,7 +155,7 @@ fn summary(
     package: &str,
     rule: &Rule,
     guests: &[(&Guest, Presence<'_>)],
-    cut_off: &BTreeSet<Option<i64>>,
+    stalled_waves: &BTreeSet<Option<i64>>,
     room: usize,
 ) -> PackageStatus {
     let having = |test: &dyn Fn(&Operator) -> bool| {
@@ -171,7 +173,7 @@ fn summary(
             Presence::Running(_) => installed += 1,
             Presence::Skipped(reason) => skipped.push((guest.id.as_str(), *reason)),
             Presence::Unknown(reason) => unknown.push((guest.id.as_str(), *reason)),
-            Presence::Overdue if cut_off.contains(&guest.wave()) => {
+            Presence::Overdue if stalled_waves.contains(&guest.wave()) => {
                 unknown.push((guest.id.as_str(), UNREACHABLE));
             }
             Presence::Overdue => skipped.push((guest.id.as_str(), UNREACHABLE)),

@@ -39,7 +39,7 @@ pub(crate) struct Freeze {
 
 /// The parts of a schedule that bind an upgrade.
 #[derive(Clone, Copy)]
-pub(crate) struct Binding<'a> {
+pub(crate) struct Constraint<'a> {
     pub(crate) schedule: &'a Schedule,
     pub(crate) windows: bool,
     pub(crate) freezes: bool,
@@ -60,8 +60,8 @@ impl Schedule {
         self.windows.is_empty() && self.freezes.is_empty()
     }
 
-    pub(crate) fn whole(&self) -> Binding<'_> {
-        Binding { schedule: self, windows: true, freezes: true }
+    pub(crate) fn whole(&self) -> Constraint<'_> {
+        Constraint { schedule: self, windows: true, freezes: true }
     }
 
     pub(crate) fn in_window(&self, at: Timestamp) -> bool {
@@ -91,10 +91,10 @@ impl Schedule {
 }
 
 /// The first moment from `at` on that all of them allow. `None` if they never agree.
-pub(crate) fn opening(bindings: &[Binding<'_>], mut at: Timestamp) -> Option<Timestamp> {
+pub(crate) fn opening(constraints: &[Constraint<'_>], mut at: Timestamp) -> Option<Timestamp> {
     for _ in 0..MAX_STEPS {
         let mut next = at;
-        for Binding { schedule, windows, freezes } in bindings {
+        for Constraint { schedule, windows, freezes } in constraints {
             if let Some(freeze) = schedule.freeze(at).filter(|_| *freezes) {
                 next = next.max(freeze.end);
             } else if *windows && !schedule.in_window(at) {

@@ -1,6 +1,6 @@
 //! A fleet on a clock that moves only when told to.
 
-mod floors;
+mod minimums;
 mod waves;
 mod windows;
 
@@ -13,7 +13,9 @@ use towline_kube_types::v1alpha1::{
     RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus, WAVE_LABEL,
 };
 
-use crate::{Guest, Health, Hop, Judge, Operator, Policy, Reach, Stage, Verdict, review};
+use crate::{
+    Evaluator, Guest, Health, Hop, Operator, Policy, Reachability, Stage, Verdict, review,
+};
 
 const PACKAGE: &str = "etcd";
 
@@ -56,7 +58,7 @@ impl World {
         let guest = |(index, wave): (usize, &&str)| Guest {
             id: format!("fleet/g{index}"),
             labels: [(WAVE_LABEL.to_owned(), (*wave).to_owned())].into(),
-            reach: Reach::Up(Timestamp::UNIX_EPOCH),
+            reachability: Reachability::Up(Timestamp::UNIX_EPOCH),
             operators: None,
             offered: Arc::default(),
         };
@@ -98,11 +100,11 @@ impl World {
             (object.status, self.again) = (Some(stored), next.again);
         }
         let statuses = self.objects.iter().map(|object| object.status.as_ref());
-        let mut judge = Judge::new(policies.iter().zip(statuses), self.now);
+        let mut evaluator = Evaluator::new(policies.iter().zip(statuses), self.now);
         let verdicts = self.guests.iter().map(|guest| {
             let asking =
                 guest.running(PACKAGE)?.iter().find(|operator| operator.stage == Stage::Ready)?;
-            Some(judge.verdict(guest, PACKAGE, &asking.hop))
+            Some(evaluator.verdict(guest, PACKAGE, &asking.hop))
         });
         verdicts.collect()
     }

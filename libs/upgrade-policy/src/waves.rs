@@ -9,9 +9,9 @@ use towline_kube_types::v1alpha1::{
 };
 
 use crate::fleet::rank;
-use crate::policy::{Pace, Rule};
+use crate::policy::{Rule, WaveTiming};
 use crate::review::{Clock, Presence, UNREACHABLE, list};
-use crate::{Guest, Health, Operator, Reach};
+use crate::{Guest, Health, Operator, Reachability};
 
 /// Later upgrades get their clock as earlier ones end, and an earlier one would time out first.
 const MAX_TIMED: usize = 25;
@@ -23,21 +23,21 @@ const MAX_DETAIL_BYTES: usize = 300;
 pub(crate) struct Waves<'a> {
     pub(crate) package: &'a str,
     pub(crate) rule: &'a Rule,
-    pub(crate) pace: Pace,
+    pub(crate) timing: WaveTiming,
     pub(crate) resume: &'a [String],
     pub(crate) guests: &'a [(&'a Guest, Presence<'a>)],
     pub(crate) clock: &'a Clock,
 }
 
 /// A rollout, and how many guests are on their way to its version.
-pub(crate) struct Weighed {
+pub(crate) struct RankedRollout {
     pub(crate) rollout: Rollout,
-    pub(crate) interest: usize,
+    pub(crate) demand: usize,
 }
 
 impl Waves<'_> {
     /// The package's rollouts, by version.
-    pub(crate) fn advance(&self, old: &[Rollout]) -> Vec<Weighed> {
+    pub(crate) fn advance(&self, old: &[Rollout]) -> Vec<RankedRollout> {
         let own = old.iter().filter(|rollout| rollout.package == self.package);
         let mut rollouts: BTreeMap<Version, Rollout> = own
             .filter_map(|rollout| Some((rollout.version.parse().ok()?, rollout.clone())))
@@ -47,7 +47,7 @@ impl Waves<'_> {
             rollouts.insert(version, Rollout { package, version: text, ..Rollout::default() });
         }
         for (version, rollout) in &mut rollouts {
-            self.time(version, rollout);
+            self.track_starts(version, rollout);
             self.lift(version, rollout);
         }
         // A guest that is stuck at one version cannot show any other to be good.
@@ -65,28 +65,28 @@ impl Waves<'_> {
         for (version, mut rollout) in rollouts {
             let on_the_way =
                 |operator: &Operator| operator.wants(&version) || operator.is_attempting(&version);
-            let interest = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
+            let demand = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
             // What befalls a version long after its rollout is no business of the rollout's.
             let wanted =
                 self.running().any(|(_, all)| all.iter().any(|operator| operator.wants(&version)));
             if self.rule.bans(Some(&version)) {
                 (rollout.state, rollout.waves) = (RolloutState::Banned, Vec::new());
             } else if rollout.state != RolloutState::Complete || wanted {
-                self.walk(&version, &mut rollout, &stuck);
+                self.advance_waves(&version, &mut rollout, &stuck);
             }
             let has_progress =
                 rollout.waves.iter().any(|wave| wave.succeeded_at.is_some() || wave.succeeded > 0);
             let in_doubt =
                 self.guests.iter().any(|(_, presence)| matches!(presence, Presence::Unknown(_)));
             if rollout.halt.is_some()
-                || interest > 0
+                || demand > 0
                 || (!has_ended(&rollout) && (has_progress || in_doubt))
                 || (!rollout.excused.is_empty() && in_doubt)
                 || (rollout.state == RolloutState::Complete
                     && has_progress
                     && newest.as_ref() == Some(&version))
             {
-                kept.push(Weighed { rollout, interest });
+                kept.push(RankedRollout { rollout, demand });
             }
         }
         kept
@@ -119,7 +119,7 @@ impl Waves<'_> {
     }
 
     /// Keeps the clocks of the upgrades under way. One that takes its guest down must still run out.
-    fn time(&self, version: &Version, rollout: &mut Rollout) {
+    fn track_starts(&self, version: &Version, rollout: &mut Rollout) {
         if has_ended(rollout) {
             return rollout.started.clear();
         }
@@ -129,11 +129,11 @@ impl Waves<'_> {
             self.guests.iter().filter(|(guest, _)| !rollout.excused.contains(&guest.id))
         {
             let since = old.get(&guest.id).cloned();
-            let since = match (guest.running(self.package), guest.reach) {
+            let since = match (guest.running(self.package), guest.reachability) {
                 (Some(all), _) if all.iter().any(|operator| operator.is_attempting(version)) => {
                     since.or(Some(Time(self.clock.stamp())))
                 }
-                (None, Reach::Up(_) | Reach::Down(_)) => since,
+                (None, Reachability::Up(_) | Reachability::Down(_)) => since,
                 _ => None,
             };
             rollout
@@ -174,26 +174,26 @@ impl Waves<'_> {
         let operators = guest.running(self.package);
         let attempts =
             || operators.into_iter().flatten().filter(|operator| operator.is_attempting(version));
-        let words = |operator: &Operator| {
+        let detail_of = |operator: &Operator| {
             operator.detail[..operator.detail.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned()
         };
         if let Some(failed) = attempts().find(|operator| {
             operator.health == Health::Failed && operator.hop.from.as_ref() == Some(version)
         }) {
-            return Some(("CSVFailed", format!("its CSV failed: {}", words(failed))));
+            return Some(("CSVFailed", format!("its CSV failed: {}", detail_of(failed))));
         }
         // If no executor reports on a guest that answers, the fault is ours and not the upgrade's.
-        let detail = match guest.reach {
-            Reach::Down(_) => "it cannot be reached, or has another manager".to_owned(),
-            _ => words(attempts().next()?),
+        let detail = match guest.reachability {
+            Reachability::Down(_) => "it cannot be reached, or has another manager".to_owned(),
+            _ => detail_of(attempts().next()?),
         };
         let started = rollout.started.iter().find(|started| started.guest == guest.id)?;
-        let timeout = self.pace.timeout;
+        let timeout = self.timing.timeout;
         (self.clock.has_passed(started.since.0, timeout))
             .then(|| ("TimedOut", format!("it has not succeeded within {timeout:#}: {detail}")))
     }
 
-    fn walk(&self, version: &Version, rollout: &mut Rollout, stuck: &BTreeSet<&str>) {
+    fn advance_waves(&self, version: &Version, rollout: &mut Rollout, stuck: &BTreeSet<&str>) {
         let mut members: BTreeMap<i64, Vec<&(&Guest, Presence<'_>)>> = BTreeMap::new();
         for member in self.guests {
             members.entry(rank(member.0.wave())).or_default().push(member);
@@ -208,7 +208,7 @@ impl Waves<'_> {
         // Whether every wave so far has succeeded, and whether each has also soaked.
         let (mut succeeded, mut soaked) = (true, true);
         for (place, members) in members {
-            let may_skip = self.pace.skips_without_success || Some(place) <= passed;
+            let may_skip = self.timing.skips_without_success || Some(place) <= passed;
             let (mut wave, blocked) = count(version, rollout, stuck, &members, may_skip);
             let before = old
                 .iter()
@@ -230,8 +230,9 @@ impl Waves<'_> {
                 WaveState::Skipped
             } else {
                 let since = wave.succeeded_at.insert(before.unwrap_or(Time(self.clock.stamp()))).0;
-                let ripe = Some(place) == last || self.clock.has_passed(since, self.pace.soak);
-                if ripe && soaked && rollout.halt.is_none() {
+                let has_soaked =
+                    Some(place) == last || self.clock.has_passed(since, self.timing.soak);
+                if has_soaked && soaked && rollout.halt.is_none() {
                     WaveState::Passed
                 } else {
                     WaveState::Soaking
@@ -268,7 +269,7 @@ pub(crate) fn has_ended(rollout: &Rollout) -> bool {
 }
 
 /// Whether a wave holds the later ones for a guest that cannot be reached, with no success to show.
-pub(crate) fn is_cut_off(wave: &WaveStatus) -> bool {
+pub(crate) fn awaits_unreachable(wave: &WaveStatus) -> bool {
     matches!(wave.state, WaveState::Open | WaveState::Waiting)
         && wave.succeeded == 0
         && wave.waiting.items.iter().any(|guest| guest.reason == UNREACHABLE)

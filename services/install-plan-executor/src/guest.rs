@@ -1,8 +1,8 @@
 //! What the controllers of one guest share: its caches and its catalogs.
 
 pub(crate) mod catalogs;
-pub(crate) mod ledger;
 pub(crate) mod policy;
+pub(crate) mod summaries;
 pub(crate) mod view;
 
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use towline_subscriptions::options::PREFIX;
 use towline_subscriptions::view::GENERATED_BY;
 
 use self::catalogs::Catalogs;
-use self::ledger::Ledger;
 use self::policy::PolicyState;
+use self::summaries::Summaries;
 
 /// The API server refuses a longer note.
 const MAX_EVENT_BYTES: usize = 1024;
@@ -36,7 +36,7 @@ pub(crate) struct Cluster {
     pub(crate) csvs: Store<ClusterServiceVersion>,
     pub(crate) groups: Store<OperatorGroup>,
     pub(crate) catalogs: Catalogs,
-    pub(crate) ledger: Ledger,
+    pub(crate) summaries: Summaries,
     pub(crate) policy: PolicyState,
     recorder: Recorder,
 }
@@ -68,7 +68,7 @@ impl Cluster {
             csvs: guest.watch(csvs.metadata_keys(&[PROPERTIES_ANNOTATION])),
             groups: guest.watch(Watch::all().metadata_keys(&[PREFIX, EXCLUDE_GLOBAL_ANNOTATION])),
             catalogs,
-            ledger: Ledger::default(),
+            summaries: Summaries::default(),
             policy: PolicyState::default(),
             recorder: Recorder::new(
                 guest.client.clone(),
@@ -159,7 +159,7 @@ impl Cluster {
 }
 
 /// The guest that a gRPC call names.
-pub(crate) fn held(clusters: &Clusters, guest: &str) -> Result<Arc<Cluster>, tonic::Status> {
+pub(crate) fn cluster_of(clusters: &Clusters, guest: &str) -> Result<Arc<Cluster>, tonic::Status> {
     clusters.get(guest).ok_or_else(|| {
         tonic::Status::unavailable(format!(
             "this replica does not hold guest {guest:?}, or has not read it yet"

@@ -28,7 +28,7 @@ use towline_proto::v1::installs_server::InstallsServer;
 pub use crate::grpc::approvals::approve;
 pub use crate::grpc::handovers::make_manual;
 use crate::grpc::{approvals, handovers, installs};
-use crate::guest::catalogs::{Catalogs, Library};
+use crate::guest::catalogs::{Catalogs, SharedContent};
 use crate::guest::{Cluster, Clusters};
 
 /// The settings of this service.
@@ -39,7 +39,7 @@ pub struct Settings {}
 /// Registers this service's routes and work.
 pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     let clusters = Arc::new(Clusters::default());
-    let library = Arc::new(Library::default());
+    let shared = Arc::new(SharedContent::default());
     reports::metrics::observe(&clusters, host.settings.fleet);
     host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
     host.serve(HandoversServer::new(handovers::Service(Arc::clone(&clusters))));
@@ -55,7 +55,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
 
     let peers = host.peers.clone();
     host.each_guest(move |guest| {
-        let catalogs = Catalogs::new(&guest.id, peers.catalogs(&guest.id), Arc::clone(&library));
+        let catalogs = Catalogs::new(&guest.id, peers.catalogs(&guest.id), Arc::clone(&shared));
         let cluster = Arc::new(Cluster::new(guest, catalogs));
         let (clusters, policies, gate) =
             (Arc::clone(&clusters), Arc::clone(&policies), peers.gate());

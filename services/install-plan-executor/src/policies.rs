@@ -57,7 +57,7 @@ pub(crate) async fn clear(
     let deadline = tokio::time::Instant::now() + ANSWER_LIMIT;
     let bypasses = loop {
         answers.mark_unchanged();
-        let verdicts = csvs.iter().map(|csv| judge(cluster, read, namespace, csv));
+        let verdicts = csvs.iter().map(|csv| check(cluster, read, namespace, csv));
         match verdicts.collect::<Result<Vec<_>, _>>() {
             Err((AWAITING_GATE, _))
                 if tokio::time::timeout_at(deadline, answers.changed()).await.is_ok() => {}
@@ -77,7 +77,7 @@ pub(crate) async fn clear(
     Ok(())
 }
 
-fn judge(
+fn check(
     cluster: &Cluster,
     read: &Reads,
     namespace: &str,

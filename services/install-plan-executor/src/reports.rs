@@ -18,13 +18,17 @@ const BATCH: Duration = Duration::from_millis(250);
 pub(crate) async fn run(cluster: &Cluster) {
     // Until every namespace has had a pass, no count is better than one that is too low.
     let counted = || {
-        let (subscriptions, pages) =
-            (cluster.subscriptions.list(UNTRACKED), cluster.ledger.namespaces.lock());
+        let (subscriptions, summaries) =
+            (cluster.subscriptions.list(UNTRACKED), cluster.summaries.namespaces.lock());
         let mut live = subscriptions
             .iter()
             .filter(|subscription| subscription.metadata.deletion_timestamp.is_none());
         live.all(|subscription| {
-            subscription.metadata.namespace.as_ref().is_some_and(|name| pages.contains_key(name))
+            subscription
+                .metadata
+                .namespace
+                .as_ref()
+                .is_some_and(|name| summaries.contains_key(name))
         })
     };
     while !counted() {
@@ -32,9 +36,9 @@ pub(crate) async fn run(cluster: &Cluster) {
     }
     loop {
         let (mut counts, mut findings) = (HealthCounts::default(), Vec::new());
-        cluster.ledger.each(|page| {
-            findings.extend(page.findings.iter().cloned());
-            for operator in &page.operators {
+        cluster.summaries.for_each(|summary| {
+            findings.extend(summary.findings.iter().cloned());
+            for operator in &summary.operators {
                 *match operator.state() {
                     OperatorState::Current => &mut counts.healthy,
                     OperatorState::Held if operator.reason == VERSION_LIMIT => &mut counts.healthy,
@@ -54,7 +58,7 @@ pub(crate) async fn run(cluster: &Cluster) {
             });
             facts.findings.append(&mut findings);
         });
-        cluster.ledger.changed.notified().await;
+        cluster.summaries.changed.notified().await;
         tokio::time::sleep(BATCH).await;
     }
 }

@@ -15,7 +15,7 @@ use towline_controller::{Controller, Failure, Keys, Outcome, Reads};
 use towline_resolver::{Cause, Resolution};
 use towline_subscriptions::decision::Decision;
 use towline_subscriptions::plans::{self, Unplanned, Writes};
-use towline_subscriptions::status::{self, Progress};
+use towline_subscriptions::status::{self, Assignment};
 use towline_subscriptions::summary;
 use towline_subscriptions::view::View;
 
@@ -85,14 +85,14 @@ impl Controller for Pass {
             })
             .collect();
         let now = towline_kube_types::conditions::now();
-        let assessments: Vec<_> = (decision.standings.iter())
-            .map(|standing| {
-                let name = standing.name();
-                let progress = Progress {
+        let assessments: Vec<_> = (decision.subscriptions.iter())
+            .map(|progress| {
+                let name = progress.name();
+                let assignment = Assignment {
                     planned: serving.get(name).copied(),
                     unplanned: writes.unplanned.get(name),
                 };
-                status::assess(&decision, standing, progress, &now)
+                status::assess(&decision, progress, assignment, &now)
             })
             .collect();
         let operators = summary::operators(&decision, &assessments);
@@ -101,7 +101,7 @@ impl Controller for Pass {
         } else {
             Vec::new()
         };
-        cluster.ledger.record(namespace, operators, findings);
+        cluster.summaries.record(namespace, operators, findings);
         if !observing {
             let statuses = assessments.into_iter().map(|assessment| assessment.status).collect();
             write::statuses(cluster, read, &decision, statuses).await?;
@@ -119,7 +119,7 @@ impl Controller for Pass {
 
     fn forget(&self, namespace: &String) {
         self.unpacker.forget(namespace);
-        self.cluster.ledger.record(namespace, Vec::new(), Vec::new());
+        self.cluster.summaries.record(namespace, Vec::new(), Vec::new());
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `Rollouts` API: one open stream for each guest that a policy selects.
 
+mod leader;
 mod metrics;
-mod steer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 use towline_fleet::Host;
 use towline_proto::internal::v1::rollouts_server::{Rollouts, RolloutsServer};
 use towline_proto::internal::v1::{
-    CsvHealth, FollowRolloutsRequest, FollowRolloutsResponse, GovernedOperator, UpgradeHop,
+    CoveredOperator, CsvHealth, FollowRolloutsRequest, FollowRolloutsResponse, UpgradeHop,
     UpgradeStage,
 };
 use towline_upgrade_policy::{Health, Hop, Operator, Stage};
@@ -52,7 +52,7 @@ pub(crate) fn start(host: &mut Host) {
     let (streams, fleet) = (Arc::new(RolloutStreams::default()), host.settings.fleet);
     metrics::observe(&streams);
     host.serve(RolloutsServer::new(Service(Arc::clone(&streams))));
-    host.as_leader(move |management| steer::run(management, Arc::clone(&streams), fleet));
+    host.as_leader(move |management| leader::run(management, Arc::clone(&streams), fleet));
 }
 
 #[tonic::async_trait]
@@ -109,7 +109,7 @@ impl Report {
                 UpgradeStage::Ready => Stage::Ready,
                 UpgradeStage::Started => Stage::Started,
             };
-            let GovernedOperator { hop: Some(wire), detail, stranded, .. } = operator else {
+            let CoveredOperator { hop: Some(wire), detail, stranded, .. } = operator else {
                 continue;
             };
             let operator = Operator { hop: hop(&wire), health, stage, detail, stranded };

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::{PACKAGE, World, operator, unhealthy};
-use crate::{Health, Hop, Judge, Operator, Policy, Reach, Stage, Verdict};
+use crate::{Evaluator, Health, Hop, Operator, Policy, Reachability, Stage, Verdict};
 
 const WAIT: &str = "WaitingForWave";
 
@@ -73,9 +73,9 @@ fn a_failure_halts_the_rest_and_nothing_in_a_guest_lifts_that() {
     }
     assert_eq!(world.status()["rollouts"].as_array().unwrap().len(), 100);
 
-    let sound = world.objects[0].spec.packages[0].banned.replace("oops".to_owned());
+    let valid = world.objects[0].spec.packages[0].banned.replace("oops".to_owned());
     assert_eq!(world.reasons()[2], "InvalidPolicy");
-    world.objects[0].spec.packages[0].banned = sound;
+    world.objects[0].spec.packages[0].banned = valid;
     assert_eq!(world.reasons()[2], "Halted");
 }
 
@@ -124,7 +124,7 @@ fn an_upgrade_that_does_not_succeed_in_time_halts_even_if_its_guest_is_gone() {
         world.set(0, [stuck]);
         world.verdicts();
         if goes_down {
-            world.guests[0].reach = Reach::Down(world.now);
+            world.guests[0].reachability = Reachability::Down(world.now);
         }
         world.wait(14);
         assert_eq!(world.reasons(), ["-", WAIT]);
@@ -148,9 +148,9 @@ fn absent_paused_observed_and_unreachable_guests_are_listed_and_passed_by() {
     let mut world = World::new([json!({"waves": {}})], &["1", "1", "1", "1", "2", "1"]);
     world.set(5, [operator("2.0.0", "")]);
     world.set(0, []);
-    world.guests[1].reach = Reach::Paused;
-    world.guests[2].reach = Reach::Observed;
-    world.guests[3].reach = Reach::Down(world.now);
+    world.guests[1].reachability = Reachability::Paused;
+    world.guests[2].reachability = Reachability::Observed;
+    world.guests[3].reachability = Reachability::Down(world.now);
     assert_eq!(world.reasons()[4], WAIT);
     world.now = world.again.unwrap();
     assert_eq!(world.reasons()[4], "Go");
@@ -163,8 +163,8 @@ fn absent_paused_observed_and_unreachable_guests_are_listed_and_passed_by() {
 #[test]
 fn a_wave_that_cannot_be_reached_and_has_no_success_holds_and_says_so() {
     let mut world = world(&["1", "1", "2"]);
-    world.guests[0].reach = Reach::Down(world.now);
-    world.guests[1].reach = Reach::Paused;
+    world.guests[0].reachability = Reachability::Down(world.now);
+    world.guests[1].reachability = Reachability::Paused;
     for _ in 0..3 {
         assert_eq!(world.reasons(), ["-", "-", WAIT]);
         world.wait(24 * 60);
@@ -177,10 +177,10 @@ fn a_wave_that_cannot_be_reached_and_has_no_success_holds_and_says_so() {
     );
     assert_eq!(world.status()["packages"][0]["unknown"]["items"][0]["guest"], "fleet/g0");
 
-    world.guests[1].reach = Reach::Up(world.now);
+    world.guests[1].reachability = Reachability::Up(world.now);
     world.set(1, [operator("2.0.0", "")]);
     assert_eq!(world.reasons(), ["-", "-", "Soaking"]);
-    world.guests[1].reach = Reach::Down(world.now);
+    world.guests[1].reachability = Reachability::Down(world.now);
     world.wait(10);
     assert_eq!(world.reasons(), ["-", "-", WAIT], "a canary that goes down has not soaked");
 
@@ -193,7 +193,7 @@ fn a_wave_that_has_passed_is_not_waited_for_again() {
     let mut world = World::new([json!({"waves": {}})], &["1", "2"]);
     world.set(0, [operator("2.0.0", "")]);
     assert_eq!(world.reasons(), ["-", "Go"]);
-    world.guests[0].reach = Reach::Down(world.now);
+    world.guests[0].reachability = Reachability::Down(world.now);
     world.set(1, [operator("2.0.0", "")]);
     world.wait(6);
     world.verdicts();
@@ -240,13 +240,13 @@ fn after_a_halted_version_is_banned_the_policy_settles_and_names_the_guests_left
 fn our_own_outage_opens_no_wave_and_costs_no_soak() {
     let mut world = world(&["1", "2"]);
     world.verdicts();
-    world.guests.iter_mut().for_each(|guest| guest.reach = Reach::Down(world.now));
+    world.guests.iter_mut().for_each(|guest| guest.reachability = Reachability::Down(world.now));
     world.wait(600);
     world.verdicts();
-    world.guests[1].reach = Reach::Up(world.now);
+    world.guests[1].reachability = Reachability::Up(world.now);
     assert_eq!(world.reasons(), ["-", WAIT], "the first guest to come back is not the first wave");
 
-    world.guests[0].reach = Reach::Up(world.now);
+    world.guests[0].reachability = Reachability::Up(world.now);
     world.set(0, [operator("2.0.0", "")]);
     world.verdicts();
     world.guests[0].operators = None;
@@ -261,7 +261,8 @@ fn progress_that_is_not_saved_clears_nothing() {
     let world = world(&["1"]);
     let policy = Policy::new(&world.objects[0]);
     let hop = operator("1.0.0", "2.0.0").hop;
-    let verdict = Judge::new([(&policy, None)], world.now).verdict(&world.guests[0], PACKAGE, &hop);
+    let verdict =
+        Evaluator::new([(&policy, None)], world.now).verdict(&world.guests[0], PACKAGE, &hop);
     assert!(matches!(verdict, Verdict::Hold("ProgressNotSaved", _)));
 }
 

@@ -12,7 +12,7 @@ use towline_proto::v1::approvals_server::Approvals;
 use towline_proto::v1::{ApproveRequest, ApproveResponse};
 use towline_subscriptions::view::Plan;
 
-use crate::guest::{Clusters, held};
+use crate::guest::{Clusters, cluster_of};
 
 const MAX_NAMED: usize = 1000;
 const READS_AT_ONCE: usize = 16;
@@ -33,7 +33,7 @@ impl Approvals for Service {
             ));
         }
         let guest = &request.guest;
-        let cluster = held(&self.0, guest)?;
+        let cluster = cluster_of(&self.0, guest)?;
         if cluster.guest.observing() {
             return Err(Status::permission_denied(format!("guest {guest} is only observed")));
         }

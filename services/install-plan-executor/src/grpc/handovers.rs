@@ -13,7 +13,7 @@ use towline_proto::v1::handovers_server::Handovers;
 use towline_proto::v1::{HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 
 use super::approvals::refused;
-use crate::guest::{Clusters, held};
+use crate::guest::{Clusters, cluster_of};
 
 pub(crate) struct Service(pub(crate) Arc<Clusters>);
 
@@ -29,7 +29,7 @@ impl Handovers for Service {
                 "in Towline's own cluster, run towline hand-back with your own credentials",
             ));
         }
-        let cluster = held(&self.0, &guest)?;
+        let cluster = cluster_of(&self.0, &guest)?;
         let (rules, observed) = (cluster.policy.rules(UNTRACKED), cluster.guest.observing());
         if let Some(cause) = &rules.unknown {
             return Err(Status::unavailable(format!(
@@ -47,7 +47,7 @@ impl Handovers for Service {
             let installed = csv.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok());
             let policies = rules.policies.iter().map(AsRef::as_ref);
             let Some(cause) =
-                towline_upgrade_policy::restraint(&subscription, installed.as_ref(), policies)
+                towline_upgrade_policy::reason_to_hold(&subscription, installed.as_ref(), policies)
             else {
                 continue;
             };

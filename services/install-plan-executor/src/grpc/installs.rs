@@ -24,7 +24,7 @@ use towline_subscriptions::view::{View, name};
 
 use super::inventory::{self, Filter};
 use crate::guest::{Cluster, Clusters};
-use crate::guest::{held, view};
+use crate::guest::{cluster_of, view};
 
 const MAX_IMAGINED: usize = 100;
 /// Callers must not crowd out the passes.
@@ -32,20 +32,20 @@ const RESOLUTIONS_AT_ONCE: usize = 4;
 
 pub(crate) struct Service {
     clusters: Arc<Clusters>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 impl Service {
     pub(crate) fn new(clusters: Arc<Clusters>) -> Self {
-        Self { clusters, turns: Semaphore::new(RESOLUTIONS_AT_ONCE) }
+        Self { clusters, permits: Semaphore::new(RESOLUTIONS_AT_ONCE) }
     }
 
     fn cluster(&self, guest: &str) -> Result<Arc<Cluster>, Status> {
-        held(&self.clusters, guest)
+        cluster_of(&self.clusters, guest)
     }
 
     async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         view::decide(view).await.map_err(|error| Status::internal(error.to_string()))
     }
 }
@@ -96,13 +96,13 @@ impl Installs for Service {
                 Status::not_found(format!("namespace {namespace} has no Subscription {name:?}"))
             })?;
         // Only a pass reads bundles, so only it knows that one cannot be read.
-        cluster.ledger.each(|page| {
+        cluster.summaries.for_each(|summary| {
             let unpacking = |operator: &&Operator| {
                 operator.next_csv == subscription.next_csv
                     && operator.reason.starts_with("BundleUnpack")
             };
             if let Some(recorded) =
-                page.operators.iter().filter(|operator| is_asked_for(operator)).find(unpacking)
+                summary.operators.iter().filter(|operator| is_asked_for(operator)).find(unpacking)
             {
                 subscription = recorded.clone();
             }
@@ -118,7 +118,7 @@ impl Installs for Service {
             digest: source.digest.clone(),
             error: source.error.clone(),
         });
-        let companions = decision.standings.iter().filter(|other| {
+        let companions = decision.subscriptions.iter().filter(|other| {
             other.name() != name
                 && other.is_manual()
                 && other.is_pending()
@@ -154,10 +154,10 @@ impl Installs for Service {
             _ => false,
         };
         let filter = Filter { package, range, namespace };
-        let pages = stream::iter(clusters).map(move |cluster| {
+        let summaries = stream::iter(clusters).map(move |cluster| {
             Ok(InventoryResponse { namespace_missing, ..inventory::list(&cluster, &filter) })
         });
-        Ok(Response::new(pages.boxed()))
+        Ok(Response::new(summaries.boxed()))
     }
 }
 

@@ -56,7 +56,7 @@ fn operators(cluster: &Cluster) -> Vec<Operator> {
         csv.metadata.namespace.as_deref().unwrap_or_default()
     }
     let mut operators = Vec::new();
-    cluster.ledger.each(|page| operators.extend(page.operators.iter().cloned()));
+    cluster.summaries.for_each(|summary| operators.extend(summary.operators.iter().cloned()));
     let packages: HashMap<(&str, &str), &str> = (operators.iter())
         .map(|operator| ((&*operator.namespace, &*operator.installed_csv), &*operator.package))
         .collect();

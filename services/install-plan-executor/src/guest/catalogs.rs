@@ -36,7 +36,7 @@ type SharedGraph = OnceCell<Arc<Index>>;
 
 /// The content that the guests of this process share. It is held for as long as one of them uses it.
 #[derive(Default)]
-pub(crate) struct Library {
+pub(crate) struct SharedContent {
     graphs: WeakMap<String, SharedGraph>,
     bundles: WeakMap<String, towline_install_plan::Bundle>,
 }
@@ -54,7 +54,7 @@ pub(crate) enum Sources {
 pub(crate) struct Catalogs {
     guest: String,
     client: CatalogsClient<Channel>,
-    library: Arc<Library>,
+    shared: Arc<SharedContent>,
     pub(crate) sources: Tracked<Sources>,
     recent: bundles::Recent,
 }
@@ -80,11 +80,11 @@ impl Sources {
 }
 
 impl Catalogs {
-    pub(crate) fn new(guest: &str, channel: Channel, library: Arc<Library>) -> Self {
+    pub(crate) fn new(guest: &str, channel: Channel, shared: Arc<SharedContent>) -> Self {
         Self {
             guest: guest.to_owned(),
             client: CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES),
-            library,
+            shared,
             sources: Tracked::default(),
             recent: bundles::Recent::default(),
         }
@@ -189,7 +189,7 @@ impl Follower<'_> {
                         if digest.is_empty() || self.graphs.contains_key(digest) {
                             continue;
                         }
-                        let shared = catalogs.library.graphs.get_or_insert_with(digest.clone(), SharedGraph::new);
+                        let shared = catalogs.shared.graphs.get_or_insert_with(digest.clone(), SharedGraph::new);
                         let span = trace::follow(tracing::info_span!("load_graph", digest), traceparent);
                         let (name, weak) = (digest.clone(), Arc::downgrade(&shared));
                         loads.push(async move { (catalogs.load(&name, weak).await, name) }.instrument(span));

@@ -13,14 +13,14 @@ use towline_subscriptions::catalog::Source;
 use tracing::Instrument;
 
 use super::api::Api;
-use super::crds::{Claim, Crds};
+use super::crds::{CrdWrite, Crds};
 use super::problem::{COMPONENT_FAILED, Problem, Severity};
 use super::progress::Progress;
 use super::{checks, sources};
 use crate::guest::Cluster;
 
 /// The requests that one plan has under way at once.
-const WIDTH: usize = 16;
+const REQUESTS_AT_ONCE: usize = 16;
 /// How often one attempt makes again what was deleted under it, before it backs off.
 const ROUNDS: usize = 3;
 
@@ -55,12 +55,12 @@ pub(super) struct Task {
     pub(super) kind: Kind,
     /// The live object as the dry run read it, which saves reading it again.
     pub(super) live: Option<Value>,
-    pub(super) claim: Option<Arc<Claim>>,
+    pub(super) crd_write: Option<Arc<CrdWrite>>,
 }
 
 /// Runs `futures` a few at a time, and gives their results in order.
-pub(super) async fn side_by_side<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
-    futures::stream::iter(futures).buffered(WIDTH).collect().await
+pub(super) async fn concurrently<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
+    futures::stream::iter(futures).buffered(REQUESTS_AT_ONCE).collect().await
 }
 
 pub(super) async fn carry_out(
@@ -128,7 +128,7 @@ impl Attempt<'_> {
                 progress.tried(step, Some(StepStatus::UnsupportedResource));
             }
             let (kind, csv) = (object.installable()?, self.plan.steps()[step].resolving.clone());
-            tasks.push(Task { step, csv, object, kind, live: None, claim: None });
+            tasks.push(Task { step, csv, object, kind, live: None, crd_write: None });
         }
 
         let (mut overtaken, mut superseded) = (HashSet::new(), None);
@@ -193,7 +193,7 @@ impl Attempt<'_> {
             let pending = self.write(tasks, progress).await?;
             match self.verify(tasks, progress).await? {
                 Some(object) => vanished = object,
-                None => return Problem::gravest(pending),
+                None => return Problem::most_severe(pending),
             }
         }
         let message = format!("{vanished}: something deletes it each time that it is made");
@@ -238,7 +238,7 @@ impl Attempt<'_> {
                 self.check_for_copy(task).await?;
             }
             if task.kind.stage == Stage::Crds {
-                task.claim = Some(self.check_crd(task, dry_run).await?);
+                task.crd_write = Some(self.check_crd(task, dry_run).await?);
             } else if (dry_run || (self.scoped && task.kind.stage == Stage::Csvs))
                 && !changing.contains(&task.resource())
             {
@@ -250,7 +250,7 @@ impl Attempt<'_> {
         for task in tasks.iter_mut().filter(|task| !progress.is_done(task.step)) {
             checks.push(check(task));
         }
-        Problem::gravest(side_by_side(checks).await.into_iter().filter_map(Result::err))
+        Problem::most_severe(concurrently(checks).await.into_iter().filter_map(Result::err))
     }
 
     /// Writes what is not done, and gives the problems that did not stop it.
@@ -261,24 +261,24 @@ impl Attempt<'_> {
     ) -> Result<Vec<Problem>, Problem> {
         // Two bundles may have an object in common. They take turns, so that each sees the other's owner reference.
         let mut turns: HashMap<[String; 3], usize> = HashMap::new();
-        let mut waves: BTreeMap<(Stage, usize), Vec<&mut Task>> = BTreeMap::new();
+        let mut batches: BTreeMap<(Stage, usize), Vec<&mut Task>> = BTreeMap::new();
         for task in tasks.iter_mut().filter(|task| !progress.is_done(task.step)) {
             let turn = turns.entry(task.object.identity()).or_default();
             *turn += 1;
-            waves.entry((task.kind.stage, *turn)).or_default().push(task);
+            batches.entry((task.kind.stage, *turn)).or_default().push(task);
         }
 
         let mut problems = Vec::new();
-        for ((stage, _), mut wave) in waves {
+        for ((stage, _), mut batch) in batches {
             let mut writes = Vec::new();
-            for task in &mut wave {
+            for task in &mut batch {
                 let span =
                     tracing::info_span!("step", kind = task.kind.name, name = task.object.name);
                 writes.push(self.write_one(task).instrument(span));
             }
-            let outcomes = side_by_side(writes).await;
+            let outcomes = concurrently(writes).await;
             let mut stop = false;
-            for (task, outcome) in wave.into_iter().zip(outcomes) {
+            for (task, outcome) in batch.into_iter().zip(outcomes) {
                 match outcome {
                     Ok((status, uid)) => {
                         progress.tried(task.step, Some(status));
@@ -295,7 +295,7 @@ impl Attempt<'_> {
                 }
             }
             if stop {
-                return Problem::gravest(problems).map(|()| Vec::new());
+                return Problem::most_severe(problems).map(|()| Vec::new());
             }
         }
         Ok(problems)
@@ -303,8 +303,8 @@ impl Attempt<'_> {
 
     /// Gives the step's new status, and for a CSV its UID.
     async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
-        match task.claim.take() {
-            Some(claim) => Ok((self.write_crd(task, &claim).await?, String::new())),
+        match task.crd_write.take() {
+            Some(write) => Ok((self.write_crd(task, &write).await?, String::new())),
             None => self.write_object(task).await,
         }
     }
@@ -316,12 +316,12 @@ impl Attempt<'_> {
         progress: &mut Progress<'_>,
     ) -> Result<Option<String>, Problem> {
         let done: Vec<&Task> = tasks.iter().filter(|task| progress.is_written(task.step)).collect();
-        let mut looks = Vec::new();
+        let mut reads = Vec::new();
         for task in &done {
-            looks.push(self.is_in_place(task));
+            reads.push(self.is_in_place(task));
         }
         let (mut first, mut lost_csvs) = (None, HashSet::new());
-        for (task, in_place) in done.iter().zip(side_by_side(looks).await) {
+        for (task, in_place) in done.iter().zip(concurrently(reads).await) {
             if !in_place? {
                 progress.set(task.step, StepStatus::NotPresent);
                 first.get_or_insert_with(|| task.object.to_string());

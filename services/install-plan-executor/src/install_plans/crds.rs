@@ -45,7 +45,7 @@ pub(super) struct Crds {
 struct CrdLock {
     state: tokio::sync::Mutex<State>,
     /// Those that have passed all of their plan's checks, and wait to write.
-    queued: Mutex<Vec<Weak<Claim>>>,
+    queued: Mutex<Vec<Weak<CrdWrite>>>,
 }
 
 #[derive(Default)]
@@ -74,7 +74,7 @@ struct Passed {
 }
 
 /// One plan's request to write a CRD.
-pub(super) struct Claim {
+pub(super) struct CrdWrite {
     lock: Arc<CrdLock>,
     object: Object,
     installation: Option<Installation>,
@@ -126,8 +126,8 @@ impl Attempt<'_> {
         &self,
         task: &Task,
         dry_run: bool,
-    ) -> Result<Arc<Claim>, Problem> {
-        let claim = Arc::new(Claim {
+    ) -> Result<Arc<CrdWrite>, Problem> {
+        let write = Arc::new(CrdWrite {
             lock: self.crds.locks.get_or_insert_with(task.object.name.clone(), CrdLock::default),
             object: task.object.clone(),
             installation: (!task.csv.is_empty()).then(|| Installation {
@@ -138,23 +138,23 @@ impl Attempt<'_> {
             since: Instant::now(),
             served: AtomicBool::new(false),
         });
-        let mut state = claim.lock.state.lock().await;
-        self.decide(task, &claim, &mut state, dry_run).await?;
+        let mut state = write.lock.state.lock().await;
+        self.decide(task, &write, &mut state, dry_run).await?;
         drop(state);
-        Ok(claim)
+        Ok(write)
     }
 
     /// Writes the CRD, waits until it is served, and gives the step's new status.
     pub(super) async fn write_crd(
         &self,
         task: &Task,
-        claim: &Arc<Claim>,
+        write: &Arc<CrdWrite>,
     ) -> Result<StepStatus, Problem> {
-        claim.lock.queued.lock().push(Arc::downgrade(claim));
-        let mut state = claim.lock.state.lock().await;
+        write.lock.queued.lock().push(Arc::downgrade(write));
+        let mut state = write.lock.state.lock().await;
         let mut races = 0;
         loop {
-            let decision = self.decide(task, claim, &mut state, false).await?;
+            let decision = self.decide(task, write, &mut state, false).await?;
             if let Verdict::Keep(reason) = &decision.verdict {
                 if races == 0 {
                     self.report_kept(task, reason).await;
@@ -169,7 +169,7 @@ impl Attempt<'_> {
                 // Under an account, a CRD that is not the package's is touched only if olm-operator needs the record.
                 if decision.writer == Writer::Account
                     && let Some(live) = &state.live
-                    && crd::admits(&live["metadata"], self.namespace, &claim.csv)
+                    && crd::admits(&live["metadata"], self.namespace, &write.csv)
                 {
                     return self
                         .await_established(task, live.clone())
@@ -177,20 +177,20 @@ impl Attempt<'_> {
                         .map(|_| StepStatus::Present);
                 }
             }
-            if claim.served.load(Ordering::Relaxed) {
+            if write.served.load(Ordering::Relaxed) {
                 return Ok(StepStatus::Present);
             }
             let mut queued =
-                claim.lock.queued.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
+                write.lock.queued.lock().iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
             queued.retain(|other| {
-                other.csv == claim.csv && other.object.same_manifest(&claim.object)
+                other.csv == write.csv && other.object.same_manifest(&write.object)
             });
 
             // If the write is cut off, what we know of the CRD is worthless.
             state.read_at = None;
             let began = Instant::now();
             let answer = match self
-                .send_crd(task, claim, &queued, &decision, state.live.as_ref(), Mode::Write)
+                .send_crd(task, write, &queued, &decision, state.live.as_ref(), Mode::Write)
                 .await
             {
                 Err(error) if error.is_race() && races < RACES => {
@@ -205,7 +205,7 @@ impl Attempt<'_> {
             for other in queued {
                 other.served.store(true, Ordering::Relaxed);
             }
-            claim.lock.queued.lock().retain(|other| {
+            write.lock.queued.lock().retain(|other| {
                 other.upgrade().is_some_and(|other| !other.served.load(Ordering::Relaxed))
             });
             return Ok(status);
@@ -243,8 +243,8 @@ impl Attempt<'_> {
     async fn send_crd(
         &self,
         task: &Task,
-        claim: &Claim,
-        riders: &[Arc<Claim>],
+        write: &CrdWrite,
+        batched: &[Arc<CrdWrite>],
         decision: &Decision,
         live: Option<&Value>,
         mode: Mode,
@@ -253,12 +253,12 @@ impl Attempt<'_> {
         let record = Record {
             live: live.unwrap_or(&Value::Null),
             others: &decision.others,
-            added: claim
+            added: write
                 .installation
                 .iter()
-                .chain(riders.iter().flat_map(|rider| &rider.installation))
+                .chain(batched.iter().flat_map(|other| &other.installation))
                 .collect(),
-            csv: &claim.csv,
+            csv: &write.csv,
             leaves_foreign_crd: is_kept && decision.provenance == Provenance::Foreign,
         };
         let path = Path::of(&task.object, &task.kind, "");

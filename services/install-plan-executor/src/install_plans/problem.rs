@@ -68,13 +68,13 @@ impl Problem {
     }
 
     /// The gravest, and of those the first, so that the message is the same on every attempt.
-    pub(super) fn gravest(problems: impl IntoIterator<Item = Self>) -> Result<(), Self> {
-        let gravest = problems.into_iter().reduce(|first, next| {
+    pub(super) fn most_severe(problems: impl IntoIterator<Item = Self>) -> Result<(), Self> {
+        let most_severe = problems.into_iter().reduce(|first, next| {
             let (kept, other) =
                 if next.severity > first.severity { (next, first) } else { (first, next) };
             kept.until(other.triggers)
         });
-        gravest.map_or(Ok(()), Err)
+        most_severe.map_or(Ok(()), Err)
     }
 }
 

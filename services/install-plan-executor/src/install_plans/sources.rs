@@ -37,7 +37,7 @@ pub(super) async fn load(
     let loader =
         Loader { cluster, read, account, namespace: &plan.namespace().unwrap_or_default() };
     let loads: Vec<_> = bundles.into_values().map(|steps| loader.load(steps)).collect();
-    let loads: Result<Vec<_>, _> = super::attempt::side_by_side(loads).await.into_iter().collect();
+    let loads: Result<Vec<_>, _> = super::attempt::concurrently(loads).await.into_iter().collect();
     let objects: BTreeMap<usize, Object> = loads?.into_iter().flatten().collect();
     Ok(objects.into_values().collect())
 }

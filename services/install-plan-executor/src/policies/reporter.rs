@@ -18,7 +18,7 @@ use towline_proto::internal::v1::{
     FollowRolloutsRequest, FollowRolloutsResponse, UpgradeClearance,
 };
 use towline_server::Channel;
-use towline_subscriptions::governed::{self, Governed};
+use towline_subscriptions::policies::{self, OperatorReport};
 use towline_subscriptions::rules::Rules;
 
 use crate::guest::Cluster;
@@ -31,16 +31,16 @@ const BACKOFF: Backoff =
 const MAX_OPERATORS: usize = 2000;
 
 /// By namespace.
-type Operators = BTreeMap<String, Vec<Governed>>;
+type Operators = BTreeMap<String, Vec<OperatorReport>>;
 
 /// The namespaces to look at again.
 #[derive(Default)]
 struct Stale(Mutex<BTreeSet<String>>, Notify);
 
 #[derive(Clone, Default)]
-enum Heard {
+enum GateState {
     #[default]
-    Nothing,
+    Awaited,
     Answer(FollowRolloutsResponse),
     Down,
 }
@@ -50,20 +50,20 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
         return;
     }
     let mut changes = cluster.policy.rules.watch_untracked();
-    let is_governed =
+    let has_policies =
         |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|rules| !rules.policies.is_empty());
-    drop(changes.wait_for(is_governed).await);
+    drop(changes.wait_for(has_policies).await);
     cluster.ready().await;
     let stale = Arc::new(Stale::default());
     cluster.subscriptions.on_metadata(mark(&stale));
     cluster.plans.on_metadata(mark(&stale));
     cluster.csvs.on_metadata(mark(&stale));
-    while changes.wait_for(is_governed).await.is_ok() {
-        let (report, heard) = (watch::Sender::new(None), watch::Sender::default());
+    while changes.wait_for(has_policies).await.is_ok() {
+        let (report, gate_state) = (watch::Sender::new(None), watch::Sender::default());
         tokio::select! {
-            () = keep_current(cluster, &stale, &report, heard.subscribe()) => {}
-            () = converse(&cluster.guest.id, gate.clone(), &report, &heard) => {}
-            _ = async { changes.wait_for(|rules| !is_governed(rules)).await.map(drop) } => {}
+            () = keep_current(cluster, &stale, &report, gate_state.subscribe()) => {}
+            () = stream_reports(&cluster.guest.id, gate.clone(), &report, &gate_state) => {}
+            _ = async { changes.wait_for(|rules| !has_policies(rules)).await.map(drop) } => {}
         }
     }
 }
@@ -80,7 +80,7 @@ async fn keep_current(
     cluster: &Cluster,
     stale: &Stale,
     report: &watch::Sender<Option<FollowRolloutsRequest>>,
-    mut heard: watch::Receiver<Heard>,
+    mut gate_state: watch::Receiver<GateState>,
 ) {
     let (mut rules_changes, mut catalogs) =
         (cluster.policy.rules.watch_untracked(), cluster.catalogs.sources.changes());
@@ -103,7 +103,7 @@ async fn keep_current(
             if !subscriptions.iter().any(|subscription| rules.covers(&subscription.spec.name)) {
                 operators.remove(&namespace);
             } else if let Some(view) = crate::guest::view::view(cluster, UNTRACKED, &namespace) {
-                operators.insert(namespace, governed::operators(&view));
+                operators.insert(namespace, policies::operators(&view));
                 tokio::task::yield_now().await;
             } else {
                 whole = false;
@@ -124,12 +124,12 @@ async fn keep_current(
             report.send_if_modified(|old| std::mem::replace(old, new) != *old);
         }
         if !rules_changes.has_changed().unwrap_or_default() {
-            file(cluster, &rules, &operators, &heard.borrow_and_update());
+            record_answers(cluster, &rules, &operators, &gate_state.borrow_and_update());
         }
         everywhere = tokio::select! {
             _ = rules_changes.changed() => true,
             _ = catalogs.changed() => true,
-            _ = heard.changed() => !whole,
+            _ = gate_state.changed() => !whole,
             () = stale.1.notified() => {
                 sleep(BATCH).await;
                 !whole
@@ -153,9 +153,9 @@ fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
 }
 
 /// Matches the gate's answers to the plans that wait for them.
-fn file(cluster: &Cluster, rules: &Rules, operators: &Operators, heard: &Heard) {
+fn record_answers(cluster: &Cluster, rules: &Rules, operators: &Operators, gate_state: &GateState) {
     let mut by_hop = HashMap::new();
-    if let Heard::Answer(FollowRolloutsResponse { clearances, policies }) = heard {
+    if let GateState::Answer(FollowRolloutsResponse { clearances, policies }) = gate_state {
         // A gate that has yet to see a policy would clear what that policy holds.
         let is_current = |clearance: &&UpgradeClearance| {
             let package = clearance.hop.as_ref().map_or("", |hop| &hop.package);
@@ -167,25 +167,24 @@ fn file(cluster: &Cluster, rules: &Rules, operators: &Operators, heard: &Heard) 
             clearances.iter().filter(is_current).map(|clearance| (&clearance.hop, clearance)),
         );
     }
-    let answered = |all: &Vec<Governed>| {
-        let answer = |report: &Governed| {
+    let answered = |all: &Vec<OperatorReport>| {
+        let answer = |report: &OperatorReport| {
             Some((report.next_csv.clone()?, (*by_hop.get(&report.operator.hop)?).clone()))
         };
         all.iter().filter_map(answer).collect::<HashMap<_, _>>()
     };
     let new: HashMap<_, _> =
         operators.iter().map(|(namespace, all)| (namespace.clone(), answered(all))).collect();
-    cluster
-        .policy
-        .answers
-        .update(|answers| (answers.clearances, answers.down) = (new, matches!(heard, Heard::Down)));
+    cluster.policy.answers.update(|answers| {
+        (answers.clearances, answers.down) = (new, matches!(gate_state, GateState::Down))
+    });
 }
 
-async fn converse(
+async fn stream_reports(
     guest: &str,
     gate: Channel,
     report: &watch::Sender<Option<FollowRolloutsRequest>>,
-    heard: &watch::Sender<Heard>,
+    gate_state: &watch::Sender<GateState>,
 ) {
     let mut client = RolloutsClient::new(gate);
     drop(report.subscribe().wait_for(Option::is_some).await);
@@ -197,19 +196,19 @@ async fn converse(
             let mut answers = client.follow_rollouts(reports).await?.into_inner();
             while let Some(answer) = answers.message().await? {
                 backoff.reset();
-                heard.send_replace(Heard::Answer(answer));
+                gate_state.send_replace(GateState::Answer(answer));
             }
             Ok::<_, Status>(())
         };
         let error = call.await.err().map(|status| status.message().to_owned());
-        let was_down = matches!(*heard.borrow(), Heard::Down);
+        let was_down = matches!(*gate_state.borrow(), GateState::Down);
         if !was_down {
             tracing::warn!(
                 guest,
                 error,
                 "the gate does not answer, so upgrades under a policy hold"
             );
-            heard.send_replace(Heard::Down);
+            gate_state.send_replace(GateState::Down);
         }
         sleep(backoff.fail()).await;
     }

@@ -16,7 +16,7 @@ use towline_subscriptions::rules::Rules;
 use towline_upgrade_policy::Policy;
 
 /// After this long without a list, guests are told that the policies are unknown.
-const PATIENCE: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_mins(1));
+const LIST_TIME_LIMIT: Backoff = Backoff::new(Duration::from_secs(3), Duration::from_mins(1));
 
 #[derive(Default)]
 struct Snapshot {
@@ -106,8 +106,8 @@ impl Source {
         policies: &Store<UpgradePolicy>,
         management: &towline_fleet::ManagedCluster,
     ) {
-        let mut patience = PATIENCE;
-        while timeout(patience.fail(), policies.ready()).await.is_err() {
+        let mut limit = LIST_TIME_LIMIT;
+        while timeout(limit.fail(), policies.ready()).await.is_err() {
             let served =
                 match management.client.list_api_group_resources("towline.dev/v1alpha1").await {
                     Ok(list) => {
@@ -119,13 +119,13 @@ impl Source {
             let cause = "it cannot list upgradepolicies.towline.dev; grant install-plan-executor list and watch";
             let unknown = served.then(|| cause.to_owned());
             self.0.send_if_modified(|snapshot| {
-                let stands = snapshot
+                let is_current = snapshot
                     .as_ref()
                     .is_some_and(|old| old.unknown == unknown || !old.labels.is_empty());
-                if !stands {
+                if !is_current {
                     *snapshot = Some(Snapshot { unknown, ..Snapshot::default() });
                 }
-                !stands
+                !is_current
             });
         }
     }

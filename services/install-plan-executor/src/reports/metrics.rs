@@ -57,8 +57,8 @@ pub(crate) fn observe(clusters: &Arc<Clusters>, fleet: bool) {
 fn by_state(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
     for cluster in clusters {
         let mut counts = BTreeMap::new();
-        cluster.ledger.each(|page| {
-            for operator in &page.operators {
+        cluster.summaries.for_each(|summary| {
+            for operator in &summary.operators {
                 let state = operator.state().as_str_name().trim_start_matches("OPERATOR_STATE_");
                 // A held plan's reason is read from the guest, so it would be an unbounded label.
                 let reason = if operator.state() == OperatorState::Held
@@ -96,8 +96,8 @@ fn by_phase(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
 }
 
 fn syncs(cluster: &Cluster, counter: &dyn AsyncInstrument<u64>) {
-    cluster.ledger.each(|page| {
-        for operator in &page.operators {
+    cluster.summaries.for_each(|summary| {
+        for operator in &summary.operators {
             let labels = [
                 ("name", operator.subscription.as_str()),
                 ("installed", &operator.installed_csv),
@@ -106,7 +106,7 @@ fn syncs(cluster: &Cluster, counter: &dyn AsyncInstrument<u64>) {
                 ("approval", if operator.manual { "Manual" } else { "Automatic" }),
             ];
             counter.observe(
-                page.passes,
+                summary.passes,
                 &labels.map(|(key, value)| KeyValue::new(key, value.to_owned())),
             );
         }

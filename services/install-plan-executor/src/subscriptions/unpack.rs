@@ -19,7 +19,7 @@ use tracing::Instrument;
 use crate::guest::Cluster;
 
 /// How long after its start a fetch may keep a pass waiting.
-const PATIENCE: Duration = Duration::from_secs(2);
+const WAIT_LIMIT: Duration = Duration::from_secs(2);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 
 pub(super) struct Unpacker {
@@ -131,7 +131,7 @@ impl Unpacker {
             ended.update(|has_ended| *has_ended = true);
         };
         let task = AbortOnDropHandle::new(tokio::spawn(fetch.in_current_span()));
-        let due = Instant::now() + PATIENCE;
+        let due = Instant::now() + WAIT_LIMIT;
         Fetch {
             outcome,
             has_ended,

@@ -15,14 +15,14 @@ use towline_subscriptions::conditions::{
     NO_UPGRADE_PATH, RESOLUTION_FAILED, UNPACK_FAILED, UNSATISFIABLE, VERSION_LIMIT,
 };
 use towline_subscriptions::decision::Decision;
-use towline_subscriptions::governed;
 use towline_subscriptions::plans::{PlanWrite, Unplanned, Writes};
-use towline_subscriptions::standing::Standing;
+use towline_subscriptions::policies;
+use towline_subscriptions::progress::SubscriptionProgress;
 use towline_subscriptions::view::{Plan, name};
 
 use crate::guest::Cluster;
 
-const SIDE_BY_SIDE: usize = 16;
+const WRITES_AT_ONCE: usize = 16;
 
 /// Plans that exist, each with the Subscriptions that it serves and their CSVs.
 pub(super) type Planned = Vec<(Plan, Vec<(String, String)>)>;
@@ -54,12 +54,12 @@ pub(super) async fn plans(
             "InstallPlan {} for {csvs} no longer matches the resolution, and was deleted",
             plan.name()
         );
-        for standing in decision
-            .standings
+        for progress in decision
+            .subscriptions
             .iter()
-            .filter(|standing| standing.plan.is_some_and(|own| own.name() == plan.name()))
+            .filter(|progress| progress.plan.is_some_and(|own| own.name() == plan.name()))
         {
-            let subscription = standing.subscription.object_ref(&());
+            let subscription = progress.subscription.object_ref(&());
             cluster
                 .event(&subscription, EventType::Normal, "InstallPlanSuperseded", &message)
                 .await;
@@ -67,7 +67,7 @@ pub(super) async fn plans(
     }
 
     let mut planned = Planned::new();
-    for batch in writes.plans.chunks(SIDE_BY_SIDE) {
+    for batch in writes.plans.chunks(WRITES_AT_ONCE) {
         let outcomes = futures::future::join_all(
             batch.iter().map(|write| ensure(cluster, read, &decision.view.namespace, write)),
         )
@@ -76,7 +76,7 @@ pub(super) async fn plans(
             match outcome {
                 Ok(plan) => {
                     planned.push((Plan::new(plan), write.serves.clone()));
-                    for (subscription, csv, message) in governed::approvals(decision, write) {
+                    for (subscription, csv, message) in policies::approvals(decision, write) {
                         cluster.csv_event(&subscription, csv, "ApprovedToMinimum", &message).await;
                     }
                 }
@@ -178,22 +178,22 @@ pub(super) async fn statuses(
     statuses: Vec<SubscriptionStatus>,
 ) -> kube::Result<()> {
     let mut writes = Vec::new();
-    for (standing, new) in decision.standings.iter().zip(statuses) {
-        if standing.subscription.status.as_ref() != Some(&new) {
-            writes.push(status(cluster, read, standing, new));
+    for (progress, new) in decision.subscriptions.iter().zip(statuses) {
+        if progress.subscription.status.as_ref() != Some(&new) {
+            writes.push(status(cluster, read, progress, new));
         }
     }
-    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(SIDE_BY_SIDE).collect().await;
+    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
     outcomes.into_iter().collect()
 }
 
 async fn status(
     cluster: &Cluster,
     read: &Reads,
-    standing: &Standing<'_>,
+    progress: &SubscriptionProgress<'_>,
     new: SubscriptionStatus,
 ) -> kube::Result<()> {
-    let subscription = standing.subscription;
+    let subscription = progress.subscription;
     if cluster
         .subscriptions
         .set_status(read, subscription, &new, Precondition::Uid)
@@ -204,7 +204,7 @@ async fn status(
     }
 
     let own = subscription.object_ref(&());
-    if standing.adopts {
+    if progress.adopts {
         let message = format!(
             "took over ClusterServiceVersion {}, which had no Subscription",
             new.installed_csv
@@ -231,7 +231,7 @@ async fn status(
                     name: own.namespace.clone(),
                     ..ObjectReference::default()
                 };
-                let message = format!("Subscription {}: {message}", standing.name());
+                let message = format!("Subscription {}: {message}", progress.name());
                 cluster.event(&namespace, EventType::Warning, kind, &message).await;
             }
             UNPACK_FAILED => cluster.event(&own, EventType::Warning, kind, message).await,

@@ -92,7 +92,7 @@ impl Catalogs {
         };
         let BundleSummary { image_digest, content_hash, warnings, .. } = summary;
         // The summary is this guest's proof that it may read the content.
-        if let Some(bundle) = self.library.bundles.get(&content_hash) {
+        if let Some(bundle) = self.shared.bundles.get(&content_hash) {
             return Ok(Fetched { bundle, image_digest, content_hash });
         }
         for warning in warnings {
@@ -122,7 +122,7 @@ impl Catalogs {
         }
         let parsed = tokio::task::spawn_blocking(move || parse(files)).await;
         let parsed = parsed.map_err(|error| FetchError::Unavailable(error.to_string()))??;
-        let bundle = self.library.bundles.get_or_insert_with(content_hash.clone(), || parsed);
+        let bundle = self.shared.bundles.get_or_insert_with(content_hash.clone(), || parsed);
         Ok(Fetched { bundle, image_digest, content_hash })
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Verdict};
 
 use super::stored::StoredError;
-use super::{Claim, Decision, Passed, State, Writer, blocked};
+use super::{CrdWrite, Decision, Passed, State, Writer, blocked};
 use crate::install_plans::api::{Mode, Path};
 use crate::install_plans::attempt::{Attempt, Task};
 use crate::install_plans::objects::is_deleted;
@@ -20,55 +20,60 @@ impl Attempt<'_> {
     pub(super) async fn decide(
         &self,
         task: &Task,
-        claim: &Claim,
+        write: &CrdWrite,
         state: &mut State,
         dry_run: bool,
     ) -> Result<Decision, Problem> {
         let began = Instant::now();
-        if state.read_at.is_none_or(|at| at < claim.since) {
+        if state.read_at.is_none_or(|at| at < write.since) {
             let live = self.own.get(&Path::of(&task.object, &task.kind, "").object).await;
             state.found(live.map_err(|error| Problem::request(&task.object, &error))?, began);
         }
-        let mut decision = self.judge(task, claim, state)?;
+        let mut decision = self.compare(task, write, state)?;
         if matches!(decision.verdict, Verdict::Keep(_)) {
             return Ok(decision);
         }
         let live = state.live.as_ref().unwrap_or(&Value::Null);
         decision.is_webhook_dead = self.is_webhook_dead(task, live).await?;
-        decision.webhook = self.live_webhook(task, claim, live, &decision);
+        decision.webhook = self.live_webhook(task, write, live, &decision);
 
         let generation = live["metadata"]["generation"].as_u64();
         let passed = state.passed.as_ref().filter(|passed| {
-            passed.began >= claim.since
+            passed.began >= write.since
                 && (passed.generation, passed.provenance) == (generation, decision.provenance)
-                && passed.object.same_manifest(&claim.object)
+                && passed.object.same_manifest(&write.object)
                 && decision.writer == Writer::Towline
         });
         let kept = if let Some(passed) = passed {
             passed.kept.clone()
         } else {
-            let kept = self.examine(task, claim, state, &decision, dry_run).await?;
+            let kept = self.examine(task, write, state, &decision, dry_run).await?;
             if decision.writer == Writer::Towline {
-                let (object, provenance) = (claim.object.clone(), decision.provenance);
+                let (object, provenance) = (write.object.clone(), decision.provenance);
                 state.passed =
                     Some(Passed { object, generation, provenance, began, kept: kept.clone() });
             }
             kept
         };
         if let Some((reason, live)) = kept.zip(state.live.as_ref()) {
-            decision.verdict = crd::keep(live, &decision.desired, &claim.csv, reason)
+            decision.verdict = crd::keep(live, &decision.desired, &write.csv, reason)
                 .map_err(|refusal| blocked(Severity::Failed, task, refusal))?;
         }
         Ok(decision)
     }
 
     /// The part of the decision that needs no request.
-    fn judge(&self, task: &Task, claim: &Claim, state: &mut State) -> Result<Decision, Problem> {
+    fn compare(
+        &self,
+        task: &Task,
+        write: &CrdWrite,
+        state: &mut State,
+    ) -> Result<Decision, Problem> {
         let desired = match &state.parsed {
-            Some((object, desired)) if object.same_manifest(&claim.object) => Arc::clone(desired),
+            Some((object, desired)) if object.same_manifest(&write.object) => Arc::clone(desired),
             _ => Arc::new(self.desired(&task.object, &task.csv)?),
         };
-        state.parsed = Some((claim.object.clone(), Arc::clone(&desired)));
+        state.parsed = Some((write.object.clone(), Arc::clone(&desired)));
         let mut decision = Decision {
             verdict: Verdict::Replace { revalidate: Vec::new() },
             desired,
@@ -84,7 +89,7 @@ impl Attempt<'_> {
         }
         let look_up = || self.installations(live, &mut state.facts);
         decision.others = Arc::clone(state.others.get_or_insert_with(look_up));
-        let incoming = self.incoming(&claim.csv);
+        let incoming = self.incoming(&write.csv);
         decision.verdict = crd::judge(live, &decision.desired, &incoming, &decision.others)
             .map_err(|refusal| blocked(Severity::Failed, task, refusal))?;
         decision.provenance = crd::provenance(live, &incoming, &decision.others);
@@ -110,19 +115,19 @@ impl Attempt<'_> {
     fn live_webhook(
         &self,
         task: &Task,
-        claim: &Claim,
+        write: &CrdWrite,
         live: &Value,
         decision: &Decision,
     ) -> LiveWebhook {
-        let incoming = self.incoming(&claim.csv);
-        let mut strangers =
+        let incoming = self.incoming(&write.csv);
+        let mut unrelated =
             decision.others.iter().filter(|(_, csv)| incoming.compare(csv).is_none());
-        if claim.csv.converted_crds.contains(&task.object.name) {
+        if write.csv.converted_crds.contains(&task.object.name) {
             LiveWebhook::Declared
         } else if decision.is_webhook_dead {
             LiveWebhook::Dead
         } else if crd::has_webhook(live)
-            && strangers.any(|(other, _)| !incoming.takes_place_of(other))
+            && unrelated.any(|(other, _)| !incoming.takes_place_of(other))
         {
             LiveWebhook::InUse
         } else {
@@ -134,7 +139,7 @@ impl Attempt<'_> {
     async fn examine(
         &self,
         task: &Task,
-        claim: &Claim,
+        write: &CrdWrite,
         state: &mut State,
         decision: &Decision,
         dry_run: bool,
@@ -152,7 +157,7 @@ impl Attempt<'_> {
         if decision.writer == Writer::Account {
             // An account needs no right to a CRD that its bundle would not change.
             let as_towline = Decision { writer: Writer::Towline, ..decision.clone() };
-            let tried = self.send_crd(task, claim, &[], &as_towline, live, Mode::DryRun).await;
+            let tried = self.send_crd(task, write, &[], &as_towline, live, Mode::DryRun).await;
             if tried
                 .is_ok_and(|tried| live.is_some_and(|live| live["spec"] == tried.object["spec"]))
             {
@@ -160,7 +165,7 @@ impl Attempt<'_> {
             }
         }
         if (dry_run || decision.writer == Writer::Account)
-            && let Err(error) = self.send_crd(task, claim, &[], decision, live, Mode::DryRun).await
+            && let Err(error) = self.send_crd(task, write, &[], decision, live, Mode::DryRun).await
             && !error.is_race()
         {
             return Err(self.crd_refused(task, decision, &error));

@@ -8,20 +8,20 @@ use towline_proto::internal::v1::GuestFinding;
 use towline_proto::v1::Operator;
 
 #[derive(Default)]
-pub(crate) struct Ledger {
-    pub(crate) namespaces: Mutex<BTreeMap<String, Page>>,
+pub(crate) struct Summaries {
+    pub(crate) namespaces: Mutex<BTreeMap<String, NamespaceSummary>>,
     pub(crate) changed: Notify,
 }
 
 #[derive(Default)]
-pub(crate) struct Page {
+pub(crate) struct NamespaceSummary {
     pub(crate) operators: Vec<Operator>,
     /// How many passes the namespace has had.
     pub(crate) passes: u64,
     pub(crate) findings: Vec<GuestFinding>,
 }
 
-impl Ledger {
+impl Summaries {
     pub(crate) fn record(
         &self,
         namespace: &str,
@@ -29,15 +29,16 @@ impl Ledger {
         findings: Vec<GuestFinding>,
     ) {
         let mut namespaces = self.namespaces.lock();
-        let passes = namespaces.remove(namespace).map_or(0, |page| page.passes) + 1;
+        let passes = namespaces.remove(namespace).map_or(0, |summary| summary.passes) + 1;
         if !operators.is_empty() {
-            namespaces.insert(namespace.to_owned(), Page { operators, passes, findings });
+            namespaces
+                .insert(namespace.to_owned(), NamespaceSummary { operators, passes, findings });
         }
         self.changed.notify_one();
     }
 
     /// Visits the pages in the order of their namespaces.
-    pub(crate) fn each(&self, visit: impl FnMut(&Page)) {
+    pub(crate) fn for_each(&self, visit: impl FnMut(&NamespaceSummary)) {
         self.namespaces.lock().values().for_each(visit);
     }
 }

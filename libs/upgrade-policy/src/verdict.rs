@@ -7,9 +7,9 @@ use towline_catalog::Version;
 use towline_kube_types::v1alpha1::{Bypass, UpgradePolicyStatus, WaveState};
 
 use crate::fleet::rank;
-use crate::schedule::{Binding, opening};
-use crate::waves::is_cut_off;
-use crate::{Guest, Hop, Policy, Reach};
+use crate::schedule::{Constraint, opening};
+use crate::waves::awaits_unreachable;
+use crate::{Guest, Hop, Policy, Reachability};
 
 /// The answer for one upgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Verdict {
 }
 
 /// Gives the verdicts of one moment.
-pub struct Judge<'a> {
+pub struct Evaluator<'a> {
     policies: Vec<(&'a Policy, Option<&'a UpgradePolicyStatus>)>,
     now: Timestamp,
     /// By each policy's place, and whether its windows and its freezes bind. Guests mostly share these.
@@ -31,14 +31,14 @@ pub struct Judge<'a> {
 type Hold = (&'static str, String);
 
 /// One policy's view of one upgrade.
-struct Case<'a> {
+struct PolicyCheck<'a> {
     place: usize,
     policy: &'a Policy,
     status: Option<&'a UpgradePolicyStatus>,
     bypass: &'a [Bypass],
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Evaluator<'a> {
     /// Each policy comes with its present status, or `None` if that could not be saved.
     pub fn new(
         policies: impl IntoIterator<Item = (&'a Policy, Option<&'a UpgradePolicyStatus>)>,
@@ -49,32 +49,37 @@ impl<'a> Judge<'a> {
 
     /// Of several holds, the one that lasts longest is named.
     pub fn verdict(&mut self, guest: &Guest, package: &str, hop: &Hop) -> Verdict {
-        let cases = self.policies.iter().enumerate().filter_map(|(place, &(policy, status))| {
+        let checks = self.policies.iter().enumerate().filter_map(|(place, &(policy, status))| {
             let rule = policy.packages.get(package).filter(|_| policy.selects(&guest.labels))?;
             let urgent = hop.to_minimum && rule.is_below(hop.from.as_ref());
-            Some(Case { place, policy, status, bypass: if urgent { &rule.bypass } else { &[] } })
+            Some(PolicyCheck {
+                place,
+                policy,
+                status,
+                bypass: if urgent { &rule.bypass } else { &[] },
+            })
         });
-        let cases: Vec<Case<'a>> = cases.collect();
+        let checks: Vec<PolicyCheck<'a>> = checks.collect();
         let mut notes = Vec::new();
         let to = hop.to.as_ref();
-        let hold = (cases
-            .iter()
-            .find_map(|case| case.policy.refusal().or_else(|| case.policy.forbids(package, to))))
+        let hold = (checks.iter().find_map(|check| {
+            check.policy.refusal().or_else(|| check.policy.forbids(package, to))
+        }))
         .or_else(|| {
             let holds =
-                cases.iter().filter_map(|case| case.waves(guest, package, to, &mut notes).err());
+                checks.iter().filter_map(|check| check.waves(guest, package, to, &mut notes).err());
             holds.min_by_key(|(reason, _)| *reason != "Halted")
         })
-        .or_else(|| self.schedules(&cases, &mut notes));
+        .or_else(|| self.schedules(&checks, &mut notes));
         hold.map_or(Verdict::Go(notes), |(reason, message)| Verdict::Hold(reason, message))
     }
 
-    fn schedules(&mut self, cases: &[Case<'_>], notes: &mut Vec<String>) -> Option<Hold> {
+    fn schedules(&mut self, checks: &[PolicyCheck<'_>], notes: &mut Vec<String>) -> Option<Hold> {
         let (now, mut hold) = (self.now, None);
-        for case in cases {
-            let Policy { name, schedule, .. } = case.policy;
+        for check in checks {
+            let Policy { name, schedule, .. } = check.policy;
             match schedule.freeze(now) {
-                Some(_) if !case.binds(Bypass::Freezes) => {
+                Some(_) if !check.waits_for(Bypass::Freezes) => {
                     notes.push(format!("a freeze of UpgradePolicy {name}"))
                 }
                 Some(freeze) => {
@@ -90,7 +95,7 @@ impl<'a> Judge<'a> {
                 }
                 None => {}
             }
-            if !schedule.in_window(now) && case.binds(Bypass::Windows) {
+            if !schedule.in_window(now) && check.waits_for(Bypass::Windows) {
                 hold.get_or_insert_with(|| {
                     ("OutsideWindow", format!("UpgradePolicy {name} has no window open"))
                 });
@@ -99,16 +104,16 @@ impl<'a> Judge<'a> {
             }
         }
         let (reason, message) = hold?;
-        let key = cases
-            .iter()
-            .map(|case| (case.place, case.binds(Bypass::Windows), case.binds(Bypass::Freezes)));
+        let key = checks.iter().map(|check| {
+            (check.place, check.waits_for(Bypass::Windows), check.waits_for(Bypass::Freezes))
+        });
         let next = self.openings.entry(key.collect()).or_insert_with_key(|key| {
-            let binding = |&(place, windows, freezes): &(usize, bool, bool)| Binding {
+            let constraint = |&(place, windows, freezes): &(usize, bool, bool)| Constraint {
                 schedule: &self.policies[place].0.schedule,
                 windows,
                 freezes,
             };
-            opening(&key.iter().map(binding).collect::<Vec<_>>(), now)
+            opening(&key.iter().map(constraint).collect::<Vec<_>>(), now)
         });
         Some((
             reason,
@@ -122,8 +127,8 @@ impl<'a> Judge<'a> {
     }
 }
 
-impl Case<'_> {
-    fn binds(&self, what: Bypass) -> bool {
+impl PolicyCheck<'_> {
+    fn waits_for(&self, what: Bypass) -> bool {
         !self.bypass.contains(&what)
     }
 
@@ -134,7 +139,7 @@ impl Case<'_> {
         to: Option<&Version>,
         notes: &mut Vec<String>,
     ) -> Result<(), Hold> {
-        let (Some(pace), name) = (self.policy.pace, &self.policy.name) else { return Ok(()) };
+        let (Some(timing), name) = (self.policy.timing, &self.policy.name) else { return Ok(()) };
         let hold = |reason, what: &str| (reason, format!("UpgradePolicy {name} {what}"));
         let version = to.ok_or_else(|| {
             hold("NoVersion", "orders upgrades by version, and this bundle has none")
@@ -142,7 +147,7 @@ impl Case<'_> {
         let status = self.status.ok_or_else(|| {
             hold("ProgressNotSaved", "cannot have its status written; see the gate's log")
         })?;
-        if !matches!(guest.reach, Reach::Up(_)) {
+        if !matches!(guest.reachability, Reachability::Up(_)) {
             return Err(hold(
                 "GuestNotReady",
                 "could not follow the upgrade while this cluster's Guest is not ready",
@@ -167,7 +172,7 @@ impl Case<'_> {
         if let Some(wave) =
             earlier().find(|wave| matches!(wave.state, WaveState::Open | WaveState::Waiting))
         {
-            let why = if is_cut_off(wave) {
+            let why = if awaits_unreachable(wave) {
                 ", where a cluster cannot be reached or has another manager"
             } else {
                 ""
@@ -183,8 +188,8 @@ impl Case<'_> {
             .filter_map(|wave| Some((wave.succeeded_at.as_ref()?.0, rank(wave.wave))))
             .max()
         {
-            Some((since, wave)) if self.binds(Bypass::Soak) => {
-                let end = since.checked_add(pace.soak).unwrap_or(Timestamp::MAX);
+            Some((since, wave)) if self.waits_for(Bypass::Soak) => {
+                let end = since.checked_add(timing.soak).unwrap_or(Timestamp::MAX);
                 let what = format!(
                     "lets {package} {version} reach {own} once it has soaked in wave {wave}, at {end}"
                 );

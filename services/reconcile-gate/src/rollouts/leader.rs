@@ -12,7 +12,7 @@ use towline_controller::{Failure, Precondition, Store, UNTRACKED, Watch};
 use towline_fleet::{LOCAL, ManagedReason};
 use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
 use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
-use towline_upgrade_policy::{Guest, Judge, Policy, Reach, Verdict, review};
+use towline_upgrade_policy::{Evaluator, Guest, Policy, Reachability, Verdict, review};
 
 use super::metrics::Gauges;
 use super::{Report, RolloutStreams, hop};
@@ -66,7 +66,7 @@ pub(super) async fn run(
         guests.ready().await;
         let wake = Arc::clone(&streams);
         guests.on_transition(move |old, new| {
-            let matters = |guest: &v1alpha1::Guest| (guest.labels().clone(), reach(guest));
+            let matters = |guest: &v1alpha1::Guest| (guest.labels().clone(), reachability(guest));
             if old.map(matters) != new.map(matters) {
                 wake.changed.notify_one();
             }
@@ -160,7 +160,7 @@ async fn save(
     true
 }
 
-fn reach(guest: &v1alpha1::Guest) -> Reach {
+fn reachability(guest: &v1alpha1::Guest) -> Reachability {
     let condition = |type_: &str| {
         guest.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
     };
@@ -170,12 +170,14 @@ fn reach(guest: &v1alpha1::Guest) -> Reach {
         condition("Managed").filter(|managed| managed.reason != ManagedReason::Observing.as_str());
     let down = ready.into_iter().chain(yielding).filter(|condition| condition.status == "False");
     match (down.map(|condition| condition.last_transition_time.0).min(), ready) {
-        _ if guest.spec.paused => Reach::Paused,
-        _ if guest.spec.mode == GuestMode::Observe => Reach::Observed,
-        (Some(since), _) => Reach::Down(since),
-        (None, Some(ready)) if ready.status == "True" => Reach::Up(ready.last_transition_time.0),
+        _ if guest.spec.paused => Reachability::Paused,
+        _ if guest.spec.mode == GuestMode::Observe => Reachability::Observed,
+        (Some(since), _) => Reachability::Down(since),
+        (None, Some(ready)) if ready.status == "True" => {
+            Reachability::Up(ready.last_transition_time.0)
+        }
         // That no service reports on it is no fault of the guest's, and no ground to pass it by.
-        _ => Reach::Up(Timestamp::MAX),
+        _ => Reachability::Up(Timestamp::MAX),
     }
 }
 
@@ -187,19 +189,21 @@ impl Round {
         members: Option<&[Arc<v1alpha1::Guest>]>,
         reports: HashMap<String, Report>,
     ) -> Self {
-        let guest = |id: String, labels, reach| {
+        let guest = |id: String, labels, reachability| {
             let report = reports.get(&id);
             let operators = report.map(|report| Arc::clone(&report.operators));
             let offered = report.map(|report| Arc::clone(&report.offered)).unwrap_or_default();
-            Guest { id, labels, reach, operators, offered }
+            Guest { id, labels, reachability, operators, offered }
         };
         let member = |member: &Arc<v1alpha1::Guest>| {
             let id = format!("{}/{}", member.namespace().unwrap_or_default(), member.name_any());
-            guest(id, member.labels().clone(), reach(member))
+            guest(id, member.labels().clone(), reachability(member))
         };
         let guests: Vec<Guest> = match members {
             Some(members) => members.iter().map(member).collect(),
-            None => vec![guest(LOCAL.to_owned(), [].into(), Reach::Up(Timestamp::UNIX_EPOCH))],
+            None => {
+                vec![guest(LOCAL.to_owned(), [].into(), Reachability::Up(Timestamp::UNIX_EPOCH))]
+            }
         };
         let policies: Vec<Policy> = objects.iter().map(|object| Policy::new(object)).collect();
         let (now, blank) = (Timestamp::now(), UpgradePolicyStatus::default());
@@ -226,13 +230,13 @@ impl Round {
             .iter()
             .enumerate()
             .map(|(place, status)| is_saved(place).then_some(status));
-        let (mut judge, mut held) =
-            (Judge::new(self.policies.iter().zip(statuses), self.now), HashMap::new());
+        let (mut evaluator, mut held) =
+            (Evaluator::new(self.policies.iter().zip(statuses), self.now), HashMap::new());
         for guest in &self.guests {
             let Some(report) = self.reports.get(&guest.id) else { continue };
             let clearances = report.asked.iter().map(|wire| {
                 let (cleared, reason, message) =
-                    match judge.verdict(guest, &wire.package, &hop(wire)) {
+                    match evaluator.verdict(guest, &wire.package, &hop(wire)) {
                         Verdict::Go(bypassed) => (true, "", bypassed.join(" and ")),
                         Verdict::Hold(reason, message) => (false, reason, message),
                     };
@@ -282,16 +286,16 @@ mod tests {
     fn only_a_guest_that_is_meant_to_be_observed_is_passed_by() {
         let at = |second| Timestamp::from_second(second).unwrap();
         for (mode, ready, managed, reason, expected) in [
-            ("Manage", "True", "True", "Managing", Reach::Up(at(10))),
-            ("Manage", "False", "True", "Managing", Reach::Down(at(10))),
-            ("Manage", "True", "False", "OLMIsRunning", Reach::Down(at(20))),
-            ("Manage", "True", "False", "AnotherInstallation", Reach::Down(at(20))),
-            ("Manage", "False", "False", "OLMIsRunning", Reach::Down(at(10))),
-            ("Manage", "Unknown", "Unknown", "Unconfirmed", Reach::Up(Timestamp::MAX)),
+            ("Manage", "True", "True", "Managing", Reachability::Up(at(10))),
+            ("Manage", "False", "True", "Managing", Reachability::Down(at(10))),
+            ("Manage", "True", "False", "OLMIsRunning", Reachability::Down(at(20))),
+            ("Manage", "True", "False", "AnotherInstallation", Reachability::Down(at(20))),
+            ("Manage", "False", "False", "OLMIsRunning", Reachability::Down(at(10))),
+            ("Manage", "Unknown", "Unknown", "Unconfirmed", Reachability::Up(Timestamp::MAX)),
             // The status has not yet followed a change of the mode.
-            ("Manage", "True", "False", "Observing", Reach::Up(at(10))),
-            ("Observe", "True", "True", "Managing", Reach::Observed),
-            ("Observe", "False", "False", "Observing", Reach::Observed),
+            ("Manage", "True", "False", "Observing", Reachability::Up(at(10))),
+            ("Observe", "True", "True", "Managing", Reachability::Observed),
+            ("Observe", "False", "False", "Observing", Reachability::Observed),
         ] {
             let guest = json!({
                 "metadata": {"name": "canary"},
@@ -305,7 +309,11 @@ mod tests {
                     ],
                 },
             });
-            assert_eq!(reach(&serde_json::from_value(guest.clone()).unwrap()), expected, "{guest}");
+            assert_eq!(
+                reachability(&serde_json::from_value(guest.clone()).unwrap()),
+                expected,
+                "{guest}"
+            );
         }
     }
 }

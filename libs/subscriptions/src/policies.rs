@@ -4,13 +4,13 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use towline_catalog::{Version, VersionFilter};
 use towline_kube_types::olm::{Approval, CsvPhase};
-use towline_proto::internal::v1::{CsvHealth, GovernedOperator, UpgradeHop, UpgradeStage};
+use towline_proto::internal::v1::{CoveredOperator, CsvHealth, UpgradeHop, UpgradeStage};
 use towline_resolver::{Selection, Upgrades, VersionLimit};
-use towline_upgrade_policy::{Floor, NoPath};
+use towline_upgrade_policy::{NoPath, UnmetMinimum};
 
-use crate::decision::{Decision, Terms};
+use crate::decision::{Decision, PlanSettings};
 use crate::plans::PlanWrite;
-use crate::standing::{self, Csvs, Standing};
+use crate::progress::{self, Csvs, SubscriptionProgress};
 use crate::view::{self, Plan, View};
 
 /// The reason of `BelowMinimumVersion` when the minimum cannot be reached.
@@ -19,31 +19,36 @@ const MAX_DETAIL_BYTES: usize = 300;
 const MAX_VERSION_BYTES: usize = 256;
 
 /// A Subscription that is below a minimum.
-pub(crate) struct Climb {
-    floor: Floor,
+pub(crate) struct PathToMinimum {
+    unmet: UnmetMinimum,
     /// The version to take next. `None` while its catalog is unknown.
     hop: Option<Result<Version, NoPath>>,
 }
 
 /// A Subscription under a policy, as the gate hears of it.
-pub struct Governed {
+pub struct OperatorReport {
     /// What the gate is told.
-    pub operator: GovernedOperator,
+    pub operator: CoveredOperator,
     /// The CSV that its open plan installs.
     pub next_csv: Option<String>,
 }
 
-impl Climb {
-    pub(crate) fn of(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Self> {
-        let (spec, (csv, _)) = (&standing.subscription.spec, csvs.get(standing.installed?)?);
-        let floor = Floor::of(view.rules.covering(&spec.name), &spec.name, csv.version.as_ref())?;
-        let hop = view.package(standing.subscription).map(|package| {
+impl PathToMinimum {
+    pub(crate) fn of(
+        view: &View,
+        progress: &SubscriptionProgress<'_>,
+        csvs: &Csvs<'_>,
+    ) -> Option<Self> {
+        let (spec, (csv, _)) = (&progress.subscription.spec, csvs.get(progress.installed?)?);
+        let unmet =
+            UnmetMinimum::of(view.rules.covering(&spec.name), &spec.name, csv.version.as_ref())?;
+        let hop = view.package(progress.subscription).map(|package| {
             let channel = Some(&*spec.channel).filter(|name| !name.is_empty());
-            let limits = view.limits.iter().chain(&standing.options.limit);
+            let limits = view.limits.iter().chain(&progress.options.limit);
             let limits: Vec<_> = limits.filter(|limit| limit.package == spec.name).collect();
-            floor.next_hop(&Upgrades::new(package, channel), csv, &limits)
+            unmet.next_hop(&Upgrades::new(package, channel), csv, &limits)
         });
-        Some(Self { floor, hop })
+        Some(Self { unmet, hop })
     }
 
     fn next(&self) -> Option<&Version> {
@@ -52,10 +57,10 @@ impl Climb {
 
     /// Keeps resolution on the path. Left alone, it would leap as far past the minimum as it could.
     pub(crate) fn limit(&self, package: &str) -> Option<VersionLimit> {
-        let Floor { minimum, policy, .. } = &self.floor;
+        let UnmetMinimum { minimum, policy, .. } = &self.unmet;
         Some(VersionLimit {
             package: package.to_owned(),
-            allowed: Some(VersionFilter::exactly(self.next().filter(|_| self.floor.steered)?)),
+            allowed: Some(VersionFilter::exactly(self.next().filter(|_| self.unmet.limits_hops)?)),
             banned: None,
             source: format!("the way to {minimum}, the minimum of UpgradePolicy {policy},"),
         })
@@ -63,7 +68,7 @@ impl Climb {
 
     /// The reason and message of `BelowMinimumVersion`.
     pub(crate) fn condition(&self) -> (&'static str, String) {
-        let Floor { minimum, policy, .. } = &self.floor;
+        let UnmetMinimum { minimum, policy, .. } = &self.unmet;
         let asks = format!("UpgradePolicy {policy} asks for at least {minimum}");
         match &self.hop {
             Some(Err(cause)) => (NO_PATH, format!("{asks}, but {cause}.")),
@@ -72,31 +77,38 @@ impl Climb {
     }
 
     fn approves(&self, selection: &Selection) -> bool {
-        self.floor.approve
+        self.unmet.approve
             && self.next().is_some_and(|next| selection.bundle.version.as_ref() == Some(next))
     }
 }
 
 /// An upgrade under a policy gets a plan of its own, so that holding it holds no neighbour.
-pub(crate) fn terms(decision: &Decision<'_>, group: &[Selection], terms: Terms) -> Terms {
+pub(crate) fn settings(
+    decision: &Decision<'_>,
+    group: &[Selection],
+    settings: PlanSettings,
+) -> PlanSettings {
     if !group.iter().any(|selection| {
         selection.upgrades.is_some() && decision.view.rules.covers(&selection.package)
     }) {
-        return terms;
+        return settings;
     }
     let steps = || {
         group.iter().flat_map(|selection| {
-            let standings =
-                selection.subscriptions.iter().filter_map(|name| decision.standing(name));
-            standings.map(move |standing| {
-                (standing, standing.climb.as_ref().is_some_and(|climb| climb.approves(selection)))
+            let subscriptions =
+                selection.subscriptions.iter().filter_map(|name| decision.progress(name));
+            subscriptions.map(move |progress| {
+                (
+                    progress,
+                    progress.path_to_minimum.as_ref().is_some_and(|path| path.approves(selection)),
+                )
             })
         })
     };
     // What a hop needs comes with it, unless that is the step of another Manual Subscription.
-    let by_floor = steps().any(|(_, approves)| approves)
-        && steps().all(|(standing, approves)| approves || !standing.is_manual());
-    Terms { shared: false, approved: terms.approved || by_floor, ..terms }
+    let by_policy = steps().any(|(_, approves)| approves)
+        && steps().all(|(progress, approves)| approves || !progress.is_manual());
+    PlanSettings { shared: false, approved: settings.approved || by_policy, ..settings }
 }
 
 /// The Subscription, the CSV and a message for each upgrade that `write` approves in a person's stead.
@@ -109,45 +121,50 @@ pub fn approvals<'w>(
         return approvals;
     }
     for (name, csv) in &write.serves {
-        let Some((standing, selection)) = decision.standing(name).zip(decision.next(name)) else {
+        let Some((progress, selection)) = decision.progress(name).zip(decision.next(name)) else {
             continue;
         };
-        let manual = standing.is_manual() || spec.approval == Approval::Manual;
-        let Some(Climb { floor, .. }) =
-            standing.climb.as_ref().filter(|climb| manual && climb.approves(selection))
+        let manual = progress.is_manual() || spec.approval == Approval::Manual;
+        let Some(PathToMinimum { unmet, .. }) =
+            progress.path_to_minimum.as_ref().filter(|path| manual && path.approves(selection))
         else {
             continue;
         };
-        let Floor { policy, minimum, .. } = floor;
+        let UnmetMinimum { policy, minimum, .. } = unmet;
         let message = format!(
             "UpgradePolicy {policy} approved the upgrade to {csv}, to reach the minimum {minimum}"
         );
-        approvals.push((standing.subscription.object_ref(&()), &**csv, message));
+        approvals.push((progress.subscription.object_ref(&()), &**csv, message));
     }
     approvals
 }
 
 /// The namespace's Subscriptions that have a CSV and are under a policy.
-pub fn operators(view: &View) -> Vec<Governed> {
-    let csvs = standing::read_csvs(view);
-    let standings = standing::standings(view, &csvs);
+pub fn operators(view: &View) -> Vec<OperatorReport> {
+    let csvs = progress::read_csvs(view);
+    let subscriptions = progress::of_all(view, &csvs);
     let covered =
-        standings.iter().filter(|standing| view.rules.covers(&standing.subscription.spec.name));
-    covered.filter_map(|standing| operator(view, standing, &csvs)).collect()
+        subscriptions.iter().filter(|progress| view.rules.covers(&progress.subscription.spec.name));
+    covered.filter_map(|progress| operator(view, progress, &csvs)).collect()
 }
 
-fn operator(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Governed> {
-    let installed = standing.installed?;
+fn operator(
+    view: &View,
+    progress: &SubscriptionProgress<'_>,
+    csvs: &Csvs<'_>,
+) -> Option<OperatorReport> {
+    let installed = progress.installed?;
     let csv = view.csvs.get(installed)?;
-    let open =
-        |(plan, _): &(&Plan, &str)| standing.is_pending() && !plan.is_complete() && !plan.is_void();
-    let next = standing.plan.zip(standing.current).filter(open);
+    let open = |(plan, _): &(&Plan, &str)| {
+        progress.is_pending() && !plan.is_complete() && !plan.is_terminal()
+    };
+    let next = progress.plan.zip(progress.current).filter(open);
     let to = next.and_then(|(plan, name)| {
         let pinned = plan
             .origins
             .get(name)
             .and_then(|origin| view::annotated(name, &origin.properties).ok()?.version);
-        pinned.or_else(|| view.package(standing.subscription)?.bundle(name)?.version.clone())
+        pinned.or_else(|| view.package(progress.subscription)?.bundle(name)?.version.clone())
     });
     let stage = match next {
         None => UpgradeStage::Unspecified,
@@ -175,16 +192,16 @@ fn operator(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<Gov
             .filter(|text| text.len() <= MAX_VERSION_BYTES)
             .unwrap_or_default()
     };
-    let climb = standing.climb.as_ref();
+    let path = progress.path_to_minimum.as_ref();
     let hop = UpgradeHop {
-        package: standing.subscription.spec.name.clone(),
+        package: progress.subscription.spec.name.clone(),
         from: text(csvs.get(installed)?.0.version.as_ref()),
         to: text(to.as_ref()),
-        to_minimum: to.is_some() && climb.and_then(Climb::next) == to.as_ref(),
+        to_minimum: to.is_some() && path.and_then(PathToMinimum::next) == to.as_ref(),
     };
-    let stranded = climb.is_some_and(|climb| matches!(climb.hop, Some(Err(_))));
-    Some(Governed {
-        operator: GovernedOperator {
+    let stranded = path.is_some_and(|path| matches!(path.hop, Some(Err(_))));
+    Some(OperatorReport {
+        operator: CoveredOperator {
             hop: Some(hop),
             health: health.into(),
             stage: stage.into(),

@@ -12,7 +12,7 @@ const MAX_ENTRIES: usize = 2000;
 
 /// What the policies that cover an operator ask of it together.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Floor {
+pub struct UnmetMinimum {
     /// The highest of their minimums.
     pub minimum: Version,
     /// The policy that sets it.
@@ -20,7 +20,7 @@ pub struct Floor {
     /// Every policy whose minimum is unmet lets Manual hops be approved.
     pub approve: bool,
     /// Its hops get an approval or a bypass, and so must lead to the minimum and no further.
-    pub steered: bool,
+    pub limits_hops: bool,
 }
 
 /// Why a minimum cannot be reached.
@@ -50,7 +50,7 @@ struct Node<'a> {
     version: &'a Version,
 }
 
-impl Floor {
+impl UnmetMinimum {
     /// `None` if `installed` meets the minimum of each of `policies`, which must all select the guest.
     pub fn of<'a>(
         policies: impl IntoIterator<Item = &'a Policy>,
@@ -67,13 +67,13 @@ impl Floor {
             let minimum = rule.minimum.as_ref()?;
             Some((minimum.numbers(), !minimum.pre_release().is_empty(), minimum))
         })?;
-        let sound = rules.iter().all(|(policy, _)| policy.error.is_none());
-        let approve = sound && unmet().all(|(_, rule)| rule.approve);
+        let valid = rules.iter().all(|(policy, _)| policy.error.is_none());
+        let approve = valid && unmet().all(|(_, rule)| rule.approve);
         Some(Self {
             minimum: highest.minimum.clone()?,
             policy: policy.name.clone(),
             approve,
-            steered: approve || unmet().any(|(_, rule)| !rule.bypass.is_empty()),
+            limits_hops: approve || unmet().any(|(_, rule)| !rule.bypass.is_empty()),
         })
     }
 
@@ -129,9 +129,9 @@ impl Floor {
                 seen.push((node, place));
             }
         }
-        let landings = seen.iter().filter(|(node, _)| node.version.meets(&self.minimum));
-        let landing = landings.min_by_key(|(node, _)| node.version)?;
-        let back = std::iter::successors(Some(landing), |(_, before)| seen.get((*before)?));
+        let ends = seen.iter().filter(|(node, _)| node.version.meets(&self.minimum));
+        let end = ends.min_by_key(|(node, _)| node.version)?;
+        let back = std::iter::successors(Some(end), |(_, before)| seen.get((*before)?));
         let mut path: Vec<_> = back.map(|(node, _)| *node).collect();
         path.reverse();
         Some(path)

@@ -5,20 +5,20 @@ use towline_catalog::{GraphBuilder, Version};
 use towline_resolver::{Installed, Upgrades, VersionLimit};
 
 use super::{PACKAGE, World, object, operator};
-use crate::{Floor, NoPath, Policy};
+use crate::{NoPath, Policy, UnmetMinimum};
 
-fn floor(rules: &[Value], installed: &str) -> Option<Floor> {
+fn unmet_minimum(rules: &[Value], installed: &str) -> Option<UnmetMinimum> {
     let policy = |(index, rule): (usize, &Value)| {
         let mut rule = rule.clone();
         rule["name"] = PACKAGE.into();
         Policy::new(&object(&format!("p{index}"), json!({"packages": [rule]})))
     };
     let policies: Vec<_> = rules.iter().enumerate().map(policy).collect();
-    Floor::of(&policies, PACKAGE, installed.parse().ok().as_ref())
+    UnmetMinimum::of(&policies, PACKAGE, installed.parse().ok().as_ref())
 }
 
-/// The hops that a floor takes from 1.0.0, in a channel whose head can be reached from anywhere.
-fn climb(minimum: &str, banned: &str, leap: bool) -> Result<Vec<String>, NoPath> {
+/// The hops to a minimum from 1.0.0, in a channel whose head can be reached from anywhere.
+fn hops(minimum: &str, banned: &str, leap: bool) -> Result<Vec<String>, NoPath> {
     let mut catalog = GraphBuilder::new();
     catalog.bundle(PACKAGE, "1.1.0").replaces("etcd.v1.0.0");
     catalog.bundle(PACKAGE, "1.2.0").replaces("etcd.v1.1.0");
@@ -38,7 +38,7 @@ fn limit(allowed: Option<&str>, banned: Option<&str>) -> VersionLimit {
     }
 }
 
-/// The hops that a floor takes from 1.0.0, through every channel. It visits no version twice.
+/// The hops to a minimum from 1.0.0, through every channel. It visits no version twice.
 fn path(
     catalog: &GraphBuilder,
     minimum: &str,
@@ -47,11 +47,13 @@ fn path(
     let graph = catalog.build();
     let upgrades = Upgrades::new(graph.package(PACKAGE).unwrap(), None);
     let mut hops = vec!["1.0.0".to_owned()];
-    while let Some(floor) = floor(&[json!({"minimum": minimum})], &hops[hops.len() - 1]) {
+    while let Some(unmet_minimum) =
+        unmet_minimum(&[json!({"minimum": minimum})], &hops[hops.len() - 1])
+    {
         let version: Version = hops[hops.len() - 1].parse().unwrap();
         let name = format!("etcd.v{version}");
         let installed = Installed { name, version: Some(version), ..Installed::default() };
-        let next = floor.next_hop(&upgrades, &installed, &[limit])?.to_string();
+        let next = unmet_minimum.next_hop(&upgrades, &installed, &[limit])?.to_string();
         assert!(!hops.contains(&next), "{hops:?} returns to {next}");
         hops.push(next);
     }
@@ -62,7 +64,7 @@ fn path(
 fn a_minimum_without_a_pre_release_compares_only_the_numbers() {
     let unmet = |minimums: &[&str], installed| {
         let rules: Vec<_> = minimums.iter().map(|minimum| json!({"minimum": minimum})).collect();
-        floor(&rules, installed).map(|floor| floor.minimum.to_string())
+        unmet_minimum(&rules, installed).map(|unmet_minimum| unmet_minimum.minimum.to_string())
     };
     assert_eq!(unmet(&["4.16.0"], "4.16.0-202406200537"), None);
     assert_eq!(unmet(&["4.16.0-5"], "4.16.0-4").unwrap(), "4.16.0-5");
@@ -75,7 +77,7 @@ fn a_minimum_without_a_pre_release_compares_only_the_numbers() {
 }
 
 #[test]
-fn a_floor_passes_the_hops_below_a_pinned_range() {
+fn the_path_passes_the_hops_below_a_pinned_range() {
     let mut catalog = GraphBuilder::new();
     catalog.bundle(PACKAGE, "2.0.0").replaces("etcd.v1.0.0");
     catalog.bundle(PACKAGE, "3.0.0").replaces("etcd.v2.0.0");
@@ -83,7 +85,7 @@ fn a_floor_passes_the_hops_below_a_pinned_range() {
 }
 
 #[test]
-fn a_floor_never_moves_away_from_the_head() {
+fn the_path_never_moves_away_from_the_head() {
     let mut catalog = GraphBuilder::new();
     catalog.bundle(PACKAGE, "1.2.0").skip_range("<1.2.0");
     catalog.bundle(PACKAGE, "1.0.0").replaces("etcd.v1.2.0");
@@ -115,19 +117,19 @@ proptest! {
 }
 
 #[test]
-fn a_floor_lands_on_the_lowest_version_that_meets_it_by_the_fewest_hops() {
-    assert_eq!(climb("1.3.0", "9.9.9", true).unwrap(), ["1.1.0", "1.2.0", "1.3.0"]);
-    assert_eq!(climb("1.3.5", "9.9.9", true).unwrap(), ["1.1.0", "1.2.0", "1.4.0"]);
-    assert_eq!(climb("1.3.0", "1.3.0", true).unwrap(), ["1.1.0", "1.2.0", "1.4.0"]);
-    assert_eq!(climb("1.3.0", "1.2.0", true).unwrap(), ["2.0.0"]);
-    assert!(climb("v1.0", "9.9.9", true).unwrap().is_empty());
+fn the_path_ends_on_the_lowest_version_that_meets_the_minimum_by_the_fewest_hops() {
+    assert_eq!(hops("1.3.0", "9.9.9", true).unwrap(), ["1.1.0", "1.2.0", "1.3.0"]);
+    assert_eq!(hops("1.3.5", "9.9.9", true).unwrap(), ["1.1.0", "1.2.0", "1.4.0"]);
+    assert_eq!(hops("1.3.0", "1.3.0", true).unwrap(), ["1.1.0", "1.2.0", "1.4.0"]);
+    assert_eq!(hops("1.3.0", "1.2.0", true).unwrap(), ["2.0.0"]);
+    assert!(hops("v1.0", "9.9.9", true).unwrap().is_empty());
 }
 
 #[test]
 fn where_no_path_exists_the_cause_is_named() {
-    assert_eq!(climb("3.0.0", "9.9.9", true), Err(NoPath::NotOffered));
-    assert_eq!(climb("1.3.0", "1.2.0", false), Err(NoPath::RuledOut("etcd.v1.2.0".to_owned())));
-    assert_eq!(climb("2.0.0", "9.9.9", false), Err(NoPath::Disconnected("etcd.v1.0.0".to_owned())));
+    assert_eq!(hops("3.0.0", "9.9.9", true), Err(NoPath::NotOffered));
+    assert_eq!(hops("1.3.0", "1.2.0", false), Err(NoPath::RuledOut("etcd.v1.2.0".to_owned())));
+    assert_eq!(hops("2.0.0", "9.9.9", false), Err(NoPath::Disconnected("etcd.v1.0.0".to_owned())));
 }
 
 #[test]
@@ -137,14 +139,15 @@ fn hops_are_approved_only_if_every_unmet_minimum_says_so() {
         json!({"minimum": "2.0.0", "approveToMinimum": true}),
         json!({}),
     ];
-    let terms = |rules: &[Value], installed| {
-        floor(rules, installed).map(|floor| (floor.minimum.to_string(), floor.approve))
+    let outcome = |rules: &[Value], installed| {
+        unmet_minimum(rules, installed)
+            .map(|unmet_minimum| (unmet_minimum.minimum.to_string(), unmet_minimum.approve))
     };
-    assert_eq!(terms(&rules, "1.0.0"), Some(("2.0.0".to_owned(), false)));
-    assert_eq!(terms(&rules, "1.5.0"), Some(("2.0.0".to_owned(), true)));
-    assert_eq!(terms(&rules, "2.0.0"), None);
+    assert_eq!(outcome(&rules, "1.0.0"), Some(("2.0.0".to_owned(), false)));
+    assert_eq!(outcome(&rules, "1.5.0"), Some(("2.0.0".to_owned(), true)));
+    assert_eq!(outcome(&rules, "2.0.0"), None);
     assert_eq!(
-        terms(&[rules[1].clone(), json!({"banned": "?"})], "1.5.0"),
+        outcome(&[rules[1].clone(), json!({"banned": "?"})], "1.5.0"),
         Some(("2.0.0".to_owned(), false))
     );
 }

@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, HashSet};
 use towline_kube_types::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 
-use crate::governed::Climb;
 use crate::options::Options;
+use crate::policies::PathToMinimum;
 use crate::view::{self, GENERATED_BY, Plan, View, annotation, catalog_of, name};
 
 /// How far one Subscription has come.
-pub struct Standing<'v> {
+pub struct SubscriptionProgress<'v> {
     /// The Subscription itself.
     pub subscription: &'v Subscription,
     /// The plan that serves it.
@@ -27,12 +27,12 @@ pub struct Standing<'v> {
     /// It takes over a CSV that no Subscription had.
     pub adopts: bool,
     pub(crate) options: Options,
-    pub(crate) rest: Option<Rest<'v>>,
-    pub(crate) climb: Option<Climb>,
+    pub(crate) skip: Option<SkipReason<'v>>,
+    pub(crate) path_to_minimum: Option<PathToMinimum>,
 }
 
 /// Why a Subscription is not resolved in this pass.
-pub(crate) enum Rest<'v> {
+pub(crate) enum SkipReason<'v> {
     /// Something has to be mended first.
     Prevented(String),
     /// A plan is applying its package.
@@ -50,7 +50,7 @@ pub(crate) enum Rest<'v> {
 /// The namespace's CSVs as resolution sees them, with the error of each unusable annotation.
 pub(crate) type Csvs<'v> = BTreeMap<&'v str, (Installed, Option<serde_json::Error>)>;
 
-impl<'v> Standing<'v> {
+impl<'v> SubscriptionProgress<'v> {
     /// The Subscription's name.
     pub fn name(&self) -> &'v str {
         name(self.subscription)
@@ -69,7 +69,7 @@ impl<'v> Standing<'v> {
     /// The CSV that its completed plan made and somebody has deleted, unless it rests for another reason.
     pub(crate) fn deleted_csv(&self) -> Option<&'v str> {
         let completed = self.plan.is_some_and(Plan::is_complete);
-        self.current.filter(|_| completed && self.is_pending() && self.rest.is_none())
+        self.current.filter(|_| completed && self.is_pending() && self.skip.is_none())
     }
 
     /// Whether a completed plan shows that it is past its `startingCSV`. Going back there after its
@@ -83,47 +83,47 @@ impl<'v> Standing<'v> {
 }
 
 /// One standing for each Subscription of the view, in its order.
-pub(crate) fn standings<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<Standing<'v>> {
-    let mut standings: Vec<_> =
+pub(crate) fn of_all<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<SubscriptionProgress<'v>> {
+    let mut subscriptions: Vec<_> =
         view.subscriptions.iter().map(|subscription| link(view, subscription)).collect();
     let applying: Vec<&Plan> = view.plans.iter().filter(|plan| view.is_applying(plan)).collect();
 
     let mut claimed: HashSet<&str> =
-        standings.iter().filter_map(|standing| standing.installed).collect();
+        subscriptions.iter().filter_map(|progress| progress.installed).collect();
     claimed.extend(applying.iter().flat_map(|plan| plan.csvs()));
     claimed.extend(view.csvs.keys().flat_map(|name| view.predecessors(name)));
-    for standing in standings.iter_mut().filter(|standing| standing.installed.is_none()) {
+    for progress in subscriptions.iter_mut().filter(|progress| progress.installed.is_none()) {
         let mut free = csvs.iter().filter(|(name, _)| !claimed.contains(*name));
-        let Some((&name, _)) = free.find(|(_, (csv, _))| matches(view, standing.subscription, csv))
+        let Some((&name, _)) = free.find(|(_, (csv, _))| matches(view, progress.subscription, csv))
         else {
             continue;
         };
         claimed.insert(name);
-        (standing.installed, standing.adopts) = (Some(name), true);
-        if standing.plan.is_none_or(Plan::is_complete) {
-            standing.current = Some(name);
+        (progress.installed, progress.adopts) = (Some(name), true);
+        if progress.plan.is_none_or(Plan::is_complete) {
+            progress.current = Some(name);
         }
     }
 
-    for standing in &mut standings {
-        match Options::of(view.group(), standing.subscription) {
-            Ok(options) => standing.options = options,
-            Err(message) => standing.rest = Some(Rest::Prevented(message)),
+    for progress in &mut subscriptions {
+        match Options::of(view.group(), progress.subscription) {
+            Ok(options) => progress.options = options,
+            Err(message) => progress.skip = Some(SkipReason::Prevented(message)),
         }
-        standing.climb = Climb::of(view, standing, csvs);
+        progress.path_to_minimum = PathToMinimum::of(view, progress, csvs);
     }
     let failed = view.plans.iter().filter(|plan| plan.is_failed());
-    let resumable = |plan: &&Plan| !plan.is_void() && !is_withdrawn(view, &standings, plan);
+    let resumable = |plan: &&Plan| !plan.is_terminal() && !is_withdrawn(view, &subscriptions, plan);
     let resumable: Vec<&str> = failed.filter(resumable).map(Plan::name).collect();
-    for standing in standings.iter_mut().filter(|standing| standing.rest.is_none()) {
-        standing.rest = prevented(view, standing, csvs)
-            .map(Rest::Prevented)
-            .or_else(|| rest(view, standing, &applying, &resumable));
+    for progress in subscriptions.iter_mut().filter(|progress| progress.skip.is_none()) {
+        progress.skip = prevented(view, progress, csvs)
+            .map(SkipReason::Prevented)
+            .or_else(|| skip_reason(view, progress, &applying, &resumable));
     }
-    standings
+    subscriptions
 }
 
-fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
+fn link<'v>(view: &'v View, subscription: &'v Subscription) -> SubscriptionProgress<'v> {
     let status = subscription.status.as_ref();
     let reference = status.and_then(|status| status.install_plan_ref.as_ref());
     let mut plan = reference.and_then(|reference| view.plan(reference.name.as_deref()?));
@@ -156,8 +156,8 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
     if plan.is_none() {
         current = installed;
     }
-    let (options, adopts, rest) = (Options::default(), false, None);
-    Standing {
+    let (options, adopts, skip) = (Options::default(), false, None);
+    SubscriptionProgress {
         subscription,
         plan,
         current,
@@ -165,8 +165,8 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> Standing<'v> {
         plan_missing,
         adopts,
         options,
-        rest,
-        climb: None,
+        skip,
+        path_to_minimum: None,
     }
 }
 
@@ -195,7 +195,7 @@ fn stem(name: &str) -> &str {
     name.split_once('.').map_or(name, |(stem, _)| stem)
 }
 
-fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<String> {
+fn prevented(view: &View, progress: &SubscriptionProgress<'_>, csvs: &Csvs<'_>) -> Option<String> {
     let View { namespace, groups, .. } = view;
     if groups.is_empty() {
         return Some(format!("namespace {namespace} has no OperatorGroup. Create one."));
@@ -211,7 +211,7 @@ fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<St
     if let Some(error) = &view.catalogs_unknown {
         return Some(format!("Towline's catalog-registry-proxy does not answer: {error}"));
     }
-    let (csv, error) = csvs.get(standing.installed?)?;
+    let (csv, error) = csvs.get(progress.installed?)?;
     error.as_ref().map(|error| {
         format!(
             "the annotation {PROPERTIES_ANNOTATION} of ClusterServiceVersion {} is malformed: \
@@ -221,68 +221,68 @@ fn prevented(view: &View, standing: &Standing<'_>, csvs: &Csvs<'_>) -> Option<St
     })
 }
 
-fn rest<'v>(
+fn skip_reason<'v>(
     view: &'v View,
-    standing: &Standing<'v>,
+    progress: &SubscriptionProgress<'v>,
     applying: &[&Plan],
     resumable: &[&str],
-) -> Option<Rest<'v>> {
-    let subscription = standing.subscription;
-    if standing.plan.is_some_and(|plan| view.is_applying(plan))
+) -> Option<SkipReason<'v>> {
+    let subscription = progress.subscription;
+    if progress.plan.is_some_and(|plan| view.is_applying(plan))
         || applying.iter().any(|plan| view.offer(plan, subscription).is_some())
     {
-        return Some(Rest::Applying);
+        return Some(SkipReason::Applying);
     }
     // A plan that was refused before its first write stands only while resolution agrees with it.
     let is_half_done = |plan: &Plan| resumable.contains(&plan.name()) && view.has_written(plan);
-    if standing.is_pending() && standing.plan.is_some_and(is_half_done) && !view.fails_forward() {
-        return Some(Rest::PlanFailed);
+    if progress.is_pending() && progress.plan.is_some_and(is_half_done) && !view.fails_forward() {
+        return Some(SkipReason::PlanFailed);
     }
 
-    let installed = standing.installed?;
+    let installed = progress.installed?;
     let phase = view.csvs.get(installed)?.phase();
     let is_listed =
         view.package(subscription).is_some_and(|package| package.bundle(installed).is_some());
     // Its plan made the CSV and then lost its content, or the plan for the rest awaits approval.
-    let cut_short = standing.plan.is_some_and(|plan| {
+    let cut_short = progress.plan.is_some_and(|plan| {
         let reason = plan.obstacle().map(|(reason, _)| reason);
         let awaits = !plan.has_ended() && plan.origins.contains_key(installed);
-        !standing.is_pending() && (awaits || reason == Some(towline_install_plan::CONTENT_CHANGED))
+        !progress.is_pending() && (awaits || reason == Some(towline_install_plan::CONTENT_CHANGED))
     });
     if cut_short && is_listed {
-        return Some(Rest::Finishing(None));
+        return Some(SkipReason::Finishing(None));
     }
     if let Some(older) = view.predecessors(installed).next()
         && !(view.fails_forward() && *phase == CsvPhase::Failed)
     {
-        return Some(Rest::Replacing(older));
+        return Some(SkipReason::Replacing(older));
     }
     let recorded = subscription.status.as_ref().and_then(|status| status.install_plan_generation);
-    if standing.plan.is_some() || recorded.is_some() || !is_listed {
+    if progress.plan.is_some() || recorded.is_some() || !is_listed {
         return None;
     }
     let restored = view.plans.iter().find(|plan| {
         plan.is_empty() && plan.object.spec.approved && plan.csvs().any(|csv| csv == installed)
     });
     // Deleting a Subscription deletes its plan, perhaps before that had made the CSV's roles.
-    let unfinished = !standing.is_manual() && matches!(phase, CsvPhase::Unset | CsvPhase::Pending);
-    (restored.is_some() || unfinished).then_some(Rest::Finishing(restored))
+    let unfinished = !progress.is_manual() && matches!(phase, CsvPhase::Unset | CsvPhase::Pending);
+    (restored.is_some() || unfinished).then_some(SkipReason::Finishing(restored))
 }
 
 /// Whether a failed plan has a bundle that is no longer offered, allowed or asked for. Such a plan
 /// is not worth waiting for, and all of its Subscriptions resolve again.
-fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
+fn is_withdrawn(view: &View, subscriptions: &[SubscriptionProgress<'_>], plan: &Plan) -> bool {
     plan.csvs().any(|csv| {
         let origin = plan.origins.get(csv);
-        let is_served = |standing: &&Standing<'_>| {
-            standing.current == Some(csv)
-                && standing.plan.is_some_and(|own| own.name() == plan.name())
+        let is_served = |progress: &&SubscriptionProgress<'_>| {
+            progress.current == Some(csv)
+                && progress.plan.is_some_and(|own| own.name() == plan.name())
         };
-        let standing = standings.iter().find(is_served);
+        let progress = subscriptions.iter().find(is_served);
         let is_dependency = (plan.object.steps().iter())
             .any(|step| step.resolving == csv && step.resource.kind == "Subscription");
-        let (catalog, package, channel) = match (standing, origin) {
-            (Some(Standing { subscription, .. }), _) => {
+        let (catalog, package, channel) = match (progress, origin) {
+            (Some(SubscriptionProgress { subscription, .. }), _) => {
                 (catalog_of(subscription), &subscription.spec.name, &*subscription.spec.channel)
             }
             (None, Some(origin)) if is_dependency => {
@@ -307,16 +307,16 @@ fn is_withdrawn(view: &View, standings: &[Standing<'_>], plan: &Plan) -> bool {
             CatalogName::new(&origin.catalog_namespace, &origin.catalog) != catalog
                 || origin.image != bundle.image.as_deref().unwrap_or_default()
         });
-        let own_limit = standing.and_then(|standing| standing.options.limit.as_ref());
+        let own_limit = progress.and_then(|progress| progress.options.limit.as_ref());
         let (version, is_upgrade) =
-            (bundle.version.as_ref(), standing.is_some_and(|own| own.installed.is_some()));
+            (bundle.version.as_ref(), progress.is_some_and(|own| own.installed.is_some()));
         let refuses = |limit: &VersionLimit| {
             *limit.package == *package.name
                 && !(limit.admits(version) || is_upgrade && limit.admits_on_the_way(version))
         };
-        let starts_elsewhere = standing.is_some_and(|standing| {
-            let starting = &standing.subscription.spec.starting_csv;
-            standing.installed.is_none() && !starting.is_empty() && starting != name
+        let starts_elsewhere = progress.is_some_and(|progress| {
+            let starting = &progress.subscription.spec.starting_csv;
+            progress.installed.is_none() && !starting.is_empty() && starting != name
         });
         moved
             || starts_elsewhere
