@@ -1,5 +1,8 @@
 //! Kubernetes types: OLM's, HyperShift's and Towline's own.
 
+#[macro_use]
+mod string_enums;
+
 pub mod adoption;
 pub mod conditions;
 pub mod hypershift;

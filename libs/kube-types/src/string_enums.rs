@@ -1,0 +1,57 @@
+//! Macros for enums that the API spells as the names of their variants.
+
+/// Declares an enum over a string field that OLM's CRDs leave open: a value we do not know still decodes.
+macro_rules! open_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(schemars::JsonSchema)]
+        #[serde(from = "String", into = "String")]
+        pub enum $name {
+            /// Absent or empty.
+            #[default]
+            Unset,
+            $($(#[$variant_doc])* $variant,)+
+            /// Any other text, kept as it is.
+            Other(String),
+        }
+
+        impl $name {
+            /// The value as the API spells it.
+            pub fn as_str(&self) -> &str {
+                match self {
+                    Self::Unset => "",
+                    $(Self::$variant => stringify!($variant),)+
+                    Self::Other(text) => text,
+                }
+            }
+
+            /// Whether the field is absent or empty.
+            pub fn is_unset(&self) -> bool {
+                *self == Self::Unset
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                match text.as_str() {
+                    "" => Self::Unset,
+                    $(stringify!($variant) => Self::$variant,)+
+                    _ => Self::Other(text),
+                }
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> Self {
+                value.as_str().to_owned()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
