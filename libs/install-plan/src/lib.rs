@@ -35,12 +35,6 @@ pub use step::{
     Origin, Source, SourceError, Unpacked, order, plan_name, same_content, subscription_step,
 };
 
-/// Why a plan failed for good: the content that it pins can no longer be had.
-pub const CONTENT_CHANGED: &str = "ContentChanged";
-
-/// Why a plan failed for good: a later version of its operator was installed first.
-pub const SUPERSEDED: &str = "Superseded";
-
 /// The members of a JSON array; none for anything else.
 fn items(value: &serde_json::Value) -> &[serde_json::Value] {
     value.as_array().map_or(&[], Vec::as_slice)

@@ -8,4 +8,5 @@ pub mod conditions;
 pub mod hypershift;
 pub mod olm;
 pub mod olm_workload;
+pub mod reasons;
 pub mod v1alpha1;

@@ -34,10 +34,16 @@ macro_rules! open_enum {
 
         impl From<String> for $name {
             fn from(text: String) -> Self {
-                match text.as_str() {
+                text.as_str().into()
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                match text {
                     "" => Self::Unset,
                     $(stringify!($variant) => Self::$variant,)+
-                    _ => Self::Other(text),
+                    _ => Self::Other(text.to_owned()),
                 }
             }
         }
@@ -51,6 +57,40 @@ macro_rules! open_enum {
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+/// Declares an enum of the values that Towline itself writes, so its names can be metric labels. A last variant, after
+/// a semicolon, may wrap another such enum.
+macro_rules! closed_enum {
+    ($(#[$doc:meta])* $name:ident {
+        $($(#[$variant_doc:meta])* $variant:ident),+ $(,)?
+        $(; $(#[$wrapper_doc:meta])* $wrapper:ident($inner:ident))?
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)+
+            $($(#[$wrapper_doc])* $wrapper($inner),)?
+        }
+
+        impl $name {
+            /// The value as the API spells it.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => stringify!($variant),)+
+                    $(Self::$wrapper(inner) => inner.as_str(),)?
+                }
+            }
+
+            /// The value with this spelling, if there is one.
+            pub fn parse(text: &str) -> Option<Self> {
+                match text {
+                    $(stringify!($variant) => Some(Self::$variant),)+
+                    _ => None$(.or($inner::parse(text).map(Self::$wrapper)))?,
+                }
             }
         }
     };

@@ -2,9 +2,10 @@
 
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
-    BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, SubscriptionCondition,
-    TOWLINE_CONDITIONS, UPGRADE_HELD,
+    BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, RESOLUTION_FAILED,
+    SubscriptionCondition, TOWLINE_CONDITIONS, UPGRADE_HELD,
 };
+use towline_kube_types::reasons::{PlanReason, SubscriptionReason};
 use towline_resolver::{Cause, DeadEndKind, HeldBy};
 
 use crate::catalog::{FetchError, Health};
@@ -15,10 +16,8 @@ use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{self, Plan, View, catalog_of};
 
 pub(crate) const CATALOGS_UNHEALTHY: &str = "CatalogSourcesUnhealthy";
-/// The condition of a Subscription that cannot be resolved.
-pub const RESOLUTION_FAILED: &str = "ResolutionFailed";
 pub(crate) const UNPACKING: &str = "BundleUnpacking";
-/// The condition of a Subscription whose bundle cannot be read.
+/// OLM's condition of a Subscription whose bundle cannot be read.
 pub const UNPACK_FAILED: &str = "BundleUnpackFailed";
 pub(crate) const PLAN_PENDING: &str = "InstallPlanPending";
 pub(crate) const PLAN_FAILED: &str = "InstallPlanFailed";
@@ -36,16 +35,6 @@ const OLM_CONDITIONS: [&str; 7] = [
 const DEPRECATIONS: [&str; 4] =
     ["PackageDeprecated", "ChannelDeprecated", "BundleDeprecated", "Deprecated"];
 
-/// No choice of bundles meets every requirement.
-pub const UNSATISFIABLE: &str = "ConstraintsNotSatisfiable";
-/// A pin or a ban rules the upgrade out.
-pub const VERSION_LIMIT: &str = "VersionLimit";
-/// Nothing in the channel replaces the installed CSV.
-pub const NO_UPGRADE_PATH: &str = "NoUpgradePath";
-pub(crate) const CSV_DELETED: &str = "ClusterServiceVersionDeleted";
-pub(crate) const REPLACEMENT_IN_PROGRESS: &str = "ReplacementInProgress";
-pub(crate) const WAITING_FOR_DEPENDENCY: &str = "WaitingForDependency";
-pub(crate) const CATALOG_LOADING: &str = "CatalogLoading";
 const PREVENTED: &str = "ErrorPreventedResolution";
 
 /// Builds a Subscription's new conditions.
@@ -83,7 +72,7 @@ impl SubscriptionConditions<'_> {
             self.0.set(
                 CATALOGS_UNHEALTHY,
                 None,
-                CATALOG_LOADING,
+                SubscriptionReason::CatalogLoading.as_str(),
                 &format!("catalog {name} has not been read yet"),
             );
         } else if own.is_none() {
@@ -114,21 +103,31 @@ impl SubscriptionConditions<'_> {
                 let message = format!(
                     "the next upgrade waits until {csv} has succeeded and olm-operator has removed {older}."
                 );
-                self.raise(UPGRADE_HELD, REPLACEMENT_IN_PROGRESS, &message);
+                self.raise(UPGRADE_HELD, SubscriptionReason::ReplacementInProgress, &message);
             }
             (None, Some(failure)) => match failure.cause {
                 Cause::Unsatisfiable | Cause::CatalogMissing => {
-                    self.raise(RESOLUTION_FAILED, UNSATISFIABLE, &failure.message);
+                    self.raise(
+                        RESOLUTION_FAILED,
+                        SubscriptionReason::ConstraintsNotSatisfiable,
+                        &failure.message,
+                    );
                 }
-                Cause::Waiting => {
-                    self.raise(UPGRADE_HELD, WAITING_FOR_DEPENDENCY, &failure.message)
-                }
+                Cause::Waiting => self.raise(
+                    UPGRADE_HELD,
+                    SubscriptionReason::WaitingForDependency,
+                    &failure.message,
+                ),
                 // After a restart, what was said before stands until the catalog has loaded.
                 Cause::CatalogLoading => {
                     if !(self.0.keep(RESOLUTION_FAILED) | self.0.keep(UPGRADE_HELD))
                         && progress.current.is_none()
                     {
-                        self.raise(UPGRADE_HELD, CATALOG_LOADING, &failure.message);
+                        self.raise(
+                            UPGRADE_HELD,
+                            SubscriptionReason::CatalogLoading,
+                            &failure.message,
+                        );
                     }
                 }
                 _ => self.raise(RESOLUTION_FAILED, PREVENTED, &failure.message),
@@ -136,17 +135,22 @@ impl SubscriptionConditions<'_> {
             (Some(_), _) | (None, None) => {}
         }
         if let Some(held) = resolution.held.get(progress.name()) {
-            let reason =
-                if matches!(held.by, HeldBy::Limit(_)) { VERSION_LIMIT } else { UNSATISFIABLE };
+            let reason = if matches!(held.by, HeldBy::Limit(_)) {
+                SubscriptionReason::VersionLimit
+            } else {
+                SubscriptionReason::ConstraintsNotSatisfiable
+            };
             self.raise(UPGRADE_HELD, reason, &held.message);
         } else if let Some(dead_end) = resolution.dead_ends.get(progress.name()) {
             match dead_end.kind {
                 DeadEndKind::NoUpgradePath => {
-                    self.raise(UPGRADE_HELD, NO_UPGRADE_PATH, &dead_end.message)
+                    self.raise(UPGRADE_HELD, SubscriptionReason::NoUpgradePath, &dead_end.message)
                 }
-                DeadEndKind::OutOfRange => {
-                    self.raise(RESOLUTION_FAILED, UNSATISFIABLE, &dead_end.message)
-                }
+                DeadEndKind::OutOfRange => self.raise(
+                    RESOLUTION_FAILED,
+                    SubscriptionReason::ConstraintsNotSatisfiable,
+                    &dead_end.message,
+                ),
                 DeadEndKind::ChannelEnded => {}
             }
         }
@@ -156,7 +160,11 @@ impl SubscriptionConditions<'_> {
         let Some(problem) = csv.problem() else { return };
         self.raise(CSV_NOT_READY, problem.condition_reason(), &problem.message);
         if matches!(progress.skip, Some(SkipReason::CsvDeleted)) {
-            self.raise(UPGRADE_HELD, CSV_DELETED, &problem.message);
+            self.raise(
+                UPGRADE_HELD,
+                SubscriptionReason::ClusterServiceVersionDeleted,
+                &problem.message,
+            );
         }
     }
 
@@ -203,7 +211,7 @@ impl SubscriptionConditions<'_> {
 
     pub(crate) fn plan(&mut self, plan: &Plan) {
         let (reason, message) = plan.obstacle().unwrap_or_default();
-        if crate::rules::is_hold(reason) {
+        if matches!(plan.object.reason(), Some(PlanReason::Held(_))) {
             self.raise(UPGRADE_HELD, reason, message);
         }
         match plan.object.phase() {
@@ -251,8 +259,13 @@ impl SubscriptionConditions<'_> {
         }
     }
 
-    pub(crate) fn raise(&mut self, kind: &str, reason: &str, message: &str) {
-        self.0.set(kind, Some(true), reason, message);
+    pub(crate) fn raise(
+        &mut self,
+        kind: &str,
+        reason: impl Into<SubscriptionReason>,
+        message: &str,
+    ) {
+        self.0.set(kind, Some(true), reason.into().as_str(), message);
     }
 
     /// The conditions of other writers survive.

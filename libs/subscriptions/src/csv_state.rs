@@ -1,8 +1,8 @@
 //! What a Subscription's ClusterServiceVersion says about its operator.
 
 use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase};
+use towline_kube_types::reasons::SubscriptionReason;
 
-use crate::conditions::CSV_DELETED;
 use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{View, name};
 
@@ -23,7 +23,7 @@ pub(crate) enum CsvState {
 /// Why a CSV has not been seen to run.
 pub(crate) struct CsvProblem {
     /// One of a fixed set, so that it can be a metric's label.
-    pub(crate) reason: &'static str,
+    pub(crate) reason: SubscriptionReason,
     /// The reason in the CSV's own status, which may be empty.
     pub(crate) own_reason: String,
     pub(crate) message: String,
@@ -48,13 +48,13 @@ impl CsvState {
 
 impl CsvProblem {
     /// The CSV that the operator needs does not exist.
-    fn missing(reason: &'static str, message: String) -> Self {
+    fn missing(reason: SubscriptionReason, message: String) -> Self {
         Self { reason, own_reason: String::new(), message, fatal: true, mended_by_install: true }
     }
 
     /// The reason of the Subscription's condition: the CSV's own, if it has one.
     pub(crate) fn condition_reason(&self) -> &str {
-        if self.own_reason.is_empty() { self.reason } else { &self.own_reason }
+        if self.own_reason.is_empty() { self.reason.as_str() } else { &self.own_reason }
     }
 }
 
@@ -84,15 +84,21 @@ fn deleted(progress: &SubscriptionProgress<'_>) -> Option<CsvProblem> {
             let csv = &progress.subscription.status.as_ref()?.installed_csv;
             (!csv.is_empty()).then(|| format!("ClusterServiceVersion {csv} was deleted."))?
         };
-    Some(CsvProblem::missing(CSV_DELETED, message))
+    Some(CsvProblem::missing(SubscriptionReason::ClusterServiceVersionDeleted, message))
 }
 
 fn problem(view: &View, csv: &ClusterServiceVersion) -> Option<CsvProblem> {
     let own_name = name(csv);
-    let unready = |reason, fatal, message| {
+    let unready = |reason: &str, fatal, message| {
         let own_reason = csv.status.as_ref().map_or("", |status| &status.reason);
         let own_reason = format!("{own_reason:.MAX_REASON_CHARS$}");
-        Some(CsvProblem { reason, own_reason, message, fatal, mended_by_install: false })
+        Some(CsvProblem {
+            reason: reason.into(),
+            own_reason,
+            message,
+            fatal,
+            mended_by_install: false,
+        })
     };
     let is_successor = |other: &&ClusterServiceVersion| {
         other.spec.replaces == own_name && name(*other) != own_name
@@ -105,7 +111,10 @@ fn problem(view: &View, csv: &ClusterServiceVersion) -> Option<CsvProblem> {
     }
     if csv.metadata.deletion_timestamp.is_some() || *csv.phase() == CsvPhase::Deleting {
         let message = format!("ClusterServiceVersion {own_name} is being deleted.");
-        return Some(CsvProblem::missing(CSV_DELETED, message));
+        return Some(CsvProblem::missing(
+            SubscriptionReason::ClusterServiceVersionDeleted,
+            message,
+        ));
     }
     match csv.phase() {
         CsvPhase::Succeeded => None,
@@ -115,7 +124,7 @@ fn problem(view: &View, csv: &ClusterServiceVersion) -> Option<CsvProblem> {
                 "{own_name} is Replacing, but its successor was deleted. olm-operator does not \
                  look after it until another successor is installed."
             );
-            Some(CsvProblem::missing(REPLACING, message))
+            Some(CsvProblem::missing(REPLACING.into(), message))
         }
         CsvPhase::InstallReady | CsvPhase::Installing => unready(INSTALLING, false, describe(csv)),
         CsvPhase::Unset | CsvPhase::Pending | CsvPhase::Other(_) => {

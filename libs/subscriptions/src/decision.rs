@@ -83,6 +83,11 @@ impl<'v> Decision<'v> {
         found.ok().map(|index| &self.subscriptions[index])
     }
 
+    /// Whether a plan is one of those that stay as they are.
+    pub(crate) fn keeps(&self, plan: &Plan) -> bool {
+        self.kept_plans.iter().any(|kept| kept.plan.name() == plan.name())
+    }
+
     /// The bundle that resolution chose for a Subscription.
     pub fn next(&self, name: &str) -> Option<&Selection> {
         self.resolution

@@ -6,18 +6,15 @@
 
 use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, BELOW_MINIMUM_VERSION, OPERATOR_FAILED, OPERATOR_PROGRESSING,
-    OPERATOR_WAITING, SubscriptionCondition, UPGRADE_HELD,
+    OPERATOR_WAITING, RESOLUTION_FAILED, SubscriptionCondition, UPGRADE_HELD,
 };
+use towline_kube_types::reasons::SubscriptionReason;
 use towline_proto::v1::OperatorState;
 use towline_resolver::DeadEndKind;
 
-use crate::conditions::{
-    CATALOG_LOADING, CATALOGS_UNHEALTHY, PLAN_FAILED, REPLACEMENT_IN_PROGRESS, RESOLUTION_FAILED,
-    UNPACK_FAILED, UNPACKING, VERSION_LIMIT, WAITING_FOR_DEPENDENCY,
-};
+use crate::conditions::{CATALOGS_UNHEALTHY, PLAN_FAILED, UNPACK_FAILED, UNPACKING};
 use crate::csv_state::{CsvProblem, CsvState};
 use crate::decision::Decision;
-use crate::policies::NO_PATH;
 use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::Plan;
 
@@ -25,7 +22,7 @@ use crate::view::Plan;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Health {
     pub(crate) state: OperatorState,
-    pub(crate) reason: String,
+    pub(crate) reason: SubscriptionReason,
     pub(crate) message: String,
     /// Its CSV has succeeded, and nothing keeps it from upgrading but the user's own choice.
     pub(crate) well: bool,
@@ -43,8 +40,12 @@ pub(crate) struct Facts<'a> {
 }
 
 impl Health {
-    fn new(state: OperatorState, reason: &str, message: impl Into<String>) -> Self {
-        Self { state, reason: reason.to_owned(), message: message.into(), well: false }
+    fn new(
+        state: OperatorState,
+        reason: impl Into<SubscriptionReason>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self { state, reason: reason.into(), message: message.into(), well: false }
     }
 
     /// The same, for a wait that is no fault if the operator runs meanwhile.
@@ -66,9 +67,10 @@ impl Health {
 pub(crate) fn assess(facts: &Facts<'_>) -> Health {
     let health = facts.failure().unwrap_or_else(|| facts.next_step());
     let Some(ban) = facts.raised(BANNED_VERSION_INSTALLED) else { return health };
-    let has_no_way_out = health.state == OperatorState::Current || health.reason == VERSION_LIMIT;
+    let has_no_way_out =
+        health.state == OperatorState::Current || health.reason == SubscriptionReason::VersionLimit;
     if has_no_way_out {
-        return Health::new(OperatorState::Failed, &ban.reason, &ban.message);
+        return Health::new(OperatorState::Failed, &*ban.reason, &ban.message);
     }
     let message = format!("{}. {}", health.message.trim_end_matches('.'), ban.message);
     Health { message, well: false, ..health }
@@ -96,7 +98,7 @@ impl Facts<'_> {
             }
             (Some(health), None) => Some(health),
             (None, Some(CsvProblem { reason, message, .. })) => {
-                Some(Health::new(OperatorState::Failed, reason, message))
+                Some(Health::new(OperatorState::Failed, reason.clone(), message))
             }
             (None, None) => failed(CATALOGS_UNHEALTHY),
         }
@@ -115,20 +117,37 @@ impl Facts<'_> {
                     let message = format!("{csv} awaits approval. {message}");
                     Health::new(AwaitingApproval, "RequiresApproval", message)
                 }
-                _ => Health::new(Progressing, reason, message),
+                _ => Health::new(Progressing, reason.clone(), message),
             };
         }
-        if let Some(below) = self.raised(BELOW_MINIMUM_VERSION).filter(|c| c.reason == NO_PATH) {
-            return Health::new(Held, &below.reason, &below.message);
+        let raised = |type_| {
+            self.raised(type_)
+                .map(|condition| (condition.reason.as_str().into(), &condition.message))
+        };
+        if let Some((reason @ SubscriptionReason::NoPathToMinimum, message)) =
+            raised(BELOW_MINIMUM_VERSION)
+        {
+            return Health::new(Held, reason, message);
         }
-        if let Some(held) = self.raised(UPGRADE_HELD) {
-            let passing = [REPLACEMENT_IN_PROGRESS, CATALOG_LOADING, WAITING_FOR_DEPENDENCY];
-            let state = if passing.contains(&&*held.reason) { Progressing } else { Held };
-            let pinned = held.reason == VERSION_LIMIT;
-            return Health::new(state, &held.reason, &held.message).well_if(pinned && running);
+        if let Some((reason, message)) = raised(UPGRADE_HELD) {
+            return match reason {
+                SubscriptionReason::ReplacementInProgress
+                | SubscriptionReason::CatalogLoading
+                | SubscriptionReason::WaitingForDependency => {
+                    Health::new(Progressing, reason, message)
+                }
+                SubscriptionReason::VersionLimit => {
+                    Health::new(Held, reason, message).well_if(running)
+                }
+                _ => Health::new(Held, reason, message),
+            };
         }
         if let Some(unpacking) = self.raised(UNPACKING) {
-            return Health::new(Progressing, UNPACKING, &unpacking.message);
+            return Health::new(
+                Progressing,
+                SubscriptionReason::BundleUnpacking,
+                &unpacking.message,
+            );
         }
         let (name, resolution) = (self.progress.name(), &self.decision.resolution);
         match (next, &self.progress.skip, resolution.failed.get(name)) {
@@ -141,14 +160,15 @@ impl Facts<'_> {
             }
             (None, Some(SkipReason::Replacing(older)), _) => {
                 let message = format!("olm-operator has yet to remove {older}");
-                Health::new(Progressing, REPLACEMENT_IN_PROGRESS, message)
+                Health::new(Progressing, SubscriptionReason::ReplacementInProgress, message)
             }
             (None, Some(_), _) => {
                 Health::new(Progressing, "Installing", "its InstallPlan has not completed")
             }
             // Every catalog loads again after a restart, which is no news about a running operator.
             (None, None, Some(failure)) => {
-                Health::new(Progressing, CATALOG_LOADING, &failure.message).well_if(running)
+                Health::new(Progressing, SubscriptionReason::CatalogLoading, &failure.message)
+                    .well_if(running)
             }
             (None, None, None) if running => {
                 let dead_end = resolution.dead_ends.get(name);

@@ -4,22 +4,17 @@ use std::collections::BTreeMap;
 
 use kube::{Resource, ResourceExt};
 use towline_catalog::VersionFilter;
-use towline_kube_types::olm::{OperatorGroup, Subscription};
+use towline_kube_types::olm::{
+    APPROVE_FIRST_INSTALL_ANNOTATION, INSTALL_PLANS_ANNOTATION, OperatorGroup, Subscription,
+    TOWLINE_PREFIX, VERSION_ANNOTATION,
+};
 use towline_resolver::VersionLimit;
 
 use crate::view::{annotation, name};
 
-/// A range that a Subscription's installs and upgrades stay within.
-pub const VERSION: &str = "towline.dev/version";
-/// `separate` on a Subscription, or on the OperatorGroup for all of them; else `shared`.
-const INSTALL_PLANS: &str = "towline.dev/install-plans";
-/// `true` on a Manual Subscription whose first install needs no approval.
-const APPROVE_FIRST_INSTALL: &str = "towline.dev/approve-first-install";
-
-/// The prefix of Towline's own labels and annotations.
-pub const PREFIX: &str = "towline.dev/";
-const OF_SUBSCRIPTION: [&str; 3] = [VERSION, INSTALL_PLANS, APPROVE_FIRST_INSTALL];
-const OF_GROUP: [&str; 1] = [INSTALL_PLANS];
+const OF_SUBSCRIPTION: [&str; 3] =
+    [VERSION_ANNOTATION, INSTALL_PLANS_ANNOTATION, APPROVE_FIRST_INSTALL_ANNOTATION];
+const OF_GROUP: [&str; 1] = [INSTALL_PLANS_ANNOTATION];
 
 /// What a Subscription opts into.
 #[derive(Default)]
@@ -36,23 +31,26 @@ impl Options {
         const OWN: &str = "the";
         const GROUP: &str = "the OperatorGroup's";
         refuse_unknown(subscription, &OF_SUBSCRIPTION, OWN)?;
-        let own = flag(subscription, INSTALL_PLANS, ["separate", "shared"], OWN)?;
+        let own = flag(subscription, INSTALL_PLANS_ANNOTATION, ["separate", "shared"], OWN)?;
         let mut of_group = None;
         if let Some(group) = group {
             refuse_unknown(group, &OF_GROUP, GROUP)?;
-            of_group = flag(group, INSTALL_PLANS, ["separate", "shared"], GROUP)?;
+            of_group = flag(group, INSTALL_PLANS_ANNOTATION, ["separate", "shared"], GROUP)?;
         }
-        let first = flag(subscription, APPROVE_FIRST_INSTALL, ["true", "false"], OWN)?;
+        let first = flag(subscription, APPROVE_FIRST_INSTALL_ANNOTATION, ["true", "false"], OWN)?;
 
-        let range = annotation(subscription, VERSION).filter(|text| !text.is_empty());
+        let range = annotation(subscription, VERSION_ANNOTATION).filter(|text| !text.is_empty());
         let range = range.map(str::parse::<VersionFilter>).transpose();
-        let range =
-            range.map_err(|error| format!("the annotation {VERSION} is unusable: {error}"))?;
+        let range = range
+            .map_err(|error| format!("the annotation {VERSION_ANNOTATION} is unusable: {error}"))?;
         let limit = range.map(|range| VersionLimit {
             package: subscription.spec.name.clone(),
             allowed: Some(range),
             banned: None,
-            source: format!("the annotation {VERSION} of Subscription {}", name(subscription)),
+            source: format!(
+                "the annotation {VERSION_ANNOTATION} of Subscription {}",
+                name(subscription)
+            ),
         });
         Ok(Self {
             limit,
@@ -64,8 +62,8 @@ impl Options {
 
 /// Kubernetes accepts an annotation's prefix in any case.
 fn ours(map: &BTreeMap<String, String>) -> impl Iterator<Item = (&String, &String)> {
-    let is_prefix = |start: &str| start.eq_ignore_ascii_case(PREFIX);
-    map.iter().filter(move |(key, _)| key.get(..PREFIX.len()).is_some_and(is_prefix))
+    let is_prefix = |start: &str| start.eq_ignore_ascii_case(TOWLINE_PREFIX);
+    map.iter().filter(move |(key, _)| key.get(..TOWLINE_PREFIX.len()).is_some_and(is_prefix))
 }
 
 /// A misspelt pin that was ignored would let an upgrade through, and that cannot be undone.

@@ -114,13 +114,10 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
             .map(Plan::name),
     );
     let is_ours = |plan: &Plan| {
-        let refers = |progress: &SubscriptionProgress<'_>| {
-            progress.plan.is_some_and(|own| own.name() == plan.name())
-        };
         decision
             .subscriptions
             .iter()
-            .any(|progress| refers(progress) || plan.is_owned_by(progress.subscription))
+            .any(|progress| progress.has_plan(plan) || plan.is_owned_by(progress.subscription))
     };
     let (superseded, others): (Vec<_>, Vec<_>) = (view.plans.iter())
         .filter(|plan| !in_use.contains(plan.name()) && !view.is_applying(plan))
@@ -245,9 +242,7 @@ fn keep(decision: &Decision<'_>, kept: &KeptPlan<'_>) -> PlanWrite {
     let KeptPlan { plan, selections, approved } = kept;
     // Of several plans that offer its bundle, a Subscription keeps the one that it refers to.
     let prefers_another = |progress: &SubscriptionProgress<'_>| {
-        let is_kept =
-            |own: &&Plan| decision.kept_plans.iter().any(|kept| kept.plan.name() == own.name());
-        progress.plan.filter(is_kept).is_some_and(|own| own.name() != plan.name())
+        progress.plan.is_some_and(|own| decision.keeps(own) && own.name() != plan.name())
     };
     let subscriptions = selections
         .iter()
@@ -299,18 +294,15 @@ fn place(
     let open = || view.plans.iter().filter(|plan| !plan.has_ended());
     // While one of its Subscriptions is frozen, a plan stays, and goes on serving the others.
     let still_serves = |plan: &&Plan| {
-        let is_own = |progress: &SubscriptionProgress<'_>| {
-            progress.plan.is_some_and(|own| own.name() == plan.name())
-        };
         !desired.settings.approved
-            && concerned.iter().all(|progress| is_own(progress))
+            && concerned.iter().all(|progress| progress.has_plan(plan))
             && desired.groups.iter().flatten().all(|selection| {
                 plan.origins.values().any(|origin| is_origin_of(origin, selection))
             })
             && decision
                 .subscriptions
                 .iter()
-                .any(|progress| is_own(progress) && is_undecided(decision, progress))
+                .any(|progress| progress.has_plan(plan) && is_undecided(decision, progress))
     };
     if let Some(plan) =
         desired.restores.or_else(|| open().find(fits)).or_else(|| open().find(still_serves))

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use towline_catalog::{Version, VersionFilter};
 use towline_kube_types::olm::{Approval, CsvPhase};
+use towline_kube_types::reasons::SubscriptionReason;
 use towline_proto::internal::v1::{CoveredOperator, CsvHealth, UpgradeHop, UpgradeStage};
 use towline_resolver::{Selection, Upgrades, VersionLimit};
 use towline_upgrade_policy::{NoPath, UnmetMinimum};
@@ -13,8 +14,6 @@ use crate::plans::PlanWrite;
 use crate::progress::{self, Csvs, SubscriptionProgress};
 use crate::view::{self, Plan, View};
 
-/// The reason of `BelowMinimumVersion` when the minimum cannot be reached.
-pub(crate) const NO_PATH: &str = "NoPathToMinimum";
 const MAX_DETAIL_BYTES: usize = 300;
 const MAX_VERSION_BYTES: usize = 256;
 
@@ -67,12 +66,14 @@ impl PathToMinimum {
     }
 
     /// The reason and message of `BelowMinimumVersion`.
-    pub(crate) fn condition(&self) -> (&'static str, String) {
+    pub(crate) fn condition(&self) -> (SubscriptionReason, String) {
         let UnmetMinimum { minimum, policy, .. } = &self.unmet;
         let asks = format!("UpgradePolicy {policy} asks for at least {minimum}");
         match &self.hop {
-            Some(Err(cause)) => (NO_PATH, format!("{asks}, but {cause}.")),
-            _ => ("UpgradeNeeded", asks),
+            Some(Err(cause)) => {
+                (SubscriptionReason::NoPathToMinimum, format!("{asks}, but {cause}."))
+            }
+            _ => ("UpgradeNeeded".into(), asks),
         }
     }
 

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use towline_kube_types::olm::{Approval, CsvPhase, PROPERTIES_ANNOTATION, Subscription};
+use towline_kube_types::reasons::PlanReason;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 
 use crate::options::Options;
@@ -54,6 +55,11 @@ impl<'v> SubscriptionProgress<'v> {
     /// The Subscription's name.
     pub fn name(&self) -> &'v str {
         name(self.subscription)
+    }
+
+    /// Whether this is the plan that serves it.
+    pub(crate) fn has_plan(&self, plan: &Plan) -> bool {
+        self.plan.is_some_and(|own| own.name() == plan.name())
     }
 
     /// Whether its plans need approval.
@@ -245,9 +251,9 @@ fn skip_reason<'v>(
         view.package(subscription).is_some_and(|package| package.bundle(installed).is_some());
     // Its plan made the CSV and then lost its content, or the plan for the rest awaits approval.
     let cut_short = progress.plan.is_some_and(|plan| {
-        let reason = plan.obstacle().map(|(reason, _)| reason);
         let awaits = !plan.has_ended() && plan.origins.contains_key(installed);
-        !progress.is_pending() && (awaits || reason == Some(towline_install_plan::CONTENT_CHANGED))
+        !progress.is_pending()
+            && (awaits || plan.object.reason() == Some(PlanReason::ContentChanged))
     });
     if cut_short && is_listed {
         return Some(SkipReason::Finishing(None));
@@ -275,8 +281,7 @@ fn is_withdrawn(view: &View, subscriptions: &[SubscriptionProgress<'_>], plan: &
     plan.csvs().any(|csv| {
         let origin = plan.origins.get(csv);
         let is_served = |progress: &&SubscriptionProgress<'_>| {
-            progress.current == Some(csv)
-                && progress.plan.is_some_and(|own| own.name() == plan.name())
+            progress.current == Some(csv) && progress.has_plan(plan)
         };
         let progress = subscriptions.iter().find(is_served);
         let is_dependency = (plan.object.steps().iter())

@@ -6,33 +6,6 @@ use towline_catalog::VersionFilter;
 use towline_resolver::VersionLimit;
 use towline_upgrade_policy::Policy;
 
-/// The gate has yet to decide.
-pub const AWAITING_GATE: &str = "AwaitingGate";
-/// The gate does not answer.
-pub const GATE_UNAVAILABLE: &str = "GateUnavailable";
-/// The policies cannot be read.
-pub const POLICY_UNKNOWN: &str = "PolicyUnknown";
-/// For a reason that a newer gate gives.
-pub const HELD: &str = "HeldByPolicy";
-/// Every reason for which a policy holds a plan.
-pub const HOLDS: [&str; 15] = [
-    AWAITING_GATE,
-    GATE_UNAVAILABLE,
-    POLICY_UNKNOWN,
-    HELD,
-    "Banned",
-    "Frozen",
-    "GuestNotReady",
-    "Halted",
-    "InvalidPolicy",
-    "NoVersion",
-    "OutsideWindow",
-    "ProgressNotSaved",
-    "Soaking",
-    "TooManyRollouts",
-    "WaitingForWave",
-];
-
 /// The policies that select one guest.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -42,11 +15,6 @@ pub struct Rules {
     pub identity: Vec<(String, i64)>,
     /// Why the policies cannot be known. Nothing starts then, since anything might be banned.
     pub unknown: Option<String>,
-}
-
-/// Whether a plan's `Installed=False` has this reason because a policy holds it.
-pub fn is_hold(reason: &str) -> bool {
-    HOLDS.contains(&reason)
 }
 
 impl Rules {

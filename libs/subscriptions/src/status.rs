@@ -98,7 +98,7 @@ pub fn assess(
         conditions: conditions.0.so_far(),
     });
     if let Some(type_) = health.condition_type() {
-        conditions.raise(type_, &health.reason, &health.message);
+        conditions.raise(type_, health.reason.clone(), &health.message);
     }
     new.conditions = conditions.finish();
 

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use towline_install_plan::Origin;
-use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase};
+use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase, RESOLUTION_FAILED};
+use towline_kube_types::reasons::SubscriptionReason;
 use towline_proto::internal::v1::GuestFinding;
 use towline_proto::v1::{Operator, OperatorState, PlannedBundle};
 use towline_resolver::{Installed, Selection, VersionLimit};
 
-use crate::conditions::RESOLUTION_FAILED;
 use crate::csv_state;
 use crate::decision::{Decision, origin, reinstallation};
 use crate::health::Health;
@@ -54,7 +54,7 @@ pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Ope
                 .unwrap_or_default(),
             manual: progress.is_manual(),
             state: state.into(),
-            reason,
+            reason: reason.into(),
             message,
             ..csv.map(|csv| installed(csv)).unwrap_or_default()
         }
@@ -129,82 +129,70 @@ fn relevant(decision: &Decision<'_>) -> impl Iterator<Item = Selection> {
     decision.resolution.install.iter().cloned().chain(installed)
 }
 
-/// What Towline would do on taking over, and what it could not.
+/// The findings of an observed guest.
+#[derive(Clone, Default)]
+pub struct Findings {
+    /// What Towline could not do, or does not know yet.
+    pub problems: Vec<GuestFinding>,
+    /// What it would do.
+    pub predictions: Vec<GuestFinding>,
+}
+
+/// What would happen in a namespace if Towline took over. `is_reading` says that some bundles have not arrived.
 pub fn findings(
     decision: &Decision<'_>,
-    operators: &[Operator],
+    assessments: &[Assessment],
     bundles: &Bundles,
-    reading: bool,
-) -> Vec<GuestFinding> {
+    is_reading: bool,
+) -> Findings {
     let namespace = &decision.view.namespace;
-    let mut findings = Vec::new();
-    let mut found = |subscription: Option<&String>, reason: &str, message: String| {
+    let (mut problems, mut predictions) = (Vec::new(), Vec::new());
+    let finding = |subscription: Option<&str>, reason: &str, message: String| {
         let object = match subscription {
             Some(name) => format!("Subscription {namespace}/{name}"),
             None => format!("Namespace {namespace}"),
         };
-        findings.push(GuestFinding { object, reason: reason.to_owned(), message });
+        GuestFinding { object, reason: reason.to_owned(), message }
     };
-    if reading {
-        found(None, "BundlePulling", "its bundles are still being pulled".to_owned());
+    let about = |selection: &Selection, reason, message| {
+        let subscription = selection.subscriptions.first().or(selection.needed_by.as_ref());
+        finding(subscription.map(String::as_str), reason, message)
+    };
+    if is_reading {
+        problems.push(finding(None, "BundlePulling", "its bundles are still being pulled".into()));
     }
     for selection in relevant(decision) {
         if let Some(Err(error)) = bundles.get(&origin(&selection)) {
-            let subscription = selection.subscriptions.first().or(selection.needed_by.as_ref());
-            found(
-                subscription,
-                "BundlePullFailed",
-                format!("bundle {}: {error}", selection.bundle.name),
-            );
+            let message = format!("bundle {}: {error}", selection.bundle.name);
+            problems.push(about(&selection, "BundlePullFailed", message));
         }
     }
     for selection in &decision.resolution.install {
-        let subscription = selection.subscriptions.first().or(selection.needed_by.as_ref());
-        let (new, when) = (
-            &selection.bundle.name,
-            if decision.needs_approval(selection) { "once approved" } else { "at once" },
-        );
-        match &selection.upgrades {
-            Some(old) => found(
-                subscription,
-                "WouldUpgrade",
-                format!("{old} would be upgraded to {new} {when}"),
-            ),
-            None => found(subscription, "WouldInstall", format!("{new} would be installed {when}")),
-        }
-    }
-    for (progress, operator) in decision.subscriptions.iter().zip(operators) {
-        let subscription = Some(&operator.subscription);
-        if progress.adopts {
-            found(
-                subscription,
-                "WouldAdopt",
-                format!("{} would be taken over", operator.installed_csv),
-            );
-        }
-        let is_kept = |plan: &view::Plan| {
-            decision.kept_plans.iter().any(|kept| kept.plan.name() == plan.name())
+        let new = &selection.bundle.name;
+        let when = if decision.needs_approval(selection) { "once approved" } else { "at once" };
+        let (reason, message) = match &selection.upgrades {
+            Some(old) => ("WouldUpgrade", format!("{old} would be upgraded to {new} {when}")),
+            None => ("WouldInstall", format!("{new} would be installed {when}")),
         };
+        predictions.push(about(selection, reason, message));
+    }
+    for (progress, Assessment { health, .. }) in decision.subscriptions.iter().zip(assessments) {
+        let own = |reason, message| finding(Some(progress.name()), reason, message);
+        if let Some(csv) = progress.installed.filter(|_| progress.adopts) {
+            predictions.push(own("WouldAdopt", format!("{csv} would be taken over")));
+        }
         let resumed = progress.plan.filter(|plan| {
             matches!(progress.skip, Some(SkipReason::Applying | SkipReason::PlanFailed))
-                || (plan.is_failed() && is_kept(plan))
+                || (plan.is_failed() && decision.keeps(plan))
         });
-        match resumed {
-            Some(plan) => {
-                found(
-                    subscription,
-                    "WouldResume",
-                    format!("InstallPlan {} would be carried on", plan.name()),
-                );
-            }
-            _ if operator.reason == RESOLUTION_FAILED => {
-                found(subscription, RESOLUTION_FAILED, operator.message.clone())
-            }
-            _ if operator.state() == OperatorState::Held => {
-                found(subscription, "WouldHold", operator.message.clone())
-            }
-            _ => {}
+        if let Some(plan) = resumed {
+            let message = format!("InstallPlan {} would be carried on", plan.name());
+            predictions.push(own("WouldResume", message));
+        } else if health.reason == SubscriptionReason::ResolutionFailed {
+            problems.push(own(RESOLUTION_FAILED, health.message.clone()));
+        } else if health.state == OperatorState::Held {
+            predictions.push(own("WouldHold", health.message.clone()));
         }
     }
-    findings
+    Findings { problems, predictions }
 }

@@ -343,7 +343,7 @@ fn approval_never_carries_over_to_other_content() {
     world.pass();
     assert_eq!(world.plans(), ["a.v1.0.0?"]);
 
-    world.fail_plan(towline_install_plan::CONTENT_CHANGED);
+    world.fail_plan("ContentChanged");
     world.content = Some("third");
     world.pass();
     assert_eq!(world.plans(), ["a.v1.0.0?", "a.v1.0.0"]);
@@ -503,7 +503,7 @@ fn an_install_that_lost_its_content_halfway_gets_a_plan_for_the_rest() {
     world.subscribe("a", "Manual");
     world.pass();
     world.create_csv("a.v1.0.0");
-    world.fail_plan(towline_install_plan::CONTENT_CHANGED);
+    world.fail_plan("ContentChanged");
     world.content = Some("second");
     world.pass();
     assert_eq!(world.plans(), ["a.v1.0.0?", "a.v1.0.0"]);

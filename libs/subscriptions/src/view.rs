@@ -13,6 +13,7 @@ use towline_kube_types::olm::{
     ApiDescriptions, ClusterServiceVersion, InstallPlan, InstallPlanPhase, OperatorGroup,
     PROPERTIES_ANNOTATION, StepStatus, Subscription,
 };
+use towline_kube_types::reasons::PlanReason;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 
 use crate::catalog::Source;
@@ -179,8 +180,7 @@ impl Plan {
 
     /// It failed in a way that is never retried.
     pub(crate) fn is_terminal(&self) -> bool {
-        let void = [towline_install_plan::CONTENT_CHANGED, towline_install_plan::SUPERSEDED];
-        self.is_failed() && self.obstacle().is_some_and(|(reason, _)| void.contains(&reason))
+        self.is_failed() && self.object.reason().is_some_and(PlanReason::is_terminal)
     }
 
     /// The reason and the message of `Installed=False`.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use towline_catalog::Version;
+use towline_kube_types::reasons::GuestReason;
 use towline_kube_types::v1alpha1::WAVE_LABEL;
 
 /// One cluster.
@@ -118,14 +119,14 @@ impl Operator {
     }
 
     /// Why it is not further on.
-    pub(crate) fn reason(&self) -> &'static str {
+    pub(crate) fn reason(&self) -> GuestReason {
         match (self.health, self.stage) {
-            (Health::Failed, _) => "CSVFailed",
-            (_, Stage::Started) | (Health::Pending, _) => "Installing",
-            _ if self.stranded => "NoPath",
-            (_, Stage::AwaitingApproval) => "AwaitingApproval",
-            (_, Stage::Ready) => "Held",
-            (_, Stage::Unplanned) => "NotOffered",
+            (Health::Failed, _) => GuestReason::CSVFailed,
+            (_, Stage::Started) | (Health::Pending, _) => GuestReason::Installing,
+            _ if self.stranded => GuestReason::NoPath,
+            (_, Stage::AwaitingApproval) => GuestReason::AwaitingApproval,
+            (_, Stage::Ready) => GuestReason::Held,
+            (_, Stage::Unplanned) => GuestReason::NotOffered,
         }
     }
 }

@@ -3,24 +3,16 @@
 use kube::ResourceExt;
 use towline_catalog::Version;
 use towline_kube_types::olm::{
-    Approval, BANNED_VERSION_INSTALLED, Subscription, SubscriptionCondition, UPGRADE_HELD,
+    APPROVE_FIRST_INSTALL_ANNOTATION, Approval, BANNED_VERSION_INSTALLED, INSTALL_PLANS_ANNOTATION,
+    RESOLUTION_FAILED, Subscription, SubscriptionCondition, TOWLINE_PREFIX, UPGRADE_HELD,
+    VERSION_ANNOTATION,
 };
+use towline_kube_types::reasons::SubscriptionReason;
 
 use crate::Policy;
 
-const ANNOTATION_PREFIX: &str = "towline.dev/";
-const PIN: &str = "towline.dev/version";
 /// Our annotations that limit no version. Any other is a pin, or may be a misspelt one.
-const NOT_PINS: [&str; 2] = ["towline.dev/install-plans", "towline.dev/approve-first-install"];
-/// The reasons of `UpgradeHeld` that bind OLM as well. Any other, even an unknown one, is Towline's own.
-const SHARED_HOLDS: [&str; 6] = [
-    "CatalogLoading",
-    "ClusterServiceVersionDeleted",
-    "ConstraintsNotSatisfiable",
-    "NoUpgradePath",
-    "ReplacementInProgress",
-    "WaitingForDependency",
-];
+const NOT_PINS: [&str; 2] = [INSTALL_PLANS_ANNOTATION, APPROVE_FIRST_INSTALL_ANNOTATION];
 
 /// What holds an Automatic Subscription back under Towline alone, if anything does.
 ///
@@ -35,9 +27,9 @@ pub fn reason_to_hold<'p>(
         return None;
     }
     let pin = subscription.annotations().iter().find(|(key, value)| {
-        let is_empty_pin = *key == PIN && value.trim().is_empty();
+        let is_empty_pin = *key == VERSION_ANNOTATION && value.trim().is_empty();
         // Kubernetes accepts an annotation's prefix in any case.
-        key.to_ascii_lowercase().starts_with(ANNOTATION_PREFIX)
+        key.to_ascii_lowercase().starts_with(TOWLINE_PREFIX)
             && !NOT_PINS.contains(&key.as_str())
             && !is_empty_pin
     });
@@ -62,11 +54,21 @@ pub fn reason_to_hold<'p>(
 fn is_our_hold(condition: &SubscriptionCondition) -> bool {
     // A failed resolution has one reason for every constraint, so only its message tells ours from OLM's.
     let names_our_limit =
-        ["UpgradePolicy ", ANNOTATION_PREFIX].iter().any(|name| condition.message.contains(name));
+        ["UpgradePolicy ", TOWLINE_PREFIX].iter().any(|name| condition.message.contains(name));
+    // Any other reason, even an unknown one, counts as Towline's own.
+    let holds_olm_too = matches!(
+        condition.reason.as_str().into(),
+        SubscriptionReason::CatalogLoading
+            | SubscriptionReason::ClusterServiceVersionDeleted
+            | SubscriptionReason::ConstraintsNotSatisfiable
+            | SubscriptionReason::NoUpgradePath
+            | SubscriptionReason::ReplacementInProgress
+            | SubscriptionReason::WaitingForDependency
+    );
     condition.status == "True"
         && match condition.type_.as_str() {
-            UPGRADE_HELD => names_our_limit || !SHARED_HOLDS.contains(&condition.reason.as_str()),
-            "ResolutionFailed" => names_our_limit,
+            UPGRADE_HELD => names_our_limit || !holds_olm_too,
+            RESOLUTION_FAILED => names_our_limit,
             BANNED_VERSION_INSTALLED => true,
             _ => false,
         }

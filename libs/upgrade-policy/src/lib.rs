@@ -25,7 +25,7 @@ mod waves;
 pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage};
 pub use hand_back::reason_to_hold;
 pub use minimum::{NoPath, UnmetMinimum};
-pub use policy::{Policy, SpecError};
+pub use policy::{Hold, Policy, SpecError};
 pub use review::{Review, review};
 pub use verdict::{Evaluator, Verdict};
 

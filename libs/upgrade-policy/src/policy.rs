@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use towline_catalog::{Version, VersionFilter};
+use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{
     Bypass, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicySpec, WaveSettings,
 };
@@ -15,6 +16,9 @@ use crate::schedule::Schedule;
 
 const MAX_DURATION: SignedDuration = SignedDuration::from_hours(24 * 366);
 const MAX_CAUSE_BYTES: usize = 512;
+
+/// Why an install or an upgrade has to wait, and the message that says so.
+pub type Hold = (HoldReason, String);
 
 /// An UpgradePolicy, ready to be asked. One with a mistake still covers what it was meant to, and holds it.
 #[derive(Clone, Debug)]
@@ -150,16 +154,12 @@ impl Policy {
     }
 
     /// Why a first install of this version must wait. The gate judges only upgrades.
-    pub fn halts_first_install(
-        &self,
-        package: &str,
-        version: Option<&Version>,
-    ) -> Option<(&'static str, String)> {
+    pub fn halts_first_install(&self, package: &str, version: Option<&Version>) -> Option<Hold> {
         let (_, version) =
             self.halts.iter().find(|(name, halted)| name == package && Some(halted) == version)?;
         let name = &self.name;
         Some((
-            "Halted",
+            HoldReason::Halted,
             format!(
                 "UpgradePolicy {name} halted {package} {version}, until towline rollout resume"
             ),
@@ -172,11 +172,7 @@ impl Policy {
     }
 
     /// Why not even a first install of this version may start. It takes no gate to know.
-    pub fn forbids(
-        &self,
-        package: &str,
-        version: Option<&Version>,
-    ) -> Option<(&'static str, String)> {
+    pub fn forbids(&self, package: &str, version: Option<&Version>) -> Option<Hold> {
         let (rule, name) = (self.packages.get(package)?, &self.name);
         if rule.ban_unknown {
             return self.refusal();
@@ -185,13 +181,16 @@ impl Policy {
             .banned
             .as_ref()
             .filter(|range| version.is_none_or(|version| range.contains(version)))?;
-        Some(("Banned", format!("UpgradePolicy {name} bans {package} {:?}", range.as_str())))
+        Some((
+            HoldReason::Banned,
+            format!("UpgradePolicy {name} bans {package} {:?}", range.as_str()),
+        ))
     }
 
-    pub(crate) fn refusal(&self) -> Option<(&'static str, String)> {
+    pub(crate) fn refusal(&self) -> Option<Hold> {
         let (error, name) = (self.error.as_ref()?, &self.name);
         Some((
-            "InvalidPolicy",
+            HoldReason::InvalidPolicy,
             format!("UpgradePolicy {name} holds it until this is corrected: {error}"),
         ))
     }

@@ -20,6 +20,7 @@ pub(crate) fn readiness(
         return conditions.set("Progressing", Some(false), reason, &message);
     }
     let open = open_work(status);
+    let is_progressing = !guests.is_empty() && !open.is_empty();
     let (reason, mut parts) = match open[..] {
         _ if guests.is_empty() => {
             ("NoGuests", vec!["spec.guestSelector selects no guest".to_owned()])
@@ -41,7 +42,7 @@ pub(crate) fn readiness(
             conditions.set("Ready", Some(false), "UnknownPackage", &message);
         }
     }
-    conditions.set("Progressing", Some(reason == "Progressing"), reason, &message);
+    conditions.set("Progressing", Some(is_progressing), reason, &message);
 }
 
 /// What holds upgrades until somebody edits the policy.

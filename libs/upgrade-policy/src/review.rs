@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use jiff::{SignedDuration, Timestamp};
 use towline_kube_types::conditions::Conditions;
+use towline_kube_types::reasons::GuestReason;
 use towline_kube_types::v1alpha1::{
     GuestList, ListedGuest, PackageStatus, Rollout, UpgradePolicyStatus,
 };
@@ -20,7 +21,6 @@ use crate::{Guest, Health, Operator, Policy, Reachability, Stage};
 /// With these two, a status stays well within what the API server stores.
 const MAX_ROLLOUTS: usize = 100;
 const MAX_LISTED: usize = 2500;
-pub(crate) const UNREACHABLE: &str = "Unreachable";
 
 /// The outcome of [`review`].
 #[derive(Clone, Debug)]
@@ -41,8 +41,8 @@ pub(crate) struct Clock {
 pub(crate) enum Presence<'a> {
     /// Never empty.
     Running(&'a [Operator]),
-    Skipped(&'static str),
-    Unknown(&'static str),
+    Skipped(GuestReason),
+    Unknown(GuestReason),
     /// It has been out of reach for longer than a wave waits, if that wave can do without it.
     Overdue,
 }
@@ -92,14 +92,14 @@ pub fn review(
     let room = (MAX_LISTED / 5 / policy.packages.len().max(1)).min(100);
     for (package, rule) in &policy.packages {
         let presence = |guest: &'_ Guest| match guest.reachability {
-            Reachability::Paused => Presence::Skipped("Paused"),
-            Reachability::Observed => Presence::Skipped("Observed"),
+            Reachability::Paused => Presence::Skipped(GuestReason::Paused),
+            Reachability::Observed => Presence::Skipped(GuestReason::Observed),
             Reachability::Down(since) if is_given_up(since) => Presence::Overdue,
-            Reachability::Down(_) => Presence::Unknown(UNREACHABLE),
-            Reachability::Up(_) => Presence::Unknown("NotReported"),
+            Reachability::Down(_) => Presence::Unknown(GuestReason::Unreachable),
+            Reachability::Up(_) => Presence::Unknown(GuestReason::NotReported),
         };
         let guests = guests.iter().map(|&guest| match guest.running(package) {
-            Some([]) => (guest, Presence::Skipped("NotInstalled")),
+            Some([]) => (guest, Presence::Skipped(GuestReason::NotInstalled)),
             Some(operators) => (guest, Presence::Running(operators)),
             None => (guest, presence(guest)),
         });
@@ -174,12 +174,12 @@ fn summary(
             Presence::Skipped(reason) => skipped.push((guest.id.as_str(), *reason)),
             Presence::Unknown(reason) => unknown.push((guest.id.as_str(), *reason)),
             Presence::Overdue if stalled_waves.contains(&guest.wave()) => {
-                unknown.push((guest.id.as_str(), UNREACHABLE));
+                unknown.push((guest.id.as_str(), GuestReason::Unreachable));
             }
-            Presence::Overdue => skipped.push((guest.id.as_str(), UNREACHABLE)),
+            Presence::Overdue => skipped.push((guest.id.as_str(), GuestReason::Unreachable)),
         }
     }
-    skipped.sort_by_key(|(_, reason)| *reason == "NotInstalled");
+    skipped.sort_by_key(|(_, reason)| *reason == GuestReason::NotInstalled);
     let is_bound_for_ban = |operator: &Operator| rule.bans(operator.hop.to.as_ref());
     PackageStatus {
         name: package.to_owned(),
@@ -198,10 +198,10 @@ fn summary(
     }
 }
 
-pub(crate) fn list(guests: Vec<(&str, &str)>, room: usize) -> GuestList {
-    let item = |(guest, reason): (&str, &str)| ListedGuest {
+pub(crate) fn list(guests: Vec<(&str, GuestReason)>, room: usize) -> GuestList {
+    let item = |(guest, reason): (&str, GuestReason)| ListedGuest {
         guest: guest.to_owned(),
-        reason: reason.to_owned(),
+        reason: reason.as_str().to_owned(),
     };
     GuestList {
         count: count(guests.len()),

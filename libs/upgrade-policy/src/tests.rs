@@ -114,7 +114,7 @@ impl World {
         let reason = |verdict| match verdict {
             None => "-",
             Some(Verdict::Go(_)) => "Go",
-            Some(Verdict::Hold(reason, _)) => reason,
+            Some(Verdict::Hold(reason, _)) => reason.as_str(),
         };
         self.verdicts().into_iter().map(reason).collect()
     }
@@ -218,7 +218,7 @@ fn a_ban_forbids_first_installs_too_and_one_that_cannot_be_read_forbids_all() {
         let policy =
             Policy::new(&object("p", json!({"packages": [{"name": PACKAGE, "banned": banned}]})));
         assert_eq!(policy.forbids("other", None), None);
-        policy.forbids(PACKAGE, version.parse().ok().as_ref()).map(|(reason, _)| reason)
+        policy.forbids(PACKAGE, version.parse().ok().as_ref()).map(|(reason, _)| reason.as_str())
     };
     assert_eq!(forbids("0.9.3", "0.9.3"), Some("Banned"));
     assert_eq!(forbids("0.9.3", "0.9.3+rebuilt"), Some("Banned"));

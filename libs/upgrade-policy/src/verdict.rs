@@ -4,20 +4,21 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use towline_catalog::Version;
+use towline_kube_types::reasons::{GuestReason, HoldReason};
 use towline_kube_types::v1alpha1::{Bypass, UpgradePolicyStatus, WaveState};
 
 use crate::fleet::rank;
 use crate::schedule::{Constraint, opening};
 use crate::waves::awaits_unreachable;
-use crate::{Guest, Hop, Policy, Reachability};
+use crate::{Guest, Hold, Hop, Policy, Reachability};
 
 /// The answer for one upgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// It may start. Each note names something that it bypasses to reach a minimum.
     Go(Vec<String>),
-    /// It waits: a reason in CamelCase, and what holds it.
-    Hold(&'static str, String),
+    /// It has to wait, for this reason and with this message.
+    Hold(HoldReason, String),
 }
 
 /// Gives the verdicts of one moment.
@@ -27,8 +28,6 @@ pub struct Evaluator<'a> {
     /// By each policy's place, and whether its windows and its freezes bind. Guests mostly share these.
     openings: HashMap<Vec<(usize, bool, bool)>, Option<Timestamp>>,
 }
-
-type Hold = (&'static str, String);
 
 /// One policy's view of one upgrade.
 struct PolicyCheck<'a> {
@@ -68,7 +67,7 @@ impl<'a> Evaluator<'a> {
         .or_else(|| {
             let holds =
                 checks.iter().filter_map(|check| check.waves(guest, package, to, &mut notes).err());
-            holds.min_by_key(|(reason, _)| *reason != "Halted")
+            holds.min_by_key(|(reason, _)| *reason != HoldReason::Halted)
         })
         .or_else(|| self.schedules(&checks, &mut notes));
         hold.map_or(Verdict::Go(notes), |(reason, message)| Verdict::Hold(reason, message))
@@ -89,7 +88,7 @@ impl<'a> Evaluator<'a> {
                         format!(" ({})", freeze.reason)
                     };
                     hold = Some((
-                        "Frozen",
+                        HoldReason::Frozen,
                         format!("UpgradePolicy {name} freezes upgrades until {}{why}", freeze.end),
                     ));
                 }
@@ -97,7 +96,7 @@ impl<'a> Evaluator<'a> {
             }
             if !schedule.in_window(now) && check.waits_for(Bypass::Windows) {
                 hold.get_or_insert_with(|| {
-                    ("OutsideWindow", format!("UpgradePolicy {name} has no window open"))
+                    (HoldReason::OutsideWindow, format!("UpgradePolicy {name} has no window open"))
                 });
             } else if !schedule.in_window(now) {
                 notes.push(format!("the windows of UpgradePolicy {name}"));
@@ -142,14 +141,14 @@ impl PolicyCheck<'_> {
         let (Some(timing), name) = (self.policy.timing, &self.policy.name) else { return Ok(()) };
         let hold = |reason, what: &str| (reason, format!("UpgradePolicy {name} {what}"));
         let version = to.ok_or_else(|| {
-            hold("NoVersion", "orders upgrades by version, and this bundle has none")
+            hold(HoldReason::NoVersion, "orders upgrades by version, and this bundle has none")
         })?;
         let status = self.status.ok_or_else(|| {
-            hold("ProgressNotSaved", "cannot have its status written; see the gate's log")
+            hold(HoldReason::ProgressNotSaved, "cannot have its status written; see the gate's log")
         })?;
         if !matches!(guest.reachability, Reachability::Up(_)) {
             return Err(hold(
-                "GuestNotReady",
+                HoldReason::GuestNotReady,
                 "could not follow the upgrade while this cluster's Guest is not ready",
             ));
         }
@@ -157,15 +156,16 @@ impl PolicyCheck<'_> {
         let rollout = rollouts.find(|rollout| {
             rollout.version.parse().is_ok_and(|parsed: Version| parsed == *version)
         });
-        let rollout =
-            rollout.ok_or_else(|| hold("TooManyRollouts", "follows as many versions as it can"))?;
+        let rollout = rollout.ok_or_else(|| {
+            hold(HoldReason::TooManyRollouts, "follows as many versions as it can")
+        })?;
         if let Some(halt) = &rollout.halt {
-            let cause =
-                if halt.reason == "TimedOut" { "did not succeed in time" } else { "failed" };
+            let timed_out = GuestReason::parse(&halt.reason) == Some(GuestReason::TimedOut);
+            let cause = if timed_out { "did not succeed in time" } else { "failed" };
             let what = format!(
                 "halted {package} {version}, because it {cause} in a cluster, until towline rollout resume"
             );
-            return Err(hold("Halted", &what));
+            return Err(hold(HoldReason::Halted, &what));
         }
         let own = guest.wave().map_or("the last wave".to_owned(), |wave| format!("wave {wave}"));
         let earlier = || rollout.waves.iter().filter(|wave| rank(wave.wave) < rank(guest.wave()));
@@ -181,7 +181,7 @@ impl PolicyCheck<'_> {
                 "lets {package} {version} reach {own} once it has succeeded in wave {}{why}",
                 rank(wave.wave)
             );
-            return Err(hold("WaitingForWave", &what));
+            return Err(hold(HoldReason::WaitingForWave, &what));
         }
         let soaking = earlier().filter(|wave| wave.state == WaveState::Soaking);
         match soaking
@@ -193,7 +193,7 @@ impl PolicyCheck<'_> {
                 let what = format!(
                     "lets {package} {version} reach {own} once it has soaked in wave {wave}, at {end}"
                 );
-                return Err(hold("Soaking", &what));
+                return Err(hold(HoldReason::Soaking, &what));
             }
             Some(_) => notes.push(format!("the soak of UpgradePolicy {name}")),
             None => {}

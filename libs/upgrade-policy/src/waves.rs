@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use towline_catalog::Version;
+use towline_kube_types::reasons::GuestReason;
 use towline_kube_types::v1alpha1::{
     Halt, Rollout, RolloutState, StartedUpgrade, WaveState, WaveStatus,
 };
 
 use crate::fleet::rank;
 use crate::policy::{Rule, WaveTiming};
-use crate::review::{Clock, Presence, UNREACHABLE, list};
+use crate::review::{Clock, Presence, list};
 use crate::{Guest, Health, Operator, Reachability};
 
 /// Later upgrades get their clock as earlier ones end, and an earlier one would time out first.
@@ -167,7 +168,7 @@ impl Waves<'_> {
         version: &Version,
         rollout: &Rollout,
         guest: &Guest,
-    ) -> Option<(&'static str, String)> {
+    ) -> Option<(GuestReason, String)> {
         if rollout.excused.contains(&guest.id) {
             return None;
         }
@@ -180,7 +181,10 @@ impl Waves<'_> {
         if let Some(failed) = attempts().find(|operator| {
             operator.health == Health::Failed && operator.hop.from.as_ref() == Some(version)
         }) {
-            return Some(("CSVFailed", format!("its CSV failed: {}", detail_of(failed))));
+            return Some((
+                GuestReason::CSVFailed,
+                format!("its CSV failed: {}", detail_of(failed)),
+            ));
         }
         // If no executor reports on a guest that answers, the fault is ours and not the upgrade's.
         let detail = match guest.reachability {
@@ -189,8 +193,9 @@ impl Waves<'_> {
         };
         let started = rollout.started.iter().find(|started| started.guest == guest.id)?;
         let timeout = self.timing.timeout;
-        (self.clock.has_passed(started.since.0, timeout))
-            .then(|| ("TimedOut", format!("it has not succeeded within {timeout:#}: {detail}")))
+        (self.clock.has_passed(started.since.0, timeout)).then(|| {
+            (GuestReason::TimedOut, format!("it has not succeeded within {timeout:#}: {detail}"))
+        })
     }
 
     fn advance_waves(&self, version: &Version, rollout: &mut Rollout, stuck: &BTreeSet<&str>) {
@@ -258,7 +263,7 @@ impl Waves<'_> {
         Some(Halt {
             id: format!("{}@{version}@{}", self.package, self.clock.now.as_millisecond()),
             guest: guest.id.clone(),
-            reason: reason.to_owned(),
+            reason: reason.as_str().to_owned(),
             message,
         })
     }
@@ -272,7 +277,11 @@ pub(crate) fn has_ended(rollout: &Rollout) -> bool {
 pub(crate) fn awaits_unreachable(wave: &WaveStatus) -> bool {
     matches!(wave.state, WaveState::Open | WaveState::Waiting)
         && wave.succeeded == 0
-        && wave.waiting.items.iter().any(|guest| guest.reason == UNREACHABLE)
+        && wave
+            .waiting
+            .items
+            .iter()
+            .any(|guest| GuestReason::parse(&guest.reason) == Some(GuestReason::Unreachable))
 }
 
 /// A wave's guests by where they stand, and whether any is known to be behind. Guests that have long
@@ -309,9 +318,9 @@ fn count(
             }
             (Presence::Unknown(reason), _) => waiting.push((id, *reason)),
             _ if rollout.started.iter().any(|started| started.guest == id) => {
-                waiting.push((id, UNREACHABLE))
+                waiting.push((id, GuestReason::Unreachable))
             }
-            (Presence::Overdue, _) => overdue.push((id, UNREACHABLE)),
+            (Presence::Overdue, _) => overdue.push((id, GuestReason::Unreachable)),
             _ => wave.skipped += 1,
         }
     }

@@ -13,9 +13,8 @@ use towline_controller::{Reads, Scope, Store, Watch};
 use towline_fleet::{ManagedCluster, PerGuest};
 use towline_kube_types::olm::{
     COPIED_FROM_LABEL, ClusterServiceVersion, EXCLUDE_GLOBAL_ANNOTATION, InstallPlan,
-    OperatorGroup, PROPERTIES_ANNOTATION, Subscription,
+    OperatorGroup, PROPERTIES_ANNOTATION, Subscription, TOWLINE_PREFIX,
 };
-use towline_subscriptions::options::PREFIX;
 use towline_subscriptions::view::GENERATED_BY;
 
 use self::catalogs::Catalogs;
@@ -63,10 +62,12 @@ impl Cluster {
         });
         let reporter = Reporter::from("towline.dev/install-plan-executor");
         Self {
-            subscriptions: guest.watch(subscriptions.metadata_keys(&[PREFIX, GENERATED_BY])),
-            plans: guest.watch(plans.metadata_keys(&[PREFIX])),
+            subscriptions: guest
+                .watch(subscriptions.metadata_keys(&[TOWLINE_PREFIX, GENERATED_BY])),
+            plans: guest.watch(plans.metadata_keys(&[TOWLINE_PREFIX])),
             csvs: guest.watch(csvs.metadata_keys(&[PROPERTIES_ANNOTATION])),
-            groups: guest.watch(Watch::all().metadata_keys(&[PREFIX, EXCLUDE_GLOBAL_ANNOTATION])),
+            groups: guest
+                .watch(Watch::all().metadata_keys(&[TOWLINE_PREFIX, EXCLUDE_GLOBAL_ANNOTATION])),
             catalogs,
             summaries: Summaries::default(),
             policy: PolicyState::default(),

@@ -27,12 +27,10 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use towline_controller::{Controller, Failure, Keys, ObjectKey, Outcome, Reads, Scope};
-use towline_install_plan::{CONTENT_CHANGED, SUPERSEDED};
 use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, Subscription};
-use towline_subscriptions::rules::{POLICY_UNKNOWN, is_hold};
+use towline_kube_types::reasons::{HoldReason, PlanReason};
 
 use self::crds::Crds;
-use self::problem::HELD_BY_SUBSCRIPTION;
 use self::progress::Progress;
 use self::triggers::RetryTriggers;
 use crate::guest::Cluster;
@@ -59,12 +57,11 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
 /// A failed plan that no Subscription refers to must stay failed: nobody wants it, and it would undo later ones.
 fn may_resume(cluster: &Cluster, read: &Reads, plan: &InstallPlan) -> bool {
     let ObjectKey { namespace, name } = ObjectKey::of(&plan.metadata);
-    let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
     let refers_to_plan = move |subscription: &Subscription| {
         (*subscription.status.as_ref()?.install_plan_ref.as_ref()?.name.as_ref()? == name)
             .then_some(())
     };
-    ![CONTENT_CHANGED, SUPERSEDED].contains(&reason)
+    !plan.reason().is_some_and(PlanReason::is_terminal)
         && !cluster
             .subscriptions
             .pick(read, Scope::Namespace(&namespace), refers_to_plan)
@@ -73,8 +70,10 @@ fn may_resume(cluster: &Cluster, read: &Reads, plan: &InstallPlan) -> bool {
 
 /// Whether a plan was held for a Subscription that no longer wants it. Kubernetes does not delete one without owners.
 fn is_abandoned(cluster: &Cluster, read: &Reads, plan: &InstallPlan) -> bool {
-    let reason = plan.installed_condition().map_or("", |condition| &condition.reason);
-    let was_held = reason == HELD_BY_SUBSCRIPTION || (is_hold(reason) && reason != POLICY_UNKNOWN);
+    let was_held = match plan.reason() {
+        Some(PlanReason::Held(hold)) => hold != HoldReason::PolicyUnknown,
+        reason => reason == Some(PlanReason::HeldBySubscription),
+    };
     was_held && plan.owner_references().is_empty() && !may_resume(cluster, read, plan)
 }
 
@@ -116,7 +115,7 @@ impl Controller for Executor {
         progress.finish(outcome.as_ref().err()).await?;
         match outcome {
             // A held plan needs no retry, because lifting the hold changes its inputs.
-            Err(problem) if !is_hold(problem.reason) => Err(problem.into()),
+            Err(problem) if !matches!(problem.reason, PlanReason::Held(_)) => Err(problem.into()),
             _ => Ok(Outcome::Done),
         }
     }

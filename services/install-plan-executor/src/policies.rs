@@ -19,10 +19,10 @@ use kube::Resource;
 use towline_catalog::Version;
 use towline_controller::Reads;
 use towline_install_plan::CsvFacts;
-use towline_proto::internal::v1::UpgradeClearance;
+use towline_kube_types::reasons::HoldReason;
+use towline_proto::internal::v1::{UpgradeClearance, UpgradeHold};
 use towline_server::Channel;
-use towline_subscriptions::rules::{AWAITING_GATE, GATE_UNAVAILABLE, HELD, HOLDS, POLICY_UNKNOWN};
-use towline_upgrade_policy::Policy;
+use towline_upgrade_policy::{Hold, Policy};
 
 pub(crate) use self::source::Source;
 use crate::guest::Cluster;
@@ -30,8 +30,6 @@ use crate::guest::policy::PolicyState;
 
 /// A plan that has only just been made waits this long for its answer before it says that it waits.
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
-
-type Hold = (&'static str, String);
 
 /// Keeps a guest's rules and answers current until this future is dropped.
 pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
@@ -59,7 +57,7 @@ pub(crate) async fn clear(
         answers.mark_unchanged();
         let verdicts = csvs.iter().map(|csv| check(cluster, read, namespace, csv));
         match verdicts.collect::<Result<Vec<_>, _>>() {
-            Err((AWAITING_GATE, _))
+            Err((HoldReason::AwaitingGate, _))
                 if tokio::time::timeout_at(deadline, answers.changed()).await.is_ok() => {}
             outcome => break outcome?,
         }
@@ -86,7 +84,7 @@ fn check(
     let rules = cluster.policy.rules(read);
     if let Some(cause) = &rules.unknown {
         return Err((
-            POLICY_UNKNOWN,
+            HoldReason::PolicyUnknown,
             format!("Towline cannot tell whether an UpgradePolicy allows it: {cause}"),
         ));
     }
@@ -121,20 +119,36 @@ fn check(
                 .filter(|_| !message.is_empty())
                 .map(|subscription| (subscription.object_ref(&()), note)))
         }
-        (Some(UpgradeClearance { reason, message, .. }), _) => {
-            Err((HOLDS.into_iter().find(|known| known == reason).unwrap_or(HELD), message.clone()))
-        }
+        (Some(refusal), _) => Err((from_wire(refusal.hold()), refusal.message.clone())),
         (None, true) => Err((
-            GATE_UNAVAILABLE,
+            HoldReason::GateUnavailable,
             format!(
                 "UpgradePolicy {policy} covers it, and Towline's reconcile-gate, which decides, does not answer"
             ),
         )),
         (None, false) => Err((
-            AWAITING_GATE,
+            HoldReason::AwaitingGate,
             format!(
                 "UpgradePolicy {policy} covers it, and Towline's reconcile-gate has yet to decide"
             ),
         )),
+    }
+}
+
+fn from_wire(hold: UpgradeHold) -> HoldReason {
+    match hold {
+        // A gate of another release may give no reason that this one knows.
+        UpgradeHold::Unspecified => HoldReason::AwaitingGate,
+        UpgradeHold::Banned => HoldReason::Banned,
+        UpgradeHold::InvalidPolicy => HoldReason::InvalidPolicy,
+        UpgradeHold::Halted => HoldReason::Halted,
+        UpgradeHold::WaitingForWave => HoldReason::WaitingForWave,
+        UpgradeHold::Soaking => HoldReason::Soaking,
+        UpgradeHold::Frozen => HoldReason::Frozen,
+        UpgradeHold::OutsideWindow => HoldReason::OutsideWindow,
+        UpgradeHold::GuestNotReady => HoldReason::GuestNotReady,
+        UpgradeHold::NoVersion => HoldReason::NoVersion,
+        UpgradeHold::ProgressNotSaved => HoldReason::ProgressNotSaved,
+        UpgradeHold::TooManyRollouts => HoldReason::TooManyRollouts,
     }
 }

@@ -5,9 +5,9 @@ pub(crate) mod metrics;
 use std::time::Duration;
 
 use towline_controller::UNTRACKED;
+use towline_kube_types::reasons::SubscriptionReason;
 use towline_proto::internal::v1::HealthCounts;
 use towline_proto::v1::OperatorState;
-use towline_subscriptions::conditions::VERSION_LIMIT;
 
 use crate::guest::Cluster;
 
@@ -35,20 +35,24 @@ pub(crate) async fn run(cluster: &Cluster) {
         tokio::time::sleep(BATCH).await;
     }
     loop {
-        let (mut counts, mut findings) = (HealthCounts::default(), Vec::new());
+        let (mut counts, mut findings, mut predictions) =
+            (HealthCounts::default(), Vec::new(), Vec::new());
         cluster.summaries.for_each(|summary| {
-            findings.extend(summary.findings.iter().cloned());
+            findings.extend_from_slice(&summary.findings.problems);
+            predictions.extend_from_slice(&summary.findings.predictions);
             for operator in &summary.operators {
-                *match operator.state() {
-                    OperatorState::Current => &mut counts.healthy,
-                    OperatorState::Held if operator.reason == VERSION_LIMIT => &mut counts.healthy,
-                    OperatorState::Failed => &mut counts.failing,
+                *match (operator.state(), operator.reason.as_str().into()) {
+                    (OperatorState::Current, _)
+                    | (OperatorState::Held, SubscriptionReason::VersionLimit) => {
+                        &mut counts.healthy
+                    }
+                    (OperatorState::Failed, _) => &mut counts.failing,
                     _ => &mut counts.pending,
                 } += 1;
             }
         });
         // Only the first hundred are shown, so failures come first.
-        findings.sort_by_key(|finding| finding.reason.starts_with("Would"));
+        findings.append(&mut predictions);
         cluster.guest.report(|facts| {
             facts.subscriptions = Some(counts);
             // In one process the other services add their findings to the same list.

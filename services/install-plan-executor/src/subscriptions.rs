@@ -16,7 +16,7 @@ use towline_resolver::{Cause, Resolution};
 use towline_subscriptions::decision::Decision;
 use towline_subscriptions::plans::{self, Unplanned, Writes};
 use towline_subscriptions::status::{self, Assignment};
-use towline_subscriptions::summary;
+use towline_subscriptions::summary::{self, Findings};
 use towline_subscriptions::view::View;
 
 use self::unpack::Unpacker;
@@ -97,9 +97,9 @@ impl Controller for Pass {
             .collect();
         let operators = summary::operators(&decision, &assessments);
         let findings = if observing {
-            summary::findings(&decision, &operators, &bundles, is_reading)
+            summary::findings(&decision, &assessments, &bundles, is_reading)
         } else {
-            Vec::new()
+            Findings::default()
         };
         cluster.summaries.record(namespace, operators, findings);
         if !observing {
@@ -119,7 +119,7 @@ impl Controller for Pass {
 
     fn forget(&self, namespace: &String) {
         self.unpacker.forget(namespace);
-        self.cluster.summaries.record(namespace, Vec::new(), Vec::new());
+        self.cluster.summaries.record(namespace, Vec::new(), Findings::default());
     }
 }
 

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Approval, InstallPlan};
+use crate::reasons::{HoldReason, PlanReason};
 
 /// What a plan installs, and whether it may.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -177,6 +178,15 @@ impl InstallPlan {
     /// The plan's steps; none while it has no status.
     pub fn steps(&self) -> &[Step] {
         self.status.as_ref().map_or(&[], |status| &status.plan)
+    }
+
+    /// The reason of the `Installed` condition, if it is one that Towline gives.
+    pub fn reason(&self) -> Option<PlanReason> {
+        match self.installed_condition()?.reason.as_str() {
+            // Earlier releases stored this for a hold whose reason they did not know.
+            "HeldByPolicy" => Some(PlanReason::Held(HoldReason::AwaitingGate)),
+            reason => PlanReason::parse(reason),
+        }
     }
 
     /// The `Installed` condition.

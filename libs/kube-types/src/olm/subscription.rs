@@ -3,6 +3,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The prefix of Towline's own labels and annotations.
+pub const TOWLINE_PREFIX: &str = "towline.dev/";
+/// The annotation with the range that a Subscription's installs and upgrades stay within.
+pub const VERSION_ANNOTATION: &str = "towline.dev/version";
+/// The annotation that makes a Subscription's plans `separate` or `shared`. On an OperatorGroup it sets the default.
+pub const INSTALL_PLANS_ANNOTATION: &str = "towline.dev/install-plans";
+/// The annotation that is `true` on a Manual Subscription whose first install needs no approval.
+pub const APPROVE_FIRST_INSTALL_ANNOTATION: &str = "towline.dev/approve-first-install";
+
+/// OLM's condition of a Subscription that cannot be resolved.
+pub const RESOLUTION_FAILED: &str = "ResolutionFailed";
 /// The condition of a Subscription whose operator needs a person.
 pub const OPERATOR_FAILED: &str = "OperatorFailed";
 /// The condition of a Subscription whose operator is being installed, upgraded or started.

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::reasons::PlanReason;
 
 #[test]
 fn unknown_values_and_missing_fields_decode() {
@@ -47,5 +48,31 @@ fn each_sign_of_a_copy_counts() {
         (json!({"status": {"reason": "Copied"}}), true),
     ] {
         assert_eq!(ClusterServiceVersion::deserialize(&csv).unwrap().is_copy(), copy, "{csv}");
+    }
+}
+
+#[test]
+fn the_stored_reasons_of_plans_keep_their_meaning() {
+    let read = |text: &str| {
+        let condition = json!({"type": "Installed", "status": "False", "reason": text});
+        InstallPlan::deserialize(json!({"status": {"conditions": [condition]}})).unwrap().reason()
+    };
+    let holds = "AwaitingGate Banned Frozen GateUnavailable GuestNotReady Halted InvalidPolicy NoVersion \
+                 OutsideWindow PolicyUnknown ProgressNotSaved Soaking TooManyRollouts WaitingForWave";
+    for text in holds.split(' ') {
+        assert!(
+            matches!(read(text), Some(PlanReason::Held(hold)) if hold.as_str() == text),
+            "{text}"
+        );
+    }
+    assert!(matches!(read("HeldByPolicy"), Some(PlanReason::Held(_))));
+    for (text, is_terminal) in [
+        ("ContentChanged", Some(true)),
+        ("Superseded", Some(true)),
+        ("HeldBySubscription", Some(false)),
+        ("InstallCheckFailed", Some(false)),
+        ("Novel", None),
+    ] {
+        assert_eq!(read(text).map(PlanReason::is_terminal), is_terminal, "{text}");
     }
 }

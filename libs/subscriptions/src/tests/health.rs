@@ -59,7 +59,7 @@ impl World {
         for type_ in [FAILED, PROGRESSING, WAITING] {
             let published = self.condition(0, type_.unwrap());
             if type_ == condition {
-                assert_eq!(published["reason"], health.reason);
+                assert_eq!(published["reason"], health.reason.as_str());
                 assert_eq!(published["message"], health.message);
             } else {
                 assert_eq!(published, Value::Null);

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
+use towline_kube_types::reasons::HoldReason;
 
 use super::{PACKAGE, World, operator, unhealthy};
 use crate::{Evaluator, Health, Hop, Operator, Policy, Reachability, Stage, Verdict};
@@ -263,7 +264,7 @@ fn progress_that_is_not_saved_clears_nothing() {
     let hop = operator("1.0.0", "2.0.0").hop;
     let verdict =
         Evaluator::new([(&policy, None)], world.now).verdict(&world.guests[0], PACKAGE, &hop);
-    assert!(matches!(verdict, Verdict::Hold("ProgressNotSaved", _)));
+    assert!(matches!(verdict, Verdict::Hold(HoldReason::ProgressNotSaved, _)));
 }
 
 proptest! {

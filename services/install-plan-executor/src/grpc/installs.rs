@@ -9,7 +9,8 @@ use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 use towline_catalog::VersionFilter;
 use towline_controller::UNTRACKED;
-use towline_kube_types::olm::{Subscription, SubscriptionSpec};
+use towline_kube_types::olm::{Subscription, SubscriptionSpec, VERSION_ANNOTATION};
+use towline_kube_types::reasons::SubscriptionReason;
 use towline_proto::v1::installs_server::Installs;
 use towline_proto::v1::{
     ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
@@ -18,7 +19,6 @@ use towline_proto::v1::{
 };
 use towline_subscriptions::catalog::Health;
 use towline_subscriptions::decision::Decision;
-use towline_subscriptions::options::VERSION;
 use towline_subscriptions::summary;
 use towline_subscriptions::view::{View, name};
 
@@ -99,7 +99,11 @@ impl Installs for Service {
         cluster.summaries.for_each(|summary| {
             let unpacking = |operator: &&Operator| {
                 operator.next_csv == subscription.next_csv
-                    && operator.reason.starts_with("BundleUnpack")
+                    && matches!(
+                        operator.reason.as_str().into(),
+                        SubscriptionReason::BundleUnpacking
+                            | SubscriptionReason::BundleUnpackFailed
+                    )
             };
             if let Some(recorded) =
                 summary.operators.iter().filter(|operator| is_asked_for(operator)).find(unpacking)
@@ -200,7 +204,7 @@ fn imagine(view: &mut View, imagined: ImaginedSubscription, global: &str) -> Res
         starting_csv,
         ..subscription.spec
     };
-    subscription.annotations_mut().insert(VERSION.to_owned(), version_range);
+    subscription.annotations_mut().insert(VERSION_ANNOTATION.to_owned(), version_range);
     view.subscriptions.insert(place, Arc::new(subscription));
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use towline_proto::internal::v1::GuestFinding;
 use towline_proto::v1::Operator;
+use towline_subscriptions::summary::Findings;
 
 #[derive(Default)]
 pub(crate) struct Summaries {
@@ -18,16 +18,11 @@ pub(crate) struct NamespaceSummary {
     pub(crate) operators: Vec<Operator>,
     /// How many passes the namespace has had.
     pub(crate) passes: u64,
-    pub(crate) findings: Vec<GuestFinding>,
+    pub(crate) findings: Findings,
 }
 
 impl Summaries {
-    pub(crate) fn record(
-        &self,
-        namespace: &str,
-        operators: Vec<Operator>,
-        findings: Vec<GuestFinding>,
-    ) {
+    pub(crate) fn record(&self, namespace: &str, operators: Vec<Operator>, findings: Findings) {
         let mut namespaces = self.namespaces.lock();
         let passes = namespaces.remove(namespace).map_or(0, |summary| summary.passes) + 1;
         if !operators.is_empty() {

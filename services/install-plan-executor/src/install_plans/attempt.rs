@@ -7,14 +7,15 @@ use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::Value;
 use towline_controller::{Reads, Scope};
-use towline_install_plan::{CsvFacts, Kind, Object, Placement, SUPERSEDED, Stage};
+use towline_install_plan::{CsvFacts, Kind, Object, Placement, Stage};
 use towline_kube_types::olm::{ClusterServiceVersion, InstallPlan, StepStatus};
+use towline_kube_types::reasons::PlanReason;
 use towline_subscriptions::catalog::Source;
 use tracing::Instrument;
 
 use super::api::Api;
 use super::crds::{CrdWrite, Crds};
-use super::problem::{COMPONENT_FAILED, Problem, Severity};
+use super::problem::{Problem, Severity};
 use super::progress::Progress;
 use super::{checks, sources};
 use crate::guest::Cluster;
@@ -149,7 +150,7 @@ impl Attempt<'_> {
                     "{successor} has taken the place of {}, whose remaining steps were left out",
                     csv.name
                 );
-                superseded = Some(Problem::new(Severity::Final, SUPERSEDED, message));
+                superseded = Some(Problem::new(Severity::Final, PlanReason::Superseded, message));
                 overtaken.insert(task.csv.clone());
             } else {
                 self.retired.insert(csv.replaces.clone());
@@ -197,7 +198,7 @@ impl Attempt<'_> {
             }
         }
         let message = format!("{vanished}: something deletes it each time that it is made");
-        Err(Problem::new(Severity::Waiting, COMPONENT_FAILED, message))
+        Err(Problem::new(Severity::Waiting, PlanReason::InstallComponentFailed, message))
     }
 
     fn read_uids(&mut self, tasks: &[Task], progress: &mut Progress<'_>) {

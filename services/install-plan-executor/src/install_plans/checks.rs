@@ -10,17 +10,15 @@ use towline_catalog::Version;
 use towline_controller::{Reads, Scope};
 use towline_install_plan::CsvFacts;
 use towline_kube_types::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTIES_ANNOTATION};
+use towline_kube_types::reasons::{HoldReason, PlanReason};
 use towline_subscriptions::options::Options;
 
 use super::api::{Api, Mode, Path};
 use super::attempt::{Attempt, Task};
-use super::problem::{CHECK_FAILED, COMPONENT_FAILED, HELD_BY_SUBSCRIPTION, Problem, Severity};
+use super::problem::{Problem, Severity};
 use super::progress::Progress;
 use super::triggers::RetryTrigger;
 use crate::guest::Cluster;
-
-/// The reason with which an UpgradePolicy holds a version that it bans.
-const BANNED: &str = "Banned";
 
 /// The account that plans in `namespace` run as; `None` for Towline's own identity.
 pub(super) fn account(
@@ -28,7 +26,9 @@ pub(super) fn account(
     read: &Reads,
     namespace: &str,
 ) -> Result<Option<ObjectReference>, Problem> {
-    let unready = |message: String| Err(Problem::new(Severity::Waiting, CHECK_FAILED, message));
+    let unready = |message: String| {
+        Err(Problem::new(Severity::Waiting, PlanReason::InstallCheckFailed, message))
+    };
     let groups = cluster.groups.in_namespace(&read.with_status(), namespace);
     // One that cannot be read may well name an account.
     if let Some(group) = cluster.groups.undecodable(read, Scope::Namespace(namespace)).first() {
@@ -71,7 +71,8 @@ pub(super) async fn assume(
     let refused = |cause: &dyn std::fmt::Display| {
         let message = format!("cannot act as ServiceAccount {account}: {cause}");
         let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(namespace), account);
-        Problem::new(Severity::Waiting, COMPONENT_FAILED, message).until([trigger])
+        Problem::new(Severity::Waiting, PlanReason::InstallComponentFailed, message)
+            .until([trigger])
     };
     let path =
         format!("{}/token", Path::new("v1", "serviceaccounts", Some(namespace), account).object);
@@ -104,13 +105,17 @@ impl Attempt<'_> {
         if outcome.is_ok() {
             let cleared =
                 crate::policies::clear(self.cluster, self.read, self.namespace, &new).await;
-            outcome = cleared
-                .map_err(|(reason, message)| Problem::new(Severity::Waiting, reason, message));
+            outcome = cleared.map_err(|(reason, message)| {
+                Problem::new(Severity::Waiting, PlanReason::Held(reason), message)
+            });
         }
         if let Err(problem) = &mut outcome {
             if !progress.has_written() && new.len() == self.csvs.len() {
                 progress.undo_start();
-            } else if [BANNED, HELD_BY_SUBSCRIPTION].contains(&problem.reason) {
+            } else if matches!(
+                problem.reason,
+                PlanReason::Held(HoldReason::Banned) | PlanReason::HeldBySubscription
+            ) {
                 // A plan that has written is not replaced while it is Installing, and no ban or pin ends by itself.
                 problem.severity = Severity::Failed;
             }
@@ -125,7 +130,8 @@ impl Attempt<'_> {
         else {
             return Ok(());
         };
-        let held = |cause: String| Problem::new(Severity::Waiting, HELD_BY_SUBSCRIPTION, cause);
+        let held =
+            |cause: String| Problem::new(Severity::Waiting, PlanReason::HeldBySubscription, cause);
         let groups = self.cluster.groups.in_namespace(self.read, self.namespace);
         let options = Options::of(groups.first().map(AsRef::as_ref), &subscription)
             .map_err(|cause| held(format!("Subscription {}: {cause}", subscription.name_any())))?;
@@ -170,7 +176,7 @@ impl Attempt<'_> {
         let unknown = |error| {
             Problem::new(
                 Severity::Waiting,
-                COMPONENT_FAILED,
+                PlanReason::InstallComponentFailed,
                 format_args!("cannot read the cluster's version: {error}"),
             )
         };
@@ -183,7 +189,7 @@ impl Attempt<'_> {
             "{} has minKubeVersion {}, and the cluster runs {version}. It installs once the cluster is upgraded.",
             csv.name, csv.min_kube_version
         );
-        Err(Problem::new(Severity::Waiting, "KubernetesTooOld", message))
+        Err(Problem::new(Severity::Waiting, PlanReason::KubernetesTooOld, message))
     }
 
     /// Refuses to begin while a copy has the name of the task's CSV. The cache holds no copies, so the server is asked.
@@ -214,7 +220,7 @@ impl Attempt<'_> {
              this namespace. Delete this Subscription, or take this namespace out of that OperatorGroup's targets.",
             task.object.name
         );
-        Err(Problem::new(Severity::Waiting, "CopiedCSVInTheWay", message)
+        Err(Problem::new(Severity::Waiting, PlanReason::CopiedCSVInTheWay, message)
             .until([self.trigger_on(task)]))
     }
 }

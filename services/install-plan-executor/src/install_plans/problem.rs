@@ -4,16 +4,10 @@ use std::fmt::Display;
 
 use towline_controller::Failure;
 use towline_install_plan::{BundleError, Object};
+use towline_kube_types::reasons::PlanReason;
 
 use super::api::ApiError;
 use super::triggers::RetryTrigger;
-
-/// OLM's reason for anything that goes wrong with a step.
-pub(super) const COMPONENT_FAILED: &str = "InstallComponentFailed";
-/// OLM's reason for a namespace that is not ready for installs.
-pub(super) const CHECK_FAILED: &str = "InstallCheckFailed";
-/// The reason for a plan that its Subscription's own annotations keep from going on.
-pub(super) const HELD_BY_SUBSCRIPTION: &str = "HeldBySubscription";
 
 /// The longest message. A validation error can quote most of an object.
 const MAX_MESSAGE: usize = 2048;
@@ -34,20 +28,20 @@ pub(super) enum Severity {
 #[derive(Clone, Debug)]
 pub(super) struct Problem {
     pub(super) severity: Severity,
-    pub(super) reason: &'static str,
+    pub(super) reason: PlanReason,
     pub(super) message: String,
     /// Changes that end the backoff.
     pub(super) triggers: Vec<RetryTrigger>,
 }
 
 impl Problem {
-    pub(super) fn new(severity: Severity, reason: &'static str, message: impl Display) -> Self {
+    pub(super) fn new(severity: Severity, reason: PlanReason, message: impl Display) -> Self {
         let message = format!("{:.MAX_MESSAGE$}", message.to_string());
         Self { severity, reason, message, triggers: Vec::new() }
     }
 
     pub(super) fn of(severity: Severity, object: &Object, cause: impl Display) -> Self {
-        Self::new(severity, COMPONENT_FAILED, format_args!("{object}: {cause}"))
+        Self::new(severity, PlanReason::InstallComponentFailed, format_args!("{object}: {cause}"))
     }
 
     /// A request for `object` that went wrong.
@@ -80,7 +74,7 @@ impl Problem {
 
 impl From<BundleError> for Problem {
     fn from(error: BundleError) -> Self {
-        Self::new(Severity::Failed, COMPONENT_FAILED, error)
+        Self::new(Severity::Failed, PlanReason::InstallComponentFailed, error)
     }
 }
 
@@ -88,11 +82,14 @@ impl From<Problem> for Failure {
     fn from(problem: Problem) -> Self {
         // The OperatorGroup and the annotations are inputs, so their repair needs no retry to be noticed.
         if problem.severity == Severity::Final
-            || [CHECK_FAILED, HELD_BY_SUBSCRIPTION].contains(&problem.reason)
+            || matches!(
+                problem.reason,
+                PlanReason::InstallCheckFailed | PlanReason::HeldBySubscription
+            )
         {
-            Self::stalled(problem.reason, problem.message)
+            Self::stalled(problem.reason.as_str(), problem.message)
         } else {
-            Self::retry(problem.reason, problem.message)
+            Self::retry(problem.reason.as_str(), problem.message)
         }
     }
 }

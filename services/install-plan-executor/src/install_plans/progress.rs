@@ -8,6 +8,7 @@ use opentelemetry::metrics::Counter;
 use towline_controller::{Precondition, Reads};
 use towline_kube_types::conditions::{Conditions, now};
 use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, InstallPlanStatus, StepStatus};
+use towline_kube_types::reasons::PlanReason;
 
 use super::api::ApiError;
 use super::problem::{Problem, Severity};
@@ -123,7 +124,7 @@ impl<'a> Progress<'a> {
             Some(Severity::Failed | Severity::Final) => InstallPlanPhase::Failed,
         };
         let (reason, message) =
-            problem.map_or(("", ""), |problem| (problem.reason, &problem.message));
+            problem.map_or(("", ""), |problem| (problem.reason.as_str(), &problem.message));
         message.clone_into(&mut self.status.message);
         let mut conditions = Conditions::after(&self.status.conditions, None);
         conditions.set("Installed", Some(problem.is_none()), reason, message);
@@ -140,7 +141,7 @@ impl<'a> Progress<'a> {
         let unsaved = |cause: String| {
             Problem::new(
                 Severity::Waiting,
-                "StatusNotSaved",
+                PlanReason::StatusNotSaved,
                 format_args!("cannot save the plan's status: {cause}"),
             )
         };

@@ -10,14 +10,13 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_catalog::bundle;
 use towline_controller::Reads;
-use towline_install_plan::{
-    Bundle, CONTENT_CHANGED, Object, Origin, Source, Unpacked, merge_duplicates,
-};
+use towline_install_plan::{Bundle, Object, Origin, Source, Unpacked, merge_duplicates};
 use towline_kube_types::olm::{InstallPlan, Step};
+use towline_kube_types::reasons::PlanReason;
 use towline_subscriptions::catalog::FetchError;
 
 use super::api::{Api, Path};
-use super::problem::{COMPONENT_FAILED, Problem, Severity};
+use super::problem::{Problem, Severity};
 use crate::guest::Cluster;
 
 /// A ConfigMap holds at most 1 MiB, but that is gzip.
@@ -72,7 +71,11 @@ struct Loader<'a> {
 }
 
 fn problem(severity: Severity, step: &Step, cause: impl std::fmt::Display) -> Problem {
-    let reason = if severity == Severity::Final { CONTENT_CHANGED } else { COMPONENT_FAILED };
+    let reason = if severity == Severity::Final {
+        PlanReason::ContentChanged
+    } else {
+        PlanReason::InstallComponentFailed
+    };
     Problem::new(
         severity,
         reason,

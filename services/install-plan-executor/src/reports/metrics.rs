@@ -6,8 +6,8 @@ use std::sync::Arc;
 use opentelemetry::metrics::AsyncInstrument;
 use opentelemetry::{KeyValue, global};
 use towline_controller::UNTRACKED;
+use towline_kube_types::reasons::SubscriptionReason;
 use towline_proto::v1::OperatorState;
-use towline_subscriptions::conditions::{NO_UPGRADE_PATH, VERSION_LIMIT};
 
 use crate::guest::{Cluster, Clusters};
 
@@ -61,13 +61,12 @@ fn by_state(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
             for operator in &summary.operators {
                 let state = operator.state().as_str_name().trim_start_matches("OPERATOR_STATE_");
                 // A held plan's reason is read from the guest, so it would be an unbounded label.
-                let reason = if operator.state() == OperatorState::Held
-                    && ![VERSION_LIMIT, NO_UPGRADE_PATH].contains(&&*operator.reason)
-                {
-                    "Blocked"
-                } else {
-                    &operator.reason
-                };
+                let is_bounded = operator.state() != OperatorState::Held
+                    || matches!(
+                        operator.reason.as_str().into(),
+                        SubscriptionReason::VersionLimit | SubscriptionReason::NoUpgradePath
+                    );
+                let reason = if is_bounded { &operator.reason } else { "Blocked" };
                 *counts.entry((state, reason.to_owned())).or_insert(0) += 1;
             }
         });
@@ -83,13 +82,18 @@ fn by_state(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
 }
 
 fn by_phase(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
+    use InstallPlanPhase::{Complete, Failed, Installing, RequiresApproval};
+    use towline_kube_types::olm::InstallPlanPhase;
     for cluster in clusters {
         let plans = cluster.plans.list(UNTRACKED);
-        for phase in ["RequiresApproval", "Installing", "Complete", "Failed"] {
-            let count = plans.iter().filter(|plan| plan.phase().as_str() == phase).count();
+        for phase in [RequiresApproval, Installing, Complete, Failed] {
+            let count = plans.iter().filter(|plan| *plan.phase() == phase).count();
             gauge.observe(
                 count as u64,
-                &[KeyValue::new("guest", cluster.guest.id.clone()), KeyValue::new("phase", phase)],
+                &[
+                    KeyValue::new("guest", cluster.guest.id.clone()),
+                    KeyValue::new("phase", String::from(phase)),
+                ],
             );
         }
     }

@@ -9,11 +9,11 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 use towline_controller::{Failure, Precondition, Reads, TRACEPARENT};
 use towline_kube_types::olm::{
-    InstallPlan, InstallPlanPhase, InstallPlanStatus, SubscriptionStatus, UPGRADE_HELD,
+    InstallPlan, InstallPlanPhase, InstallPlanStatus, RESOLUTION_FAILED, SubscriptionStatus,
+    UPGRADE_HELD,
 };
-use towline_subscriptions::conditions::{
-    NO_UPGRADE_PATH, RESOLUTION_FAILED, UNPACK_FAILED, UNSATISFIABLE, VERSION_LIMIT,
-};
+use towline_kube_types::reasons::SubscriptionReason;
+use towline_subscriptions::conditions::UNPACK_FAILED;
 use towline_subscriptions::decision::Decision;
 use towline_subscriptions::plans::{PlanWrite, Unplanned, Writes};
 use towline_subscriptions::policies;
@@ -237,8 +237,10 @@ async fn status(
             UNPACK_FAILED => cluster.event(&own, EventType::Warning, kind, message).await,
             UPGRADE_HELD
                 if matches!(
-                    &*condition.reason,
-                    VERSION_LIMIT | UNSATISFIABLE | NO_UPGRADE_PATH
+                    condition.reason.as_str().into(),
+                    SubscriptionReason::VersionLimit
+                        | SubscriptionReason::ConstraintsNotSatisfiable
+                        | SubscriptionReason::NoUpgradePath
                 ) =>
             {
                 cluster.event(&own, EventType::Normal, kind, message).await;

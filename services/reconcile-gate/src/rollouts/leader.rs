@@ -10,8 +10,9 @@ use tokio::time::{sleep, timeout};
 use towline_backoff::Backoff;
 use towline_controller::{Failure, Precondition, Store, UNTRACKED, Watch};
 use towline_fleet::{LOCAL, ManagedReason};
+use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
-use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance};
+use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance, UpgradeHold};
 use towline_upgrade_policy::{Evaluator, Guest, Policy, Reachability, Verdict, review};
 
 use super::metrics::Gauges;
@@ -219,11 +220,7 @@ impl Round {
 
     /// Answers every stream, and counts the holds by reason. Until it is known which statuses were
     /// `saved`, it only takes clearances back.
-    fn answer(
-        &self,
-        streams: &RolloutStreams,
-        saved: Option<&[bool]>,
-    ) -> HashMap<&'static str, u64> {
+    fn answer(&self, streams: &RolloutStreams, saved: Option<&[bool]>) -> HashMap<HoldReason, u64> {
         let is_saved = |place: usize| saved.is_none_or(|saved| saved[place]);
         let statuses = self
             .statuses
@@ -237,18 +234,15 @@ impl Round {
             let clearances = report.asked.iter().map(|wire| {
                 let (cleared, reason, message) =
                     match evaluator.verdict(guest, &wire.package, &hop(wire)) {
-                        Verdict::Go(bypassed) => (true, "", bypassed.join(" and ")),
-                        Verdict::Hold(reason, message) => (false, reason, message),
+                        Verdict::Go(bypassed) => {
+                            (true, UpgradeHold::Unspecified, bypassed.join(" and "))
+                        }
+                        Verdict::Hold(reason, message) => {
+                            *held.entry(reason).or_default() += 1;
+                            (false, to_wire(reason), message)
+                        }
                     };
-                if !cleared {
-                    *held.entry(reason).or_default() += 1;
-                }
-                UpgradeClearance {
-                    hop: Some(wire.clone()),
-                    cleared,
-                    reason: reason.to_owned(),
-                    message,
-                }
+                UpgradeClearance { hop: Some(wire.clone()), cleared, hold: reason.into(), message }
             });
             let selecting = self.policies.iter().filter(|policy| policy.selects(&guest.labels));
             let mut new = FollowRolloutsResponse {
@@ -273,6 +267,26 @@ impl Round {
             });
         }
         held
+    }
+}
+
+fn to_wire(reason: HoldReason) -> UpgradeHold {
+    match reason {
+        HoldReason::Banned => UpgradeHold::Banned,
+        HoldReason::InvalidPolicy => UpgradeHold::InvalidPolicy,
+        HoldReason::Halted => UpgradeHold::Halted,
+        HoldReason::WaitingForWave => UpgradeHold::WaitingForWave,
+        HoldReason::Soaking => UpgradeHold::Soaking,
+        HoldReason::Frozen => UpgradeHold::Frozen,
+        HoldReason::OutsideWindow => UpgradeHold::OutsideWindow,
+        HoldReason::GuestNotReady => UpgradeHold::GuestNotReady,
+        HoldReason::NoVersion => UpgradeHold::NoVersion,
+        HoldReason::ProgressNotSaved => UpgradeHold::ProgressNotSaved,
+        HoldReason::TooManyRollouts => UpgradeHold::TooManyRollouts,
+        // Only the executor gives these.
+        HoldReason::PolicyUnknown | HoldReason::AwaitingGate | HoldReason::GateUnavailable => {
+            UpgradeHold::Unspecified
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use opentelemetry::{KeyValue, global};
+use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{RolloutState, UpgradePolicyStatus};
 use towline_upgrade_policy::Policy;
 
@@ -32,10 +33,11 @@ impl Gauges {
     pub(super) fn new(
         policies: &[Policy],
         statuses: &[UpgradePolicyStatus],
-        held: HashMap<&'static str, u64>,
+        held: HashMap<HoldReason, u64>,
     ) -> Self {
-        let held =
-            held.into_iter().map(|(reason, count)| (count, vec![KeyValue::new("reason", reason)]));
+        let held = held
+            .into_iter()
+            .map(|(reason, count)| (count, vec![KeyValue::new("reason", reason.as_str())]));
         let mut gauges = Self { held: held.collect(), ..Self::default() };
         for (policy, status) in policies.iter().zip(statuses) {
             let name = KeyValue::new("policy", policy.name().to_owned());
