@@ -17,8 +17,7 @@ use crate::view::{self, Plan, View, catalog_of};
 
 pub(crate) const CATALOGS_UNHEALTHY: &str = "CatalogSourcesUnhealthy";
 pub(crate) const UNPACKING: &str = "BundleUnpacking";
-/// OLM's condition of a Subscription whose bundle cannot be read.
-pub const UNPACK_FAILED: &str = "BundleUnpackFailed";
+pub(crate) const UNPACK_FAILED: &str = "BundleUnpackFailed";
 pub(crate) const PLAN_PENDING: &str = "InstallPlanPending";
 pub(crate) const PLAN_FAILED: &str = "InstallPlanFailed";
 pub(crate) const PLAN_MISSING: &str = "InstallPlanMissing";

@@ -16,7 +16,7 @@ pub struct Decision<'v> {
     /// The namespace that it is about.
     pub view: &'v View,
     /// Sorted by name.
-    pub subscriptions: Vec<SubscriptionProgress<'v>>,
+    pub(crate) subscriptions: Vec<SubscriptionProgress<'v>>,
     /// What the resolver chose.
     pub resolution: Resolution,
     /// The plans to make or to find.

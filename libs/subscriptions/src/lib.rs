@@ -8,17 +8,19 @@
 //! rebuilds the statuses from it.
 
 pub mod catalog;
-pub mod conditions;
+mod conditions;
 mod csv_state;
 pub mod decision;
+pub mod events;
 mod health;
 pub mod options;
 pub mod plans;
 pub mod policies;
-pub mod progress;
+mod progress;
 pub mod rules;
 pub mod status;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+pub mod unfinished;
 pub mod view;

@@ -1,20 +1,22 @@
 //! Turns a decision and its bundles into writes: plans to create, fill, approve and delete.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use towline_install_plan::{Origin, order, plan_name, same_content, subscription_step};
 use towline_kube_types::olm::{
-    Approval, InstallPlan, InstallPlanSpec, Step, SubscriptionSpec, owner_reference_to,
+    Approval, InstallPlan, InstallPlanPhase, InstallPlanSpec, InstallPlanStatus, Step, StepStatus,
+    SubscriptionSpec, owner_reference_to,
 };
 use towline_resolver::{Cause, Selection};
 
 use crate::catalog::{FetchError, Fetched};
 use crate::decision::{Decision, DesiredPlan, KeptPlan, is_origin_of, origin};
 use crate::progress::{SkipReason, SubscriptionProgress};
-use crate::view::{Plan, annotation};
+use crate::view::{Plan, annotation, name};
 
 /// Names what a plan's steps will be, so that a plan approved before they are written gets no others.
 const CONTENT: &str = "towline.dev/content";
@@ -33,8 +35,17 @@ pub struct Writes<'v> {
     pub plans: Vec<PlanWrite>,
     /// Old plans beyond those that a namespace keeps.
     pub collected: Vec<&'v Plan>,
-    /// Why a Subscription's next step has no plan.
-    pub unplanned: BTreeMap<String, Unplanned>,
+    /// What has become of `plans`, which the caller records as it writes them.
+    pub results: PlanResults,
+}
+
+/// Which plan serves each Subscription after the writes, or why none does.
+#[derive(Default)]
+pub struct PlanResults {
+    /// Plans that exist, each with the Subscriptions that it serves and their CSVs.
+    pub(crate) planned: Vec<(Plan, Vec<(String, String)>)>,
+    /// By Subscription.
+    pub(crate) unplanned: BTreeMap<String, Unplanned>,
 }
 
 /// A plan that should exist, and what it lacks.
@@ -42,24 +53,68 @@ pub struct PlanWrite {
     /// It is to be created unless it has a UID.
     pub plan: Arc<InstallPlan>,
     /// The steps to write, if it has none.
-    pub steps: Option<Vec<Step>>,
+    pub(crate) steps: Option<Vec<Step>>,
     /// The approval to grant it under.
     pub approve: Option<Approval>,
     /// The owners to give it in place of those it has.
     pub owners: Option<Vec<OwnerReference>>,
     /// Each Subscription that it serves, and its CSV.
-    pub serves: Vec<(String, String)>,
+    pub(crate) serves: Vec<(String, String)>,
 }
 
 /// Why the next step of a Subscription has no plan.
 #[derive(Clone)]
-pub enum Unplanned {
+pub(crate) enum Unplanned {
     /// This bundle is still being read.
     Unpacking(String),
     /// This bundle cannot be read.
     Unreadable(String, FetchError),
     /// The API server refused the plan.
     Refused(String),
+}
+
+impl PlanWrite {
+    /// The status that gives `plan`, as the server has it now, its steps. `None` if it needs none.
+    pub fn status_for(&self, plan: &InstallPlan) -> Option<InstallPlanStatus> {
+        let steps = self.steps.as_ref().filter(|_| plan.steps().is_empty())?;
+        let catalogs: BTreeSet<_> = steps.iter().map(|step| &step.resource.source_name).collect();
+        let phase = if plan.spec.approved {
+            InstallPlanPhase::Installing
+        } else {
+            InstallPlanPhase::RequiresApproval
+        };
+        Some(InstallPlanStatus {
+            phase,
+            catalog_sources: catalogs.into_iter().cloned().collect(),
+            plan: steps.clone(),
+            // Old versions of OLM wrote these before the steps.
+            bundle_lookups: Vec::new(),
+            ..plan.status.clone().unwrap_or_default()
+        })
+    }
+}
+
+impl PlanResults {
+    /// Records that `write` has succeeded, and has left `plan`.
+    pub fn written(&mut self, write: &PlanWrite, plan: Arc<InstallPlan>) {
+        self.planned.push((Plan::new(plan), write.serves.clone()));
+    }
+
+    /// Records that `write` was not made. If its plan exists already, that still serves its Subscriptions.
+    pub fn skipped(&mut self, write: &PlanWrite) {
+        if write.plan.metadata.uid.is_some() {
+            self.written(write, Arc::clone(&write.plan));
+        }
+    }
+
+    /// Records that the API server refused `write`.
+    pub fn refused(&mut self, write: &PlanWrite, cause: &impl Display) {
+        let message = format!("cannot write InstallPlan {}: {cause}", name(&*write.plan));
+        for (subscription, _) in &write.serves {
+            self.unplanned.insert(subscription.clone(), Unplanned::Refused(message.clone()));
+        }
+        self.skipped(write);
+    }
 }
 
 /// The bundles that [`writes`] wants read. An image that an open plan already pins is not pulled again.
@@ -91,7 +146,7 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
                 Ok(more) => content.extend(more),
                 Err(why) => {
                     let concerned = decision.concerned(group);
-                    writes.unplanned.extend(
+                    writes.results.unplanned.extend(
                         concerned.map(|progress| (progress.name().to_owned(), why.clone())),
                     );
                 }
@@ -103,8 +158,7 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
         }
     }
 
-    let mut in_use: HashSet<&str> =
-        writes.plans.iter().map(|write| crate::view::name(&*write.plan)).collect();
+    let mut in_use: HashSet<&str> = writes.plans.iter().map(|write| name(&*write.plan)).collect();
     in_use.extend(
         decision
             .subscriptions
@@ -183,10 +237,7 @@ impl Content {
                     Some((plan, csv)),
                 ) => {
                     let own = |step: &&Step| step.resolving == csv && Origin::of(step).is_some();
-                    let fresh = |step: &Step| Step {
-                        status: towline_kube_types::olm::StepStatus::Unknown,
-                        ..step.clone()
-                    };
+                    let fresh = |step: &Step| Step { status: StepStatus::Unknown, ..step.clone() };
                     (csv, plan.object.steps().iter().filter(own).map(fresh).collect())
                 }
                 (Some(Err(error)), _) => return Err(Unplanned::Unreadable(name, error.clone())),

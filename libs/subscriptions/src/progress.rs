@@ -15,10 +15,9 @@ use crate::view::{self, GENERATED_BY, Plan, View, annotation, catalog_of, name};
 
 /// How far one Subscription has come.
 pub struct SubscriptionProgress<'v> {
-    /// The Subscription itself.
-    pub subscription: &'v Subscription,
+    pub(crate) subscription: &'v Subscription,
     /// The plan that serves it.
-    pub plan: Option<&'v Plan>,
+    pub(crate) plan: Option<&'v Plan>,
     /// The CSV that it is headed for, or has reached.
     pub(crate) current: Option<&'v str>,
     /// Its CSV, which exists.
@@ -26,7 +25,7 @@ pub struct SubscriptionProgress<'v> {
     /// Its status names a plan that has finished its work and is gone.
     pub(crate) plan_missing: bool,
     /// It takes over a CSV that no Subscription had.
-    pub adopts: bool,
+    pub(crate) adopts: bool,
     pub(crate) options: Options,
     pub(crate) skip: Option<SkipReason<'v>>,
     pub(crate) path_to_minimum: Option<PathToMinimum>,
@@ -52,8 +51,7 @@ pub(crate) enum SkipReason<'v> {
 pub(crate) type Csvs<'v> = BTreeMap<&'v str, (Installed, Option<serde_json::Error>)>;
 
 impl<'v> SubscriptionProgress<'v> {
-    /// The Subscription's name.
-    pub fn name(&self) -> &'v str {
+    pub(crate) fn name(&self) -> &'v str {
         name(self.subscription)
     }
 
@@ -63,12 +61,12 @@ impl<'v> SubscriptionProgress<'v> {
     }
 
     /// Whether its plans need approval.
-    pub fn is_manual(&self) -> bool {
+    pub(crate) fn is_manual(&self) -> bool {
         self.subscription.spec.install_plan_approval == Approval::Manual
     }
 
     /// Whether it is headed for a CSV that does not exist yet.
-    pub fn is_pending(&self) -> bool {
+    pub(crate) fn is_pending(&self) -> bool {
         self.current.is_some() && self.current != self.installed
     }
 

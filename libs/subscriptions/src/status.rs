@@ -1,12 +1,14 @@
 //! A Subscription's status, from its standing, the resolution and what became of its plan.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
-    BELOW_MINIMUM_VERSION, CatalogHealth, CatalogSource, LegacyPlanReference, SubscriptionState,
-    SubscriptionStatus, reference_to,
+    BELOW_MINIMUM_VERSION, CatalogHealth, CatalogSource, LegacyPlanReference, Subscription,
+    SubscriptionState, SubscriptionStatus, reference_to,
 };
 
 use crate::catalog::Health;
@@ -14,36 +16,53 @@ use crate::conditions::{PLAN_MISSING, SubscriptionConditions};
 use crate::csv_state::CsvState;
 use crate::decision::Decision;
 use crate::health::{self, Facts};
-use crate::plans::{Unplanned, is_undecided};
+use crate::plans::{PlanResults, Unplanned, is_undecided};
 use crate::progress::SubscriptionProgress;
 use crate::view::{Plan, View};
 
-/// What the pass's writes did for one Subscription.
-#[derive(Clone, Copy, Default)]
-pub struct Assignment<'a> {
-    /// The plan that serves it now, and its CSV there.
-    pub planned: Option<(&'a Plan, &'a str)>,
-    /// Why no plan serves it.
-    pub unplanned: Option<&'a Unplanned>,
-}
-
 /// The status that a Subscription should have, and the health that it publishes.
-pub struct Assessment {
+pub struct Assessment<'d> {
     /// It equals the old status unless something changed.
     pub status: SubscriptionStatus,
+    pub(crate) progress: &'d SubscriptionProgress<'d>,
     pub(crate) health: health::Health,
 }
 
-/// Works out the status of one Subscription.
-pub fn assess(
-    decision: &Decision<'_>,
-    progress: &SubscriptionProgress<'_>,
-    assignment: Assignment<'_>,
+impl Assessment<'_> {
+    /// The Subscription as the pass read it, with its old status.
+    pub fn subscription(&self) -> &Subscription {
+        self.progress.subscription
+    }
+}
+
+/// Works out the status of each Subscription of a decision, in the order of their names.
+pub fn assess<'d>(
+    decision: &'d Decision<'_>,
+    results: &PlanResults,
     now: &Time,
-) -> Assessment {
+) -> Vec<Assessment<'d>> {
+    let mut planned = HashMap::new();
+    for (plan, serves) in &results.planned {
+        planned.extend(serves.iter().map(|(name, csv)| (name.as_str(), (plan, csv.as_str()))));
+    }
+    let assessments = decision.subscriptions.iter().map(|progress| {
+        let name = progress.name();
+        assess_one(decision, progress, planned.get(name).copied(), results.unplanned.get(name), now)
+    });
+    assessments.collect()
+}
+
+/// `planned` is the plan that serves the Subscription now, and its CSV there.
+pub(crate) fn assess_one<'d>(
+    decision: &Decision<'_>,
+    progress: &'d SubscriptionProgress<'d>,
+    planned: Option<(&Plan, &str)>,
+    unplanned: Option<&Unplanned>,
+    now: &Time,
+) -> Assessment<'d> {
     let view = decision.view;
     let old = progress.subscription.status.clone().unwrap_or_default();
-    let (plan, current) = match assignment.planned {
+    let (plan, current) = match planned {
         Some((plan, csv)) => (Some(plan), Some(csv)),
         // Resolution has dropped the step that it was waiting for.
         None if progress.is_pending() && !is_undecided(decision, progress) => {
@@ -76,7 +95,7 @@ pub fn assess(
     let mut conditions = SubscriptionConditions(Conditions::after(&old.conditions, None).at(now));
     conditions.catalogs(decision, progress);
     conditions.resolution(decision, progress);
-    conditions.unpacking(assignment.unplanned);
+    conditions.unpacking(unplanned);
     match plan {
         Some(plan) => conditions.plan(plan),
         None if missing => conditions.raise(PLAN_MISSING, "ReferencedInstallPlanNotFound", ""),
@@ -105,7 +124,7 @@ pub fn assess(
     if new != old || old.last_updated.is_none() {
         new.last_updated = Some(now.clone());
     }
-    Assessment { status: new, health }
+    Assessment { status: new, progress, health }
 }
 
 fn refer(status: &mut SubscriptionStatus, plan: Option<&Plan>) {

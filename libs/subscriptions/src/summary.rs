@@ -14,31 +14,30 @@ use crate::csv_state;
 use crate::decision::{Decision, origin, reinstallation};
 use crate::health::Health;
 use crate::plans::{self, Bundles};
-use crate::progress::{SkipReason, SubscriptionProgress};
-use crate::status::{self, Assessment, Assignment};
+use crate::progress::SkipReason;
+use crate::status::{self, Assessment};
 use crate::view::{self, name};
 
 /// The Subscriptions of a decision that nothing has acted on.
 pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
     let now = Time(jiff::Timestamp::UNIX_EPOCH);
-    let status = |progress: &SubscriptionProgress<'_>| {
+    let assessments = decision.subscriptions.iter().map(|progress| {
         let next = decision.next(progress.name()).map(|next| &*next.bundle.name);
         let planned = progress.plan.zip(progress.current).filter(|&(_, csv)| Some(csv) == next);
-        status::assess(decision, progress, Assignment { planned, unplanned: None }, &now)
-    };
-    operators(decision, &decision.subscriptions.iter().map(status).collect::<Vec<_>>())
+        status::assess_one(decision, progress, planned, None, &now)
+    });
+    operators(decision, &assessments.collect::<Vec<_>>())
 }
 
 /// One line for each Subscription of a decision.
-pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Operator> {
-    let operator = |(progress, assessment): (&SubscriptionProgress<'_>, &Assessment)| {
-        let status = &assessment.status;
+pub fn operators(decision: &Decision<'_>, assessments: &[Assessment<'_>]) -> Vec<Operator> {
+    let operator = |Assessment { status, progress, health }: &Assessment<'_>| {
         let spec = &progress.subscription.spec;
         let csv = progress.installed.and_then(|name| decision.view.csvs.get(name));
         let next = (decision.next(progress.name()).map(|next| &*next.bundle.name))
             .or(decision.resolution.held.get(progress.name()).map(|held| &*held.bundle))
             .or(Some(&*status.current_csv).filter(|&csv| Some(csv) != progress.installed));
-        let Health { state, reason, message, .. } = assessment.health.clone();
+        let Health { state, reason, message, .. } = health.clone();
         Operator {
             namespace: decision.view.namespace.clone(),
             subscription: progress.name().to_owned(),
@@ -59,7 +58,18 @@ pub fn operators(decision: &Decision<'_>, assessments: &[Assessment]) -> Vec<Ope
             ..csv.map(|csv| installed(csv)).unwrap_or_default()
         }
     };
-    decision.subscriptions.iter().zip(assessments).map(operator).collect()
+    assessments.iter().map(operator).collect()
+}
+
+/// The other Manual Subscriptions whose next step is approved together with that of `operator`.
+pub fn approved_with(decision: &Decision<'_>, operator: &Operator) -> Vec<String> {
+    let others = decision.subscriptions.iter().filter(|other| {
+        other.name() != operator.subscription
+            && other.is_manual()
+            && other.is_pending()
+            && other.plan.is_some_and(|plan| plan.name() == operator.install_plan)
+    });
+    others.map(|other| other.name().to_owned()).collect()
 }
 
 /// A CSV that no Subscription names. It needs a person only if it has failed or is banned.
@@ -141,7 +151,7 @@ pub struct Findings {
 /// What would happen in a namespace if Towline took over. `is_reading` says that some bundles have not arrived.
 pub fn findings(
     decision: &Decision<'_>,
-    assessments: &[Assessment],
+    assessments: &[Assessment<'_>],
     bundles: &Bundles,
     is_reading: bool,
 ) -> Findings {
@@ -176,7 +186,7 @@ pub fn findings(
         };
         predictions.push(about(selection, reason, message));
     }
-    for (progress, Assessment { health, .. }) in decision.subscriptions.iter().zip(assessments) {
+    for Assessment { progress, health, .. } in assessments {
         let own = |reason, message| finding(Some(progress.name()), reason, message);
         if let Some(csv) = progress.installed.filter(|_| progress.adopts) {
             predictions.push(own("WouldAdopt", format!("{csv} would be taken over")));

@@ -1,6 +1,7 @@
 //! The pass's decisions, run against a namespace in memory.
 
 mod health;
+mod outcomes;
 
 use std::sync::Arc;
 
@@ -12,8 +13,9 @@ use towline_resolver::{CatalogName, Content, Index, VersionLimit};
 
 use crate::catalog::{FetchError, Fetched, Health, Source};
 use crate::decision::Decision;
+use crate::events::{self, Event};
 use crate::plans::{self, Bundles};
-use crate::status::{self, Assessment, Assignment};
+use crate::status;
 use crate::view::{Plan, View, name};
 
 struct World {
@@ -23,6 +25,8 @@ struct World {
     clock: i64,
     /// That of the last Subscription, after the last pass.
     health: Option<super::health::Health>,
+    /// Those that the passes so far have caused.
+    events: Vec<Event>,
 }
 
 fn object<K: serde::de::DeserializeOwned>(value: Value) -> Arc<K> {
@@ -45,7 +49,8 @@ impl World {
     fn new(catalog: &GraphBuilder) -> Self {
         let groups = vec![object(json!({"metadata": {"name": "group"}}))];
         let view = View { namespace: "apps".to_owned(), groups, ..View::default() };
-        let mut world = Self { view, content: Some("first"), clock: 0, health: None };
+        let mut world =
+            Self { view, content: Some("first"), clock: 0, health: None, events: Vec::new() };
         world.publish(catalog.build());
         world
     }
@@ -192,7 +197,7 @@ impl World {
             .into_iter()
             .map(|origin| (origin.clone(), self.read(&origin)))
             .collect();
-        let writes = plans::writes(&decision, &bundles);
+        let mut writes = plans::writes(&decision, &bundles);
         let mut written = 0;
         let mut survives = || {
             written += 1;
@@ -204,7 +209,7 @@ impl World {
                 self.view.plans.retain(|other| other.name() != plan.name());
             }
         }
-        let mut planned = Vec::new();
+
         for write in &writes.plans {
             let mut plan = json!(write.plan);
             let phase = if write.plan.spec.approved { "Installing" } else { "RequiresApproval" };
@@ -226,26 +231,21 @@ impl World {
                     self.put(object(plan.clone()));
                 }
             }
-            planned.push((Plan::new(object(plan)), &write.serves));
+            writes.results.written(write, object(plan));
         }
+        self.events.extend(
+            writes.superseded.iter().flat_map(|plan| events::of_superseded(&decision, plan)),
+        );
         self.clock += 1;
         let now = Time(jiff::Timestamp::from_second(self.clock).unwrap());
-        for (index, progress) in decision.subscriptions.iter().enumerate() {
-            let planned = planned.iter().find_map(|(plan, serves)| {
-                serves
-                    .iter()
-                    .find(|(name, _)| name == progress.name())
-                    .map(|(_, csv)| (plan, csv.as_str()))
-            });
-            let assignment =
-                Assignment { planned, unplanned: writes.unplanned.get(progress.name()) };
-            let Assessment { status, health } =
-                status::assess(&decision, progress, assignment, &now);
-            let status = Some(status);
-            self.health = Some(health);
-            if status != progress.subscription.status && survives() {
-                self.view.subscriptions[index] =
-                    Arc::new(Subscription { status, ..progress.subscription.clone() });
+        for (index, assessment) in
+            status::assess(&decision, &writes.results, &now).iter().enumerate()
+        {
+            let (old, status) = (assessment.subscription(), Some(assessment.status.clone()));
+            self.health = Some(assessment.health.clone());
+            if status != old.status && survives() {
+                self.view.subscriptions[index] = Arc::new(Subscription { status, ..old.clone() });
+                self.events.extend(events::of_status(assessment));
             }
         }
         written

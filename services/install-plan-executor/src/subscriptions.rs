@@ -5,19 +5,17 @@
 mod unpack;
 mod write;
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use opentelemetry::metrics::Histogram;
 use opentelemetry::{KeyValue, global};
 use towline_controller::{Controller, Failure, Keys, Outcome, Reads};
-use towline_resolver::{Cause, Resolution};
-use towline_subscriptions::decision::Decision;
-use towline_subscriptions::plans::{self, Unplanned, Writes};
-use towline_subscriptions::status::{self, Assignment};
+use towline_kube_types::conditions::now;
 use towline_subscriptions::summary::{self, Findings};
+use towline_subscriptions::unfinished::{Unfinished, first_failure};
 use towline_subscriptions::view::View;
+use towline_subscriptions::{plans, status};
 
 use self::unpack::Unpacker;
 use crate::guest::Cluster;
@@ -59,7 +57,8 @@ impl Controller for Pass {
         let started = Instant::now();
         let decision =
             decide(&view).await.map_err(|error| Failure::retry("ResolutionAborted", error))?;
-        resolved(started.elapsed(), &decision.resolution);
+        let outcome = first_failure(&decision.resolution).map_or("succeeded", |_| "failed");
+        RESOLUTION.record(started.elapsed().as_secs_f64(), &[KeyValue::new("outcome", outcome)]);
         for warning in &decision.resolution.warnings {
             tracing::warn!(namespace, warning, "the installed operators are inconsistent");
         }
@@ -72,49 +71,29 @@ impl Controller for Pass {
         };
         let (bundles, is_reading) = self.unpacker.read(read, namespace, wanted, probes).await;
         let mut writes = plans::writes(&decision, &bundles);
-        let mut failure = None;
-        let planned = if observing {
-            write::existing(&writes)
+        let refusal = if observing {
+            writes.plans.iter().for_each(|write| writes.results.skipped(write));
+            None
         } else {
-            write::plans(cluster, read, &decision, &mut writes, &mut failure).await?
+            write::plans(cluster, read, &decision, &mut writes).await?
         };
 
-        let serving: HashMap<&str, _> = (planned.iter())
-            .flat_map(|(plan, serves)| {
-                serves.iter().map(move |(name, csv)| (name.as_str(), (plan, csv.as_str())))
-            })
-            .collect();
-        let now = towline_kube_types::conditions::now();
-        let assessments: Vec<_> = (decision.subscriptions.iter())
-            .map(|progress| {
-                let name = progress.name();
-                let assignment = Assignment {
-                    planned: serving.get(name).copied(),
-                    unplanned: writes.unplanned.get(name),
-                };
-                status::assess(&decision, progress, assignment, &now)
-            })
-            .collect();
+        let assessments = status::assess(&decision, &writes.results, &now());
+        let findings =
+            observing.then(|| summary::findings(&decision, &assessments, &bundles, is_reading));
         let operators = summary::operators(&decision, &assessments);
-        let findings = if observing {
-            summary::findings(&decision, &assessments, &bundles, is_reading)
-        } else {
-            Findings::default()
-        };
-        cluster.summaries.record(namespace, operators, findings);
+        cluster.summaries.record(namespace, operators, findings.unwrap_or_default());
         if !observing {
-            let statuses = assessments.into_iter().map(|assessment| assessment.status).collect();
-            write::statuses(cluster, read, &decision, statuses).await?;
+            write::statuses(cluster, read, &assessments).await?;
             write::collect(cluster, &writes.collected).await?;
         }
 
-        let unreadable =
-            bundles.values().find_map(|bundle| bundle.as_ref().err()).filter(|_| observing);
-        let unreadable = unreadable.map(|error| Failure::retry("BundleUnpackFailed", error));
-        failure
-            .or(unreadable)
-            .or_else(|| unfinished(&decision, &writes))
-            .map_or(Ok(Outcome::Done), Err)
+        // An observed guest also reads bundles that no plan needs, and retries those too.
+        let probe = bundles.values().find_map(|bundle| bundle.as_ref().err()).filter(|_| observing);
+        let unfinished = probe
+            .map(|error| Unfinished::Unreadable(error.to_string()))
+            .or_else(|| Unfinished::of(&decision, &writes.results));
+        refusal.or(unfinished.map(failure)).map_or(Ok(Outcome::Done), Err)
     }
 
     fn forget(&self, namespace: &String) {
@@ -123,32 +102,12 @@ impl Controller for Pass {
     }
 }
 
-/// What is left for a later pass. Time may mend a pull or a busy machine; only an edit mends a conflict.
-fn unfinished(decision: &Decision<'_>, writes: &Writes<'_>) -> Option<Failure> {
-    let unreadable = writes.unplanned.values().find_map(|why| match why {
-        Unplanned::Unreadable(bundle, error) => {
-            Some(Failure::retry("BundleUnpackFailed", format!("bundle {bundle}: {error}")))
-        }
-        Unplanned::Unpacking(_) | Unplanned::Refused(_) => None,
-    });
-    let failures = || decision.resolution.failed.iter();
-    let late = || failures().find(|(_, failure)| failure.cause == Cause::TimeLimit);
-    let stuck = || {
-        failures()
-            .find(|(_, failure)| !matches!(failure.cause, Cause::Waiting | Cause::CatalogLoading))
-    };
-    unreadable
-        .or_else(|| {
-            late().map(|(_, failure)| Failure::retry("ResolutionTimedOut", &failure.message))
-        })
-        .or_else(|| {
-            stuck().map(|(name, failure)| {
-                Failure::stalled(
-                    "ResolutionFailed",
-                    format!("Subscription {name}: {}", failure.message),
-                )
-            })
-        })
+fn failure(unfinished: Unfinished) -> Failure {
+    match unfinished {
+        Unfinished::Unreadable(message) => Failure::retry("BundleUnpackFailed", message),
+        Unfinished::TimedOut(message) => Failure::retry("ResolutionTimedOut", message),
+        Unfinished::Unresolvable(message) => Failure::stalled("ResolutionFailed", message),
+    }
 }
 
 static RESOLUTION: LazyLock<Histogram<f64>> = LazyLock::new(|| {
@@ -159,10 +118,3 @@ static RESOLUTION: LazyLock<Histogram<f64>> = LazyLock::new(|| {
         .with_boundaries(vec![0.001, 0.01, 0.1, 1.0, 10.0])
         .build()
 });
-
-fn resolved(duration: Duration, resolution: &Resolution) {
-    let mut causes = resolution.failed.values().map(|failure| failure.cause);
-    let failed = causes.any(|cause| !matches!(cause, Cause::Waiting | Cause::CatalogLoading));
-    let outcome = if failed { "failed" } else { "succeeded" };
-    RESOLUTION.record(duration.as_secs_f64(), &[KeyValue::new("outcome", outcome)]);
-}

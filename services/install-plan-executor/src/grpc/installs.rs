@@ -122,14 +122,8 @@ impl Installs for Service {
             digest: source.digest.clone(),
             error: source.error.clone(),
         });
-        let companions = decision.subscriptions.iter().filter(|other| {
-            other.name() != name
-                && other.is_manual()
-                && other.is_pending()
-                && other.plan.is_some_and(|plan| plan.name() == subscription.install_plan)
-        });
         Ok(Response::new(ExplainSubscriptionResponse {
-            approved_with: companions.map(|other| other.name().to_owned()).collect(),
+            approved_with: summary::approved_with(&decision, &subscription),
             subscription: Some(subscription),
             install: together.map(|selection| summary::planned(&decision, selection)).collect(),
             catalogs: catalogs.collect(),
