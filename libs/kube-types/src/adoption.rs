@@ -1,4 +1,4 @@
-//! The marks by which a HostedCluster hands its operators over to Towline.
+//! The label and the annotation by which a HostedCluster hands its operators over to Towline.
 
 /// The label that makes a HostedCluster a Guest. Any value but [`MANAGE`] only observes.
 pub const LABEL: &str = "towline.dev/guest";

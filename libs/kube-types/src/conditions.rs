@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use crate::olm::{InstallPlanCondition, SubscriptionCondition};
 
-/// The API's limit is higher, but nobody reads more.
+/// Longer messages are cut off. The API allows more, but such a message is not readable.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// The standard condition, or one of OLM's older forms.
@@ -134,7 +134,7 @@ impl ConditionForm for InstallPlanCondition {
     }
 }
 
-/// In whole seconds, as the API server stores it. A finer time would always look like a change.
+/// The current time in whole seconds, as the API server stores it. A finer time would always look like a change.
 pub fn now() -> Time {
     Time(jiff::Timestamp::from_second(jiff::Timestamp::now().as_second()).unwrap_or_default())
 }

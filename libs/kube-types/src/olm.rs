@@ -112,7 +112,7 @@ kind! {
     CatalogSource, "v1alpha1", "catalogsources", CatalogSourceSpec, CatalogSourceStatus
 }
 kind! {
-    /// The wish to have a package installed and kept current.
+    /// A request to install a package and keep it current.
     Subscription, "v1alpha1", "subscriptions", SubscriptionSpec, SubscriptionStatus
 }
 kind! {

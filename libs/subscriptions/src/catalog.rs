@@ -5,14 +5,14 @@ use std::sync::Arc;
 use towline_install_plan::Bundle;
 use towline_resolver::{CatalogName, Content};
 
-/// Whether a catalog answers.
+/// Whether a catalog can be read at present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Health {
     /// It has not been read yet.
     Loading,
-    /// It answers.
+    /// Its last read succeeded.
     Ready,
-    /// It cannot be read.
+    /// Its last read failed. It may still have the content of an earlier one.
     Failing,
 }
 
@@ -25,17 +25,17 @@ pub struct Source {
     pub uid: String,
     /// Its `spec.priority`.
     pub priority: i64,
-    /// Whether it answers.
+    /// Whether it can be read at present.
     pub health: Health,
     /// What is wrong with it, if anything.
     pub error: String,
-    /// Names `content`. Empty without a snapshot.
+    /// The digest of `content`, which is empty if nothing is loaded.
     pub digest: String,
     /// Its packages, if they have been read.
     pub content: Content,
-    /// Differs whenever work that failed on this catalog is worth trying again.
+    /// It changes whenever work that failed on this catalog is worth trying again.
     pub epoch: (u64, u64),
-    /// The trace of its last change.
+    /// The trace context of its last change.
     pub traceparent: Option<String>,
 }
 
@@ -47,7 +47,7 @@ impl PartialEq for Source {
     }
 }
 
-/// A bundle, and what pins its content.
+/// A bundle that has been read, with the hashes by which a plan pins its content.
 #[derive(Debug)]
 pub struct Fetched {
     /// The manifests.
@@ -70,7 +70,7 @@ pub enum FetchError {
     /// The content is not a bundle.
     #[error("{0}")]
     Invalid(String),
-    /// The catalog, or the catalog service, is not there at present.
+    /// The catalog, or the catalog service, is unavailable at present.
     #[error("{0}")]
     Unavailable(String),
 }

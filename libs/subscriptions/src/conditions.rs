@@ -1,4 +1,4 @@
-//! The conditions of a Subscription, one fact each.
+//! Builds the conditions of a Subscription.
 
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
@@ -117,7 +117,7 @@ impl SubscriptionConditions<'_> {
                     SubscriptionReason::WaitingForDependency,
                     &failure.message,
                 ),
-                // After a restart, what was said before stands until the catalog has loaded.
+                // After a restart, the old conditions stay until the catalog has loaded.
                 Cause::CatalogLoading => {
                     if !(self.0.keep(RESOLUTION_FAILED) | self.0.keep(UPGRADE_HELD))
                         && progress.current.is_none()
@@ -185,7 +185,7 @@ impl SubscriptionConditions<'_> {
     pub(crate) fn unpacking(&mut self, unplanned: Option<&Unplanned>) {
         match unplanned {
             None => {}
-            // A slow retry is no news.
+            // The old failure stays while the bundle is being read again.
             Some(Unplanned::Unpacking(_)) if self.0.keep(UNPACK_FAILED) => {}
             Some(Unplanned::Unpacking(bundle)) => {
                 self.raise(
@@ -267,7 +267,7 @@ impl SubscriptionConditions<'_> {
         self.0.set(kind, Some(true), reason.into().as_str(), message);
     }
 
-    /// The conditions of other writers survive.
+    /// The new conditions, with those that other controllers have written.
     pub(crate) fn finish(self) -> Vec<SubscriptionCondition> {
         let is_ours = |kind: &str| {
             [&OLM_CONDITIONS[..], &DEPRECATIONS, &TOWLINE_CONDITIONS]

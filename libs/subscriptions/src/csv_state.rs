@@ -27,9 +27,9 @@ pub(crate) struct CsvProblem {
     /// The reason in the CSV's own status, which may be empty.
     pub(crate) own_reason: String,
     pub(crate) message: String,
-    /// Waiting for olm-operator will not mend it.
+    /// Whether the problem will last however long olm-operator is given.
     pub(crate) fatal: bool,
-    /// The creation of another CSV mends it.
+    /// Whether installing another CSV would end the problem.
     pub(crate) mended_by_install: bool,
 }
 
@@ -128,7 +128,7 @@ fn problem(view: &View, csv: &ClusterServiceVersion) -> Option<CsvProblem> {
         }
         CsvPhase::InstallReady | CsvPhase::Installing => unready(INSTALLING, false, describe(csv)),
         CsvPhase::Unset | CsvPhase::Pending | CsvPhase::Other(_) => {
-            // olm-operator keeps such a CSV Pending for good, and gives no cause.
+            // If the CSV that it replaces has failed, olm-operator keeps it Pending and gives no cause.
             let predecessor = view.csvs.get(&csv.spec.replaces).filter(|predecessor| {
                 *predecessor.phase() == CsvPhase::Failed && !view.fails_forward()
             });

@@ -19,7 +19,7 @@ pub struct Decision<'v> {
     pub(crate) subscriptions: Vec<SubscriptionProgress<'v>>,
     /// What the resolver chose.
     pub resolution: Resolution,
-    /// The plans to make or to find.
+    /// The plans that should exist, whether or not they do yet.
     pub(crate) desired_plans: Vec<DesiredPlan<'v>>,
     /// Plans that stay as they are for as long as resolution agrees with them.
     pub(crate) kept_plans: Vec<KeptPlan<'v>>,
@@ -30,10 +30,11 @@ pub(crate) struct DesiredPlan<'v> {
     /// A group goes into the plan whole or not at all.
     pub(crate) groups: Vec<Vec<Selection>>,
     pub(crate) settings: PlanSettings,
-    /// The restored plan that it fills.
+    /// The plan from a backup, without steps, that these bundles are to fill.
     pub(crate) restores: Option<&'v Plan>,
 }
 
+/// Who owns a plan, and how it is approved.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct PlanSettings {
     /// The plan belongs to all of the namespace's Subscriptions, as in OLM.
@@ -46,12 +47,12 @@ pub(crate) struct PlanSettings {
 pub(crate) struct KeptPlan<'v> {
     pub(crate) plan: &'v Plan,
     pub(crate) selections: Vec<Selection>,
-    /// No Manual Subscription stands in its way.
+    /// Whether it may be approved without asking anybody.
     pub(crate) approved: bool,
 }
 
 impl<'v> Decision<'v> {
-    /// The first half: where each Subscription stands, and what to ask the resolver.
+    /// Works out how far each Subscription has come, and the request to give the resolver.
     pub fn prepare(view: &'v View) -> (Vec<SubscriptionProgress<'v>>, Request) {
         let csvs = progress::read_csvs(view);
         let subscriptions = progress::of_all(view, &csvs);
@@ -59,7 +60,7 @@ impl<'v> Decision<'v> {
         (subscriptions, request)
     }
 
-    /// The second half: divides what the resolver chose into plans.
+    /// Divides the resolver's answer to the request of [`Self::prepare`] into plans.
     pub fn new(
         view: &'v View,
         subscriptions: Vec<SubscriptionProgress<'v>>,
@@ -112,7 +113,7 @@ impl<'v> Decision<'v> {
         self.settings_of(selection).is_some_and(|settings| !settings.approved)
     }
 
-    /// The terms on which a selection would be planned.
+    /// The settings of the plan that has, or would have, a selection.
     fn settings_of(&self, selection: &Selection) -> Option<PlanSettings> {
         let holds = |desired: &&DesiredPlan<'_>| {
             desired.groups.iter().flatten().any(|planned| planned == selection)
@@ -219,7 +220,7 @@ impl<'v> Decision<'v> {
         }
     }
 
-    /// The selections of a plan that should stand, if resolution still chooses all of its bundles.
+    /// The selections of a plan that should be kept, because resolution still chooses all of its bundles.
     fn agrees_with(
         &self,
         plan: &Plan,
@@ -253,7 +254,7 @@ impl<'v> Decision<'v> {
         (!selections.is_empty() && owned && (approved || whole)).then_some(selections)
     }
 
-    /// Drafts a plan for each CSV whose install was cut short. It leaves the CSV itself untouched.
+    /// Asks for a plan for each CSV whose install was cut short. That plan leaves the CSV itself untouched.
     fn finish_installs(&mut self) {
         for progress in &self.subscriptions {
             let Some(SkipReason::Finishing(restores)) = progress.skip else { continue };
@@ -367,7 +368,7 @@ fn request(view: &View, subscriptions: &[SubscriptionProgress<'_>], csvs: Csvs<'
             paused: progress.skip.is_some(),
         }
     };
-    // Without these, no dependency may be installed either.
+    // Without one OperatorGroup and known catalogs, not even a dependency may be installed.
     let usable = view.group().is_some() && view.catalogs_unknown.is_none();
     let catalogs = view.catalogs.iter().filter(|_| usable).map(|source| Catalog {
         name: source.name.clone(),

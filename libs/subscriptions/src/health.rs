@@ -1,4 +1,4 @@
-//! Decides whether an operator is well.
+//! Decides whether an operator is healthy.
 //!
 //! [`assess`] is the only place that does so. Its answer becomes a condition of the Subscription,
 //! which Argo CD reads, and the state that `towline status`, `explain`, `inventory`, the metrics
@@ -18,14 +18,14 @@ use crate::decision::Decision;
 use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::Plan;
 
-/// The most pressing fact about a Subscription.
+/// The state of a Subscription, with the most urgent reason for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Health {
     pub(crate) state: OperatorState,
     pub(crate) reason: SubscriptionReason,
     pub(crate) message: String,
     /// Its CSV has succeeded, and nothing keeps it from upgrading but the user's own choice.
-    pub(crate) well: bool,
+    pub(crate) healthy: bool,
 }
 
 /// What is known of a Subscription at the end of a pass.
@@ -45,18 +45,18 @@ impl Health {
         reason: impl Into<SubscriptionReason>,
         message: impl Into<String>,
     ) -> Self {
-        Self { state, reason: reason.into(), message: message.into(), well: false }
+        Self { state, reason: reason.into(), message: message.into(), healthy: false }
     }
 
-    /// The same, for a wait that is no fault if the operator runs meanwhile.
-    fn well_if(self, running: bool) -> Self {
-        Self { well: running, ..self }
+    /// Marks a wait as healthy, provided that the operator runs meanwhile.
+    fn healthy_if(self, running: bool) -> Self {
+        Self { healthy: running, ..self }
     }
 
-    /// The type of the condition that publishes it. An operator that is well has none.
+    /// The type of the condition that publishes it. A healthy operator has none.
     pub(crate) fn condition_type(&self) -> Option<&'static str> {
         match self.state {
-            _ if self.well => None,
+            _ if self.healthy => None,
             OperatorState::Failed => Some(OPERATOR_FAILED),
             OperatorState::Held | OperatorState::AwaitingApproval => Some(OPERATOR_WAITING),
             _ => Some(OPERATOR_PROGRESSING),
@@ -73,7 +73,7 @@ pub(crate) fn assess(facts: &Facts<'_>) -> Health {
         return Health::new(OperatorState::Failed, &*ban.reason, &ban.message);
     }
     let message = format!("{}. {}", health.message.trim_end_matches('.'), ban.message);
-    Health { message, well: false, ..health }
+    Health { message, healthy: false, ..health }
 }
 
 impl Facts<'_> {
@@ -88,10 +88,10 @@ impl Facts<'_> {
             let condition = self.raised(type_)?;
             Some(Health::new(OperatorState::Failed, type_, &condition.message))
         };
-        let dead = self.csv.problem().filter(|problem| problem.fatal);
-        let dead = dead.filter(|problem| !(problem.mended_by_install && self.is_installing()));
+        let fatal = self.csv.problem().filter(|problem| problem.fatal);
+        let fatal = fatal.filter(|problem| !(problem.mended_by_install && self.is_installing()));
         let install = [RESOLUTION_FAILED, UNPACK_FAILED, PLAN_FAILED].into_iter().find_map(failed);
-        match (install, dead) {
+        match (install, fatal) {
             (Some(health), Some(CsvProblem { message, .. })) => {
                 let message = format!("{}. {message}", health.message.trim_end_matches('.'));
                 Some(Health { message, ..health })
@@ -137,7 +137,7 @@ impl Facts<'_> {
                     Health::new(Progressing, reason, message)
                 }
                 SubscriptionReason::VersionLimit => {
-                    Health::new(Held, reason, message).well_if(running)
+                    Health::new(Held, reason, message).healthy_if(running)
                 }
                 _ => Health::new(Held, reason, message),
             };
@@ -153,7 +153,7 @@ impl Facts<'_> {
         match (next, &self.progress.skip, resolution.failed.get(name)) {
             (Some((csv, false)), ..) => {
                 Health::new(AwaitingApproval, "RequiresApproval", format!("{csv} awaits approval"))
-                    .well_if(running)
+                    .healthy_if(running)
             }
             (Some((csv, true)), ..) => {
                 Health::new(Progressing, "Installing", format!("{csv} is being installed"))
@@ -165,16 +165,16 @@ impl Facts<'_> {
             (None, Some(_), _) => {
                 Health::new(Progressing, "Installing", "its InstallPlan has not completed")
             }
-            // Every catalog loads again after a restart, which is no news about a running operator.
+            // Every catalog loads again after a restart, which does not make a running operator unhealthy.
             (None, None, Some(failure)) => {
                 Health::new(Progressing, SubscriptionReason::CatalogLoading, &failure.message)
-                    .well_if(running)
+                    .healthy_if(running)
             }
             (None, None, None) if running => {
                 let dead_end = resolution.dead_ends.get(name);
                 let ended = dead_end.filter(|dead_end| dead_end.kind == DeadEndKind::ChannelEnded);
                 let message = ended.map_or("its channel offers nothing newer", |end| &end.message);
-                Health::new(Current, "AtLatestKnown", message).well_if(true)
+                Health::new(Current, "AtLatestKnown", message).healthy_if(true)
             }
             (None, None, None) => Health::new(Progressing, "Installing", "it has no CSV yet"),
         }

@@ -1,7 +1,7 @@
 //! Decides the next step of a namespace's Subscriptions, and their status. It does no I/O.
 //!
 //! ```text
-//! view ─▶ standing ─▶ decision ─▶ (the caller reads bundles) ─▶ plans ─▶ (the caller writes them) ─▶ status, health
+//! view ─▶ progress ─▶ decision ─▶ (the caller reads bundles) ─▶ plans ─▶ (the caller writes them) ─▶ status ─▶ events
 //! ```
 //!
 //! One such run is a pass. A pass may stop after any write: the next one finds the same plan under the same name, and

@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The error is a message for the Subscription, which must not move until it is mended.
+    /// Reads the annotations. After an error, which is a message for its status, the Subscription must not move.
     pub fn of(group: Option<&OperatorGroup>, subscription: &Subscription) -> Result<Self, String> {
         const OWN: &str = "the";
         const GROUP: &str = "the OperatorGroup's";
@@ -66,7 +66,7 @@ fn ours(map: &BTreeMap<String, String>) -> impl Iterator<Item = (&String, &Strin
     map.iter().filter(move |(key, _)| key.get(..TOWLINE_PREFIX.len()).is_some_and(is_prefix))
 }
 
-/// A misspelt pin that was ignored would let an upgrade through, and that cannot be undone.
+/// Refuses unknown annotations, because ignoring a misspelt pin would allow an upgrade that cannot be undone.
 fn refuse_unknown(object: &impl Resource, known: &[&str], whose: &str) -> Result<(), String> {
     if let Some((key, _)) = ours(object.annotations()).find(|(key, _)| !known.contains(&&***key)) {
         return Err(format!(

@@ -18,7 +18,7 @@ use crate::decision::{Decision, DesiredPlan, KeptPlan, is_origin_of, origin};
 use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{Plan, annotation, name};
 
-/// Names what a plan's steps will be, so that a plan approved before they are written gets no others.
+/// A digest of a plan's future steps, so that a plan which is approved before they are written gets no others.
 const CONTENT: &str = "towline.dev/content";
 const HISTORY_LIMIT: usize = 5;
 const COLLECTED_AT_ONCE: usize = 5;
@@ -29,11 +29,11 @@ pub type Bundles = HashMap<Origin, Result<Arc<Fetched>, FetchError>>;
 /// What a pass has to do to plans.
 #[derive(Default)]
 pub struct Writes<'v> {
-    /// Unapproved or unstarted plans that resolution no longer agrees with. They go first.
+    /// Unapproved or unstarted plans that resolution no longer agrees with. They must be deleted first.
     pub superseded: Vec<&'v Plan>,
     /// The plans that should exist.
     pub plans: Vec<PlanWrite>,
-    /// Old plans beyond those that a namespace keeps.
+    /// Old plans to delete, because the namespace has more than it keeps.
     pub collected: Vec<&'v Plan>,
     /// What has become of `plans`, which the caller records as it writes them.
     pub results: PlanResults,
@@ -50,11 +50,11 @@ pub struct PlanResults {
 
 /// A plan that should exist, and what it lacks.
 pub struct PlanWrite {
-    /// It is to be created unless it has a UID.
+    /// The plan as it was read, or one to create if it has no UID.
     pub plan: Arc<InstallPlan>,
     /// The steps to write, if it has none.
     pub(crate) steps: Option<Vec<Step>>,
-    /// The approval to grant it under.
+    /// If set, the plan is to be approved, and this becomes its `spec.approval`.
     pub approve: Option<Approval>,
     /// The owners to give it in place of those it has.
     pub owners: Option<Vec<OwnerReference>>,
@@ -177,7 +177,7 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
         .filter(|plan| !in_use.contains(plan.name()) && !view.is_applying(plan))
         .partition(|plan| !plan.has_ended() && is_ours(plan));
 
-    // Unlike OLM, never the plan that a Subscription refers to.
+    // Unlike OLM, this never deletes a plan that a Subscription refers to.
     let referred: HashSet<&str> = decision
         .subscriptions
         .iter()
@@ -311,7 +311,7 @@ fn keep(decision: &Decision<'_>, kept: &KeptPlan<'_>) -> PlanWrite {
     PlanWrite { plan: Arc::clone(&plan.object), steps: None, approve, owners: None, serves }
 }
 
-/// Finds the plan that already holds this content, or was created for it, or else drafts a new one.
+/// Finds the plan that already has this content, or was created for it, or else builds a new one.
 fn place(
     decision: &Decision<'_>,
     desired: &DesiredPlan<'_>,
@@ -343,7 +343,7 @@ fn place(
         }
     };
     let open = || view.plans.iter().filter(|plan| !plan.has_ended());
-    // While one of its Subscriptions is frozen, a plan stays, and goes on serving the others.
+    // While one of its Subscriptions is undecided, a plan stays, and goes on serving the others.
     let still_serves = |plan: &&Plan| {
         !desired.settings.approved
             && concerned.iter().all(|progress| progress.has_plan(plan))

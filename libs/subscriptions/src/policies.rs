@@ -1,4 +1,4 @@
-//! What UpgradePolicies change in a pass: the way up to a minimum, and who approves it.
+//! What UpgradePolicies change in a pass: the path to a minimum version, and who approves its hops.
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
@@ -17,14 +17,14 @@ use crate::view::{self, Plan, View};
 const MAX_DETAIL_BYTES: usize = 300;
 const MAX_VERSION_BYTES: usize = 256;
 
-/// A Subscription that is below a minimum.
+/// The next step of a Subscription whose version is below a policy's minimum.
 pub(crate) struct PathToMinimum {
     unmet: UnmetMinimum,
     /// The version to take next. `None` while its catalog is unknown.
     hop: Option<Result<Version, NoPath>>,
 }
 
-/// A Subscription under a policy, as the gate hears of it.
+/// The report on a Subscription whose package a policy covers.
 pub struct OperatorReport {
     /// What the gate is told.
     pub operator: CoveredOperator,
@@ -54,7 +54,7 @@ impl PathToMinimum {
         self.hop.as_ref()?.as_ref().ok()
     }
 
-    /// Keeps resolution on the path. Left alone, it would leap as far past the minimum as it could.
+    /// Limits resolution to the next hop. Otherwise it would choose the newest version that it can reach.
     pub(crate) fn limit(&self, package: &str) -> Option<VersionLimit> {
         let UnmetMinimum { minimum, policy, .. } = &self.unmet;
         Some(VersionLimit {
@@ -83,7 +83,7 @@ impl PathToMinimum {
     }
 }
 
-/// An upgrade under a policy gets a plan of its own, so that holding it holds no neighbour.
+/// An upgrade under a policy gets a plan of its own, so that holding it delays no other operator.
 pub(crate) fn settings(
     decision: &Decision<'_>,
     group: &[Selection],
@@ -106,13 +106,13 @@ pub(crate) fn settings(
             })
         })
     };
-    // What a hop needs comes with it, unless that is the step of another Manual Subscription.
+    // A hop's dependencies are approved with it, unless they upgrade another Manual Subscription.
     let by_policy = steps().any(|(_, approves)| approves)
         && steps().all(|(progress, approves)| approves || !progress.is_manual());
     PlanSettings { shared: false, approved: settings.approved || by_policy, ..settings }
 }
 
-/// The Subscription, the CSV and a message for each upgrade that `write` approves in a person's stead.
+/// The Subscription, the CSV and a message for each Manual upgrade that `write` approves because a policy says so.
 pub fn approvals<'w>(
     decision: &Decision<'_>,
     write: &'w PlanWrite,
@@ -140,7 +140,7 @@ pub fn approvals<'w>(
     approvals
 }
 
-/// The namespace's Subscriptions that have a CSV and are under a policy.
+/// A report on each Subscription that has a CSV, and whose package a policy covers.
 pub fn operators(view: &View) -> Vec<OperatorReport> {
     let csvs = progress::read_csvs(view);
     let subscriptions = progress::of_all(view, &csvs);

@@ -1,4 +1,4 @@
-//! Where each Subscription stands, rebuilt from its plans and CSVs.
+//! How far each Subscription has come, rebuilt from its plans and CSVs.
 //!
 //! A Subscription's status is written after its plan, and a backup restores neither status. So the
 //! status is only a hint here: whatever it lacks is found again from the plans and the CSVs.
@@ -41,7 +41,7 @@ pub(crate) enum SkipReason<'v> {
     PlanFailed,
     /// Its CSV was deleted after its plan completed, and resolution chose nothing new.
     CsvDeleted,
-    /// olm-operator has yet to remove this CSV, which its own replaces.
+    /// olm-operator has yet to remove this older CSV, which the Subscription's CSV replaces.
     Replacing(&'v str),
     /// Its CSV exists, and the rest of its bundle needs a plan: this restored one, or a new one.
     Finishing(Option<&'v Plan>),
@@ -70,7 +70,7 @@ impl<'v> SubscriptionProgress<'v> {
         self.current.is_some() && self.current != self.installed
     }
 
-    /// The CSV that its completed plan made and somebody has deleted, unless it rests for another reason.
+    /// The CSV that its completed plan made and somebody has deleted, unless it is skipped for another reason.
     pub(crate) fn deleted_csv(&self) -> Option<&'v str> {
         let completed = self.plan.is_some_and(Plan::is_complete);
         self.current.filter(|_| completed && self.is_pending() && self.skip.is_none())
@@ -86,7 +86,7 @@ impl<'v> SubscriptionProgress<'v> {
     }
 }
 
-/// One standing for each Subscription of the view, in its order.
+/// The progress of each Subscription of the view, in the view's order.
 pub(crate) fn of_all<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<SubscriptionProgress<'v>> {
     let mut subscriptions: Vec<_> =
         view.subscriptions.iter().map(|subscription| link(view, subscription)).collect();
@@ -133,7 +133,7 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> SubscriptionProgr
     let mut plan = reference.and_then(|reference| view.plan(reference.name.as_deref()?));
     let mut current = status.map(|status| &*status.current_csv).filter(|name| !name.is_empty());
 
-    // The plan whose creation the status never recorded, or the one that created the Subscription.
+    // Look for a plan that the status never recorded, or for the one that created the Subscription.
     let recorded = status.and_then(|status| status.install_plan_generation);
     let unrecorded = view.plans.iter().find_map(|newer| {
         let is_ours = newer.is_owned_by(subscription)
@@ -237,7 +237,7 @@ fn skip_reason<'v>(
     {
         return Some(SkipReason::Applying);
     }
-    // A plan that was refused before its first write stands only while resolution agrees with it.
+    // A plan that was refused before its first write is kept only while resolution agrees with it.
     let is_half_done = |plan: &Plan| resumable.contains(&plan.name()) && view.has_written(plan);
     if progress.is_pending() && progress.plan.is_some_and(is_half_done) && !view.fails_forward() {
         return Some(SkipReason::PlanFailed);

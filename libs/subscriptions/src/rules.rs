@@ -9,7 +9,7 @@ use towline_upgrade_policy::Policy;
 /// The policies that select one guest.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
-    /// They are sorted by name.
+    /// The policies, sorted by name.
     pub policies: Vec<Arc<Policy>>,
     /// The UID and generation of each.
     pub identity: Vec<(String, i64)>,
@@ -18,12 +18,12 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// Those that cover a package.
+    /// The policies that cover a package.
     pub fn covering<'a>(&'a self, package: &'a str) -> impl Iterator<Item = &'a Policy> {
         self.policies.iter().map(AsRef::as_ref).filter(move |policy| policy.covers(package))
     }
 
-    /// Whether any covers a package.
+    /// Whether any policy covers a package.
     pub fn covers(&self, package: &str) -> bool {
         self.covering(package).next().is_some()
     }
@@ -41,9 +41,9 @@ impl Rules {
         bans.collect()
     }
 
-    /// The limits that keep halted versions from a first install, which takes the next best instead.
-    /// An upgrade to one is planned, and the gate holds it.
-    pub fn halts(&self) -> impl Iterator<Item = VersionLimit> {
+    /// The limits that keep a first install from choosing a halted version. An upgrade to such a version is still
+    /// planned, and the gate holds it.
+    pub(crate) fn halts(&self) -> impl Iterator<Item = VersionLimit> {
         self.policies.iter().flat_map(|policy| {
             policy.halts().iter().map(|(package, version)| VersionLimit {
                 package: package.clone(),

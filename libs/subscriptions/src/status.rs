@@ -1,4 +1,4 @@
-//! A Subscription's status, from its standing, the resolution and what became of its plan.
+//! Works out a Subscription's status from its progress, the resolution and what became of its plan.
 
 use std::collections::HashMap;
 

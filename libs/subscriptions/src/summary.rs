@@ -1,4 +1,4 @@
-//! One line for each Subscription: for the Installs API, for metrics and for the status of a Guest.
+//! Summarises Subscriptions for the Installs API, for metrics and for the status of a Guest.
 
 use std::collections::HashSet;
 
@@ -18,7 +18,7 @@ use crate::progress::SkipReason;
 use crate::status::{self, Assessment};
 use crate::view::{self, name};
 
-/// The Subscriptions of a decision that nothing has acted on.
+/// The summary of each Subscription, as it would be before any of the decision's writes.
 pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
     let now = Time(jiff::Timestamp::UNIX_EPOCH);
     let assessments = decision.subscriptions.iter().map(|progress| {
@@ -29,7 +29,7 @@ pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
     operators(decision, &assessments.collect::<Vec<_>>())
 }
 
-/// One line for each Subscription of a decision.
+/// The summary of each Subscription that has been assessed.
 pub fn operators(decision: &Decision<'_>, assessments: &[Assessment<'_>]) -> Vec<Operator> {
     let operator = |Assessment { status, progress, health }: &Assessment<'_>| {
         let spec = &progress.subscription.spec;
@@ -72,7 +72,7 @@ pub fn approved_with(decision: &Decision<'_>, operator: &Operator) -> Vec<String
     others.map(|other| other.name().to_owned()).collect()
 }
 
-/// A CSV that no Subscription names. It needs a person only if it has failed or is banned.
+/// The summary of a CSV that no Subscription names. It counts as failed only if it has failed or is banned.
 pub fn unmanaged(csv: &ClusterServiceVersion, bans: &[VersionLimit]) -> Operator {
     let Installed { package, version, .. } = view::installed(csv).0;
     let package = package.unwrap_or_default();
@@ -124,8 +124,8 @@ pub fn planned(decision: &Decision<'_>, selection: &Selection) -> PlannedBundle 
     }
 }
 
-/// For an observed guest: the bundles to read now, and the images to prove once. Those of the
-/// installed operators are among them, so that an idle guest shows whether pulls would work.
+/// The bundles that an observed guest needs now, and the images to pull once as a test. Those of the installed
+/// operators are among the latter, so that an idle guest shows whether pulls would work.
 pub fn probes(decision: &Decision<'_>) -> (HashSet<Origin>, Vec<Origin>) {
     let images = relevant(decision).filter(|selection| selection.bundle.image.is_some());
     (plans::wanted(decision), images.map(|selection| origin(&selection)).collect())

@@ -19,7 +19,7 @@ use towline_resolver::{CatalogName, Installed, VersionLimit};
 use crate::catalog::Source;
 use crate::rules::Rules;
 
-/// On the Subscription of a dependency: the plan that created it.
+/// The annotation on a dependency's Subscription that names the plan which created it.
 pub const GENERATED_BY: &str = "olm.generated-by";
 
 /// One namespace at one moment.
@@ -31,26 +31,26 @@ pub struct View {
     pub subscriptions: Vec<Arc<Subscription>>,
     /// Newest first.
     pub plans: Vec<Plan>,
-    /// By name, without copies.
+    /// Its CSVs by name, without olm-operator's copies from other namespaces.
     pub csvs: BTreeMap<String, Arc<ClusterServiceVersion>>,
     /// Its OperatorGroups, of which there should be one.
     pub groups: Vec<Arc<OperatorGroup>>,
-    /// Those that the namespace may use.
+    /// The catalogs that the namespace may use.
     pub catalogs: Vec<Arc<Source>>,
     /// Why nothing is known of any catalog.
     pub catalogs_unknown: Option<String>,
-    /// Limits from outside the namespace.
+    /// The limits on versions that come from outside the namespace, which are the bans of `rules`.
     pub limits: Vec<VersionLimit>,
     /// The UpgradePolicies that select the guest.
     pub rules: Arc<Rules>,
 }
 
-/// An InstallPlan, with its bundles read once.
+/// An InstallPlan, with the origins of its bundles parsed once.
 #[derive(Clone)]
 pub struct Plan {
     /// The plan itself.
     pub object: Arc<InstallPlan>,
-    /// By the CSV's name. Empty if OLM wrote the plan, or nobody has written its steps.
+    /// Where each bundle comes from, by its CSV's name. It is empty if OLM wrote the plan, or if it has no steps.
     pub origins: BTreeMap<String, Origin>,
 }
 
@@ -135,7 +135,7 @@ impl View {
             || plan.csvs().any(|name| self.csvs.contains_key(name))
     }
 
-    /// Whether a plan is past recall and not yet at its end.
+    /// Whether a plan is being applied, so that it can no longer be replaced.
     pub(crate) fn is_applying(&self, plan: &Plan) -> bool {
         let waits = plan.obstacle().is_some() && !self.has_begun(plan);
         plan.object.spec.approved && !plan.is_empty() && !plan.has_ended() && !waits
@@ -161,7 +161,7 @@ impl Plan {
         self.object.spec.cluster_service_version_names.iter().map(String::as_str)
     }
 
-    /// Its creator stopped before the second write, or it was restored from a backup.
+    /// Whether it has no steps, because its creator stopped before writing them, or it comes from a backup.
     pub(crate) fn is_empty(&self) -> bool {
         self.object.steps().is_empty()
     }
@@ -178,7 +178,7 @@ impl Plan {
         self.is_complete() || self.is_failed()
     }
 
-    /// It failed in a way that is never retried.
+    /// Whether it failed in a way that is never retried.
     pub(crate) fn is_terminal(&self) -> bool {
         self.is_failed() && self.object.reason().is_some_and(PlanReason::is_terminal)
     }
@@ -200,7 +200,7 @@ impl Plan {
     }
 }
 
-/// An object's name, without a copy.
+/// An object's name. Unlike `name_any`, it does not allocate.
 pub fn name(object: &impl Resource) -> &str {
     object.meta().name.as_deref().unwrap_or_default()
 }

@@ -41,13 +41,13 @@ pub enum Reachability {
 pub struct Operator {
     /// Its installed version, and its next.
     pub hop: Hop,
-    /// How its newest CSV fares.
+    /// The health of its newest CSV.
     pub health: Health,
     /// How far its next plan has come.
     pub stage: Stage,
-    /// What is wrong, in the guest's words.
+    /// What is wrong, as the guest's CSV or plan describes it.
     pub detail: String,
-    /// No path leads to the minimum.
+    /// Whether it is below the minimum, and no path leads there.
     pub stranded: bool,
 }
 
@@ -58,19 +58,19 @@ pub struct Hop {
     pub from: Option<Version>,
     /// The next version.
     pub to: Option<Version>,
-    /// It is the next hop of the path to the minimum.
+    /// Whether it is the next hop of the path to the minimum.
     pub to_minimum: bool,
 }
 
-/// How a CSV fares.
+/// The health of a CSV.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
     /// It has neither succeeded nor failed.
     #[default]
     Pending,
-    /// It runs.
+    /// Its phase is Succeeded.
     Succeeded,
-    /// It does not.
+    /// Its phase is Failed.
     Failed,
 }
 
@@ -94,7 +94,7 @@ impl Guest {
         self.labels.get(WAVE_LABEL)?.parse::<u32>().ok().map(i64::from)
     }
 
-    /// What it says of a package. A guest that is out of reach says nothing that can be believed.
+    /// Its operators of a package. `None` if it has not reported, or cannot be reached so that its report may be stale.
     pub(crate) fn running(&self, package: &str) -> Option<&[Operator]> {
         let operators =
             self.operators.as_ref().filter(|_| matches!(self.reachability, Reachability::Up(_)))?;
@@ -118,7 +118,7 @@ impl Operator {
             && self.hop.from.as_ref().is_some_and(|from| from >= version)
     }
 
-    /// Why it is not further on.
+    /// Why it has not reached the next version.
     pub(crate) fn reason(&self) -> GuestReason {
         match (self.health, self.stage) {
             (Health::Failed, _) => GuestReason::CSVFailed,

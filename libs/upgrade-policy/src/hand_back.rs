@@ -42,7 +42,7 @@ pub fn reason_to_hold<'p>(
     }
     let package = &subscription.spec.name;
     policies.into_iter().find_map(|policy| {
-        // A ban of older versions alone is behind this Subscription for good.
+        // A ban of only older versions can never affect this Subscription again.
         let is_behind = policy.error().is_none()
             && policy.bans().any(|(banned, range)| {
                 banned == package && installed.is_some_and(|version| range.ends_below(version))

@@ -1,13 +1,13 @@
-//! Decides which upgrades an UpgradePolicy lets start. Values in, values out; the time is a value too.
+//! Decides which upgrades an UpgradePolicy lets start. It does no I/O, and the caller gives it the time.
 //!
 //! ```text
-//! UpgradePolicy ─▶ Policy ─┬─▶ floor, bans ─▶ what the executor plans and approves
+//! UpgradePolicy ─▶ Policy ─┬─▶ minimum, bans ─▶ what the executor plans and approves
 //!                          │
-//! guests, last status ─────┴─▶ review ─▶ next status ─▶ Judge ─▶ may this upgrade start?
+//! guests, last status ─────┴─▶ review ─▶ next status ─▶ Evaluator ─▶ may this upgrade start?
 //! ```
 //!
 //! - An upgrade starts only if every policy that covers it agrees, so overlap is always stricter.
-//! - Doubt holds: a policy with a mistake, a guest that has not reported, a status that is not saved.
+//! - An upgrade is held if its policy has a mistake, a guest has not reported, or the status is not saved.
 //! - Waves come from the management cluster's labels, and a halt ends only by an edit of the policy.
 //!   What a guest reports can delay others, but cannot move it ahead or lift a halt.
 //! - A verdict is shown inside a guest, so it never names or quotes another.

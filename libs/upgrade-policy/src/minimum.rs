@@ -1,4 +1,4 @@
-//! The minimum that an operator is below, and the way up to it.
+//! The minimum version that an operator is below, and the path to it.
 
 use std::collections::VecDeque;
 
@@ -7,19 +7,19 @@ use towline_resolver::{HopLimits, Installed, Target, Upgrades, VersionLimit};
 
 use crate::Policy;
 
-/// The search compares every pair.
+/// The limit on a channel's size, because the search compares every pair of entries.
 const MAX_ENTRIES: usize = 2000;
 
-/// What the policies that cover an operator ask of it together.
+/// The minimum version that an operator is below, from all the policies that cover it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnmetMinimum {
     /// The highest of their minimums.
     pub minimum: Version,
     /// The policy that sets it.
     pub policy: String,
-    /// Every policy whose minimum is unmet lets Manual hops be approved.
+    /// Whether every policy whose minimum is unmet lets Manual hops be approved.
     pub approve: bool,
-    /// Its hops get an approval or a bypass, and so must lead to the minimum and no further.
+    /// Whether its hops get an approval or a bypass, and so must lead to the minimum and no further.
     pub limits_hops: bool,
 }
 
@@ -107,7 +107,7 @@ impl UnmetMinimum {
         })
     }
 
-    /// A path, which is never empty.
+    /// Finds a path to the minimum through the nodes of `unseen`. A path is never empty.
     fn search<'n>(
         &self,
         upgrades: &Upgrades<'_>,

@@ -20,7 +20,7 @@ const MAX_CAUSE_BYTES: usize = 512;
 /// Why an install or an upgrade has to wait, and the message that says so.
 pub type Hold = (HoldReason, String);
 
-/// An UpgradePolicy, ready to be asked. One with a mistake still covers what it was meant to, and holds it.
+/// A parsed UpgradePolicy. One with a mistake still covers its packages, and holds their upgrades.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub(crate) name: String,
@@ -41,7 +41,7 @@ pub struct Policy {
 pub(crate) struct Rule {
     pub(crate) minimum: Option<Version>,
     pub(crate) banned: Option<VersionFilter>,
-    /// It has a ban that cannot be read.
+    /// Whether it has a ban that cannot be parsed.
     ban_unknown: bool,
     pub(crate) approve: bool,
     pub(crate) bypass: Vec<Bypass>,
@@ -53,7 +53,7 @@ pub(crate) struct WaveTiming {
     pub(crate) timeout: SignedDuration,
     /// How long a wave waits for a guest that cannot be reached.
     pub(crate) unreachable_after: SignedDuration,
-    /// After that, it skips the guest even if no other has succeeded. A policy must ask for this.
+    /// Whether the wave then skips the guest even if no other has succeeded. A policy must ask for this.
     pub(crate) skips_without_success: bool,
 }
 
@@ -153,7 +153,7 @@ impl Policy {
         &self.halts
     }
 
-    /// Why a first install of this version must wait. The gate judges only upgrades.
+    /// Why a first install of this version must wait. The gate decides only on upgrades.
     pub fn halts_first_install(&self, package: &str, version: Option<&Version>) -> Option<Hold> {
         let (_, version) =
             self.halts.iter().find(|(name, halted)| name == package && Some(halted) == version)?;
@@ -171,7 +171,7 @@ impl Policy {
         self.packages.iter().filter_map(|(name, rule)| Some((name.as_str(), rule.banned.as_ref()?)))
     }
 
-    /// Why not even a first install of this version may start. It takes no gate to know.
+    /// Why neither an upgrade to this version nor a first install may start. It is decided without the gate.
     pub fn forbids(&self, package: &str, version: Option<&Version>) -> Option<Hold> {
         let (rule, name) = (self.packages.get(package)?, &self.name);
         if rule.ban_unknown {
@@ -263,7 +263,7 @@ impl WaveTiming {
     }
 }
 
-/// Templates leave empty strings where they have no value.
+/// The text, unless it is blank. Templates leave empty strings where they have no value.
 pub(crate) fn given(text: Option<&String>) -> Option<&str> {
     text.map(|text| text.trim()).filter(|text| !text.is_empty())
 }

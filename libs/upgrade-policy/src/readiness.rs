@@ -93,7 +93,7 @@ fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
     open
 }
 
-/// What is worth saying of a package, although waiting will not change it.
+/// A note on a state of the package that waiting will not change.
 fn remark(package: &PackageStatus) -> Option<String> {
     let PackageStatus { name, installed, banned, skipped, .. } = package;
     if banned.count > 0 {

@@ -18,7 +18,7 @@ use crate::schedule::opening;
 use crate::waves::{RankedRollout, Waves, awaits_unreachable};
 use crate::{Guest, Health, Operator, Policy, Reachability, Stage};
 
-/// With these two, a status stays well within what the API server stores.
+/// These two limits keep a status well within what the API server stores.
 const MAX_ROLLOUTS: usize = 100;
 const MAX_LISTED: usize = 2500;
 
@@ -27,23 +27,23 @@ const MAX_LISTED: usize = 2500;
 pub struct Review {
     /// The next status. It equals the last unless something changed.
     pub status: UpgradePolicyStatus,
-    /// When time alone may change it, or a verdict.
+    /// The next moment at which the passing of time may change the status or a verdict.
     pub again: Option<Timestamp>,
 }
 
-/// The present, and the earliest moment that anyone asked about and that has not come.
+/// The current time, and the earliest future deadline that has been checked against it.
 pub(crate) struct Clock {
     pub(crate) now: Timestamp,
     deadline: Cell<Option<Timestamp>>,
 }
 
-/// What a guest is to the waves of one package.
+/// How a guest counts in the waves of one package.
 pub(crate) enum Presence<'a> {
-    /// Never empty.
+    /// It runs the package, in at least one namespace.
     Running(&'a [Operator]),
     Skipped(GuestReason),
     Unknown(GuestReason),
-    /// It has been out of reach for longer than a wave waits, if that wave can do without it.
+    /// It has been unreachable for longer than a wave waits. Its wave skips it if it can.
     Overdue,
 }
 
@@ -59,14 +59,14 @@ impl Clock {
         self.deadline.set(self.deadline.get().into_iter().chain(at).min());
     }
 
-    /// The present in whole seconds, as a status stores it. Rounding up cuts no soak short.
+    /// The current time in whole seconds, as a status stores it. It is rounded up, so that no soak is cut short.
     pub(crate) fn stamp(&self) -> Timestamp {
         let second = self.now.as_second() + i64::from(self.now.subsec_nanosecond() > 0);
         Timestamp::from_second(second).unwrap_or(self.now)
     }
 }
 
-/// Moves `policy` on from its last status. `all` is every policy, and `fleet` every guest.
+/// Works out the next status of `policy` from its last. `all` is every policy, and `fleet` every guest.
 pub fn review(
     policy: &Policy,
     all: &[Policy],
@@ -76,7 +76,7 @@ pub fn review(
 ) -> Review {
     let clock = Clock { now, deadline: Cell::new(policy.schedule.next_edge(now)) };
     let guests: Vec<&Guest> = fleet.iter().filter(|guest| policy.selects(&guest.labels)).collect();
-    // While no guest answers the fault is likely ours, and that time counts against none of them.
+    // While no guest answers, the fault is probably Towline's, so that time does not count against any of them.
     let up = fleet.iter().filter_map(|guest| {
         if let Reachability::Up(since) = guest.reachability { Some(since) } else { None }
     });
@@ -126,7 +126,7 @@ pub fn review(
         conditions: Vec::new(),
         guests: count(guests.len()),
         packages,
-        // A slip of the pen must cost neither a halt nor a soak.
+        // A mistake in the spec must not erase a halt or restart a soak.
         rollouts: if policy.error.is_some() {
             last.rollouts.clone()
         } else {
@@ -141,7 +141,7 @@ pub fn review(
     Review { status, again: clock.deadline.get() }
 }
 
-/// A version that loses its place here is held, so no guest gains by flooding the list.
+/// The rollouts that fit in a status. A version that is left out is held, so flooding the list clears nothing.
 fn most_wanted(rollouts: Vec<RankedRollout>) -> Vec<Rollout> {
     let mut rollouts: Vec<_> = rollouts.into_iter().enumerate().collect();
     rollouts.sort_by_key(|(_, ranked)| (ranked.rollout.halt.is_none(), Reverse(ranked.demand)));
@@ -150,7 +150,7 @@ fn most_wanted(rollouts: Vec<RankedRollout>) -> Vec<Rollout> {
     rollouts.into_iter().map(|(_, ranked)| ranked.rollout).collect()
 }
 
-/// `cut_off` are the waves that wait for guests that cannot be reached.
+/// `stalled_waves` are the waves that wait for guests that cannot be reached.
 fn summary(
     package: &str,
     rule: &Rule,

@@ -37,7 +37,7 @@ pub(crate) struct Freeze {
     pub(crate) reason: String,
 }
 
-/// The parts of a schedule that bind an upgrade.
+/// The parts of a schedule that an upgrade has to wait for.
 #[derive(Clone, Copy)]
 pub(crate) struct Constraint<'a> {
     pub(crate) schedule: &'a Schedule,

@@ -25,7 +25,7 @@ pub enum Verdict {
 pub struct Evaluator<'a> {
     policies: Vec<(&'a Policy, Option<&'a UpgradePolicyStatus>)>,
     now: Timestamp,
-    /// By each policy's place, and whether its windows and its freezes bind. Guests mostly share these.
+    /// The next openings, by each policy's index and whether its windows and its freezes apply. Most guests share one.
     openings: HashMap<Vec<(usize, bool, bool)>, Option<Timestamp>>,
 }
 

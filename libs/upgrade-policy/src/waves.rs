@@ -1,4 +1,4 @@
-//! Moves the rollouts of one package on.
+//! Advances the rollouts of one package.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -14,10 +14,10 @@ use crate::policy::{Rule, WaveTiming};
 use crate::review::{Clock, Presence, list};
 use crate::{Guest, Health, Operator, Reachability};
 
-/// Later upgrades get their clock as earlier ones end, and an earlier one would time out first.
+/// Only this many upgrades are timed. Later ones are timed as earlier ones end, which would time out first anyway.
 const MAX_TIMED: usize = 25;
 const MAX_WAITING_LISTED: usize = 5;
-/// Of the versions that guests ask for, those that most ask for.
+/// How many new versions one review takes up. Those that most guests ask for come first.
 const MAX_NEW_VERSIONS: usize = 32;
 const MAX_DETAIL_BYTES: usize = 300;
 
@@ -67,7 +67,7 @@ impl Waves<'_> {
             let on_the_way =
                 |operator: &Operator| operator.wants(&version) || operator.is_attempting(&version);
             let demand = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
-            // What befalls a version long after its rollout is no business of the rollout's.
+            // A complete rollout is reopened only if a guest asks for its version, so a later failure does not halt it.
             let wanted =
                 self.running().any(|(_, all)| all.iter().any(|operator| operator.wants(&version)));
             if self.rule.bans(Some(&version)) {
@@ -119,7 +119,7 @@ impl Waves<'_> {
         wanted.into_iter().take(MAX_NEW_VERSIONS).map(|(version, _)| version.clone()).collect()
     }
 
-    /// Keeps the clocks of the upgrades under way. One that takes its guest down must still run out.
+    /// Records when each upgrade began. The time is kept while a guest is down, so that the upgrade can still time out.
     fn track_starts(&self, version: &Version, rollout: &mut Rollout) {
         if has_ended(rollout) {
             return rollout.started.clear();
@@ -186,7 +186,7 @@ impl Waves<'_> {
                 format!("its CSV failed: {}", detail_of(failed)),
             ));
         }
-        // If no executor reports on a guest that answers, the fault is ours and not the upgrade's.
+        // If no executor reports on a guest that answers, the fault is Towline's and not the upgrade's.
         let detail = match guest.reachability {
             Reachability::Down(_) => "it cannot be reached, or has another manager".to_owned(),
             _ => detail_of(attempts().next()?),
@@ -228,7 +228,7 @@ impl Waves<'_> {
                 wave.succeeded_at = before;
                 WaveState::Passed
             } else if !succeeded || !is_done {
-                // Our own restart leaves guests unknown for a moment, which must not begin the soak anew.
+                // A restart of Towline leaves guests unknown for a moment, which must not restart the soak.
                 wave.succeeded_at = before.filter(|_| !blocked);
                 if succeeded && soaked { WaveState::Open } else { WaveState::Waiting }
             } else if wave.succeeded == 0 {
@@ -273,7 +273,7 @@ pub(crate) fn has_ended(rollout: &Rollout) -> bool {
     matches!(rollout.state, RolloutState::Complete | RolloutState::Banned)
 }
 
-/// Whether a wave holds the later ones for a guest that cannot be reached, with no success to show.
+/// Whether a wave has had no success, and holds the later ones for a guest that cannot be reached.
 pub(crate) fn awaits_unreachable(wave: &WaveStatus) -> bool {
     matches!(wave.state, WaveState::Open | WaveState::Waiting)
         && wave.succeeded == 0
@@ -284,8 +284,8 @@ pub(crate) fn awaits_unreachable(wave: &WaveStatus) -> bool {
             .any(|guest| GuestReason::parse(&guest.reason) == Some(GuestReason::Unreachable))
 }
 
-/// A wave's guests by where they stand, and whether any is known to be behind. Guests that have long
-/// been out of reach are skipped only if another has succeeded, or with `may_skip`.
+/// Counts a wave's guests, and says whether any is known to be behind. Guests that have long been unreachable are
+/// skipped only if another has succeeded, or with `may_skip`.
 fn count(
     version: &Version,
     rollout: &Rollout,
@@ -306,7 +306,7 @@ fn count(
             }
             _ => None,
         };
-        // One that is stuck at another version and can take this one is the best test of it.
+        // A guest that is stuck at another version is still waited for if it can take this one, which may be the fix.
         let is_stuck =
             stuck.contains(id) && !behind.is_some_and(|operator| operator.wants(version));
         match (presence, behind) {

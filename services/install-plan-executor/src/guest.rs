@@ -117,7 +117,7 @@ impl Cluster {
         self.publish(object, None, type_, reason, message).await;
     }
 
-    /// Publishes an event about one CSV. Without that, events of one reason would merge into the first.
+    /// Publishes an event that names a CSV as its related object, so that events about different CSVs are not merged.
     pub(crate) async fn csv_event(
         &self,
         object: &ObjectReference,

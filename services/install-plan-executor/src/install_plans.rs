@@ -54,7 +54,7 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
     tokio::join!(cluster.guest.run(Arc::new(executor)), labels::run(&cluster));
 }
 
-/// A failed plan that no Subscription refers to must stay failed: nobody wants it, and it would undo later ones.
+/// Whether a failed plan is tried again. One that no Subscription refers to is not, because it would undo later ones.
 fn may_resume(cluster: &Cluster, read: &Reads, plan: &InstallPlan) -> bool {
     let ObjectKey { namespace, name } = ObjectKey::of(&plan.metadata);
     let refers_to_plan = move |subscription: &Subscription| {

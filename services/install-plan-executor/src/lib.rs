@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! Subscriptions, CSVs, OperatorGroups ─┐
-//!                                      ├─▶ pass ─▶ InstallPlan ─▶ execute ─▶ the operator's objects
+//!                                      ├─▶ subscriptions ─▶ InstallPlan ─▶ install_plans ─▶ the operator's objects
 //! catalog-registry-proxy ─▶ catalogs ──┘    └─▶ Subscription status, Guest facts, the Installs API
 //! ```
 //!
-//! The pass takes a whole namespace at a time. It writes Subscription statuses, and creates, approves
-//! and deletes plans. Once a plan has its steps, only `execute` writes its status. Neither remembers
-//! anything that it could not rebuild from the cluster.
+//! The Subscription controller takes a whole namespace at a time, in a pass. It writes Subscription statuses, and
+//! creates, approves and deletes plans. Once a plan has its steps, only the InstallPlan controller writes its status.
+//! Neither remembers anything that it could not rebuild from the cluster.
 
 mod cluster_operator;
 mod grpc;

@@ -1,12 +1,12 @@
 //! The executor's side of UpgradePolicies.
 //!
 //! ```text
-//! management cluster ─▶ source ─▶ Rules ─▶ pass: bans, floors, a plan of its own for each upgrade
-//!                                   └─▶ reporter ◀─▶ gate ─▶ clearances ─▶ execute: may the plan start?
+//! management cluster ─▶ source ─▶ Rules ─▶ pass: bans, minimums, a plan of its own for each upgrade
+//!                                   └─▶ reporter ◀─▶ gate ─▶ clearances ─▶ install_plans: may the plan start?
 //! ```
 //!
 //! The policies are read here and not asked of the gate, so that while the gate is down, bans still
-//! bind and whatever no policy covers goes on. A guest that no policy selects never calls the gate.
+//! apply and whatever no policy covers goes on. A guest that no policy selects never calls the gate.
 
 mod reporter;
 mod source;
@@ -44,7 +44,7 @@ pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
     tokio::join!(follow, reporter::run(cluster, gate));
 }
 
-/// Whether a plan that would create `csvs` may start. It leaves an event for whatever is bypassed.
+/// Whether a plan that would create `csvs` may start. It publishes an event for each wait that is bypassed.
 pub(crate) async fn clear(
     cluster: &Cluster,
     read: &Reads,

@@ -11,12 +11,12 @@ use towline_proto::v1::OperatorState;
 
 use crate::guest::Cluster;
 
-/// The passes of this long are added up together.
+/// The passes that end within this time share one report.
 const BATCH: Duration = Duration::from_millis(250);
 
 /// Keeps the guest's facts current until this future is dropped.
 pub(crate) async fn run(cluster: &Cluster) {
-    // Until every namespace has had a pass, no count is better than one that is too low.
+    // Nothing is reported until every namespace has had a pass, because the counts would be too low.
     let counted = || {
         let (subscriptions, summaries) =
             (cluster.subscriptions.list(UNTRACKED), cluster.summaries.namespaces.lock());

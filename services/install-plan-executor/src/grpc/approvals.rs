@@ -26,7 +26,7 @@ impl Approvals for Service {
         request: Request<ApproveRequest>,
     ) -> Result<Response<ApproveResponse>, Status> {
         let request = request.into_inner();
-        // There the caller's own RBAC decides, and the audit log names the caller.
+        // In Towline's own cluster, the caller's RBAC should decide and the audit log should name the caller.
         if request.guest == towline_fleet::LOCAL {
             return Err(Status::permission_denied(
                 "in Towline's own cluster, approve a plan with your own credentials",

@@ -67,7 +67,7 @@ impl Handovers for Service {
     }
 }
 
-/// Sets a Subscription's approval to Manual, but never that of a namesake that has taken its place.
+/// Sets a Subscription's approval to Manual. It fails if a new Subscription has taken the same name.
 pub async fn make_manual(
     client: &kube::Client,
     subscription: &Subscription,

@@ -27,7 +27,7 @@ use crate::guest::{Cluster, Clusters};
 use crate::guest::{cluster_of, view};
 
 const MAX_IMAGINED: usize = 100;
-/// Callers must not crowd out the passes.
+/// The limit keeps callers from taking the CPU that the passes need.
 const RESOLUTIONS_AT_ONCE: usize = 4;
 
 pub(crate) struct Service {
@@ -152,10 +152,10 @@ impl Installs for Service {
             _ => false,
         };
         let filter = Filter { package, range, namespace };
-        let summaries = stream::iter(clusters).map(move |cluster| {
+        let responses = stream::iter(clusters).map(move |cluster| {
             Ok(InventoryResponse { namespace_missing, ..inventory::list(&cluster, &filter) })
         });
-        Ok(Response::new(summaries.boxed()))
+        Ok(Response::new(responses.boxed()))
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) struct SharedContent {
 pub(crate) enum Sources {
     #[default]
     Awaited,
-    /// The service has never answered. Once it has, its last word stands through an outage.
+    /// The service has never answered. Once it has, its last answer stays in use through an outage.
     Unreachable(String),
     Known(Arc<BTreeMap<CatalogName, Arc<Source>>>),
 }
@@ -172,7 +172,7 @@ struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    /// Graphs load side by side, so that a large catalog delays no other.
+    /// Graphs load concurrently, so that a large catalog delays no other.
     async fn follow(&mut self) -> Result<std::convert::Infallible, Status> {
         let catalogs = self.catalogs;
         let request = WatchCatalogsRequest { guest: catalogs.guest.clone() };

@@ -10,7 +10,7 @@ use towline_subscriptions::view::{self, View};
 use super::Cluster;
 use super::catalogs::Sources;
 
-/// A namespace as the caches have it. `None` until the catalog service has been heard from.
+/// A namespace as the caches have it. `None` until the catalog service has answered or timed out.
 pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<View> {
     // A CSV is made before its plan completes, so plans are read first.
     let plans = cluster.plans.in_namespace(&read.with_status(), namespace);

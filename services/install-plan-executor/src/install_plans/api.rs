@@ -107,7 +107,7 @@ impl ApiError {
         matches!(self.code(), 400 | 404 | 405 | 413 | 415 | 422)
     }
 
-    /// Whether the server, or one of its admission webhooks, has judged the object and will not have it.
+    /// Whether the server, or one of its admission webhooks, has examined the object and rejected it.
     pub(super) fn is_rejection(&self) -> bool {
         matches!(self.code(), 400 | 403 | 422)
     }

@@ -22,7 +22,7 @@ use crate::guest::Cluster;
 
 /// The requests that one plan has under way at once.
 const REQUESTS_AT_ONCE: usize = 16;
-/// How often one attempt makes again what was deleted under it, before it backs off.
+/// How often one attempt recreates objects that were deleted while it ran, before it backs off.
 const ROUNDS: usize = 3;
 
 pub(super) struct Attempt<'a> {
@@ -33,14 +33,14 @@ pub(super) struct Attempt<'a> {
     pub(super) crds: &'a Crds,
     pub(super) plan: &'a InstallPlan,
     pub(super) namespace: &'a str,
-    /// Towline's identity.
+    /// The API server under Towline's identity.
     pub(super) own: Api,
-    /// The identity that steps run as.
+    /// The API server under the identity that steps run as.
     pub(super) account: Api,
     pub(super) scoped: bool,
     /// The CSVs that the plan creates, by name.
     pub(super) csvs: BTreeMap<String, CsvFacts>,
-    /// The CSVs that those replace.
+    /// The names of the CSVs that the plan's CSVs replace.
     pub(super) retired: BTreeSet<String>,
     /// The catalog of each of the plan's CSVs, by the CSV's name.
     pub(super) catalogs: HashMap<String, Arc<Source>>,
@@ -310,7 +310,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Reopens the steps whose objects are gone, and names the first.
+    /// Marks the steps whose objects are gone as not done, and names the first of those objects.
     async fn verify(
         &self,
         tasks: &[Task],
@@ -329,7 +329,7 @@ impl Attempt<'_> {
                 lost_csvs.extend((task.kind.stage == Stage::Csvs).then_some(&task.csv));
             }
         }
-        // What a deleted CSV owned is about to go as well.
+        // Kubernetes is about to delete what a deleted CSV owned, so those steps are not done either.
         for task in done
             .iter()
             .filter(|task| task.kind.stage > Stage::Csvs && lost_csvs.contains(&task.csv))

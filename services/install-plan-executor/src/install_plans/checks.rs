@@ -62,7 +62,7 @@ pub(super) fn account(
     }
 }
 
-/// The API server as `account` sees it. There is no falling back to our own identity.
+/// A client that acts as `account`. If that fails, Towline's own identity is never used instead.
 pub(super) async fn assume(
     cluster: &Cluster,
     namespace: &str,
@@ -76,7 +76,7 @@ pub(super) async fn assume(
     };
     let path =
         format!("{}/token", Path::new("v1", "serviceaccounts", Some(namespace), account).object);
-    // The shortest life that the server grants. Each attempt has a token of its own.
+    // Ten minutes is the shortest life that the server grants. Each attempt has a token of its own.
     let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 600}});
     let answer = Api(cluster.guest.client.clone()).create(&path, &request, Mode::Write).await;
     let answer = answer.map_err(|error| refused(&error))?;
@@ -116,14 +116,14 @@ impl Attempt<'_> {
                 problem.reason,
                 PlanReason::Held(HoldReason::Banned) | PlanReason::HeldBySubscription
             ) {
-                // A plan that has written is not replaced while it is Installing, and no ban or pin ends by itself.
+                // No ban or pin ends by itself, and a plan that has written can be replaced only once it has failed.
                 problem.severity = Severity::Failed;
             }
         }
         outcome
     }
 
-    /// A plan may be older than its Subscription's pin, or than a slip in that pin.
+    /// Holds a CSV if its Subscription's pin, which may be newer than the plan, rules it out or is invalid.
     fn check_subscription(&self, csv: &CsvFacts) -> Result<(), Problem> {
         let Some(subscription) =
             self.cluster.subscription_to(self.read, self.namespace, &csv.package)

@@ -44,7 +44,7 @@ pub(super) struct Crds {
 #[derive(Default)]
 struct CrdLock {
     state: tokio::sync::Mutex<State>,
-    /// Those that have passed all of their plan's checks, and wait to write.
+    /// The writes that have passed all of their plan's checks, and wait for the lock.
     queued: Mutex<Vec<Weak<CrdWrite>>>,
 }
 
@@ -80,7 +80,7 @@ pub(super) struct CrdWrite {
     installation: Option<Installation>,
     csv: CsvFacts,
     since: Instant,
-    /// Another plan's write covered it.
+    /// Whether another plan's write has already done this one's work.
     served: AtomicBool,
 }
 
@@ -121,7 +121,7 @@ fn blocked(severity: Severity, task: &Task, cause: impl std::fmt::Display) -> Pr
 }
 
 impl Attempt<'_> {
-    /// Refuses a CRD that would strand stored objects or another installation.
+    /// Refuses a CRD that would break stored objects or another installation.
     pub(super) async fn check_crd(
         &self,
         task: &Task,
@@ -159,7 +159,7 @@ impl Attempt<'_> {
                 if races == 0 {
                     self.report_kept(task, reason).await;
                 }
-                // The CRD is kept for the sake of its objects, which a dead webhook would leave unreadable.
+                // The CRD is kept to protect its objects, but they cannot be read while its webhook is gone.
                 if decision.webhook == LiveWebhook::Dead
                     && decision.writer == Writer::Towline
                     && !crd::has_webhook(&decision.desired)
@@ -186,7 +186,7 @@ impl Attempt<'_> {
                 other.csv == write.csv && other.object.same_manifest(&write.object)
             });
 
-            // If the write is cut off, what we know of the CRD is worthless.
+            // If the write is cancelled, the CRD has to be read again.
             state.read_at = None;
             let began = Instant::now();
             let answer = match self
@@ -239,7 +239,7 @@ impl Attempt<'_> {
         blocked(Severity::Waiting, task, cause).until(RetryTrigger::grants(self.namespace))
     }
 
-    /// The write records the installations of `claim` and of `riders`.
+    /// Sends the CRD, and records on it the installations of `write` and of `batched`.
     async fn send_crd(
         &self,
         task: &Task,

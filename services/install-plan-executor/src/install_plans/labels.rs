@@ -43,7 +43,7 @@ pub(super) async fn run(cluster: &Cluster) {
     }
 }
 
-/// An object that cannot be labelled does not keep the others from it. The last such error is given.
+/// Labels all that it can. If some objects cannot be labelled, the last error is returned.
 async fn label_all(cluster: &Cluster, api_version: &str, kind: &Kind) -> Result<(), LabelError> {
     let api = Api(cluster.guest.client.clone());
     let all = Watch::<PartialObjectMeta<DynamicObject>>::of(resource(api_version, &kind.plural));

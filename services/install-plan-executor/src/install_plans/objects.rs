@@ -47,7 +47,7 @@ impl Attempt<'_> {
         }
         let desired = self.desired(&task.object, &task.csv)?;
         match self.send(task, &desired, Mode::DryRun).await {
-            // Not found: something that an earlier step makes, such as a binding's role.
+            // The object may need something that an earlier step makes, such as a binding's role.
             Err(error) if !error.is_race() => Err(self.refused(task, &error)),
             _ => Ok(()),
         }
@@ -94,7 +94,7 @@ impl Attempt<'_> {
                 Problem::of(Severity::Pending, &task.object, cause).until([self.trigger_on(task)])
             );
         }
-        // Resolution must not see a finished plan without these.
+        // These go into the caches at once, so that no pass sees the finished plan without them.
         if task.kind.stage == Stage::Csvs
             && let Ok(csv) = ClusterServiceVersion::deserialize(&answer.object)
         {
@@ -130,7 +130,7 @@ impl Attempt<'_> {
         })
     }
 
-    /// Fires when the task's object changes or goes.
+    /// A trigger that fires when the task's object changes or is deleted.
     pub(super) fn trigger_on(&self, task: &Task) -> RetryTrigger {
         let namespace = task.kind.namespaced.then_some(self.namespace);
         RetryTrigger::object(
@@ -147,7 +147,7 @@ impl Attempt<'_> {
         self.cluster.event(&step, type_, reason, &format!("{}: {message}", task.object)).await;
     }
 
-    /// Leaves events for the server's warnings, and for what the write took from others.
+    /// Publishes events for the server's warnings, and for the fields of others that the write replaced.
     pub(super) async fn report(&self, task: &Task, answer: &Answer) {
         if !answer.warnings.is_empty() {
             WARNINGS.add(1, &[]);
@@ -281,7 +281,7 @@ impl Attempt<'_> {
         let problem = Problem::request(&task.object, error);
         match error.code() {
             403 if self.scoped => problem.until(RetryTrigger::grants(self.namespace)),
-            // An immutable field, perhaps: then deleting the object is the mend.
+            // The cause may be an immutable field, in which case deleting the object lets the plan go on.
             422 if task.live.is_some() => problem.until([self.trigger_on(task)]),
             _ => problem,
         }

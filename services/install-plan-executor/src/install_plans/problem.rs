@@ -46,7 +46,7 @@ impl Problem {
 
     /// A request for `object` that went wrong.
     pub(super) fn request(object: &Object, error: &ApiError) -> Self {
-        // The server's words on a bad Secret may quote its data.
+        // The server's message about a bad Secret may quote its data.
         let cause =
             if object.kind == "Secret" { error.without_values() } else { error.to_string() };
         Self::of(
@@ -61,7 +61,7 @@ impl Problem {
         self
     }
 
-    /// The gravest, and of those the first, so that the message is the same on every attempt.
+    /// The most severe problem, and of those the first, so that the message is the same on every attempt.
     pub(super) fn most_severe(problems: impl IntoIterator<Item = Self>) -> Result<(), Self> {
         let most_severe = problems.into_iter().reduce(|first, next| {
             let (kept, other) =

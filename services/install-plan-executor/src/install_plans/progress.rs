@@ -23,7 +23,7 @@ static STEPS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 pub(super) struct Progress<'a> {
     cluster: &'a Cluster,
     read: &'a Reads,
-    /// As the server last showed it.
+    /// The plan as the server last showed it.
     pub(super) plan: Arc<InstallPlan>,
     status: InstallPlanStatus,
 }
@@ -57,7 +57,7 @@ impl<'a> Progress<'a> {
         steps.any(|step| matches!(step.status, Created | Present | NotPresent | WaitingForApi))
     }
 
-    /// Takes back the start of a plan that has written nothing, which OLM records at its first error.
+    /// Clears the start time of a plan that has written nothing. OLM sets it at a plan's first error.
     pub(super) fn undo_start(&mut self) {
         self.status.start_time = None;
     }
@@ -136,7 +136,7 @@ impl<'a> Progress<'a> {
         if self.plan.status.as_ref() == Some(&self.status) {
             return Ok(());
         }
-        // Not on the resourceVersion, because olm-operator labels plans while they run.
+        // The write does not depend on the resourceVersion, because olm-operator labels plans while they run.
         let same_phase = Precondition::Field("/status/phase", self.plan.phase().as_str());
         let unsaved = |cause: String| {
             Problem::new(
@@ -147,7 +147,7 @@ impl<'a> Progress<'a> {
         };
         let written =
             self.cluster.plans.set_status(self.read, &self.plan, &self.status, same_phase).await;
-        // An inline step may be a Secret.
+        // The server's message could quote a step, and an inline step may be a Secret.
         let written = written.map_err(|error| unsaved(ApiError::from(error).without_values()))?;
         let plan = written.ok_or_else(|| unsaved("it has been deleted".into()))?;
         tracing::info!(

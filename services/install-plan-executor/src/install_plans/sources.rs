@@ -19,7 +19,7 @@ use super::api::{Api, Path};
 use super::problem::{Problem, Severity};
 use crate::guest::Cluster;
 
-/// A ConfigMap holds at most 1 MiB, but that is gzip.
+/// A ConfigMap holds at most 1 MiB, but its content may be compressed.
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 
 /// The object of each step, in the plan's order. `account` is the identity that the steps run as.
@@ -105,7 +105,7 @@ impl Loader<'_> {
                     }
                     let named = bundle.as_ref().and_then(|bundle| bundle.get(&step.resource.name));
                     let named = named.into_iter().flatten().filter(|object| object.is_for(step));
-                    // The group only tells namesakes apart. A step may give it as the manifest does, or corrected.
+                    // The group only breaks ties between objects of one name, because a step may have corrected it.
                     let found = named.min_by_key(|object| object.group() != step.resource.group);
                     let lacks = || {
                         format!("the bundle has no {} {}", step.resource.kind, step.resource.name)
@@ -213,7 +213,7 @@ fn unpack(config_map: &Value) -> Result<Bundle, UnpackError> {
         let mut content = content.as_str().unwrap_or_default().as_bytes().to_vec();
         if compressed {
             let undecodable = || UnpackError::Encoding(file.clone());
-            // Once as every value of `binaryData` is, and once by OLM.
+            // It is base64 twice: once as every value of `binaryData` is, and once more by OLM.
             let gzip = STANDARD
                 .decode(&content)
                 .and_then(|text| STANDARD.decode(text))

@@ -29,7 +29,7 @@ impl Api {
         };
         let mut answer = match (update::take_over(desired, live), mode) {
             (None, _) => self.update(path, desired, live, mode).await?,
-            // An apply would be tried together with the old bundle's fields, which proves nothing.
+            // A dry run of an apply would still include the old bundle's fields, so a replace is tried instead.
             (Some(_), Mode::DryRun) => self.replace(path, desired, live, mode).await?,
             (Some(managers), Mode::Write) => {
                 let version = &live["metadata"]["resourceVersion"];
@@ -85,7 +85,7 @@ impl Api {
         let mut search = Search::among(replacement.additions());
         while let Some(trial) = search.trial() {
             match self.json_patch(&path.object, &replacement.patch(&trial), Mode::DryRun).await {
-                // An outage is no verdict, and must not cost anybody a field.
+                // Only a rejection shows that a field has to go. After any other error, nothing is removed.
                 Err(error) if !error.is_rejection() => return Err(error),
                 outcome => search.report(outcome.is_ok()),
             }

@@ -1,4 +1,4 @@
-//! Tells the gate how a guest's covered operators stand, and files its answers.
+//! Reports a guest's covered operators to the gate, and records its answers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use towline_subscriptions::rules::Rules;
 
 use crate::guest::Cluster;
 
-/// Changes within this time travel together.
+/// Changes within this time are sent in one report.
 const BATCH: Duration = Duration::from_millis(50);
 const BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(250), Duration::from_secs(3)).with_jitter(0.5);
@@ -109,7 +109,7 @@ async fn keep_current(
                 whole = false;
             }
         }
-        // A report that lacks an operator says that the guest lacks it, and waves would pass it by.
+        // An incomplete report is not sent, because the gate would take a missing operator as not installed.
         if whole {
             let all = operators
                 .values()
@@ -139,7 +139,7 @@ async fn keep_current(
     }
 }
 
-/// For each package under a policy, whether a catalog may have it. The gate finds misspelt names so.
+/// For each package under a policy, whether a catalog may have it. The gate uses this to find misspelt names.
 fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
     let sources = cluster.catalogs.sources.untracked();
     let packages = rules.policies.iter().flat_map(|policy| policy.packages());

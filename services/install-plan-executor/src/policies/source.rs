@@ -1,4 +1,4 @@
-//! The policies of the management cluster, and the labels that they select by. One for each replica.
+//! Watches the management cluster's policies, and the Guests' labels that they select by, once for each replica.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -100,7 +100,7 @@ impl Source {
         }
     }
 
-    /// RBAC refuses a list before it looks whether the kind exists, but anyone may ask discovery.
+    /// Waits for the first list. RBAC refuses a list even if the kind does not exist, so discovery tells the two apart.
     async fn await_list(
         &self,
         policies: &Store<UpgradePolicy>,

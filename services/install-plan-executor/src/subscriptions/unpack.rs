@@ -41,7 +41,7 @@ struct Fetch {
     due: Instant,
     /// The digest and epoch of its catalog at the start. A fetch that hangs is dropped when they change.
     epoch: Option<(String, (u64, u64))>,
-    /// A pass has gone on without it.
+    /// Whether a pass has gone on without it.
     is_late: bool,
     backoff: Backoff,
     /// Set once a pass has seen it fail.
@@ -109,7 +109,7 @@ impl Unpacker {
             None => true,
             // It is kept until the others have ended, or two slow ones would never be seen together.
             Some(Ok(_)) => is_reading,
-            // The end of a late fetch is a changed input, which ends the controller's backoff. So it has its own.
+            // The end of a late fetch wakes the namespace at once, so the fetch needs a backoff of its own.
             Some(Err(_)) => {
                 fetch.retry_at.get_or_insert_with(|| Instant::now() + fetch.backoff.fail());
                 fetch.is_late

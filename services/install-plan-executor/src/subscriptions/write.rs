@@ -25,7 +25,7 @@ pub(super) async fn plans(
     decision: &Decision<'_>,
     writes: &mut Writes<'_>,
 ) -> Result<Option<Failure>, Failure> {
-    // If one was approved meanwhile, its deletion fails, and no rival to it is made.
+    // If one was approved meanwhile, its deletion fails, and the pass ends before it creates a second plan.
     for plan in &writes.superseded {
         cluster.plans.delete(&plan.object, Precondition::ResourceVersion).await?;
         tracing::info!(
@@ -48,7 +48,8 @@ pub(super) async fn plans(
                         cluster.csv_event(&subscription, csv, "ApprovedToMinimum", &message).await;
                     }
                 }
-                // The decision rests on a stale plan. Its new state is on the way, and is a new input.
+                // The decision was based on a stale plan. The watch will deliver the new one, which starts another
+                // pass.
                 Err(kube::Error::Api(status)) if status.is_conflict() => {
                     return Err(kube::Error::Api(status).into());
                 }

@@ -24,7 +24,7 @@ const MAX_RETRY: Duration = Duration::from_secs(30);
 /// Windows follow the wall clock, which can be set while a timer runs.
 const MAX_SLEEP: Duration = Duration::from_mins(10);
 
-/// Ends every stream when the lead is lost, which voids the answers given.
+/// Ends every stream when this replica stops leading, which withdraws the answers that it gave.
 struct Leadership(Arc<RolloutStreams>);
 
 /// One review of everything.
@@ -74,7 +74,7 @@ pub(super) async fn run(
         });
     }
 
-    // By UID. It runs ahead of the saved status while writes fail, so that no halt is forgotten.
+    // The latest status of each policy, by UID. It is kept while writes fail, so that no halt is forgotten.
     let mut progress: HashMap<String, UpgradePolicyStatus> = HashMap::new();
     let mut backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY);
     loop {
@@ -166,7 +166,7 @@ fn reachability(guest: &v1alpha1::Guest) -> Reachability {
         guest.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
     };
     let ready = condition("Ready");
-    // A guest that yields to another manager was meant to try the version, so its wave has proved nothing.
+    // A guest that yields to another manager counts as down, because it was meant to try the version and has not.
     let yielding =
         condition("Managed").filter(|managed| managed.reason != ManagedReason::Observing.as_str());
     let down = ready.into_iter().chain(yielding).filter(|condition| condition.status == "False");
@@ -177,13 +177,13 @@ fn reachability(guest: &v1alpha1::Guest) -> Reachability {
         (None, Some(ready)) if ready.status == "True" => {
             Reachability::Up(ready.last_transition_time.0)
         }
-        // That no service reports on it is no fault of the guest's, and no ground to pass it by.
+        // A guest on which no service has reported yet is not at fault, so its wave keeps waiting for it.
         _ => Reachability::Up(Timestamp::MAX),
     }
 }
 
 impl Round {
-    /// Without `members` there is no fleet, but the one cluster.
+    /// Reviews every policy. `members` is `None` if Towline manages one cluster instead of a fleet.
     fn review(
         objects: Vec<Arc<UpgradePolicy>>,
         last: &HashMap<String, UpgradePolicyStatus>,

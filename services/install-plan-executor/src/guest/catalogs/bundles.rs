@@ -16,7 +16,7 @@ use super::Catalogs;
 
 const MAX_BUNDLE_BYTES: usize = 256 << 20;
 const TIME_LIMIT: Duration = Duration::from_mins(10);
-/// Long enough to carry a bundle from its plan's making to its first step.
+/// A bundle is kept long enough that the pass and the plan's first attempt share one read.
 const REMEMBERED_FOR: Duration = Duration::from_secs(5);
 
 type Read = OnceCell<Result<Arc<Fetched>, FetchError>>;
@@ -58,7 +58,7 @@ impl Catalogs {
             let pinned =
                 self.recent.entry((Origin { image_digest, content_hash, ..origin.clone() }, state));
             let fetched = Arc::new(fetched);
-            // This fails if that read is this one, or has a result of its own.
+            // Also keep the result under its pinned origin, by which the plan will ask. That entry may be set already.
             let _ = pinned.set(Ok(Arc::clone(&fetched)));
             let kept = (Arc::clone(&read), pinned);
             tokio::spawn(async move {

@@ -16,7 +16,7 @@ use crate::install_plans::problem::{Problem, Severity};
 use crate::install_plans::shared::Others;
 
 impl Attempt<'_> {
-    /// Judges the claim against the live CRD. What another plan read or checked since the claim was made still counts.
+    /// Compares the plan's CRD with the live one. What another plan has read or checked since `write` began is reused.
     pub(super) async fn decide(
         &self,
         task: &Task,
@@ -97,7 +97,7 @@ impl Attempt<'_> {
             || decision.others.iter().any(|(other, _)| other.namespace != self.namespace);
         match decision.provenance {
             Provenance::Foreign if self.scoped => decision.writer = Writer::Account,
-            // Any tenant can subscribe to a package, or name its own after it. The objects are still other people's.
+            // Any tenant can subscribe to this package, or reuse its name, so the CRD's objects may be other tenants'.
             Provenance::Own if self.scoped && runs_elsewhere() => {
                 decision.provenance = Provenance::Shared;
             }

@@ -1,4 +1,4 @@
-//! Holds the objects that a CRD stores to the schema that is about to replace its own.
+//! Checks a CRD's stored objects against the schema that is about to replace its own.
 
 use std::sync::{Arc, OnceLock};
 
@@ -28,7 +28,7 @@ struct Finding {
 pub(super) enum StoredError {
     /// They cannot be listed.
     Unreadable(Problem),
-    /// One does not fit, or they cannot be judged.
+    /// One does not fit, or they cannot be checked.
     Refused(Problem),
 }
 
@@ -54,7 +54,7 @@ impl Attempt<'_> {
             let check = move |object: &mut Value| Ok(crd::pruned_field(&desired, &through, object));
             let version = readable_version(live, decision.is_webhook_dead, read);
             let mut found = self.find_stored(task, version, check.clone()).await;
-            // The webhook's pods may be what this plan is about to bring.
+            // The webhook may be down because this plan is what installs its pods.
             if is_converted && matches!(found, Err(StoredError::Unreadable(_))) {
                 found = self.find_stored(task, readable_version(live, true, read), check).await;
             }
