@@ -7,7 +7,8 @@ use anyhow::{Context, bail, ensure};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use towline_kube_types::adoption::{self, DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
+use towline_kube_types::adoption::{DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
+use towline_kube_types::hypershift::control_plane_namespace;
 use towline_kube_types::olm_workload;
 use towline_kube_types::v1alpha1::{Guest, GuestMode, GuestStatus};
 use towline_proto::v1::handovers_client::HandoversClient;
@@ -77,7 +78,7 @@ impl Handover {
         let cluster = cluster.with_context(|| {
             format!("there is no HostedCluster {namespace}/{name}; name its namespace with -n")
         })?;
-        let control_plane = adoption::control_plane_namespace(&namespace, name);
+        let control_plane = control_plane_namespace(&namespace, name);
         Ok(Self {
             label: cluster.labels().get(LABEL).cloned(),
             olm_stopped: stopped_deployments(&cluster)

@@ -8,8 +8,3 @@ pub const MANAGE: &str = "manage";
 pub const OBSERVE: &str = "observe";
 /// HyperShift scales the Deployments in this comma-separated annotation to zero.
 pub const DEBUG_DEPLOYMENTS: &str = "hypershift.openshift.io/debug-deployments";
-
-/// Where the control plane of a HostedCluster runs.
-pub fn control_plane_namespace(namespace: &str, name: &str) -> String {
-    format!("{namespace}-{}", name.replace('.', "-"))
-}

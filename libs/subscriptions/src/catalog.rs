@@ -39,6 +39,16 @@ pub struct Source {
     pub traceparent: Option<String>,
 }
 
+/// A catalog's digest and epoch. A bundle that was read under another revision has to be read again.
+pub type Revision = (String, (u64, u64));
+
+impl Source {
+    /// Its current revision.
+    pub fn revision(&self) -> Revision {
+        (self.digest.clone(), self.epoch)
+    }
+}
+
 /// Compares everything that a decision may depend on. The digest stands for the content.
 impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {

@@ -160,16 +160,15 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> SubscriptionProgr
     if plan.is_none() {
         current = installed;
     }
-    let (options, adopts, skip) = (Options::default(), false, None);
     SubscriptionProgress {
         subscription,
         plan,
         current,
         installed,
         plan_missing,
-        adopts,
-        options,
-        skip,
+        adopts: false,
+        options: Options::default(),
+        skip: None,
         path_to_minimum: None,
     }
 }

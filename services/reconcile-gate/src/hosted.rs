@@ -13,6 +13,7 @@ use towline_controller::{
 };
 use towline_fleet::ManagedCluster;
 use towline_kube_types::adoption;
+use towline_kube_types::hypershift::control_plane_namespace;
 
 use self::desired::{HostedCluster, SOURCE};
 
@@ -84,7 +85,7 @@ impl Controller for Hosted {
             cluster.meta().deletion_timestamp.is_none().then(|| cluster.objects(&ours))
         };
         let wanted = self.clusters.pick(read, scope, objects).concat();
-        let namespace = adoption::control_plane_namespace(&key.namespace, &key.name);
+        let namespace = control_plane_namespace(&key.namespace, &key.name);
         let live = self.made.each_ref().map(|(_, store)| {
             let mut objects = store.in_namespace(&read.children(), &namespace);
             objects.retain(|object| MadeFor(key).owns(&object.metadata));

@@ -17,8 +17,7 @@ use tokio::sync::{Notify, watch};
 use towline_controller::{Failure, ObjectKey, Observer, Reads, Store, Tracked, UNTRACKED, Watch};
 use towline_documents::{Budget, Limits};
 use towline_fleet::ManagedCluster;
-use towline_kube_types::adoption;
-use towline_kube_types::hypershift::NodePool;
+use towline_kube_types::hypershift::{NodePool, control_plane_namespace};
 use towline_oci::{MirrorRule, SignatureRule};
 
 use super::blocking;
@@ -184,7 +183,7 @@ fn users_of_config_maps(pools: &Store<NodePool>) -> Users {
     let mut users = Users::new();
     for pool in pools.list(UNTRACKED) {
         let namespace = pool.namespace().unwrap_or_default();
-        let cluster = adoption::control_plane_namespace(&namespace, &pool.spec.cluster_name);
+        let cluster = control_plane_namespace(&namespace, &pool.spec.cluster_name);
         for config in pool.spec.config.iter().filter(|config| !config.name.is_empty()) {
             let name = ObjectKey { namespace: namespace.clone(), name: config.name.clone() };
             users.entry(name).or_default().insert(cluster.clone());

@@ -23,8 +23,7 @@ use towline_subscriptions::summary;
 use towline_subscriptions::view::{View, name};
 
 use super::inventory::{self, Filter};
-use crate::guest::{Cluster, Clusters};
-use crate::guest::{cluster_of, view};
+use crate::guest::{Cluster, Clusters, cluster_of, view};
 
 const MAX_IMAGINED: usize = 100;
 /// The limit keeps callers from taking the CPU that the passes need.
@@ -38,10 +37,6 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn new(clusters: Arc<Clusters>) -> Self {
         Self { clusters, permits: Semaphore::new(RESOLUTIONS_AT_ONCE) }
-    }
-
-    fn cluster(&self, guest: &str) -> Result<Arc<Cluster>, Status> {
-        cluster_of(&self.clusters, guest)
     }
 
     async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
@@ -62,7 +57,7 @@ impl Installs for Service {
                 "a preview takes at most {MAX_IMAGINED} Subscriptions"
             )));
         }
-        let cluster = self.cluster(&guest)?;
+        let cluster = cluster_of(&self.clusters, &guest)?;
         let mut view = view(&cluster, &namespace)?;
         for imagined in subscriptions {
             imagine(&mut view, imagined, &cluster.guest.global_catalog_namespace)?;
@@ -86,7 +81,7 @@ impl Installs for Service {
         request: Request<ExplainSubscriptionRequest>,
     ) -> Result<Response<ExplainSubscriptionResponse>, Status> {
         let ExplainSubscriptionRequest { guest, namespace, name } = request.into_inner();
-        let cluster = self.cluster(&guest)?;
+        let cluster = cluster_of(&self.clusters, &guest)?;
         let view = Arc::new(view(&cluster, &namespace)?);
         let decision = self.decide(&view).await?;
         let is_asked_for =
@@ -142,8 +137,11 @@ impl Installs for Service {
             .map(|text| text.parse::<VersionFilter>());
         let range =
             range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let clusters =
-            if guest.is_empty() { self.clusters.all() } else { vec![self.cluster(&guest)?] };
+        let clusters = if guest.is_empty() {
+            self.clusters.all()
+        } else {
+            vec![cluster_of(&self.clusters, &guest)?]
+        };
         // Asking every guest's API server would let one that is down hold up the answer.
         let namespace_missing = match &clusters[..] {
             [cluster] if !guest.is_empty() && !namespace.is_empty() => {

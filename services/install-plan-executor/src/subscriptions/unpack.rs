@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use towline_backoff::Backoff;
 use towline_controller::{Reads, Tracked};
 use towline_install_plan::Origin;
-use towline_subscriptions::catalog::{FetchError, Fetched, Source};
+use towline_subscriptions::catalog::{FetchError, Fetched, Revision, Source};
 use towline_subscriptions::plans::Bundles;
 use tracing::Instrument;
 
@@ -39,18 +39,14 @@ struct Fetch {
     outcome: Arc<OnceLock<Result<Arc<Fetched>, FetchError>>>,
     has_ended: Arc<Tracked<bool>>,
     due: Instant,
-    /// The digest and epoch of its catalog at the start. A fetch that hangs is dropped when they change.
-    epoch: Option<(String, (u64, u64))>,
+    /// The revision of its catalog at the start. A fetch that hangs is dropped when that changes.
+    revision: Option<Revision>,
     /// Whether a pass has gone on without it.
     is_late: bool,
     backoff: Backoff,
     /// Set once a pass has seen it fail.
     retry_at: Option<Instant>,
     _task: AbortOnDropHandle<()>,
-}
-
-fn epoch(source: Option<&Source>) -> Option<(String, (u64, u64))> {
-    source.map(|source| (source.digest.clone(), source.epoch))
 }
 
 impl Unpacker {
@@ -81,7 +77,7 @@ impl Unpacker {
                 self.cluster.catalogs.find(read, &origin.catalog_namespace, &origin.catalog);
             let fetch = match earlier
                 .remove(&origin)
-                .filter(|fetch| fetch.epoch == epoch(source.as_deref()))
+                .filter(|fetch| fetch.revision == source.as_deref().map(Source::revision))
             {
                 Some(fetch) if fetch.retry_at.is_none_or(|at| Instant::now() < at) => fetch,
                 Some(failed) => Fetch {
@@ -123,7 +119,7 @@ impl Unpacker {
 
     fn start(&self, origin: Origin, source: Option<Arc<Source>>) -> Fetch {
         let (outcome, has_ended) = (Arc::new(OnceLock::new()), Arc::new(Tracked::new(false)));
-        let epoch = epoch(source.as_deref());
+        let revision = source.as_deref().map(Source::revision);
         let (cluster, result, ended) =
             (Arc::clone(&self.cluster), Arc::clone(&outcome), Arc::clone(&has_ended));
         let fetch = async move {
@@ -136,7 +132,7 @@ impl Unpacker {
             outcome,
             has_ended,
             due,
-            epoch,
+            revision,
             is_late: false,
             backoff: BACKOFF,
             retry_at: None,

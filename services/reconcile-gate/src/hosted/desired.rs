@@ -7,6 +7,7 @@ use kube::api::ApiResource;
 use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use towline_kube_types::hypershift::control_plane_namespace;
 use towline_kube_types::{adoption, v1alpha1};
 
 /// Labels what we made.
@@ -78,10 +79,7 @@ impl HostedCluster {
 
     /// `ours` is the namespace of Towline's pods.
     pub(super) fn objects(&self, ours: &str) -> Vec<Value> {
-        let home = adoption::control_plane_namespace(
-            &self.namespace().unwrap_or_default(),
-            &self.name_any(),
-        );
+        let home = control_plane_namespace(&self.namespace().unwrap_or_default(), &self.name_any());
         // Management is HyperShift's default.
         let local_catalogs = self
             .spec

@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 use towline_install_plan::{Bundle, Origin};
 use towline_proto::v1::get_manifests_response::Part;
 use towline_proto::v1::{BundleSummary, GetManifestsRequest};
-use towline_subscriptions::catalog::{FetchError, Fetched, Source};
+use towline_subscriptions::catalog::{FetchError, Fetched, Revision, Source};
 use towline_weak_map::WeakMap;
 
 use super::Catalogs;
@@ -21,9 +21,8 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(5);
 
 type Read = OnceCell<Result<Arc<Fetched>, FetchError>>;
 
-/// A request, and the snapshot and epoch of its catalog: a change of content or of the rules for
-/// pulls makes another key.
-type Key = (Origin, Option<(String, (u64, u64))>);
+/// A request, and the revision of its catalog, which changes with the content and with the rules for pulls.
+type Key = (Origin, Option<Revision>);
 
 /// One guest's reads that are under way, or have just succeeded.
 #[derive(Default)]
@@ -47,7 +46,7 @@ impl Catalogs {
     ) -> Result<Arc<Fetched>, FetchError> {
         let origin =
             Origin { replaces: String::new(), properties: String::new(), ..origin.clone() };
-        let state = source.map(|source| (source.digest.clone(), source.epoch));
+        let state = source.map(Source::revision);
         let read = self.recent.entry((origin.clone(), state.clone()));
         let fetch = async {
             let late = || FetchError::Pull(format!("it did not arrive within {TIME_LIMIT:?}"));
