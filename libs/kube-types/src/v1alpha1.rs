@@ -7,18 +7,9 @@ mod upgrade_policy;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-pub use guest::{
-    ClusterOperatorSpec, Finding, Guest, GuestMode, GuestProxy, GuestSpec, GuestStatus,
-    HealthCounts, KubeconfigRef, NameRef,
-};
-pub use node_config::{
-    NodeConfig, NodeConfigMode, NodeConfigSpec, NodeConfigStatus, PublishedSecrets,
-};
-pub use upgrade_policy::{
-    Bypass, GuestList, Halt, ListedGuest, PackageRule, PackageStatus, RESUME_ANNOTATION, Rollout,
-    RolloutState, StartedUpgrade, UpgradeFreeze, UpgradePolicy, UpgradePolicySpec,
-    UpgradePolicyStatus, UpgradeWindow, WAVE_LABEL, WaveSettings, WaveState, WaveStatus,
-};
+pub use guest::*;
+pub use node_config::*;
+pub use upgrade_policy::*;
 
 /// The CRDs of all these kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {

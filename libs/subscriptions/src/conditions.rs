@@ -5,7 +5,11 @@ use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, RESOLUTION_FAILED,
     SubscriptionCondition, TOWLINE_CONDITIONS, UPGRADE_HELD,
 };
-use towline_kube_types::reasons::{PlanReason, SubscriptionReason};
+use towline_kube_types::reasons::PlanReason;
+use towline_kube_types::reasons::SubscriptionReason::{
+    self, CatalogLoading, ClusterServiceVersionDeleted, ConstraintsNotSatisfiable, NoUpgradePath,
+    ReplacementInProgress, VersionLimit, WaitingForDependency,
+};
 use towline_resolver::{Cause, DeadEndKind, HeldBy};
 
 use crate::catalog::{FetchError, Health};
@@ -37,30 +41,27 @@ const DEPRECATIONS: [&str; 4] =
 const PREVENTED: &str = "ErrorPreventedResolution";
 
 /// Builds a Subscription's new conditions.
-pub(crate) struct SubscriptionConditions<'a>(pub(crate) Conditions<'a, SubscriptionCondition>);
+pub(crate) struct SubscriptionConditions<'a> {
+    pub(crate) list: Conditions<'a, SubscriptionCondition>,
+    pub(crate) decision: &'a Decision<'a>,
+    pub(crate) progress: &'a SubscriptionProgress<'a>,
+}
 
 impl SubscriptionConditions<'_> {
-    pub(crate) fn catalogs(
-        &mut self,
-        decision: &Decision<'_>,
-        progress: &SubscriptionProgress<'_>,
-    ) {
+    pub(crate) fn catalogs(&mut self) {
         const FOUND: &str = "UnhealthyCatalogSourceFound";
-        let view = decision.view;
-        let name = catalog_of(progress.subscription);
+        let (view, name) = (self.decision.view, catalog_of(self.progress.subscription));
         let own = view.catalog(&name);
         let unknown = view.catalogs_unknown.is_some()
             || own.is_some_and(|source| source.health == Health::Loading);
-        if unknown && self.0.keep(CATALOGS_UNHEALTHY) {
+        if unknown && self.list.keep(CATALOGS_UNHEALTHY) {
             return;
         }
-        let blocking =
-            match decision.resolution.failed.get(progress.name()).map(|failure| failure.cause) {
-                Some(Cause::CatalogUnreadable(index)) => {
-                    view.catalogs.get(index).map(AsRef::as_ref)
-                }
-                _ => None,
-            };
+        let failure = self.decision.resolution.failed.get(self.progress.name());
+        let blocking = match failure.map(|failure| failure.cause) {
+            Some(Cause::CatalogUnreadable(index)) => view.catalogs.get(index).map(AsRef::as_ref),
+            _ => None,
+        };
         if let Some(down) = own.filter(|source| source.health == Health::Failing).or(blocking) {
             self.raise(
                 CATALOGS_UNHEALTHY,
@@ -68,10 +69,10 @@ impl SubscriptionConditions<'_> {
                 &format!("catalog {} is unhealthy: {}", down.name, down.error),
             );
         } else if unknown {
-            self.0.set(
+            self.list.set(
                 CATALOGS_UNHEALTHY,
                 None,
-                SubscriptionReason::CatalogLoading.as_str(),
+                CatalogLoading.as_str(),
                 &format!("catalog {name} has not been read yet"),
             );
         } else if own.is_none() {
@@ -83,50 +84,34 @@ impl SubscriptionConditions<'_> {
             } else {
                 "all available catalogsources are healthy"
             };
-            self.0.set(CATALOGS_UNHEALTHY, Some(false), "AllCatalogSourcesHealthy", message);
+            self.list.set(CATALOGS_UNHEALTHY, Some(false), "AllCatalogSourcesHealthy", message);
         }
     }
 
-    pub(crate) fn resolution(
-        &mut self,
-        decision: &Decision<'_>,
-        progress: &SubscriptionProgress<'_>,
-    ) {
-        let resolution = &decision.resolution;
+    pub(crate) fn resolution(&mut self) {
+        let (Decision { view, resolution, .. }, progress) = (self.decision, self.progress);
         let csv = progress.current.unwrap_or_default();
         match (&progress.skip, resolution.failed.get(progress.name())) {
             (Some(SkipReason::Prevented(message)), _) => {
                 self.raise(RESOLUTION_FAILED, PREVENTED, message)
             }
-            (Some(SkipReason::Replacing(older)), _) if has_successor(decision.view, progress) => {
+            (Some(SkipReason::Replacing(older)), _) if has_successor(view, progress) => {
                 let message = format!(
                     "the next upgrade waits until {csv} has succeeded and olm-operator has removed {older}."
                 );
-                self.raise(UPGRADE_HELD, SubscriptionReason::ReplacementInProgress, &message);
+                self.raise(UPGRADE_HELD, ReplacementInProgress, &message);
             }
             (None, Some(failure)) => match failure.cause {
                 Cause::Unsatisfiable | Cause::CatalogMissing => {
-                    self.raise(
-                        RESOLUTION_FAILED,
-                        SubscriptionReason::ConstraintsNotSatisfiable,
-                        &failure.message,
-                    );
+                    self.raise(RESOLUTION_FAILED, ConstraintsNotSatisfiable, &failure.message);
                 }
-                Cause::Waiting => self.raise(
-                    UPGRADE_HELD,
-                    SubscriptionReason::WaitingForDependency,
-                    &failure.message,
-                ),
+                Cause::Waiting => self.raise(UPGRADE_HELD, WaitingForDependency, &failure.message),
                 // After a restart, the old conditions stay until the catalog has loaded.
                 Cause::CatalogLoading => {
-                    if !(self.0.keep(RESOLUTION_FAILED) | self.0.keep(UPGRADE_HELD))
+                    if !(self.list.keep(RESOLUTION_FAILED) | self.list.keep(UPGRADE_HELD))
                         && progress.current.is_none()
                     {
-                        self.raise(
-                            UPGRADE_HELD,
-                            SubscriptionReason::CatalogLoading,
-                            &failure.message,
-                        );
+                        self.raise(UPGRADE_HELD, CatalogLoading, &failure.message);
                     }
                 }
                 _ => self.raise(RESOLUTION_FAILED, PREVENTED, &failure.message),
@@ -135,39 +120,34 @@ impl SubscriptionConditions<'_> {
         }
         if let Some(held) = resolution.held.get(progress.name()) {
             let reason = if matches!(held.by, HeldBy::Limit(_)) {
-                SubscriptionReason::VersionLimit
+                VersionLimit
             } else {
-                SubscriptionReason::ConstraintsNotSatisfiable
+                ConstraintsNotSatisfiable
             };
             self.raise(UPGRADE_HELD, reason, &held.message);
         } else if let Some(dead_end) = resolution.dead_ends.get(progress.name()) {
             match dead_end.kind {
                 DeadEndKind::NoUpgradePath => {
-                    self.raise(UPGRADE_HELD, SubscriptionReason::NoUpgradePath, &dead_end.message)
+                    self.raise(UPGRADE_HELD, NoUpgradePath, &dead_end.message)
                 }
-                DeadEndKind::OutOfRange => self.raise(
-                    RESOLUTION_FAILED,
-                    SubscriptionReason::ConstraintsNotSatisfiable,
-                    &dead_end.message,
-                ),
+                DeadEndKind::OutOfRange => {
+                    self.raise(RESOLUTION_FAILED, ConstraintsNotSatisfiable, &dead_end.message)
+                }
                 DeadEndKind::ChannelEnded => {}
             }
         }
     }
 
-    pub(crate) fn csv(&mut self, progress: &SubscriptionProgress<'_>, csv: &CsvState) {
+    pub(crate) fn csv(&mut self, csv: &CsvState) {
         let Some(problem) = csv.problem() else { return };
         self.raise(CSV_NOT_READY, problem.condition_reason(), &problem.message);
-        if matches!(progress.skip, Some(SkipReason::CsvDeleted)) {
-            self.raise(
-                UPGRADE_HELD,
-                SubscriptionReason::ClusterServiceVersionDeleted,
-                &problem.message,
-            );
+        if matches!(self.progress.skip, Some(SkipReason::CsvDeleted)) {
+            self.raise(UPGRADE_HELD, ClusterServiceVersionDeleted, &problem.message);
         }
     }
 
-    pub(crate) fn bans(&mut self, view: &View, progress: &SubscriptionProgress<'_>) {
+    pub(crate) fn bans(&mut self) {
+        let (view, progress) = (self.decision.view, self.progress);
         let Some(csv) = progress.installed.and_then(|name| view.csvs.get(name)) else { return };
         let package = &progress.subscription.spec.name;
         let mut bans = view.limits.iter().filter(|limit| limit.package == *package).peekable();
@@ -186,7 +166,7 @@ impl SubscriptionConditions<'_> {
         match unplanned {
             None => {}
             // The old failure stays while the bundle is being read again.
-            Some(Unplanned::Unpacking(_)) if self.0.keep(UNPACK_FAILED) => {}
+            Some(Unplanned::Unpacking(_)) if self.list.keep(UNPACK_FAILED) => {}
             Some(Unplanned::Unpacking(bundle)) => {
                 self.raise(
                     UNPACKING,
@@ -227,11 +207,12 @@ impl SubscriptionConditions<'_> {
         }
     }
 
-    pub(crate) fn deprecations(&mut self, view: &View, progress: &SubscriptionProgress<'_>) {
+    pub(crate) fn deprecations(&mut self) {
+        let (view, progress) = (self.decision.view, self.progress);
         let spec = &progress.subscription.spec;
         let Some(package) = view.package(progress.subscription) else {
             for kind in DEPRECATIONS {
-                self.0.keep(kind);
+                self.list.keep(kind);
             }
             return;
         };
@@ -264,7 +245,7 @@ impl SubscriptionConditions<'_> {
         reason: impl Into<SubscriptionReason>,
         message: &str,
     ) {
-        self.0.set(kind, Some(true), reason.into().as_str(), message);
+        self.list.set(kind, Some(true), reason.into().as_str(), message);
     }
 
     /// The new conditions, with those that other controllers have written.
@@ -274,7 +255,7 @@ impl SubscriptionConditions<'_> {
                 .iter()
                 .any(|types| types.contains(&kind))
         };
-        self.0.finish_with_others(|type_| !is_ours(type_))
+        self.list.finish_with_others(|type_| !is_ours(type_))
     }
 }
 

@@ -51,6 +51,12 @@ pub(crate) struct KeptPlan<'v> {
     pub(crate) approved: bool,
 }
 
+impl DesiredPlan<'_> {
+    pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
+        self.groups.iter().flatten()
+    }
+}
+
 impl<'v> Decision<'v> {
     /// Works out how far each Subscription has come, and the request to give the resolver.
     pub fn prepare(view: &'v View) -> (Vec<SubscriptionProgress<'v>>, Request) {
@@ -66,13 +72,8 @@ impl<'v> Decision<'v> {
         subscriptions: Vec<SubscriptionProgress<'v>>,
         resolution: Resolution,
     ) -> Self {
-        let mut decision = Self {
-            view,
-            subscriptions,
-            resolution,
-            desired_plans: Vec::new(),
-            kept_plans: Vec::new(),
-        };
+        let (desired_plans, kept_plans) = (Vec::new(), Vec::new());
+        let mut decision = Self { view, subscriptions, resolution, desired_plans, kept_plans };
         decision.respect_deletions();
         decision.divide();
         decision.finish_installs();
@@ -91,10 +92,16 @@ impl<'v> Decision<'v> {
 
     /// The bundle that resolution chose for a Subscription.
     pub fn next(&self, name: &str) -> Option<&Selection> {
-        self.resolution
-            .install
-            .iter()
-            .find(|selection| selection.subscriptions.iter().any(|served| served == name))
+        let mut selections = self.resolution.install.iter();
+        selections.find(|selection| selection.subscriptions.iter().any(|served| served == name))
+    }
+
+    /// The Subscriptions whose own next bundle a selection is.
+    pub(crate) fn served(
+        &self,
+        selection: &Selection,
+    ) -> impl Iterator<Item = &SubscriptionProgress<'v>> {
+        selection.subscriptions.iter().filter_map(|name| self.progress(name))
     }
 
     /// The Subscriptions that a group serves, directly or as their dependency.
@@ -115,21 +122,19 @@ impl<'v> Decision<'v> {
 
     /// The settings of the plan that has, or would have, a selection.
     fn settings_of(&self, selection: &Selection) -> Option<PlanSettings> {
-        let holds = |desired: &&DesiredPlan<'_>| {
-            desired.groups.iter().flatten().any(|planned| planned == selection)
-        };
-        let kept = self.kept_plans.iter().find(|kept| kept.selections.contains(selection));
-        let kept = kept.map(|kept| {
+        if let Some(kept) = self.kept_plans.iter().find(|kept| kept.selections.contains(selection))
+        {
             let approved = kept.approved || kept.plan.object.spec.approved;
-            PlanSettings { shared: true, manual: !approved, approved }
-        });
-        kept.or_else(|| self.desired_plans.iter().find(holds).map(|desired| desired.settings))
+            return Some(PlanSettings { shared: true, manual: !approved, approved });
+        }
+        let mut plans = self.desired_plans.iter();
+        Some(plans.find(|plan| plan.selections().any(|planned| planned == selection))?.settings)
     }
 
     /// As in OLM, a CSV that was deleted stays deleted until resolution chooses something new.
     fn respect_deletions(&mut self) {
         let is_new = |selection: &&Selection| {
-            let mut served = selection.subscriptions.iter().filter_map(|name| self.progress(name));
+            let mut served = self.served(selection);
             !served.any(|progress| progress.deleted_csv() == Some(&selection.bundle.name))
         };
         let install = &self.resolution.install;
@@ -152,18 +157,12 @@ impl<'v> Decision<'v> {
         }
         let mut settings: BTreeMap<usize, PlanSettings> =
             groups.iter().map(|(&id, group)| (id, self.own_settings(group))).collect();
-        let manual = self
-            .subscriptions
-            .iter()
-            .any(|progress| progress.is_manual() && !progress.options.separate)
+        let mut all = self.subscriptions.iter();
+        let manual = all.any(|progress| progress.is_manual() && !progress.options.separate)
             || settings.values().any(|settings| settings.shared && settings.manual);
         let shared = PlanSettings { shared: true, manual, approved: !manual };
-        settings
-            .values_mut()
-            .filter(|settings| settings.shared)
-            .for_each(|settings| *settings = shared);
-        for (id, settings) in &mut settings {
-            *settings = policies::settings(self, &groups[id], *settings);
+        for (id, own) in &mut settings {
+            *own = policies::settings(self, &groups[id], if own.shared { shared } else { *own });
         }
 
         for plan in &self.view.plans {
@@ -204,8 +203,8 @@ impl<'v> Decision<'v> {
         let concerned: Vec<_> = self.concerned(group).collect();
         let manual = concerned.iter().any(|progress| progress.is_manual());
         let consents = |progress: &&SubscriptionProgress<'_>| {
-            let had_csv =
-                progress.subscription.status.as_ref().is_some_and(|s| !s.installed_csv.is_empty());
+            let status = progress.subscription.status.as_ref();
+            let had_csv = status.is_some_and(|status| !status.installed_csv.is_empty());
             progress.options.approve_first_install && progress.installed.is_none() && !had_csv
         };
         let first_install = manual
@@ -213,11 +212,8 @@ impl<'v> Decision<'v> {
             && group.iter().all(|selection| selection.upgrades.is_none());
         let separate =
             !concerned.is_empty() && concerned.iter().all(|progress| progress.options.separate);
-        PlanSettings {
-            shared: !(separate || first_install),
-            manual,
-            approved: !manual || first_install,
-        }
+        let shared = !(separate || first_install);
+        PlanSettings { shared, manual, approved: !manual || first_install }
     }
 
     /// The selections of a plan that should be kept, because resolution still chooses all of its bundles.
@@ -242,11 +238,8 @@ impl<'v> Decision<'v> {
         };
         let selections: Vec<Selection> =
             plan.csvs().map(|csv| chosen(csv).cloned()).collect::<Option<_>>()?;
-        let mut served = selections
-            .iter()
-            .flat_map(|selection| &selection.subscriptions)
-            .filter_map(|name| self.progress(name));
-        let owned = served.all(|progress| plan.is_owned_by(progress.subscription));
+        let served = || selections.iter().flat_map(|selection| self.served(selection));
+        let owned = served().all(|progress| plan.is_owned_by(progress.subscription));
         let whole = selections
             .iter()
             .flat_map(|selection| &groups[&selection.group])

@@ -8,7 +8,10 @@ use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, BELOW_MINIMUM_VERSION, OPERATOR_FAILED, OPERATOR_PROGRESSING,
     OPERATOR_WAITING, RESOLUTION_FAILED, SubscriptionCondition, UPGRADE_HELD,
 };
-use towline_kube_types::reasons::SubscriptionReason;
+use towline_kube_types::reasons::SubscriptionReason::{
+    self, BundleUnpacking, CatalogLoading, NoPathToMinimum, ReplacementInProgress, VersionLimit,
+    WaitingForDependency,
+};
 use towline_proto::v1::OperatorState;
 use towline_resolver::DeadEndKind;
 
@@ -67,8 +70,7 @@ impl Health {
 pub(crate) fn assess(facts: &Facts<'_>) -> Health {
     let health = facts.failure().unwrap_or_else(|| facts.next_step());
     let Some(ban) = facts.raised(BANNED_VERSION_INSTALLED) else { return health };
-    let has_no_way_out =
-        health.state == OperatorState::Current || health.reason == SubscriptionReason::VersionLimit;
+    let has_no_way_out = health.state == OperatorState::Current || health.reason == VersionLimit;
     if has_no_way_out {
         return Health::new(OperatorState::Failed, &*ban.reason, &ban.message);
     }
@@ -120,34 +122,21 @@ impl Facts<'_> {
                 _ => Health::new(Progressing, reason.clone(), message),
             };
         }
-        let raised = |type_| {
-            self.raised(type_)
-                .map(|condition| (condition.reason.as_str().into(), &condition.message))
-        };
-        if let Some((reason @ SubscriptionReason::NoPathToMinimum, message)) =
-            raised(BELOW_MINIMUM_VERSION)
-        {
+        let raised = |type_| self.raised(type_).map(|set| ((*set.reason).into(), &set.message));
+        if let Some((reason @ NoPathToMinimum, message)) = raised(BELOW_MINIMUM_VERSION) {
             return Health::new(Held, reason, message);
         }
         if let Some((reason, message)) = raised(UPGRADE_HELD) {
             return match reason {
-                SubscriptionReason::ReplacementInProgress
-                | SubscriptionReason::CatalogLoading
-                | SubscriptionReason::WaitingForDependency => {
+                ReplacementInProgress | CatalogLoading | WaitingForDependency => {
                     Health::new(Progressing, reason, message)
                 }
-                SubscriptionReason::VersionLimit => {
-                    Health::new(Held, reason, message).healthy_if(running)
-                }
+                VersionLimit => Health::new(Held, reason, message).healthy_if(running),
                 _ => Health::new(Held, reason, message),
             };
         }
         if let Some(unpacking) = self.raised(UNPACKING) {
-            return Health::new(
-                Progressing,
-                SubscriptionReason::BundleUnpacking,
-                &unpacking.message,
-            );
+            return Health::new(Progressing, BundleUnpacking, &unpacking.message);
         }
         let (name, resolution) = (self.progress.name(), &self.decision.resolution);
         match (next, &self.progress.skip, resolution.failed.get(name)) {
@@ -160,15 +149,14 @@ impl Facts<'_> {
             }
             (None, Some(SkipReason::Replacing(older)), _) => {
                 let message = format!("olm-operator has yet to remove {older}");
-                Health::new(Progressing, SubscriptionReason::ReplacementInProgress, message)
+                Health::new(Progressing, ReplacementInProgress, message)
             }
             (None, Some(_), _) => {
                 Health::new(Progressing, "Installing", "its InstallPlan has not completed")
             }
             // Every catalog loads again after a restart, which does not make a running operator unhealthy.
             (None, None, Some(failure)) => {
-                Health::new(Progressing, SubscriptionReason::CatalogLoading, &failure.message)
-                    .healthy_if(running)
+                Health::new(Progressing, CatalogLoading, &failure.message).healthy_if(running)
             }
             (None, None, None) if running => {
                 let dead_end = resolution.dead_ends.get(name);

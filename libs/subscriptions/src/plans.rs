@@ -119,8 +119,7 @@ impl PlanResults {
 
 /// The bundles that [`writes`] wants read. An image that an open plan already pins is not pulled again.
 pub fn wanted(decision: &Decision<'_>) -> HashSet<Origin> {
-    let selections =
-        decision.desired_plans.iter().flat_map(|desired| desired.groups.iter().flatten());
+    let selections = decision.desired_plans.iter().flat_map(DesiredPlan::selections);
     let unknown = |selection: &&Selection| {
         selection.bundle.image.is_none() || pinned(decision, selection).is_none()
     };
@@ -130,10 +129,8 @@ pub fn wanted(decision: &Decision<'_>) -> HashSet<Origin> {
 /// The writes that bring the plans in line with a decision.
 pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
     let view = decision.view;
-    let recorded = view
-        .subscriptions
-        .iter()
-        .filter_map(|subscription| subscription.status.as_ref()?.install_plan_generation);
+    let statuses = view.subscriptions.iter().flat_map(|subscription| &subscription.status);
+    let recorded = statuses.filter_map(|status| status.install_plan_generation);
     let highest = view.plans.iter().map(|plan| plan.object.spec.generation).chain(recorded).max();
     let mut generation = highest.unwrap_or(0);
 
@@ -145,10 +142,9 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
             match Content::of(decision, group, bundles) {
                 Ok(more) => content.extend(more),
                 Err(why) => {
-                    let concerned = decision.concerned(group);
-                    writes.results.unplanned.extend(
-                        concerned.map(|progress| (progress.name().to_owned(), why.clone())),
-                    );
+                    for progress in decision.concerned(group) {
+                        writes.results.unplanned.insert(progress.name().to_owned(), why.clone());
+                    }
                 }
             }
         }
@@ -159,31 +155,19 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
     }
 
     let mut in_use: HashSet<&str> = writes.plans.iter().map(|write| name(&*write.plan)).collect();
-    in_use.extend(
-        decision
-            .subscriptions
-            .iter()
-            .filter(|progress| is_undecided(decision, progress))
-            .filter_map(|progress| progress.plan)
-            .map(Plan::name),
-    );
+    let all = || decision.subscriptions.iter();
+    let undecided = all().filter(|progress| is_undecided(decision, progress));
+    in_use.extend(undecided.filter_map(|progress| progress.plan).map(Plan::name));
     let is_ours = |plan: &Plan| {
-        decision
-            .subscriptions
-            .iter()
-            .any(|progress| progress.has_plan(plan) || plan.is_owned_by(progress.subscription))
+        all().any(|progress| progress.has_plan(plan) || plan.is_owned_by(progress.subscription))
     };
     let (superseded, others): (Vec<_>, Vec<_>) = (view.plans.iter())
         .filter(|plan| !in_use.contains(plan.name()) && !view.is_applying(plan))
         .partition(|plan| !plan.has_ended() && is_ours(plan));
 
     // Unlike OLM, this never deletes a plan that a Subscription refers to.
-    let referred: HashSet<&str> = decision
-        .subscriptions
-        .iter()
-        .filter_map(|progress| progress.plan)
-        .map(Plan::name)
-        .collect();
+    let referred: HashSet<&str> =
+        all().filter_map(|progress| Some(progress.plan?.name())).collect();
     let created = writes.plans.iter().filter(|write| write.plan.metadata.uid.is_none()).count();
     let surplus = (view.plans.len() + created - superseded.len()).saturating_sub(HISTORY_LIMIT);
     let oldest = others.into_iter().rev().filter(|plan| !referred.contains(plan.name()));
@@ -194,11 +178,9 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
 
 /// Whether this pass learnt nothing about what a Subscription should do. Its plan is left alone.
 pub(crate) fn is_undecided(decision: &Decision<'_>, progress: &SubscriptionProgress<'_>) -> bool {
-    let failure = decision.resolution.failed.get(progress.name());
-    progress.skip.as_ref().is_some_and(|skip| !matches!(skip, SkipReason::Finishing(_)))
-        || failure.is_some_and(|failure| {
-            !matches!(failure.cause, Cause::Unsatisfiable | Cause::Malformed)
-        })
+    let cause = decision.resolution.failed.get(progress.name()).map(|failure| failure.cause);
+    !matches!(progress.skip, None | Some(SkipReason::Finishing(_)))
+        || !matches!(cause, None | Some(Cause::Unsatisfiable | Cause::Malformed))
 }
 
 #[derive(Default)]
@@ -291,22 +273,14 @@ fn pinned<'v>(decision: &Decision<'v>, selection: &Selection) -> Option<(&'v Pla
 
 fn keep(decision: &Decision<'_>, kept: &KeptPlan<'_>) -> PlanWrite {
     let KeptPlan { plan, selections, approved } = kept;
-    // Of several plans that offer its bundle, a Subscription keeps the one that it refers to.
-    let prefers_another = |progress: &SubscriptionProgress<'_>| {
-        progress.plan.is_some_and(|own| decision.keeps(own) && own.name() != plan.name())
-    };
-    let subscriptions = selections
-        .iter()
-        .flat_map(|selection| &selection.subscriptions)
-        .filter_map(|name| decision.progress(name));
-    let serves: Vec<_> = (subscriptions.filter(|progress| !prefers_another(progress)))
-        .filter_map(|progress| {
-            Some((
-                progress.name().to_owned(),
-                decision.view.offer(plan, progress.subscription)?.to_owned(),
-            ))
-        })
-        .collect();
+    let mut serves = Vec::new();
+    for progress in selections.iter().flat_map(|selection| decision.served(selection)) {
+        // Of several plans that offer its bundle, a Subscription keeps the one that it refers to.
+        if progress.has_plan(plan) || !progress.plan.is_some_and(|own| decision.keeps(own)) {
+            let csv = decision.view.offer(plan, progress.subscription);
+            serves.extend(csv.map(|csv| (progress.name().to_owned(), csv.to_owned())));
+        }
+    }
     let approve = (*approved && !plan.object.spec.approved).then_some(Approval::Automatic);
     PlanWrite { plan: Arc::clone(&plan.object), steps: None, approve, owners: None, serves }
 }
@@ -321,9 +295,8 @@ fn place(
     let view = decision.view;
     let concerned: Vec<_> =
         content.concerned.iter().filter_map(|name| decision.progress(name)).collect();
-    let owners = decision
-        .subscriptions
-        .iter()
+    let all = || decision.subscriptions.iter();
+    let owners = all()
         .filter(|progress| desired.settings.shared || content.concerned.contains(progress.name()));
     let owners: Vec<_> =
         owners.filter_map(|progress| owner_reference_to(progress.subscription)).collect();
@@ -347,13 +320,10 @@ fn place(
     let still_serves = |plan: &&Plan| {
         !desired.settings.approved
             && concerned.iter().all(|progress| progress.has_plan(plan))
-            && desired.groups.iter().flatten().all(|selection| {
+            && desired.selections().all(|selection| {
                 plan.origins.values().any(|origin| is_origin_of(origin, selection))
             })
-            && decision
-                .subscriptions
-                .iter()
-                .any(|progress| progress.has_plan(plan) && is_undecided(decision, progress))
+            && all().any(|progress| progress.has_plan(plan) && is_undecided(decision, progress))
     };
     if let Some(plan) =
         desired.restores.or_else(|| open().find(fits)).or_else(|| open().find(still_serves))

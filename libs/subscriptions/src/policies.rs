@@ -96,9 +96,7 @@ pub(crate) fn settings(
     }
     let steps = || {
         group.iter().flat_map(|selection| {
-            let subscriptions =
-                selection.subscriptions.iter().filter_map(|name| decision.progress(name));
-            subscriptions.map(move |progress| {
+            decision.served(selection).map(move |progress| {
                 (
                     progress,
                     progress.path_to_minimum.as_ref().is_some_and(|path| path.approves(selection)),

@@ -92,9 +92,10 @@ pub(crate) fn assess_one<'d>(
         new.catalog_health = catalog_health(view, &old, now);
     }
 
-    let mut conditions = SubscriptionConditions(Conditions::after(&old.conditions, None).at(now));
-    conditions.catalogs(decision, progress);
-    conditions.resolution(decision, progress);
+    let list = Conditions::after(&old.conditions, None).at(now);
+    let mut conditions = SubscriptionConditions { list, decision, progress };
+    conditions.catalogs();
+    conditions.resolution();
     conditions.unpacking(unplanned);
     match plan {
         Some(plan) => conditions.plan(plan),
@@ -105,16 +106,16 @@ pub(crate) fn assess_one<'d>(
         let (reason, message) = path.condition();
         conditions.raise(BELOW_MINIMUM_VERSION, reason, &message);
     }
-    conditions.deprecations(view, progress);
-    conditions.bans(view, progress);
+    conditions.deprecations();
+    conditions.bans();
     let csv = CsvState::of(view, progress);
-    conditions.csv(progress, &csv);
+    conditions.csv(&csv);
     let health = health::assess(&Facts {
         decision,
         progress,
         plan: plan.zip(current),
         csv: &csv,
-        conditions: conditions.0.so_far(),
+        conditions: conditions.list.so_far(),
     });
     if let Some(type_) = health.condition_type() {
         conditions.raise(type_, health.reason.clone(), &health.message);

@@ -177,14 +177,9 @@ impl Policy {
         if rule.ban_unknown {
             return self.refusal();
         }
-        let range = rule
-            .banned
-            .as_ref()
-            .filter(|range| version.is_none_or(|version| range.contains(version)))?;
-        Some((
-            HoldReason::Banned,
-            format!("UpgradePolicy {name} bans {package} {:?}", range.as_str()),
-        ))
+        let range = rule.banned.as_ref().filter(|_| version.is_none() || rule.bans(version))?;
+        let message = format!("UpgradePolicy {name} bans {package} {:?}", range.as_str());
+        Some((HoldReason::Banned, message))
     }
 
     pub(crate) fn refusal(&self) -> Option<Hold> {
@@ -250,15 +245,12 @@ impl WaveTiming {
                 "no upgrade succeeds in no time; leave it out for 15m",
             ));
         }
+        let skip_after = settings.skip_unreachable_after.as_ref();
         Ok(Self {
             soak: read("soak", settings.soak.as_ref(), 0)?,
             timeout,
-            unreachable_after: read(
-                "skipUnreachableAfter",
-                settings.skip_unreachable_after.as_ref(),
-                5,
-            )?,
-            skips_without_success: given(settings.skip_unreachable_after.as_ref()).is_some(),
+            unreachable_after: read("skipUnreachableAfter", skip_after, 5)?,
+            skips_without_success: given(skip_after).is_some(),
         })
     }
 }

@@ -216,12 +216,7 @@ fn count(length: usize) -> i64 {
 fn overlap(conditions: &mut Conditions<'_>, policy: &Policy, all: &[Policy], guests: &[&Guest]) {
     let mut message = String::new();
     for other in all.iter().filter(|other| other.name != policy.name) {
-        let shared: Vec<&str> = policy
-            .packages
-            .keys()
-            .map(String::as_str)
-            .filter(|package| other.covers(package))
-            .collect();
+        let shared: Vec<&str> = policy.packages().filter(|package| other.covers(package)).collect();
         if !shared.is_empty() && guests.iter().any(|guest| other.selects(&guest.labels)) {
             let _ =
                 write!(message, "UpgradePolicy {} also covers {}. ", other.name, shared.join(", "));
@@ -245,18 +240,10 @@ fn window(conditions: &mut Conditions<'_>, policy: &Policy, now: Timestamp) {
         return;
     }
     let reason = if policy.schedule.freeze(now).is_some() { "Frozen" } else { "OutsideWindow" };
-    match opening(&[policy.schedule.whole()], now) {
-        Some(at) if at == now => {
-            conditions.set("WindowOpen", Some(true), "Open", "upgrades may start")
-        }
-        Some(at) => conditions.set(
-            "WindowOpen",
-            Some(false),
-            reason,
-            &format!("the next opening is at {at}"),
-        ),
-        None => {
-            conditions.set("WindowOpen", Some(false), reason, "there is no opening within a year")
-        }
-    }
+    let (is_open, reason, message) = match opening(&[policy.schedule.whole()], now) {
+        Some(at) if at == now => (true, "Open", "upgrades may start".to_owned()),
+        Some(at) => (false, reason, format!("the next opening is at {at}")),
+        None => (false, reason, "there is no opening within a year".to_owned()),
+    };
+    conditions.set("WindowOpen", Some(is_open), reason, &message);
 }

@@ -51,12 +51,8 @@ impl<'a> Evaluator<'a> {
         let checks = self.policies.iter().enumerate().filter_map(|(place, &(policy, status))| {
             let rule = policy.packages.get(package).filter(|_| policy.selects(&guest.labels))?;
             let urgent = hop.to_minimum && rule.is_below(hop.from.as_ref());
-            Some(PolicyCheck {
-                place,
-                policy,
-                status,
-                bypass: if urgent { &rule.bypass } else { &[] },
-            })
+            let bypass = if urgent { &rule.bypass[..] } else { &[] };
+            Some(PolicyCheck { place, policy, status, bypass })
         });
         let checks: Vec<PolicyCheck<'a>> = checks.collect();
         let mut notes = Vec::new();

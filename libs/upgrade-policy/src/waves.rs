@@ -64,12 +64,12 @@ impl Waves<'_> {
         let newest = rollouts.keys().next_back().cloned();
         let mut kept = Vec::new();
         for (version, mut rollout) in rollouts {
+            let wants = |operator: &Operator| operator.wants(&version);
             let on_the_way =
-                |operator: &Operator| operator.wants(&version) || operator.is_attempting(&version);
+                |operator: &Operator| wants(operator) || operator.is_attempting(&version);
             let demand = self.running().filter(|(_, all)| all.iter().any(on_the_way)).count();
             // A complete rollout is reopened only if a guest asks for its version, so a later failure does not halt it.
-            let wanted =
-                self.running().any(|(_, all)| all.iter().any(|operator| operator.wants(&version)));
+            let wanted = self.running().any(|(_, all)| all.iter().any(wants));
             if self.rule.bans(Some(&version)) {
                 (rollout.state, rollout.waves) = (RolloutState::Banned, Vec::new());
             } else if rollout.state != RolloutState::Complete || wanted {

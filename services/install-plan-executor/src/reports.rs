@@ -5,7 +5,7 @@ pub(crate) mod metrics;
 use std::time::Duration;
 
 use towline_controller::UNTRACKED;
-use towline_kube_types::reasons::SubscriptionReason;
+use towline_kube_types::reasons::SubscriptionReason::VersionLimit;
 use towline_proto::internal::v1::HealthCounts;
 use towline_proto::v1::OperatorState;
 
@@ -42,8 +42,7 @@ pub(crate) async fn run(cluster: &Cluster) {
             predictions.extend_from_slice(&summary.findings.predictions);
             for operator in &summary.operators {
                 *match (operator.state(), operator.reason.as_str().into()) {
-                    (OperatorState::Current, _)
-                    | (OperatorState::Held, SubscriptionReason::VersionLimit) => {
+                    (OperatorState::Current, _) | (OperatorState::Held, VersionLimit) => {
                         &mut counts.healthy
                     }
                     (OperatorState::Failed, _) => &mut counts.failing,

@@ -10,7 +10,7 @@ use tonic::{Request, Response, Status};
 use towline_catalog::VersionFilter;
 use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{Subscription, SubscriptionSpec, VERSION_ANNOTATION};
-use towline_kube_types::reasons::SubscriptionReason;
+use towline_kube_types::reasons::SubscriptionReason::{BundleUnpackFailed, BundleUnpacking};
 use towline_proto::v1::installs_server::Installs;
 use towline_proto::v1::{
     ExplainSubscriptionRequest, ExplainSubscriptionResponse, ImaginedSubscription,
@@ -96,8 +96,7 @@ impl Installs for Service {
                 operator.next_csv == subscription.next_csv
                     && matches!(
                         operator.reason.as_str().into(),
-                        SubscriptionReason::BundleUnpacking
-                            | SubscriptionReason::BundleUnpackFailed
+                        BundleUnpacking | BundleUnpackFailed
                     )
             };
             if let Some(recorded) =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opentelemetry::metrics::AsyncInstrument;
 use opentelemetry::{KeyValue, global};
 use towline_controller::UNTRACKED;
-use towline_kube_types::reasons::SubscriptionReason;
+use towline_kube_types::reasons::SubscriptionReason::{NoUpgradePath, VersionLimit};
 use towline_proto::v1::OperatorState;
 
 use crate::guest::{Cluster, Clusters};
@@ -62,10 +62,7 @@ fn by_state(clusters: &[Arc<Cluster>], gauge: &dyn AsyncInstrument<u64>) {
                 let state = operator.state().as_str_name().trim_start_matches("OPERATOR_STATE_");
                 // A held plan's reason is read from the guest, so it would be an unbounded label.
                 let is_bounded = operator.state() != OperatorState::Held
-                    || matches!(
-                        operator.reason.as_str().into(),
-                        SubscriptionReason::VersionLimit | SubscriptionReason::NoUpgradePath
-                    );
+                    || matches!(operator.reason.as_str().into(), VersionLimit | NoUpgradePath);
                 let reason = if is_bounded { &operator.reason } else { "Blocked" };
                 *counts.entry((state, reason.to_owned())).or_insert(0) += 1;
             }

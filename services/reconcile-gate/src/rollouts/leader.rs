@@ -16,7 +16,7 @@ use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance, Upgr
 use towline_upgrade_policy::{Evaluator, Guest, Policy, Reachability, Verdict, review};
 
 use super::metrics::Gauges;
-use super::{Report, RolloutStreams, hop};
+use super::{GuestStream, Report, RolloutStreams, hop};
 
 /// Reports within this time, and a millisecond more for each guest, share a review and a write.
 const BATCH: Duration = Duration::from_millis(50);
@@ -80,13 +80,8 @@ pub(super) async fn run(
     loop {
         let (objects, members) =
             (store.list(UNTRACKED), guests.as_ref().map(|guests| guests.list(UNTRACKED)));
-        let reports = streams
-            .by_guest
-            .lock()
-            .iter()
-            .flatten()
-            .map(|(id, stream)| (id.clone(), stream.report.clone()))
-            .collect();
+        let report = |(id, stream): (&String, &GuestStream)| (id.clone(), stream.report.clone());
+        let reports = streams.by_guest.lock().iter().flatten().map(report).collect();
         let last = progress.clone();
         let reviewing = move || Round::review(objects, &last, members.as_deref(), reports);
         let Ok(round) = tokio::task::spawn_blocking(reviewing).await else {
@@ -97,12 +92,8 @@ pub(super) async fn run(
         progress = uids.zip(round.statuses.iter().cloned()).collect();
 
         // A halt takes effect at once, however long its write takes.
-        if round
-            .statuses
-            .iter()
-            .flat_map(|status| &status.rollouts)
-            .any(|rollout| rollout.halt.is_some())
-        {
+        let mut rollouts = round.statuses.iter().flat_map(|status| &status.rollouts);
+        if rollouts.any(|rollout| rollout.halt.is_some()) {
             round.answer(&streams, None);
         }
         let writes = round
