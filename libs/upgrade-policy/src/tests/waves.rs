@@ -170,7 +170,11 @@ fn a_wave_that_cannot_be_reached_and_has_no_success_holds_and_says_so() {
         assert_eq!(world.reasons(), ["-", "-", WAIT]);
         world.wait(24 * 60);
     }
-    assert!(world.message(2).ends_with("in wave 1, where a cluster cannot be reached"));
+    assert!(
+        world
+            .message(2)
+            .ends_with("in wave 1, where a cluster cannot be reached or has another manager")
+    );
     let message = world.condition("Progressing")["message"].to_string();
     assert!(
         message.contains("no guest of wave 1, and waits for fleet/g0 (Unreachable)"),
