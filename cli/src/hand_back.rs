@@ -222,7 +222,7 @@ async fn reset(
 
 async fn list<K>(client: &Client, labels: &str) -> anyhow::Result<Vec<K>>
 where
-    K: Resource<DynamicType = ()> + DeserializeOwned,
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
 {
     let listed = Pager::new(client, &Watch::<K>::all().labels(labels)).collect().await;
     listed.with_context(|| format!("cannot list {}", K::plural(&())))

@@ -6,6 +6,7 @@ pub(crate) mod informers;
 pub(crate) mod list;
 mod opening;
 pub(crate) mod reflect;
+pub(crate) mod request;
 pub(crate) mod store;
 pub(crate) mod token;
 pub(crate) mod transport;

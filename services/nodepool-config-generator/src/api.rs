@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::Value;
-use towline_controller::{ListError, Pager, Watch};
+use towline_controller::{ListError, Pager, Watch, get_json};
 use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::{Kind, Malformed, Name, Object};
 use towline_oci::{MirrorKind, MirrorRule};
@@ -22,22 +22,12 @@ const PARALLEL_LISTS: usize = 8;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
-    /// A request failed.
-    #[error("cannot read {resource}: {}", describe(cause))]
-    Api {
-        /// The resource's plural name.
-        resource: String,
-        /// The failure.
-        cause: Box<kube::Error>,
-    },
-    /// A list failed.
-    #[error("cannot list {resource}: {}", towline_server::describe(&**cause))]
-    List {
-        /// The resource's plural name.
-        resource: String,
-        /// The failure.
-        cause: Box<ListError>,
-    },
+    /// A request for this resource failed.
+    #[error("cannot read {0}: {cause}", cause = describe(.1))]
+    Api(String, Box<kube::Error>),
+    /// A list of this resource failed.
+    #[error("cannot list {0}: {cause}", cause = towline_server::describe(.1.as_ref()))]
+    List(String, Box<ListError>),
     /// The answer was not JSON of the expected form. It is not quoted, since it may hold a Secret.
     #[error("the API server's answer for {0} cannot be decoded")]
     Undecodable(String),
@@ -101,10 +91,9 @@ impl Reader {
     /// Asks which version of Cluster API is served: to list the wrong one would be to see no Machines.
     pub async fn new(client: Client) -> Result<Self, ReadError> {
         let reader = Self::assuming(client);
-        let group = reader.json("Cluster API", format!("/apis/{}", Kind::Machine.group())).await?;
-        let group: Value =
-            group.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let version = group["preferredVersion"]["version"].as_str().map(str::to_owned);
+        let group = reader.json("Cluster API", &format!("/apis/{}", Kind::Machine.group())).await?;
+        let version = group
+            .and_then(|group| group["preferredVersion"]["version"].as_str().map(str::to_owned));
         Ok(Self { cluster_api: version.unwrap_or(reader.cluster_api), client: reader.client })
     }
 
@@ -132,9 +121,7 @@ impl Reader {
         let resource = self.resource(kind);
         let path =
             format!("{}/{}", DynamicObject::url_path(&resource, Some(&name.namespace)), name.name);
-        let Some(text) = self.json(&resource.plural, path).await? else { return Ok(None) };
-        let object: Value =
-            serde_json::from_str(&text).map_err(|_| ReadError::Undecodable(resource.plural))?;
+        let Some(object) = self.json(&resource.plural, &path).await? else { return Ok(None) };
         let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
         Ok(Some((Object::read(kind, object, "")?, version)))
     }
@@ -187,68 +174,28 @@ impl Reader {
         Ok(rules.concat())
     }
 
-    /// Each page is cut down on another thread while the next is fetched.
     async fn pages<T: Send + 'static>(
         &self,
         resource: &ApiResource,
         selection: Watch<DynamicObject>,
         read: impl Fn(Value) -> Result<T, ReadError> + Copy + Send + 'static,
     ) -> Result<Vec<T>, ReadError> {
-        let mut pager = Pager::new(&self.client, &selection).page_size(PAGE_SIZE);
-        let (mut all, mut behind) = (Vec::new(), None);
-        loop {
-            let plural = resource.plural.clone();
-            let page = match pager.next().await {
-                Err(cause) if cause.is_not_served() => return Ok(Vec::new()),
-                Err(cause) => {
-                    return Err(ReadError::List { resource: plural, cause: cause.into() });
-                }
-                Ok(page) => page,
-            };
-            if page.as_ref().is_some_and(|page| page.first) {
-                (all, behind) = (Vec::new(), None);
-            }
-            let next = page.map(|page| {
-                tokio::task::spawn_blocking(move || {
-                    let items = page.items().map_err(|_| ReadError::Undecodable(plural))?;
-                    let values = items
-                        .iter()
-                        .map(|item| serde_json::from_str(item.get()).unwrap_or_default());
-                    values.map(read).collect::<Result<Vec<T>, ReadError>>()
-                })
-            });
-            if let Some(task) = std::mem::replace(&mut behind, next) {
-                all.extend(
-                    task.await.map_err(|_| ReadError::Undecodable(resource.plural.clone()))??,
-                );
-            }
-            if behind.is_none() {
-                return Ok(all);
-            }
+        let pager = Pager::new(&self.client, &selection).page_size(PAGE_SIZE);
+        match pager
+            .map(move |item| read(serde_json::from_str(item.get()).unwrap_or_default()))
+            .await
+        {
+            Ok(objects) => objects.into_iter().collect(),
+            Err(cause) if cause.is_not_served() => Ok(Vec::new()),
+            Err(cause) => Err(ReadError::List(resource.plural.clone(), cause.into())),
         }
     }
 
-    async fn json(&self, resource: &str, uri: String) -> Result<Option<String>, ReadError> {
-        let failed =
-            |cause| ReadError::Api { resource: resource.to_owned(), cause: Box::new(cause) };
-        let request = http::Request::get(uri)
-            .body(Vec::new())
-            .map_err(|error| failed(kube::Error::HttpError(error)))?;
-        // `request_text` would log a warning for the plain-text answer of an API that is not served.
-        let response = self.client.send(request.map(Into::into)).await.map_err(failed)?;
-        let code = response.status();
-        let body = response.into_body().collect_bytes().await.map_err(failed)?;
-        match code {
-            http::StatusCode::NOT_FOUND => Ok(None),
-            http::StatusCode::OK => String::from_utf8(body.into())
-                .map(Some)
-                .map_err(|_| ReadError::Undecodable(resource.to_owned())),
-            _ => {
-                let status = serde_json::from_slice(&body)
-                    .unwrap_or_else(|_| kube::core::Status::failure(&code.to_string(), ""));
-                Err(failed(kube::Error::Api(Box::new(status))))
-            }
-        }
+    async fn json(&self, resource: &str, path: &str) -> Result<Option<Value>, ReadError> {
+        let failed = |cause| ReadError::Api(resource.to_owned(), Box::new(cause));
+        let json = get_json(&self.client, path).await.map_err(failed)?;
+        let object = json.map(|json| serde_json::from_slice(&json)).transpose();
+        object.map_err(|_| ReadError::Undecodable(resource.to_owned()))
     }
 }
 

@@ -215,16 +215,31 @@ impl Pager {
     }
 
     /// Every object of the list.
-    pub async fn collect<K: DeserializeOwned>(mut self) -> Result<Vec<K>, ListError> {
-        let mut objects = Vec::new();
-        while let Some(page) = self.next().await? {
-            if page.first {
-                objects.clear();
+    pub async fn collect<K: DeserializeOwned + Send + 'static>(self) -> Result<Vec<K>, ListError> {
+        self.map(|item| parse(item.get().as_bytes())).await?.into_iter().collect()
+    }
+
+    /// Calls `read` on every object of the list. Each page is read on another thread while the next is fetched.
+    pub async fn map<T: Send + 'static>(
+        mut self,
+        read: impl Fn(&RawValue) -> T + Copy + Send + 'static,
+    ) -> Result<Vec<T>, ListError> {
+        let (mut objects, mut reading) = (Vec::new(), None);
+        loop {
+            let page = self.next().await?;
+            if page.as_ref().is_some_and(|page| page.first) {
+                (objects, reading) = (Vec::new(), None);
             }
-            for item in page.items()? {
-                objects.push(parse(item.get().as_bytes())?);
+            let read_page = move |page: Page| {
+                page.items().map(|items| items.into_iter().map(read).collect::<Vec<_>>())
+            };
+            let next = page.map(|page| tokio::task::spawn_blocking(move || read_page(page)));
+            if let Some(task) = std::mem::replace(&mut reading, next) {
+                objects.extend(task.await.map_err(|_| ListError::Malformed)??);
+            }
+            if reading.is_none() {
+                return Ok(objects);
             }
         }
-        Ok(objects)
     }
 }

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::Method;
 use kube::Resource;
+use kube::core::ObjectMeta;
 use kube::core::object::HasStatus;
-use kube::core::{ObjectMeta, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Key, Partial, Store};
+use crate::api::request::{JSON, send, unless_gone};
 use crate::{Failure, ObjectKey, Reads};
-
-const JSON: &str = "application/json";
 
 /// What must still be as it was read for a write to succeed. The UID always must, so that a write never reaches a new
 /// object of the same name.
@@ -36,37 +35,8 @@ pub trait Owner: Sync {
     fn conflict(&self, kind: &str, object: &ObjectKey) -> String;
 }
 
-/// kube's own requests log what they cannot decode and what is refused, either of which can quote a Secret.
-async fn send(
-    client: &kube::Client,
-    method: Method,
-    path: &str,
-    media: &str,
-    body: Option<&Value>,
-) -> kube::Result<Bytes> {
-    let request =
-        http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, media);
-    let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-    let response = client.send(request.body(body.into()).map_err(kube::Error::HttpError)?).await?;
-    let code = response.status();
-    let body = response.into_body().collect_bytes().await?;
-    if code.is_success() {
-        return Ok(body);
-    }
-    let status =
-        serde_json::from_slice(&body).unwrap_or_else(|_| Status::failure(&code.to_string(), ""));
-    Err(kube::Error::Api(status.with_code(code.as_u16()).boxed()))
-}
-
 fn decode<T: DeserializeOwned>(json: &[u8]) -> kube::Result<T> {
     serde_json::from_slice(json).map_err(kube::Error::SerdeError)
-}
-
-fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
-    match outcome {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }
 
 /// Replaces the status of `object`, which is in the collection at `path`. Returns the new object as JSON, or `None` if
