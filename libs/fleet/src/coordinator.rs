@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::guests::{Assignment, Roster};
 use crate::lease::membership::MemberState;
-use crate::lease::view::Share;
+use crate::share::Share;
 use crate::worker::Context;
 
 /// Ordered, so that all services take up the guests in the same order.

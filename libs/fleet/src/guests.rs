@@ -24,7 +24,7 @@ use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, TimedPermit};
 
-use self::credentials::{Credentials, Reader};
+use self::credentials::{Credentials, Reader, Unusable};
 use self::signals::Signals;
 use crate::manager::claimant::{Claimant, Management, Subject};
 use crate::manager::record::Holder;
@@ -55,13 +55,6 @@ impl PartialEq for Assignment {
         (&ours.uid, ours.generation, self.olm_runs)
             == (&theirs.uid, theirs.generation, other.olm_runs)
     }
-}
-
-/// Why a Guest cannot be worked on.
-#[derive(Clone, Debug, PartialEq)]
-struct Unusable {
-    reason: &'static str,
-    message: String,
 }
 
 /// What a worker leaves behind for the release of the manager record.

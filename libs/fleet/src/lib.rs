@@ -21,6 +21,7 @@ mod manager;
 mod per_guest;
 mod process;
 mod reports;
+mod share;
 mod verdict;
 mod worker;
 

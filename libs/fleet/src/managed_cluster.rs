@@ -7,8 +7,8 @@ use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proto::internal::v1::GuestFacts;
 use towline_proxy_dialer::Dialer;
 
-use crate::lease::view::Share;
 use crate::reports::GuestReport;
+use crate::share::Share;
 
 /// The id of the cluster of Towline's own kubeconfig. A Guest's id is `namespace/name`.
 pub const LOCAL: &str = "local";

@@ -17,9 +17,9 @@ use towline_server::settings::Common;
 use tracing::Instrument;
 
 use crate::host::{Duties, Work};
-use crate::lease::view::Share;
 use crate::manager::claimant::{Claimant, Subject};
 use crate::manager::record::Holder;
+use crate::share::Share;
 use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);

@@ -10,6 +10,7 @@
 pub mod admin;
 mod call_limits;
 mod channel;
+mod error;
 mod listen;
 mod log;
 mod name;
@@ -24,20 +25,9 @@ pub mod tls;
 pub mod trace;
 
 pub use channel::{Channel, Connections};
+pub use error::describe;
 pub use name::ServiceName;
 pub use pace::{Pace, Paced};
-pub use protocol::Conforming;
+pub use protocol::{Conforming, blocking};
 pub use shutdown::Shutdown;
 pub use timed_permit::TimedPermit;
-
-/// An error and its causes on one line, without the repetition of errors that quote their source.
-pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
-}

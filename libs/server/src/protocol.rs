@@ -66,6 +66,13 @@ where
     }
 }
 
+/// Runs the part of a call that reads the disk or takes long, on a thread that may block.
+pub async fn blocking<R: Send + 'static>(
+    work: impl FnOnce() -> Result<R, Status> + Send + 'static,
+) -> Result<R, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?
+}
+
 fn time_allowed(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get("grpc-timeout")?.to_str().ok()?;
     let (count, unit) = text.split_at(text.len().checked_sub(1)?);

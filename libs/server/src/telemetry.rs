@@ -15,6 +15,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer};
 
+use self::collector::variable;
 use crate::log::JsonLine;
 
 mod collector;
@@ -117,10 +118,6 @@ fn connect<B: WithTonicConfig>(builder: B, signal: &str) -> anyhow::Result<B> {
 fn widen_gauges(instrument: &Instrument) -> Option<Stream> {
     (instrument.kind() == InstrumentKind::ObservableGauge)
         .then(|| Stream::builder().with_cardinality_limit(MAX_OBSERVED_SERIES).build().ok())?
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Unlike the specification's default, nothing is exported until an endpoint or an exporter is named.

@@ -27,20 +27,18 @@ mod status;
 
 use std::sync::Arc;
 
-use towline_fleet::{Host, ManagedCluster, PerGuest};
+use towline_fleet::{Host, PerGuest};
 use towline_proto::v1::catalogs_server::CatalogsServer;
 use towline_proto::v1::checks_server::ChecksServer;
 use towline_server::Pace;
 
 use self::grpc::catalogs::Api;
 use self::grpc::packageserver;
-use self::pull::Images;
 pub use self::pull::{CatalogMode, ImageSettings};
 pub use self::registry::serve_snapshot;
-use self::replica::{Held, Replica};
+use self::replica::{Replica, manage};
 pub use self::settings::Settings;
 use self::snapshots::Snapshots;
-use self::state::Catalogs;
 
 /// Registers the service's API and its work.
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
@@ -62,19 +60,4 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     host.serve(CatalogsServer::new(Api(Arc::clone(&replica))));
     host.each_guest(move |guest| manage(Arc::clone(&replica), guest));
     Ok(())
-}
-
-async fn manage(replica: Arc<Replica>, guest: Arc<ManagedCluster>) {
-    let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots), replica.probes.clone());
-    let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
-    let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
-    let _stop = catalogs.stop_on_drop();
-    let _registration = replica.guests.register(&catalogs.guest.id, &held);
-    tokio::join!(
-        catalogs.run(),
-        held.images.run(),
-        status::run(&catalogs, replica.endpoint),
-        sources::image::run(&held.images),
-        sources::config_map::run(&catalogs)
-    );
 }

@@ -2,12 +2,12 @@
 
 mod custom;
 mod replies;
+mod request;
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Server;
@@ -21,16 +21,16 @@ use towline_catalog::{Gvk, Snapshot};
 use towline_proto::api::experimental_registry_server::ExperimentalRegistryServer;
 use towline_proto::api::registry_server::{Registry, RegistryServer};
 use towline_proto::{DESCRIPTORS, api};
-use towline_server::Conforming;
+use towline_server::{Conforming, blocking};
 
 use self::replies::Cursor;
+use self::request::{Api, Found, each, snapshot_of};
+pub(crate) use self::request::{Content, Replies};
 
 /// Requests hold a few names.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 const DRAIN: Duration = Duration::from_secs(2);
-
-pub(crate) type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 /// Serves one catalog until `stop` is cancelled.
 pub async fn serve_snapshot(
@@ -40,27 +40,6 @@ pub async fn serve_snapshot(
 ) -> anyhow::Result<()> {
     let snapshot = Arc::new(snapshot);
     serve(move |_| Some(Arc::clone(&snapshot)), Content::Whole, listener, stop).await
-}
-
-/// How much of a catalog a server gives out.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Content {
-    Whole,
-    /// What packageserver reads: the graph and the CSVs. Other manifests may be Secrets.
-    Descriptions,
-}
-
-impl Content {
-    fn of<T>(request: &Request<T>) -> Self {
-        request.extensions().get().copied().unwrap_or(Self::Descriptions)
-    }
-
-    fn trim(self, mut bundle: api::Bundle) -> api::Bundle {
-        if self == Self::Descriptions {
-            bundle.object.clear();
-        }
-        bundle
-    }
 }
 
 /// Serves the catalog that `find` gives for the host that a client dialled: requests name none.
@@ -113,26 +92,6 @@ pub(crate) async fn serve(
     }
 }
 
-struct Api;
-
-/// The catalog that a request is for.
-type Found = Result<Arc<Snapshot>, Status>;
-
-fn snapshot_of<T>(request: &Request<T>) -> Found {
-    request
-        .extensions()
-        .get::<Found>()
-        .cloned()
-        .unwrap_or_else(|| Err(Status::internal("no catalog was looked up")))
-}
-
-/// Runs work that reads the disk or takes long.
-pub(crate) async fn blocking<R: Send + 'static>(
-    work: impl FnOnce() -> Result<R, Status> + Send + 'static,
-) -> Result<R, Status> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?
-}
-
 async fn answer<T: Send + 'static, R: Send + 'static>(
     request: Request<T>,
     work: impl FnOnce(&Snapshot, T) -> Result<R, Status> + Send + 'static,
@@ -147,10 +106,6 @@ async fn answer_with_bundle<T: Send + 'static>(
 ) -> Result<Response<api::Bundle>, Status> {
     let content = Content::of(&request);
     Ok(answer(request, work).await?.map(|bundle| content.trim(bundle)))
-}
-
-fn each<T: Send + 'static>(items: Vec<T>) -> Replies<T> {
-    stream::iter(items).map(Ok).boxed()
 }
 
 #[tonic::async_trait]

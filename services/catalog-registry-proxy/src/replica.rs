@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use towline_fleet::PerGuest;
+use towline_fleet::{ManagedCluster, PerGuest};
 use towline_server::Pace;
 
 use crate::pull::{self, Images};
 use crate::snapshots::Snapshots;
 use crate::state::Catalogs;
 use crate::status::services::Endpoint;
+use crate::{sources, status};
 
 /// What the guests of this replica share.
 pub(crate) struct Replica {
@@ -23,4 +24,20 @@ pub(crate) struct Replica {
 pub(crate) struct Held {
     pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) images: Arc<Images>,
+}
+
+/// Runs all the work for one guest, until this future is dropped.
+pub(crate) async fn manage(replica: Arc<Replica>, guest: Arc<ManagedCluster>) {
+    let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots), replica.probes.clone());
+    let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
+    let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
+    let _stop = catalogs.stop_on_drop();
+    let _registration = replica.guests.register(&catalogs.guest.id, &held);
+    tokio::join!(
+        catalogs.run(),
+        held.images.run(),
+        status::run(&catalogs, replica.endpoint),
+        sources::image::run(&held.images),
+        sources::config_map::run(&catalogs)
+    );
 }

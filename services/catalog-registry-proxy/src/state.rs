@@ -168,10 +168,12 @@ impl Catalogs {
                     .map(|item| &*item.catalog)
                     .inspect(|catalog| catalog.retire())
                     .filter(|catalog| catalog.uid == uid);
-                (
-                    Catalog::start(read, key.clone(), uid, feed, Arc::clone(&self.context), before),
-                    true,
-                )
+                let catalog =
+                    Catalog::start(read, key.clone(), uid, feed, Arc::clone(&self.context), before);
+                if let Feed::Address(address) = &catalog.feed {
+                    catalog.follow(address);
+                }
+                (catalog, true)
             }
         };
         items.insert(key.clone(), Item { catalog: Arc::clone(&catalog), priority, place });

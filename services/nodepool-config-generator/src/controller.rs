@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use towline_controller::{
     Controller, Failure, Keys, Outcome, Precondition, Reads, Store, Tracked, UNTRACKED, Watch,
 };
-use towline_fleet::ManagedCluster;
+use towline_fleet::{LOCAL, ManagedCluster, PerGuest};
 use towline_kube_types::v1alpha1::{NodeConfig, NodeConfigMode, NodeConfigSpec};
 use towline_node_config::janitor::Pool;
 use towline_node_config::publish::{LastPublished, Published};
@@ -21,21 +21,27 @@ use towline_node_config::{
     Error, Inputs, Kind, Name, Objects, Operator, Parser, Resolved, resolve,
 };
 
-use crate::Shared;
 use crate::api::{Reader, mirror_resources, mirror_rules};
 use crate::mirror::Mirror;
 use crate::registries::{Question, Registries, Seen, TAG_LIFE};
 use crate::secrets::{PendingDeletions, Secrets};
 use crate::status::{self, Problem, Publication};
 
+/// What outlives each run of the controller.
+pub(crate) struct Shared {
+    pub(crate) operator: Operator,
+    pub(crate) janitor_grace: Duration,
+    /// It is kept here so that no registry is asked again when the replicas' shares change.
+    pub(crate) registries: OnceLock<Arc<Registries>>,
+    pub(crate) parser: Arc<Parser>,
+}
+
 pub(crate) struct Pools {
     pub(crate) mirror: Arc<Mirror>,
     pub(crate) registries: Arc<Registries>,
     guest: Arc<ManagedCluster>,
     configs: OnceLock<Store<NodeConfig>>,
-    operator: Arc<Operator>,
-    parser: Arc<Parser>,
-    janitor_grace: Duration,
+    shared: Arc<Shared>,
     notes: Mutex<HashMap<Name, Notes>>,
 }
 
@@ -55,24 +61,26 @@ pub(crate) struct Snapshot {
     bootstraps: Vec<(Kind, Name)>,
 }
 
-impl Pools {
-    pub(crate) fn new(shared: &Shared, guest: Arc<ManagedCluster>) -> Self {
-        Self {
-            mirror: Arc::default(),
-            registries: shared
-                .registries
-                .get_or_init(|| Arc::new(Registries::new(guest.registry_dialer.clone())))
-                .clone(),
-            guest,
-            configs: OnceLock::new(),
-            operator: Arc::new(shared.operator.clone()),
-            parser: shared.parser.clone(),
-            janitor_grace: shared.janitor_grace,
-            notes: Mutex::default(),
-        }
+/// Runs the controller, and lists it in `running` until this future is dropped.
+pub(crate) async fn run(
+    shared: Arc<Shared>,
+    running: Arc<PerGuest<Pools>>,
+    guest: Arc<ManagedCluster>,
+) {
+    // Another installation keeps this cluster's NodeConfigs.
+    if guest.observing() {
+        return;
     }
+    let new_registries = || Arc::new(Registries::new(guest.registry_dialer.clone()));
+    let registries = Arc::clone(shared.registries.get_or_init(new_registries));
+    let (mirror, configs, notes) = Default::default();
+    let pools = Arc::new(Pools { mirror, registries, guest, configs, shared, notes });
+    let _registration = running.register(LOCAL, &pools);
+    Arc::clone(&pools).run().await;
+}
 
-    pub(crate) async fn run(self: Arc<Self>) {
+impl Pools {
+    async fn run(self: Arc<Self>) {
         let reader = Reader::assuming(self.guest.client.clone());
         self.mirror.follow(&self.guest, &reader, Kind::NodePool);
         self.mirror.until(|mirror| mirror.has_node_pools() == Some(true)).await;
@@ -134,7 +142,7 @@ impl Pools {
     fn resolve(&self, read: &Reads, inputs: &Inputs) -> (Result<Resolved, Error>, bool) {
         let since = Instant::now();
         let view = self.registries.view(inputs, since);
-        let resolved = tokio::task::block_in_place(|| resolve(inputs, &view, &self.parser));
+        let resolved = tokio::task::block_in_place(|| resolve(inputs, &view, &self.shared.parser));
         let uses_tags = view.uses_tags();
         for (question, seen) in view.into_due() {
             self.look_up(read, question, seen, since);
@@ -208,7 +216,7 @@ impl Pools {
             &mut self.notes.lock().entry(secrets.pool.clone()).or_default().pending_deletions,
         );
         let wait = secrets
-            .sweep(pool, config, bootstraps, &mut pending_deletions, self.janitor_grace)
+            .sweep(pool, config, bootstraps, &mut pending_deletions, self.shared.janitor_grace)
             .await;
         self.notes.lock().entry(secrets.pool.clone()).or_default().pending_deletions =
             pending_deletions;
@@ -277,11 +285,14 @@ impl Controller for Pools {
         if !self.store().served(read) || !self.holds(read, pool) {
             return None;
         }
-        let operator = Arc::clone(&self.operator);
+        let shared = Arc::clone(&self.shared);
         // The Secrets are read first, so that what is known of their users is no older than they are.
         let secrets = self.pick(&read.children(), pool, Objects::published);
         let (inputs, bootstraps) = self.pick(read, pool, move |objects, pool| {
-            (objects.inputs(pool, &operator).map(Inputs::without_size), bootstraps(objects, pool))
+            (
+                objects.inputs(pool, &shared.operator).map(Inputs::without_size),
+                bootstraps(objects, pool),
+            )
         });
         let config = self.store().get(read, &pool.namespace, &pool.name);
         (inputs.is_some() || !secrets.is_empty() || config.is_some()).then_some(Snapshot {
@@ -302,7 +313,7 @@ impl Controller for Pools {
         let Snapshot { inputs, config, secrets: known, bootstraps } = snapshot;
         let now = Timestamp::now();
         let mut secrets =
-            Secrets { client: &self.guest.client, parser: &self.parser, pool, now, known };
+            Secrets { client: &self.guest.client, parser: &self.shared.parser, pool, now, known };
         let Some(inputs) = inputs else {
             return self.reconcile_absent(read, config, secrets, &bootstraps).await;
         };

@@ -12,8 +12,7 @@ use towline_node_config::preview::{Case, Options, Rollout, Scenario};
 use towline_node_config::{Change, Error, ImageInfo, Parser};
 use towline_proto::v1;
 
-use crate::Registries;
-use crate::registries::Question;
+use crate::registries::{Question, Registries};
 
 enum Prediction {
     Made(Result<Option<Rollout>, Error>),

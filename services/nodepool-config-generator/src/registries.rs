@@ -20,8 +20,8 @@ use towline_oci::{
 use towline_proxy_dialer::Dialer;
 use towline_weak_map::WeakMap;
 
+use crate::api::{ReadError, Reader};
 use crate::metrics::METRICS;
-use crate::{ReadError, Reader};
 
 /// How long a tag is taken to stay where it was. HyperShift's own cache lasts as long.
 pub(crate) const TAG_LIFE: Duration = Duration::from_mins(30);

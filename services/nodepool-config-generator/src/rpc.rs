@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 use towline_documents::Budget;
+use towline_fleet::{LOCAL, PerGuest};
 use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{
     ImageInfo, Images, Inputs, Name, Objects, Overrides, REQUEST_LIMITS, read_request, resolve,
@@ -12,13 +13,16 @@ use towline_node_config::{
 use towline_proto::v1::node_pools_server::NodePools;
 use towline_proto::v1::render_request::Pool;
 use towline_proto::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
+use towline_server::blocking;
 
-use crate::Shared;
 use crate::api::verified_hash;
-use crate::controller::Pools;
+use crate::controller::{Pools, Shared};
 use crate::forecast::{forecast, reasons};
 
-pub(crate) struct Service(pub(crate) Arc<Shared>);
+pub(crate) struct Service {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) running: Arc<PerGuest<Pools>>,
+}
 
 fn invalid<E: Display>(field: &'static str) -> impl Fn(E) -> Status {
     move |error| Status::invalid_argument(format!("{field}: {error}"))
@@ -29,23 +33,16 @@ fn overrides(list: Option<&str>) -> Result<Option<Overrides>, Status> {
 }
 
 fn check_guest(guest: &str) -> Result<(), Status> {
-    if guest.is_empty() || guest == towline_fleet::LOCAL {
+    if guest.is_empty() || guest == LOCAL {
         return Ok(());
     }
     Err(Status::invalid_argument("guest: NodePools live in the management cluster; leave it empty"))
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
-) -> Result<T, Status> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?
-}
-
 impl Service {
     fn at_work(&self) -> Result<Arc<Pools>, Status> {
-        self.0
-            .pools
-            .get(towline_fleet::LOCAL)
+        self.running
+            .get(LOCAL)
             .ok_or_else(|| Status::unavailable("this replica stands by; ask the one that leads"))
     }
 
@@ -63,7 +60,7 @@ impl Service {
     }
 
     async fn inputs(&self, pool: Option<Pool>) -> Result<Inputs, Status> {
-        let operator = self.0.operator.clone();
+        let operator = self.shared.operator.clone();
         match pool {
             None => Err(Status::invalid_argument("give name or objects")),
             Some(Pool::Name(name)) => {
@@ -105,7 +102,7 @@ impl NodePools for Service {
             inputs.set_overrides(overrides);
         }
         let decide = |images: &dyn Images| {
-            tokio::task::block_in_place(|| resolve(&inputs, images, &self.0.parser))
+            tokio::task::block_in_place(|| resolve(&inputs, images, &self.shared.parser))
         };
         let resolved = if request.image_info.is_empty() {
             self.at_work()?.registries.answer(&inputs, decide).await
@@ -137,7 +134,7 @@ impl NodePools for Service {
     ) -> Result<Response<PreviewResponse>, Status> {
         let request = request.into_inner();
         check_guest(&request.guest)?;
-        let (pools, operator) = (self.mirrored()?, self.0.operator.clone());
+        let (pools, operator) = (self.mirrored()?, self.shared.operator.clone());
         let registries = pools.registries.clone();
         let options = Options {
             now: jiff::Timestamp::now(),
@@ -165,7 +162,8 @@ impl NodePools for Service {
             let live = pools.mirror.objects.untracked().clone();
             Ok(proposal.against(&live, &operator))
         });
-        let response = forecast(scenario.await?, &registries, None, &self.0.parser, options).await;
+        let response =
+            forecast(scenario.await?, &registries, None, &self.shared.parser, options).await;
         response.map(Response::new).map_err(|error| Status::internal(error.to_string()))
     }
 }

@@ -18,9 +18,9 @@ use towline_node_config::publish::{
 };
 use towline_node_config::{Inputs, Kind, Name, Objects, Parser, Resolved};
 
+use crate::api::{ReadError, Reader};
 use crate::metrics::METRICS;
 use crate::status::{Problem, Publication};
-use crate::{ReadError, Reader};
 
 /// When the janitor first wanted to delete each Secret, by UID. A restart starts the wait again.
 pub(crate) type PendingDeletions = HashMap<String, Instant>;

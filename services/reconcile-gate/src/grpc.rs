@@ -16,7 +16,8 @@ use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey};
 use towline_proto::{internal, v1};
 
 use crate::facts::Facts;
-use crate::ledger::{Report, SharedLedger};
+use crate::scheduler::SharedLedger;
+use crate::state::Report;
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_FAILURE_BYTES: usize = 1024;

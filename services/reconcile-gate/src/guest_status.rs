@@ -17,7 +17,7 @@ use towline_kube_types::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, Healt
 use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
 
 use crate::facts::{Facts, SILENCE_LIMIT};
-use crate::ledger::SharedLedger;
+use crate::scheduler::SharedLedger;
 
 const MAX_FINDINGS: usize = 100;
 

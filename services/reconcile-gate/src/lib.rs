@@ -11,48 +11,25 @@
 //! again. The gate holds no guest's credentials.
 
 mod budget;
+mod explain;
 mod facts;
 mod grpc;
 mod guest_status;
 mod hosted;
-mod ledger;
 mod rollouts;
+mod scheduler;
+mod settings;
+mod state;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use towline_fleet::Host;
 use towline_proto::{internal, v1};
 
 use crate::budget::Limit;
 use crate::facts::Facts;
-use crate::ledger::SharedLedger;
-
-/// The settings under `[gate]`.
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    guest_concurrency: NonZeroU32,
-    guest_rate: NonZeroU32,
-    fleet_concurrency: NonZeroU32,
-    fleet_rate: NonZeroU32,
-    #[serde(deserialize_with = "towline_server::settings::duration")]
-    admission_limit: Duration,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let count = |count: u32| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
-        Self {
-            guest_concurrency: count(64),
-            guest_rate: count(1000),
-            fleet_concurrency: count(1024),
-            fleet_rate: count(10_000),
-            admission_limit: Duration::from_secs(30),
-        }
-    }
-}
+use crate::scheduler::SharedLedger;
+pub use crate::settings::Settings;
 
 /// Registers this service's routes and work.
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {

@@ -10,10 +10,16 @@ use towline_backoff::Backoff;
 use towline_kube_types::v1alpha1::{Guest, NameRef};
 use towline_server::describe;
 
-use super::Unusable;
 use super::signals::Signals;
 
 const FORBIDDEN: &str = "CredentialsForbidden";
+
+/// Why a Guest cannot be worked on.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Unusable {
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+}
 
 /// No `Debug`: this must not reach a log.
 #[derive(Default, PartialEq)]

@@ -1,20 +1,9 @@
 //! Who holds what, given the members. Pure.
 
-use std::collections::BTreeSet;
-
 use towline_server::ServiceName;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::member::Member;
-
-/// The member with the highest score for `key`. When one comes or goes, only its own keys move.
-///
-/// Replicas of different releases must agree on this, so it can never change.
-pub(crate) fn holder<'a>(names: impl IntoIterator<Item = &'a str>, key: &str) -> Option<&'a str> {
-    names
-        .into_iter()
-        .max_by_key(|name| (xxh3_64_with_seed(key.as_bytes(), xxh3_64(name.as_bytes())), *name))
-}
+use crate::share::{Share, holder};
 
 /// The address of the replica of `service` that holds `key`, or with no key of its leader.
 pub(crate) fn locate(
@@ -31,19 +20,6 @@ pub(crate) fn locate(
         None => replicas.min_by_key(|member| member.joined),
     };
     member.map(|member| member.address.clone())
-}
-
-/// The members that could do the same work as this replica, as it sees them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Share {
-    me: String,
-    pub(crate) rivals: BTreeSet<String>,
-}
-
-impl Share {
-    pub(crate) fn holds(&self, key: &str) -> bool {
-        holder(self.rivals.iter().chain([&self.me]).map(String::as_str), key) == Some(&self.me)
-    }
 }
 
 /// What this replica may do.

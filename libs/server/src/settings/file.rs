@@ -7,7 +7,7 @@ use config::{Config, FileFormat};
 use toml::de::{DeTable, DeValue};
 use towline_documents::read_text;
 
-use super::Error;
+use super::error::Error;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 16;

@@ -6,8 +6,6 @@ use anyhow::{Context, bail};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Identity};
 use towline_proxy_dialer::tls::{roots, system_roots_with};
 
-use super::variable;
-
 const DEFAULT_TIMEOUT_MILLIS: u64 = 10_000;
 
 /// The channel for `TRACES` or `METRICS`. `None` if their endpoint asks for no TLS.
@@ -46,4 +44,8 @@ pub(super) fn secure_channel(signal: &str) -> anyhow::Result<Option<Channel>> {
         "the endpoint's host is not a name, or the client's certificate and key are not a PEM pair",
     )?;
     Ok(Some(endpoint.connect_lazy()))
+}
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

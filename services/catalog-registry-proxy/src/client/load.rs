@@ -1,48 +1,27 @@
 //! Reads a catalog server into a snapshot, with the two calls that OLM makes.
 
 mod draft;
+mod error;
 mod transcript;
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::task::JoinError;
 use tokio::time::timeout;
 use tonic::{Code, Status};
-use towline_catalog::{Snapshot, SpoolError};
+use towline_catalog::Snapshot;
 
+use self::error::{LoadError, SILENCE_LIMIT, TOTAL_LIMIT};
 use self::transcript::Transcript;
 use super::connection::Connection;
 use super::turn;
 use crate::snapshots::Snapshots;
 
-const TOTAL_LIMIT: Duration = Duration::from_mins(5);
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-const MAX_ENTRIES: usize = 200_000;
-/// What a graph may take in memory while it loads.
-const MAX_GRAPH_BYTES: usize = 128 << 20;
 /// A catalog that lists in fewer bytes never waits for a turn.
 const SMALL_BYTES: usize = 512 << 10;
 const PACKAGES_AT_ONCE: usize = 32;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LoadError {
-    #[error("{0} failed: {message}", message = .1.message())]
-    Call(&'static str, Status),
-    #[error("it sent nothing for {SILENCE_LIMIT:?}")]
-    Silent,
-    #[error("it was not read within {TOTAL_LIMIT:?}")]
-    Slow,
-    #[error("it has over {MAX_ENTRIES} channel entries, or over {} MiB of names and properties: split it", MAX_GRAPH_BYTES >> 20)]
-    TooLarge,
-    #[error(transparent)]
-    Spool(#[from] SpoolError),
-    #[error(transparent)]
-    Task(#[from] JoinError),
-}
 
 pub(crate) async fn load(
     connection: &Connection,

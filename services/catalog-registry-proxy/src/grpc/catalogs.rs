@@ -14,10 +14,11 @@ use towline_proto::v1::{
     BundleSummary, CatalogHealth, GetGraphRequest, GetGraphResponse, GetManifestsRequest,
     GetManifestsResponse, ManifestChunk, WatchCatalogsRequest, WatchCatalogsResponse,
 };
+use towline_server::blocking;
 
 use crate::metrics;
 use crate::pull::Content;
-use crate::registry::{Replies, blocking};
+use crate::registry::Replies;
 use crate::replica::{Held, Replica};
 
 const CHUNK_BYTES: usize = 1 << 20;

@@ -1,12 +1,8 @@
 //! Bundle images.
 
-use std::collections::VecDeque;
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use lru::LruCache;
-use parking_lot::Mutex;
 use tonic::Status;
 use towline_catalog::Manifest;
 use towline_catalog::bundle::{self, Folder};
@@ -14,13 +10,12 @@ use towline_controller::UNTRACKED;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
 
+use super::blocking::blocking;
+use super::images::Images;
 use super::pullers::Puller;
-use super::{Images, blocking};
 
 /// Some bundles are built on a full base image.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
-const MAX_GRANTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-const MAX_PARSED_BYTES: usize = 16 << 20;
 
 /// A bundle's content, from an image or from the catalog itself.
 #[derive(Default)]
@@ -28,46 +23,6 @@ pub(crate) struct Content {
     pub(crate) image_digest: String,
     pub(crate) manifests: Vec<Manifest>,
     pub(crate) warnings: Vec<String>,
-}
-
-/// The files that one guest has pulled, by pinned reference and the settings that allowed it. Any change of
-/// policy or pull secret makes the registry and the policy be asked again.
-pub(super) struct Grants(Mutex<LruCache<(Reference, u64), Digest>>);
-
-impl Default for Grants {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::sparse(MAX_GRANTS)))
-    }
-}
-
-/// The bundles parsed last, by the digest of their files.
-#[derive(Default)]
-pub(super) struct Parsed(Mutex<VecDeque<(Digest, usize, Arc<Folder>)>>);
-
-impl Parsed {
-    fn get(&self, files: &Digest) -> Option<Arc<Folder>> {
-        self.0
-            .lock()
-            .iter()
-            .find(|(digest, ..)| digest == files)
-            .map(|(.., folder)| Arc::clone(folder))
-    }
-
-    fn keep(&self, files: Digest, folder: &Arc<Folder>) {
-        let size = folder
-            .manifests
-            .iter()
-            .map(|manifest| manifest.json.len())
-            .sum::<usize>()
-            .max(16 << 10);
-        let mut recent = self.0.lock();
-        recent.push_front((files, size, Arc::clone(folder)));
-        let mut total = 0;
-        recent.retain(|(_, size, _)| {
-            total += size;
-            total <= MAX_PARSED_BYTES
-        });
-    }
 }
 
 impl Images {
@@ -96,7 +51,7 @@ impl Images {
             warnings: folder.warnings.clone(),
         };
 
-        let granted = self.grants.0.lock().get(&(reference.clone(), puller.stamp)).cloned();
+        let granted = self.grants.lock().get(&(reference.clone(), puller.stamp)).cloned();
         if let (Some(digest), Some(files)) = (reference.digest(), granted) {
             if let Some(folder) = self.shared.bundles.get(&files) {
                 return Ok(content(digest, folder));
@@ -115,7 +70,6 @@ impl Images {
             _ => Status::aborted(puller.explain(&error)),
         })?;
         self.grants
-            .0
             .lock()
             .put((reference.pinned(digest.clone()), puller.stamp), tree.digest().clone());
         Ok(content(&digest, self.parse(&reference, tree).await?))

@@ -11,8 +11,9 @@ use towline_controller::Reads;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 
+use super::blocking::blocking;
+use super::images::Images;
 use super::pullers::Puller;
-use super::{Images, blocking};
 use crate::metrics;
 use crate::state::Catalog;
 

@@ -20,7 +20,7 @@ use towline_fleet::ManagedCluster;
 use towline_kube_types::hypershift::{NodePool, control_plane_namespace};
 use towline_oci::{MirrorRule, SignatureRule};
 
-use super::blocking;
+use super::blocking::blocking;
 use super::openshift::{mirror_rules, signature_rule, text};
 
 const POLICY_KIND: &str = "ClusterImagePolicy";

@@ -23,8 +23,8 @@ use towline_proxy_dialer::{Proxy, ProxyRules, tls};
 
 use super::node_pools::NodePools;
 use super::openshift::{mirror_rules, signature_rule, text, texts};
+use super::shared::Shared;
 use super::trust::{self, CONFIG_NAMESPACE, INTERNAL_REGISTRY};
-use super::{Shared, hash_of};
 
 const CONFIG: &str = "config.openshift.io";
 /// OpenShift links a login for its internal registry to every ServiceAccount, and every namespace has this one.
@@ -392,4 +392,10 @@ impl Pullers {
         *kept = Some((stamp, client.clone()));
         client
     }
+}
+
+pub(crate) fn hash_of(value: &impl std::hash::Hash) -> u64 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    value.hash(&mut hasher);
+    std::hash::Hasher::finish(&hasher)
 }

@@ -11,8 +11,9 @@ use towline_catalog::Snapshot;
 use towline_documents::{Budget, Limits};
 use towline_proto::api::ExperimentalListPackageCustomSchemasRequest as ListRequest;
 use towline_proto::api::experimental_registry_server::ExperimentalRegistry;
+use towline_server::blocking;
 
-use super::{Api, Content, Replies, blocking, each, snapshot_of};
+use super::request::{Api, Content, Replies, each, snapshot_of};
 
 /// For one blob.
 const LIMITS: Limits = Limits::small(32);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +17,7 @@ use towline_controller::{Failure, ObjectKey, Owner, Precondition, Reads, Scope, 
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 
-use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User};
+use self::objects::{CATALOG_LABEL, SECRETS_ANNOTATION, UPDATE_LABEL, User, is_owned, owner};
 pub(super) use self::objects::{PORT, service_name};
 pub(super) use self::rollout::PollResult;
 use self::rollout::{Facts, Start};
@@ -238,14 +238,6 @@ impl Workloads {
         )
         .map(drop)
     }
-}
-
-fn owner(metadata: &ObjectMeta) -> Option<&OwnerReference> {
-    metadata.owner_references.iter().flatten().find(|owner| owner.kind == "CatalogSource")
-}
-
-fn is_owned(metadata: &ObjectMeta, source: &CatalogSource) -> bool {
-    owner(metadata).is_some_and(|owner| Some(&owner.uid) == source.metadata.uid.as_ref())
 }
 
 /// Whether the object is this CatalogSource's, or that of an earlier one of its name.

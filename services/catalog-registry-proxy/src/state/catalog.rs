@@ -16,7 +16,6 @@ use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Dialer;
 use towline_server::Pace;
 
-use super::follower;
 use crate::client::Target;
 use crate::metrics;
 use crate::snapshots::Snapshots;
@@ -132,10 +131,10 @@ pub(crate) struct Catalog {
     pub(crate) announced_here: AtomicBool,
     pub(crate) redial: Notify,
     pub(crate) state: Tracked<State>,
-    follower: Mutex<Follower>,
+    pub(super) follower: Mutex<FollowerTask>,
 }
 
-enum Follower {
+pub(super) enum FollowerTask {
     Idle,
     Running { address: String, _task: AbortOnDropHandle<()> },
     Retired,
@@ -170,8 +169,8 @@ impl Catalog {
                 ..state
             };
         }
-        let (state, follower) = (Tracked::new(state), Mutex::new(Follower::Idle));
-        let catalog = Arc::new(Self {
+        let (state, follower) = (Tracked::new(state), Mutex::new(FollowerTask::Idle));
+        Arc::new(Self {
             key,
             uid,
             feed,
@@ -181,11 +180,7 @@ impl Catalog {
             redial: Notify::new(),
             state,
             follower,
-        });
-        if let Feed::Address(address) = &catalog.feed {
-            catalog.follow(address);
-        }
-        catalog
+        })
     }
 
     pub(crate) fn state(&self, read: &Reads) -> State {
@@ -206,25 +201,10 @@ impl Catalog {
         self.state.pick(&read.children(), |state| !state.error.is_empty())
     }
 
-    /// Keeps the catalog in step with the server at `address`, or at `spec.address` if that is set.
-    pub(crate) fn follow(self: &Arc<Self>, address: &str) {
-        let address = if let Feed::Address(own) = &self.feed { own } else { address };
-        let mut follower = self.follower.lock();
-        match &*follower {
-            Follower::Retired => return,
-            Follower::Running { address: current, .. } if current == address => return,
-            Follower::Idle | Follower::Running { .. } => {}
-        }
-        self.update(|state| state.address = Some(address.to_owned()));
-        let task = tokio::spawn(follower::follow(Arc::clone(self), address.to_owned()));
-        *follower =
-            Follower::Running { address: address.to_owned(), _task: AbortOnDropHandle::new(task) };
-    }
-
     pub(crate) fn unfollow(&self) {
         let mut follower = self.follower.lock();
-        if matches!(*follower, Follower::Running { .. }) && self.feed == Feed::Image {
-            *follower = Follower::Idle;
+        if matches!(*follower, FollowerTask::Running { .. }) && self.feed == Feed::Image {
+            *follower = FollowerTask::Idle;
             self.update(|state| state.address = None);
         }
     }
@@ -236,7 +216,7 @@ impl Catalog {
 
     /// Ends the follower, which holds the catalog.
     pub(crate) fn retire(&self) {
-        *self.follower.lock() = Follower::Retired;
+        *self.follower.lock() = FollowerTask::Retired;
         self.state.update(|state| state.is_retired = true);
     }
 
@@ -306,7 +286,7 @@ impl Catalog {
     }
 
     /// Returns whether clients can see a change.
-    fn update(&self, edit: impl FnOnce(&mut State)) -> bool {
+    pub(super) fn update(&self, edit: impl FnOnce(&mut State)) -> bool {
         let visible = |state: &State| {
             (
                 state.health,

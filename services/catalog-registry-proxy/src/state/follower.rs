@@ -11,12 +11,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 use towline_backoff::Backoff;
 use towline_proxy_dialer::Hop;
 use towline_server::Paced;
 use tracing::Instrument;
 
-use super::Catalog;
+use super::catalog::{Catalog, Feed, FollowerTask};
 use crate::client::{ConnectError, Connection, Target, load};
 use crate::metrics;
 
@@ -34,8 +35,27 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// How long the first words of an outage stand. Each change is a status write.
 const MESSAGE_HOLD: Duration = Duration::from_secs(30);
 
+impl Catalog {
+    /// Keeps the catalog in step with the server at `address`, or at `spec.address` if that is set.
+    pub(crate) fn follow(self: &Arc<Self>, address: &str) {
+        let address = if let Feed::Address(own) = &self.feed { own } else { address };
+        let mut follower = self.follower.lock();
+        match &*follower {
+            FollowerTask::Retired => return,
+            FollowerTask::Running { address: current, .. } if current == address => return,
+            FollowerTask::Idle | FollowerTask::Running { .. } => {}
+        }
+        self.update(|state| state.address = Some(address.to_owned()));
+        let task = tokio::spawn(follow(Arc::clone(self), address.to_owned()));
+        *follower = FollowerTask::Running {
+            address: address.to_owned(),
+            _task: AbortOnDropHandle::new(task),
+        };
+    }
+}
+
 /// Runs until it is aborted.
-pub(crate) async fn follow(catalog: Arc<Catalog>, address: String) {
+async fn follow(catalog: Arc<Catalog>, address: String) {
     let target = match Target::parse(&address) {
         Ok(target) => target,
         Err(error) => return catalog.fail(error),

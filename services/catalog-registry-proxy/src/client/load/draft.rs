@@ -11,7 +11,7 @@ use towline_catalog::{
 use towline_documents::{Budget, Error as DocumentError};
 use towline_proto::api;
 
-use super::{LoadError, MAX_ENTRIES, MAX_GRAPH_BYTES};
+use super::error::{LoadError, MAX_ENTRIES, MAX_GRAPH_BYTES};
 
 pub(super) struct Draft {
     writer: SnapshotWriter,

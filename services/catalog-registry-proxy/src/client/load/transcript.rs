@@ -13,8 +13,8 @@ use tokio::task::spawn_blocking;
 use towline_catalog::{Snapshot, SnapshotWriter};
 use towline_proto::{api, codec};
 
-use super::LoadError;
 use super::draft::Draft;
+use super::error::LoadError;
 use crate::snapshots::Snapshots;
 
 /// Replies past this go into a draft at once, which checks the limits and moves manifests to disk.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -28,6 +29,14 @@ pub(super) const UID_RANGE: &str = "openshift.io/sa.scc.uid-range";
 
 pub(in crate::sources) fn service_name(source: &CatalogSource) -> String {
     source.name_any().replace('.', "-")
+}
+
+pub(super) fn owner(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+    metadata.owner_references.iter().flatten().find(|owner| owner.kind == "CatalogSource")
+}
+
+pub(super) fn is_owned(metadata: &ObjectMeta, source: &CatalogSource) -> bool {
+    owner(metadata).is_some_and(|owner| Some(&owner.uid) == source.metadata.uid.as_ref())
 }
 
 fn selector(source: &CatalogSource) -> Value {

@@ -4,8 +4,7 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::ResourceExt;
 use towline_kube_types::olm::CatalogSource;
 
-use super::is_owned;
-use super::objects::{CATALOG_LABEL, DIGEST_ANNOTATION, SPEC_ANNOTATION};
+use super::objects::{CATALOG_LABEL, DIGEST_ANNOTATION, SPEC_ANNOTATION, is_owned};
 
 /// What the last poll asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,6 +1,4 @@
-//! Who is running or queued, and what the controllers last reported of every object.
-
-mod explain;
+//! Queues reconciles, and admits each one when the budgets allow it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,87 +8,10 @@ use opentelemetry::KeyValue;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
-use towline_controller::Hold;
 use towline_proto::v1::ReconcileKey;
 
 use crate::budget::{Budget, Limit, Ticket};
-
-/// Past this, a controller's further objects get budgets but no explanation.
-const MAX_OBJECTS_PER_CONTROLLER: usize = 200_000;
-
-/// How a reconcile has left its object, as its controller reports that.
-pub(crate) struct Report {
-    pub(crate) hold: Hold,
-    /// Until when the object is slowed because its inputs never settle.
-    pub(crate) breaker: Instant,
-    pub(crate) failures: u32,
-    pub(crate) failure: String,
-}
-
-#[derive(Default)]
-struct Object {
-    last: Option<Report>,
-    /// Its admission, from when it is asked for until the reconcile is reported.
-    ticket: Option<Ticket>,
-}
-
-enum AdmissionState {
-    Queued(oneshot::Sender<()>),
-    Running { expires: Instant },
-}
-
-pub(crate) struct Ledger {
-    /// By guest, controller and object.
-    objects: BTreeMap<String, BTreeMap<String, BTreeMap<String, Object>>>,
-    budget: Budget,
-    admissions: HashMap<Ticket, AdmissionState>,
-    admission_limit: Duration,
-}
-
-impl Ledger {
-    fn object(&mut self, key: &ReconcileKey) -> Option<&mut Object> {
-        let objects = self
-            .objects
-            .entry(key.guest.clone())
-            .or_default()
-            .entry(key.controller.clone())
-            .or_default();
-        if objects.len() >= MAX_OBJECTS_PER_CONTROLLER && !objects.contains_key(&key.object) {
-            return None;
-        }
-        Some(objects.entry(key.object.clone()).or_default())
-    }
-
-    fn dispatch(&mut self, now: Instant) {
-        while let Some(ticket) = self.budget.grant(now) {
-            let running = AdmissionState::Running { expires: now + self.admission_limit };
-            if let Some(AdmissionState::Queued(granted)) = self.admissions.insert(ticket, running) {
-                let _ = granted.send(());
-            }
-        }
-    }
-
-    fn release(&mut self, ticket: Ticket, now: Instant) {
-        self.admissions.remove(&ticket);
-        self.budget.release(ticket);
-        self.dispatch(now);
-    }
-
-    /// Ends the admissions that have expired, and says when something next will.
-    fn tick(&mut self, now: Instant) -> Option<Instant> {
-        let expiry = |state: &AdmissionState| {
-            if let AdmissionState::Running { expires } = state { Some(*expires) } else { None }
-        };
-        for (ticket, _) in self
-            .admissions
-            .extract_if(|_, state| expiry(state).is_some_and(|expires| expires <= now))
-        {
-            self.budget.release(ticket);
-        }
-        self.dispatch(now);
-        self.admissions.values().filter_map(expiry).chain(self.budget.next_opening(now)).min()
-    }
-}
+use crate::state::{AdmissionState, Ledger, Object, Report};
 
 /// A place in the queue or a running reconcile, given up when dropped.
 pub(crate) struct Admission {

@@ -1,4 +1,5 @@
 use futures::FutureExt;
+use towline_controller::Hold;
 use towline_proto::v1::GateExplainRequest;
 
 use super::*;

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 use towline_controller::Hold;
 use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState};
 
-use super::{AdmissionState, Ledger, Object};
 use crate::budget::Spent;
+use crate::state::{AdmissionState, Ledger, Object};
 
 const MAX_STATES: usize = 1000;
 const SETTLED: &str = "Settled";
@@ -118,7 +118,7 @@ impl Ledger {
     }
 
     /// How many objects there are, by controller and reason.
-    pub(super) fn census(&self, now: Instant) -> BTreeMap<(String, &'static str), u64> {
+    pub(crate) fn census(&self, now: Instant) -> BTreeMap<(String, &'static str), u64> {
         let mut counts = BTreeMap::new();
         for (guest, controllers) in &self.objects {
             for (controller, objects) in controllers {

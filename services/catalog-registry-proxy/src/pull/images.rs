@@ -1,0 +1,79 @@
+//! The state of one guest's pulls.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use towline_controller::UNTRACKED;
+use towline_oci::{Digest, Reference};
+
+use super::pullers::Pullers;
+use super::shared::Shared;
+use crate::state::Catalogs;
+
+/// For each guest, so that none can take all of the disk's or the processors' time.
+const CONCURRENT_PULLS: usize = 8;
+
+const MAX_GRANTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+/// One guest's images.
+pub(crate) struct Images {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) catalogs: Arc<Catalogs>,
+    pullers: OnceLock<Pullers>,
+    /// Ticks when the pull settings of some catalog may have changed.
+    changed: watch::Sender<()>,
+    /// The digest of the files that this guest has pulled, by pinned reference and [`Puller::stamp`](super::pullers::Puller).
+    /// After any change of policy or pull secret, the registry and the policy are asked again.
+    pub(super) grants: Mutex<LruCache<(Reference, u64), Digest>>,
+    pub(super) turns: Semaphore,
+}
+
+impl Images {
+    pub(crate) fn new(shared: Arc<Shared>, catalogs: Arc<Catalogs>) -> Arc<Self> {
+        Arc::new(Self {
+            shared,
+            catalogs,
+            pullers: OnceLock::new(),
+            changed: watch::Sender::new(()),
+            grants: Mutex::new(LruCache::sparse(MAX_GRANTS)),
+            turns: Semaphore::new(CONCURRENT_PULLS),
+        })
+    }
+
+    pub(crate) async fn run(self: &Arc<Self>) {
+        let changed = self.changed.clone();
+        self.catalogs.sources.on_metadata(move |_, _| changed.send_replace(()));
+        tokio::join!(
+            self.announce_settings(),
+            self.shared.node_pools.announce(&self.catalogs.guest.id, &self.changed)
+        );
+    }
+
+    pub(crate) fn pullers(&self) -> &Pullers {
+        self.pullers
+            .get_or_init(|| Pullers::start(&self.catalogs.guest, &self.shared, &self.changed))
+    }
+
+    /// Tells the catalogs' clients of a new pull secret, mirror or policy, so that they retry what failed without it.
+    async fn announce_settings(&self) {
+        let mut changes = self.changed.subscribe();
+        let mut known = HashMap::new();
+        while changes.changed().await.is_ok() {
+            let Some(pullers) = self.pullers.get() else { continue };
+            pullers.ready(UNTRACKED).await;
+            let stamps = pullers.stamps(&self.catalogs.sources.list(UNTRACKED));
+            for (key, stamp) in &stamps {
+                if known.get(key).is_some_and(|before| before != stamp)
+                    && let Some((_, catalog)) = self.catalogs.get(UNTRACKED, key)
+                {
+                    catalog.renew_epoch();
+                }
+            }
+            known = stamps;
+        }
+    }
+}

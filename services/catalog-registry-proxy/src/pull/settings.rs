@@ -1,0 +1,55 @@
+//! The settings for pulls and image catalogs.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use towline_server::settings::{duration, list};
+
+/// The settings under `[catalog.images]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ImageSettings {
+    /// How an image catalog without the `towline.dev/catalog-mode` annotation runs.
+    pub mode: CatalogMode,
+    /// The size of the cache of pulled content.
+    pub cache_megabytes: u64,
+    /// The Secrets, as `NAMESPACE/NAME`, that are tried in each cluster after a catalog's own.
+    #[serde(deserialize_with = "list")]
+    pub global_pull_secrets: Vec<String>,
+    /// The longest silence from a registry.
+    #[serde(deserialize_with = "duration")]
+    pub stall_timeout: Duration,
+    /// The image that serves a catalog with `extractContent` in pod mode.
+    pub opm_image: Option<String>,
+    /// The image that copies such a catalog.
+    pub util_image: Option<String>,
+    /// Whether every restricted catalog pod runs as user 1001. OpenShift assigns users itself.
+    pub set_workload_user_id: bool,
+}
+
+impl Default for ImageSettings {
+    fn default() -> Self {
+        Self {
+            mode: CatalogMode::Pod,
+            cache_megabytes: 2048,
+            global_pull_secrets: vec![
+                "openshift-config/pull-secret".into(),
+                "kube-system/global-pull-secret".into(),
+            ],
+            stall_timeout: Duration::from_secs(30),
+            opm_image: None,
+            util_image: None,
+            set_workload_user_id: false,
+        }
+    }
+}
+
+/// How an image catalog runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CatalogMode {
+    /// As a pod in its cluster.
+    Pod,
+    /// Pulled and read by Towline.
+    Direct,
+}

@@ -1,0 +1,29 @@
+//! The settings of this service.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+/// The settings under `[gate]`.
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub(crate) guest_concurrency: NonZeroU32,
+    pub(crate) guest_rate: NonZeroU32,
+    pub(crate) fleet_concurrency: NonZeroU32,
+    pub(crate) fleet_rate: NonZeroU32,
+    #[serde(deserialize_with = "towline_server::settings::duration")]
+    pub(crate) admission_limit: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let count = |count: u32| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        Self {
+            guest_concurrency: count(64),
+            guest_rate: count(1000),
+            fleet_concurrency: count(1024),
+            fleet_rate: count(10_000),
+            admission_limit: Duration::from_secs(30),
+        }
+    }
+}
