@@ -24,7 +24,8 @@ use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, TimedPermit};
 
-use self::credentials::{Credentials, Reader, Unusable};
+use self::checks::check;
+use self::credentials::{Credentials, Reader, Reason, Unusable};
 use self::signals::Signals;
 use crate::manager::claimant::{Claimant, Management, Subject};
 use crate::manager::record::Holder;
@@ -244,16 +245,14 @@ impl Roster {
                     Ok(guest) => Arc::new(guest),
                     Err(Unusable { reason, message }) => {
                         drop(turn);
+                        let reason: &str = reason.into();
                         tracing::warn!(
                             guest = assignment.id,
                             reason,
                             error = message,
                             "a Guest cannot be used"
                         );
-                        facts.update(|facts| {
-                            facts.setup =
-                                Some(GuestCheck { ok: false, reason: reason.into(), message })
-                        });
+                        facts.update(|facts| facts.setup = Some(check(Err((reason, message)))));
                         break changed.await;
                     }
                 };
@@ -353,19 +352,17 @@ impl Assignment {
             link.ping_interval = ping_interval;
             anyhow::Ok((link.client()?, link))
         };
-        let (client, link) = connect().map_err(|error| Unusable {
-            reason: "KubeconfigRefused",
-            message: format!(
-                "the kubeconfig in Secret {}: {error:#}",
-                spec.kubeconfig_secret_ref.name
-            ),
+        let (client, link) = connect().map_err(|error| {
+            let secret = &spec.kubeconfig_secret_ref.name;
+            let message = format!("the kubeconfig in Secret {secret}: {error:#}");
+            Unusable { reason: Reason::KubeconfigRefused, message }
         })?;
-        let (dialer, registry_dialer) =
-            route::dialers(context, &spec.proxy.clone().unwrap_or_default(), credentials, &client)
-                .map_err(|error| Unusable {
-                    reason: "ProxyInvalid",
-                    message: format!("spec.proxy: {error:#}"),
-                })?;
+        let proxy = spec.proxy.clone().unwrap_or_default();
+        let dialers = route::dialers(context, &proxy, credentials, &client);
+        let (dialer, registry_dialer) = dialers.map_err(|error| Unusable {
+            reason: Reason::ProxyInvalid,
+            message: format!("spec.proxy: {error:#}"),
+        })?;
         Ok(ManagedCluster {
             id: self.id.clone(),
             informers: Informers::new(&link, client.clone(), &self.id),

@@ -1,13 +1,14 @@
 //! Whether Towline writes to a cluster, and why.
 
 /// The reason of a [`Verdict`]. Its names appear in Guests' conditions and in replicas' Leases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 pub enum ManagedReason {
     /// This installation holds the record, and writes.
     Managing,
     /// The Guest's mode is Observe.
     Observing,
     /// OLM's catalog-operator manages the cluster.
+    #[strum(serialize = "OLMIsRunning")]
     OlmIsRunning,
     /// Another installation of Towline holds the record.
     AnotherInstallation,
@@ -18,30 +19,9 @@ pub enum ManagedReason {
 }
 
 impl ManagedReason {
-    const ALL: [Self; 6] = [
-        Self::Managing,
-        Self::Observing,
-        Self::OlmIsRunning,
-        Self::AnotherInstallation,
-        Self::Unconfirmed,
-        Self::RecordNotWritten,
-    ];
-
-    /// The reason with this name.
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|reason| reason.as_str() == name)
-    }
-
     /// Its stable name.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Managing => "Managing",
-            Self::Observing => "Observing",
-            Self::OlmIsRunning => "OLMIsRunning",
-            Self::AnotherInstallation => "AnotherInstallation",
-            Self::Unconfirmed => "Unconfirmed",
-            Self::RecordNotWritten => "RecordNotWritten",
-        }
+        self.into()
     }
 
     /// Whether Towline writes. `None` while that is undecided.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use opentelemetry::KeyValue;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -13,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use towline_controller::{Fence, Gate, Informers, Link};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proxy_dialer::Dialer;
+use towline_server::metrics::gauge;
 use towline_server::settings::Common;
 use tracing::Instrument;
 
@@ -43,17 +43,12 @@ impl Context {
     /// Publishes [`Self::unmanaged`] as a gauge.
     pub(crate) fn observe_unmanaged(&self) {
         let unmanaged = self.unmanaged.subscribe();
-        opentelemetry::global::meter("towline")
-            .u64_observable_gauge("towline_cluster_unmanaged")
-            .with_description(
-                "1 while an installation for one cluster does not manage it, by reason.",
-            )
-            .with_callback(move |gauge| {
-                if let Some(verdict) = &*unmanaged.borrow() {
-                    gauge.observe(1, &[KeyValue::new("reason", verdict.reason.as_str())]);
-                }
-            })
-            .build();
+        let help = "1 while an installation for one cluster does not manage it, by reason.";
+        gauge("towline_cluster_unmanaged", help, move |observe| {
+            if let Some(verdict) = &*unmanaged.borrow() {
+                observe(1, &[("reason", verdict.reason.into())]);
+            }
+        });
     }
 
     /// Works on the cluster of our own kubeconfig.

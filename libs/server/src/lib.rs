@@ -13,6 +13,7 @@ mod channel;
 mod error;
 mod listen;
 mod log;
+pub mod metrics;
 mod name;
 mod pace;
 mod protocol;

@@ -1,61 +1,47 @@
 //! The gauges, which are read from the catalogs at each collection.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use opentelemetry::KeyValue;
 use towline_controller::UNTRACKED;
 use towline_fleet::LOCAL;
 use towline_proto::v1::CatalogHealth;
+use towline_server::metrics::{Observe, gauge};
 
 use crate::metrics::labels;
 use crate::replica::Replica;
 use crate::state::Catalog;
 
-/// Hands a gauge its value for each set of labels.
-type Read = fn(&Replica, &dyn Fn(usize, &[KeyValue]));
+const STATES: [&str; 5] = ["ready", "stale", "loading", "failing", "invalid"];
 
-/// Registers the gauges.
 pub(crate) fn observe(replica: &Arc<Replica>) {
-    let meter = opentelemetry::global::meter("towline");
-    let gauge = |name: &'static str, help: &'static str, read: Read| {
+    let register = |name, help, read: fn(&Replica, Observe<'_>)| {
         let replica = Arc::clone(replica);
-        let builder = meter.u64_observable_gauge(name).with_description(help);
-        builder
-            .with_callback(move |gauge| {
-                read(&replica, &|value, labels| gauge.observe(value as u64, labels))
-            })
-            .build();
+        gauge(name, help, move |observe| read(&replica, observe));
     };
-    gauge("towline_catalogs", "CatalogSources by state.", |replica, observe| {
+    register("towline_catalogs", "CatalogSources by state.", |replica, observe| {
         for held in replica.guests.all() {
-            let guest = &held.catalogs.guest.id;
-            let states: Vec<&str> =
-                held.catalogs.all().iter().map(|catalog| state_of(catalog)).collect();
-            for state in ["ready", "stale", "loading", "failing", "invalid"] {
-                let count = states.iter().filter(|&&it| it == state).count();
-                observe(
-                    count,
-                    &[KeyValue::new("guest", guest.clone()), KeyValue::new("state", state)],
-                );
+            let mut counts = BTreeMap::from(STATES.map(|state| (state, 0)));
+            for catalog in held.catalogs.all() {
+                *counts.entry(state_of(&catalog)).or_default() += 1;
+            }
+            for (state, count) in counts {
+                observe(count, &[("guest", &held.catalogs.guest.id), ("state", state)]);
             }
         }
     });
-    gauge(
-        "towline_catalog_snapshots_held",
-        "Distinct catalog contents in memory.",
-        |replica, observe| {
-            observe(replica.snapshots.count(), &[]);
-        },
-    );
-    gauge("catalog_source_count", "CatalogSources.", |replica, observe| {
-        observe(replica.guests.all().iter().map(|held| held.catalogs.all().len()).sum(), &[]);
+    let help = "Distinct catalog contents in memory.";
+    register("towline_catalog_snapshots_held", help, |replica, observe| {
+        observe(replica.snapshots.count() as u64, &[]);
     });
-    gauge("catalogsource_ready", "Whether a CatalogSource answers.", |replica, observe| {
+    register("catalog_source_count", "CatalogSources.", |replica, observe| {
+        let guests = replica.guests.all();
+        observe(guests.iter().map(|held| held.catalogs.all().len() as u64).sum(), &[]);
+    });
+    register("catalogsource_ready", "Whether a CatalogSource answers.", |replica, observe| {
         for catalog in replica.guests.get(LOCAL).into_iter().flat_map(|held| held.catalogs.all()) {
-            observe(
-                usize::from(catalog.state(UNTRACKED).health == CatalogHealth::Ready),
-                &labels(&catalog.key.namespace, &catalog.key.name),
-            );
+            let is_ready = catalog.state(UNTRACKED).health == CatalogHealth::Ready;
+            observe(is_ready.into(), &labels(&catalog.key));
         }
     });
 }

@@ -4,43 +4,32 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
-use opentelemetry::metrics::{Counter, Histogram};
+use opentelemetry::metrics::Histogram;
 use tonic::{Code, Status};
+use towline_controller::ObjectKey;
 use towline_proxy_dialer::Hop;
+use towline_server::metrics::Counter;
 
-struct Metrics {
-    loads: Histogram<f64>,
-    dial_failures: Counter<u64>,
-    bundles: Counter<u64>,
-    snapshots: Counter<u64>,
-}
-
-static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    let meter = opentelemetry::global::meter("towline");
-    let counter = |name: &'static str, help: &'static str| {
-        meter.u64_counter(name).with_description(help).build()
-    };
-    Metrics {
-        loads: meter
-            .f64_histogram("towline_catalog_load_duration")
-            .with_unit("s")
-            .with_description("How long it took to read a catalog.")
-            .with_boundaries(vec![0.01, 0.05, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0])
-            .build(),
-        dial_failures: counter(
-            "towline_catalog_dial_failures",
-            "Failed attempts to reach a catalog server.",
-        ),
-        bundles: counter("towline_bundle_requests", "Requests for a bundle's manifests."),
-        snapshots: counter("catalog_source_snapshots", "Snapshots taken of a CatalogSource."),
-    }
+static LOADS: LazyLock<Histogram<f64>> = LazyLock::new(|| {
+    opentelemetry::global::meter("towline")
+        .f64_histogram("towline_catalog_load_duration")
+        .with_unit("s")
+        .with_description("How long it took to read a catalog.")
+        .with_boundaries(vec![0.01, 0.05, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0])
+        .build()
+});
+static DIAL_FAILURES: LazyLock<Counter> = LazyLock::new(|| {
+    Counter::new("towline_catalog_dial_failures", "Failed attempts to reach a catalog server.")
+});
+static BUNDLES: LazyLock<Counter> =
+    LazyLock::new(|| Counter::new("towline_bundle_requests", "Requests for a bundle's manifests."));
+pub(crate) static SNAPSHOTS: LazyLock<Counter> = LazyLock::new(|| {
+    Counter::new("catalog_source_snapshots", "Snapshots taken of a CatalogSource.")
 });
 
 pub(crate) fn loaded(took: Duration, succeeded: bool) {
-    METRICS.loads.record(
-        took.as_secs_f64(),
-        &[KeyValue::new("outcome", if succeeded { "succeeded" } else { "failed" })],
-    );
+    let outcome = if succeeded { "succeeded" } else { "failed" };
+    LOADS.record(took.as_secs_f64(), &[KeyValue::new("outcome", outcome)]);
 }
 
 pub(crate) fn dial_failed(hop: Hop) {
@@ -49,7 +38,7 @@ pub(crate) fn dial_failed(hop: Hop) {
         Hop::Proxy => "proxy",
         Hop::Target => "target",
     };
-    METRICS.dial_failures.add(1, &[KeyValue::new("hop", hop)]);
+    DIAL_FAILURES.increment(&[("hop", hop)]);
 }
 
 pub(crate) fn bundle_served(error: Option<&Status>) {
@@ -60,13 +49,9 @@ pub(crate) fn bundle_served(error: Option<&Status>) {
         Some(Code::FailedPrecondition) => "unreadable",
         Some(_) => "unavailable",
     };
-    METRICS.bundles.add(1, &[KeyValue::new("outcome", outcome)]);
+    BUNDLES.increment(&[("outcome", outcome)]);
 }
 
-pub(crate) fn snapshot_taken(namespace: &str, name: &str) {
-    METRICS.snapshots.add(1, &labels(namespace, name));
-}
-
-pub(crate) fn labels(namespace: &str, name: &str) -> [KeyValue; 2] {
-    [KeyValue::new("namespace", namespace.to_owned()), KeyValue::new("name", name.to_owned())]
+pub(crate) fn labels(catalog: &ObjectKey) -> [(&'static str, &str); 2] {
+    [("namespace", &catalog.namespace), ("name", &catalog.name)]
 }

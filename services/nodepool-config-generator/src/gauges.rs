@@ -3,83 +3,58 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use opentelemetry::metrics::AsyncInstrument;
-use opentelemetry::{KeyValue, global};
 use towline_controller::UNTRACKED;
 use towline_fleet::{LOCAL, PerGuest};
 use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::Name;
+use towline_server::metrics::gauge;
 
 use crate::controller::Pools;
 use crate::status::{READY, ROLLOUT_PENDING};
 
-/// A condition's status and reason.
-fn state<'a>(config: &'a NodeConfig, kind: &str) -> (&'a str, &'a str) {
+/// A condition's status and reason. The status is `None` if it is unknown.
+fn condition<'a>(config: &'a NodeConfig, kind: &str) -> (Option<bool>, &'a str) {
     let mut conditions = config.status.iter().flat_map(|status| &status.conditions);
-    conditions
-        .find(|condition| condition.type_ == kind)
-        .map_or(("Unknown", ""), |found| (&found.status, &found.reason))
+    let found = conditions.find(|condition| condition.type_ == kind);
+    found.map_or((None, ""), |found| (found.status.to_lowercase().parse().ok(), &found.reason))
+}
+
+/// The NodeConfigs that this replica keeps, each with its number of Machines.
+fn own_configs(running: &PerGuest<Pools>) -> Vec<(Arc<NodeConfig>, u64)> {
+    let Some(pools) = running.get(LOCAL) else { return Vec::new() };
+    let with_machines = |config: Arc<NodeConfig>| {
+        let name = Name::of(&*config);
+        let machines = pools.mirror.objects.untracked().machines(&name);
+        pools.holds(UNTRACKED, &name).then_some((config, machines.into()))
+    };
+    pools.configs().into_iter().filter_map(with_machines).collect()
 }
 
 /// Registers the gauges. Each replica counts the pools that it holds, so their sum is the fleet's.
 pub(crate) fn observe(running: &Arc<PerGuest<Pools>>) {
-    type Labels = Vec<(&'static str, String)>;
-    let gauge = |name, description, measure: fn(&NodeConfig, u32) -> Option<(Labels, u32)>| {
-        let running = Arc::clone(running);
-        let callback = move |gauge: &dyn AsyncInstrument<u64>| {
-            let Some(pools) = running.get(LOCAL) else {
-                return;
+    let pools = Arc::clone(running);
+    gauge("towline_nodepools", "NodePools by mode, state and reason", move |observe| {
+        let (configs, mut counts) = (own_configs(&pools), HashMap::new());
+        for (config, _) in &configs {
+            let labels = match (condition(config, READY), condition(config, ROLLOUT_PENDING)) {
+                ((Some(false), reason), _) => ("failed", reason),
+                (_, (Some(true), reason)) => ("rollout_pending", reason),
+                (_, (Some(false), reason)) => ("settled", reason),
+                (_, (None, reason)) => ("unknown", reason),
             };
-            let mut totals: HashMap<Labels, u64> = HashMap::new();
-            for config in pools.configs() {
-                let name = Name::of(&*config);
-                let machines = pools.mirror.objects.untracked().machines(&name);
-                if let Some((labels, count)) =
-                    measure(&config, machines).filter(|_| pools.holds(UNTRACKED, &name))
-                {
-                    *totals.entry(labels).or_default() += u64::from(count);
-                }
-            }
-            for (labels, total) in totals {
-                gauge.observe(
-                    total,
-                    &labels
-                        .into_iter()
-                        .map(|(key, value)| KeyValue::new(key, value))
-                        .collect::<Vec<_>>(),
-                );
-            }
-        };
-        global::meter("towline")
-            .u64_observable_gauge(name)
-            .with_description(description)
-            .with_callback(callback)
-            .build();
-    };
-    gauge("towline_nodepools", "NodePools by mode, state and reason", |config, _| {
-        let (name, reason) = match (state(config, READY), state(config, ROLLOUT_PENDING)) {
-            (("False", reason), _) => ("failed", reason),
-            (_, ("True", reason)) => ("rollout_pending", reason),
-            (_, ("False", reason)) => ("settled", reason),
-            (_, (_, reason)) => ("unknown", reason),
-        };
-        Some((
-            vec![
-                ("mode", format!("{:?}", config.spec.mode)),
-                ("state", name.into()),
-                ("reason", reason.into()),
-            ],
-            1,
-        ))
+            *counts.entry((format!("{:?}", config.spec.mode), labels)).or_default() += 1;
+        }
+        for ((mode, (state, reason)), count) in counts {
+            observe(count, &[("mode", &mode), ("state", state), ("reason", reason)]);
+        }
     });
-    gauge(
-        "towline_nodepool_machines_pending",
-        "Machines in NodePools whose rollout is pending",
-        |config, machines| {
-            Some((
-                Vec::new(),
-                if state(config, ROLLOUT_PENDING).0 == "True" { machines } else { 0 },
-            ))
-        },
-    );
+    let (pools, help) = (Arc::clone(running), "Machines in NodePools whose rollout is pending");
+    gauge("towline_nodepool_machines_pending", help, move |observe| {
+        let pending = own_configs(&pools).into_iter().map(|(config, machines)| {
+            if condition(&config, ROLLOUT_PENDING).0 == Some(true) { machines } else { 0 }
+        });
+        if let Some(total) = pending.reduce(u64::saturating_add) {
+            observe(total, &[]);
+        }
+    });
 }

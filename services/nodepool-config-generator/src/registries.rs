@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
@@ -21,7 +20,7 @@ use towline_proxy_dialer::Dialer;
 use towline_weak_map::WeakMap;
 
 use crate::api::{ReadError, Reader};
-use crate::metrics::METRICS;
+use crate::metrics::LOOKUPS;
 
 /// How long a tag is taken to stay where it was. HyperShift's own cache lasts as long.
 pub(crate) const TAG_LIFE: Duration = Duration::from_mins(30);
@@ -119,9 +118,7 @@ impl Registries {
             return answer.clone();
         }
         let new = self.pull(question).await;
-        METRICS
-            .lookups
-            .add(1, &[KeyValue::new("outcome", if new.is_ok() { "success" } else { "failure" })]);
+        LOOKUPS.increment(&[("outcome", if new.is_ok() { "success" } else { "failure" })]);
         let answer = match (new, old) {
             (Err(error), Some((Ok(found), _))) => {
                 tracing::warn!(image = %question.0, error, "a tag could not be looked up again; its last answer stands");

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client};
-use opentelemetry::KeyValue;
 use tokio::time::Instant;
 use towline_controller::Failure;
 use towline_kube_types::v1alpha1::NodeConfig;
@@ -19,7 +18,7 @@ use towline_node_config::publish::{
 use towline_node_config::{Inputs, Kind, Name, Objects, Parser, Resolved};
 
 use crate::api::{ReadError, Reader};
-use crate::metrics::METRICS;
+use crate::metrics::SECRET_WRITES;
 use crate::status::{Problem, Publication};
 
 /// When the janitor first wanted to delete each Secret, by UID. A restart starts the wait again.
@@ -250,7 +249,7 @@ fn record(
 ) -> Result<(), Problem> {
     match outcome {
         Ok(()) => {
-            METRICS.secret_writes.add(1, &[KeyValue::new("operation", operation)]);
+            SECRET_WRITES.increment(&[("operation", operation)]);
             tracing::info!(%secret, operation, "wrote a Secret");
             Ok(())
         }

@@ -16,17 +16,19 @@ const PAYLOAD_GENERATED: &str = "PayloadGenerated";
 pub(crate) struct Problem {
     pub(crate) reason: &'static str,
     pub(crate) message: String,
+    /// Whether it only waits for an image look-up, so that `Ready` is unknown and not false.
+    is_pending: bool,
 }
 
 impl Problem {
     pub(crate) fn new(reason: &'static str, message: impl std::fmt::Display) -> Self {
-        Self { reason, message: message.to_string() }
+        Self { reason, message: message.to_string(), is_pending: false }
     }
 }
 
 impl From<&Error> for Problem {
     fn from(error: &Error) -> Self {
-        Self::new(error.reason(), error)
+        Self { is_pending: matches!(error, Error::Unknown(_)), ..Self::new(error.reason(), error) }
     }
 }
 
@@ -65,40 +67,27 @@ pub(crate) fn next(
     };
     match (&problem, publication) {
         (Some(problem), _) | (_, Publication::Refused(problem)) => {
-            let ready = (problem.reason != Error::UNKNOWN).then_some(false);
+            let ready = (!problem.is_pending).then_some(false);
             conditions.set(READY, ready, problem.reason, &problem.message);
         }
         _ => conditions.set(READY, Some(true), "Resolved", "the pool's configuration is resolved"),
     }
-    match (problem, pool.as_ref().ok().and_then(|(_, resolved)| resolved.live.as_ref())) {
-        (Some(problem), _) => {
-            conditions.set(ROLLOUT_PENDING, None, problem.reason, "see the condition Ready")
+    let live = pool.as_ref().ok().and_then(|(_, resolved)| resolved.live.as_ref());
+    let (pending, reason, message) = match (problem, &doubt, live) {
+        (Some(problem), ..) => (None, problem.reason, "see the condition Ready".to_owned()),
+        (None, Some(doubt), _) => (None, doubt.reason(), doubt.to_string()),
+        (None, None, None) => {
+            (None, "NoLiveSecret", "the pool has no token Secret to compare with".to_owned())
         }
-        (None, _) if let Some(doubt) = &doubt => {
-            conditions.set(ROLLOUT_PENDING, None, doubt.reason(), &doubt.to_string())
-        }
-        (None, None) => conditions.set(
-            ROLLOUT_PENDING,
-            None,
-            "NoLiveSecret",
-            "the pool has no token Secret to compare with",
-        ),
-        (None, Some(live)) => {
-            let messages: Vec<_> =
-                live.changes.iter().map(|change| change.message.as_str()).collect();
+        (None, None, Some(live)) => {
+            let messages: Vec<_> = live.changes.iter().map(|change| &*change.message).collect();
             match live.changes.first() {
-                Some(first) => {
-                    conditions.set(ROLLOUT_PENDING, Some(true), first.reason, &messages.join("; "))
-                }
-                None => conditions.set(
-                    ROLLOUT_PENDING,
-                    Some(false),
-                    "UpToDate",
-                    &format!("Secret {} is current", live.secret),
-                ),
+                Some(first) => (Some(true), first.reason, messages.join("; ")),
+                None => (Some(false), "UpToDate", format!("Secret {} is current", live.secret)),
             }
         }
-    }
+    };
+    conditions.set(ROLLOUT_PENDING, pending, reason, &message);
 
     match (publication, pool) {
         (Publication::Held(problem) | Publication::Refused(problem), _) => {
@@ -112,16 +101,11 @@ pub(crate) fn next(
                 token_secret: name(Role::Token),
                 config_version_hash: plan.hash.clone(),
             });
-            let message = format!(
-                "provision machines from Secret {}/{}",
-                secrets.namespace, secrets.user_data_secret
-            );
+            let PublishedSecrets { namespace, user_data_secret, token_secret, .. } = secrets;
+            let message = format!("provision machines from Secret {namespace}/{user_data_secret}");
             conditions.set(PUBLISHED, Some(true), "Published", &message);
             // Its message can quote the configuration, so it stays in the Secret.
-            let see = format!(
-                "see the key message of Secret {}/{}",
-                secrets.namespace, secrets.token_secret
-            );
+            let see = format!("see the key message of Secret {namespace}/{token_secret}");
             let (generated, reason, message) = match plan.payload.as_deref() {
                 None => (None, "Waiting", "ignition-server has not rendered this token yet"),
                 Some("AsExpected") => {

@@ -10,12 +10,40 @@ use crate::budget::Spent;
 use crate::state::{AdmissionState, Ledger, Object};
 
 const MAX_STATES: usize = 1000;
-const SETTLED: &str = "Settled";
 
-struct Why {
-    reason: &'static str,
-    text: &'static str,
-    until: Option<Instant>,
+/// Why an object runs or waits. The names are the reasons that `gate explain` and the gauge show.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+enum Reason {
+    Running,
+    GuestRate(Instant),
+    GuestConcurrency,
+    FleetRate(Instant),
+    FleetConcurrency,
+    Settled,
+    Stalled,
+    Scheduled(Instant),
+    Backoff(Instant),
+    Breaker(Instant),
+    Due,
+}
+
+impl Reason {
+    /// The reason in words, and when it ends.
+    fn describe(self) -> (&'static str, Option<Instant>) {
+        match self {
+            Self::Running => ("it is being reconciled", None),
+            Self::GuestRate(until) => ("its guest is over gate.guest_rate", Some(until)),
+            Self::GuestConcurrency => ("its guest is at gate.guest_concurrency", None),
+            Self::FleetRate(until) => ("the fleet is over gate.fleet_rate", Some(until)),
+            Self::FleetConcurrency => ("the fleet is at gate.fleet_concurrency", None),
+            Self::Settled => ("nothing changed since it last succeeded", None),
+            Self::Stalled => ("it waits for a change of its inputs", None),
+            Self::Scheduled(until) => ("it asked to run again later", Some(until)),
+            Self::Backoff(until) => ("it failed, and will be retried", Some(until)),
+            Self::Breaker(until) => ("its inputs keep changing, so it is slowed", Some(until)),
+            Self::Due => ("it may run, and its controller has not asked to", None),
+        }
+    }
 }
 
 fn matching<'a, T>(
@@ -36,41 +64,24 @@ impl Object {
 }
 
 impl Ledger {
-    fn why(&self, guest: &str, object: &Object, now: Instant) -> Why {
-        let why = |reason, text, until| Why { reason, text, until };
+    fn reason(&self, guest: &str, object: &Object, now: Instant) -> Reason {
         match object.ticket.and_then(|ticket| self.admissions.get(&ticket)) {
-            Some(AdmissionState::Running { .. }) => why("Running", "it is being reconciled", None),
+            Some(AdmissionState::Running { .. }) => Reason::Running,
             Some(AdmissionState::Queued(_)) => {
                 match (self.budget.guest_spent(guest, now), self.budget.fleet_spent(now)) {
-                    (Some(Spent::Rate(until)), _) => {
-                        why("GuestRate", "its guest is over gate.guest_rate", Some(until))
-                    }
-                    (Some(Spent::Concurrency), _) => {
-                        why("GuestConcurrency", "its guest is at gate.guest_concurrency", None)
-                    }
-                    (None, Some(Spent::Rate(until))) => {
-                        why("FleetRate", "the fleet is over gate.fleet_rate", Some(until))
-                    }
-                    (None, _) => {
-                        why("FleetConcurrency", "the fleet is at gate.fleet_concurrency", None)
-                    }
+                    (Some(Spent::Rate(until)), _) => Reason::GuestRate(until),
+                    (Some(Spent::Concurrency), _) => Reason::GuestConcurrency,
+                    (None, Some(Spent::Rate(until))) => Reason::FleetRate(until),
+                    (None, _) => Reason::FleetConcurrency,
                 }
             }
             None => match object.hold(now) {
-                Some(Hold::Settled) => {
-                    why(SETTLED, "nothing changed since it last succeeded", None)
-                }
-                Some(Hold::Stalled) => why("Stalled", "it waits for a change of its inputs", None),
-                Some(Hold::Scheduled(until)) => {
-                    why("Scheduled", "it asked to run again later", Some(until))
-                }
-                Some(Hold::Backoff(until)) => {
-                    why("Backoff", "it failed, and will be retried", Some(until))
-                }
-                Some(Hold::Breaker(until)) => {
-                    why("Breaker", "its inputs keep changing, so it is slowed", Some(until))
-                }
-                None => why("Due", "it may run, and its controller has not asked to", None),
+                Some(Hold::Settled) => Reason::Settled,
+                Some(Hold::Stalled) => Reason::Stalled,
+                Some(Hold::Scheduled(until)) => Reason::Scheduled(until),
+                Some(Hold::Backoff(until)) => Reason::Backoff(until),
+                Some(Hold::Breaker(until)) => Reason::Breaker(until),
+                None => Reason::Due,
             },
         }
     }
@@ -81,54 +92,54 @@ impl Ledger {
         now: Instant,
     ) -> GateExplainResponse {
         let mut response = GateExplainResponse::default();
-        for (guest, controllers) in matching(&self.objects, &request.guest) {
-            for (controller, objects) in matching(controllers, &request.controller) {
-                for (name, object) in matching(objects, &request.object) {
-                    let Why { reason, text, until } = self.why(guest, object, now);
-                    if reason == SETTLED && request.object.is_empty() {
-                        continue;
-                    }
-                    if response.states.len() == MAX_STATES {
-                        response.omitted += 1;
-                        continue;
-                    }
-                    let until = until
-                        .and_then(|until| jiff::Timestamp::now().checked_add(until - now).ok());
-                    let (failure, failures) =
-                        object.last.as_ref().map_or(("", 0), |last| (&last.failure, last.failures));
-                    response.states.push(ReconcileState {
-                        key: Some(ReconcileKey {
-                            guest: guest.clone(),
-                            controller: controller.clone(),
-                            object: name.clone(),
-                        }),
-                        reason: reason.to_owned(),
-                        message: if failure.is_empty() {
-                            text.to_owned()
-                        } else {
-                            format!("{text}: {failure}")
-                        },
-                        until: until.map(|until| format!("{until:.3}")).unwrap_or_default(),
-                        failures,
-                    });
-                }
+        for ([guest, controller, name], object) in self.select(request) {
+            let reason = self.reason(guest, object, now);
+            if reason == Reason::Settled && request.object.is_empty() {
+                continue;
             }
+            if response.states.len() == MAX_STATES {
+                response.omitted += 1;
+                continue;
+            }
+            let (text, until) = reason.describe();
+            let until =
+                until.and_then(|until| jiff::Timestamp::now().checked_add(until - now).ok());
+            let (failure, failures) =
+                object.last.as_ref().map_or(("", 0), |last| (&last.failure, last.failures));
+            let message =
+                if failure.is_empty() { text.into() } else { format!("{text}: {failure}") };
+            let [guest, controller, object] = [guest, controller, name].map(String::clone);
+            response.states.push(ReconcileState {
+                key: Some(ReconcileKey { guest, controller, object }),
+                reason: <&str>::from(reason).to_owned(),
+                message,
+                until: until.map(|until| format!("{until:.3}")).unwrap_or_default(),
+                failures,
+            });
         }
         response
     }
 
     /// How many objects there are, by controller and reason.
-    pub(crate) fn census(&self, now: Instant) -> BTreeMap<(String, &'static str), u64> {
+    pub(crate) fn counts(&self, now: Instant) -> BTreeMap<(String, &'static str), u64> {
         let mut counts = BTreeMap::new();
-        for (guest, controllers) in &self.objects {
-            for (controller, objects) in controllers {
-                for object in objects.values() {
-                    *counts
-                        .entry((controller.clone(), self.why(guest, object, now).reason))
-                        .or_default() += 1;
-                }
-            }
+        for ([guest, controller, _], object) in self.select(&GateExplainRequest::default()) {
+            let reason = self.reason(guest, object, now).into();
+            *counts.entry((controller.clone(), reason)).or_default() += 1;
         }
         counts
+    }
+
+    /// The objects that a request asks about, each with its guest, controller and name.
+    fn select<'a>(
+        &'a self,
+        request: &'a GateExplainRequest,
+    ) -> impl Iterator<Item = ([&'a String; 3], &'a Object)> {
+        matching(&self.objects, &request.guest).flat_map(move |(guest, controllers)| {
+            matching(controllers, &request.controller).flat_map(move |(controller, objects)| {
+                let objects = matching(objects, &request.object);
+                objects.map(move |(name, object)| ([guest, controller, name], object))
+            })
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_controller::{
@@ -15,10 +15,12 @@ use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
 use towline_kube_types::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
 use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
+use towline_server::metrics::gauge;
 
 use crate::facts::{Facts, SILENCE_LIMIT};
 use crate::scheduler::SharedLedger;
 
+const READY: &str = "Ready";
 const MAX_FINDINGS: usize = 100;
 
 struct Statuses {
@@ -56,7 +58,7 @@ fn is_conclusive(facts: &GuestFacts) -> bool {
 
 /// Whether Towline writes to the guest. `None` while that is undecided.
 fn is_managed(setup: &GuestCheck) -> Option<bool> {
-    ManagedReason::named(&setup.reason)?.is_managed()
+    setup.reason.parse::<ManagedReason>().ok()?.is_managed()
 }
 
 /// Whether a check has failed, or else every service has finished reading the guest.
@@ -118,98 +120,72 @@ fn status(guest: &Guest, facts: Option<GuestFacts>) -> GuestStatus {
         observed_generation: guest.metadata.generation.unwrap_or_default(),
         ..GuestStatus::default()
     };
-    match facts {
-        _ if guest.spec.paused => {
-            conditions.set("Ready", Some(false), "Paused", "spec.paused is true")
-        }
-        None => conditions.set(
-            "Ready",
-            None,
-            "NotReported",
-            "no replica holds this guest; check that the services run with --fleet",
-        ),
-        Some(GuestFacts {
-            setup,
-            api_server,
-            tunnel,
-            catalogs,
-            subscriptions,
-            findings,
-            mut missing_crds,
-            ..
-        }) => {
-            missing_crds.sort();
-            missing_crds.dedup();
-            let crds = (!missing_crds.is_empty()).then(|| GuestCheck {
-                ok: false,
-                reason: CRDS_MISSING.to_owned(),
-                message: missing_crds_message(&missing_crds),
-            });
-            let checks = [&setup, &api_server, &crds, &tunnel];
-            let undecided = setup.as_ref().filter(|setup| is_managed(setup).is_none());
-            match (checks.into_iter().flatten().find(|check| !check.ok), undecided) {
-                (Some(failed), _) => {
-                    conditions.set("Ready", Some(false), &failed.reason, &failed.message)
-                }
-                (None, Some(setup)) => conditions.set("Ready", None, &setup.reason, &setup.message),
-                (None, None) => {
-                    conditions.set("Ready", Some(true), "Connected", "the guest answers")
-                }
-            }
-            for (kind, check) in [("APIServerReachable", api_server), ("TunnelReachable", tunnel)] {
-                if let Some(GuestCheck { ok, reason, message }) = check {
-                    conditions.set(kind, Some(ok), &reason, &message);
-                }
-            }
-            if let Some(setup) = setup.filter(|setup| setup.ok) {
-                let managed = is_managed(&setup);
-                conditions.set("Managed", managed, &setup.reason, &setup.message);
-                status.mode = managed
-                    .map(|writes| if writes { GuestMode::Manage } else { GuestMode::Observe });
-            }
-            let counts = |v1::HealthCounts { healthy, pending, failing }| HealthCounts {
-                healthy: healthy.into(),
-                pending: pending.into(),
-                failing: failing.into(),
-            };
-            (status.catalogs, status.subscriptions) =
-                (catalogs.map(counts), subscriptions.map(counts));
-            let findings =
-                findings.into_iter().map(|v1::GuestFinding { object, reason, message }| Finding {
-                    object,
-                    reason,
-                    message,
-                });
-            status.findings = findings.collect();
-            status.findings.sort_by(|one, other| one.object.cmp(&other.object));
-            status.findings.truncate(MAX_FINDINGS);
-        }
+    if guest.spec.paused {
+        conditions.set(READY, Some(false), "Paused", "spec.paused is true");
+    } else if let Some(facts) = facts {
+        add_facts(&mut status, &mut conditions, facts);
+    } else {
+        let message = "no replica holds this guest; check that the services run with --fleet";
+        conditions.set(READY, None, "NotReported", message);
     }
     GuestStatus { conditions: conditions.finish(), ..status }
 }
 
+fn add_facts(status: &mut GuestStatus, conditions: &mut Conditions<'_>, facts: GuestFacts) {
+    let GuestFacts { setup, api_server, tunnel, mut missing_crds, .. } = facts;
+    missing_crds.sort();
+    missing_crds.dedup();
+    let crds = (!missing_crds.is_empty()).then(|| GuestCheck {
+        ok: false,
+        reason: CRDS_MISSING.to_owned(),
+        message: missing_crds_message(&missing_crds),
+    });
+    let managed = setup.as_ref().and_then(is_managed);
+    let checks = [&setup, &api_server, &crds, &tunnel];
+    match (checks.into_iter().flatten().find(|check| !check.ok), &setup, managed) {
+        (Some(failed), ..) => conditions.set(READY, Some(false), &failed.reason, &failed.message),
+        (None, Some(setup), None) => conditions.set(READY, None, &setup.reason, &setup.message),
+        (None, ..) => conditions.set(READY, Some(true), "Connected", "the guest answers"),
+    }
+    for (kind, check) in [("APIServerReachable", api_server), ("TunnelReachable", tunnel)] {
+        if let Some(GuestCheck { ok, reason, message }) = check {
+            conditions.set(kind, Some(ok), &reason, &message);
+        }
+    }
+    if let Some(setup) = setup.filter(|setup| setup.ok) {
+        conditions.set("Managed", managed, &setup.reason, &setup.message);
+        status.mode =
+            managed.map(|writes| if writes { GuestMode::Manage } else { GuestMode::Observe });
+    }
+    let counts = |v1::HealthCounts { healthy, pending, failing }| HealthCounts {
+        healthy: healthy.into(),
+        pending: pending.into(),
+        failing: failing.into(),
+    };
+    status.catalogs = facts.catalogs.map(counts);
+    status.subscriptions = facts.subscriptions.map(counts);
+    let finding =
+        |v1::GuestFinding { object, reason, message }| Finding { object, reason, message };
+    status.findings = facts.findings.into_iter().map(finding).collect();
+    status.findings.sort_by(|one, other| one.object.cmp(&other.object));
+    status.findings.truncate(MAX_FINDINGS);
+}
+
 fn observe(statuses: Weak<Statuses>) {
-    opentelemetry::global::meter("towline")
-        .u64_observable_gauge("towline_guest_condition")
-        .with_description("1 for the present status and reason of each condition of each Guest.")
-        .with_callback(move |gauge| {
-            for guest in statuses
-                .upgrade()
-                .map(|statuses| statuses.guests.list(UNTRACKED))
-                .unwrap_or_default()
-            {
-                for condition in guest.status.iter().flat_map(|status| &status.conditions) {
-                    let labels = [
-                        ("guest", ObjectKey::of(&guest.metadata).to_string()),
-                        ("type", condition.type_.clone()),
-                        ("status", condition.status.clone()),
-                        ("reason", condition.reason.clone()),
-                    ];
-                    gauge.observe(1, &labels.map(|(key, value)| KeyValue::new(key, value)));
-                }
+    let help = "1 for the present status and reason of each condition of each Guest.";
+    gauge("towline_guest_condition", help, move |observe| {
+        let Some(statuses) = statuses.upgrade() else { return };
+        for guest in statuses.guests.list(UNTRACKED) {
+            let id = ObjectKey::of(&guest.metadata).to_string();
+            let conditions = guest.status.iter().flat_map(|status| &status.conditions);
+            for Condition { type_, status, reason, .. } in conditions {
+                observe(
+                    1,
+                    &[("guest", &id), ("type", type_), ("status", status), ("reason", reason)],
+                );
             }
-        })
-        .build();
+        }
+    });
 }
 
 #[cfg(test)]

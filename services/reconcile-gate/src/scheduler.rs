@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use towline_proto::v1::ReconcileKey;
+use towline_server::metrics::gauge;
 
 use crate::budget::{Budget, Limit, Ticket};
 use crate::state::{AdmissionState, Ledger, Object, Report};
@@ -40,18 +40,12 @@ impl SharedLedger {
         let shared = Self(Arc::new((Mutex::new(ledger), Notify::new())));
         tokio::spawn(shared.clone().keep_time());
         let ledger = shared.clone();
-        opentelemetry::global::meter("towline")
-            .u64_observable_gauge("towline_gate_objects")
-            .with_description("Objects that the gate knows, by why they run or wait.")
-            .with_callback(move |gauge| {
-                for ((controller, reason), count) in ledger.lock().census(Instant::now()) {
-                    gauge.observe(
-                        count,
-                        &[KeyValue::new("controller", controller), KeyValue::new("reason", reason)],
-                    );
-                }
-            })
-            .build();
+        let help = "Objects that the gate knows, by why they run or wait.";
+        gauge("towline_gate_objects", help, move |observe| {
+            for ((controller, reason), count) in ledger.lock().counts(Instant::now()) {
+                observe(count, &[("controller", &controller), ("reason", reason)]);
+            }
+        });
         shared
     }
 

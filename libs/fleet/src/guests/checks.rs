@@ -19,7 +19,7 @@ pub(super) fn tunnel_pace() -> Pace {
     Pace::new(PROBE_INTERVAL, PROBES_PER_SECOND)
 }
 
-fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
+pub(super) fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
     match outcome {
         Ok(()) => GuestCheck { ok: true, reason: "Answers".into(), message: String::new() },
         Err((reason, message)) => GuestCheck { ok: false, reason: reason.into(), message },

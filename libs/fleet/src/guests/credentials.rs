@@ -12,12 +12,19 @@ use towline_server::describe;
 
 use super::signals::Signals;
 
-const FORBIDDEN: &str = "CredentialsForbidden";
+/// The reason in the `Ready` condition of a Guest that cannot be worked on.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+pub(super) enum Reason {
+    CredentialsMissing,
+    CredentialsForbidden,
+    KubeconfigRefused,
+    ProxyInvalid,
+}
 
 /// Why a Guest cannot be worked on.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Unusable {
-    pub(super) reason: &'static str,
+    pub(super) reason: Reason,
     pub(super) message: String,
 }
 
@@ -78,13 +85,13 @@ enum Error {
 
 fn missing(what: &str) -> Error {
     let message = format!("{what}; create it in the Guest's namespace, or correct the Guest");
-    Error::Unusable(Unusable { reason: "CredentialsMissing", message })
+    Error::Unusable(Unusable { reason: Reason::CredentialsMissing, message })
 }
 
 fn forbidden(error: &kube::Error) -> Option<Unusable> {
     let kube::Error::Api(status) = error else { return None };
     (status.code == 403).then(|| Unusable {
-        reason: FORBIDDEN,
+        reason: Reason::CredentialsForbidden,
         message: format!("{:.500}; grant that right in the management cluster", status.message),
     })
 }
@@ -107,7 +114,8 @@ impl Source<'_> {
     ) -> Result<Credentials, Unusable> {
         loop {
             // No event tells of a right that has been granted.
-            if !now.as_ref().is_err_and(|unusable| unusable.reason == FORBIDDEN) {
+            if !now.as_ref().is_err_and(|unusable| unusable.reason == Reason::CredentialsForbidden)
+            {
                 self.touched.notified().await;
             }
             let next = self.read(Some(now)).await;

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use kube::ResourceExt;
 use towline_server::ServiceName;
 
-use crate::{ManagedReason, Verdict};
+use crate::Verdict;
 
 /// Its value is `fleet` or `cluster`, since replicas in different modes share no work.
 pub(crate) const LABEL: &str = "towline.dev/replica-of";
@@ -47,7 +47,7 @@ impl Member {
             name: lease.name_any(),
             services: ServiceName::ALL
                 .into_iter()
-                .filter(|one| items(SERVICES).any(|name| name == one.as_str()))
+                .filter(|service| items(SERVICES).any(|name| name == service.as_str()))
                 .collect(),
             address: text(ADDRESS).to_owned(),
             // Until its first renewal, a Lease is still at the version of its creation.
@@ -55,31 +55,28 @@ impl Member {
             yielded: items(YIELDED).map(str::to_owned).collect(),
             network: text(NETWORK).to_owned(),
             duration: Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs().into()),
-            unmanaged: ManagedReason::named(text(UNMANAGED_REASON))
+            unmanaged: text(UNMANAGED_REASON)
+                .parse()
+                .ok()
                 .map(|reason| Verdict::new(reason, text(UNMANAGED_MESSAGE))),
         }
     }
 
     pub(crate) fn lease(&self, mode: &str) -> Lease {
         // A renewal is a merge patch, so only an empty value takes an earlier one back.
-        let (reason, message) = self
-            .unmanaged
-            .as_ref()
-            .map_or(("", ""), |verdict| (verdict.reason.as_str(), &verdict.message));
-        let mut annotations = BTreeMap::from([
-            (UNMANAGED_REASON.to_owned(), reason.to_owned()),
-            (UNMANAGED_MESSAGE.to_owned(), message.to_owned()),
-            (
-                SERVICES.to_owned(),
-                self.services.iter().map(|one| one.as_str()).collect::<Vec<_>>().join(","),
-            ),
-            (ADDRESS.to_owned(), self.address.clone()),
-            (
-                YIELDED.to_owned(),
-                self.yielded.iter().map(String::as_str).collect::<Vec<_>>().join(","),
-            ),
-            (NETWORK.to_owned(), self.network.clone()),
-        ]);
+        let unmanaged = self.unmanaged.as_ref();
+        let services: Vec<_> = self.services.iter().map(|service| service.as_str()).collect();
+        let yielded: Vec<_> = self.yielded.iter().map(String::as_str).collect();
+        let annotations = [
+            (UNMANAGED_REASON, unmanaged.map_or("", |verdict| verdict.reason.into())),
+            (UNMANAGED_MESSAGE, unmanaged.map_or("", |verdict| &verdict.message)),
+            (SERVICES, &services.join(",")),
+            (ADDRESS, &self.address),
+            (YIELDED, &yielded.join(",")),
+            (NETWORK, &self.network),
+        ];
+        let mut annotations =
+            BTreeMap::from(annotations.map(|(key, value)| (key.to_owned(), value.to_owned())));
         annotations.extend(self.joined.map(|joined| (JOINED.to_owned(), joined.to_string())));
         Lease {
             metadata: ObjectMeta {

@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use opentelemetry::KeyValue;
-use opentelemetry::metrics::Counter;
 use towline_fleet::ManagedCluster;
 use towline_oci::{Cache, ErrorKind, PullError};
+use towline_server::metrics::{Counter, gauge};
 
 use super::bundle_cache::Parsed;
 use super::node_pools::NodePools;
@@ -18,7 +17,7 @@ pub(crate) struct Shared {
     pub(super) cache: Cache,
     pub(super) bundles: Parsed,
     pub(super) node_pools: Arc<NodePools>,
-    pulls: Counter<u64>,
+    pulls: Counter,
 }
 
 impl Shared {
@@ -35,17 +34,11 @@ impl Shared {
             &cache_dir.join(format!("towline-images-{}", rustix::process::geteuid().as_raw())),
             settings.cache_megabytes.saturating_mul(1 << 20),
         );
-        let meter = opentelemetry::global::meter("towline");
         let measured = cache.clone();
-        meter
-            .u64_observable_gauge("towline_cache_bytes")
-            .with_description("The size of the cache of pulled content.")
-            .with_callback(move |gauge| gauge.observe(measured.size(), &[]))
-            .build();
-        let pulls = meter
-            .u64_counter("towline_image_pulls")
-            .with_description("Pulls and polls of images.")
-            .build();
+        gauge("towline_cache_bytes", "The size of the cache of pulled content.", move |observe| {
+            observe(measured.size(), &[])
+        });
+        let pulls = Counter::new("towline_image_pulls", "Pulls and polls of images.");
         let bundles = Parsed::default();
         let node_pools = Arc::new(NodePools::new(fleet));
         Ok(Arc::new(Self { settings, cache, bundles, node_pools, pulls }))
@@ -66,6 +59,6 @@ impl Shared {
             Some(ErrorKind::Storage) => "storage",
             Some(_) => "invalid",
         };
-        self.pulls.add(1, &[KeyValue::new("kind", kind), KeyValue::new("outcome", label)]);
+        self.pulls.increment(&[("kind", kind), ("outcome", label)]);
     }
 }

@@ -239,7 +239,7 @@ impl Catalog {
         if changed {
             tracing::info!(guest = self.context.guest, catalog = %self.key, %digest, "catalog is ready");
             if self.context.guest == LOCAL {
-                metrics::snapshot_taken(&self.key.namespace, &self.key.name);
+                metrics::SNAPSHOTS.increment(&metrics::labels(&self.key));
             }
         }
     }
