@@ -1,5 +1,6 @@
 //! TLS from files that rotate. They are read for each new connection, which is rare enough to need no cache.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,8 +15,10 @@ use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use towline_documents::read_text;
 use towline_proxy_dialer::tls::{client_config, roots};
 
+const MAX_PEM_BYTES: usize = 2 << 20;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Makes aws-lc the provider of rustls. Call it first in `main`; calling it again does nothing.
@@ -35,8 +38,10 @@ fn private_key(pem: &[u8]) -> anyhow::Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(pem).ok().context("the private key is not valid PEM")
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+/// Reads a file of certificates or a key as text, so that it may have a byte-order mark.
+pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let text = File::open(path).map_err(Into::into).and_then(|file| read_text(file, MAX_PEM_BYTES));
+    Ok(text.with_context(|| format!("cannot read {}", path.display()))?.into())
 }
 
 /// A certificate, its key, and the CA of the other side.
@@ -112,4 +117,29 @@ impl Files {
 pub(crate) fn names(certificate: &CertificateDer<'_>, name: &'static str) -> bool {
     let both = ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(name).ok());
     both.is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_with_a_byte_order_mark_are_read() {
+        let identity = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
+        let (cert, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
+        let dir = tempfile::tempdir().unwrap();
+        let files = Files::in_dir(dir.path());
+        let encodings: [fn(String) -> Vec<u8>; 2] =
+            [String::into_bytes, |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect()];
+        for encode in encodings {
+            for (name, pem) in [("tls.crt", &cert), ("ca.crt", &cert), ("tls.key", &key)] {
+                std::fs::write(dir.path().join(name), encode(format!("\u{feff}{pem}"))).unwrap();
+            }
+            files.server(Protocol::Grpc).unwrap();
+            files.client().unwrap();
+        }
+        std::fs::write(&files.key, [key.as_bytes(), b"\xe9"].concat()).unwrap();
+        let message = format!("{:#}", files.server(Protocol::Grpc).unwrap_err());
+        assert!(message.contains("tls.key") && message.contains("not UTF-8"), "{message}");
+    }
 }

@@ -6,6 +6,8 @@ use anyhow::{Context, bail};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint, Identity};
 use towline_proxy_dialer::tls::{roots, system_roots_with};
 
+use crate::tls::read;
+
 const DEFAULT_TIMEOUT_MILLIS: u64 = 10_000;
 
 /// The channel for `TRACES` or `METRICS`. `None` if their endpoint asks for no TLS.
@@ -14,10 +16,7 @@ pub(super) fn secure_channel(signal: &str) -> anyhow::Result<Option<Channel>> {
         variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
             .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
     };
-    let file = |name| {
-        let read = |path: String| std::fs::read(&path).context(format!("cannot read {path}"));
-        setting(name).map(read).transpose()
-    };
+    let file = |name| setting(name).map(|path| read(path.as_ref())).transpose();
     let Some(endpoint) = setting("ENDPOINT") else { return Ok(None) };
     let insecure = setting("INSECURE").is_some_and(|value| value.eq_ignore_ascii_case("true"));
     let address = match endpoint.split_once("://") {
