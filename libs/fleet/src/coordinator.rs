@@ -40,14 +40,8 @@ pub(crate) struct Coordinator {
 
 impl Coordinator {
     pub(crate) fn new(context: Arc<Context>, roster: Option<Arc<Roster>>) -> Self {
-        Self {
-            context,
-            roster,
-            held: HashMap::new(),
-            stopping: HashSet::new(),
-            workers: JoinSet::new(),
-            lease: None,
-        }
+        let (held, stopping, workers) = Default::default();
+        Self { context, roster, held, stopping, workers, lease: None }
     }
 
     /// Returns once `stop` has resolved and all work has ended.

@@ -100,7 +100,7 @@ impl Roster {
             },
             starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
             pings: Pace::new(PING_INTERVAL, PINGS_PER_SECOND),
-            tunnels: checks::tunnel_pace(),
+            tunnels: Pace::new(checks::PROBE_INTERVAL, checks::PROBES_PER_SECOND),
             changed: Arc::default(),
             reports: Reports::default(),
         };
@@ -111,11 +111,9 @@ impl Roster {
                 changed.notify_one();
             }
         });
-        let (changed, mut deployments, mut pods) = (
-            Arc::clone(&roster.changed),
-            roster.olm_deployments.changes(),
-            roster.olm_pods.changes(),
-        );
+        let changed = Arc::clone(&roster.changed);
+        let (mut deployments, mut pods) =
+            (roster.olm_deployments.changes(), roster.olm_pods.changes());
         tokio::spawn(async move {
             while tokio::select! { tick = deployments.changed() => tick, tick = pods.changed() => tick }.is_ok() {
                 changed.notify_one();
@@ -137,18 +135,16 @@ impl Roster {
         };
         self.management.guests.list(UNTRACKED).into_iter().filter(wanted).map(|guest| {
             let namespace = guest.namespace().unwrap_or_default();
-            let olm_runs = guest.spec.yield_to_olm
-                && !guest.spec.paused
-                && (self
-                    .olm_deployments
-                    .get(UNTRACKED, &namespace, olm_workload::NAME)
-                    .is_some_and(|olm| olm.wants_pods())
-                    || !self
-                        .olm_pods
-                        .pick(UNTRACKED, Scope::Namespace(&namespace), |_| Some(()))
-                        .is_empty());
+            let olm_runs =
+                guest.spec.yield_to_olm && !guest.spec.paused && self.olm_runs(&namespace);
             Assignment { id: format!("{namespace}/{}", guest.name_any()), guest, olm_runs }
         })
+    }
+
+    fn olm_runs(&self, namespace: &str) -> bool {
+        let deployment = self.olm_deployments.get(UNTRACKED, namespace, olm_workload::NAME);
+        deployment.is_some_and(|olm| olm.wants_pods())
+            || !self.olm_pods.pick(UNTRACKED, Scope::Namespace(namespace), |_| Some(())).is_empty()
     }
 
     /// Holds one Guest until `stop`, and then frees its cluster if the Guest has been given up.
@@ -232,7 +228,7 @@ impl Roster {
             next = loop {
                 let (facts, turn) = (self.reports.open(&assignment.id, generation), turn.take());
                 let fence = Fence::unconfirmed(claimant.lease.clone(), verdict.only_observes());
-                let guest = credentials.as_ref().map_err(Unusable::clone).and_then(|credentials| {
+                let connect = |credentials| {
                     assignment.connect(
                         context,
                         credentials,
@@ -240,7 +236,8 @@ impl Roster {
                         Arc::clone(&facts),
                         pings.interval(),
                     )
-                });
+                };
+                let guest = credentials.as_ref().map_err(Unusable::clone).and_then(connect);
                 let guest = match guest {
                     Ok(guest) => Arc::new(guest),
                     Err(Unusable { reason, message }) => {
@@ -291,11 +288,8 @@ impl Roster {
 
     /// Whether the Guest has been deleted or set to Observe. A restart or a move to another replica is neither.
     fn is_given_up(&self, Assignment { guest: held, .. }: &Assignment) -> bool {
-        let now = self.management.guests.get(
-            UNTRACKED,
-            &held.namespace().unwrap_or_default(),
-            &held.name_any(),
-        );
+        let namespace = held.namespace().unwrap_or_default();
+        let now = self.management.guests.get(UNTRACKED, &namespace, &held.name_any());
         now.is_none_or(|now| {
             now.uid() != held.uid()
                 || now.metadata.deletion_timestamp.is_some()

@@ -134,6 +134,8 @@ impl Context {
             }
             stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await?;
         };
+        let version = std::env::var("RELEASE_VERSION").unwrap_or_default();
+        let cluster_operator = |name| ClusterOperatorSpec { name, version };
         let guest = ManagedCluster {
             id: LOCAL.to_owned(),
             informers: Informers::new(&link, client.clone(), LOCAL),
@@ -141,12 +143,7 @@ impl Context {
             dialer: self.catalog_dialer.clone(),
             registry_dialer: self.web_dialer.clone(),
             global_catalog_namespace: self.settings.namespace.clone(),
-            cluster_operator: self.settings.cluster_operator.clone().map(|name| {
-                ClusterOperatorSpec {
-                    name,
-                    version: std::env::var("RELEASE_VERSION").unwrap_or_default(),
-                }
-            }),
+            cluster_operator: self.settings.cluster_operator.clone().map(cluster_operator),
             link,
             gate: self.gate.clone(),
             share,

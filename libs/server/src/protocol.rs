@@ -6,9 +6,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::future::{self, BoxFuture};
+use futures::stream::poll_fn;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response, StatusCode};
-use hyper::body::{Body as HttpBody, Bytes, Frame};
+use http_body_util::StreamBody;
+use hyper::body::{Body as _, Frame};
 use tokio::time::{Sleep, sleep};
 use tonic::body::Body;
 use tonic::{Code, Status};
@@ -61,7 +63,7 @@ where
                 },
             };
             normalize_status(response.headers_mut());
-            Ok(response.map(|body| Body::new(Replies { body, deadline })))
+            Ok(response.map(|body| conforming_replies(body, deadline)))
         })
     }
 }
@@ -104,37 +106,26 @@ fn normalize_status(headers: &mut HeaderMap) {
     let _ = Status::new(code, &message[..end]).add_header(headers);
 }
 
-struct Replies {
-    body: Body,
-    deadline: Option<Pin<Box<Sleep>>>,
-}
-
-impl HttpBody for Replies {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        if self.deadline.take_if(|deadline| deadline.as_mut().poll(context).is_ready()).is_some() {
-            self.body = Body::empty();
+/// Ends the replies when the deadline passes, and normalizes the status in their trailers.
+fn conforming_replies(mut body: Body, mut deadline: Option<Pin<Box<Sleep>>>) -> Body {
+    // A response whose status is in its headers must end with them.
+    if body.is_end_stream() {
+        return body;
+    }
+    Body::new(StreamBody::new(poll_fn(move |context| {
+        if deadline.take_if(|deadline| deadline.as_mut().poll(context).is_ready()).is_some() {
+            body = Body::empty();
             let mut trailers = HeaderMap::new();
             let written = deadline_exceeded().add_header(&mut trailers);
             return Poll::Ready(Some(written.map(|()| Frame::trailers(trailers))));
         }
-        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        if let Some(trailers) = frame.as_mut().and_then(|frame| frame.as_mut().ok()?.trailers_mut())
-        {
+        let mut frame = ready!(Pin::new(&mut body).poll_frame(context)).transpose()?;
+        if let Some(trailers) = frame.as_mut().and_then(Frame::trailers_mut) {
             normalize_status(trailers);
-            self.deadline = None;
+            deadline = None;
         }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
+        Poll::Ready(frame.map(Ok))
+    })))
 }
 
 #[cfg(test)]

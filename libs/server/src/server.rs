@@ -17,6 +17,7 @@ use tonic::server::NamedService;
 use tonic::service::RoutesBuilder;
 use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tonic_health::ServingStatus;
+use tonic_reflection::server::Builder as Reflection;
 use tower::ServiceExt;
 use tracing::Span;
 
@@ -84,20 +85,11 @@ impl Server {
         for name in &services.names {
             reporter.set_service_status(name, ServingStatus::Serving).await;
         }
-        let reflection = || {
-            let builder = tonic_reflection::server::Builder::configure();
-            services
-                .names
-                .iter()
-                .fold(builder, |builder, name| builder.with_service_name(*name))
-                .register_encoded_file_descriptor_set(towline_proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
         let routes = services
             .routes
             .routes()
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
+            .add_service(reflection(&services.names).build_v1()?)
+            .add_service(reflection(&services.names).build_v1alpha()?)
             .prepare();
         let call_limits = CallLimits::new();
         let service = Conforming(tower::service_fn(move |request: http::Request<Body>| {
@@ -149,6 +141,14 @@ impl Server {
             () = closing => Ok(()),
         }
     }
+}
+
+/// Starts a reflection service that lists the services with these names.
+pub fn reflection(names: &[&str]) -> Reflection<'static> {
+    let builder = Reflection::configure()
+        .register_encoded_file_descriptor_set(towline_proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
+    names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
 }
 
 /// A call keeps its permit for as long as its replies last.

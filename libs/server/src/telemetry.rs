@@ -50,11 +50,10 @@ impl Telemetry {
 
         let mut traces = SdkTracerProvider::builder().with_resource(resource.clone());
         if exports("TRACES") {
-            let exporter = connect(SpanExporter::builder().with_tonic(), "TRACES")
-                .and_then(|builder| Ok(builder.build()?));
-            traces = traces.with_batch_exporter(
-                exporter.context("cannot export traces; check OTEL_EXPORTER_OTLP_*")?,
-            );
+            let build =
+                || anyhow::Ok(connect(SpanExporter::builder().with_tonic(), "TRACES")?.build()?);
+            let exporter = build().context("cannot export traces; check OTEL_EXPORTER_OTLP_*")?;
+            traces = traces.with_batch_exporter(exporter);
         }
         let traces = traces.build();
 
@@ -67,11 +66,10 @@ impl Telemetry {
             .with_reader(scrape.build()?)
             .with_view(widen_gauges);
         if exports("METRICS") {
-            let exporter = connect(MetricExporter::builder().with_tonic(), "METRICS")
-                .and_then(|builder| Ok(builder.build()?));
-            metrics = metrics.with_periodic_exporter(
-                exporter.context("cannot export metrics; check OTEL_EXPORTER_OTLP_*")?,
-            );
+            let build =
+                || anyhow::Ok(connect(MetricExporter::builder().with_tonic(), "METRICS")?.build()?);
+            let exporter = build().context("cannot export metrics; check OTEL_EXPORTER_OTLP_*")?;
+            metrics = metrics.with_periodic_exporter(exporter);
         }
         let metrics = metrics.build();
         global::set_meter_provider(metrics.clone());

@@ -18,9 +18,10 @@ use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tower::util::MapRequestLayer;
 use towline_catalog::{Gvk, Snapshot};
+use towline_proto::api;
 use towline_proto::api::experimental_registry_server::ExperimentalRegistryServer;
 use towline_proto::api::registry_server::{Registry, RegistryServer};
-use towline_proto::{DESCRIPTORS, api};
+use towline_server::server::reflection;
 use towline_server::{Conforming, blocking};
 
 use self::replies::Cursor;
@@ -59,14 +60,8 @@ pub(crate) async fn serve(
         request.extensions_mut().insert(content);
         request
     });
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name("api.Registry")
-            .with_service_name("api.ExperimentalRegistry")
-            .with_service_name("grpc.health.v1.Health")
-    };
+    let reflection =
+        || reflection(&["api.Registry", "api.ExperimentalRegistry", "grpc.health.v1.Health"]);
     let server = Server::builder()
         .max_concurrent_streams(MAX_STREAMS)
         .layer(tower::layer::layer_fn(Conforming))
@@ -196,8 +191,9 @@ impl Registry for Api {
         &self,
         request: Request<api::GetAllProvidersRequest>,
     ) -> Result<Response<Self::GetChannelEntriesThatProvideStream>, Status> {
-        answer(request, |snapshot, api::GetAllProvidersRequest { group, version, kind, .. }| {
-            replies::providers(snapshot.graph(), &Gvk { group, kind, version }).map(each)
+        answer(request, |snapshot, request| {
+            let api = Gvk { group: request.group, kind: request.kind, version: request.version };
+            replies::providers(snapshot.graph(), &api).map(each)
         })
         .await
     }
@@ -206,8 +202,9 @@ impl Registry for Api {
         &self,
         request: Request<api::GetLatestProvidersRequest>,
     ) -> Result<Response<Self::GetLatestChannelEntriesThatProvideStream>, Status> {
-        answer(request, |snapshot, api::GetLatestProvidersRequest { group, version, kind, .. }| {
-            replies::latest_providers(snapshot.graph(), &Gvk { group, kind, version }).map(each)
+        answer(request, |snapshot, request| {
+            let api = Gvk { group: request.group, kind: request.kind, version: request.version };
+            replies::latest_providers(snapshot.graph(), &api).map(each)
         })
         .await
     }
@@ -216,12 +213,10 @@ impl Registry for Api {
         &self,
         request: Request<api::GetDefaultProviderRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(
-            request,
-            |snapshot, api::GetDefaultProviderRequest { group, version, kind, .. }| {
-                replies::default_provider(snapshot, &Gvk { group, kind, version })
-            },
-        )
+        answer_with_bundle(request, |snapshot, request| {
+            let api = Gvk { group: request.group, kind: request.kind, version: request.version };
+            replies::default_provider(snapshot, &api)
+        })
         .await
     }
 }

@@ -1,5 +1,6 @@
 //! What this replica holds.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use towline_fleet::{ManagedCluster, PerGuest};
@@ -8,7 +9,6 @@ use towline_server::Pace;
 use crate::pull::{self, Images};
 use crate::snapshots::Snapshots;
 use crate::state::Catalogs;
-use crate::status::services::Endpoint;
 use crate::{sources, status};
 
 /// What the guests of this replica share.
@@ -16,7 +16,8 @@ pub(crate) struct Replica {
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) probes: Pace,
     pub(crate) images: Arc<pull::Shared>,
-    pub(crate) endpoint: Option<Endpoint>,
+    /// Where this pod serves `api.Registry` to packageserver.
+    pub(crate) endpoint: Option<SocketAddr>,
     pub(crate) guests: PerGuest<Held>,
 }
 

@@ -30,7 +30,6 @@ const MAX_CATALOGS: usize = 500;
 pub(crate) struct Catalogs {
     pub(crate) guest: Arc<ManagedCluster>,
     pub(crate) sources: Store<CatalogSource>,
-    pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) context: Arc<Context>,
     /// Cancelled when this replica lets the guest go.
     pub(crate) stopped: CancellationToken,
@@ -54,7 +53,7 @@ impl Catalogs {
         let context = Arc::new(Context {
             guest: guest.id.clone(),
             dialer: guest.dialer.clone(),
-            snapshots: Arc::clone(&snapshots),
+            snapshots,
             probes,
             changed: watch::Sender::new(()),
             in_line: Arc::default(),
@@ -75,7 +74,6 @@ impl Catalogs {
         let catalogs = Arc::new(Self {
             guest,
             sources,
-            snapshots,
             context,
             stopped,
             items: Mutex::default(),

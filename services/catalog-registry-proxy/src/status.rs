@@ -3,6 +3,7 @@
 mod desired;
 pub(crate) mod services;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -11,10 +12,10 @@ use towline_kube_types::conditions;
 use towline_kube_types::olm::CatalogSource;
 
 use self::desired::{Facts, desired};
-use self::services::{Endpoint, Exposer, Exposure};
+use self::services::{Exposer, Exposure};
 use crate::state::{Catalog, Catalogs, Service};
 
-pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<Endpoint>) {
+pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<SocketAddr>) {
     if catalogs.guest.observing() {
         return;
     }

@@ -46,17 +46,12 @@ pub(crate) fn describe(error: &kube::Error) -> String {
 /// The kinds that hold the management cluster's image mirrors.
 pub(crate) fn mirror_resources() -> [ApiResource; 2] {
     [
-        ApiResource::from_gvk(&GroupVersionKind::gvk(
-            "config.openshift.io",
-            "v1",
-            "ImageDigestMirrorSet",
-        )),
-        ApiResource::from_gvk(&GroupVersionKind::gvk(
-            "operator.openshift.io",
-            "v1alpha1",
-            "ImageContentSourcePolicy",
-        )),
+        ("config.openshift.io", "v1", "ImageDigestMirrorSet"),
+        ("operator.openshift.io", "v1alpha1", "ImageContentSourcePolicy"),
     ]
+    .map(|(group, version, kind)| {
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+    })
 }
 
 /// HyperShift uses these mirrors for tags too, and always falls back on the source.

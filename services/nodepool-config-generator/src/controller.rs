@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::json;
 use tokio::time::Instant;
 use towline_controller::{
@@ -48,7 +48,7 @@ pub(crate) struct Pools {
 /// What one reconcile of a pool leaves for the next.
 #[derive(Default)]
 struct Notes {
-    memory: Option<LastPublished>,
+    published: Option<LastPublished>,
     pending_deletions: PendingDeletions,
 }
 
@@ -212,15 +212,15 @@ impl Pools {
         config: Option<&NodeConfig>,
         bootstraps: &[(Kind, Name)],
     ) -> Result<Option<Duration>, Problem> {
-        let mut pending_deletions = std::mem::take(
-            &mut self.notes.lock().entry(secrets.pool.clone()).or_default().pending_deletions,
-        );
-        let wait = secrets
-            .sweep(pool, config, bootstraps, &mut pending_deletions, self.shared.janitor_grace)
-            .await;
-        self.notes.lock().entry(secrets.pool.clone()).or_default().pending_deletions =
-            pending_deletions;
+        let mut pending = std::mem::take(&mut self.memory(secrets.pool).pending_deletions);
+        let grace = self.shared.janitor_grace;
+        let wait = secrets.sweep(pool, config, bootstraps, &mut pending, grace).await;
+        self.memory(secrets.pool).pending_deletions = pending;
         wait
+    }
+
+    fn memory(&self, pool: &Name) -> MappedMutexGuard<'_, Notes> {
+        MutexGuard::map(self.notes.lock(), |notes| notes.entry(pool.clone()).or_default())
     }
 
     async fn reconcile_absent(
@@ -240,10 +240,8 @@ impl Pools {
             let status = status::next(&config, Err(problem), &publication, secrets.now);
             self.store().set_status(read, &config, &status, Precondition::Uid).await?;
         }
-        Ok(self
-            .sweep(&mut secrets, Pool::Missing, None, bootstraps)
-            .await?
-            .map_or(Outcome::Done, Outcome::Again))
+        let wait = self.sweep(&mut secrets, Pool::Missing, None, bootstraps).await?;
+        Ok(wait.map_or(Outcome::Done, Outcome::Again))
     }
 }
 
@@ -309,7 +307,7 @@ impl Controller for Pools {
         snapshot: Snapshot,
         read: &Reads,
     ) -> Result<Outcome, Failure> {
-        let memory = self.notes.lock().entry(pool.clone()).or_default().memory.clone();
+        let memory = self.memory(pool).published.clone();
         let Snapshot { inputs, config, secrets: known, bootstraps } = snapshot;
         let now = Timestamp::now();
         let mut secrets =
@@ -339,8 +337,7 @@ impl Controller for Pools {
             Publication::Held(_) | Publication::Refused(_) => (None, false),
         };
         if known {
-            self.notes.lock().entry(pool.clone()).or_default().memory =
-                current.map(|plan| plan.memory.clone());
+            self.memory(pool).published = current.map(|plan| plan.memory.clone());
         }
 
         // While an image is being looked up, as after a restart, the last status is still the best that is known.

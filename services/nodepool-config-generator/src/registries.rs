@@ -5,9 +5,12 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, bail};
+use lru::LruCache;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
@@ -26,7 +29,7 @@ use crate::metrics::LOOKUPS;
 pub(crate) const TAG_LIFE: Duration = Duration::from_mins(30);
 const LOOKUP_TIME: Duration = Duration::from_mins(2);
 const MAX_METADATA_BYTES: u64 = 16 << 20;
-const MAX_ANSWERS: usize = 50_000;
+const MAX_ANSWERS: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
 const PULLS_PER_REGISTRY: usize = 16;
 
 /// A look-up, and the `.dockerconfigjson` with which it is made.
@@ -46,8 +49,8 @@ struct CachedLookup {
 pub struct Registries {
     client: Client,
     pub(crate) mirrors: Tracked<Vec<MirrorRule>>,
-    lookups: RwLock<HashMap<Question, Arc<CachedLookup>>>,
-    content: Mutex<HashMap<ContentKey, Arc<OnceCell<Found>>>>,
+    lookups: Mutex<LruCache<Question, Arc<CachedLookup>>>,
+    content: Mutex<LruCache<ContentKey, Arc<OnceCell<Found>>>>,
     /// One for each registry, so that a stalled one holds up no other.
     pull_limits: WeakMap<String, Semaphore>,
     /// On a user's own machine, the first login that works answers for all.
@@ -59,8 +62,8 @@ impl Registries {
         Self {
             client: Client::new(towline_fleet::LOCAL, dialer, Trust::default(), Limits::default()),
             mirrors: Tracked::default(),
-            lookups: RwLock::default(),
-            content: Mutex::default(),
+            lookups: Mutex::new(LruCache::sparse(MAX_ANSWERS)),
+            content: Mutex::new(LruCache::sparse(MAX_ANSWERS)),
             pull_limits: WeakMap::default(),
             pooled: None,
         }
@@ -111,13 +114,13 @@ impl Registries {
 
     /// Asks the registry, unless someone has since `since`. A failure does not displace an earlier answer.
     pub(crate) async fn fetch(&self, question: &Question, since: Instant) -> Result<Found, String> {
-        let cached = self.cached(question);
+        let cached = Arc::clone(self.lookups.lock().get_or_insert(question.clone(), Arc::default));
         let _turn = cached.pulling.lock().await;
         let old = cached.answer.lock().clone();
         if let Some((answer, _)) = old.as_ref().filter(|(_, at)| *at >= since) {
             return answer.clone();
         }
-        let new = self.pull(question).await;
+        let new = self.pull(question).await.map_err(|error| error.to_string());
         LOOKUPS.increment(&[("outcome", if new.is_ok() { "success" } else { "failure" })]);
         let answer = match (new, old) {
             (Err(error), Some((Ok(found), _))) => {
@@ -133,41 +136,21 @@ impl Registries {
         answer
     }
 
-    fn cached(&self, question: &Question) -> Arc<CachedLookup> {
-        let mut lookups = self.lookups.write();
-        if lookups.len() >= MAX_ANSWERS {
-            // Whatever is still wanted is asked for again.
-            lookups.retain(|_, cached| Arc::strong_count(cached) > 1);
-            self.content.lock().clear();
-        }
-        lookups.entry(question.clone()).or_default().clone()
-    }
-
-    async fn pull(&self, (lookup, login): &Question) -> Result<Found, String> {
-        let reference = name(lookup).parse::<Reference>().map_err(|error| error.to_string())?;
-        let keyring = Keyring::parse("the HostedCluster's pull secret", login)
-            .map_err(|error| error.to_string())?;
+    async fn pull(&self, (lookup, login): &Question) -> anyhow::Result<Found> {
+        let reference: Reference = name(lookup).parse()?;
+        let keyrings = vec![Keyring::parse("the HostedCluster's pull secret", login)?];
         let mirrors = self.mirrors.untracked().clone();
-        let access = Access {
-            keyrings: vec![keyring],
-            mirrors,
-            platform: Platform::First,
-            ..Access::default()
-        };
-        let limit = self.pull_limits.get_or_insert_with(reference.registry().to_owned(), || {
-            Semaphore::new(PULLS_PER_REGISTRY)
-        });
+        let access = Access { keyrings, mirrors, platform: Platform::First, ..Access::default() };
+        let new_limit = || Semaphore::new(PULLS_PER_REGISTRY);
+        let limit = self.pull_limits.get_or_insert_with(reference.registry().to_owned(), new_limit);
         let _permit = limit.acquire().await;
         let pull = async {
-            let image =
-                self.client.open(&reference, &access).await.map_err(|error| error.to_string())?;
+            let image = self.client.open(&reference, &access).await?;
             let key = (std::mem::discriminant(lookup), image.digest().clone());
-            let content = self.content.lock().entry(key).or_default().clone();
+            let content = Arc::clone(self.content.lock().get_or_insert(key, Arc::default));
             content.get_or_try_init(|| read(lookup, &image)).await.cloned()
         };
-        tokio::time::timeout(LOOKUP_TIME, pull)
-            .await
-            .unwrap_or_else(|_| Err("no answer in two minutes".to_owned()))
+        tokio::time::timeout(LOOKUP_TIME, pull).await.context("no answer in two minutes")?
     }
 }
 
@@ -180,23 +163,18 @@ fn is_tag(lookup: &Lookup) -> bool {
     !name(lookup).contains('@')
 }
 
-async fn read(lookup: &Lookup, image: &Image) -> Result<Found, String> {
+async fn read(lookup: &Lookup, image: &Image) -> anyhow::Result<Found> {
+    const PATH: &str = Release::PATH;
     if let Lookup::Labels(_) = lookup {
-        return Ok(Found::Labels(Arc::new(
-            image.labels().await.map_err(|error| error.to_string())?,
-        )));
+        return Ok(Found::Labels(Arc::new(image.labels().await?)));
     }
-    let file = image
-        .read_file(Release::PATH, MAX_METADATA_BYTES)
-        .await
-        .map_err(|error| error.to_string())?;
-    let file = file
-        .ok_or_else(|| format!("it has no {}, so it is not an OpenShift release", Release::PATH))?;
-    let release = Release::from_image_references(&file);
-    let release = release.map_err(|error| {
-        format!("its {} is not an ImageStream: {:.300}", Release::PATH, error.to_string())
-    })?;
-    Ok(Found::Release(Arc::new(release)))
+    let Some(file) = image.read_file(PATH, MAX_METADATA_BYTES).await? else {
+        bail!("it has no {PATH}, so it is not an OpenShift release");
+    };
+    match Release::from_image_references(&file) {
+        Ok(release) => Ok(Found::Release(Arc::new(release))),
+        Err(error) => bail!("its {PATH} is not an ImageStream: {:.300}", error.to_string()),
+    }
 }
 
 /// The answers at hand for one pull secret. It notes what it is asked.
@@ -231,11 +209,9 @@ impl View<'_> {
         {
             return Seen { answer: Some(Ok(found)), due: false };
         }
-        let lookups = self.registries.lookups.read();
-        match lookups
-            .get(&(lookup.clone(), self.login.clone()))
-            .and_then(|cached| cached.answer.lock().clone())
-        {
+        let cached =
+            self.registries.lookups.lock().get(&(lookup.clone(), self.login.clone())).cloned();
+        match cached.and_then(|cached| cached.answer.lock().clone()) {
             None => Seen { answer: None, due: true },
             Some((answer, at)) => {
                 let perishes = answer.is_err() || is_tag(lookup) && at.elapsed() >= TAG_LIFE;

@@ -107,13 +107,9 @@ impl NodePools for Service {
         let resolved = if request.image_info.is_empty() {
             self.at_work()?.registries.answer(&inputs, decide).await
         } else {
-            Budget::new(REQUEST_LIMITS)
-                .admit(&request.image_info)
-                .map_err(invalid("image_info"))?;
-            decide(
-                &serde_json::from_str::<ImageInfo>(&request.image_info)
-                    .map_err(invalid("image_info"))?,
-            )
+            let info = &request.image_info;
+            Budget::new(REQUEST_LIMITS).admit(info).map_err(invalid("image_info"))?;
+            decide(&serde_json::from_str::<ImageInfo>(info).map_err(invalid("image_info"))?)
         };
         let resolved = resolved.map_err(|error| Status::failed_precondition(error.to_string()))?;
         Ok(Response::new(RenderResponse {

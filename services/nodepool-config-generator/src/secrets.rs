@@ -135,12 +135,9 @@ impl Secrets<'_> {
                     }
                 }
                 Verdict::Delete => {
-                    let left = grace.saturating_sub(
-                        pending_deletions
-                            .entry(secret.uid.clone())
-                            .or_insert_with(Instant::now)
-                            .elapsed(),
-                    );
+                    let since =
+                        pending_deletions.entry(secret.uid.clone()).or_insert_with(Instant::now);
+                    let left = grace.saturating_sub(since.elapsed());
                     if !left.is_zero() {
                         waits.push(left);
                     } else if self.confirmed(&secret, pool, config).await? {
@@ -164,12 +161,9 @@ impl Secrets<'_> {
     ) -> Result<bool, Problem> {
         let reader = Reader::new(self.client.clone()).await?;
         let kinds = [Kind::MachineDeployment, Kind::MachineSet, Kind::Machine];
+        let wanted = kinds.map(|kind| (kind, Some(secret.name.namespace.clone())));
         let mut fresh = Objects::default();
-        fresh.extend(
-            reader
-                .list(kinds.map(|kind| (kind, Some(secret.name.namespace.clone()))).into())
-                .await?,
-        );
+        fresh.extend(reader.list(wanted.into()).await?);
         fresh.extend(reader.get(Kind::NodePool, self.pool).await?.map(|(object, _)| object));
         let unchanged = match pool {
             Pool::Missing => fresh.names(Kind::NodePool).next().is_none(),
@@ -200,13 +194,8 @@ impl Secrets<'_> {
         let listed =
             reader.select(Kind::Secret, Some(namespace), &format!("{PUBLISHED}=true")).await?;
         self.known.retain(|secret| secret.name.namespace != namespace);
-        self.known.extend(
-            listed
-                .iter()
-                .filter_map(|object| object.published())
-                .filter(|s| s.pool == *self.pool)
-                .cloned(),
-        );
+        let published = listed.iter().filter_map(|object| object.published());
+        self.known.extend(published.filter(|secret| secret.pool == *self.pool).cloned());
         Ok(())
     }
 
@@ -221,13 +210,10 @@ impl Secrets<'_> {
                     .map_err(|_| Problem::new("WriteFailed", name))?;
                 (name, "create", self.api(name).create(&PostParams::default(), &secret).await)
             }
-            Write::Patch(name, patch) => (
-                name,
-                "patch",
-                self.api(name)
-                    .patch(&name.name, &PatchParams::default(), &Patch::Merge(patch))
-                    .await,
-            ),
+            Write::Patch(name, patch) => {
+                let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+                (name, "patch", self.api(name).patch(&name.name, &params, &patch).await)
+            }
         };
         record(name, operation, outcome.map(drop))
     }

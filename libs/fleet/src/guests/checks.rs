@@ -10,14 +10,9 @@ use towline_server::{Pace, TimedPermit};
 use crate::ManagedCluster;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const PROBE_INTERVAL: Duration = Duration::from_secs(20);
+pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(20);
 /// Each takes a new connection.
-const PROBES_PER_SECOND: u32 = 5;
-
-/// Shared by the tunnels of a replica.
-pub(super) fn tunnel_pace() -> Pace {
-    Pace::new(PROBE_INTERVAL, PROBES_PER_SECOND)
-}
+pub(super) const PROBES_PER_SECOND: u32 = 5;
 
 pub(super) fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
     match outcome {

@@ -189,11 +189,9 @@ impl Membership {
                     seen.entry(lease.resource_version()).or_insert_with(Instant::now).elapsed();
                 let neighbour = !me.network.is_empty() && other.network == me.network;
                 if age > other.duration || neighbour && presence::claim(&other.name).is_some() {
-                    let preconditions = Some(Preconditions {
-                        resource_version: lease.resource_version(),
-                        uid: None,
-                    });
-                    let params = DeleteParams { preconditions, ..DeleteParams::default() };
+                    let resource_version = lease.resource_version();
+                    let params = DeleteParams::default()
+                        .preconditions(Preconditions { resource_version, uid: None });
                     match self.api.delete(&other.name, &params).await {
                         Ok(_) => tracing::info!(
                             lease = other.name,

@@ -12,10 +12,8 @@ pub(crate) fn network() -> String {
             .map(|name| std::fs::read(format!("/proc/sys/kernel/{name}")));
         let namespace =
             std::fs::read_link("/proc/self/ns/net").ok()?.into_os_string().into_encoded_bytes();
-        Some(format!(
-            "{:032x}",
-            xxhash_rust::xxh3::xxh3_128(&[boot.ok()?, host.ok()?, namespace].concat())
-        ))
+        let hash = xxhash_rust::xxh3::xxh3_128(&[boot.ok()?, host.ok()?, namespace].concat());
+        Some(format!("{hash:032x}"))
     };
     identify().unwrap_or_default()
 }

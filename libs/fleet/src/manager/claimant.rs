@@ -1,5 +1,6 @@
 //! Follows who manages one cluster, and claims the cluster when nobody else does.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -40,38 +41,34 @@ impl Management {
     async fn uid(&self) -> Option<&str> {
         let read = async || {
             let namespaces = Api::<Namespace>::all(self.client.clone());
-            namespaces
-                .get_metadata(record::NAMESPACE)
-                .await
-                .ok()
-                .and_then(|found| found.uid())
-                .ok_or(())
+            namespaces.get_metadata(record::NAMESPACE).await.map_err(drop)?.uid().ok_or(())
         };
         self.uid.get_or_try_init(read).await.ok().map(String::as_str)
     }
 
+    /// The Guest that a record names, if it still exists.
+    fn guest_of(&self, record: &ManagerRecord) -> Option<Arc<v1alpha1::Guest>> {
+        let Holder::Fleet { guest, guest_uid, .. } = &record.holder else { return None };
+        let (namespace, name) = guest.split_once('/')?;
+        let guest = self.guests.get(UNTRACKED, namespace, name)?;
+        (guest.metadata.uid.as_ref() == Some(guest_uid)).then_some(guest)
+    }
+
     /// Whether the record was written for a Guest of this management cluster that has been deleted since.
     async fn has_deleted(&self, record: &ManagerRecord) -> bool {
-        let Holder::Fleet { guest, guest_uid, .. } = &record.holder else { return false };
-        let live = guest
-            .split_once('/')
-            .and_then(|(namespace, name)| self.guests.get(UNTRACKED, namespace, name));
-        live.is_none_or(|live| live.metadata.uid.as_ref() != Some(guest_uid))
+        record.is_of_fleet()
+            && self.guest_of(record).is_none()
             && self.uid().await == Some(&record.management_cluster)
     }
 
-    /// Whether the record is that of another Guest of the fleet of `ours`, which is still meant to manage the cluster.
-    async fn vouches_for(&self, record: &ManagerRecord, ours: &Holder) -> bool {
-        let Holder::Fleet { namespace, guest, guest_uid } = &record.holder else { return false };
-        let live = guest
-            .split_once('/')
-            .and_then(|(namespace, name)| self.guests.get(UNTRACKED, namespace, name));
+    /// Whether the record names another Guest of the same fleet as `ours`, and that Guest is still set to manage.
+    async fn is_still_managing(&self, record: &ManagerRecord, ours: &Holder) -> bool {
+        let Holder::Fleet { namespace, .. } = &record.holder else { return false };
         matches!(ours, Holder::Fleet { namespace: own, .. } if own == namespace)
-            && live.is_some_and(|live| {
-                live.metadata.uid.as_ref() == Some(guest_uid)
-                    && live.metadata.deletion_timestamp.is_none()
-                    && live.spec.mode == GuestMode::Manage
-                    && !live.spec.paused
+            && self.guest_of(record).is_some_and(|guest| {
+                guest.metadata.deletion_timestamp.is_none()
+                    && guest.spec.mode == GuestMode::Manage
+                    && !guest.spec.paused
             })
             && self.uid().await == Some(&record.management_cluster)
     }
@@ -217,7 +214,7 @@ impl Claimant<'_> {
         if let Some((management, other)) = self.management.zip(other) {
             if management.has_deleted(other).await {
                 step = Step::Claim;
-            } else if step == Step::Ask && management.vouches_for(other, &self.holder).await {
+            } else if step == Step::Ask && management.is_still_managing(other, &self.holder).await {
                 step = Step::Wait;
             }
         }
@@ -250,20 +247,14 @@ impl Claimant<'_> {
         };
         let failure = write.await.err().filter(|error| !is_conflict(error));
         pace.written(failure.is_some() || step == Step::Claim);
-        let verdict = match (step, failure) {
-            (Step::Claim, None) => None,
-            (Step::Claim, Some(error)) => Some(not_written(&error)),
-            (_, None) => Some(standing),
-            (_, Some(error)) => {
-                tracing::warn!(
-                    guest = guest.id,
-                    error = not_written(&error).message,
-                    "cannot write the manager record"
-                );
-                Some(standing)
-            }
-        };
-        (verdict, true)
+        let failure = failure.as_ref().map(not_written);
+        if step == Step::Claim {
+            return (failure, true);
+        }
+        if let Some(Verdict { message, .. }) = failure {
+            tracing::warn!(guest = guest.id, error = message, "cannot write the manager record");
+        }
+        (Some(standing), true)
     }
 
     async fn claim(&self, client: &kube::Client, seen: Option<&Lease>) -> kube::Result<Lease> {

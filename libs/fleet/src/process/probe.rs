@@ -17,16 +17,9 @@ pub(super) struct Readiness {
 impl Readiness {
     /// The status of a review. A failure to get one is a refusal.
     async fn review(&self, path: &str, spec: Value) -> Value {
-        let Ok(request) =
-            http::Request::post(path).body(json!({"spec": spec}).to_string().into_bytes())
-        else {
-            return Value::Null;
-        };
-        self.client
-            .request::<Value>(request)
-            .await
-            .map(|review| review["status"].clone())
-            .unwrap_or_default()
+        let request = http::Request::post(path).body(json!({"spec": spec}).to_string().into());
+        let Ok(request) = request else { return Value::Null };
+        self.client.request::<Value>(request).await.unwrap_or_default()["status"].clone()
     }
 }
 

@@ -11,6 +11,7 @@ use super::error::Error;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 16;
+const TOO_DEEP: &str = "it nests deeper than the limit of 16 levels";
 const MAX_INDEX: u64 = 1000;
 
 pub(super) fn read(path: &Path) -> Result<Config, Error> {
@@ -27,21 +28,15 @@ pub(super) fn read(path: &Path) -> Result<Config, Error> {
     let mut pending = Vec::new();
     for (key, value) in table.get_ref() {
         // The `config` crate parses a quoted top-level key as a path, in which an index would allocate a list.
-        if key.get_ref().contains('[') {
-            return Err(refuse(format!(
-                "the key {:.80} has an index; write a list",
-                key.get_ref()
-            )));
+        let key = key.get_ref();
+        if key.contains('[') {
+            return Err(refuse(format!("the key {key:.80} has an index; write a list")));
         }
-        pending.push((value.get_ref(), key.get_ref().split('.').count()));
+        pending.push((value.get_ref(), key.split('.').count()));
     }
     while let Some((value, depth)) = pending.pop() {
         match value {
-            _ if depth > MAX_DEPTH => {
-                return Err(refuse(format!(
-                    "it nests deeper than the limit of {MAX_DEPTH} levels"
-                )));
-            }
+            _ if depth > MAX_DEPTH => return Err(refuse(TOO_DEEP.to_owned())),
             DeValue::Table(table) => {
                 pending.extend(table.values().map(|child| (child.get_ref(), depth + 1)))
             }
@@ -62,7 +57,7 @@ pub(super) fn check_key(key: &str) -> Result<(), Error> {
         digits.parse::<u64>().is_ok_and(|index| index < MAX_INDEX)
     };
     let cause = if key.split(['.', '[']).count() > MAX_DEPTH {
-        format!("it nests deeper than the limit of {MAX_DEPTH} levels")
+        TOO_DEEP.to_owned()
     } else if !key.split('[').skip(1).all(is_small) {
         format!("an index must be a number below the limit of {MAX_INDEX}")
     } else {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
 use tonic::transport::Endpoint;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 use tower::util::MapResponse;
 use towline_catalog::{Graph, Package};
 use towline_controller::UNTRACKED;
@@ -82,15 +82,16 @@ impl Trail {
         let has_pod =
             state.provision.as_ref().is_some_and(|it| matches!(it.service, Service::Pod { .. }));
         if let Some(address) = &state.address {
-            self.dial(&guest.dialer, address.trim_start_matches("dns:///"), 443).await?;
-            if let Err(error) = ask(&guest.dialer, address.trim_start_matches("dns:///")).await {
+            let target = address.trim_start_matches("dns:///");
+            self.dial(&guest.dialer, target).await?;
+            if let Err(error) = ask(&guest.dialer, target).await {
                 self.note("catalog", Err(format!("{address} does not serve a catalog: {error}")))?;
             }
         } else if state.health == CatalogHealth::Failing
             && !has_pod
             && !source.spec.image.is_empty()
         {
-            self.dial(&guest.registry_dialer, registry(&source.spec.image), 443).await?;
+            self.dial(&guest.registry_dialer, registry(&source.spec.image)).await?;
         }
         self.note("catalog", content(&state))?;
 
@@ -109,7 +110,7 @@ impl Trail {
             Ok(Err(status)) => status.message().to_owned(),
             Err(_) => format!("{image} was not pulled within {PULL_LIMIT:?}"),
         };
-        if self.dial(&guest.registry_dialer, registry(&image), 443).await.is_none() {
+        if self.dial(&guest.registry_dialer, registry(&image)).await.is_none() {
             let failed = self.0.last_mut()?;
             failed.message = format!("{} (needed for {image:.300})", failed.message);
             return None;
@@ -117,8 +118,8 @@ impl Trail {
         self.note("registry", Err(error))
     }
 
-    async fn dial(&mut self, dialer: &Dialer, address: &str, default_port: u16) -> Option<()> {
-        let Some((host, port)) = split(address, default_port) else {
+    async fn dial(&mut self, dialer: &Dialer, address: &str) -> Option<()> {
+        let Some((host, port)) = split(address) else {
             return self.note("route", Err(format!("{address:?} is not HOST:PORT")));
         };
         let proxy = match dialer.route(&host, port) {
@@ -128,7 +129,7 @@ impl Trail {
         match &proxy {
             None => self.note("dns", look_up(&host).await)?,
             Some(proxy) => {
-                let found = look_up(&split(proxy, default_port).unwrap_or_default().0).await;
+                let found = look_up(&split(proxy).unwrap_or_default().0).await;
                 self.note(
                     "dns",
                     found.map(|found| format!("{found}; {host} is left to the proxy")),
@@ -151,9 +152,9 @@ impl Trail {
     }
 }
 
-fn split(address: &str, default_port: u16) -> Option<(String, u16)> {
+fn split(address: &str) -> Option<(String, u16)> {
     let uri: http::Uri = address.parse().ok()?;
-    Some((uri.host()?.to_owned(), uri.port_u16().unwrap_or(default_port)))
+    Some((uri.host()?.to_owned(), uri.port_u16().unwrap_or(443)))
 }
 
 async fn look_up(host: &str) -> Result<String, String> {
@@ -171,8 +172,7 @@ async fn look_up(host: &str) -> Result<String, String> {
 async fn ask(dialer: &Dialer, address: &str) -> Result<(), String> {
     let call = async {
         let endpoint = Endpoint::from_shared(format!("http://{address}"));
-        let endpoint =
-            endpoint.map_err(|error| Status::new(Code::InvalidArgument, error.to_string()))?;
+        let endpoint = endpoint.map_err(|error| Status::invalid_argument(error.to_string()))?;
         let channel = endpoint.connect_with_connector_lazy(dialer.clone());
         let mut client = RegistryClient::new(MapResponse::new(channel, reply::checked));
         client.list_packages(ListPackageRequest {}).await?.into_inner().message().await

@@ -15,12 +15,12 @@ use crate::registry::{self, Content};
 use crate::replica::Replica;
 use crate::settings::Settings;
 use crate::state::Service;
-use crate::status::services::{Endpoint, service_name};
+use crate::status::services::service_name;
 
 pub(crate) fn bind(
     settings: &Settings,
     fleet: bool,
-) -> anyhow::Result<Option<(Endpoint, TcpListener)>> {
+) -> anyhow::Result<Option<(SocketAddr, TcpListener)>> {
     let Some(host) = settings.registry_host else { return Ok(None) };
     ensure!(
         !fleet,

@@ -174,7 +174,7 @@ impl Images {
 
     /// `folder` names the tree in messages.
     async fn snapshot_of(&self, tree: Tree, folder: String) -> Result<Arc<Snapshot>, Fault> {
-        let (snapshots, files) = (&self.catalogs.snapshots, tree.digest().to_string());
+        let (snapshots, files) = (&self.catalogs.context.snapshots, tree.digest().to_string());
         let scratch = snapshots.scratch().to_owned();
         let load = move || tree.with_files(|root, links| parse(root, links, &folder, &scratch))?;
         snapshots

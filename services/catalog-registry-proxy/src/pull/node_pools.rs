@@ -48,9 +48,7 @@ impl PoolSettings {
         }
         let documents: Result<Vec<_>, _> = Budget::new(LIMITS).values(config.as_bytes()).collect();
         let documents = documents.unwrap_or_else(|error| {
-            let message = format!("a NodePool's ConfigMap {name} cannot be read: {error}");
-            tracing::warn!(error = message, "pulls cannot follow a NodePool's settings");
-            settings.unreadable = names_policy.then_some(message);
+            settings.unreadable = names_policy.then_some(unreadable(name, error));
             Vec::new()
         });
         for document in &documents {
@@ -138,17 +136,12 @@ impl NodePools {
                 match outcome {
                     Ok(settings) => _ = parsed.insert(name, settings),
                     Err(error) => {
-                        let message =
-                            format!("a NodePool's ConfigMap {name} cannot be read: {error}");
-                        tracing::warn!(
-                            error = message,
-                            "pulls cannot follow a NodePool's settings"
-                        );
                         has_failed = true;
                         edits.current.lock().remove(&name);
-                        let unread =
-                            PoolSettings { unreadable: Some(message), ..PoolSettings::default() };
-                        parsed.entry(name).or_insert(unread);
+                        let unreadable = Some(unreadable(&name, error));
+                        parsed
+                            .entry(name)
+                            .or_insert(PoolSettings { unreadable, ..PoolSettings::default() });
                     }
                 }
             }
@@ -190,6 +183,13 @@ fn users_of_config_maps(pools: &Store<NodePool>) -> Users {
         }
     }
     users
+}
+
+/// Logs that a ConfigMap cannot be read, and returns that message.
+fn unreadable(name: &ObjectKey, error: impl std::fmt::Display) -> String {
+    let message = format!("a NodePool's ConfigMap {name} cannot be read: {error}");
+    tracing::warn!(error = message, "pulls cannot follow a NodePool's settings");
+    message
 }
 
 /// An absent ConfigMap has no settings.

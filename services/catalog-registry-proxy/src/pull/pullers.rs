@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use kube::{Api, Resource, ResourceExt};
@@ -38,9 +39,6 @@ const MAX_SECRETS: usize = 32;
 const MAX_KEYRINGS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const READY_LIMIT: Duration = Duration::from_secs(20);
 
-/// A namespace and a name.
-type Name = (String, String);
-
 /// Who names a pull secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum NamedBy {
@@ -52,7 +50,7 @@ enum NamedBy {
 pub(crate) struct Pullers {
     guest: Arc<ManagedCluster>,
     limits: Limits,
-    global_secrets: Vec<Name>,
+    global_secrets: Vec<ObjectKey>,
     mirror_sets: [Store<DynamicObject>; 3],
     policies: Store<DynamicObject>,
     namespace_policies: Store<DynamicObject>,
@@ -116,6 +114,10 @@ fn kind(group: &str, version: &str, kind: &str, plural: &str) -> Watch<DynamicOb
     ))
 }
 
+fn key(namespace: &str, name: &str) -> ObjectKey {
+    ObjectKey { namespace: namespace.to_owned(), name: name.to_owned() }
+}
+
 fn spec(object: &DynamicObject) -> &Value {
     &object.data["spec"]
 }
@@ -155,9 +157,7 @@ impl Pullers {
         let cluster = Self {
             guest: Arc::clone(guest),
             limits: Limits { stall: settings.stall_timeout, ..Limits::default() },
-            global_secrets: global_secrets
-                .map(|(namespace, name)| (namespace.into(), name.into()))
-                .collect(),
+            global_secrets: global_secrets.map(|(namespace, name)| key(namespace, name)).collect(),
             mirror_sets: [
                 kind(CONFIG, "v1", "ImageDigestMirrorSet", "imagedigestmirrorsets"),
                 kind(CONFIG, "v1", "ImageTagMirrorSet", "imagetagmirrorsets"),
@@ -186,15 +186,9 @@ impl Pullers {
 
     pub(crate) async fn ready(&self, read: &Reads) {
         let others = [&self.policies, &self.namespace_policies, &self.image, &self.proxy];
-        for store in self.mirror_sets.iter().chain(others) {
-            store.ready().await;
-        }
-        for store in &self.secrets {
-            store.ready().await;
-        }
-        for store in &self.config_maps {
-            store.ready().await;
-        }
+        join_all(self.mirror_sets.iter().chain(others).map(Store::ready)).await;
+        join_all(self.secrets.iter().map(Store::ready)).await;
+        join_all(self.config_maps.iter().map(Store::ready)).await;
         self.accounts.ready().await;
         self.node_pools.ready(read).await;
     }
@@ -248,10 +242,8 @@ impl Pullers {
                 }
                 Some(Err(why)) => unusable_secrets.push(why),
                 None if named_by != NamedBy::Catalog => {}
-                None => unusable_secrets.push(format!(
-                    "Secret {}/{} is absent, or not of type {}",
-                    name.0, name.1, SECRET_TYPES[0].0
-                )),
+                None => unusable_secrets
+                    .push(format!("Secret {name} is absent, or not of type {}", SECRET_TYPES[0].0)),
             }
         }
         Ok(Puller {
@@ -265,7 +257,7 @@ impl Pullers {
     }
 
     /// The pull secrets for a catalog and its bundles, in the order in which they are tried.
-    fn secret_names(&self, read: &Reads, source: &CatalogSource) -> Vec<(Name, NamedBy)> {
+    fn secret_names(&self, read: &Reads, source: &CatalogSource) -> Vec<(ObjectKey, NamedBy)> {
         let namespace = source.namespace().unwrap_or_default();
         let account = self.accounts.get(read, &namespace, ACCOUNT);
         let linked = account.iter().flat_map(|account| account.image_pull_secrets.iter().flatten());
@@ -274,12 +266,12 @@ impl Pullers {
         let own = source.spec.secrets.iter().filter(|name| !name.is_empty());
         let own = own.take(MAX_SECRETS).map(|name| (name, NamedBy::Catalog));
         own.chain(linked.take(MAX_SECRETS).map(|name| (name, NamedBy::Account)))
-            .map(|(name, named_by)| ((namespace.clone(), name.clone()), named_by))
+            .map(|(name, named_by)| (key(&namespace, name), named_by))
             .chain(self.global_secrets.iter().map(|name| (name.clone(), NamedBy::Settings)))
             .collect()
     }
 
-    fn version(&self, read: &Reads, (namespace, name): &Name) -> Option<String> {
+    fn version(&self, read: &Reads, ObjectKey { namespace, name }: &ObjectKey) -> Option<String> {
         let version = |secret: &PartialObjectMeta<Secret>| {
             Some(format!("{} {}", secret.uid()?, secret.resource_version()?))
         };
@@ -292,15 +284,16 @@ impl Pullers {
     async fn keyring(
         &self,
         read: &Reads,
-        name: &Name,
+        name: &ObjectKey,
     ) -> Result<Option<Result<Keyring, String>>, String> {
         let Some(version) = self.version(read, name) else { return Ok(None) };
         if let Some(known) = self.keyrings.lock().get(&version) {
             return Ok(Some(known.clone()));
         }
-        let origin = format!("Secret {}/{}", name.0, name.1);
-        let secret =
-            Api::<Secret>::namespaced(self.guest.client.clone(), &name.0).get_opt(&name.1).await;
+        let origin = format!("Secret {name}");
+        let secret = Api::<Secret>::namespaced(self.guest.client.clone(), &name.namespace)
+            .get_opt(&name.name)
+            .await;
         let secret = secret.map_err(|error| match error {
             // Its text may quote the data.
             kube::Error::SerdeError(_) => format!("{origin} cannot be decoded"),
@@ -328,10 +321,8 @@ impl Pullers {
         let singleton = |store: &Store<DynamicObject>| {
             store.get(&read.with_status(), "", "cluster").map(|it| it.data.clone())
         };
-        let (image, proxy) = (
-            singleton(&self.image).unwrap_or_default(),
-            singleton(&self.proxy).unwrap_or_default(),
-        );
+        let [image, proxy] =
+            [&self.image, &self.proxy].map(|store| singleton(store).unwrap_or_default());
         let sources = &image["spec"]["registrySources"];
         let rule = |it: &Arc<DynamicObject>| {
             signature_rule(format!("ClusterImagePolicy {}", it.name_any()), false, spec(it))

@@ -180,11 +180,9 @@ impl<'a> Place<'a> {
     }
 
     fn provides(self, api: &Gvk) -> bool {
-        self.bundle().is_ok_and(|bundle| {
-            bundle
-                .properties_of(property::GVK)
-                .any(|it| it.parse::<Gvk>().is_ok_and(|it| it == *api))
-        })
+        let mut provided =
+            self.bundle().into_iter().flat_map(|bundle| bundle.properties_of(property::GVK));
+        provided.any(|property| property.parse::<Gvk>().is_ok_and(|gvk| gvk == *api))
     }
 
     fn edge(self, older: Option<&Text>) -> api::ChannelEntry {
@@ -218,32 +216,27 @@ impl<'a> Place<'a> {
             properties: Vec::with_capacity(bundle.properties.len()),
             ..api::Bundle::default()
         };
-        for it in &bundle.properties {
+        for stated in &bundle.properties {
             let gvk = || {
-                let Gvk { group, kind, version } = it.parse().ok()?;
+                let Gvk { group, kind, version } = stated.parse().ok()?;
                 Some(api::GroupVersionKind { group, version, kind, plural: String::new() })
             };
             let dependency = |kind: &str, value| api::Dependency { r#type: kind.to_owned(), value };
-            match &*it.kind {
+            let (kind, value) = (text(Some(&stated.kind)), text(Some(&stated.value)));
+            match kind.as_str() {
                 property::GVK => reply.provided_apis.extend(gvk()),
                 property::GVK_REQUIRED => {
                     reply.required_apis.extend(gvk());
-                    reply.dependencies.push(dependency(property::GVK, it.value.to_string()));
+                    reply.dependencies.push(dependency(property::GVK, value.clone()));
                 }
-                property::PACKAGE_REQUIRED => {
-                    reply.dependencies.extend(it.parse().ok().map(|it: PackageRequired| {
-                        dependency(
-                            property::PACKAGE,
-                            json!({"packageName": it.package_name, "version": it.version_range})
-                                .to_string(),
-                        )
-                    }));
+                property::PACKAGE_REQUIRED if let Ok(required) = stated.parse() => {
+                    let PackageRequired { package_name, version_range } = required;
+                    let legacy = json!({"packageName": package_name, "version": version_range});
+                    reply.dependencies.push(dependency(property::PACKAGE, legacy.to_string()));
                 }
                 _ => {}
             }
-            reply
-                .properties
-                .push(api::Property { r#type: text(Some(&it.kind)), value: text(Some(&it.value)) });
+            reply.properties.push(api::Property { r#type: kind, value });
         }
         Ok(reply)
     }

@@ -101,7 +101,7 @@ impl Loader {
         };
         let (data, snapshots, started) = (
             config_map.data.take().unwrap_or_default(),
-            Arc::clone(&self.catalogs.snapshots),
+            Arc::clone(&self.catalogs.context.snapshots),
             Instant::now(),
         );
         let loading = tokio::task::spawn_blocking(move || {

@@ -30,11 +30,8 @@ const VERSION_INTERVAL: Duration = Duration::from_mins(15);
 /// Runs the controller until this future is dropped.
 pub(crate) async fn run(images: &Arc<Images>) {
     let (workloads, memories, version) = Default::default();
-    images
-        .catalogs
-        .guest
-        .run(Arc::new(ImageCatalogs { images: Arc::clone(images), workloads, memories, version }))
-        .await;
+    let controller = ImageCatalogs { images: Arc::clone(images), workloads, memories, version };
+    images.catalogs.guest.run(Arc::new(controller)).await;
 }
 
 struct ImageCatalogs {
@@ -189,11 +186,8 @@ impl ImageCatalogs {
 
     fn mode(&self, source: &CatalogSource) -> Result<CatalogMode, String> {
         let settings = &self.images.shared.settings;
-        let extracts = source
-            .spec
-            .grpc_pod_config
-            .as_ref()
-            .is_some_and(|config| config.extract_content.is_some());
+        let config = source.spec.grpc_pod_config.as_ref();
+        let extracts = config.is_some_and(|config| config.extract_content.is_some());
         let no_server = extracts && (settings.opm_image.is_none() || settings.util_image.is_none());
         match source.annotations().get(MODE_ANNOTATION).map(|mode| mode.trim()) {
             Some("pod") if no_server => Err(format!(
@@ -223,17 +217,9 @@ impl ImageCatalogs {
         memory.pods.may_exist |= memory.subject == 0;
         let own_server = catalog.feed == Feed::Image;
         let in_pod = Service::Pod { name: pod::service_name(source), port: pod::PORT };
-        let plan = self.mode(source).and_then(|mode| {
-            Ok((
-                mode,
-                source
-                    .spec
-                    .image
-                    .parse::<Reference>()
-                    .map_err(|error| format!("spec.image: {error}"))?,
-            ))
-        });
-        match plan {
+        let reference = source.spec.image.parse::<Reference>();
+        let reference = reference.map_err(|error| format!("spec.image: {error}"));
+        match self.mode(source).and_then(|mode| Ok((mode, reference?))) {
             Err(message) => {
                 // Whatever runs goes on running.
                 if own_server {
@@ -358,12 +344,8 @@ impl ImageCatalogs {
                 catalog.reconnect();
             }
         }
-        catalog.follow(&format!(
-            "{}.{}.svc:{}",
-            pod::service_name(source),
-            catalog.key.namespace,
-            pod::PORT
-        ));
+        let (service, namespace) = (pod::service_name(source), &catalog.key.namespace);
+        catalog.follow(&format!("{service}.{namespace}.svc:{}", pod::PORT));
         if self.images.catalogs.guest.observing() {
             return Ok(None);
         }

@@ -112,7 +112,8 @@ impl Workloads {
             self.services.ensure(read, source, objects::service(source)),
             self.policies.ensure(read, source, objects::network_policy(source)),
         )?;
-        let restricted = self.restricted.get(read, "", &source.namespace().unwrap_or_default());
+        let namespace = source.namespace().unwrap_or_default();
+        let restricted = self.restricted.get(read, "", &namespace);
         let spec_for = |user| objects::pod_spec(source, settings, restricted.is_some(), user);
         let spec = spec_for(User::of(settings, restricted.as_deref()));
         let version = objects::version(source, &spec);
@@ -147,11 +148,8 @@ impl Workloads {
         }
         if let Some(start) = steps.start {
             // The name follows from what exists, so a create whose answer is lost cannot be made twice.
-            let stem = format!(
-                "{:.48}-{:.8}",
-                service_name(source),
-                format!("{:016x}", hash_of(&(&version, &memory.poll_result)))
-            );
+            let hash = format!("{:016x}", hash_of(&(&version, &memory.poll_result)));
+            let stem = format!("{:.48}-{hash:.8}", service_name(source));
             let mut names = (0..MAX_NAMES).map(|number| format!("{stem}{number}"));
             let name = names.find(|name| facts.iter().all(|pod| pod.name != *name));
             let name = name.ok_or_else(|| {
@@ -163,25 +161,11 @@ impl Workloads {
             let digest =
                 if let PollResult::Digest(digest) = &memory.poll_result { digest } else { "" };
             // A new pod gets the CatalogSource's annotations. Their change replaces no pod, so the cache does not keep them.
-            let sources = Api::<CatalogSource>::namespaced(
-                self.client.clone(),
-                &source.namespace().unwrap_or_default(),
-            );
-            let annotations = sources
-                .get_metadata(&source.name_any())
-                .await?
-                .metadata
-                .annotations
-                .unwrap_or_default();
-            let mut pod = objects::pod(
-                source,
-                annotations,
-                &name,
-                start == Start::Serving,
-                &version,
-                digest,
-                spec,
-            );
+            let sources = Api::<CatalogSource>::namespaced(self.client.clone(), &namespace);
+            let metadata = sources.get_metadata(&source.name_any()).await?.metadata;
+            let (annotations, serving) =
+                (metadata.annotations.unwrap_or_default(), start == Start::Serving);
+            let mut pod = objects::pod(source, annotations, &name, serving, &version, digest, spec);
             pod["spec"]["imagePullSecrets"] = objects::references(&secrets);
             self.pods.store.create_for(&pod, &CatalogOwner(source)).await??;
         }
@@ -208,12 +192,8 @@ impl Workloads {
         };
         let linked: Vec<_> =
             live.image_pull_secrets.iter().flatten().map(|secret| secret.name.clone()).collect();
-        let ours_before: Vec<_> = live
-            .annotations()
-            .get(SECRETS_ANNOTATION)
-            .iter()
-            .flat_map(|it| it.split(','))
-            .collect();
+        let recorded = live.annotations().get(SECRETS_ANNOTATION);
+        let ours_before: Vec<_> = recorded.iter().flat_map(|names| names.split(',')).collect();
         for name in &linked {
             if !secrets.contains(name) && !ours_before.contains(&name.as_str()) {
                 secrets.push(name.clone());

@@ -18,9 +18,6 @@ pub(crate) const LABEL: &str = "towline.dev/catalog-service";
 /// The Service's port, which is OLM's.
 const PORT: u16 = 50051;
 
-/// Where this pod serves `api.Registry`.
-pub(crate) type Endpoint = SocketAddr;
-
 /// Whether packageserver can reach a catalog here.
 pub(crate) enum Exposure {
     Served {
@@ -47,7 +44,7 @@ pub(crate) fn service_name(catalog: &str) -> String {
 
 /// Keeps the Service and the EndpointSlice of each catalog that is served here.
 pub(crate) struct Exposer {
-    endpoint: Endpoint,
+    endpoint: SocketAddr,
     services: Store<Service>,
     slices: Store<EndpointSlice>,
 }
@@ -77,7 +74,7 @@ pub(crate) fn name_taken(kind: &str, name: &str) -> String {
 }
 
 impl Exposer {
-    pub(crate) fn start(guest: &ManagedCluster, endpoint: Endpoint) -> Self {
+    pub(crate) fn start(guest: &ManagedCluster, endpoint: SocketAddr) -> Self {
         let ours = format!("{LABEL}=true");
         Self {
             endpoint,

@@ -156,6 +156,10 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
     let of_api = |kind, api: &api::GroupVersionKind| {
         Property::new(kind, &json!({"group": api.group, "version": api.version, "kind": api.kind}))
     };
+    let identity = || {
+        let value = json!({"packageName": reply.package_name, "version": reply.version});
+        Property::new(property::PACKAGE, &value)
+    };
     let stated = reply
         .properties
         .iter()
@@ -167,11 +171,7 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
             // This keeps the bundle out, and tells a Subscription why.
             let message = format!("one of its properties {limit}");
             let cause = json!({"failureMessage": message, "cel": {"rule": "false"}});
-            let identity = json!({"packageName": reply.package_name, "version": reply.version});
-            return vec![
-                Property::new(property::CONSTRAINT, &cause),
-                Property::new(property::PACKAGE, &identity),
-            ];
+            return vec![Property::new(property::CONSTRAINT, &cause), identity()];
         }
     }
     let mut properties: Vec<_> = stated
@@ -193,10 +193,7 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
         })
     }));
     if !properties.iter().any(|it| &*it.kind == property::PACKAGE) {
-        implied.push(Property::new(
-            property::PACKAGE,
-            &json!({"packageName": reply.package_name, "version": reply.version}),
-        ));
+        implied.push(identity());
     }
     let mut seen: HashSet<Property> =
         if implied.is_empty() { HashSet::new() } else { properties.iter().cloned().collect() };

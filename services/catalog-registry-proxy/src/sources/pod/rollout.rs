@@ -1,6 +1,6 @@
 //! Which of a catalog's pods serves. A new one starts beside the old, and takes over only once it is ready.
 
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
 use towline_kube_types::olm::CatalogSource;
 
@@ -45,15 +45,10 @@ impl Facts {
             .iter()
             .flat_map(|spec| spec.init_containers.iter().flatten().chain(&spec.containers));
         // With extractContent, the catalog's image is an init container's.
-        let extracting =
-            status.init_container_statuses.iter().flatten().find(|it| it.name == "extract-content");
-        let catalog = extracting.or(status
-            .container_statuses
-            .iter()
-            .flatten()
-            .find(|it| it.name == "registry-server"));
-        let ready =
-            status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+        let extracting = container(status.init_container_statuses.as_deref(), "extract-content");
+        let catalog =
+            extracting.or(container(status.container_statuses.as_deref(), "registry-server"));
+        let ready = condition(&status, "Ready", "True").is_some();
         Self {
             name: pod.name_any(),
             uid: pod.uid().unwrap_or_default(),
@@ -77,6 +72,14 @@ impl Facts {
     }
 }
 
+fn container<'a>(all: Option<&'a [ContainerStatus]>, name: &str) -> Option<&'a ContainerStatus> {
+    all?.iter().find(|container| container.name == name)
+}
+
+fn condition<'a>(pod: &'a PodStatus, kind: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.conditions.as_ref()?.iter().find(|found| found.type_ == kind && found.status == status)
+}
+
 /// Counts a pod of the version `as_good` as one of `version`, once a kubelet has accepted it.
 pub(super) fn keep_started(pods: &mut [Facts], as_good: &str, version: &str) {
     for pod in pods {
@@ -98,22 +101,14 @@ fn trouble(status: &PodStatus) -> Option<String> {
         status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     let of_container = containers.find_map(|container| {
         let history = || container.state.iter().chain(&container.last_state);
-        let crash = history()
-            .find_map(|it| it.terminated.as_ref())
-            .filter(|it| it.exit_code != 0 && !container.ready);
-        let waiting = container
-            .state
-            .as_ref()
-            .and_then(|it| it.waiting.as_ref())
-            .filter(|it| it.message.is_some());
-        let crash = crash.map(|it| words(&it.reason, &it.message));
-        crash.or(waiting.map(|it| words(&it.reason, &it.message)))
+        let ended = history().find_map(|state| state.terminated.as_ref());
+        if let Some(crash) = ended.filter(|ended| ended.exit_code != 0 && !container.ready) {
+            return Some(words(&crash.reason, &crash.message));
+        }
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        waiting.message.is_some().then(|| words(&waiting.reason, &waiting.message))
     });
-    let unscheduled = status
-        .conditions
-        .iter()
-        .flatten()
-        .find(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let unscheduled = condition(status, "PodScheduled", "False");
     let own = status.reason.is_some().then(|| words(&status.reason, &status.message));
     own.or(of_container).or(unscheduled.map(|it| words(&it.reason, &it.message)))
 }
