@@ -39,9 +39,9 @@ pub(super) async fn ensure(client: &Client) -> anyhow::Result<()> {
 async fn ask_fleet(client: &Client) -> anyhow::Result<Option<ManagerRecord>> {
     let asked = ManagerRecord::ask(client).await.context("cannot ask the fleet whether it runs")?;
     let Some(asked) = asked else { return Ok(None) };
-    eprintln!("► waiting up to {:?} for an answer from {asked}", asked.patience);
+    eprintln!("► waiting up to {:?} for an answer from {asked}", asked.silence_limit);
     let start = Instant::now();
-    while start.elapsed() < asked.patience {
+    while start.elapsed() < asked.silence_limit {
         tokio::time::sleep(POLL).await;
         let Some(now) = read(client).await? else { return Ok(None) };
         ensure!(

@@ -1,10 +1,10 @@
 //! Speaking to one API server: a bounded client, and caches that follow it.
 
 pub(crate) mod fence;
+mod first_request;
 pub(crate) mod health;
 pub(crate) mod informers;
 pub(crate) mod list;
-mod opening;
 pub(crate) mod reflect;
 pub(crate) mod request;
 pub(crate) mod store;

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::guests::{Assignment, Roster};
+use crate::guests::{Assignment, Guests};
 use crate::lease::membership::MemberState;
 use crate::share::Share;
 use crate::worker::Context;
@@ -31,17 +31,17 @@ enum WorkerConfig {
 
 pub(crate) struct Coordinator {
     context: Arc<Context>,
-    roster: Option<Arc<Roster>>,
-    held: HashMap<WorkerId, (WorkerConfig, CancellationToken)>,
+    guests: Option<Arc<Guests>>,
+    running: HashMap<WorkerId, (WorkerConfig, CancellationToken)>,
     stopping: HashSet<WorkerId>,
     workers: JoinSet<WorkerId>,
     lease: Option<watch::Receiver<Instant>>,
 }
 
 impl Coordinator {
-    pub(crate) fn new(context: Arc<Context>, roster: Option<Arc<Roster>>) -> Self {
-        let (held, stopping, workers) = Default::default();
-        Self { context, roster, held, stopping, workers, lease: None }
+    pub(crate) fn new(context: Arc<Context>, guests: Option<Arc<Guests>>) -> Self {
+        let (running, stopping, workers) = Default::default();
+        Self { context, guests, running, stopping, workers, lease: None }
     }
 
     /// Returns once `stop` has resolved and all work has ended.
@@ -50,7 +50,7 @@ impl Coordinator {
         mut member_state: watch::Receiver<Option<MemberState>>,
         stop: impl Future<Output = ()>,
     ) {
-        let roster = self.roster.clone();
+        let guests = self.guests.clone();
         let mut stop = std::pin::pin!(stop);
         loop {
             let now = member_state.borrow_and_update().clone();
@@ -58,7 +58,7 @@ impl Coordinator {
             tokio::select! {
                 () = &mut stop => break,
                 _ = member_state.changed() => {}
-                Some(()) = futures::future::OptionFuture::from(roster.as_ref().map(|roster| roster.changed())) => {}
+                Some(()) = futures::future::OptionFuture::from(guests.as_ref().map(|guests| guests.changed())) => {}
                 Some(ended) = self.workers.join_next() => {
                     let others = std::iter::from_fn(|| self.workers.try_join_next());
                     for worker_id in std::iter::once(ended).chain(others).flatten() {
@@ -78,7 +78,7 @@ impl Coordinator {
         let same_lease =
             self.lease.as_ref().zip(lease.as_ref()).is_some_and(|(old, new)| old.same_channel(new));
         self.lease = lease;
-        self.held.retain(|worker_id, (config, stop)| {
+        self.running.retain(|worker_id, (config, stop)| {
             if same_lease && wanted.get(worker_id) == Some(config) {
                 wanted.remove(worker_id);
                 return true;
@@ -90,25 +90,25 @@ impl Coordinator {
         let Some(MemberState { view, valid_until, yielded }) = member_state else { return };
         if self.stopping.is_empty() {
             yielded.send_if_modified(|yielded| {
-                std::mem::replace(yielded, view.share.rivals.clone()) != *yielded
+                std::mem::replace(yielded, view.share.others.clone()) != *yielded
             });
         }
         for (worker_id, config) in
             wanted.into_iter().filter(|(worker_id, _)| !self.stopping.contains(worker_id))
         {
             let stop = CancellationToken::new();
-            self.held.insert(worker_id.clone(), (config.clone(), stop.clone()));
-            let (context, roster, lease) =
-                (Arc::clone(&self.context), self.roster.clone(), valid_until.clone());
+            self.running.insert(worker_id.clone(), (config.clone(), stop.clone()));
+            let (context, guests, lease) =
+                (Arc::clone(&self.context), self.guests.clone(), valid_until.clone());
             self.workers.spawn(async move {
-                match (config, roster) {
-                    (WorkerConfig::ManagedCluster(assignment), Some(roster)) => {
-                        roster.hold(&context, &assignment, &lease, &stop).await
+                match (config, guests) {
+                    (WorkerConfig::ManagedCluster(assignment), Some(guests)) => {
+                        guests.run_worker(&context, &assignment, &lease, &stop).await
                     }
                     (WorkerConfig::Share(share), _) => {
-                        context.hold_home(Some(share), lease, &stop).await
+                        context.run_local(Some(share), lease, &stop).await
                     }
-                    _ => context.hold_home(None, lease, &stop).await,
+                    _ => context.run_local(None, lease, &stop).await,
                 }
                 worker_id
             });
@@ -116,17 +116,17 @@ impl Coordinator {
     }
 
     fn wanted(&self, MemberState { view, .. }: &MemberState) -> BTreeMap<WorkerId, WorkerConfig> {
-        let Context { settings, duties, .. } = &*self.context;
+        let Context { settings, registered, .. } = &*self.context;
         let mut wanted = BTreeMap::new();
-        if view.leader && !(settings.fleet && duties.as_leader.is_empty()) {
+        if view.leader && !(settings.fleet && registered.as_leader.is_empty()) {
             wanted.insert(WorkerId::Leader, WorkerConfig::Leader);
         }
         if view.active && settings.fleet {
-            if !duties.each_share.is_empty() {
+            if !registered.each_share.is_empty() {
                 wanted.insert(WorkerId::Share, WorkerConfig::Share(view.share.clone()));
             }
-            let guests = self.roster.iter().flat_map(|roster| roster.assignments());
-            let mine = guests.filter(|guest| view.share.holds(&guest.id));
+            let all = self.guests.iter().flat_map(|guests| guests.assignments());
+            let mine = all.filter(|guest| view.share.holds(&guest.id));
             wanted.extend(mine.map(|guest| {
                 (WorkerId::ManagedCluster(guest.id.clone()), WorkerConfig::ManagedCluster(guest))
             }));

@@ -3,8 +3,8 @@
 mod checks;
 mod credentials;
 mod kubeconfig;
+mod name_watch;
 mod route;
-mod signals;
 
 use std::future::pending;
 use std::ops::ControlFlow;
@@ -26,8 +26,8 @@ use towline_server::{Pace, TimedPermit};
 
 use self::checks::check;
 use self::credentials::{Credentials, Reader, Reason, Unusable};
-use self::signals::Signals;
-use crate::manager::claimant::{Claimant, Management, Subject};
+use self::name_watch::NameWatch;
+use crate::manager::candidate::{Candidate, Management, Subject};
 use crate::manager::record::Holder;
 use crate::reports::{GuestReport, Reports};
 use crate::worker::{Context, serve};
@@ -60,14 +60,14 @@ impl PartialEq for Assignment {
 
 /// What a worker leaves behind for the release of the manager record.
 #[derive(Default)]
-struct Remains {
+struct ReleaseState {
     /// The last that was usable, since a Guest's Secret may be deleted before the Guest is.
     link: Option<Link>,
     /// Whether the record has been seen not to name this Guest.
     released: bool,
 }
 
-pub(crate) struct Roster {
+pub(crate) struct Guests {
     management: Management,
     olm_deployments: Store<OlmDeployment>,
     olm_pods: Store<PartialObjectMeta<Pod>>,
@@ -79,13 +79,13 @@ pub(crate) struct Roster {
     pub(crate) reports: Reports,
 }
 
-impl Roster {
-    pub(crate) fn start(home: &Link) -> anyhow::Result<Self> {
-        let client = home.client()?;
-        let informers = Informers::new(home, client.clone(), LOCAL);
+impl Guests {
+    pub(crate) fn start(local: &Link) -> anyhow::Result<Self> {
+        let client = local.client()?;
+        let informers = Informers::new(local, client.clone(), LOCAL);
         let pods = Watch::all().labels(olm_workload::POD_LABEL).fields(olm_workload::LIVE_PODS);
         let deployments = Watch::all().name(olm_workload::NAME);
-        let roster = Self {
+        let this = Self {
             management: Management {
                 guests: informers.watch(Watch::all()),
                 client: client.clone(),
@@ -94,8 +94,8 @@ impl Roster {
             olm_deployments: informers.watch(deployments),
             olm_pods: informers.watch(pods),
             reader: Reader {
-                secrets: Signals::start::<Secret>(&informers),
-                config_maps: Signals::start::<ConfigMap>(&informers),
+                secrets: NameWatch::start::<Secret>(&informers),
+                config_maps: NameWatch::start::<ConfigMap>(&informers),
                 client,
             },
             starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
@@ -104,22 +104,21 @@ impl Roster {
             changed: Arc::default(),
             reports: Reports::default(),
         };
-        let changed = Arc::clone(&roster.changed);
-        roster.management.guests.on_transition(move |old, new| {
+        let changed = Arc::clone(&this.changed);
+        this.management.guests.on_transition(move |old, new| {
             let version = |guest: &v1alpha1::Guest| (guest.uid(), guest.metadata.generation);
             if old.map(version) != new.map(version) {
                 changed.notify_one();
             }
         });
-        let changed = Arc::clone(&roster.changed);
-        let (mut deployments, mut pods) =
-            (roster.olm_deployments.changes(), roster.olm_pods.changes());
+        let changed = Arc::clone(&this.changed);
+        let (mut deployments, mut pods) = (this.olm_deployments.changes(), this.olm_pods.changes());
         tokio::spawn(async move {
             while tokio::select! { tick = deployments.changed() => tick, tick = pods.changed() => tick }.is_ok() {
                 changed.notify_one();
             }
         });
-        Ok(roster)
+        Ok(this)
     }
 
     pub(crate) async fn changed(&self) {
@@ -148,14 +147,14 @@ impl Roster {
     }
 
     /// Holds one Guest until `stop`, and then frees its cluster if the Guest has been given up.
-    pub(crate) async fn hold(
+    pub(crate) async fn run_worker(
         &self,
         context: &Context,
         assignment: &Assignment,
         lease: &watch::Receiver<Instant>,
         stop: &CancellationToken,
     ) {
-        let claimant = Claimant {
+        let candidate = Candidate {
             holder: Holder::Fleet {
                 namespace: context.settings.lease_namespace().to_owned(),
                 guest: assignment.id.clone(),
@@ -166,37 +165,38 @@ impl Roster {
             lease,
             lease_duration: context.settings.lease.duration,
         };
-        let mut remains = Remains::default();
+        let mut last = ReleaseState::default();
         if assignment.guest.spec.paused {
-            stop.run_until_cancelled(self.keep_link(context, assignment, &mut remains.link)).await;
+            stop.run_until_cancelled(self.keep_link(context, assignment, &mut last.link)).await;
         } else {
-            remains = self.work(context, assignment, &claimant, stop).await;
+            last = self.work(context, assignment, &candidate, stop).await;
         }
-        if remains.released || !self.is_given_up(assignment) {
+        if last.released || !self.is_deleted_or_observed(assignment) {
             return;
         }
         // The worker may have ended before it had read the credentials.
-        if remains.link.is_none() {
+        if last.link.is_none() {
             let source = self.reader.follow(&assignment.guest);
             if let Ok(Ok(credentials)) = timeout(START_LENGTH, source.read(None)).await {
-                remains.link = assignment.link(context, &credentials).ok();
+                last.link = assignment.link(context, &credentials).ok();
             }
         }
-        if let Some(link) = &remains.link {
-            claimant.release(link).await;
+        if let Some(link) = &last.link {
+            candidate.release(link).await;
         }
     }
 
     /// Keeps a paused Guest's `link` up to date without connecting, so that its deletion can release the record.
     async fn keep_link(&self, context: &Context, assignment: &Assignment, link: &mut Option<Link>) {
-        self.reader.secrets.settled().await;
-        let turn =
+        self.reader.secrets.listed().await;
+        let permit =
             TimedPermit::new(Some(Arc::clone(&self.starts).acquire_owned().await), START_LENGTH);
         let mut source = self.reader.follow(&assignment.guest);
         let mut credentials = source.read(None).await;
-        drop(turn);
+        drop(permit);
         loop {
-            let usable = credentials.as_ref().ok().and_then(|it| assignment.link(context, it).ok());
+            let usable =
+                credentials.as_ref().ok().and_then(|read| assignment.link(context, read).ok());
             *link = usable.or(link.take());
             credentials = source.until_other_than(&credentials).await;
         }
@@ -208,26 +208,27 @@ impl Roster {
         &self,
         context: &Context,
         assignment: &Assignment,
-        claimant: &Claimant<'_>,
+        candidate: &Candidate<'_>,
         stop: &CancellationToken,
-    ) -> Remains {
+    ) -> ReleaseState {
         let pings = self.pings.join();
-        stop.run_until_cancelled(self.reader.secrets.settled()).await;
-        let place = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
-        let mut turn = Some(TimedPermit::new(place, START_LENGTH));
+        stop.run_until_cancelled(self.reader.secrets.listed()).await;
+        let acquired = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
+        let mut permit = Some(TimedPermit::new(acquired, START_LENGTH));
         let mut source = self.reader.follow(&assignment.guest);
         let mut next = stop.run_until_cancelled(source.read(None)).await;
         let fixed = assignment.fixed_verdict();
         let (claims, observes) =
             (fixed.is_none(), assignment.guest.spec.mode == GuestMode::Observe);
-        let (mut verdict, mut remains) =
-            (fixed.unwrap_or_else(Verdict::unconfirmed), Remains::default());
+        let (mut verdict, mut last) =
+            (fixed.unwrap_or_else(Verdict::unconfirmed), ReleaseState::default());
         let generation = assignment.guest.metadata.generation.unwrap_or_default();
         while let Some(credentials) = next {
             let mut changed = pin!(stop.run_until_cancelled(source.until_other_than(&credentials)));
             next = loop {
-                let (facts, turn) = (self.reports.open(&assignment.id, generation), turn.take());
-                let fence = Fence::unconfirmed(claimant.lease.clone(), verdict.only_observes());
+                let (facts, permit) =
+                    (self.reports.open(&assignment.id, generation), permit.take());
+                let fence = Fence::unconfirmed(candidate.lease.clone(), verdict.only_observes());
                 let connect = |credentials| {
                     assignment.connect(
                         context,
@@ -241,7 +242,7 @@ impl Roster {
                 let guest = match guest {
                     Ok(guest) => Arc::new(guest),
                     Err(Unusable { reason, message }) => {
-                        drop(turn);
+                        drop(permit);
                         let reason: &str = reason.into();
                         tracing::warn!(
                             guest = assignment.id,
@@ -253,28 +254,30 @@ impl Roster {
                         break changed.await;
                     }
                 };
-                remains = Remains { link: Some(guest.link.clone()), released: false };
+                last = ReleaseState { link: Some(guest.link.clone()), released: false };
                 report(&guest, &verdict);
-                let turned = claimant.follow(&guest, |verdict| report(&guest, verdict));
+                let next_verdict = candidate.follow(&guest, |verdict| report(&guest, verdict));
                 // The mode may have been set while no replica held the Guest.
                 let release = async {
-                    claimant.release_leftover(&guest).await;
-                    remains.released = true;
+                    candidate.release_leftover(&guest).await;
+                    last.released = true;
                     pending().await
                 };
                 let probes = assignment.is_proxied() && context.probes_tunnels;
                 let until = async {
                     tokio::select! {
                         next = &mut changed => ControlFlow::Break(next),
-                        verdict = turned, if claims => ControlFlow::Continue(verdict),
+                        verdict = next_verdict, if claims => ControlFlow::Continue(verdict),
                         () = release, if observes => ControlFlow::Break(None),
-                        () = checks::first_answer(&guest, turn) => ControlFlow::Break(None),
+                        () = checks::first_answer(&guest, permit) => ControlFlow::Break(None),
                         () = checks::api_server(&guest) => ControlFlow::Break(None),
                         () = checks::tunnel(&guest, &self.tunnels), if probes => ControlFlow::Break(None),
                     }
                 };
-                match serve(Arc::clone(&guest), &context.duties.each_guest, Box::pin(until)).await {
-                    ControlFlow::Continue(turned) => verdict = turned,
+                match serve(Arc::clone(&guest), &context.registered.each_guest, Box::pin(until))
+                    .await
+                {
+                    ControlFlow::Continue(next_verdict) => verdict = next_verdict,
                     ControlFlow::Break(next) => break next,
                 }
             };
@@ -283,15 +286,15 @@ impl Roster {
                 verdict = Verdict::unconfirmed();
             }
         }
-        remains
+        last
     }
 
     /// Whether the Guest has been deleted or set to Observe. A restart or a move to another replica is neither.
-    fn is_given_up(&self, Assignment { guest: held, .. }: &Assignment) -> bool {
-        let namespace = held.namespace().unwrap_or_default();
-        let now = self.management.guests.get(UNTRACKED, &namespace, &held.name_any());
+    fn is_deleted_or_observed(&self, Assignment { guest: before, .. }: &Assignment) -> bool {
+        let namespace = before.namespace().unwrap_or_default();
+        let now = self.management.guests.get(UNTRACKED, &namespace, &before.name_any());
         now.is_none_or(|now| {
-            now.uid() != held.uid()
+            now.uid() != before.uid()
                 || now.metadata.deletion_timestamp.is_some()
                 || now.spec.mode == GuestMode::Observe && !now.spec.paused
         })
@@ -329,7 +332,7 @@ impl Assignment {
 
     fn link(&self, context: &Context, credentials: &Credentials) -> anyhow::Result<Link> {
         let host = self.guest.spec.api_server_host.as_deref();
-        Link::new(kubeconfig::parse(&credentials.kubeconfig, host)?, &context.who)
+        Link::new(kubeconfig::parse(&credentials.kubeconfig, host)?, &context.agent)
     }
 
     fn connect(

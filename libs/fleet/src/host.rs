@@ -17,7 +17,7 @@ pub(crate) type Work = Arc<dyn Fn(Arc<ManagedCluster>) -> BoxFuture<'static, ()>
 
 /// The work that the services of a process have registered.
 #[derive(Default)]
-pub(crate) struct Duties {
+pub(crate) struct RegisteredWork {
     pub(crate) each_guest: Vec<Work>,
     pub(crate) each_share: Vec<Work>,
     pub(crate) as_leader: Vec<Work>,
@@ -35,7 +35,7 @@ pub struct Host {
     /// The other services.
     pub peers: Peers,
     pub(crate) services: Services,
-    pub(crate) duties: Duties,
+    pub(crate) registered: RegisteredWork,
 }
 
 impl Host {
@@ -58,7 +58,7 @@ impl Host {
         &mut self,
         work: impl Fn(Arc<ManagedCluster>) -> F + Send + Sync + 'static,
     ) {
-        self.duties.each_guest.push(Arc::new(move |guest| work(guest).boxed()));
+        self.registered.each_guest.push(Arc::new(move |guest| work(guest).boxed()));
     }
 
     /// Runs `work` on the management cluster in every replica, for the keys that [`ManagedCluster::holds`].
@@ -66,7 +66,7 @@ impl Host {
         &mut self,
         work: impl Fn(Arc<ManagedCluster>) -> F + Send + Sync + 'static,
     ) {
-        self.duties.each_share.push(Arc::new(move |guest| work(guest).boxed()));
+        self.registered.each_share.push(Arc::new(move |guest| work(guest).boxed()));
     }
 
     /// Runs `work` on the management cluster in the oldest replica alone.
@@ -74,7 +74,7 @@ impl Host {
         &mut self,
         work: impl Fn(Arc<ManagedCluster>) -> F + Send + Sync + 'static,
     ) {
-        self.duties.as_leader.push(Arc::new(move |guest| work(guest).boxed()));
+        self.registered.as_leader.push(Arc::new(move |guest| work(guest).boxed()));
     }
 }
 

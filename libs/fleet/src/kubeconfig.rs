@@ -35,7 +35,7 @@ pub async fn load_kubeconfig(
             read().with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     }
     let origin: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-    let known: Vec<_> = merged.contexts.iter().map(|it| it.name.clone()).collect();
+    let known: Vec<_> = merged.contexts.iter().map(|context| context.name.clone()).collect();
     let options =
         KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
     kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| {

@@ -15,7 +15,7 @@
 //!   Another Guest of the same fleet does not ask while the holder's Guest is meant to manage.
 //! - Only another fleet takes a cluster from a silent fleet. An installation for one cluster waits for a release.
 
-pub(crate) mod claimant;
+pub(crate) mod candidate;
 mod olm;
 pub(crate) mod record;
 mod step;

@@ -18,8 +18,8 @@ use towline_server::{Connections, ServiceName, Shutdown};
 
 use self::probe::Readiness;
 use crate::coordinator::Coordinator;
-use crate::guests::Roster;
-use crate::host::Duties;
+use crate::guests::Guests;
+use crate::host::RegisteredWork;
 use crate::lease::member::Member;
 use crate::lease::membership::Membership;
 use crate::worker::Context;
@@ -115,9 +115,9 @@ impl Process {
         let (catalog_dialer, web_dialer) =
             (Dialer::from_env(ProxyVars::GRPC)?, Dialer::from_env(ProxyVars::WEB)?);
         let replica = format!("{}-{:08x}", self.name, fastrand::u32(..));
-        let who = format!("{}; {replica}", self.name);
+        let agent = format!("{}; {replica}", self.name);
         let config = load_kubeconfig(settings.kubeconfig.as_deref(), settings.context.as_deref());
-        let home = Link::new(config.await?, &who)?;
+        let local = Link::new(config.await?, &agent)?;
         let (server, admin) =
             (Server::bind(&settings)?, Admin::bind(&settings.http, self.plain_metrics)?);
 
@@ -130,24 +130,28 @@ impl Process {
         };
         let probes_tunnels = me.services.contains(&ServiceName::Catalog);
 
-        let membership = Membership::new(&home, settings.lease_namespace(), settings.fleet, me)?;
+        let membership = Membership::new(&local, settings.lease_namespace(), settings.fleet, me)?;
 
         let connections = Connections::new(settings.tls.dir.as_deref());
         let peers =
             Peers { connections, members: membership.members.subscribe(), fleet: settings.fleet };
-        let mut host =
-            Host { settings, peers, services: Services::default(), duties: Duties::default() };
+        let mut host = Host {
+            settings,
+            peers,
+            services: Services::default(),
+            registered: RegisteredWork::default(),
+        };
         for (service, start) in self.services {
             start(&mut host).with_context(|| format!("cannot start {service}"))?;
         }
-        let Host { settings, peers, services, duties } = host;
-        let roster = (settings.fleet && !duties.each_guest.is_empty())
-            .then(|| Roster::start(&home))
+        let Host { settings, peers, services, registered } = host;
+        let guests = (settings.fleet && !registered.each_guest.is_empty())
+            .then(|| Guests::start(&local))
             .transpose()?;
-        let roster = roster.map(Arc::new);
-        if let Some(roster) = roster.clone() {
+        let guests = guests.map(Arc::new);
+        if let Some(guests) = guests.clone() {
             let (replica, gate) = (replica.clone(), peers.gate());
-            tokio::spawn(async move { roster.reports.run(&replica, gate).await });
+            tokio::spawn(async move { guests.reports.run(&replica, gate).await });
         }
 
         let (grpc, http) = (server.address()?.to_string(), admin.address()?.to_string());
@@ -159,26 +163,28 @@ impl Process {
             version = env!("CARGO_PKG_VERSION"),
             "listening"
         );
-        let readiness =
-            Readiness { member_state: membership.member_state.subscribe(), client: home.client()? };
+        let readiness = Readiness {
+            member_state: membership.member_state.subscribe(),
+            client: local.client()?,
+        };
         tokio::spawn(admin.serve(Box::new(readiness), telemetry.registry()));
         let server = tokio::spawn(server.serve(services, shutdown.clone()));
 
         let gate = Gate::new(peers.gate(), shutdown.clone());
         let context = Context {
             settings,
-            who,
-            home,
+            agent,
+            local,
             gate,
             catalog_dialer,
             web_dialer,
-            duties,
+            registered,
             probes_tunnels,
             unmanaged: membership.unmanaged.clone(),
         };
         context.observe_unmanaged();
         let (coordinator, leave) =
-            (Coordinator::new(Arc::new(context), roster), CancellationToken::new());
+            (Coordinator::new(Arc::new(context), guests), CancellationToken::new());
         let drained = async {
             shutdown.draining().await;
             tracing::info!("draining");

@@ -17,11 +17,11 @@ pub(crate) fn holder<'a>(names: impl IntoIterator<Item = &'a str>, key: &str) ->
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Share {
     pub(crate) me: String,
-    pub(crate) rivals: BTreeSet<String>,
+    pub(crate) others: BTreeSet<String>,
 }
 
 impl Share {
     pub(crate) fn holds(&self, key: &str) -> bool {
-        holder(self.rivals.iter().chain([&self.me]).map(String::as_str), key) == Some(&self.me)
+        holder(self.others.iter().chain([&self.me]).map(String::as_str), key) == Some(&self.me)
     }
 }

@@ -16,8 +16,8 @@ use towline_server::metrics::gauge;
 use towline_server::settings::Common;
 use tracing::Instrument;
 
-use crate::host::{Duties, Work};
-use crate::manager::claimant::{Claimant, Subject};
+use crate::host::{RegisteredWork, Work};
+use crate::manager::candidate::{Candidate, Subject};
 use crate::manager::record::Holder;
 use crate::share::Share;
 use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
@@ -28,12 +28,12 @@ const RESTART_DELAY: Duration = Duration::from_secs(5);
 pub(crate) struct Context {
     pub(crate) settings: Common,
     /// The process and its replica, for the user agent.
-    pub(crate) who: String,
-    pub(crate) home: Link,
+    pub(crate) agent: String,
+    pub(crate) local: Link,
     pub(crate) gate: Gate,
     pub(crate) catalog_dialer: Dialer,
     pub(crate) web_dialer: Dialer,
-    pub(crate) duties: Duties,
+    pub(crate) registered: RegisteredWork,
     pub(crate) probes_tunnels: bool,
     /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease, and as a gauge.
     pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
@@ -52,36 +52,36 @@ impl Context {
     }
 
     /// Works on the cluster of our own kubeconfig.
-    pub(crate) async fn hold_home(
+    pub(crate) async fn run_local(
         &self,
         share: Option<Share>,
         lease: watch::Receiver<Instant>,
         stop: &CancellationToken,
     ) {
-        let Duties { each_guest, each_share, as_leader } = &self.duties;
+        let RegisteredWork { each_guest, each_share, as_leader } = &self.registered;
         if !self.settings.fleet {
             let own_kinds = [&each_share[..], as_leader].concat();
             tokio::join!(
-                self.manage_home(Subject::Operators, each_guest, &lease, stop),
-                self.manage_home(Subject::OwnKinds, &own_kinds, &lease, stop)
+                self.manage_local(Subject::Operators, each_guest, &lease, stop),
+                self.manage_local(Subject::OwnKinds, &own_kinds, &lease, stop)
             );
             return;
         }
         let work = if share.is_some() { each_share } else { as_leader };
-        if let Some(guest) = self.home_guest(share, Fence::new(lease, false), stop).await {
+        if let Some(guest) = self.local_cluster(share, Fence::new(lease, false), stop).await {
             serve(guest, work, stop.cancelled()).await;
         }
     }
 
     /// Runs `work` on the one cluster, and starts it afresh whenever another manager comes or goes.
-    async fn manage_home(
+    async fn manage_local(
         &self,
         subject: Subject,
         work: &[Work],
         lease: &watch::Receiver<Instant>,
         stop: &CancellationToken,
     ) {
-        let claimant = Claimant {
+        let candidate = Candidate {
             holder: Holder::Cluster { namespace: self.settings.lease_namespace().to_owned() },
             subject,
             management: None,
@@ -105,10 +105,10 @@ impl Context {
         let mut observing = false;
         while !work.is_empty()
             && let Some(guest) =
-                self.home_guest(None, Fence::unconfirmed(lease.clone(), observing), stop).await
+                self.local_cluster(None, Fence::unconfirmed(lease.clone(), observing), stop).await
         {
-            let turned = claimant.follow(&guest, |verdict| publish(Some(verdict)));
-            let until = Box::pin(stop.run_until_cancelled(turned));
+            let next_verdict = candidate.follow(&guest, |verdict| publish(Some(verdict)));
+            let until = Box::pin(stop.run_until_cancelled(next_verdict));
             let verdict = serve(Arc::clone(&guest), work, until).await;
             publish(verdict.as_ref());
             let Some(verdict) = verdict else { return };
@@ -117,13 +117,13 @@ impl Context {
     }
 
     /// The cluster of our own kubeconfig, behind `fence`. `None` if told to stop first.
-    async fn home_guest(
+    async fn local_cluster(
         &self,
         share: Option<Share>,
         fence: Fence,
         stop: &CancellationToken,
     ) -> Option<Arc<ManagedCluster>> {
-        let link = self.home.fenced(fence);
+        let link = self.local.fenced(fence);
         // It reads the kubeconfig's files again, and one may be in the middle of a rotation.
         let client = loop {
             match link.client() {

@@ -2,8 +2,8 @@
 
 mod connection;
 mod load;
+mod load_permit;
 pub(crate) mod reply;
-mod turn;
 
 pub(crate) use self::connection::{ConnectError, Connection, Target};
 pub(crate) use self::load::load;

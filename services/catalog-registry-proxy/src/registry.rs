@@ -25,7 +25,7 @@ use towline_server::server::reflection;
 use towline_server::{Conforming, blocking};
 
 use self::replies::Cursor;
-use self::request::{Api, Found, each, snapshot_of};
+use self::request::{Api, Found, snapshot_of, stream_of};
 pub(crate) use self::request::{Content, Replies};
 
 /// Requests hold a few names.
@@ -121,7 +121,7 @@ impl Registry for Api {
             .packages()
             .iter()
             .map(|package| api::PackageName { name: package.name.to_string() });
-        Ok(Response::new(each(names.collect())))
+        Ok(Response::new(stream_of(names.collect())))
     }
 
     async fn get_package(
@@ -141,7 +141,7 @@ impl Registry for Api {
             let snapshot = Arc::clone(&snapshot);
             blocking(move || {
                 let page = cursor.next_page(&snapshot)?;
-                Ok((!page.is_empty()).then(|| (each(page), cursor)))
+                Ok((!page.is_empty()).then(|| (stream_of(page), cursor)))
             })
         });
         Ok(Response::new(pages.try_flatten().map_ok(move |bundle| content.trim(bundle)).boxed()))
@@ -151,8 +151,8 @@ impl Registry for Api {
         &self,
         request: Request<api::GetBundleRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(request, |snapshot, it| {
-            replies::named(snapshot, &it.pkg_name, &it.channel_name, &it.csv_name)
+        answer_with_bundle(request, |snapshot, request| {
+            replies::named(snapshot, &request.pkg_name, &request.channel_name, &request.csv_name)
         })
         .await
     }
@@ -161,8 +161,8 @@ impl Registry for Api {
         &self,
         request: Request<api::GetBundleInChannelRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(request, |snapshot, it| {
-            replies::head(snapshot, &it.pkg_name, &it.channel_name)
+        answer_with_bundle(request, |snapshot, request| {
+            replies::head(snapshot, &request.pkg_name, &request.channel_name)
         })
         .await
     }
@@ -171,8 +171,13 @@ impl Registry for Api {
         &self,
         request: Request<api::GetReplacementRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(request, |snapshot, it| {
-            replies::successor(snapshot, &it.pkg_name, &it.channel_name, &it.csv_name)
+        answer_with_bundle(request, |snapshot, request| {
+            replies::successor(
+                snapshot,
+                &request.pkg_name,
+                &request.channel_name,
+                &request.csv_name,
+            )
         })
         .await
     }
@@ -181,8 +186,8 @@ impl Registry for Api {
         &self,
         request: Request<api::GetAllReplacementsRequest>,
     ) -> Result<Response<Self::GetChannelEntriesThatReplaceStream>, Status> {
-        answer(request, |snapshot, it| {
-            replies::successors(snapshot.graph(), &it.csv_name).map(each)
+        answer(request, |snapshot, request| {
+            replies::successors(snapshot.graph(), &request.csv_name).map(stream_of)
         })
         .await
     }
@@ -193,7 +198,7 @@ impl Registry for Api {
     ) -> Result<Response<Self::GetChannelEntriesThatProvideStream>, Status> {
         answer(request, |snapshot, request| {
             let api = Gvk { group: request.group, kind: request.kind, version: request.version };
-            replies::providers(snapshot.graph(), &api).map(each)
+            replies::providers(snapshot.graph(), &api).map(stream_of)
         })
         .await
     }
@@ -204,7 +209,7 @@ impl Registry for Api {
     ) -> Result<Response<Self::GetLatestChannelEntriesThatProvideStream>, Status> {
         answer(request, |snapshot, request| {
             let api = Gvk { group: request.group, kind: request.kind, version: request.version };
-            replies::latest_providers(snapshot.graph(), &api).map(each)
+            replies::latest_providers(snapshot.graph(), &api).map(stream_of)
         })
         .await
     }

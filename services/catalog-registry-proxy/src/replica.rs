@@ -18,11 +18,11 @@ pub(crate) struct Replica {
     pub(crate) images: Arc<pull::Shared>,
     /// Where this pod serves `api.Registry` to packageserver.
     pub(crate) endpoint: Option<SocketAddr>,
-    pub(crate) guests: PerGuest<Held>,
+    pub(crate) guests: PerGuest<GuestState>,
 }
 
 /// What this replica has of one guest.
-pub(crate) struct Held {
+pub(crate) struct GuestState {
     pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) images: Arc<Images>,
 }
@@ -31,14 +31,14 @@ pub(crate) struct Held {
 pub(crate) async fn manage(replica: Arc<Replica>, guest: Arc<ManagedCluster>) {
     let catalogs = Catalogs::start(guest, Arc::clone(&replica.snapshots), replica.probes.clone());
     let images = Images::new(Arc::clone(&replica.images), Arc::clone(&catalogs));
-    let held = Arc::new(Held { catalogs: Arc::clone(&catalogs), images });
+    let guest_state = Arc::new(GuestState { catalogs: Arc::clone(&catalogs), images });
     let _stop = catalogs.stop_on_drop();
-    let _registration = replica.guests.register(&catalogs.guest.id, &held);
+    let _registration = replica.guests.register(&catalogs.guest.id, &guest_state);
     tokio::join!(
         catalogs.run(),
-        held.images.run(),
+        guest_state.images.run(),
         status::run(&catalogs, replica.endpoint),
-        sources::image::run(&held.images),
+        sources::image::run(&guest_state.images),
         sources::config_map::run(&catalogs)
     );
 }

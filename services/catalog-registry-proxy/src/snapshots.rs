@@ -18,7 +18,7 @@ type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
 /// There is no look-up by a digest that a guest names: only whoever has fetched the content can share it.
 pub(crate) struct Snapshots {
     scratch: PathBuf,
-    held: WeakMap<Digest, Snapshot>,
+    by_digest: WeakMap<Digest, Snapshot>,
     /// By the hash of what a snapshot was built from: a server's replies, or an image's files.
     inputs: Mutex<LruCache<Vec<u8>, Arc<Outcome>>>,
 }
@@ -27,7 +27,7 @@ impl Snapshots {
     pub(crate) fn new(scratch: &Path) -> Self {
         Self {
             scratch: scratch.to_owned(),
-            held: WeakMap::default(),
+            by_digest: WeakMap::default(),
             inputs: Mutex::new(LruCache::sparse(MAX_INPUTS)),
         }
     }
@@ -38,14 +38,14 @@ impl Snapshots {
     }
 
     /// The snapshot, or an equal one that is held already. It goes when its last holder lets go.
-    pub(crate) fn hold(&self, snapshot: Snapshot) -> Arc<Snapshot> {
-        self.held.get_or_insert_with(snapshot.digest(), || snapshot)
+    pub(crate) fn share(&self, snapshot: Snapshot) -> Arc<Snapshot> {
+        self.by_digest.get_or_insert_with(snapshot.digest(), || snapshot)
     }
 
     /// The snapshot that the input with this hash gave before, or else the one that `build` makes of it.
     ///
     /// Others with the same input wait for `build`, so it must not wait for a guest.
-    pub(crate) async fn recognise<E>(
+    pub(crate) async fn get_or_build<E>(
         &self,
         hash: &[u8],
         build: impl Future<Output = Result<Snapshot, E>>,
@@ -55,13 +55,13 @@ impl Snapshots {
         if let Some(known) = outcome.upgrade() {
             return Ok(known);
         }
-        let snapshot = self.hold(build.await?);
+        let snapshot = self.share(build.await?);
         *outcome = Arc::downgrade(&snapshot);
         Ok(snapshot)
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.held.count()
+        self.by_digest.count()
     }
 }
 
@@ -74,14 +74,14 @@ mod tests {
     #[test]
     fn equal_content_is_held_once_and_no_longer_than_needed() {
         let snapshots = Snapshots::new(&std::env::temp_dir());
-        let hold = |manifest: &str| {
+        let share = |manifest: &str| {
             let mut catalog = GraphBuilder::new();
             catalog.bundle("a", "1.0.0");
             let mut writer = SnapshotWriter::new(snapshots.scratch());
             writer.inline(&"a".into(), &"a.v1.0.0".into(), &[manifest.as_bytes()]).unwrap();
-            snapshots.hold(writer.finish(catalog.build()))
+            snapshots.share(writer.finish(catalog.build()))
         };
-        let (first, same, other) = (hold(r#"{"n":1}"#), hold(r#"{"n":1}"#), hold(r#"{"n":2}"#));
+        let (first, same, other) = (share(r#"{"n":1}"#), share(r#"{"n":1}"#), share(r#"{"n":2}"#));
         assert!(Arc::ptr_eq(&first, &same) && !Arc::ptr_eq(&first, &other));
         drop((first, other));
         assert_eq!(snapshots.count(), 1);
@@ -91,8 +91,8 @@ mod tests {
     async fn replies_are_built_once_while_their_snapshot_is_held() {
         let snapshots = Snapshots::new(&std::env::temp_dir());
         let empty = SnapshotWriter::new(snapshots.scratch()).finish(GraphBuilder::new().build());
-        let refuse = |hash| snapshots.recognise(hash, async { Err("built") });
-        let first = snapshots.recognise(b"x", async { Ok::<_, ()>(empty) }).await.unwrap();
+        let refuse = |hash| snapshots.get_or_build(hash, async { Err("built") });
+        let first = snapshots.get_or_build(b"x", async { Ok::<_, ()>(empty) }).await.unwrap();
         assert!(Arc::ptr_eq(&first, &refuse(b"x").await.unwrap()));
         assert_eq!(refuse(b"y").await.unwrap_err(), "built");
         drop(first);

@@ -19,7 +19,7 @@ use towline_proto::v1::{CatalogHealth, CatalogState};
 use towline_server::Pace;
 
 pub(crate) use self::catalog::{
-    Catalog, Context, Fault, Feed, Provision, Service, State, bounded, check_update,
+    Catalog, Context, Fault, Origin, Service, Setup, State, bounded, check_update,
 };
 pub(crate) use self::follower::PROBE_INTERVAL;
 use crate::snapshots::Snapshots;
@@ -34,14 +34,14 @@ pub(crate) struct Catalogs {
     /// Cancelled when this replica lets the guest go.
     pub(crate) stopped: CancellationToken,
     items: Mutex<BTreeMap<ObjectKey, Item>>,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 struct Item {
     catalog: Arc<Catalog>,
     priority: i64,
     /// `None` if it came after [`MAX_CATALOGS`] others.
-    place: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Catalogs {
@@ -56,7 +56,7 @@ impl Catalogs {
             snapshots,
             probes,
             changed: watch::Sender::new(()),
-            in_line: Arc::default(),
+            load_lock: Arc::default(),
         });
         let keys = &["towline.dev/", IMAGE_TEMPLATE_ANNOTATION, PRIORITY_CLASS_ANNOTATION];
         let sources =
@@ -77,7 +77,7 @@ impl Catalogs {
             context,
             stopped,
             items: Mutex::default(),
-            places: Arc::new(Semaphore::new(MAX_CATALOGS)),
+            permits: Arc::new(Semaphore::new(MAX_CATALOGS)),
         });
         let weak = Arc::downgrade(&catalogs);
         catalogs.sources.on_metadata(move |old, new| {
@@ -139,25 +139,25 @@ impl Catalogs {
     ) -> Option<(Arc<CatalogSource>, Arc<Catalog>)> {
         let mut items = self.items.lock();
         let (source, mut before) = (self.source(read, key), items.remove(key));
-        let Some((source, mut feed)) = source.filter(|_| !self.stopped.is_cancelled()) else {
+        let Some((source, mut origin)) = source.filter(|_| !self.stopped.is_cancelled()) else {
             before?.catalog.retire();
             self.context.changed.send_replace(());
             self.admit_excess(read, items);
             return None;
         };
-        let place = before
+        let permit = before
             .as_mut()
-            .and_then(|item| item.place.take())
-            .or_else(|| Arc::clone(&self.places).try_acquire_owned().ok());
-        if place.is_none() {
-            feed = Feed::Invalid(format!(
+            .and_then(|item| item.permit.take())
+            .or_else(|| Arc::clone(&self.permits).try_acquire_owned().ok());
+        if permit.is_none() {
+            origin = Origin::Invalid(format!(
                 "the cluster has more than {MAX_CATALOGS} CatalogSources: delete some"
             ));
         }
         let (uid, priority) =
             (source.metadata.uid.clone().unwrap_or_default(), source.spec.priority);
         let (catalog, changed) = match before {
-            Some(item) if item.catalog.uid == uid && item.catalog.feed == feed => {
+            Some(item) if item.catalog.uid == uid && item.catalog.origin == origin => {
                 (item.catalog, item.priority != priority)
             }
             before => {
@@ -166,15 +166,21 @@ impl Catalogs {
                     .map(|item| &*item.catalog)
                     .inspect(|catalog| catalog.retire())
                     .filter(|catalog| catalog.uid == uid);
-                let catalog =
-                    Catalog::start(read, key.clone(), uid, feed, Arc::clone(&self.context), before);
-                if let Feed::Address(address) = &catalog.feed {
+                let catalog = Catalog::start(
+                    read,
+                    key.clone(),
+                    uid,
+                    origin,
+                    Arc::clone(&self.context),
+                    before,
+                );
+                if let Origin::Address(address) = &catalog.origin {
                     catalog.follow(address);
                 }
                 (catalog, true)
             }
         };
-        items.insert(key.clone(), Item { catalog: Arc::clone(&catalog), priority, place });
+        items.insert(key.clone(), Item { catalog: Arc::clone(&catalog), priority, permit });
         if changed {
             self.context.changed.send_replace(());
         }
@@ -189,25 +195,25 @@ impl Catalogs {
         items: parking_lot::MutexGuard<'_, BTreeMap<ObjectKey, Item>>,
     ) {
         let waiting =
-            items.iter().find(|(_, item)| item.place.is_none()).map(|(key, _)| key.clone());
+            items.iter().find(|(_, item)| item.permit.is_none()).map(|(key, _)| key.clone());
         drop(items);
         if let Some(key) = waiting.filter(|key| self.source(read, key).is_some()) {
             self.get(read, &key);
         }
     }
 
-    fn source(&self, read: &Reads, key: &ObjectKey) -> Option<(Arc<CatalogSource>, Feed)> {
+    fn source(&self, read: &Reads, key: &ObjectKey) -> Option<(Arc<CatalogSource>, Origin)> {
         let scope = Scope::Object(&key.namespace, &key.name);
         if let Some(source) = self.sources.specs(read, scope).pop() {
-            let feed = Feed::of(&source.spec);
-            return Some((Arc::new(source), feed));
+            let origin = Origin::of(&source.spec);
+            return Some((Arc::new(source), origin));
         }
         let broken = self.sources.undecodable(read, scope).pop()?;
         let source =
             CatalogSource { metadata: broken.metadata.clone(), ..CatalogSource::default() };
         Some((
             Arc::new(source),
-            Feed::Invalid(format!("the CatalogSource cannot be read: {:.1000}", broken.error)),
+            Origin::Invalid(format!("the CatalogSource cannot be read: {:.1000}", broken.error)),
         ))
     }
 

@@ -12,21 +12,21 @@ use towline_kube_types::conditions;
 use towline_kube_types::olm::CatalogSource;
 
 use self::desired::{Facts, desired};
-use self::services::{Exposer, Exposure};
+use self::services::{Exposure, Services};
 use crate::state::{Catalog, Catalogs, Service};
 
 pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<SocketAddr>) {
     if catalogs.guest.observing() {
         return;
     }
-    let exposer = endpoint.map(|endpoint| Exposer::start(&catalogs.guest, endpoint));
-    let controller = Arc::new(StatusWriter { catalogs: Arc::clone(catalogs), exposer });
+    let services = endpoint.map(|endpoint| Services::start(&catalogs.guest, endpoint));
+    let controller = Arc::new(StatusWriter { catalogs: Arc::clone(catalogs), services });
     catalogs.guest.run(controller).await;
 }
 
 struct StatusWriter {
     catalogs: Arc<Catalogs>,
-    exposer: Option<Exposer>,
+    services: Option<Services>,
 }
 
 impl Controller for StatusWriter {
@@ -51,10 +51,9 @@ impl Controller for StatusWriter {
         read: &Reads,
     ) -> Result<Outcome, Failure> {
         let state = catalog.state(read);
-        let served_here =
-            state.provision.as_ref().map(|provision| provision.service == Service::Here);
-        let (exposure, failure) = match (&self.exposer, served_here) {
-            (Some(exposer), Some(wanted)) => match exposer.sync(read, &source, wanted).await {
+        let served_here = state.setup.as_ref().map(|setup| setup.service == Service::Here);
+        let (exposure, failure) = match (&self.services, served_here) {
+            (Some(services), Some(wanted)) => match services.sync(read, &source, wanted).await {
                 Ok(exposure) => (exposure, None),
                 Err(failure) => (Exposure::Failed(failure.to_string()), Some(failure)),
             },
@@ -75,7 +74,7 @@ impl Controller for StatusWriter {
             || is_serving && !catalog.announced_here.load(Ordering::Relaxed);
         let facts = Facts {
             source: &source,
-            feed: &catalog.feed,
+            origin: &catalog.origin,
             state: &state,
             exposure: &exposure,
             new_content,

@@ -22,8 +22,8 @@ use towline_node_config::{
 };
 
 use crate::api::{Reader, mirror_resources, mirror_rules};
-use crate::mirror::Mirror;
-use crate::registries::{Question, Registries, Seen, TAG_LIFE};
+use crate::cache::ObjectCache;
+use crate::registries::{LookupKey, Registries, Seen, TAG_LIFE};
 use crate::secrets::{PendingDeletions, Secrets};
 use crate::status::{self, Problem, Publication};
 
@@ -37,17 +37,17 @@ pub(crate) struct Shared {
 }
 
 pub(crate) struct Pools {
-    pub(crate) mirror: Arc<Mirror>,
+    pub(crate) cache: Arc<ObjectCache>,
     pub(crate) registries: Arc<Registries>,
     guest: Arc<ManagedCluster>,
     configs: OnceLock<Store<NodeConfig>>,
     shared: Arc<Shared>,
-    notes: Mutex<HashMap<Name, Notes>>,
+    memories: Mutex<HashMap<Name, Memory>>,
 }
 
 /// What one reconcile of a pool leaves for the next.
 #[derive(Default)]
-struct Notes {
+struct Memory {
     published: Option<LastPublished>,
     pending_deletions: PendingDeletions,
 }
@@ -73,8 +73,8 @@ pub(crate) async fn run(
     }
     let new_registries = || Arc::new(Registries::new(guest.registry_dialer.clone()));
     let registries = Arc::clone(shared.registries.get_or_init(new_registries));
-    let (mirror, configs, notes) = Default::default();
-    let pools = Arc::new(Pools { mirror, registries, guest, configs, shared, notes });
+    let (cache, configs, memories) = Default::default();
+    let pools = Arc::new(Pools { cache, registries, guest, configs, shared, memories });
     let _registration = running.register(LOCAL, &pools);
     Arc::clone(&pools).run().await;
 }
@@ -82,8 +82,8 @@ pub(crate) async fn run(
 impl Pools {
     async fn run(self: Arc<Self>) {
         let reader = Reader::assuming(self.guest.client.clone());
-        self.mirror.follow(&self.guest, &reader, Kind::NodePool);
-        self.mirror.until(|mirror| mirror.has_node_pools() == Some(true)).await;
+        self.cache.follow(&self.guest, &reader, Kind::NodePool);
+        self.cache.until(|cache| cache.has_node_pools() == Some(true)).await;
 
         // The janitor asks again before each deletion, so a wrong guess here deletes nothing.
         let reader = Reader::new(self.guest.client.clone()).await.unwrap_or(reader);
@@ -99,10 +99,10 @@ impl Pools {
             });
         }
         for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::NodePool) {
-            self.mirror.follow(&self.guest, &reader, kind);
+            self.cache.follow(&self.guest, &reader, kind);
         }
         self.store();
-        self.mirror.until(Mirror::is_complete).await;
+        self.cache.until(ObjectCache::is_complete).await;
         // Mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
         let listed = futures::future::join_all(mirror_sets.iter().map(Store::ready));
         tokio::time::timeout(Duration::from_secs(10), listed).await.ok();
@@ -135,7 +135,7 @@ impl Pools {
         V: Clone + PartialEq + Send + 'static,
     {
         let name = pool.clone();
-        self.mirror.objects.pick_in(read, pool, move |objects| view(objects, &name))
+        self.cache.objects.pick_in(read, pool, move |objects| view(objects, &name))
     }
 
     /// Resolves from the answers at hand, and sends for those that are due. Says whether any rests on a tag.
@@ -144,19 +144,19 @@ impl Pools {
         let view = self.registries.view(inputs, since);
         let resolved = tokio::task::block_in_place(|| resolve(inputs, &view, &self.shared.parser));
         let uses_tags = view.uses_tags();
-        for (question, seen) in view.into_due() {
-            self.look_up(read, question, seen, since);
+        for (key, seen) in view.into_due() {
+            self.look_up(read, key, seen, since);
         }
         (resolved, uses_tags)
     }
 
     /// Asks a registry in the background. A new answer wakes the pool, and so does a new mirror.
-    fn look_up(&self, read: &Reads, question: Question, seen: Seen, since: Instant) {
+    fn look_up(&self, read: &Reads, key: LookupKey, seen: Seen, since: Instant) {
         let (registries, has_news) = (self.registries.clone(), Tracked::new(false));
         has_news.pick(read, |has_news| *has_news);
         registries.mirrors.pick(read, Vec::clone);
         tokio::spawn(async move {
-            let answer = registries.fetch(&question, since).await;
+            let answer = registries.fetch(&key, since).await;
             // One failure after another is no news, whatever its words, so it keeps to the backoff.
             has_news
                 .update(|has_news| *has_news = seen.answer.map(Result::ok) != Some(answer.ok()));
@@ -219,8 +219,8 @@ impl Pools {
         wait
     }
 
-    fn memory(&self, pool: &Name) -> MappedMutexGuard<'_, Notes> {
-        MutexGuard::map(self.notes.lock(), |notes| notes.entry(pool.clone()).or_default())
+    fn memory(&self, pool: &Name) -> MappedMutexGuard<'_, Memory> {
+        MutexGuard::map(self.memories.lock(), |memories| memories.entry(pool.clone()).or_default())
     }
 
     async fn reconcile_absent(
@@ -270,7 +270,7 @@ impl Controller for Pools {
 
     fn keys(&self, keys: &mut Keys<Name>) {
         keys.scopes(
-            &self.mirror.objects,
+            &self.cache.objects,
             |objects| objects.keys().into_iter().collect(),
             |objects, pool| objects.control_plane(pool).is_some(),
         );
@@ -350,12 +350,12 @@ impl Controller for Pools {
                 .await?
                 .unwrap_or(config);
         }
-        let standing = Pool::Present {
+        let state_of_pool = Pool::Present {
             inputs: &inputs,
             resolved: resolved.as_ref().ok().filter(|_| known),
             published: current.map(|plan| plan.hash.as_str()),
         };
-        let grace = self.sweep(&mut secrets, standing, Some(&config), &bootstraps).await?;
+        let grace = self.sweep(&mut secrets, state_of_pool, Some(&config), &bootstraps).await?;
 
         let pause = inputs
             .paused_until(now)
@@ -376,6 +376,6 @@ impl Controller for Pools {
     }
 
     fn forget(&self, pool: &Name) {
-        self.notes.lock().remove(pool);
+        self.memories.lock().remove(pool);
     }
 }

@@ -12,11 +12,11 @@ use towline_node_config::preview::{Case, Options, Rollout, Scenario};
 use towline_node_config::{Change, Error, ImageInfo, Parser};
 use towline_proto::v1;
 
-use crate::registries::{Question, Registries};
+use crate::registries::{LookupKey, Registries};
 
 enum Prediction {
     Made(Result<Option<Rollout>, Error>),
-    Awaits(Vec<Question>),
+    Awaits(Vec<LookupKey>),
 }
 
 /// Predicts every case of a scenario. `info`, if given, stands in for the registries.
@@ -46,23 +46,23 @@ pub async fn forecast(
         });
         let predictions = try_join_all(tasks).await?;
         pending.clear();
-        let mut questions = HashSet::new();
+        let mut keys = HashSet::new();
         for (index, prediction) in predictions.into_iter().flatten() {
             match prediction {
                 Prediction::Made(outcome) => made.push((index, outcome)),
                 Prediction::Awaits(due) => {
                     pending.push(index);
-                    questions.extend(due);
+                    keys.extend(due);
                 }
             }
         }
-        if registries.pools_logins() {
+        if registries.shares_logins() {
             // One login is tried first, and all the others only if it fails.
             let mut fresh = HashSet::new();
-            questions.retain(|(lookup, _)| tried.contains(lookup) || fresh.insert(lookup.clone()));
+            keys.retain(|(lookup, _)| tried.contains(lookup) || fresh.insert(lookup.clone()));
             tried.extend(fresh);
         }
-        join_all(questions.iter().map(|question| registries.fetch(question, since))).await;
+        join_all(keys.iter().map(|key| registries.fetch(key, since))).await;
     }
     made.sort_by_key(|(index, _)| *index);
 
@@ -86,7 +86,7 @@ fn predict(
     }
     let view = registries.view(&case.after, since);
     let outcome = case.predict(&view, parser, options);
-    let due: Vec<_> = view.into_due().into_iter().map(|(question, _)| question).collect();
+    let due: Vec<_> = view.into_due().into_iter().map(|(key, _)| key).collect();
     if due.is_empty() { Prediction::Made(outcome) } else { Prediction::Awaits(due) }
 }
 

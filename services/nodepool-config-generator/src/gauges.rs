@@ -24,7 +24,7 @@ fn own_configs(running: &PerGuest<Pools>) -> Vec<(Arc<NodeConfig>, u64)> {
     let Some(pools) = running.get(LOCAL) else { return Vec::new() };
     let with_machines = |config: Arc<NodeConfig>| {
         let name = Name::of(&*config);
-        let machines = pools.mirror.objects.untracked().machines(&name);
+        let machines = pools.cache.objects.untracked().machines(&name);
         pools.holds(UNTRACKED, &name).then_some((config, machines.into()))
     };
     pools.configs().into_iter().filter_map(with_machines).collect()

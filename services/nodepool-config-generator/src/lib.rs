@@ -14,11 +14,11 @@
 //! - Where there is no NodePool API, nothing is watched but its CRD.
 
 mod api;
+mod cache;
 mod controller;
 mod forecast;
 mod gauges;
 mod metrics;
-mod mirror;
 mod registries;
 mod rpc;
 mod secrets;

@@ -33,7 +33,7 @@ const MAX_ANSWERS: NonZeroUsize = NonZeroUsize::new(50_000).unwrap();
 const PULLS_PER_REGISTRY: usize = 16;
 
 /// A look-up, and the `.dockerconfigjson` with which it is made.
-pub(crate) type Question = (Lookup, Arc<[u8]>);
+pub(crate) type LookupKey = (Lookup, Arc<[u8]>);
 
 /// Whether a release or labels were read, and from which image.
 type ContentKey = (std::mem::Discriminant<Lookup>, Digest);
@@ -49,12 +49,12 @@ struct CachedLookup {
 pub struct Registries {
     client: Client,
     pub(crate) mirrors: Tracked<Vec<MirrorRule>>,
-    lookups: Mutex<LruCache<Question, Arc<CachedLookup>>>,
+    lookups: Mutex<LruCache<LookupKey, Arc<CachedLookup>>>,
     content: Mutex<LruCache<ContentKey, Arc<OnceCell<Found>>>>,
     /// One for each registry, so that a stalled one holds up no other.
     pull_limits: WeakMap<String, Semaphore>,
     /// On a user's own machine, the first login that works answers for all.
-    pooled: Option<RwLock<HashMap<Lookup, Found>>>,
+    any_login: Option<RwLock<HashMap<Lookup, Found>>>,
 }
 
 impl Registries {
@@ -65,13 +65,13 @@ impl Registries {
             lookups: Mutex::new(LruCache::sparse(MAX_ANSWERS)),
             content: Mutex::new(LruCache::sparse(MAX_ANSWERS)),
             pull_limits: WeakMap::default(),
-            pooled: None,
+            any_login: None,
         }
     }
 
     /// For one user, who can read every pull secret that is passed in. Each image is looked up once.
     pub fn for_user(dialer: Dialer) -> Self {
-        Self { pooled: Some(RwLock::default()), ..Self::new(dialer) }
+        Self { any_login: Some(RwLock::default()), ..Self::new(dialer) }
     }
 
     /// Tries a management cluster's mirrors before each registry.
@@ -97,8 +97,7 @@ impl Registries {
                     due => due,
                 }
             };
-            futures::future::join_all(due.iter().map(|(question, _)| self.fetch(question, since)))
-                .await;
+            futures::future::join_all(due.iter().map(|(key, _)| self.fetch(key, since))).await;
         }
     }
 
@@ -108,35 +107,35 @@ impl Registries {
         View { registries: self, login, since, asked: RefCell::default() }
     }
 
-    pub(crate) fn pools_logins(&self) -> bool {
-        self.pooled.is_some()
+    pub(crate) fn shares_logins(&self) -> bool {
+        self.any_login.is_some()
     }
 
     /// Asks the registry, unless someone has since `since`. A failure does not displace an earlier answer.
-    pub(crate) async fn fetch(&self, question: &Question, since: Instant) -> Result<Found, String> {
-        let cached = Arc::clone(self.lookups.lock().get_or_insert(question.clone(), Arc::default));
-        let _turn = cached.pulling.lock().await;
+    pub(crate) async fn fetch(&self, key: &LookupKey, since: Instant) -> Result<Found, String> {
+        let cached = Arc::clone(self.lookups.lock().get_or_insert(key.clone(), Arc::default));
+        let _pulling = cached.pulling.lock().await;
         let old = cached.answer.lock().clone();
         if let Some((answer, _)) = old.as_ref().filter(|(_, at)| *at >= since) {
             return answer.clone();
         }
-        let new = self.pull(question).await.map_err(|error| error.to_string());
+        let new = self.pull(key).await.map_err(|error| error.to_string());
         LOOKUPS.increment(&[("outcome", if new.is_ok() { "success" } else { "failure" })]);
         let answer = match (new, old) {
             (Err(error), Some((Ok(found), _))) => {
-                tracing::warn!(image = %question.0, error, "a tag could not be looked up again; its last answer stands");
+                tracing::warn!(image = %key.0, error, "a tag could not be looked up again; its last answer stands");
                 Ok(found)
             }
             (new, _) => new,
         };
-        if let (Some(pooled), Ok(found)) = (&self.pooled, &answer) {
-            pooled.write().insert(question.0.clone(), found.clone());
+        if let (Some(any_login), Ok(found)) = (&self.any_login, &answer) {
+            any_login.write().insert(key.0.clone(), found.clone());
         }
         *cached.answer.lock() = Some((answer.clone(), Instant::now()));
         answer
     }
 
-    async fn pull(&self, (lookup, login): &Question) -> anyhow::Result<Found> {
+    async fn pull(&self, (lookup, login): &LookupKey) -> anyhow::Result<Found> {
         let reference: Reference = name(lookup).parse()?;
         let keyrings = vec![Keyring::parse("the HostedCluster's pull secret", login)?];
         let mirrors = self.mirrors.untracked().clone();
@@ -198,14 +197,17 @@ impl View<'_> {
     }
 
     /// The questions that should be put to a registry now.
-    pub(crate) fn into_due(self) -> Vec<(Question, Seen)> {
+    pub(crate) fn into_due(self) -> Vec<(LookupKey, Seen)> {
         let due = self.asked.into_inner().into_iter().filter(|(_, seen)| seen.due);
         due.map(|(lookup, seen)| ((lookup, self.login.clone()), seen)).collect()
     }
 
     fn look(&self, lookup: &Lookup) -> Seen {
-        if let Some(found) =
-            self.registries.pooled.as_ref().and_then(|pooled| pooled.read().get(lookup).cloned())
+        if let Some(found) = self
+            .registries
+            .any_login
+            .as_ref()
+            .and_then(|any_login| any_login.read().get(lookup).cloned())
         {
             return Seen { answer: Some(Ok(found)), due: false };
         }
@@ -214,8 +216,8 @@ impl View<'_> {
         match cached.and_then(|cached| cached.answer.lock().clone()) {
             None => Seen { answer: None, due: true },
             Some((answer, at)) => {
-                let perishes = answer.is_err() || is_tag(lookup) && at.elapsed() >= TAG_LIFE;
-                Seen { answer: Some(answer), due: perishes && at < self.since }
+                let expires = answer.is_err() || is_tag(lookup) && at.elapsed() >= TAG_LIFE;
+                Seen { answer: Some(answer), due: expires && at < self.since }
             }
         }
     }

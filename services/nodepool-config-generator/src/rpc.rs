@@ -40,19 +40,19 @@ fn check_guest(guest: &str) -> Result<(), Status> {
 }
 
 impl Service {
-    fn at_work(&self) -> Result<Arc<Pools>, Status> {
+    fn pools(&self) -> Result<Arc<Pools>, Status> {
         self.running
             .get(LOCAL)
             .ok_or_else(|| Status::unavailable("this replica stands by; ask the one that leads"))
     }
 
-    fn mirrored(&self) -> Result<Arc<Pools>, Status> {
-        let pools = self.at_work()?;
-        match pools.mirror.has_node_pools() {
+    fn pools_with_cache(&self) -> Result<Arc<Pools>, Status> {
+        let pools = self.pools()?;
+        match pools.cache.has_node_pools() {
             Some(false) => Err(Status::failed_precondition(
                 "this cluster has no NodePool API; is HyperShift installed?",
             )),
-            _ if !pools.mirror.is_complete() => {
+            _ if !pools.cache.is_complete() => {
                 Err(Status::unavailable("the cluster is still being read"))
             }
             _ => Ok(pools),
@@ -67,8 +67,8 @@ impl Service {
                 let (namespace, pool) =
                     name.split_once('/').ok_or("write namespace/name").map_err(invalid("name"))?;
                 let inputs = self
-                    .mirrored()?
-                    .mirror
+                    .pools_with_cache()?
+                    .cache
                     .objects
                     .untracked()
                     .inputs(&Name::new(namespace, pool), &operator);
@@ -105,7 +105,7 @@ impl NodePools for Service {
             tokio::task::block_in_place(|| resolve(&inputs, images, &self.shared.parser))
         };
         let resolved = if request.image_info.is_empty() {
-            self.at_work()?.registries.answer(&inputs, decide).await
+            self.pools()?.registries.answer(&inputs, decide).await
         } else {
             let info = &request.image_info;
             Budget::new(REQUEST_LIMITS).admit(info).map_err(invalid("image_info"))?;
@@ -130,7 +130,7 @@ impl NodePools for Service {
     ) -> Result<Response<PreviewResponse>, Status> {
         let request = request.into_inner();
         check_guest(&request.guest)?;
-        let (pools, operator) = (self.mirrored()?, self.shared.operator.clone());
+        let (pools, operator) = (self.pools_with_cache()?, self.shared.operator.clone());
         let registries = pools.registries.clone();
         let options = Options {
             now: jiff::Timestamp::now(),
@@ -155,7 +155,7 @@ impl NodePools for Service {
                 ));
             }
             // A copy, so that the watches do not wait for the preview.
-            let live = pools.mirror.objects.untracked().clone();
+            let live = pools.cache.objects.untracked().clone();
             Ok(proposal.against(&live, &operator))
         });
         let response =

@@ -56,10 +56,10 @@ impl Usage {
 }
 
 #[derive(Debug, Default)]
-struct Account {
+struct GuestQueue {
     usage: Usage,
     waiting: BTreeSet<Ticket>,
-    last_turn: u64,
+    last_grant: u64,
 }
 
 /// The budgets of a fleet.
@@ -68,7 +68,7 @@ pub(crate) struct Budget {
     each_guest: Limit,
     whole_fleet: Limit,
     fleet: Usage,
-    accounts: HashMap<String, Account>,
+    queues: HashMap<String, GuestQueue>,
     /// The guests that have someone waiting.
     queued: BTreeSet<String>,
     tickets: BTreeMap<Ticket, String>,
@@ -82,7 +82,7 @@ impl Budget {
             each_guest,
             whole_fleet,
             fleet: Usage::default(),
-            accounts: HashMap::new(),
+            queues: HashMap::new(),
             queued: BTreeSet::new(),
             tickets: BTreeMap::new(),
             counter: 0,
@@ -93,7 +93,7 @@ impl Budget {
     pub(crate) fn enqueue(&mut self, guest: &str) -> Ticket {
         self.counter += 1;
         let ticket = Ticket(self.counter);
-        self.accounts.entry(guest.to_owned()).or_default().waiting.insert(ticket);
+        self.queues.entry(guest.to_owned()).or_default().waiting.insert(ticket);
         self.queued.insert(guest.to_owned());
         self.tickets.insert(ticket, guest.to_owned());
         ticket
@@ -104,20 +104,20 @@ impl Budget {
         if self.fleet_spent(now).is_some() {
             return None;
         }
-        let open = self.queued.iter().filter_map(|guest| Some((guest, self.accounts.get(guest)?)));
+        let open = self.queued.iter().filter_map(|guest| Some((guest, self.queues.get(guest)?)));
         let (guest, _) = open
-            .filter(|(_, account)| account.usage.spent(self.each_guest, now).is_none())
-            .min_by_key(|(_, account)| {
-                (account.usage.running, account.last_turn, account.waiting.first())
+            .filter(|(_, queue)| queue.usage.spent(self.each_guest, now).is_none())
+            .min_by_key(|(_, queue)| {
+                (queue.usage.running, queue.last_grant, queue.waiting.first())
             })?;
         let guest = guest.clone();
-        let account = self.accounts.get_mut(&guest)?;
-        let ticket = account.waiting.pop_first()?;
+        let queue = self.queues.get_mut(&guest)?;
+        let ticket = queue.waiting.pop_first()?;
         self.counter += 1;
-        account.last_turn = self.counter;
-        account.usage.running += 1;
+        queue.last_grant = self.counter;
+        queue.usage.running += 1;
         self.fleet.running += 1;
-        if account.waiting.is_empty() {
+        if queue.waiting.is_empty() {
             self.queued.remove(&guest);
         }
         Some(ticket)
@@ -126,12 +126,12 @@ impl Budget {
     /// Ends a ticket, waiting or running. Ending it twice does nothing.
     pub(crate) fn release(&mut self, ticket: Ticket) {
         let Some(guest) = self.tickets.remove(&ticket) else { return };
-        let Some(account) = self.accounts.get_mut(&guest) else { return };
-        if !account.waiting.remove(&ticket) {
-            account.usage.running -= 1;
+        let Some(queue) = self.queues.get_mut(&guest) else { return };
+        if !queue.waiting.remove(&ticket) {
+            queue.usage.running -= 1;
             self.fleet.running -= 1;
         }
-        if account.waiting.is_empty() {
+        if queue.waiting.is_empty() {
             self.queued.remove(&guest);
         }
     }
@@ -141,18 +141,18 @@ impl Budget {
         // Capped at the guest's burst, so that one guest's debt cannot close the fleet's budget for long.
         let shared = requests.min(self.each_guest.requests().burst);
         self.fleet.requests.charge(self.whole_fleet.requests(), shared, now);
-        let account = self.accounts.entry(guest.to_owned()).or_default();
-        account.usage.requests.charge(self.each_guest.requests(), requests, now);
+        let queue = self.queues.entry(guest.to_owned()).or_default();
+        queue.usage.requests.charge(self.each_guest.requests(), requests, now);
     }
 
     /// Drops the account of a guest that has nothing running or waiting.
     pub(crate) fn forget(&mut self, guest: &str) {
         if self
-            .accounts
+            .queues
             .get(guest)
-            .is_some_and(|account| account.usage.running == 0 && account.waiting.is_empty())
+            .is_some_and(|queue| queue.usage.running == 0 && queue.waiting.is_empty())
         {
-            self.accounts.remove(guest);
+            self.queues.remove(guest);
         }
     }
 
@@ -163,7 +163,7 @@ impl Budget {
 
     /// Which of the guest's own budgets is spent.
     pub(crate) fn guest_spent(&self, guest: &str, now: Instant) -> Option<Spent> {
-        self.accounts.get(guest)?.usage.spent(self.each_guest, now)
+        self.queues.get(guest)?.usage.spent(self.each_guest, now)
     }
 
     /// Which of the fleet's budgets is spent.

@@ -7,7 +7,7 @@ use towline_controller::Hold;
 use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey, ReconcileState};
 
 use crate::budget::Spent;
-use crate::state::{AdmissionState, Ledger, Object};
+use crate::state::{AdmissionState, Object, State};
 
 const MAX_STATES: usize = 1000;
 
@@ -63,7 +63,7 @@ impl Object {
     }
 }
 
-impl Ledger {
+impl State {
     fn reason(&self, guest: &str, object: &Object, now: Instant) -> Reason {
         match object.ticket.and_then(|ticket| self.admissions.get(&ticket)) {
             Some(AdmissionState::Running { .. }) => Reason::Running,

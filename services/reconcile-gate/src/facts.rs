@@ -12,7 +12,7 @@ pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 
 struct Replica {
     epoch: u64,
-    heard: Instant,
+    last_report: Instant,
     guests: HashMap<String, GuestFacts>,
 }
 
@@ -22,12 +22,13 @@ pub(crate) struct Facts(Tracked<BTreeMap<String, Replica>, String>);
 
 impl Facts {
     /// Returns the replica's epoch, which is new if its earlier reports are not here.
-    pub(crate) fn take(&self, report: ReportGuestsRequest, now: Instant) -> u64 {
+    pub(crate) fn record(&self, report: ReportGuestsRequest, now: Instant) -> u64 {
         let mut epoch = 0;
         self.0.update_in(None, |replicas| {
-            let fresh = || Replica { epoch: fastrand::u64(..), heard: now, guests: HashMap::new() };
+            let fresh =
+                || Replica { epoch: fastrand::u64(..), last_report: now, guests: HashMap::new() };
             let replica = replicas.entry(report.replica).or_insert_with(fresh);
-            (replica.heard, epoch) = (now, replica.epoch);
+            (replica.last_report, epoch) = (now, replica.epoch);
             for guest in &report.released {
                 replica.guests.remove(guest);
             }
@@ -38,9 +39,10 @@ impl Facts {
         epoch
     }
 
-    pub(crate) fn forget_the_silent(&self, now: Instant) {
+    pub(crate) fn remove_silent_replicas(&self, now: Instant) {
         self.0.update_in(None, |replicas| {
-            let silent = replicas.extract_if(.., |_, replica| now - replica.heard > SILENCE_LIMIT);
+            let silent =
+                replicas.extract_if(.., |_, replica| now - replica.last_report > SILENCE_LIMIT);
             silent.flat_map(|(_, replica)| replica.guests.into_keys()).collect::<Vec<_>>()
         });
     }

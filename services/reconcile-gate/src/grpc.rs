@@ -16,7 +16,7 @@ use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey};
 use towline_proto::{internal, v1};
 
 use crate::facts::Facts;
-use crate::scheduler::SharedLedger;
+use crate::scheduler::Scheduler;
 use crate::state::Report;
 
 const MAX_KEY_BYTES: usize = 1024;
@@ -25,7 +25,7 @@ const MAX_DELAY: Duration = Duration::from_hours(24 * 366);
 
 #[derive(Clone)]
 pub(crate) struct Service {
-    pub(crate) ledger: SharedLedger,
+    pub(crate) scheduler: Scheduler,
     pub(crate) facts: Arc<Facts>,
 }
 
@@ -50,7 +50,7 @@ impl internal::v1::gate_server::Gate for Service {
         &self,
         request: Request<AdmitRequest>,
     ) -> Result<Response<Self::AdmitStream>, Status> {
-        let (admission, granted) = self.ledger.admit(&checked(request.into_inner().key)?);
+        let (admission, granted) = self.scheduler.admit(&checked(request.into_inner().key)?);
         let queued = granted.is_empty().then_some(AdmitResponse { granted: false });
         let run = granted.map(|_| AdmitResponse { granted: true });
         let hold_open = async move {
@@ -85,7 +85,7 @@ impl internal::v1::gate_server::Gate for Service {
             failure: failure.to_owned(),
         });
         let api_requests = request.api_requests.try_into().unwrap_or(u32::MAX);
-        self.ledger.report(&checked(request.key)?, report, api_requests);
+        self.scheduler.report(&checked(request.key)?, report, api_requests);
         Ok(Response::new(ReportResponse {}))
     }
 
@@ -94,7 +94,7 @@ impl internal::v1::gate_server::Gate for Service {
         request: Request<ReportGuestsRequest>,
     ) -> Result<Response<ReportGuestsResponse>, Status> {
         Ok(Response::new(ReportGuestsResponse {
-            epoch: self.facts.take(request.into_inner(), Instant::now()),
+            epoch: self.facts.record(request.into_inner(), Instant::now()),
         }))
     }
 }
@@ -105,6 +105,6 @@ impl v1::gate_server::Gate for Service {
         &self,
         request: Request<GateExplainRequest>,
     ) -> Result<Response<GateExplainResponse>, Status> {
-        Ok(Response::new(self.ledger.lock().explain(request.get_ref(), Instant::now())))
+        Ok(Response::new(self.scheduler.lock().explain(request.get_ref(), Instant::now())))
     }
 }

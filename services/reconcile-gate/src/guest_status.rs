@@ -18,7 +18,7 @@ use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
 use towline_server::metrics::gauge;
 
 use crate::facts::{Facts, SILENCE_LIMIT};
-use crate::scheduler::SharedLedger;
+use crate::scheduler::Scheduler;
 
 const READY: &str = "Ready";
 const MAX_FINDINGS: usize = 100;
@@ -26,26 +26,30 @@ const MAX_FINDINGS: usize = 100;
 struct Statuses {
     guests: Store<Guest>,
     facts: Arc<Facts>,
-    ledger: SharedLedger,
+    scheduler: Scheduler,
     /// Since when the facts about a guest have been missing or unsettled.
-    unheard: Mutex<HashMap<ObjectKey, Instant>>,
+    unsettled_since: Mutex<HashMap<ObjectKey, Instant>>,
 }
 
 pub(crate) async fn run(
     management: Arc<towline_fleet::ManagedCluster>,
     facts: Arc<Facts>,
-    ledger: SharedLedger,
+    scheduler: Scheduler,
 ) {
     let guests = management.watch(Watch::all().metadata_keys(&[]));
     guests.ready().await;
-    let statuses =
-        Statuses { guests, facts: Arc::clone(&facts), ledger, unheard: Mutex::default() };
+    let statuses = Statuses {
+        guests,
+        facts: Arc::clone(&facts),
+        scheduler,
+        unsettled_since: Mutex::default(),
+    };
     let statuses = Arc::new(statuses);
     observe(Arc::downgrade(&statuses));
     let expire = async {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            facts.forget_the_silent(Instant::now());
+            facts.remove_silent_replicas(Instant::now());
         }
     };
     tokio::join!(management.run(statuses), expire);
@@ -93,14 +97,14 @@ impl Controller for Statuses {
         let generation = guest.metadata.generation.unwrap_or_default();
         let facts = self.facts.about(read, &id.to_string(), generation).filter(is_conclusive);
         if facts.as_ref().is_some_and(is_settled) || guest.spec.paused {
-            self.unheard.lock().remove(id);
+            self.unsettled_since.lock().remove(id);
         } else {
             // A handover, or our own restart, leaves a gap, and then the facts come one by one. That is
             // not worth several writes for every guest.
-            let since = *self.unheard.lock().entry(id.clone()).or_insert_with(Instant::now);
-            let patience = SILENCE_LIMIT.saturating_sub(since.elapsed());
-            if !patience.is_zero() {
-                return Ok(Outcome::Again(patience));
+            let since = *self.unsettled_since.lock().entry(id.clone()).or_insert_with(Instant::now);
+            let wait = SILENCE_LIMIT.saturating_sub(since.elapsed());
+            if !wait.is_zero() {
+                return Ok(Outcome::Again(wait));
             }
         }
         self.guests.set_status(read, &guest, &status(&guest, facts), Precondition::Uid).await?;
@@ -108,8 +112,8 @@ impl Controller for Statuses {
     }
 
     fn forget(&self, id: &ObjectKey) {
-        self.unheard.lock().remove(id);
-        self.ledger.forget_guest(&id.to_string());
+        self.unsettled_since.lock().remove(id);
+        self.scheduler.forget_guest(&id.to_string());
     }
 }
 

@@ -28,20 +28,20 @@ use towline_proto::{internal, v1};
 
 use crate::budget::Limit;
 use crate::facts::Facts;
-use crate::scheduler::SharedLedger;
+use crate::scheduler::Scheduler;
 pub use crate::settings::Settings;
 
 /// Registers this service's routes and work.
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let Settings { guest_concurrency, guest_rate, fleet_concurrency, fleet_rate, admission_limit } =
         settings;
-    let ledger = SharedLedger::start(
+    let scheduler = Scheduler::start(
         Limit { concurrency: guest_concurrency, rate: guest_rate },
         Limit { concurrency: fleet_concurrency, rate: fleet_rate },
         admission_limit,
     );
     let facts = Arc::new(Facts::default());
-    let service = grpc::Service { ledger: ledger.clone(), facts: Arc::clone(&facts) };
+    let service = grpc::Service { scheduler: scheduler.clone(), facts: Arc::clone(&facts) };
     host.serve(internal::v1::gate_server::GateServer::new(service.clone()));
     host.serve(v1::gate_server::GateServer::new(service));
     rollouts::start(host);
@@ -49,7 +49,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         let namespace = host.settings.lease_namespace().to_owned();
         host.as_leader(move |management| hosted::run(management, namespace.clone()));
         host.as_leader(move |management| {
-            guest_status::run(management, Arc::clone(&facts), ledger.clone())
+            guest_status::run(management, Arc::clone(&facts), scheduler.clone())
         });
     }
     Ok(())

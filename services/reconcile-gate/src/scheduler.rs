@@ -11,50 +11,46 @@ use towline_proto::v1::ReconcileKey;
 use towline_server::metrics::gauge;
 
 use crate::budget::{Budget, Limit, Ticket};
-use crate::state::{AdmissionState, Ledger, Object, Report};
+use crate::state::{AdmissionState, Object, Report, State};
 
 /// A place in the queue or a running reconcile, given up when dropped.
 pub(crate) struct Admission {
-    ledger: SharedLedger,
+    scheduler: Scheduler,
     ticket: Ticket,
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.ledger.lock().release(self.ticket, Instant::now());
+        self.scheduler.lock().release(self.ticket, Instant::now());
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct SharedLedger(Arc<(Mutex<Ledger>, Notify)>);
+pub(crate) struct Scheduler(Arc<(Mutex<State>, Notify)>);
 
-impl SharedLedger {
+impl Scheduler {
     pub(crate) fn start(each_guest: Limit, whole_fleet: Limit, admission_limit: Duration) -> Self {
         let budget = Budget::new(each_guest, whole_fleet);
-        let ledger = Ledger {
-            objects: BTreeMap::new(),
-            budget,
-            admissions: HashMap::new(),
-            admission_limit,
-        };
-        let shared = Self(Arc::new((Mutex::new(ledger), Notify::new())));
-        tokio::spawn(shared.clone().keep_time());
-        let ledger = shared.clone();
+        let state =
+            State { objects: BTreeMap::new(), budget, admissions: HashMap::new(), admission_limit };
+        let shared = Self(Arc::new((Mutex::new(state), Notify::new())));
+        tokio::spawn(shared.clone().run_timer());
+        let scheduler = shared.clone();
         let help = "Objects that the gate knows, by why they run or wait.";
         gauge("towline_gate_objects", help, move |observe| {
-            for ((controller, reason), count) in ledger.lock().counts(Instant::now()) {
+            for ((controller, reason), count) in scheduler.lock().counts(Instant::now()) {
                 observe(count, &[("controller", &controller), ("reason", reason)]);
             }
         });
         shared
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Ledger> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         self.0.0.lock()
     }
 
     /// Only those who are queued need the clock, so it rests while nobody is.
-    async fn keep_time(self) {
+    async fn run_timer(self) {
         loop {
             let next = self.lock().tick(Instant::now());
             let queued = self.0.1.notified();
@@ -67,44 +63,44 @@ impl SharedLedger {
 
     /// Queues a reconcile. The receiver resolves when the budgets allow it to run.
     pub(crate) fn admit(&self, key: &ReconcileKey) -> (Admission, oneshot::Receiver<()>) {
-        let (mut ledger, now) = (self.lock(), Instant::now());
-        let ticket = ledger.budget.enqueue(&key.guest);
-        if let Some(object) = ledger.object(key) {
+        let (mut state, now) = (self.lock(), Instant::now());
+        let ticket = state.budget.enqueue(&key.guest);
+        if let Some(object) = state.object(key) {
             object.ticket = Some(ticket);
         }
         let (grant, granted) = oneshot::channel();
-        ledger.admissions.insert(ticket, AdmissionState::Queued(grant));
-        ledger.dispatch(now);
-        self.wake_if_queued(&ledger);
-        (Admission { ledger: self.clone(), ticket }, granted)
+        state.admissions.insert(ticket, AdmissionState::Queued(grant));
+        state.dispatch(now);
+        self.wake_if_queued(&state);
+        (Admission { scheduler: self.clone(), ticket }, granted)
     }
 
     /// `report` is `None` when the object is gone.
     pub(crate) fn report(&self, key: &ReconcileKey, report: Option<Report>, api_requests: u32) {
-        let mut ledger = self.lock();
-        ledger.budget.charge(&key.guest, api_requests, Instant::now());
+        let mut state = self.lock();
+        state.budget.charge(&key.guest, api_requests, Instant::now());
         if report.is_some() {
-            if let Some(object) = ledger.object(key) {
+            if let Some(object) = state.object(key) {
                 *object = Object { last: report, ticket: None };
             }
         } else {
             let objects =
-                ledger.objects.get_mut(&key.guest).and_then(|guest| guest.get_mut(&key.controller));
+                state.objects.get_mut(&key.guest).and_then(|guest| guest.get_mut(&key.controller));
             objects.and_then(|objects| objects.remove(&key.object));
         }
-        self.wake_if_queued(&ledger);
+        self.wake_if_queued(&state);
     }
 
-    fn wake_if_queued(&self, ledger: &Ledger) {
-        if ledger.budget.anyone_waits() {
+    fn wake_if_queued(&self, state: &State) {
+        if state.budget.anyone_waits() {
             self.0.1.notify_one();
         }
     }
 
     pub(crate) fn forget_guest(&self, guest: &str) {
-        let mut ledger = self.lock();
-        ledger.objects.remove(guest);
-        ledger.budget.forget(guest);
+        let mut state = self.lock();
+        state.objects.remove(guest);
+        state.budget.forget(guest);
     }
 }
 

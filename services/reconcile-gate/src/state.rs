@@ -34,7 +34,7 @@ pub(crate) enum AdmissionState {
     Running { expires: Instant },
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct State {
     /// By guest, controller and object.
     pub(crate) objects: BTreeMap<String, BTreeMap<String, BTreeMap<String, Object>>>,
     pub(crate) budget: Budget,
@@ -42,7 +42,7 @@ pub(crate) struct Ledger {
     pub(crate) admission_limit: Duration,
 }
 
-impl Ledger {
+impl State {
     pub(crate) fn object(&mut self, key: &ReconcileKey) -> Option<&mut Object> {
         let objects = self
             .objects

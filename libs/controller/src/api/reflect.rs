@@ -151,7 +151,7 @@ impl Reflector {
             self.health.watch(&self.source.path, None);
             changed = !changed;
             if changed {
-                self.until_touched(&crd, &mut version).await?;
+                self.until_changed(&crd, &mut version).await?;
             } else {
                 sleep(CRD_GRACE).await;
             }
@@ -162,19 +162,19 @@ impl Reflector {
     ///
     /// It lists before it watches: a watch with no version is refused by API servers whose etcd
     /// cannot report its progress.
-    async fn until_touched(&self, crd: &Source, version: &mut Option<String>) -> Result<(), Error> {
-        let touched = Touched::default();
+    async fn until_changed(&self, crd: &Source, version: &mut Option<String>) -> Result<(), Error> {
+        let seen = AnyObject::default();
         let version = if let Some(version) = version {
             version
         } else {
             let page = Pager::of(&self.client, crd.clone()).next().await?;
-            version.insert(apply_page(&touched, page.ok_or(Error::Malformed)?)?)
+            version.insert(apply_page(&seen, page.ok_or(Error::Malformed)?)?)
         };
-        while !touched.get() {
+        while !seen.get() {
             let mut events = self.watch(crd, version).await?;
             while let Some(line) = events.next().await? {
-                *version = apply_event(&touched, &line)?;
-                if touched.get() {
+                *version = apply_event(&seen, &line)?;
+                if seen.get() {
                     return Ok(());
                 }
             }
@@ -212,15 +212,15 @@ impl Reflector {
 
 /// Notes only that there was an object.
 #[derive(Default)]
-struct Touched(AtomicBool);
+struct AnyObject(AtomicBool);
 
-impl Touched {
+impl AnyObject {
     fn get(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }
 
-impl Sink for Touched {
+impl Sink for AnyObject {
     fn put(&self, _object: &RawValue, _deleted: bool) -> Result<(), Error> {
         self.0.store(true, Ordering::Relaxed);
         Ok(())

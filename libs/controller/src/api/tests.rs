@@ -27,7 +27,7 @@ use super::list::{ListError as Error, Pager, Source};
 use super::reflect::{Reflector, Sink};
 use super::transport::Link;
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const WAIT_LIMIT: Duration = Duration::from_mins(1);
 
 struct Seen {
     query: String,
@@ -44,7 +44,7 @@ struct Server {
 
 /// How the server ends its first connection, on the first request.
 #[derive(Clone, Copy)]
-enum Farewell {
+enum Ending {
     /// GOAWAY, naming the last stream that it may have acted on.
     GoAway(u8),
     RefusedStream,
@@ -52,21 +52,21 @@ enum Farewell {
 
 impl Server {
     /// Gives each answer once, in order, and leaves later requests waiting.
-    async fn start(farewell: Option<Farewell>, answers: Vec<Response<Full<Bytes>>>) -> Self {
-        Self::trusting(&[], farewell, answers).await
+    async fn start(ending: Option<Ending>, answers: Vec<Response<Full<Bytes>>>) -> Self {
+        Self::trusting(&[], ending, answers).await
     }
 
     /// The same, and asks for one of these certificates.
     async fn trusting(
         clients: &[rcgen::Certificate],
-        farewell: Option<Farewell>,
+        ending: Option<Ending>,
         answers: Vec<Response<Full<Bytes>>>,
     ) -> Self {
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(clients.iter().map(|it| it.der().clone()));
+        roots.add_parsable_certificates(clients.iter().map(|client| client.der().clone()));
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let verifier = verifier.build().unwrap_or_else(|_| WebPkiClientVerifier::no_client_auth());
         let mut tls = rustls::ServerConfig::builder_with_provider(provider)
@@ -81,21 +81,22 @@ impl Server {
         let mut config = kube::Config::new(url.parse().unwrap());
         config.root_cert = Some(vec![identity.cert.der().to_vec()]);
 
-        let (answers, (note, seen)) =
+        let (answers, (sender, seen)) =
             (Arc::new(Mutex::new(VecDeque::from(answers))), mpsc::unbounded_channel());
         let answer = move |request: Request<hyper::body::Incoming>, certificate| {
-            let header = request.headers().get("authorization").and_then(|it| it.to_str().ok());
+            let header =
+                request.headers().get("authorization").and_then(|header| header.to_str().ok());
             let query = request.uri().query().unwrap_or_default().split('&');
             let query: Vec<_> = query.filter(|pair| !pair.starts_with("timeoutSeconds")).collect();
             let (query, authorization) = (query.join("&"), header.unwrap_or_default().into());
-            drop(note.send(Seen { query, authorization, certificate, at: Instant::now() }));
+            drop(sender.send(Seen { query, authorization, certificate, at: Instant::now() }));
             let answer = answers.lock().pop_front();
             async move {
                 let Some(answer) = answer else { return std::future::pending().await };
                 Ok::<_, Infallible>(answer)
             }
         };
-        let (acceptor, mut farewell) = (TlsAcceptor::from(Arc::new(tls)), farewell);
+        let (acceptor, mut ending) = (TlsAcceptor::from(Arc::new(tls)), ending);
         let dials = Arc::new(Mutex::new(0));
         let count = Arc::clone(&dials);
         tokio::spawn(async move {
@@ -103,14 +104,15 @@ impl Server {
                 let stream = listener.accept().await.unwrap().0;
                 *count.lock() += 1;
                 let stream = acceptor.accept(stream).await.unwrap();
-                if let Some(farewell) = farewell.take() {
-                    tokio::spawn(part(stream, farewell));
+                if let Some(ending) = ending.take() {
+                    tokio::spawn(end_connection(stream, ending));
                 } else {
                     let chain = stream.get_ref().1.peer_certificates();
                     let certificate = chain.map(|chain| chain[0].to_vec()).unwrap_or_default();
                     let answer = answer.clone();
-                    let service =
-                        hyper::service::service_fn(move |it| answer(it, certificate.clone()));
+                    let service = hyper::service::service_fn(move |request| {
+                        answer(request, certificate.clone())
+                    });
                     let http = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
                     tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
                 }
@@ -124,11 +126,11 @@ impl Server {
     }
 
     async fn next(&mut self) -> Seen {
-        timeout(PATIENCE, self.seen.recv()).await.expect("another request").unwrap()
+        timeout(WAIT_LIMIT, self.seen.recv()).await.expect("another request").unwrap()
     }
 
-    fn reflect(&self) -> (JoinHandle<()>, Arc<Diary>, Arc<Health>) {
-        let (link, sink) = (self.link(), Arc::new(Diary::default()));
+    fn reflect(&self) -> (JoinHandle<()>, Arc<Recorder>, Arc<Health>) {
+        let (link, sink) = (self.link(), Arc::new(Recorder::default()));
         let source = Source {
             path: "/api/v1/configmaps".into(),
             resource: "configmaps".into(),
@@ -155,7 +157,7 @@ impl Server {
 }
 
 /// Speaks HTTP/2 by hand, since no server library ends a connection this abruptly.
-async fn part(mut stream: impl AsyncRead + AsyncWrite + Unpin, farewell: Farewell) {
+async fn end_connection(mut stream: impl AsyncRead + AsyncWrite + Unpin, ending: Ending) {
     const HEADERS: u8 = 1;
     const RST_STREAM: u8 = 3;
     const SETTINGS: u8 = 4;
@@ -170,9 +172,9 @@ async fn part(mut stream: impl AsyncRead + AsyncWrite + Unpin, farewell: Farewel
             .await
             .unwrap();
     }
-    let last = match farewell {
-        Farewell::GoAway(last) => last,
-        Farewell::RefusedStream => {
+    let last = match ending {
+        Ending::GoAway(last) => last,
+        Ending::RefusedStream => {
             stream.write_all(&[0, 0, 4, RST_STREAM, 0, 0, 0, 0, 1, 0, 0, 0, 7]).await.unwrap();
             1
         }
@@ -183,9 +185,9 @@ async fn part(mut stream: impl AsyncRead + AsyncWrite + Unpin, farewell: Farewel
 }
 
 #[derive(Default)]
-struct Diary(Mutex<Vec<String>>);
+struct Recorder(Mutex<Vec<String>>);
 
-impl Sink for Diary {
+impl Sink for Recorder {
     fn begin_list(&self) {
         self.0.lock().push("begin".into());
     }
@@ -208,7 +210,9 @@ fn ok(body: impl Into<Bytes>) -> Response<Full<Bytes>> {
 fn refusal(code: u16, retry_after: Option<u32>) -> Response<Full<Bytes>> {
     let mut answer = ok(json!({"kind": "Status", "code": code}).to_string());
     *answer.status_mut() = code.try_into().unwrap();
-    answer.headers_mut().extend(retry_after.map(|it| (http::header::RETRY_AFTER, it.into())));
+    answer
+        .headers_mut()
+        .extend(retry_after.map(|seconds| (http::header::RETRY_AFTER, seconds.into())));
     answer
 }
 
@@ -313,7 +317,7 @@ async fn a_server_error_with_a_delay_repeats_a_read_but_no_write() {
     let client = Server::start(None, answers).await.link().client().unwrap();
     let read = client.request_text(Request::get("/api").body(Vec::new()).unwrap());
     assert_eq!(read.await.unwrap(), "read");
-    assert!(matches!(post(&client).await, Err(kube::Error::Api(it)) if it.code == 504));
+    assert!(matches!(post(&client).await, Err(kube::Error::Api(status)) if status.code == 504));
 }
 
 #[tokio::test]
@@ -343,19 +347,18 @@ async fn a_throttled_write_waits_as_asked_and_gives_up_after_five_tries() {
     let (first, second) = (server.next().await, server.next().await);
     assert!(second.at - first.at >= Duration::from_secs(1));
     for code in [503, 429] {
-        assert!(matches!(post(&client).await, Err(kube::Error::Api(it)) if it.code == code));
+        assert!(
+            matches!(post(&client).await, Err(kube::Error::Api(status)) if status.code == code)
+        );
     }
 }
 
 #[tokio::test]
 async fn a_write_is_sent_again_only_if_the_server_says_that_it_did_not_act() {
-    let cases = [
-        (Farewell::GoAway(0), true),
-        (Farewell::RefusedStream, true),
-        (Farewell::GoAway(1), false),
-    ];
-    for (farewell, repeated) in cases {
-        let link = Server::start(Some(farewell), vec![ok("made")]).await.link();
+    let cases =
+        [(Ending::GoAway(0), true), (Ending::RefusedStream, true), (Ending::GoAway(1), false)];
+    for (ending, repeated) in cases {
+        let link = Server::start(Some(ending), vec![ok("made")]).await.link();
         let outcome = post(&link.client().unwrap()).await;
         assert_eq!(outcome.is_ok(), repeated, "{outcome:?}");
         assert_eq!(link.health.observed.borrow().link.as_ref().unwrap().is_ok(), repeated);

@@ -9,7 +9,8 @@ use secrecy::ExposeSecret;
 /// Call it before making a kube client. No error quotes the token.
 pub fn prepare_token(config: &mut kube::Config) -> anyhow::Result<()> {
     let user = &mut config.auth_info;
-    let file = user.token_file.as_ref().and_then(|it| Some((it, fs::read_to_string(it).ok()?)));
+    let file =
+        user.token_file.as_ref().and_then(|path| Some((path, fs::read_to_string(path).ok()?)));
     if let Some((path, text)) = file {
         let token = trim(&text).with_context(|| format!("cannot use the token file {path}"))?;
         // The file outranks an inline token. kube follows it, but does not trim it.

@@ -23,8 +23,8 @@ use towline_proxy_dialer::{AllowList, Dialer, Proxy, ProxyVars};
 use towline_server::describe;
 
 use super::fence::{Fence, FencedStream};
+use super::first_request::FirstRequest;
 use super::health::Health;
-use super::opening::Opening;
 use super::token::prepare_token;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ enum Exceeded {
     #[error(
         "the API server asked to wait for longer than the limit of {REQUEST_LIMIT:?}; it is overloaded"
     )]
-    Patience,
+    RetryAfter,
     #[error("the API server's answer is larger than the limit of {} MiB", MAX_RESPONSE_BYTES >> 20)]
     Size,
 }
@@ -125,7 +125,7 @@ impl Link {
     pub fn client(&self) -> anyhow::Result<kube::Client> {
         let session = Arc::new(Session {
             link: self.clone(),
-            opening: Opening::default(),
+            first_request: FirstRequest::default(),
             http: Mutex::new(Some(self.http()?)),
         });
         let service = tower::service_fn(move |request| {
@@ -134,9 +134,10 @@ impl Link {
                 if let Some(fence) = &session.link.fence {
                     fence.renewed().await?;
                 }
-                let mut overdue = Exceeded::Time;
-                let answer = timeout(REQUEST_LIMIT, session.send(request, &mut overdue)).await;
-                answer.unwrap_or_else(|_| Err(overdue.into()))
+                let mut timeout_cause = Exceeded::Time;
+                let answer =
+                    timeout(REQUEST_LIMIT, session.send(request, &mut timeout_cause)).await;
+                answer.unwrap_or_else(|_| Err(timeout_cause.into()))
             }
         });
         Ok(kube::Client::new(service, self.config.default_namespace.clone()))
@@ -181,36 +182,36 @@ impl Link {
 /// One client's connection and credentials.
 struct Session {
     link: Link,
-    opening: Opening,
+    first_request: FirstRequest,
     /// `None` once the credentials have been refused. A new certificate needs a new connection too.
     http: Mutex<Option<Http>>,
 }
 
 impl Session {
     async fn http(&self) -> Result<Http, BoxError> {
-        let mut held = self.http.lock().await;
-        if let Some(http) = held.clone() {
+        let mut cached = self.http.lock().await;
+        if let Some(http) = cached.clone() {
             return Ok(http);
         }
         let link = self.link.clone();
-        Ok(held.insert(tokio::task::spawn_blocking(move || link.http()).await??).clone())
+        Ok(cached.insert(tokio::task::spawn_blocking(move || link.http()).await??).clone())
     }
 
     /// `overdue` is kept at what to say should time run out.
     async fn send(
         &self,
         request: Request<Body>,
-        overdue: &mut Exceeded,
+        timeout_cause: &mut Exceeded,
     ) -> Result<Answer, BoxError> {
         let (link, mut http) = (&self.link, self.http().await?);
         let (mut head, body) = request.into_parts();
         head.headers.insert(USER_AGENT, link.agent.clone());
         let body = body.collect().await?.to_bytes();
-        let streams =
+        let is_watch =
             head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         let mut tries = 0;
         loop {
-            let first = self.opening.wait().await;
+            let first = self.first_request.wait().await;
             let write = match &link.fence {
                 Some(fence) if head.method != Method::GET => Some(fence.pass().await?),
                 _ => None,
@@ -236,11 +237,11 @@ impl Session {
             }
             match throttled(&head.method, &response) {
                 Some(delay) if tries < MAX_TRIES => {
-                    *overdue = Exceeded::Patience;
+                    *timeout_cause = Exceeded::RetryAfter;
                     sleep(delay).await;
-                    *overdue = Exceeded::Time;
+                    *timeout_cause = Exceeded::Time;
                 }
-                _ if streams && response.status().is_success() => {
+                _ if is_watch && response.status().is_success() => {
                     return Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()));
                 }
                 _ => return read(response).await,
@@ -255,8 +256,8 @@ fn unprocessed(error: &(dyn std::error::Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
     causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
         // Only streams past the last one that a GOAWAY names fail with it.
-        let spared = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
-        error.is_remote() && (spared || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+        let is_graceful = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+        error.is_remote() && (is_graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM))
     })
 }
 

@@ -42,10 +42,10 @@ pub(super) async fn api_server(guest: &ManagedCluster) {
 }
 
 /// Ends the guest's turn once its API server has answered or failed.
-pub(super) async fn first_answer(guest: &ManagedCluster, turn: Option<TimedPermit>) {
+pub(super) async fn first_answer(guest: &ManagedCluster, permit: Option<TimedPermit>) {
     let mut observed = guest.link.health.observed.subscribe();
     let _ = observed.wait_for(|now| now.link.is_some()).await;
-    drop(turn);
+    drop(permit);
     std::future::pending().await
 }
 

@@ -10,7 +10,7 @@ use towline_backoff::Backoff;
 use towline_kube_types::v1alpha1::{Guest, NameRef};
 use towline_server::describe;
 
-use super::signals::Signals;
+use super::name_watch::NameWatch;
 
 /// The reason in the `Ready` condition of a Guest that cannot be worked on.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
@@ -41,8 +41,8 @@ pub(super) struct Credentials {
 
 pub(super) struct Reader {
     pub(super) client: kube::Client,
-    pub(super) secrets: Arc<Signals>,
-    pub(super) config_maps: Arc<Signals>,
+    pub(super) secrets: Arc<NameWatch>,
+    pub(super) config_maps: Arc<NameWatch>,
 }
 
 impl Reader {
@@ -55,14 +55,14 @@ impl Reader {
             identity: proxy.and_then(|proxy| proxy.tls_secret_ref.as_ref()),
             login: proxy.and_then(|proxy| proxy.credentials_secret_ref.as_ref()),
             ca: proxy.and_then(|proxy| proxy.ca_config_map_ref.as_ref()),
-            touched: Arc::default(),
+            changed: Arc::default(),
         };
-        self.secrets.listen(&namespace, &guest.spec.kubeconfig_secret_ref.name, &source.touched);
+        self.secrets.listen(&namespace, &guest.spec.kubeconfig_secret_ref.name, &source.changed);
         for secret in source.identity.into_iter().chain(source.login) {
-            self.secrets.listen(&namespace, &secret.name, &source.touched);
+            self.secrets.listen(&namespace, &secret.name, &source.changed);
         }
         if let Some(config_map) = source.ca {
-            self.config_maps.listen(&namespace, &config_map.name, &source.touched);
+            self.config_maps.listen(&namespace, &config_map.name, &source.changed);
         }
         source
     }
@@ -75,7 +75,7 @@ pub(super) struct Source<'a> {
     identity: Option<&'a NameRef>,
     login: Option<&'a NameRef>,
     ca: Option<&'a NameRef>,
-    touched: Arc<Notify>,
+    changed: Arc<Notify>,
 }
 
 enum Error {
@@ -116,7 +116,7 @@ impl Source<'_> {
             // No event tells of a right that has been granted.
             if !now.as_ref().is_err_and(|unusable| unusable.reason == Reason::CredentialsForbidden)
             {
-                self.touched.notified().await;
+                self.changed.notified().await;
             }
             let next = self.read(Some(now)).await;
             if next != *now {

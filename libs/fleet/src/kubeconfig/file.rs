@@ -65,8 +65,9 @@ fn normalise(kubeconfig: &mut Kubeconfig, folder: &Path) {
         text(field);
         *field = field.take().map(|path| folder.join(path).display().to_string());
     };
-    let unwrapped =
-        |data: &str| Some(data.split_whitespace().collect::<String>()).filter(|it| !it.is_empty());
+    let unwrapped = |data: &str| {
+        Some(data.split_whitespace().collect::<String>()).filter(|joined| !joined.is_empty())
+    };
     let data = |field: &mut Option<String>| *field = field.as_deref().and_then(unwrapped);
 
     [&mut kubeconfig.current_context, &mut kubeconfig.kind, &mut kubeconfig.api_version]
@@ -92,7 +93,7 @@ fn normalise(kubeconfig: &mut Kubeconfig, folder: &Path) {
         // A command without a slash is looked for in PATH.
         let command = user.exec.as_mut().map(|exec| &mut exec.command);
         command
-            .filter(|it| it.as_ref().is_some_and(|it| it.contains('/')))
+            .filter(|command| command.as_ref().is_some_and(|command| command.contains('/')))
             .into_iter()
             .for_each(path);
     }
@@ -119,7 +120,7 @@ users:
 
     fn value(bytes: impl AsRef<[u8]>) -> Result<Value, String> {
         let kubeconfig = read(bytes.as_ref(), 1, Path::new("/home/me"));
-        kubeconfig.map(|it| json!(it)).map_err(|error| format!("{error:#}"))
+        kubeconfig.map(|kubeconfig| json!(kubeconfig)).map_err(|error| format!("{error:#}"))
     }
 
     #[test]

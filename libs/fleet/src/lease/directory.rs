@@ -42,8 +42,8 @@ impl Installation {
             installation.expiry = installation.expiry.max(expiry.unwrap_or(Timestamp::MIN));
             installation.members.push(member);
         }
-        let any_lives = found.values().any(|it| it.expiry >= now);
-        found.into_values().filter(|it| it.expiry >= now || !any_lives).collect()
+        let any_lives = found.values().any(|found| found.expiry >= now);
+        found.into_values().filter(|found| found.expiry >= now || !any_lives).collect()
     }
 
     /// The `host:port` of the replica of `service` that holds `key`, or with no key of its leader.
@@ -58,7 +58,7 @@ impl Installation {
 
     /// The `host:port` of every replica of `service`.
     pub fn replicas(&self, service: ServiceName) -> impl Iterator<Item = &str> {
-        let replicas = self.members.iter().filter(move |it| it.services.contains(&service));
+        let replicas = self.members.iter().filter(move |member| member.services.contains(&service));
         replicas.map(|member| member.address.as_str())
     }
 }
@@ -88,7 +88,10 @@ mod tests {
         let after = |seconds| {
             let found =
                 Installation::among(&leases, Timestamp::now() + Duration::from_secs(seconds));
-            found.iter().map(|it| it.locate(ServiceName::Gate, None).unwrap()).collect::<Vec<_>>()
+            found
+                .iter()
+                .map(|installation| installation.locate(ServiceName::Gate, None).unwrap())
+                .collect::<Vec<_>>()
         };
         assert_eq!(after(100), ["new:1"]);
         assert_eq!(after(2000), ["new:1", "old:1"]);

@@ -36,17 +36,17 @@ impl View {
     /// `None` until `members` has the replica itself, since only then does it surely have all older ones.
     pub(crate) fn of(name: &str, members: &[Member]) -> Option<Self> {
         let me = members.iter().find(|member| member.name == name)?;
-        let rivals = members
+        let others = members
             .iter()
             .filter(|member| member.name != name && !member.services.is_disjoint(&me.services));
-        let mut elders = rivals.clone().filter(|rival| rival.joined <= me.joined);
+        let mut older = others.clone().filter(|other| other.joined <= me.joined);
         Some(Self {
             share: Share {
                 me: name.to_owned(),
-                rivals: rivals.map(|rival| rival.name.clone()).collect(),
+                others: others.map(|other| other.name.clone()).collect(),
             },
-            leader: elders.clone().next().is_none(),
-            active: elders.all(|elder| elder.yielded.contains(name)),
+            leader: older.clone().next().is_none(),
+            active: older.all(|other| other.yielded.contains(name)),
         })
     }
 }
@@ -125,7 +125,7 @@ mod tests {
                     let (name, seen, view) = who.get_mut(&mut replicas);
                     *seen += lag.index(history.len() - *seen);
                     *view = View::of(name, &history[*seen]);
-                    let yielded = view.iter().flat_map(|view| view.share.rivals.clone()).collect();
+                    let yielded = view.iter().flat_map(|view| view.share.others.clone()).collect();
                     now.iter_mut().find(|member| member.name == *name).unwrap().yielded = yielded;
                 }
                 history.push(now);

@@ -28,7 +28,7 @@ impl Olm {
     }
 
     /// The verdict, if OLM runs.
-    pub(super) fn objection(&self) -> Option<Verdict> {
+    pub(super) fn verdict(&self) -> Option<Verdict> {
         let mut deployments = self.deployments.list(UNTRACKED).into_iter();
         let message = if let Some(deployment) = deployments
             .find(|deployment| deployment.wants_pods() && deployment.manages_own_cluster())

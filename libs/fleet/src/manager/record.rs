@@ -46,7 +46,7 @@ pub struct ManagerRecord {
     /// Whether the holder has been asked for a sign of life, and has not answered.
     pub asked: bool,
     /// How long the holder may stay silent and keep the cluster.
-    pub patience: Duration,
+    pub silence_limit: Duration,
 }
 
 impl ManagerRecord {
@@ -78,7 +78,7 @@ impl ManagerRecord {
             management_cluster: annotation(MANAGEMENT_CLUSTER),
             version: lease.resource_version(),
             asked: lease.annotations().contains_key(ASKED),
-            patience: Duration::from_secs(seconds.unsigned_abs().into()),
+            silence_limit: Duration::from_secs(seconds.unsigned_abs().into()),
         })
     }
 
@@ -136,7 +136,7 @@ pub(crate) async fn claim(
     seen: Option<&Lease>,
     holder: &Holder,
     management_cluster: Option<&str>,
-    patience: Duration,
+    silence_limit: Duration,
 ) -> kube::Result<Lease> {
     let guest = match holder {
         Holder::Cluster { .. } => None,
@@ -146,7 +146,7 @@ pub(crate) async fn claim(
         json!({ASKED: null, GUEST: guest, MANAGEMENT_CLUSTER: management_cluster});
     let spec = json!({
         "holderIdentity": holder.identity(),
-        "leaseDurationSeconds": patience.as_secs(),
+        "leaseDurationSeconds": silence_limit.as_secs(),
         "acquireTime": MicroTime(jiff::Timestamp::now()),
     });
     if let Some(seen) = seen {

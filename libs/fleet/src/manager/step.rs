@@ -30,9 +30,9 @@ pub(super) fn next(record: Option<&ManagerRecord>, ours: &Holder, silence: Durat
     }
     // A fleet that has not been asked has no cause to write, so its silence proves nothing.
     if record.is_of_fleet() && !record.asked {
-        return if silence >= record.patience / 3 { Step::Ask } else { Step::Wait };
+        return if silence >= record.silence_limit / 3 { Step::Ask } else { Step::Wait };
     }
-    if silence >= record.patience { Step::Claim } else { Step::Wait }
+    if silence >= record.silence_limit { Step::Claim } else { Step::Wait }
 }
 
 #[cfg(test)]

@@ -116,8 +116,8 @@ impl Connection {
         let handshake = Builder::new(TokioExecutor::new())
             .initial_stream_window_size(WINDOW_BYTES)
             .handshake(stream);
-        let shaken = timeout(CHECK_LIMIT, handshake).await.map_err(|_| ConnectError::Silent)?;
-        let (requests, driver) = shaken.map_err(|error| ConnectError::Broken(describe(&error)))?;
+        let outcome = timeout(CHECK_LIMIT, handshake).await.map_err(|_| ConnectError::Silent)?;
+        let (requests, driver) = outcome.map_err(|error| ConnectError::Broken(describe(&error)))?;
         let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         let driver = AbortOnDropHandle::new(tokio::spawn(driver.map(move |_| drop(guard))));
@@ -225,7 +225,8 @@ impl tower::Service<http::Request<Body>> for Requests {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let response = self.0.send_request(request).map_ok(|it| reply::checked(it.map(Body::new)));
+        let response =
+            self.0.send_request(request).map_ok(|response| reply::checked(response.map(Body::new)));
         response.map_err(|error| Status::unavailable(describe(&error))).boxed()
     }
 }
@@ -248,7 +249,7 @@ mod tests {
             mut self: std::pin::Pin<&mut Self>,
             _: &mut Context<'_>,
         ) -> Poll<Option<Result<hyper::body::Frame<Self::Data>, Infallible>>> {
-            Poll::Ready(self.0.take().map(|it| Ok(hyper::body::Frame::trailers(it))))
+            Poll::Ready(self.0.take().map(|trailers| Ok(hyper::body::Frame::trailers(trailers))))
         }
     }
 

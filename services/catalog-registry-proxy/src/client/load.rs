@@ -1,8 +1,8 @@
 //! Reads a catalog server into a snapshot, with the two calls that OLM makes.
 
-mod draft;
+mod builder;
 mod error;
-mod transcript;
+mod listing;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use tonic::{Code, Status};
 use towline_catalog::Snapshot;
 
 use self::error::{LoadError, SILENCE_LIMIT, TOTAL_LIMIT};
-use self::transcript::Transcript;
+use self::listing::Listing;
 use super::connection::Connection;
-use super::turn;
+use super::load_permit;
 use crate::snapshots::Snapshots;
 
 /// A catalog that lists in fewer bytes never waits for a turn.
@@ -26,24 +26,24 @@ const PACKAGES_AT_ONCE: usize = 32;
 pub(crate) async fn load(
     connection: &Connection,
     snapshots: &Arc<Snapshots>,
-    in_line: &Arc<tokio::sync::Mutex<()>>,
+    load_lock: &Arc<tokio::sync::Mutex<()>>,
 ) -> Result<Arc<Snapshot>, LoadError> {
     let loading = async {
-        let (mut transcript, mut turn) = (Transcript::new(snapshots), None);
+        let (mut listing, mut permit) = (Listing::new(snapshots), None);
         let mut bundles = call("ListBundles", connection.list_bundles()).await?;
         while let Some(reply) = call("ListBundles", bundles.message()).await? {
-            transcript.add_bundle(reply).await?;
-            if turn.is_none() && transcript.bytes() > SMALL_BYTES {
-                turn = Some(turn::take(in_line).await);
+            listing.add_bundle(reply).await?;
+            if permit.is_none() && listing.bytes() > SMALL_BYTES {
+                permit = Some(load_permit::take(load_lock).await);
             }
         }
-        let mut packages = stream::iter(transcript.take_names())
+        let mut packages = stream::iter(listing.take_names())
             .map(|name| get_package(connection, name))
             .buffered(PACKAGES_AT_ONCE);
         while let Some((name, reply)) = packages.try_next().await? {
-            transcript.add_package(name, reply).await?;
+            listing.add_package(name, reply).await?;
         }
-        transcript.finish().await
+        listing.finish().await
     };
     timeout(TOTAL_LIMIT, loading).await.unwrap_or(Err(LoadError::Slow))
 }

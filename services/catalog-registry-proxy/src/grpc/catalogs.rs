@@ -19,7 +19,7 @@ use towline_server::blocking;
 use crate::metrics;
 use crate::pull::Content;
 use crate::registry::Replies;
-use crate::replica::{Held, Replica};
+use crate::replica::{GuestState, Replica};
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// With this, a summary stays far below gRPC's limit on a message.
@@ -28,7 +28,7 @@ const MAX_WARNINGS: usize = 20;
 pub(crate) struct Api(pub(crate) Arc<Replica>);
 
 impl Api {
-    pub(crate) fn held(&self, guest: &str) -> Result<Arc<Held>, Status> {
+    pub(crate) fn guest_state(&self, guest: &str) -> Result<Arc<GuestState>, Status> {
         if guest.is_empty() {
             return Err(Status::invalid_argument("the request names no guest"));
         }
@@ -53,7 +53,7 @@ impl Catalogs for Api {
         request: Request<WatchCatalogsRequest>,
     ) -> Result<Response<Self::WatchStream>, Status> {
         let guest = request.into_inner().guest;
-        let catalogs = Arc::clone(&self.held(&guest)?.catalogs);
+        let catalogs = Arc::clone(&self.guest_state(&guest)?.catalogs);
         let stopped = catalogs.stopped.clone();
         let states = stream::once(async move {
             catalogs.ready().await;
@@ -76,7 +76,7 @@ impl Catalogs for Api {
     ) -> Result<Response<Self::GetGraphStream>, Status> {
         let GetGraphRequest { guest, digest } = request.into_inner();
         let digest = parse_digest("digest", &digest)?;
-        let catalogs = self.held(&guest)?.catalogs.all();
+        let catalogs = self.guest_state(&guest)?.catalogs.all();
         let snapshot = catalogs
             .iter()
             .filter_map(|catalog| catalog.state(UNTRACKED).snapshot)
@@ -94,8 +94,8 @@ impl Catalogs for Api {
         &self,
         request: Request<GetManifestsRequest>,
     ) -> Result<Response<Self::GetManifestsStream>, Status> {
-        let held = self.held(&request.get_ref().guest)?;
-        let outcome = fetch(&held, request.into_inner()).await;
+        let guest_state = self.guest_state(&request.get_ref().guest)?;
+        let outcome = fetch(&guest_state, request.into_inner()).await;
         metrics::bundle_served(outcome.as_ref().err());
         let (summary, manifests) = outcome?;
         let pieces = manifests.into_iter().flat_map(|Manifest { mut file, json }| {
@@ -122,7 +122,7 @@ fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
 }
 
 pub(crate) async fn fetch(
-    held: &Held,
+    guest_state: &GuestState,
     mut request: GetManifestsRequest,
 ) -> Result<(BundleSummary, Vec<Manifest>), Status> {
     let pin = (!request.content_hash.is_empty())
@@ -132,7 +132,7 @@ pub(crate) async fn fetch(
         namespace: request.catalog_namespace.clone(),
         name: request.catalog_name.clone(),
     };
-    let (source, catalog) = held
+    let (source, catalog) = guest_state
         .catalogs
         .get(UNTRACKED, &key)
         .ok_or_else(|| Status::unavailable(format!("there is no CatalogSource {key}")))?;
@@ -153,8 +153,10 @@ pub(crate) async fn fetch(
             (state.snapshot.clone(), request.package.clone(), request.bundle.clone());
         let found = blocking(move || {
             let Some(snapshot) = snapshot else { return Ok(None) };
-            let Some((package, bundle)) =
-                snapshot.graph().package(&package).and_then(|it| Some((it, it.bundle(&bundle)?)))
+            let Some((package, bundle)) = snapshot
+                .graph()
+                .package(&package)
+                .and_then(|found| Some((found, found.bundle(&bundle)?)))
             else {
                 return Ok(None);
             };
@@ -180,7 +182,7 @@ pub(crate) async fn fetch(
         }
     }
     if !request.image.is_empty() {
-        content = held.images.bundle(&source, &request.image, &request.image_digest).await?;
+        content = guest_state.images.bundle(&source, &request.image, &request.image_digest).await?;
     }
 
     let Content { image_digest, manifests, mut warnings } = content;

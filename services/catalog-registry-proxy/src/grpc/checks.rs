@@ -22,7 +22,7 @@ use towline_proxy_dialer::{Dialer, Hop};
 use super::catalogs::{Api, fetch};
 use crate::client::reply;
 use crate::registry::Replies;
-use crate::replica::Held;
+use crate::replica::GuestState;
 use crate::state::{Catalog, Service, State};
 
 const SIDE_BY_SIDE: usize = 8;
@@ -39,10 +39,10 @@ impl Checks for Api {
         request: Request<CheckCatalogsRequest>,
     ) -> Result<Response<Self::CheckCatalogsStream>, Status> {
         let CheckCatalogsRequest { guest, namespace, name, package } = request.into_inner();
-        let held = self.held(&guest)?;
+        let guest_state = self.guest_state(&guest)?;
         let unlisted = |_| Status::unavailable("the guest's CatalogSources cannot be listed");
-        timeout(HOP_LIMIT, held.catalogs.ready()).await.map_err(unlisted)?;
-        let mut catalogs = held.catalogs.all();
+        timeout(HOP_LIMIT, guest_state.catalogs.ready()).await.map_err(unlisted)?;
+        let mut catalogs = guest_state.catalogs.all();
         let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
         catalogs.retain(|catalog| {
             fits(&namespace, &catalog.key.namespace) && fits(&name, &catalog.key.name)
@@ -51,12 +51,12 @@ impl Checks for Api {
             return Err(Status::not_found(format!("there is no CatalogSource {name:.253}")));
         }
         let checks = stream::iter(catalogs).map(move |catalog| {
-            let (held, package) = (Arc::clone(&held), package.clone());
+            let (guest_state, package) = (Arc::clone(&guest_state), package.clone());
             async move {
-                let mut trail = Trail::default();
-                trail.follow(&held, &catalog, &package).await;
+                let mut hops = Hops::default();
+                hops.check(&guest_state, &catalog, &package).await;
                 let (namespace, name) = (catalog.key.namespace.clone(), catalog.key.name.clone());
-                Ok(CheckCatalogsResponse { namespace, name, hops: trail.0 })
+                Ok(CheckCatalogsResponse { namespace, name, hops: hops.0 })
             }
         });
         Ok(Response::new(checks.buffered(SIDE_BY_SIDE).boxed()))
@@ -65,10 +65,10 @@ impl Checks for Api {
 
 /// The hops so far. Each step returns `None` if it failed.
 #[derive(Default)]
-struct Trail(Vec<CheckedHop>);
+struct Hops(Vec<CheckedHop>);
 
-impl Trail {
-    fn note(&mut self, hop: &str, outcome: Result<String, String>) -> Option<()> {
+impl Hops {
+    fn record(&mut self, hop: &str, outcome: Result<String, String>) -> Option<()> {
         let ok = outcome.is_ok();
         let (Ok(mut message) | Err(mut message)) = outcome;
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
@@ -76,16 +76,24 @@ impl Trail {
         ok.then_some(())
     }
 
-    async fn follow(&mut self, held: &Held, catalog: &Catalog, package: &str) -> Option<()> {
-        let (guest, state) = (&held.catalogs.guest, catalog.state(UNTRACKED));
-        let (source, _) = held.catalogs.get(UNTRACKED, &catalog.key)?;
+    async fn check(
+        &mut self,
+        guest_state: &GuestState,
+        catalog: &Catalog,
+        package: &str,
+    ) -> Option<()> {
+        let (guest, state) = (&guest_state.catalogs.guest, catalog.state(UNTRACKED));
+        let (source, _) = guest_state.catalogs.get(UNTRACKED, &catalog.key)?;
         let has_pod =
-            state.provision.as_ref().is_some_and(|it| matches!(it.service, Service::Pod { .. }));
+            state.setup.as_ref().is_some_and(|setup| matches!(setup.service, Service::Pod { .. }));
         if let Some(address) = &state.address {
             let target = address.trim_start_matches("dns:///");
             self.dial(&guest.dialer, target).await?;
             if let Err(error) = ask(&guest.dialer, target).await {
-                self.note("catalog", Err(format!("{address} does not serve a catalog: {error}")))?;
+                self.record(
+                    "catalog",
+                    Err(format!("{address} does not serve a catalog: {error}")),
+                )?;
             }
         } else if state.health == CatalogHealth::Failing
             && !has_pod
@@ -93,7 +101,7 @@ impl Trail {
         {
             self.dial(&guest.registry_dialer, registry(&source.spec.image)).await?;
         }
-        self.note("catalog", content(&state))?;
+        self.record("catalog", content(&state))?;
 
         let (package, bundle, image) = sample(state.snapshot.as_ref()?.graph(), package)?;
         let request = GetManifestsRequest {
@@ -105,8 +113,8 @@ impl Trail {
             ..GetManifestsRequest::default()
         };
         // The pull comes first: with a mirror, the image's own registry may be out of reach by design.
-        let error = match timeout(PULL_LIMIT, fetch(held, request)).await {
-            Ok(Ok(_)) => return self.note("registry", Ok(format!("pulled {image}"))),
+        let error = match timeout(PULL_LIMIT, fetch(guest_state, request)).await {
+            Ok(Ok(_)) => return self.record("registry", Ok(format!("pulled {image}"))),
             Ok(Err(status)) => status.message().to_owned(),
             Err(_) => format!("{image} was not pulled within {PULL_LIMIT:?}"),
         };
@@ -115,22 +123,22 @@ impl Trail {
             failed.message = format!("{} (needed for {image:.300})", failed.message);
             return None;
         }
-        self.note("registry", Err(error))
+        self.record("registry", Err(error))
     }
 
     async fn dial(&mut self, dialer: &Dialer, address: &str) -> Option<()> {
         let Some((host, port)) = split(address) else {
-            return self.note("route", Err(format!("{address:?} is not HOST:PORT")));
+            return self.record("route", Err(format!("{address:?} is not HOST:PORT")));
         };
         let proxy = match dialer.route(&host, port) {
             Ok(route) => route.first().map(ToString::to_string),
-            Err(refusal) => return self.note("route", Err(refusal.to_string())),
+            Err(refusal) => return self.record("route", Err(refusal.to_string())),
         };
         match &proxy {
-            None => self.note("dns", look_up(&host).await)?,
+            None => self.record("dns", look_up(&host).await)?,
             Some(proxy) => {
                 let found = look_up(&split(proxy).unwrap_or_default().0).await;
-                self.note(
+                self.record(
                     "dns",
                     found.map(|found| format!("{found}; {host} is left to the proxy")),
                 )?;
@@ -139,16 +147,16 @@ impl Trail {
         let dialled = dialer.dial(&host, port).await;
         match (&dialled, proxy) {
             (Err(error), _) if error.hop() == Hop::Policy => {
-                self.note("route", Err(error.to_string()))?
+                self.record("route", Err(error.to_string()))?
             }
             (Err(error), _) if error.hop() == Hop::Proxy => {
-                self.note("proxy", Err(error.to_string()))?
+                self.record("proxy", Err(error.to_string()))?
             }
-            (_, Some(proxy)) => self.note("proxy", Ok(format!("{proxy} answers")))?,
+            (_, Some(proxy)) => self.record("proxy", Ok(format!("{proxy} answers")))?,
             (_, None) => {}
         }
         let accepts = |_| format!("{host}:{port} accepts connections");
-        self.note("connect", dialled.map(accepts).map_err(|error| error.to_string()))
+        self.record("connect", dialled.map(accepts).map_err(|error| error.to_string()))
     }
 }
 
@@ -204,7 +212,11 @@ fn sample(graph: &Graph, wanted: &str) -> Option<(String, String, String)> {
             bundle.image.as_deref()?.to_owned(),
         ))
     };
-    graph.packages().iter().filter(|it| wanted.is_empty() || *it.name == *wanted).find_map(head)
+    graph
+        .packages()
+        .iter()
+        .filter(|package| wanted.is_empty() || *package.name == *wanted)
+        .find_map(head)
 }
 
 fn registry(image: &str) -> &str {

@@ -48,9 +48,7 @@ pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
                 catalog.key.namespace == namespace && service_name(&catalog.key.name) == service
             })?
             .state(UNTRACKED);
-        state
-            .snapshot
-            .filter(|_| state.provision.is_some_and(|provision| provision.service == Service::Here))
+        state.snapshot.filter(|_| state.setup.is_some_and(|setup| setup.service == Service::Here))
     };
     let served = registry::serve(find, Content::Descriptions, listener, CancellationToken::new());
     if let Err(error) = served.await {

@@ -51,7 +51,7 @@ impl Images {
             warnings: folder.warnings.clone(),
         };
 
-        let granted = self.grants.lock().get(&(reference.clone(), puller.stamp)).cloned();
+        let granted = self.grants.lock().get(&(reference.clone(), puller.hash)).cloned();
         if let (Some(digest), Some(files)) = (reference.digest(), granted) {
             if let Some(folder) = self.shared.bundles.get(&files) {
                 return Ok(content(digest, folder));
@@ -62,7 +62,7 @@ impl Images {
             }
         }
 
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let outcome = self.download(&puller, &reference).await;
         self.shared.count("bundle", outcome.as_ref().err());
         let (digest, tree) = outcome.map_err(|error| match error.kind() {
@@ -71,7 +71,7 @@ impl Images {
         })?;
         self.grants
             .lock()
-            .put((reference.pinned(digest.clone()), puller.stamp), tree.digest().clone());
+            .put((reference.pinned(digest.clone()), puller.hash), tree.digest().clone());
         Ok(content(&digest, self.parse(&reference, tree).await?))
     }
 

@@ -32,7 +32,7 @@ pub(crate) struct Loaded {
 }
 
 /// Why no image was read.
-pub(crate) struct Unread {
+pub(crate) struct LoadFailure {
     pub(crate) message: String,
     /// The image policy, or the registry and each of its mirrors, has said no.
     pub(crate) is_refusal: bool,
@@ -58,8 +58,8 @@ impl Images {
         reference: &Reference,
         puller: &Puller,
         known: Option<&Loaded>,
-    ) -> Result<Loaded, Unread> {
-        let failed = |error: PullError| Unread {
+    ) -> Result<Loaded, LoadFailure> {
+        let failed = |error: PullError| LoadFailure {
             message: puller.explain(&error),
             is_refusal: !error.is_outage()
                 && matches!(
@@ -77,7 +77,7 @@ impl Images {
                 return Ok(known.clone());
             }
         }
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let started = tokio::time::Instant::now();
         let image = puller.client.open(reference, &puller.access).await;
         let image =
@@ -96,7 +96,7 @@ impl Images {
             Err(Fault::Pull(error)) => return Err(failed(error)),
             Err(Fault::Disk(why)) => {
                 let message = format!("cannot load {reference}: {why}");
-                return Err(Unread { message, is_refusal: false });
+                return Err(LoadFailure { message, is_refusal: false });
             }
         };
         Ok(Loaded { digest: image.digest().clone(), outcome, unrecorded })
@@ -130,7 +130,7 @@ impl Images {
         if catalog.snapshot(read).is_some() {
             return;
         }
-        let _turn = self.turns.acquire().await;
+        let _permit = self.permits.acquire().await;
         let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
         let tree = blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
         if let Ok(Some(tree)) = tree
@@ -178,7 +178,7 @@ impl Images {
         let scratch = snapshots.scratch().to_owned();
         let load = move || tree.with_files(|root, links| parse(root, links, &folder, &scratch))?;
         snapshots
-            .recognise(files.as_bytes(), async { blocking(load).await.map_err(Fault::Disk)? })
+            .get_or_build(files.as_bytes(), async { blocking(load).await.map_err(Fault::Disk)? })
             .await
     }
 }

@@ -26,10 +26,10 @@ pub(crate) struct Images {
     pullers: OnceLock<Pullers>,
     /// Ticks when the pull settings of some catalog may have changed.
     changed: watch::Sender<()>,
-    /// The digest of the files that this guest has pulled, by pinned reference and [`Puller::stamp`](super::pullers::Puller).
+    /// The digest of the files that this guest has pulled, by pinned reference and [`Puller::hash`](super::pullers::Puller).
     /// After any change of policy or pull secret, the registry and the policy are asked again.
     pub(super) grants: Mutex<LruCache<(Reference, u64), Digest>>,
-    pub(super) turns: Semaphore,
+    pub(super) permits: Semaphore,
 }
 
 impl Images {
@@ -40,7 +40,7 @@ impl Images {
             pullers: OnceLock::new(),
             changed: watch::Sender::new(()),
             grants: Mutex::new(LruCache::sparse(MAX_GRANTS)),
-            turns: Semaphore::new(CONCURRENT_PULLS),
+            permits: Semaphore::new(CONCURRENT_PULLS),
         })
     }
 
@@ -65,15 +65,15 @@ impl Images {
         while changes.changed().await.is_ok() {
             let Some(pullers) = self.pullers.get() else { continue };
             pullers.ready(UNTRACKED).await;
-            let stamps = pullers.stamps(&self.catalogs.sources.list(UNTRACKED));
-            for (key, stamp) in &stamps {
-                if known.get(key).is_some_and(|before| before != stamp)
+            let hashes = pullers.hashes(&self.catalogs.sources.list(UNTRACKED));
+            for (key, hash) in &hashes {
+                if known.get(key).is_some_and(|before| before != hash)
                     && let Some((_, catalog)) = self.catalogs.get(UNTRACKED, key)
                 {
                     catalog.renew_epoch();
                 }
             }
-            known = stamps;
+            known = hashes;
         }
     }
 }

@@ -77,7 +77,7 @@ struct View {
     unusable_cas: Vec<String>,
     /// `httpsProxy`, `httpProxy` and `noProxy`.
     proxies: [String; 3],
-    stamp: u64,
+    hash: u64,
 }
 
 /// Everything that a pull for one catalog needs.
@@ -85,9 +85,9 @@ pub(crate) struct Puller {
     pub(crate) client: Client,
     pub(crate) access: Access,
     /// Differs whenever the outcome of a pull might.
-    pub(crate) stamp: u64,
+    pub(crate) hash: u64,
     /// The same, but for the ServiceAccount's logins, which OpenShift renews all the time.
-    pub(crate) settings_stamp: u64,
+    pub(crate) settings_hash: u64,
     unusable_secrets: Vec<String>,
     unusable_cas: Vec<String>,
 }
@@ -194,9 +194,9 @@ impl Pullers {
     }
 
     /// For each CatalogSource, a value that differs whenever the outcome of its pulls might.
-    pub(super) fn stamps(&self, sources: &[Arc<CatalogSource>]) -> HashMap<ObjectKey, u64> {
-        let shared = (self.view(UNTRACKED).stamp, self.node_pools.of(UNTRACKED, &self.guest.id));
-        let stamp = |source: &Arc<CatalogSource>| {
+    pub(super) fn hashes(&self, sources: &[Arc<CatalogSource>]) -> HashMap<ObjectKey, u64> {
+        let shared = (self.view(UNTRACKED).hash, self.node_pools.of(UNTRACKED, &self.guest.id));
+        let hash = |source: &Arc<CatalogSource>| {
             let names = self.secret_names(UNTRACKED, source);
             let versions: Vec<_> =
                 names.iter().map(|(name, _)| self.version(UNTRACKED, name)).collect();
@@ -205,7 +205,7 @@ impl Pullers {
                 hash_of(&(&shared, self.namespace_rules(UNTRACKED, source), versions)),
             )
         };
-        sources.iter().map(stamp).collect()
+        sources.iter().map(hash).collect()
     }
 
     pub(crate) async fn puller(
@@ -230,13 +230,13 @@ impl Pullers {
             access.mirrors.extend_from_slice(&pools.mirrors);
             access.policy.node_signatures.clone_from(&pools.signatures);
         }
-        let mut settings_stamp = hash_of(&(view.stamp, &access));
+        let mut settings_hash = hash_of(&(view.hash, &access));
         let mut unusable_secrets = Vec::new();
         for (name, named_by) in self.secret_names(read, source) {
             match self.keyring(read, &name).await? {
                 Some(Ok(keyring)) => {
                     if named_by != NamedBy::Account {
-                        settings_stamp = hash_of(&(settings_stamp, &keyring));
+                        settings_hash = hash_of(&(settings_hash, &keyring));
                     }
                     access.keyrings.push(keyring);
                 }
@@ -248,8 +248,8 @@ impl Pullers {
         }
         Ok(Puller {
             client: self.client(&view),
-            stamp: hash_of(&(view.stamp, &access)),
-            settings_stamp,
+            hash: hash_of(&(view.hash, &access)),
+            settings_hash,
             access,
             unusable_secrets,
             unusable_cas: view.unusable_cas,
@@ -311,21 +311,25 @@ impl Pullers {
     /// OLM unpacks bundles in their catalog's namespace, so that is the namespace whose policies count.
     fn namespace_rules(&self, read: &Reads, source: &CatalogSource) -> Vec<SignatureRule> {
         let namespace = source.namespace().unwrap_or_default();
-        let rule = |it: &Arc<DynamicObject>| {
-            signature_rule(format!("ImagePolicy {namespace}/{}", it.name_any()), true, spec(it))
+        let rule = |policy: &Arc<DynamicObject>| {
+            signature_rule(
+                format!("ImagePolicy {namespace}/{}", policy.name_any()),
+                true,
+                spec(policy),
+            )
         };
         self.namespace_policies.in_namespace(read, &namespace).iter().map(rule).collect()
     }
 
     fn view(&self, read: &Reads) -> View {
         let singleton = |store: &Store<DynamicObject>| {
-            store.get(&read.with_status(), "", "cluster").map(|it| it.data.clone())
+            store.get(&read.with_status(), "", "cluster").map(|object| object.data.clone())
         };
         let [image, proxy] =
             [&self.image, &self.proxy].map(|store| singleton(store).unwrap_or_default());
         let sources = &image["spec"]["registrySources"];
-        let rule = |it: &Arc<DynamicObject>| {
-            signature_rule(format!("ClusterImagePolicy {}", it.name_any()), false, spec(it))
+        let rule = |policy: &Arc<DynamicObject>| {
+            signature_rule(format!("ClusterImagePolicy {}", policy.name_any()), false, spec(policy))
         };
         let policy = Policy {
             allowed: texts(&sources["allowedRegistries"]),
@@ -340,7 +344,7 @@ impl Pullers {
             .mirror_sets
             .iter()
             .flat_map(|store| store.list(read))
-            .flat_map(|it| mirror_rules(spec(&it)))
+            .flat_map(|set| mirror_rules(spec(&set)))
             .collect();
         // The status is what nodes use: it adds the cluster's own networks to noProxy.
         let proxies = ["httpsProxy", "httpProxy", "noProxy"].map(|field| {
@@ -348,7 +352,7 @@ impl Pullers {
             if accepted.is_empty() { text(&proxy["spec"][field]) } else { accepted }.to_owned()
         });
         View {
-            stamp: hash_of(&(&mirrors, &policy, &trust, &unusable_cas, &proxies)),
+            hash: hash_of(&(&mirrors, &policy, &trust, &unusable_cas, &proxies)),
             mirrors,
             policy,
             trust,
@@ -358,9 +362,9 @@ impl Pullers {
     }
 
     fn client(&self, view: &View) -> Client {
-        let stamp = hash_of(&(&view.trust, &view.proxies));
+        let hash = hash_of(&(&view.trust, &view.proxies));
         let mut kept = self.client.lock();
-        if let Some((_, client)) = kept.as_ref().filter(|(made_for, _)| *made_for == stamp) {
+        if let Some((_, client)) = kept.as_ref().filter(|(made_for, _)| *made_for == hash) {
             return client.clone();
         }
         let proxy = |field: &str, url: &str| {
@@ -380,7 +384,7 @@ impl Pullers {
             ProxyRules::with_faults(proxy("httpsProxy", https), proxy("httpProxy", http), no_proxy);
         let dialer = self.guest.registry_dialer.clone().with_cluster_proxies(rules);
         let client = Client::new(&self.guest.id, dialer, view.trust.clone(), self.limits);
-        *kept = Some((stamp, client.clone()));
+        *kept = Some((hash, client.clone()));
         client
     }
 }

@@ -13,7 +13,7 @@ use towline_proto::api::ExperimentalListPackageCustomSchemasRequest as ListReque
 use towline_proto::api::experimental_registry_server::ExperimentalRegistry;
 use towline_server::blocking;
 
-use super::request::{Api, Content, Replies, each, snapshot_of};
+use super::request::{Api, Content, Replies, snapshot_of, stream_of};
 
 /// For one blob.
 const LIMITS: Limits = Limits::small(32);
@@ -30,7 +30,7 @@ impl ExperimentalRegistry for Api {
         if acknowledged.is_none_or(|value| value != "true")
             || Content::of(&request) != Content::Whole
         {
-            return Ok(Response::new(each(Vec::new())));
+            return Ok(Response::new(stream_of(Vec::new())));
         }
         let snapshot = snapshot_of(&request)?;
         let ListRequest { schema, package_name } = request.get_ref();

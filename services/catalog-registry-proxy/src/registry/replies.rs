@@ -21,7 +21,7 @@ pub(super) struct Cursor {
 
 /// An entry, and where it is.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct LocatedEntry<'a> {
     package: &'a Package,
     channel: &'a Channel,
     entry: &'a Entry,
@@ -43,11 +43,11 @@ impl Cursor {
                 continue;
             };
             self.entry += 1;
-            let place = Place { package, channel, entry };
-            let mut reply = if place.bundle()?.image.is_some() {
-                place.outline()?
+            let located = LocatedEntry { package, channel, entry };
+            let mut reply = if located.bundle()?.image.is_some() {
+                located.outline()?
             } else {
-                place.whole(snapshot)?
+                located.whole(snapshot)?
             };
             reply.replaces = text(entry.replaces.as_ref());
             reply.skips = entry.skips.iter().map(|name| String::from(&**name)).collect();
@@ -102,28 +102,33 @@ pub(super) fn successor(
 }
 
 pub(super) fn successors(graph: &Graph, name: &str) -> Result<Vec<api::ChannelEntry>, Status> {
-    let places = places(graph, |channel| channel.entries.iter().collect());
-    let found = places.filter(|place| place.entry.edges().any(|edge| **edge == *name));
-    some(found.map(|place| place.edge(place.entry.replaces.as_ref())), &format!("replace {name:?}"))
+    let entries = entries_of(graph, |channel| channel.entries.iter().collect());
+    let found = entries.filter(|located| located.entry.edges().any(|edge| **edge == *name));
+    some(
+        found.map(|located| located.edge(located.entry.replaces.as_ref())),
+        &format!("replace {name:?}"),
+    )
 }
 
 pub(super) fn providers(graph: &Graph, api: &Gvk) -> Result<Vec<api::ChannelEntry>, Status> {
-    let found = places(graph, |channel| channel.entries.iter().collect())
-        .filter(|place| place.provides(api));
-    some(found.flat_map(|place| place.edges(|_| true)), &format!("provide {api}"))
+    let found = entries_of(graph, |channel| channel.entries.iter().collect())
+        .filter(|located| located.provides(api));
+    some(found.flat_map(|located| located.edges(|_| true)), &format!("provide {api}"))
 }
 
 pub(super) fn latest_providers(graph: &Graph, api: &Gvk) -> Result<Vec<api::ChannelEntry>, Status> {
-    let found = places(graph, Channel::heads).filter(|place| place.provides(api));
+    let found = entries_of(graph, Channel::heads).filter(|located| located.provides(api));
     some(
-        found.flat_map(|place| place.edges(|skip| place.channel.entry(skip).is_some())),
+        found.flat_map(|located| located.edges(|skip| located.channel.entry(skip).is_some())),
         &format!("provide {api}"),
     )
 }
 
 pub(super) fn default_provider(snapshot: &Snapshot, api: &Gvk) -> Result<api::Bundle, Status> {
-    places(snapshot.graph(), Channel::heads)
-        .find(|place| place.channel.name == place.package.default_channel && place.provides(api))
+    entries_of(snapshot.graph(), Channel::heads)
+        .find(|located| {
+            located.channel.name == located.package.default_channel && located.provides(api)
+        })
         .ok_or_else(|| {
             Status::unknown(format!("no default channel's head found that provides {api}"))
         })?
@@ -147,16 +152,19 @@ fn pick(
     let package = find_package(snapshot.graph(), package)?;
     let channel = package.channel(channel).ok_or_else(|| miss(""))?;
     let entry = choose(channel).ok_or_else(|| miss(&format!(", {what}")))?;
-    Place { package, channel, entry }.whole(snapshot)
+    LocatedEntry { package, channel, entry }.whole(snapshot)
 }
 
-fn places(graph: &Graph, choose: fn(&Channel) -> Vec<&Entry>) -> impl Iterator<Item = Place<'_>> {
+fn entries_of(
+    graph: &Graph,
+    choose: fn(&Channel) -> Vec<&Entry>,
+) -> impl Iterator<Item = LocatedEntry<'_>> {
     let channels = graph
         .packages()
         .iter()
         .flat_map(|package| package.channels.iter().map(move |channel| (package, channel)));
     channels.flat_map(move |(package, channel)| {
-        choose(channel).into_iter().map(move |entry| Place { package, channel, entry })
+        choose(channel).into_iter().map(move |entry| LocatedEntry { package, channel, entry })
     })
 }
 
@@ -172,7 +180,7 @@ fn some(
     }
 }
 
-impl<'a> Place<'a> {
+impl<'a> LocatedEntry<'a> {
     fn bundle(self) -> Result<&'a Bundle, Status> {
         self.package
             .bundle(&self.entry.name)

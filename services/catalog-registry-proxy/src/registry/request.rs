@@ -44,6 +44,6 @@ pub(super) fn snapshot_of<T>(request: &Request<T>) -> Found {
         .unwrap_or_else(|| Err(Status::internal("no catalog was looked up")))
 }
 
-pub(super) fn each<T: Send + 'static>(items: Vec<T>) -> Replies<T> {
+pub(super) fn stream_of<T: Send + 'static>(items: Vec<T>) -> Replies<T> {
     stream::iter(items).map(Ok).boxed()
 }

@@ -15,7 +15,7 @@ use towline_controller::{
 use towline_kube_types::olm::ConfigMapReference;
 
 use crate::metrics;
-use crate::state::{Catalog, Catalogs, Fault, Feed, Provision, Service};
+use crate::state::{Catalog, Catalogs, Fault, Origin, Service, Setup};
 
 const REASON: &str = "ConfigMapError";
 
@@ -44,7 +44,7 @@ impl Controller for Loader {
 
     fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Self::Inputs> {
         let (_, catalog) = self.catalogs.get(read, key)?;
-        let Feed::ConfigMap(name) = catalog.feed.clone() else { return None };
+        let Origin::ConfigMap(name) = catalog.origin.clone() else { return None };
         let versions = self
             .versions
             .get_or_init(|| self.catalogs.guest.watch(Watch::all().metadata_keys(&[])));
@@ -60,10 +60,10 @@ impl Controller for Loader {
         read: &Reads,
     ) -> Result<Outcome, Failure> {
         let api = Api::<ConfigMap>::namespaced(self.catalogs.guest.client.clone(), &key.namespace);
-        let mut provision = Provision::new(Service::Here);
-        provision.config_map = catalog.provision(read).and_then(|before| before.config_map);
-        let outcome = self.load(read, &api, &name, &catalog, &mut provision).await;
-        catalog.provide(provision);
+        let mut setup = Setup::new(Service::Here);
+        setup.config_map = catalog.setup(read).and_then(|before| before.config_map);
+        let outcome = self.load(read, &api, &name, &catalog, &mut setup).await;
+        catalog.record_setup(setup);
         outcome.and(Ok(Outcome::Done))
     }
 }
@@ -75,7 +75,7 @@ impl Loader {
         api: &Api<ConfigMap>,
         name: &str,
         catalog: &Catalog,
-        provision: &mut Provision,
+        setup: &mut Setup,
     ) -> Result<(), Failure> {
         let refuse = |failure: fn(&'static str, String) -> Failure, cause: String| {
             let message = format!("ConfigMap {name:?}: {cause}");
@@ -105,7 +105,8 @@ impl Loader {
             Instant::now(),
         );
         let loading = tokio::task::spawn_blocking(move || {
-            Snapshot::load_config_map(&data, snapshots.scratch()).map(|it| snapshots.hold(it))
+            Snapshot::load_config_map(&data, snapshots.scratch())
+                .map(|loaded| snapshots.share(loaded))
         });
         let loaded = loading.await.map_err(|error| refuse(Failure::retry, error.to_string()))?;
         metrics::loaded(started.elapsed(), loaded.is_ok());
@@ -116,7 +117,7 @@ impl Loader {
         catalog.check_update(read, &snapshot).map_err(|why| refuse(Failure::stalled, why))?;
         catalog.publish(snapshot);
 
-        provision.config_map = Some(ConfigMapReference {
+        setup.config_map = Some(ConfigMapReference {
             name: name.to_owned(),
             namespace: catalog.key.namespace.clone(),
             uid: config_map.uid().unwrap_or_default(),
@@ -131,7 +132,7 @@ impl Loader {
                 let message = format!(
                     "ConfigMap {name:?} is served, but its label and owners cannot be updated: {failure}"
                 );
-                provision.fault = Some(Fault { reason: REASON, message });
+                setup.fault = Some(Fault { reason: REASON, message });
                 failure
             }),
         }

@@ -18,9 +18,9 @@ use towline_oci::{ErrorKind, Reference};
 use super::pod::{self, PollResult, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
 use super::template;
-use crate::pull::direct::{Loaded, Unread, catalog_dir};
+use crate::pull::direct::{LoadFailure, Loaded, catalog_dir};
 use crate::pull::{CatalogMode, Images, hash_of};
-use crate::state::{Catalog, Fault, Feed, Provision, Service, check_update};
+use crate::state::{Catalog, Fault, Origin, Service, Setup, check_update};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
@@ -45,7 +45,7 @@ struct ImageCatalogs {
 #[derive(Default)]
 struct Memory {
     /// What the rest was learnt for.
-    subject: u64,
+    inputs_hash: u64,
     last_poll: Option<Instant>,
     poll_error: Option<String>,
     moved_at: Option<Time>,
@@ -111,12 +111,12 @@ impl ImageCatalogs {
         catalog: &Arc<Catalog>,
         memory: &mut Memory,
     ) -> Result<Outcome, Failure> {
-        let mut provision = Provision::new(Service::Address);
+        let mut setup = Setup::new(Service::Address);
         let mut wait = None;
         let mut failure = None;
         if let Some(template) = source.annotations().get(IMAGE_TEMPLATE_ANNOTATION) {
             wait = Some(VERSION_INTERVAL);
-            match self.apply_template(source, template, &mut provision).await {
+            match self.apply_template(source, template, &mut setup).await {
                 // The new image is a new input.
                 Ok(true) => return Ok(Outcome::Done),
                 Ok(false) => {}
@@ -125,30 +125,31 @@ impl ImageCatalogs {
         }
 
         let (interval, bad_interval) = interval(source);
-        let outcome = match (&catalog.feed, has_image(source)) {
-            (Feed::Image | Feed::Address(_), true) => {
-                self.serve(read, source, catalog, interval, memory, &mut provision).await
+        let outcome = match (&catalog.origin, has_image(source)) {
+            (Origin::Image | Origin::Address(_), true) => {
+                self.serve(read, source, catalog, interval, memory, &mut setup).await
             }
-            (Feed::Invalid(_), _) => Ok(()),
+            (Origin::Invalid(_), _) => Ok(()),
             _ => self.remove_workload(read, source, memory).await,
         };
         let failure = outcome.err().or(failure);
-        if matches!(catalog.feed, Feed::Image | Feed::Address(_)) {
+        if matches!(catalog.origin, Origin::Image | Origin::Address(_)) {
             // The catalog's own error says more, and would be hidden.
-            if provision.fault.is_none() && !catalog.has_error(read) {
+            if setup.fault.is_none() && !catalog.has_error(read) {
                 let fault = |message| Fault { reason: SERVER_ERROR, message };
                 let failed =
                     failure.as_ref().map(ToString::to_string).or(memory.poll_error.clone());
-                provision.fault = failed.map(fault).or(bad_interval);
+                setup.fault = failed.map(fault).or(bad_interval);
             }
-            provision.polled.clone_from(&memory.moved_at);
-            catalog.provide(provision);
+            setup.polled.clone_from(&memory.moved_at);
+            catalog.record_setup(setup);
         }
         let poll = interval
             .zip(memory.last_poll)
             .map(|(interval, last)| interval.saturating_sub(last.elapsed()));
-        let poll =
-            poll.filter(|_| catalog.feed == Feed::Image).map(|wait| wait.max(MIN_INTERVAL / 10));
+        let poll = poll
+            .filter(|_| catalog.origin == Origin::Image)
+            .map(|wait| wait.max(MIN_INTERVAL / 10));
         failure.map_or(
             Ok(wait.into_iter().chain(poll).min().map_or(Outcome::Done, Outcome::Again)),
             Err,
@@ -160,7 +161,7 @@ impl ImageCatalogs {
         &self,
         source: &CatalogSource,
         template: &str,
-        provision: &mut Provision,
+        setup: &mut Setup,
     ) -> Result<bool, Failure> {
         let catalogs = &self.images.catalogs;
         let known =
@@ -173,7 +174,7 @@ impl ImageCatalogs {
             version
         };
         let resolved = template::resolve(template, &version);
-        provision.conditions = template::conditions(&resolved);
+        setup.conditions = template::conditions(&resolved);
         let Some(image) = resolved
             .ok()
             .filter(|image| *image != source.spec.image && !catalogs.guest.observing())
@@ -211,11 +212,11 @@ impl ImageCatalogs {
         catalog: &Arc<Catalog>,
         interval: Option<Duration>,
         memory: &mut Memory,
-        provision: &mut Provision,
+        setup: &mut Setup,
     ) -> Result<(), Failure> {
         // An earlier run, or OLM, may have left a pod.
-        memory.pods.may_exist |= memory.subject == 0;
-        let own_server = catalog.feed == Feed::Image;
+        memory.pods.may_exist |= memory.inputs_hash == 0;
+        let own_server = catalog.origin == Origin::Image;
         let in_pod = Service::Pod { name: pod::service_name(source), port: pod::PORT };
         let reference = source.spec.image.parse::<Reference>();
         let reference = reference.map_err(|error| format!("spec.image: {error}"));
@@ -223,42 +224,40 @@ impl ImageCatalogs {
             Err(message) => {
                 // Whatever runs goes on running.
                 if own_server {
-                    provision.service =
-                        catalog.provision(read).map_or(in_pod, |before| before.service);
+                    setup.service = catalog.setup(read).map_or(in_pod, |before| before.service);
                     catalog.refuse(&message);
                 }
-                provision.fault =
-                    Some(Fault { reason: "SpecInvalidError", message: message.clone() });
-                memory.subject = 0;
+                setup.fault = Some(Fault { reason: "SpecInvalidError", message: message.clone() });
+                memory.inputs_hash = 0;
                 Err(Failure::stalled("SpecInvalid", message))
             }
             Ok((CatalogMode::Direct, reference)) => {
                 if own_server {
                     // packageserver keeps a pod until there is something to take its place.
-                    provision.service =
-                        catalog.provision(read).map_or(Service::Here, |before| before.service);
+                    setup.service =
+                        catalog.setup(read).map_or(Service::Here, |before| before.service);
                     catalog.unfollow();
-                    if catalog.provision(read).is_none() {
-                        catalog.provide(provision.clone());
+                    if catalog.setup(read).is_none() {
+                        catalog.record_setup(setup.clone());
                     }
                     self.serve_directly(read, source, catalog, &reference, interval, memory)
                         .await?;
                     if memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
-                        provision.service = Service::Here;
+                        setup.service = Service::Here;
                     }
                 }
                 self.remove_workload(read, source, memory).await
             }
             Ok((CatalogMode::Pod, reference)) => {
-                provision.service = in_pod;
+                setup.service = in_pod;
                 memory.loaded = None;
                 let interval = interval.filter(|_| own_server);
                 let outcome =
                     self.serve_in_pod(read, source, catalog, &reference, interval, memory).await;
-                let trouble = outcome.clone().unwrap_or_else(|failure| {
+                let problem = outcome.clone().unwrap_or_else(|failure| {
                     Some(format!("cannot run the catalog's pod: {failure}"))
                 });
-                provision.fault = trouble.map(|message| Fault { reason: SERVER_ERROR, message });
+                setup.fault = problem.map(|message| Fault { reason: SERVER_ERROR, message });
                 outcome.map(drop)
             }
         }
@@ -278,16 +277,16 @@ impl ImageCatalogs {
             Failure::retry("PullFailed", message)
         };
         let puller = self.images.pullers().puller(read, source).await.map_err(failed)?;
-        let subject =
-            hash_of(&(&catalog.uid, reference, catalog_dir(source), puller.settings_stamp));
-        if std::mem::replace(&mut memory.subject, subject) != subject {
+        let inputs_hash =
+            hash_of(&(&catalog.uid, reference, catalog_dir(source), puller.settings_hash));
+        if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
             (memory.loaded, memory.last_poll, memory.poll_error) = (None, None, None);
         }
         if memory.is_due(interval) {
             let loaded = self.images.load(source, reference, &puller, memory.loaded.as_ref()).await;
             let loaded = match loaded {
                 Ok(loaded) => loaded,
-                Err(Unread { message, is_refusal }) => {
+                Err(LoadFailure { message, is_refusal }) => {
                     if !is_refusal {
                         let cause = |_: &Snapshot| Some(message.clone());
                         self.images.restore(read, source, catalog, reference, &puller, cause).await;
@@ -335,8 +334,8 @@ impl ImageCatalogs {
         interval: Option<Duration>,
         memory: &mut Memory,
     ) -> Result<Option<String>, Failure> {
-        let subject = hash_of(&(&catalog.uid, reference, interval.is_some()));
-        if std::mem::replace(&mut memory.subject, subject) != subject {
+        let inputs_hash = hash_of(&(&catalog.uid, reference, interval.is_some()));
+        if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
             (memory.last_poll, memory.poll_error, memory.pods.poll_result) =
                 (None, None, PollResult::Keep);
             // Only a load clears the error of a spec that has since been mended.
@@ -365,7 +364,7 @@ impl ImageCatalogs {
             memory.moved_at = interval.map(|_| now());
             catalog.reconnect();
         }
-        Ok(report.trouble)
+        Ok(report.problem)
     }
 
     async fn poll(

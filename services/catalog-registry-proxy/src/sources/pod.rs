@@ -40,7 +40,7 @@ pub(super) struct Memory {
 pub(super) struct Report {
     /// Another pod is behind the Service now.
     pub(super) promoted: bool,
-    pub(super) trouble: Option<String>,
+    pub(super) problem: Option<String>,
 }
 
 pub(super) struct Workloads {
@@ -123,7 +123,8 @@ impl Workloads {
             let as_good = objects::version(source, &spec_for(User::NonRoot));
             rollout::keep_started(&mut facts, &as_good, &version);
         }
-        if let Some(pod) = facts.iter_mut().find(|pod| pod.adoptable && pod.serving && !pod.leaving)
+        if let Some(pod) =
+            facts.iter_mut().find(|pod| pod.adoptable && pod.serving && !pod.terminating)
         {
             let known = memory.adopted.take().filter(|(uid, _)| *uid == pod.uid);
             pod.version.clone_from(
@@ -171,13 +172,13 @@ impl Workloads {
         }
         // As a failure, so that a pod which dies at once is replaced ever more slowly.
         if let Some(dead) = steps.delete.iter().find(|pod| pod.dead) {
-            let why = dead.trouble.as_deref().unwrap_or("it ended");
+            let why = dead.problem.as_deref().unwrap_or("it ended");
             return Err(Failure::retry(
                 "PodDied",
                 format!("pod {} was replaced: {why}", dead.name),
             ));
         }
-        Ok(Report { promoted: steps.promote.is_some(), trouble: steps.trouble })
+        Ok(Report { promoted: steps.promote.is_some(), problem: steps.problem })
     }
 
     /// Keeps the ServiceAccount, and returns the pull secrets for a pod: the catalog's, and those that others linked.
@@ -244,7 +245,7 @@ fn satisfies(live: &Value, desired: &Value) -> bool {
             fields.iter().all(|(name, value)| satisfies(&live[name], value))
         }
         (Value::Array(live), Value::Array(items)) => {
-            items.iter().all(|item| live.iter().any(|it| satisfies(it, item)))
+            items.iter().all(|item| live.iter().any(|found| satisfies(found, item)))
         }
         _ => live == desired,
     }

@@ -25,7 +25,7 @@ const MAX_ERROR_BYTES: usize = 2048;
 
 /// Where a catalog's content comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Feed {
+pub(crate) enum Origin {
     /// A running server. It wins over an image, as in OLM.
     Address(String),
     Image,
@@ -34,7 +34,7 @@ pub(crate) enum Feed {
     Invalid(String),
 }
 
-impl Feed {
+impl Origin {
     pub(crate) fn of(spec: &CatalogSourceSpec) -> Self {
         let invalid = |cause: &str| Self::Invalid(bounded(cause));
         match spec.source_type.as_str() {
@@ -55,7 +55,7 @@ impl Feed {
 
 /// What a feed has set up in the cluster, for the CatalogSource's status.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Provision {
+pub(crate) struct Setup {
     pub(crate) service: Service,
     /// A condition that keeps its status keeps its transition time, whatever is given here.
     pub(crate) conditions: Vec<Condition>,
@@ -66,7 +66,7 @@ pub(crate) struct Provision {
     pub(crate) fault: Option<Fault>,
 }
 
-impl Provision {
+impl Setup {
     pub(crate) fn new(service: Service) -> Self {
         Self { service, conditions: Vec::new(), polled: None, config_map: None, fault: None }
     }
@@ -101,7 +101,7 @@ pub(crate) struct State {
     pub(crate) updates: u64,
     /// The server that is followed.
     pub(crate) address: Option<String>,
-    pub(crate) provision: Option<Provision>,
+    pub(crate) setup: Option<Setup>,
     pub(crate) traceparent: Option<String>,
     /// Another catalog has taken its place, or its CatalogSource is gone.
     pub(crate) is_retired: bool,
@@ -116,14 +116,14 @@ pub(crate) struct Context {
     pub(crate) probes: Pace,
     pub(crate) changed: watch::Sender<()>,
     /// Held while one of its catalogs waits for a turn to load, or has one.
-    pub(crate) in_line: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) load_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Lives for as long as its CatalogSource keeps its UID and its feed.
 pub(crate) struct Catalog {
     pub(crate) key: ObjectKey,
     pub(crate) uid: String,
-    pub(crate) feed: Feed,
+    pub(crate) origin: Origin,
     pub(crate) context: Arc<Context>,
     /// The value of [`State::updates`] that the status reflects.
     pub(crate) announced: AtomicU64,
@@ -146,7 +146,7 @@ impl Catalog {
         read: &Reads,
         key: ObjectKey,
         uid: String,
-        feed: Feed,
+        origin: Origin,
         context: Arc<Context>,
         before: Option<&Self>,
     ) -> Arc<Self> {
@@ -157,11 +157,11 @@ impl Catalog {
             epoch: next_epoch(),
             updates: 0,
             address: None,
-            provision: matches!(feed, Feed::Address(_)).then(|| Provision::new(Service::Address)),
+            setup: matches!(origin, Origin::Address(_)).then(|| Setup::new(Service::Address)),
             traceparent: None,
             is_retired: false,
         };
-        if let Feed::Invalid(cause) = &feed {
+        if let Origin::Invalid(cause) = &origin {
             state = State {
                 health: CatalogHealth::Invalid,
                 error: cause.clone(),
@@ -173,7 +173,7 @@ impl Catalog {
         Arc::new(Self {
             key,
             uid,
-            feed,
+            origin,
             context,
             announced: AtomicU64::new(0),
             announced_here: AtomicBool::new(false),
@@ -193,8 +193,8 @@ impl Catalog {
     }
 
     /// What has been set up for it.
-    pub(crate) fn provision(&self, read: &Reads) -> Option<Provision> {
-        self.state.pick(&read.children(), |state| state.provision.clone())
+    pub(crate) fn setup(&self, read: &Reads) -> Option<Setup> {
+        self.state.pick(&read.children(), |state| state.setup.clone())
     }
 
     pub(crate) fn has_error(&self, read: &Reads) -> bool {
@@ -203,7 +203,7 @@ impl Catalog {
 
     pub(crate) fn unfollow(&self) {
         let mut follower = self.follower.lock();
-        if matches!(*follower, FollowerTask::Running { .. }) && self.feed == Feed::Image {
+        if matches!(*follower, FollowerTask::Running { .. }) && self.origin == Origin::Image {
             *follower = FollowerTask::Idle;
             self.update(|state| state.address = None);
         }
@@ -278,11 +278,11 @@ impl Catalog {
         self.update(|state| state.epoch = next_epoch());
     }
 
-    pub(crate) fn provide(&self, mut provision: Provision) {
-        if let Some(fault) = &mut provision.fault {
+    pub(crate) fn record_setup(&self, mut setup: Setup) {
+        if let Some(fault) = &mut setup.fault {
             fault.message = bounded(&fault.message);
         }
-        self.update(|state| state.provision = Some(provision));
+        self.update(|state| state.setup = Some(setup));
     }
 
     /// Returns whether clients can see a change.

@@ -17,7 +17,7 @@ use towline_proxy_dialer::Hop;
 use towline_server::Paced;
 use tracing::Instrument;
 
-use super::catalog::{Catalog, Feed, FollowerTask};
+use super::catalog::{Catalog, FollowerTask, Origin};
 use crate::client::{ConnectError, Connection, Target, load};
 use crate::metrics;
 
@@ -31,14 +31,14 @@ const MAX_RELOAD_WAIT: Duration = Duration::from_mins(1);
 /// Between health checks, unless a replica has too many catalogs for that.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(1500);
 /// How long a health check may take before the address is dialled again beside it.
-const PATIENCE: Duration = Duration::from_millis(500);
+const REDIAL_DELAY: Duration = Duration::from_millis(500);
 /// How long the first words of an outage stand. Each change is a status write.
-const MESSAGE_HOLD: Duration = Duration::from_secs(30);
+const MESSAGE_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Catalog {
     /// Keeps the catalog in step with the server at `address`, or at `spec.address` if that is set.
     pub(crate) fn follow(self: &Arc<Self>, address: &str) {
-        let address = if let Feed::Address(own) = &self.feed { own } else { address };
+        let address = if let Origin::Address(own) = &self.origin { own } else { address };
         let mut follower = self.follower.lock();
         match &*follower {
             FollowerTask::Retired => return,
@@ -62,7 +62,7 @@ async fn follow(catalog: Arc<Catalog>, address: String) {
     };
     let probes = catalog.context.probes.join();
     let mut follower =
-        Follower { catalog: &catalog, target: &target, probes, reported: None, after_cut: None };
+        Follower { catalog: &catalog, target: &target, probes, reported: None, broken_loads: None };
     let mut replacement = None;
     loop {
         let started = Instant::now();
@@ -71,7 +71,7 @@ async fn follow(catalog: Arc<Catalog>, address: String) {
                 Some(connection) => connection,
                 None => follower.connect().await,
             };
-            follower.attend(&connection).await
+            follower.load_and_watch(&connection).await
         };
         replacement = tokio::select! {
             next = cycle => next,
@@ -88,7 +88,7 @@ struct Follower<'a> {
     /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
     reported: Option<(Option<Hop>, Instant)>,
     /// Set once a connection has closed during a load. It spaces the loads after the next such failure.
-    after_cut: Option<Backoff>,
+    broken_loads: Option<Backoff>,
 }
 
 impl Follower<'_> {
@@ -110,7 +110,7 @@ impl Follower<'_> {
                         Err(error) => error,
                     };
                     metrics::dial_failed(error.hop());
-                    self.after_cut = None;
+                    self.broken_loads = None;
                     self.report(Some(error.hop()), &error);
                     delay = next_delay(&mut backoff, error.hop());
                     let wait = delay.unwrap_or(RETRY).mul_f64(0.5 + fastrand::f64() / 2.0);
@@ -121,18 +121,18 @@ impl Follower<'_> {
     }
 
     /// Loads the catalog and watches the connection until it is lost. Returns another, if one took its place.
-    async fn attend(&mut self, connection: &Connection) -> Option<Connection> {
+    async fn load_and_watch(&mut self, connection: &Connection) -> Option<Connection> {
         let mut reload = Backoff::new(RETRY, MAX_RELOAD_WAIT);
         loop {
             let (started, context) = (Instant::now(), &self.catalog.context);
             let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.catalog.key);
-            let outcome = load(connection, &context.snapshots, &context.in_line)
+            let outcome = load(connection, &context.snapshots, &context.load_lock)
                 .instrument(span.clone())
                 .await;
             metrics::loaded(started.elapsed(), outcome.is_ok());
             match outcome {
                 Ok(snapshot) => {
-                    (self.reported, self.after_cut) = (None, None);
+                    (self.reported, self.broken_loads) = (None, None);
                     span.in_scope(|| self.catalog.publish(snapshot));
                     break;
                 }
@@ -148,9 +148,9 @@ impl Follower<'_> {
             {
                 // A connection that closed with the load is what failed it, and the next may well do the same.
                 if replacement.is_none() && failed.elapsed() < MIN_CYCLE {
-                    match &mut self.after_cut {
+                    match &mut self.broken_loads {
                         Some(backoff) => sleep(backoff.fail()).await,
-                        None => self.after_cut = Some(BACKOFF),
+                        None => self.broken_loads = Some(BACKOFF),
                     }
                 }
                 return replacement;
@@ -165,9 +165,9 @@ impl Follower<'_> {
                 return None;
             }
             let mut probe = pin!(connection.check());
-            let rival = async {
+            let new_connection = async {
                 loop {
-                    sleep(PATIENCE).await;
+                    sleep(REDIAL_DELAY).await;
                     if let Ok(Ok(fresh)) = timeout(
                         2 * RETRY,
                         Connection::open(&self.catalog.context.dialer, self.target),
@@ -175,7 +175,7 @@ impl Follower<'_> {
                     .await
                     {
                         // If the server was merely slow, the old connection answers now too.
-                        sleep(PATIENCE / 2).await;
+                        sleep(REDIAL_DELAY / 2).await;
                         return fresh;
                     }
                 }
@@ -183,7 +183,7 @@ impl Follower<'_> {
             let outcome = tokio::select! {
                 biased;
                 outcome = &mut probe => outcome,
-                fresh = rival => return Some(fresh),
+                fresh = new_connection => return Some(fresh),
             };
             match outcome {
                 Ok(()) => {}
@@ -200,7 +200,7 @@ impl Follower<'_> {
     fn report(&mut self, hop: Option<Hop>, error: &dyn std::error::Error) {
         if self
             .reported
-            .is_none_or(|(shown, since)| shown != hop || since.elapsed() >= MESSAGE_HOLD)
+            .is_none_or(|(shown, since)| shown != hop || since.elapsed() >= MESSAGE_INTERVAL)
         {
             self.reported = Some((hop, Instant::now()));
             self.catalog.fail(format_args!("{}: {error}", self.target));

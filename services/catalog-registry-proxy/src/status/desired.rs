@@ -9,7 +9,7 @@ use towline_kube_types::olm::{
 use towline_proto::v1::CatalogHealth;
 
 use super::services::Exposure;
-use crate::state::{Fault, Feed, Service, State, bounded};
+use crate::state::{Fault, Origin, Service, State, bounded};
 
 /// True while something is wrong, and absent otherwise, so that taking over a healthy catalog writes nothing.
 const DEGRADED: &str = "Degraded";
@@ -18,7 +18,7 @@ const PACKAGE_MANIFESTS: &str = "PackageManifestsAvailable";
 
 pub(super) struct Facts<'a> {
     pub(super) source: &'a CatalogSource,
-    pub(super) feed: &'a Feed,
+    pub(super) origin: &'a Origin,
     pub(super) state: &'a State,
     pub(super) exposure: &'a Exposure,
     /// Whether the content changed since the last write. packageserver learns of that only by a write.
@@ -34,12 +34,15 @@ pub(super) fn desired(
     let mut conditions =
         Conditions::after(&current.conditions, facts.source.metadata.generation).at(now);
     let fault = facts.fault();
-    if let Some(provision) = &facts.state.provision {
-        let service = facts.service(&provision.service);
+    if let Some(setup) = &facts.state.setup {
+        let service = facts.service(&setup.service);
         let address = facts.state.address.clone().or_else(|| {
-            service
-                .as_ref()
-                .map(|it| format!("{}.{}.svc:{}", it.service_name, it.service_namespace, it.port))
+            service.as_ref().map(|service| {
+                format!(
+                    "{}.{}.svc:{}",
+                    service.service_name, service.service_namespace, service.port
+                )
+            })
         });
         let address = address.unwrap_or_default();
         let known = current.connection_state.as_ref().filter(|known| known.address == address);
@@ -52,30 +55,31 @@ pub(super) fn desired(
         let created_at = current
             .registry_service
             .as_ref()
-            .and_then(|it| it.created_at.clone())
+            .and_then(|service| service.created_at.clone())
             .or(Some(now.clone()));
         status.registry_service = service.map(|service| RegistryService { created_at, ..service });
-        for condition in &provision.conditions {
+        for condition in &setup.conditions {
             conditions.add(condition.clone());
         }
-        if provision.service == Service::Here {
+        if setup.service == Service::Here {
             let (holds, reason, message) = package_manifests(facts.exposure);
             conditions.set(PACKAGE_MANIFESTS, Some(holds), reason, message);
         }
         if !facts.source.spec.image.is_empty() {
             status.latest_image_registry_poll =
-                provision.polled.clone().or(current.latest_image_registry_poll.clone());
+                setup.polled.clone().or(current.latest_image_registry_poll.clone());
         }
-        status.config_map_reference = provision.config_map.clone().map(|mut reference| {
+        status.config_map_reference = setup.config_map.clone().map(|mut reference| {
             let known = current.config_map_reference.as_ref();
-            let same = known.filter(|it| {
-                (&it.uid, &it.resource_version) == (&reference.uid, &reference.resource_version)
+            let same = known.filter(|known| {
+                (&known.uid, &known.resource_version)
+                    == (&reference.uid, &reference.resource_version)
             });
             reference.last_update_time =
-                same.and_then(|it| it.last_update_time.clone()).or(Some(now.clone()));
+                same.and_then(|same| same.last_update_time.clone()).or(Some(now.clone()));
             reference
         });
-    } else if !matches!(facts.feed, Feed::Invalid(_)) {
+    } else if !matches!(facts.origin, Origin::Invalid(_)) {
         // The feed has not said yet what it set up, and packageserver must not lose the catalog meanwhile.
         status = current.clone();
         for condition in &current.conditions {
@@ -91,11 +95,11 @@ pub(super) fn desired(
 
 impl Facts<'_> {
     fn fault(&self) -> Option<Fault> {
-        let State { health, error, provision, snapshot, .. } = self.state;
-        let reason = match self.feed {
-            Feed::Invalid(_) => "SpecInvalidError",
-            Feed::ConfigMap(_) => "ConfigMapError",
-            Feed::Address(_) | Feed::Image => "RegistryServerError",
+        let State { health, error, setup, snapshot, .. } = self.state;
+        let reason = match self.origin {
+            Origin::Invalid(_) => "SpecInvalidError",
+            Origin::ConfigMap(_) => "ConfigMapError",
+            Origin::Address(_) | Origin::Image => "RegistryServerError",
         };
         let serving = if *health == CatalogHealth::Ready {
             "; the last good catalog is still served"
@@ -112,7 +116,7 @@ impl Facts<'_> {
                 );
                 Fault { reason, message: bounded(&message) }
             });
-        provision.as_ref().and_then(|provision| provision.fault.clone()).or(own).or(partial)
+        setup.as_ref().and_then(|setup| setup.fault.clone()).or(own).or(partial)
     }
 
     fn service(&self, service: &Service) -> Option<RegistryService> {
@@ -180,7 +184,7 @@ fn package_manifests(exposure: &Exposure) -> (bool, &str, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::Provision;
+    use crate::state::Setup;
 
     fn step(
         current: &CatalogSourceStatus,
@@ -199,14 +203,14 @@ mod tests {
             epoch: 0,
             updates: 0,
             address: Some("c:1".to_owned()),
-            provision: Some(Provision::new(Service::Address)),
+            setup: Some(Setup::new(Service::Address)),
             traceparent: None,
             is_retired: false,
         };
-        let (source, feed) = (CatalogSource::default(), Feed::Address("c:1".to_owned()));
+        let (source, origin) = (CatalogSource::default(), Origin::Address("c:1".to_owned()));
         let facts = Facts {
             source: &source,
-            feed: &feed,
+            origin: &origin,
             state: &state,
             exposure: &Exposure::Outside,
             new_content,

@@ -43,16 +43,16 @@ pub(crate) fn service_name(catalog: &str) -> String {
 }
 
 /// Keeps the Service and the EndpointSlice of each catalog that is served here.
-pub(crate) struct Exposer {
+pub(crate) struct Services {
     endpoint: SocketAddr,
     services: Store<Service>,
     slices: Store<EndpointSlice>,
 }
 
 /// Applying would make a user's Service ours, and it would then be deleted with the CatalogSource.
-struct Exposed<'a>(&'a CatalogSource);
+struct ServiceOwner<'a>(&'a CatalogSource);
 
-impl Owner for Exposed<'_> {
+impl Owner for ServiceOwner<'_> {
     fn owns(&self, object: &ObjectMeta) -> bool {
         object.labels.as_ref().is_some_and(|labels| labels.contains_key(LABEL))
             || object
@@ -73,7 +73,7 @@ pub(crate) fn name_taken(kind: &str, name: &str) -> String {
     )
 }
 
-impl Exposer {
+impl Services {
     pub(crate) fn start(guest: &ManagedCluster, endpoint: SocketAddr) -> Self {
         let ours = format!("{LABEL}=true");
         Self {
@@ -117,8 +117,8 @@ impl Exposer {
             "ports": [{"name": "grpc", "port": self.endpoint.port()}],
             "endpoints": [{"addresses": [self.endpoint.ip()]}],
         });
-        self.services.apply(read, &service, &Exposed(source)).await?;
-        self.slices.apply(read, &slice, &Exposed(source)).await?;
+        self.services.apply(read, &service, &ServiceOwner(source)).await?;
+        self.slices.apply(read, &slice, &ServiceOwner(source)).await?;
         Ok(Exposure::Served { name, port: PORT })
     }
 }

@@ -164,7 +164,7 @@ pub(super) fn pod_spec(
         "nodeSelector": if config.node_selector.is_empty() { json!({"kubernetes.io/os": "linux"}) } else { json!(config.node_selector) },
         "tolerations": config.tolerations,
         "affinity": config.affinity,
-        "priorityClassName": source.annotations().get(PRIORITY_CLASS_ANNOTATION).filter(|it| !it.is_empty()).or(config.priority_class_name.as_ref()),
+        "priorityClassName": source.annotations().get(PRIORITY_CLASS_ANNOTATION).filter(|class| !class.is_empty()).or(config.priority_class_name.as_ref()),
         "initContainers": [],
     });
     let mut server = match &config.extract_content {
@@ -183,7 +183,7 @@ pub(super) fn pod_spec(
         };
         server["env"] = go_memory_limit(&quantity)
             .iter()
-            .map(|it| json!({"name": "GOMEMLIMIT", "value": it}))
+            .map(|limit| json!({"name": "GOMEMLIMIT", "value": limit}))
             .collect();
         server["resources"]["requests"]["memory"] = quantity.into();
     }
@@ -319,7 +319,7 @@ mod tests {
     #[test]
     fn memory_targets_become_limits_that_go_accepts() {
         let limits = ["512Mi", "1.5Gi", "2G", "1000", "1x"]
-            .map(|it| go_memory_limit(it).unwrap_or_default());
+            .map(|target| go_memory_limit(target).unwrap_or_default());
         assert_eq!(limits, ["512MiB", "1610612736B", "2000000000B", "1000B", ""]);
     }
 }

@@ -30,10 +30,10 @@ pub(super) struct Facts {
     pub(super) serving: bool,
     pub(super) ready: bool,
     pub(super) dead: bool,
-    pub(super) leaving: bool,
+    pub(super) terminating: bool,
     pub(super) image_id: String,
     pub(super) polled_digest: String,
-    pub(super) trouble: Option<String>,
+    pub(super) problem: Option<String>,
 }
 
 impl Facts {
@@ -55,14 +55,16 @@ impl Facts {
             version: annotation(SPEC_ANNOTATION),
             adoptable: annotation(SPEC_ANNOTATION).is_empty()
                 && is_owned(&pod.metadata, source)
-                && containers.into_iter().any(|it| it.image.as_ref() == Some(&source.spec.image)),
+                && containers
+                    .into_iter()
+                    .any(|container| container.image.as_ref() == Some(&source.spec.image)),
             serving: pod.labels().get(CATALOG_LABEL).is_some_and(|name| !name.is_empty()),
             ready,
             dead: matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")),
-            leaving: pod.metadata.deletion_timestamp.is_some(),
-            image_id: catalog.map(|it| it.image_id.clone()).unwrap_or_default(),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            image_id: catalog.map(|catalog| catalog.image_id.clone()).unwrap_or_default(),
             polled_digest: annotation(DIGEST_ANNOTATION),
-            trouble: trouble(&status).filter(|_| !ready),
+            problem: problem(&status).filter(|_| !ready),
         }
     }
 
@@ -90,7 +92,7 @@ pub(super) fn keep_started(pods: &mut [Facts], as_good: &str, version: &str) {
 }
 
 /// Why a pod is not coming up, in words that stay the same from one restart to the next.
-fn trouble(status: &PodStatus) -> Option<String> {
+fn problem(status: &PodStatus) -> Option<String> {
     let words = |reason: &Option<String>, message: &Option<String>| {
         let message = message.as_deref().unwrap_or_default().trim();
         // A log ends with its cause.
@@ -110,7 +112,7 @@ fn trouble(status: &PodStatus) -> Option<String> {
     });
     let unscheduled = condition(status, "PodScheduled", "False");
     let own = status.reason.is_some().then(|| words(&status.reason, &status.message));
-    own.or(of_container).or(unscheduled.map(|it| words(&it.reason, &it.message)))
+    own.or(of_container).or(unscheduled.map(|found| words(&found.reason, &found.message)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,12 +128,12 @@ pub(super) struct Steps<'a> {
     pub(super) start: Option<Start>,
     /// A [`PollResult::Probe`] has been answered.
     pub(super) probed: bool,
-    pub(super) trouble: Option<String>,
+    pub(super) problem: Option<String>,
 }
 
 /// `version` is the hash of the spec that a pod should have.
 pub(super) fn decide<'a>(pods: &'a [Facts], version: &str, poll_result: &PollResult) -> Steps<'a> {
-    let alive = || pods.iter().filter(|pod| !pod.dead && !pod.leaving);
+    let alive = || pods.iter().filter(|pod| !pod.dead && !pod.terminating);
     let fits = |pod: &Facts| {
         pod.version == version
             && !matches!(poll_result, PollResult::Digest(digest) if !pod.runs(digest))
@@ -158,12 +160,12 @@ pub(super) fn decide<'a>(pods: &'a [Facts], version: &str, poll_result: &PollRes
         }
     }
     let kept = |pod: &Facts| serving.into_iter().chain(waiting).any(|kept| kept.name == pod.name);
-    steps.delete = pods.iter().filter(|pod| !pod.leaving && !kept(pod)).collect();
+    steps.delete = pods.iter().filter(|pod| !pod.terminating && !kept(pod)).collect();
     let say = |pod: &Facts, more: &str| {
-        pod.trouble.as_ref().map(|why| format!("pod {} is not ready{more}: {why}", pod.name))
+        pod.problem.as_ref().map(|why| format!("pod {} is not ready{more}: {why}", pod.name))
     };
     let update = waiting.and_then(|pod| say(pod, ", so the last good catalog is still served"));
-    steps.trouble = serving.and_then(|pod| say(pod, "")).or(update);
+    steps.problem = serving.and_then(|pod| say(pod, "")).or(update);
     steps
 }
 
@@ -179,7 +181,7 @@ mod tests {
             serving: word.contains('s'),
             ready: word.contains('r'),
             dead: word.contains('d'),
-            leaving: word.contains('l'),
+            terminating: word.contains('l'),
             image_id: word.matches(char::is_numeric).collect(),
             ..Facts::default()
         };

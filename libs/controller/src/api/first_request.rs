@@ -9,21 +9,21 @@ use std::time::Duration;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// The first request may be slow for reasons of its own.
-const PATIENCE: Duration = Duration::from_secs(10);
+const WAIT_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct Opening {
+pub(super) struct FirstRequest {
     begun: AtomicBool,
     ended: CancellationToken,
 }
 
-impl Opening {
+impl FirstRequest {
     /// Gives the first caller a guard. The others wait until that is dropped.
     pub(super) async fn wait(&self) -> Option<DropGuard> {
         if !self.begun.swap(true, Ordering::Relaxed) {
             return Some(self.ended.clone().drop_guard());
         }
-        let _ = tokio::time::timeout(PATIENCE, self.ended.cancelled()).await;
+        let _ = tokio::time::timeout(WAIT_LIMIT, self.ended.cancelled()).await;
         None
     }
 }

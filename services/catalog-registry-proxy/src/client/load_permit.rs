@@ -11,11 +11,11 @@ const AT_ONCE: usize = 8;
 /// A load that takes longer goes on, but no longer holds up others.
 const LENGTH: Duration = Duration::from_secs(2);
 
-static TURNS: Semaphore = Semaphore::const_new(AT_ONCE);
+static PERMITS: Semaphore = Semaphore::const_new(AT_ONCE);
 
 /// A guest has one place in the line, however many catalogs it has.
-pub(super) async fn take(in_line: &Arc<Mutex<()>>) -> TimedPermit {
-    TimedPermit::new((Arc::clone(in_line).lock_owned().await, TURNS.acquire().await), LENGTH)
+pub(super) async fn take(load_lock: &Arc<Mutex<()>>) -> TimedPermit {
+    TimedPermit::new((Arc::clone(load_lock).lock_owned().await, PERMITS.acquire().await), LENGTH)
 }
 
 #[cfg(test)]
@@ -25,7 +25,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_guest_waits_for_its_own_turn_to_end_and_holds_up_no_other() {
+    async fn a_guest_waits_for_its_own_permit_to_end_and_holds_up_no_other() {
         let (guest, other) = (Arc::default(), Arc::default());
         let _stuck = take(&guest).await;
         assert!(take(&guest).now_or_never().is_none());

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use towline_controller::{Informers, Observer, Watch};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const LIST_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, PartialEq, Eq, Hash)]
 struct Name {
@@ -25,40 +25,40 @@ struct Name {
 }
 
 #[derive(Default)]
-pub(super) struct Signals {
+pub(super) struct NameWatch {
     listeners: Mutex<HashMap<Name, Vec<Weak<Notify>>>>,
     listed: CancellationToken,
 }
 
-impl Signals {
+impl NameWatch {
     pub(super) fn start<K: Resource<DynamicType = ()>>(informers: &Informers) -> Arc<Self> {
-        let signals = Arc::new(Self::default());
-        informers.follow(&Watch::<PartialObjectMeta<K>>::all(), Arc::clone(&signals));
-        signals
+        let watch = Arc::new(Self::default());
+        informers.follow(&Watch::<PartialObjectMeta<K>>::all(), Arc::clone(&watch));
+        watch
     }
 
     /// Waits a little for the first list, which would signal every listener that came before it.
-    pub(super) async fn settled(&self) {
-        let _ = tokio::time::timeout(PATIENCE, self.listed.cancelled()).await;
+    pub(super) async fn listed(&self) {
+        let _ = tokio::time::timeout(LIST_LIMIT, self.listed.cancelled()).await;
     }
 
-    pub(super) fn listen(&self, namespace: &str, name: &str, signal: &Arc<Notify>) {
+    pub(super) fn listen(&self, namespace: &str, name: &str, listener: &Arc<Notify>) {
         let mut listeners = self.listeners.lock();
         let list = listeners
             .entry(Name { namespace: namespace.to_owned(), name: name.to_owned() })
             .or_default();
-        list.retain(|signal| signal.strong_count() > 0);
-        list.push(Arc::downgrade(signal));
+        list.retain(|listener| listener.strong_count() > 0);
+        list.push(Arc::downgrade(listener));
     }
 }
 
 /// Says whether anyone still listens.
-fn ring(list: &mut Vec<Weak<Notify>>) -> bool {
-    list.retain(|signal| signal.upgrade().inspect(|signal| signal.notify_one()).is_some());
+fn notify_all(list: &mut Vec<Weak<Notify>>) -> bool {
+    list.retain(|listener| listener.upgrade().inspect(|listener| listener.notify_one()).is_some());
     !list.is_empty()
 }
 
-impl Observer for Signals {
+impl Observer for NameWatch {
     fn put(&self, object: &RawValue, _deleted: bool) {
         #[derive(Deserialize)]
         struct Named {
@@ -66,14 +66,14 @@ impl Observer for Signals {
         }
         let Ok(Named { metadata }) = serde_json::from_str(object.get()) else { return };
         let mut listeners = self.listeners.lock();
-        if listeners.get_mut(&metadata).is_some_and(|list| !ring(list)) {
+        if listeners.get_mut(&metadata).is_some_and(|list| !notify_all(list)) {
             listeners.remove(&metadata);
         }
     }
 
     /// A deletion may have been missed.
     fn end_list(&self, _served: bool) {
-        self.listeners.lock().retain(|_, list| ring(list));
+        self.listeners.lock().retain(|_, list| notify_all(list));
         self.listed.cancel();
     }
 }

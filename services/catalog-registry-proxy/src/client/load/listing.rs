@@ -13,22 +13,22 @@ use tokio::task::spawn_blocking;
 use towline_catalog::{Snapshot, SnapshotWriter};
 use towline_proto::{api, codec};
 
-use super::draft::Draft;
+use super::builder::Builder;
 use super::error::LoadError;
 use crate::snapshots::Snapshots;
 
 /// Replies past this go into a draft at once, which checks the limits and moves manifests to disk.
-const MAX_HELD_BYTES: usize = 16 << 20;
+const MAX_PENDING_BYTES: usize = 16 << 20;
 
-pub(super) struct Transcript<'a> {
+pub(super) struct Listing<'a> {
     snapshots: &'a Snapshots,
     hash: Context,
     bytes: usize,
     names: BTreeSet<String>,
-    held: Vec<Reply>,
+    pending: Vec<Reply>,
     /// How many of `bytes` are in the draft.
-    drafted: usize,
-    draft: Option<Draft>,
+    flushed: usize,
+    builder: Option<Builder>,
 }
 
 enum Reply {
@@ -47,10 +47,18 @@ fn decode<M: Message + Default>(call: &'static str, reply: Bytes) -> Result<M, L
     codec::decode(reply).map_err(|status| LoadError::Call(call, status))
 }
 
-impl<'a> Transcript<'a> {
+impl<'a> Listing<'a> {
     pub(super) fn new(snapshots: &'a Snapshots) -> Self {
-        let (names, held, draft) = Default::default();
-        Self { snapshots, hash: Context::new(&SHA256), bytes: 0, names, held, drafted: 0, draft }
+        let (names, pending, builder) = Default::default();
+        Self {
+            snapshots,
+            hash: Context::new(&SHA256),
+            bytes: 0,
+            names,
+            pending,
+            flushed: 0,
+            builder,
+        }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -64,7 +72,7 @@ impl<'a> Transcript<'a> {
 
     pub(super) async fn add_bundle(&mut self, reply: Bytes) -> Result<(), LoadError> {
         self.names.insert(decode::<Named>("ListBundles", reply.clone())?.package_name);
-        self.note(b'b', &reply);
+        self.add_to_hash(b'b', &reply);
         self.keep(Reply::Bundle(reply)).await
     }
 
@@ -79,9 +87,9 @@ impl<'a> Transcript<'a> {
                 let mut package: api::Package = decode("GetPackage", std::mem::take(encoded))?;
                 package.channels.sort_by(|one, other| one.name.cmp(&other.name));
                 *encoded = package.encode_to_vec().into();
-                self.note(b'p', encoded);
+                self.add_to_hash(b'p', encoded);
             }
-            None => self.note(b'-', &[]),
+            None => self.add_to_hash(b'-', &[]),
         }
         self.keep(Reply::Package(name, reply)).await
     }
@@ -89,13 +97,13 @@ impl<'a> Transcript<'a> {
     pub(super) async fn finish(mut self) -> Result<Arc<Snapshot>, LoadError> {
         let (snapshots, digest) = (self.snapshots, self.hash.clone().finish());
         let build = async {
-            let draft = self.catch_up().await?;
-            Ok(spawn_blocking(|| draft.finish()).await?)
+            let builder = self.flush().await?;
+            Ok(spawn_blocking(|| builder.finish()).await?)
         };
-        snapshots.recognise(digest.as_ref(), build).await
+        snapshots.get_or_build(digest.as_ref(), build).await
     }
 
-    fn note(&mut self, kind: u8, encoded: &[u8]) {
+    fn add_to_hash(&mut self, kind: u8, encoded: &[u8]) {
         for part in [&[kind][..], &encoded.len().to_be_bytes(), encoded] {
             self.hash.update(part);
         }
@@ -103,30 +111,31 @@ impl<'a> Transcript<'a> {
     }
 
     async fn keep(&mut self, reply: Reply) -> Result<(), LoadError> {
-        self.held.push(reply);
-        if self.bytes - self.drafted > MAX_HELD_BYTES {
-            self.draft = Some(self.catch_up().await?);
+        self.pending.push(reply);
+        if self.bytes - self.flushed > MAX_PENDING_BYTES {
+            self.builder = Some(self.flush().await?);
         }
         Ok(())
     }
 
     /// The draft, with every reply so far.
-    async fn catch_up(&mut self) -> Result<Draft, LoadError> {
-        let blank = || Draft::new(SnapshotWriter::new(self.snapshots.scratch()));
-        let mut draft = self.draft.take().unwrap_or_else(blank);
-        let replies = std::mem::take(&mut self.held);
-        self.drafted = self.bytes;
+    async fn flush(&mut self) -> Result<Builder, LoadError> {
+        let blank = || Builder::new(SnapshotWriter::new(self.snapshots.scratch()));
+        let mut builder = self.builder.take().unwrap_or_else(blank);
+        let replies = std::mem::take(&mut self.pending);
+        self.flushed = self.bytes;
         let add = move || {
             for reply in replies {
                 match reply {
-                    Reply::Bundle(bundle) => draft.add(decode("ListBundles", bundle)?)?,
+                    Reply::Bundle(bundle) => builder.add(decode("ListBundles", bundle)?)?,
                     Reply::Package(name, package) => {
-                        let package = package.map(|it| decode("GetPackage", it)).transpose()?;
-                        draft.describe(&name, package)?;
+                        let package =
+                            package.map(|package| decode("GetPackage", package)).transpose()?;
+                        builder.describe(&name, package)?;
                     }
                 }
             }
-            Ok(draft)
+            Ok(builder)
         };
         spawn_blocking(add).await?
     }
@@ -149,41 +158,41 @@ mod tests {
         .into()
     }
 
-    async fn hear(
+    async fn read(
         snapshots: &Snapshots,
         bundles: &[Bytes],
         default: Option<&str>,
     ) -> Arc<Snapshot> {
-        let mut transcript = Transcript::new(snapshots);
+        let mut listing = Listing::new(snapshots);
         for bundle in bundles {
-            transcript.add_bundle(bundle.clone()).await.unwrap();
+            listing.add_bundle(bundle.clone()).await.unwrap();
         }
-        assert_eq!(transcript.take_names(), ["a".to_owned()].into());
+        assert_eq!(listing.take_names(), ["a".to_owned()].into());
         let package = default.map(|name| api::Package {
             default_channel_name: name.into(),
             ..api::Package::default()
         });
-        let package = package.map(|it| it.encode_to_vec().into());
-        transcript.add_package("a".into(), package).await.unwrap();
-        transcript.finish().await.unwrap()
+        let package = package.map(|package| package.encode_to_vec().into());
+        listing.add_package("a".into(), package).await.unwrap();
+        listing.finish().await.unwrap()
     }
 
     #[tokio::test]
     async fn only_the_same_replies_give_the_same_snapshot() {
         let snapshots = Snapshots::new(&std::env::temp_dir());
         let [one, other] = ["{}", r#"{"n":1}"#].map(|json| [bundle("a.v1", json.into())]);
-        let first = hear(&snapshots, &one, Some("stable")).await;
-        assert!(Arc::ptr_eq(&first, &hear(&snapshots, &one, Some("stable")).await));
+        let first = read(&snapshots, &one, Some("stable")).await;
+        assert!(Arc::ptr_eq(&first, &read(&snapshots, &one, Some("stable")).await));
         for (bundles, default) in [(&other, Some("stable")), (&one, Some("")), (&one, None)] {
-            assert_ne!(hear(&snapshots, bundles, default).await.digest(), first.digest());
+            assert_ne!(read(&snapshots, bundles, default).await.digest(), first.digest());
         }
     }
 
     #[tokio::test]
     async fn a_listing_too_long_to_hold_loses_nothing() {
-        let padding = " ".repeat(MAX_HELD_BYTES / 2);
+        let padding = " ".repeat(MAX_PENDING_BYTES / 2);
         let bundles = ["a.v1", "a.v2", "a.v3"].map(|name| bundle(name, padding.clone()));
-        let snapshot = hear(&Snapshots::new(&std::env::temp_dir()), &bundles, Some("stable")).await;
+        let snapshot = read(&Snapshots::new(&std::env::temp_dir()), &bundles, Some("stable")).await;
         let package = snapshot.graph().package("a").unwrap();
         assert_eq!((package.bundles.len(), &*package.default_channel), (3, "stable"));
     }
@@ -191,11 +200,11 @@ mod tests {
     #[tokio::test]
     async fn a_reply_of_very_many_empty_items_is_refused() {
         let snapshots = Snapshots::new(&std::env::temp_dir());
-        let mut transcript = Transcript::new(&snapshots);
+        let mut listing = Listing::new(&snapshots);
         let [apis, channels] = [b"\x3a\0", b"\x12\0"].map(|item| Bytes::from(item.repeat(100_001)));
         for (call, outcome) in [
-            ("ListBundles", transcript.add_bundle(apis).await),
-            ("GetPackage", transcript.add_package("a".into(), Some(channels)).await),
+            ("ListBundles", listing.add_bundle(apis).await),
+            ("GetPackage", listing.add_package("a".into(), Some(channels)).await),
         ] {
             let message = outcome.unwrap_err().to_string();
             assert!(

@@ -13,7 +13,7 @@ use towline_proto::api;
 
 use super::error::{LoadError, MAX_ENTRIES, MAX_GRAPH_BYTES};
 
-pub(super) struct Draft {
+pub(super) struct Builder {
     writer: SnapshotWriter,
     packages: BTreeMap<Text, Parts>,
     strings: HashSet<Text>,
@@ -28,7 +28,7 @@ struct Parts {
     bundles: HashSet<Text>,
 }
 
-impl Draft {
+impl Builder {
     pub(super) fn new(writer: SnapshotWriter) -> Self {
         Self { writer, packages: BTreeMap::new(), strings: HashSet::new(), entries: 0, bytes: 0 }
     }
@@ -90,7 +90,7 @@ impl Draft {
         if reply.bundle_path.is_empty() {
             let is_csv = |json: &String| {
                 serde_json::from_str::<Kind>(json)
-                    .is_ok_and(|it| it.kind == "ClusterServiceVersion")
+                    .is_ok_and(|object| object.kind == "ClusterServiceVersion")
             };
             let apart = !reply.csv_json.is_empty()
                 && !reply.object.contains(&reply.csv_json)
@@ -109,7 +109,10 @@ impl Draft {
             image: self.optional(&reply.bundle_path),
             properties: properties(&reply)
                 .iter()
-                .map(|it| Property { kind: self.text(&it.kind), value: self.text(&it.value) })
+                .map(|property| Property {
+                    kind: self.text(&property.kind),
+                    value: self.text(&property.value),
+                })
                 .collect(),
             min_kube_version: min_kube_version.map(|version| self.text(&version)),
             deprecation: self.message(reply.deprecation),
@@ -160,13 +163,12 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
         let value = json!({"packageName": reply.package_name, "version": reply.version});
         Property::new(property::PACKAGE, &value)
     };
-    let stated = reply
-        .properties
-        .iter()
-        .filter(|it| ![property::BUNDLE_OBJECT, property::CSV_METADATA].contains(&&*it.r#type));
+    let stated = reply.properties.iter().filter(|property| {
+        ![property::BUNDLE_OBJECT, property::CSV_METADATA].contains(&&*property.r#type)
+    });
     let budget = Budget::new(property::LIMITS);
-    let values = stated.clone().map(|it| &it.value);
-    for value in values.chain(reply.dependencies.iter().map(|it| &it.value)) {
+    let values = stated.clone().map(|property| &property.value);
+    for value in values.chain(reply.dependencies.iter().map(|dependency| &dependency.value)) {
         if let Err(DocumentError::Limit(_, limit)) = budget.admit(value) {
             // This keeps the bundle out, and tells a Subscription why.
             let message = format!("one of its properties {limit}");
@@ -175,7 +177,10 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
         }
     }
     let mut properties: Vec<_> = stated
-        .map(|it| Property { kind: it.r#type.as_str().into(), value: it.value.as_str().into() })
+        .map(|property| Property {
+            kind: property.r#type.as_str().into(),
+            value: property.value.as_str().into(),
+        })
         .collect();
     let mut implied = Vec::new();
     if reply.properties.is_empty() {
@@ -184,20 +189,23 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
     if reply.dependencies.is_empty() {
         implied.extend(reply.required_apis.iter().map(|api| of_api(property::GVK_REQUIRED, api)));
     }
-    implied.extend(reply.dependencies.iter().filter_map(|it| {
-        let requirement = serde_json::from_str(&it.value)
-            .and_then(|value: Value| Property::from_dependency(&it.r#type, &value));
+    implied.extend(reply.dependencies.iter().filter_map(|dependency| {
+        let requirement = serde_json::from_str(&dependency.value)
+            .and_then(|value: Value| Property::from_dependency(&dependency.r#type, &value));
         // A requirement that cannot be read must not vanish. As a malformed constraint, it keeps the bundle out.
         requirement.unwrap_or_else(|_| {
-            Some(Property::new(property::CONSTRAINT, &json!({"unreadableDependency": it.value})))
+            Some(Property::new(
+                property::CONSTRAINT,
+                &json!({"unreadableDependency": dependency.value}),
+            ))
         })
     }));
-    if !properties.iter().any(|it| &*it.kind == property::PACKAGE) {
+    if !properties.iter().any(|property| &*property.kind == property::PACKAGE) {
         implied.push(identity());
     }
     let mut seen: HashSet<Property> =
         if implied.is_empty() { HashSet::new() } else { properties.iter().cloned().collect() };
-    properties.extend(implied.into_iter().filter(|it| seen.insert(it.clone())));
+    properties.extend(implied.into_iter().filter(|property| seen.insert(property.clone())));
     properties
 }
 
@@ -210,7 +218,7 @@ mod tests {
         let value = format!("[{}]", vec![r#"{"a":1}"#; 50_000].join(","));
         let property = api::Property { r#type: "costly".into(), value };
         let read = properties(&api::Bundle { properties: vec![property], ..Default::default() });
-        let kinds: Vec<&str> = read.iter().map(|it| &*it.kind).collect();
+        let kinds: Vec<&str> = read.iter().map(|property| &*property.kind).collect();
         assert_eq!(kinds, [property::CONSTRAINT, property::PACKAGE]);
         assert!(read[0].value.contains("limit of 32 MiB"), "{}", read[0].value);
     }
@@ -226,7 +234,7 @@ mod tests {
         let listed = |reply: &api::Bundle| {
             properties(reply)
                 .iter()
-                .map(|it| format!("{} {}", it.kind, it.value))
+                .map(|property| format!("{} {}", property.kind, property.value))
                 .collect::<Vec<_>>()
         };
         let mut reply = api::Bundle {

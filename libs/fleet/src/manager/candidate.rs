@@ -85,7 +85,7 @@ pub(crate) enum Subject {
 }
 
 /// This installation, as a candidate to manage one cluster.
-pub(crate) struct Claimant<'a> {
+pub(crate) struct Candidate<'a> {
     pub(crate) holder: Holder,
     pub(crate) subject: Subject,
     pub(crate) management: Option<&'a Management>,
@@ -123,15 +123,15 @@ impl Silence {
             .flat_map(|store| store.list(UNTRACKED))
             .map(|lease| lease.resource_version());
         let versions: Vec<_> = versions.chain(other.map(|record| record.version.clone())).collect();
-        let blind = replicas.is_some_and(|leases| !leases.served(UNTRACKED))
+        let may_have_missed = replicas.is_some_and(|leases| !leases.served(UNTRACKED))
             || guest.link.health.problem("/leases").is_some();
-        if blind || versions != self.versions {
+        if may_have_missed || versions != self.versions {
             (self.versions, self.length) = (versions, Duration::ZERO);
         }
     }
 }
 
-impl Claimant<'_> {
+impl Candidate<'_> {
     /// Calls `report` with each verdict, and lets the guest's writes through once the cluster is ours.
     ///
     /// A guest either observes or not for as long as it lives. So this returns the first verdict that
@@ -167,12 +167,11 @@ impl Claimant<'_> {
         let (mut silence, mut pace) =
             (Silence::default(), WritePace { next: None, backoff: BACKOFF });
         loop {
-            let objection = olm.as_ref().and_then(Olm::objection);
-            let (verdict, waits) = if let Some(verdict) = objection {
+            let (verdict, waits) = if let Some(verdict) = olm.as_ref().and_then(Olm::verdict) {
                 silence.update(guest, None);
                 (Some(verdict), false)
             } else {
-                self.pursue(guest, &records, &mut silence, &mut pace).await
+                self.advance(guest, &records, &mut silence, &mut pace).await
             };
             if let Some(verdict) = verdict {
                 if verdict.only_observes() != guest.observing() {
@@ -199,7 +198,7 @@ impl Claimant<'_> {
     }
 
     /// Takes the next step. Returns the verdict, if there is news, and whether time alone can change it.
-    async fn pursue(
+    async fn advance(
         &self,
         guest: &ManagedCluster,
         records: &Store<Lease>,
@@ -219,21 +218,22 @@ impl Claimant<'_> {
             }
         }
         if self.subject == Subject::OwnKinds {
-            let rival = other.filter(|other| !other.is_of_fleet());
-            let verdict =
-                rival.filter(|_| step == Step::Wait).map_or_else(Verdict::managing, yielding_to);
-            return (Some(verdict), rival.is_some());
+            let local_holder = other.filter(|other| !other.is_of_fleet());
+            let verdict = local_holder
+                .filter(|_| step == Step::Wait)
+                .map_or_else(Verdict::managing, yielding_to);
+            return (Some(verdict), local_holder.is_some());
         }
 
-        let standing = other.map_or_else(Verdict::managing, yielding_to);
+        let current = other.map_or_else(Verdict::managing, yielding_to);
         match step {
             Step::Manage => {
                 pace.backoff.reset();
-                return (Some(standing), false);
+                return (Some(current), false);
             }
-            Step::Wait => return (Some(standing), true),
+            Step::Wait => return (Some(current), true),
             Step::Claim if !pace.allows() => return (None, true),
-            Step::Answer | Step::Ask if !pace.allows() => return (Some(standing), true),
+            Step::Answer | Step::Ask if !pace.allows() => return (Some(current), true),
             Step::Claim | Step::Answer | Step::Ask => {}
         }
         let write = async {
@@ -254,7 +254,7 @@ impl Claimant<'_> {
         if let Some(Verdict { message, .. }) = failure {
             tracing::warn!(guest = guest.id, error = message, "cannot write the manager record");
         }
-        (Some(standing), true)
+        (Some(current), true)
     }
 
     async fn claim(&self, client: &kube::Client, seen: Option<&Lease>) -> kube::Result<Lease> {
@@ -332,8 +332,8 @@ impl WritePace {
     }
 
     /// A claim counts as `doubtful` until the watch shows that it holds.
-    fn written(&mut self, doubtful: bool) {
-        if !doubtful {
+    fn written(&mut self, is_unconfirmed: bool) {
+        if !is_unconfirmed {
             self.backoff.reset();
         }
         self.next = Some(Instant::now() + self.backoff.fail());
@@ -345,7 +345,7 @@ fn is_conflict(error: &anyhow::Error) -> bool {
 }
 
 fn yielding_to(record: &ManagerRecord) -> Verdict {
-    let mend = if record.is_of_fleet() {
+    let remedy = if record.is_of_fleet() {
         format!(
             "delete that Guest or set its mode to Observe, or if that fleet is gone, delete the Lease {}/{}",
             record::NAMESPACE,
@@ -355,7 +355,7 @@ fn yielding_to(record: &ManagerRecord) -> Verdict {
         "stop that installation".to_owned()
     };
     let message = format!(
-        "Towline only observes, because the cluster is managed by {record}; to hand the cluster over, {mend}"
+        "Towline only observes, because the cluster is managed by {record}; to hand the cluster over, {remedy}"
     );
     Verdict::new(ManagedReason::AnotherInstallation, message)
 }

@@ -16,14 +16,14 @@ use towline_node_config::{Kind, Name, Object, Objects};
 use crate::api::{Reader, SECRET_TYPES};
 
 #[derive(Default)]
-pub(crate) struct Mirror {
+pub(crate) struct ObjectCache {
     /// A scope is the name of a pool.
     pub(crate) objects: Arc<Tracked<Objects, Name>>,
     /// The kinds that have been listed, and whether each is served.
     listed: watch::Sender<HashMap<Kind, bool>>,
 }
 
-impl Mirror {
+impl ObjectCache {
     /// Whether the cluster has NodePools at all; `None` until that is known.
     pub(crate) fn has_node_pools(&self) -> Option<bool> {
         self.listed.borrow().get(&Kind::NodePool).copied()
@@ -47,20 +47,21 @@ impl Mirror {
             None if kind == Kind::Secret => watch.fields(SECRET_TYPES),
             None => watch,
         };
-        guest
-            .informers
-            .follow(&watch, Arc::new(Feed { mirror: self.clone(), kind, seen: Mutex::default() }));
+        guest.informers.follow(
+            &watch,
+            Arc::new(KindObserver { cache: self.clone(), kind, seen: Mutex::default() }),
+        );
     }
 }
 
-struct Feed {
-    mirror: Arc<Mirror>,
+struct KindObserver {
+    cache: Arc<ObjectCache>,
     kind: Kind,
     /// What the list in progress has shown.
     seen: Mutex<Option<HashSet<Name>>>,
 }
 
-impl Observer for Feed {
+impl Observer for KindObserver {
     fn begin_list(&self) {
         *self.seen.lock() = Some(HashSet::new());
     }
@@ -74,20 +75,20 @@ impl Observer for Feed {
         }
         match (!deleted).then(|| Object::read(self.kind, object, "")) {
             Some(Ok(object)) => {
-                self.mirror.objects.update_in(None, |objects| objects.insert(object))
+                self.cache.objects.update_in(None, |objects| objects.insert(object))
             }
             unusable => {
                 if let Some(Err(error)) = unusable {
                     tracing::warn!(%error, "an object cannot be read, and counts as absent");
                 }
-                self.mirror.objects.update_in(None, |objects| objects.remove(self.kind, &name));
+                self.cache.objects.update_in(None, |objects| objects.remove(self.kind, &name));
             }
         }
     }
 
     fn end_list(&self, served: bool) {
         let seen = self.seen.lock().take().unwrap_or_default();
-        self.mirror.objects.update_in(None, |objects| objects.retain(self.kind, &seen));
-        self.mirror.listed.send_modify(|listed| _ = listed.insert(self.kind, served));
+        self.cache.objects.update_in(None, |objects| objects.retain(self.kind, &seen));
+        self.cache.listed.send_modify(|listed| _ = listed.insert(self.kind, served));
     }
 }
