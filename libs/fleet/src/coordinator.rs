@@ -1,4 +1,4 @@
-//! Starts and stops work as this replica's standing and the list of Guests change.
+//! Starts and stops workers as the set of replicas and the list of Guests change.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::lease::membership::MemberState;
 use crate::share::Share;
 use crate::worker::Context;
 
-/// Ordered, so that all services take up the guests in the same order.
+/// Workers start in this order, so that all services begin with the same guests.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum WorkerId {
     Leader,

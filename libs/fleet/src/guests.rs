@@ -1,4 +1,4 @@
-//! The Guests of a fleet: which there are, and how each becomes a [`ManagedCluster`](crate::ManagedCluster) to work on.
+//! Watches the Guests of a fleet, and connects to each as a [`ManagedCluster`](crate::ManagedCluster).
 
 mod checks;
 mod credentials;
@@ -35,14 +35,14 @@ use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
-/// To all guests' API servers together. Waking for each is most of what an idle guest costs.
+/// The limit on pings to all guests' API servers together, since pings are most of what an idle guest costs.
 const PINGS_PER_SECOND: u32 = 20;
-/// All at once, a thousand guests would time each other out, and the replica's Lease with them.
+/// If a thousand guests started at once, their requests and the renewal of the replica's Lease would time out.
 const STARTS_AT_ONCE: usize = 32;
-/// A guest that takes longer to answer goes on, but no longer holds up others.
+/// After this long, a guest that has not answered no longer counts towards [`STARTS_AT_ONCE`].
 const START_LENGTH: Duration = Duration::from_secs(2);
 
-/// One Guest, as far as a change to it calls for a fresh start.
+/// A Guest that a worker runs for. The worker is restarted when this no longer compares equal.
 #[derive(Clone)]
 pub(crate) struct Assignment {
     pub(crate) id: String,
@@ -58,10 +58,10 @@ impl PartialEq for Assignment {
     }
 }
 
-/// What a worker leaves behind for the release of the manager record.
+/// What is needed to release the manager record after the work has stopped.
 #[derive(Default)]
 struct ReleaseState {
-    /// The last that was usable, since a Guest's Secret may be deleted before the Guest is.
+    /// The last usable link. It is kept because a Guest's Secret may be deleted before the Guest is.
     link: Option<Link>,
     /// Whether the record has been seen not to name this Guest.
     released: bool,
@@ -123,7 +123,7 @@ impl Guests {
 
     pub(crate) async fn changed(&self) {
         self.changed.notified().await;
-        // Dropping this future is harmless: the coordinator looks at the roster whenever it wakes.
+        // Dropping this future loses no change, because the coordinator reads the Guests whenever it wakes.
         sleep(BATCH).await;
     }
 
@@ -146,7 +146,7 @@ impl Guests {
             || !self.olm_pods.pick(UNTRACKED, Scope::Namespace(namespace), |_| Some(())).is_empty()
     }
 
-    /// Holds one Guest until `stop`, and then frees its cluster if the Guest has been given up.
+    /// Works on one Guest until `stop`. If the Guest is then deleted or only observed, it releases the manager record.
     pub(crate) async fn run_worker(
         &self,
         context: &Context,

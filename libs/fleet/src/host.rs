@@ -25,10 +25,10 @@ pub(crate) struct RegisteredWork {
 
 /// Where a service registers its routes and its work, once, at the start of the process.
 ///
-/// Work is a future that should run for ever. It is dropped when this replica lets the cluster go, and
-/// made anew when it holds it again or its credentials change. Without `--fleet` all three kinds of
-/// work get the one cluster, on the one replica that leads. There, any of them may be given a guest that
-/// is only [observed](ManagedCluster::observing), because another installation has the cluster.
+/// Work is a future that should never end. It is dropped when this replica stops working on the cluster, and is made
+/// again when the cluster returns to it or the credentials change. Without `--fleet`, all three kinds of work run on
+/// the one cluster, in the replica that leads. That cluster is only [observed](ManagedCluster::observing) while another
+/// installation manages it.
 pub struct Host {
     /// The settings that all services share.
     pub settings: Common,

@@ -14,8 +14,8 @@ const MAX_MEBIBYTES: usize = 16;
 
 /// Reads `file`, else the files in `KUBECONFIG`, else `~/.kube/config`, else the pod's own account.
 ///
-/// The pod's account never stands in for a kubeconfig that is named or broken: in a hosted control
-/// plane, that would be another cluster.
+/// There is no fallback to the pod's account if a kubeconfig is named or broken, because in a hosted control plane that
+/// account belongs to another cluster.
 pub async fn load_kubeconfig(
     file: Option<&Path>,
     context: Option<&str>,

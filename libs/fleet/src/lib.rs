@@ -1,15 +1,15 @@
-//! Guests, their API clients and caches, and the Leases through which replicas share them.
+//! Guests, the Leases through which replicas share them, and the start of a process.
 //!
 //! ```text
 //! Leases ─▶ view ─┐
-//!                 ├─▶ coordinator ─▶ a worker for each guest held ─▶ Guest ─▶ the services' controllers
-//! Guests ─────────┘                                                    └─ facts ─▶ gate ─▶ Guest status
+//!                 ├─▶ coordinator ─▶ a worker for each guest ─▶ ManagedCluster ─▶ the services' controllers
+//! Guests ─────────┘                                               └─ facts ─▶ gate ─▶ Guest status
 //! ```
 //!
-//! One cluster is a fleet of one: a service registers its work with a [`Host`], and is handed a
-//! [`ManagedCluster`] for as long as this replica holds it. Three rules are kept beneath every controller, in
-//! the API client itself: an observed guest gets no write, no write is sent until it is known that nobody
-//! else manages the cluster, and a replica that cannot renew its Lease stops writing before another starts.
+//! A service registers its work with a [`Host`], and is given a [`ManagedCluster`] for as long as this replica holds
+//! that cluster. This is the same with or without a fleet. The API client enforces three rules for every controller: an
+//! observed guest gets no write, no write is sent until it is known that nobody else manages the cluster, and a replica
+//! that cannot renew its Lease stops writing before another starts.
 
 mod coordinator;
 mod guests;

@@ -15,13 +15,13 @@ pub const LOCAL: &str = "local";
 
 /// A cluster, for as long as this replica holds it with the same settings and credentials.
 pub struct ManagedCluster {
-    /// Goes into every RPC, key and cache grant.
+    /// The cluster's id, which is part of every RPC, reconcile key and cache key.
     pub id: String,
     /// Its API server. Writes fail if the guest is only observed, or is no longer held.
     pub client: kube::Client,
-    /// For the addresses of catalogs.
+    /// Dials the addresses of catalogs.
     pub dialer: Dialer,
-    /// For image registries, their token realms and their redirects.
+    /// Dials image registries, their token realms and their redirects.
     pub registry_dialer: Dialer,
     /// The namespace whose catalogs every namespace can see.
     pub global_catalog_namespace: String,

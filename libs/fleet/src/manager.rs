@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! OLM's Deployment and pods ─┐
-//! the manager record ────────┼─▶ claimant ─▶ verdict ─▶ the fence, and the Guest's status
+//! the manager record ────────┼─▶ candidate ─▶ verdict ─▶ the fence, and the Guest's status
 //! the holder's Leases ───────┘
 //! ```
 //!

@@ -1,4 +1,4 @@
-//! The life of a process: settings, telemetry, ports, Lease, work, drain.
+//! Runs a process: loads its settings, binds its ports, takes its Lease, runs its work, and shuts down.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;

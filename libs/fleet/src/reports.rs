@@ -12,10 +12,10 @@ use towline_proto::internal::v1::{GuestFacts, ReportGuestsRequest};
 use towline_server::Channel;
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
-/// Changes within this time travel together.
+/// Changes within this time are sent in one call.
 const BATCH: Duration = Duration::from_millis(100);
 const CALL_LIMIT: Duration = Duration::from_secs(5);
-/// With these two, a request stays within gRPC's limit of 4 MiB.
+/// This limit and the next two keep a request within gRPC's limit of 4 MiB.
 const MAX_GUESTS_PER_CALL: usize = 16;
 const MAX_FINDINGS: usize = 100;
 const MAX_TEXT_BYTES: usize = 600;
@@ -23,7 +23,7 @@ const MAX_TEXT_BYTES: usize = 600;
 /// The facts about one guest. They are withdrawn when this is dropped.
 #[derive(Debug, Default)]
 pub(crate) struct GuestReport {
-    /// And whether they have changed since they were sent.
+    /// The facts, and whether they have changed since they were sent.
     facts: Mutex<(GuestFacts, bool)>,
     changed: Arc<Notify>,
     pub(crate) catalogs_changed: Notify,

@@ -13,7 +13,7 @@ pub(crate) fn holder<'a>(names: impl IntoIterator<Item = &'a str>, key: &str) ->
         .max_by_key(|name| (xxh3_64_with_seed(key.as_bytes(), xxh3_64(name.as_bytes())), *name))
 }
 
-/// The members that could do the same work as this replica, as it sees them.
+/// The keys that belong to this replica, given the other members that run one of its services.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Share {
     pub(crate) me: String,

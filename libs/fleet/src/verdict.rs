@@ -34,12 +34,12 @@ impl ManagedReason {
     }
 }
 
-/// Whether Towline writes to a cluster, with the cause and the mend if it does not.
+/// Whether Towline writes to a cluster, with the cause and the remedy if it does not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     /// The kind of verdict.
     pub reason: ManagedReason,
-    /// The same for people.
+    /// The reason in words.
     pub message: String,
 }
 

@@ -23,7 +23,7 @@ use crate::{ServiceName, tls, trace};
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// The interval and the timeout of HTTP/2 pings, so an unresponsive peer is noticed within twice this.
 pub(crate) const PING: Duration = Duration::from_secs(5);
-/// Replicas come and go. Past this many the least recently used is dropped, and its calls still finish.
+/// Past this many connections the least recently used is dropped. Its open calls still finish.
 const MAX_CONNECTIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 type Locate = dyn Fn() -> Option<String> + Send + Sync;

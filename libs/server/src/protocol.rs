@@ -1,4 +1,4 @@
-//! The rules of gRPC that tonic leaves to a server.
+//! Implements the rules of gRPC that tonic leaves to a server.
 
 use std::convert::Infallible;
 use std::pin::Pin;

@@ -106,7 +106,7 @@ impl Server {
         let server = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(PING))
             .http2_keepalive_timeout(Some(PING))
-            // A fleet's worth of watches and admissions share one connection.
+            // The watches and admissions of a whole fleet share one connection.
             .max_concurrent_streams(100_000)
             .http2_max_pending_accept_reset_streams(Some(10_000))
             .trace_fn(span);

@@ -50,7 +50,7 @@ impl Shutdown {
         (!self.draining.is_cancelled()).then_some(token)
     }
 
-    /// Lets the work in hand finish, for a few seconds at most, and then stops.
+    /// Lets running work finish, for a few seconds at most, and then stops.
     pub async fn drain(&self) {
         self.draining.cancel();
         self.work.close();

@@ -1,12 +1,12 @@
 //! Loads, caches and serves the catalogs and bundles of every guest.
 //!
 //! ```text
-//!                  ┌─ address ────┐                  ┌─▶ Catalogs API
-//! CatalogSource ─▶ ├─ ConfigMap ──┼─▶ Slot ─▶ state ─┼─▶ CatalogSource status, Guest facts, metrics
-//!                  └─ image ──────┘                  └─▶ api.Registry, for packageserver
+//!                  ┌─ address:   state::follower ─────┐              ┌─▶ grpc: the Catalogs and Checks APIs
+//! CatalogSource ─▶ ├─ ConfigMap: sources::config_map ─┼─▶ Catalog ─▶ ├─▶ status, Guest facts, gauges
+//!                  └─ image:     sources::image, pull ┘              └─▶ registry: api.Registry, for packageserver
 //! ```
 //!
-//! - Each CatalogSource has one catalog. Its feed writes the catalog, and everything else reads it.
+//! - Each CatalogSource has one `Catalog`. The loader for its origin writes that, and everything else reads it.
 //! - A catalog keeps its last good snapshot through outages and refused updates.
 //! - Equal snapshots are held once for all guests, but are reached only through a guest's own catalogs.
 //! - Only the status controller writes CatalogSource status, and only when it would change:

@@ -28,7 +28,7 @@ use self::replies::Cursor;
 use self::request::{Api, Found, snapshot_of, stream_of};
 pub(crate) use self::request::{Content, Replies};
 
-/// Requests hold a few names.
+/// The limit is low because a request holds only a few names.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 128;
 const DRAIN: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ pub async fn serve_snapshot(
     serve(move |_| Some(Arc::clone(&snapshot)), Content::Whole, listener, stop).await
 }
 
-/// Serves the catalog that `find` gives for the host that a client dialled: requests name none.
+/// Serves the catalog that `find` gives for the host that a client dialled, since requests name no catalog.
 pub(crate) async fn serve(
     find: impl Fn(&str) -> Option<Arc<Snapshot>> + Send + Sync + 'static,
     content: Content,

@@ -16,11 +16,11 @@ pub struct Settings {
     pub cache_dir: PathBuf,
     /// This pod's IP address. With it, packageserver is served the catalogs that have no server of their own.
     pub registry_host: Option<IpAddr>,
-    /// The plaintext port for that.
+    /// The port on which packageserver is served, without TLS.
     pub registry_port: u16,
     /// Image pulls and image catalogs.
     pub images: ImageSettings,
-    /// The address to listen on for that, if traffic to `registry_host` is translated on its way.
+    /// The address on which to listen for packageserver, if traffic to `registry_host` is translated on its way.
     pub registry_bind: Option<IpAddr>,
     /// The most health checks a second, over all catalog servers.
     pub health_check_rate: NonZeroU32,

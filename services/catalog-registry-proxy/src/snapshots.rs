@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use towline_catalog::{Digest, Snapshot};
 use towline_weak_map::WeakMap;
 
-/// A server whose order varies adds one with every load.
+/// The limit is needed because a server that lists in a varying order gives a new hash on every load.
 const MAX_INPUTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// Locked while the snapshot is being built.
 type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
 
-/// There is no look-up by a digest that a guest names: only whoever has fetched the content can share it.
+/// The snapshots of all guests. A guest can share one only by fetching the same content, never by naming a digest.
 pub(crate) struct Snapshots {
     scratch: PathBuf,
     by_digest: WeakMap<Digest, Snapshot>,
@@ -37,14 +37,14 @@ impl Snapshots {
         &self.scratch
     }
 
-    /// The snapshot, or an equal one that is held already. It goes when its last holder lets go.
+    /// Returns an equal snapshot that is already in memory, or else this one. It is freed with its last user.
     pub(crate) fn share(&self, snapshot: Snapshot) -> Arc<Snapshot> {
         self.by_digest.get_or_insert_with(snapshot.digest(), || snapshot)
     }
 
     /// The snapshot that the input with this hash gave before, or else the one that `build` makes of it.
     ///
-    /// Others with the same input wait for `build`, so it must not wait for a guest.
+    /// Other guests with the same input wait for `build`, so it must not depend on any guest's network.
     pub(crate) async fn get_or_build<E>(
         &self,
         hash: &[u8],

@@ -24,14 +24,14 @@ pub(crate) use self::catalog::{
 pub(crate) use self::follower::PROBE_INTERVAL;
 use crate::snapshots::Snapshots;
 
-/// Each holds a connection through the guest's tunnel.
+/// The limit for one guest, since each catalog holds a connection through the guest's tunnel.
 const MAX_CATALOGS: usize = 500;
 
 pub(crate) struct Catalogs {
     pub(crate) guest: Arc<ManagedCluster>,
     pub(crate) sources: Store<CatalogSource>,
     pub(crate) context: Arc<Context>,
-    /// Cancelled when this replica lets the guest go.
+    /// Cancelled when this replica releases the guest.
     pub(crate) stopped: CancellationToken,
     items: Mutex<BTreeMap<ObjectKey, Item>>,
     permits: Arc<Semaphore>,
@@ -188,7 +188,7 @@ impl Catalogs {
         Some((source, catalog))
     }
 
-    /// Gives a place that came free to a catalog that waits for one.
+    /// Gives a permit that has become free to a catalog that was over the limit.
     fn admit_excess(
         &self,
         read: &Reads,

@@ -60,7 +60,7 @@ impl Controller for StatusWriter {
             _ => (Exposure::Outside, None),
         };
 
-        // One that cannot be decoded is not in the cache, and gets a whole new status.
+        // A CatalogSource that cannot be decoded is not in the cache, and gets a whole new status.
         let sources = &self.catalogs.sources;
         let live = sources
             .get(read, &key.namespace, &key.name)

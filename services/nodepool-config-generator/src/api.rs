@@ -83,7 +83,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Asks which version of Cluster API is served: to list the wrong one would be to see no Machines.
+    /// Asks which version of Cluster API is served, since a list of the wrong version would show no Machines.
     pub async fn new(client: Client) -> Result<Self, ReadError> {
         let reader = Self::assuming(client);
         let group = reader.json("Cluster API", &format!("/apis/{}", Kind::Machine.group())).await?;
@@ -92,7 +92,7 @@ impl Reader {
         Ok(Self { cluster_api: version.unwrap_or(reader.cluster_api), client: reader.client })
     }
 
-    /// For reads that leave Cluster API alone.
+    /// A reader that assumes the version of Cluster API, for callers that read none of its kinds.
     pub(crate) fn assuming(client: Client) -> Self {
         Self { client, cluster_api: "v1beta1".to_owned() }
     }

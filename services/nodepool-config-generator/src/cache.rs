@@ -1,4 +1,4 @@
-//! The management cluster as pools see it, kept current by watches.
+//! Caches the objects of the management cluster that pools depend on.
 //!
 //! Objects are cut down as they arrive. Of most Secrets nothing is kept, and of most ConfigMaps only the name.
 
@@ -57,7 +57,7 @@ impl ObjectCache {
 struct KindObserver {
     cache: Arc<ObjectCache>,
     kind: Kind,
-    /// What the list in progress has shown.
+    /// The names that the list in progress has returned so far.
     seen: Mutex<Option<HashSet<Name>>>,
 }
 

@@ -52,7 +52,7 @@ struct Memory {
     pending_deletions: PendingDeletions,
 }
 
-/// One pool in the mirror, at one moment.
+/// What the cache has of one pool at one moment.
 pub(crate) struct Snapshot {
     inputs: Option<Inputs>,
     config: Option<Arc<NodeConfig>>,
@@ -85,7 +85,7 @@ impl Pools {
         self.cache.follow(&self.guest, &reader, Kind::NodePool);
         self.cache.until(|cache| cache.has_node_pools() == Some(true)).await;
 
-        // The janitor asks again before each deletion, so a wrong guess here deletes nothing.
+        // The janitor checks the version again before each deletion, so a wrong guess here deletes nothing.
         let reader = Reader::new(self.guest.client.clone()).await.unwrap_or(reader);
         let mirror_sets = mirror_resources()
             .map(|resource| self.guest.watch(Watch::<DynamicObject>::of(resource)));
@@ -103,7 +103,7 @@ impl Pools {
         }
         self.store();
         self.cache.until(ObjectCache::is_complete).await;
-        // Mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
+        // Image mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
         let listed = futures::future::join_all(mirror_sets.iter().map(Store::ready));
         tokio::time::timeout(Duration::from_secs(10), listed).await.ok();
 
@@ -138,7 +138,8 @@ impl Pools {
         self.cache.objects.pick_in(read, pool, move |objects| view(objects, &name))
     }
 
-    /// Resolves from the answers at hand, and sends for those that are due. Says whether any rests on a tag.
+    /// Resolves a pool with the cached image look-ups, and starts those that are due. Also returns whether any is of a
+    /// tag.
     fn resolve(&self, read: &Reads, inputs: &Inputs) -> (Result<Resolved, Error>, bool) {
         let since = Instant::now();
         let view = self.registries.view(inputs, since);
@@ -157,7 +158,7 @@ impl Pools {
         registries.mirrors.pick(read, Vec::clone);
         tokio::spawn(async move {
             let answer = registries.fetch(&key, since).await;
-            // One failure after another is no news, whatever its words, so it keeps to the backoff.
+            // A repeated failure does not wake the pool, even with another message, so that the backoff applies.
             has_news
                 .update(|has_news| *has_news = seen.answer.map(Result::ok) != Some(answer.ok()));
         });
@@ -255,7 +256,7 @@ fn bootstraps(objects: &Objects, pool: &Name) -> Vec<(Kind, Name)> {
             .bootstraps(namespace)
             .map(move |(kind, secret)| (kind, Name::new(namespace, secret)))
     });
-    // A set, so that scaling a pool is no change.
+    // Duplicates are removed, so that scaling a pool does not change its inputs.
     let named: BTreeSet<_> = named
         .filter(|(_, named)| secrets.iter().any(|secret| named.name.ends_with(&secret.hash)))
         .collect();
@@ -366,7 +367,7 @@ impl Controller for Pools {
             (Some(problem), ..) => Err(problem.into()),
             (_, Err(error @ Error::Image { .. }), _) => Err(Problem::from(error).into()),
             (_, Err(Error::Unknown(_)), _) => Ok(Outcome::Done),
-            // Every other cause is watched, so only a timer is a reason to come back unasked.
+            // Every other cause of failure is an input, so the pool needs no retry unless a timer is running.
             (_, Err(error), _) if wait.is_none() => Err(Failure::stalled(error.reason(), error)),
             (_, _, Publication::Refused(problem)) if wait.is_none() => {
                 Err(Failure::stalled(problem.reason, problem.message))

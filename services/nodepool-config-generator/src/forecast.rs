@@ -1,4 +1,4 @@
-//! A preview of thousands of pools: on every core, and with each image looked up once.
+//! Predicts the rollouts of many pools, using every core and looking each image up once.
 
 use std::collections::{HashMap, HashSet};
 use std::num::NonZero;

@@ -1,7 +1,7 @@
 //! Renders node config, and keeps NodeConfigs and their Secrets.
 //!
 //! ```text
-//! watches ─▶ mirror ──────────▶ resolve ─▶ publish ─▶ NodeConfig status ─▶ janitor
+//! watches ─▶ cache ───────────▶ resolve ─▶ publish ─▶ NodeConfig status ─▶ janitor
 //!               │                  ▲
 //!               └─▶ gRPC ──────────┴── registries (looked up in the background)
 //! ```
@@ -9,8 +9,8 @@
 //! Every decision is `towline_node_config`'s. This crate reads and writes.
 //!
 //! - Nothing of HyperShift's is ever written.
-//! - Every replica mirrors the whole management cluster, and writes only for the control planes that it holds.
-//! - No reconcile waits for a registry, and none writes a Secret on the word of a cache.
+//! - Every replica caches the whole management cluster, and writes only for the control planes that it holds.
+//! - No reconcile waits for a registry, and the API server is read again before any Secret is written.
 //! - Where there is no NodePool API, nothing is watched but its CRD.
 
 mod api;

@@ -1,4 +1,4 @@
-//! Release metadata and image labels, from real pulls.
+//! Looks up release metadata and image labels in registries.
 //!
 //! Content is held once for each digest. An answer is given only to the pull secret that a registry served its
 //! manifest to, so one cluster never learns of an image through another's login.
@@ -25,7 +25,7 @@ use towline_weak_map::WeakMap;
 use crate::api::{ReadError, Reader};
 use crate::metrics::LOOKUPS;
 
-/// How long a tag is taken to stay where it was. HyperShift's own cache lasts as long.
+/// How long the look-up of a tag is cached. HyperShift's own cache lasts as long.
 pub(crate) const TAG_LIFE: Duration = Duration::from_mins(30);
 const LOOKUP_TIME: Duration = Duration::from_mins(2);
 const MAX_METADATA_BYTES: u64 = 16 << 20;
@@ -51,9 +51,9 @@ pub struct Registries {
     pub(crate) mirrors: Tracked<Vec<MirrorRule>>,
     lookups: Mutex<LruCache<LookupKey, Arc<CachedLookup>>>,
     content: Mutex<LruCache<ContentKey, Arc<OnceCell<Found>>>>,
-    /// One for each registry, so that a stalled one holds up no other.
+    /// The limit on concurrent pulls for each registry, so that a stalled one holds up no other.
     pull_limits: WeakMap<String, Semaphore>,
-    /// On a user's own machine, the first login that works answers for all.
+    /// In the command line, an answer that any login has got is used for all logins. In the service this is `None`.
     any_login: Option<RwLock<HashMap<Lookup, Found>>>,
 }
 
@@ -101,7 +101,7 @@ impl Registries {
         }
     }
 
-    /// What is known to a pool. Failures from before `since` are due to be tried again.
+    /// The cached answers for a pool's pull secret. Failures from before `since` are due to be tried again.
     pub(crate) fn view(&self, inputs: &Inputs, since: Instant) -> View<'_> {
         let login = inputs.pull_secret().cloned().unwrap_or_default();
         View { registries: self, login, since, asked: RefCell::default() }
@@ -111,7 +111,8 @@ impl Registries {
         self.any_login.is_some()
     }
 
-    /// Asks the registry, unless someone has since `since`. A failure does not displace an earlier answer.
+    /// Asks the registry, unless the cached answer is newer than `since`. A failure does not replace an earlier
+    /// success.
     pub(crate) async fn fetch(&self, key: &LookupKey, since: Instant) -> Result<Found, String> {
         let cached = Arc::clone(self.lookups.lock().get_or_insert(key.clone(), Arc::default));
         let _pulling = cached.pulling.lock().await;
@@ -176,7 +177,7 @@ async fn read(lookup: &Lookup, image: &Image) -> anyhow::Result<Found> {
     }
 }
 
-/// The answers at hand for one pull secret. It notes what it is asked.
+/// The cached answers for one pull secret. It records which look-ups it is asked for.
 pub(crate) struct View<'a> {
     registries: &'a Registries,
     login: Arc<[u8]>,
@@ -191,12 +192,12 @@ pub(crate) struct Seen {
 }
 
 impl View<'_> {
-    /// Whether an answer rests on a tag, which may move.
+    /// Whether any look-up was of a tag, whose answer may change.
     pub(crate) fn uses_tags(&self) -> bool {
         self.asked.borrow().keys().any(is_tag)
     }
 
-    /// The questions that should be put to a registry now.
+    /// The look-ups that should be sent to a registry now.
     pub(crate) fn into_due(self) -> Vec<(LookupKey, Seen)> {
         let due = self.asked.into_inner().into_iter().filter(|(_, seen)| seen.due);
         due.map(|(lookup, seen)| ((lookup, self.login.clone()), seen)).collect()

@@ -154,7 +154,7 @@ impl NodePools for Service {
                     "the request changes nothing that a NodePool depends on",
                 ));
             }
-            // A copy, so that the watches do not wait for the preview.
+            // The cache is copied, so that the watches do not wait for the preview.
             let live = pools.cache.objects.untracked().clone();
             Ok(proposal.against(&live, &operator))
         });

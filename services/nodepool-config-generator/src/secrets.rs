@@ -29,7 +29,7 @@ pub(crate) struct Secrets<'a> {
     pub(crate) parser: &'a Parser,
     pub(crate) pool: &'a Name,
     pub(crate) now: Timestamp,
-    /// Ours for this pool, from the cache until a write is in view.
+    /// The Secrets that we have published for this pool. They come from the cache, and are listed again before a write.
     pub(crate) known: Vec<Arc<Published>>,
 }
 
@@ -124,7 +124,8 @@ impl Secrets<'_> {
             match verdict {
                 Verdict::Keep => {}
                 Verdict::Patch(_) => {
-                    // A cache that lacks our last patch must not move an expiry.
+                    // The Secret is read again, because a cache that lacks our last patch could make us move its
+                    // expiry.
                     let fresh = Reader::assuming(self.client.clone())
                         .get(Kind::Secret, &secret.name)
                         .await?;

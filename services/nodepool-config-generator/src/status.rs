@@ -32,11 +32,11 @@ impl From<&Error> for Problem {
     }
 }
 
-/// How far a pool's Secrets got.
+/// The outcome of publishing a pool's Secrets.
 pub(crate) enum Publication {
     Shadow,
     Current(Plan),
-    /// The pool is paused or cannot be resolved, so the last pair stands.
+    /// The pool is paused or cannot be resolved, so the last pair of Secrets is kept.
     Held(Problem),
     Refused(Problem),
 }
@@ -59,7 +59,7 @@ pub(crate) fn next(
         describe(&mut status, resolved);
         Doubt::of(inputs, resolved, status.verified_hash.as_deref(), now)
     });
-    // A rollout hash leaves the configuration as good as ever, and only its rollout is unknown.
+    // With a rollout hash the configuration is still ready. Only whether it would roll out is unknown.
     let problem = match (&pool, &doubt) {
         (Err(problem), _) => Some(problem.clone()),
         (_, Some(doubt @ Doubt::ForeignHash(_))) => Some(Problem::new(doubt.reason(), doubt)),

@@ -1,7 +1,7 @@
 //! Shares concurrency and API request rate between guests.
 //!
-//! Within a guest, first come is first served. Between guests, the one with the fewest reconciles
-//! running goes next, and among those the one that has gone longest without a turn.
+//! Within a guest, reconciles start in the order in which they asked. Between guests, the one with the fewest running
+//! goes next, and among those the one whose last reconcile started earliest.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::num::NonZeroU32;
@@ -69,7 +69,7 @@ pub(crate) struct Budget {
     whole_fleet: Limit,
     fleet: Usage,
     queues: HashMap<String, GuestQueue>,
-    /// The guests that have someone waiting.
+    /// The guests that have a waiting ticket.
     queued: BTreeSet<String>,
     tickets: BTreeMap<Ticket, String>,
     counter: u64,
@@ -145,7 +145,7 @@ impl Budget {
         queue.usage.requests.charge(self.each_guest.requests(), requests, now);
     }
 
-    /// Drops the account of a guest that has nothing running or waiting.
+    /// Forgets a guest, unless it has a ticket that is running or waiting.
     pub(crate) fn forget(&mut self, guest: &str) {
         if self
             .queues
@@ -171,7 +171,7 @@ impl Budget {
         self.fleet.spent(self.whole_fleet, now)
     }
 
-    /// The next time at which a rate that holds someone is paid off.
+    /// The next time at which a rate limit that delays a waiting ticket allows requests again.
     pub(crate) fn next_opening(&self, now: Instant) -> Option<Instant> {
         let holds = self
             .queued

@@ -54,7 +54,7 @@ impl Facts {
     }
 }
 
-/// Where checks disagree, the failure counts.
+/// Merges the replicas' reports on a guest. Where their checks disagree, the failure is kept.
 fn merge(replicas: &BTreeMap<String, Replica>, guest: &str, generation: i64) -> Option<GuestFacts> {
     let reports = replicas.values().filter_map(|replica| replica.guests.get(guest));
     let worse =

@@ -60,7 +60,7 @@ fn is_conclusive(facts: &GuestFacts) -> bool {
     facts.setup.as_ref().is_some_and(|setup| !setup.ok || facts.api_server.is_some())
 }
 
-/// Whether Towline writes to the guest. `None` while that is undecided.
+/// Whether Towline writes to the guest, or `None` while that is undecided. The reason's name is parsed only here.
 fn is_managed(setup: &GuestCheck) -> Option<bool> {
     setup.reason.parse::<ManagedReason>().ok()?.is_managed()
 }
@@ -99,8 +99,8 @@ impl Controller for Statuses {
         if facts.as_ref().is_some_and(is_settled) || guest.spec.paused {
             self.unsettled_since.lock().remove(id);
         } else {
-            // A handover, or our own restart, leaves a gap, and then the facts come one by one. That is
-            // not worth several writes for every guest.
+            // After a handover or our own restart, the facts are missing and then arrive one by one. Waiting for them
+            // saves several status writes for every guest.
             let since = *self.unsettled_since.lock().entry(id.clone()).or_insert_with(Instant::now);
             let wait = SILENCE_LIMIT.saturating_sub(since.elapsed());
             if !wait.is_zero() {

@@ -1,14 +1,14 @@
 //! Shares the budgets among the fleet's reconciles, steers upgrades, and keeps the status of each Guest.
 //!
 //! ```text
-//! Admit, Report ─▶ ledger: the budgets, and each object's last outcome ─▶ Explain
+//! Admit, Report ─▶ scheduler: the budgets, and each object's last outcome ─▶ Explain
 //! ReportGuests  ─▶ facts ─▶ Guest status
 //! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
 //! HostedCluster ─▶ Guest, NetworkPolicies
 //! ```
 //!
-//! Everything here is in memory and can be lost: clients keep their own past, and send their facts
-//! again. The gate holds no guest's credentials.
+//! The gate's state is in memory and can be lost, because controllers keep their own history and replicas send their
+//! facts again. The gate holds no guest's credentials.
 
 mod budget;
 mod explain;

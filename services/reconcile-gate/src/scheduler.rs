@@ -49,7 +49,7 @@ impl Scheduler {
         self.0.0.lock()
     }
 
-    /// Only those who are queued need the clock, so it rests while nobody is.
+    /// Admits queued reconciles as admissions expire and rate limits allow. It sleeps while none is queued.
     async fn run_timer(self) {
         loop {
             let next = self.lock().tick(Instant::now());

@@ -24,10 +24,10 @@ pub(crate) enum Refusal {
     Released,
 }
 
-/// Stands between the controllers and every write to a guest.
+/// The check that every write to a guest must pass before it is sent.
 #[derive(Clone, Debug)]
 pub struct Fence {
-    /// Until when no other replica can have started.
+    /// The time until which this replica's Lease is valid, so that no other replica can have taken over.
     lease: watch::Receiver<Instant>,
     /// Whether the cluster is only observed, so that every write is refused.
     pub observing: bool,

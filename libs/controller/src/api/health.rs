@@ -16,16 +16,16 @@ pub struct Observed {
 /// Shared by every client of one API server.
 #[derive(Debug, Default)]
 pub struct Health {
-    /// It changes only when there is news.
+    /// Receivers are notified only when the value changes.
     pub observed: watch::Sender<Observed>,
-    /// Ends every watch's backoff when the server returns.
+    /// Notified when the server answers again, which ends the backoff of every watch.
     pub(crate) recovered: Notify,
 }
 
 impl Health {
     pub(crate) fn link(&self, outcome: Result<(), String>) {
         self.observed.send_if_modified(|observed| {
-            // The first error of an outage stands, so that the status does not follow each retry.
+            // The first error of an outage is kept, so that the status is not rewritten on each retry.
             if observed.link.as_ref().map(Result::is_ok) == Some(outcome.is_ok()) {
                 return false;
             }
@@ -53,7 +53,7 @@ impl Health {
         link.clone().and_then(Result::err).or_else(|| watch.map(|(_, problem)| problem.clone()))
     }
 
-    /// Says whether this is news.
+    /// Records or clears the problem of a watch, and returns whether that changed anything.
     pub(crate) fn watch(&self, path: &str, problem: Option<String>) -> bool {
         self.observed.send_if_modified(|observed| match problem {
             Some(_) if observed.watches.contains_key(path) => false,

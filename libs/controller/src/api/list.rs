@@ -89,7 +89,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, ListErr
     serde_json::from_slice(json).map_err(|_| ListError::Malformed)
 }
 
-/// Runs `work`, which parses `bytes` of JSON, where it cannot hold up other guests.
+/// Runs `work`, which parses `bytes` of JSON. Large input goes to another thread, so other guests are not delayed.
 pub(crate) async fn parsing<T: Send + 'static>(
     bytes: usize,
     work: impl FnOnce() -> Result<T, ListError> + Send + 'static,
@@ -134,7 +134,7 @@ impl Source {
 
 /// One page of a list, not yet decoded.
 pub struct Page {
-    /// Whether the list begins here. If it is not the first page returned, the earlier ones are void.
+    /// Whether the list begins here. After a restart of the list, the caller must discard the earlier pages.
     pub first: bool,
     pub(crate) resource_version: String,
     pub(crate) body: Bytes,

@@ -1,7 +1,7 @@
 //! Lists and watches one resource for ever, and hands each object to a [`Sink`] undecoded.
 //!
-//! kube's own watcher fails a whole list for one bad object, limits no size, and resets its backoff
-//! on each attempt. None of that will do for a guest that is not trusted.
+//! kube's own watcher fails a whole list for one bad object, limits no size, and resets its backoff on each attempt.
+//! That is unsafe with a guest that is not trusted.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,12 +27,12 @@ const STEADY: Duration = Duration::from_secs(5);
 /// A new CRD is served a moment after its last event.
 const CRD_GRACE: Duration = Duration::from_millis(500);
 
-/// Where objects go.
+/// Receives the objects that are listed and watched.
 pub(crate) trait Sink: Send + Sync + 'static {
     fn begin_list(&self) {}
     /// Takes an object, or its deletion.
     fn put(&self, object: &RawValue, deleted: bool) -> Result<(), Error>;
-    /// Ends a list at a resource version. `None`: the cluster does not serve this API.
+    /// Ends a list at a resource version, which is `None` if the cluster does not serve this API.
     fn end_list(&self, version: Option<&str>);
     /// The watch has delivered everything up to this resource version.
     fn reached(&self, _version: &str) {}
@@ -67,7 +67,7 @@ impl Reflector {
             let mut opened = None;
             let outcome = self.follow(&mut version, &mut opened).await;
             let recovered = self.health.recovered.notified();
-            // A server that ends each watch at once is backed off from too, even if it gives no error.
+            // The backoff also applies to a server that ends each watch at once without an error.
             let steady = opened.is_some_and(|opened| opened.elapsed() > STEADY);
             let delay = if steady {
                 backoff.reset();
@@ -76,7 +76,7 @@ impl Reflector {
                 backoff.fail()
             };
             if let Err(error) = outcome {
-                // A list is the last thing that a throttling server needs.
+                // A new list would add load to a server that is throttling or down, so then the watch is resumed.
                 if !matches!(error, Error::Transport(_)) && !error.is(StatusCode::TOO_MANY_REQUESTS)
                 {
                     version = None;
@@ -126,7 +126,7 @@ impl Reflector {
         Ok(())
     }
 
-    /// An API that the cluster lacks is empty, and is awaited by watching its CRD.
+    /// Lists the resource. While the cluster lacks the API, the sink is left empty and the API's CRD is watched.
     async fn list_once_served(&self) -> Result<String, Error> {
         let crd = Source {
             path: "/apis/apiextensions.k8s.io/v1/customresourcedefinitions".to_owned(),
@@ -210,7 +210,7 @@ impl Reflector {
     }
 }
 
-/// Notes only that there was an object.
+/// A sink that records only whether it was given an object.
 #[derive(Default)]
 struct AnyObject(AtomicBool);
 

@@ -1,4 +1,4 @@
-//! The API's conventions, against a scripted server: a real one cannot be made to keep an order.
+//! Tests the client against a scripted server, because a real one cannot be made to answer in a given order.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

@@ -1,4 +1,4 @@
-//! Makes a kubeconfig's token fit for a header. kube panics on one that is not.
+//! Checks that a kubeconfig's token is a valid header value, because kube panics on one that is not.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ pub fn prepare_token(config: &mut kube::Config) -> anyhow::Result<()> {
         user.token_file.as_ref().and_then(|path| Some((path, fs::read_to_string(path).ok()?)));
     if let Some((path, text)) = file {
         let token = trim(&text).with_context(|| format!("cannot use the token file {path}"))?;
-        // The file outranks an inline token. kube follows it, but does not trim it.
+        // The file overrides an inline token. kube rereads the file, but does not trim it.
         user.token = (token != text).then(|| token.into());
     } else if let Some(token) = &mut user.token {
         *token = trim(token.expose_secret())?.into();

@@ -29,7 +29,7 @@ use super::token::prepare_token;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
-/// A frozen server is noticed within the sum of these.
+/// The default time between pings. A frozen server is noticed within this plus the timeout of a ping.
 pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_LIMIT: Duration = Duration::from_secs(10);
 const MAX_TRIES: u32 = 5;
@@ -78,7 +78,7 @@ pub struct Link {
 impl Link {
     /// `who` names the process in the user agent.
     pub fn new(config: kube::Config, who: &str) -> anyhow::Result<Self> {
-        // kube copies our own HTTPS_PROXY into `proxy_url` without regard to NO_PROXY; the dialer does it properly.
+        // kube copies our own HTTPS_PROXY into `proxy_url` and ignores NO_PROXY, so the dialer reads both itself.
         let inherited = ["HTTPS_PROXY", "https_proxy"]
             .map(|name| std::env::var(name).ok()?.parse::<http::Uri>().ok());
         let dialer =
@@ -101,7 +101,7 @@ impl Link {
         })
     }
 
-    /// The same server behind `fence`, with a health and a request count of its own.
+    /// A link to the same server whose writes must pass `fence`. It has its own health and request count.
     #[must_use]
     pub fn fenced(&self, fence: Fence) -> Self {
         Self {
@@ -112,7 +112,7 @@ impl Link {
         }
     }
 
-    /// The same server and fence, as the holder of `token` and nobody else.
+    /// A link with the same server and fence, whose only credential is `token`.
     #[must_use]
     pub fn with_token(&self, token: &str) -> Self {
         let mut config = kube::Config::clone(&self.config);
@@ -197,7 +197,7 @@ impl Session {
         Ok(cached.insert(tokio::task::spawn_blocking(move || link.http()).await??).clone())
     }
 
-    /// `overdue` is kept at what to say should time run out.
+    /// Sends a request, with retries. `timeout_cause` is kept at the error to report if the caller's timeout ends.
     async fn send(
         &self,
         request: Request<Body>,

@@ -1,4 +1,4 @@
-//! Whether a guest's API server and proxy answer, and whether it has OLM's CRDs. Each check runs for ever.
+//! Checks that a guest's API server and proxy answer, and that it has OLM's CRDs. Each check runs until dropped.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::ManagedCluster;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(20);
-/// Each takes a new connection.
+/// The limit for all the tunnels of a replica together, since each probe opens a connection.
 pub(super) const PROBES_PER_SECOND: u32 = 5;
 
 pub(super) fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
@@ -21,7 +21,7 @@ pub(super) fn check(outcome: Result<(), (&str, String)>) -> GuestCheck {
     }
 }
 
-/// Sends nothing of its own: the watches and the connection's pings already tell.
+/// Reports what the watches and the connection's pings show about the API server. It sends no request of its own.
 pub(super) async fn api_server(guest: &ManagedCluster) {
     let mut observed = guest.link.health.observed.subscribe();
     loop {
@@ -41,7 +41,7 @@ pub(super) async fn api_server(guest: &ManagedCluster) {
     }
 }
 
-/// Ends the guest's turn once its API server has answered or failed.
+/// Drops the guest's start permit once its API server has answered or failed.
 pub(super) async fn first_answer(guest: &ManagedCluster, permit: Option<TimedPermit>) {
     let mut observed = guest.link.health.observed.subscribe();
     let _ = observed.wait_for(|now| now.link.is_some()).await;
@@ -62,7 +62,7 @@ pub(super) async fn tunnel(guest: &ManagedCluster, pace: &Pace) {
             backoff.fail()
         };
         guest.report(|facts| facts.tunnel = Some(check(outcome)));
-        // A catalog that fails or recovers is the first sign that the tunnel has.
+        // A change in the catalogs' health brings the next probe forward, since the tunnel may be its cause.
         tokio::time::sleep(FIRST_RETRY).await;
         let rest = pause.saturating_sub(FIRST_RETRY).mul_f32(0.75 + fastrand::f32() / 4.0);
         let _ = tokio::time::timeout(rest, guest.facts.catalogs_changed.notified()).await;

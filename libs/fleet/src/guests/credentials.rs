@@ -28,7 +28,7 @@ pub(super) struct Unusable {
     pub(super) message: String,
 }
 
-/// No `Debug`: this must not reach a log.
+/// What a Guest's Secrets and ConfigMap hold. It has no `Debug`, so that it cannot reach a log.
 #[derive(Default, PartialEq)]
 pub(super) struct Credentials {
     pub(super) kubeconfig: Vec<u8>,
@@ -96,7 +96,7 @@ fn forbidden(error: &kube::Error) -> Option<Unusable> {
     })
 }
 
-/// A name that no object can have is one that is missing.
+/// Turns an absent object into an error. A name that is invalid in a URL counts as absent too.
 fn found<K>(outcome: kube::Result<Option<K>>, kind: &str, name: &str) -> Result<K, Error> {
     match outcome {
         Ok(Some(object)) => Ok(object),
@@ -113,7 +113,7 @@ impl Source<'_> {
         now: &Result<Credentials, Unusable>,
     ) -> Result<Credentials, Unusable> {
         loop {
-            // No event tells of a right that has been granted.
+            // Granting a right causes no event that is watched here, so a forbidden read is retried without one.
             if !now.as_ref().is_err_and(|unusable| unusable.reason == Reason::CredentialsForbidden)
             {
                 self.changed.notified().await;
@@ -125,8 +125,8 @@ impl Source<'_> {
         }
     }
 
-    /// Retries while the management cluster fails, so that a guest in hand is not given up for that.
-    /// A refusal is returned only if there is no such guest, and it differs from what is known `now`.
+    /// Reads the credentials, and retries while the management cluster fails, so that a working guest is kept. A 403 is
+    /// returned only on the first read, or if the Guest is already unusable `now` for a different cause.
     pub(super) async fn read(
         &self,
         now: Option<&Result<Credentials, Unusable>>,

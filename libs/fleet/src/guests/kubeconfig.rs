@@ -1,4 +1,4 @@
-//! A guest's kubeconfig. To load one is to run it, so everything but inline data is refused first.
+//! Parses a guest's kubeconfig. Only inline data is accepted, because other fields run programs or read our files.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Says when one of a few named objects changes, from one watch that stores nothing.
+//! Notifies listeners when the objects that they name change, from one watch that stores nothing.
 //!
 //! A watch for each Guest's Secret would need thousands of streams, and a cache of every Secret in a
 //! management cluster would hold far more than we should see.
@@ -37,7 +37,7 @@ impl NameWatch {
         watch
     }
 
-    /// Waits a little for the first list, which would signal every listener that came before it.
+    /// Waits a short time for the first list, whose end would needlessly notify every earlier listener.
     pub(super) async fn listed(&self) {
         let _ = tokio::time::timeout(LIST_LIMIT, self.listed.cancelled()).await;
     }
@@ -52,7 +52,7 @@ impl NameWatch {
     }
 }
 
-/// Says whether anyone still listens.
+/// Notifies the listeners, and returns whether any is left.
 fn notify_all(list: &mut Vec<Weak<Notify>>) -> bool {
     list.retain(|listener| listener.upgrade().inspect(|listener| listener.notify_one()).is_some());
     !list.is_empty()
@@ -71,7 +71,7 @@ impl Observer for NameWatch {
         }
     }
 
-    /// A deletion may have been missed.
+    /// Every listener is notified, because a deletion may have been missed before the list.
     fn end_list(&self, _served: bool) {
         self.listeners.lock().retain(|_, list| notify_all(list));
         self.listed.cancel();

@@ -1,4 +1,4 @@
-//! The dialers of a guest. An address that it supplies goes through its proxy, or nowhere.
+//! Makes the dialers of a guest. An address that the guest supplies is dialled directly only if that is allowed.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ fn proxy(url: &str, credentials: &Credentials) -> anyhow::Result<Proxy> {
     Ok(proxy.with_tls(Arc::new(move || Ok(Arc::clone(&config)))))
 }
 
-/// As HyperShift's sidecar does: the first two labels name a Service, and anything else is left to the proxy.
+/// Resolves a host whose first two labels name a Service, as HyperShift's sidecar does. The proxy resolves any other.
 async fn cluster_ip(client: kube::Client, host: String) -> Option<String> {
     let mut labels = host.split('.');
     let (name, namespace) =

@@ -27,7 +27,7 @@ impl Installation {
     /// The label selector that finds the Leases of replicas.
     pub const SELECTOR: &str = LABEL;
 
-    /// The installations among these Leases. One whose replicas all died is listed only if none lives.
+    /// The installations that these Leases show. Those whose Leases have all expired are listed only if no other runs.
     pub fn among(leases: &[Lease], now: Timestamp) -> Vec<Self> {
         let mut found: BTreeMap<(String, bool), Self> = BTreeMap::new();
         for lease in leases {

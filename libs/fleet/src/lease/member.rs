@@ -28,9 +28,9 @@ pub(crate) struct Member {
     pub(crate) address: String,
     /// The resource version at which its Lease was created, which orders members by age.
     pub(crate) joined: Option<u64>,
-    /// The members for which it has stopped all work that is rightly theirs.
+    /// The members whose keys it has stopped working on.
     pub(crate) yielded: BTreeSet<String>,
-    /// See [`super::presence`].
+    /// The id of its network namespace, from [`super::presence::network`].
     pub(crate) network: String,
     pub(crate) duration: Duration,
     /// Without a fleet, why it does not write to its cluster. A fleet says that in each Guest's status.
@@ -63,7 +63,7 @@ impl Member {
     }
 
     pub(crate) fn lease(&self, mode: &str) -> Lease {
-        // A renewal is a merge patch, so only an empty value takes an earlier one back.
+        // A renewal is a merge patch, so an annotation is cleared by writing an empty value.
         let unmanaged = self.unmanaged.as_ref();
         let services: Vec<_> = self.services.iter().map(|service| service.as_str()).collect();
         let yielded: Vec<_> = self.yielded.iter().map(String::as_str).collect();

@@ -1,4 +1,4 @@
-//! Keeps this replica's Lease, evicts the dead, and publishes what this replica may do.
+//! Renews this replica's Lease, deletes those of dead replicas, and publishes what this replica may work on.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -21,12 +21,12 @@ const RETRY: Duration = Duration::from_millis(500);
 const EVICTION_CHECK: Duration = Duration::from_millis(250);
 const LEAVE_LIMIT: Duration = Duration::from_secs(1);
 
-/// This replica's place among the members, for as long as one Lease of its lasts.
+/// This replica's membership. It lasts for as long as one Lease does.
 #[derive(Clone, Debug)]
 pub(crate) struct MemberState {
     pub(crate) view: View,
     pub(crate) valid_until: watch::Receiver<Instant>,
-    /// Where to say which rivals have been yielded to.
+    /// The coordinator sends here the members whose keys it has stopped working on.
     pub(crate) yielded: watch::Sender<BTreeSet<String>>,
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Membership {
     api: Api<Lease>,
     leases: Store<Lease>,
     mode: &'static str,
-    /// Its name is the prefix of each Lease's.
+    /// The fields that each of this replica's Leases starts with. The name is used as a prefix.
     template: Member,
     pub(crate) members: watch::Sender<Vec<Member>>,
     pub(crate) member_state: watch::Sender<Option<MemberState>>,
@@ -49,7 +49,7 @@ impl Membership {
         fleet: bool,
         template: Member,
     ) -> anyhow::Result<Self> {
-        // A connection of its own, so that no amount of other work delays a renewal.
+        // Leases have a connection of their own, so that other work cannot delay a renewal.
         let client = link.client()?;
         let mode = if fleet { "fleet" } else { "cluster" };
         let watch = Watch::all().namespace(namespace).labels(format!("{LABEL}={mode}"));

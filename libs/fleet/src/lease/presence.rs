@@ -1,4 +1,4 @@
-//! Proof that a replica is dead, so that its successor need not wait out its Lease.
+//! Detects that a replica is dead, so that its successor need not wait for its Lease to expire.
 //!
 //! A replica binds an abstract socket named after its Lease, which the kernel frees when it exits.
 //! Such names belong to a network namespace, and a restarted container keeps that of its pod.

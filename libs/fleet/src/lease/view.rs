@@ -1,4 +1,4 @@
-//! Who holds what, given the members. Pure.
+//! Works out from the members which replica leads, and which may work on a key. It does no I/O.
 
 use towline_server::ServiceName;
 
@@ -26,14 +26,14 @@ pub(crate) fn locate(
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct View {
     pub(crate) share: Share,
-    /// Every older rival has yielded, so the share may be worked on.
+    /// Whether every older replica of the same services has yielded, so that the share may be worked on.
     pub(crate) active: bool,
-    /// There is no older rival.
+    /// Whether there is no older replica of the same services.
     pub(crate) leader: bool,
 }
 
 impl View {
-    /// `None` until `members` has the replica itself, since only then does it surely have all older ones.
+    /// It is `None` until `members` includes the replica itself, since older members may be missing before that.
     pub(crate) fn of(name: &str, members: &[Member]) -> Option<Self> {
         let me = members.iter().find(|member| member.name == name)?;
         let others = members

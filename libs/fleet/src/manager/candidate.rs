@@ -21,12 +21,12 @@ use crate::ManagedCluster;
 use crate::lease::member::LABEL;
 use crate::verdict::{ManagedReason, Verdict};
 
-/// Silence is counted in these, and the record is written at most once in each.
+/// The step in which a holder's silence is counted, and the shortest time between two writes of the record.
 const TICK: Duration = Duration::from_secs(1);
 const BACKOFF: Backoff = Backoff::new(TICK, Duration::from_secs(30)).with_jitter(0.0);
 /// When the first lists take longer than this, the verdict says what holds them up.
 const SLOW_START: Duration = Duration::from_secs(5);
-/// An unreachable cluster must not delay the end of a worker. Its record then runs out instead.
+/// An unreachable cluster must not delay the end of a worker. A successor then waits for the record to expire.
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
 /// What a fleet knows about its own management cluster.
@@ -37,7 +37,7 @@ pub(crate) struct Management {
 }
 
 impl Management {
-    /// Without it, a successor merely waits longer, so a failure is no error.
+    /// The UID of the management cluster's `kube-system`. If it cannot be read, a successor only waits longer.
     async fn uid(&self) -> Option<&str> {
         let read = async || {
             let namespaces = Api::<Namespace>::all(self.client.clone());
@@ -74,7 +74,7 @@ impl Management {
     }
 }
 
-/// What the work under a verdict writes.
+/// The kinds of object that some work writes, which decides whom it could conflict with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Subject {
     /// Operators and catalogs, which OLM and any other installation write too.
@@ -105,7 +105,7 @@ struct Silence {
 }
 
 impl Silence {
-    /// Starts from zero at any sign of life, and whenever a sign could have been missed.
+    /// Resets the length when the record or the holder's Leases change, and whenever a change could have been missed.
     fn update(&mut self, guest: &ManagedCluster, other: Option<&ManagerRecord>) {
         match other.map(|record| &record.holder) {
             Some(Holder::Cluster { namespace }) => {
@@ -134,8 +134,8 @@ impl Silence {
 impl Candidate<'_> {
     /// Calls `report` with each verdict, and lets the guest's writes through once the cluster is ours.
     ///
-    /// A guest either observes or not for as long as it lives. So this returns the first verdict that
-    /// does not fit it, and the caller starts the work afresh under that.
+    /// Whether a `ManagedCluster` is only observed is fixed when it is made. So this returns the first verdict that
+    /// disagrees with that, and the caller restarts the work under the new verdict.
     pub(crate) async fn follow(
         &self,
         guest: &ManagedCluster,
@@ -188,7 +188,7 @@ impl Candidate<'_> {
                 let (deployments, pods) = olm_changes.as_mut()?;
                 tokio::select! { tick = deployments.changed() => tick, tick = pods.changed() => tick }.ok()
             };
-            // Counting ticks, and not reading a clock, leaves out the time that this process was paused.
+            // Ticks are counted instead of reading a clock, so that time in which this process was paused is left out.
             tokio::select! {
                 () = sleep(TICK), if waits => silence.length += TICK,
                 _ = record_changes.changed() => {}
@@ -197,7 +197,7 @@ impl Candidate<'_> {
         }
     }
 
-    /// Takes the next step. Returns the verdict, if there is news, and whether time alone can change it.
+    /// Takes the next step. Returns the verdict, unless a claim is pending, and whether to call again after a tick.
     async fn advance(
         &self,
         guest: &ManagedCluster,
@@ -307,20 +307,20 @@ impl Candidate<'_> {
                 Ok(_) => return,
                 // Credentials that are meant only for observing may lack the right.
                 Err(kube::Error::Api(status)) if status.code == 403 => return,
-                // The Guest's status tells of a cluster that does not answer.
+                // The Guest's status already reports a cluster that does not answer.
                 Err(_) => {}
             }
             sleep(backoff.fail()).await;
         }
     }
 
-    /// The guest's own client writes nothing until the record is ours, so the record takes another.
+    /// A client for writing the record. The guest's own client refuses all writes until the record is ours.
     fn writer(&self, link: &Link) -> anyhow::Result<kube::Client> {
         link.fenced(Fence::new(self.lease.clone(), false)).client()
     }
 }
 
-/// Spaces the writes of a record, which the cluster's administrator can provoke.
+/// Limits how often the record is written, since the cluster's administrator can cause writes by editing it.
 struct WritePace {
     next: Option<Instant>,
     backoff: Backoff,
@@ -331,7 +331,7 @@ impl WritePace {
         self.next.is_none_or(|next| next <= Instant::now())
     }
 
-    /// A claim counts as `doubtful` until the watch shows that it holds.
+    /// Notes a write. The delay grows after a failure, and after a claim that the watch has not confirmed yet.
     fn written(&mut self, is_unconfirmed: bool) {
         if !is_unconfirmed {
             self.backoff.reset();

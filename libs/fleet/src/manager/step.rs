@@ -1,4 +1,4 @@
-//! What to do about the record next. Pure.
+//! Decides what to do about the manager record next. It does no I/O.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub(super) fn next(record: Option<&ManagerRecord>, ours: &Holder, silence: Durat
     if record.is_held_by(ours) {
         return if record.asked { Step::Answer } else { Step::Manage };
     }
-    // An outage or a paused Guest must not put a cluster beyond the reach of the fleet's policies.
+    // A fleet keeps its cluster through an outage or a pause, so that its upgrade policies go on applying.
     if record.is_of_fleet() && matches!(ours, Holder::Cluster { .. }) {
         return Step::Wait;
     }

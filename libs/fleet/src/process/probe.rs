@@ -15,7 +15,7 @@ pub(super) struct Readiness {
 }
 
 impl Readiness {
-    /// The status of a review. A failure to get one is a refusal.
+    /// Sends a review and returns its status. On failure it returns null, which callers treat as a refusal.
     async fn review(&self, path: &str, spec: Value) -> Value {
         let request = http::Request::post(path).body(json!({"spec": spec}).to_string().into());
         let Ok(request) = request else { return Value::Null };
@@ -24,7 +24,7 @@ impl Readiness {
 }
 
 impl Probe for Readiness {
-    /// A replica that stands by is ready too, or a rolling update could never pass it.
+    /// A standby replica is ready too, because a rolling update would otherwise wait for it for ever.
     fn unready(&self) -> Option<&'static str> {
         match &*self.member_state.borrow() {
             None => Some("this replica has no Lease yet; its log says why"),

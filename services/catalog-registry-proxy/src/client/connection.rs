@@ -1,4 +1,4 @@
-//! One HTTP/2 connection to a catalog server. Unlike a tonic channel, it never reconnects unseen.
+//! One HTTP/2 connection to a catalog server. A tonic channel would reconnect silently, and so hide a restart.
 
 use std::fmt;
 use std::task::{Context, Poll};
@@ -30,11 +30,11 @@ use super::reply;
 
 const CHECK_LIMIT: Duration = Duration::from_secs(6);
 const MAX_HEALTH_BYTES: usize = 4 << 10;
-/// One bundle with its manifests, the CSV twice.
+/// A message may hold a bundle with all its manifests, including its CSV twice.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A package's reply holds only names and deprecations, and many are awaited at once.
 const MAX_PACKAGE_BYTES: usize = 4 << 20;
-/// What a server may send ahead, and so what a load that waits for its turn holds.
+/// How much a server may send ahead, which is also what is buffered while a load waits for its permit.
 const WINDOW_BYTES: u32 = 512 << 10;
 /// What gRPC dials when an address has no port.
 const DEFAULT_PORT: u16 = 443;
@@ -144,7 +144,7 @@ impl Connection {
                 Err(ConnectError::NotServing)
             }
             Ok(Ok(_)) => Ok(()),
-            // OLM never calls the health service, so a server may lack one. It has answered all the same.
+            // OLM never calls the health service, so a server may lack one. This error still shows that it answers.
             Ok(Err(status)) if matches!(status.code(), Code::Unimplemented | Code::NotFound) => {
                 Ok(())
             }

@@ -19,7 +19,7 @@ use super::connection::Connection;
 use super::load_permit;
 use crate::snapshots::Snapshots;
 
-/// A catalog that lists in fewer bytes never waits for a turn.
+/// A catalog whose listing is smaller than this needs no load permit.
 const SMALL_BYTES: usize = 512 << 10;
 const PACKAGES_AT_ONCE: usize = 32;
 
@@ -65,7 +65,7 @@ async fn get_package(
     let reply = call("GetPackage", connection.get_package(&name)).await;
     match reply {
         Ok(reply) => Ok((name, Some(reply))),
-        // The server's own "no such package", not a broken stream. OLM goes on without the package too.
+        // The server says that it has no such package. OLM carries on without the package too.
         Err(LoadError::Call(_, status))
             if matches!(status.code(), Code::Unknown | Code::NotFound)
                 && status.source().is_none() =>

@@ -8,12 +8,12 @@ use tokio::sync::{Mutex, Semaphore};
 use towline_server::TimedPermit;
 
 const AT_ONCE: usize = 8;
-/// A load that takes longer goes on, but no longer holds up others.
+/// After this long, a load no longer counts towards [`AT_ONCE`].
 const LENGTH: Duration = Duration::from_secs(2);
 
 static PERMITS: Semaphore = Semaphore::const_new(AT_ONCE);
 
-/// A guest has one place in the line, however many catalogs it has.
+/// Waits for a permit. `load_lock` is the guest's, so that it queues only once, however many catalogs it has.
 pub(super) async fn take(load_lock: &Arc<Mutex<()>>) -> TimedPermit {
     TimedPermit::new((Arc::clone(load_lock).lock_owned().await, PERMITS.acquire().await), LENGTH)
 }

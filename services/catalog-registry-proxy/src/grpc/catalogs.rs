@@ -59,7 +59,8 @@ impl Catalogs for Api {
             catalogs.ready().await;
             WatchStream::new(catalogs.context.changed.subscribe()).filter_map(move |()| {
                 let states = catalogs.states();
-                // Letting the guest go empties the list, which must not read as the deletion of its catalogs.
+                // Releasing the guest empties the list, and a client must not take that for the deletion of its
+                // catalogs.
                 std::future::ready(
                     (!catalogs.stopped.is_cancelled())
                         .then_some(Ok(WatchCatalogsResponse { catalogs: states })),
@@ -114,7 +115,7 @@ fn parse_digest(field: &str, text: &str) -> Result<Digest, Status> {
     text.parse().map_err(|error| Status::invalid_argument(format!("{field}: {error}")))
 }
 
-/// At least one, even of no bytes.
+/// Splits bytes into chunks. Empty input gives one empty chunk.
 fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
     (0..bytes.len().max(1))
         .step_by(CHUNK_BYTES)
@@ -137,7 +138,7 @@ pub(crate) async fn fetch(
         .get(UNTRACKED, &key)
         .ok_or_else(|| Status::unavailable(format!("there is no CatalogSource {key}")))?;
     let state = catalog.state(UNTRACKED);
-    // What a catalog held before an outage says nothing of what it holds now.
+    // A bundle is reported as gone only by a ready catalog, since the snapshot of any other may be out of date.
     let gone = |what: String| match state.health {
         CatalogHealth::Ready => Status::not_found(what),
         _ => Status::unavailable(format!("the catalog {key} is not ready: {}", state.error)),

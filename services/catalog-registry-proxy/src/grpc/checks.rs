@@ -63,7 +63,7 @@ impl Checks for Api {
     }
 }
 
-/// The hops so far. Each step returns `None` if it failed.
+/// The hops that have been checked. Each method returns `None` if its check failed.
 #[derive(Default)]
 struct Hops(Vec<CheckedHop>);
 
@@ -112,7 +112,7 @@ impl Hops {
             bundle,
             ..GetManifestsRequest::default()
         };
-        // The pull comes first: with a mirror, the image's own registry may be out of reach by design.
+        // The pull is tried before the dial, because with a mirror the image's own registry may be blocked on purpose.
         let error = match timeout(PULL_LIMIT, fetch(guest_state, request)).await {
             Ok(Ok(_)) => return self.record("registry", Ok(format!("pulled {image}"))),
             Ok(Err(status)) => status.message().to_owned(),
@@ -176,7 +176,7 @@ async fn look_up(host: &str) -> Result<String, String> {
     }
 }
 
-/// Asks afresh, since what was loaded earlier says nothing of whether the server answers now.
+/// Lists the server's packages, since an earlier load does not show whether it answers now.
 async fn ask(dialer: &Dialer, address: &str) -> Result<(), String> {
     let call = async {
         let endpoint = Endpoint::from_shared(format!("http://{address}"));

@@ -14,7 +14,7 @@ use super::blocking::blocking;
 use super::images::Images;
 use super::pullers::Puller;
 
-/// Some bundles are built on a full base image.
+/// The limit is high because some bundles are built on a full base image.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
 
 /// A bundle's content, from an image or from the catalog itself.

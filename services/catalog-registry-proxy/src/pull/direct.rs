@@ -21,11 +21,11 @@ const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
 const DATABASE_LABEL: &str = "operators.operatorframework.io.index.database.v1";
 const MAX_CATALOG_BYTES: u64 = 4 << 30;
 
-/// What came of one image.
+/// The result of loading one image.
 #[derive(Clone)]
 pub(crate) struct Loaded {
     pub(crate) digest: Digest,
-    /// An `Err` is the image's own fault, so pulling it again would not help.
+    /// An `Err` means that the image's content is invalid, so pulling it again would not help.
     pub(crate) outcome: Result<Arc<Snapshot>, String>,
     /// The digest of the snapshot's files, until the cache has recorded them as the last good catalog.
     pub(crate) unrecorded: Option<Digest>,
@@ -34,7 +34,7 @@ pub(crate) struct Loaded {
 /// Why no image was read.
 pub(crate) struct LoadFailure {
     pub(crate) message: String,
-    /// The image policy, or the registry and each of its mirrors, has said no.
+    /// Whether the image policy refused the pull, or else the registry and each of its mirrors did.
     pub(crate) is_refusal: bool,
 }
 
@@ -116,8 +116,8 @@ impl Images {
         }
     }
 
-    /// Gives an empty catalog the catalog that its CatalogSource last served, if the cache still has that and
-    /// `cause` gives a reason to prefer it.
+    /// Gives a catalog that has no snapshot the one that its CatalogSource last served, if the cache still has it and
+    /// `cause` returns an error to show with it.
     pub(crate) async fn restore(
         &self,
         read: &Reads,
@@ -141,8 +141,8 @@ impl Images {
         }
     }
 
-    /// The cache's key for what one CatalogSource of one guest has pulled. No other can reach the files through it,
-    /// and it leads nowhere once the image or the policy that admitted it has changed.
+    /// The cache's key for what one CatalogSource of one guest has pulled. No other CatalogSource has the same key, and
+    /// the key changes with the image and with the policy that admitted it.
     fn record(&self, source: &CatalogSource, reference: &Reference, puller: &Puller) -> String {
         let owner = (&self.catalogs.guest.id, source.namespace(), source.name_any(), source.uid());
         let (folder, policy) = (catalog_dir(source), &puller.access.policy);

@@ -14,7 +14,7 @@ use super::pullers::Pullers;
 use super::shared::Shared;
 use crate::state::Catalogs;
 
-/// For each guest, so that none can take all of the disk's or the processors' time.
+/// The limit for each guest, so that one guest cannot take all of the disk's or the processors' time.
 const CONCURRENT_PULLS: usize = 8;
 
 const MAX_GRANTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -24,9 +24,9 @@ pub(crate) struct Images {
     pub(crate) shared: Arc<Shared>,
     pub(crate) catalogs: Arc<Catalogs>,
     pullers: OnceLock<Pullers>,
-    /// Ticks when the pull settings of some catalog may have changed.
+    /// Notified when the pull settings of some catalog may have changed.
     changed: watch::Sender<()>,
-    /// The digest of the files that this guest has pulled, by pinned reference and [`Puller::hash`](super::pullers::Puller).
+    /// The digest of the files that this guest has pulled, by pinned reference and the puller's hash.
     /// After any change of policy or pull secret, the registry and the policy are asked again.
     pub(super) grants: Mutex<LruCache<(Reference, u64), Digest>>,
     pub(super) permits: Semaphore,

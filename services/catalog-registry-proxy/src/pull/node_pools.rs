@@ -1,6 +1,6 @@
 //! The mirrors and signature policies that HyperShift's NodePools give to their nodes.
 //!
-//! They lie in ConfigMaps of the management cluster, and the guest's API never shows them. A pod may run in any pool,
+//! They are in ConfigMaps of the management cluster, and the guest's API never shows them. A pod may run in any pool,
 //! so a guest's pulls get the settings of all its pools together.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -93,7 +93,7 @@ impl NodePools {
         self.0.pick(read, move |all| all.as_ref()?.get(&namespace).cloned())
     }
 
-    /// Ticks `changed` whenever the settings for this guest change. It runs until it is dropped.
+    /// Notifies `changed` whenever the settings for this guest change. It runs until it is dropped.
     pub(super) async fn announce(&self, guest: &str, changed: &watch::Sender<()>) {
         let (mut updates, mut known) = (self.0.changes(), self.of(UNTRACKED, guest));
         while updates.changed().await.is_ok() {
@@ -210,7 +210,7 @@ async fn read(client: kube::Client, name: ObjectKey) -> (ObjectKey, Result<PoolS
 /// Tracks which of the pools' ConfigMaps must be read again.
 #[derive(Default)]
 struct Edits {
-    /// Those that have not changed since their read began.
+    /// The ConfigMaps that have not changed since their read began.
     current: Mutex<HashSet<ObjectKey>>,
     wake: Notify,
 }

@@ -34,7 +34,7 @@ pub(super) fn mirror_rules(spec: &Value) -> Vec<MirrorRule> {
     rules
 }
 
-/// The rule in the spec of a ClusterImagePolicy or ImagePolicy. What we do not understand refuses every image in scope.
+/// The rule in the spec of a ClusterImagePolicy or ImagePolicy. An unsupported policy refuses every image in its scope.
 pub(super) fn signature_rule(origin: String, namespaced: bool, spec: &Value) -> SignatureRule {
     let (root, signed) = (&spec["policy"]["rootOfTrust"], &spec["policy"]["signedIdentity"]);
     let cannot = |what: &str| {

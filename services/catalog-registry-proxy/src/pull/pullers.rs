@@ -1,4 +1,4 @@
-//! What a kubelet would bring to a pull, read from the cluster.
+//! Reads from the cluster the pull secrets, mirrors, CAs, proxies and image policy that a node would use.
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
@@ -56,16 +56,16 @@ pub(crate) struct Pullers {
     namespace_policies: Store<DynamicObject>,
     image: Store<DynamicObject>,
     proxy: Store<DynamicObject>,
-    /// Those that may hold CAs.
+    /// The ConfigMaps that may hold CAs.
     config_maps: Vec<Store<ConfigMap>>,
-    /// Those named [`ACCOUNT`] that have pull secrets.
+    /// The ServiceAccounts named [`ACCOUNT`] that have pull secrets.
     accounts: Store<ServiceAccount>,
     node_pools: Arc<NodePools>,
-    /// Metadata alone: a Secret's data is read only if a catalog names it.
+    /// Only metadata is cached. A Secret's data is read when a pull needs it.
     secrets: [Store<PartialObjectMeta<Secret>>; 2],
-    /// By UID and resourceVersion.
+    /// The parsed pull secrets, by UID and resourceVersion.
     keyrings: Mutex<LruCache<String, Result<Keyring, String>>>,
-    /// Kept for as long as its trust and proxies stay, since it holds connections and tokens.
+    /// The client holds connections and tokens, so it is kept until the hash of its CAs and proxies changes.
     client: Mutex<Option<(u64, Client)>>,
 }
 
@@ -84,9 +84,9 @@ struct View {
 pub(crate) struct Puller {
     pub(crate) client: Client,
     pub(crate) access: Access,
-    /// Differs whenever the outcome of a pull might.
+    /// A hash of all that can affect the outcome of a pull.
     pub(crate) hash: u64,
-    /// The same, but for the ServiceAccount's logins, which OpenShift renews all the time.
+    /// The same hash without the ServiceAccount's logins, which OpenShift renews often.
     pub(crate) settings_hash: u64,
     unusable_secrets: Vec<String>,
     unusable_cas: Vec<String>,
@@ -193,7 +193,7 @@ impl Pullers {
         self.node_pools.ready(read).await;
     }
 
-    /// For each CatalogSource, a value that differs whenever the outcome of its pulls might.
+    /// For each CatalogSource, a hash of all that can affect the outcome of its pulls.
     pub(super) fn hashes(&self, sources: &[Arc<CatalogSource>]) -> HashMap<ObjectKey, u64> {
         let shared = (self.view(UNTRACKED).hash, self.node_pools.of(UNTRACKED, &self.guest.id));
         let hash = |source: &Arc<CatalogSource>| {

@@ -16,7 +16,7 @@ pub struct ImageSettings {
     /// The Secrets, as `NAMESPACE/NAME`, that are tried in each cluster after a catalog's own.
     #[serde(deserialize_with = "list")]
     pub global_pull_secrets: Vec<String>,
-    /// The longest silence from a registry.
+    /// How long a registry may send nothing before a pull fails.
     #[serde(deserialize_with = "duration")]
     pub stall_timeout: Duration,
     /// The image that serves a catalog with `extractContent` in pod mode.

@@ -15,7 +15,7 @@ use towline_server::blocking;
 
 use super::request::{Api, Content, Replies, snapshot_of, stream_of};
 
-/// For one blob.
+/// The limits on one blob.
 const LIMITS: Limits = Limits::small(32);
 
 #[tonic::async_trait]

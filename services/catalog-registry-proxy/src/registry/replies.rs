@@ -19,7 +19,7 @@ pub(super) struct Cursor {
     entry: usize,
 }
 
-/// An entry, and where it is.
+/// A channel entry with its channel and package.
 #[derive(Clone, Copy)]
 struct LocatedEntry<'a> {
     package: &'a Package,
@@ -28,7 +28,7 @@ struct LocatedEntry<'a> {
 }
 
 impl Cursor {
-    /// Empty at the end.
+    /// The next bundles. It is empty at the end of the catalog.
     pub(super) fn next_page(&mut self, snapshot: &Snapshot) -> Result<Vec<api::Bundle>, Status> {
         let (mut page, mut bytes) = (Vec::new(), 0);
         while let Some(package) =
@@ -202,7 +202,7 @@ impl<'a> LocatedEntry<'a> {
         }
     }
 
-    /// One for `replaces`, even if that is empty, and one for each other skip that `keep` accepts.
+    /// One channel entry for `replaces`, even if that is empty, and one for each other skip that `keep` accepts.
     fn edges(self, keep: impl Fn(&str) -> bool) -> Vec<api::ChannelEntry> {
         let replaces = self.entry.replaces.as_ref();
         let skips =

@@ -48,7 +48,7 @@ impl Controller for Loader {
         let versions = self
             .versions
             .get_or_init(|| self.catalogs.guest.watch(Watch::all().metadata_keys(&[])));
-        // The ConfigMap itself is read from the server, so its version stands for it.
+        // The ConfigMap itself is read from the server, so its version is picked here to wake the key on a change.
         versions.pick(read, Scope::Object(&key.namespace, &name), ResourceExt::resource_version);
         Some((catalog, name))
     }
@@ -92,7 +92,7 @@ impl Loader {
             }
             Err(error) => return Err(refuse(Failure::retry, Failure::from(error).to_string())),
         };
-        // This comes first, because a ConfigMap that is no valid catalog is the user's too.
+        // OLM's owner references are removed before the load, so that an invalid ConfigMap is kept from deletion too.
         let guest = &self.catalogs.guest;
         let released = if guest.observing() {
             Ok(())
@@ -125,7 +125,7 @@ impl Loader {
             last_update_time: None,
         });
         match released {
-            // An edit came first, and its event brings us back.
+            // The ConfigMap was edited meanwhile, and that edit wakes this key again.
             Err(kube::Error::Api(status)) if status.is_conflict() => Ok(()),
             outcome => outcome.map_err(|error| {
                 let failure = Failure::from(error);

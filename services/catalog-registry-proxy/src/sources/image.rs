@@ -24,7 +24,7 @@ use crate::state::{Catalog, Fault, Origin, Service, Setup, check_update};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
-/// A cluster's version cannot be watched.
+/// How often the cluster's version is read, since it cannot be watched.
 const VERSION_INTERVAL: Duration = Duration::from_mins(15);
 
 /// Runs the controller until this future is dropped.
@@ -41,10 +41,10 @@ struct ImageCatalogs {
     version: Mutex<Option<(Instant, String)>>,
 }
 
-/// What saves work between reconciles. Losing it costs one poll.
+/// What one reconcile keeps for the next. If it is lost, the image is only polled once more.
 #[derive(Default)]
 struct Memory {
-    /// What the rest was learnt for.
+    /// A hash of the inputs for which the other fields are valid. It is 0 before the first reconcile.
     inputs_hash: u64,
     last_poll: Option<Instant>,
     poll_error: Option<String>,
@@ -117,7 +117,7 @@ impl ImageCatalogs {
         if let Some(template) = source.annotations().get(IMAGE_TEMPLATE_ANNOTATION) {
             wait = Some(VERSION_INTERVAL);
             match self.apply_template(source, template, &mut setup).await {
-                // The new image is a new input.
+                // The change of `spec.image` wakes this key again.
                 Ok(true) => return Ok(Outcome::Done),
                 Ok(false) => {}
                 Err(error) => failure = Some(error),
@@ -134,7 +134,7 @@ impl ImageCatalogs {
         };
         let failure = outcome.err().or(failure);
         if matches!(catalog.origin, Origin::Image | Origin::Address(_)) {
-            // The catalog's own error says more, and would be hidden.
+            // A fault would hide the catalog's own error, which is more specific.
             if setup.fault.is_none() && !catalog.has_error(read) {
                 let fault = |message| Fault { reason: SERVER_ERROR, message };
                 let failed =
@@ -222,7 +222,7 @@ impl ImageCatalogs {
         let reference = reference.map_err(|error| format!("spec.image: {error}"));
         match self.mode(source).and_then(|mode| Ok((mode, reference?))) {
             Err(message) => {
-                // Whatever runs goes on running.
+                // An invalid spec leaves an existing pod or snapshot in service.
                 if own_server {
                     setup.service = catalog.setup(read).map_or(in_pod, |before| before.service);
                     catalog.refuse(&message);
@@ -233,7 +233,7 @@ impl ImageCatalogs {
             }
             Ok((CatalogMode::Direct, reference)) => {
                 if own_server {
-                    // packageserver keeps a pod until there is something to take its place.
+                    // packageserver goes on using an existing pod until the catalog has been loaded here.
                     setup.service =
                         catalog.setup(read).map_or(Service::Here, |before| before.service);
                     catalog.unfollow();
@@ -338,7 +338,7 @@ impl ImageCatalogs {
         if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
             (memory.last_poll, memory.poll_error, memory.pods.poll_result) =
                 (None, None, PollResult::Keep);
-            // Only a load clears the error of a spec that has since been mended.
+            // The error of a spec that has since been corrected is cleared only by a new load.
             if catalog.has_error(read) {
                 catalog.reconnect();
             }
@@ -386,14 +386,14 @@ impl ImageCatalogs {
         memory.poll_error = None;
         match digest {
             Some(Ok(digest)) => memory.pods.poll_result = PollResult::Digest(digest.to_string()),
-            // A node would be refused too.
+            // A node would get the same error, so no pod is started.
             Some(Err(error))
                 if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Forbidden) =>
             {
                 memory.poll_error =
                     Some(format!("the poll failed, and the last catalog is still served: {error}"));
             }
-            // Our own restart is no reason for a pod.
+            // The first poll after our own restart starts no pod.
             _ if first => {}
             // The nodes may have a route or a login that we lack.
             _ => memory.pods.poll_result = PollResult::Probe,

@@ -25,7 +25,7 @@ use crate::pull::{ImageSettings, hash_of};
 use crate::status::services::{LABEL, name_taken};
 
 const READY_LIMIT: Duration = Duration::from_secs(20);
-/// Pods that are slow to go keep their names.
+/// How many names are tried for a new pod, since terminating pods keep theirs.
 const MAX_NAMES: usize = 8;
 
 /// What is remembered of one catalog's pods.
@@ -38,7 +38,7 @@ pub(super) struct Memory {
 }
 
 pub(super) struct Report {
-    /// Another pod is behind the Service now.
+    /// Whether another pod is behind the Service now.
     pub(super) promoted: bool,
     pub(super) problem: Option<String>,
 }
@@ -148,7 +148,7 @@ impl Workloads {
             }
         }
         if let Some(start) = steps.start {
-            // The name follows from what exists, so a create whose answer is lost cannot be made twice.
+            // The name is deterministic, so that retrying a create whose answer was lost makes no second pod.
             let hash = format!("{:016x}", hash_of(&(&version, &memory.poll_result)));
             let stem = format!("{:.48}-{hash:.8}", service_name(source));
             let mut names = (0..MAX_NAMES).map(|number| format!("{stem}{number}"));
@@ -170,7 +170,7 @@ impl Workloads {
             pod["spec"]["imagePullSecrets"] = objects::references(&secrets);
             self.pods.store.create_for(&pod, &CatalogOwner(source)).await??;
         }
-        // As a failure, so that a pod which dies at once is replaced ever more slowly.
+        // This counts as a failure, so that the backoff slows the replacement of pods that die at once.
         if let Some(dead) = steps.delete.iter().find(|pod| pod.dead) {
             let why = dead.problem.as_deref().unwrap_or("it ended");
             return Err(Failure::retry(
@@ -268,7 +268,7 @@ where
         + 'static,
 {
     fn start(guest: &ManagedCluster, labels: &str) -> Self {
-        // The Service through which we serve packageserver is the status writer's.
+        // The Services through which we serve packageserver are left out, because the status controller keeps them.
         let watch = Watch::all().labels(format!("{labels},!{LABEL}"));
         Self { store: guest.watch(watch.shape(|object: &mut K| owner(object.meta()).is_some())) }
     }
@@ -290,7 +290,7 @@ where
         object.filter(|object| is_named_owner(object.meta(), source))
     }
 
-    /// It merges, because an apply would leave the fields of an object that OLM made beside ours.
+    /// Creates or updates an object. It uses a merge patch, because an apply would keep the fields that OLM has set.
     async fn ensure(
         &self,
         read: &Reads,

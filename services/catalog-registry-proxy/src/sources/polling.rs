@@ -29,7 +29,7 @@ pub(super) fn interval(source: &CatalogSource) -> (Option<Duration>, Option<Faul
             (DEFAULT_INTERVAL, Some(Fault { reason: "InvalidIntervalError", message }))
         }
     };
-    // A digest never moves.
+    // An image that is named by its digest cannot change, so it is not polled.
     (Some(interval).filter(|_| !source.spec.image.contains('@')), fault)
 }
 

@@ -26,7 +26,7 @@ const MAX_ERROR_BYTES: usize = 2048;
 /// Where a catalog's content comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Origin {
-    /// A running server. It wins over an image, as in OLM.
+    /// A running server. `spec.address` overrides `spec.image`, as in OLM.
     Address(String),
     Image,
     ConfigMap(String),
@@ -53,7 +53,7 @@ impl Origin {
     }
 }
 
-/// What a feed has set up in the cluster, for the CatalogSource's status.
+/// What a catalog's controller has set up in the cluster, for the CatalogSource's status.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Setup {
     pub(crate) service: Service,
@@ -94,7 +94,7 @@ pub(crate) struct Fault {
 pub(crate) struct State {
     pub(crate) health: CatalogHealth,
     pub(crate) error: String,
-    /// The last that loaded.
+    /// The last snapshot that loaded.
     pub(crate) snapshot: Option<Arc<Snapshot>>,
     pub(crate) epoch: u64,
     /// How often one snapshot has replaced another.
@@ -103,23 +103,23 @@ pub(crate) struct State {
     pub(crate) address: Option<String>,
     pub(crate) setup: Option<Setup>,
     pub(crate) traceparent: Option<String>,
-    /// Another catalog has taken its place, or its CatalogSource is gone.
+    /// Whether its CatalogSource is gone, or has a new `Catalog` because its UID or origin has changed.
     pub(crate) is_retired: bool,
 }
 
-/// What a guest's catalogs need of it, and whom they tell of changes.
+/// What all the catalogs of one guest share.
 pub(crate) struct Context {
     pub(crate) guest: String,
     pub(crate) dialer: Dialer,
     pub(crate) snapshots: Arc<Snapshots>,
-    /// The replica's health checks.
+    /// Limits the rate of the replica's health checks.
     pub(crate) probes: Pace,
     pub(crate) changed: watch::Sender<()>,
-    /// Held while one of its catalogs waits for a turn to load, or has one.
+    /// Locked while one of the guest's catalogs waits for a load permit, or has one.
     pub(crate) load_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
-/// Lives for as long as its CatalogSource keeps its UID and its feed.
+/// The state and the loader of one CatalogSource, for as long as that keeps its UID and its origin.
 pub(crate) struct Catalog {
     pub(crate) key: ObjectKey,
     pub(crate) uid: String,
@@ -141,7 +141,7 @@ pub(super) enum FollowerTask {
 }
 
 impl Catalog {
-    /// `before` is the catalog that the same CatalogSource had under another feed.
+    /// `before` is the catalog that the same CatalogSource had with another origin. Its snapshot is carried over.
     pub(crate) fn start(
         read: &Reads,
         key: ObjectKey,
@@ -192,7 +192,6 @@ impl Catalog {
         self.state.pick(&read.children(), |state| state.snapshot.clone())
     }
 
-    /// What has been set up for it.
     pub(crate) fn setup(&self, read: &Reads) -> Option<Setup> {
         self.state.pick(&read.children(), |state| state.setup.clone())
     }
@@ -214,7 +213,7 @@ impl Catalog {
         self.redial.notify_one();
     }
 
-    /// Ends the follower, which holds the catalog.
+    /// Marks the catalog as retired, and ends the follower task, which would otherwise keep it alive.
     pub(crate) fn retire(&self) {
         *self.follower.lock() = FollowerTask::Retired;
         self.state.update(|state| state.is_retired = true);
@@ -225,7 +224,7 @@ impl Catalog {
         self.snapshot(read).map_or(Ok(()), |serving| check_update(&serving, update))
     }
 
-    /// The catalog answers, with this content.
+    /// Marks the catalog as ready, with this content.
     pub(crate) fn publish(&self, snapshot: Arc<Snapshot>) {
         let digest = snapshot.digest();
         let changed = self.update(|state| {
@@ -244,12 +243,12 @@ impl Catalog {
         }
     }
 
-    /// The catalog does not answer.
+    /// Marks the catalog as failing.
     pub(crate) fn fail(&self, error: impl Display) {
         self.set_error(error, |_| CatalogHealth::Failing);
     }
 
-    /// An update is no good. The last good snapshot goes on serving, if there is one.
+    /// Reports that an update is unusable. The last good snapshot goes on serving, if there is one.
     pub(crate) fn refuse(&self, error: impl Display) {
         self.set_error(error, |state| {
             if state.snapshot.is_some() { CatalogHealth::Ready } else { CatalogHealth::Failing }
@@ -324,7 +323,7 @@ pub(crate) fn bounded(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_ERROR_BYTES)].to_owned()
 }
 
-/// Starts from the clock, so that neither a restart nor another replica repeats one.
+/// A new epoch. Epochs start from the clock, so that neither a restart nor another replica repeats one.
 fn next_epoch() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_max(jiff::Timestamp::now().as_microsecond().unsigned_abs(), Ordering::Relaxed);

@@ -1,8 +1,8 @@
 //! Follows a catalog server: loads it on every new connection, and watches that connection.
 //!
-//! `api.Registry` cannot announce a change, but a server's content is fixed while it runs. So a
-//! closed connection is the signal, and it arrives at once. Health checks catch a server that
-//! vanishes without closing, since gRPC servers hang up on clients that ping.
+//! `api.Registry` cannot announce a change, but a server's content is fixed while it runs. So the catalog is loaded
+//! again whenever the connection closes. Health checks, not pings, detect a server that vanishes without closing it,
+//! because gRPC servers disconnect clients that ping.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -21,18 +21,18 @@ use super::catalog::{Catalog, FollowerTask, Origin};
 use crate::client::{ConnectError, Connection, Target, load};
 use crate::metrics;
 
-/// Between dials of a server that is down, however long it has been.
+/// The time between dials of a server that is down. It does not grow.
 const RETRY: Duration = Duration::from_secs(1);
-/// Between dials of a proxy that is down, or of a server whose listings are cut off.
+/// The backoff for a proxy that is down, and for a server whose listings are cut off.
 const BACKOFF: Backoff = Backoff::new(RETRY, Duration::from_secs(15)).with_jitter(0.0);
-/// Between loads, should a server hang up after each.
+/// The shortest time between loads, in case a server closes the connection after each.
 const MIN_CYCLE: Duration = Duration::from_millis(250);
 const MAX_RELOAD_WAIT: Duration = Duration::from_mins(1);
-/// Between health checks, unless a replica has too many catalogs for that.
+/// The time between health checks. It is longer if a replica has too many catalogs for this rate.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(1500);
 /// How long a health check may take before the address is dialled again beside it.
 const REDIAL_DELAY: Duration = Duration::from_millis(500);
-/// How long the first words of an outage stand. Each change is a status write.
+/// How long an outage's error message is kept before it is updated, since each update is a status write.
 const MESSAGE_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Catalog {
@@ -85,7 +85,7 @@ struct Follower<'a> {
     catalog: &'a Catalog,
     target: &'a Target,
     probes: Paced,
-    /// Where the outage on show lies, and since when it has been shown. `None` for the hop means the load.
+    /// The hop that was last reported as failing, and when. The hop is `None` if the load itself failed.
     reported: Option<(Option<Hop>, Instant)>,
     /// Set once a connection has closed during a load. It spaces the loads after the next such failure.
     broken_loads: Option<Backoff>,
@@ -138,7 +138,8 @@ impl Follower<'_> {
                 }
                 Err(error) => span.in_scope(|| self.report(None, &error)),
             }
-            // The server answers but cannot be read. Only its restart is likely to mend that, and is seen at once.
+            // The server answers but cannot be read. A restart is the likely fix, so the connection is watched
+            // meanwhile.
             let failed = Instant::now();
             if let Ok(replacement) = timeout(
                 reload.fail().max(4 * started.elapsed()).min(MAX_RELOAD_WAIT),
@@ -146,7 +147,7 @@ impl Follower<'_> {
             )
             .await
             {
-                // A connection that closed with the load is what failed it, and the next may well do the same.
+                // The load failed because the connection closed. That may happen again, so repeats are backed off.
                 if replacement.is_none() && failed.elapsed() < MIN_CYCLE {
                     match &mut self.broken_loads {
                         Some(backoff) => sleep(backoff.fail()).await,
@@ -187,7 +188,7 @@ impl Follower<'_> {
             };
             match outcome {
                 Ok(()) => {}
-                // Whether it is down or has only hung up, the next dial will tell.
+                // The next dial will show whether the server is down or has only closed this connection.
                 Err(ConnectError::Broken(_)) => return None,
                 Err(error) => {
                     self.report(Some(Hop::Target), &error);
@@ -208,8 +209,8 @@ impl Follower<'_> {
     }
 }
 
-/// `None` means the steady pace: a dead catalog costs one refused dial a second, but a dead proxy
-/// is shared by all of a guest's catalogs, and must not be stormed as it returns.
+/// The delay before the next dial, or `None` for the usual [`RETRY`]. Only a proxy gets a backoff, because all of a
+/// guest's catalogs share it and would overload it as it returns.
 fn next_delay(backoff: &mut Backoff, hop: Hop) -> Option<Duration> {
     match hop {
         Hop::Target => {

@@ -13,7 +13,7 @@ use crate::state::{Fault, Origin, Service, State, bounded};
 
 /// True while something is wrong, and absent otherwise, so that taking over a healthy catalog writes nothing.
 const DEGRADED: &str = "Degraded";
-/// On catalogs that have no server of their own.
+/// This condition is set only on catalogs that have no server of their own.
 const PACKAGE_MANIFESTS: &str = "PackageManifestsAvailable";
 
 pub(super) struct Facts<'a> {
@@ -47,7 +47,7 @@ pub(super) fn desired(
         let address = address.unwrap_or_default();
         let known = current.connection_state.as_ref().filter(|known| known.address == address);
         status.connection_state = Some(facts.connection(address, known, now));
-        // After a restart, what was wrong stays on show until the first attempt has ended.
+        // After a restart, the earlier error stays in the status until the first attempt to load has ended.
         if facts.state.health == CatalogHealth::Loading && known.is_some() && fault.is_none() {
             (status.reason, status.message) = (current.reason.clone(), current.message.clone());
             conditions.keep(DEGRADED);
@@ -80,7 +80,7 @@ pub(super) fn desired(
             reference
         });
     } else if !matches!(facts.origin, Origin::Invalid(_)) {
-        // The feed has not said yet what it set up, and packageserver must not lose the catalog meanwhile.
+        // The catalog's controller has not run yet. The status is kept, so that packageserver keeps the catalog.
         status = current.clone();
         for condition in &current.conditions {
             conditions.keep(&condition.type_);

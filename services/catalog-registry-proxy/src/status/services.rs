@@ -49,7 +49,7 @@ pub(crate) struct Services {
     slices: Store<EndpointSlice>,
 }
 
-/// Applying would make a user's Service ours, and it would then be deleted with the CatalogSource.
+/// Keeps a user's Service of the same name from being taken over, and then deleted with the CatalogSource.
 struct ServiceOwner<'a>(&'a CatalogSource);
 
 impl Owner for ServiceOwner<'_> {

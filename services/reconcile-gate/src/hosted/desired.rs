@@ -1,4 +1,4 @@
-//! The Guest and the NetworkPolicies of a HostedCluster. Pure.
+//! Works out the Guest and the NetworkPolicies of a HostedCluster. It does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use towline_kube_types::hypershift::control_plane_namespace;
 use towline_kube_types::{adoption, v1alpha1};
 
-/// Labels what we made.
+/// The label of the objects that are made for a HostedCluster.
 pub(super) const MADE: &str = "towline.dev/from-hosted-cluster";
-/// Annotates it with the `namespace/name` of its HostedCluster.
+/// The annotation that gives the `namespace/name` of an object's HostedCluster.
 pub(super) const SOURCE: &str = "towline.dev/hosted-cluster";
-/// Annotates it with a digest of what was applied, by which a field that is no longer wanted is noticed.
+/// The annotation with a digest of what was applied. It reveals a field that is no longer wanted.
 const APPLIED: &str = "towline.dev/applied";
 const KONNECTIVITY_PORT: u16 = 8090;
 /// HyperShift's default catalogs. Releases up to 4.21 have `redhat-marketplace`.

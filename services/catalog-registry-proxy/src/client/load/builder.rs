@@ -154,7 +154,7 @@ struct Kind {
     kind: String,
 }
 
-/// A reply's properties, with those that its legacy fields stand for.
+/// A reply's properties, including those that its legacy fields imply.
 fn properties(reply: &api::Bundle) -> Vec<Property> {
     let of_api = |kind, api: &api::GroupVersionKind| {
         Property::new(kind, &json!({"group": api.group, "version": api.version, "kind": api.kind}))
@@ -170,7 +170,7 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
     let values = stated.clone().map(|property| &property.value);
     for value in values.chain(reply.dependencies.iter().map(|dependency| &dependency.value)) {
         if let Err(DocumentError::Limit(_, limit)) = budget.admit(value) {
-            // This keeps the bundle out, and tells a Subscription why.
+            // A constraint that nothing meets keeps the bundle from being installed, and tells a Subscription why.
             let message = format!("one of its properties {limit}");
             let cause = json!({"failureMessage": message, "cel": {"rule": "false"}});
             return vec![Property::new(property::CONSTRAINT, &cause), identity()];
@@ -192,7 +192,7 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
     implied.extend(reply.dependencies.iter().filter_map(|dependency| {
         let requirement = serde_json::from_str(&dependency.value)
             .and_then(|value: Value| Property::from_dependency(&dependency.r#type, &value));
-        // A requirement that cannot be read must not vanish. As a malformed constraint, it keeps the bundle out.
+        // An unreadable requirement becomes a malformed constraint, so that the bundle cannot be installed without it.
         requirement.unwrap_or_else(|_| {
             Some(Property::new(
                 property::CONSTRAINT,

@@ -1,7 +1,7 @@
-//! What a catalog server has said, kept undecoded.
+//! Collects the replies of a catalog server without decoding them.
 //!
-//! Most guests have the same catalogs. Replies that have been heard before, byte for byte, stand for
-//! the snapshot that they gave then, and hashing them costs a fraction of building it again.
+//! Most guests have the same catalogs. If the same bytes have been received before, the snapshot that was built from
+//! them is reused, because hashing them costs far less than building it again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::builder::Builder;
 use super::error::LoadError;
 use crate::snapshots::Snapshots;
 
-/// Replies past this go into a draft at once, which checks the limits and moves manifests to disk.
+/// Past this size, replies are passed to the builder at once, which checks the limits and moves manifests to disk.
 const MAX_PENDING_BYTES: usize = 16 << 20;
 
 pub(super) struct Listing<'a> {
@@ -26,7 +26,7 @@ pub(super) struct Listing<'a> {
     bytes: usize,
     names: BTreeSet<String>,
     pending: Vec<Reply>,
-    /// How many of `bytes` are in the draft.
+    /// How many of `bytes` have been passed to the builder.
     flushed: usize,
     builder: Option<Builder>,
 }
@@ -118,7 +118,7 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    /// The draft, with every reply so far.
+    /// Passes the pending replies to the builder, and returns it.
     async fn flush(&mut self) -> Result<Builder, LoadError> {
         let blank = || Builder::new(SnapshotWriter::new(self.snapshots.scratch()));
         let mut builder = self.builder.take().unwrap_or_else(blank);

@@ -14,7 +14,7 @@ use towline_kube_types::olm::{
 use crate::pull::ImageSettings;
 
 pub(in crate::sources) const PORT: u16 = 50051;
-/// The catalog's name on the pod that serves, and empty on one that waits to.
+/// Its value is the catalog's name on the pod that serves, and is empty on a pod that is starting beside it.
 pub(super) const CATALOG_LABEL: &str = "olm.catalogSource";
 pub(super) const UPDATE_LABEL: &str = "catalogsource.operators.coreos.com/update";
 /// A hash of the spec that a pod was made with.
@@ -209,7 +209,7 @@ pub(super) fn pod_spec(
     spec
 }
 
-/// The image is plain data: a copier is brought into it, and opm serves the copy.
+/// The image holds only files. Init containers copy them to a volume, from which opm serves them.
 fn extracting_server(
     spec: &mut Value,
     image: &str,

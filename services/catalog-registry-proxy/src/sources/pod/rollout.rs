@@ -1,4 +1,4 @@
-//! Which of a catalog's pods serves. A new one starts beside the old, and takes over only once it is ready.
+//! Decides which of a catalog's pods serves. A new one starts beside the old, and takes over once it is ready.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
 use kube::ResourceExt;
@@ -13,7 +13,7 @@ pub(in crate::sources) enum PollResult {
     Keep,
     /// The tag names this digest.
     Digest(String),
-    /// Only a node can tell what the tag names: start a pod, and compare.
+    /// We cannot resolve the tag, so a new pod is started and its image is compared with that of the serving pod.
     Probe,
 }
 
@@ -82,7 +82,7 @@ fn condition<'a>(pod: &'a PodStatus, kind: &str, status: &str) -> Option<&'a Pod
     pod.conditions.as_ref()?.iter().find(|found| found.type_ == kind && found.status == status)
 }
 
-/// Counts a pod of the version `as_good` as one of `version`, once a kubelet has accepted it.
+/// Treats a pod of the version `as_good` as up to date once a kubelet has started it, so that it is not replaced.
 pub(super) fn keep_started(pods: &mut [Facts], as_good: &str, version: &str) {
     for pod in pods {
         if pod.version == as_good && (pod.ready || !pod.image_id.is_empty()) {
@@ -95,7 +95,7 @@ pub(super) fn keep_started(pods: &mut [Facts], as_good: &str, version: &str) {
 fn problem(status: &PodStatus) -> Option<String> {
     let words = |reason: &Option<String>, message: &Option<String>| {
         let message = message.as_deref().unwrap_or_default().trim();
-        // A log ends with its cause.
+        // The message may be a log, whose last lines give the cause.
         let end = &message[message.ceil_char_boundary(message.len().saturating_sub(600))..];
         format!("{}: {end}", reason.as_deref().unwrap_or("Failed"))
     };
