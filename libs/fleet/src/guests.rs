@@ -274,9 +274,8 @@ impl Guests {
                         () = checks::tunnel(&guest, &self.tunnels), if probes => ControlFlow::Break(None),
                     }
                 };
-                match serve(Arc::clone(&guest), &context.registered.each_guest, Box::pin(until))
-                    .await
-                {
+                let work = &context.registered.each_guest;
+                match serve(Arc::clone(&guest), work, Box::pin(until)).await {
                     ControlFlow::Continue(next_verdict) => verdict = next_verdict,
                     ControlFlow::Break(next) => break next,
                 }

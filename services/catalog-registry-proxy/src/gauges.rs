@@ -20,13 +20,13 @@ pub(crate) fn observe(replica: &Arc<Replica>) {
         gauge(name, help, move |observe| read(&replica, observe));
     };
     register("towline_catalogs", "CatalogSources by state.", |replica, observe| {
-        for guest_state in replica.guests.all() {
+        for guest in replica.guests.all() {
             let mut counts = BTreeMap::from(STATES.map(|state| (state, 0)));
-            for catalog in guest_state.catalogs.all() {
+            for catalog in guest.catalogs.all() {
                 *counts.entry(state_of(&catalog)).or_default() += 1;
             }
             for (state, count) in counts {
-                observe(count, &[("guest", &guest_state.catalogs.guest.id), ("state", state)]);
+                observe(count, &[("guest", &guest.catalogs.guest.id), ("state", state)]);
             }
         }
     });
@@ -36,14 +36,10 @@ pub(crate) fn observe(replica: &Arc<Replica>) {
     });
     register("catalog_source_count", "CatalogSources.", |replica, observe| {
         let guests = replica.guests.all();
-        observe(
-            guests.iter().map(|guest_state| guest_state.catalogs.all().len() as u64).sum(),
-            &[],
-        );
+        observe(guests.iter().map(|guest| guest.catalogs.all().len() as u64).sum(), &[]);
     });
     register("catalogsource_ready", "Whether a CatalogSource answers.", |replica, observe| {
-        for catalog in
-            replica.guests.get(LOCAL).into_iter().flat_map(|guest_state| guest_state.catalogs.all())
+        for catalog in replica.guests.get(LOCAL).into_iter().flat_map(|guest| guest.catalogs.all())
         {
             let is_ready = catalog.state(UNTRACKED).health == CatalogHealth::Ready;
             observe(is_ready.into(), &labels(&catalog.key));

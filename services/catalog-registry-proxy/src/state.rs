@@ -161,11 +161,8 @@ impl Catalogs {
                 (item.catalog, item.priority != priority)
             }
             before => {
-                let before = before
-                    .as_ref()
-                    .map(|item| &*item.catalog)
-                    .inspect(|catalog| catalog.retire())
-                    .filter(|catalog| catalog.uid == uid);
+                let before = before.as_ref().map(|item| &*item.catalog);
+                let before = before.inspect(|old| old.retire()).filter(|old| old.uid == uid);
                 let catalog = Catalog::start(
                     read,
                     key.clone(),

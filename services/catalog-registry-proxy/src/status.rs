@@ -12,21 +12,21 @@ use towline_kube_types::conditions;
 use towline_kube_types::olm::CatalogSource;
 
 use self::desired::{Facts, desired};
-use self::services::{Exposure, Services};
+use self::services::{Exposure, Exposures};
 use crate::state::{Catalog, Catalogs, Service};
 
 pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<SocketAddr>) {
     if catalogs.guest.observing() {
         return;
     }
-    let services = endpoint.map(|endpoint| Services::start(&catalogs.guest, endpoint));
-    let controller = Arc::new(StatusWriter { catalogs: Arc::clone(catalogs), services });
+    let exposures = endpoint.map(|endpoint| Exposures::start(&catalogs.guest, endpoint));
+    let controller = Arc::new(StatusWriter { catalogs: Arc::clone(catalogs), exposures });
     catalogs.guest.run(controller).await;
 }
 
 struct StatusWriter {
     catalogs: Arc<Catalogs>,
-    services: Option<Services>,
+    exposures: Option<Exposures>,
 }
 
 impl Controller for StatusWriter {
@@ -52,8 +52,8 @@ impl Controller for StatusWriter {
     ) -> Result<Outcome, Failure> {
         let state = catalog.state(read);
         let served_here = state.setup.as_ref().map(|setup| setup.service == Service::Here);
-        let (exposure, failure) = match (&self.services, served_here) {
-            (Some(services), Some(wanted)) => match services.sync(read, &source, wanted).await {
+        let (exposure, failure) = match (&self.exposures, served_here) {
+            (Some(exposures), Some(wanted)) => match exposures.sync(read, &source, wanted).await {
                 Ok(exposure) => (exposure, None),
                 Err(failure) => (Exposure::Failed(failure.to_string()), Some(failure)),
             },

@@ -36,7 +36,7 @@ pub(crate) enum Spent {
     Rate(Instant),
 }
 
-/// A place in the queue, and then a running reconcile.
+/// Identifies a reconcile while it is queued, and then while it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Ticket(u64);
 

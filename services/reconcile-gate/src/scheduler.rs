@@ -13,7 +13,7 @@ use towline_server::metrics::gauge;
 use crate::budget::{Budget, Limit, Ticket};
 use crate::state::{AdmissionState, Object, Report, State};
 
-/// A place in the queue or a running reconcile, given up when dropped.
+/// A queued or running reconcile. Dropping it frees its part of the budgets.
 pub(crate) struct Admission {
     scheduler: Scheduler,
     ticket: Ticket,

@@ -1,14 +1,14 @@
-//! Lets a client's first request go alone.
+//! Makes a client's other requests wait until its first has been answered.
 //!
-//! hyper learns that a server speaks HTTP/2 only from a finished handshake. Until then it dials once
-//! for every request, so a guest's first few watches would each pay for TLS, and all but one for nothing.
+//! hyper learns that a server speaks HTTP/2 only from a finished handshake. Until then it dials once for every request,
+//! so a guest's first few watches would each make a TLS connection, of which only one would be kept.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// The first request may be slow for reasons of its own.
+/// The others wait no longer than this, because the first request may be slow for other reasons than the handshake.
 const WAIT_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]

@@ -11,7 +11,6 @@ use super::error::Error;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 16;
-const TOO_DEEP: &str = "it nests deeper than the limit of 16 levels";
 const MAX_INDEX: u64 = 1000;
 
 pub(super) fn read(path: &Path) -> Result<Config, Error> {
@@ -36,7 +35,7 @@ pub(super) fn read(path: &Path) -> Result<Config, Error> {
     }
     while let Some((value, depth)) = pending.pop() {
         match value {
-            _ if depth > MAX_DEPTH => return Err(refuse(TOO_DEEP.to_owned())),
+            _ if depth > MAX_DEPTH => return Err(refuse(too_deep())),
             DeValue::Table(table) => {
                 pending.extend(table.values().map(|child| (child.get_ref(), depth + 1)))
             }
@@ -57,11 +56,15 @@ pub(super) fn check_key(key: &str) -> Result<(), Error> {
         digits.parse::<u64>().is_ok_and(|index| index < MAX_INDEX)
     };
     let cause = if key.split(['.', '[']).count() > MAX_DEPTH {
-        TOO_DEEP.to_owned()
+        too_deep()
     } else if !key.split('[').skip(1).all(is_small) {
         format!("an index must be a number below the limit of {MAX_INDEX}")
     } else {
         return Ok(());
     };
     Err(Error::Key(format!("{key:.80}"), cause))
+}
+
+fn too_deep() -> String {
+    format!("it nests deeper than the limit of {MAX_DEPTH} levels")
 }

@@ -154,22 +154,15 @@ pub(crate) async fn fetch(
             (state.snapshot.clone(), request.package.clone(), request.bundle.clone());
         let found = blocking(move || {
             let Some(snapshot) = snapshot else { return Ok(None) };
-            let Some((package, bundle)) = snapshot
-                .graph()
-                .package(&package)
-                .and_then(|found| Some((found, found.bundle(&bundle)?)))
-            else {
-                return Ok(None);
-            };
+            let Some(package) = snapshot.graph().package(&package) else { return Ok(None) };
+            let Some(bundle) = package.bundle(&bundle) else { return Ok(None) };
             let manifests = if bundle.image.is_some() {
                 Ok(Vec::new())
             } else {
                 snapshot.manifests(package, bundle)
             };
-            Ok(Some((
-                bundle.image.clone(),
-                manifests.map_err(|error| Status::aborted(error.to_string()))?,
-            )))
+            let manifests = manifests.map_err(|error| Status::aborted(error.to_string()))?;
+            Ok(Some((bundle.image.clone(), manifests)))
         });
         match found.await?.ok_or_else(|| gone(absent))? {
             (Some(image), _) => request.image = image.to_string(),
@@ -200,13 +193,6 @@ pub(crate) async fn fetch(
         });
     }
     warnings.truncate(MAX_WARNINGS);
-    Ok((
-        BundleSummary {
-            image: request.image,
-            image_digest,
-            content_hash: hash.to_string(),
-            warnings,
-        },
-        manifests,
-    ))
+    let (image, content_hash) = (request.image, hash.to_string());
+    Ok((BundleSummary { image, image_digest, content_hash, warnings }, manifests))
 }

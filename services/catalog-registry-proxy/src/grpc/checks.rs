@@ -90,10 +90,8 @@ impl Hops {
             let target = address.trim_start_matches("dns:///");
             self.dial(&guest.dialer, target).await?;
             if let Err(error) = ask(&guest.dialer, target).await {
-                self.record(
-                    "catalog",
-                    Err(format!("{address} does not serve a catalog: {error}")),
-                )?;
+                let message = format!("{address} does not serve a catalog: {error}");
+                self.record("catalog", Err(message))?;
             }
         } else if state.health == CatalogHealth::Failing
             && !has_pod
@@ -138,10 +136,8 @@ impl Hops {
             None => self.record("dns", look_up(&host).await)?,
             Some(proxy) => {
                 let found = look_up(&split(proxy).unwrap_or_default().0).await;
-                self.record(
-                    "dns",
-                    found.map(|found| format!("{found}; {host} is left to the proxy")),
-                )?;
+                let outcome = found.map(|found| format!("{found}; {host} is left to the proxy"));
+                self.record("dns", outcome)?;
             }
         }
         let dialled = dialer.dial(&host, port).await;
@@ -212,11 +208,8 @@ fn sample(graph: &Graph, wanted: &str) -> Option<(String, String, String)> {
             bundle.image.as_deref()?.to_owned(),
         ))
     };
-    graph
-        .packages()
-        .iter()
-        .filter(|package| wanted.is_empty() || *package.name == *wanted)
-        .find_map(head)
+    let is_wanted = |package: &&Package| wanted.is_empty() || *package.name == *wanted;
+    graph.packages().iter().filter(is_wanted).find_map(head)
 }
 
 fn registry(image: &str) -> &str {

@@ -1,4 +1,5 @@
-/// Runs disk or CPU work off the async threads.
+//! Runs disk or CPU work off the async threads.
+
 pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, String> {

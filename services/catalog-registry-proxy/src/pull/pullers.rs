@@ -312,11 +312,8 @@ impl Pullers {
     fn namespace_rules(&self, read: &Reads, source: &CatalogSource) -> Vec<SignatureRule> {
         let namespace = source.namespace().unwrap_or_default();
         let rule = |policy: &Arc<DynamicObject>| {
-            signature_rule(
-                format!("ImagePolicy {namespace}/{}", policy.name_any()),
-                true,
-                spec(policy),
-            )
+            let origin = format!("ImagePolicy {namespace}/{}", policy.name_any());
+            signature_rule(origin, true, spec(policy))
         };
         self.namespace_policies.in_namespace(read, &namespace).iter().map(rule).collect()
     }

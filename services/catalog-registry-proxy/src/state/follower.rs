@@ -120,7 +120,7 @@ impl Follower<'_> {
         }
     }
 
-    /// Loads the catalog and watches the connection until it is lost. Returns another, if one took its place.
+    /// Loads the catalog and watches the connection until it is lost. Returns a new connection if one has replaced it.
     async fn load_and_watch(&mut self, connection: &Connection) -> Option<Connection> {
         let mut reload = Backoff::new(RETRY, MAX_RELOAD_WAIT);
         loop {

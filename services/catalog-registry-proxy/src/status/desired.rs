@@ -37,12 +37,8 @@ pub(super) fn desired(
     if let Some(setup) = &facts.state.setup {
         let service = facts.service(&setup.service);
         let address = facts.state.address.clone().or_else(|| {
-            service.as_ref().map(|service| {
-                format!(
-                    "{}.{}.svc:{}",
-                    service.service_name, service.service_namespace, service.port
-                )
-            })
+            let RegistryService { service_name, service_namespace, port, .. } = service.as_ref()?;
+            Some(format!("{service_name}.{service_namespace}.svc:{port}"))
         });
         let address = address.unwrap_or_default();
         let known = current.connection_state.as_ref().filter(|known| known.address == address);

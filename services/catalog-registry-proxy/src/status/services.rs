@@ -43,7 +43,7 @@ pub(crate) fn service_name(catalog: &str) -> String {
 }
 
 /// Keeps the Service and the EndpointSlice of each catalog that is served here.
-pub(crate) struct Services {
+pub(crate) struct Exposures {
     endpoint: SocketAddr,
     services: Store<Service>,
     slices: Store<EndpointSlice>,
@@ -73,7 +73,7 @@ pub(crate) fn name_taken(kind: &str, name: &str) -> String {
     )
 }
 
-impl Services {
+impl Exposures {
     pub(crate) fn start(guest: &ManagedCluster, endpoint: SocketAddr) -> Self {
         let ours = format!("{LABEL}=true");
         Self {

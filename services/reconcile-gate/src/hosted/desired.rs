@@ -85,7 +85,7 @@ impl HostedCluster {
             .spec
             .olm_catalog_placement
             .as_ref()
-            .is_none_or(|place| !place.eq_ignore_ascii_case("guest"));
+            .is_none_or(|placement| !placement.eq_ignore_ascii_case("guest"));
         let manage =
             self.labels().get(adoption::LABEL).is_some_and(|mode| mode == adoption::MANAGE);
 

@@ -194,10 +194,8 @@ fn properties(reply: &api::Bundle) -> Vec<Property> {
             .and_then(|value: Value| Property::from_dependency(&dependency.r#type, &value));
         // An unreadable requirement becomes a malformed constraint, so that the bundle cannot be installed without it.
         requirement.unwrap_or_else(|_| {
-            Some(Property::new(
-                property::CONSTRAINT,
-                &json!({"unreadableDependency": dependency.value}),
-            ))
+            let value = json!({"unreadableDependency": dependency.value});
+            Some(Property::new(property::CONSTRAINT, &value))
         })
     }));
     if !properties.iter().any(|property| &*property.kind == property::PACKAGE) {
