@@ -44,7 +44,7 @@ pub struct Reads {
 struct Run {
     changes: Arc<Changes>,
     /// Dropping one ends the subscription.
-    subscriptions: Mutex<Vec<Box<dyn Send>>>,
+    subscriptions: Mutex<Vec<(Change, Box<dyn Send>)>>,
 }
 
 impl Reads {
@@ -66,11 +66,18 @@ impl Reads {
         Self { status_change: self.change, ..self.clone() }
     }
 
+    /// Ends the subscriptions to children, which cannot wake a key during its backoff.
+    pub(crate) fn forget_children(&self) {
+        if let Some(run) = &self.run {
+            run.subscriptions.lock().retain(|(change, _)| *change == Change::Input);
+        }
+    }
+
     /// Notes that the status at this resource version is the reconcile's own.
     pub(crate) fn wrote_status(&self, uid: &str, version: u64) {
         if let Some(run) = &self.run {
             run.changes.pending.lock().statuses.entry(uid.to_owned()).or_default().written =
-                version;
+                Some(version);
         }
     }
 }
@@ -96,8 +103,8 @@ struct Pending {
 
 #[derive(Default)]
 struct StatusVersions {
-    seen: u64,
-    written: u64,
+    seen: Option<u64>,
+    written: Option<u64>,
     change: Change,
 }
 
@@ -175,7 +182,9 @@ impl<E: 'static> Readers<E> {
         let reader =
             Reader { changes, change: read.change, status_change: read.status_change, matters };
         self.0.lock().insert(id, reader);
-        run.subscriptions.lock().push(Box::new(Subscription(Self(Arc::clone(&self.0)), id)));
+        run.subscriptions
+            .lock()
+            .push((read.change, Box::new(Subscription(Self(Arc::clone(&self.0)), id))));
     }
 
     pub(crate) fn notify(&self, scope: &impl Hash, event: &E, cause: Cause<'_>) {
@@ -196,7 +205,8 @@ impl<E> Reader<E> {
         if let Cause::Content { uid, version, has_generation } = cause {
             let change = if has_generation { self.status_change } else { self.change };
             let status = pending.statuses.entry(uid.to_owned()).or_default();
-            (status.seen, status.change) = (status.seen.max(version), status.change.max(change));
+            (status.seen, status.change) =
+                (status.seen.max(Some(version)), status.change.max(change));
         } else {
             pending.change = pending.change.max(self.change);
         }

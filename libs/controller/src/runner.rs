@@ -40,6 +40,7 @@ enum Phase {
     Waiting(delay_queue::Key),
     Ready,
     Running,
+    Finished,
 }
 
 /// A key's new history, and what its run has read.
@@ -110,12 +111,14 @@ impl<C: Controller> Runner<C> {
             Entry { history: None, changes, reads: None, phase: Phase::Idle, traceparent: None }
         });
         if !matches!(entry.phase, Phase::Ready | Phase::Running) {
+            let has_just_run = matches!(entry.phase, Phase::Finished);
             if let Phase::Waiting(timer) = std::mem::take(&mut entry.phase) {
                 self.timers.remove(&timer);
             }
             let (change, now) = (entry.changes.get(), Instant::now());
             let hold = entry.history.and_then(|history| history.hold(change, now));
-            if change != Change::None || hold.is_none() {
+            // A run's own status write is no change, but it may have left nothing to reconcile.
+            if has_just_run || change != Change::None || hold.is_none() {
                 let read = Reads::new(&entry.changes);
                 let has_work = || self.shared.controller.inputs(key, &read).is_some();
                 if !RECONCILING.sync_scope(Some(Arc::clone(&entry.changes)), has_work) {
@@ -186,13 +189,14 @@ impl<C: Controller> Runner<C> {
 
     fn finish(&mut self, key: &C::Key, finished: Option<Finished>) {
         let Some(entry) = self.entries.get_mut(key) else { return };
-        entry.phase = Phase::Idle;
+        entry.phase = Phase::Finished;
         match finished {
             Some((history, reads)) => (entry.history, entry.reads) = (Some(history), Some(reads)),
             None => self.forget(key),
         }
-        let runs = self.consider(key, None);
-        if let Some(entry) = self.entries.get_mut(key).filter(|_| !runs) {
+        if !self.consider(key, None)
+            && let Some(entry) = self.entries.get_mut(key)
+        {
             entry.traceparent = None;
         }
     }
@@ -232,6 +236,9 @@ impl<C: Controller> Shared<C> {
         let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(panicked)?;
         let (ending, now) = (Ending::from(&result), Instant::now());
         let hold = history.finish(change, ending, now);
+        if ending == Ending::Failed {
+            read.forget_children();
+        }
         let (outcome, label) = match ending {
             Ending::Done => (ReconcileOutcome::Done, "success"),
             Ending::Again(_) => (ReconcileOutcome::Again, "success"),

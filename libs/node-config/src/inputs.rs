@@ -45,12 +45,6 @@ fn machines(pool: &NodePool) -> u32 {
     existing.or(pool.spec.replicas).unwrap_or(0)
 }
 
-fn without_size(pool: &NodePool) -> NodePool {
-    let mut pool = pool.clone();
-    (pool.spec.replicas, pool.status.get_or_insert_default().replicas) = (None, 0);
-    pool
-}
-
 impl Objects {
     /// A pool's inputs, if it exists. `settings` stand in for what the operator's Deployment does not show.
     pub fn inputs(&self, name: &Name, settings: &Operator) -> Option<Inputs> {
@@ -122,10 +116,10 @@ impl Objects {
         inputs.ok_or(NotOnePool(pools.len()))
     }
 
-    /// Whether the pool and its HostedCluster are here just as they are in `inputs`, apart from the pool's size.
+    /// Whether the pool and its HostedCluster are here just as they are in `inputs`.
     pub fn agrees_with(&self, inputs: &Inputs) -> bool {
         let name = inputs.name();
-        self.pool(&name).is_some_and(|pool| without_size(pool) == without_size(&inputs.pool))
+        self.pool(&name) == Some(&inputs.pool)
             && self.cluster(&name.sibling(&inputs.pool.spec.cluster_name))
                 == inputs.cluster.as_ref()
     }
@@ -199,10 +193,14 @@ impl Inputs {
         machines(&self.pool)
     }
 
-    /// The same inputs, for a reader to whom it makes no difference that the pool is scaled.
+    /// The same inputs without what should never hasten a reconcile: the pool's size, and the tokens that we write.
     #[must_use]
-    pub fn without_size(self) -> Self {
-        Self { pool: Arc::new(without_size(&self.pool)), ..self }
+    pub fn external(&self) -> Self {
+        let mut external = self.clone();
+        let pool = Arc::make_mut(&mut external.pool);
+        (pool.spec.replicas, pool.status.get_or_insert_default().replicas) = (None, 0);
+        external.tokens.retain(|token| !token.ours);
+        external
     }
 
     /// When the pool's pause ends, if it is paused. A pause without an end ends at [`Timestamp::MAX`].

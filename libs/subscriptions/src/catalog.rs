@@ -49,6 +49,8 @@ impl Source {
     }
 }
 
+impl Eq for Source {}
+
 /// Compares everything that a decision may depend on. The digest stands for the content.
 impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {

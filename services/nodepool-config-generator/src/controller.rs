@@ -79,6 +79,16 @@ pub(crate) async fn run(
     Arc::clone(&pools).run().await;
 }
 
+/// Inputs that are equal if all that comes from outside is. Our own tokens are read as children.
+#[derive(Clone)]
+struct Compared(Inputs);
+
+impl PartialEq for Compared {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.external() == other.0.external()
+    }
+}
+
 impl Pools {
     async fn run(self: Arc<Self>) {
         let reader = Reader::assuming(self.guest.client.clone());
@@ -288,11 +298,9 @@ impl Controller for Pools {
         // The Secrets are read first, so that what is known of their users is no older than they are.
         let secrets = self.pick(&read.children(), pool, Objects::published);
         let (inputs, bootstraps) = self.pick(read, pool, move |objects, pool| {
-            (
-                objects.inputs(pool, &shared.operator).map(Inputs::without_size),
-                bootstraps(objects, pool),
-            )
+            (objects.inputs(pool, &shared.operator).map(Compared), bootstraps(objects, pool))
         });
+        let inputs = inputs.map(|Compared(inputs)| inputs);
         let config = self.store().get(read, &pool.namespace, &pool.name);
         (inputs.is_some() || !secrets.is_empty() || config.is_some()).then_some(Snapshot {
             inputs,

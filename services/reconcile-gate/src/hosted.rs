@@ -77,14 +77,16 @@ impl Controller for Hosted {
 
     fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Self::Inputs> {
         let (scope, ours) = (Scope::Object(&key.namespace, &key.name), Arc::clone(&self.namespace));
-        // Nothing is deleted on behalf of a HostedCluster that cannot be decoded.
-        if !self.clusters.undecodable(read, scope).is_empty() {
-            return None;
-        }
+        let is_undecodable = || !self.clusters.undecodable(read, scope).is_empty();
         let objects = move |cluster: &HostedCluster| {
             cluster.meta().deletion_timestamp.is_none().then(|| cluster.objects(&ours))
         };
-        let wanted = self.clusters.pick(read, scope, objects).concat();
+        // Nothing is deleted for a HostedCluster that cannot be decoded, which can begin or end between two reads.
+        let (was_undecodable, wanted) =
+            (is_undecodable(), self.clusters.pick(read, scope, objects).concat());
+        if was_undecodable || is_undecodable() {
+            return None;
+        }
         let namespace = control_plane_namespace(&key.namespace, &key.name);
         let live = self.made.each_ref().map(|(_, store)| {
             let mut objects = store.in_namespace(&read.children(), &namespace);

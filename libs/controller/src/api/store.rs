@@ -120,6 +120,7 @@ type Listener<K> = Box<dyn Fn(&Item<K>, &Item<K>) + Send + Sync>;
 
 struct Shared<K> {
     state: RwLock<State<K>>,
+    /// Each change holds this for reading until it is announced, so that a new listener hears of it exactly once.
     listeners: RwLock<Vec<Listener<K>>>,
     /// `None` until the first list, and then whether the API is served. It ticks on every change.
     served: watch::Sender<Option<bool>>,
@@ -200,6 +201,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
         let mut key = Key::of(object.meta());
         // The deletion has some later version, and nothing before it can matter.
         key.version = key.version.saturating_add(1);
+        let _listeners = self.shared.listeners.read_recursive();
         let mut state = self.shared.state.write();
         let Some(entry) =
             state.entry(&key.namespace, &key.name).filter(|entry| entry.version < key.version)
@@ -318,6 +320,7 @@ impl<K: Resource + 'static> Shared<K> {
     }
 
     fn write_through(&self, key: &Key, item: &Item<K>) {
+        let _listeners = self.listeners.read_recursive();
         let mut state = self.state.write();
         let known = state.entry(&key.namespace, &key.name).map_or(0, |entry| entry.version);
         if key.version <= state.watched.max(known) {
@@ -376,6 +379,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
         };
         let item = if deleted { Item::Absent } else { item };
 
+        let _listeners = self.listeners.read_recursive();
         let mut state = self.state.write();
         let known = state.entry(&key.namespace, &key.name);
         if known.is_some_and(|entry| entry.ahead && entry.version > key.version) {
@@ -407,6 +411,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
     }
 
     fn end_list(&self, version: Option<&str>) {
+        let _listeners = self.listeners.read_recursive();
         let mut state = self.state.write();
         // A version that goes backwards means that the cluster was restored, and our writes with it.
         let restored = number(version) < state.watched;

@@ -49,7 +49,9 @@ impl Controller for World {
     }
 
     fn inputs(&self, key: &Name, read: &Reads) -> Option<()> {
-        self.pods.get(read, "", key)?;
+        self.pods
+            .get(read, "", key)
+            .filter(|pod| *key != "until-written" || pod.status.is_none())?;
         self.configs.get(read, "", key)?.immutable.is_none().then_some(())
     }
 
@@ -338,4 +340,11 @@ async fn an_untracked_read_fails_its_reconcile() {
     let world = World::start(false, &["a"]);
     *world.extra.lock() = |world, _| drop(world.configs.list(UNTRACKED));
     assert_eq!(world.attempts_in(1500).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_whose_own_status_write_ends_its_work_is_forgotten() {
+    let world = World::start(false, &["until-written"]);
+    assert_eq!(world.attempts_in(100).await, 1);
+    assert_eq!(*world.forgotten.lock(), ["until-written"]);
 }

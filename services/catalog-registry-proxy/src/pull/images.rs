@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
+use kube::core::ObjectMeta;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -46,7 +47,12 @@ impl Images {
 
     pub(crate) async fn run(self: &Arc<Self>) {
         let changed = self.changed.clone();
-        self.catalogs.sources.on_metadata(move |_, _| changed.send_replace(()));
+        self.catalogs.sources.on_metadata(move |old, new| {
+            let version = |source: &ObjectMeta| (source.uid.clone(), source.generation);
+            if old.map(version) != new.map(version) {
+                changed.send_replace(());
+            }
+        });
         tokio::join!(
             self.announce_settings(),
             self.shared.node_pools.announce(&self.catalogs.guest.id, &self.changed)

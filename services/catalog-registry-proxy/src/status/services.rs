@@ -106,7 +106,7 @@ impl Exposures {
             "apiVersion": "v1",
             "kind": "Service",
             "metadata": metadata(json!({LABEL: "true"})),
-            "spec": {"ipFamilies": [family], "ports": [{"name": "grpc", "port": PORT}]},
+            "spec": {"ipFamilies": [family], "ports": [{"name": "grpc", "protocol": "TCP", "port": PORT, "targetPort": PORT}]},
         });
         let labels = json!({LABEL: "true", "kubernetes.io/service-name": name, "endpointslice.kubernetes.io/managed-by": "towline.dev"});
         let slice = json!({
@@ -114,8 +114,8 @@ impl Exposures {
             "kind": "EndpointSlice",
             "metadata": metadata(labels),
             "addressType": family,
-            "ports": [{"name": "grpc", "port": self.endpoint.port()}],
-            "endpoints": [{"addresses": [self.endpoint.ip()]}],
+            "ports": [{"name": "grpc", "protocol": "TCP", "port": self.endpoint.port()}],
+            "endpoints": [{"addresses": [self.endpoint.ip()], "conditions": {"ready": true}}],
         });
         self.services.apply(read, &service, &ServiceOwner(source)).await?;
         self.slices.apply(read, &slice, &ServiceOwner(source)).await?;

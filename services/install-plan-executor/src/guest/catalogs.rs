@@ -5,7 +5,7 @@
 
 mod bundles;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -55,7 +55,8 @@ pub(crate) struct Catalogs {
     guest: String,
     client: CatalogsClient<Channel>,
     shared: Arc<SharedContent>,
-    pub(crate) sources: Tracked<Sources>,
+    /// A scope is a namespace, or `None` for whether anything is known at all.
+    pub(crate) sources: Tracked<Sources, Option<String>>,
     recent: bundles::Recent,
 }
 
@@ -92,7 +93,8 @@ impl Catalogs {
 
     pub(crate) fn find(&self, read: &Reads, namespace: &str, name: &str) -> Option<Arc<Source>> {
         let name = CatalogName::new(namespace, name);
-        self.sources.pick(read, move |sources| sources.get(&name).cloned())
+        self.sources
+            .pick_in(read, &Some(namespace.to_owned()), move |sources| sources.get(&name).cloned())
     }
 
     /// Follows the guest's catalogs until this future is dropped.
@@ -115,8 +117,10 @@ impl Catalogs {
             if started.elapsed() > STARTUP_GRACE
                 && matches!(*self.sources.untracked(), Sources::Awaited)
             {
-                self.sources
-                    .update(|sources| *sources = Sources::Unreachable(status.message().to_owned()));
+                self.sources.update_in(None, |sources| {
+                    *sources = Sources::Unreachable(status.message().to_owned());
+                    [None]
+                });
             }
             sleep(backoff.fail()).await;
         }
@@ -223,11 +227,18 @@ impl Follower<'_> {
                 self.listed.iter().map(|state| &state.digest).collect();
             self.graphs.retain(|digest, _| wanted.contains(digest));
         }
-        let changed = sources.values().find(|source| old.get(&source.name) != Some(source));
-        let traceparent = changed.and_then(|source| source.traceparent.clone());
+        let changed: Vec<_> =
+            sources.values().filter(|source| old.get(&source.name) != Some(source)).collect();
+        let traceparent = changed.iter().find_map(|source| source.traceparent.clone());
+        let changed = changed
+            .into_iter()
+            .chain(old.all().filter(|source| !sources.contains_key(&source.name)));
+        let mut scopes: BTreeSet<_> =
+            changed.map(|source| Some(source.name.namespace.clone())).collect();
+        scopes.extend(old.known().is_none().then_some(None));
         self.catalogs.sources.update_in(traceparent.as_deref(), |old| {
             *old = Sources::Known(Arc::new(sources));
-            [()]
+            scopes
         });
     }
 

@@ -23,22 +23,23 @@ pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<V
     let global = &cluster.guest.global_catalog_namespace;
     let sees_global =
         global != namespace && !groups.iter().any(|group| group.excludes_global_catalogs());
-    let visible = [Some(namespace.to_owned()), sees_global.then(|| global.clone())];
-    let (catalogs, catalogs_unknown) =
-        cluster.catalogs.sources.pick(read, move |sources| match sources {
-            Sources::Awaited => None,
-            Sources::Unreachable(error) => Some((Vec::new(), Some(error.clone()))),
-            Sources::Known(_) => {
-                let catalogs =
-                    visible.iter().flatten().flat_map(|namespace| sources.in_namespace(namespace));
-                Some((catalogs.cloned().collect(), None))
-            }
-        })?;
+    let sources = &cluster.catalogs.sources;
+    let catalogs_unknown = sources.pick_in(read, &None, |sources| match sources {
+        Sources::Awaited => None,
+        Sources::Unreachable(error) => Some(Some(error.clone())),
+        Sources::Known(_) => Some(None),
+    })?;
+    let visible = [namespace.to_owned()].into_iter().chain(sees_global.then(|| global.clone()));
+    let catalogs = visible.flat_map(|name| {
+        sources.pick_in(read, &Some(name.clone()), move |all| {
+            all.in_namespace(&name).cloned().collect::<Vec<_>>()
+        })
+    });
     let mut view = View {
         namespace: namespace.to_owned(),
         subscriptions,
         csvs: csvs.map(|csv| (view::name(&*csv).to_owned(), csv)).collect(),
-        catalogs,
+        catalogs: catalogs.collect(),
         groups,
         catalogs_unknown,
         limits: rules.bans(),

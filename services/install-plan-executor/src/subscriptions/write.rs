@@ -102,7 +102,8 @@ async fn ensure(
     if let Some(status) = write.status_for(&plan) {
         let written =
             cluster.plans.set_status(read, &plan, &status, Precondition::ResourceVersion).await?;
-        plan = written.unwrap_or(plan);
+        let gone = || kube::core::Status::failure("it has been deleted", "NotFound").boxed();
+        plan = written.ok_or_else(|| kube::Error::Api(gone()))?;
     }
     Ok(plan)
 }

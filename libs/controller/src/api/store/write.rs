@@ -229,17 +229,13 @@ fn key_of(object: &Value) -> ObjectKey {
     ObjectKey { namespace: namespace.to_owned(), name: name.to_owned() }
 }
 
-/// Whether `live` has all that `desired` sets. The server adds defaults, and the items of a list may lack their kind.
+/// Whether `live` has all that `desired` sets. A list must be equal, defaults included. A listed object may lack its kind.
 fn is_applied(desired: &Value, live: &Value) -> bool {
-    match (desired, live) {
-        (Value::Object(fields), _) => fields.iter().all(|(name, value)| {
+    match desired {
+        Value::Object(fields) => fields.iter().all(|(name, value)| {
             is_applied(value, &live[name])
                 || live[name].is_null() && ["apiVersion", "kind"].contains(&&**name)
         }),
-        (Value::Array(desired), Value::Array(live)) => {
-            desired.len() == live.len()
-                && desired.iter().zip(live).all(|(desired, live)| is_applied(desired, live))
-        }
         _ => desired == live,
     }
 }
