@@ -1,6 +1,8 @@
 //! Kubernetes types: OLM's, HyperShift's and Towline's own.
 
 #[macro_use]
+mod api_structs;
+#[macro_use]
 mod string_enums;
 
 pub mod adoption;

@@ -1,8 +1,7 @@
 use kube::ResourceExt;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::ClusterServiceVersion;
+use crate::api_structs::Always;
 
 /// The CSV annotation that holds its catalog properties, as `{"properties":[{"type":…,"value":…}]}`.
 pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
@@ -10,68 +9,53 @@ pub const PROPERTIES_ANNOTATION: &str = "operatorframework.io/properties";
 /// The label on olm-operator's copies of a CSV. Watches leave these out with the selector `!olm.copiedFrom`.
 pub const COPIED_FROM_LABEL: &str = "olm.copiedFrom";
 
-/// The parts of a CSV that resolution and ownership depend on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClusterServiceVersionSpec {
-    /// The operator's version.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub version: String,
-    /// The CSV that olm-operator retires for this one.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub replaces: String,
-    /// CSVs that may upgrade straight to this one.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub skips: Vec<String>,
-    /// The oldest Kubernetes that it runs on.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub min_kube_version: String,
-    /// The CRDs that it owns and requires.
-    pub customresourcedefinitions: ApiDescriptions,
-    /// The aggregated APIs that it owns and requires.
-    pub apiservicedefinitions: ApiDescriptions,
-}
+api_structs! {
+    /// The parts of a CSV that resolution and ownership depend on.
+    pub struct ClusterServiceVersionSpec {
+        /// The operator's version.
+        pub version: String,
+        /// The CSV that olm-operator retires for this one.
+        pub replaces: String,
+        /// CSVs that may upgrade straight to this one.
+        pub skips: Vec<String>,
+        /// The oldest Kubernetes that it runs on.
+        pub min_kube_version: String,
+        /// The CRDs that it owns and requires.
+        pub customresourcedefinitions: ApiDescriptions,
+        /// The aggregated APIs that it owns and requires.
+        pub apiservicedefinitions: ApiDescriptions,
+    }
 
-/// The APIs of one sort that a CSV names.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ApiDescriptions {
-    /// What it provides.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub owned: Vec<ApiDescription>,
-    /// What it needs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub required: Vec<ApiDescription>,
-}
+    /// The APIs of one sort that a CSV names.
+    pub struct ApiDescriptions {
+        /// What it provides.
+        pub owned: Vec<ApiDescription>,
+        /// What it needs.
+        pub required: Vec<ApiDescription>,
+    }
 
-/// One version of one API.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ApiDescription {
-    /// `<plural>.<group>` for a CRD; the plural for an aggregated API.
-    pub name: String,
-    /// Set only for an aggregated API; see [`ApiDescription::api_group`].
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub group: String,
-    /// The API version.
-    pub version: String,
-    /// The kind.
-    pub kind: String,
-}
+    /// One version of one API.
+    pub struct ApiDescription {
+        /// `<plural>.<group>` for a CRD; the plural for an aggregated API.
+        pub name: Always<String>,
+        /// Set only for an aggregated API; see [`ApiDescription::api_group`].
+        pub group: String,
+        /// The API version.
+        pub version: Always<String>,
+        /// The kind.
+        pub kind: Always<String>,
+    }
 
-/// olm-operator's view of a CSV.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClusterServiceVersionStatus {
-    /// Where it is in its life.
-    #[serde(skip_serializing_if = "CsvPhase::is_unset")]
-    pub phase: CsvPhase,
-    /// Why, as one word.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-    /// Why, for people.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
+    /// olm-operator's view of a CSV.
+    pub struct ClusterServiceVersionStatus {
+        /// Where it is in its life.
+        #[serde(skip_serializing_if = "CsvPhase::is_unset")]
+        pub phase: CsvPhase,
+        /// Why, as one word.
+        pub reason: String,
+        /// Why, for people.
+        pub message: String,
+    }
 }
 
 open_enum! {

@@ -1,29 +1,26 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::{Approval, InstallPlan};
+use crate::api_structs::Always;
 use crate::reasons::{HoldReason, PlanReason};
 
-/// What a plan installs, and whether it may.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct InstallPlanSpec {
-    /// The CSVs that it installs.
-    pub cluster_service_version_names: Vec<String>,
-    /// Who approves it.
-    pub approval: Approval,
-    /// Whether it may be carried out.
-    pub approved: bool,
-    /// Orders the plans of a namespace.
-    pub generation: i64,
-    /// Unused.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub source: String,
-    /// Unused.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub source_namespace: String,
+api_structs! {
+    /// What a plan installs, and whether it may.
+    pub struct InstallPlanSpec {
+        /// The CSVs that it installs.
+        pub cluster_service_version_names: Always<Vec<String>>,
+        /// Who approves it.
+        pub approval: Approval,
+        /// Whether it may be carried out.
+        pub approved: bool,
+        /// Orders the plans of a namespace.
+        pub generation: i64,
+        /// Unused.
+        pub source: String,
+        /// Unused.
+        pub source_namespace: String,
+    }
 }
 
 open_enum! {
@@ -42,68 +39,57 @@ open_enum! {
     }
 }
 
-/// A plan's steps and their progress.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct InstallPlanStatus {
-    /// How far it has come.
-    pub phase: InstallPlanPhase,
-    /// The names of the catalogs that its bundles come from.
-    pub catalog_sources: Vec<String>,
-    /// The steps, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub plan: Vec<Step>,
-    /// Bundle images that OLM unpacked for this plan.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub bundle_lookups: Vec<BundleLookup>,
-    /// Holds `Installed`.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<InstallPlanCondition>,
-    /// What it waits for, or why it failed.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// When it was first carried out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_time: Option<Time>,
-    /// The account that its steps run as.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub attenuated_service_account_ref: Option<ObjectReference>,
-}
+api_structs! {
+    /// A plan's steps and their progress.
+    pub struct InstallPlanStatus {
+        /// How far it has come.
+        pub phase: InstallPlanPhase,
+        /// The names of the catalogs that its bundles come from.
+        pub catalog_sources: Always<Vec<String>>,
+        /// The steps, in order.
+        pub plan: Vec<Step>,
+        /// Bundle images that OLM unpacked for this plan.
+        pub bundle_lookups: Vec<BundleLookup>,
+        /// Holds `Installed`.
+        pub conditions: Vec<InstallPlanCondition>,
+        /// What it waits for, or why it failed.
+        pub message: String,
+        /// When it was first carried out.
+        pub start_time: Option<Time>,
+        /// The account that its steps run as.
+        pub attenuated_service_account_ref: Option<ObjectReference>,
+    }
 
-/// One object to write.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Step {
-    /// The CSV that the object belongs to.
-    pub resolving: String,
-    /// The object.
-    pub resource: StepResource,
-    /// Unused.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub optional: bool,
-    /// Its progress.
-    pub status: StepStatus,
-}
+    /// One object to write.
+    pub struct Step {
+        /// The CSV that the object belongs to.
+        pub resolving: Always<String>,
+        /// The object.
+        pub resource: StepResource,
+        /// Unused.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub optional: bool,
+        /// Its progress.
+        pub status: StepStatus,
+    }
 
-/// A step's object, and where it comes from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct StepResource {
-    /// The CatalogSource's name.
-    pub source_name: String,
-    /// The CatalogSource's namespace.
-    pub source_namespace: String,
-    /// The API group; empty for the core group.
-    pub group: String,
-    /// The API version within the group.
-    pub version: String,
-    /// The kind. A bundle's Secret is a `BundleSecret`.
-    pub kind: String,
-    /// The object's name.
-    pub name: String,
-    /// JSON: the object, or a reference to it.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub manifest: String,
+    /// A step's object, and where it comes from.
+    pub struct StepResource {
+        /// The CatalogSource's name.
+        pub source_name: Always<String>,
+        /// The CatalogSource's namespace.
+        pub source_namespace: Always<String>,
+        /// The API group; empty for the core group.
+        pub group: Always<String>,
+        /// The API version within the group.
+        pub version: Always<String>,
+        /// The kind. A bundle's Secret is a `BundleSecret`.
+        pub kind: Always<String>,
+        /// The object's name.
+        pub name: Always<String>,
+        /// JSON: the object, or a reference to it.
+        pub manifest: String,
+    }
 }
 
 open_enum! {
@@ -126,47 +112,39 @@ open_enum! {
     }
 }
 
-/// A bundle image that OLM unpacked.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleLookup {
-    /// The image.
-    pub path: String,
-    /// The CSV's name.
-    pub identifier: String,
-    /// The CSV that it replaces.
-    pub replaces: String,
-    /// Its catalog.
-    pub catalog_source_ref: ObjectReference,
-    /// Its properties, as JSON.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub properties: String,
-    /// Present while the unpacking is unfinished.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<InstallPlanCondition>,
-}
+api_structs! {
+    /// A bundle image that OLM unpacked.
+    pub struct BundleLookup {
+        /// The image.
+        pub path: Always<String>,
+        /// The CSV's name.
+        pub identifier: Always<String>,
+        /// The CSV that it replaces.
+        pub replaces: Always<String>,
+        /// Its catalog.
+        pub catalog_source_ref: ObjectReference,
+        /// Its properties, as JSON.
+        pub properties: String,
+        /// Present while the unpacking is unfinished.
+        pub conditions: Vec<InstallPlanCondition>,
+    }
 
-/// One observation about a plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct InstallPlanCondition {
-    /// Such as `Installed`.
-    #[serde(rename = "type")]
-    pub type_: String,
-    /// `True`, `False` or `Unknown`.
-    pub status: String,
-    /// The cause, as one word.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-    /// The cause, for people.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// When anything in it last changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_update_time: Option<Time>,
-    /// When `status` last changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_transition_time: Option<Time>,
+    /// One observation about a plan.
+    pub struct InstallPlanCondition {
+        /// Such as `Installed`.
+        #[serde(rename = "type")]
+        pub type_: Always<String>,
+        /// `True`, `False` or `Unknown`.
+        pub status: Always<String>,
+        /// The cause, as one word.
+        pub reason: String,
+        /// The cause, for people.
+        pub message: String,
+        /// When anything in it last changed.
+        pub last_update_time: Option<Time>,
+        /// When `status` last changed.
+        pub last_transition_time: Option<Time>,
+    }
 }
 
 impl InstallPlan {

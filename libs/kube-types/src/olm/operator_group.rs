@@ -1,7 +1,5 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::OperatorGroup;
 
@@ -9,37 +7,28 @@ use super::OperatorGroup;
 pub const EXCLUDE_GLOBAL_ANNOTATION: &str =
     "olm.operatorframework.io/exclude-global-namespace-resolution";
 
-/// Whom a namespace's operators serve, and as whom they are installed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct OperatorGroupSpec {
-    /// The namespaces served; with no selector either, all.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub target_namespaces: Vec<String>,
-    /// Selects the namespaces served.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub selector: Option<LabelSelector>,
-    /// The account that plans run as.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub service_account_name: String,
-    /// `Default` or `TechPreviewUnsafeFailForward`.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub upgrade_strategy: String,
-}
+api_structs! {
+    /// Whom a namespace's operators serve, and as whom they are installed.
+    pub struct OperatorGroupSpec {
+        /// The namespaces served; with no selector either, all.
+        pub target_namespaces: Vec<String>,
+        /// Selects the namespaces served.
+        pub selector: Option<LabelSelector>,
+        /// The account that plans run as.
+        pub service_account_name: String,
+        /// `Default` or `TechPreviewUnsafeFailForward`.
+        pub upgrade_strategy: String,
+    }
 
-/// What olm-operator made of an OperatorGroup.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct OperatorGroupStatus {
-    /// The namespaces served; one empty name means all. Empty until olm-operator has seen the group.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub namespaces: Vec<String>,
-    /// The account, once olm-operator has found it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_account_ref: Option<ObjectReference>,
-    /// When the status last changed. OLM's CRD requires it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_updated: Option<Time>,
+    /// What olm-operator made of an OperatorGroup.
+    pub struct OperatorGroupStatus {
+        /// The namespaces served; one empty name means all. Empty until olm-operator has seen the group.
+        pub namespaces: Vec<String>,
+        /// The account, once olm-operator has found it.
+        pub service_account_ref: Option<ObjectReference>,
+        /// When the status last changed. OLM's CRD requires it.
+        pub last_updated: Option<Time>,
+    }
 }
 
 impl OperatorGroup {

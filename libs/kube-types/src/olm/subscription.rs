@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+
+use crate::api_structs::Always;
 
 /// The prefix of Towline's own labels and annotations.
 pub const TOWLINE_PREFIX: &str = "towline.dev/";
@@ -40,25 +40,24 @@ pub const TOWLINE_CONDITIONS: [&str; 7] = [
     UPGRADE_HELD,
 ];
 
-/// The package to follow. `config` is left out: olm-operator applies it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SubscriptionSpec {
-    /// The CatalogSource's name.
-    pub source: String,
-    /// The CatalogSource's namespace.
-    pub source_namespace: String,
-    /// The package.
-    pub name: String,
-    /// Empty means every channel, the default one first.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub channel: String,
-    /// The entry to install first. It is not a pin.
-    #[serde(rename = "startingCSV", skip_serializing_if = "String::is_empty")]
-    pub starting_csv: String,
-    /// Anything but `Manual` is automatic.
-    #[serde(skip_serializing_if = "Approval::is_unset")]
-    pub install_plan_approval: Approval,
+api_structs! {
+    /// The package to follow. `config` is left out: olm-operator applies it.
+    pub struct SubscriptionSpec {
+        /// The CatalogSource's name.
+        pub source: Always<String>,
+        /// The CatalogSource's namespace.
+        pub source_namespace: Always<String>,
+        /// The package.
+        pub name: Always<String>,
+        /// Empty means every channel, the default one first.
+        pub channel: String,
+        /// The entry to install first. It is not a pin.
+        #[serde(rename = "startingCSV")]
+        pub starting_csv: String,
+        /// Anything but `Manual` is automatic.
+        #[serde(skip_serializing_if = "Approval::is_unset")]
+        pub install_plan_approval: Approval,
+    }
 }
 
 open_enum! {
@@ -85,88 +84,70 @@ open_enum! {
     }
 }
 
-/// What a Subscription has installed and is heading for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SubscriptionStatus {
-    /// The CSV that it is heading for.
-    #[serde(rename = "currentCSV", skip_serializing_if = "String::is_empty")]
-    pub current_csv: String,
-    /// The CSV that exists.
-    #[serde(rename = "installedCSV", skip_serializing_if = "String::is_empty")]
-    pub installed_csv: String,
-    /// How far it has come.
-    #[serde(skip_serializing_if = "SubscriptionState::is_unset")]
-    pub state: SubscriptionState,
-    /// Written only by old versions of OLM.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-    /// Its latest plan.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub install_plan_ref: Option<ObjectReference>,
-    /// The same plan, for old clients.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub installplan: Option<LegacyPlanReference>,
-    /// That plan's `spec.generation`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub install_plan_generation: Option<i64>,
-    /// Every catalog that its namespace can see.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub catalog_health: Vec<CatalogHealth>,
-    /// What is wrong or pending.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<SubscriptionCondition>,
-    /// When the status last changed. OLM's CRD requires it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_updated: Option<Time>,
-}
+api_structs! {
+    /// What a Subscription has installed and is heading for.
+    pub struct SubscriptionStatus {
+        /// The CSV that it is heading for.
+        #[serde(rename = "currentCSV")]
+        pub current_csv: String,
+        /// The CSV that exists.
+        #[serde(rename = "installedCSV")]
+        pub installed_csv: String,
+        /// How far it has come.
+        #[serde(skip_serializing_if = "SubscriptionState::is_unset")]
+        pub state: SubscriptionState,
+        /// Written only by old versions of OLM.
+        pub reason: String,
+        /// Its latest plan.
+        pub install_plan_ref: Option<ObjectReference>,
+        /// The same plan, for old clients.
+        pub installplan: Option<LegacyPlanReference>,
+        /// That plan's `spec.generation`.
+        pub install_plan_generation: Option<i64>,
+        /// Every catalog that its namespace can see.
+        pub catalog_health: Vec<CatalogHealth>,
+        /// What is wrong or pending.
+        pub conditions: Vec<SubscriptionCondition>,
+        /// When the status last changed. OLM's CRD requires it.
+        pub last_updated: Option<Time>,
+    }
 
-/// The older form of a reference to a plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct LegacyPlanReference {
-    /// The plan's API version.
-    pub api_version: String,
-    /// `InstallPlan`.
-    pub kind: String,
-    /// Its name.
-    pub name: String,
-    /// Its UID.
-    pub uuid: String,
-}
+    /// The older form of a reference to a plan.
+    pub struct LegacyPlanReference {
+        /// The plan's API version.
+        pub api_version: Always<String>,
+        /// `InstallPlan`.
+        pub kind: Always<String>,
+        /// Its name.
+        pub name: Always<String>,
+        /// Its UID.
+        pub uuid: Always<String>,
+    }
 
-/// Whether one catalog answers.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CatalogHealth {
-    /// The catalog.
-    pub catalog_source_ref: ObjectReference,
-    /// Whether it answers.
-    pub healthy: bool,
-    /// When that last changed. OLM's CRD requires it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_updated: Option<Time>,
-}
+    /// Whether one catalog answers.
+    pub struct CatalogHealth {
+        /// The catalog.
+        pub catalog_source_ref: ObjectReference,
+        /// Whether it answers.
+        pub healthy: bool,
+        /// When that last changed. OLM's CRD requires it.
+        pub last_updated: Option<Time>,
+    }
 
-/// One observation about a Subscription.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SubscriptionCondition {
-    /// Such as `ResolutionFailed`.
-    #[serde(rename = "type")]
-    pub type_: String,
-    /// `True`, `False` or `Unknown`.
-    pub status: String,
-    /// The cause, as one word.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-    /// The cause, for people.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    /// Unused.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_heartbeat_time: Option<Time>,
-    /// When `status` last changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_transition_time: Option<Time>,
+    /// One observation about a Subscription.
+    pub struct SubscriptionCondition {
+        /// Such as `ResolutionFailed`.
+        #[serde(rename = "type")]
+        pub type_: Always<String>,
+        /// `True`, `False` or `Unknown`.
+        pub status: Always<String>,
+        /// The cause, as one word.
+        pub reason: String,
+        /// The cause, for people.
+        pub message: String,
+        /// Unused.
+        pub last_heartbeat_time: Option<Time>,
+        /// When `status` last changed.
+        pub last_transition_time: Option<Time>,
+    }
 }

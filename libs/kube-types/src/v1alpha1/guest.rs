@@ -7,6 +7,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::api_structs::Always;
+
 /// A cluster that Towline manages. Deleting it leaves that cluster as it is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(derive = "PartialEq")]
@@ -136,27 +138,23 @@ pub struct ClusterOperatorSpec {
     pub version: String,
 }
 
-/// What the services report about a guest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct GuestStatus {
-    /// The generation that this status is about.
-    pub observed_generation: i64,
-    /// The mode in force, which is Observe while OLM or another installation manages the cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mode: Option<GuestMode>,
-    /// Ready, APIServerReachable, TunnelReachable and Managed.
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
-    /// CatalogSources by health.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub catalogs: Option<HealthCounts>,
-    /// Subscriptions by health.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub subscriptions: Option<HealthCounts>,
-    /// While observing: what would happen on taking over. At most 100 are listed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub findings: Vec<Finding>,
+api_structs! {
+    /// What the services report about a guest.
+    pub struct GuestStatus {
+        /// The generation that this status is about.
+        pub observed_generation: i64,
+        /// The mode in force, which is Observe while OLM or another installation manages the cluster.
+        pub mode: Option<GuestMode>,
+        /// Ready, APIServerReachable, TunnelReachable and Managed.
+        #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+        pub conditions: Always<Vec<Condition>>,
+        /// CatalogSources by health.
+        pub catalogs: Option<HealthCounts>,
+        /// Subscriptions by health.
+        pub subscriptions: Option<HealthCounts>,
+        /// While observing: what would happen on taking over. At most 100 are listed.
+        pub findings: Vec<Finding>,
+    }
 }
 
 /// Objects of one kind, by health.

@@ -5,6 +5,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::api_structs::Always;
+
 /// On a policy: the ids of the halts to lift, with commas between them.
 pub const RESUME_ANNOTATION: &str = "towline.dev/resume";
 /// On a Guest: its wave, a whole number. Lower waves go first.
@@ -82,20 +84,17 @@ pub enum Bypass {
     Soak,
 }
 
-/// The pace of waves. Each field is a duration, such as 90s or 1h30m.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct WaveSettings {
-    /// How long a wave runs a version before the next may. The default is 0s.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub soak: Option<String>,
-    /// How long an upgrade may take to succeed before it halts the rollout. The default is 15m.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<String>,
-    /// How long later waves wait for a guest that cannot be reached. Without it they wait for 5m, and
-    /// then until another guest of its wave has succeeded.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub skip_unreachable_after: Option<String>,
+api_structs! {
+    /// The pace of waves. Each field is a duration, such as 90s or 1h30m.
+    pub struct WaveSettings {
+        /// How long a wave runs a version before the next may. The default is 0s.
+        pub soak: Option<String>,
+        /// How long an upgrade may take to succeed before it halts the rollout. The default is 15m.
+        pub timeout: Option<String>,
+        /// How long later waves wait for a guest that cannot be reached. Without it they wait for 5m, and
+        /// then until another guest of its wave has succeeded.
+        pub skip_unreachable_after: Option<String>,
+    }
 }
 
 /// A time of day, by the clocks of a zone.
@@ -128,85 +127,73 @@ pub struct UpgradeFreeze {
     pub reason: String,
 }
 
-/// How far the policy has come. This is the only record of that, and only the gate writes it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct UpgradePolicyStatus {
-    /// The generation that this status is about.
-    pub observed_generation: i64,
-    /// Ready, Progressing, Overlapping and WindowOpen.
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
-    /// How many guests it selects.
-    pub guests: i64,
-    /// Where each package stands.
-    pub packages: Vec<PackageStatus>,
-    /// With waves, one for each version that is on its way.
-    pub rollouts: Vec<Rollout>,
-}
+api_structs! {
+    /// How far the policy has come. This is the only record of that, and only the gate writes it.
+    pub struct UpgradePolicyStatus {
+        /// The generation that this status is about.
+        pub observed_generation: i64,
+        /// Ready, Progressing, Overlapping and WindowOpen.
+        #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+        pub conditions: Always<Vec<Condition>>,
+        /// How many guests it selects.
+        pub guests: i64,
+        /// Where each package stands.
+        pub packages: Always<Vec<PackageStatus>>,
+        /// With waves, one for each version that is on its way.
+        pub rollouts: Always<Vec<Rollout>>,
+    }
 
-/// Where one package stands in the selected guests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PackageStatus {
-    /// The package.
-    pub name: String,
-    /// How many guests run it.
-    pub installed: i64,
-    /// Guests with an upgrade that is planned or under way.
-    pub upgrading: GuestList,
-    /// Guests that run less than the minimum.
-    pub below_minimum: GuestList,
-    /// Guests that run a banned version, or have begun to install one.
-    pub banned: GuestList,
-    /// Guests that waves do not wait for: NotInstalled, Paused, Observed or Unreachable.
-    pub skipped: GuestList,
-    /// Guests of which nothing is known, and that waves wait for: NotReported or Unreachable.
-    pub unknown: GuestList,
-}
+    /// Where one package stands in the selected guests.
+    pub struct PackageStatus {
+        /// The package.
+        pub name: Always<String>,
+        /// How many guests run it.
+        pub installed: i64,
+        /// Guests with an upgrade that is planned or under way.
+        pub upgrading: GuestList,
+        /// Guests that run less than the minimum.
+        pub below_minimum: GuestList,
+        /// Guests that run a banned version, or have begun to install one.
+        pub banned: GuestList,
+        /// Guests that waves do not wait for: NotInstalled, Paused, Observed or Unreachable.
+        pub skipped: GuestList,
+        /// Guests of which nothing is known, and that waves wait for: NotReported or Unreachable.
+        pub unknown: GuestList,
+    }
 
-/// Some guests.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct GuestList {
-    /// How many there are.
-    pub count: i64,
-    /// The first of them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub items: Vec<ListedGuest>,
-}
+    /// Some guests.
+    pub struct GuestList {
+        /// How many there are.
+        pub count: i64,
+        /// The first of them.
+        pub items: Vec<ListedGuest>,
+    }
 
-/// A guest, and why it is listed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct ListedGuest {
-    /// NAMESPACE/NAME, or local.
-    pub guest: String,
-    /// In CamelCase.
-    pub reason: String,
-}
+    /// A guest, and why it is listed.
+    pub struct ListedGuest {
+        /// NAMESPACE/NAME, or local.
+        pub guest: Always<String>,
+        /// In CamelCase.
+        pub reason: Always<String>,
+    }
 
-/// The way of one version through the waves.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Rollout {
-    /// The package.
-    pub package: String,
-    /// The version.
-    pub version: String,
-    /// How far it has come.
-    pub state: RolloutState,
-    /// In order.
-    pub waves: Vec<WaveStatus>,
-    /// What halted it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub halt: Option<Halt>,
-    /// The earliest upgrades that have begun and not yet succeeded.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub started: Vec<StartedUpgrade>,
-    /// Guests that had failed when it was resumed. They neither hold nor halt it.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub excused: Vec<String>,
+    /// The way of one version through the waves.
+    pub struct Rollout {
+        /// The package.
+        pub package: Always<String>,
+        /// The version.
+        pub version: Always<String>,
+        /// How far it has come.
+        pub state: RolloutState,
+        /// In order.
+        pub waves: Always<Vec<WaveStatus>>,
+        /// What halted it.
+        pub halt: Option<Halt>,
+        /// The earliest upgrades that have begun and not yet succeeded.
+        pub started: Vec<StartedUpgrade>,
+        /// Guests that had failed when it was resumed. They neither hold nor halt it.
+        pub excused: Vec<String>,
+    }
 }
 
 /// How far a rollout has come.
@@ -225,24 +212,22 @@ pub enum RolloutState {
     Banned,
 }
 
-/// One wave of a rollout.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct WaveStatus {
-    /// The value of the label. It is absent for the last wave, of the guests without one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub wave: Option<i64>,
-    /// How far it has come.
-    pub state: WaveState,
-    /// Guests that run the version or a later one.
-    pub succeeded: i64,
-    /// Guests that it does not wait for.
-    pub skipped: i64,
-    /// Guests that it waits for.
-    pub waiting: GuestList,
-    /// Since when it has waited for none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub succeeded_at: Option<Time>,
+api_structs! {
+    /// One wave of a rollout.
+    pub struct WaveStatus {
+        /// The value of the label. It is absent for the last wave, of the guests without one.
+        pub wave: Option<i64>,
+        /// How far it has come.
+        pub state: WaveState,
+        /// Guests that run the version or a later one.
+        pub succeeded: i64,
+        /// Guests that it does not wait for.
+        pub skipped: i64,
+        /// Guests that it waits for.
+        pub waiting: GuestList,
+        /// Since when it has waited for none.
+        pub succeeded_at: Option<Time>,
+    }
 }
 
 /// How far a wave has come.
@@ -261,18 +246,18 @@ pub enum WaveState {
     Skipped,
 }
 
-/// The failure that halted a rollout.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Halt {
-    /// The annotation towline.dev/resume lifts the halt by naming this.
-    pub id: String,
-    /// Where it failed.
-    pub guest: String,
-    /// CSVFailed or TimedOut.
-    pub reason: String,
-    /// The details, in the guest's words.
-    pub message: String,
+api_structs! {
+    /// The failure that halted a rollout.
+    pub struct Halt {
+        /// The annotation towline.dev/resume lifts the halt by naming this.
+        pub id: Always<String>,
+        /// Where it failed.
+        pub guest: Always<String>,
+        /// CSVFailed or TimedOut.
+        pub reason: Always<String>,
+        /// The details, in the guest's words.
+        pub message: Always<String>,
+    }
 }
 
 /// An upgrade under way.
