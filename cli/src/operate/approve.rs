@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use serde_json::json;
 use towline_fleet::LOCAL;
+use towline_kube_types::olm::CsvPhase;
 use towline_proto::v1::ApproveRequest;
 use towline_proto::v1::approvals_client::ApprovalsClient;
 use towline_server::ServiceName;
@@ -104,7 +105,8 @@ async fn succeeded(
     loop {
         match explain::ask(target, name).await.map(|explanation| explanation.operator) {
             Ok(Operator { installed_csv, phase, .. })
-                if csvs.contains(&installed_csv) && phase == "Succeeded" =>
+                if csvs.contains(&installed_csv)
+                    && CsvPhase::from(&*phase) == CsvPhase::Succeeded =>
             {
                 return Ok(installed_csv);
             }

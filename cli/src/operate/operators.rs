@@ -1,7 +1,6 @@
 //! Gathers the operators of every guest from the replicas that hold them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use anyhow::ensure;
 use futures::TryStreamExt;
@@ -16,7 +15,7 @@ use crate::services::{Services, rpc_error};
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// The state that the commands print for an operator or any other object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 pub(super) enum State {
     #[default]
     Unknown,
@@ -29,12 +28,6 @@ pub(super) enum State {
     Unmanaged,
     Observing,
     Paused,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, formatter)
-    }
 }
 
 /// [`v1::Operator`], as scripts see it.

@@ -1,6 +1,6 @@
 //! OLM's own catalog-operator: in the cluster that it manages, or in a control-plane namespace of HyperShift.
 
-use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -13,7 +13,8 @@ pub const POD_LABEL: &str = "app=catalog-operator";
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// A Deployment, with only its replica counts and what its containers run.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, kube::Resource)]
+#[resource(inherit = Deployment)]
 #[serde(default)]
 pub struct OlmDeployment {
     metadata: ObjectMeta,
@@ -107,27 +108,6 @@ impl OlmDeployment {
     /// Whether its pods are OLM, at work on the cluster that they run in.
     pub fn manages_own_cluster(&self) -> bool {
         !self.spec.template.spec.containers.iter().any(Program::rules_out_olm)
-    }
-}
-
-impl k8s_openapi::Resource for OlmDeployment {
-    const API_VERSION: &'static str = "apps/v1";
-    const GROUP: &'static str = "apps";
-    const KIND: &'static str = "Deployment";
-    const VERSION: &'static str = "v1";
-    const URL_PATH_SEGMENT: &'static str = "deployments";
-    type Scope = NamespaceResourceScope;
-}
-
-impl k8s_openapi::Metadata for OlmDeployment {
-    type Ty = ObjectMeta;
-
-    fn metadata(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn metadata_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }
 

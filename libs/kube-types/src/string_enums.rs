@@ -5,14 +5,16 @@ macro_rules! open_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[derive(schemars::JsonSchema)]
+        #[derive(schemars::JsonSchema, strum::Display, strum::EnumString)]
         #[serde(from = "String", into = "String")]
         pub enum $name {
             /// Absent or empty.
             #[default]
+            #[strum(serialize = "")]
             Unset,
             $($(#[$variant_doc])* $variant,)+
             /// Any other text, kept as it is.
+            #[strum(default)]
             Other(String),
         }
 
@@ -38,25 +40,9 @@ macro_rules! open_enum {
             }
         }
 
-        impl From<&str> for $name {
-            fn from(text: &str) -> Self {
-                match text {
-                    "" => Self::Unset,
-                    $(stringify!($variant) => Self::$variant,)+
-                    _ => Self::Other(text.to_owned()),
-                }
-            }
-        }
-
         impl From<$name> for String {
             fn from(value: $name) -> Self {
                 value.as_str().to_owned()
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
             }
         }
     };
