@@ -21,6 +21,7 @@ mod review;
 mod schedule;
 mod verdict;
 mod waves;
+mod wire;
 
 pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage};
 pub use hand_back::reason_to_hold;
@@ -28,6 +29,7 @@ pub use minimum::{NoPath, UnmetMinimum};
 pub use policy::{Hold, Policy, SpecError};
 pub use review::{Review, review};
 pub use verdict::{Evaluator, Verdict};
+pub use wire::{hold_from_wire, hold_to_wire};
 
 #[cfg(test)]
 mod tests;

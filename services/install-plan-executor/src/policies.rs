@@ -20,9 +20,9 @@ use towline_catalog::Version;
 use towline_controller::Reads;
 use towline_install_plan::CsvFacts;
 use towline_kube_types::reasons::HoldReason;
-use towline_proto::internal::v1::{UpgradeClearance, UpgradeHold};
+use towline_proto::internal::v1::UpgradeClearance;
 use towline_server::Channel;
-use towline_upgrade_policy::{Hold, Policy};
+use towline_upgrade_policy::{Hold, Policy, hold_from_wire};
 
 pub(crate) use self::source::Source;
 use crate::guest::Cluster;
@@ -119,7 +119,7 @@ fn check(
                 .filter(|_| !message.is_empty())
                 .map(|subscription| (subscription.object_ref(&()), note)))
         }
-        (Some(refusal), _) => Err((from_wire(refusal.hold()), refusal.message.clone())),
+        (Some(refusal), _) => Err((hold_from_wire(refusal.hold()), refusal.message.clone())),
         (None, true) => Err((
             HoldReason::GateUnavailable,
             format!(
@@ -132,23 +132,5 @@ fn check(
                 "UpgradePolicy {policy} covers it, and Towline's reconcile-gate has yet to decide"
             ),
         )),
-    }
-}
-
-fn from_wire(hold: UpgradeHold) -> HoldReason {
-    match hold {
-        // A gate of another release may give no reason that this one knows.
-        UpgradeHold::Unspecified => HoldReason::AwaitingGate,
-        UpgradeHold::Banned => HoldReason::Banned,
-        UpgradeHold::InvalidPolicy => HoldReason::InvalidPolicy,
-        UpgradeHold::Halted => HoldReason::Halted,
-        UpgradeHold::WaitingForWave => HoldReason::WaitingForWave,
-        UpgradeHold::Soaking => HoldReason::Soaking,
-        UpgradeHold::Frozen => HoldReason::Frozen,
-        UpgradeHold::OutsideWindow => HoldReason::OutsideWindow,
-        UpgradeHold::GuestNotReady => HoldReason::GuestNotReady,
-        UpgradeHold::NoVersion => HoldReason::NoVersion,
-        UpgradeHold::ProgressNotSaved => HoldReason::ProgressNotSaved,
-        UpgradeHold::TooManyRollouts => HoldReason::TooManyRollouts,
     }
 }

@@ -13,7 +13,9 @@ use towline_fleet::{LOCAL, ManagedReason};
 use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
 use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance, UpgradeHold};
-use towline_upgrade_policy::{Evaluator, Guest, Policy, Reachability, Verdict, review};
+use towline_upgrade_policy::{
+    Evaluator, Guest, Policy, Reachability, Verdict, hold_to_wire, review,
+};
 
 use super::metrics::Gauges;
 use super::{GuestStream, Report, RolloutStreams, hop};
@@ -230,7 +232,7 @@ impl Round {
                         }
                         Verdict::Hold(reason, message) => {
                             *held.entry(reason).or_default() += 1;
-                            (false, to_wire(reason), message)
+                            (false, hold_to_wire(reason), message)
                         }
                     };
                 UpgradeClearance { hop: Some(wire.clone()), cleared, hold: reason.into(), message }
@@ -258,26 +260,6 @@ impl Round {
             });
         }
         held
-    }
-}
-
-fn to_wire(reason: HoldReason) -> UpgradeHold {
-    match reason {
-        HoldReason::Banned => UpgradeHold::Banned,
-        HoldReason::InvalidPolicy => UpgradeHold::InvalidPolicy,
-        HoldReason::Halted => UpgradeHold::Halted,
-        HoldReason::WaitingForWave => UpgradeHold::WaitingForWave,
-        HoldReason::Soaking => UpgradeHold::Soaking,
-        HoldReason::Frozen => UpgradeHold::Frozen,
-        HoldReason::OutsideWindow => UpgradeHold::OutsideWindow,
-        HoldReason::GuestNotReady => UpgradeHold::GuestNotReady,
-        HoldReason::NoVersion => UpgradeHold::NoVersion,
-        HoldReason::ProgressNotSaved => UpgradeHold::ProgressNotSaved,
-        HoldReason::TooManyRollouts => UpgradeHold::TooManyRollouts,
-        // Only the executor gives these.
-        HoldReason::PolicyUnknown | HoldReason::AwaitingGate | HoldReason::GateUnavailable => {
-            UpgradeHold::Unspecified
-        }
     }
 }
 
