@@ -107,37 +107,12 @@ impl Cluster {
     }
 
     /// Publishes an event. One that is lost is only logged: conditions hold the same facts.
+    ///
+    /// `csv` becomes its related object, so that events about different CSVs are not merged.
     pub(crate) async fn event(
         &self,
         object: &ObjectReference,
-        type_: EventType,
-        reason: &str,
-        message: &str,
-    ) {
-        self.publish(object, None, type_, reason, message).await;
-    }
-
-    /// Publishes an event that names a CSV as its related object, so that events about different CSVs are not merged.
-    pub(crate) async fn csv_event(
-        &self,
-        object: &ObjectReference,
-        csv: &str,
-        reason: &str,
-        message: &str,
-    ) {
-        let related = ObjectReference {
-            kind: Some("ClusterServiceVersion".to_owned()),
-            name: Some(csv.to_owned()),
-            uid: None,
-            ..object.clone()
-        };
-        self.publish(object, Some(related), EventType::Normal, reason, message).await;
-    }
-
-    async fn publish(
-        &self,
-        object: &ObjectReference,
-        secondary: Option<ObjectReference>,
+        csv: Option<&str>,
         type_: EventType,
         reason: &str,
         message: &str,
@@ -145,6 +120,12 @@ impl Cluster {
         if self.guest.observing() {
             return;
         }
+        let secondary = csv.map(|csv| ObjectReference {
+            kind: Some("ClusterServiceVersion".to_owned()),
+            name: Some(csv.to_owned()),
+            uid: None,
+            ..object.clone()
+        });
         let note = Some(message[..message.floor_char_boundary(MAX_EVENT_BYTES)].to_owned());
         let event = Event {
             type_,

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
+use kube::runtime::events::EventType::Normal;
 use towline_catalog::Version;
 use towline_controller::Reads;
 use towline_install_plan::CsvFacts;
@@ -70,7 +71,7 @@ pub(crate) async fn clear(
             message,
             "bypassing a policy's wait"
         );
-        cluster.csv_event(&subscription, &csv.name, "BypassedToMinimum", &message).await;
+        cluster.event(&subscription, Some(&csv.name), Normal, "BypassedToMinimum", &message).await;
     }
     Ok(())
 }

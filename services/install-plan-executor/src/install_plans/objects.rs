@@ -144,7 +144,9 @@ impl Attempt<'_> {
     pub(super) async fn event(&self, task: &Task, type_: EventType, reason: &str, message: &str) {
         let mut step = self.plan.object_ref(&());
         step.field_path = Some(format!("status.plan[{}]", task.step));
-        self.cluster.event(&step, type_, reason, &format!("{}: {message}", task.object)).await;
+        self.cluster
+            .event(&step, None, type_, reason, &format!("{}: {message}", task.object))
+            .await;
     }
 
     /// Publishes events for the server's warnings, and for the fields of others that the write replaced.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use kube::ResourceExt;
+use kube::runtime::events::EventType::Normal;
 use serde_json::json;
 use towline_controller::{Failure, Precondition, Reads, TRACEPARENT};
 use towline_kube_types::olm::InstallPlan;
@@ -45,7 +46,9 @@ pub(super) async fn plans(
                 Ok(plan) => {
                     writes.results.written(write, plan);
                     for (subscription, csv, message) in policies::approvals(decision, write) {
-                        cluster.csv_event(&subscription, csv, "ApprovedToMinimum", &message).await;
+                        cluster
+                            .event(&subscription, Some(csv), Normal, "ApprovedToMinimum", &message)
+                            .await;
                     }
                 }
                 // The decision was based on a stale plan. The watch will deliver the new one, which starts another
@@ -144,6 +147,6 @@ async fn status(cluster: &Cluster, read: &Reads, assessment: &Assessment<'_>) ->
 
 async fn publish(cluster: &Cluster, events: Vec<Event>) {
     for (object, type_, reason, message) in events {
-        cluster.event(&object, type_, reason, &message).await;
+        cluster.event(&object, None, type_, reason, &message).await;
     }
 }

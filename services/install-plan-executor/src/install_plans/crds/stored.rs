@@ -96,10 +96,8 @@ impl Attempt<'_> {
         };
         // The new webhook may convert them differently, and it cannot be asked yet.
         if crd::has_webhook(&decision.desired) || decision.webhook == LiveWebhook::Declared {
-            let message = Problem::from(error).message;
-            self.cluster
-                .event(&self.plan.object_ref(&()), EventType::Warning, "CRDValidation", &message)
-                .await;
+            let (plan, message) = (self.plan.object_ref(&()), Problem::from(error).message);
+            self.cluster.event(&plan, None, EventType::Warning, "CRDValidation", &message).await;
             return Ok(());
         }
         Err(error)
