@@ -14,10 +14,10 @@ use towline_subscriptions::catalog::Source;
 use tracing::Instrument;
 
 use super::api::Api;
+use super::checks;
 use super::crds::{CrdWrite, Crds};
 use super::problem::{Problem, Severity};
 use super::progress::Progress;
-use super::{checks, sources};
 use crate::guest::Cluster;
 
 /// The requests that one plan has under way at once.
@@ -81,7 +81,6 @@ pub(super) async fn carry_out(
         None => own.clone(),
     };
 
-    let objects = sources::load(cluster, read, &account, &plan).await?;
     let mut attempt = Attempt {
         cluster,
         read,
@@ -97,6 +96,7 @@ pub(super) async fn carry_out(
         catalogs: HashMap::new(),
         uids: HashMap::new(),
     };
+    let objects = attempt.load_objects().await?;
     let (mut tasks, superseded) = attempt.prepare(objects, progress)?;
     if !tasks.is_empty() {
         attempt.run(&mut tasks, progress).await?;

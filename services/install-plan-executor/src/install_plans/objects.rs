@@ -13,7 +13,6 @@ use towline_kube_types::olm::{ClusterServiceVersion, StepStatus, Subscription};
 use super::api::{Answer, ApiError, Mode, Path};
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
-use super::sources;
 use super::triggers::RetryTrigger;
 
 /// How often a write is repeated at once after it lost a race.
@@ -251,21 +250,6 @@ impl Attempt<'_> {
             }
         };
         answer.map(Sent::Written)
-    }
-
-    /// The task's object as it was shipped by the bundle that this upgrade retires.
-    async fn previous_manifest(&self, task: &Task) -> Option<Value> {
-        let retired = &self.csvs.get(&task.csv)?.replaces;
-        let object = sources::previous(
-            self.cluster,
-            self.read,
-            &self.account,
-            self.namespace,
-            retired,
-            &task.object,
-        )
-        .await?;
-        self.desired(&object, retired).ok()
     }
 
     /// Creates the object, or gives the one that exists.

@@ -6,69 +6,19 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kube::ResourceExt;
 use serde_json::{Value, json};
 use towline_catalog::bundle;
-use towline_controller::Reads;
 use towline_install_plan::{Bundle, Object, Origin, Source, Unpacked, merge_duplicates};
-use towline_kube_types::olm::{InstallPlan, Step};
+use towline_kube_types::olm::Step;
 use towline_kube_types::reasons::PlanReason;
 use towline_subscriptions::catalog::FetchError;
 
-use super::api::{Api, Path};
+use super::api::Path;
+use super::attempt::{Attempt, Task, concurrently};
 use super::problem::{Problem, Severity};
-use crate::guest::Cluster;
 
 /// A ConfigMap holds at most 1 MiB, but its content may be compressed.
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
-
-/// The object of each step, in the plan's order. `account` is the identity that the steps run as.
-pub(super) async fn load(
-    cluster: &Cluster,
-    read: &Reads,
-    account: &Api,
-    plan: &InstallPlan,
-) -> Result<Vec<Object>, Problem> {
-    let mut bundles: BTreeMap<&str, Vec<(usize, &Step)>> = BTreeMap::new();
-    for (at, step) in plan.steps().iter().enumerate() {
-        bundles.entry(&step.resolving).or_default().push((at, step));
-    }
-    let loader =
-        Loader { cluster, read, account, namespace: &plan.namespace().unwrap_or_default() };
-    let loads: Vec<_> = bundles.into_values().map(|steps| loader.load(steps)).collect();
-    let loads: Result<Vec<_>, _> = super::attempt::concurrently(loads).await.into_iter().collect();
-    let objects: BTreeMap<usize, Object> = loads?.into_iter().flatten().collect();
-    Ok(objects.into_values().collect())
-}
-
-/// `object` as the bundle of the installed CSV `csv` shipped it, if the plan that installed it and its content remain.
-pub(super) async fn previous(
-    cluster: &Cluster,
-    read: &Reads,
-    account: &Api,
-    namespace: &str,
-    csv: &str,
-    object: &Object,
-) -> Option<Object> {
-    let plans = cluster.plans.in_namespace(&read.children(), namespace);
-    let is_wanted = |step: &Step| step.resolving == csv && object.is_for(step);
-    let approved =
-        plans.iter().filter(|plan| plan.spec.approved && plan.steps().iter().any(is_wanted));
-    let steps = approved.max_by_key(|plan| plan.spec.generation)?.steps().iter().enumerate();
-    let steps = steps.filter(|(_, step)| is_wanted(step) || step.resource.name == csv);
-    let loaded = Loader { cluster, read, account, namespace }.load(steps.collect()).await.ok()?;
-    loaded
-        .into_iter()
-        .map(|(_, previous)| previous)
-        .find(|previous| previous.identity() == object.identity())
-}
-
-struct Loader<'a> {
-    cluster: &'a Cluster,
-    read: &'a Reads,
-    account: &'a Api,
-    namespace: &'a str,
-}
 
 fn problem(severity: Severity, step: &Step, cause: impl std::fmt::Display) -> Problem {
     let reason = if severity == Severity::Final {
@@ -83,7 +33,34 @@ fn problem(severity: Severity, step: &Step, cause: impl std::fmt::Display) -> Pr
     )
 }
 
-impl Loader<'_> {
+impl Attempt<'_> {
+    /// The object of each step, in the plan's order.
+    pub(super) async fn load_objects(&self) -> Result<Vec<Object>, Problem> {
+        let mut bundles: BTreeMap<&str, Vec<(usize, &Step)>> = BTreeMap::new();
+        for (at, step) in self.plan.steps().iter().enumerate() {
+            bundles.entry(&step.resolving).or_default().push((at, step));
+        }
+        let loads: Vec<_> = bundles.into_values().map(|steps| self.load(steps)).collect();
+        let loads: Result<Vec<_>, _> = concurrently(loads).await.into_iter().collect();
+        let objects: BTreeMap<usize, Object> = loads?.into_iter().flatten().collect();
+        Ok(objects.into_values().collect())
+    }
+
+    /// The task's object as the bundle that this upgrade retires shipped it, if its plan and its content remain.
+    pub(super) async fn previous_manifest(&self, task: &Task) -> Option<Value> {
+        let retired = &self.csvs.get(&task.csv)?.replaces;
+        let plans = self.cluster.plans.in_namespace(&self.children, self.namespace);
+        let is_wanted = |step: &Step| step.resolving == *retired && task.object.is_for(step);
+        let approved =
+            plans.iter().filter(|plan| plan.spec.approved && plan.steps().iter().any(is_wanted));
+        let steps = approved.max_by_key(|plan| plan.spec.generation)?.steps().iter().enumerate();
+        let steps = steps.filter(|(_, step)| is_wanted(step) || step.resource.name == *retired);
+        let loaded = self.load(steps.collect()).await.ok()?;
+        let (_, previous) =
+            loaded.iter().find(|(_, old)| old.identity() == task.object.identity())?;
+        self.desired(previous, retired).ok()
+    }
+
     /// Loads the steps of one bundle.
     async fn load(&self, mut steps: Vec<(usize, &Step)>) -> Result<Vec<(usize, Object)>, Problem> {
         // Only the CSV's step has the whole reference.
@@ -164,7 +141,7 @@ impl Loader<'_> {
             problem(severity, step, format_args!("OLM's ConfigMap {namespace}/{name}: {cause}"))
         };
         let path = Path::new("v1", "configmaps", Some(namespace), name);
-        let found = Api(self.cluster.guest.client.clone()).get(&path.object).await;
+        let found = self.own.get(&path.object).await;
         let found = found.map_err(|error| about(Severity::Waiting, &error))?;
         let config_map = found.ok_or_else(|| about(Severity::Final, &"it is gone"))?;
         let bundle = tokio::task::spawn_blocking(move || unpack(&config_map)).await;
