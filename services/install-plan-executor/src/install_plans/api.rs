@@ -53,6 +53,14 @@ pub(super) struct Answer {
 #[derive(Clone)]
 pub(super) struct Api(pub(super) kube::Client);
 
+/// Sends the writes to one object, under one identity and in one mode.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub(super) api: &'a Api,
+    pub(super) path: &'a Path,
+    pub(super) mode: Mode,
+}
+
 pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
@@ -160,42 +168,8 @@ impl Api {
         Ok(self.read(&path.object, METADATA).await?.map(|mut object| object["metadata"].take()))
     }
 
-    /// Unknown fields are dropped in silence, as they are by OLM.
-    pub(super) async fn create(
-        &self,
-        collection: &str,
-        object: &Value,
-        mode: Mode,
-    ) -> Result<Answer, ApiError> {
-        self.write(Method::POST, collection, JSON, object, mode).await
-    }
-
-    pub(super) async fn merge(
-        &self,
-        path: &Path,
-        change: &Value,
-        mode: Mode,
-    ) -> Result<Answer, ApiError> {
-        self.write(Method::PATCH, &path.object, MERGE, change, mode).await
-    }
-
-    pub(super) async fn json_patch(
-        &self,
-        path: &str,
-        change: &Value,
-        mode: Mode,
-    ) -> Result<Answer, ApiError> {
-        self.write(Method::PATCH, path, "application/json-patch+json", change, mode).await
-    }
-
-    /// A server-side apply, which takes any field that it sets from whoever owns it.
-    pub(super) async fn apply(
-        &self,
-        path: &Path,
-        object: &Value,
-        mode: Mode,
-    ) -> Result<Answer, ApiError> {
-        self.write(Method::PATCH, &path.object, APPLY, object, mode).await
+    pub(super) fn target<'a>(&'a self, path: &'a Path, mode: Mode) -> Target<'a> {
+        Target { api: self, path, mode }
     }
 
     async fn read(&self, path: &str, accept: &str) -> Result<Option<Value>, ApiError> {
@@ -204,29 +178,6 @@ impl Api {
             Err(error) if error.code() == 404 => Ok(None),
             Err(error) => Err(error),
         }
-    }
-
-    async fn write(
-        &self,
-        method: Method,
-        path: &str,
-        media: &str,
-        body: &Value,
-        mode: Mode,
-    ) -> Result<Answer, ApiError> {
-        let option = if media == APPLY { "force=true" } else { "fieldValidation=Ignore" };
-        let dry_run = if mode == Mode::DryRun { "&dryRun=All" } else { "" };
-        let uri = format!("{path}?fieldManager={FIELD_MANAGER}&{option}{dry_run}");
-        let request = Request::builder()
-            .method(method)
-            .uri(uri)
-            .header(CONTENT_TYPE, media)
-            .header(ACCEPT, JSON);
-        let mut body = serde_json::to_string(body).map_err(unreachable)?;
-        if media == APPLY {
-            body = yaml_safe(body);
-        }
-        self.send(request.body(Body::from(body.into_bytes()))).await
     }
 
     async fn send(&self, request: http::Result<Request<Body>>) -> Result<Answer, ApiError> {
@@ -259,6 +210,43 @@ impl Api {
             warnings: warnings.map(|text| text.trim_start_matches("299 - ").to_owned()).collect(),
             displaced: Vec::new(),
         })
+    }
+}
+
+impl Target<'_> {
+    /// Unknown fields are dropped in silence, as they are by OLM.
+    pub(super) async fn create(self, object: &Value) -> Result<Answer, ApiError> {
+        self.write(Method::POST, JSON, object).await
+    }
+
+    pub(super) async fn merge(self, change: &Value) -> Result<Answer, ApiError> {
+        self.write(Method::PATCH, MERGE, change).await
+    }
+
+    pub(super) async fn json_patch(self, change: &Value) -> Result<Answer, ApiError> {
+        self.write(Method::PATCH, "application/json-patch+json", change).await
+    }
+
+    /// A server-side apply, which takes any field that it sets from whoever owns it.
+    pub(super) async fn apply(self, object: &Value) -> Result<Answer, ApiError> {
+        self.write(Method::PATCH, APPLY, object).await
+    }
+
+    async fn write(self, method: Method, media: &str, body: &Value) -> Result<Answer, ApiError> {
+        let path = if method == Method::POST { &self.path.collection } else { &self.path.object };
+        let option = if media == APPLY { "force=true" } else { "fieldValidation=Ignore" };
+        let dry_run = if self.mode == Mode::DryRun { "&dryRun=All" } else { "" };
+        let uri = format!("{path}?fieldManager={FIELD_MANAGER}&{option}{dry_run}");
+        let request = Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(CONTENT_TYPE, media)
+            .header(ACCEPT, JSON);
+        let mut body = serde_json::to_string(body).map_err(unreachable)?;
+        if media == APPLY {
+            body = yaml_safe(body);
+        }
+        self.api.send(request.body(Body::from(body.into_bytes()))).await
     }
 }
 

@@ -74,11 +74,12 @@ pub(super) async fn assume(
         Problem::new(Severity::Waiting, PlanReason::InstallComponentFailed, message)
             .until([trigger])
     };
-    let path =
-        format!("{}/token", Path::new("v1", "serviceaccounts", Some(namespace), account).object);
+    let path = Path::new("v1", "serviceaccounts", Some(namespace), account);
+    let tokens = Path { collection: format!("{}/token", path.object), ..path };
+    let own = Api(cluster.guest.client.clone());
     // Ten minutes is the shortest life that the server grants. Each attempt has a token of its own.
     let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 600}});
-    let answer = Api(cluster.guest.client.clone()).create(&path, &request, Mode::Write).await;
+    let answer = own.target(&tokens, Mode::Write).create(&request).await;
     let answer = answer.map_err(|error| refused(&error))?;
     let token = answer.object["status"]["token"].as_str().filter(|token| !token.is_empty());
     let token = token.ok_or_else(|| refused(&"the server issued no token"))?;

@@ -263,12 +263,12 @@ impl Attempt<'_> {
         };
         let path = Path::of(&task.object, &task.kind, "");
         if is_kept {
-            return self.own.merge(&path, &record.patch(), mode).await;
+            return self.own.target(&path, mode).merge(&record.patch()).await;
         }
         let mut desired = Value::clone(&decision.desired);
         record.write_to(&mut desired);
         crd::settle_conversion(&mut desired, record.live, decision.webhook);
-        self.api_of(decision.writer).put(&path, &desired, live, mode).await
+        self.api_of(decision.writer).target(&path, mode).put(&desired, live).await
     }
 
     /// Gives the CRD as it was when it became Established.

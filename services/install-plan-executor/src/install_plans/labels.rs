@@ -72,7 +72,6 @@ async fn label_all(cluster: &Cluster, api_version: &str, kind: &Kind) -> Result<
 
 async fn label(api: &Api, path: &Path, kind: &Kind, listed: &Value) -> Result<(), ApiError> {
     let whole = if kind.stage >= Stage::Roles { api.get(&path.object).await? } else { None };
-    api.merge(path, &managed::label_patch(whole.as_ref().unwrap_or(listed)), Mode::Write)
-        .await
-        .map(drop)
+    let change = managed::label_patch(whole.as_ref().unwrap_or(listed));
+    api.target(path, Mode::Write).merge(&change).await.map(drop)
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use towline_install_plan::{Installation, Stage, crd, update};
 use towline_kube_types::olm::{ClusterServiceVersion, StepStatus, Subscription};
 
-use super::api::{Answer, ApiError, Mode, Path};
+use super::api::{Answer, ApiError, Mode, Path, Target};
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
 use super::triggers::RetryTrigger;
@@ -192,15 +192,16 @@ impl Attempt<'_> {
 
     async fn send(&self, task: &mut Task, desired: &Value, mode: Mode) -> Result<Sent, ApiError> {
         let path = Path::of(&task.object, &task.kind, self.namespace);
+        let target = self.account.target(&path, mode);
         let mut races = 0;
         loop {
             let outcome = if task.kind.is_create_only() {
-                self.create(&path, desired, mode).await.map(Sent::Written)
+                self.create(target, desired).await.map(Sent::Written)
             } else if task.object.generated && races == 0 {
                 // A generated name belongs to one CSV, so there is nothing of another's to keep.
-                self.account.put(&path, desired, None, mode).await.map(Sent::Written)
+                target.put(desired, None).await.map(Sent::Written)
             } else {
-                self.create_or_update(task, &path, desired, mode).await
+                self.create_or_update(task, target, desired).await
             };
             match outcome {
                 Err(error) if error.is_race() && mode == Mode::Write && races < RACES => {
@@ -217,15 +218,14 @@ impl Attempt<'_> {
     async fn create_or_update(
         &self,
         task: &mut Task,
-        path: &Path,
+        target: Target<'_>,
         desired: &Value,
-        mode: Mode,
     ) -> Result<Sent, ApiError> {
         if task.live.is_none() {
-            task.live = match self.account.get(&path.object).await {
+            task.live = match self.account.get(&target.path.object).await {
                 // Under OLM, the right to create is all that an account needs for an object that is new.
                 Err(forbidden) if forbidden.code() == 403 => {
-                    let created = self.account.create(&path.collection, desired, mode).await;
+                    let created = target.create(desired).await;
                     return created
                         .map(Sent::Written)
                         .map_err(|error| if error.is_race() { forbidden } else { error });
@@ -236,8 +236,8 @@ impl Attempt<'_> {
         let is_shared = !task.kind.namespaced && !task.object.generated;
         let answer = match &task.live {
             // Unlike an apply, a create fails if a newer installation has made the object meanwhile.
-            None if is_shared => self.account.create(&path.collection, desired, mode).await,
-            None => self.account.put(path, desired, None, mode).await,
+            None if is_shared => target.create(desired).await,
+            None => target.put(desired, None).await,
             Some(live) => {
                 if is_shared && let Some(newer) = self.newer_holder(task, live) {
                     return Ok(Sent::Kept(newer));
@@ -246,17 +246,17 @@ impl Attempt<'_> {
                 let previous = if needed { self.previous_manifest(task).await } else { None };
                 let mut desired = desired.clone();
                 update::keep_additions(&mut desired, live, &task.csv, previous.as_ref());
-                self.account.put(path, &desired, Some(live), mode).await
+                target.put(&desired, Some(live)).await
             }
         };
         answer.map(Sent::Written)
     }
 
     /// Creates the object, or gives the one that exists.
-    async fn create(&self, path: &Path, desired: &Value, mode: Mode) -> Result<Answer, ApiError> {
-        match self.account.create(&path.collection, desired, mode).await {
+    async fn create(&self, target: Target<'_>, desired: &Value) -> Result<Answer, ApiError> {
+        match target.create(desired).await {
             Err(exists) if exists.code() == 409 => Ok(Answer {
-                object: self.own.get(&path.object).await?.ok_or(exists)?,
+                object: self.own.get(&target.path.object).await?.ok_or(exists)?,
                 ..Answer::default()
             }),
             other => other,

@@ -209,7 +209,7 @@ impl Attempt<'_> {
             "spec": {"conversion": {"strategy": "None", "webhook": null}},
         });
         let (path, began) = (Path::of(&task.object, &task.kind, ""), Instant::now());
-        let answer = self.api_of(decision.writer).merge(&path, &change, Mode::Write).await;
+        let answer = self.api_of(decision.writer).target(&path, Mode::Write).merge(&change).await;
         state.found(
             Some(answer.map_err(|error| self.crd_refused(task, decision, &error))?.object),
             began,
