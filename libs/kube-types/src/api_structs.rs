@@ -6,8 +6,7 @@ pub(crate) type Always<T> = T;
 /// Declares structs whose missing fields take their defaults. An empty string, list, map or option is left out when
 /// it is written, unless its type is marked [`Always`].
 macro_rules! api_structs {
-    ($($(#[$doc:meta])* pub struct $name:ident { $($fields:tt)* })*) => {$(
-        $(#[$doc])*
+    ($($(#[$meta:meta])* pub struct $name:ident { $($fields:tt)* })*) => {$(
         #[serde_with::apply(
             String => #[serde(skip_serializing_if = "String::is_empty")],
             Vec => #[serde(skip_serializing_if = "Vec::is_empty")],
@@ -17,6 +16,7 @@ macro_rules! api_structs {
         #[derive(Clone, Debug, Default, PartialEq)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, rename_all = "camelCase")]
+        $(#[$meta])*
         pub struct $name { $($fields)* }
     )*};
 }

@@ -34,9 +34,9 @@ pub const GROUP: &str = "operators.coreos.com";
 /// The label, with value `true`, that olm-operator filters its watches on.
 pub const MANAGED_LABEL: &str = "olm.managed";
 
-/// Declares a namespaced kind. Unlike kube's derive, it accepts an object that has no `spec`.
-macro_rules! kind {
-    ($(#[$doc:meta])* $kind:ident, $version:literal, $plural:literal, $spec:ty, $status:ty) => {
+/// Declares namespaced kinds. Unlike kube's derive, it accepts an object that has no `spec`.
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $kind:ident, $version:literal, $plural:literal, $spec:ty, $status:ty;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
         #[serde(default)]
@@ -104,28 +104,20 @@ macro_rules! kind {
                 &mut self.metadata
             }
         }
-    };
+    )*};
 }
 
-kind! {
+kinds! {
     /// Where a catalog of operators is found.
-    CatalogSource, "v1alpha1", "catalogsources", CatalogSourceSpec, CatalogSourceStatus
-}
-kind! {
+    CatalogSource, "v1alpha1", "catalogsources", CatalogSourceSpec, CatalogSourceStatus;
     /// A request to install a package and keep it current.
-    Subscription, "v1alpha1", "subscriptions", SubscriptionSpec, SubscriptionStatus
-}
-kind! {
+    Subscription, "v1alpha1", "subscriptions", SubscriptionSpec, SubscriptionStatus;
     /// The objects that one install or upgrade writes. Its steps live in its status.
-    InstallPlan, "v1alpha1", "installplans", InstallPlanSpec, InstallPlanStatus
-}
-kind! {
+    InstallPlan, "v1alpha1", "installplans", InstallPlanSpec, InstallPlanStatus;
     /// A namespace's tenancy settings, kept by olm-operator.
-    OperatorGroup, "v1", "operatorgroups", OperatorGroupSpec, OperatorGroupStatus
-}
-kind! {
+    OperatorGroup, "v1", "operatorgroups", OperatorGroupSpec, OperatorGroupStatus;
     /// One installed version of an operator, without its deployments and descriptions.
-    ClusterServiceVersion, "v1alpha1", "clusterserviceversions", ClusterServiceVersionSpec, ClusterServiceVersionStatus
+    ClusterServiceVersion, "v1alpha1", "clusterserviceversions", ClusterServiceVersionSpec, ClusterServiceVersionStatus;
 }
 
 /// A reference to `object` as OLM writes them in statuses, with its UID and resourceVersion.

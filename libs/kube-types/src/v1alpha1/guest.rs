@@ -73,40 +73,33 @@ pub struct KubeconfigRef {
     pub key: String,
 }
 
-/// A SOCKS5 or HTTP CONNECT proxy into a guest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-// Whoever may list Guests would read a login in the URL. One that is stored already may stay as it is.
-// The rule is on the whole object, because the refusal of a string would quote it.
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.url) || !self.url.contains('@') || (oldSelf.hasValue() && has(oldSelf.value().url) && oldSelf.value().url == self.url)",
-    "optionalOldSelf": true,
-    "message": "url must not hold a login; put username and password in a Secret, and name it in credentialsSecretRef",
-}]))]
-pub struct GuestProxy {
-    /// socks5://, http:// or https://, with no login. Without it, only what noProxy names can be dialled.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 2048))]
-    pub url: String,
-    /// A Secret with the keys username and password, which are the proxy's login.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub credentials_secret_ref: Option<NameRef>,
-    /// Hosts, .domains and CIDRs that the guest may have Towline dial directly. Loopback is not implied.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256))]
-    pub no_proxy: Vec<String>,
-    /// Names that its catalogs may use for hosts on the management side, which are dialled directly.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub aliases: BTreeMap<String, String>,
-    /// Asks the proxy for the cluster IP of a Service in the guest, in place of its name.
-    #[serde(default)]
-    pub resolve_services: bool,
-    /// A Secret with tls.crt and tls.key for an https:// proxy, and its ca.crt unless caConfigMapRef is set.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tls_secret_ref: Option<NameRef>,
-    /// A ConfigMap whose ca.crt verifies an https:// proxy.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ca_config_map_ref: Option<NameRef>,
+api_structs! {
+    /// A SOCKS5 or HTTP CONNECT proxy into a guest.
+    // Whoever may list Guests would read a login in the URL. One that is stored already may stay as it is.
+    // The rule is on the whole object, because the refusal of a string would quote it.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!has(self.url) || !self.url.contains('@') || (oldSelf.hasValue() && has(oldSelf.value().url) && oldSelf.value().url == self.url)",
+        "optionalOldSelf": true,
+        "message": "url must not hold a login; put username and password in a Secret, and name it in credentialsSecretRef",
+    }]))]
+    pub struct GuestProxy {
+        /// socks5://, http:// or https://, with no login. Without it, only what noProxy names can be dialled.
+        #[schemars(length(max = 2048))]
+        pub url: String,
+        /// A Secret with the keys username and password, which are the proxy's login.
+        pub credentials_secret_ref: Option<NameRef>,
+        /// Hosts, .domains and CIDRs that the guest may have Towline dial directly. Loopback is not implied.
+        #[schemars(length(max = 256))]
+        pub no_proxy: Vec<String>,
+        /// Names that its catalogs may use for hosts on the management side, which are dialled directly.
+        pub aliases: BTreeMap<String, String>,
+        /// Asks the proxy for the cluster IP of a Service in the guest, in place of its name.
+        pub resolve_services: bool,
+        /// A Secret with tls.crt and tls.key for an https:// proxy, and its ca.crt unless caConfigMapRef is set.
+        pub tls_secret_ref: Option<NameRef>,
+        /// A ConfigMap whose ca.crt verifies an https:// proxy.
+        pub ca_config_map_ref: Option<NameRef>,
+    }
 }
 
 /// An object in the Guest's namespace.
