@@ -46,70 +46,46 @@ pub(crate) const APIEXTENSIONS: &str = "apiextensions.k8s.io/v1";
 pub(crate) const OLM: &str = "operators.coreos.com/v1alpha1";
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-const fn namespaced(
-    name: &'static str,
-    plural: &'static str,
-    stage: Stage,
-    api_version: Option<&'static str>,
-) -> Kind {
-    Kind {
-        name,
-        plural: Cow::Borrowed(plural),
-        namespaced: true,
-        stage,
-        api_version,
-        is_namesake: false,
-    }
-}
+const NAMESPACED: bool = true;
+const GLOBAL: bool = false;
 
-const fn global(
-    name: &'static str,
-    plural: &'static str,
-    stage: Stage,
-    api_version: Option<&'static str>,
-) -> Kind {
-    let mut kind = namespaced(name, plural, stage, api_version);
-    kind.namespaced = false;
-    kind
-}
-
-static KINDS: [Kind; 22] = [
-    global("CustomResourceDefinition", "customresourcedefinitions", Stage::Crds, None),
-    namespaced(CSV, "clusterserviceversions", Stage::Csvs, Some(OLM)),
-    namespaced("ServiceAccount", "serviceaccounts", Stage::ServiceAccounts, Some("v1")),
-    namespaced("Subscription", "subscriptions", Stage::Objects, Some(OLM)),
-    namespaced("Secret", "secrets", Stage::Objects, Some("v1")),
-    namespaced("ConfigMap", "configmaps", Stage::Objects, Some("v1")),
-    namespaced("Service", "services", Stage::Objects, Some("v1")),
-    namespaced("PrometheusRule", "prometheusrules", Stage::Objects, None),
-    namespaced("ServiceMonitor", "servicemonitors", Stage::Objects, None),
-    namespaced("PodDisruptionBudget", "poddisruptionbudgets", Stage::Objects, None),
-    namespaced("VerticalPodAutoscaler", "verticalpodautoscalers", Stage::Objects, None),
-    namespaced("NetworkPolicy", "networkpolicies", Stage::Objects, None),
-    global("PriorityClass", "priorityclasses", Stage::Objects, None),
-    global("ConsoleYAMLSample", "consoleyamlsamples", Stage::Objects, None),
-    global("ConsoleQuickStart", "consolequickstarts", Stage::Objects, None),
-    global("ConsoleCLIDownload", "consoleclidownloads", Stage::Objects, None),
-    global("ConsoleLink", "consolelinks", Stage::Objects, None),
-    global("ConsolePlugin", "consoleplugins", Stage::Objects, None),
-    namespaced("Role", "roles", Stage::Roles, Some(RBAC)),
-    global("ClusterRole", "clusterroles", Stage::Roles, Some(RBAC)),
-    namespaced("RoleBinding", "rolebindings", Stage::Bindings, Some(RBAC)),
-    global("ClusterRoleBinding", "clusterrolebindings", Stage::Bindings, Some(RBAC)),
+/// The name, plural, scope, stage and fixed API version of each installable kind.
+static KINDS: [(&str, &str, bool, Stage, Option<&str>); 22] = [
+    ("CustomResourceDefinition", "customresourcedefinitions", GLOBAL, Stage::Crds, None),
+    (CSV, "clusterserviceversions", NAMESPACED, Stage::Csvs, Some(OLM)),
+    ("ServiceAccount", "serviceaccounts", NAMESPACED, Stage::ServiceAccounts, Some("v1")),
+    ("Subscription", "subscriptions", NAMESPACED, Stage::Objects, Some(OLM)),
+    ("Secret", "secrets", NAMESPACED, Stage::Objects, Some("v1")),
+    ("ConfigMap", "configmaps", NAMESPACED, Stage::Objects, Some("v1")),
+    ("Service", "services", NAMESPACED, Stage::Objects, Some("v1")),
+    ("PrometheusRule", "prometheusrules", NAMESPACED, Stage::Objects, None),
+    ("ServiceMonitor", "servicemonitors", NAMESPACED, Stage::Objects, None),
+    ("PodDisruptionBudget", "poddisruptionbudgets", NAMESPACED, Stage::Objects, None),
+    ("VerticalPodAutoscaler", "verticalpodautoscalers", NAMESPACED, Stage::Objects, None),
+    ("NetworkPolicy", "networkpolicies", NAMESPACED, Stage::Objects, None),
+    ("PriorityClass", "priorityclasses", GLOBAL, Stage::Objects, None),
+    ("ConsoleYAMLSample", "consoleyamlsamples", GLOBAL, Stage::Objects, None),
+    ("ConsoleQuickStart", "consolequickstarts", GLOBAL, Stage::Objects, None),
+    ("ConsoleCLIDownload", "consoleclidownloads", GLOBAL, Stage::Objects, None),
+    ("ConsoleLink", "consolelinks", GLOBAL, Stage::Objects, None),
+    ("ConsolePlugin", "consoleplugins", GLOBAL, Stage::Objects, None),
+    ("Role", "roles", NAMESPACED, Stage::Roles, Some(RBAC)),
+    ("ClusterRole", "clusterroles", GLOBAL, Stage::Roles, Some(RBAC)),
+    ("RoleBinding", "rolebindings", NAMESPACED, Stage::Bindings, Some(RBAC)),
+    ("ClusterRoleBinding", "clusterrolebindings", GLOBAL, Stage::Bindings, Some(RBAC)),
 ];
 
 impl Kind {
     /// The installable kind that a manifest or a step names, by its API group and its name.
     pub fn of(group: &str, name: &str) -> Option<Self> {
         let name = if name == "BundleSecret" { "Secret" } else { name };
-        let kind = KINDS.iter().find(|kind| kind.name == name)?.clone();
+        let &(name, plural, namespaced, stage, api_version) =
+            KINDS.iter().find(|(known, ..)| *known == name)?;
         // A CSV counts as OLM's kind whatever its group, because many published CSVs have a wrong one.
-        let is_namesake = kind.api_version.is_some() && name != CSV && is_custom_group(group);
-        Some(if is_namesake {
-            Self { stage: Stage::Objects, api_version: None, is_namesake, ..kind }
-        } else {
-            kind
-        })
+        let is_namesake = api_version.is_some() && name != CSV && is_custom_group(group);
+        let stage = if is_namesake { Stage::Objects } else { stage };
+        let api_version = api_version.filter(|_| !is_namesake);
+        Some(Self { name, plural: plural.into(), namespaced, stage, api_version, is_namesake })
     }
 
     /// Whether it is the kind of this name that Kubernetes or OLM defines.
