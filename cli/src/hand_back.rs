@@ -96,7 +96,7 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     for plan in &plans {
         if !args.dry_run {
             let preconditions = Preconditions { uid: plan.uid(), resource_version: None };
-            let outcome = beside(client, plan)
+            let outcome = beside::<InstallPlan>(client, plan)
                 .delete(&plan.name_any(), &DeleteParams::default().preconditions(preconditions))
                 .await;
             if !matches!(&outcome, Err(kube::Error::Api(status)) if status.is_not_found()) {
@@ -161,16 +161,14 @@ async fn installed_version(
     let Some(csv) = status.map(|status| &status.installed_csv).filter(|csv| !csv.is_empty()) else {
         return Ok(None);
     };
-    let namespace = subscription.namespace().unwrap_or_default();
-    let csvs: Api<ClusterServiceVersion> = Api::namespaced(client.clone(), &namespace);
+    let csvs = beside::<ClusterServiceVersion>(client, subscription);
     let found = csvs.get_opt(csv).await.with_context(|| format!("cannot read {csv}"))?;
     Ok(found.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok()))
 }
 
 /// Fails if the plan has created a CSV, because OLM would never add the rest of that CSV's objects.
 async fn ensure_no_csv(client: &Client, plan: &InstallPlan) -> anyhow::Result<()> {
-    let namespace = plan.namespace().unwrap_or_default();
-    let csvs: Api<ClusterServiceVersion> = Api::namespaced(client.clone(), &namespace);
+    let csvs = beside::<ClusterServiceVersion>(client, plan);
     for csv in &plan.spec.cluster_service_version_names {
         if csvs.get_metadata_opt(csv).await.with_context(|| format!("cannot read {csv}"))?.is_some()
         {
@@ -228,7 +226,8 @@ where
     listed.with_context(|| format!("cannot list {}", K::plural(&())))
 }
 
-fn beside<K>(client: &Client, object: &K) -> Api<K>
+/// The API of a kind in the namespace of `object`.
+fn beside<K>(client: &Client, object: &impl ResourceExt) -> Api<K>
 where
     K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
 {

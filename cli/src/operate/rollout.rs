@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use towline_kube_types::v1alpha1::{
-    GuestList, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
+    PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
 };
 use towline_server::settings::parse_duration;
 
@@ -258,7 +258,7 @@ impl Progress {
                     if halted { "Halted".to_owned() } else { format!("{:?}", wave.state) },
                     format!("{}/{}", wave.succeeded, wave.succeeded + wave.waiting.count),
                     wave.skipped.to_string(),
-                    names(&wave.waiting),
+                    wave.waiting.names(usize::MAX),
                 ]
             })
         });
@@ -275,19 +275,12 @@ impl Progress {
                 ("is skipped in", &package.skipped),
             ];
             for (what, list) in lists.into_iter().filter(|(_, list)| list.count > 0) {
-                text = text + &plain(&format!("{} {what} {}", package.name, names(list))) + "\n";
+                let line = format!("{} {what} {}", package.name, list.names(usize::MAX));
+                text = text + &plain(&line) + "\n";
             }
         }
         text
     }
-}
-
-fn names(list: &GuestList) -> String {
-    let mut names: Vec<String> =
-        list.items.iter().map(|entry| format!("{} ({})", entry.guest, entry.reason)).collect();
-    let more = usize::try_from(list.count).unwrap_or_default().saturating_sub(names.len());
-    names.extend((more > 0).then(|| format!("and {more} more")));
-    names.join(", ")
 }
 
 impl Report for Rollouts {

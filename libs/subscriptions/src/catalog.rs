@@ -72,17 +72,14 @@ pub struct Fetched {
 
 /// Why a bundle was not read.
 #[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum FetchError {
     /// The catalog no longer has the bundle, or not with the pinned content.
-    #[error("{0}")]
     Gone(String),
     /// The registry refused, or did not answer.
-    #[error("{0}")]
     Pull(String),
     /// The content is not a bundle.
-    #[error("{0}")]
     Invalid(String),
     /// The catalog, or the catalog service, is unavailable at present.
-    #[error("{0}")]
     Unavailable(String),
 }

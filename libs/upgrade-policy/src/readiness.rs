@@ -1,7 +1,7 @@
 //! The conditions `Ready` and `Progressing` of a policy.
 
 use towline_kube_types::conditions::Conditions;
-use towline_kube_types::v1alpha1::{GuestList, PackageStatus, Rollout, UpgradePolicyStatus};
+use towline_kube_types::v1alpha1::{PackageStatus, Rollout, UpgradePolicyStatus};
 
 use crate::waves::{awaits_unreachable, has_ended};
 use crate::{Guest, Policy};
@@ -73,7 +73,7 @@ fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
                 "{package} {version} has succeeded in no guest of {}, and waits for {}: restore or \
                  pause what cannot be reached, or set waves.skipUnreachableAfter",
                 wave.wave.map_or("the last wave".to_owned(), |number| format!("wave {number}")),
-                names(&wave.waiting),
+                wave.waiting.names(MAX_NAMED),
             ),
             None => format!("{package} {version} is rolling out"),
         }
@@ -97,7 +97,7 @@ fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
 fn remark(package: &PackageStatus) -> Option<String> {
     let PackageStatus { name, installed, banned, skipped, .. } = package;
     if banned.count > 0 {
-        return Some(format!("{name} is left at a banned version in {}", names(banned)));
+        return Some(format!("{name} is left at a banned version in {}", banned.names(MAX_NAMED)));
     }
     let is_absent = *installed == 0 && skipped.count > 0 && package.unknown.count == 0;
     is_absent.then(|| format!("{name} is installed in no guest that reports"))
@@ -108,12 +108,4 @@ fn is_unknown(package: &str, guests: &[&Guest]) -> bool {
     let offers = || guests.iter().filter_map(|guest| guest.offered.get(package));
     guests.iter().all(|guest| guest.running(package).is_some_and(<[_]>::is_empty))
         && offers().max() == Some(&false)
-}
-
-fn names(list: &GuestList) -> String {
-    let shown = list.items.iter().take(MAX_NAMED);
-    let mut names: Vec<_> = shown.map(|item| format!("{} ({})", item.guest, item.reason)).collect();
-    let more = usize::try_from(list.count).unwrap_or_default().saturating_sub(names.len());
-    names.extend((more > 0).then(|| format!("and {more} more")));
-    names.join(", ")
 }

@@ -107,8 +107,7 @@ impl Controller for Executor {
     ) -> Result<Outcome, Failure> {
         let mut progress = Progress::new(&self.cluster, read, plan);
         // Boxed, because the attempt's state is large.
-        let outcome =
-            Box::pin(attempt::carry_out(&self.cluster, read, &self.crds, &mut progress)).await;
+        let outcome = Box::pin(attempt::carry_out(&self.crds, &mut progress)).await;
         for trigger in outcome.as_ref().err().into_iter().flat_map(|problem| &problem.triggers) {
             self.triggers.subscribe(&self.cluster.guest, read, trigger);
         }

@@ -63,6 +63,7 @@ impl<'a> Replacement<'a> {
 ///
 /// Only the server knows its rules, and those of its admission webhooks. So groups of additions are tried, and a
 /// group that is refused is halved.
+#[derive(Default)]
 pub struct Search {
     kept: BTreeSet<usize>,
     pending: VecDeque<Range<usize>>,
@@ -74,12 +75,7 @@ pub struct Search {
 impl Search {
     /// A search among this many additions.
     pub fn among(additions: usize) -> Self {
-        let mut search = Self {
-            kept: BTreeSet::new(),
-            pending: VecDeque::new(),
-            refused: Vec::new(),
-            trials: 0,
-        };
+        let mut search = Self::default();
         search.split(0..additions);
         search
     }

@@ -268,3 +268,15 @@ pub struct StartedUpgrade {
     /// When the gate first saw it, by the gate's clock.
     pub since: Time,
 }
+
+impl GuestList {
+    /// At most `limit` of the guests with their reasons, and how many more there are.
+    pub fn names(&self, limit: usize) -> String {
+        let shown = self.items.iter().take(limit);
+        let mut names: Vec<_> =
+            shown.map(|item| format!("{} ({})", item.guest, item.reason)).collect();
+        let more = usize::try_from(self.count).unwrap_or_default().saturating_sub(names.len());
+        names.extend((more > 0).then(|| format!("and {more} more")));
+        names.join(", ")
+    }
+}

@@ -64,13 +64,8 @@ pub(super) async fn concurrently<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
     futures::stream::iter(futures).buffered(REQUESTS_AT_ONCE).collect().await
 }
 
-pub(super) async fn carry_out(
-    cluster: &Cluster,
-    read: &Reads,
-    crds: &Crds,
-    progress: &mut Progress<'_>,
-) -> Result<(), Problem> {
-    let plan = Arc::clone(&progress.plan);
+pub(super) async fn carry_out(crds: &Crds, progress: &mut Progress<'_>) -> Result<(), Problem> {
+    let (cluster, read, plan) = (progress.cluster, progress.read, Arc::clone(&progress.plan));
     let namespace = &plan.namespace().unwrap_or_default();
     let own = Api(cluster.guest.client.clone());
     let reference = checks::account(cluster, read, namespace)?;

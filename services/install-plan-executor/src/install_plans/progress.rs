@@ -21,15 +21,11 @@ static STEPS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 });
 
 pub(super) struct Progress<'a> {
-    cluster: &'a Cluster,
-    read: &'a Reads,
+    pub(super) cluster: &'a Cluster,
+    pub(super) read: &'a Reads,
     /// The plan as the server last showed it.
     pub(super) plan: Arc<InstallPlan>,
     status: InstallPlanStatus,
-}
-
-fn is_done(status: &StepStatus) -> bool {
-    matches!(status, StepStatus::Created | StepStatus::Present | StepStatus::NotCreated)
 }
 
 impl<'a> Progress<'a> {
@@ -37,12 +33,8 @@ impl<'a> Progress<'a> {
         Self { cluster, read, status: plan.status.clone().unwrap_or_default(), plan }
     }
 
-    fn has_started(&self) -> bool {
-        self.status.start_time.is_some()
-    }
-
     pub(super) fn is_done(&self, step: usize) -> bool {
-        is_done(&self.status.plan[step].status)
+        self.is_written(step) || self.status.plan[step].status == StepStatus::NotCreated
     }
 
     /// Whether the step's object was written, so that it has to exist.
@@ -101,7 +93,7 @@ impl<'a> Progress<'a> {
     ///
     /// A first install that nothing has held needs no such mark in advance, and saves the request.
     pub(super) async fn start(&mut self, upgrade: bool) -> Result<(), Problem> {
-        if self.has_started() {
+        if self.status.start_time.is_some() {
             return Ok(());
         }
         let fresh =
