@@ -76,3 +76,54 @@ fn the_stored_reasons_of_plans_keep_their_meaning() {
         assert_eq!(read(text).map(PlanReason::is_terminal), is_terminal, "{text}");
     }
 }
+
+#[test]
+fn empty_structs_write_only_the_fields_that_are_always_written() {
+    #[track_caller]
+    fn check<T: Default + Serialize>(expected: &str) {
+        let written = json!(T::default());
+        let keys: Vec<_> = written.as_object().unwrap().keys().map(String::as_str).collect();
+        assert_eq!(keys.join(" "), expected);
+    }
+    check::<CatalogSourceSpec>("priority sourceType");
+    check::<Icon>("base64data mediatype");
+    check::<UpdateStrategy>("");
+    check::<RegistryPoll>("");
+    check::<GrpcPodConfig>("");
+    check::<ExtractContent>("catalogDir");
+    check::<CatalogSourceStatus>("");
+    check::<ConfigMapReference>("name namespace");
+    check::<RegistryService>("");
+    check::<ConnectionState>("lastObservedState");
+    check::<ClusterServiceVersionSpec>("apiservicedefinitions customresourcedefinitions");
+    check::<ApiDescriptions>("");
+    check::<ApiDescription>("kind name version");
+    check::<ClusterServiceVersionStatus>("");
+    check::<InstallPlanSpec>("approval approved clusterServiceVersionNames generation");
+    check::<InstallPlanStatus>("catalogSources phase");
+    check::<Step>("resolving resource status");
+    check::<StepResource>("group kind name sourceName sourceNamespace version");
+    check::<BundleLookup>("catalogSourceRef identifier path replaces");
+    check::<InstallPlanCondition>("status type");
+    check::<OperatorGroupSpec>("");
+    check::<OperatorGroupStatus>("");
+    check::<SubscriptionSpec>("name source sourceNamespace");
+    check::<SubscriptionStatus>("");
+    check::<LegacyPlanReference>("apiVersion kind name uuid");
+    check::<CatalogHealth>("catalogSourceRef healthy");
+    check::<SubscriptionCondition>("status type");
+}
+
+#[test]
+fn an_open_enum_is_shown_as_it_was_read_and_can_be_cut_short() {
+    for (text, phase, short) in [
+        ("", CsvPhase::Unset, ""),
+        ("Failed", CsvPhase::Failed, "Fai"),
+        ("Unset", CsvPhase::Other("Unset".into()), "Uns"),
+        ("Other", CsvPhase::Other("Other".into()), "Oth"),
+    ] {
+        assert_eq!(CsvPhase::from(text), phase);
+        assert_eq!(phase.to_string(), text);
+        assert_eq!(format!("{phase:.3}"), short);
+    }
+}
