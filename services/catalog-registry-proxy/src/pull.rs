@@ -9,7 +9,6 @@
 //! - Content is parsed once for the fleet, and found only by the digest of files that the guest has pulled.
 //! - A guest with no images starts none of these watches.
 
-mod blocking;
 mod bundle_cache;
 mod bundles;
 pub(crate) mod direct;

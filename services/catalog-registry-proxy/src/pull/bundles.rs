@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tokio::task::spawn_blocking;
 use tonic::Status;
 use towline_catalog::Manifest;
 use towline_catalog::bundle::{self, Folder};
@@ -10,7 +11,6 @@ use towline_controller::UNTRACKED;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
 
-use super::blocking::blocking;
 use super::images::Images;
 use super::pullers::Puller;
 
@@ -57,7 +57,7 @@ impl Images {
                 return Ok(content(digest, folder));
             }
             let cache = self.shared.cache.clone();
-            if let Ok(Some(tree)) = blocking(move || Tree::cached(&cache, &files)).await {
+            if let Ok(Some(tree)) = spawn_blocking(move || Tree::cached(&cache, &files)).await {
                 return Ok(content(digest, self.parse(&reference, tree).await?));
             }
         }
@@ -89,7 +89,7 @@ impl Images {
         if let Some(folder) = self.shared.bundles.get(&files) {
             return Ok(folder);
         }
-        let folder = blocking(|| tree.with_files(read)).await.map_err(Status::internal)?;
+        let folder = towline_server::blocking(|| Ok(tree.with_files(read))).await?;
         let folder = folder.map_err(|error| Status::aborted(format!("{reference}: {error}")))?;
         let folder = Arc::new(
             folder.map_err(|why| Status::failed_precondition(format!("{reference}: {why}")))?,

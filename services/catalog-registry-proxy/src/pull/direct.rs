@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kube::ResourceExt;
+use tokio::task::spawn_blocking;
 use towline_catalog::{LoadError, Snapshot, Tolerance};
 use towline_controller::Reads;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 
-use super::blocking::blocking;
 use super::images::Images;
 use super::pullers::Puller;
 use crate::metrics;
@@ -70,7 +70,7 @@ impl Images {
         if let Some(known) = known {
             let (cache, record) =
                 (self.shared.cache.clone(), self.record(source, reference, puller));
-            let _ = blocking(move || cache.refresh(&record)).await;
+            let _ = spawn_blocking(move || cache.refresh(&record)).await;
             let digest = puller.client.resolve(reference, &puller.access).await;
             self.shared.count("poll", digest.as_ref().err());
             if digest.map_err(failed)? == known.digest {
@@ -111,7 +111,7 @@ impl Images {
         files: Digest,
     ) {
         let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
-        if let Ok(Err(error)) = blocking(move || cache.link(&record, &files)).await {
+        if let Ok(Err(error)) = spawn_blocking(move || cache.link(&record, &files)).await {
             tracing::warn!(%error, "a catalog is loaded, but a restart will need its registry");
         }
     }
@@ -132,7 +132,7 @@ impl Images {
         }
         let _permit = self.permits.acquire().await;
         let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
-        let tree = blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
+        let tree = spawn_blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
         if let Ok(Some(tree)) = tree
             && let Ok(snapshot) = self.snapshot_of(tree, String::new()).await
             && let Some(error) = cause(&snapshot)
@@ -177,9 +177,8 @@ impl Images {
         let (snapshots, files) = (&self.catalogs.context.snapshots, tree.digest().to_string());
         let scratch = snapshots.scratch().to_owned();
         let load = move || tree.with_files(|root, links| parse(root, links, &folder, &scratch))?;
-        snapshots
-            .get_or_build(files.as_bytes(), async { blocking(load).await.map_err(Fault::Disk)? })
-            .await
+        let build = async { spawn_blocking(load).await.map_err(|e| Fault::Disk(e.to_string()))? };
+        snapshots.get_or_build(files.as_bytes(), build).await
     }
 }
 

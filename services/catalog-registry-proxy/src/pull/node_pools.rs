@@ -7,20 +7,20 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
 use towline_controller::{Failure, ObjectKey, Observer, Reads, Store, Tracked, UNTRACKED, Watch};
 use towline_documents::{Budget, Limits};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::hypershift::{NodePool, control_plane_namespace};
 use towline_oci::{MirrorRule, SignatureRule};
 
-use super::blocking::blocking;
 use super::openshift::{mirror_rules, signature_rule, text};
 
 const POLICY_KIND: &str = "ClusterImagePolicy";
@@ -129,7 +129,7 @@ impl NodePools {
             }
             parsed.retain(|name, _| users.contains_key(name));
             let reads = stream::iter(edits.take_due(&users))
-                .map(|name| read(management.client.clone(), name))
+                .map(|name| read(management.client.clone(), name.clone()).map(|read| (name, read)))
                 .buffer_unordered(READS_AT_ONCE);
             let mut has_failed = false;
             for (name, outcome) in reads.collect::<Vec<_>>().await {
@@ -193,18 +193,12 @@ fn unreadable(name: &ObjectKey, error: impl std::fmt::Display) -> String {
 }
 
 /// An absent ConfigMap has no settings.
-async fn read(client: kube::Client, name: ObjectKey) -> (ObjectKey, Result<PoolSettings, String>) {
-    let outcome =
-        match Api::<ConfigMap>::namespaced(client, &name.namespace).get_opt(&name.name).await {
-            Ok(found) => {
-                let config =
-                    found.and_then(|found| found.data?.remove("config")).unwrap_or_default();
-                let name = name.clone();
-                blocking(move || PoolSettings::parse(&name, &config)).await
-            }
-            Err(error) => Err(Failure::from(error).to_string()),
-        };
-    (name, outcome)
+async fn read(client: kube::Client, name: ObjectKey) -> Result<PoolSettings, String> {
+    let found = Api::<ConfigMap>::namespaced(client, &name.namespace).get_opt(&name.name).await;
+    let found = found.map_err(|error| Failure::from(error).to_string())?;
+    let config = found.and_then(|found| found.data?.remove("config")).unwrap_or_default();
+    let parsed = spawn_blocking(move || PoolSettings::parse(&name, &config)).await;
+    parsed.map_err(|error| error.to_string())
 }
 
 /// Tracks which of the pools' ConfigMaps must be read again.
