@@ -50,15 +50,18 @@ impl From<PullError> for Fault {
     }
 }
 
-impl Images {
-    /// Reads the catalog that `reference` names now. If that is still `known`, this is one request.
-    pub(crate) async fn load(
-        &self,
-        source: &CatalogSource,
-        reference: &Reference,
-        puller: &Puller,
-        known: Option<&Loaded>,
-    ) -> Result<Loaded, LoadFailure> {
+/// The pull of one CatalogSource's image.
+pub(crate) struct CatalogPull<'a> {
+    pub(crate) images: &'a Images,
+    pub(crate) source: &'a CatalogSource,
+    pub(crate) reference: &'a Reference,
+    pub(crate) puller: Puller,
+}
+
+impl CatalogPull<'_> {
+    /// Reads the catalog that the reference names now. If that is still `known`, this is one request.
+    pub(crate) async fn load(&self, known: Option<&Loaded>) -> Result<Loaded, LoadFailure> {
+        let Self { images: Images { shared, permits, .. }, reference, puller, .. } = self;
         let failed = |error: PullError| LoadFailure {
             message: puller.explain(&error),
             is_refusal: !error.is_outage()
@@ -68,23 +71,22 @@ impl Images {
                 ),
         };
         if let Some(known) = known {
-            let (cache, record) =
-                (self.shared.cache.clone(), self.record(source, reference, puller));
+            let (cache, record) = (shared.cache.clone(), self.record());
             let _ = spawn_blocking(move || cache.refresh(&record)).await;
             let digest = puller.client.resolve(reference, &puller.access).await;
-            self.shared.count("poll", digest.as_ref().err());
+            shared.count("poll", digest.as_ref().err());
             if digest.map_err(failed)? == known.digest {
                 return Ok(known.clone());
             }
         }
-        let _permit = self.permits.acquire().await;
+        let _permit = permits.acquire().await;
         let started = tokio::time::Instant::now();
         let image = puller.client.open(reference, &puller.access).await;
         let image =
-            image.inspect_err(|error| self.shared.count("catalog", Some(error))).map_err(failed)?;
-        let read = self.read(source, &image).await;
-        self.shared
-            .count("catalog", if let Err(Fault::Pull(error)) = &read { Some(error) } else { None });
+            image.inspect_err(|error| shared.count("catalog", Some(error))).map_err(failed)?;
+        let read = self.read(&image).await;
+        let pull_error = if let Err(Fault::Pull(error)) = &read { Some(error) } else { None };
+        shared.count("catalog", pull_error);
         metrics::loaded(started.elapsed(), read.is_ok());
         let unrecorded = read.as_ref().ok().map(|(_, files)| files.clone());
         let outcome = match read {
@@ -103,14 +105,8 @@ impl Images {
     }
 
     /// Records `files` as the last good catalog, once they are served.
-    pub(crate) async fn remember(
-        &self,
-        source: &CatalogSource,
-        reference: &Reference,
-        puller: &Puller,
-        files: Digest,
-    ) {
-        let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
+    pub(crate) async fn remember(&self, files: Digest) {
+        let (cache, record) = (self.images.shared.cache.clone(), self.record());
         if let Ok(Err(error)) = spawn_blocking(move || cache.link(&record, &files)).await {
             tracing::warn!(%error, "a catalog is loaded, but a restart will need its registry");
         }
@@ -121,17 +117,14 @@ impl Images {
     pub(crate) async fn restore(
         &self,
         read: &Reads,
-        source: &CatalogSource,
         catalog: &Catalog,
-        reference: &Reference,
-        puller: &Puller,
         cause: impl FnOnce(&Snapshot) -> Option<String>,
     ) {
         if catalog.snapshot(read).is_some() {
             return;
         }
-        let _permit = self.permits.acquire().await;
-        let (cache, record) = (self.shared.cache.clone(), self.record(source, reference, puller));
+        let _permit = self.images.permits.acquire().await;
+        let (cache, record) = (self.images.shared.cache.clone(), self.record());
         let tree = spawn_blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
         if let Ok(Some(tree)) = tree
             && let Ok(snapshot) = self.snapshot_of(tree, String::new()).await
@@ -143,19 +136,17 @@ impl Images {
 
     /// The cache's key for what one CatalogSource of one guest has pulled. No other CatalogSource has the same key, and
     /// the key changes with the image and with the policy that admitted it.
-    fn record(&self, source: &CatalogSource, reference: &Reference, puller: &Puller) -> String {
-        let owner = (&self.catalogs.guest.id, source.namespace(), source.name_any(), source.uid());
+    fn record(&self) -> String {
+        let Self { images, source, reference, puller } = self;
+        let owner =
+            (&images.catalogs.guest.id, source.namespace(), source.name_any(), source.uid());
         let (folder, policy) = (catalog_dir(source), &puller.access.policy);
         format!("last good {owner:?} {reference} {folder:?} {policy:?}")
     }
 
     /// Returns the image's catalog, and the digest of its files in the cache.
-    async fn read(
-        &self,
-        source: &CatalogSource,
-        image: &Image,
-    ) -> Result<(Arc<Snapshot>, Digest), Fault> {
-        let folder = if let Some(folder) = catalog_dir(source) {
+    async fn read(&self, image: &Image) -> Result<(Arc<Snapshot>, Digest), Fault> {
+        let folder = if let Some(folder) = catalog_dir(self.source) {
             folder.to_owned()
         } else {
             let mut labels = image.labels().await?;
@@ -167,14 +158,15 @@ impl Images {
                 })
             })?
         };
-        let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &self.shared.cache).await?;
+        let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &self.images.shared.cache).await?;
         let files = tree.digest().clone();
         Ok((self.snapshot_of(tree, folder).await?, files))
     }
 
     /// `folder` names the tree in messages.
     async fn snapshot_of(&self, tree: Tree, folder: String) -> Result<Arc<Snapshot>, Fault> {
-        let (snapshots, files) = (&self.catalogs.context.snapshots, tree.digest().to_string());
+        let (snapshots, files) =
+            (&self.images.catalogs.context.snapshots, tree.digest().to_string());
         let scratch = snapshots.scratch().to_owned();
         let load = move || tree.with_files(|root, links| parse(root, links, &folder, &scratch))?;
         let build = async { spawn_blocking(load).await.map_err(|e| Fault::Disk(e.to_string()))? };

@@ -15,10 +15,10 @@ use towline_kube_types::conditions::now;
 use towline_kube_types::olm::{CatalogSource, IMAGE_TEMPLATE_ANNOTATION};
 use towline_oci::{ErrorKind, Reference};
 
-use super::pod::{self, PollResult, Workloads};
+use super::pod::{self, PollResult, Workload, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
 use super::template;
-use crate::pull::direct::{LoadFailure, Loaded, catalog_dir};
+use crate::pull::direct::{CatalogPull, LoadFailure, Loaded, catalog_dir};
 use crate::pull::{CatalogMode, Images, hash_of};
 use crate::state::{Catalog, Fault, Origin, Service, Setup, check_update};
 
@@ -89,7 +89,18 @@ impl Controller for ImageCatalogs {
             return Ok(Outcome::Done);
         }
         let mut memory = std::mem::take(self.memories.lock().entry(key.clone()).or_default());
-        let outcome = self.converge(read, &source, &catalog, &mut memory).await;
+        let (interval, bad_interval) = interval(&source);
+        let mut reconcile = Reconcile {
+            controller: self,
+            images: &self.images,
+            read,
+            source: &source,
+            catalog: &catalog,
+            interval,
+            memory: &mut memory,
+            setup: Setup::new(Service::Address),
+        };
+        let outcome = reconcile.converge(bad_interval).await;
         self.memories.lock().insert(key.clone(), memory);
         outcome
     }
@@ -99,24 +110,42 @@ impl Controller for ImageCatalogs {
     }
 }
 
+impl ImageCatalogs {
+    async fn cluster_version(&self) -> kube::Result<String> {
+        let known = self.version.lock().clone();
+        if let Some((_, version)) = known.filter(|(at, _)| at.elapsed() < VERSION_INTERVAL / 2) {
+            return Ok(version);
+        }
+        let version = self.images.catalogs.guest.client.apiserver_version().await?.git_version;
+        *self.version.lock() = Some((Instant::now(), version.clone()));
+        Ok(version)
+    }
+}
+
 fn has_image(source: &CatalogSource) -> bool {
     source.spec.source_type == "grpc" && !source.spec.image.is_empty()
 }
 
-impl ImageCatalogs {
-    async fn converge(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        catalog: &Arc<Catalog>,
-        memory: &mut Memory,
-    ) -> Result<Outcome, Failure> {
-        let mut setup = Setup::new(Service::Address);
+/// The reconcile of one catalog that is in progress.
+struct Reconcile<'a> {
+    controller: &'a ImageCatalogs,
+    images: &'a Images,
+    read: &'a Reads,
+    source: &'a CatalogSource,
+    catalog: &'a Arc<Catalog>,
+    interval: Option<Duration>,
+    memory: &'a mut Memory,
+    setup: Setup,
+}
+
+impl<'a> Reconcile<'a> {
+    async fn converge(&mut self, bad_interval: Option<Fault>) -> Result<Outcome, Failure> {
+        let Self { read, source, catalog, interval, .. } = *self;
         let mut wait = None;
         let mut failure = None;
         if let Some(template) = source.annotations().get(IMAGE_TEMPLATE_ANNOTATION) {
             wait = Some(VERSION_INTERVAL);
-            match self.apply_template(source, template, &mut setup).await {
+            match self.apply_template(template).await {
                 // The change of `spec.image` wakes this key again.
                 Ok(true) => return Ok(Outcome::Done),
                 Ok(false) => {}
@@ -124,73 +153,49 @@ impl ImageCatalogs {
             }
         }
 
-        let (interval, bad_interval) = interval(source);
         let outcome = match (&catalog.origin, has_image(source)) {
-            (Origin::Image | Origin::Address(_), true) => {
-                self.serve(read, source, catalog, interval, memory, &mut setup).await
-            }
+            (Origin::Image | Origin::Address(_), true) => self.serve().await,
             (Origin::Invalid(_), _) => Ok(()),
-            _ => self.remove_workload(read, source, memory).await,
+            _ => self.remove_workload().await,
         };
         let failure = outcome.err().or(failure);
         if matches!(catalog.origin, Origin::Image | Origin::Address(_)) {
             // A fault would hide the catalog's own error, which is more specific.
-            if setup.fault.is_none() && !catalog.has_error(read) {
+            if self.setup.fault.is_none() && !catalog.has_error(read) {
                 let fault = |message| Fault { reason: SERVER_ERROR, message };
                 let failed =
-                    failure.as_ref().map(ToString::to_string).or(memory.poll_error.clone());
-                setup.fault = failed.map(fault).or(bad_interval);
+                    failure.as_ref().map(ToString::to_string).or(self.memory.poll_error.clone());
+                self.setup.fault = failed.map(fault).or(bad_interval);
             }
-            setup.polled.clone_from(&memory.moved_at);
-            catalog.record_setup(setup);
+            self.setup.polled.clone_from(&self.memory.moved_at);
+            catalog.record_setup(self.setup.clone());
         }
         let poll = interval
-            .zip(memory.last_poll)
-            .map(|(interval, last)| interval.saturating_sub(last.elapsed()));
-        let poll = poll
+            .zip(self.memory.last_poll)
             .filter(|_| catalog.origin == Origin::Image)
-            .map(|wait| wait.max(MIN_INTERVAL / 10));
-        failure.map_or(
-            Ok(wait.into_iter().chain(poll).min().map_or(Outcome::Done, Outcome::Again)),
-            Err,
-        )
+            .map(|(interval, last)| interval.saturating_sub(last.elapsed()).max(MIN_INTERVAL / 10));
+        let outcome = wait.into_iter().chain(poll).min().map_or(Outcome::Done, Outcome::Again);
+        failure.map_or(Ok(outcome), Err)
     }
 
     /// Returns whether it changed `spec.image`.
-    async fn apply_template(
-        &self,
-        source: &CatalogSource,
-        template: &str,
-        setup: &mut Setup,
-    ) -> Result<bool, Failure> {
+    async fn apply_template(&mut self, template: &str) -> Result<bool, Failure> {
         let catalogs = &self.images.catalogs;
-        let known =
-            self.version.lock().clone().filter(|(read, _)| read.elapsed() < VERSION_INTERVAL / 2);
-        let version = if let Some((_, version)) = known {
-            version
-        } else {
-            let version = catalogs.guest.client.apiserver_version().await?.git_version;
-            *self.version.lock() = Some((Instant::now(), version.clone()));
-            version
-        };
-        let resolved = template::resolve(template, &version);
-        setup.conditions = template::conditions(&resolved);
-        let Some(image) = resolved
-            .ok()
-            .filter(|image| *image != source.spec.image && !catalogs.guest.observing())
-        else {
-            return Ok(false);
-        };
-        catalogs.sources.patch(source, json!({"spec": {"image": image}})).await?;
+        let resolved = template::resolve(template, &self.controller.cluster_version().await?);
+        self.setup.conditions = template::conditions(&resolved);
+        let is_due =
+            |image: &String| *image != self.source.spec.image && !catalogs.guest.observing();
+        let Some(image) = resolved.ok().filter(is_due) else { return Ok(false) };
+        catalogs.sources.patch(self.source, json!({"spec": {"image": image}})).await?;
         Ok(true)
     }
 
-    fn mode(&self, source: &CatalogSource) -> Result<CatalogMode, String> {
+    fn mode(&self) -> Result<CatalogMode, String> {
         let settings = &self.images.shared.settings;
-        let config = source.spec.grpc_pod_config.as_ref();
+        let config = self.source.spec.grpc_pod_config.as_ref();
         let extracts = config.is_some_and(|config| config.extract_content.is_some());
         let no_server = extracts && (settings.opm_image.is_none() || settings.util_image.is_none());
-        match source.annotations().get(MODE_ANNOTATION).map(|mode| mode.trim()) {
+        match self.source.annotations().get(MODE_ANNOTATION).map(|mode| mode.trim()) {
             Some("pod") if no_server => Err(format!(
                 "a pod for extractContent needs the settings catalog.images.opm_image and util_image: set them, or set {MODE_ANNOTATION} to direct"
             )),
@@ -205,91 +210,76 @@ impl ImageCatalogs {
         }
     }
 
-    async fn serve(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        catalog: &Arc<Catalog>,
-        interval: Option<Duration>,
-        memory: &mut Memory,
-        setup: &mut Setup,
-    ) -> Result<(), Failure> {
+    async fn serve(&mut self) -> Result<(), Failure> {
+        let Self { read, source, catalog, .. } = *self;
         // An earlier run, or OLM, may have left a pod.
-        memory.pods.may_exist |= memory.inputs_hash == 0;
+        self.memory.pods.may_exist |= self.memory.inputs_hash == 0;
         let own_server = catalog.origin == Origin::Image;
         let in_pod = Service::Pod { name: pod::service_name(source), port: pod::PORT };
         let reference = source.spec.image.parse::<Reference>();
         let reference = reference.map_err(|error| format!("spec.image: {error}"));
-        match self.mode(source).and_then(|mode| Ok((mode, reference?))) {
+        match self.mode().and_then(|mode| Ok((mode, reference?))) {
             Err(message) => {
                 // An invalid spec leaves an existing pod or snapshot in service.
                 if own_server {
-                    setup.service = catalog.setup(read).map_or(in_pod, |before| before.service);
+                    self.setup.service =
+                        catalog.setup(read).map_or(in_pod, |before| before.service);
                     catalog.refuse(&message);
                 }
-                setup.fault = Some(Fault { reason: "SpecInvalidError", message: message.clone() });
-                memory.inputs_hash = 0;
+                self.setup.fault =
+                    Some(Fault { reason: "SpecInvalidError", message: message.clone() });
+                self.memory.inputs_hash = 0;
                 Err(Failure::stalled("SpecInvalid", message))
             }
             Ok((CatalogMode::Direct, reference)) => {
                 if own_server {
                     // packageserver goes on using an existing pod until the catalog has been loaded here.
-                    setup.service =
+                    self.setup.service =
                         catalog.setup(read).map_or(Service::Here, |before| before.service);
                     catalog.unfollow();
                     if catalog.setup(read).is_none() {
-                        catalog.record_setup(setup.clone());
+                        catalog.record_setup(self.setup.clone());
                     }
-                    self.serve_directly(read, source, catalog, &reference, interval, memory)
-                        .await?;
-                    if memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
-                        setup.service = Service::Here;
+                    self.serve_directly(&reference).await?;
+                    if self.memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
+                        self.setup.service = Service::Here;
                     }
                 }
-                self.remove_workload(read, source, memory).await
+                self.remove_workload().await
             }
             Ok((CatalogMode::Pod, reference)) => {
-                setup.service = in_pod;
-                memory.loaded = None;
-                let interval = interval.filter(|_| own_server);
-                let outcome =
-                    self.serve_in_pod(read, source, catalog, &reference, interval, memory).await;
+                self.setup.service = in_pod;
+                self.memory.loaded = None;
+                let outcome = self.serve_in_pod(&reference).await;
                 let problem = outcome.clone().unwrap_or_else(|failure| {
                     Some(format!("cannot run the catalog's pod: {failure}"))
                 });
-                setup.fault = problem.map(|message| Fault { reason: SERVER_ERROR, message });
+                self.setup.fault = problem.map(|message| Fault { reason: SERVER_ERROR, message });
                 outcome.map(drop)
             }
         }
     }
 
-    async fn serve_directly(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        catalog: &Catalog,
-        reference: &Reference,
-        interval: Option<Duration>,
-        memory: &mut Memory,
-    ) -> Result<(), Failure> {
+    async fn serve_directly(&mut self, reference: &Reference) -> Result<(), Failure> {
+        let Self { images, read, source, catalog, interval, ref mut memory, .. } = *self;
         let failed = |message: String| {
             catalog.refuse(&message);
             Failure::retry("PullFailed", message)
         };
-        let puller = self.images.pullers().puller(read, source).await.map_err(failed)?;
+        let puller = images.pullers().puller(read, source).await.map_err(failed)?;
         let inputs_hash =
             hash_of(&(&catalog.uid, reference, catalog_dir(source), puller.settings_hash));
         if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
             (memory.loaded, memory.last_poll, memory.poll_error) = (None, None, None);
         }
+        let pull = CatalogPull { images, source, reference, puller };
         if memory.is_due(interval) {
-            let loaded = self.images.load(source, reference, &puller, memory.loaded.as_ref()).await;
-            let loaded = match loaded {
+            let loaded = match pull.load(memory.loaded.as_ref()).await {
                 Ok(loaded) => loaded,
                 Err(LoadFailure { message, is_refusal }) => {
                     if !is_refusal {
                         let cause = |_: &Snapshot| Some(message.clone());
-                        self.images.restore(read, source, catalog, reference, &puller, cause).await;
+                        pull.restore(read, catalog, cause).await;
                     }
                     return Err(failed(message));
                 }
@@ -300,7 +290,7 @@ impl ImageCatalogs {
                     Ok(update) => check_update(last_good, update).err(),
                     Err(message) => Some(message.clone()),
                 };
-                self.images.restore(read, source, catalog, reference, &puller, cause).await;
+                pull.restore(read, catalog, cause).await;
             }
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
                 memory.moved_at = Some(now());
@@ -308,14 +298,11 @@ impl ImageCatalogs {
             (memory.loaded, memory.last_poll) = (Some(loaded), Some(Instant::now()));
         }
         let Some(loaded) = &mut memory.loaded else { return Ok(()) };
-        match loaded
-            .outcome
-            .clone()
-            .and_then(|update| catalog.check_update(read, &update).map(|()| update))
-        {
+        let update = loaded.outcome.clone();
+        match update.and_then(|update| catalog.check_update(read, &update).map(|()| update)) {
             Ok(snapshot) => {
                 if let Some(files) = loaded.unrecorded.take() {
-                    self.images.remember(source, reference, &puller, files).await;
+                    pull.remember(files).await;
                 }
                 catalog.publish(snapshot);
             }
@@ -325,18 +312,12 @@ impl ImageCatalogs {
     }
 
     /// Returns what is wrong with the pods, if anything.
-    async fn serve_in_pod(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        catalog: &Arc<Catalog>,
-        reference: &Reference,
-        interval: Option<Duration>,
-        memory: &mut Memory,
-    ) -> Result<Option<String>, Failure> {
+    async fn serve_in_pod(&mut self, reference: &Reference) -> Result<Option<String>, Failure> {
+        let Self { images, read, source, catalog, .. } = *self;
+        let interval = self.interval.filter(|_| catalog.origin == Origin::Image);
         let inputs_hash = hash_of(&(&catalog.uid, reference, interval.is_some()));
-        if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
-            (memory.last_poll, memory.poll_error, memory.pods.poll_result) =
+        if std::mem::replace(&mut self.memory.inputs_hash, inputs_hash) != inputs_hash {
+            (self.memory.last_poll, self.memory.poll_error, self.memory.pods.poll_result) =
                 (None, None, PollResult::Keep);
             // The error of a spec that has since been corrected is cleared only by a new load.
             if catalog.has_error(read) {
@@ -345,40 +326,31 @@ impl ImageCatalogs {
         }
         let (service, namespace) = (pod::service_name(source), &catalog.key.namespace);
         catalog.follow(&format!("{service}.{namespace}.svc:{}", pod::PORT));
-        if self.images.catalogs.guest.observing() {
+        if images.catalogs.guest.observing() {
             return Ok(None);
         }
-        let workloads = self.workloads().await?;
-        let first = memory.last_poll.is_none();
-        if interval.is_some() && memory.is_due(interval) {
+        let workload = self.workload().await?;
+        if interval.is_some() && self.memory.is_due(interval) {
             // A pod that is yet to start will pull what the tag names then.
-            if workloads.is_running(read, source) {
-                self.poll(read, source, reference, first, memory).await;
+            if workload.is_running() {
+                self.poll(reference).await;
             }
-            memory.last_poll = Some(Instant::now());
+            self.memory.last_poll = Some(Instant::now());
         }
-        let report = workloads
-            .converge(read, source, &self.images.shared.settings, &mut memory.pods)
-            .await?;
+        let report = workload.converge(&images.shared.settings, &mut self.memory.pods).await?;
         if report.promoted {
-            memory.moved_at = interval.map(|_| now());
+            self.memory.moved_at = interval.map(|_| now());
             catalog.reconnect();
         }
         Ok(report.problem)
     }
 
-    async fn poll(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        reference: &Reference,
-        first: bool,
-        memory: &mut Memory,
-    ) {
-        let digest = match self.images.pullers().puller(read, source).await {
+    async fn poll(&mut self, reference: &Reference) {
+        let Self { images, read, source, ref mut memory, .. } = *self;
+        let digest = match images.pullers().puller(read, source).await {
             Ok(puller) => {
                 let digest = puller.client.resolve(reference, &puller.access).await;
-                self.images.shared.count("poll", digest.as_ref().err());
+                images.shared.count("poll", digest.as_ref().err());
                 Some(digest)
             }
             Err(_) => None,
@@ -394,29 +366,24 @@ impl ImageCatalogs {
                     Some(format!("the poll failed, and the last catalog is still served: {error}"));
             }
             // The first poll after our own restart starts no pod.
-            _ if first => {}
+            _ if memory.last_poll.is_none() => {}
             // The nodes may have a route or a login that we lack.
             _ => memory.pods.poll_result = PollResult::Probe,
         }
     }
 
-    async fn workloads(&self) -> Result<&Workloads, Failure> {
+    async fn workload(&self) -> Result<Workload<'a>, Failure> {
         let workloads =
-            self.workloads.get_or_init(|| Workloads::start(&self.images.catalogs.guest));
-        workloads.ready().await.map(|()| workloads)
+            self.controller.workloads.get_or_init(|| Workloads::start(&self.images.catalogs.guest));
+        workloads.of(self.read, self.source).await
     }
 
     /// Removes what pod mode made, once the catalog is served without it.
-    async fn remove_workload(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        memory: &mut Memory,
-    ) -> Result<(), Failure> {
-        let replaced = memory.loaded.as_ref().is_none_or(|loaded| loaded.outcome.is_ok());
-        if memory.pods.may_exist && replaced && !self.images.catalogs.guest.observing() {
-            self.workloads().await?.remove(read, source).await?;
-            memory.pods = pod::Memory::default();
+    async fn remove_workload(&mut self) -> Result<(), Failure> {
+        let replaced = self.memory.loaded.as_ref().is_none_or(|loaded| loaded.outcome.is_ok());
+        if self.memory.pods.may_exist && replaced && !self.images.catalogs.guest.observing() {
+            self.workload().await?.remove().await?;
+            self.memory.pods = pod::Memory::default();
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use towline_controller::{Failure, ObjectKey, Owner, Precondition, Reads, Scope, Store, Watch};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
@@ -43,12 +44,24 @@ pub(super) struct Report {
     pub(super) problem: Option<String>,
 }
 
+/// A kind of object that a catalog owns.
+trait Kind:
+    Resource<DynamicType = ()> + Clone + PartialEq + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl Kind for Pod {}
+impl Kind for Service {}
+impl Kind for ServiceAccount {}
+impl Kind for NetworkPolicy {}
+
+/// The caches of what pod mode reads and writes in one guest.
 pub(super) struct Workloads {
     client: kube::Client,
-    pods: Owned<Pod>,
-    services: Owned<Service>,
-    accounts: Owned<ServiceAccount>,
-    policies: Owned<NetworkPolicy>,
+    pods: Store<Pod>,
+    services: Store<Service>,
+    accounts: Store<ServiceAccount>,
+    policies: Store<NetworkPolicy>,
     restricted: Store<Namespace>,
 }
 
@@ -56,10 +69,10 @@ impl Workloads {
     pub(super) fn start(guest: &ManagedCluster) -> Self {
         Self {
             client: guest.client.clone(),
-            pods: Owned::start(guest, CATALOG_LABEL),
-            services: Owned::start(guest, "olm.managed=true"),
-            accounts: Owned::start(guest, "olm.managed=true"),
-            policies: Owned::start(guest, CATALOG_LABEL),
+            pods: watch_owned(guest, CATALOG_LABEL),
+            services: watch_owned(guest, "olm.managed=true"),
+            accounts: watch_owned(guest, "olm.managed=true"),
+            policies: watch_owned(guest, CATALOG_LABEL),
             restricted: guest.watch(
                 Watch::all()
                     .labels("pod-security.kubernetes.io/enforce=restricted")
@@ -68,57 +81,72 @@ impl Workloads {
         }
     }
 
-    pub(super) async fn ready(&self) -> Result<(), Failure> {
+    /// The objects of one catalog, once every cache has been listed.
+    pub(super) async fn of<'a>(
+        &'a self,
+        read: &'a Reads,
+        source: &'a CatalogSource,
+    ) -> Result<Workload<'a>, Failure> {
         let all = async {
-            self.pods.store.ready().await;
-            self.services.store.ready().await;
-            self.accounts.store.ready().await;
-            self.policies.store.ready().await;
+            self.pods.ready().await;
+            self.services.ready().await;
+            self.accounts.ready().await;
+            self.policies.ready().await;
             self.restricted.ready().await;
         };
         let kinds = "Pods, Services, ServiceAccounts, NetworkPolicies and Namespaces";
-        let late = |_| {
-            Failure::retry(
-                "ApiError",
-                format!("cannot list {kinds}; Towline's log names the watch that fails"),
-            )
-        };
-        tokio::time::timeout(READY_LIMIT, all).await.map_err(late)
+        let late = format!("cannot list {kinds}; Towline's log names the watch that fails");
+        timeout(READY_LIMIT, all).await.map_err(|_| Failure::retry("ApiError", late))?;
+        Ok(Workload { all: self, read, source, namespace: source.namespace().unwrap_or_default() })
+    }
+}
+
+/// Caches the objects of one kind that CatalogSources own.
+fn watch_owned<K: Kind>(guest: &ManagedCluster, labels: &str) -> Store<K> {
+    // The Services through which we serve packageserver are left out, because the status controller keeps them.
+    let watch = Watch::all().labels(format!("{labels},!{LABEL}"));
+    guest.watch(watch.shape(|object: &mut K| owner(object.meta()).is_some()))
+}
+
+/// The objects of one catalog, during one reconcile.
+pub(super) struct Workload<'a> {
+    all: &'a Workloads,
+    read: &'a Reads,
+    source: &'a CatalogSource,
+    namespace: String,
+}
+
+impl Workload<'_> {
+    pub(super) fn is_running(&self) -> bool {
+        self.facts().iter().any(|pod| pod.serving && !pod.image_id.is_empty())
     }
 
-    pub(super) fn is_running(&self, read: &Reads, source: &CatalogSource) -> bool {
-        self.facts(read, source).iter().any(|pod| pod.serving && !pod.image_id.is_empty())
-    }
-
-    fn facts(&self, read: &Reads, source: &CatalogSource) -> Vec<Facts> {
-        let (namespace, source) =
-            (source.namespace().unwrap_or_default(), Arc::new(source.clone()));
+    fn facts(&self) -> Vec<Facts> {
+        let source = Arc::new(self.source.clone());
         let facts = move |pod: &Pod| {
             is_named_owner(&pod.metadata, &source).then(|| Facts::of(pod, &source))
         };
-        self.pods.store.pick(&read.children(), Scope::Namespace(&namespace), facts)
+        self.all.pods.pick(&self.read.children(), Scope::Namespace(&self.namespace), facts)
     }
 
     pub(super) async fn converge(
         &self,
-        read: &Reads,
-        source: &CatalogSource,
         settings: &ImageSettings,
         memory: &mut Memory,
     ) -> Result<Report, Failure> {
+        let Self { all, read, source, ref namespace } = *self;
         memory.may_exist = true;
         let (secrets, (), ()) = tokio::try_join!(
-            self.account(read, source),
-            self.services.ensure(read, source, objects::service(source)),
-            self.policies.ensure(read, source, objects::network_policy(source)),
+            self.account(),
+            self.ensure(&all.services, objects::service(source)),
+            self.ensure(&all.policies, objects::network_policy(source)),
         )?;
-        let namespace = source.namespace().unwrap_or_default();
-        let restricted = self.restricted.get(read, "", &namespace);
+        let restricted = all.restricted.get(read, "", namespace);
         let spec_for = |user| objects::pod_spec(source, settings, restricted.is_some(), user);
         let spec = spec_for(User::of(settings, restricted.as_deref()));
         let version = objects::version(source, &spec);
 
-        let mut facts = self.facts(read, source);
+        let mut facts = self.facts();
         if !settings.set_workload_user_id {
             let as_good = objects::version(source, &spec_for(User::NonRoot));
             rollout::keep_started(&mut facts, &as_good, &version);
@@ -138,13 +166,13 @@ impl Workloads {
 
         if let Some(pod) = steps.promote {
             let labels = json!({CATALOG_LABEL: source.name_any(), UPDATE_LABEL: null});
-            if let Some(pod) = self.pods.find(read, source, &pod.uid) {
-                self.pods.store.patch(&pod, json!({"metadata": {"labels": labels}})).await?;
+            if let Some(pod) = self.pod(&pod.uid) {
+                all.pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?;
             }
         }
         for pod in &steps.delete {
-            if let Some(pod) = self.pods.find(read, source, &pod.uid) {
-                self.pods.store.delete(&pod, Precondition::Uid).await?;
+            if let Some(pod) = self.pod(&pod.uid) {
+                all.pods.delete(&pod, Precondition::Uid).await?;
             }
         }
         if let Some(start) = steps.start {
@@ -153,42 +181,39 @@ impl Workloads {
             let stem = format!("{:.48}-{hash:.8}", service_name(source));
             let mut names = (0..MAX_NAMES).map(|number| format!("{stem}{number}"));
             let name = names.find(|name| facts.iter().all(|pod| pod.name != *name));
-            let name = name.ok_or_else(|| {
-                Failure::retry(
-                    "PodsTerminating",
-                    format!("{MAX_NAMES} earlier pods are still terminating"),
-                )
-            })?;
+            let Some(name) = name else {
+                let message = format!("{MAX_NAMES} earlier pods are still terminating");
+                return Err(Failure::retry("PodsTerminating", message));
+            };
             let digest =
                 if let PollResult::Digest(digest) = &memory.poll_result { digest } else { "" };
             // A new pod gets the CatalogSource's annotations. Their change replaces no pod, so the cache does not keep them.
-            let sources = Api::<CatalogSource>::namespaced(self.client.clone(), &namespace);
+            let sources = Api::<CatalogSource>::namespaced(all.client.clone(), namespace);
             let metadata = sources.get_metadata(&source.name_any()).await?.metadata;
             let (annotations, serving) =
                 (metadata.annotations.unwrap_or_default(), start == Start::Serving);
             let mut pod = objects::pod(source, annotations, &name, serving, &version, digest, spec);
             pod["spec"]["imagePullSecrets"] = objects::references(&secrets);
-            self.pods.store.create_for(&pod, &CatalogOwner(source)).await??;
+            all.pods.create_for(&pod, self).await??;
         }
         // This counts as a failure, so that the backoff slows the replacement of pods that die at once.
         if let Some(dead) = steps.delete.iter().find(|pod| pod.dead) {
             let why = dead.problem.as_deref().unwrap_or("it ended");
-            return Err(Failure::retry(
-                "PodDied",
-                format!("pod {} was replaced: {why}", dead.name),
-            ));
+            let message = format!("pod {} was replaced: {why}", dead.name);
+            return Err(Failure::retry("PodDied", message));
         }
         Ok(Report { promoted: steps.promote.is_some(), problem: steps.problem })
     }
 
     /// Keeps the ServiceAccount, and returns the pull secrets for a pod: the catalog's, and those that others linked.
-    async fn account(&self, read: &Reads, source: &CatalogSource) -> Result<Vec<String>, Failure> {
+    async fn account(&self) -> Result<Vec<String>, Failure> {
+        let Self { all: Workloads { accounts, .. }, source, .. } = self;
         let mut secrets: Vec<String> =
             source.spec.secrets.iter().filter(|name| !name.is_empty()).cloned().collect();
         let mut desired = objects::service_account(source, &secrets);
-        let Some(live) = self.accounts.named(read, source, &source.name_any()) else {
+        let Some(live) = self.named(accounts, &source.name_any()) else {
             // If the name is taken, the pod runs as that account, as it would under OLM.
-            let _ = self.accounts.store.create_for(&desired, &CatalogOwner(source)).await?;
+            let _ = accounts.create_for(&desired, self).await?;
             return Ok(secrets);
         };
         let linked: Vec<_> =
@@ -202,22 +227,56 @@ impl Workloads {
         }
         let same = secrets.iter().all(|name| linked.contains(name))
             && linked.iter().all(|name| secrets.contains(name));
-        if !same || !is_owned(live.meta(), source) {
+        if !same || !self.owns(live.meta()) {
             desired["imagePullSecrets"] = objects::references(&secrets);
             desired["metadata"]["resourceVersion"] = json!(live.resource_version());
-            self.accounts.store.patch(&live, desired).await?;
+            accounts.patch(&live, desired).await?;
         }
         Ok(secrets)
     }
 
-    pub(super) async fn remove(&self, read: &Reads, source: &CatalogSource) -> Result<(), Failure> {
-        self.pods.remove(read, source).await?;
-        tokio::try_join!(
-            self.services.remove(read, source),
-            self.accounts.remove(read, source),
-            self.policies.remove(read, source)
-        )
-        .map(drop)
+    pub(super) async fn remove(&self) -> Result<(), Failure> {
+        let Workloads { pods, services, accounts, policies, .. } = self.all;
+        self.delete(pods).await?;
+        tokio::try_join!(self.delete(services), self.delete(accounts), self.delete(policies))
+            .map(drop)
+    }
+
+    fn owned<K: Kind>(&self, store: &Store<K>) -> Vec<Arc<K>> {
+        let mut objects = store.in_namespace(&self.read.children(), &self.namespace);
+        objects.retain(|object| is_named_owner(object.meta(), self.source));
+        objects
+    }
+
+    fn pod(&self, uid: &str) -> Option<Arc<Pod>> {
+        self.owned(&self.all.pods).into_iter().find(|pod| pod.metadata.uid.as_deref() == Some(uid))
+    }
+
+    fn named<K: Kind>(&self, store: &Store<K>, name: &str) -> Option<Arc<K>> {
+        let object = store.get(&self.read.children(), &self.namespace, name);
+        object.filter(|object| is_named_owner(object.meta(), self.source))
+    }
+
+    /// Creates or updates an object. It uses a merge patch, because an apply would keep the fields that OLM has set.
+    async fn ensure(
+        &self,
+        store: &Store<impl Kind + Serialize>,
+        desired: Value,
+    ) -> Result<(), Failure> {
+        match self.named(store, desired["metadata"]["name"].as_str().unwrap_or_default()) {
+            Some(live)
+                if self.owns(live.meta()) && satisfies(&json!(live)["spec"], &desired["spec"]) => {}
+            Some(live) => drop(store.patch(&live, desired).await?),
+            None => store.create_for(&desired, self).await??,
+        }
+        Ok(())
+    }
+
+    async fn delete<K: Kind>(&self, store: &Store<K>) -> Result<(), Failure> {
+        for object in self.owned(store) {
+            store.delete(&object, Precondition::Uid).await?;
+        }
+        Ok(())
     }
 }
 
@@ -226,11 +285,9 @@ fn is_named_owner(metadata: &ObjectMeta, source: &CatalogSource) -> bool {
     owner(metadata).is_some_and(|owner| Some(&owner.name) == source.metadata.name.as_ref())
 }
 
-struct CatalogOwner<'a>(&'a CatalogSource);
-
-impl Owner for CatalogOwner<'_> {
+impl Owner for Workload<'_> {
     fn owns(&self, object: &ObjectMeta) -> bool {
-        is_owned(object, self.0)
+        is_owned(object, self.source)
     }
 
     fn conflict(&self, kind: &str, object: &ObjectKey) -> String {
@@ -248,69 +305,5 @@ fn satisfies(live: &Value, desired: &Value) -> bool {
             items.iter().all(|item| live.iter().any(|found| satisfies(found, item)))
         }
         _ => live == desired,
-    }
-}
-
-/// The objects of one kind that CatalogSources own.
-struct Owned<K> {
-    store: Store<K>,
-}
-
-impl<K> Owned<K>
-where
-    K: Resource<DynamicType = ()>
-        + Clone
-        + PartialEq
-        + Serialize
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static,
-{
-    fn start(guest: &ManagedCluster, labels: &str) -> Self {
-        // The Services through which we serve packageserver are left out, because the status controller keeps them.
-        let watch = Watch::all().labels(format!("{labels},!{LABEL}"));
-        Self { store: guest.watch(watch.shape(|object: &mut K| owner(object.meta()).is_some())) }
-    }
-
-    fn of(&self, read: &Reads, source: &CatalogSource) -> Vec<Arc<K>> {
-        let mut objects =
-            self.store.in_namespace(&read.children(), &source.namespace().unwrap_or_default());
-        objects.retain(|object| is_named_owner(object.meta(), source));
-        objects
-    }
-
-    fn find(&self, read: &Reads, source: &CatalogSource, uid: &str) -> Option<Arc<K>> {
-        self.of(read, source).into_iter().find(|object| object.meta().uid.as_deref() == Some(uid))
-    }
-
-    fn named(&self, read: &Reads, source: &CatalogSource, name: &str) -> Option<Arc<K>> {
-        let object =
-            self.store.get(&read.children(), &source.namespace().unwrap_or_default(), name);
-        object.filter(|object| is_named_owner(object.meta(), source))
-    }
-
-    /// Creates or updates an object. It uses a merge patch, because an apply would keep the fields that OLM has set.
-    async fn ensure(
-        &self,
-        read: &Reads,
-        source: &CatalogSource,
-        desired: Value,
-    ) -> Result<(), Failure> {
-        match self.named(read, source, desired["metadata"]["name"].as_str().unwrap_or_default()) {
-            Some(live)
-                if is_owned(live.meta(), source)
-                    && satisfies(&json!(live)["spec"], &desired["spec"]) => {}
-            Some(live) => drop(self.store.patch(&live, desired).await?),
-            None => self.store.create_for(&desired, &CatalogOwner(source)).await??,
-        }
-        Ok(())
-    }
-
-    async fn remove(&self, read: &Reads, source: &CatalogSource) -> Result<(), Failure> {
-        for object in self.of(read, source) {
-            self.store.delete(&object, Precondition::Uid).await?;
-        }
-        Ok(())
     }
 }
