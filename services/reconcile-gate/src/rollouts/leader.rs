@@ -105,7 +105,8 @@ pub(super) async fn run(
             .map(|(object, new)| save(&store, object, new));
         let saved = futures::future::join_all(writes).await;
         let held = round.answer(&streams, Some(&saved));
-        *streams.gauges.lock() = Gauges::new(&round.policies, &round.statuses, held);
+        let policies = round.policies.into_iter().zip(round.statuses).collect();
+        *streams.gauges.lock() = Gauges { policies, held };
 
         let retry = if saved.contains(&false) {
             Some(backoff.fail())
