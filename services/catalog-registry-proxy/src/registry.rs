@@ -151,35 +151,21 @@ impl Registry for Api {
         &self,
         request: Request<api::GetBundleRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(request, |snapshot, request| {
-            replies::named(snapshot, &request.pkg_name, &request.channel_name, &request.csv_name)
-        })
-        .await
+        answer_with_bundle(request, replies::named).await
     }
 
     async fn get_bundle_for_channel(
         &self,
         request: Request<api::GetBundleInChannelRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(request, |snapshot, request| {
-            replies::head(snapshot, &request.pkg_name, &request.channel_name)
-        })
-        .await
+        answer_with_bundle(request, replies::head).await
     }
 
     async fn get_bundle_that_replaces(
         &self,
         request: Request<api::GetReplacementRequest>,
     ) -> Result<Response<api::Bundle>, Status> {
-        answer_with_bundle(request, |snapshot, request| {
-            replies::successor(
-                snapshot,
-                &request.pkg_name,
-                &request.channel_name,
-                &request.csv_name,
-            )
-        })
-        .await
+        answer_with_bundle(request, replies::successor).await
     }
 
     async fn get_channel_entries_that_replace(

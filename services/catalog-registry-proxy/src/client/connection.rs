@@ -1,15 +1,13 @@
 //! One HTTP/2 connection to a catalog server. A tonic channel would reconnect silently, and so hide a restart.
 
 use std::fmt;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use http::Uri;
 use http::uri::PathAndQuery;
-use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper::client::conn::http2::Builder;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::Message;
 use tokio::time::timeout;
@@ -22,6 +20,7 @@ use tonic::{Code, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
+use tower::util::BoxCloneSyncService;
 use towline_proto::api::GetPackageRequest;
 use towline_proxy_dialer::{DialError, Dialer, Hop};
 use towline_server::describe;
@@ -103,7 +102,8 @@ impl ConnectError {
 }
 
 pub(crate) struct Connection {
-    requests: Requests,
+    /// Lets generated clients use the connection.
+    requests: BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>,
     origin: Uri,
     closed: CancellationToken,
     _driver: AbortOnDropHandle<()>,
@@ -117,16 +117,16 @@ impl Connection {
             .initial_stream_window_size(WINDOW_BYTES)
             .handshake(stream);
         let outcome = timeout(CHECK_LIMIT, handshake).await.map_err(|_| ConnectError::Silent)?;
-        let (requests, driver) = outcome.map_err(|error| ConnectError::Broken(describe(&error)))?;
+        let (mut sender, driver) =
+            outcome.map_err(|error| ConnectError::Broken(describe(&error)))?;
+        let requests = BoxCloneSyncService::new(tower::service_fn(move |request| {
+            let response = sender.send_request(request).map_ok(|response| response.map(Body::new));
+            response.map_ok(reply::checked).map_err(|error| Status::unavailable(describe(&error)))
+        }));
         let closed = CancellationToken::new();
         let guard = closed.clone().drop_guard();
         let driver = AbortOnDropHandle::new(tokio::spawn(driver.map(move |_| drop(guard))));
-        let connection = Self {
-            requests: Requests(requests),
-            origin: target.origin.clone(),
-            closed,
-            _driver: driver,
-        };
+        let connection = Self { requests, origin: target.origin.clone(), closed, _driver: driver };
         connection.check().await?;
         Ok(connection)
     }
@@ -157,10 +157,8 @@ impl Connection {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let route = PathAndQuery::from_static("/api.Registry/ListBundles");
-        Ok(client
-            .server_streaming(tonic::Request::new(Vec::new()), route, Undecoded)
-            .await?
-            .into_inner())
+        let request = tonic::Request::new(Vec::new());
+        Ok(client.server_streaming(request, route, Undecoded).await?.into_inner())
     }
 
     /// The reply is an encoded `api.Package`.
@@ -211,29 +209,10 @@ impl Decoder for Undecoded {
     }
 }
 
-/// Lets generated clients use the connection.
-#[derive(Clone)]
-struct Requests(SendRequest<Body>);
-
-impl tower::Service<http::Request<Body>> for Requests {
-    type Response = http::Response<Body>;
-    type Error = Status;
-    type Future = BoxFuture<'static, Result<Self::Response, Status>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let response =
-            self.0.send_request(request).map_ok(|response| reply::checked(response.map(Body::new)));
-        response.map_err(|error| Status::unavailable(describe(&error))).boxed()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
+    use std::task::{Context, Poll};
 
     use super::*;
 

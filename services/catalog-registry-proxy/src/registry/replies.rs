@@ -11,6 +11,8 @@ use towline_proto::api;
 /// A page of ListBundles ends with the bundle that takes it past this size.
 const PAGE_BYTES: usize = 256 << 10;
 
+type BundleReply = Result<api::Bundle, Status>;
+
 /// How far a listing of bundles has come.
 #[derive(Default)]
 pub(super) struct Cursor {
@@ -73,31 +75,22 @@ pub(super) fn package(graph: &Graph, name: &str) -> Result<api::Package, Status>
     })
 }
 
-pub(super) fn named(
-    snapshot: &Snapshot,
-    package: &str,
-    channel: &str,
-    name: &str,
-) -> Result<api::Bundle, Status> {
-    pick(snapshot, package, channel, &format!("bundle {name:?}"), |channel| channel.entry(name))
+pub(super) fn named(snapshot: &Snapshot, request: api::GetBundleRequest) -> BundleReply {
+    let api::GetBundleRequest { pkg_name, channel_name, csv_name } = request;
+    let what = format!("bundle {csv_name:?}");
+    pick(snapshot, &pkg_name, &channel_name, &what, |channel| channel.entry(&csv_name))
 }
 
-pub(super) fn head(
-    snapshot: &Snapshot,
-    package: &str,
-    channel: &str,
-) -> Result<api::Bundle, Status> {
-    pick(snapshot, package, channel, "head", |channel| channel.heads().first().copied())
+pub(super) fn head(snapshot: &Snapshot, request: api::GetBundleInChannelRequest) -> BundleReply {
+    let api::GetBundleInChannelRequest { pkg_name, channel_name } = request;
+    pick(snapshot, &pkg_name, &channel_name, "head", |channel| channel.heads().first().copied())
 }
 
-pub(super) fn successor(
-    snapshot: &Snapshot,
-    package: &str,
-    channel: &str,
-    name: &str,
-) -> Result<api::Bundle, Status> {
-    pick(snapshot, package, channel, &format!("a bundle that replaces {name:?}"), |channel| {
-        channel.entries.iter().find(|entry| entry.edges().any(|edge| **edge == *name))
+pub(super) fn successor(snapshot: &Snapshot, request: api::GetReplacementRequest) -> BundleReply {
+    let api::GetReplacementRequest { pkg_name, channel_name, csv_name } = request;
+    let what = format!("a bundle that replaces {csv_name:?}");
+    pick(snapshot, &pkg_name, &channel_name, &what, |channel| {
+        channel.entries.iter().find(|entry| entry.edges().any(|edge| **edge == *csv_name))
     })
 }
 
@@ -124,7 +117,7 @@ pub(super) fn latest_providers(graph: &Graph, api: &Gvk) -> Result<Vec<api::Chan
     )
 }
 
-pub(super) fn default_provider(snapshot: &Snapshot, api: &Gvk) -> Result<api::Bundle, Status> {
+pub(super) fn default_provider(snapshot: &Snapshot, api: &Gvk) -> BundleReply {
     entries_of(snapshot.graph(), Channel::heads)
         .find(|located| {
             located.channel.name == located.package.default_channel && located.provides(api)
@@ -145,7 +138,7 @@ fn pick(
     channel: &str,
     what: &str,
     choose: impl FnOnce(&Channel) -> Option<&Entry>,
-) -> Result<api::Bundle, Status> {
+) -> BundleReply {
     let miss = |what: &str| {
         Status::unknown(format!("package {package:?}, channel {channel:?}{what} not found"))
     };
@@ -211,7 +204,7 @@ impl<'a> LocatedEntry<'a> {
     }
 
     /// The bundle without its edges and manifests.
-    fn outline(self) -> Result<api::Bundle, Status> {
+    fn outline(self) -> BundleReply {
         let bundle = self.bundle()?;
         let mut reply = api::Bundle {
             csv_name: text(Some(&bundle.name)),
@@ -250,7 +243,7 @@ impl<'a> LocatedEntry<'a> {
     }
 
     /// The bundle with its manifests.
-    fn whole(self, snapshot: &Snapshot) -> Result<api::Bundle, Status> {
+    fn whole(self, snapshot: &Snapshot) -> BundleReply {
         let listing = snapshot
             .listing(self.package, self.bundle()?)
             .map_err(|error| Status::internal(error.to_string()))?;

@@ -1,14 +1,13 @@
 //! What the handlers of both registry APIs share.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt, stream};
+use futures::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Status};
 use towline_catalog::Snapshot;
 use towline_proto::api;
 
-pub(crate) type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 /// How much of a catalog a server gives out.
 #[derive(Clone, Copy, PartialEq, Eq)]
