@@ -18,11 +18,10 @@ use towline_controller::{Failure, ObjectKey, Reads, Scope, Store, UNTRACKED, Wat
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{
-    Access, Client, ErrorKind, Keyring, Limits, MirrorRule, Policy, PullError, SignatureRule, Trust,
+    Access, Client, ErrorKind, Keyring, Limits, Policy, PullError, SignatureRule, Trust,
 };
 use towline_proxy_dialer::{Proxy, ProxyRules, tls};
 
-use super::node_pools::NodePools;
 use super::openshift::{mirror_rules, signature_rule, text, texts};
 use super::shared::Shared;
 use super::trust::{self, CONFIG_NAMESPACE, INTERNAL_REGISTRY};
@@ -49,8 +48,7 @@ enum NamedBy {
 
 pub(crate) struct Pullers {
     guest: Arc<ManagedCluster>,
-    limits: Limits,
-    global_secrets: Vec<ObjectKey>,
+    shared: Arc<Shared>,
     mirror_sets: [Store<DynamicObject>; 3],
     policies: Store<DynamicObject>,
     namespace_policies: Store<DynamicObject>,
@@ -60,7 +58,6 @@ pub(crate) struct Pullers {
     config_maps: Vec<Store<ConfigMap>>,
     /// The ServiceAccounts named [`ACCOUNT`] that have pull secrets.
     accounts: Store<ServiceAccount>,
-    node_pools: Arc<NodePools>,
     /// Only metadata is cached. A Secret's data is read when a pull needs it.
     secrets: [Store<PartialObjectMeta<Secret>>; 2],
     /// The parsed pull secrets, by UID and resourceVersion.
@@ -71,8 +68,8 @@ pub(crate) struct Pullers {
 
 /// The cluster-wide settings.
 struct View {
-    mirrors: Vec<MirrorRule>,
-    policy: Policy,
+    /// The mirrors and the image policy, with no logins.
+    access: Access,
     trust: Trust,
     unusable_cas: Vec<String>,
     /// `httpsProxy`, `httpProxy` and `noProxy`.
@@ -107,11 +104,8 @@ impl Puller {
     }
 }
 
-fn kind(group: &str, version: &str, kind: &str, plural: &str) -> Watch<DynamicObject> {
-    Watch::of(ApiResource::from_gvk_with_plural(
-        &GroupVersionKind::gvk(group, version, kind),
-        plural,
-    ))
+fn kind(group: &str, version: &str, kind: &str) -> Watch<DynamicObject> {
+    Watch::of(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)))
 }
 
 fn key(namespace: &str, name: &str) -> ObjectKey {
@@ -125,7 +119,7 @@ fn spec(object: &DynamicObject) -> &Value {
 impl Pullers {
     pub(super) fn start(
         guest: &Arc<ManagedCluster>,
-        Shared { settings, node_pools, .. }: &Shared,
+        shared: &Arc<Shared>,
         changed: &watch::Sender<()>,
     ) -> Self {
         fn follow<K>(
@@ -152,30 +146,23 @@ impl Pullers {
             .map(|(namespace, name)| Watch::all().namespace(namespace).name(name))
             .into_iter()
             .chain([Watch::all().namespace(CONFIG_NAMESPACE)]);
-        let global_secrets =
-            settings.global_pull_secrets.iter().filter_map(|name| name.split_once('/'));
+
         let cluster = Self {
             guest: Arc::clone(guest),
-            limits: Limits { stall: settings.stall_timeout, ..Limits::default() },
-            global_secrets: global_secrets.map(|(namespace, name)| key(namespace, name)).collect(),
+            shared: Arc::clone(shared),
             mirror_sets: [
-                kind(CONFIG, "v1", "ImageDigestMirrorSet", "imagedigestmirrorsets"),
-                kind(CONFIG, "v1", "ImageTagMirrorSet", "imagetagmirrorsets"),
-                kind(
-                    "operator.openshift.io",
-                    "v1alpha1",
-                    "ImageContentSourcePolicy",
-                    "imagecontentsourcepolicies",
-                ),
+                kind(CONFIG, "v1", "ImageDigestMirrorSet"),
+                kind(CONFIG, "v1", "ImageTagMirrorSet"),
+                kind("operator.openshift.io", "v1alpha1", "ImageContentSourcePolicy"),
             ]
             .map(config),
-            policies: config(kind(CONFIG, "v1", "ClusterImagePolicy", "clusterimagepolicies")),
-            namespace_policies: config(kind(CONFIG, "v1", "ImagePolicy", "imagepolicies")),
-            image: config(kind(CONFIG, "v1", "Image", "images").name("cluster")),
-            proxy: config(kind(CONFIG, "v1", "Proxy", "proxies").name("cluster")),
+            policies: config(kind(CONFIG, "v1", "ClusterImagePolicy")),
+            namespace_policies: config(kind(CONFIG, "v1", "ImagePolicy")),
+            image: config(kind(CONFIG, "v1", "Image").name("cluster")),
+            proxy: config(kind(CONFIG, "v1", "Proxy").name("cluster")),
             config_maps: config_maps.map(|watch| follow(guest, watch, changed)).collect(),
             accounts: follow(guest, accounts, changed),
-            node_pools: Arc::clone(node_pools),
+
             secrets,
             keyrings: Mutex::new(LruCache::sparse(MAX_KEYRINGS)),
             client: Mutex::default(),
@@ -190,12 +177,13 @@ impl Pullers {
         join_all(self.secrets.iter().map(Store::ready)).await;
         join_all(self.config_maps.iter().map(Store::ready)).await;
         self.accounts.ready().await;
-        self.node_pools.ready(read).await;
+        self.shared.node_pools.ready(read).await;
     }
 
     /// For each CatalogSource, a hash of all that can affect the outcome of its pulls.
     pub(super) fn hashes(&self, sources: &[Arc<CatalogSource>]) -> HashMap<ObjectKey, u64> {
-        let shared = (self.view(UNTRACKED).hash, self.node_pools.of(UNTRACKED, &self.guest.id));
+        let shared =
+            (self.view(UNTRACKED).hash, self.shared.node_pools.of(UNTRACKED, &self.guest.id));
         let hash = |source: &Arc<CatalogSource>| {
             let names = self.secret_names(UNTRACKED, source);
             let versions: Vec<_> =
@@ -217,13 +205,9 @@ impl Pullers {
             "the cluster's pull secrets, mirrors and image policy cannot be read; Towline's log names the watch that fails"
         })?;
         let view = self.view(read);
-        let mut access = Access {
-            mirrors: view.mirrors.clone(),
-            policy: view.policy.clone(),
-            ..Access::default()
-        };
+        let mut access = view.access.clone();
         access.policy.signatures.extend(self.namespace_rules(read, source));
-        if let Some(pools) = self.node_pools.of(read, &self.guest.id) {
+        if let Some(pools) = self.shared.node_pools.of(read, &self.guest.id) {
             if let Some(why) = &pools.unreadable {
                 return Err(format!("the nodes' image policy is not known, because {why}"));
             }
@@ -263,11 +247,13 @@ impl Pullers {
         let linked = account.iter().flat_map(|account| account.image_pull_secrets.iter().flatten());
         let linked =
             linked.map(|secret| &secret.name).filter(|name| !source.spec.secrets.contains(name));
+        let global = self.shared.settings.global_pull_secrets.iter();
+        let global = global.filter_map(|name| name.split_once('/'));
         let own = source.spec.secrets.iter().filter(|name| !name.is_empty());
         let own = own.take(MAX_SECRETS).map(|name| (name, NamedBy::Catalog));
         own.chain(linked.take(MAX_SECRETS).map(|name| (name, NamedBy::Account)))
             .map(|(name, named_by)| (key(&namespace, name), named_by))
-            .chain(self.global_secrets.iter().map(|name| (name.clone(), NamedBy::Settings)))
+            .chain(global.map(|(namespace, name)| (key(namespace, name), NamedBy::Settings)))
             .collect()
     }
 
@@ -348,14 +334,9 @@ impl Pullers {
             let accepted = text(&proxy["status"][field]);
             if accepted.is_empty() { text(&proxy["spec"][field]) } else { accepted }.to_owned()
         });
-        View {
-            hash: hash_of(&(&mirrors, &policy, &trust, &unusable_cas, &proxies)),
-            mirrors,
-            policy,
-            trust,
-            unusable_cas,
-            proxies,
-        }
+        let hash = hash_of(&(&mirrors, &policy, &trust, &unusable_cas, &proxies));
+        let access = Access { mirrors, policy, ..Access::default() };
+        View { access, trust, unusable_cas, proxies, hash }
     }
 
     fn client(&self, view: &View) -> Client {
@@ -380,7 +361,8 @@ impl Pullers {
         let rules =
             ProxyRules::with_faults(proxy("httpsProxy", https), proxy("httpProxy", http), no_proxy);
         let dialer = self.guest.registry_dialer.clone().with_cluster_proxies(rules);
-        let client = Client::new(&self.guest.id, dialer, view.trust.clone(), self.limits);
+        let limits = Limits { stall: self.shared.settings.stall_timeout, ..Limits::default() };
+        let client = Client::new(&self.guest.id, dialer, view.trust.clone(), limits);
         *kept = Some((hash, client.clone()));
         client
     }
@@ -390,4 +372,26 @@ pub(crate) fn hash_of(value: &impl std::hash::Hash) -> u64 {
     let mut hasher = xxhash_rust::xxh3::Xxh3::new();
     value.hash(&mut hasher);
     std::hash::Hasher::finish(&hasher)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A watch of a wrong plural would look like a cluster that has no image policy.
+    #[test]
+    fn kube_derives_the_plurals_that_openshift_serves() {
+        for (kind, plural) in [
+            ("ImageDigestMirrorSet", "imagedigestmirrorsets"),
+            ("ImageTagMirrorSet", "imagetagmirrorsets"),
+            ("ImageContentSourcePolicy", "imagecontentsourcepolicies"),
+            ("ClusterImagePolicy", "clusterimagepolicies"),
+            ("ImagePolicy", "imagepolicies"),
+            ("Image", "images"),
+            ("Proxy", "proxies"),
+        ] {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(CONFIG, "v1", kind));
+            assert_eq!(resource.plural, plural);
+        }
+    }
 }

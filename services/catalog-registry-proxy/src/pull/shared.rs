@@ -16,7 +16,7 @@ pub(crate) struct Shared {
     pub(crate) settings: ImageSettings,
     pub(super) cache: Cache,
     pub(super) bundles: Parsed,
-    pub(super) node_pools: Arc<NodePools>,
+    pub(super) node_pools: NodePools,
     pulls: Counter,
 }
 
@@ -40,7 +40,7 @@ impl Shared {
         });
         let pulls = Counter::new("towline_image_pulls", "Pulls and polls of images.");
         let bundles = Parsed::default();
-        let node_pools = Arc::new(NodePools::new(fleet));
+        let node_pools = NodePools::new(fleet);
         Ok(Arc::new(Self { settings, cache, bundles, node_pools, pulls }))
     }
 

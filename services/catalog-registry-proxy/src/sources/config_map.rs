@@ -55,14 +55,13 @@ impl Controller for Loader {
 
     async fn reconcile(
         &self,
-        key: &ObjectKey,
+        _: &ObjectKey,
         (catalog, name): Self::Inputs,
         read: &Reads,
     ) -> Result<Outcome, Failure> {
-        let api = Api::<ConfigMap>::namespaced(self.catalogs.guest.client.clone(), &key.namespace);
         let mut setup = Setup::new(Service::Here);
         setup.config_map = catalog.setup(read).and_then(|before| before.config_map);
-        let outcome = self.load(read, &api, &name, &catalog, &mut setup).await;
+        let outcome = self.load(read, &name, &catalog, &mut setup).await;
         catalog.record_setup(setup);
         outcome.and(Ok(Outcome::Done))
     }
@@ -72,7 +71,6 @@ impl Loader {
     async fn load(
         &self,
         read: &Reads,
-        api: &Api<ConfigMap>,
         name: &str,
         catalog: &Catalog,
         setup: &mut Setup,
@@ -82,28 +80,20 @@ impl Loader {
             catalog.refuse(&message);
             failure(REASON, message)
         };
-        let mut config_map = match api.get_opt(name).await {
-            Ok(Some(config_map)) => config_map,
-            Ok(None) => {
-                return Err(refuse(
-                    Failure::stalled,
-                    "it does not exist: create it in the CatalogSource's namespace".to_owned(),
-                ));
-            }
-            Err(error) => return Err(refuse(Failure::retry, Failure::from(error).to_string())),
-        };
-        // OLM's owner references are removed before the load, so that an invalid ConfigMap is kept from deletion too.
         let guest = &self.catalogs.guest;
+        let api = Api::<ConfigMap>::namespaced(guest.client.clone(), &catalog.key.namespace);
+        let found = api.get_opt(name).await;
+        let found = found.map_err(|error| refuse(Failure::retry, Failure::from(error).to_string()));
+        let absent = "it does not exist: create it in the CatalogSource's namespace";
+        let mut config_map = found?.ok_or_else(|| refuse(Failure::stalled, absent.to_owned()))?;
+        // OLM's owner references are removed before the load, so that an invalid ConfigMap is kept from deletion too.
         let released = if guest.observing() {
             Ok(())
         } else {
             owners::release(&guest.client, &config_map.metadata).await
         };
-        let (data, snapshots, started) = (
-            config_map.data.take().unwrap_or_default(),
-            Arc::clone(&self.catalogs.context.snapshots),
-            Instant::now(),
-        );
+        let data = config_map.data.take().unwrap_or_default();
+        let (snapshots, started) = (Arc::clone(&self.catalogs.context.snapshots), Instant::now());
         let loading = tokio::task::spawn_blocking(move || {
             Snapshot::load_config_map(&data, snapshots.scratch())
                 .map(|loaded| snapshots.share(loaded))

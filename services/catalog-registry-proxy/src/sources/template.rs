@@ -18,19 +18,12 @@ pub(super) fn resolve(template: &str, git_version: &str) -> Result<String, Strin
 }
 
 pub(super) fn conditions(resolved: &Result<String, String>) -> Vec<Condition> {
-    let (status, reason, image, summary) = match resolved {
-        Ok(image) => (
-            "True",
-            "AllTemplatesResolved",
-            image,
-            "catalog image reference was successfully resolved".into(),
-        ),
-        Err(image) => (
-            "False",
-            "UnableToResolve",
-            image,
-            format!("{IMAGE_TEMPLATE_ANNOTATION} may use only {}", VARIABLES.join(", ")),
-        ),
+    let (Ok(image) | Err(image)) = resolved;
+    let (status, reason, summary) = if resolved.is_ok() {
+        ("True", "AllTemplatesResolved", "catalog image reference was successfully resolved".into())
+    } else {
+        let summary = format!("{IMAGE_TEMPLATE_ANNOTATION} may use only {}", VARIABLES.join(", "));
+        ("False", "UnableToResolve", summary)
     };
     let condition = |kind: &str, message: String| Condition {
         type_: kind.into(),

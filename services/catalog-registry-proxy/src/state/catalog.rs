@@ -90,7 +90,7 @@ pub(crate) struct Fault {
     pub(crate) message: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
     pub(crate) health: CatalogHealth,
     pub(crate) error: String,
@@ -150,26 +150,14 @@ impl Catalog {
         context: Arc<Context>,
         before: Option<&Self>,
     ) -> Arc<Self> {
-        let mut state = State {
-            health: CatalogHealth::Loading,
-            error: String::new(),
-            snapshot: before.and_then(|before| before.snapshot(read)),
-            epoch: next_epoch(),
-            updates: 0,
-            address: None,
-            setup: matches!(origin, Origin::Address(_)).then(|| Setup::new(Service::Address)),
-            traceparent: None,
-            is_retired: false,
+        let carried = before.and_then(|before| before.snapshot(read));
+        let (health, error, snapshot) = match &origin {
+            Origin::Invalid(cause) => (CatalogHealth::Invalid, cause.clone(), None),
+            _ => (CatalogHealth::Loading, String::new(), carried),
         };
-        if let Origin::Invalid(cause) = &origin {
-            state = State {
-                health: CatalogHealth::Invalid,
-                error: cause.clone(),
-                snapshot: None,
-                ..state
-            };
-        }
-        let (state, follower) = (Tracked::new(state), Mutex::new(FollowerTask::Idle));
+        let setup = matches!(origin, Origin::Address(_)).then(|| Setup::new(Service::Address));
+        let state =
+            State { health, error, snapshot, epoch: next_epoch(), setup, ..State::default() };
         Arc::new(Self {
             key,
             uid,
@@ -178,8 +166,8 @@ impl Catalog {
             announced: AtomicU64::new(0),
             announced_here: AtomicBool::new(false),
             redial: Notify::new(),
-            state,
-            follower,
+            state: Tracked::new(state),
+            follower: Mutex::new(FollowerTask::Idle),
         })
     }
 
