@@ -57,7 +57,6 @@ pub(crate) struct Snapshot {
     inputs: Option<Inputs>,
     config: Option<Arc<NodeConfig>>,
     secrets: Vec<Arc<Published>>,
-    /// The user data that Machines and their templates name, where the pool has Secrets.
     bootstraps: Vec<(Kind, Name)>,
 }
 
@@ -182,11 +181,8 @@ impl Pools {
         secrets: &[Arc<Published>],
     ) -> Result<Option<Arc<NodeConfig>>, Failure> {
         let name = inputs.name();
-        let Some(owner) = inputs
-            .pool()
-            .owner_ref(&())
-            .filter(|_| inputs.pool().meta().deletion_timestamp.is_none())
-        else {
+        let is_live = inputs.pool().meta().deletion_timestamp.is_none();
+        let Some(owner) = inputs.pool().owner_ref(&()).filter(|_| is_live) else {
             return Ok(existing);
         };
         let written = match existing {
@@ -218,14 +214,13 @@ impl Pools {
 
     async fn sweep(
         &self,
-        secrets: &mut Secrets<'_>,
+        secrets: &Secrets<'_>,
         pool: Pool<'_>,
         config: Option<&NodeConfig>,
-        bootstraps: &[(Kind, Name)],
     ) -> Result<Option<Duration>, Problem> {
         let mut pending = std::mem::take(&mut self.memory(secrets.pool).pending_deletions);
         let grace = self.shared.janitor_grace;
-        let wait = secrets.sweep(pool, config, bootstraps, &mut pending, grace).await;
+        let wait = secrets.sweep(pool, config, &mut pending, grace).await;
         self.memory(secrets.pool).pending_deletions = pending;
         wait
     }
@@ -238,8 +233,7 @@ impl Pools {
         &self,
         read: &Reads,
         config: Option<Arc<NodeConfig>>,
-        mut secrets: Secrets<'_>,
-        bootstraps: &[(Kind, Name)],
+        secrets: &Secrets<'_>,
     ) -> Result<Outcome, Failure> {
         let problem =
             Problem::new("NodePoolNotFound", format!("NodePool {} does not exist", secrets.pool));
@@ -251,7 +245,7 @@ impl Pools {
             let status = status::next(&config, Err(problem), &publication, secrets.now);
             self.store().set_status(read, &config, &status, Precondition::Uid).await?;
         }
-        let wait = self.sweep(&mut secrets, Pool::Missing, None, bootstraps).await?;
+        let wait = self.sweep(secrets, Pool::Missing, None).await?;
         Ok(wait.map_or(Outcome::Done, Outcome::Again))
     }
 }
@@ -302,12 +296,8 @@ impl Controller for Pools {
         });
         let inputs = inputs.map(|Compared(inputs)| inputs);
         let config = self.store().get(read, &pool.namespace, &pool.name);
-        (inputs.is_some() || !secrets.is_empty() || config.is_some()).then_some(Snapshot {
-            inputs,
-            config,
-            secrets,
-            bootstraps,
-        })
+        let exists = inputs.is_some() || !secrets.is_empty() || config.is_some();
+        exists.then_some(Snapshot { inputs, config, secrets, bootstraps })
     }
 
     async fn reconcile(
@@ -318,11 +308,10 @@ impl Controller for Pools {
     ) -> Result<Outcome, Failure> {
         let memory = self.memory(pool).published.clone();
         let Snapshot { inputs, config, secrets: known, bootstraps } = snapshot;
-        let now = Timestamp::now();
-        let mut secrets =
-            Secrets { client: &self.guest.client, parser: &self.shared.parser, pool, now, known };
+        let (client, parser, now) = (&self.guest.client, &*self.shared.parser, Timestamp::now());
+        let mut secrets = Secrets { client, parser, pool, now, known, bootstraps };
         let Some(inputs) = inputs else {
-            return self.reconcile_absent(read, config, secrets, &bootstraps).await;
+            return self.reconcile_absent(read, config, &secrets).await;
         };
         let Some(mut config) = self.ensure_config(&inputs, config, &secrets.known).await? else {
             return Ok(Outcome::Done);
@@ -364,7 +353,7 @@ impl Controller for Pools {
             resolved: resolved.as_ref().ok().filter(|_| known),
             published: current.map(|plan| plan.hash.as_str()),
         };
-        let grace = self.sweep(&mut secrets, state_of_pool, Some(&config), &bootstraps).await?;
+        let grace = self.sweep(&secrets, state_of_pool, Some(&config)).await?;
 
         let pause = inputs
             .paused_until(now)

@@ -27,20 +27,28 @@ pub async fn forecast(
     parser: &Arc<Parser>,
     options: Options,
 ) -> Result<v1::PreviewResponse, JoinError> {
-    let (since, options) = (Instant::now(), Arc::new(options));
+    let since = Instant::now();
     let cases: Arc<[Case]> = scenario.cases.into();
+    let predict = {
+        let (cases, registries, parser) = (cases.clone(), registries.clone(), parser.clone());
+        Arc::new(move |index: usize| {
+            let case = &cases[index];
+            if let Some(info) = info.as_deref() {
+                return Prediction::Made(case.predict(info, &parser, &options));
+            }
+            let view = registries.view(&case.after, since);
+            let outcome = case.predict(&view, &parser, &options);
+            let due: Vec<_> = view.into_due().into_iter().map(|(key, _)| key).collect();
+            if due.is_empty() { Prediction::Made(outcome) } else { Prediction::Awaits(due) }
+        })
+    };
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     let mut pending: Vec<_> = (0..cases.len()).collect();
     let (mut made, mut tried) = (Vec::new(), HashSet::new());
     while !pending.is_empty() {
         let tasks = pending.chunks(pending.len().div_ceil(cores)).map(|chunk| {
-            let (chunk, cases, info) = (chunk.to_vec(), cases.clone(), info.clone());
-            let (registries, parser, options) =
-                (registries.clone(), parser.clone(), options.clone());
+            let (chunk, predict) = (chunk.to_vec(), Arc::clone(&predict));
             tokio::task::spawn_blocking(move || {
-                let predict = |index: usize| {
-                    predict(&cases[index], &registries, info.as_deref(), &parser, &options, since)
-                };
                 chunk.into_iter().map(|index| (index, predict(index))).collect::<Vec<_>>()
             })
         });
@@ -71,23 +79,6 @@ pub async fn forecast(
     response.unused =
         scenario.unused.iter().map(|(kind, name)| format!("{} {name}", kind.as_str())).collect();
     Ok(response)
-}
-
-fn predict(
-    case: &Case,
-    registries: &Registries,
-    info: Option<&ImageInfo>,
-    parser: &Parser,
-    options: &Options,
-    since: Instant,
-) -> Prediction {
-    if let Some(info) = info {
-        return Prediction::Made(case.predict(info, parser, options));
-    }
-    let view = registries.view(&case.after, since);
-    let outcome = case.predict(&view, parser, options);
-    let due: Vec<_> = view.into_due().into_iter().map(|(key, _)| key).collect();
-    if due.is_empty() { Prediction::Made(outcome) } else { Prediction::Awaits(due) }
 }
 
 fn report<'a>(

@@ -31,6 +31,8 @@ pub(crate) struct Secrets<'a> {
     pub(crate) now: Timestamp,
     /// The Secrets that we have published for this pool. They come from the cache, and are listed again before a write.
     pub(crate) known: Vec<Arc<Published>>,
+    /// The user data that Machines and their templates name, where the pool has Secrets.
+    pub(crate) bootstraps: Vec<(Kind, Name)>,
 }
 
 impl From<ReadError> for Problem {
@@ -94,26 +96,20 @@ impl Secrets<'_> {
 
     /// Carries out the janitor's verdicts, and says how soon a grace period ends.
     pub(crate) async fn sweep(
-        &mut self,
+        &self,
         pool: Pool<'_>,
         config: Option<&NodeConfig>,
-        bootstraps: &[(Kind, Name)],
         pending_deletions: &mut PendingDeletions,
         grace: Duration,
     ) -> Result<Option<Duration>, Problem> {
-        let now = self.now;
         let judge = |secret: &Published| {
-            let here =
-                bootstraps.iter().filter(|(_, named)| named.namespace == secret.name.namespace);
-            janitor::judge(
-                secret,
-                pool,
-                here.map(|(kind, named)| (*kind, named.name.as_str())),
-                now,
-            )
+            let here = self
+                .bootstraps
+                .iter()
+                .filter(|(_, named)| named.namespace == secret.name.namespace);
+            janitor::judge(secret, pool, here.map(|(kind, named)| (*kind, &*named.name)), self.now)
         };
-        let verdicts: Vec<_> =
-            self.known.iter().map(|secret| (secret.clone(), judge(secret))).collect();
+        let verdicts: Vec<_> = self.known.iter().map(|secret| (secret, judge(secret))).collect();
         pending_deletions.retain(|uid, _| {
             verdicts
                 .iter()
@@ -141,8 +137,8 @@ impl Secrets<'_> {
                     let left = grace.saturating_sub(since.elapsed());
                     if !left.is_zero() {
                         waits.push(left);
-                    } else if self.confirmed(&secret, pool, config).await? {
-                        self.delete(&secret).await?;
+                    } else if self.confirmed(secret, pool, config).await? {
+                        self.delete(secret).await?;
                     } else {
                         pending_deletions.remove(&secret.uid);
                         waits.push(grace.max(Duration::from_secs(1)));
