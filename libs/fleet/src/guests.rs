@@ -230,13 +230,8 @@ impl Guests {
                     (self.reports.open(&assignment.id, generation), permit.take());
                 let fence = Fence::unconfirmed(candidate.lease.clone(), verdict.only_observes());
                 let connect = |credentials| {
-                    assignment.connect(
-                        context,
-                        credentials,
-                        fence,
-                        Arc::clone(&facts),
-                        pings.interval(),
-                    )
+                    let facts = Arc::clone(&facts);
+                    assignment.connect(context, credentials, fence, facts, pings.interval())
                 };
                 let guest = credentials.as_ref().map_err(Unusable::clone).and_then(connect);
                 let guest = match guest {

@@ -204,12 +204,8 @@ impl View<'_> {
     }
 
     fn look(&self, lookup: &Lookup) -> Seen {
-        if let Some(found) = self
-            .registries
-            .any_login
-            .as_ref()
-            .and_then(|any_login| any_login.read().get(lookup).cloned())
-        {
+        let any_login = self.registries.any_login.as_ref();
+        if let Some(found) = any_login.and_then(|answers| answers.read().get(lookup).cloned()) {
             return Seen { answer: Some(Ok(found)), due: false };
         }
         let cached =
@@ -226,11 +222,7 @@ impl View<'_> {
 
 impl Images for View<'_> {
     fn get(&self, lookup: &Lookup) -> Option<Result<Found, String>> {
-        self.asked
-            .borrow_mut()
-            .entry(lookup.clone())
-            .or_insert_with(|| self.look(lookup))
-            .answer
-            .clone()
+        let mut asked = self.asked.borrow_mut();
+        asked.entry(lookup.clone()).or_insert_with(|| self.look(lookup)).answer.clone()
     }
 }

@@ -39,15 +39,12 @@ impl Settings {
     /// What to assume about HyperShift's operator where it has no Deployment.
     pub(crate) fn operator(self) -> anyhow::Result<Operator> {
         let inherited = Operator::from_env(|name| std::env::var(name).ok());
+        let overrides = self.registry_overrides.parse();
+        let image = self.shared_ingress_image;
         Ok(Operator {
-            shared_ingress_image: self
-                .shared_ingress_image
-                .unwrap_or(inherited.shared_ingress_image),
+            shared_ingress_image: image.unwrap_or(inherited.shared_ingress_image),
             built_in_image: self.built_in_image.unwrap_or(inherited.built_in_image),
-            overrides: self
-                .registry_overrides
-                .parse()
-                .context("bad settings: registry_overrides")?,
+            overrides: overrides.context("bad settings: registry_overrides")?,
             os_streams: self.os_streams,
             ..inherited
         })

@@ -147,11 +147,8 @@ impl Budget {
 
     /// Forgets a guest, unless it has a ticket that is running or waiting.
     pub(crate) fn forget(&mut self, guest: &str) {
-        if self
-            .queues
-            .get(guest)
-            .is_some_and(|queue| queue.usage.running == 0 && queue.waiting.is_empty())
-        {
+        let is_idle = |queue: &GuestQueue| queue.usage.running == 0 && queue.waiting.is_empty();
+        if self.queues.get(guest).is_some_and(is_idle) {
             self.queues.remove(guest);
         }
     }

@@ -44,12 +44,8 @@ pub(crate) struct State {
 
 impl State {
     pub(crate) fn object(&mut self, key: &ReconcileKey) -> Option<&mut Object> {
-        let objects = self
-            .objects
-            .entry(key.guest.clone())
-            .or_default()
-            .entry(key.controller.clone())
-            .or_default();
+        let controllers = self.objects.entry(key.guest.clone()).or_default();
+        let objects = controllers.entry(key.controller.clone()).or_default();
         if objects.len() >= MAX_OBJECTS_PER_CONTROLLER && !objects.contains_key(&key.object) {
             return None;
         }
@@ -76,10 +72,8 @@ impl State {
         let expiry = |state: &AdmissionState| {
             if let AdmissionState::Running { expires } = state { Some(*expires) } else { None }
         };
-        for (ticket, _) in self
-            .admissions
-            .extract_if(|_, state| expiry(state).is_some_and(|expires| expires <= now))
-        {
+        let has_expired = |state: &AdmissionState| expiry(state).is_some_and(|at| at <= now);
+        for (ticket, _) in self.admissions.extract_if(|_, state| has_expired(state)) {
             self.budget.release(ticket);
         }
         self.dispatch(now);

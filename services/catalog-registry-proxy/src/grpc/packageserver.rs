@@ -31,10 +31,8 @@ pub(crate) fn bind(
         format!("cannot listen on {address}: catalog.registry_host must be this pod's IP address")
     })?;
     listener.set_nonblocking(true)?;
-    Ok(Some((
-        SocketAddr::new(host, listener.local_addr()?.port()),
-        TcpListener::from_std(listener)?,
-    )))
+    let endpoint = SocketAddr::new(host, listener.local_addr()?.port());
+    Ok(Some((endpoint, TcpListener::from_std(listener)?)))
 }
 
 pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
@@ -42,12 +40,10 @@ pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
         let mut labels = host.split('.');
         let (service, namespace) = (labels.next()?, labels.next()?);
         let catalogs = replica.guests.get(LOCAL)?.catalogs.all();
-        let state = catalogs
-            .iter()
-            .find(|catalog| {
-                catalog.key.namespace == namespace && service_name(&catalog.key.name) == service
-            })?
-            .state(UNTRACKED);
+        let catalog = catalogs.iter().find(|catalog| {
+            catalog.key.namespace == namespace && service_name(&catalog.key.name) == service
+        });
+        let state = catalog?.state(UNTRACKED);
         state.snapshot.filter(|_| state.setup.is_some_and(|setup| setup.service == Service::Here))
     };
     let served = registry::serve(find, Content::Descriptions, listener, CancellationToken::new());

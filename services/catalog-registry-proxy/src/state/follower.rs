@@ -141,12 +141,8 @@ impl Follower<'_> {
             // The server answers but cannot be read. A restart is the likely fix, so the connection is watched
             // meanwhile.
             let failed = Instant::now();
-            if let Ok(replacement) = timeout(
-                reload.fail().max(4 * started.elapsed()).min(MAX_RELOAD_WAIT),
-                self.watch(connection),
-            )
-            .await
-            {
+            let wait = reload.fail().max(4 * started.elapsed()).min(MAX_RELOAD_WAIT);
+            if let Ok(replacement) = timeout(wait, self.watch(connection)).await {
                 // The load failed because the connection closed. That may happen again, so repeats are backed off.
                 if replacement.is_none() && failed.elapsed() < MIN_CYCLE {
                     match &mut self.broken_loads {
@@ -169,12 +165,8 @@ impl Follower<'_> {
             let new_connection = async {
                 loop {
                     sleep(REDIAL_DELAY).await;
-                    if let Ok(Ok(fresh)) = timeout(
-                        2 * RETRY,
-                        Connection::open(&self.catalog.context.dialer, self.target),
-                    )
-                    .await
-                    {
+                    let dial = Connection::open(&self.catalog.context.dialer, self.target);
+                    if let Ok(Ok(fresh)) = timeout(2 * RETRY, dial).await {
                         // If the server was merely slow, the old connection answers now too.
                         sleep(REDIAL_DELAY / 2).await;
                         return fresh;

@@ -143,16 +143,13 @@ impl Facts<'_> {
             (CatalogHealth::Loading, None) => "CONNECTING",
             _ => "TRANSIENT_FAILURE",
         };
-        let last_connect = match known
-            .filter(|known| known.last_observed_state == state)
-            .and_then(|known| known.last_connect.clone())
-        {
+        let unchanged = known.filter(|known| known.last_observed_state == state);
+        let last_connect = match unchanged.and_then(|known| known.last_connect.clone()) {
             // Two updates within one second must still be two writes.
-            Some(Time(before)) if self.new_content => Time(
-                before
-                    .checked_add(SignedDuration::from_secs(1))
-                    .map_or(now.0, |next| next.max(now.0)),
-            ),
+            Some(Time(before)) if self.new_content => {
+                let next = before.checked_add(SignedDuration::from_secs(1));
+                Time(next.map_or(now.0, |next| next.max(now.0)))
+            }
             Some(before) => before,
             None => now.clone(),
         };
