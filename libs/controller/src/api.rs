@@ -5,6 +5,7 @@ mod first_request;
 pub(crate) mod health;
 pub(crate) mod informers;
 pub(crate) mod list;
+pub(crate) mod object_key;
 pub(crate) mod reflect;
 pub(crate) mod request;
 pub(crate) mod store;

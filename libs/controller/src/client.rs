@@ -10,9 +10,6 @@ use towline_proto::internal::v1::{AdmitRequest, AdmitResponse, ReportRequest};
 use towline_proto::v1::ReconcileKey;
 use towline_server::{Channel, Shutdown};
 
-use crate::Controller;
-use crate::runner::Runner;
-
 /// The gate answers from memory. If it takes longer than this, it is down.
 const ANSWER_LIMIT: Duration = Duration::from_secs(1);
 /// How long a gate that is down is left alone, as a multiple of the time lost on it.
@@ -45,11 +42,6 @@ impl Gate {
     /// Controllers start no reconcile once `shutdown` drains.
     pub fn new(channel: Channel, shutdown: Shutdown) -> Self {
         Self { client: GateClient::new(channel), down_until: Arc::default(), shutdown }
-    }
-
-    /// Runs `controller` until this future is dropped.
-    pub async fn run<C: Controller>(&self, target: Target, controller: Arc<C>) {
-        Runner::new(self.clone(), target, controller).run().await;
     }
 
     /// Waits for room in the budgets. `None` means that the gate is down, and the reconcile runs without.

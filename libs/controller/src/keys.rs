@@ -1,7 +1,6 @@
 //! Which keys a controller has.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -10,35 +9,10 @@ use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 
 use crate::queue::Queue;
-use crate::{Store, Tracked};
+use crate::{ObjectKey, Store, Tracked};
 
 /// An object with this annotation is reconciled within the trace that it names.
 pub const TRACEPARENT: &str = "towline.dev/traceparent";
-
-/// An object's namespace and name. The namespace of a cluster-scoped object is empty.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ObjectKey {
-    /// The namespace.
-    pub namespace: String,
-    /// The name.
-    pub name: String,
-}
-
-impl ObjectKey {
-    /// The key of the object with this metadata.
-    pub fn of(metadata: &ObjectMeta) -> Self {
-        Self {
-            namespace: metadata.namespace.clone().unwrap_or_default(),
-            name: metadata.name.clone().unwrap_or_default(),
-        }
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
 
 type Source<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
 

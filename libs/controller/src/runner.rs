@@ -52,7 +52,7 @@ struct Shared<C> {
     controller: Arc<C>,
 }
 
-pub(crate) struct Runner<C: Controller> {
+struct Runner<C: Controller> {
     shared: Arc<Shared<C>>,
     keys: Keys<C::Key>,
     entries: HashMap<C::Key, Entry>,
@@ -64,8 +64,15 @@ pub(crate) struct Runner<C: Controller> {
     gone_reports: JoinSet<()>,
 }
 
+impl Gate {
+    /// Runs `controller` until this future is dropped.
+    pub async fn run<C: Controller>(&self, target: Target, controller: Arc<C>) {
+        Runner::new(self.clone(), target, controller).run().await;
+    }
+}
+
 impl<C: Controller> Runner<C> {
-    pub(crate) fn new(gate: Gate, target: Target, controller: Arc<C>) -> Self {
+    fn new(gate: Gate, target: Target, controller: Arc<C>) -> Self {
         let mut keys = Keys::new();
         controller.keys(&mut keys);
         Self {
@@ -79,7 +86,7 @@ impl<C: Controller> Runner<C> {
         }
     }
 
-    pub(crate) async fn run(mut self) {
+    async fn run(mut self) {
         let queue = self.keys.queue.clone();
         loop {
             tokio::select! {
