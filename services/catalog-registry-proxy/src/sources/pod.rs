@@ -166,9 +166,11 @@ impl Workload<'_> {
 
         if let Some(pod) = steps.promote {
             let labels = json!({CATALOG_LABEL: source.name_any(), UPDATE_LABEL: null});
-            if let Some(pod) = self.pod(&pod.uid) {
-                all.pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?;
-            }
+            // If it has just gone, the pod that serves must stay. Its deletion wakes this key again.
+            let Some(pod) = self.pod(&pod.uid) else {
+                return Ok(Report { promoted: false, problem: None });
+            };
+            all.pods.patch(&pod, json!({"metadata": {"labels": labels}})).await?;
         }
         for pod in &steps.delete {
             if let Some(pod) = self.pod(&pod.uid) {
