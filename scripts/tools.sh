@@ -91,6 +91,8 @@ from_trixie() {
   local root=$tools/trixie mirror package
   local apt=(apt-get -qq -o "Dir=$root" -o "Dir::State::status=/dev/null" -o APT::Sandbox::User=root)
   present apt-get || return
+  # A fresh image has no package lists, and so names no mirror.
+  ((EUID != 0)) || apt-get update -qq
   # shellcheck disable=SC2016 # apt expands the field itself.
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
   [[ -n $mirror ]] || return

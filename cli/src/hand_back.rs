@@ -183,7 +183,7 @@ async fn ensure_no_csv(client: &Client, plan: &InstallPlan) -> anyhow::Result<()
     Ok(())
 }
 
-/// Drops Towline's conditions and, with `unlink`, the plan reference. Returns whether there were any.
+/// Drops the conditions that OLM would never clear and, with `unlink`, the link to the plan. Returns whether it did.
 async fn reset(
     client: &Client,
     subscription: &Subscription,
@@ -213,7 +213,8 @@ async fn reset(
         );
         let outcome =
             replace_status(client, &path, metadata, &status, Precondition::ResourceVersion).await;
-        outcome.with_context(|| format!("cannot reset Subscription {}", name(subscription)))?;
+        let failed = || format!("cannot reset Subscription {}", name(subscription));
+        return Ok(outcome.with_context(failed)?.is_some());
     }
     Ok(true)
 }

@@ -158,9 +158,10 @@ impl InstallPlan {
         self.status.as_ref().map_or(&[], |status| &status.plan)
     }
 
-    /// The reason of the `Installed` condition, if it is one that Towline gives.
+    /// Why the plan is not installed, if the reason is one that Towline gives.
     pub fn reason(&self) -> Option<PlanReason> {
-        match self.installed_condition()?.reason.as_str() {
+        let condition = self.installed_condition().filter(|condition| condition.status == "False");
+        match condition?.reason.as_str() {
             // Earlier releases stored this for a hold whose reason they did not know.
             "HeldByPolicy" => Some(PlanReason::Held(HoldReason::AwaitingGate)),
             reason => PlanReason::parse(reason),

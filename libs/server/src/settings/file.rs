@@ -22,7 +22,11 @@ pub(super) fn read(path: &Path) -> Result<Config, Error> {
     // The parser's own message quotes the line, which may hold a password.
     let table = DeTable::parse(&text).map_err(|error| {
         let before = &text[..text.floor_char_boundary(error.span().unwrap_or_default().start)];
-        refuse(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
+        let number = before.matches('\n').count();
+        refuse(match text.lines().nth(number).filter(|line| line.starts_with('\u{feff}')) {
+            Some(_) => towline_documents::Error::Mark(number + 1).to_string(),
+            None => format!("line {}: {}", number + 1, error.message()),
+        })
     })?;
     let mut pending = Vec::new();
     for (key, value) in table.get_ref() {

@@ -79,7 +79,7 @@ fn mistakes_are_named() {
         (load("fleet = ", &[], &[]), "towline.toml"),
         (load(&large, &[], &[]), "1 MiB"),
         (load(b"\nlog = 'caf\xe9'", &[], &[]), "line 2 is not UTF-8"),
-        (load("\u{feff}fleet = true\n\u{feff}log = 'a'", &[], &[]), "line 2: "),
+        (load("\u{feff}fleet = true\n\u{feff}log = 'a'", &[], &[]), "line 2 has a byte-order mark"),
         (load("\nlog = hunter2", &[], &[]), "line 2"),
         (load("", &[], &["allowed_registries[99999999999]=a"]), "limit of 1000"),
         (load("", &[], &["a[ -99999999999 ]=a"]), "limit of 1000"),

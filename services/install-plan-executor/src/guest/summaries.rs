@@ -32,7 +32,7 @@ impl Summaries {
         self.changed.notify_one();
     }
 
-    /// Visits the pages in the order of their namespaces.
+    /// Visits the summaries in the order of their namespaces.
     pub(crate) fn for_each(&self, visit: impl FnMut(&NamespaceSummary)) {
         self.namespaces.lock().values().for_each(visit);
     }

@@ -105,8 +105,8 @@ async fn ensure(
     if let Some(status) = write.status_for(&plan) {
         let written =
             cluster.plans.set_status(read, &plan, &status, Precondition::ResourceVersion).await?;
-        let gone = || kube::core::Status::failure("it has been deleted", "NotFound").boxed();
-        plan = written.ok_or_else(|| kube::Error::Api(gone()))?;
+        let gone = || kube::core::Status::failure("it has been deleted", "Conflict").with_code(409);
+        plan = written.ok_or_else(|| kube::Error::Api(gone().boxed()))?;
     }
     Ok(plan)
 }
