@@ -16,7 +16,6 @@ x-settings: &settings
   TOWLINE_KUBECONFIG: /kubernetes/kubeconfig
   TOWLINE_LISTEN: 0.0.0.0:50051
   TOWLINE_HTTP__LISTEN: 0.0.0.0:8080
-  TOWLINE_TLS__DIR: /tls
   GRPC_PROXY: socks5://proxy:1080
   OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 
@@ -25,28 +24,28 @@ services:
     <<: *locked
     image: localhost/towline/catalog-registry-proxy:compose
     environment: {<<: *settings, TOWLINE_ADVERTISE: catalog-registry-proxy}
-    volumes: ["./.compose/client:/kubernetes:ro", "./.compose/catalog-registry-proxy:/tls:ro"]
+    volumes: ["./.compose/client:/kubernetes:ro"]
     depends_on: [apiserver, proxy]
 
   install-plan-executor:
     <<: *locked
     image: localhost/towline/install-plan-executor:compose
     environment: {<<: *settings, TOWLINE_ADVERTISE: install-plan-executor}
-    volumes: ["./.compose/client:/kubernetes:ro", "./.compose/install-plan-executor:/tls:ro"]
+    volumes: ["./.compose/client:/kubernetes:ro"]
     depends_on: [apiserver]
 
   nodepool-config-generator:
     <<: *locked
     image: localhost/towline/nodepool-config-generator:compose
     environment: {<<: *settings, TOWLINE_ADVERTISE: nodepool-config-generator}
-    volumes: ["./.compose/client:/kubernetes:ro", "./.compose/nodepool-config-generator:/tls:ro"]
+    volumes: ["./.compose/client:/kubernetes:ro"]
     depends_on: [apiserver]
 
   reconcile-gate:
     <<: *locked
     image: localhost/towline/reconcile-gate:compose
     environment: {<<: *settings, TOWLINE_ADVERTISE: reconcile-gate}
-    volumes: ["./.compose/client:/kubernetes:ro", "./.compose/reconcile-gate:/tls:ro"]
+    volumes: ["./.compose/client:/kubernetes:ro"]
     depends_on: [apiserver]
 
   etcd:

@@ -1,6 +1,7 @@
 //! The `towline` command. Most subcommands live in the module of their name.
 
 mod catalog;
+mod certificates;
 mod cluster;
 mod guest;
 mod hand_back;
@@ -41,6 +42,8 @@ enum Command {
     Guest(guest::Command),
     /// Prepare a cluster for OLM's catalog-operator, by removing the plans that it cannot read
     HandBack(hand_back::Args),
+    /// Make or renew the certificates of a Helm release's services, where they are missing or due
+    RenewCertificates(certificates::Args),
     /// Print Towline's CRDs as YAML
     Crds,
     /// Render, validate, serve and draw operator catalogs
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Guest(command) => guest::run(command),
         Command::HandBack(args) => hand_back::run(&args),
+        Command::RenewCertificates(args) => certificates::run(&args),
         Command::Crds => crds(),
         Command::Catalog(command) => catalog::run(command),
         Command::Completions { shell } => completions(shell),

@@ -1,37 +1,40 @@
 //! Reaches Towline's services from outside the cluster.
 //!
-//! A replica is found through its Lease. A pod's address is reached by a port-forward, and any other,
-//! such as loopback, directly. The client certificate comes from a Secret beside the Leases.
+//! A replica is found through its Lease, and must show a certificate from the CA that its installation has published.
+//! The caller is the user of the kubeconfig.
+
+mod credentials;
+mod discovery;
+mod route;
 
 use std::collections::{BTreeSet, HashMap};
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
+use futures::TryStreamExt;
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, OnceCell};
-use tokio_rustls::TlsConnector;
-use tonic::transport::{Channel, Endpoint};
+use tonic::body::Body;
+use tonic::transport::Endpoint;
+use tower::util::BoxCloneService;
+use tower::{BoxError, ServiceBuilder};
 use towline_fleet::{Installation, LOCAL, ManagedReason};
 use towline_kube_types::olm;
 use towline_kube_types::v1alpha1::Guest;
-use towline_proxy_dialer::Dialer;
-use towline_proxy_dialer::tls::{client_config, roots};
+use towline_proto::v1::ListGuestsRequest;
+use towline_proto::v1::gate_client::GateClient;
 use towline_server::{ServiceName, describe};
 
+use self::credentials::Credentials;
 use crate::cluster::ClusterFlags;
 
-const CERTIFICATE_LABEL: &str = "towline.dev/client-certificate=true";
-const TLS_FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 const PING: Duration = Duration::from_secs(10);
+
+/// A connection to a replica, on which each call is made as the user.
+pub(crate) type Channel = BoxCloneService<http::Request<Body>, http::Response<Body>, BoxError>;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Cluster")]
@@ -41,9 +44,6 @@ pub(crate) struct ServiceFlags {
     /// The namespace of Towline's Leases [default: wherever they are found]
     #[arg(long, value_name = "NAMESPACE")]
     towline_namespace: Option<String>,
-    /// A folder with tls.crt, tls.key and ca.crt [default: the installation's client Secret]
-    #[arg(long, value_name = "DIR")]
-    tls_dir: Option<PathBuf>,
 }
 
 /// One installation, as its Leases stood when it was found.
@@ -54,19 +54,10 @@ pub(crate) struct Services {
     /// The other installations that run against this cluster, and only observe it.
     pub(crate) observers: Vec<Installation>,
     config: kube::Config,
-    tls_dir: Option<PathBuf>,
-    tls: OnceCell<Option<TlsConnector>>,
+    ca: String,
+    credentials: OnceCell<Credentials>,
     /// A failure is kept too, so that a dead replica costs one timeout and not one for each of its guests.
     open: Mutex<HashMap<(ServiceName, String), Result<Channel, String>>>,
-}
-
-trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-
-#[derive(Clone)]
-enum Route {
-    Direct(String, u16),
-    Pod(Arc<Api<Pod>>, String, u16),
 }
 
 impl Services {
@@ -97,32 +88,15 @@ impl Services {
     pub(crate) async fn all(flags: &ServiceFlags) -> anyhow::Result<Vec<Self>> {
         let config = flags.cluster.config().await?;
         let client = towline_controller::connect(&config)?;
-        let leases: Api<Lease> = match &flags.towline_namespace {
-            Some(namespace) => Api::namespaced(client.clone(), namespace),
-            None => Api::all(client.clone()),
-        };
-        let leases = match leases.list(&ListParams::default().labels(Installation::SELECTOR)).await
-        {
-            Err(kube::Error::Api(status))
-                if status.code == 403 && flags.towline_namespace.is_none() =>
-            {
-                bail!("{}; name Towline's namespace with --towline-namespace", status.message)
-            }
-            listed => listed.map_err(api_error).context("cannot look for Towline's Leases")?,
-        };
-        let found = Installation::among(&leases.items, jiff::Timestamp::now());
-        ensure!(
-            !found.is_empty(),
-            "Towline is not running against {}: it has no Lease there",
-            config.cluster_url
-        );
-        let services = found.into_iter().map(|installation| Self {
+        let only = flags.towline_namespace.as_deref();
+        let found = discovery::installations(&client, &config.cluster_url, only).await?;
+        let services = found.into_iter().map(|(installation, ca)| Self {
             client: client.clone(),
             installation,
             observers: Vec::new(),
             config: config.clone(),
-            tls_dir: flags.tls_dir.clone(),
-            tls: OnceCell::new(),
+            ca,
+            credentials: OnceCell::new(),
             open: Mutex::default(),
         });
         Ok(services.collect())
@@ -183,13 +157,27 @@ impl Services {
         if !self.installation.fleet {
             return Ok(Vec::new());
         }
-        let listed = Api::<Guest>::all(self.client.clone()).list(&ListParams::default()).await;
-        let guests = listed.map_err(api_error).context("cannot list the Guests")?.into_iter();
+        let guests = match Api::<Guest>::all(self.client.clone()).list(&ListParams::default()).await
+        {
+            Err(kube::Error::Api(status)) if status.code == 403 => {
+                Box::pin(self.visible_guests()).await
+            }
+            listed => listed.map(|list| list.items).map_err(api_error),
+        };
+        let guests = guests.context("cannot list the Guests")?.into_iter();
         let id = |guest: &Guest| {
             format!("{}/{}", guest.namespace().unwrap_or_default(), guest.name_any())
         };
         let guests = guests.map(|guest| (id(&guest), guest));
         Ok(guests.filter(|(id, _)| only.is_none_or(|only| only == id)).collect())
+    }
+
+    /// The Guests that the user may get. Kubernetes lists all or none, so the gate is asked.
+    async fn visible_guests(&self) -> anyhow::Result<Vec<Guest>> {
+        let mut gate = GateClient::new(self.channel(ServiceName::Gate, None).await?);
+        let replies = gate.list_guests(ListGuestsRequest::default()).await.map_err(rpc_error)?;
+        let replies: Vec<_> = replies.into_inner().try_collect().await.map_err(rpc_error)?;
+        replies.iter().map(|reply| Ok(serde_json::from_str(&reply.object)?)).collect()
     }
 
     /// The id of the guest that `--guest` names, as `namespace/name` or by a name that only one has.
@@ -208,29 +196,19 @@ impl Services {
             .map(|(id, _)| id)
             .collect();
         ensure!(ids.len() < 2, "several Guests are named {named}; choose among {}", ids.join(", "));
-        ids.pop().with_context(|| format!("there is no Guest {named}"))
+        ids.pop().with_context(|| format!("there is no Guest {named}, or you may not get it"))
     }
 
     async fn connect(&self, service: ServiceName, address: &str) -> anyhow::Result<Channel> {
-        let (host, port) = address.rsplit_once(':').context("its Lease gives no port")?;
-        let port = port.parse().context("its Lease gives no port")?;
-        let ip = address.parse::<SocketAddr>().ok().map(|address| address.ip());
-        let loopback = ip.is_some_and(|ip| ip.is_loopback());
-        let route = match ip.filter(|_| !loopback) {
-            Some(ip) => self.pod(&ip.to_string(), port).await?,
-            None => None,
-        };
-        let route = route.unwrap_or_else(|| Route::Direct(host.to_owned(), port));
-        let tls = self.tls.get_or_try_init(|| self.certificate(loopback)).await?.clone();
+        let load = async || Credentials::new(&self.config, &self.ca);
+        let Credentials { tls, token } = self.credentials.get_or_try_init(load).await?;
+        let (route, tls) = (self.route(address).await?, tls.clone());
         let connector = tower::service_fn(move |_| {
             let (route, tls) = (route.clone(), tls.clone());
             async move {
-                let stream = route.open().await?;
-                let stream: Box<dyn Io> = match tls {
-                    Some(tls) => Box::new(tls.connect(service.as_str().try_into()?, stream).await?),
-                    None => stream,
-                };
-                anyhow::Ok(TokioIo::new(stream))
+                let stream = tls.connect(service.as_str().try_into()?, route.open().await?).await;
+                let advice = "it did not show a certificate from the published CA, so upgrade it if it is of an older release";
+                anyhow::Ok(TokioIo::new(stream.context(advice)?))
             }
         });
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?
@@ -238,73 +216,11 @@ impl Services {
             .http2_keep_alive_interval(PING)
             .keep_alive_timeout(PING);
         // tonic says only "transport error", so its source is shown instead.
-        endpoint
-            .connect_with_connector(connector)
-            .await
-            .map_err(|error| anyhow!(describe(std::error::Error::source(&error).unwrap_or(&error))))
-    }
-
-    async fn pod(&self, ip: &str, port: u16) -> anyhow::Result<Option<Route>> {
-        let namespace = &self.installation.namespace;
-        let running =
-            ListParams::default().fields(&format!("status.podIP={ip},status.phase=Running"));
-        let pods =
-            Api::<Pod>::namespaced(self.client.clone(), namespace).list_metadata(&running).await;
-        let pods = pods.map_err(api_error).context("cannot look for its pod")?;
-        let Some(pod) = pods.items.first() else { return Ok(None) };
-        // A WebSocket needs HTTP/1.1, and our own client may choose HTTP/2, so this uses kube's.
-        let mut config = self.config.clone();
-        towline_controller::prepare_token(&mut config)?;
-        let client = kube::Client::try_from(config)?;
-        Ok(Some(Route::Pod(Api::namespaced(client, namespace).into(), pod.name_any(), port)))
-    }
-
-    /// `None` if the installation has no client certificate, and so speaks plaintext.
-    async fn certificate(&self, loopback: bool) -> anyhow::Result<Option<TlsConnector>> {
-        let [ca, chain, key] = if let Some(dir) = &self.tls_dir {
-            let read = |name| std::fs::read(dir.join(name));
-            TLS_FILES.map(|name| {
-                read(name).with_context(|| format!("cannot read {}", dir.join(name).display()))
-            })
-        } else {
-            let secrets =
-                Api::<Secret>::namespaced(self.client.clone(), &self.installation.namespace);
-            let secret = match secrets.list(&ListParams::default().labels(CERTIFICATE_LABEL)).await
-            {
-                Ok(listed) => listed.into_iter().next(),
-                Err(_) if loopback => None,
-                Err(error) => {
-                    return Err(api_error(error)
-                        .context("cannot read the client certificate; --tls-dir gives one"));
-                }
-            };
-            let Some(secret) = secret else { return Ok(None) };
-            TLS_FILES.map(|name| {
-                let data = secret.data.as_ref().and_then(|data| data.get(name));
-                data.map(|bytes| bytes.0.clone())
-                    .with_context(|| format!("Secret {} lacks {name}", secret.name_any()))
-            })
-        };
-        let mut config = client_config(roots(&ca?)?, Some((&chain?, &key?)))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Some(Arc::new(config).into()))
-    }
-}
-
-impl Route {
-    async fn open(self) -> anyhow::Result<Box<dyn Io>> {
-        match self {
-            Self::Direct(host, port) => Ok(Box::new(Dialer::direct().dial(&host, port).await?)),
-            Self::Pod(pods, name, port) => {
-                let forwarder = pods.portforward(&name, &[port]).await.map_err(api_error);
-                let mut forwarder = forwarder.with_context(|| {
-                    format!("cannot port-forward to pod {name}, which needs the right to get and create pods/portforward")
-                })?;
-                let stream =
-                    forwarder.take_stream(port).context("the port-forward has no stream")?;
-                Ok(Box::new(stream))
-            }
-        }
+        let channel = endpoint.connect_with_connector(connector).await.map_err(|error| {
+            anyhow!(describe(std::error::Error::source(&error).unwrap_or(&error)))
+        })?;
+        let as_user = ServiceBuilder::new().boxed_clone().option_layer(token.as_ref());
+        Ok(as_user.map_err(BoxError::from).service(channel))
     }
 }
 

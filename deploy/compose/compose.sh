@@ -76,11 +76,9 @@ END
 }
 
 write_credentials() {
-  local service
   certificate "$STATE/ca.key" "$STATE/ca.crt" -subj /CN=compose-ca
   issue apiserver /CN=apiserver DNS:apiserver,IP:127.0.0.1
   issue client /CN=admin/O=system:masters DNS:admin
-  for service in "${SERVICES[@]}"; do issue "$service" "/CN=$service" "DNS:$service"; done
   kubeconfig https://apiserver:6443 >"$STATE/client/kubeconfig"
 }
 

@@ -107,7 +107,7 @@ pub(super) async fn gather(
     } else {
         Vec::from_iter(installation.locate(SERVICE, Some(&request.guest)))
     };
-    let mut gathered = Gathered::default();
+    let (mut gathered, mut denial) = (Gathered::default(), None);
     for address in addresses {
         let mut client = match services.replica(SERVICE, &address).await {
             Ok(channel) => {
@@ -137,11 +137,22 @@ pub(super) async fn gather(
                     gathered.guests.insert(page.guest.clone(), operators.collect());
                 }
             }
-            Err(status) if status.code() == Code::InvalidArgument => return Err(rpc_error(status)),
+            Err(status)
+                if matches!(status.code(), Code::InvalidArgument | Code::Unauthenticated) =>
+            {
+                return Err(rpc_error(status));
+            }
+            // Another replica may hold the guests that the user may see.
+            Err(status) if status.code() == Code::PermissionDenied => denial = Some(status),
             Err(status) => {
                 gathered.errors.push(format!("{SERVICE} at {address}: {}", rpc_error(status)))
             }
         }
     }
-    Ok(gathered)
+    match denial {
+        Some(status) if gathered.guests.is_empty() && gathered.errors.is_empty() => {
+            Err(rpc_error(status))
+        }
+        _ => Ok(gathered),
+    }
 }

@@ -9,6 +9,8 @@ image:
 fleet:
   # false: manage this cluster. true: manage every Guest, and install nothing here.
   enabled: false
+  # For Guests in the release's own namespace: the names of the Secrets and ConfigMaps that they refer to.
+  guestCredentials: []
 
 # Catalogs in this namespace serve all others. In a fleet, each Guest names its own.
 globalCatalogNamespace: olm
@@ -51,9 +53,13 @@ tolerations: []
 priorityClassName: ""
 podAnnotations: {}
 
+# The limit of each pod's scratch volume. Keep it above the settings budget.replica_disk and
+# catalog.images.cache_megabytes together, because a pod that passes it is evicted.
+scratchSizeLimit: 20Gi
+
 tls:
-  # generated: the chart makes a CA and certificates, and keeps them across upgrades.
-  # certManager: cert-manager does. Choose this where Helm only renders, as under Argo CD.
+  # generated: a Job makes a CA and certificates, and a CronJob renews them.
+  # certManager: cert-manager does.
   mode: generated
   certManager:
     # An issuer that signs for Towline alone and fills ca.crt. Empty makes one.
@@ -65,7 +71,7 @@ crds:
 
 networkPolicy:
   enabled: true
-  # Peers that may call gRPC besides the services. They also need a client certificate.
+  # Peers that may call gRPC besides the services. They also need a role.
   grpcFrom: []
   # Peers that may read the catalogs that Towline serves to packageserver. Empty allows the pods labelled
   # app=packageserver in globalCatalogNamespace and in openshift-operator-lifecycle-manager.

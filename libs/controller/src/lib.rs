@@ -29,7 +29,7 @@ pub use api::fence::Fence;
 pub use api::informers::{Informers, Observer};
 pub use api::list::{ListError, Page, Pager};
 pub use api::object_key::ObjectKey;
-pub use api::request::get_json;
+pub use api::request::{get_json, post_json};
 pub use api::store::{Owner, Precondition, Scope, Store, Undecodable, replace_status};
 pub use api::token::prepare_token;
 pub use api::transport::{Link, PING_INTERVAL, connect};

@@ -125,8 +125,7 @@ impl Coordinator {
             if !registered.each_share.is_empty() {
                 wanted.insert(WorkerId::Share, WorkerConfig::Share(view.share.clone()));
             }
-            let all = self.guests.iter().flat_map(|guests| guests.assignments());
-            let mine = all.filter(|guest| view.share.holds(&guest.id));
+            let mine = self.guests.iter().flat_map(|guests| guests.assignments(&view.share));
             wanted.extend(mine.map(|guest| {
                 (WorkerId::ManagedCluster(guest.id.clone()), WorkerConfig::ManagedCluster(guest))
             }));

@@ -3,35 +3,35 @@
 mod checks;
 mod credentials;
 mod kubeconfig;
-mod name_watch;
+mod olm;
 mod route;
+mod versions;
 
+use std::collections::HashSet;
 use std::future::pending;
 use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use kube::ResourceExt;
-use kube::core::PartialObjectMeta;
+use kube::{Resource, ResourceExt};
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use towline_controller::{Fence, Informers, Link, PING_INTERVAL, Scope, Store, UNTRACKED, Watch};
-use towline_kube_types::olm_workload::{self, OlmDeployment};
+use towline_controller::{Fence, Informers, Link, PING_INTERVAL, UNTRACKED, Watch};
 use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
 use towline_proto::internal::v1::GuestCheck;
-use towline_server::{Pace, TimedPermit};
+use towline_server::{Pace, Tasks, TimedPermit};
 
 use self::checks::check;
-use self::credentials::{Credentials, Reader, Reason, Unusable};
-use self::name_watch::NameWatch;
+use self::credentials::{Credentials, Reason, Source, Unusable};
+use self::olm::OlmWatch;
 use crate::manager::candidate::{Candidate, Management, Subject};
 use crate::manager::record::Holder;
 use crate::reports::{GuestReport, Reports};
+use crate::share::Share;
 use crate::worker::{Context, serve};
-use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
+use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
@@ -69,9 +69,8 @@ struct ReleaseState {
 
 pub(crate) struct Guests {
     management: Management,
-    olm_deployments: Store<OlmDeployment>,
-    olm_pods: Store<PartialObjectMeta<Pod>>,
-    reader: Reader,
+    informers: Arc<Informers>,
+    olm: OlmWatch,
     starts: Arc<Semaphore>,
     pings: Pace,
     tunnels: Pace,
@@ -80,41 +79,27 @@ pub(crate) struct Guests {
 }
 
 impl Guests {
-    pub(crate) fn start(local: &Link) -> anyhow::Result<Self> {
+    pub(crate) fn start(local: &Link, tasks: &Tasks) -> anyhow::Result<Self> {
         let client = local.client()?;
-        let informers = Informers::new(local, client.clone(), LOCAL);
-        let pods = Watch::all().labels(olm_workload::POD_LABEL).fields(olm_workload::LIVE_PODS);
-        let deployments = Watch::all().name(olm_workload::NAME);
+        let informers = Arc::new(Informers::new(local, client.clone(), LOCAL, tasks.clone()));
+        let changed = Arc::new(Notify::new());
         let this = Self {
             management: Management {
                 guests: informers.watch(Watch::all()),
-                client: client.clone(),
+                client,
                 uid: OnceCell::new(),
             },
-            olm_deployments: informers.watch(deployments),
-            olm_pods: informers.watch(pods),
-            reader: Reader {
-                secrets: NameWatch::start::<Secret>(&informers),
-                config_maps: NameWatch::start::<ConfigMap>(&informers),
-                client,
-            },
+            olm: OlmWatch::start(Arc::clone(&informers), Arc::clone(&changed)),
+            informers,
             starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
             pings: Pace::new(PING_INTERVAL, PINGS_PER_SECOND),
             tunnels: Pace::new(checks::PROBE_INTERVAL, checks::PROBES_PER_SECOND),
-            changed: Arc::default(),
+            changed: Arc::clone(&changed),
             reports: Reports::default(),
         };
-        let changed = Arc::clone(&this.changed);
         this.management.guests.on_transition(move |old, new| {
             let version = |guest: &v1alpha1::Guest| (guest.uid(), guest.metadata.generation);
             if old.map(version) != new.map(version) {
-                changed.notify_one();
-            }
-        });
-        let changed = Arc::clone(&this.changed);
-        let (mut deployments, mut pods) = (this.olm_deployments.changes(), this.olm_pods.changes());
-        tokio::spawn(async move {
-            while tokio::select! { tick = deployments.changed() => tick, tick = pods.changed() => tick }.is_ok() {
                 changed.notify_one();
             }
         });
@@ -127,23 +112,23 @@ impl Guests {
         sleep(BATCH).await;
     }
 
-    pub(crate) fn assignments(&self) -> impl Iterator<Item = Assignment> {
-        let known = self.olm_deployments.served(UNTRACKED) && self.olm_pods.served(UNTRACKED);
-        let wanted = move |guest: &Arc<v1alpha1::Guest>| {
-            guest.metadata.deletion_timestamp.is_none() && (known || !guest.spec.yield_to_olm)
-        };
-        self.management.guests.list(UNTRACKED).into_iter().filter(wanted).map(|guest| {
+    /// The Guests of a share that can be worked on.
+    pub(crate) fn assignments(&self, share: &Share) -> Vec<Assignment> {
+        let mut yielding = HashSet::new();
+        let assignment = |guest: Arc<v1alpha1::Guest>| {
             let namespace = guest.namespace().unwrap_or_default();
-            let olm_runs =
-                guest.spec.yield_to_olm && !guest.spec.paused && self.olm_runs(&namespace);
-            Assignment { id: format!("{namespace}/{}", guest.name_any()), guest, olm_runs }
-        })
-    }
-
-    fn olm_runs(&self, namespace: &str) -> bool {
-        let deployment = self.olm_deployments.get(UNTRACKED, namespace, olm_workload::NAME);
-        deployment.is_some_and(|olm| olm.wants_pods())
-            || !self.olm_pods.pick(UNTRACKED, Scope::Namespace(namespace), |_| Some(())).is_empty()
+            let id = format!("{namespace}/{}", guest.name_any());
+            if guest.metadata.deletion_timestamp.is_some() || !share.holds(&id) {
+                return None;
+            }
+            let yields = guest.spec.yield_to_olm && !guest.spec.paused;
+            yielding.extend(yields.then(|| namespace.clone()));
+            Some(Assignment { id, olm_runs: yields && self.olm.runs(&namespace)?, guest })
+        };
+        let assignments =
+            self.management.guests.list(UNTRACKED).into_iter().filter_map(assignment).collect();
+        self.olm.retain(&yielding);
+        assignments
     }
 
     /// Works on one Guest until `stop`. If the Guest is then deleted or only observed, it releases the manager record.
@@ -176,7 +161,7 @@ impl Guests {
         }
         // The worker may have ended before it had read the credentials.
         if last.link.is_none() {
-            let source = self.reader.follow(&assignment.guest);
+            let mut source = Source::new(&self.informers, &assignment.guest);
             if let Ok(Ok(credentials)) = timeout(START_LENGTH, source.read(None)).await {
                 last.link = assignment.link(context, &credentials).ok();
             }
@@ -188,10 +173,9 @@ impl Guests {
 
     /// Keeps a paused Guest's `link` up to date without connecting, so that its deletion can release the record.
     async fn keep_link(&self, context: &Context, assignment: &Assignment, link: &mut Option<Link>) {
-        self.reader.secrets.listed().await;
         let permit =
             TimedPermit::new(Some(Arc::clone(&self.starts).acquire_owned().await), START_LENGTH);
-        let mut source = self.reader.follow(&assignment.guest);
+        let mut source = Source::new(&self.informers, &assignment.guest);
         let mut credentials = source.read(None).await;
         drop(permit);
         loop {
@@ -212,10 +196,9 @@ impl Guests {
         stop: &CancellationToken,
     ) -> ReleaseState {
         let pings = self.pings.join();
-        stop.run_until_cancelled(self.reader.secrets.listed()).await;
         let acquired = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
         let mut permit = Some(TimedPermit::new(acquired, START_LENGTH));
-        let mut source = self.reader.follow(&assignment.guest);
+        let mut source = Source::new(&self.informers, &assignment.guest);
         let mut next = stop.run_until_cancelled(source.read(None)).await;
         let fixed = assignment.fixed_verdict();
         let (claims, observes) =
@@ -356,12 +339,16 @@ impl Assignment {
         })?;
         Ok(ManagedCluster {
             id: self.id.clone(),
-            informers: Informers::new(&link, client.clone(), &self.id),
+            informers: Informers::new(&link, client.clone(), &self.id, Tasks::default()),
             client,
             dialer,
             registry_dialer,
             global_catalog_namespace: spec.global_catalog_namespace.clone(),
             cluster_operator: spec.cluster_operator.clone(),
+            audit: Audit {
+                guest: self.id.clone(),
+                object: Some((context.client.clone(), self.guest.object_ref(&()))),
+            },
             link,
             gate: context.gate.clone(),
             share: None,

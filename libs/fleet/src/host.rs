@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tonic::server::NamedService;
 use towline_server::server::Services;
 use towline_server::settings::Common;
-use towline_server::{Channel, Connections, ServiceName};
+use towline_server::{Channel, Connections, ServiceName, Tasks};
 
 use crate::ManagedCluster;
 use crate::lease::member::Member;
@@ -34,6 +34,8 @@ pub struct Host {
     pub settings: Common,
     /// The other services.
     pub peers: Peers,
+    /// The tasks that last as long as the process. If one fails, the process exits so that it is restarted.
+    pub tasks: Tasks,
     pub(crate) services: Services,
     pub(crate) registered: RegisteredWork,
 }

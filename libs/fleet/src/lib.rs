@@ -11,6 +11,7 @@
 //! observed guest gets no write, no write is sent until it is known that nobody else manages the cluster, and a replica
 //! that cannot renew its Lease stops writing before another starts.
 
+mod audit;
 mod coordinator;
 mod guests;
 mod host;
@@ -25,11 +26,13 @@ mod share;
 mod verdict;
 mod worker;
 
+pub use audit::{Audit, MAX_EVENT_BYTES};
 pub use host::{Host, Peers};
 pub use kubeconfig::load_kubeconfig;
 pub use lease::directory::Installation;
-pub use managed_cluster::{LOCAL, ManagedCluster};
+pub use managed_cluster::ManagedCluster;
 pub use manager::record::ManagerRecord;
 pub use per_guest::PerGuest;
 pub use process::{Process, Start, main};
+pub use towline_access::LOCAL;
 pub use verdict::{ManagedReason, Verdict};

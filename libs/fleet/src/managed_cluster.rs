@@ -7,11 +7,9 @@ use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proto::internal::v1::GuestFacts;
 use towline_proxy_dialer::Dialer;
 
+use crate::audit::Audit;
 use crate::reports::GuestReport;
 use crate::share::Share;
-
-/// The id of the cluster of Towline's own kubeconfig. A Guest's id is `namespace/name`.
-pub const LOCAL: &str = "local";
 
 /// A cluster, for as long as this replica holds it with the same settings and credentials.
 pub struct ManagedCluster {
@@ -29,6 +27,8 @@ pub struct ManagedCluster {
     pub cluster_operator: Option<ClusterOperatorSpec>,
     /// Starts its watches, all of which end when this replica lets the cluster go.
     pub informers: Informers,
+    /// Records the writes that callers ask for.
+    pub audit: Audit,
     pub(crate) link: Link,
     pub(crate) gate: Gate,
     pub(crate) share: Option<Share>,

@@ -6,25 +6,28 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use clap::{Args, Command, FromArgMatches};
+use futures::FutureExt;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
-use towline_controller::{Gate, Link};
+use towline_access::Access;
+use towline_controller::{Gate, Informers, Link};
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
 use towline_server::admin::{Admin, PlainMetrics};
 use towline_server::server::{Server, Services};
 use towline_server::settings::{Common, Flags, Settings};
 use towline_server::telemetry::Telemetry;
-use towline_server::{Connections, ServiceName, Shutdown};
+use towline_server::{Connections, Identity, ServiceName, Shutdown, Tasks};
 
-use self::probe::Readiness;
+use self::probe::Probes;
 use crate::coordinator::Coordinator;
 use crate::guests::Guests;
 use crate::host::RegisteredWork;
 use crate::lease::member::Member;
 use crate::lease::membership::Membership;
 use crate::worker::Context;
-use crate::{Host, Peers, load_kubeconfig};
+use crate::{Host, LOCAL, Peers, load_kubeconfig};
 
+mod identity;
 mod probe;
 
 /// A download holds a thread while it lasts, and a guest may have eight. With tokio's default, a few
@@ -118,40 +121,48 @@ impl Process {
         let agent = format!("{}; {replica}", self.name);
         let config = load_kubeconfig(settings.kubeconfig.as_deref(), settings.context.as_deref());
         let local = Link::new(config.await?, &agent)?;
-        let (server, admin) =
-            (Server::bind(&settings)?, Admin::bind(&settings.http, self.plain_metrics)?);
+        let (client, tasks) = (local.client()?, Tasks::default());
+        let names: Vec<_> = self.services.iter().map(|(service, _)| *service).collect();
+        let informers = Informers::new(&local, client.clone(), LOCAL, tasks.clone());
+        let identity = identity::start(&settings, names.clone(), informers);
+        let server = Server::bind(settings.listen, identity.clone())?;
+        let admin = Admin::bind(&settings.http, self.plain_metrics)?;
 
         let me = Member {
             name: self.name.to_owned(),
-            services: self.services.iter().map(|(service, _)| *service).collect(),
+            services: names.into_iter().collect(),
             address: advertised(&settings, server.address()?)?,
             duration: settings.lease.duration,
             ..Member::default()
         };
         let probes_tunnels = me.services.contains(&ServiceName::Catalog);
 
-        let membership = Membership::new(&local, settings.lease_namespace(), settings.fleet, me)?;
+        let membership =
+            Membership::new(&local, settings.lease_namespace(), settings.fleet, me, &tasks)?;
 
-        let connections = Connections::new(settings.tls.dir.as_deref());
+        let connections = Connections::new(identity.clone());
         let peers =
             Peers { connections, members: membership.members.subscribe(), fleet: settings.fleet };
         let mut host = Host {
             settings,
             peers,
+            tasks,
             services: Services::default(),
             registered: RegisteredWork::default(),
         };
         for (service, start) in self.services {
             start(&mut host).with_context(|| format!("cannot start {service}"))?;
         }
-        let Host { settings, peers, services, registered } = host;
+        let Host { settings, peers, tasks, services, registered } = host;
         let guests = (settings.fleet && !registered.each_guest.is_empty())
-            .then(|| Guests::start(&local))
+            .then(|| Guests::start(&local, &tasks))
             .transpose()?;
         let guests = guests.map(Arc::new);
         if let Some(guests) = guests.clone() {
             let (replica, gate) = (replica.clone(), peers.gate());
-            tokio::spawn(async move { guests.reports.run(&replica, gate).await });
+            tasks.spawn_lasting("the reporter to the gate", async move {
+                guests.reports.run(&replica, gate).await
+            });
         }
 
         let (grpc, http) = (server.address()?.to_string(), admin.address()?.to_string());
@@ -160,21 +171,21 @@ impl Process {
             http,
             replica,
             fleet = settings.fleet,
+            lease_namespace = settings.lease_namespace(),
             version = env!("CARGO_PKG_VERSION"),
             "listening"
         );
-        let readiness = Readiness {
-            member_state: membership.member_state.subscribe(),
-            client: local.client()?,
-        };
-        tokio::spawn(admin.serve(Box::new(readiness), telemetry.registry()));
-        let server = tokio::spawn(server.serve(services, shutdown.clone()));
+        let (access, member_state) =
+            (Access::new(client.clone()), membership.member_state.subscribe());
+        let probes = Probes { member_state, tasks: tasks.clone(), access: access.clone() };
+        tasks.spawn_lasting("the HTTP server", admin.serve(Box::new(probes), telemetry.registry()));
 
         let gate = Gate::new(peers.gate(), shutdown.clone());
         let context = Context {
             settings,
             agent,
             local,
+            client,
             gate,
             catalog_dialer,
             web_dialer,
@@ -183,20 +194,47 @@ impl Process {
             unmanaged: membership.unmanaged.clone(),
         };
         context.observe_unmanaged();
-        let (coordinator, leave) =
-            (Coordinator::new(Arc::new(context), guests), CancellationToken::new());
-        let drained = async {
-            shutdown.draining().await;
-            tracing::info!("draining");
-            shutdown.drain().await;
-        };
-        let work = async {
-            coordinator.run(membership.member_state.subscribe(), drained).await;
-            leave.cancel();
-        };
-        tokio::join!(membership.run(&leave), work);
-        server.await?
+        let work = work(
+            Coordinator::new(Arc::new(context), guests),
+            &membership,
+            &identity,
+            &tasks,
+            shutdown,
+        );
+        tokio::try_join!(server.serve(services, access, shutdown), work.map(Ok))?;
+        tasks
+            .failure()
+            .map_or(Ok(()), |what| bail!("{what}, which is a bug in Towline; see its log"))
     }
+}
+
+/// Holds a Lease and does its share of the work, until a signal comes or a lasting task fails.
+async fn work(
+    coordinator: Coordinator,
+    membership: &Membership,
+    identity: &Identity,
+    tasks: &Tasks,
+    shutdown: &Shutdown,
+) {
+    let leave = CancellationToken::new();
+    let drained = async {
+        tokio::select! {
+            () = shutdown.draining() => {}
+            _ = tasks.failed() => {}
+        }
+        tracing::info!("draining");
+        shutdown.drain().await;
+    };
+    let work = async {
+        coordinator.run(membership.member_state.subscribe(), drained).await;
+        leave.cancel();
+    };
+    // Nobody could call a replica that has no certificate, so it takes no work.
+    let member = async {
+        leave.run_until_cancelled(identity.ready()).await;
+        membership.run(&leave).await;
+    };
+    tokio::join!(member, work);
 }
 
 fn advertised(settings: &Common, bound: SocketAddr) -> anyhow::Result<String> {

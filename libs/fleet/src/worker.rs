@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use towline_controller::{Fence, Gate, Informers, Link};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proxy_dialer::Dialer;
+use towline_server::Tasks;
 use towline_server::metrics::gauge;
 use towline_server::settings::Common;
 use tracing::Instrument;
@@ -20,7 +21,7 @@ use crate::host::{RegisteredWork, Work};
 use crate::manager::candidate::{Candidate, Subject};
 use crate::manager::record::Holder;
 use crate::share::Share;
-use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
+use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
@@ -30,6 +31,8 @@ pub(crate) struct Context {
     /// The process and its replica, for the user agent.
     pub(crate) agent: String,
     pub(crate) local: Link,
+    /// A client of `local`, for what belongs to no worker.
+    pub(crate) client: kube::Client,
     pub(crate) gate: Gate,
     pub(crate) catalog_dialer: Dialer,
     pub(crate) web_dialer: Dialer,
@@ -138,12 +141,13 @@ impl Context {
         let cluster_operator = |name| ClusterOperatorSpec { name, version };
         let guest = ManagedCluster {
             id: LOCAL.to_owned(),
-            informers: Informers::new(&link, client.clone(), LOCAL),
+            informers: Informers::new(&link, client.clone(), LOCAL, Tasks::default()),
             client,
             dialer: self.catalog_dialer.clone(),
             registry_dialer: self.web_dialer.clone(),
             global_catalog_namespace: self.settings.namespace.clone(),
             cluster_operator: self.settings.cluster_operator.clone().map(cluster_operator),
+            audit: Audit { guest: LOCAL.to_owned(), object: None },
             link,
             gate: self.gate.clone(),
             share,

@@ -46,11 +46,30 @@ impl Objects {
         self.set(kind, name, None)
     }
 
-    /// Removes each object of a kind that a fresh list did not show, and returns the pools that may be affected.
-    pub fn retain(&mut self, kind: Kind, listed: &HashSet<Name>) -> BTreeSet<Name> {
-        let gone: Vec<_> =
-            self.names(kind).filter(|name| !listed.contains(name)).cloned().collect();
+    /// Removes each object that a fresh list of a kind did not show, in one namespace or in all. Returns the pools that
+    /// may be affected.
+    pub fn retain(
+        &mut self,
+        kind: Kind,
+        namespace: Option<&str>,
+        listed: &HashSet<Name>,
+    ) -> BTreeSet<Name> {
+        let mut gone: Vec<_> = match namespace {
+            Some(namespace) => {
+                self.within(kind, namespace, "").map(|(name, _)| name.clone()).collect()
+            }
+            None => self.names(kind).cloned().collect(),
+        };
+        gone.retain(|name| !listed.contains(name));
         gone.iter().flat_map(|name| self.remove(kind, name)).collect()
+    }
+
+    /// The namespaces whose Secrets and ConfigMaps matter: those of NodePools, HostedClusters and control planes.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        let clusters = || self.names(Kind::HostedCluster);
+        let own = self.names(Kind::NodePool).chain(clusters()).map(|name| name.namespace.clone());
+        let hosted = clusters().map(|name| control_plane_namespace(&name.namespace, &name.name));
+        own.chain(hosted).chain(self.pools.keys().cloned()).collect()
     }
 
     /// The names of one kind's objects, in order.

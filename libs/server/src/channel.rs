@@ -1,7 +1,6 @@
 //! gRPC channels from one service to another.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -18,7 +17,7 @@ use tonic::transport::Endpoint;
 use tower::{BoxError, Service, ServiceExt};
 use towline_proxy_dialer::Dialer;
 
-use crate::{ServiceName, tls, trace};
+use crate::{Identity, ServiceName, tls, trace};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// The interval and the timeout of HTTP/2 pings, so an unresponsive peer is noticed within twice this.
@@ -26,22 +25,23 @@ pub(crate) const PING: Duration = Duration::from_secs(5);
 /// Past this many connections the least recently used is dropped. Its open calls still finish.
 const MAX_CONNECTIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
+/// The guests share a connection, so one whose replies are read slowly must not use up its window.
+const CONNECTION_WINDOW: u32 = 1 << 30;
+const STREAM_WINDOW: u32 = 1 << 20;
+
 type Locate = dyn Fn() -> Option<String> + Send + Sync;
 
 /// The connections of a process to other services, one for each address.
 #[derive(Clone)]
 pub struct Connections {
-    tls: Option<tls::Files>,
+    identity: Identity,
     open: Arc<Mutex<LruCache<(ServiceName, String), tonic::transport::Channel>>>,
 }
 
 impl Connections {
-    /// With `tls_dir`, which holds `tls.crt`, `tls.key` and `ca.crt`, connections use mutual TLS.
-    pub fn new(tls_dir: Option<&Path>) -> Self {
-        Self {
-            tls: tls_dir.map(tls::Files::in_dir),
-            open: Arc::new(Mutex::new(LruCache::new(MAX_CONNECTIONS))),
-        }
+    /// Connections use mutual TLS, in which this process shows `identity`.
+    pub fn new(identity: Identity) -> Self {
+        Self { identity, open: Arc::new(Mutex::new(LruCache::new(MAX_CONNECTIONS))) }
     }
 
     /// A channel to `service`, which asks `locate` for its `host:port` on every call.
@@ -66,23 +66,22 @@ impl Connections {
         let endpoint = Endpoint::from_shared(format!("http://{}", key.1))?
             .connect_timeout(CONNECT_LIMIT)
             .http2_keep_alive_interval(PING)
-            .keep_alive_timeout(PING);
-        let channel = match self.tls.clone() {
-            None => endpoint.connect_with_connector_lazy(Dialer::direct()),
-            Some(files) => {
-                endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: http::Uri| {
-                    let files = files.clone();
-                    async move {
-                        let connector = TlsConnector::from(Arc::new(files.client()?));
-                        let stream = TokioIo::new(Dialer::direct().oneshot(uri).await?);
-                        let stream = connector
-                            .connect(ServerName::try_from(service.as_str())?, stream)
-                            .await?;
-                        Ok::<_, BoxError>(TokioIo::new(stream))
-                    }
-                }))
-            }
-        };
+            .keep_alive_timeout(PING)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .initial_stream_window_size(STREAM_WINDOW);
+        let identity = self.identity.clone();
+        let channel =
+            endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: http::Uri| {
+                let identity = identity.clone();
+                async move {
+                    let connector =
+                        TlsConnector::from(Arc::new(tls::grpc_client(&identity.current()?)?));
+                    let stream = TokioIo::new(Dialer::direct().oneshot(uri).await?);
+                    let stream =
+                        connector.connect(ServerName::try_from(service.as_str())?, stream).await?;
+                    Ok::<_, BoxError>(TokioIo::new(stream))
+                }
+            }));
         open.put(key, channel.clone());
         Ok(channel)
     }

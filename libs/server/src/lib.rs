@@ -4,13 +4,14 @@
 //! flags, environment, file ─▶ settings ─▶ telemetry, admin (HTTP), server (gRPC) ─▶ shutdown
 //! ```
 //!
-//! Services speak mutual TLS unless they listen on loopback, and a trace crosses every call made
+//! The gRPC port speaks only TLS, and a [`Guard`](server::Guard) decides on every call. A trace crosses every call made
 //! through a [`Channel`]. Nothing here knows Kubernetes.
 
 pub mod admin;
-mod call_limits;
 mod channel;
 mod error;
+pub mod http2;
+mod identity;
 mod listen;
 mod log;
 pub mod metrics;
@@ -20,6 +21,7 @@ mod protocol;
 pub mod server;
 pub mod settings;
 mod shutdown;
+mod tasks;
 pub mod telemetry;
 mod timed_permit;
 pub mod tls;
@@ -27,8 +29,10 @@ pub mod trace;
 
 pub use channel::{Channel, Connections};
 pub use error::describe;
+pub use identity::{Identity, Pem};
 pub use name::ServiceName;
 pub use pace::{Pace, Paced};
-pub use protocol::{Conforming, blocking};
+pub use protocol::blocking;
 pub use shutdown::Shutdown;
+pub use tasks::Tasks;
 pub use timed_permit::TimedPermit;

@@ -36,7 +36,7 @@ pub(crate) fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 /// Accepts connections for ever. After an error, such as running out of file descriptors, it waits and tries again.
-pub(crate) fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> + Send {
+pub fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> + Send {
     futures::stream::unfold(listener, |listener| async {
         loop {
             match listener

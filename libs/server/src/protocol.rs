@@ -28,7 +28,7 @@ const CUT_MESSAGE_BYTES: usize = 2 << 10;
 /// - A request that is too large gets `RESOURCE_EXHAUSTED`.
 /// - A status fits the trailers, however much of the request it quotes.
 #[derive(Clone)]
-pub struct Conforming<S>(pub S);
+pub(crate) struct Conforming<S>(pub(crate) S);
 
 impl<S> Service<Request<Body>> for Conforming<S>
 where

@@ -1,36 +1,44 @@
-//! The gRPC server of a process: its services' routes, health, reflection, and who may call what.
+//! The gRPC server of a process: its services' routes, health and reflection, behind TLS and a guard.
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
-use futures::future::{self, Either};
-use futures::{StreamExt, TryFutureExt};
-use http_body_util::BodyExt;
-use tokio::net::TcpListener;
-use tokio::sync::OwnedSemaphorePermit;
-use tonic::Status;
+use anyhow::Context;
+use futures::StreamExt;
+use http::{Request, Response};
+use rustls::pki_types::CertificateDer;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::server::TlsStream;
 use tonic::body::Body;
 use tonic::server::NamedService;
-use tonic::service::RoutesBuilder;
-use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tonic::service::{Routes, RoutesBuilder};
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
-use tower::ServiceExt;
-use tracing::Span;
+use tracing::{Instrument, Span};
 
-use crate::call_limits::CallLimits;
 use crate::channel::PING;
+use crate::http2::{Limits, Pool};
 use crate::listen::{connections, listen};
-use crate::settings::Common;
-use crate::tls::{self, Protocol};
-use crate::{Conforming, ServiceName, Shutdown, trace};
+use crate::{Identity, ServiceName, Shutdown, tls, trace};
 
 const MAX_HANDSHAKES: usize = 256;
-/// How long open calls get to end at shutdown. It is short, because watch streams never end by themselves.
-const CLOSE_LIMIT: Duration = Duration::from_millis(300);
+const USERS: Limits = Limits {
+    clients: "users",
+    connections: 256,
+    streams: 256,
+    window: 256 << 10,
+    first_call: Duration::from_secs(30),
+    idle: Duration::from_mins(5),
+    ping: Some(PING),
+    // It is short, because watch streams never end by themselves.
+    grace: Duration::from_millis(300),
+};
+/// The watches and admissions of a whole fleet share one connection.
+const SERVICES: Limits =
+    Limits { clients: "services", connections: 1024, streams: 100_000, window: 1 << 20, ..USERS };
 
 /// The gRPC services of a process.
 #[derive(Default)]
@@ -43,7 +51,7 @@ impl Services {
     /// Adds a generated server.
     pub fn add<S>(&mut self, server: S)
     where
-        S: tower::Service<http::Request<Body>, Response = http::Response<Body>, Error = Infallible>,
+        S: tower::Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
         S: NamedService + Clone + Send + Sync + 'static,
         S::Future: Send,
     {
@@ -52,25 +60,41 @@ impl Services {
     }
 }
 
+/// The other end of a connection.
+pub struct Peer {
+    /// Where it connects from.
+    pub address: IpAddr,
+    /// The services that its certificate names, if Towline's CA signed that.
+    pub services: Vec<ServiceName>,
+    /// The certificate whose key it holds, and then any intermediate ones. Anybody may have signed them.
+    pub certificates: Vec<CertificateDer<'static>>,
+}
+
+/// Decides on every call.
+pub trait Guard: Send + Sync + 'static {
+    /// Passes a call on to `routes`, or refuses it.
+    fn answer(
+        &self,
+        peer: &Peer,
+        request: Request<Body>,
+        routes: Routes,
+    ) -> impl Future<Output = Result<Response<Body>, tonic::Status>> + Send;
+}
+
 /// A bound gRPC port.
 pub struct Server {
     listener: TcpListener,
-    tls: Option<tls::Files>,
+    identity: Identity,
 }
 
 impl Server {
-    /// Binds `listen`, and refuses to serve plaintext off loopback unless told to.
-    pub fn bind(settings: &Common) -> anyhow::Result<Self> {
-        let address = settings.listen;
-        let tls = settings.tls.dir.as_deref().map(tls::Files::in_dir);
-        match &tls {
-            Some(files) => drop(files.server(Protocol::Grpc)?),
-            None => ensure!(
-                address.ip().is_loopback() || settings.tls.insecure,
-                "listen is {address}, and off loopback services speak mutual TLS; set tls.dir, or tls.insecure=true"
-            ),
+    /// Binds `address`. It fails if the identity is in files that cannot be used.
+    pub fn bind(address: SocketAddr, identity: Identity) -> anyhow::Result<Self> {
+        if let Identity::Files(dir) = &identity {
+            let config = identity.current().and_then(|pem| tls::grpc_server(&pem));
+            config.with_context(|| format!("cannot serve TLS with tls.dir {}", dir.display()))?;
         }
-        Ok(Self { listener: listen(address)?, tls })
+        Ok(Self { listener: listen(address)?, identity })
     }
 
     /// The address, with the port that was chosen.
@@ -79,7 +103,12 @@ impl Server {
     }
 
     /// Serves until `shutdown` stops. Health turns to `NOT_SERVING` when the drain begins.
-    pub async fn serve(self, mut services: Services, shutdown: Shutdown) -> anyhow::Result<()> {
+    pub async fn serve(
+        self,
+        mut services: Services,
+        guard: impl Guard,
+        shutdown: &Shutdown,
+    ) -> anyhow::Result<()> {
         let (reporter, health) = tonic_health::server::health_reporter();
         services.add(health);
         for name in &services.names {
@@ -91,42 +120,27 @@ impl Server {
             .add_service(reflection(&services.names).build_v1()?)
             .add_service(reflection(&services.names).build_v1alpha()?)
             .prepare();
-        let call_limits = CallLimits::new();
-        let service = Conforming(tower::service_fn(move |request: http::Request<Body>| {
-            match authorize(&request).and_then(|()| call_limits.take(request.uri().path())) {
-                Ok(permit) => {
-                    let answer = routes.clone().oneshot(request);
-                    Either::Left(
-                        answer.map_ok(|response| response.map(|body| holding_permit(permit, body))),
-                    )
-                }
-                Err(refusal) => Either::Right(future::ok::<_, Infallible>(refusal.into_http())),
-            }
-        }));
-        let server = tonic::transport::Server::builder()
-            .http2_keepalive_interval(Some(PING))
-            .http2_keepalive_timeout(Some(PING))
-            // The watches and admissions of a whole fleet share one connection.
-            .max_concurrent_streams(100_000)
-            .http2_max_pending_accept_reset_streams(Some(10_000))
-            .trace_fn(span);
-        let streams = connections(self.listener);
-        let stopped = shutdown.stopped();
-        let serving = match self.tls {
-            None => {
-                let incoming = streams.map(Ok::<_, io::Error>);
-                Either::Left(server.serve_with_incoming_shutdown(service, incoming, stopped))
-            }
-            Some(files) => {
-                let handshakes = streams.map(move |stream| {
-                    let files = files.clone();
-                    async move { files.accept(Protocol::Grpc, stream).await }
-                });
-                let incoming = handshakes
-                    .buffer_unordered(MAX_HANDSHAKES)
-                    .filter(|done| future::ready(done.is_ok()));
-                Either::Right(server.serve_with_incoming_shutdown(service, incoming, stopped))
-            }
+        // The services have connections of their own, so that users cannot crowd them out.
+        let (guard, of_users, of_services) =
+            (Arc::new(guard), Pool::new(USERS), Pool::new(SERVICES));
+        let serve = async |stream| {
+            let Some((stream, peer)) = handshake(&self.identity, stream).await else { return };
+            let pool = if peer.services.is_empty() { &of_users } else { &of_services };
+            let (guard, peer, routes) = (Arc::clone(&guard), Arc::new(peer), routes.clone());
+            let answer = move |request: Request<Body>| {
+                let (guard, peer, routes) = (Arc::clone(&guard), Arc::clone(&peer), routes.clone());
+                let span = span(&request);
+                let answer = async move {
+                    let answer = guard.answer(&peer, request, routes).await;
+                    Ok(answer.unwrap_or_else(tonic::Status::into_http))
+                };
+                answer.instrument(span)
+            };
+            pool.serve(stream, tower::service_fn(answer));
+        };
+        let serving = async {
+            self.identity.ready().await;
+            connections(self.listener).for_each_concurrent(MAX_HANDSHAKES, &serve).await;
         };
         let closing = async {
             shutdown.draining().await;
@@ -134,13 +148,26 @@ impl Server {
                 reporter.set_service_status(name, ServingStatus::NotServing).await;
             }
             shutdown.stopped().await;
-            tokio::time::sleep(CLOSE_LIMIT).await;
         };
         tokio::select! {
-            outcome = serving => Ok(outcome?),
-            () = closing => Ok(()),
+            () = serving => {}
+            () = closing => {}
         }
+        tokio::join!(of_users.close(), of_services.close());
+        Ok(())
     }
+}
+
+async fn handshake(identity: &Identity, stream: TcpStream) -> Option<(TlsStream<TcpStream>, Peer)> {
+    let (address, pem) = (stream.peer_addr().ok()?.ip(), identity.current());
+    let ca = pem.as_ref().map(|pem| pem.ca.clone()).unwrap_or_default();
+    let stream = tls::accept(pem.and_then(|pem| tls::grpc_server(&pem)), stream).await.ok()?;
+    let certificates = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    let ours = certificates.first().filter(|_| tls::verify_client(&certificates, &ca).is_ok());
+    let is_named =
+        |service: &ServiceName| ours.is_some_and(|leaf| tls::names(leaf, service.as_str()));
+    let services = ServiceName::ALL.into_iter().filter(is_named).collect();
+    Some((stream, Peer { address, services, certificates }))
 }
 
 /// Starts a reflection service that lists the services with these names.
@@ -151,17 +178,8 @@ pub fn reflection(names: &[&str]) -> Reflection<'static> {
     names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
 }
 
-/// A call keeps its permit for as long as its replies last.
-fn holding_permit(permit: Option<OwnedSemaphorePermit>, replies: Body) -> Body {
-    let Some(permit) = permit else { return replies };
-    Body::new(replies.map_err(move |error| {
-        let _kept = &permit;
-        error
-    }))
-}
-
 /// A call joins its caller's trace. One without a trace, such as a probe, starts none.
-fn span(request: &http::Request<()>) -> Span {
+fn span(request: &Request<Body>) -> Span {
     let Some(parent) = request.headers().get(trace::HEADER).and_then(|parent| parent.to_str().ok())
     else {
         return Span::none();
@@ -171,35 +189,4 @@ fn span(request: &http::Request<()>) -> Span {
         tracing::info_span!(parent: None, "rpc", otel.name = method, otel.kind = "server"),
         parent,
     )
-}
-
-/// The services that alone may call a route. Other routes are open to any certificate from the CA.
-fn callers(path: &str) -> Option<&'static [ServiceName]> {
-    match path.strip_prefix("/towline.")? {
-        // Only the executor may make these calls. Bundles can hold Secrets and are pulled with a guest's credentials,
-        // and a false report of what is installed could start the next wave of an upgrade.
-        "v1.Catalogs/GetManifests" | "internal.v1.Rollouts/FollowRollouts" => {
-            Some(&[ServiceName::Executor])
-        }
-        route if route.starts_with("internal.") => Some(&ServiceName::ALL),
-        _ => None,
-    }
-}
-
-fn authorize(request: &http::Request<Body>) -> Result<(), Status> {
-    let path = request.uri().path();
-    let (Some(connection), Some(allowed)) =
-        (request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>(), callers(path))
-    else {
-        return Ok(());
-    };
-    let chain = connection.peer_certs().unwrap_or_default();
-    if chain
-        .first()
-        .is_some_and(|leaf| allowed.iter().any(|service| tls::names(leaf, service.as_str())))
-    {
-        return Ok(());
-    }
-    let names: Vec<&str> = allowed.iter().map(|service| service.as_str()).collect();
-    Err(Status::permission_denied(format!("{path} needs a certificate for {}", names.join(" or "))))
 }

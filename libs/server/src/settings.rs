@@ -132,10 +132,8 @@ impl Default for Http {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tls {
-    /// A folder with `tls.crt`, `tls.key` and `ca.crt`, read again for each new connection.
+    /// A folder with `tls.crt`, `tls.key` and `ca.crt`. Without it, the process signs its own certificate.
     pub dir: Option<PathBuf>,
-    /// Allows plaintext off loopback.
-    pub insecure: bool,
 }
 
 /// The Lease by which a replica holds its work.

@@ -1,16 +1,20 @@
-//! TLS from files that rotate. They are read for each new connection, which is rare enough to need no cache.
+//! TLS settings. They are made anew for each connection, which is rare enough to need no cache.
+
+mod any_client;
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustls::client::verify_server_name;
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientCertVerifierBuilder, ParsedCertificate, WebPkiClientVerifier};
 use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -18,128 +22,95 @@ use tokio_rustls::server::TlsStream;
 use towline_documents::read_text;
 use towline_proxy_dialer::tls::{client_config, roots};
 
+use self::any_client::AnyClient;
+use crate::Pem;
+
 const MAX_PEM_BYTES: usize = 2 << 20;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
 /// Makes aws-lc the provider of rustls. Call it first in `main`; calling it again does nothing.
 pub fn install_provider() {
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-}
-
-fn chain(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let chain =
-        CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().unwrap_or_default();
-    ensure!(!chain.is_empty(), "a certificate is not valid PEM");
-    Ok(chain)
-}
-
-fn private_key(pem: &[u8]) -> anyhow::Result<PrivateKeyDer<'static>> {
-    // The parser's error can quote the key.
-    PrivateKeyDer::from_pem_slice(pem).ok().context("the private key is not valid PEM")
+    let _ = default_provider().install_default();
 }
 
 /// Reads a file of certificates or a key as text, so that it may have a byte-order mark.
-pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
     let text = File::open(path).map_err(Into::into).and_then(|file| read_text(file, MAX_PEM_BYTES));
-    Ok(text.with_context(|| format!("cannot read {}", path.display()))?.into())
+    text.with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// A certificate, its key, and the CA of the other side.
-#[derive(Clone, Debug)]
-pub(crate) struct Files {
-    pub(crate) cert: PathBuf,
-    pub(crate) key: PathBuf,
-    pub(crate) ca: Option<PathBuf>,
+pub(crate) fn grpc_client(Pem { cert, key, ca }: &Pem) -> anyhow::Result<ClientConfig> {
+    let mut config = client_config(roots(ca.as_bytes())?, Some((cert.as_bytes(), key.as_bytes())))?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(config)
 }
 
-/// What a listener speaks.
-#[derive(Clone, Copy)]
-pub(crate) enum Protocol {
-    /// HTTP/2, and a client certificate is required.
-    Grpc,
-    /// HTTP/1.1, and a client certificate is optional, since probes have none.
-    Admin,
+/// Settings that let any client connect. Its certificate, if it has one, is checked after the handshake.
+pub(crate) fn grpc_server(Pem { cert, key, ca }: &Pem) -> anyhow::Result<ServerConfig> {
+    roots(ca.as_bytes()).context("ca.crt")?;
+    server(cert, key, Arc::new(AnyClient::new()), "h2")
 }
 
-impl Files {
-    /// The layout of a mounted `kubernetes.io/tls` Secret.
-    pub(crate) fn in_dir(dir: &Path) -> Self {
-        Self { cert: dir.join("tls.crt"), key: dir.join("tls.key"), ca: Some(dir.join("ca.crt")) }
-    }
-
-    pub(crate) fn client(&self) -> anyhow::Result<ClientConfig> {
-        let ca = read(self.ca.as_deref().context("no CA is set")?)?;
-        let mut config = client_config(roots(&ca)?, Some((&read(&self.cert)?, &read(&self.key)?)))?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(config)
-    }
-
-    pub(crate) fn server(&self, protocol: Protocol) -> anyhow::Result<ServerConfig> {
-        self.build_server(protocol)
-            .with_context(|| format!("cannot serve TLS with {}", self.cert.display()))
-    }
-
-    fn build_server(&self, protocol: Protocol) -> anyhow::Result<ServerConfig> {
-        let clients = self.ca.as_deref().map(|ca| anyhow::Ok(roots(&read(ca)?)?)).transpose()?;
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let clients = clients
-            .map(|roots| WebPkiClientVerifier::builder_with_provider(roots, Arc::clone(&provider)));
-        let (verifier, alpn) = match (protocol, clients) {
-            (Protocol::Grpc, clients) => (clients.context("no CA is set")?.build()?, "h2"),
-            (Protocol::Admin, Some(clients)) => {
-                (clients.allow_unauthenticated().build()?, "http/1.1")
-            }
-            (Protocol::Admin, None) => (WebPkiClientVerifier::no_client_auth(), "http/1.1"),
-        };
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(chain(&read(&self.cert)?)?, private_key(&read(&self.key)?)?)?;
-        config.alpn_protocols = vec![alpn.into()];
-        Ok(config)
-    }
-
-    pub(crate) async fn accept(
-        &self,
-        protocol: Protocol,
-        stream: TcpStream,
-    ) -> io::Result<TlsStream<TcpStream>> {
-        let config = self.server(protocol).map_err(|error| {
-            tracing::error!(error = format!("{error:#}"), "refusing a connection");
-            io::Error::other(error)
-        })?;
-        tokio::time::timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(Arc::new(config)).accept(stream))
-            .await?
-    }
+/// Settings for HTTP/1.1. A client certificate is optional, since probes have none.
+pub(crate) fn admin_server(
+    cert: &str,
+    key: &str,
+    ca: Option<&str>,
+) -> anyhow::Result<ServerConfig> {
+    let verifier = match ca {
+        Some(ca) => clients_of(ca)?.allow_unauthenticated().build()?,
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    server(cert, key, verifier, "http/1.1")
 }
 
-/// Whether a certificate, already verified, carries `name` as a DNS name.
+fn server(
+    cert: &str,
+    key: &str,
+    clients: Arc<dyn ClientCertVerifier>,
+    protocol: &str,
+) -> anyhow::Result<ServerConfig> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(cert.as_bytes()).collect();
+    let chain = chain.unwrap_or_default();
+    ensure!(!chain.is_empty(), "a certificate is not valid PEM");
+    // The parser's error can quote the key.
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok();
+    let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients)
+        .with_single_cert(chain, key.context("the private key is not valid PEM")?)?;
+    config.alpn_protocols = vec![protocol.into()];
+    // Settings serve one connection, so no session could be resumed.
+    config.send_tls13_tickets = 0;
+    Ok(config)
+}
+
+fn clients_of(ca: &str) -> anyhow::Result<ClientCertVerifierBuilder> {
+    let provider = Arc::new(default_provider());
+    Ok(WebPkiClientVerifier::builder_with_provider(roots(ca.as_bytes())?, provider))
+}
+
+pub(crate) async fn accept(
+    config: anyhow::Result<ServerConfig>,
+    stream: TcpStream,
+) -> io::Result<TlsStream<TcpStream>> {
+    let config = config.map_err(|error| {
+        tracing::error!(error = format!("{error:#}"), "refusing a connection");
+        io::Error::other(error)
+    })?;
+    tokio::time::timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(Arc::new(config)).accept(stream))
+        .await?
+}
+
+/// Checks that a client's chain of certificates is valid now, and leads to one of the CAs in `ca`.
+pub fn verify_client(chain: &[CertificateDer<'_>], ca: &str) -> anyhow::Result<()> {
+    let (leaf, intermediates) = chain.split_first().context("there is no certificate")?;
+    clients_of(ca)?.build()?.verify_client_cert(leaf, intermediates, UnixTime::now())?;
+    Ok(())
+}
+
+/// Whether a certificate carries `name` as a DNS name.
 pub(crate) fn names(certificate: &CertificateDer<'_>, name: &'static str) -> bool {
     let both = ParsedCertificate::try_from(certificate).ok().zip(ServerName::try_from(name).ok());
     both.is_some_and(|(certificate, name)| verify_server_name(&certificate, &name).is_ok())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn files_with_a_byte_order_mark_are_read() {
-        let identity = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
-        let (cert, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
-        let dir = tempfile::tempdir().unwrap();
-        let files = Files::in_dir(dir.path());
-        let encodings: [fn(String) -> Vec<u8>; 2] =
-            [String::into_bytes, |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect()];
-        for encode in encodings {
-            for (name, pem) in [("tls.crt", &cert), ("ca.crt", &cert), ("tls.key", &key)] {
-                std::fs::write(dir.path().join(name), encode(format!("\u{feff}{pem}"))).unwrap();
-            }
-            files.server(Protocol::Grpc).unwrap();
-            files.client().unwrap();
-        }
-        std::fs::write(&files.key, [key.as_bytes(), b"\xe9"].concat()).unwrap();
-        let message = format!("{:#}", files.server(Protocol::Grpc).unwrap_err());
-        assert!(message.contains("tls.key") && message.contains("not UTF-8"), "{message}");
-    }
 }

@@ -53,7 +53,10 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let replica =
         Arc::new(Replica { snapshots, probes, images, endpoint, guests: PerGuest::default() });
     if let Some(listener) = listener {
-        tokio::spawn(packageserver::serve(Arc::clone(&replica), listener));
+        host.tasks.spawn_lasting(
+            "the server for packageserver",
+            packageserver::serve(Arc::clone(&replica), listener),
+        );
     }
     gauges::observe(&replica);
     host.serve(ChecksServer::new(Api(Arc::clone(&replica))));

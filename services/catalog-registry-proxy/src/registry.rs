@@ -10,19 +10,19 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
-use tower::util::MapRequestLayer;
+use tower::ServiceExt;
 use towline_catalog::{Gvk, Snapshot};
 use towline_proto::api;
 use towline_proto::api::experimental_registry_server::ExperimentalRegistryServer;
 use towline_proto::api::registry_server::{Registry, RegistryServer};
+use towline_server::blocking;
+use towline_server::http2::{Limits, Pool, accept};
 use towline_server::server::reflection;
-use towline_server::{Conforming, blocking};
 
 use self::replies::Cursor;
 use self::request::{Api, Found, snapshot_of, stream_of};
@@ -30,8 +30,20 @@ pub(crate) use self::request::{Content, Replies};
 
 /// The limit is low because a request holds only a few names.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
-const MAX_STREAMS: u32 = 128;
-const DRAIN: Duration = Duration::from_secs(2);
+/// packageserver reloads a catalog whenever it has to connect again, so idle connections are kept long.
+const PACKAGESERVER: Limits = Limits {
+    clients: "registry",
+    connections: 2048,
+    streams: 128,
+    window: 64 << 10,
+    first_call: Duration::from_secs(30),
+    idle: Duration::from_mins(30),
+    ping: None,
+    grace: Duration::from_secs(2),
+};
+/// One catalog server may serve a whole fleet, and OLM connects long before it asks for anything.
+const ANY_CLIENT: Limits =
+    Limits { connections: 10_000, first_call: PACKAGESERVER.idle, ..PACKAGESERVER };
 
 /// Serves one catalog until `stop` is cancelled.
 pub async fn serve_snapshot(
@@ -51,7 +63,7 @@ pub(crate) async fn serve(
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
     let find = Arc::new(find);
-    let attach = MapRequestLayer::new(move |mut request: http::Request<tonic::body::Body>| {
+    let attach = move |mut request: http::Request<tonic::body::Body>| {
         let host = request.uri().host().unwrap_or_default();
         let found: Found = find(host).ok_or_else(|| {
             Status::unavailable(format!("no catalog is loaded for the host {host:?}"))
@@ -59,13 +71,10 @@ pub(crate) async fn serve(
         request.extensions_mut().insert(found);
         request.extensions_mut().insert(content);
         request
-    });
+    };
     let reflection =
         || reflection(&["api.Registry", "api.ExperimentalRegistry", "grpc.health.v1.Health"]);
-    let server = Server::builder()
-        .max_concurrent_streams(MAX_STREAMS)
-        .layer(tower::layer::layer_fn(Conforming))
-        .layer(attach)
+    let routes = Routes::default()
         .add_service(RegistryServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(
             ExperimentalRegistryServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES),
@@ -73,18 +82,19 @@ pub(crate) async fn serve(
         .add_service(HealthServer::new(Api).max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            stop.cancelled(),
-        );
-    let deadline = async {
-        stop.cancelled().await;
-        tokio::time::sleep(DRAIN).await;
-    };
-    tokio::select! {
-        outcome = server => Ok(outcome?),
-        () = deadline => Ok(()),
-    }
+        .prepare();
+    let routes = ServiceExt::<http::Request<tonic::body::Body>>::map_request(routes, attach);
+    let pool = Pool::new(match content {
+        Content::Whole => ANY_CLIENT,
+        Content::Descriptions => PACKAGESERVER,
+    });
+    let serving = accept(listener).for_each(|stream| {
+        pool.serve(stream, routes.clone());
+        std::future::ready(())
+    });
+    stop.run_until_cancelled(serving).await;
+    pool.close().await;
+    Ok(())
 }
 
 async fn answer<T: Send + 'static, R: Send + 'static>(

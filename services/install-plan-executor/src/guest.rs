@@ -10,7 +10,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use towline_controller::{Reads, Scope, Store, Watch};
-use towline_fleet::{ManagedCluster, PerGuest};
+use towline_fleet::{MAX_EVENT_BYTES, ManagedCluster, PerGuest};
 use towline_kube_types::olm::{
     COPIED_FROM_LABEL, ClusterServiceVersion, EXCLUDE_GLOBAL_ANNOTATION, InstallPlan,
     OperatorGroup, PROPERTIES_ANNOTATION, Subscription, TOWLINE_PREFIX,
@@ -20,9 +20,6 @@ use towline_subscriptions::view::GENERATED_BY;
 use self::catalogs::Catalogs;
 use self::policy::PolicyState;
 use self::summaries::Summaries;
-
-/// The API server refuses a longer note.
-const MAX_EVENT_BYTES: usize = 1024;
 
 /// The guests that this replica holds and has read.
 pub(crate) type Clusters = PerGuest<Cluster>;

@@ -91,7 +91,7 @@ impl PartialEq for Compared {
 impl Pools {
     async fn run(self: Arc<Self>) {
         let reader = Reader::assuming(self.guest.client.clone());
-        self.cache.follow(&self.guest, &reader, Kind::NodePool);
+        let _pools = self.cache.follow(&self.guest, &reader, Kind::NodePool, None);
         self.cache.until(|cache| cache.has_node_pools() == Some(true)).await;
 
         // The janitor checks the version again before each deletion, so a wrong guess here deletes nothing.
@@ -107,16 +107,22 @@ impl Pools {
                 });
             });
         }
-        for kind in Kind::ALL.into_iter().filter(|kind| *kind != Kind::NodePool) {
-            self.cache.follow(&self.guest, &reader, kind);
-        }
         self.store();
-        self.cache.until(ObjectCache::is_complete).await;
-        // Image mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
-        let listed = futures::future::join_all(mirror_sets.iter().map(Store::ready));
-        tokio::time::timeout(Duration::from_secs(10), listed).await.ok();
+        let reconcile = async {
+            self.cache.until(ObjectCache::is_complete).await;
+            // Image mirrors that we may not list must not stop every pool. A look-up that needed one is retried.
+            let listed = futures::future::join_all(mirror_sets.iter().map(Store::ready));
+            tokio::time::timeout(Duration::from_secs(10), listed).await.ok();
+            self.guest.run(Arc::clone(&self)).await;
+        };
+        tokio::join!(self.cache.follow_inputs(&self.guest, &reader), reconcile);
+    }
 
-        self.guest.run(Arc::clone(&self)).await;
+    /// A namespace of the pool whose Secrets and ConfigMaps are not known yet, if there is one.
+    pub(crate) fn unlisted_namespace(&self, read: &Reads, pool: &Name) -> Option<String> {
+        let control_plane = self.pick(read, pool, Objects::control_plane)?;
+        let mut namespaces = [pool.namespace.clone(), control_plane].into_iter();
+        namespaces.find(|namespace| !self.cache.has_listed(read, namespace.clone()))
     }
 
     /// The NodeConfigs. Their watch starts at the first call, so that a cluster without NodePools has none.
@@ -285,7 +291,10 @@ impl Controller for Pools {
     }
 
     fn inputs(&self, pool: &Name, read: &Reads) -> Option<Snapshot> {
-        if !self.store().served(read) || !self.holds(read, pool) {
+        if !self.store().served(read)
+            || !self.holds(read, pool)
+            || self.unlisted_namespace(read, pool).is_some()
+        {
             return None;
         }
         let shared = Arc::clone(&self.shared);

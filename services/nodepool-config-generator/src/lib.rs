@@ -9,7 +9,7 @@
 //! Every decision is `towline_node_config`'s. This crate reads and writes.
 //!
 //! - Nothing of HyperShift's is ever written.
-//! - Every replica caches the whole management cluster, and writes only for the control planes that it holds.
+//! - Every replica caches the inputs of all pools, and writes only for the control planes that it holds.
 //! - No reconcile waits for a registry, and the API server is read again before any Secret is written.
 //! - Where there is no NodePool API, nothing is watched but its CRD.
 

@@ -4,11 +4,13 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
+use towline_controller::UNTRACKED;
 use towline_documents::Budget;
 use towline_fleet::{LOCAL, PerGuest};
 use towline_node_config::preview::{Options, Proposal};
 use towline_node_config::{
-    ImageInfo, Images, Inputs, Name, Objects, Overrides, REQUEST_LIMITS, read_request, resolve,
+    ImageInfo, Images, Inputs, Kind, Name, Objects, Overrides, REQUEST_LIMITS, read_request,
+    resolve,
 };
 use towline_proto::v1::node_pools_server::NodePools;
 use towline_proto::v1::render_request::Pool;
@@ -39,6 +41,15 @@ fn check_guest(guest: &str) -> Result<(), Status> {
     Err(Status::invalid_argument("guest: NodePools live in the management cluster; leave it empty"))
 }
 
+fn check_listed(pools: &Pools, pool: &Name) -> Result<(), Status> {
+    pools.unlisted_namespace(UNTRACKED, pool).map_or(Ok(()), |namespace| {
+        Err(Status::unavailable(format!(
+            "the Secrets and ConfigMaps of namespace {namespace} have not been read yet; if this lasts, see the log of \
+             nodepool-config-generator"
+        )))
+    })
+}
+
 impl Service {
     fn pools(&self) -> Result<Arc<Pools>, Status> {
         self.running
@@ -66,12 +77,9 @@ impl Service {
             Some(Pool::Name(name)) => {
                 let (namespace, pool) =
                     name.split_once('/').ok_or("write namespace/name").map_err(invalid("name"))?;
-                let inputs = self
-                    .pools_with_cache()?
-                    .cache
-                    .objects
-                    .untracked()
-                    .inputs(&Name::new(namespace, pool), &operator);
+                let (pools, pool) = (self.pools_with_cache()?, Name::new(namespace, pool));
+                check_listed(&pools, &pool)?;
+                let inputs = pools.cache.objects.untracked().inputs(&pool, &operator);
                 inputs.ok_or_else(|| {
                     Status::not_found(format!("NodePool {name:.300} does not exist"))
                 })
@@ -156,6 +164,7 @@ impl NodePools for Service {
             }
             // The cache is copied, so that the watches do not wait for the preview.
             let live = pools.cache.objects.untracked().clone();
+            live.names(Kind::NodePool).try_for_each(|pool| check_listed(&pools, pool))?;
             Ok(proposal.against(&live, &operator))
         });
         let response =

@@ -1,6 +1,6 @@
 //! Says why each object runs or waits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 use towline_controller::Hold;
@@ -86,15 +86,17 @@ impl State {
         }
     }
 
+    /// Explains the objects that match `request` and belong to one of the `visible` guests.
     pub(crate) fn explain(
         &self,
         request: &GateExplainRequest,
+        visible: &BTreeSet<String>,
         now: Instant,
     ) -> GateExplainResponse {
         let mut response = GateExplainResponse::default();
         for ([guest, controller, name], object) in self.select(request) {
             let reason = self.reason(guest, object, now);
-            if reason == Reason::Settled && request.object.is_empty() {
+            if reason == Reason::Settled && request.object.is_empty() || !visible.contains(guest) {
                 continue;
             }
             if response.states.len() == MAX_STATES {

@@ -1,5 +1,6 @@
 //! The two `Gate` APIs: one for the services, and one for people.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,12 +8,17 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 use tonic::{Request, Response, Status};
-use towline_controller::Hold;
+use towline_access::Caller;
+use towline_controller::{Hold, ObjectKey, Store, UNTRACKED};
+use towline_fleet::{LOCAL, PerGuest};
+use towline_kube_types::v1alpha1::Guest;
 use towline_proto::internal::v1::{
     AdmitRequest, AdmitResponse, ReconcileOutcome, ReportGuestsRequest, ReportGuestsResponse,
     ReportRequest, ReportResponse,
 };
-use towline_proto::v1::{GateExplainRequest, GateExplainResponse, ReconcileKey};
+use towline_proto::v1::{
+    GateExplainRequest, GateExplainResponse, ListGuestsRequest, ListGuestsResponse, ReconcileKey,
+};
 use towline_proto::{internal, v1};
 
 use crate::facts::Facts;
@@ -27,6 +33,16 @@ const MAX_DELAY: Duration = Duration::from_hours(24 * 366);
 pub(crate) struct Service {
     pub(crate) scheduler: Scheduler,
     pub(crate) facts: Arc<Facts>,
+    /// The Guests of the management cluster, while this replica leads a fleet.
+    pub(crate) guests: Arc<PerGuest<Store<Guest>>>,
+}
+
+impl Service {
+    /// The Guests by their ids.
+    fn guests(&self) -> Option<BTreeMap<String, Arc<Guest>>> {
+        let guests = self.guests.get(LOCAL)?.list(UNTRACKED).into_iter();
+        Some(guests.map(|guest| (ObjectKey::of(&guest.metadata).to_string(), guest)).collect())
+    }
 }
 
 fn checked(key: Option<ReconcileKey>) -> Result<ReconcileKey, Status> {
@@ -105,6 +121,33 @@ impl v1::gate_server::Gate for Service {
         &self,
         request: Request<GateExplainRequest>,
     ) -> Result<Response<GateExplainResponse>, Status> {
-        Ok(Response::new(self.scheduler.lock().explain(request.get_ref(), Instant::now())))
+        let mut ids: BTreeSet<_> = self.scheduler.lock().objects.keys().cloned().collect();
+        ids.extend(self.guests().unwrap_or_default().into_keys());
+        let visible = Caller::of(&request)?.visible(ids).await?;
+        Ok(Response::new(self.scheduler.lock().explain(
+            request.get_ref(),
+            &visible,
+            Instant::now(),
+        )))
+    }
+
+    type ListGuestsStream = BoxStream<'static, Result<ListGuestsResponse, Status>>;
+
+    async fn list_guests(
+        &self,
+        request: Request<ListGuestsRequest>,
+    ) -> Result<Response<Self::ListGuestsStream>, Status> {
+        let unread = || {
+            Status::unavailable(
+                "this replica does not lead a fleet, or has not read its Guests yet",
+            )
+        };
+        let (mut guests, only) = (self.guests().ok_or_else(unread)?, &request.get_ref().guest);
+        let visible = Caller::of(&request)?.visible(guests.keys().cloned().collect()).await?;
+        guests.retain(|id, _| visible.contains(id) && (only.is_empty() || id == only));
+        let reply = |(guest, object)| {
+            Ok(ListGuestsResponse { guest, object: serde_json::json!(object).to_string() })
+        };
+        Ok(Response::new(stream::iter(guests).map(reply).boxed()))
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use towline_controller::{
     Controller, Failure, Keys, ObjectKey, Outcome, Precondition, Reads, Store, UNTRACKED, Watch,
 };
-use towline_fleet::ManagedReason;
+use towline_fleet::{LOCAL, ManagedReason, PerGuest};
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
 use towline_kube_types::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
@@ -35,9 +35,12 @@ pub(crate) async fn run(
     management: Arc<towline_fleet::ManagedCluster>,
     facts: Arc<Facts>,
     scheduler: Scheduler,
+    listed: Arc<PerGuest<Store<Guest>>>,
 ) {
     let guests = management.watch(Watch::all().metadata_keys(&[]));
     guests.ready().await;
+    let store = Arc::new(guests.clone());
+    let _registration = listed.register(LOCAL, &store);
     let statuses = Statuses {
         guests,
         facts: Arc::clone(&facts),

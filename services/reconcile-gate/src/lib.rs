@@ -5,6 +5,7 @@
 //! ReportGuests  ─▶ facts ─▶ Guest status
 //! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
 //! HostedCluster ─▶ Guest, NetworkPolicies
+//! Guest, NodePool, HostedCluster ─▶ the other services' RoleBindings in their namespaces
 //! ```
 //!
 //! The gate's state is in memory and can be lost, because controllers keep their own history and replicas send their
@@ -16,6 +17,7 @@ mod facts;
 mod grpc;
 mod guest_status;
 mod hosted;
+mod role_bindings;
 mod rollouts;
 mod scheduler;
 mod settings;
@@ -33,23 +35,44 @@ pub use crate::settings::Settings;
 
 /// Registers this service's routes and work.
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
-    let Settings { guest_concurrency, guest_rate, fleet_concurrency, fleet_rate, admission_limit } =
-        settings;
+    let Settings {
+        guest_concurrency,
+        guest_rate,
+        fleet_concurrency,
+        fleet_rate,
+        admission_limit,
+        release,
+    } = settings;
     let scheduler = Scheduler::start(
         Limit { concurrency: guest_concurrency, rate: guest_rate },
         Limit { concurrency: fleet_concurrency, rate: fleet_rate },
         admission_limit,
+        &host.tasks,
     );
-    let facts = Arc::new(Facts::default());
-    let service = grpc::Service { scheduler: scheduler.clone(), facts: Arc::clone(&facts) };
+    let (facts, guests) = (Arc::new(Facts::default()), Arc::default());
+    let service = grpc::Service {
+        scheduler: scheduler.clone(),
+        facts: Arc::clone(&facts),
+        guests: Arc::clone(&guests),
+    };
     host.serve(internal::v1::gate_server::GateServer::new(service.clone()));
     host.serve(v1::gate_server::GateServer::new(service));
     rollouts::start(host);
+    if let Some(name) = release {
+        let (namespace, fleet) = (host.settings.lease_namespace().to_owned(), host.settings.fleet);
+        let release = role_bindings::Release { namespace, name, fleet };
+        host.as_leader(move |management| role_bindings::run(management, release.clone()));
+    }
     if host.settings.fleet {
         let namespace = host.settings.lease_namespace().to_owned();
         host.as_leader(move |management| hosted::run(management, namespace.clone()));
         host.as_leader(move |management| {
-            guest_status::run(management, Arc::clone(&facts), scheduler.clone())
+            guest_status::run(
+                management,
+                Arc::clone(&facts),
+                scheduler.clone(),
+                Arc::clone(&guests),
+            )
         });
     }
     Ok(())

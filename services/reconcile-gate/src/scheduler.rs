@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use towline_proto::v1::ReconcileKey;
+use towline_server::Tasks;
 use towline_server::metrics::gauge;
 
 use crate::budget::{Budget, Limit, Ticket};
@@ -29,12 +30,17 @@ impl Drop for Admission {
 pub(crate) struct Scheduler(Arc<(Mutex<State>, Notify)>);
 
 impl Scheduler {
-    pub(crate) fn start(each_guest: Limit, whole_fleet: Limit, admission_limit: Duration) -> Self {
+    pub(crate) fn start(
+        each_guest: Limit,
+        whole_fleet: Limit,
+        admission_limit: Duration,
+        tasks: &Tasks,
+    ) -> Self {
         let budget = Budget::new(each_guest, whole_fleet);
         let state =
             State { objects: BTreeMap::new(), budget, admissions: HashMap::new(), admission_limit };
         let shared = Self(Arc::new((Mutex::new(state), Notify::new())));
-        tokio::spawn(shared.clone().run_timer());
+        tasks.spawn_lasting("the gate's timer", shared.clone().run_timer());
         let scheduler = shared.clone();
         let help = "Objects that the gate knows, by why they run or wait.";
         gauge("towline_gate_objects", help, move |observe| {

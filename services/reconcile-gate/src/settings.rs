@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 /// The settings under `[gate]`.
-#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub(crate) guest_concurrency: NonZeroU32,
@@ -13,6 +13,8 @@ pub struct Settings {
     pub(crate) fleet_rate: NonZeroU32,
     #[serde(deserialize_with = "towline_server::settings::duration")]
     pub(crate) admission_limit: Duration,
+    /// The Helm release whose roles the gate binds, in the namespaces where the other services need them.
+    pub(crate) release: Option<String>,
 }
 
 impl Default for Settings {
@@ -24,6 +26,7 @@ impl Default for Settings {
             fleet_concurrency: count(1024),
             fleet_rate: count(10_000),
             admission_limit: Duration::from_secs(30),
+            release: None,
         }
     }
 }

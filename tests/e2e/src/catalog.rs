@@ -25,7 +25,7 @@ fn pushed(
     name: &str,
     check: impl Fn(&CatalogState) -> bool,
 ) -> CatalogState {
-    let mut client = CatalogsClient::new(channel(towline.grpc()));
+    let mut client = CatalogsClient::new(crate::grpc::channel(towline));
     let request = WatchCatalogsRequest { guest: "local".into() };
     let mut stream =
         eventually("Watch", || block_on(client.watch(request.clone())).ok()).into_inner();

@@ -9,6 +9,7 @@
 mod catalog;
 mod files;
 mod fleet;
+mod grpc;
 mod images;
 mod inputs;
 mod limits;

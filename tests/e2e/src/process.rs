@@ -226,14 +226,7 @@ fn metrics_off_loopback_need_a_token_unless_olms_flags_are_given() {
 fn the_charts_listen_address_serves_both_ip_families() {
     let fleet = Fleet::take("families");
     let services = Towline::services(fleet.management, |command| {
-        command.args([
-            "--listen",
-            "[::]:0",
-            "--http-listen",
-            "[::]:0",
-            "--set",
-            "tls.insecure=true",
-        ]);
+        command.args(["--listen", "[::]:0", "--http-listen", "[::]:0"]);
         fleet.flags(command.env("TOWLINE_ADVERTISE", "::1"));
     });
     for service in &services {
@@ -253,7 +246,7 @@ fn the_charts_listen_address_serves_both_ip_families() {
 fn it_logs_json_and_serves_health_and_reflection() {
     let towline = &shared().towline;
     let call = |method: &str| {
-        succeed(command("grpcurl").args(["-plaintext", &towline.grpc().to_string(), method]))
+        succeed(crate::grpc::grpcurl(&towline.caller()).args([&towline.grpc().to_string(), method]))
     };
     assert!(call("grpc.health.v1.Health/Check").contains("SERVING"));
     let services = call("list");
@@ -273,7 +266,9 @@ fn bad_settings_stop_it_with_the_key_and_the_mend() {
     for (flags, expected) in [
         (["--set", "gate.guest_concurency=3"], "guest_concurency"),
         (["--set", "gate.guest_concurrency=0"], "guest_concurrency"),
-        (["--listen", "0.0.0.0:0"], "tls.dir"),
+        (["--listen", "0.0.0.0:0"], "advertise"),
+        (["--set", "tls.insecure=true"], "insecure"),
+        (["--set", "tls.dir=absent"], "absent/tls.crt"),
         (["--config", "absent.toml"], "absent.toml"),
     ] {
         let output = capture(towline().arg("run").arg("--kubeconfig").arg(&kubeconfig).args(flags));

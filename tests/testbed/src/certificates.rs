@@ -49,7 +49,7 @@ impl Ca {
     }
 
     /// A certificate that Kubernetes reads as this user in this group.
-    pub(crate) fn issue_user(&self, user: &str, group: &str) -> Identity {
+    pub fn issue_user(&self, user: &str, group: &str) -> Identity {
         let mut params = params(user, &[]);
         params.distinguished_name.push(DnType::OrganizationName, group);
         self.sign(params)
@@ -65,6 +65,11 @@ impl Ca {
 }
 
 impl Identity {
+    /// The same certificate in a new folder, whose `ca.crt` is `ca`.
+    pub fn trusting(&self, ca: &str) -> Self {
+        Self::stored(self.cert.clone(), &KeyPair::from_pem(&self.key).expect("read a key"), ca)
+    }
+
     /// A certificate for one name that signs itself and says `CA:TRUE`, as `openssl req -x509` makes it.
     pub fn self_signed(name: &str) -> Self {
         let (mut params, key) = (params(name, &[name]), key());

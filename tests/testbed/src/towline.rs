@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
+use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::{ControlPlane, Process, command, http_get, scratch};
+use crate::{Api, ControlPlane, Identity, Process, command, http_get, scratch};
 
 /// The binaries of the four services.
 pub const SERVICES: [&str; 4] = [
@@ -48,6 +49,8 @@ fn ours(name: &str) -> Command {
 /// A running `towline run`, or one service. It dereferences to its [`Process`].
 pub struct Towline {
     process: Process,
+    api: Api,
+    administrator: Box<Identity>,
 }
 
 impl Towline {
@@ -78,6 +81,12 @@ impl Towline {
         self.listening("grpc")
     }
 
+    /// The certificate of `caller`, an administrator of its cluster, with the CA that it has published.
+    pub fn caller(&self) -> Identity {
+        self.administrator
+            .trusting(&self.api.published_ca(&self.listening::<String>("lease_namespace")))
+    }
+
     /// Where it serves `/healthz`, `/readyz` and `/metrics`.
     pub fn http(&self) -> SocketAddr {
         self.listening("http")
@@ -95,7 +104,7 @@ impl Towline {
         self.wait_until("its metrics", || http_get(self.http(), "/metrics"))
     }
 
-    fn listening(&self, field: &str) -> SocketAddr {
+    fn listening<T: FromStr>(&self, field: &str) -> T {
         self.wait_until("the line that says where it listens", || {
             let log = self.log_since_start();
             let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -116,7 +125,19 @@ impl Towline {
         if !run.get_args().any(|arg| arg == "--namespace") {
             run.args(["--namespace", "olm"]);
         }
-        Self { process: Process::spawn(name, run) }
+        let administrator = plane.ca.issue_user("caller", "system:masters").into();
+        Self { process: Process::spawn(name, run), api: Api::clone(plane), administrator }
+    }
+}
+
+impl Api {
+    /// Waits for the CA of the installation whose Leases are in `namespace`.
+    #[track_caller]
+    pub fn published_ca(&self, namespace: &str) -> String {
+        let has_ca = |published: &Value| published["data"]["ca.crt"].is_string();
+        let published =
+            self.within("kube-public").wait("ConfigMap", &format!("towline-{namespace}"), has_ca);
+        crate::text(&published, "/data/ca.crt").to_owned()
     }
 }
 

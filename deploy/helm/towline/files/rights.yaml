@@ -1,12 +1,13 @@
 # Each service's cluster-wide rights: `always`, and those of the mode `single` or `fleet`.
 # In a fleet, a service acts on a guest with that guest's kubeconfig, and needs no right here for it.
+# `bound` has the rights that the gate grants by namespace, and `users` the roles for people and their programs.
 # OwnerReferencesPermissionEnforcement lets only those who may delete an object change its owners.
 
 all:
   always:
     # To await an API that the cluster lacks.
     - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
-    # To ask whether a token may read the metrics.
+    # To ask who a caller is, and what it may do.
     - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
     - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   single:
@@ -37,10 +38,7 @@ catalog:
     - &olm {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator], verbs: [list, watch]}
   fleet: &guests
     - {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
-    # Kubeconfigs and the proxies' certificates.
-    - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
     # To stand aside while OLM's catalog-operator runs.
-    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
     - *olm
     # Its UID tells this management cluster from others in the guests' manager records.
     - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
@@ -88,8 +86,8 @@ nodepool:
     - {apiGroups: [cluster.x-k8s.io], resources: [machines, machinesets, machinedeployments], verbs: [list, watch]}
     - {apiGroups: [towline.dev], resources: [nodeconfigs], verbs: [get, list, watch, create, patch, delete]}
     - {apiGroups: [towline.dev], resources: [nodeconfigs/status], verbs: [patch]}
-    - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
-    - {apiGroups: [""], resources: [secrets], verbs: *keep}
+    # A control plane's namespace may not exist yet.
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
     # The shared ingress's address, and the settings of HyperShift's operator.
     - {apiGroups: [""], resources: [services], resourceNames: [router], verbs: [list, watch]}
     - {apiGroups: [apps], resources: [deployments], resourceNames: [operator], verbs: [list, watch]}
@@ -102,9 +100,47 @@ gate:
   always:
     - {apiGroups: [towline.dev], resources: [upgradepolicies], verbs: [get, list, watch]}
     - {apiGroups: [towline.dev], resources: [upgradepolicies/status], verbs: [patch]}
+    # To find the namespaces in which the other services need rights. The template adds the right to bind them.
+    - {apiGroups: [hypershift.openshift.io], resources: [nodepools, hostedclusters], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+    - {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], verbs: [list, watch]}
   fleet:
     - {apiGroups: [towline.dev], resources: [guests], verbs: *keep}
     - {apiGroups: [towline.dev], resources: [guests/status], verbs: [patch]}
     # A HostedCluster that opts in gets a Guest, and a NetworkPolicy that lets us reach konnectivity.
-    - {apiGroups: [hypershift.openshift.io], resources: [hostedclusters], verbs: [list, watch]}
-    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
+    - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+    - apiGroups: [networking.k8s.io]
+      resources: [networkpolicies]
+      resourceNames: [towline-konnectivity, towline-catalogs]
+      verbs: [get, create, patch, delete]
+
+bound:
+  # In a Guest's namespace, for the catalog service and the executor: kubeconfigs, the proxies' certificates, and the
+  # pods of OLM's catalog-operator.
+  guest-credentials:
+    - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # There too, for the executor: to record who asked for a write.
+  guest-events:
+    - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  # In a NodePool's namespace, for a fleet's catalog service: the pool's mirrors and signature policies.
+  pool-config:
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+  # There and in its control plane's namespace, for the nodepool service.
+  pool-inputs:
+    - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
+  # In a control plane's namespace, for the nodepool service. An admission policy confines it to its own Secrets.
+  pool-secrets:
+    - {apiGroups: [""], resources: [secrets], verbs: [create, patch, delete]}
+
+# Each role also has the rights of those before it.
+users:
+  viewer:
+    - {apiGroups: [towline.dev], resources: [guests, upgradepolicies, nodeconfigs], verbs: [get, list, watch]}
+    - {apiGroups: [towline.dev], resources: [guests/catalogs, guests/operators, guests/reconciles], verbs: [get]}
+    - {apiGroups: [towline.dev], resources: [guests/previews, guests/checks], verbs: [create]}
+  approver:
+    - {apiGroups: [towline.dev], resources: [guests/approvals], verbs: [create]}
+  administrator:
+    - {apiGroups: [towline.dev], resources: [guests, upgradepolicies, nodeconfigs], verbs: [create, update, patch, delete]}
+    - {apiGroups: [towline.dev], resources: [guests/handovers, nodeconfigs/renderings, nodeconfigs/previews], verbs: [create]}

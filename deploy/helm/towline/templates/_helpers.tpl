@@ -57,6 +57,7 @@ securityContext:
   "namespace" (ternary .Release.Namespace .Values.globalCatalogNamespace .Values.fleet.enabled)
   "tls" (dict "dir" "/etc/towline/tls")
   "catalog" (dict "registry_port" 50052)
+  "gate" (dict "release" (include "towline.name" .))
   "lease" (dict "namespace" .Release.Namespace) -}}
 {{ mergeOverwrite $defaults (deepCopy .Values.settings) $fixed | toToml }}
 {{- end }}
@@ -64,4 +65,47 @@ securityContext:
 {{/* The port of a listen address. Takes the address, which may be unset, and the default port. */}}
 {{- define "towline.port" -}}
 {{ index . 0 | default "" | toString | regexFind "[0-9]+$" | default (index . 1) }}
+{{- end }}
+
+{{/* The name of an object outside the release's namespace. Takes the root and a suffix. */}}
+{{- define "towline.globalName" -}}
+{{ (index . 0).Release.Namespace }}:{{ include "towline.name" (index . 0) }}-{{ index . 1 }}
+{{- end }}
+
+{{/* The metadata of such an object. Takes the root, a suffix, and a namespace unless it has none. */}}
+{{- define "towline.globalMetadata" -}}
+name: {{ include "towline.globalName" . | quote }}
+{{- if gt (len .) 2 }}
+namespace: {{ index . 2 }}
+{{- end }}
+labels:
+  {{- include "towline.labels" (index . 0) | nindent 2 }}
+{{- end }}
+
+{{/* The subjects of a binding. Takes the root, and then the suffix of each ServiceAccount. */}}
+{{- define "towline.subjects" -}}
+{{- $root := first . -}}
+subjects:
+  {{- range rest . }}
+  - {kind: ServiceAccount, name: {{ include "towline.name" $root }}-{{ . }}, namespace: {{ $root.Release.Namespace | quote }}}
+  {{- end }}
+{{- end }}
+
+{{/* What the pods that run `towline` share. Takes the root, the suffix of their ServiceAccount, and the arguments. */}}
+{{- define "towline.commandPod" -}}
+{{- $root := index . 0 -}}
+serviceAccountName: {{ include "towline.name" $root }}-{{ index . 1 }}
+enableServiceLinks: false
+imagePullSecrets: {{ toJson $root.Values.image.pullSecrets }}
+nodeSelector: {{ toJson $root.Values.nodeSelector }}
+tolerations: {{ toJson $root.Values.tolerations }}
+containers:
+  - name: towline
+    {{- include "towline.image" (list $root "towline") | nindent 4 }}
+    args: {{ index . 2 | toJson }}
+    resources:
+      requests: {cpu: 10m, memory: 32Mi}
+      limits: {memory: 128Mi}
+    {{- include "towline.securityContext" $root | nindent 4 }}
+    terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}

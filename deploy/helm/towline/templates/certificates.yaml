@@ -1,43 +1,71 @@
-{{- /* A service is known by the DNS name in its certificate. `client` is for the CLI and your own programs. */}}
-{{- $holders := set (include "towline.services" . | fromYaml) "client" "towline-client" }}
+{{- /* A service is known by the DNS name in its certificate. */}}
+{{- $services := include "towline.services" . | fromYaml }}
 {{- $prefix := include "towline.name" . }}
 
 {{- if eq .Values.tls.mode "generated" }}
-{{- $kept := (lookup "v1" "Secret" .Release.Namespace (printf "%s-ca" $prefix)).data }}
-{{- $ca := "" }}
-{{- if $kept }}
-{{- $ca = buildCustomCert (index $kept "tls.crt") (index $kept "tls.key") }}
-{{- else }}
-{{- $ca = genCA "towline-ca" 3650 }}
+{{- $secrets := list "authority" }}
+{{- range $key, $_ := $services }}
+{{- $secrets = append $secrets (printf "%s-certificate" $key) }}
 {{- end }}
+{{- range $secrets }}
 ---
+# The Job below fills this, so that no key is ever rendered.
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "towline.metadata" (list . "ca") | nindent 2 }}
-type: kubernetes.io/tls
-data:
-  tls.crt: {{ b64enc $ca.Cert }}
-  tls.key: {{ b64enc $ca.Key }}
-{{- range $key, $name := $holders }}
-{{- $data := default dict (lookup "v1" "Secret" $.Release.Namespace (printf "%s-%s-tls" $prefix $key)).data }}
-{{- if ne (get $data "ca.crt") (b64enc $ca.Cert) }}
-{{- $names := list $name (printf "%s-%s.%s.svc" $prefix $key $.Release.Namespace) }}
-{{- $new := genSignedCert $name nil $names 3650 $ca }}
-{{- $data = dict "tls.crt" (b64enc $new.Cert) "tls.key" (b64enc $new.Key) "ca.crt" (b64enc $ca.Cert) }}
+  {{- include "towline.metadata" (list $ .) | nindent 2 }}
 {{- end }}
 ---
 apiVersion: v1
-kind: Secret
+kind: ServiceAccount
 metadata:
-  {{- include "towline.metadata" (list $ (printf "%s-tls" $key)) | nindent 2 }}
-    {{- if eq $key "client" }}
-    towline.dev/client-certificate: "true"
-    {{- end }}
-type: kubernetes.io/tls
-data:
-  {{- toYaml $data | nindent 2 }}
-{{- end }}
+  {{- include "towline.metadata" (list . "certificates") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "towline.metadata" (list . "certificates") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, update]
+    resourceNames:
+      {{- range $secrets }}
+      - {{ $prefix }}-{{ . }}
+      {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "towline.metadata" (list . "certificates") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $prefix }}-certificates}
+{{ include "towline.subjects" (list . "certificates") }}
+{{- $pod := include "towline.commandPod" (list . "certificates" (list "renew-certificates" $prefix)) | fromYaml }}
+{{- $pod = merge $pod (dict "restartPolicy" "OnFailure" "priorityClassName" .Values.priorityClassName) }}
+{{- $template := dict "metadata" (dict "annotations" .Values.podAnnotations) "spec" $pod }}
+---
+# It is no hook, because `helm install --wait` runs those only once the pods are ready. A Job cannot be changed, so each
+# revision has one of its own.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- $digest := list $template .Release.Revision | toJson | sha256sum | trunc 8 }}
+  {{- include "towline.metadata" (list . (printf "certificates-%s" $digest)) | nindent 2 }}
+spec:
+  template: {{ toJson $template }}
+---
+# A certificate lasts a year, and is renewed after half of that.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  {{- include "towline.metadata" (list . "renewal") | nindent 2 }}
+spec:
+  schedule: "17 3 * * 2"
+  concurrencyPolicy: Replace
+  successfulJobsHistoryLimit: 1
+  jobTemplate:
+    spec:
+      template: {{ toJson $template }}
 
 {{- else }}
 {{- $issuer := .Values.tls.certManager.issuerRef }}
@@ -71,7 +99,7 @@ metadata:
 spec:
   ca: {secretName: {{ $prefix }}-ca}
 {{- end }}
-{{- range $key, $name := $holders }}
+{{- range $key, $name := $services }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
@@ -79,10 +107,6 @@ metadata:
   {{- include "towline.metadata" (list $ $key) | nindent 2 }}
 spec:
   secretName: {{ $prefix }}-{{ $key }}-tls
-  {{- if eq $key "client" }}
-  secretTemplate:
-    labels: {towline.dev/client-certificate: "true"}
-  {{- end }}
   commonName: {{ $name }}
   dnsNames: [{{ $name }}, {{ $prefix }}-{{ $key }}.{{ $.Release.Namespace }}.svc]
   usages: [digital signature, server auth, client auth]

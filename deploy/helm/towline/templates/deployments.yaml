@@ -96,9 +96,12 @@ spec:
         - name: settings
           configMap: {name: {{ include "towline.name" $ }}-settings}
         - name: tls
-          secret: {secretName: {{ $name }}-tls}
+          secret:
+            secretName: {{ $name }}-{{ eq $.Values.tls.mode "generated" | ternary "certificate" "tls" }}
+            # With these named, the pod waits until the Secret has been filled.
+            items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}, {key: ca.crt, path: ca.crt}]
         - name: tmp
-          emptyDir: {}
+          emptyDir: {sizeLimit: {{ quote $.Values.scratchSizeLimit }}}
         {{- range $service.volumes }}
         - {{ toJson . }}
         {{- end }}

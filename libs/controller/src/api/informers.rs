@@ -5,7 +5,8 @@ use std::sync::Arc;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use towline_server::Tasks;
 
 use super::health::Health;
 use super::list::{ListError as Error, Source};
@@ -14,20 +15,23 @@ use super::store::Store;
 use super::transport::Link;
 use super::watch::Watch;
 
-/// Starts watches on one API server. They share one connection, which has room for about a hundred.
+/// Starts watches on one API server.
 pub struct Informers {
-    pub(crate) client: kube::Client,
+    /// The client of the watches.
+    pub client: kube::Client,
     health: Arc<Health>,
     guest: String,
     /// Cancelling it ends every watch.
     pub stop: CancellationToken,
+    /// Learns of a watch that has panicked, whose cache is then frozen.
+    pub tasks: Tasks,
 }
 
 impl Informers {
     /// `client` must come from `link`, to whose health the watches report. `guest` names the cluster in logs.
-    pub fn new(link: &Link, client: kube::Client, guest: &str) -> Self {
+    pub fn new(link: &Link, client: kube::Client, guest: &str, tasks: Tasks) -> Self {
         let (health, guest) = (Arc::clone(&link.health), guest.to_owned());
-        Self { client, health, guest, stop: CancellationToken::new() }
+        Self { client, health, guest, stop: CancellationToken::new(), tasks }
     }
 
     /// Starts a cache.
@@ -38,10 +42,15 @@ impl Informers {
         Store::start(watch, self)
     }
 
-    /// Starts a watch without a cache, for a service that keeps its own, smaller form of each object.
-    pub fn follow<K: Resource>(&self, watch: &Watch<K>, observer: Arc<impl Observer>) {
+    /// Starts a watch without a cache, for a service that keeps its own, smaller form of each object. It ends when
+    /// the result is dropped.
+    #[must_use]
+    pub fn follow<K: Resource>(&self, watch: &Watch<K>, observer: Arc<impl Observer>) -> DropGuard {
         let reflector = self.reflector(watch.source(), Arc::new(Observed(observer)));
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(reflector.run()));
+        let (name, stop) = (reflector.name(), self.stop.child_token());
+        let guard = stop.clone().drop_guard();
+        self.tasks.spawn(name, async move { _ = stop.run_until_cancelled(reflector.run()).await });
+        guard
     }
 
     pub(crate) fn reflector(&self, source: Source, sink: Arc<dyn Sink>) -> Reflector {

@@ -60,6 +60,11 @@ impl Drop for Reflector {
 }
 
 impl Reflector {
+    /// The name of its task.
+    pub(crate) fn name(&self) -> String {
+        format!("the watch of {}", self.source.resource)
+    }
+
     pub(crate) async fn run(self) {
         let mut version = None;
         let mut backoff = BACKOFF;

@@ -39,3 +39,8 @@ pub(crate) fn unless_gone<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>
 pub async fn get_json(client: &kube::Client, path: &str) -> kube::Result<Option<Bytes>> {
     unless_gone(send(client, Method::GET, path, JSON, None).await)
 }
+
+/// Posts JSON to `path`, and returns the API server's answer.
+pub async fn post_json(client: &kube::Client, path: &str, body: &Value) -> kube::Result<Bytes> {
+    send(client, Method::POST, path, JSON, Some(body)).await
+}

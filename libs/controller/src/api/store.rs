@@ -165,7 +165,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
             client: informers.client.clone(),
             running: Arc::new(stop.clone().drop_guard()),
         };
-        tokio::spawn(async move {
+        informers.tasks.spawn(reflector.name(), async move {
             stop.run_until_cancelled(reflector.run()).await;
             // Callbacks often hold their own store.
             let listeners = std::mem::take(&mut *shared.listeners.write());

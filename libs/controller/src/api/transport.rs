@@ -1,4 +1,4 @@
-//! A kube client over the dialer: HTTP/2, so that all watches share a connection, with a limit on
+//! A kube client over the dialer: HTTP/2, so that watches share connections, with a limit on
 //! the size and time of every answer.
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ConfigExt};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tower::util::BoxCloneService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
@@ -33,6 +33,9 @@ const MAX_RESPONSE_BYTES: usize = 64 << 20;
 pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_LIMIT: Duration = Duration::from_secs(10);
 const MAX_TRIES: u32 = 5;
+/// An API server allows 100 streams on a connection. The rest are left for other requests, which would otherwise wait
+/// for a watch to end.
+const WATCHES_PER_CONNECTION: usize = 64;
 
 type Http = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
 type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
@@ -121,22 +124,26 @@ impl Link {
         Self { config: Arc::new(config), health: Arc::default(), ..self.clone() }
     }
 
-    /// A client with a connection of its own.
+    /// A client with connections of its own.
     pub fn client(&self) -> anyhow::Result<kube::Client> {
-        let session = Arc::new(Session {
-            link: self.clone(),
-            first_request: FirstRequest::default(),
-            http: Mutex::new(Some(self.http()?)),
-        });
-        let service = tower::service_fn(move |request| {
-            let session = Arc::clone(&session);
+        let first = Session::new(self, Some(self.http()?));
+        let sessions = parking_lot::Mutex::new(vec![Arc::clone(&first)]);
+        let sessions = Arc::new(sessions);
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let query = request.uri().query().unwrap_or_default();
+            let (session, watch) = if query.split('&').any(|pair| pair == "watch=true") {
+                let (session, stream) = Session::for_watch(&first.link, &mut sessions.lock());
+                (session, Some(stream))
+            } else {
+                (Arc::clone(&first), None)
+            };
             async move {
                 if let Some(fence) = &session.link.fence {
                     fence.renewed().await?;
                 }
                 let mut timeout_cause = Exceeded::Time;
                 let answer =
-                    timeout(REQUEST_LIMIT, session.send(request, &mut timeout_cause)).await;
+                    timeout(REQUEST_LIMIT, session.send(request, watch, &mut timeout_cause)).await;
                 answer.unwrap_or_else(|_| Err(timeout_cause.into()))
             }
         });
@@ -179,15 +186,37 @@ impl Link {
     }
 }
 
-/// One client's connection and credentials.
+/// One connection and its credentials.
 struct Session {
     link: Link,
     first_request: FirstRequest,
-    /// `None` once the credentials have been refused. A new certificate needs a new connection too.
+    /// `None` at first, and once the credentials have been refused. A new certificate needs a new connection too.
     http: Mutex<Option<Http>>,
+    watches: Arc<Semaphore>,
 }
 
 impl Session {
+    fn new(link: &Link, http: Option<Http>) -> Arc<Self> {
+        Arc::new(Self {
+            link: link.clone(),
+            first_request: FirstRequest::default(),
+            http: Mutex::new(http),
+            watches: Arc::new(Semaphore::new(WATCHES_PER_CONNECTION)),
+        })
+    }
+
+    /// Takes a stream of the first session that has room for a watch, and adds a session if none has.
+    fn for_watch(link: &Link, sessions: &mut Vec<Arc<Self>>) -> (Arc<Self>, OwnedSemaphorePermit) {
+        loop {
+            for session in &*sessions {
+                if let Ok(stream) = Arc::clone(&session.watches).try_acquire_owned() {
+                    return (Arc::clone(session), stream);
+                }
+            }
+            sessions.push(Self::new(link, None));
+        }
+    }
+
     async fn http(&self) -> Result<Http, BoxError> {
         let mut cached = self.http.lock().await;
         if let Some(http) = cached.clone() {
@@ -201,14 +230,13 @@ impl Session {
     async fn send(
         &self,
         request: Request<Body>,
+        watch: Option<OwnedSemaphorePermit>,
         timeout_cause: &mut Exceeded,
     ) -> Result<Answer, BoxError> {
         let (link, mut http) = (&self.link, self.http().await?);
         let (mut head, body) = request.into_parts();
         head.headers.insert(USER_AGENT, link.agent.clone());
         let body = body.collect().await?.to_bytes();
-        let is_watch =
-            head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         let mut tries = 0;
         loop {
             let first = self.first_request.wait().await;
@@ -241,8 +269,12 @@ impl Session {
                     sleep(delay).await;
                     *timeout_cause = Exceeded::Time;
                 }
-                _ if is_watch && response.status().is_success() => {
-                    return Ok(response.map(|body| body.map_err(Into::into).boxed_unsync()));
+                _ if watch.is_some() && response.status().is_success() => {
+                    let keeping_stream = move |error: hyper::Error| {
+                        let _kept = &watch;
+                        error.into()
+                    };
+                    return Ok(response.map(|body| body.map_err(keeping_stream).boxed_unsync()));
                 }
                 _ => return read(response).await,
             }

@@ -91,7 +91,8 @@ impl World {
             failing: failing.into(),
         });
         let gate = Gate::new(
-            Connections::new(None).channel(ServiceName::Gate, || None),
+            Connections::new(towline_server::Identity::Files("absent".into()))
+                .channel(ServiceName::Gate, || None),
             Shutdown::default(),
         );
         let target = Target { guest: "local".into(), api_requests: Arc::default() };

@@ -1,16 +1,22 @@
 //! Reads the Secrets and the ConfigMap that a Guest names, and notices when their content changes.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{Api, ResourceExt};
-use tokio::sync::Notify;
+use kube::api::ApiResource;
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use towline_backoff::Backoff;
+use towline_controller::Informers;
 use towline_kube_types::v1alpha1::{Guest, NameRef};
 use towline_server::describe;
 
-use super::name_watch::NameWatch;
+use super::versions::{Dependency, Watches};
+
+/// The gate grants the rights in a new Guest's namespace a moment after the Guest appears, so this many refusals are
+/// not reported.
+const EXPECTED_REFUSALS: u32 = 3;
 
 /// The reason in the `Ready` condition of a Guest that cannot be worked on.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
@@ -39,43 +45,13 @@ pub(super) struct Credentials {
     pub(super) proxy_login: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-pub(super) struct Reader {
-    pub(super) client: kube::Client,
-    pub(super) secrets: Arc<NameWatch>,
-    pub(super) config_maps: Arc<NameWatch>,
-}
-
-impl Reader {
-    pub(super) fn follow<'a>(&self, guest: &'a Guest) -> Source<'a> {
-        let (namespace, proxy) = (guest.namespace().unwrap_or_default(), guest.spec.proxy.as_ref());
-        let source = Source {
-            secrets: Api::namespaced(self.client.clone(), &namespace),
-            config_maps: Api::namespaced(self.client.clone(), &namespace),
-            guest,
-            identity: proxy.and_then(|proxy| proxy.tls_secret_ref.as_ref()),
-            login: proxy.and_then(|proxy| proxy.credentials_secret_ref.as_ref()),
-            ca: proxy.and_then(|proxy| proxy.ca_config_map_ref.as_ref()),
-            changed: Arc::default(),
-        };
-        self.secrets.listen(&namespace, &guest.spec.kubeconfig_secret_ref.name, &source.changed);
-        for secret in source.identity.into_iter().chain(source.login) {
-            self.secrets.listen(&namespace, &secret.name, &source.changed);
-        }
-        if let Some(config_map) = source.ca {
-            self.config_maps.listen(&namespace, &config_map.name, &source.changed);
-        }
-        source
-    }
-}
-
+/// The credentials of one Guest.
 pub(super) struct Source<'a> {
-    secrets: Api<Secret>,
-    config_maps: Api<ConfigMap>,
+    management: &'a Informers,
     guest: &'a Guest,
-    identity: Option<&'a NameRef>,
-    login: Option<&'a NameRef>,
-    ca: Option<&'a NameRef>,
-    changed: Arc<Notify>,
+    /// The objects that the last read depended on.
+    read: Vec<Dependency>,
+    watches: Watches,
 }
 
 enum Error {
@@ -96,18 +72,11 @@ fn forbidden(error: &kube::Error) -> Option<Unusable> {
     })
 }
 
-/// Turns an absent object into an error. A name that is invalid in a URL counts as absent too.
-fn found<K>(outcome: kube::Result<Option<K>>, kind: &str, name: &str) -> Result<K, Error> {
-    match outcome {
-        Ok(Some(object)) => Ok(object),
-        Ok(None) | Err(kube::Error::BuildRequest(_) | kube::Error::HttpError(_)) => {
-            Err(missing(&format!("{kind} {name} does not exist")))
-        }
-        Err(error) => Err(Error::Api(error)),
+impl<'a> Source<'a> {
+    pub(super) fn new(management: &'a Informers, guest: &'a Guest) -> Self {
+        Self { management, guest, read: Vec::new(), watches: Watches::default() }
     }
-}
 
-impl Source<'_> {
     pub(super) async fn until_other_than(
         &mut self,
         now: &Result<Credentials, Unusable>,
@@ -116,7 +85,8 @@ impl Source<'_> {
             // Granting a right causes no event that is watched here, so a forbidden read is retried without one.
             if !now.as_ref().is_err_and(|unusable| unusable.reason == Reason::CredentialsForbidden)
             {
-                self.changed.notified().await;
+                let namespace = self.guest.namespace().unwrap_or_default();
+                self.watches.until_other_than(self.management, &namespace, &self.read).await;
             }
             let next = self.read(Some(now)).await;
             if next != *now {
@@ -128,7 +98,7 @@ impl Source<'_> {
     /// Reads the credentials, and retries while the management cluster fails, so that a working guest is kept. A 403 is
     /// returned only on the first read, or if the Guest is already unusable `now` for a different cause.
     pub(super) async fn read(
-        &self,
+        &mut self,
         now: Option<&Result<Credentials, Unusable>>,
     ) -> Result<Credentials, Unusable> {
         let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
@@ -138,7 +108,12 @@ impl Source<'_> {
                 Err(Error::Unusable(unusable)) => return Err(unusable),
                 Err(Error::Api(error)) => error,
             };
-            if let Some(refusal) = forbidden(&error)
+            let refusal = forbidden(&error);
+            if refusal.is_some() && backoff.failures() < EXPECTED_REFUSALS {
+                tokio::time::sleep(backoff.fail()).await;
+                continue;
+            }
+            if let Some(refusal) = refusal
                 && now.is_none_or(|now| now.as_ref().is_err_and(|known| *known != refusal))
             {
                 return Err(refusal);
@@ -149,33 +124,62 @@ impl Source<'_> {
         }
     }
 
-    async fn try_read(&self) -> Result<Credentials, Error> {
-        let reference = &self.guest.spec.kubeconfig_secret_ref;
-        let mut secret =
-            found(self.secrets.get_opt(&reference.name).await, "Secret", &reference.name)?;
+    async fn try_read(&mut self) -> Result<Credentials, Error> {
+        self.read.clear();
+        let spec = &self.guest.spec;
+        let (reference, proxy) =
+            (&spec.kubeconfig_secret_ref, spec.proxy.clone().unwrap_or_default());
+        let mut secret = self.get(&reference.name).await?;
         let mut credentials = Credentials {
             kubeconfig: take(&mut secret, &reference.key)?,
             ..Credentials::default()
         };
-        if let Some(NameRef { name }) = self.identity {
-            let mut secret = found(self.secrets.get_opt(name).await, "Secret", name)?;
+        if let Some(NameRef { name }) = &proxy.tls_secret_ref {
+            let mut secret = self.get(name).await?;
             credentials.proxy_identity =
                 Some((take(&mut secret, "tls.crt")?, take(&mut secret, "tls.key")?));
             credentials.proxy_ca = take(&mut secret, "ca.crt").ok();
         }
-        if let Some(NameRef { name }) = self.login {
-            let mut secret = found(self.secrets.get_opt(name).await, "Secret", name)?;
+        if let Some(NameRef { name }) = &proxy.credentials_secret_ref {
+            let mut secret = self.get(name).await?;
             credentials.proxy_login =
                 Some((take(&mut secret, "username")?, take(&mut secret, "password")?));
         }
-        if let Some(NameRef { name }) = self.ca {
-            let config_map = found(self.config_maps.get_opt(name).await, "ConfigMap", name)?;
+        if let Some(NameRef { name }) = &proxy.ca_config_map_ref {
+            let config_map: ConfigMap = self.get(name).await?;
             let ca = config_map.data.unwrap_or_default().remove("ca.crt");
             credentials.proxy_ca = Some(
                 ca.ok_or_else(|| missing(&format!("ConfigMap {name} has no key ca.crt")))?.into(),
             );
         }
         Ok(credentials)
+    }
+
+    /// Reads an object, and turns an absent one into an error. A name that is invalid in a URL counts as absent too.
+    async fn get<K>(&mut self, name: &str) -> Result<K, Error>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+            + Clone
+            + DeserializeOwned
+            + std::fmt::Debug,
+    {
+        let namespace = self.guest.namespace().unwrap_or_default();
+        let absent = || missing(&format!("{} {name} does not exist", K::kind(&())));
+        let object = match Api::<K>::namespaced(self.management.client.clone(), &namespace)
+            .get_opt(name)
+            .await
+        {
+            Ok(object) => object,
+            Err(kube::Error::BuildRequest(_) | kube::Error::HttpError(_)) => return Err(absent()),
+            Err(error) => return Err(Error::Api(error)),
+        };
+        let version = object.as_ref().and_then(ResourceExt::resource_version);
+        self.read.push(Dependency {
+            kind: ApiResource::erase::<K>(&()),
+            name: name.to_owned(),
+            version,
+        });
+        object.ok_or_else(absent)
     }
 }
 

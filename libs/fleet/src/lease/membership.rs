@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use towline_controller::{Informers, Link, Store, UNTRACKED, Watch};
-use towline_server::describe;
+use towline_server::{Tasks, describe};
 
 use super::member::{LABEL, Member};
 use super::presence;
@@ -48,13 +48,14 @@ impl Membership {
         namespace: &str,
         fleet: bool,
         template: Member,
+        tasks: &Tasks,
     ) -> anyhow::Result<Self> {
         // Leases have a connection of their own, so that other work cannot delay a renewal.
         let client = link.client()?;
         let mode = if fleet { "fleet" } else { "cluster" };
         let watch = Watch::all().namespace(namespace).labels(format!("{LABEL}={mode}"));
         Ok(Self {
-            leases: Informers::new(link, client.clone(), LOCAL).watch(watch),
+            leases: Informers::new(link, client.clone(), LOCAL, tasks.clone()).watch(watch),
             api: Api::namespaced(client, namespace),
             mode,
             template,

@@ -1,29 +1,30 @@
-//! The answers that the HTTP endpoint needs from Kubernetes.
+//! The answers that the HTTP endpoint needs from the rest of the process.
+
+use std::net::IpAddr;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use serde_json::{Value, json};
+use http::HeaderMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tonic::Status;
+use towline_access::Access;
+use towline_server::Tasks;
 use towline_server::admin::Probe;
 
 use crate::lease::membership::MemberState;
 
-pub(super) struct Readiness {
+pub(super) struct Probes {
     pub(super) member_state: watch::Receiver<Option<MemberState>>,
-    pub(super) client: kube::Client,
+    pub(super) tasks: Tasks,
+    pub(super) access: Access,
 }
 
-impl Readiness {
-    /// Sends a review and returns its status. On failure it returns null, which callers treat as a refusal.
-    async fn review(&self, path: &str, spec: Value) -> Value {
-        let request = http::Request::post(path).body(json!({"spec": spec}).to_string().into());
-        let Ok(request) = request else { return Value::Null };
-        self.client.request::<Value>(request).await.unwrap_or_default()["status"].clone()
+impl Probe for Probes {
+    fn unhealthy(&self) -> Option<String> {
+        self.tasks.failure()
     }
-}
 
-impl Probe for Readiness {
     /// A standby replica is ready too, because a rolling update would otherwise wait for it for ever.
     fn unready(&self) -> Option<&'static str> {
         match &*self.member_state.borrow() {
@@ -33,19 +34,11 @@ impl Probe for Readiness {
         }
     }
 
-    fn may_scrape<'a>(&'a self, token: &'a str) -> BoxFuture<'a, bool> {
-        async move {
-            let who = self.review("/apis/authentication.k8s.io/v1/tokenreviews", json!({"token": token})).await;
-            if who["authenticated"] != true {
-                return false;
-            }
-            let user = &who["user"];
-            let spec = json!({
-                "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
-                "nonResourceAttributes": {"path": "/metrics", "verb": "get"},
-            });
-            self.review("/apis/authorization.k8s.io/v1/subjectaccessreviews", spec).await["allowed"] == true
-        }
-        .boxed()
+    fn may_scrape<'a>(
+        &'a self,
+        address: IpAddr,
+        headers: &'a HeaderMap,
+    ) -> BoxFuture<'a, Result<(), Status>> {
+        self.access.may_scrape(address, headers).boxed()
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn secure_channel(signal: &str) -> anyhow::Result<Option<Channel>> {
     };
 
     let trusted = match file("CERTIFICATE")? {
-        Some(pem) => roots(&pem)?,
+        Some(pem) => roots(pem.as_bytes())?,
         None => system_roots_with(None::<&[u8]>)?,
     };
     let tls = ClientTlsConfig::new().trust_anchors(trusted.roots.iter().cloned());

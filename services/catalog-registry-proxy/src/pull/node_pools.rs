@@ -120,12 +120,17 @@ impl NodePools {
         });
         pools.ready().await;
 
-        let (mut parsed, mut is_watching) = (HashMap::new(), false);
+        let (mut parsed, mut watches) = (HashMap::new(), HashMap::new());
         loop {
             let users = users_of_config_maps(&pools);
-            if !users.is_empty() && !std::mem::replace(&mut is_watching, true) {
-                let all = Watch::<PartialObjectMeta<ConfigMap>>::all();
-                management.informers.follow(&all, Arc::clone(&edits));
+            let namespaces: HashSet<_> = users.keys().map(|name| &name.namespace).collect();
+            watches.retain(|namespace, _| namespaces.contains(namespace));
+            for namespace in namespaces {
+                watches.entry(namespace.clone()).or_insert_with(|| {
+                    let watch = Watch::<PartialObjectMeta<ConfigMap>>::all().namespace(namespace);
+                    let observer = NamespaceEdits(Arc::clone(&edits), namespace.clone());
+                    management.informers.follow(&watch, Arc::new(observer))
+                });
             }
             parsed.retain(|name, _| users.contains_key(name));
             let reads = stream::iter(edits.take_due(&users))
@@ -217,19 +222,22 @@ impl Edits {
     }
 }
 
-/// It sees every ConfigMap of the management cluster, and stores none.
-impl Observer for Edits {
+/// It sees every ConfigMap of one namespace, and stores none.
+struct NamespaceEdits(Arc<Edits>, String);
+
+impl Observer for NamespaceEdits {
     fn put(&self, object: &RawValue, _deleted: bool) {
         let object = serde_json::from_str::<PartialObjectMeta<ConfigMap>>(object.get());
-        if object.is_ok_and(|object| self.current.lock().remove(&ObjectKey::of(&object.metadata))) {
-            self.wake.notify_one();
+        if object.is_ok_and(|object| self.0.current.lock().remove(&ObjectKey::of(&object.metadata)))
+        {
+            self.0.wake.notify_one();
         }
     }
 
     /// A deletion may have been missed before the list.
     fn end_list(&self, _served: bool) {
-        self.current.lock().clear();
-        self.wake.notify_one();
+        self.0.current.lock().retain(|name| name.namespace != self.1);
+        self.0.wake.notify_one();
     }
 }
 

@@ -7,11 +7,13 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonic::{Request, Response, Status};
+use towline_access::Caller;
 use towline_kube_types::olm::{Approval, InstallPlan, InstallPlanPhase, Subscription};
 use towline_proto::v1::approvals_server::Approvals;
 use towline_proto::v1::{ApproveRequest, ApproveResponse};
 use towline_subscriptions::view::Plan;
 
+use super::to_completion;
 use crate::guest::{Clusters, cluster_of};
 
 const MAX_NAMED: usize = 1000;
@@ -25,7 +27,7 @@ impl Approvals for Service {
         &self,
         request: Request<ApproveRequest>,
     ) -> Result<Response<ApproveResponse>, Status> {
-        let request = request.into_inner();
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
         // In Towline's own cluster, the caller's RBAC should decide and the audit log should name the caller.
         if request.guest == towline_fleet::LOCAL {
             return Err(Status::permission_denied(
@@ -37,14 +39,16 @@ impl Approvals for Service {
         if cluster.guest.observing() {
             return Err(Status::permission_denied(format!("guest {guest} is only observed")));
         }
-        let approved = approve(&cluster.guest.client, &request).await?;
-        tracing::info!(
-            guest,
-            namespace = request.namespace,
-            plan = approved.install_plan,
-            "approved a plan on request"
-        );
-        Ok(Response::new(approved))
+        to_completion(async move {
+            let approved = approve(&cluster.guest.client, &request).await?;
+            if !approved.already_approved {
+                let (plan, csvs) = (&approved.install_plan, approved.csvs.join(", "));
+                let deed = format!("approved InstallPlan {}/{plan} for {csvs}", request.namespace);
+                cluster.guest.audit.record(&caller, "InstallPlanApproved", &deed).await;
+            }
+            Ok(Response::new(approved))
+        })
+        .await
     }
 }
 

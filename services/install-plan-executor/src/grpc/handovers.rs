@@ -6,6 +6,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonic::{Request, Response, Status};
+use towline_access::Caller;
 use towline_catalog::Version;
 use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{Approval, Subscription};
@@ -13,7 +14,8 @@ use towline_proto::v1::handovers_server::Handovers;
 use towline_proto::v1::{HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 
 use super::approvals::refused;
-use crate::guest::{Clusters, cluster_of};
+use super::to_completion;
+use crate::guest::{Cluster, Clusters, cluster_of};
 
 pub(crate) struct Service(pub(crate) Arc<Clusters>);
 
@@ -23,48 +25,46 @@ impl Handovers for Service {
         &self,
         request: Request<HoldSubscriptionsRequest>,
     ) -> Result<Response<HoldSubscriptionsResponse>, Status> {
-        let guest = request.into_inner().guest;
+        let (caller, guest) = (Caller::of(&request)?, request.into_inner().guest);
         if guest == towline_fleet::LOCAL {
             return Err(Status::permission_denied(
                 "in Towline's own cluster, run towline hand-back with your own credentials",
             ));
         }
         let cluster = cluster_of(&self.0, &guest)?;
-        let (rules, observed) = (cluster.policy.rules(UNTRACKED), cluster.guest.observing());
-        if let Some(cause) = &rules.unknown {
-            return Err(Status::unavailable(format!(
-                "the guest's policies are not known: {cause}"
-            )));
-        }
-        let mut subscriptions = Vec::new();
-        for subscription in cluster.subscriptions.list(UNTRACKED) {
-            let (namespace, name) =
-                (subscription.namespace().unwrap_or_default(), subscription.name_any());
-            let csv = subscription
-                .status
-                .as_ref()
-                .and_then(|status| cluster.csvs.get(UNTRACKED, &namespace, &status.installed_csv));
-            let installed = csv.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok());
-            let policies = rules.policies.iter().map(AsRef::as_ref);
-            let Some(cause) =
-                towline_upgrade_policy::reason_to_hold(&subscription, installed.as_ref(), policies)
-            else {
-                continue;
-            };
-            if !observed {
-                let changed = make_manual(&cluster.guest.client, &subscription).await;
-                cluster.subscriptions.observe(changed.map_err(refused)?);
-                tracing::info!(
-                    guest,
-                    namespace,
-                    subscription = name,
-                    "made a Subscription Manual on request"
-                );
-            }
-            subscriptions.push(HeldSubscription { namespace, name, cause });
-        }
-        Ok(Response::new(HoldSubscriptionsResponse { subscriptions, observed }))
+        to_completion(hold(cluster, caller)).await.map(Response::new)
     }
+}
+
+async fn hold(cluster: Arc<Cluster>, caller: Caller) -> Result<HoldSubscriptionsResponse, Status> {
+    let (rules, observed) = (cluster.policy.rules(UNTRACKED), cluster.guest.observing());
+    if let Some(cause) = &rules.unknown {
+        return Err(Status::unavailable(format!("the guest's policies are not known: {cause}")));
+    }
+    let mut subscriptions = Vec::new();
+    for subscription in cluster.subscriptions.list(UNTRACKED) {
+        let (namespace, name) =
+            (subscription.namespace().unwrap_or_default(), subscription.name_any());
+        let csv = subscription
+            .status
+            .as_ref()
+            .and_then(|status| cluster.csvs.get(UNTRACKED, &namespace, &status.installed_csv));
+        let installed = csv.and_then(|csv| Version::parse_lenient(&csv.spec.version).ok());
+        let policies = rules.policies.iter().map(AsRef::as_ref);
+        let Some(cause) =
+            towline_upgrade_policy::reason_to_hold(&subscription, installed.as_ref(), policies)
+        else {
+            continue;
+        };
+        if !observed {
+            let changed = make_manual(&cluster.guest.client, &subscription).await;
+            cluster.subscriptions.observe(changed.map_err(refused)?);
+            let deed = format!("made Subscription {namespace}/{name} Manual");
+            cluster.guest.audit.record(&caller, "SubscriptionHeld", &deed).await;
+        }
+        subscriptions.push(HeldSubscription { namespace, name, cause });
+    }
+    Ok(HoldSubscriptionsResponse { subscriptions, observed })
 }
 
 /// Sets a Subscription's approval to Manual. It fails if a new Subscription has taken the same name.

@@ -7,6 +7,7 @@ use futures::stream::{self, BoxStream};
 use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
+use towline_access::Caller;
 use towline_catalog::VersionFilter;
 use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{Subscription, SubscriptionSpec, VERSION_ANNOTATION};
@@ -130,6 +131,7 @@ impl Installs for Service {
         &self,
         request: Request<InventoryRequest>,
     ) -> Result<Response<Self::InventoryStream>, Status> {
+        let caller = Caller::of(&request)?;
         let InventoryRequest { guest, package, version_range, namespace } = request.into_inner();
         let range = Some(version_range)
             .filter(|text| !text.is_empty())
@@ -137,7 +139,12 @@ impl Installs for Service {
         let range =
             range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let clusters = if guest.is_empty() {
-            self.clusters.all()
+            let mut all = self.clusters.all();
+            let visible = caller
+                .visible(all.iter().map(|cluster| cluster.guest.id.clone()).collect())
+                .await?;
+            all.retain(|cluster| visible.contains(&cluster.guest.id));
+            all
         } else {
             vec![cluster_of(&self.clusters, &guest)?]
         };

@@ -11,7 +11,7 @@ fn scheduler() -> Scheduler {
         concurrency: concurrency.try_into().unwrap(),
         rate: 10.try_into().unwrap(),
     };
-    Scheduler::start(limit(1), limit(9), LIMIT)
+    Scheduler::start(limit(1), limit(9), LIMIT, &towline_server::Tasks::default())
 }
 
 fn key(object: &str) -> ReconcileKey {
@@ -23,7 +23,9 @@ fn report(hold: Hold) -> Report {
 }
 
 fn reasons(scheduler: &Scheduler) -> Vec<String> {
-    let states = scheduler.lock().explain(&GateExplainRequest::default(), Instant::now()).states;
+    let visible = scheduler.lock().objects.keys().cloned().collect();
+    let states =
+        scheduler.lock().explain(&GateExplainRequest::default(), &visible, Instant::now()).states;
     states.into_iter().map(|state| state.reason).collect()
 }
 

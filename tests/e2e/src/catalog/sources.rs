@@ -14,7 +14,7 @@ use towline_proto::v1::get_manifests_response::Part;
 use towline_proto::v1::{CatalogHealth, CatalogState, GetGraphRequest, GetManifestsRequest};
 use towline_testbed::prelude::*;
 
-use super::{channel, pushed};
+use super::pushed;
 
 fn chain(length: usize) -> Catalog {
     Catalog::of(&Bundle::chain(
@@ -28,7 +28,7 @@ fn is_ready(state: &CatalogState) -> bool {
 }
 
 fn graph(guest: &str, digest: &str) -> Result<Graph, Status> {
-    let mut client = CatalogsClient::new(channel(shared().towline.grpc()));
+    let mut client = CatalogsClient::new(crate::grpc::channel(&shared().towline));
     block_on(async {
         let pieces = client
             .get_graph(GetGraphRequest { guest: guest.into(), digest: digest.into() })
@@ -190,7 +190,7 @@ fn manifests_are_streamed_and_pinned() {
             content_hash: pin.into(),
             ..GetManifestsRequest::default()
         };
-        let mut client = CatalogsClient::new(channel(towline.grpc()));
+        let mut client = CatalogsClient::new(crate::grpc::channel(towline));
         let replies: Vec<_> = block_on(async {
             client.get_manifests(request).await?.into_inner().try_collect().await
         })?;

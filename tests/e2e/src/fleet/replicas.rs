@@ -124,22 +124,8 @@ fn killing_or_pausing_any_replica_during_installs_loses_nothing() {
 }
 
 fn grpcurl(identity: &Identity, server: &Towline, method: &str) -> Output {
-    let mut grpcurl = command("grpcurl");
-    grpcurl
-        .arg("-cacert")
-        .arg(identity.dir.join("ca.crt"))
-        .arg("-cert")
-        .arg(&identity.cert_file)
-        .arg("-key")
-        .arg(&identity.key_file);
-    capture(grpcurl.args([
-        "-connect-timeout",
-        "30",
-        "-authority",
-        "reconcile-gate",
-        &server.grpc().to_string(),
-        method,
-    ]))
+    let address = server.grpc().to_string();
+    capture(crate::grpc::grpcurl(identity).args(["-authority", "reconcile-gate", &address, method]))
 }
 
 #[test]
@@ -160,18 +146,13 @@ fn services_speak_mutual_tls_tell_callers_apart_and_follow_a_rotation() {
     namespace.wait_installed("a", "a.v1.0.0");
     fleet.home.wait_condition("Guest", "acme", "Ready", "True");
 
-    let client = ca.issue(&["towline-client"]);
-    assert_eq!(grpcurl(&client, &gate, "towline.v1.Gate/Explain").code, 0);
-    assert!(
-        grpcurl(&client, &gate, "towline.internal.v1.Gate/Report")
-            .stderr
-            .contains("PermissionDenied")
-    );
-    assert!(
-        grpcurl(&identities[1], &gate, "towline.internal.v1.Gate/Report")
-            .stderr
-            .contains("InvalidArgument")
-    );
+    let report =
+        |caller: &Identity| grpcurl(caller, &gate, "towline.internal.v1.Gate/Report").stderr;
+    assert!(report(&identities[1]).contains("InvalidArgument"));
+    assert!(report(&gate.caller()).contains("PermissionDenied"));
+    let shared_client = grpcurl(&ca.issue(&["towline-client"]), &gate, "towline.v1.Gate/Explain");
+    assert!(shared_client.stderr.contains("Unauthenticated"), "{shared_client:?}");
+    let old = ca.issue(&[SERVICES[1]]);
 
     let next = Ca::generate();
     for (service, identity) in SERVICES.iter().zip(&identities) {
@@ -180,18 +161,47 @@ fn services_speak_mutual_tls_tell_callers_apart_and_follow_a_rotation() {
             fs::copy(fresh.dir.join(file), identity.dir.join(file)).unwrap();
         }
     }
-    assert_eq!(grpcurl(&next.issue(&["towline-client"]), &gate, "towline.v1.Gate/Explain").code, 0);
-    let mut old = command("curl");
-    old.args(["-sS", "--insecure", "--cert"])
-        .arg(&client.cert_file)
-        .arg("--key")
-        .arg(&client.key_file);
-    assert_ne!(
-        capture(old.arg(format!("https://{}/", gate.grpc()))).code,
-        0,
-        "a certificate from the old CA is refused"
-    );
+    eventually_eq(&*next.pem, || fleet.management.published_ca(&fleet.name));
+    assert_eq!(grpcurl(&gate.caller(), &gate, "towline.v1.Gate/Explain").code, 0);
+    assert!(report(&identities[1]).contains("InvalidArgument"));
+    assert!(report(&old.trusting(&next.pem)).contains("Unauthenticated"));
     catalogs.restart();
     server.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0"])));
     namespace.wait_installed("a", "a.v2.0.0");
+}
+
+#[test]
+fn processes_without_certificates_share_a_ca_and_follow_its_replacement() {
+    let fleet = Fleet::take("own-ca");
+    let services = Towline::services(fleet.management, |command| fleet.flags(command));
+    let check =
+        || crate::fleet::cli(fleet.management, &["check", "--towline-namespace", &fleet.name]).code;
+    eventually_eq(0, check);
+    let old = services[3].caller();
+
+    fleet.home.delete("Secret", "towline-authority");
+    eventually("a new CA", || {
+        (fleet.management.published_ca(&fleet.name) != crate::grpc::ca_of(&old)).then_some(())
+    });
+    eventually_eq(0, check);
+    assert_ne!(grpcurl(&old, &services[3], "towline.v1.Gate/Explain").code, 0);
+}
+
+#[test]
+fn the_command_line_believes_only_a_lease_in_a_published_namespace() {
+    let fleet = Fleet::take("unpublished");
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let annotations = json!({
+        "towline.dev/services": SERVICES.join(","), "towline.dev/address": listener.local_addr().unwrap().to_string(),
+    });
+    fleet.home.apply(json!({
+        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+        "metadata": {"name": "a", "labels": {"towline.dev/replica-of": "fleet"}, "annotations": annotations},
+    }));
+    let output =
+        crate::fleet::cli(fleet.management, &["check", "--towline-namespace", &fleet.name]);
+    assert!(output.code == 1 && output.stderr.contains("upgrade it"), "{output:?}");
+    assert!(listener.accept().is_err());
+    fleet.home.delete("Lease", "a");
 }

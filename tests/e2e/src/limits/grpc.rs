@@ -1,26 +1,23 @@
-//! The limits and rules of our gRPC servers, under the same caps. The client speaks plain HTTP/2,
-//! since a gRPC library would enforce some of these itself.
+//! The limits and rules of our gRPC servers, under the same caps.
 
-use std::convert::Infallible;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::process::Command;
+use std::sync::LazyLock;
 
-use futures::stream::{self, FuturesUnordered};
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use http::{Request, StatusCode};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Bytes, Frame};
-use hyper::client::conn::http2::{SendRequest, handshake};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tonic::Code;
 use tonic::body::Body;
-use tonic::{Code, Status};
 use towline_testbed::prelude::*;
 
 use super::{MIB, capped};
+use crate::grpc::{Client, ca_of, grpcurl, message, prefix, request, wait};
 
 const PREVIEW: &str = "towline.v1.Installs/Preview";
+const ADMIT: &str = "towline.internal.v1.Gate/Admit";
 const RENDER: &str = "towline.v1.NodePools/Render";
 const GET_PACKAGE: &str = "api.Registry/GetPackage";
 const HEALTH: &str = "grpc.health.v1.Health/Check";
@@ -28,23 +25,22 @@ const HEALTH: &str = "grpc.health.v1.Health/Check";
 struct Server {
     address: SocketAddr,
     _process: Process,
-    _api: Option<TcpListener>,
+    /// A user's certificate and the executor's, if it speaks TLS.
+    callers: Option<[Identity; 2]>,
 }
 
 impl Server {
-    /// `towline run`, whose API server never answers: every limit here comes before the cluster.
+    /// `towline run` for a fleet with no guests. Every limit here comes before a guest is looked for.
     fn services() -> Self {
-        let api = TcpListener::bind("127.0.0.1:0").unwrap();
-        let cluster = json!({"server": format!("http://{}", api.local_addr().unwrap())});
-        let kubeconfig = json!({
-            "current-context": "c", "clusters": [{"name": "c", "cluster": cluster}],
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-            "users": [{"name": "u", "user": {}}],
-        });
-        let file = write(scratch("limit").join("kubeconfig"), kubeconfig.to_string());
-        let mut run = capped();
-        run.args(["run", "--kubeconfig"]).arg(file);
-        Self::start(run, Some(api))
+        static PLANE: LazyLock<ControlPlane> = LazyLock::new(ControlPlane::bare);
+        let (own, mut run) = (Ca::generate().issue(&SERVICES), capped());
+        let namespace = format!("limits-{}", free_port());
+        PLANE.create_namespace(&namespace);
+        run.args(["run", "--fleet", "--namespace", &namespace, "--kubeconfig"])
+            .arg(PLANE.kubeconfig());
+        run.env("TOWLINE_TLS__DIR", &own.dir);
+        let user = PLANE.ca.issue_user("caller", "system:masters").trusting(&ca_of(&own));
+        Self::start(run, Some([user, own]))
     }
 
     fn registry() -> Self {
@@ -54,76 +50,20 @@ impl Server {
         Self::start(serve, None)
     }
 
-    fn start(mut command: Command, api: Option<TcpListener>) -> Self {
+    fn start(mut command: Command, callers: Option<[Identity; 2]>) -> Self {
         let address = free_address();
         command.args(["--listen", &address.to_string()]);
         let process = Process::spawn("towline", command);
         process.wait_for_port(address);
-        Self { address, _process: process, _api: api }
+        Self { address, _process: process, callers }
     }
 
-    fn connect(&self) -> Client {
-        wait(async {
-            let stream = tokio::net::TcpStream::connect(self.address).await.unwrap();
-            let (requests, driver) =
-                handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
-            tokio::spawn(driver);
-            Client(requests)
-        })
+    /// Connects as a caller that may call `method`.
+    fn connect(&self, method: &str) -> Client {
+        let Some(callers) = &self.callers else { return Client::plaintext(self.address) };
+        let caller = &callers[usize::from(method.contains(".internal."))];
+        Client::tls(self.address, SERVICES[0], &ca_of(caller), Some(caller))
     }
-}
-
-struct Client(SendRequest<Body>);
-
-impl Client {
-    fn send(&self, request: Request<Body>) -> impl Future<Output = Status> + use<> {
-        let response = self.0.clone().send_request(request);
-        async move {
-            let (head, body) = response.await.unwrap().into_parts();
-            if let Some(status) = Status::from_header_map(&head.headers) {
-                return status;
-            }
-            Status::from_header_map(body.collect().await.unwrap().trailers().unwrap()).unwrap()
-        }
-    }
-
-    fn call(&self, method: &str, bytes: Vec<u8>) -> Status {
-        wait(self.send(request(method, bytes, None)))
-    }
-}
-
-fn wait<T>(future: impl Future<Output = T>) -> T {
-    block_on(async { timeout(Duration::from_mins(1), future).await.expect("an answer") })
-}
-
-/// With `hold`, the request does not end until that is dropped.
-fn request(method: &str, bytes: Vec<u8>, hold: Option<&watch::Sender<()>>) -> Request<Body> {
-    let hold = hold.map(watch::Sender::subscribe);
-    let end = async {
-        if let Some(mut hold) = hold {
-            hold.changed().await.unwrap_err();
-        }
-        Bytes::new()
-    };
-    let data = stream::iter([Bytes::from(bytes)]).chain(end.into_stream());
-    let frames = data.filter_map(|data| async {
-        (!data.is_empty()).then(|| Ok::<_, Infallible>(Frame::data(data)))
-    });
-    let request = Request::post(format!("http://towline/{method}"));
-    let request = request.header("content-type", "application/grpc").header("te", "trailers");
-    request.body(Body::new(StreamBody::new(frames))).unwrap()
-}
-
-/// What precedes a message of this length.
-fn prefix(length: usize) -> Vec<u8> {
-    [&[0][..], &u32::try_from(length).unwrap().to_be_bytes()].concat()
-}
-
-/// A message with one text field. It is six bytes longer than the text.
-fn message(field: u8, text: &str) -> Vec<u8> {
-    let digit = |shift: usize| u8::try_from((text.len() >> shift) & 0x7f).unwrap() | 0x80;
-    let head = [(field << 3) | 2, digit(0), digit(7), digit(14), digit(21), 0];
-    [&prefix(text.len() + 6)[..], &head, text.as_bytes()].concat()
 }
 
 #[test]
@@ -131,13 +71,13 @@ fn a_request_is_read_up_to_its_limit_and_refused_unread_past_it() {
     let (services, registry) = (Server::services(), Server::registry());
     for (server, method, limit, when_read) in [
         (&services, PREVIEW, 4 * MIB, Code::Unavailable),
-        (&services, "towline.internal.v1.Gate/Admit", 4 * MIB, Code::InvalidArgument),
+        (&services, ADMIT, 4 * MIB, Code::InvalidArgument),
         (&services, "towline.internal.v1.Rollouts/FollowRollouts", 4 * MIB, Code::InvalidArgument),
         (&services, RENDER, 64 * MIB, Code::InvalidArgument),
         (&registry, GET_PACKAGE, 64 << 10, Code::Unknown),
         (&registry, HEALTH, 64 << 10, Code::Ok),
     ] {
-        let (client, hold) = (server.connect(), watch::Sender::new(()));
+        let (client, hold) = (server.connect(method), watch::Sender::new(()));
         for length in [limit + 1, u32::MAX as usize] {
             let status = wait(client.send(request(method, prefix(length), Some(&hold))));
             assert_eq!(status.code(), Code::ResourceExhausted, "{method}: {status}");
@@ -154,7 +94,8 @@ fn a_crowd_of_calls_is_refused_and_the_services_own_calls_go_on() {
     for (method, limit, when_read) in
         [(PREVIEW, 256, Code::Unavailable), (RENDER, 8, Code::InvalidArgument)]
     {
-        let (clients, hold) = ([server.connect(), server.connect()], watch::Sender::new(()));
+        let (clients, hold) =
+            ([server.connect(method), server.connect(method)], watch::Sender::new(()));
         let call = |client: &Client| client.send(request(method, prefix(0), Some(&hold)));
         let mut calls: FuturesUnordered<_> =
             clients.iter().cycle().take(limit + 1).map(call).collect();
@@ -163,10 +104,7 @@ fn a_crowd_of_calls_is_refused_and_the_services_own_calls_go_on() {
         assert!(refusal.message().contains(&format!("limit of {limit} ")), "{refusal}");
         let client = &clients[0];
         assert_eq!(client.call(HEALTH, prefix(0)).code(), Code::Ok);
-        assert_eq!(
-            client.call("towline.internal.v1.Gate/Admit", prefix(0)).code(),
-            Code::InvalidArgument
-        );
+        assert_eq!(server.connect(ADMIT).call(ADMIT, prefix(0)).code(), Code::InvalidArgument);
 
         drop(hold);
         let codes: Vec<_> = wait(calls.map(|status| status.code()).collect());
@@ -178,13 +116,13 @@ fn a_crowd_of_calls_is_refused_and_the_services_own_calls_go_on() {
 #[test]
 fn a_registry_makes_one_connections_further_calls_wait() {
     let server = Server::registry();
-    let (client, hold) = (server.connect(), watch::Sender::new(()));
+    let (client, hold) = (server.connect(GET_PACKAGE), watch::Sender::new(()));
     let ask = |hold| client.send(request(GET_PACKAGE, message(1, "a"), hold));
     let mut stalled: Vec<_> = (0..127).map(|_| ask(Some(&hold))).collect();
     assert_eq!(wait(ask(None)).code(), Code::Ok);
     stalled.push(ask(Some(&hold)));
     let mut further = Box::pin(ask(None));
-    assert_eq!(server.connect().call(GET_PACKAGE, message(1, "a")).code(), Code::Ok);
+    assert_eq!(server.connect(GET_PACKAGE).call(GET_PACKAGE, message(1, "a")).code(), Code::Ok);
     wait(async { timeout(Duration::from_millis(300), &mut further).await }).unwrap_err();
     drop(hold);
     assert!(
@@ -204,12 +142,16 @@ fn deadlines_long_messages_and_other_protocols_get_grpcs_answers() {
     ] {
         let mut request = request(method, prefix(0), hold);
         request.headers_mut().insert("grpc-timeout", "200m".try_into().unwrap());
-        assert_eq!(wait(server.connect().send(request)).code(), Code::DeadlineExceeded, "{method}");
+        assert_eq!(
+            wait(server.connect(method).send(request)).code(),
+            Code::DeadlineExceeded,
+            "{method}"
+        );
     }
     for (server, method, code) in
         [(&services, PREVIEW, Code::Unavailable), (&registry, GET_PACKAGE, Code::Unknown)]
     {
-        let mut client = server.connect();
+        let mut client = server.connect(method);
         let status = client.call(method, message(1, &"é".repeat(30_000)));
         assert_eq!(status.code(), code, "{method}");
         assert!((2000..=2048).contains(&status.message().len()), "{method}");
@@ -224,12 +166,25 @@ fn deadlines_long_messages_and_other_protocols_get_grpcs_answers() {
 fn health_knows_each_service_by_name() {
     let server = Server::services();
     let check = |name: &str| {
-        let mut call = command("grpcurl");
-        call.args(["-plaintext", "-d", &json!({"service": name}).to_string()]);
+        let mut call = grpcurl(&server.callers.as_ref().unwrap()[0]);
+        call.args(["-authority", SERVICES[0], "-d", &json!({"service": name}).to_string()]);
         capture(call.args([&server.address.to_string(), HEALTH]))
     };
     for name in ["", "towline.v1.Gate", "towline.v1.Installs"] {
         assert_eq!(check(name).json()["status"], "SERVING", "{name}");
     }
     assert!(check("towline.v1.Other").stderr.contains("NotFound"));
+}
+
+#[test]
+fn users_who_hold_every_connection_leave_the_services_theirs() {
+    let server = Server::services();
+    let held: Vec<_> = (0..257).map(|_| server.connect(HEALTH)).collect();
+    let mut answered = 0;
+    for client in &held {
+        let answer = wait(client.0.clone().send_request(request(HEALTH, prefix(0), None)));
+        answered += usize::from(answer.is_ok());
+    }
+    assert_eq!(answered, 256);
+    assert_eq!(server.connect(ADMIT).call(ADMIT, prefix(0)).code(), Code::InvalidArgument);
 }

@@ -200,9 +200,9 @@ fn the_api_renders_and_previews() {
     let mut pool = site.object("workers");
     pool["metadata"]["annotations"] = json!({ANNOTATION: "next:1"});
     let list = json!(example(&json!({}))).to_string();
-    let address = format!("http://{}", management().1.grpc());
+    let channel = crate::grpc::channel(&management().1);
     block_on(async {
-        let mut client = NodePoolsClient::connect(address).await.unwrap();
+        let mut client = NodePoolsClient::new(channel);
         let request = |pool| RenderRequest { pool: Some(pool), ..RenderRequest::default() };
         let rendered =
             client.render(request(Pool::Name("grpc/workers".into()))).await.unwrap().into_inner();

@@ -63,6 +63,14 @@ fn a_mistyped_value_is_refused() {
 }
 
 #[test]
+fn the_chart_renders_no_key_and_the_same_objects_each_time() {
+    let objects = render(&[]);
+    let secrets = of_kind(&objects, "Secret");
+    assert!(secrets.len() == 5 && secrets.iter().all(|secret| secret["data"].is_null()));
+    assert_eq!(objects, render(&[]));
+}
+
+#[test]
 fn cert_manager_issues_every_certificate_that_a_pod_mounts() {
     let objects = render(&["tls.mode=certManager"]);
     assert!(of_kind(&objects, "Secret").is_empty());
@@ -87,7 +95,10 @@ fn services_listen_in_both_ip_families_or_where_the_settings_say() {
         [(&[][..], "[::]", [50051, 8080]), (&chosen, "0.0.0.0", [7000, 7001])]
     {
         let objects = render(values);
-        let settings = text(of_kind(&objects, "ConfigMap")[0], "/data/towline.toml");
+        let settings = of_kind(&objects, "ConfigMap")
+            .into_iter()
+            .find_map(|map| map["data"]["towline.toml"].as_str())
+            .unwrap();
         for (index, port) in ports.into_iter().enumerate() {
             assert!(settings.contains(&format!("listen = \"{host}:{port}\"")), "{settings}");
             for deployment in of_kind(&objects, "Deployment") {

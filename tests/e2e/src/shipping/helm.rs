@@ -3,7 +3,6 @@
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use towline_testbed::prelude::*;
 
 use crate::nodepool::fixture::{Releases, Site, example, install_crds};
@@ -103,7 +102,7 @@ impl Release {
     }
 
     fn certificate(&self, holder: &str) -> Value {
-        self.home.get("Secret", &format!("towline-{holder}-tls"))["data"].take()
+        self.home.get("Secret", &format!("towline-{holder}-certificate"))["data"].take()
     }
 
     fn fills_a_node_config(&self) {
@@ -117,17 +116,22 @@ impl Release {
         site.api.wait_gone("NodeConfig", "workers");
     }
 
-    /// What the example client prints, with the client certificate.
+    /// What the example client prints, with the token and the CA that the manual gives it.
     fn inventory(&self) -> String {
-        let tls = scratch("client");
-        for (file, data) in self.certificate("client").as_object().unwrap() {
-            write(tls.join(file), BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap());
-        }
-        let address = format!("towline-executor.{}.svc:50051", self.namespace);
-        let client = || node().command(binary("examples/inventory"));
-        let listed = succeed(client().arg(&address).arg(tls));
-        assert_ne!(capture(client().arg(&address)).code, 0, "plaintext was served");
-        listed
+        let ca = write(scratch("client").join("ca.crt"), node().published_ca(self.namespace));
+        let mut kubectl = node().command("kubectl");
+        let token = succeed(kubectl.args([
+            "-n",
+            self.namespace,
+            "create",
+            "token",
+            "towline-viewer",
+            "--audience=towline.dev",
+        ]));
+        let mut client = node().command(binary("examples/inventory"));
+        client.arg(format!("towline-executor.{}.svc:50051", self.namespace)).arg(ca);
+        assert_ne!(capture(client.env("TOKEN", "wrong")).code, 0);
+        succeed(client.env("TOKEN", token))
     }
 
     fn is_healthy(&self) {
@@ -142,7 +146,7 @@ impl Release {
             curl.args(["-s", "-o", "/dev/null", "-w", "%{http_code}", "--oauth2-bearer", token]);
             succeed(curl.arg(format!("http://towline-gate.{}.svc:8080/metrics", self.namespace)))
         };
-        assert_eq!(metrics("wrong"), "403");
+        assert_eq!(metrics("wrong"), "401");
         let token = token_of_new_account(&self.home);
         allow_scraping(node(), self.namespace);
         eventually_eq("200", || metrics(&token));

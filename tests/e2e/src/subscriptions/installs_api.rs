@@ -5,7 +5,12 @@ use super::*;
 fn call(method: &str, request: &Value) -> Output {
     let address = shared().towline.grpc().to_string();
     let method = format!("towline.v1.Installs/{method}");
-    capture(command("grpcurl").args(["-plaintext", "-d", &request.to_string(), &address, &method]))
+    capture(crate::grpc::grpcurl(&shared().towline.caller()).args([
+        "-d",
+        &request.to_string(),
+        &address,
+        &method,
+    ]))
 }
 
 #[test]

@@ -1,0 +1,79 @@
+//! Supervises the tasks that other work relies on, so that none of them ends unnoticed.
+
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::sync::LazyLock;
+
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::metrics::Counter;
+
+static FAILURES: LazyLock<Counter> = LazyLock::new(|| {
+    Counter::new("towline_task_failures", "Tasks that panicked, or ended though they should last.")
+});
+
+/// The tasks of a process, or those of one guest. Their owner waits for [`Self::failed`], and then starts afresh.
+#[derive(Clone, Debug, Default)]
+pub struct Tasks(watch::Sender<Option<String>>);
+
+impl Tasks {
+    /// Spawns a task that fails if it panics. `name` completes a sentence, as "the watch of pods" does.
+    pub fn spawn(
+        &self,
+        name: impl Display + Send + 'static,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> JoinHandle<()> {
+        let tasks = self.clone();
+        tokio::spawn(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
+            if outcome.is_err() {
+                tasks.fail(format!("{name} panicked"));
+            }
+        }))
+    }
+
+    /// Spawns a task that fails if it panics or ends.
+    pub fn spawn_lasting(&self, name: &'static str, task: impl Future + Send + 'static) {
+        let tasks = self.clone();
+        self.spawn(name, task.map(move |_| tasks.fail(format!("{name} ended"))));
+    }
+
+    /// What failed first, if anything has.
+    pub fn failure(&self) -> Option<String> {
+        self.0.borrow().clone()
+    }
+
+    /// Waits until a task has failed, and says which.
+    pub async fn failed(&self) -> String {
+        let _ = self.0.subscribe().wait_for(Option::is_some).await;
+        self.failure().unwrap_or_default()
+    }
+
+    fn fail(&self, what: String) {
+        tracing::error!(error = what, "a task has failed, which is a bug in Towline");
+        FAILURES.increment(&[]);
+        self.0.send_modify(|first| _ = first.get_or_insert(what));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_is_a_failure_and_so_is_the_end_of_a_lasting_task() {
+        let tasks = Tasks::default();
+        tasks.spawn("a short task", async {}).await.unwrap();
+        let aborted = tasks.spawn("an aborted task", std::future::pending());
+        aborted.abort();
+        aborted.await.unwrap_err();
+        assert_eq!(tasks.failure(), None);
+        tasks.spawn("a broken task", async { panic!() });
+        assert_eq!(tasks.failed().await, "a broken task panicked");
+
+        let tasks = Tasks::default();
+        tasks.spawn_lasting("a listener", async {});
+        assert_eq!(tasks.failed().await, "a listener ended");
+    }
+}
