@@ -40,7 +40,7 @@ TEST_TOOLS := $(DEMO_TOOLS) etcdctl kubectl helm grpcurl tinyproxy haproxy docke
 	cosign umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent lua5.1
 CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ctr runc cni-plugins \
 	iptables conntrack ip nsenter busybox haproxy3
-LINT_TOOLS := buf helm shellcheck promtool
+LINT_TOOLS := buf cargo-deny helm shellcheck promtool
 
 .PHONY: help tools build test test-corpus test-cluster lint demo binaries images dist compose compose-down generate proto-baseline
 
@@ -92,7 +92,7 @@ fuzz: ## Fuzz the parsers with libFuzzer: [SECONDS_EACH=N] [TARGETS="range layer
 	@$(NEED) $(BUILD_TOOLS) g++
 	CARGO="$(CARGO)" fuzz/run.sh $(TARGET)/fuzzing $(or $(SECONDS_EACH),90) $(TARGETS)
 
-lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
+lint: ## Check formatting, Rust, shell scripts, protos, the chart, the alerts and the dependencies
 	@$(NEED) $(BUILD_TOOLS) $(LINT_TOOLS)
 	$(CARGO) fmt --all --check
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
@@ -100,6 +100,7 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart and the alerts
 	buf breaking --against proto/baseline.binpb
 	helm lint --strict --quiet $(CHART)
 	promtool check rules deploy/alerts/alerts.yaml
+	scripts/check-dependencies.sh
 	$(CARGO) clippy $(PACKAGES) --all-targets --features towline-fuzz/driver -- -D warnings
 
 demo: ## Install and upgrade an operator on a throw-away control plane: [BUNDLES=DIR] [PACKAGE=NAME]

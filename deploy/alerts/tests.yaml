@@ -219,3 +219,61 @@ tests:
             exp_annotations:
               summary: "Work is queueing for the fleet's budget: FleetRate."
               runbook_url: docs/runbook.md#towlinebudgetexhausted
+
+  - interval: 1m
+    input_series:
+      - {series: 'towline_replica_degraded{job="a", reason="WatchFailing"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: TowlineReplicaDegraded, eval_time: 4m}
+      - alertname: TowlineReplicaDegraded
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, reason: WatchFailing}
+            exp_annotations:
+              summary: "A replica of a does not do all of its work: WatchFailing."
+              runbook_url: docs/runbook.md#towlinereplicadegraded
+
+  - interval: 1m
+    input_series:
+      - {series: 'towline_lease_valid{job="a", instance="1"}', values: 0x30}
+      - {series: 'towline_lease_valid{job="a", instance="2"}', values: 1x30}
+      - {series: 'towline_lease_valid{job="b"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: TowlineLeaseLapsed, eval_time: 4m}
+      - alertname: TowlineLeaseLapsed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations:
+              summary: "A replica of a has no valid Lease, and does no work."
+              runbook_url: docs/runbook.md#towlineleaselapsed
+
+  - interval: 1m
+    input_series:
+      - {series: 'towline_replica_budget_bytes{job="a", resource="memory", amount="used"}', values: 80x30}
+      - {series: 'towline_replica_budget_bytes{job="a", resource="memory", amount="limit"}', values: 100x30}
+      - {series: 'towline_replica_budget_bytes{job="a", resource="disk", amount="used"}', values: 60x30}
+      - {series: 'towline_replica_budget_bytes{job="a", resource="disk", amount="limit"}', values: 100x30}
+    alert_rule_test:
+      - {alertname: TowlineReplicaBudgetLow, eval_time: 14m}
+      - alertname: TowlineReplicaBudgetLow
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, resource: memory}
+            exp_annotations:
+              summary: "A replica of a has used most of its total for memory."
+              runbook_url: docs/runbook.md#towlinereplicabudgetlow
+
+  - interval: 1m
+    input_series:
+      - {series: 'towline_certificate_expiry_timestamp_seconds{job="a"}', values: 86400x30}
+      - {series: 'towline_certificate_expiry_timestamp_seconds{job="b"}', values: 8640000x30}
+    alert_rule_test:
+      - {alertname: TowlineCertificateExpiring, eval_time: 14m}
+      - alertname: TowlineCertificateExpiring
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: "A certificate of a expires within a week."
+              runbook_url: docs/runbook.md#towlinecertificateexpiring

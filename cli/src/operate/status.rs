@@ -145,6 +145,10 @@ async fn cluster(services: &Services) -> anyhow::Result<Vec<Item>> {
     let mut items = Vec::from_iter(
         missing.map(|message| item("Cluster", State::Failed, CRDS_MISSING, message)),
     );
+    for (replica, degradation) in services.installation.degraded() {
+        let item = item("Replica", State::Failed, &degradation.reason, degradation.message.clone());
+        items.push(Item { name: replica.to_owned(), ..item });
+    }
     for installation in std::iter::once(&services.installation).chain(&services.observers) {
         let Some(Verdict { reason, message }) = installation.unmanaged() else { continue };
         let state = if reason.is_managed().is_some() { State::Observing } else { State::Failed };

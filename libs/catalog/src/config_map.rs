@@ -1,7 +1,6 @@
 //! Catalogs kept in a ConfigMap: three YAML lists of CRDs, CSVs and packages.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +12,8 @@ use crate::fbc::{channel_faults, check_length};
 use crate::problem::Problems;
 use crate::snapshot::{CSV_API_VERSION, CSV_KIND};
 use crate::{
-    Channel, Entry, Graph, LoadError, Package, Problem, Snapshot, SnapshotWriter, Text, Tolerance,
+    Channel, Entry, Graph, LoadError, Package, Problem, Scratch, Snapshot, SnapshotWriter, Text,
+    Tolerance,
 };
 
 const CRDS: &str = "customResourceDefinitions";
@@ -47,7 +47,7 @@ impl Snapshot {
     /// reported by [`Snapshot::omissions`]. Loading fails if no package remains.
     pub fn load_config_map(
         data: &BTreeMap<String, String>,
-        scratch: &Path,
+        scratch: impl Into<Scratch>,
     ) -> Result<Self, LoadError> {
         if !data.contains_key(PACKAGES) {
             return Err(invalid(PACKAGES, "the ConfigMap lacks this key: add a list of packages"));

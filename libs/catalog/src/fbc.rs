@@ -23,7 +23,7 @@ use crate::fields::Fields;
 use crate::files::{Root, in_parallel};
 use crate::graph::Interner;
 use crate::problem::{ItemError, Problems};
-use crate::spool::Spool;
+use crate::spool::{Scratch, Spool};
 use crate::{LoadError, Problem, Snapshot, SpoolError, Text, Tolerance};
 
 const MAX_FILE_BYTES: u64 = 4 << 30;
@@ -56,13 +56,13 @@ impl Snapshot {
     /// `dir` again, and [`Snapshot::omissions`] reports the problems that were tolerated.
     pub fn load_dir_in(
         dir: &Path,
-        scratch: &Path,
+        scratch: impl Into<Scratch>,
         tolerance: Tolerance,
     ) -> Result<Self, LoadError> {
         let root = Root::new(dir).map_err(|error| {
             LoadError::Invalid(vec![Problem::new(&dir.display().to_string(), "", error)])
         })?;
-        let loader = Loader::new(scratch);
+        let loader = Loader::new(scratch.into());
         let (files, problems) = find_files(&root);
         for Problem { file, message, .. } in problems {
             loader.report(&file, "", message);
@@ -79,14 +79,14 @@ impl Snapshot {
 
     /// Reads and validates a file-based catalog that is in memory. Problems are reported under `name`.
     pub fn load_bytes(name: &str, bytes: &[u8]) -> Result<Self, LoadError> {
-        let loader = Loader::new(&std::env::temp_dir());
+        let loader = Loader::new(Scratch::from(&std::env::temp_dir()));
         let contents = loader.read(name, bytes);
         loader.finish(vec![contents], Tolerance::Nothing)
     }
 }
 
 impl Loader {
-    fn new(scratch: &Path) -> Self {
+    fn new(scratch: Scratch) -> Self {
         Self {
             spool: Spool::new(scratch),
             budget: Budget::new(BLOB_LIMITS),
@@ -131,7 +131,9 @@ impl Loader {
         let package = blob::package_of(&fields);
         match blob::read(&fields, &self.spool, &self.budget, interner) {
             Ok(item) => {
-                self.graph_bytes.fetch_add(package.len() + item.memory_bytes(), Ordering::Relaxed);
+                let bytes = package.len() + item.memory_bytes();
+                self.graph_bytes.fetch_add(bytes, Ordering::Relaxed);
+                self.spool.charge_memory(size_of::<Located<Blob>>() + bytes)?;
                 Ok(Some(Located { file: file.clone(), package, item }))
             }
             Err(ItemError::Spool(error)) => Err(error),

@@ -148,6 +148,36 @@ impl Graph {
         find(&self.packages, name, |package| &package.name)
     }
 
+    /// About how much memory it takes. A string counts each time that it is used, as it does in [`Self::encode`].
+    pub fn memory_bytes(&self) -> u64 {
+        fn sum<'a>(texts: impl Iterator<Item = &'a Text>) -> usize {
+            texts.map(|text| size_of::<Text>() + text.len()).sum()
+        }
+        let bundle =
+            |Bundle { name, image, properties, min_kube_version, deprecation, .. }: &Bundle| {
+                let properties =
+                    properties.iter().flat_map(|property| [&property.kind, &property.value]);
+                size_of::<Bundle>()
+                    + sum(properties
+                        .chain(image)
+                        .chain(min_kube_version)
+                        .chain(deprecation)
+                        .chain([name]))
+            };
+        let channel = |Channel { name, deprecation, entries }: &Channel| {
+            let texts = entries.iter().flat_map(Entry::texts).chain(deprecation).chain([name]);
+            size_of::<Channel>() + size_of_val(&**entries) + sum(texts)
+        };
+        let package =
+            |Package { name, default_channel, deprecation, channels, bundles }: &Package| {
+                let parts = channels.iter().map(channel).chain(bundles.iter().map(bundle));
+                size_of::<Package>()
+                    + sum(deprecation.iter().chain([name, default_channel]))
+                    + parts.sum::<usize>()
+            };
+        self.packages.iter().map(package).sum::<usize>() as u64
+    }
+
     /// The graph as JSON. Equal graphs give equal bytes.
     pub fn encode(&self) -> Vec<u8> {
         // Structs of strings always serialise.

@@ -92,7 +92,7 @@ pub fn render(
     if dirs.is_empty() && report.errors.is_empty() {
         return Err(RenderError::NoBundles(dir.to_owned()));
     }
-    let spool = Spool::new(&std::env::temp_dir());
+    let spool = Spool::new((&std::env::temp_dir()).into());
     let mut packages: BTreeMap<String, Vec<Prepared>> = BTreeMap::new();
     for (dir, prepared) in dirs.iter().zip(in_parallel(&dirs, |dir| prepare(dir, &spool))) {
         match prepared {

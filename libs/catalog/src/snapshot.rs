@@ -1,14 +1,14 @@
 //! A whole catalog at one moment: its graph in memory, and the rest on disk.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
+use towline_budget::Meter;
 
 use crate::fields::Fields;
-use crate::spool::{Record, Spool, SpoolError};
+use crate::spool::{Record, Scratch, Spool, SpoolError};
 use crate::{Bundle, Digest, Graph, Manifest, Omissions, Package, Text};
 
 pub(crate) const CSV_API_VERSION: &str = "operators.coreos.com/v1alpha1";
@@ -39,6 +39,7 @@ pub struct Snapshot {
     spool: Spool,
     stored: Stored,
     omissions: Option<Omissions>,
+    memory_bytes: u64,
 }
 
 /// What a snapshot has on disk.
@@ -80,8 +81,8 @@ pub struct SnapshotWriter {
 
 impl SnapshotWriter {
     /// Manifests will be kept in a nameless file in `scratch`.
-    pub fn new(scratch: &Path) -> Self {
-        Self { spool: Spool::new(scratch), stored: Stored::default() }
+    pub fn new(scratch: impl Into<Scratch>) -> Self {
+        Self { spool: Spool::new(scratch.into()), stored: Stored::default() }
     }
 
     /// Stores a bundle's inline manifests, each a JSON object. Returns its CSV's `minKubeVersion`.
@@ -133,7 +134,9 @@ impl PartialEq for Snapshot {
 }
 
 impl Snapshot {
-    pub(crate) fn new(graph: Graph, spool: Spool, stored: Stored) -> Self {
+    pub(crate) fn new(graph: Graph, mut spool: Spool, stored: Stored) -> Self {
+        // A snapshot may be shared with other guests, and outlive the one that has read it.
+        spool.meter = Meter::default();
         let mut parts = Vec::new();
         for package in graph.packages() {
             // Packages are hashed one at a time, because encoding the whole graph takes much memory.
@@ -148,7 +151,11 @@ impl Snapshot {
         parts.extend(stored.custom.values().flatten().map(|record| Some(record.digest)));
         let digest =
             Digest::of(parts.iter().map(|part| part.as_ref().map_or(&[][..], Digest::as_bytes)));
-        Self { graph: Arc::new(graph), digest, spool, stored, omissions: None }
+        let records = stored.packages.len()
+            + stored.bundles.len()
+            + stored.custom.values().map(Vec::len).sum::<usize>();
+        let memory_bytes = graph.memory_bytes() + (records * 2 * size_of::<StoredBundle>()) as u64;
+        Self { graph: Arc::new(graph), digest, spool, stored, omissions: None, memory_bytes }
     }
 
     pub(crate) fn with_omissions(mut self, omissions: Option<Omissions>) -> Self {
@@ -161,6 +168,16 @@ impl Snapshot {
     /// What was wrong with the source, if the snapshot holds only its valid parts.
     pub fn omissions(&self) -> Option<&Omissions> {
         self.omissions.as_ref()
+    }
+
+    /// About how much memory it takes.
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_bytes
+    }
+
+    /// How much it keeps on disk.
+    pub fn disk_bytes(&self) -> u64 {
+        self.spool.bytes()
     }
 
     /// The packages, channels and bundles.

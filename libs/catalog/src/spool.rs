@@ -11,23 +11,43 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, Bytes};
+use towline_budget::{Exceeded, Meter};
 
 use crate::Digest;
 
 /// The most that one snapshot keeps on disk, in bytes.
 const MAX_BYTES: u64 = 4 << 30;
 
-/// A failure to keep or fetch manifests on disk.
+/// A failure to keep a catalog, or to fetch its manifests from disk.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot keep manifests in {}: {cause}", .dir.display())]
-pub struct SpoolError {
-    dir: PathBuf,
-    cause: io::Error,
+pub enum SpoolError {
+    /// The disk under this folder has failed.
+    #[error("cannot keep manifests in {}: {}", .0.display(), .1)]
+    Disk(PathBuf, io::Error),
+    /// The catalog does not fit its guest's budget.
+    #[error(transparent)]
+    Budget(Exceeded),
+}
+
+/// The folder in which a catalog that is being read keeps its manifests, and what the reading is charged to.
+#[derive(Clone, Debug)]
+pub struct Scratch {
+    /// The folder.
+    pub dir: PathBuf,
+    /// It has no limits if only a folder is given.
+    pub meter: Meter,
+}
+
+impl<P: AsRef<Path> + ?Sized> From<&P> for Scratch {
+    fn from(dir: &P) -> Self {
+        Self { dir: dir.as_ref().to_owned(), meter: Meter::default() }
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct Spool {
     dir: PathBuf,
+    pub(crate) meter: Meter,
     /// It is created on first use, because a catalog without inline data needs no file.
     file: OnceLock<File>,
     end: AtomicU64,
@@ -42,8 +62,17 @@ pub(crate) struct Record {
 }
 
 impl Spool {
-    pub(crate) fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), file: OnceLock::new(), end: AtomicU64::new(0) }
+    pub(crate) fn new(Scratch { dir, meter }: Scratch) -> Self {
+        Self { dir, meter, file: OnceLock::new(), end: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.end.load(Ordering::Relaxed)
+    }
+
+    /// Charges memory that the catalog takes while it is read.
+    pub(crate) fn charge_memory(&self, bytes: usize) -> Result<(), SpoolError> {
+        self.meter.memory(bytes).map_err(SpoolError::Budget)
     }
 
     pub(crate) fn append(&self, parts: &[impl AsRef<[u8]>]) -> Result<Record, SpoolError> {
@@ -53,6 +82,7 @@ impl Spool {
             bytes.extend_from_slice(&(part.len() as u64).to_be_bytes());
             bytes.extend_from_slice(part);
         }
+        self.meter.disk(bytes.len() as u64).map_err(SpoolError::Budget)?;
         let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.with_path(|| {
             if offset + bytes.len() as u64 > MAX_BYTES {
@@ -90,6 +120,6 @@ impl Spool {
     }
 
     fn with_path<T>(&self, work: impl FnOnce() -> io::Result<T>) -> Result<T, SpoolError> {
-        work().map_err(|cause| SpoolError { dir: self.dir.clone(), cause })
+        work().map_err(|cause| SpoolError::Disk(self.dir.clone(), cause))
     }
 }

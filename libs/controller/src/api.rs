@@ -2,6 +2,7 @@
 
 pub(crate) mod fence;
 mod first_request;
+mod footprint;
 pub(crate) mod health;
 pub(crate) mod informers;
 pub(crate) mod list;

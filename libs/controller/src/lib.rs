@@ -26,6 +26,7 @@ mod runner;
 mod tracked;
 
 pub use api::fence::Fence;
+pub use api::health::Health;
 pub use api::informers::{Informers, Observer};
 pub use api::list::{ListError, Page, Pager};
 pub use api::object_key::ObjectKey;

@@ -11,6 +11,7 @@ use opentelemetry::KeyValue;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue};
+use towline_budget::Budget;
 use towline_proto::internal::v1::{ReconcileOutcome, ReportRequest};
 use towline_proto::v1::ReconcileKey;
 use tracing::Instrument;
@@ -190,7 +191,7 @@ impl<C: Controller> Runner<C> {
                 let finished = shared.attempt(&key, history, changes).await;
                 (key, finished)
             };
-            self.running.spawn(attempt.instrument(span));
+            self.running.spawn(Budget::current().run(attempt.instrument(span)));
         }
     }
 

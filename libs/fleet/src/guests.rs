@@ -1,5 +1,6 @@
 //! Watches the Guests of a fleet, and connects to each as a [`ManagedCluster`](crate::ManagedCluster).
 
+mod assignment;
 mod checks;
 mod credentials;
 mod kubeconfig;
@@ -14,24 +15,25 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use towline_controller::{Fence, Informers, Link, PING_INTERVAL, UNTRACKED, Watch};
-use towline_kube_types::v1alpha1::{self, GuestMode, GuestSpec};
+use towline_kube_types::v1alpha1::{self, GuestMode};
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, Tasks, TimedPermit};
 
+pub(crate) use self::assignment::Assignment;
 use self::checks::check;
-use self::credentials::{Credentials, Reason, Source, Unusable};
+use self::credentials::{Source, Unusable};
 use self::olm::OlmWatch;
 use crate::manager::candidate::{Candidate, Management, Subject};
 use crate::manager::record::Holder;
-use crate::reports::{GuestReport, Reports};
+use crate::reports::Reports;
 use crate::share::Share;
-use crate::worker::{Context, serve};
-use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, Verdict};
+use crate::worker::Context;
+use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
@@ -41,22 +43,6 @@ const PINGS_PER_SECOND: u32 = 20;
 const STARTS_AT_ONCE: usize = 32;
 /// After this long, a guest that has not answered no longer counts towards [`STARTS_AT_ONCE`].
 const START_LENGTH: Duration = Duration::from_secs(2);
-
-/// A Guest that a worker runs for. The worker is restarted when this no longer compares equal.
-#[derive(Clone)]
-pub(crate) struct Assignment {
-    pub(crate) id: String,
-    guest: Arc<v1alpha1::Guest>,
-    olm_runs: bool,
-}
-
-impl PartialEq for Assignment {
-    fn eq(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.guest.metadata, &other.guest.metadata);
-        (&ours.uid, ours.generation, self.olm_runs)
-            == (&theirs.uid, theirs.generation, other.olm_runs)
-    }
-}
 
 /// What is needed to release the manager record after the work has stopped.
 #[derive(Default)]
@@ -195,7 +181,10 @@ impl Guests {
         candidate: &Candidate<'_>,
         stop: &CancellationToken,
     ) -> ReleaseState {
-        let pings = self.pings.join();
+        let (pings, mut supervisor) = (self.pings.join(), assignment.supervisor(context));
+        let (budget, degradations) =
+            (Arc::new(supervisor.budget.clone()), supervisor.degradations.clone());
+        let _registration = context.budgets.register(&assignment.id, &budget);
         let acquired = stop.run_until_cancelled(Arc::clone(&self.starts).acquire_owned()).await;
         let mut permit = Some(TimedPermit::new(acquired, START_LENGTH));
         let mut source = Source::new(&self.informers, &assignment.guest);
@@ -214,7 +203,14 @@ impl Guests {
                 let fence = Fence::unconfirmed(candidate.lease.clone(), verdict.only_observes());
                 let connect = |credentials| {
                     let facts = Arc::clone(&facts);
-                    assignment.connect(context, credentials, fence, facts, pings.interval())
+                    assignment.connect(
+                        context,
+                        credentials,
+                        fence,
+                        facts,
+                        &supervisor,
+                        pings.interval(),
+                    )
                 };
                 let guest = credentials.as_ref().map_err(Unusable::clone).and_then(connect);
                 let guest = match guest {
@@ -248,14 +244,27 @@ impl Guests {
                         verdict = next_verdict, if claims => ControlFlow::Continue(verdict),
                         () = release, if observes => ControlFlow::Break(None),
                         () = checks::first_answer(&guest, permit) => ControlFlow::Break(None),
+                        () = checks::degradations(&degradations, &facts) => ControlFlow::Break(None),
                         () = checks::api_server(&guest) => ControlFlow::Break(None),
                         () = checks::tunnel(&guest, &self.tunnels), if probes => ControlFlow::Break(None),
                     }
                 };
                 let work = &context.registered.each_guest;
-                match serve(Arc::clone(&guest), work, Box::pin(until)).await {
-                    ControlFlow::Continue(next_verdict) => verdict = next_verdict,
-                    ControlFlow::Break(next) => break next,
+                let pause = match supervisor.serve(&guest, work, Box::pin(until)).await {
+                    Ok(ControlFlow::Continue(next_verdict)) => {
+                        verdict = next_verdict;
+                        continue;
+                    }
+                    Ok(ControlFlow::Break(next)) => break next,
+                    Err(pause) => pause,
+                };
+                drop(guest);
+                // Nothing is known of the guest meanwhile, so its counts and checks are withdrawn.
+                let facts = self.reports.open(&assignment.id, generation);
+                tokio::select! {
+                    next = &mut changed => break next,
+                    () = checks::degradations(&degradations, &facts) => {}
+                    () = sleep(pause) => {}
                 }
             };
             // Other credentials may lead to another cluster.
@@ -285,74 +294,4 @@ fn report(guest: &ManagedCluster, Verdict { reason, message }: &Verdict) {
         message: message.clone(),
     };
     guest.report(|facts| facts.setup = Some(setup));
-}
-
-impl Assignment {
-    /// The verdict, if the management cluster alone decides it.
-    fn fixed_verdict(&self) -> Option<Verdict> {
-        match self.guest.spec.mode {
-            GuestMode::Observe => {
-                Some(Verdict::new(ManagedReason::Observing, "spec.mode is Observe"))
-            }
-            GuestMode::Manage if self.olm_runs => Some(Verdict::new(
-                ManagedReason::OlmIsRunning,
-                "Towline only observes, because OLM's catalog-operator runs in the Guest's namespace; \
-                 `towline guest adopt` scales it to zero",
-            )),
-            GuestMode::Manage => None,
-        }
-    }
-
-    fn is_proxied(&self) -> bool {
-        self.guest.spec.proxy.as_ref().is_some_and(|proxy| !proxy.url.is_empty())
-    }
-
-    fn link(&self, context: &Context, credentials: &Credentials) -> anyhow::Result<Link> {
-        let host = self.guest.spec.api_server_host.as_deref();
-        Link::new(kubeconfig::parse(&credentials.kubeconfig, host)?, &context.agent)
-    }
-
-    fn connect(
-        &self,
-        context: &Context,
-        credentials: &Credentials,
-        fence: Fence,
-        facts: Arc<GuestReport>,
-        ping_interval: Duration,
-    ) -> Result<ManagedCluster, Unusable> {
-        let spec: &GuestSpec = &self.guest.spec;
-        let connect = || {
-            let mut link = self.link(context, credentials)?.fenced(fence);
-            link.ping_interval = ping_interval;
-            anyhow::Ok((link.client()?, link))
-        };
-        let (client, link) = connect().map_err(|error| {
-            let secret = &spec.kubeconfig_secret_ref.name;
-            let message = format!("the kubeconfig in Secret {secret}: {error:#}");
-            Unusable { reason: Reason::KubeconfigRefused, message }
-        })?;
-        let proxy = spec.proxy.clone().unwrap_or_default();
-        let dialers = route::dialers(context, &proxy, credentials, &client);
-        let (dialer, registry_dialer) = dialers.map_err(|error| Unusable {
-            reason: Reason::ProxyInvalid,
-            message: format!("spec.proxy: {error:#}"),
-        })?;
-        Ok(ManagedCluster {
-            id: self.id.clone(),
-            informers: Informers::new(&link, client.clone(), &self.id, Tasks::default()),
-            client,
-            dialer,
-            registry_dialer,
-            global_catalog_namespace: spec.global_catalog_namespace.clone(),
-            cluster_operator: spec.cluster_operator.clone(),
-            audit: Audit {
-                guest: self.id.clone(),
-                object: Some((context.client.clone(), self.guest.object_ref(&()))),
-            },
-            link,
-            gate: context.gate.clone(),
-            share: None,
-            facts,
-        })
-    }
 }

@@ -23,6 +23,7 @@ mod per_guest;
 mod process;
 mod reports;
 mod share;
+mod supervisor;
 mod verdict;
 mod worker;
 

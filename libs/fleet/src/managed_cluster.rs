@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use kube::Resource;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use towline_budget::{Budget, Degradations};
 use towline_controller::{Controller, Gate, Informers, Link, Store, Target, Watch};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proto::internal::v1::GuestFacts;
@@ -29,6 +31,8 @@ pub struct ManagedCluster {
     pub informers: Informers,
     /// Records the writes that callers ask for.
     pub audit: Audit,
+    /// Why this replica does not do all of its work on the cluster, if it does not.
+    pub degradations: Degradations,
     pub(crate) link: Link,
     pub(crate) gate: Gate,
     pub(crate) share: Option<Share>,
@@ -47,9 +51,22 @@ impl ManagedCluster {
         self.share.as_ref().is_none_or(|share| share.holds(key))
     }
 
+    /// What the cluster may use of this replica.
+    pub fn budget(&self) -> &Budget {
+        &self.informers.tasks.budget
+    }
+
+    /// Waits until this replica's Lease has lapsed, so that another may hold the cluster by now.
+    pub async fn lease_lapsed(&self) {
+        match &self.link.fence {
+            Some(fence) => fence.lapsed().await,
+            None => std::future::pending().await,
+        }
+    }
+
     /// Starts a cache.
     pub fn watch<
-        K: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
+        K: Resource<DynamicType: Send + Sync> + Serialize + DeserializeOwned + Send + Sync + 'static,
     >(
         &self,
         watch: Watch<K>,

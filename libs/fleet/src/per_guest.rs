@@ -34,6 +34,11 @@ impl<T> PerGuest<T> {
         self.0.read().get(guest).cloned()
     }
 
+    /// Every guest's id and state.
+    pub(crate) fn entries(&self) -> BTreeMap<String, Arc<T>> {
+        self.0.read().clone()
+    }
+
     /// The state of every guest, in the order of their ids.
     pub fn all(&self) -> Vec<Arc<T>> {
         self.0.read().values().cloned().collect()

@@ -10,6 +10,7 @@ use futures::FutureExt;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use towline_access::Access;
+use towline_budget::Replica;
 use towline_controller::{Gate, Informers, Link};
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
 use towline_server::admin::{Admin, PlainMetrics};
@@ -27,6 +28,7 @@ use crate::lease::membership::Membership;
 use crate::worker::Context;
 use crate::{Host, LOCAL, Peers, load_kubeconfig};
 
+mod gauges;
 mod identity;
 mod probe;
 
@@ -130,7 +132,7 @@ impl Process {
 
         let me = Member {
             name: self.name.to_owned(),
-            services: names.into_iter().collect(),
+            services: names.iter().copied().collect(),
             address: advertised(&settings, server.address()?)?,
             duration: settings.lease.duration,
             ..Member::default()
@@ -143,25 +145,17 @@ impl Process {
         let connections = Connections::new(identity.clone());
         let peers =
             Peers { connections, members: membership.members.subscribe(), fleet: settings.fleet };
-        let mut host = Host {
-            settings,
-            peers,
-            tasks,
-            services: Services::default(),
-            registered: RegisteredWork::default(),
-        };
-        for (service, start) in self.services {
-            start(&mut host).with_context(|| format!("cannot start {service}"))?;
-        }
-        let Host { settings, peers, tasks, services, registered } = host;
+        let Host { settings, peers, tasks, services, registered } =
+            start_services(self.services, settings, peers, tasks)?;
         let guests = (settings.fleet && !registered.each_guest.is_empty())
             .then(|| Guests::start(&local, &tasks))
             .transpose()?;
         let guests = guests.map(Arc::new);
         if let Some(guests) = guests.clone() {
-            let (replica, gate) = (replica.clone(), peers.gate());
+            let (replica, gate, member_state) =
+                (replica.clone(), peers.gate(), membership.member_state.subscribe());
             tasks.spawn_lasting("the reporter to the gate", async move {
-                guests.reports.run(&replica, gate).await
+                guests.reports.run(&replica, &names, gate, member_state).await
             });
         }
 
@@ -181,7 +175,14 @@ impl Process {
         tasks.spawn_lasting("the HTTP server", admin.serve(Box::new(probes), telemetry.registry()));
 
         let gate = Gate::new(peers.gate(), shutdown.clone());
+        let (health, degradations) = (Arc::clone(&local.health), membership.degradations.clone());
+        tasks.spawn_lasting("the check of the watches", async move {
+            health.raise_failing_watches(&degradations).await
+        });
         let context = Context {
+            totals: Replica::new(&settings.budget),
+            budgets: Arc::default(),
+            degradations: membership.degradations.clone(),
             settings,
             agent,
             local,
@@ -193,7 +194,7 @@ impl Process {
             probes_tunnels,
             unmanaged: membership.unmanaged.clone(),
         };
-        context.observe_unmanaged();
+        gauges::observe(&context, membership.member_state.subscribe());
         let work = work(
             Coordinator::new(Arc::new(context), guests),
             &membership,
@@ -202,10 +203,27 @@ impl Process {
             shutdown,
         );
         tokio::try_join!(server.serve(services, access, shutdown), work.map(Ok))?;
-        tasks
-            .failure()
-            .map_or(Ok(()), |what| bail!("{what}, which is a bug in Towline; see its log"))
+        tasks.failure().map_or(Ok(()), |failure| bail!(failure.message))
     }
+}
+
+fn start_services(
+    starters: Vec<(ServiceName, Starter)>,
+    settings: Common,
+    peers: Peers,
+    tasks: Tasks,
+) -> anyhow::Result<Host> {
+    let mut host = Host {
+        settings,
+        peers,
+        tasks,
+        services: Services::default(),
+        registered: RegisteredWork::default(),
+    };
+    for (service, start) in starters {
+        start(&mut host).with_context(|| format!("cannot start {service}"))?;
+    }
+    Ok(host)
 }
 
 /// Holds a Lease and does its share of the work, until a signal comes or a lasting task fails.

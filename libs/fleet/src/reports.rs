@@ -5,11 +5,13 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use towline_proto::internal::v1::gate_client::GateClient;
 use towline_proto::internal::v1::{GuestFacts, ReportGuestsRequest};
-use towline_server::Channel;
+use towline_server::{Channel, ServiceName};
+
+use crate::lease::membership::{MemberState, is_valid};
 
 const HEARTBEAT: Duration = Duration::from_secs(3);
 /// Changes within this time are sent in one call.
@@ -36,7 +38,9 @@ impl GuestReport {
         edit(facts);
         facts.findings.truncate(MAX_FINDINGS);
         let checks =
-            [&mut facts.setup, &mut facts.api_server, &mut facts.tunnel].into_iter().flatten();
+            [&mut facts.setup, &mut facts.api_server, &mut facts.tunnel, &mut facts.degraded]
+                .into_iter()
+                .flatten();
         let findings = facts.findings.iter_mut().map(|finding| &mut finding.message);
         for text in checks.map(|check| &mut check.message).chain(findings) {
             text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
@@ -70,13 +74,25 @@ impl Reports {
         report
     }
 
-    pub(crate) async fn run(&self, replica: &str, gate: Channel) {
+    pub(crate) async fn run(
+        &self,
+        replica: &str,
+        services: &[ServiceName],
+        gate: Channel,
+        member_state: watch::Receiver<Option<MemberState>>,
+    ) {
         let mut gate = GateClient::new(gate);
         let mut epoch = None;
         // The guests whose facts the gate has.
         let mut sent: HashSet<String> = HashSet::new();
         loop {
-            let request = self.next(replica, &mut sent);
+            // Without a valid Lease the facts are not kept current, so the gate is left to forget them.
+            if !is_valid(&member_state) {
+                sleep(HEARTBEAT / 6).await;
+                continue;
+            }
+            let mut request = self.next(replica, &mut sent);
+            request.services = services.iter().map(ToString::to_string).collect();
             let more = request.guests.len() == MAX_GUESTS_PER_CALL;
             let reply =
                 timeout(CALL_LIMIT, gate.report_guests(request)).await.ok().and_then(Result::ok);

@@ -1,27 +1,24 @@
 //! A worker runs the services' work on one cluster, for as long as this replica holds that cluster.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use towline_budget::{Budget, Degradations, Replica};
 use towline_controller::{Fence, Gate, Informers, Link};
 use towline_kube_types::v1alpha1::ClusterOperatorSpec;
 use towline_proxy_dialer::Dialer;
 use towline_server::Tasks;
-use towline_server::metrics::gauge;
 use towline_server::settings::Common;
-use tracing::Instrument;
 
 use crate::host::{RegisteredWork, Work};
 use crate::manager::candidate::{Candidate, Subject};
 use crate::manager::record::Holder;
 use crate::share::Share;
-use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, Verdict};
+use crate::supervisor::Supervisor;
+use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, PerGuest, Verdict};
 
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
@@ -38,22 +35,16 @@ pub(crate) struct Context {
     pub(crate) web_dialer: Dialer,
     pub(crate) registered: RegisteredWork,
     pub(crate) probes_tunnels: bool,
-    /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease, and as a gauge.
+    pub(crate) totals: Arc<Replica>,
+    /// The budgets of a fleet's guests, for their gauge.
+    pub(crate) budgets: Arc<PerGuest<Budget>>,
+    /// Those of this replica and of its own cluster. Each guest of a fleet has its own.
+    pub(crate) degradations: Degradations,
+    /// Without a fleet, why the cluster is not written to. It is published in this replica's Lease.
     pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
 }
 
 impl Context {
-    /// Publishes [`Self::unmanaged`] as a gauge.
-    pub(crate) fn observe_unmanaged(&self) {
-        let unmanaged = self.unmanaged.subscribe();
-        let help = "1 while an installation for one cluster does not manage it, by reason.";
-        gauge("towline_cluster_unmanaged", help, move |observe| {
-            if let Some(verdict) = &*unmanaged.borrow() {
-                observe(1, &[("reason", verdict.reason.into())]);
-            }
-        });
-    }
-
     /// Works on the cluster of our own kubeconfig.
     pub(crate) async fn run_local(
         &self,
@@ -71,8 +62,14 @@ impl Context {
             return;
         }
         let work = if share.is_some() { each_share } else { as_leader };
-        if let Some(guest) = self.local_cluster(share, Fence::new(lease, false), stop).await {
-            serve(guest, work, stop.cancelled()).await;
+        let mut supervisor = Supervisor::new(Budget::default(), self.degradations.clone());
+        while let Some(guest) = self
+            .local_cluster(share.clone(), Fence::new(lease.clone(), false), &supervisor, stop)
+            .await
+            && let Err(pause) = supervisor.serve(&guest, work, stop.cancelled()).await
+        {
+            drop(guest);
+            stop.run_until_cancelled(sleep(pause)).await;
         }
     }
 
@@ -105,14 +102,32 @@ impl Context {
                 );
             }
         };
-        let mut observing = false;
+        let budget = match subject {
+            Subject::Operators => Budget::of_sole_cluster(&self.totals, self.degradations.clone()),
+            Subject::OwnKinds => Budget::default(),
+        };
+        let (mut observing, mut supervisor) =
+            (false, Supervisor::new(budget, self.degradations.clone()));
         while !work.is_empty()
-            && let Some(guest) =
-                self.local_cluster(None, Fence::unconfirmed(lease.clone(), observing), stop).await
+            && let Some(guest) = self
+                .local_cluster(
+                    None,
+                    Fence::unconfirmed(lease.clone(), observing),
+                    &supervisor,
+                    stop,
+                )
+                .await
         {
             let next_verdict = candidate.follow(&guest, |verdict| publish(Some(verdict)));
             let until = Box::pin(stop.run_until_cancelled(next_verdict));
-            let verdict = serve(Arc::clone(&guest), work, until).await;
+            let verdict = match supervisor.serve(&guest, work, until).await {
+                Ok(verdict) => verdict,
+                Err(pause) => {
+                    drop(guest);
+                    stop.run_until_cancelled(sleep(pause)).await;
+                    continue;
+                }
+            };
             publish(verdict.as_ref());
             let Some(verdict) = verdict else { return };
             observing = verdict.only_observes();
@@ -124,8 +139,12 @@ impl Context {
         &self,
         share: Option<Share>,
         fence: Fence,
+        supervisor: &Supervisor,
         stop: &CancellationToken,
     ) -> Option<Arc<ManagedCluster>> {
+        if stop.is_cancelled() {
+            return None;
+        }
         let link = self.local.fenced(fence);
         // It reads the kubeconfig's files again, and one may be in the middle of a rotation.
         let client = loop {
@@ -135,19 +154,25 @@ impl Context {
                     tracing::error!(error = format!("{error:#}"), "cannot use the kubeconfig")
                 }
             }
-            stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await?;
+            stop.run_until_cancelled(sleep(RESTART_DELAY)).await?;
         };
         let version = std::env::var("RELEASE_VERSION").unwrap_or_default();
         let cluster_operator = |name| ClusterOperatorSpec { name, version };
         let guest = ManagedCluster {
             id: LOCAL.to_owned(),
-            informers: Informers::new(&link, client.clone(), LOCAL, Tasks::default()),
+            informers: Informers::new(
+                &link,
+                client.clone(),
+                LOCAL,
+                Tasks::new(supervisor.budget.clone()),
+            ),
             client,
             dialer: self.catalog_dialer.clone(),
             registry_dialer: self.web_dialer.clone(),
             global_catalog_namespace: self.settings.namespace.clone(),
             cluster_operator: self.settings.cluster_operator.clone().map(cluster_operator),
             audit: Audit { guest: LOCAL.to_owned(), object: None },
+            degradations: supervisor.degradations.clone(),
             link,
             gate: self.gate.clone(),
             share,
@@ -155,36 +180,4 @@ impl Context {
         };
         Some(Arc::new(guest))
     }
-}
-
-/// Runs `work` on a guest `until` told to stop. When it returns, no write is in flight and none will follow.
-pub(crate) async fn serve<T>(
-    guest: Arc<ManagedCluster>,
-    work: &[Work],
-    until: impl Future<Output = T>,
-) -> T {
-    tracing::info!(guest = guest.id, observing = guest.observing(), "holding a guest");
-    let mut tasks = JoinSet::new();
-    for work in work {
-        let span = tracing::debug_span!(parent: None, "guest", guest = guest.id);
-        let (work, guest) = (Arc::clone(work), Arc::clone(&guest));
-        let task = async move {
-            while AssertUnwindSafe(work(Arc::clone(&guest))).catch_unwind().await.is_err() {
-                tracing::error!(
-                    guest = guest.id,
-                    "a controller panicked, and will be started again"
-                );
-                tokio::time::sleep(RESTART_DELAY).await;
-            }
-        };
-        tasks.spawn(task.instrument(span));
-    }
-    let outcome = until.await;
-    if let Some(fence) = &guest.link.fence {
-        fence.close().await;
-    }
-    guest.informers.stop.cancel();
-    tasks.shutdown().await;
-    tracing::info!(guest = guest.id, "released a guest");
-    outcome
 }

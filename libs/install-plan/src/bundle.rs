@@ -54,6 +54,7 @@ pub struct Bundle {
     version: String,
     permissions: Permissions,
     others: Vec<Object>,
+    text_bytes: usize,
 }
 
 impl Bundle {
@@ -62,11 +63,12 @@ impl Bundle {
         manifests: impl IntoIterator<Item = (String, J)>,
     ) -> Result<Self, BundleError> {
         let mut csv: Option<Object> = None;
-        let mut others = Vec::new();
+        let (mut others, mut text_bytes) = (Vec::new(), 0);
         let budget = Budget::new(Limits::MANIFESTS);
         for (position, (file, json)) in manifests.into_iter().enumerate() {
             let file = if file.is_empty() { format!("manifest {}", position + 1) } else { file };
             admit(&budget, &file, json.as_ref())?;
+            text_bytes += json.as_ref().len();
             let object = Object::parse(file, json.as_ref())?;
             if object.kind != CSV {
                 others.push(object);
@@ -92,7 +94,18 @@ impl Bundle {
         if count > MAX_OBJECTS {
             return Err(BundleError::TooMany { count });
         }
-        Ok(Self { csv, version: text(&value["spec"]["version"]).to_owned(), permissions, others })
+        Ok(Self {
+            csv,
+            version: text(&value["spec"]["version"]).to_owned(),
+            permissions,
+            others,
+            text_bytes,
+        })
+    }
+
+    /// The length of its manifests, which it keeps as text.
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes
     }
 
     /// The name of the bundle's CSV.

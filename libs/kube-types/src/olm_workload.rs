@@ -3,7 +3,7 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The name of its Deployment.
 pub const NAME: &str = "catalog-operator";
@@ -13,7 +13,7 @@ pub const POD_LABEL: &str = "app=catalog-operator";
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 /// A Deployment, with only its replica counts and what its containers run.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq, kube::Resource)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq, kube::Resource)]
 #[resource(inherit = Deployment)]
 #[serde(default)]
 pub struct OlmDeployment {
@@ -22,32 +22,32 @@ pub struct OlmDeployment {
     status: Status,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 struct Spec {
     replicas: Option<i32>,
     template: Template,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 struct Status {
     replicas: Option<i32>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 struct Template {
     spec: Containers,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 struct Containers {
     containers: Vec<Program>,
 }
 
 /// What one container runs.
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 struct Program {
     image: String,

@@ -21,6 +21,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempDir};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use towline_budget::Meter;
 use towline_weak_map::WeakMap;
 
 use self::private::{Claim, claim};
@@ -40,7 +41,7 @@ fn disk_error(folder: &Path, cause: &io::Error) -> PullError {
 
 /// The cache. Its methods block, and clones share it.
 #[derive(Clone)]
-pub struct Cache(Arc<Shared>);
+pub struct Cache(Arc<Shared>, Meter);
 
 struct Shared {
     /// The folder that was asked for.
@@ -92,14 +93,17 @@ impl Cache {
     /// Opens the cache in `folder`, which is closed to other users and made again whenever it is absent. Files used
     /// longest ago go once the total passes `limit` bytes.
     pub fn open(folder: &Path, limit: u64) -> Self {
-        let cache = Self(Arc::new(Shared {
-            wanted: folder.to_owned(),
-            folder: Mutex::new(folder.to_owned()),
-            limit,
-            usage: Mutex::new(Usage::new()),
-            fill_locks: WeakMap::default(),
-            lock: OnceLock::new(),
-        }));
+        let cache = Self(
+            Arc::new(Shared {
+                wanted: folder.to_owned(),
+                folder: Mutex::new(folder.to_owned()),
+                limit,
+                usage: Mutex::new(Usage::new()),
+                fill_locks: WeakMap::default(),
+                lock: OnceLock::new(),
+            }),
+            Meter::default(),
+        );
         // If the folder cannot be made now, each pull says why.
         if let Ok(root) = cache.root() {
             cache.take_over(&root);
@@ -130,6 +134,20 @@ impl Cache {
         for (_, path, size) in found {
             usage.touch(path, size, self.0.limit);
         }
+    }
+
+    /// The same cache, whose scratch files are charged to `meter`.
+    #[must_use]
+    pub fn metered(&self, meter: Meter) -> Self {
+        Self(Arc::clone(&self.0), meter)
+    }
+
+    /// Charges scratch space that is about to be used.
+    pub(crate) fn charge(&self, bytes: u64) -> Result<(), PullError> {
+        let blocks = bytes.max(1).next_multiple_of(BLOCK);
+        self.1
+            .disk(blocks)
+            .map_err(|refusal| PullError::new(ErrorKind::Storage, refusal.to_string()))
     }
 
     /// The bytes held, scratch files aside.

@@ -20,7 +20,7 @@ pub enum ErrorKind {
     Corrupt,
     /// A stated limit was passed.
     TooLarge,
-    /// Our own disk failed.
+    /// Our own disk failed, or the guest's budget for it is spent.
     Storage,
 }
 
@@ -84,7 +84,7 @@ pub(crate) fn excerpt(text: &str) -> String {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, PullError> + Send + 'static,
 ) -> Result<T, PullError> {
-    tokio::task::spawn_blocking(work)
+    towline_budget::spawn_blocking(work)
         .await
         .map_err(|error| PullError::new(ErrorKind::Storage, error.to_string()))?
 }

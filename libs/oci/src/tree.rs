@@ -152,6 +152,7 @@ impl Flattener {
         let offset = self.spooled;
         self.spooled = offset.saturating_add(size);
         self.check_size(self.spooled)?;
+        self.cache.charge(size)?;
         let mut buffer = [0; 16 * 1024];
         let mut copied = 0;
         loop {
@@ -202,6 +203,8 @@ impl Flattener {
             // The size is checked again, because each link becomes a copy of its target.
             total += size;
             self.check_size(total)?;
+            // The archive is written while the spool exists, and the files are extracted once that is gone.
+            self.cache.charge(size)?;
             let mut header = tar::Header::new_gnu();
             header.set_entry_type(if content.is_some() {
                 tar::EntryType::Regular

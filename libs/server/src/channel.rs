@@ -10,6 +10,7 @@ use hyper_util::rt::TokioIo;
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
+use tokio::runtime::Handle;
 use tokio_rustls::TlsConnector;
 use tonic::Status;
 use tonic::body::Body;
@@ -35,13 +36,19 @@ type Locate = dyn Fn() -> Option<String> + Send + Sync;
 #[derive(Clone)]
 pub struct Connections {
     identity: Identity,
+    /// All guests share a connection, so it must not run at the priority of the first to use it.
+    runtime: Handle,
     open: Arc<Mutex<LruCache<(ServiceName, String), tonic::transport::Channel>>>,
 }
 
 impl Connections {
     /// Connections use mutual TLS, in which this process shows `identity`.
     pub fn new(identity: Identity) -> Self {
-        Self { identity, open: Arc::new(Mutex::new(LruCache::new(MAX_CONNECTIONS))) }
+        Self {
+            identity,
+            runtime: Handle::current(),
+            open: Arc::new(Mutex::new(LruCache::new(MAX_CONNECTIONS))),
+        }
     }
 
     /// A channel to `service`, which asks `locate` for its `host:port` on every call.
@@ -69,7 +76,7 @@ impl Connections {
             .keep_alive_timeout(PING)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_stream_window_size(STREAM_WINDOW);
-        let identity = self.identity.clone();
+        let (identity, _runtime) = (self.identity.clone(), self.runtime.enter());
         let channel =
             endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: http::Uri| {
                 let identity = identity.clone();

@@ -72,7 +72,9 @@ where
 pub async fn blocking<R: Send + 'static>(
     work: impl FnOnce() -> Result<R, Status> + Send + 'static,
 ) -> Result<R, Status> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?
+    towline_budget::spawn_blocking(work)
+        .await
+        .map_err(|error| Status::internal(error.to_string()))?
 }
 
 fn time_allowed(headers: &HeaderMap) -> Option<Duration> {

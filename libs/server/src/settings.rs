@@ -74,6 +74,8 @@ pub struct Common {
     pub tls: Tls,
     /// The Lease by which a replica holds its work.
     pub lease: Lease,
+    /// What a guest, and all guests together, may use of this replica.
+    pub budget: towline_budget::Settings,
     /// Without `fleet`: the name of a ClusterOperator to keep, at the version in `RELEASE_VERSION`.
     pub cluster_operator: Option<String>,
 }
@@ -103,6 +105,7 @@ impl Default for Common {
             http: Http::default(),
             tls: Tls::default(),
             lease: Lease::default(),
+            budget: towline_budget::Settings::default(),
             cluster_operator: None,
         }
     }

@@ -8,6 +8,8 @@ use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use towline_budget::{Budget, Degradation};
+
 use crate::metrics::Counter;
 
 static FAILURES: LazyLock<Counter> = LazyLock::new(|| {
@@ -16,9 +18,18 @@ static FAILURES: LazyLock<Counter> = LazyLock::new(|| {
 
 /// The tasks of a process, or those of one guest. Their owner waits for [`Self::failed`], and then starts afresh.
 #[derive(Clone, Debug, Default)]
-pub struct Tasks(watch::Sender<Option<String>>);
+pub struct Tasks {
+    /// The budget under which they run.
+    pub budget: Budget,
+    failure: watch::Sender<Option<Degradation>>,
+}
 
 impl Tasks {
+    /// No task has failed yet.
+    pub fn new(budget: Budget) -> Self {
+        Self { budget, failure: watch::Sender::default() }
+    }
+
     /// Spawns a task that fails if it panics. `name` completes a sentence, as "the watch of pods" does.
     pub fn spawn(
         &self,
@@ -26,9 +37,9 @@ impl Tasks {
         task: impl Future<Output = ()> + Send + 'static,
     ) -> JoinHandle<()> {
         let tasks = self.clone();
-        tokio::spawn(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
+        self.budget.spawn(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
             if outcome.is_err() {
-                tasks.fail(format!("{name} panicked"));
+                tasks.report(&format!("{name} panicked"));
             }
         }))
     }
@@ -36,24 +47,35 @@ impl Tasks {
     /// Spawns a task that fails if it panics or ends.
     pub fn spawn_lasting(&self, name: &'static str, task: impl Future + Send + 'static) {
         let tasks = self.clone();
-        self.spawn(name, task.map(move |_| tasks.fail(format!("{name} ended"))));
+        self.spawn(name, task.map(move |_| tasks.report(&format!("{name} ended"))));
     }
 
     /// What failed first, if anything has.
-    pub fn failure(&self) -> Option<String> {
-        self.0.borrow().clone()
+    pub fn failure(&self) -> Option<Degradation> {
+        self.failure.borrow().clone()
     }
 
     /// Waits until a task has failed, and says which.
-    pub async fn failed(&self) -> String {
-        let _ = self.0.subscribe().wait_for(Option::is_some).await;
-        self.failure().unwrap_or_default()
+    pub async fn failed(&self) -> Degradation {
+        let mut changes = self.failure.subscribe();
+        loop {
+            if let Some(failure) = self.failure() {
+                return failure;
+            }
+            let _ = changes.changed().await;
+        }
     }
 
-    fn fail(&self, what: String) {
-        tracing::error!(error = what, "a task has failed, which is a bug in Towline");
+    /// Tells the owner that a task cannot go on.
+    pub fn fail(&self, cause: Degradation) {
+        self.failure.send_modify(|first| _ = first.get_or_insert(cause));
+    }
+
+    fn report(&self, what: &str) {
+        let message = format!("{what}, which is a bug in Towline; see its log");
+        tracing::error!(error = message, "a task has failed");
         FAILURES.increment(&[]);
-        self.0.send_modify(|first| _ = first.get_or_insert(what));
+        self.fail(Degradation { reason: "TaskFailed".to_owned(), message });
     }
 }
 
@@ -70,10 +92,10 @@ mod tests {
         aborted.await.unwrap_err();
         assert_eq!(tasks.failure(), None);
         tasks.spawn("a broken task", async { panic!() });
-        assert_eq!(tasks.failed().await, "a broken task panicked");
+        assert_eq!(tasks.failed().await.message.split(',').next(), Some("a broken task panicked"));
 
         let tasks = Tasks::default();
         tasks.spawn_lasting("a listener", async {});
-        assert_eq!(tasks.failed().await, "a listener ended");
+        assert_eq!(tasks.failed().await.message.split(',').next(), Some("a listener ended"));
     }
 }

@@ -14,10 +14,12 @@ pub enum Health {
     Ready,
     /// Its last read failed. It may still have the content of an earlier one.
     Failing,
+    /// The catalog service has been out of reach for some time. The content is what it last gave.
+    Unknown,
 }
 
 /// One CatalogSource.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     /// Its namespace and name.
     pub name: CatalogName,

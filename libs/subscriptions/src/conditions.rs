@@ -52,6 +52,14 @@ impl SubscriptionConditions<'_> {
         const FOUND: &str = "UnhealthyCatalogSourceFound";
         let (view, name) = (self.decision.view, catalog_of(self.progress.subscription));
         let own = view.catalog(&name);
+        if let Some(source) = view.catalogs.iter().find(|source| source.health == Health::Unknown) {
+            return self.list.set(
+                CATALOGS_UNHEALTHY,
+                None,
+                "CatalogServiceUnreachable",
+                &source.error,
+            );
+        }
         let unknown = view.catalogs_unknown.is_some()
             || own.is_some_and(|source| source.health == Health::Loading);
         if unknown && self.list.keep(CATALOGS_UNHEALTHY) {

@@ -1,12 +1,14 @@
 //! Holds equal catalogs once, however many guests have them.
 
 use std::num::NonZeroUsize;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use towline_catalog::{Digest, Snapshot};
+use towline_budget::{Budget, Exceeded, Meter, Resource, Share};
+use towline_catalog::{Digest, Scratch, Snapshot};
 use towline_weak_map::WeakMap;
 
 /// The limit is needed because a server that lists in a varying order gives a new hash on every load.
@@ -14,6 +16,38 @@ const MAX_INPUTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// Locked while the snapshot is being built.
 type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
+
+/// A snapshot that counts towards one guest's budget, for as long as a clone of this lasts.
+#[derive(Clone, Debug)]
+pub(crate) struct Charged {
+    snapshot: Arc<Snapshot>,
+    _shares: [Arc<Share>; 2],
+}
+
+impl Charged {
+    pub(crate) fn new(snapshot: Arc<Snapshot>, budget: &Budget) -> Result<Self, Exceeded> {
+        let key = format!("snapshot {}", snapshot.digest());
+        let memory = budget.share(Resource::Content, &key, snapshot.memory_bytes())?;
+        Ok(Self {
+            _shares: [memory, budget.share(Resource::Disk, &key, snapshot.disk_bytes())?],
+            snapshot,
+        })
+    }
+}
+
+impl Deref for Charged {
+    type Target = Arc<Snapshot>;
+
+    fn deref(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+}
+
+impl PartialEq for Charged {
+    fn eq(&self, other: &Self) -> bool {
+        self.snapshot == other.snapshot
+    }
+}
 
 /// The snapshots of all guests. A guest can share one only by fetching the same content, never by naming a digest.
 pub(crate) struct Snapshots {
@@ -32,9 +66,9 @@ impl Snapshots {
         }
     }
 
-    /// Where snapshots keep their manifests.
-    pub(crate) fn scratch(&self) -> &Path {
-        &self.scratch
+    /// Where a load that is charged to `meter` keeps its manifests.
+    pub(crate) fn scratch(&self, meter: &Meter) -> Scratch {
+        Scratch { dir: self.scratch.clone(), meter: meter.clone() }
     }
 
     /// Returns an equal snapshot that is already in memory, or else this one. It is freed with its last user.
@@ -77,7 +111,7 @@ mod tests {
         let share = |manifest: &str| {
             let mut catalog = GraphBuilder::new();
             catalog.bundle("a", "1.0.0");
-            let mut writer = SnapshotWriter::new(snapshots.scratch());
+            let mut writer = SnapshotWriter::new(snapshots.scratch(&Meter::default()));
             writer.inline(&"a".into(), &"a.v1.0.0".into(), &[manifest.as_bytes()]).unwrap();
             snapshots.share(writer.finish(catalog.build()))
         };
@@ -90,7 +124,8 @@ mod tests {
     #[tokio::test]
     async fn replies_are_built_once_while_their_snapshot_is_held() {
         let snapshots = Snapshots::new(&std::env::temp_dir());
-        let empty = SnapshotWriter::new(snapshots.scratch()).finish(GraphBuilder::new().build());
+        let empty = SnapshotWriter::new(snapshots.scratch(&Meter::default()))
+            .finish(GraphBuilder::new().build());
         let refuse = |hash| snapshots.get_or_build(hash, async { Err("built") });
         let first = snapshots.get_or_build(b"x", async { Ok::<_, ()>(empty) }).await.unwrap();
         assert!(Arc::ptr_eq(&first, &refuse(b"x").await.unwrap()));

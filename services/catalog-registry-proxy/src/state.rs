@@ -53,6 +53,7 @@ impl Catalogs {
         let context = Arc::new(Context {
             guest: guest.id.clone(),
             dialer: guest.dialer.clone(),
+            tasks: guest.informers.tasks.clone(),
             snapshots,
             probes,
             changed: watch::Sender::new(()),

@@ -1,15 +1,23 @@
 //! Keeps the ClusterOperator by which OpenShift follows the catalog operator through an upgrade.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use towline_controller::{Controller, Failure, Keys, Outcome, Precondition, Reads, Store, Watch};
-use towline_fleet::ManagedCluster;
+use tokio::time::timeout;
+use towline_budget::Degradation;
+use towline_controller::{
+    Controller, Failure, Keys, Outcome, Precondition, Reads, Store, Tracked, Watch,
+};
 use towline_kube_types::conditions::Conditions;
 
+use crate::guest::Cluster;
+use crate::guest::catalogs::Sources;
+
+const SYNC_LIMIT: Duration = Duration::from_mins(1);
 const OLM_NAMESPACE: &str = "openshift-operator-lifecycle-manager";
 const OLM_OPERAND: &str = "operator-lifecycle-manager";
 
@@ -33,24 +41,60 @@ struct ClusterOperatorController {
     /// The OpenShift release to report. It is empty if none is known.
     release: String,
     operators: Store<ClusterOperator>,
+    seen: Tracked<Seen>,
 }
 
-pub(crate) async fn run(guest: Arc<ManagedCluster>) {
-    if let Some(wanted) = guest.cluster_operator.clone().filter(|_| !guest.observing()) {
-        let operators = guest.watch(Watch::all().name(&wanted.name).metadata_keys(&[]));
-        guest
-            .run(Arc::new(ClusterOperatorController {
-                name: wanted.name,
-                release: wanted.version,
-                operators,
-            }))
-            .await;
-    }
+/// What has been seen of the work on the cluster.
+#[derive(Clone, Default, PartialEq)]
+struct Seen {
+    /// Whether operators can be installed. It is `None` just after a start, when that is not known yet.
+    available: Option<Result<(), Degradation>>,
+    degraded: Option<Degradation>,
+}
+
+pub(crate) async fn run(cluster: &Cluster) {
+    let guest = &cluster.guest;
+    let Some(wanted) = guest.cluster_operator.clone().filter(|_| !guest.observing()) else {
+        return;
+    };
+    let operators = guest.watch(Watch::all().name(&wanted.name).metadata_keys(&[]));
+    let (name, release) = (wanted.name, wanted.version);
+    let controller =
+        Arc::new(ClusterOperatorController { name, release, operators, seen: Tracked::default() });
+    tokio::join!(follow(cluster, &controller.seen), guest.run(Arc::clone(&controller)));
+}
+
+/// Keeps `seen` current with the caches, the catalog service and the guest's degradations.
+async fn follow(cluster: &Cluster, seen: &Tracked<Seen>) {
+    let degraded =
+        cluster.guest.degradations.follow(|first| seen.update(|seen| seen.degraded = first));
+    let failing = |reason: &str, message| Degradation { reason: reason.to_owned(), message };
+    let available = async {
+        if timeout(SYNC_LIMIT, cluster.ready()).await.is_err() {
+            let message = format!(
+                "OLM's kinds have not been listed within {SYNC_LIMIT:?}; towline status says why"
+            );
+            seen.update(|seen| seen.available = Some(Err(failing("CachesNotSynced", message))));
+            cluster.ready().await;
+        }
+        let (mut sources, mut outage) =
+            (cluster.catalogs.sources.watch_untracked(), cluster.catalogs.outage.watch_untracked());
+        let _ = sources.wait_for(|sources| !matches!(sources, Sources::Awaited)).await;
+        loop {
+            let cause = outage
+                .borrow_and_update()
+                .clone()
+                .map(|cause| failing("CatalogServiceUnreachable", cause));
+            seen.update(|seen| seen.available = Some(cause.map_or(Ok(()), Err)));
+            let _ = outage.changed().await;
+        }
+    };
+    tokio::join!(degraded, available);
 }
 
 impl Controller for ClusterOperatorController {
     type Key = String;
-    type Inputs = Option<Arc<ClusterOperator>>;
+    type Inputs = (Option<Arc<ClusterOperator>>, Seen);
     const NAME: &'static str = "clusteroperator";
 
     fn keys(&self, keys: &mut Keys<String>) {
@@ -58,13 +102,15 @@ impl Controller for ClusterOperatorController {
     }
 
     fn inputs(&self, name: &String, read: &Reads) -> Option<Self::Inputs> {
-        self.operators.served(read).then(|| self.operators.get(&read.children(), "", name))
+        let seen = self.seen.pick(read, Seen::clone);
+        (self.operators.served(read) && seen != Seen::default())
+            .then(|| (self.operators.get(&read.children(), "", name), seen))
     }
 
     async fn reconcile(
         &self,
         name: &String,
-        found: Self::Inputs,
+        (found, seen): Self::Inputs,
         read: &Reads,
     ) -> Result<Outcome, Failure> {
         let mut operator = match found {
@@ -73,10 +119,12 @@ impl Controller for ClusterOperatorController {
         };
         // OpenShift expects an operator to be seen Progressing when its version moves.
         let old = operator.status.as_ref().and_then(|status| status.version("operator"));
-        let moves = !self.release.is_empty() && old.is_some_and(|old| old != self.release);
+        // A release counts as reached only once it has been seen to work.
+        let release = if seen.available == Some(Ok(())) { &*self.release } else { "" };
+        let moves = !release.is_empty() && old.is_some_and(|old| old != release);
         for progressing in [moves, false] {
             let status =
-                operator.status.clone().unwrap_or_default().next(&self.release, progressing);
+                operator.status.clone().unwrap_or_default().next(release, progressing, &seen);
             let written =
                 self.operators.set_status(read, &operator, &status, Precondition::ResourceVersion);
             operator = written.await?.unwrap_or(operator);
@@ -91,21 +139,30 @@ impl Status {
     }
 
     /// Changes only what is wrong, so that taking over from OLM writes nothing.
-    fn next(mut self, release: &str, progressing: bool) -> Self {
+    fn next(mut self, release: &str, progressing: bool, seen: &Seen) -> Self {
         let mut conditions = Conditions::after(&self.conditions, None);
-        for (type_, holds) in [
-            ("Progressing", progressing),
-            ("Degraded", false),
-            ("Available", true),
-            ("Upgradeable", true),
+        let unavailable = seen.available.as_ref().and_then(|available| available.as_ref().err());
+        // Each row has a condition, its status when all is well, and what is wrong.
+        for (type_, holds, cause) in [
+            ("Progressing", progressing, None),
+            ("Degraded", false, seen.degraded.as_ref().or(unavailable)),
+            ("Available", true, unavailable),
+            ("Upgradeable", true, None),
         ] {
-            if !conditions.keep_if(type_, holds) {
-                conditions.set(
+            match cause {
+                Some(Degradation { reason, message }) => {
+                    conditions.set(type_, Some(!holds), reason, message)
+                }
+                None if type_ == "Available" && seen.available.is_none() => {
+                    _ = conditions.keep(type_)
+                }
+                None if conditions.keep_if(type_, holds) => {}
+                None => conditions.set(
                     type_,
                     Some(holds),
                     "AsExpected",
                     "Towline serves as the catalog operator",
-                );
+                ),
             }
         }
         self.conditions = conditions.finish_with_others(|_| true);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use tokio::sync::Semaphore;
 use towline_controller::{Reads, Scope, Store, Watch};
 use towline_fleet::{MAX_EVENT_BYTES, ManagedCluster, PerGuest};
 use towline_kube_types::olm::{
@@ -20,6 +21,9 @@ use towline_subscriptions::view::GENERATED_BY;
 use self::catalogs::Catalogs;
 use self::policy::PolicyState;
 use self::summaries::Summaries;
+
+/// The limit keeps callers from taking the part of a guest's budget that its passes need.
+const RESOLUTIONS_ON_REQUEST: usize = 4;
 
 /// The guests that this replica holds and has read.
 pub(crate) type Clusters = PerGuest<Cluster>;
@@ -34,6 +38,7 @@ pub(crate) struct Cluster {
     pub(crate) catalogs: Catalogs,
     pub(crate) summaries: Summaries,
     pub(crate) policy: PolicyState,
+    pub(crate) resolutions_on_request: Semaphore,
     recorder: Recorder,
 }
 
@@ -68,6 +73,7 @@ impl Cluster {
             catalogs,
             summaries: Summaries::default(),
             policy: PolicyState::default(),
+            resolutions_on_request: Semaphore::new(RESOLUTIONS_ON_REQUEST),
             recorder: Recorder::new(
                 guest.client.clone(),
                 Reporter { instance: Some("towline".to_owned()), ..reporter },

@@ -43,9 +43,8 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
     reports::metrics::observe(&clusters, host.settings.fleet);
     host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
     host.serve(HandoversServer::new(handovers::Service(Arc::clone(&clusters))));
-    host.serve(InstallsServer::new(installs::Service::new(Arc::clone(&clusters))));
+    host.serve(InstallsServer::new(installs::Service(Arc::clone(&clusters))));
 
-    host.each_guest(cluster_operator::run);
     let (policies, fleet) = (Arc::new(policies::Source::default()), host.settings.fleet);
     let source = Arc::clone(&policies);
     host.each_share(move |management| {
@@ -55,7 +54,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
 
     let peers = host.peers.clone();
     host.each_guest(move |guest| {
-        let catalogs = Catalogs::new(&guest.id, peers.catalogs(&guest.id), Arc::clone(&shared));
+        let catalogs = Catalogs::new(&guest, peers.catalogs(&guest.id), Arc::clone(&shared));
         let cluster = Arc::new(Cluster::new(guest, catalogs));
         let (clusters, policies, gate) =
             (Arc::clone(&clusters), Arc::clone(&policies), peers.gate());
@@ -72,6 +71,7 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
             };
             tokio::join!(
                 cluster.catalogs.run(),
+                cluster_operator::run(&cluster),
                 policies::run(&cluster, &policies, gate),
                 controllers
             );

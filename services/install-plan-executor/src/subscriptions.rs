@@ -55,8 +55,9 @@ impl Controller for Pass {
     ) -> Result<Outcome, Failure> {
         let (cluster, view) = (&*self.cluster, Arc::new(view));
         let started = Instant::now();
-        let decision =
-            decide(&view).await.map_err(|error| Failure::retry("ResolutionAborted", error))?;
+        let decision = decide(&view, cluster.guest.budget())
+            .await
+            .map_err(|error| Failure::retry("ResolutionAborted", error))?;
         let outcome = first_failure(&decision.resolution).map_or("succeeded", |_| "failed");
         RESOLUTION.record(started.elapsed().as_secs_f64(), &[KeyValue::new("outcome", outcome)]);
         for warning in &decision.resolution.warnings {

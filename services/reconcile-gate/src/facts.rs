@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use towline_controller::{Reads, Tracked};
 use towline_proto::internal::v1::{GuestCheck, GuestFacts, ReportGuestsRequest};
+use towline_server::ServiceName;
 
 /// A replica reports every three seconds.
 pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(15);
@@ -13,6 +14,7 @@ pub(crate) const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 struct Replica {
     epoch: u64,
     last_report: Instant,
+    services: Vec<String>,
     guests: HashMap<String, GuestFacts>,
 }
 
@@ -25,8 +27,12 @@ impl Facts {
     pub(crate) fn record(&self, report: ReportGuestsRequest, now: Instant) -> u64 {
         let mut epoch = 0;
         self.0.update_in(None, |replicas| {
-            let fresh =
-                || Replica { epoch: fastrand::u64(..), last_report: now, guests: HashMap::new() };
+            let fresh = || Replica {
+                epoch: fastrand::u64(..),
+                last_report: now,
+                services: report.services,
+                guests: HashMap::new(),
+            };
             let replica = replicas.entry(report.replica).or_insert_with(fresh);
             (replica.last_report, epoch) = (now, replica.epoch);
             for guest in &report.released {
@@ -45,6 +51,28 @@ impl Facts {
                 replicas.extract_if(.., |_, replica| now - replica.last_report > SILENCE_LIMIT);
             silent.flat_map(|(_, replica)| replica.guests.into_keys()).collect::<Vec<_>>()
         });
+    }
+
+    /// A service that works on every guest, and has not reported on this generation of this one.
+    pub(crate) fn silent_service(
+        &self,
+        read: &Reads,
+        guest: &str,
+        generation: i64,
+    ) -> Option<ServiceName> {
+        let id = guest.to_owned();
+        self.0.pick_in(read, &id.clone(), move |replicas| {
+            let holds = |replica: &&Replica| {
+                replica.guests.get(&id).is_some_and(|facts| facts.generation == generation)
+            };
+            [ServiceName::Catalog, ServiceName::Executor].into_iter().find(|service| {
+                !replicas
+                    .values()
+                    .filter(holds)
+                    .flat_map(|replica| &replica.services)
+                    .any(|name| name == service.as_str())
+            })
+        })
     }
 
     /// All reports on this generation of a guest, as one.
@@ -68,6 +96,7 @@ fn merge(replicas: &BTreeMap<String, Replica>, guest: &str, generation: i64) -> 
             catalogs: one.catalogs.or(other.catalogs),
             subscriptions: one.subscriptions.or(other.subscriptions),
             findings: [one.findings, other.findings].concat(),
+            degraded: one.degraded.or(other.degraded),
             missing_crds: [one.missing_crds, other.missing_crds].concat(),
         }
     })

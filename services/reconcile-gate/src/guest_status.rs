@@ -15,6 +15,7 @@ use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
 use towline_kube_types::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
 use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
+use towline_server::ServiceName;
 use towline_server::metrics::gauge;
 
 use crate::facts::{Facts, SILENCE_LIMIT};
@@ -60,7 +61,8 @@ pub(crate) async fn run(
 
 /// A replica that has only just taken a guest over has not yet heard from its API server.
 fn is_conclusive(facts: &GuestFacts) -> bool {
-    facts.setup.as_ref().is_some_and(|setup| !setup.ok || facts.api_server.is_some())
+    facts.degraded.is_some()
+        || facts.setup.as_ref().is_some_and(|setup| !setup.ok || facts.api_server.is_some())
 }
 
 /// Whether Towline writes to the guest, or `None` while that is undecided. The reason's name is parsed only here.
@@ -70,7 +72,7 @@ fn is_managed(setup: &GuestCheck) -> Option<bool> {
 
 /// Whether a check has failed, or else every service has finished reading the guest.
 fn is_settled(facts: &GuestFacts) -> bool {
-    let checks = [&facts.setup, &facts.api_server, &facts.tunnel];
+    let checks = [&facts.setup, &facts.api_server, &facts.tunnel, &facts.degraded];
     checks.into_iter().flatten().any(|check| !check.ok)
         || !facts.missing_crds.is_empty()
         || facts.setup.as_ref().and_then(is_managed).is_some()
@@ -110,7 +112,10 @@ impl Controller for Statuses {
                 return Ok(Outcome::Again(wait));
             }
         }
-        self.guests.set_status(read, &guest, &status(&guest, facts), Precondition::Uid).await?;
+        let silent = self.facts.silent_service(read, &id.to_string(), generation);
+        self.guests
+            .set_status(read, &guest, &status(&guest, facts, silent), Precondition::Uid)
+            .await?;
         Ok(Outcome::Done)
     }
 
@@ -120,7 +125,7 @@ impl Controller for Statuses {
     }
 }
 
-fn status(guest: &Guest, facts: Option<GuestFacts>) -> GuestStatus {
+fn status(guest: &Guest, facts: Option<GuestFacts>, silent: Option<ServiceName>) -> GuestStatus {
     let old = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::after(old, guest.metadata.generation);
     let mut status = GuestStatus {
@@ -130,7 +135,7 @@ fn status(guest: &Guest, facts: Option<GuestFacts>) -> GuestStatus {
     if guest.spec.paused {
         conditions.set(READY, Some(false), "Paused", "spec.paused is true");
     } else if let Some(facts) = facts {
-        add_facts(&mut status, &mut conditions, facts);
+        add_facts(&mut status, &mut conditions, facts, silent);
     } else {
         let message = "no replica holds this guest; check that the services run with --fleet";
         conditions.set(READY, None, "NotReported", message);
@@ -138,8 +143,13 @@ fn status(guest: &Guest, facts: Option<GuestFacts>) -> GuestStatus {
     GuestStatus { conditions: conditions.finish(), ..status }
 }
 
-fn add_facts(status: &mut GuestStatus, conditions: &mut Conditions<'_>, facts: GuestFacts) {
-    let GuestFacts { setup, api_server, tunnel, mut missing_crds, .. } = facts;
+fn add_facts(
+    status: &mut GuestStatus,
+    conditions: &mut Conditions<'_>,
+    facts: GuestFacts,
+    silent: Option<ServiceName>,
+) {
+    let GuestFacts { setup, api_server, tunnel, degraded, mut missing_crds, .. } = facts;
     missing_crds.sort();
     missing_crds.dedup();
     let crds = (!missing_crds.is_empty()).then(|| GuestCheck {
@@ -148,11 +158,20 @@ fn add_facts(status: &mut GuestStatus, conditions: &mut Conditions<'_>, facts: G
         message: missing_crds_message(&missing_crds),
     });
     let managed = setup.as_ref().and_then(is_managed);
-    let checks = [&setup, &api_server, &crds, &tunnel];
+    let checks = [&setup, &api_server, &crds, &tunnel, &degraded];
     match (checks.into_iter().flatten().find(|check| !check.ok), &setup, managed) {
         (Some(failed), ..) => conditions.set(READY, Some(false), &failed.reason, &failed.message),
         (None, Some(setup), None) => conditions.set(READY, None, &setup.reason, &setup.message),
+        (None, ..) if let Some(service) = silent => {
+            let message = format!(
+                "no replica of {service} reports on this guest; check that one runs, with --fleet"
+            );
+            conditions.set(READY, None, "NotReported", &message);
+        }
         (None, ..) => conditions.set(READY, Some(true), "Connected", "the guest answers"),
+    }
+    if let Some(GuestCheck { reason, message, .. }) = degraded {
+        conditions.set("Degraded", Some(true), &reason, &message);
     }
     for (kind, check) in [("APIServerReachable", api_server), ("TunnelReachable", tunnel)] {
         if let Some(GuestCheck { ok, reason, message }) = check {

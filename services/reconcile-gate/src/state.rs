@@ -11,7 +11,7 @@ use towline_proto::v1::ReconcileKey;
 use crate::budget::{Budget, Ticket};
 
 /// Past this, a controller's further objects get budgets but no explanation.
-const MAX_OBJECTS_PER_CONTROLLER: usize = 200_000;
+const MAX_OBJECTS_PER_CONTROLLER: usize = 20_000;
 
 /// How a reconcile has left its object, as its controller reports that.
 pub(crate) struct Report {

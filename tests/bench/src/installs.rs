@@ -180,12 +180,7 @@ impl Setup {
         let controller = Controller::start(olm, &plane);
         global.wait_catalog("catalog", "READY");
         await_silence(&plane);
-        let resource = ["operators.coreos.com", "v1alpha1", "installplans"];
-        let completed = StateWatch::watch(&plane, resource, |plan| {
-            let names = plan["spec"]["clusterServiceVersionNames"].clone();
-            let complete = plan["status"]["phase"] == "Complete";
-            serde_json::from_value(names).ok().filter(|_| complete).unwrap_or_default()
-        });
+        let completed = StateWatch::completed_plans(&plane);
         Self { completed, controller, namespaces, server, plane }
     }
 

@@ -15,6 +15,7 @@
 mod catalogs;
 mod guests;
 mod installs;
+mod noisy;
 mod parallel;
 mod plot;
 mod pools;
@@ -62,6 +63,8 @@ enum Row {
     Catalog,
     /// 100 and 1,000 idle guests
     Guests,
+    /// A quiet guest's installs beside a noisy guest
+    Noisy,
     /// Previewing 5,000 NodePools
     Pools,
     /// Ten times the namespaces
@@ -98,6 +101,7 @@ fn main() -> ExitCode {
             Row::Installs => installs::measure,
             Row::Catalog => catalogs::measure,
             Row::Guests => guests::measure,
+            Row::Noisy => noisy::measure,
             Row::Pools => pools::measure,
             Row::GrowNamespaces => installs::grow_namespaces,
             Row::GrowSubscriptions => installs::grow_subscriptions,

@@ -24,6 +24,15 @@ pub(crate) struct StateWatch {
 }
 
 impl StateWatch {
+    /// A state is the name of a CSV whose InstallPlan is Complete.
+    pub(crate) fn completed_plans(api: &Api) -> Self {
+        Self::watch(api, ["operators.coreos.com", "v1alpha1", "installplans"], |plan| {
+            let names = plan["spec"]["clusterServiceVersionNames"].clone();
+            let complete = plan["status"]["phase"] == "Complete";
+            serde_json::from_value(names).ok().filter(|_| complete).unwrap_or_default()
+        })
+    }
+
     /// Watches a resource in every namespace. `labels` names the states that an object is in.
     pub(crate) fn watch(
         api: &Api,

@@ -1,5 +1,7 @@
 //! One deployment, three real guests.
 
+mod budgets;
+mod dead_parts;
 pub(crate) mod hosted;
 mod isolation;
 mod managers;

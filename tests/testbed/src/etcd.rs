@@ -15,7 +15,8 @@ use crate::{Process, command, free_address, succeed, text};
 pub struct Etcd {
     /// Where it listens for clients.
     pub(crate) address: SocketAddr,
-    _process: Process,
+    /// Its process.
+    pub process: Process,
 }
 
 impl Etcd {
@@ -35,7 +36,7 @@ impl Etcd {
         ]);
         let process = Process::spawn("etcd", etcd);
         process.wait_for_port(address);
-        Self { address, _process: process }
+        Self { address, process }
     }
 
     /// Stores an object exactly as given, under a key such as `/registry/secrets/NAMESPACE/NAME`.

@@ -34,6 +34,38 @@ groups:
           summary: 'Towline does not manage {{ or $labels.guest "its cluster" }}: {{ $labels.reason }}.'
           runbook_url: docs/runbook.md#towlinenotmanaging
 
+      - alert: TowlineReplicaDegraded
+        expr: max by (job, reason) (towline_replica_degraded) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica of {{ $labels.job }} does not do all of its work: {{ $labels.reason }}."
+          runbook_url: docs/runbook.md#towlinereplicadegraded
+
+      - alert: TowlineLeaseLapsed
+        expr: min by (job) (towline_lease_valid) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A replica of {{ $labels.job }} has no valid Lease, and does no work."
+          runbook_url: docs/runbook.md#towlineleaselapsed
+
+      - alert: TowlineReplicaBudgetLow
+        expr: max by (job, resource) (towline_replica_budget_bytes{amount="used"} / ignoring (amount) towline_replica_budget_bytes{amount="limit"}) > 0.7
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica of {{ $labels.job }} has used most of its total for {{ $labels.resource }}."
+          runbook_url: docs/runbook.md#towlinereplicabudgetlow
+
+      - alert: TowlineCertificateExpiring
+        expr: min by (job) (towline_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate of {{ $labels.job }} expires within a week."
+          runbook_url: docs/runbook.md#towlinecertificateexpiring
+
       - alert: TowlineCatalogFailing
         expr: sum by (guest) (towline_catalogs{state=~"failing|invalid|stale"}) > 0
         for: 15m

@@ -44,6 +44,37 @@ spec:
                 description: The host of the API server, in place of the kubeconfig's. The port stays.
                 nullable: true
                 type: string
+              budget:
+                description: What the guest may use of each replica, in place of the settings under budget.
+                nullable: true
+                properties:
+                  concurrency:
+                    description: Its resolutions and other long computations at once.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  disk:
+                    description: >-
+                      Disk space for its catalogs and the images that are being unpacked, such as
+                      12Gi.
+                    nullable: true
+                    pattern: ^[1-9][0-9]{0,5}[MGT]i?$
+                    type: string
+                  memory:
+                    description: Memory for its cached objects, catalogs and bundles, such as 1Gi.
+                    nullable: true
+                    pattern: ^[1-9][0-9]{0,5}[MGT]i?$
+                    type: string
+                  streams:
+                    description: Its watches and its connections to catalog servers.
+                    format: int32
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               clusterOperator:
                 description: A ClusterOperator to keep in the guest.
                 nullable: true
@@ -202,7 +233,9 @@ spec:
                 type: object
               conditions:
                 default: []
-                description: Ready, APIServerReachable, TunnelReachable and Managed.
+                description: >-
+                  Ready, APIServerReachable, TunnelReachable and Managed, and Degraded while that
+                  is true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

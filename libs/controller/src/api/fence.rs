@@ -63,6 +63,17 @@ impl Fence {
         self.closed.run_until_cancelled(valid).await.flatten().ok_or(Refusal::Released)
     }
 
+    /// Waits until the Lease has lapsed, so that another replica may have taken over.
+    pub async fn lapsed(&self) {
+        loop {
+            let until = *self.lease.borrow();
+            if until <= Instant::now() {
+                return;
+            }
+            tokio::time::sleep_until(until).await;
+        }
+    }
+
     /// Lets one write through.
     pub(crate) async fn pass(&self) -> Result<TaskTrackerToken, Refusal> {
         if self.observing {

@@ -1,6 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
+use towline_budget::{Degradation, Degradations};
+
+/// Watches fail briefly whenever an API server restarts, or a right has only just been granted.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// What the requests to one API server have shown.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +56,23 @@ impl Health {
         let Observed { link, watches, .. } = &*self.observed.borrow();
         let watch = watches.iter().find(|(path, _)| path.ends_with(path_ending));
         link.clone().and_then(Result::err).or_else(|| watch.map(|(_, problem)| problem.clone()))
+    }
+
+    /// Keeps a degradation raised while some watch has been failing for a time. It never ends.
+    pub async fn raise_failing_watches(&self, degradations: &Degradations) {
+        let mut observed = self.observed.subscribe();
+        loop {
+            let _ = observed.wait_for(|now| !now.watches.is_empty()).await;
+            let mut recovered =
+                std::pin::pin!(async { _ = observed.wait_for(|now| now.watches.is_empty()).await });
+            if tokio::time::timeout(GRACE, &mut recovered).await.is_err() {
+                let message =
+                    self.observed.borrow().watches.values().next().cloned().unwrap_or_default();
+                let _raised =
+                    degradations.raise(Degradation { reason: "WatchFailing".to_owned(), message });
+                recovered.await;
+            }
+        }
     }
 
     /// Records or clears the problem of a watch, and returns whether that changed anything.

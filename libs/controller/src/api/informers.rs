@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube::Resource;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -37,7 +38,12 @@ impl Informers {
     /// Starts a cache.
     pub fn watch<K>(&self, watch: Watch<K>) -> Store<K>
     where
-        K: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
+        K: Resource<DynamicType: Send + Sync>
+            + Serialize
+            + DeserializeOwned
+            + Send
+            + Sync
+            + 'static,
     {
         Store::start(watch, self)
     }

@@ -8,11 +8,14 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::task::JoinError;
 
-use super::transport::is_too_large;
+use super::transport::{ResponseLimit, is_too_large};
 use super::watch::Watch;
 
 const PAGE_SIZE: u32 = 250;
+/// A guest lists many kinds at once, and pages on their way are not charged to its budget.
+const SMALL_PAGE: ResponseLimit = ResponseLimit(8 << 20);
 const MAX_PAGES: u32 = 10_000;
 /// How often one list starts again because its continue token has expired. The last time, it asks for
 /// everything in one answer, which cannot expire.
@@ -98,7 +101,11 @@ pub(crate) async fn parsing<T: Send + 'static>(
         tokio::task::coop::consume_budget().await;
         return work();
     }
-    tokio::task::spawn_blocking(work).await.map_err(|_| ListError::Malformed)?
+    match towline_budget::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => Err(ListError::Malformed),
+    }
 }
 
 impl Source {
@@ -108,6 +115,7 @@ impl Source {
         client: &kube::Client,
         metadata_kind: &str,
         query: &[(&str, &str)],
+        limit: ResponseLimit,
     ) -> Result<Body, ListError> {
         let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
         let selectors =
@@ -115,7 +123,7 @@ impl Source {
         let pairs = query.iter().chain(&selectors).filter(|(_, value)| !value.is_empty());
         let query =
             url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let mut request = Request::get(format!("{}?{query}", self.path));
+        let mut request = Request::get(format!("{}?{query}", self.path)).extension(limit);
         if self.metadata_only {
             request = request
                 .header(ACCEPT, format!("application/json;as={metadata_kind};g=meta.k8s.io;v=v1"));
@@ -158,6 +166,8 @@ pub struct Pager {
     client: kube::Client,
     source: Source,
     size: u32,
+    /// The limit for a page that could be made smaller.
+    limit: ResponseLimit,
     /// Empty before the first page, and `None` after the last.
     token: Option<String>,
     requests: u32,
@@ -172,13 +182,25 @@ impl Pager {
 
     pub(crate) fn of(client: &kube::Client, source: Source) -> Self {
         let (client, token) = (client.clone(), Some(String::new()));
-        Self { client, source, size: PAGE_SIZE, token, requests: 0, restarts: 0 }
+        Self {
+            client,
+            source,
+            size: PAGE_SIZE,
+            limit: ResponseLimit::default(),
+            token,
+            requests: 0,
+            restarts: 0,
+        }
     }
 
     /// Begins with pages of this many objects.
     #[must_use]
     pub fn page_size(self, size: u32) -> Self {
         Self { size, ..self }
+    }
+
+    pub(crate) fn small_pages(self) -> Self {
+        Self { limit: SMALL_PAGE, ..self }
     }
 
     /// The next page, or `None` after the last.
@@ -191,7 +213,8 @@ impl Pager {
             let (first, paged) = (token.is_empty(), self.restarts < MAX_RESTARTS);
             let size = if paged { self.size.to_string() } else { String::new() };
             let query = [("limit", size.as_str()), ("continue", token)];
-            match self.source.get(&self.client, "PartialObjectMetadataList", &query).await {
+            let limit = if paged && self.size > 1 { self.limit } else { ResponseLimit::default() };
+            match self.source.get(&self.client, "PartialObjectMetadataList", &query, limit).await {
                 Err(ListError::Transport(error))
                     if is_too_large(&error) && paged && self.size > 1 =>
                 {
@@ -233,7 +256,7 @@ impl Pager {
             let read_page = move |page: Page| {
                 page.items().map(|items| items.into_iter().map(read).collect::<Vec<_>>())
             };
-            let next = page.map(|page| tokio::task::spawn_blocking(move || read_page(page)));
+            let next = page.map(|page| towline_budget::spawn_blocking(move || read_page(page)));
             if let Some(task) = std::mem::replace(&mut reading, next) {
                 objects.extend(task.await.map_err(|_| ListError::Malformed)??);
             }

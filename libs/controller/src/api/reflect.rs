@@ -15,9 +15,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use towline_backoff::Backoff;
+use towline_budget::{Budget, Resource};
 
 use super::health::Health;
 use super::list::{ListError as Error, Page, Pager, Positioned, Source, parse, parsing};
+use super::transport::ResponseLimit;
 
 const MAX_EVENT_BYTES: usize = 16 << 20;
 const BACKOFF: Backoff =
@@ -66,6 +68,8 @@ impl Reflector {
     }
 
     pub(crate) async fn run(self) {
+        let mut stream = Budget::current().open(Resource::Streams);
+        stream.force(1);
         let mut version = None;
         let mut backoff = BACKOFF;
         loop {
@@ -190,7 +194,7 @@ impl Reflector {
 
     async fn list(&self) -> Result<String, Error> {
         let (mut pager, mut version) =
-            (Pager::of(&self.client, self.source.clone()), String::new());
+            (Pager::of(&self.client, self.source.clone()).small_pages(), String::new());
         while let Some(page) = pager.next().await? {
             if page.first {
                 self.sink.begin_list();
@@ -210,7 +214,9 @@ impl Reflector {
             ("timeoutSeconds", &seconds.to_string()),
             ("resourceVersion", version),
         ];
-        let body = source.get(&self.client, "PartialObjectMetadata", &query).await?;
+        let body = source
+            .get(&self.client, "PartialObjectMetadata", &query, ResponseLimit::default())
+            .await?;
         Ok(Lines { body, buffer: BytesMut::new(), silence: Duration::from_secs(seconds + 30) })
     }
 }

@@ -9,15 +9,19 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use parking_lot::RwLock;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
+use towline_budget::{Charge, Exceeded};
+use towline_documents::Limits;
+use towline_server::Tasks;
 
 use self::read::Event;
 pub use self::read::Scope;
 pub use self::write::{Owner, Precondition, replace_status};
+use super::footprint::footprint;
 use super::informers::Informers;
 use super::list::ListError as Error;
 use super::reflect::Sink;
@@ -25,8 +29,9 @@ use super::watch::{Shape, Watch};
 use crate::reads::{RECONCILING, Readers};
 
 const MAX_OBJECTS: usize = 200_000;
-/// Counted as the JSON that the stored objects came from.
-const MAX_BYTES: usize = 1 << 30;
+/// Longer JSON is measured before it is decoded, since many small values take a hundred times their text.
+const MEASURED_BYTES: usize = 256 << 10;
+const MAX_OBJECT_MEBIBYTES: usize = 128;
 
 /// An object that does not fit our type. It is left out, and holds up no other.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +80,7 @@ impl<K> Clone for Item<K> {
 struct Entry<K> {
     item: Item<K>,
     version: u64,
-    bytes: usize,
+    bytes: u64,
     /// It came from our own write, which the watch has yet to deliver.
     ahead: bool,
     /// The list that last saw it.
@@ -86,7 +91,9 @@ struct State<K> {
     /// By namespace, then name. Cluster-scoped objects are under the empty namespace.
     entries: BTreeMap<String, BTreeMap<String, Entry<K>>>,
     count: usize,
-    bytes: usize,
+    bytes: u64,
+    /// Follows `bytes`. It is `None` once the watch has ended.
+    charge: Option<Charge>,
     list: u64,
     watched: u64,
 }
@@ -112,6 +119,11 @@ impl<K> State<K> {
         (self.count, self.bytes) = (self.count - 1, self.bytes - old.bytes);
         old.item
     }
+
+    /// Makes the charge that for `bytes`.
+    fn charge(&mut self, bytes: u64) -> Result<(), Exceeded> {
+        self.charge.as_mut().map_or(Ok(()), |charge| charge.resize(bytes))
+    }
 }
 
 /// Gives the path of a resource in a namespace, or in the whole cluster.
@@ -129,6 +141,19 @@ struct Shared<K> {
     readers: Readers<Event<K>>,
     collection: Collection,
     kind: String,
+    tasks: Tasks,
+}
+
+/// Cleans up when a watch ends, even by a panic.
+struct Ending<K>(Arc<Shared<K>>);
+
+impl<K> Drop for Ending<K> {
+    fn drop(&mut self) {
+        self.0.state.write().charge = None;
+        // Callbacks often hold their own store.
+        let listeners = std::mem::take(&mut *self.0.listeners.write());
+        drop(listeners);
+    }
 }
 
 /// The objects of one resource, kept current by a watch that ends when the last clone is dropped.
@@ -155,9 +180,10 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
     pub(crate) fn start(watch: Watch<K>, informers: &Informers) -> Self
     where
         K::DynamicType: Send + Sync,
+        K: Serialize,
     {
         let source = watch.source();
-        let shared = Arc::new(Shared::new(watch));
+        let shared = Arc::new(Shared::new(watch, informers.tasks.clone()));
         let reflector = informers.reflector(source, shared.clone());
         let stop = informers.stop.child_token();
         let store = Self {
@@ -165,11 +191,10 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Store<K> {
             client: informers.client.clone(),
             running: Arc::new(stop.clone().drop_guard()),
         };
+        let ending = Ending(shared);
         informers.tasks.spawn(reflector.name(), async move {
+            let _ending = ending;
             stop.run_until_cancelled(reflector.run()).await;
-            // Callbacks often hold their own store.
-            let listeners = std::mem::take(&mut *shared.listeners.write());
-            drop(listeners);
         });
         store
     }
@@ -268,13 +293,21 @@ impl Key {
     }
 }
 
+fn decode<K: DeserializeOwned>(json: &str) -> Result<K, String> {
+    if json.len() > MEASURED_BYTES {
+        let budget = towline_documents::Budget::new(Limits::small(MAX_OBJECT_MEBIBYTES));
+        budget.admit(json).map_err(|error| error.to_string())?;
+    }
+    serde_json::from_str(json).map_err(|error| error.to_string())
+}
+
 /// Versions of one resource are ordered as numbers. One that is not a number is never ahead of anything.
 fn number(version: Option<&str>) -> u64 {
     version.and_then(|version| version.parse().ok()).unwrap_or_default()
 }
 
 impl<K: Resource + 'static> Shared<K> {
-    fn new(watch: Watch<K>) -> Self
+    fn new(watch: Watch<K>, tasks: Tasks) -> Self
     where
         K::DynamicType: Send + Sync,
     {
@@ -283,6 +316,7 @@ impl<K: Resource + 'static> Shared<K> {
                 entries: BTreeMap::new(),
                 count: 0,
                 bytes: 0,
+                charge: Some(tasks.budget.open(towline_budget::Resource::Caches)),
                 list: 0,
                 watched: 0,
             }),
@@ -293,6 +327,7 @@ impl<K: Resource + 'static> Shared<K> {
             readers: Readers::default(),
             kind: K::kind(&watch.kind).into_owned(),
             collection: Box::new(move |namespace| K::url_path(&watch.kind, namespace)),
+            tasks,
         }
     }
 
@@ -354,18 +389,18 @@ impl<K: Resource + 'static> Shared<K> {
     }
 }
 
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> {
+impl<K: Resource + Serialize + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> {
     fn begin_list(&self) {
         self.state.write().list += 1;
     }
 
     fn put(&self, json: &RawValue, deleted: bool) -> Result<(), Error> {
-        let (key, item) = match serde_json::from_str::<K>(json.get()) {
+        let (key, item) = match decode::<K>(json.get()) {
             Ok(object) => (Key::of(object.meta()), self.shaped(object)),
             Err(error) => {
                 let Partial { mut metadata } =
                     serde_json::from_str(json.get()).map_err(|_| Error::Malformed)?;
-                let (key, error) = (Key::of(&metadata), format!("{:.300}", error.to_string()));
+                let (key, error) = (Key::of(&metadata), format!("{error:.300}"));
                 tracing::warn!(
                     namespace = key.namespace,
                     name = key.name,
@@ -378,6 +413,11 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
             }
         };
         let item = if deleted { Item::Absent } else { item };
+        let bytes = match &item {
+            Item::Object(object) => footprint(object),
+            Item::Undecodable(object) => footprint(&object.metadata),
+            Item::Absent => 0,
+        };
 
         let _listeners = self.listeners.read_recursive();
         let mut state = self.state.write();
@@ -385,7 +425,6 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
         if known.is_some_and(|entry| entry.ahead && entry.version > key.version) {
             return Ok(());
         }
-        let bytes = json.get().len();
         let others = state.bytes - known.map_or(0, |entry| entry.bytes);
         let entry = Entry {
             item: item.clone(),
@@ -395,10 +434,13 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
             list: state.list,
         };
         let entry = Some(entry).filter(|_| !matches!(item, Item::Absent));
-        if entry.is_some()
-            && (known.is_none() && state.count >= MAX_OBJECTS || others + bytes > MAX_BYTES)
-        {
-            return Err(Error::Limit("it exceeds the limit of 200,000 objects or 1 GiB"));
+        if entry.is_some() && known.is_none() && state.count >= MAX_OBJECTS {
+            return Err(Error::Limit("it exceeds the limit of 200,000 objects"));
+        }
+        if let Err(Exceeded(cause)) = state.charge(others + bytes) {
+            // A cache that lacks an object would mislead its readers, so all work on the guest stops.
+            self.tasks.fail(cause);
+            return Err(Error::Limit("it does not fit the budget for memory"));
         }
         if deleted {
             // Or our own earlier write, observed late, would bring the object back.
@@ -430,6 +472,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for Shared<K> 
         }
         let gone: Vec<_> =
             unseen.iter().map(|(namespace, name)| state.replace(namespace, name, None)).collect();
+        let bytes = state.bytes;
+        let _ = state.charge(bytes);
         drop(state);
         for old in gone {
             self.announce(old, Item::Absent);

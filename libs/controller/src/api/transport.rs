@@ -40,6 +40,16 @@ const WATCHES_PER_CONNECTION: usize = 64;
 type Http = BoxCloneService<Request<Body>, Response<Incoming>, BoxError>;
 type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 
+/// The most bytes that the answer to a request may have, as an extension of that request.
+#[derive(Clone, Copy)]
+pub(crate) struct ResponseLimit(pub(crate) usize);
+
+impl Default for ResponseLimit {
+    fn default() -> Self {
+        Self(MAX_RESPONSE_BYTES)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum Exceeded {
     #[error("the API server did not answer within {REQUEST_LIMIT:?}")]
@@ -276,7 +286,10 @@ impl Session {
                     };
                     return Ok(response.map(|body| body.map_err(keeping_stream).boxed_unsync()));
                 }
-                _ => return read(response).await,
+                _ => {
+                    return read(response, head.extensions.get().copied().unwrap_or_default())
+                        .await;
+                }
             }
         }
     }
@@ -306,9 +319,9 @@ fn throttled(method: &Method, response: &Response<Incoming>) -> Option<Duration>
     Some(Duration::from_secs(seconds).max(Duration::from_millis(100)))
 }
 
-async fn read(response: Response<Incoming>) -> Result<Answer, BoxError> {
+async fn read(response: Response<Incoming>, limit: ResponseLimit) -> Result<Answer, BoxError> {
     let (head, body) = response.into_parts();
-    let body = match Limited::new(body, MAX_RESPONSE_BYTES).collect().await {
+    let body = match Limited::new(body, limit.0).collect().await {
         Ok(body) => body.to_bytes(),
         Err(error) if error.is::<LengthLimitError>() => return Err(Exceeded::Size.into()),
         Err(error) => return Err(error),

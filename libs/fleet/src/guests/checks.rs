@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use towline_backoff::Backoff;
+use towline_budget::{Degradation, Degradations};
 use towline_kube_types::olm::REQUIRED_CRDS;
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, TimedPermit};
 
 use crate::ManagedCluster;
+use crate::reports::GuestReport;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_secs(20);
@@ -39,6 +41,12 @@ pub(super) async fn api_server(guest: &ManagedCluster) {
         });
         let _ = observed.changed().await;
     }
+}
+
+/// Reports why this replica does not do all of its work on a guest.
+pub(super) async fn degradations(degradations: &Degradations, facts: &GuestReport) {
+    let failed = |Degradation { reason, message }| check(Err((&reason, message)));
+    degradations.follow(|first| facts.update(|facts| facts.degraded = first.map(failed))).await;
 }
 
 /// Drops the guest's start permit once its API server has answered or failed.

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Resource;
 use kube::core::PartialObjectMeta;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use towline_controller::{Informers, Scope, Store, UNTRACKED, Watch};
@@ -50,7 +51,7 @@ impl OlmWatch {
 
 fn notifying<K>(informers: &Informers, watch: Watch<K>, changed: &Arc<Notify>) -> Store<K>
 where
-    K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static,
 {
     let (store, changed) = (informers.watch(watch), Arc::clone(changed));
     let mut ticks = store.changes();

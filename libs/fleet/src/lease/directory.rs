@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
+use towline_budget::Degradation;
 use towline_server::ServiceName;
 
 use super::member::{LABEL, Member};
@@ -54,6 +55,11 @@ impl Installation {
     /// Without a fleet, why this installation does not write to its cluster, if it does not.
     pub fn unmanaged(&self) -> Option<&Verdict> {
         self.members.iter().find_map(|member| member.unmanaged.as_ref())
+    }
+
+    /// The name of each replica that does not do all of its work on its own cluster, and why.
+    pub fn degraded(&self) -> impl Iterator<Item = (&str, &Degradation)> {
+        self.members.iter().filter_map(|member| Some((&*member.name, member.degraded.as_ref()?)))
     }
 
     /// The `host:port` of every replica of `service`.

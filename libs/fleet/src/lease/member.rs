@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use kube::ResourceExt;
+use towline_budget::Degradation;
 use towline_server::ServiceName;
 
 use crate::Verdict;
@@ -17,6 +18,8 @@ const ADDRESS: &str = "towline.dev/address";
 const JOINED: &str = "towline.dev/joined";
 const YIELDED: &str = "towline.dev/yielded-to";
 const NETWORK: &str = "towline.dev/network";
+const DEGRADED_REASON: &str = "towline.dev/degraded-reason";
+const DEGRADED_MESSAGE: &str = "towline.dev/degraded-message";
 const UNMANAGED_REASON: &str = "towline.dev/unmanaged-reason";
 const UNMANAGED_MESSAGE: &str = "towline.dev/unmanaged-message";
 
@@ -35,6 +38,8 @@ pub(crate) struct Member {
     pub(crate) duration: Duration,
     /// Without a fleet, why it does not write to its cluster. A fleet says that in each Guest's status.
     pub(crate) unmanaged: Option<Verdict>,
+    /// Why it does not do all of its work on its own cluster.
+    pub(crate) degraded: Option<Degradation>,
 }
 
 impl Member {
@@ -59,17 +64,25 @@ impl Member {
                 .parse()
                 .ok()
                 .map(|reason| Verdict::new(reason, text(UNMANAGED_MESSAGE))),
+            degraded: Some(text(DEGRADED_REASON)).filter(|reason| !reason.is_empty()).map(
+                |reason| Degradation {
+                    reason: reason.to_owned(),
+                    message: text(DEGRADED_MESSAGE).to_owned(),
+                },
+            ),
         }
     }
 
     pub(crate) fn lease(&self, mode: &str) -> Lease {
         // A renewal is a merge patch, so an annotation is cleared by writing an empty value.
-        let unmanaged = self.unmanaged.as_ref();
+        let (unmanaged, degraded) = (self.unmanaged.as_ref(), self.degraded.as_ref());
         let services: Vec<_> = self.services.iter().map(|service| service.as_str()).collect();
         let yielded: Vec<_> = self.yielded.iter().map(String::as_str).collect();
         let annotations = [
             (UNMANAGED_REASON, unmanaged.map_or("", |verdict| verdict.reason.into())),
             (UNMANAGED_MESSAGE, unmanaged.map_or("", |verdict| &verdict.message)),
+            (DEGRADED_REASON, degraded.map_or("", |degraded| &degraded.reason)),
+            (DEGRADED_MESSAGE, degraded.map_or("", |degraded| &degraded.message)),
             (SERVICES, &services.join(",")),
             (ADDRESS, &self.address),
             (YIELDED, &yielded.join(",")),
@@ -126,6 +139,7 @@ mod tests {
             network: "0123".into(),
             duration: Duration::from_secs(15),
             unmanaged: None,
+            degraded: None,
         };
         let stored: Lease = serde_json::from_value(stored).unwrap();
         assert_eq!(Member::read(&stored), member);

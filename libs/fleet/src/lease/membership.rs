@@ -9,6 +9,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use towline_budget::Degradations;
 use towline_controller::{Informers, Link, Store, UNTRACKED, Watch};
 use towline_server::{Tasks, describe};
 
@@ -30,6 +31,11 @@ pub(crate) struct MemberState {
     pub(crate) yielded: watch::Sender<BTreeSet<String>>,
 }
 
+/// Whether this replica has a Lease that has not lapsed.
+pub(crate) fn is_valid(member_state: &watch::Receiver<Option<MemberState>>) -> bool {
+    member_state.borrow().as_ref().is_some_and(|state| *state.valid_until.borrow() > Instant::now())
+}
+
 pub(crate) struct Membership {
     api: Api<Lease>,
     leases: Store<Lease>,
@@ -40,6 +46,8 @@ pub(crate) struct Membership {
     pub(crate) member_state: watch::Sender<Option<MemberState>>,
     /// What the Lease gives as [`Member::unmanaged`].
     pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
+    /// Each renewal gives the first of these as [`Member::degraded`].
+    pub(crate) degradations: Degradations,
 }
 
 impl Membership {
@@ -62,6 +70,7 @@ impl Membership {
             members: watch::Sender::default(),
             member_state: watch::Sender::default(),
             unmanaged: watch::Sender::default(),
+            degradations: Degradations::default(),
         })
     }
 
@@ -99,6 +108,7 @@ impl Membership {
         let (mut failing, mut unmanaged) = (false, self.unmanaged.subscribe());
         loop {
             me.unmanaged.clone_from(&unmanaged.borrow_and_update());
+            me.degraded = self.degradations.first();
             me.yielded.clone_from(&yielded.borrow_and_update());
             let sent = Instant::now();
             let outcome = timeout(me.duration / 3, self.write(&me)).await;

@@ -22,7 +22,7 @@ pub(super) struct Probes {
 
 impl Probe for Probes {
     fn unhealthy(&self) -> Option<String> {
-        self.tasks.failure()
+        self.tasks.failure().map(|failure| failure.message)
     }
 
     /// A standby replica is ready too, because a rolling update would otherwise wait for it for ever.

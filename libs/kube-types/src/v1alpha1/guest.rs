@@ -52,6 +52,27 @@ pub struct GuestSpec {
     /// A ClusterOperator to keep in the guest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_operator: Option<ClusterOperatorSpec>,
+    /// What the guest may use of each replica, in place of the settings under budget.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<GuestBudget>,
+}
+
+api_structs! {
+    /// What a guest may use of each replica that holds it.
+    pub struct GuestBudget {
+        /// Memory for its cached objects, catalogs and bundles, such as 1Gi.
+        #[schemars(pattern(r"^[1-9][0-9]{0,5}[MGT]i?$"))]
+        pub memory: Option<String>,
+        /// Disk space for its catalogs and the images that are being unpacked, such as 12Gi.
+        #[schemars(pattern(r"^[1-9][0-9]{0,5}[MGT]i?$"))]
+        pub disk: Option<String>,
+        /// Its watches and its connections to catalog servers.
+        #[schemars(range(min = 1, max = 100_000))]
+        pub streams: Option<i32>,
+        /// Its resolutions and other long computations at once.
+        #[schemars(range(min = 1, max = 1000))]
+        pub concurrency: Option<i32>,
+    }
 }
 
 fn olm() -> String {
@@ -138,7 +159,7 @@ api_structs! {
         pub observed_generation: i64,
         /// The mode in force, which is Observe while OLM or another installation manages the cluster.
         pub mode: Option<GuestMode>,
-        /// Ready, APIServerReachable, TunnelReachable and Managed.
+        /// Ready, APIServerReachable, TunnelReachable and Managed, and Degraded while that is true.
         #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
         pub conditions: Always<Vec<Condition>>,
         /// CatalogSources by health.

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 use tonic::{Code, Status};
+use towline_budget::Meter;
 use towline_catalog::Snapshot;
 
 use self::error::{LoadError, SILENCE_LIMIT, TOTAL_LIMIT};
@@ -27,9 +28,10 @@ pub(crate) async fn load(
     connection: &Connection,
     snapshots: &Arc<Snapshots>,
     load_lock: &Arc<tokio::sync::Mutex<()>>,
+    meter: &Meter,
 ) -> Result<Arc<Snapshot>, LoadError> {
     let loading = async {
-        let (mut listing, mut permit) = (Listing::new(snapshots), None);
+        let (mut listing, mut permit) = (Listing::new(snapshots, meter.clone()), None);
         let mut bundles = call("ListBundles", connection.list_bundles()).await?;
         while let Some(reply) = call("ListBundles", bundles.message()).await? {
             listing.add_bundle(reply).await?;

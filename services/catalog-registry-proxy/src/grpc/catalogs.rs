@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
+use towline_budget::{Budget, Exceeded, Meter, Resource, Work};
 use towline_catalog::{Digest, Manifest, content_hash};
 use towline_controller::{ObjectKey, UNTRACKED};
 use towline_proto::v1::catalogs_server::Catalogs;
@@ -54,7 +55,9 @@ impl Catalogs for Api {
     ) -> Result<Response<Self::WatchStream>, Status> {
         let guest = request.into_inner().guest;
         let catalogs = Arc::clone(&self.guest_state(&guest)?.catalogs);
-        let stopped = catalogs.stopped.clone();
+        let (stopped, held) = (catalogs.stopped.clone(), Arc::clone(&catalogs.guest));
+        // A replica that is cut off from the API server does not learn that another has taken over.
+        let stopped = async move { stopped.run_until_cancelled(held.lease_lapsed()).await };
         let states = stream::once(async move {
             catalogs.ready().await;
             WatchStream::new(catalogs.context.changed.subscribe()).filter_map(move |()| {
@@ -68,7 +71,7 @@ impl Catalogs for Api {
             })
         });
         let end = stream::once(async move { Err(not_held(&guest)) });
-        Ok(Response::new(states.flatten().take_until(stopped.cancelled_owned()).chain(end).boxed()))
+        Ok(Response::new(states.flatten().take_until(stopped).chain(end).boxed()))
     }
 
     async fn get_graph(
@@ -77,7 +80,8 @@ impl Catalogs for Api {
     ) -> Result<Response<Self::GetGraphStream>, Status> {
         let GetGraphRequest { guest, digest } = request.into_inner();
         let digest = parse_digest("digest", &digest)?;
-        let catalogs = self.guest_state(&guest)?.catalogs.all();
+        let state = self.guest_state(&guest)?;
+        let (catalogs, budget) = (state.catalogs.all(), state.catalogs.guest.budget());
         let snapshot = catalogs
             .iter()
             .filter_map(|catalog| catalog.state(UNTRACKED).snapshot)
@@ -85,10 +89,11 @@ impl Catalogs for Api {
         let snapshot = snapshot.ok_or_else(|| {
             Status::not_found(format!("no catalog of {guest:?} has the snapshot {digest}"))
         })?;
-        let encoded = blocking(move || Ok(snapshot.graph().encode())).await?;
-        Ok(Response::new(
-            stream::iter(chunks(encoded.into())).map(|data| Ok(GetGraphResponse { data })).boxed(),
-        ))
+        let mut charge = budget.open(Resource::Content);
+        charge.grow(snapshot.memory_bytes()).map_err(|refusal| over_budget(budget, &refusal))?;
+        let encoded = budget.turn(Work::Other).await.run(move || snapshot.graph().encode()).await;
+        let encoded = encoded.map_err(|error| Status::internal(error.to_string()))?;
+        Ok(holding(charge, chunks(encoded.into()).map(|data| GetGraphResponse { data })))
     }
 
     async fn get_manifests(
@@ -96,7 +101,15 @@ impl Catalogs for Api {
         request: Request<GetManifestsRequest>,
     ) -> Result<Response<Self::GetManifestsStream>, Status> {
         let guest_state = self.guest_state(&request.get_ref().guest)?;
-        let outcome = fetch(&guest_state, request.into_inner()).await;
+        let budget = guest_state.catalogs.guest.budget().clone();
+        let meter = Meter::new(&budget);
+        let charged = meter.clone();
+        let outcome = budget
+            .clone()
+            .run(async move { fetch(&guest_state, request.into_inner(), &charged).await })
+            .await;
+        let outcome =
+            meter.refusal().map_or(outcome, |refusal| Err(over_budget(&budget, &refusal)));
         metrics::bundle_served(outcome.as_ref().err());
         let (summary, manifests) = outcome?;
         let pieces = manifests.into_iter().flat_map(|Manifest { mut file, json }| {
@@ -105,10 +118,25 @@ impl Catalogs for Api {
             })
         });
         let parts = std::iter::once(Part::Summary(summary)).chain(pieces);
-        Ok(Response::new(
-            stream::iter(parts).map(|part| Ok(GetManifestsResponse { part: Some(part) })).boxed(),
-        ))
+        Ok(holding(meter, parts.map(|part| GetManifestsResponse { part: Some(part) })))
     }
+}
+
+/// Replies that stay charged until the last has been sent.
+fn holding<T>(
+    charge: impl Send + 'static,
+    replies: impl Iterator<Item = T> + Send + 'static,
+) -> Response<Replies<T>> {
+    let reply = move |reply| {
+        let _kept = &charge;
+        Ok(reply)
+    };
+    Response::new(stream::iter(replies).map(reply).boxed())
+}
+
+fn over_budget(budget: &Budget, refusal: &Exceeded) -> Status {
+    budget.raise_briefly(refusal);
+    Status::resource_exhausted(refusal.to_string())
 }
 
 fn parse_digest(field: &str, text: &str) -> Result<Digest, Status> {
@@ -125,6 +153,7 @@ fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
 pub(crate) async fn fetch(
     guest_state: &GuestState,
     mut request: GetManifestsRequest,
+    meter: &Meter,
 ) -> Result<(BundleSummary, Vec<Manifest>), Status> {
     let pin = (!request.content_hash.is_empty())
         .then(|| parse_digest("content_hash", &request.content_hash))
@@ -152,7 +181,7 @@ pub(crate) async fn fetch(
     if request.image.is_empty() {
         let (snapshot, package, bundle) =
             (state.snapshot.clone(), request.package.clone(), request.bundle.clone());
-        let found = blocking(move || {
+        let found = guest_state.catalogs.guest.budget().turn(Work::Bundle).await.run(move || {
             let Some(snapshot) = snapshot else { return Ok(None) };
             let Some(package) = snapshot.graph().package(&package) else { return Ok(None) };
             let Some(bundle) = package.bundle(&bundle) else { return Ok(None) };
@@ -162,9 +191,10 @@ pub(crate) async fn fetch(
                 snapshot.manifests(package, bundle)
             };
             let manifests = manifests.map_err(|error| Status::aborted(error.to_string()))?;
-            Ok(Some((bundle.image.clone(), manifests)))
+            Ok::<_, Status>(Some((bundle.image.clone(), manifests)))
         });
-        match found.await?.ok_or_else(|| gone(absent))? {
+        let found = found.await.map_err(|error| Status::internal(error.to_string()))??;
+        match found.ok_or_else(|| gone(absent))? {
             (Some(image), _) => request.image = image.to_string(),
             (None, manifests) if manifests.is_empty() => {
                 return Err(Status::failed_precondition(format!(
@@ -176,10 +206,16 @@ pub(crate) async fn fetch(
         }
     }
     if !request.image.is_empty() {
-        content = guest_state.images.bundle(&source, &request.image, &request.image_digest).await?;
+        content = guest_state
+            .images
+            .bundle(&source, &request.image, &request.image_digest, meter)
+            .await?;
     }
 
     let Content { image_digest, manifests, mut warnings } = content;
+    meter.finish();
+    let bytes = manifests.iter().map(|manifest| manifest.json.len()).sum();
+    meter.memory(bytes).map_err(|refusal| Status::resource_exhausted(refusal.to_string()))?;
     let (hash, manifests) = blocking(move || Ok((content_hash(&manifests), manifests))).await?;
     if let Some(pin) = pin.filter(|&pin| pin != hash) {
         let changed = format!(

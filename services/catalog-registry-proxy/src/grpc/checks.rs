@@ -111,7 +111,7 @@ impl Hops {
             ..GetManifestsRequest::default()
         };
         // The pull is tried before the dial, because with a mirror the image's own registry may be blocked on purpose.
-        let error = match timeout(PULL_LIMIT, fetch(guest_state, request)).await {
+        let error = match timeout(PULL_LIMIT, fetch(guest_state, request, &catalog.meter())).await {
             Ok(Ok(_)) => return self.record("registry", Ok(format!("pulled {image}"))),
             Ok(Err(status)) => status.message().to_owned(),
             Err(_) => format!("{image} was not pulled within {PULL_LIMIT:?}"),

@@ -44,7 +44,11 @@ pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
             catalog.key.namespace == namespace && service_name(&catalog.key.name) == service
         });
         let state = catalog?.state(UNTRACKED);
-        state.snapshot.filter(|_| state.setup.is_some_and(|setup| setup.service == Service::Here))
+        state
+            .snapshot
+            .as_deref()
+            .filter(|_| state.setup.is_some_and(|setup| setup.service == Service::Here))
+            .cloned()
     };
     let served = registry::serve(find, Content::Descriptions, listener, CancellationToken::new());
     if let Err(error) = served.await {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 use tonic::Status;
+use towline_budget::{Meter, Work};
 use towline_catalog::Manifest;
 use towline_catalog::bundle::{self, Folder};
 use towline_controller::UNTRACKED;
@@ -27,12 +28,13 @@ pub(crate) struct Content {
 
 impl Images {
     /// Pulls a bundle with the settings of the catalog that lists it, at `pin` unless that is empty.
-    #[tracing::instrument(name = "pull bundle", skip(self, source))]
+    #[tracing::instrument(name = "pull bundle", skip(self, source, meter))]
     pub(crate) async fn bundle(
         &self,
         source: &CatalogSource,
         image: &str,
         pin: &str,
+        meter: &Meter,
     ) -> Result<Content, Status> {
         let mut reference: Reference =
             image.parse().map_err(|e: PullError| Status::failed_precondition(e.to_string()))?;
@@ -63,7 +65,7 @@ impl Images {
         }
 
         let _permit = self.permits.acquire().await;
-        let outcome = self.download(&puller, &reference).await;
+        let outcome = self.download(&puller, &reference, meter).await;
         self.shared.count("bundle", outcome.as_ref().err());
         let (digest, tree) = outcome.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
@@ -79,9 +81,13 @@ impl Images {
         &self,
         puller: &Puller,
         reference: &Reference,
+        meter: &Meter,
     ) -> Result<(Digest, Tree), PullError> {
         let image = puller.client.open(reference, &puller.access).await?;
-        Ok((image.digest().clone(), image.unpack("/", MAX_IMAGE_BYTES, &self.shared.cache).await?))
+        Ok((
+            image.digest().clone(),
+            image.unpack("/", MAX_IMAGE_BYTES, &self.shared.cache.metered(meter.clone())).await?,
+        ))
     }
 
     async fn parse(&self, reference: &Reference, tree: Tree) -> Result<Arc<Folder>, Status> {
@@ -89,7 +95,15 @@ impl Images {
         if let Some(folder) = self.shared.bundles.get(&files) {
             return Ok(folder);
         }
-        let folder = towline_server::blocking(|| Ok(tree.with_files(read))).await?;
+        let folder = self
+            .catalogs
+            .guest
+            .budget()
+            .turn(Work::Bundle)
+            .await
+            .run(|| tree.with_files(read))
+            .await;
+        let folder = folder.map_err(|error| Status::internal(error.to_string()))?;
         let folder = folder.map_err(|error| Status::aborted(format!("{reference}: {error}")))?;
         let folder = Arc::new(
             folder.map_err(|why| Status::failed_precondition(format!("{reference}: {why}")))?,

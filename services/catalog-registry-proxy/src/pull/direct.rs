@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use tokio::task::spawn_blocking;
-use towline_catalog::{LoadError, Snapshot, Tolerance};
+use towline_budget::{Exceeded, Meter, Work};
+use towline_catalog::{LoadError, Scratch, Snapshot, Tolerance};
 use towline_controller::Reads;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
@@ -15,6 +16,7 @@ use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
 use super::images::Images;
 use super::pullers::Puller;
 use crate::metrics;
+use crate::snapshots::Charged;
 use crate::state::Catalog;
 
 const CONFIGS_LABEL: &str = "operators.operatorframework.io.index.configs.v1";
@@ -26,7 +28,7 @@ const MAX_CATALOG_BYTES: u64 = 4 << 30;
 pub(crate) struct Loaded {
     pub(crate) digest: Digest,
     /// An `Err` means that the image's content is invalid, so pulling it again would not help.
-    pub(crate) outcome: Result<Arc<Snapshot>, String>,
+    pub(crate) outcome: Result<Charged, String>,
     /// The digest of the snapshot's files, until the cache has recorded them as the last good catalog.
     pub(crate) unrecorded: Option<Digest>,
 }
@@ -44,6 +46,12 @@ enum Fault {
     Disk(String),
 }
 
+impl From<Exceeded> for Fault {
+    fn from(refusal: Exceeded) -> Self {
+        Self::Disk(refusal.to_string())
+    }
+}
+
 impl From<PullError> for Fault {
     fn from(error: PullError) -> Self {
         Self::Pull(error)
@@ -54,6 +62,7 @@ impl From<PullError> for Fault {
 pub(crate) struct CatalogPull<'a> {
     pub(crate) images: &'a Images,
     pub(crate) source: &'a CatalogSource,
+    pub(crate) catalog: &'a Catalog,
     pub(crate) reference: &'a Reference,
     pub(crate) puller: Puller,
 }
@@ -117,9 +126,9 @@ impl CatalogPull<'_> {
     pub(crate) async fn restore(
         &self,
         read: &Reads,
-        catalog: &Catalog,
         cause: impl FnOnce(&Snapshot) -> Option<String>,
     ) {
+        let catalog = self.catalog;
         if catalog.snapshot(read).is_some() {
             return;
         }
@@ -127,7 +136,8 @@ impl CatalogPull<'_> {
         let (cache, record) = (self.images.shared.cache.clone(), self.record());
         let tree = spawn_blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
         if let Ok(Some(tree)) = tree
-            && let Ok(snapshot) = self.snapshot_of(tree, String::new()).await
+            && let Ok(snapshot) = self.snapshot_of(tree, String::new(), &catalog.meter()).await
+            && let Ok(snapshot) = Charged::new(snapshot, self.images.catalogs.guest.budget())
             && let Some(error) = cause(&snapshot)
         {
             catalog.restore(snapshot, error);
@@ -137,7 +147,7 @@ impl CatalogPull<'_> {
     /// The cache's key for what one CatalogSource of one guest has pulled. No other CatalogSource has the same key, and
     /// the key changes with the image and with the policy that admitted it.
     fn record(&self) -> String {
-        let Self { images, source, reference, puller } = self;
+        let Self { images, source, reference, puller, .. } = self;
         let owner =
             (&images.catalogs.guest.id, source.namespace(), source.name_any(), source.uid());
         let (folder, policy) = (catalog_dir(source), &puller.access.policy);
@@ -145,7 +155,7 @@ impl CatalogPull<'_> {
     }
 
     /// Returns the image's catalog, and the digest of its files in the cache.
-    async fn read(&self, image: &Image) -> Result<(Arc<Snapshot>, Digest), Fault> {
+    async fn read(&self, image: &Image) -> Result<(Charged, Digest), Fault> {
         let folder = if let Some(folder) = catalog_dir(self.source) {
             folder.to_owned()
         } else {
@@ -158,19 +168,29 @@ impl CatalogPull<'_> {
                 })
             })?
         };
-        let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &self.images.shared.cache).await?;
-        let files = tree.digest().clone();
-        Ok((self.snapshot_of(tree, folder).await?, files))
+        let (meter, mut files) = (self.catalog.meter(), image.digest().clone());
+        let load = async {
+            let cache = self.images.shared.cache.metered(meter.clone());
+            let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &cache).await?;
+            files.clone_from(tree.digest());
+            self.snapshot_of(tree, folder, &meter).await
+        };
+        Ok((self.catalog.charge(&meter, load.await, Fault::from)?, files))
     }
 
     /// `folder` names the tree in messages.
-    async fn snapshot_of(&self, tree: Tree, folder: String) -> Result<Arc<Snapshot>, Fault> {
-        let (snapshots, files) =
-            (&self.images.catalogs.context.snapshots, tree.digest().to_string());
-        let scratch = snapshots.scratch().to_owned();
-        let load = move || tree.with_files(|root, links| parse(root, links, &folder, &scratch))?;
-        let build = async { spawn_blocking(load).await.map_err(|e| Fault::Disk(e.to_string()))? };
-        snapshots.get_or_build(files.as_bytes(), build).await
+    async fn snapshot_of(
+        &self,
+        tree: Tree,
+        folder: String,
+        meter: &Meter,
+    ) -> Result<Arc<Snapshot>, Fault> {
+        let (catalogs, files) = (&self.images.catalogs, tree.digest().to_string());
+        let scratch = catalogs.context.snapshots.scratch(meter);
+        let load = move || tree.with_files(|root, links| parse(root, links, &folder, scratch))?;
+        let turn = catalogs.guest.budget().turn(Work::Catalog).await;
+        let build = async { turn.run(load).await.map_err(|e| Fault::Disk(e.to_string()))? };
+        catalogs.context.snapshots.get_or_build(files.as_bytes(), build).await
     }
 }
 
@@ -180,7 +200,7 @@ pub(crate) fn catalog_dir(source: &CatalogSource) -> Option<&str> {
     Some(extract.catalog_dir.as_str()).filter(|folder| !folder.is_empty())
 }
 
-fn parse(root: &Path, links: &[String], folder: &str, scratch: &Path) -> Result<Snapshot, Fault> {
+fn parse(root: &Path, links: &[String], folder: &str, scratch: Scratch) -> Result<Snapshot, Fault> {
     if let Some(link) = links.first() {
         return Err(Fault::Content(format!(
             "{link:?} is a link to no file within {folder:?}; copy the file there"

@@ -11,6 +11,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta}
 use kube::{Api, Resource, ResourceExt};
 use lru::LruCache;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -128,7 +129,12 @@ impl Pullers {
             changed: &watch::Sender<()>,
         ) -> Store<K>
         where
-            K: Resource<DynamicType: Send + Sync> + DeserializeOwned + Send + Sync + 'static,
+            K: Resource<DynamicType: Send + Sync>
+                + Serialize
+                + DeserializeOwned
+                + Send
+                + Sync
+                + 'static,
         {
             // This also drops the annotation into which `kubectl apply` copies a Secret's data.
             let (store, changed) = (guest.watch(watch.metadata_keys(&[])), changed.clone());

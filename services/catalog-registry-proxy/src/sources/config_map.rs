@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 use tokio::time::Instant;
-use towline_catalog::{LoadError, Snapshot};
+use towline_budget::Work;
+use towline_catalog::{LoadError, Snapshot, SpoolError};
 use towline_controller::{
     Controller, Failure, Keys, ObjectKey, Outcome, Reads, Scope, Store, Watch,
 };
@@ -94,11 +95,13 @@ impl Loader {
         };
         let data = config_map.data.take().unwrap_or_default();
         let (snapshots, started) = (Arc::clone(&self.catalogs.context.snapshots), Instant::now());
-        let loading = tokio::task::spawn_blocking(move || {
-            Snapshot::load_config_map(&data, snapshots.scratch())
-                .map(|loaded| snapshots.share(loaded))
+        let meter = catalog.meter();
+        let scratch = snapshots.scratch(&meter);
+        let loading = guest.budget().turn(Work::Catalog).await.run(move || {
+            Snapshot::load_config_map(&data, scratch).map(|loaded| snapshots.share(loaded))
         });
         let loaded = loading.await.map_err(|error| refuse(Failure::retry, error.to_string()))?;
+        let loaded = catalog.charge(&meter, loaded, |refusal| SpoolError::Budget(refusal).into());
         metrics::loaded(started.elapsed(), loaded.is_ok());
         let snapshot = loaded.map_err(|error| match error {
             LoadError::Invalid(_) => refuse(Failure::stalled, error.to_string()),

@@ -272,14 +272,14 @@ impl<'a> Reconcile<'a> {
         if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
             (memory.loaded, memory.last_poll, memory.poll_error) = (None, None, None);
         }
-        let pull = CatalogPull { images, source, reference, puller };
+        let pull = CatalogPull { images, source, catalog, reference, puller };
         if memory.is_due(interval) {
             let loaded = match pull.load(memory.loaded.as_ref()).await {
                 Ok(loaded) => loaded,
                 Err(LoadFailure { message, is_refusal }) => {
                     if !is_refusal {
                         let cause = |_: &Snapshot| Some(message.clone());
-                        pull.restore(read, catalog, cause).await;
+                        pull.restore(read, cause).await;
                     }
                     return Err(failed(message));
                 }
@@ -290,7 +290,7 @@ impl<'a> Reconcile<'a> {
                     Ok(update) => check_update(last_good, update).err(),
                     Err(message) => Some(message.clone()),
                 };
-                pull.restore(read, catalog, cause).await;
+                pull.restore(read, cause).await;
             }
             if memory.loaded.as_ref().is_some_and(|before| before.digest != loaded.digest) {
                 memory.moved_at = Some(now());

@@ -102,7 +102,7 @@ impl Workloads {
 }
 
 /// Caches the objects of one kind that CatalogSources own.
-fn watch_owned<K: Kind>(guest: &ManagedCluster, labels: &str) -> Store<K> {
+fn watch_owned<K: Kind + serde::Serialize>(guest: &ManagedCluster, labels: &str) -> Store<K> {
     // The Services through which we serve packageserver are left out, because the status controller keeps them.
     let watch = Watch::all().labels(format!("{labels},!{LABEL}"));
     guest.watch(watch.shape(|object: &mut K| owner(object.meta()).is_some()))

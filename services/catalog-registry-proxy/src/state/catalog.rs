@@ -8,17 +8,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
+use towline_budget::{Exceeded, Meter, Raised};
 use towline_catalog::Snapshot;
 use towline_controller::{ObjectKey, Reads, Tracked};
 use towline_fleet::LOCAL;
 use towline_kube_types::olm::{CatalogSourceSpec, ConfigMapReference};
 use towline_proto::v1::CatalogHealth;
 use towline_proxy_dialer::Dialer;
-use towline_server::Pace;
+use towline_server::{Pace, Tasks};
 
 use crate::client::Target;
 use crate::metrics;
-use crate::snapshots::Snapshots;
+use crate::snapshots::{Charged, Snapshots};
 
 /// Errors quote what a catalog sent, and go into status and every Watch message.
 const MAX_ERROR_BYTES: usize = 2048;
@@ -95,7 +96,7 @@ pub(crate) struct State {
     pub(crate) health: CatalogHealth,
     pub(crate) error: String,
     /// The last snapshot that loaded.
-    pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) snapshot: Option<Charged>,
     pub(crate) epoch: u64,
     /// How often one snapshot has replaced another.
     pub(crate) updates: u64,
@@ -111,6 +112,7 @@ pub(crate) struct State {
 pub(crate) struct Context {
     pub(crate) guest: String,
     pub(crate) dialer: Dialer,
+    pub(crate) tasks: Tasks,
     pub(crate) snapshots: Arc<Snapshots>,
     /// Limits the rate of the replica's health checks.
     pub(crate) probes: Pace,
@@ -132,6 +134,8 @@ pub(crate) struct Catalog {
     pub(crate) redial: Notify,
     pub(crate) state: Tracked<State>,
     pub(super) follower: Mutex<FollowerTask>,
+    /// Shows in the Guest's status that the last load did not fit its budget.
+    refusal: Mutex<Option<Raised>>,
 }
 
 pub(super) enum FollowerTask {
@@ -168,6 +172,7 @@ impl Catalog {
             redial: Notify::new(),
             state: Tracked::new(state),
             follower: Mutex::new(FollowerTask::Idle),
+            refusal: Mutex::default(),
         })
     }
 
@@ -176,7 +181,7 @@ impl Catalog {
     }
 
     /// The last snapshot that loaded.
-    pub(crate) fn snapshot(&self, read: &Reads) -> Option<Arc<Snapshot>> {
+    pub(crate) fn snapshot(&self, read: &Reads) -> Option<Charged> {
         self.state.pick(&read.children(), |state| state.snapshot.clone())
     }
 
@@ -204,7 +209,30 @@ impl Catalog {
     /// Marks the catalog as retired, and ends the follower task, which would otherwise keep it alive.
     pub(crate) fn retire(&self) {
         *self.follower.lock() = FollowerTask::Retired;
+        *self.refusal.lock() = None;
         self.state.update(|state| state.is_retired = true);
+    }
+
+    /// Starts charging a load to the guest's budget.
+    pub(crate) fn meter(&self) -> Meter {
+        Meter::new(&self.context.tasks.budget)
+    }
+
+    /// Ends the load that `meter` was for, and charges the snapshot that it has made instead.
+    pub(crate) fn charge<E>(
+        &self,
+        meter: &Meter,
+        loaded: Result<Arc<Snapshot>, E>,
+        refused: impl FnOnce(Exceeded) -> E,
+    ) -> Result<Charged, E> {
+        meter.finish();
+        let (budget, mut refusal) = (&self.context.tasks.budget, meter.refusal());
+        let charge = |snapshot| {
+            Charged::new(snapshot, budget).map_err(|error| refused(refusal.insert(error).clone()))
+        };
+        let outcome = loaded.and_then(charge);
+        *self.refusal.lock() = refusal.and_then(|refusal| budget.raise(&refusal));
+        outcome
     }
 
     /// Refuses an update that leaves out, as invalid, a package that is being served.
@@ -213,7 +241,7 @@ impl Catalog {
     }
 
     /// Marks the catalog as ready, with this content.
-    pub(crate) fn publish(&self, snapshot: Arc<Snapshot>) {
+    pub(crate) fn publish(&self, snapshot: Charged) {
         let digest = snapshot.digest();
         let changed = self.update(|state| {
             if state.health != CatalogHealth::Ready {
@@ -244,7 +272,7 @@ impl Catalog {
     }
 
     /// Like [`Self::refuse`], for a catalog whose last good snapshot was loaded by an earlier process.
-    pub(crate) fn restore(&self, snapshot: Arc<Snapshot>, error: impl Display) {
+    pub(crate) fn restore(&self, snapshot: Charged, error: impl Display) {
         let (digest, error) = (snapshot.digest(), bounded(&error.to_string()));
         self.update(|state| {
             (state.snapshot, state.epoch) = (Some(snapshot), next_epoch());

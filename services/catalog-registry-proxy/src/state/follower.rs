@@ -13,6 +13,7 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use towline_backoff::Backoff;
+use towline_budget::Resource;
 use towline_proxy_dialer::Hop;
 use towline_server::Paced;
 use tracing::Instrument;
@@ -32,6 +33,8 @@ const MAX_RELOAD_WAIT: Duration = Duration::from_mins(1);
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_millis(1500);
 /// How long a health check may take before the address is dialled again beside it.
 const REDIAL_DELAY: Duration = Duration::from_millis(500);
+/// How often a catalog that is past the budget for streams looks for room.
+const STREAM_RETRY: Duration = Duration::from_secs(5);
 /// How long an outage's error message is kept before it is updated, since each update is a status write.
 const MESSAGE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -46,7 +49,10 @@ impl Catalog {
             FollowerTask::Idle | FollowerTask::Running { .. } => {}
         }
         self.update(|state| state.address = Some(address.to_owned()));
-        let task = tokio::spawn(follow(Arc::clone(self), address.to_owned()));
+        let task = self.context.tasks.spawn(
+            "the follower of a catalog server",
+            follow(Arc::clone(self), address.to_owned()),
+        );
         *follower = FollowerTask::Running {
             address: address.to_owned(),
             _task: AbortOnDropHandle::new(task),
@@ -60,6 +66,14 @@ async fn follow(catalog: Arc<Catalog>, address: String) {
         Ok(target) => target,
         Err(error) => return catalog.fail(error),
     };
+    let budget = &catalog.context.tasks.budget;
+    let (mut stream, mut raised) = (budget.open(Resource::Streams), None);
+    while let Err(refusal) = stream.grow(1) {
+        raised = raised.or_else(|| budget.raise(&refusal));
+        catalog.fail(refusal);
+        sleep(STREAM_RETRY).await;
+    }
+    drop(raised);
     let probes = catalog.context.probes.join();
     let mut follower =
         Follower { catalog: &catalog, target: &target, probes, reported: None, broken_loads: None };
@@ -126,9 +140,11 @@ impl Follower<'_> {
         loop {
             let (started, context) = (Instant::now(), &self.catalog.context);
             let span = tracing::info_span!(parent: None, "load catalog", guest = context.guest, catalog = %self.catalog.key);
-            let outcome = load(connection, &context.snapshots, &context.load_lock)
+            let meter = self.catalog.meter();
+            let outcome = load(connection, &context.snapshots, &context.load_lock, &meter)
                 .instrument(span.clone())
                 .await;
+            let outcome = self.catalog.charge(&meter, outcome, Into::into);
             metrics::loaded(started.elapsed(), outcome.is_ok());
             match outcome {
                 Ok(snapshot) => {

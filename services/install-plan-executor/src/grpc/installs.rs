@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use kube::ResourceExt;
-use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 use towline_access::Caller;
 use towline_catalog::VersionFilter;
@@ -27,23 +26,14 @@ use super::inventory::{self, Filter};
 use crate::guest::{Cluster, Clusters, cluster_of, view};
 
 const MAX_IMAGINED: usize = 100;
-/// The limit keeps callers from taking the CPU that the passes need.
-const RESOLUTIONS_AT_ONCE: usize = 4;
 
-pub(crate) struct Service {
-    clusters: Arc<Clusters>,
-    permits: Semaphore,
-}
+pub(crate) struct Service(pub(crate) Arc<Clusters>);
 
-impl Service {
-    pub(crate) fn new(clusters: Arc<Clusters>) -> Self {
-        Self { clusters, permits: Semaphore::new(RESOLUTIONS_AT_ONCE) }
-    }
-
-    async fn decide<'v>(&self, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
-        let _permit = self.permits.acquire().await;
-        view::decide(view).await.map_err(|error| Status::internal(error.to_string()))
-    }
+async fn decide<'v>(cluster: &Cluster, view: &'v Arc<View>) -> Result<Decision<'v>, Status> {
+    let _permit = cluster.resolutions_on_request.acquire().await;
+    view::decide(view, cluster.guest.budget())
+        .await
+        .map_err(|error| Status::internal(error.to_string()))
 }
 
 #[tonic::async_trait]
@@ -58,13 +48,13 @@ impl Installs for Service {
                 "a preview takes at most {MAX_IMAGINED} Subscriptions"
             )));
         }
-        let cluster = cluster_of(&self.clusters, &guest)?;
+        let cluster = cluster_of(&self.0, &guest)?;
         let mut view = view(&cluster, &namespace)?;
         for imagined in subscriptions {
             imagine(&mut view, imagined, &cluster.guest.global_catalog_namespace)?;
         }
         let view = Arc::new(view);
-        let decision = self.decide(&view).await?;
+        let decision = decide(&cluster, &view).await?;
         Ok(Response::new(PreviewInstallsResponse {
             install: decision
                 .resolution
@@ -82,9 +72,9 @@ impl Installs for Service {
         request: Request<ExplainSubscriptionRequest>,
     ) -> Result<Response<ExplainSubscriptionResponse>, Status> {
         let ExplainSubscriptionRequest { guest, namespace, name } = request.into_inner();
-        let cluster = cluster_of(&self.clusters, &guest)?;
+        let cluster = cluster_of(&self.0, &guest)?;
         let view = Arc::new(view(&cluster, &namespace)?);
-        let decision = self.decide(&view).await?;
+        let decision = decide(&cluster, &view).await?;
         let is_asked_for =
             |operator: &Operator| operator.namespace == namespace && operator.subscription == name;
         let mut subscription = (summary::preview(&decision).into_iter().find(is_asked_for))
@@ -139,14 +129,14 @@ impl Installs for Service {
         let range =
             range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let clusters = if guest.is_empty() {
-            let mut all = self.clusters.all();
+            let mut all = self.0.all();
             let visible = caller
                 .visible(all.iter().map(|cluster| cluster.guest.id.clone()).collect())
                 .await?;
             all.retain(|cluster| visible.contains(&cluster.guest.id));
             all
         } else {
-            vec![cluster_of(&self.clusters, &guest)?]
+            vec![cluster_of(&self.0, &guest)?]
         };
         // Asking every guest's API server would let one that is down hold up the answer.
         let namespace_missing = match &clusters[..] {

@@ -1,38 +1,39 @@
 //! One guest's catalogs, as catalog-registry-proxy streams them.
 //!
-//! A snapshot's graph is downloaded and indexed once, however many guests and catalogs have it. A
-//! guest is handed a graph only after the stream has named its digest for that guest.
+//! A guest is handed a graph only after the stream has named its digest for that guest.
 
 mod bundles;
+mod graphs;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Status};
+use tonic::Status;
 use towline_backoff::Backoff;
-use towline_catalog::Graph;
+use towline_budget::Budget;
 use towline_controller::{Reads, Tracked};
+use towline_fleet::ManagedCluster;
 use towline_proto::v1::catalogs_client::CatalogsClient;
-use towline_proto::v1::{CatalogHealth, CatalogState, GetGraphRequest, WatchCatalogsRequest};
-use towline_resolver::{CatalogName, Content, Index};
+use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
+use towline_resolver::{CatalogName, Content};
 use towline_server::{Channel, trace};
 use towline_subscriptions::catalog::{Health, Source};
 use towline_weak_map::WeakMap;
 use tracing::Instrument;
 
-const MAX_GRAPH_BYTES: usize = 256 << 20;
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
-const GRAPH_TIME_LIMIT: Duration = Duration::from_mins(1);
-const MAX_RETRY: Duration = Duration::from_secs(1);
-/// How long the catalog service may be absent at the start before Subscriptions are told.
-const STARTUP_GRACE: Duration = Duration::from_secs(30);
+use self::graphs::{Loaded, SharedGraph, Unusable};
 
-type SharedGraph = OnceCell<Arc<Index>>;
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const MAX_RETRY: Duration = Duration::from_secs(1);
+/// How long the catalog service may be absent before Subscriptions are told.
+const GRACE: Duration = Duration::from_secs(30);
+/// The pauses before a graph that did not fit the budget is asked for again.
+const OVER_BUDGET: Backoff =
+    Backoff::new(Duration::from_secs(2), Duration::from_mins(1)).with_jitter(0.5);
 
 /// The content that the guests of this process share. It is held for as long as one of them uses it.
 #[derive(Default)]
@@ -53,10 +54,13 @@ pub(crate) enum Sources {
 
 pub(crate) struct Catalogs {
     guest: String,
+    budget: Budget,
     client: CatalogsClient<Channel>,
     shared: Arc<SharedContent>,
     /// A scope is a namespace, or `None` for whether anything is known at all.
     pub(crate) sources: Tracked<Sources, Option<String>>,
+    /// Why the catalog service has given no answer for longer than the grace period, if it has not.
+    pub(crate) outage: Tracked<Option<String>>,
     recent: bundles::Recent,
 }
 
@@ -81,12 +85,18 @@ impl Sources {
 }
 
 impl Catalogs {
-    pub(crate) fn new(guest: &str, channel: Channel, shared: Arc<SharedContent>) -> Self {
+    pub(crate) fn new(
+        guest: &ManagedCluster,
+        channel: Channel,
+        shared: Arc<SharedContent>,
+    ) -> Self {
         Self {
-            guest: guest.to_owned(),
+            guest: guest.id.clone(),
+            budget: guest.budget().clone(),
             client: CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES),
             shared,
             sources: Tracked::default(),
+            outage: Tracked::default(),
             recent: bundles::Recent::default(),
         }
     }
@@ -99,7 +109,7 @@ impl Catalogs {
 
     /// Follows the guest's catalogs until this future is dropped.
     pub(crate) async fn run(&self) {
-        let started = Instant::now();
+        let mut lost = Instant::now();
         let mut follower =
             Follower { catalogs: self, connection: 0, listed: Vec::new(), graphs: HashMap::new() };
         let mut backoff = Backoff::new(Duration::from_millis(25), MAX_RETRY);
@@ -113,56 +123,36 @@ impl Catalogs {
                     "lost the stream of catalogs"
                 );
                 backoff.reset();
+                lost = Instant::now();
             }
-            if started.elapsed() > STARTUP_GRACE
-                && matches!(*self.sources.untracked(), Sources::Awaited)
-            {
-                self.sources.update_in(None, |sources| {
-                    *sources = Sources::Unreachable(status.message().to_owned());
-                    [None]
-                });
+            if lost.elapsed() >= GRACE && self.outage.untracked().is_none() {
+                self.announce_outage(status.message());
             }
             sleep(backoff.fail()).await;
         }
     }
 
-    async fn download(&self, digest: &str) -> Result<Arc<Index>, Status> {
-        let request = GetGraphRequest { guest: self.guest.clone(), digest: digest.to_owned() };
-        let mut stream = self.client.clone().get_graph(request).await?.into_inner();
-        let mut bytes = Vec::new();
-        while let Some(piece) = stream.message().await? {
-            if bytes.len() + piece.data.len() > MAX_GRAPH_BYTES {
-                return Err(Status::data_loss(format!(
-                    "its graph exceeds {} MiB",
-                    MAX_GRAPH_BYTES >> 20
-                )));
-            }
-            bytes.extend_from_slice(&piece.data);
-        }
-        let index =
-            tokio::task::spawn_blocking(move || Graph::decode(&bytes).map(Index::new)).await;
-        let index = index.map_err(|error| Status::internal(error.to_string()))?;
-        index.map(Arc::new).map_err(|error| Status::data_loss(error.to_string()))
-    }
-
-    /// Fills a shared graph, unless another guest does so first. Only content that is unusable is an error.
-    async fn load(&self, digest: &str, shared: Weak<SharedGraph>) -> Result<(), String> {
-        while let Some(shared) = shared.upgrade() {
-            match timeout(GRAPH_TIME_LIMIT, shared.get_or_try_init(|| self.download(digest))).await
-            {
-                Ok(Ok(_)) => break,
-                Ok(Err(status)) if status.code() == Code::DataLoss => {
-                    return Err(status.message().to_owned());
-                }
-                Ok(Err(status)) => {
-                    tracing::debug!(digest, error = status.message(), "cannot download a graph")
-                }
-                Err(_) => tracing::warn!(digest, "a graph did not arrive in time"),
-            }
-            drop(shared);
-            sleep(MAX_RETRY).await;
-        }
-        Ok(())
+    /// Keeps the content of each catalog, but no longer calls it healthy.
+    fn announce_outage(&self, cause: &str) {
+        let error = format!("catalog-registry-proxy has not answered for {GRACE:?}: {cause}");
+        self.outage.update(|outage| *outage = Some(error.clone()));
+        self.sources.update_in(None, |sources| {
+            let unknown = |source: &Arc<Source>| {
+                let source = Source {
+                    health: Health::Unknown,
+                    error: error.clone(),
+                    ..Source::clone(source)
+                };
+                (source.name.clone(), Arc::new(source))
+            };
+            let scopes: BTreeSet<_> =
+                sources.all().map(|source| Some(source.name.namespace.clone())).collect();
+            *sources = match sources {
+                Sources::Known(_) => Sources::Known(Arc::new(sources.all().map(unknown).collect())),
+                _ => Sources::Unreachable(cause.to_owned()),
+            };
+            scopes.into_iter().chain([None])
+        });
     }
 }
 
@@ -171,46 +161,69 @@ struct Follower<'a> {
     /// Counts the streams that have answered. A restarted service may repeat its epochs.
     connection: u64,
     listed: Vec<CatalogState>,
-    /// By digest: a graph that is loaded or on its way, or why it is unusable.
-    graphs: HashMap<String, Result<Arc<SharedGraph>, String>>,
+    /// By digest.
+    graphs: HashMap<String, GraphState>,
+}
+
+struct GraphState {
+    /// Its load ends when this is dropped.
+    wanted: Arc<()>,
+    /// `None` until the first load has ended.
+    outcome: Option<Result<Loaded, Unusable>>,
+    backoff: Backoff,
 }
 
 impl Follower<'_> {
     /// Graphs load concurrently, so that a large catalog delays no other.
     async fn follow(&mut self) -> Result<std::convert::Infallible, Status> {
         let catalogs = self.catalogs;
+        let load = async |digest: String, wanted, pause: Option<Duration>| {
+            futures::future::OptionFuture::from(pause.map(sleep)).await;
+            (catalogs.load_graph(&digest, wanted).await, digest)
+        };
         let request = WatchCatalogsRequest { guest: catalogs.guest.clone() };
         let mut stream = catalogs.client.clone().watch(request).await?.into_inner();
-        let connection = self.connection + 1;
-        let mut loads = FuturesUnordered::new();
-        self.graphs.retain(|_, shared| shared.as_ref().is_ok_and(|shared| shared.initialized()));
+        let silent = |_| Status::unavailable("it has not listed the CatalogSources");
+        let mut message = Some(timeout(GRACE, stream.message()).await.map_err(silent)?);
+        let (connection, mut loads) = (self.connection + 1, FuturesUnordered::new());
+        self.graphs.retain(|_, graph| matches!(graph.outcome, Some(Ok(_))));
         loop {
-            tokio::select! {
-                message = stream.message() => {
-                    self.listed = message?.ok_or_else(|| Status::unavailable("the stream ended"))?.catalogs;
-                    self.connection = connection;
-                    for CatalogState { digest, traceparent, .. } in &self.listed {
-                        if digest.is_empty() || self.graphs.contains_key(digest) {
-                            continue;
-                        }
-                        let shared = catalogs.shared.graphs.get_or_insert_with(digest.clone(), SharedGraph::new);
-                        let span = trace::follow(tracing::info_span!("load_graph", digest), traceparent);
-                        let (name, weak) = (digest.clone(), Arc::downgrade(&shared));
-                        loads.push(async move { (catalogs.load(&name, weak).await, name) }.instrument(span));
-                        self.graphs.insert(digest.clone(), Ok(shared));
+            if let Some(message) = message.take() {
+                self.listed =
+                    message?.ok_or_else(|| Status::unavailable("the stream ended"))?.catalogs;
+                self.connection = connection;
+                for CatalogState { digest, traceparent, .. } in &self.listed {
+                    if digest.is_empty() || self.graphs.contains_key(digest) {
+                        continue;
                     }
-                }
-                Some((outcome, digest)) = loads.next() => {
-                    if let Err(error) = outcome {
-                        self.graphs.insert(digest, Err(error));
-                    }
+                    let graph =
+                        GraphState { wanted: Arc::default(), outcome: None, backoff: OVER_BUDGET };
+                    let span =
+                        trace::follow(tracing::info_span!("load_graph", digest), traceparent);
+                    loads.push(
+                        load(digest.clone(), Arc::downgrade(&graph.wanted), None).instrument(span),
+                    );
+                    self.graphs.insert(digest.clone(), graph);
                 }
             }
             self.publish();
+            tokio::select! {
+                next = stream.message() => message = Some(next),
+                Some((outcome, digest)) = loads.next() => {
+                    let Some((graph, outcome)) = self.graphs.get_mut(&digest).zip(outcome) else { continue };
+                    if graph.outcome.insert(outcome).as_ref().is_err_and(|unusable| unusable.is_over_budget) {
+                        let again = load(digest, Arc::downgrade(&graph.wanted), Some(graph.backoff.fail()));
+                        loads.push(again.instrument(tracing::Span::none()));
+                    }
+                }
+            }
         }
     }
 
     fn publish(&mut self) {
+        if self.catalogs.outage.untracked().is_some() {
+            self.catalogs.outage.update(|outage| *outage = None);
+        }
         let old = self.catalogs.sources.untracked().clone();
         let sources: BTreeMap<_, _> = (self.listed.iter())
             .map(|state| {
@@ -254,23 +267,19 @@ impl Follower<'_> {
             CatalogHealth::Loading | CatalogHealth::Unspecified => Health::Loading,
         };
         let (mut error, mut digest) = (state.error.clone(), String::new());
-        let content = match self
-            .graphs
-            .get(&state.digest)
-            .map(|shared| shared.as_ref().map(|shared| shared.get()))
-        {
-            Some(Ok(Some(index))) => {
+        let content = match self.graphs.get(&state.digest).map(|graph| &graph.outcome) {
+            Some(Some(Ok(Loaded { index, .. }))) => {
                 digest.clone_from(&state.digest);
                 Content::Loaded(Arc::clone(index))
             }
-            Some(Ok(None)) => {
+            Some(None) => {
                 if let Some(known) = known {
                     return Arc::clone(known);
                 }
                 health = Health::Loading;
                 Content::Loading
             }
-            Some(Err(unusable)) => {
+            Some(Some(Err(Unusable { message: unusable, .. }))) => {
                 (health, error) = (Health::Failing, unusable.clone());
                 Content::Unreadable(unusable.clone())
             }

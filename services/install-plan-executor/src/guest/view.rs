@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use towline_budget::{Budget, Work};
 use towline_controller::{Reads, Scope};
 use towline_kube_types::olm::{ClusterServiceVersion, ClusterServiceVersionStatus, CsvPhase};
 use towline_subscriptions::decision::Decision;
@@ -72,13 +73,19 @@ fn csvs(
 }
 
 /// Resolves off the runtime's threads: a hard problem can take seconds.
-pub(crate) async fn decide(view: &Arc<View>) -> Result<Decision<'_>, tokio::task::JoinError> {
+pub(crate) async fn decide<'v>(
+    view: &'v Arc<View>,
+    budget: &Budget,
+) -> Result<Decision<'v>, tokio::task::JoinError> {
     let (standings, request) = Decision::prepare(view);
     let span = tracing::info_span!("resolve", namespace = view.namespace);
     let resolution = if request.subscriptions.is_empty() {
         towline_resolver::Resolution::default()
     } else {
-        tokio::task::spawn_blocking(move || span.in_scope(|| towline_resolver::resolve(&request)))
+        budget
+            .turn(Work::Other)
+            .await
+            .run(move || span.in_scope(|| towline_resolver::resolve(&request)))
             .await?
     };
     Ok(Decision::new(view, standings, resolution))

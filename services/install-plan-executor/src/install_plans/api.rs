@@ -195,7 +195,7 @@ impl Api {
         let large = body.len() > LARGE;
         let parse = move || serde_json::from_slice::<serde_json::Map<String, Value>>(&body);
         let object = if large {
-            tokio::task::spawn_blocking(parse).await.map_err(unreachable)?
+            towline_budget::spawn_blocking(parse).await.map_err(unreachable)?
         } else {
             parse()
         };

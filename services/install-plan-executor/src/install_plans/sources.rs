@@ -7,6 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
+use towline_budget::{Budget, Work};
 use towline_catalog::bundle;
 use towline_install_plan::{Bundle, Object, Origin, Source, Unpacked, merge_duplicates};
 use towline_kube_types::olm::Step;
@@ -144,7 +145,8 @@ impl Attempt<'_> {
         let found = self.own.get(&path.object).await;
         let found = found.map_err(|error| about(Severity::Waiting, &error))?;
         let config_map = found.ok_or_else(|| about(Severity::Final, &"it is gone"))?;
-        let bundle = tokio::task::spawn_blocking(move || unpack(&config_map)).await;
+        let bundle =
+            Budget::current().turn(Work::Bundle).await.run(move || unpack(&config_map)).await;
         let bundle = bundle.map_err(|error| about(Severity::Waiting, &error))?;
         bundle.map(Arc::new).map_err(|error| about(Severity::Final, &error))
     }

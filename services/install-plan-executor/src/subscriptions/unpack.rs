@@ -126,7 +126,13 @@ impl Unpacker {
             let _ = result.set(cluster.catalogs.bundle(&origin, source.as_deref()).await);
             ended.update(|has_ended| *has_ended = true);
         };
-        let task = AbortOnDropHandle::new(tokio::spawn(fetch.in_current_span()));
+        let task = AbortOnDropHandle::new(
+            self.cluster
+                .guest
+                .informers
+                .tasks
+                .spawn("the read of a bundle", fetch.in_current_span()),
+        );
         let due = Instant::now() + WAIT_LIMIT;
         Fetch {
             outcome,

@@ -16,13 +16,16 @@ fn listed(objects: &[Value], version: &str) -> Store<ConfigMap> {
     store
 }
 
-impl<K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> Store<K> {
+impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static>
+    Store<K>
+{
     /// A cache that holds only what it is told. Every request that it sends fails.
     pub(crate) fn unwatched(watch: Watch<K>) -> Self {
         let refuse = tower::service_fn(|_| async {
             Err::<http::Response<kube::client::Body>, _>("there is no server")
         });
-        let (shared, client) = (Arc::new(Shared::new(watch)), kube::Client::new(refuse, "default"));
+        let (shared, client) =
+            (Arc::new(Shared::new(watch, Tasks::default())), kube::Client::new(refuse, "default"));
         Self { shared, client, running: Arc::new(CancellationToken::new().drop_guard()) }
     }
 

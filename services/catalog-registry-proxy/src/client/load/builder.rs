@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use towline_budget::Meter;
 use towline_catalog::property::{self, Property};
 use towline_catalog::{
     Bundle, Channel, Entry, Graph, Package, Snapshot, SnapshotWriter, Text, Version,
@@ -19,6 +20,9 @@ pub(super) struct Builder {
     strings: HashSet<Text>,
     entries: usize,
     bytes: usize,
+    meter: Meter,
+    /// What has yet to be charged. A string counts each time here, as it does for the finished graph.
+    uncharged: usize,
 }
 
 #[derive(Default)]
@@ -29,13 +33,22 @@ struct Parts {
 }
 
 impl Builder {
-    pub(super) fn new(writer: SnapshotWriter) -> Self {
-        Self { writer, packages: BTreeMap::new(), strings: HashSet::new(), entries: 0, bytes: 0 }
+    pub(super) fn new(writer: SnapshotWriter, meter: Meter) -> Self {
+        Self {
+            writer,
+            packages: BTreeMap::new(),
+            strings: HashSet::new(),
+            entries: 0,
+            bytes: 0,
+            meter,
+            uncharged: 0,
+        }
     }
 
     /// Shares equal strings, and counts the memory that they take.
     fn text(&mut self, text: &str) -> Text {
         self.bytes += size_of::<Text>();
+        self.uncharged += 64 + text.len();
         if let Some(shared) = self.strings.get(text) {
             return Arc::clone(shared);
         }
@@ -53,7 +66,8 @@ impl Builder {
         self.optional(&deprecation?.message)
     }
 
-    fn check_size(&self) -> Result<(), LoadError> {
+    fn check_size(&mut self) -> Result<(), LoadError> {
+        self.meter.memory(std::mem::take(&mut self.uncharged))?;
         if self.entries > MAX_ENTRIES || self.bytes > MAX_GRAPH_BYTES {
             Err(LoadError::TooLarge)
         } else {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::task::JoinError;
 use tonic::Status;
+use towline_budget::Exceeded;
 use towline_catalog::SpoolError;
 
 pub(super) const TOTAL_LIMIT: Duration = Duration::from_mins(5);
@@ -24,6 +25,8 @@ pub(crate) enum LoadError {
     TooLarge,
     #[error(transparent)]
     Spool(#[from] SpoolError),
+    #[error(transparent)]
+    Budget(#[from] Exceeded),
     #[error(transparent)]
     Task(#[from] JoinError),
 }

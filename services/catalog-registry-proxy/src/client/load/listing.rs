@@ -9,7 +9,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use prost::Message;
-use tokio::task::spawn_blocking;
+use towline_budget::{Budget, Meter, Work};
 use towline_catalog::{Snapshot, SnapshotWriter};
 use towline_proto::{api, codec};
 
@@ -22,6 +22,7 @@ const MAX_PENDING_BYTES: usize = 16 << 20;
 
 pub(super) struct Listing<'a> {
     snapshots: &'a Snapshots,
+    meter: Meter,
     hash: Context,
     bytes: usize,
     names: BTreeSet<String>,
@@ -48,10 +49,11 @@ fn decode<M: Message + Default>(call: &'static str, reply: Bytes) -> Result<M, L
 }
 
 impl<'a> Listing<'a> {
-    pub(super) fn new(snapshots: &'a Snapshots) -> Self {
+    pub(super) fn new(snapshots: &'a Snapshots, meter: Meter) -> Self {
         let (names, pending, builder) = Default::default();
         Self {
             snapshots,
+            meter,
             hash: Context::new(&SHA256),
             bytes: 0,
             names,
@@ -72,7 +74,7 @@ impl<'a> Listing<'a> {
 
     pub(super) async fn add_bundle(&mut self, reply: Bytes) -> Result<(), LoadError> {
         self.names.insert(decode::<Named>("ListBundles", reply.clone())?.package_name);
-        self.add_to_hash(b'b', &reply);
+        self.add_to_hash(b'b', &reply)?;
         self.keep(Reply::Bundle(reply)).await
     }
 
@@ -87,44 +89,47 @@ impl<'a> Listing<'a> {
                 let mut package: api::Package = decode("GetPackage", std::mem::take(encoded))?;
                 package.channels.sort_by(|one, other| one.name.cmp(&other.name));
                 *encoded = package.encode_to_vec().into();
-                self.add_to_hash(b'p', encoded);
+                self.add_to_hash(b'p', encoded)?;
             }
-            None => self.add_to_hash(b'-', &[]),
+            None => self.add_to_hash(b'-', &[])?,
         }
         self.keep(Reply::Package(name, reply)).await
     }
 
     pub(super) async fn finish(mut self) -> Result<Arc<Snapshot>, LoadError> {
         let (snapshots, digest) = (self.snapshots, self.hash.clone().finish());
-        let build = async {
-            let builder = self.flush().await?;
-            Ok(spawn_blocking(|| builder.finish()).await?)
-        };
+        let (turn, flush) = (Budget::current().turn(Work::Catalog).await, self.flush());
+        let build = async { turn.run(|| flush().map(Builder::finish)).await? };
         snapshots.get_or_build(digest.as_ref(), build).await
     }
 
-    fn add_to_hash(&mut self, kind: u8, encoded: &[u8]) {
+    fn add_to_hash(&mut self, kind: u8, encoded: &[u8]) -> Result<(), LoadError> {
         for part in [&[kind][..], &encoded.len().to_be_bytes(), encoded] {
             self.hash.update(part);
         }
-        self.bytes += size_of::<Reply>() + encoded.len();
+        let bytes = size_of::<Reply>() + encoded.len();
+        self.bytes += bytes;
+        Ok(self.meter.memory(bytes)?)
     }
 
     async fn keep(&mut self, reply: Reply) -> Result<(), LoadError> {
         self.pending.push(reply);
         if self.bytes - self.flushed > MAX_PENDING_BYTES {
-            self.builder = Some(self.flush().await?);
+            self.builder =
+                Some(Budget::current().turn(Work::Catalog).await.run(self.flush()).await??);
         }
         Ok(())
     }
 
-    /// Passes the pending replies to the builder, and returns it.
-    async fn flush(&mut self) -> Result<Builder, LoadError> {
-        let blank = || Builder::new(SnapshotWriter::new(self.snapshots.scratch()));
+    /// Gives the work that passes the pending replies to the builder, and returns that.
+    fn flush(&mut self) -> impl FnOnce() -> Result<Builder, LoadError> + use<> {
+        let meter = self.meter.clone();
+        let blank =
+            || Builder::new(SnapshotWriter::new(self.snapshots.scratch(&meter)), meter.clone());
         let mut builder = self.builder.take().unwrap_or_else(blank);
         let replies = std::mem::take(&mut self.pending);
-        self.flushed = self.bytes;
-        let add = move || {
+        let bytes = self.bytes - std::mem::replace(&mut self.flushed, self.bytes);
+        move || {
             for reply in replies {
                 match reply {
                     Reply::Bundle(bundle) => builder.add(decode("ListBundles", bundle)?)?,
@@ -135,9 +140,9 @@ impl<'a> Listing<'a> {
                     }
                 }
             }
+            meter.release_memory(bytes);
             Ok(builder)
-        };
-        spawn_blocking(add).await?
+        }
     }
 }
 
@@ -163,7 +168,7 @@ mod tests {
         bundles: &[Bytes],
         default: Option<&str>,
     ) -> Arc<Snapshot> {
-        let mut listing = Listing::new(snapshots);
+        let mut listing = Listing::new(snapshots, Meter::default());
         for bundle in bundles {
             listing.add_bundle(bundle.clone()).await.unwrap();
         }
@@ -200,7 +205,7 @@ mod tests {
     #[tokio::test]
     async fn a_reply_of_very_many_empty_items_is_refused() {
         let snapshots = Snapshots::new(&std::env::temp_dir());
-        let mut listing = Listing::new(&snapshots);
+        let mut listing = Listing::new(&snapshots, Meter::default());
         let [apis, channels] = [b"\x3a\0", b"\x12\0"].map(|item| Bytes::from(item.repeat(100_001)));
         for (call, outcome) in [
             ("ListBundles", listing.add_bundle(apis).await),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
+use towline_budget::{Exceeded, Resource, Share, Work};
 use towline_install_plan::{Bundle, Origin};
 use towline_proto::v1::get_manifests_response::Part;
 use towline_proto::v1::{BundleSummary, GetManifestsRequest};
@@ -50,7 +51,7 @@ impl Catalogs {
         let read = self.recent.entry((origin.clone(), state.clone()));
         let fetch = async {
             let late = || FetchError::Pull(format!("it did not arrive within {TIME_LIMIT:?}"));
-            let fetched =
+            let (fetched, share) =
                 timeout(TIME_LIMIT, self.fetch(&origin)).await.unwrap_or_else(|_| Err(late()))?;
             let (image_digest, content_hash) =
                 (fetched.image_digest.clone(), fetched.content_hash.clone());
@@ -59,10 +60,14 @@ impl Catalogs {
             let fetched = Arc::new(fetched);
             // Also keep the result under its pinned origin, by which the plan will ask. That entry may be set already.
             let _ = pinned.set(Ok(Arc::clone(&fetched)));
-            let kept = (Arc::clone(&read), pinned);
+            let (kept, in_use) = ((Arc::clone(&read), pinned), Arc::downgrade(&fetched));
             tokio::spawn(async move {
                 sleep(REMEMBERED_FOR).await;
                 drop(kept);
+                while in_use.strong_count() > 0 {
+                    sleep(REMEMBERED_FOR).await;
+                }
+                drop(share);
             });
             Ok(fetched)
         };
@@ -70,7 +75,7 @@ impl Catalogs {
     }
 
     #[tracing::instrument(name = "read_bundle", skip_all, fields(bundle = origin.bundle))]
-    async fn fetch(&self, origin: &Origin) -> Result<Fetched, FetchError> {
+    async fn fetch(&self, origin: &Origin) -> Result<(Fetched, Arc<Share>), FetchError> {
         let request = GetManifestsRequest {
             guest: self.guest.clone(),
             catalog_namespace: origin.catalog_namespace.clone(),
@@ -92,7 +97,7 @@ impl Catalogs {
         let BundleSummary { image_digest, content_hash, warnings, .. } = summary;
         // The summary is this guest's proof that it may read the content.
         if let Some(bundle) = self.shared.bundles.get(&content_hash) {
-            return Ok(Fetched { bundle, image_digest, content_hash });
+            return self.charge(Fetched { bundle, image_digest, content_hash });
         }
         for warning in warnings {
             tracing::warn!(
@@ -104,7 +109,7 @@ impl Catalogs {
         }
 
         let mut files: Vec<(String, Vec<u8>)> = Vec::new();
-        let mut size = 0;
+        let (mut size, mut charge) = (0, self.budget.open(Resource::Content));
         while let Some(message) = stream.message().await.map_err(refused)? {
             let Some(Part::Chunk(chunk)) = message.part else { continue };
             size += chunk.data.len();
@@ -114,15 +119,29 @@ impl Catalogs {
                     MAX_BUNDLE_BYTES >> 20
                 )));
             }
+            // A buffer that grows may take twice its content.
+            charge.resize(2 * size as u64).map_err(|refusal| self.over_budget(&refusal))?;
             match files.last_mut() {
                 Some((_, json)) if chunk.file.is_empty() => json.extend_from_slice(&chunk.data),
                 _ => files.push((chunk.file, chunk.data.into())),
             }
         }
-        let parsed = tokio::task::spawn_blocking(move || parse(files)).await;
+        let parsed = self.budget.turn(Work::Bundle).await.run(move || parse(files)).await;
         let parsed = parsed.map_err(|error| FetchError::Unavailable(error.to_string()))??;
         let bundle = self.shared.bundles.get_or_insert_with(content_hash.clone(), || parsed);
-        Ok(Fetched { bundle, image_digest, content_hash })
+        drop(charge);
+        self.charge(Fetched { bundle, image_digest, content_hash })
+    }
+
+    fn charge(&self, fetched: Fetched) -> Result<(Fetched, Arc<Share>), FetchError> {
+        let key = format!("bundle {}", fetched.content_hash);
+        let share = self.budget.share(Resource::Content, &key, fetched.bundle.text_bytes() as u64);
+        Ok((fetched, share.map_err(|refusal| self.over_budget(&refusal))?))
+    }
+
+    fn over_budget(&self, refusal: &Exceeded) -> FetchError {
+        self.budget.raise_briefly(refusal);
+        FetchError::Pull(refusal.to_string())
     }
 }
 
@@ -139,7 +158,7 @@ fn refusal(status: &Status) -> FetchError {
     let message = status.message().to_owned();
     match status.code() {
         Code::NotFound => FetchError::Gone(message),
-        Code::Aborted => FetchError::Pull(message),
+        Code::Aborted | Code::ResourceExhausted => FetchError::Pull(message),
         Code::FailedPrecondition | Code::InvalidArgument => FetchError::Invalid(message),
         _ => FetchError::Unavailable(message),
     }

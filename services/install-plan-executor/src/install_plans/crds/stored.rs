@@ -135,7 +135,7 @@ impl Attempt<'_> {
                 }
             };
             let check = Arc::clone(&check);
-            let checked = tokio::task::spawn_blocking(move || {
+            let checked = towline_budget::spawn_blocking(move || {
                 for json in page.items()? {
                     let mut object: Value =
                         serde_json::from_str(json.get()).map_err(|_| ListError::Malformed)?;

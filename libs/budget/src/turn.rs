@@ -1,0 +1,126 @@
+//! Has guests take turns at long computations, such as resolutions.
+//!
+//! A replica has as many turns as it has cores, and each guest waits for one at a time. Work that outlasts its turn goes
+//! on at the lowest priority, so a guest waits for one short turn of each other guest at most.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::{JoinError, spawn_blocking};
+use tokio::time::timeout;
+
+use crate::Budget;
+use crate::priority::Thread;
+
+const LENGTH: Duration = Duration::from_millis(500);
+
+/// A kind of long computation. Parsing takes much memory that is not charged, so a guest parses only one catalog and one
+/// bundle at a time.
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    /// Reads a catalog.
+    Catalog,
+    /// Reads a bundle.
+    Bundle,
+    /// Anything else.
+    Other,
+}
+
+/// What one guest's computations wait for.
+#[derive(Debug)]
+pub(crate) struct Queue {
+    /// For catalogs and for bundles.
+    parsers: [Arc<Semaphore>; 2],
+    concurrency: Arc<Semaphore>,
+    /// Locked while the guest waits for one of the replica's turns.
+    waiting: tokio::sync::Mutex<()>,
+}
+
+impl Queue {
+    pub(crate) fn new(concurrency: usize) -> Self {
+        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            parsers: [1; 2].map(semaphore),
+            concurrency: semaphore(concurrency),
+            waiting: tokio::sync::Mutex::default(),
+        }
+    }
+}
+
+/// Room in a guest's budget for one computation.
+#[must_use]
+pub struct Turn {
+    budget: Budget,
+    _permits: Vec<OwnedSemaphorePermit>,
+}
+
+impl Budget {
+    /// Waits until the guest may start such work. Call it before taking a lock that other guests wait for.
+    pub async fn turn(&self, work: Work) -> Turn {
+        let mut permits = Vec::new();
+        if let Some(Queue { parsers, concurrency, .. }) =
+            self.0.as_ref().map(|account| &account.queue)
+        {
+            for semaphore in parsers.get(work as usize).into_iter().chain([concurrency]) {
+                permits.extend(Arc::clone(semaphore).acquire_owned().await);
+            }
+        }
+        Turn { budget: self.clone(), _permits: permits }
+    }
+}
+
+impl Turn {
+    /// Runs `work` on a thread that may block. It keeps its room until it ends, even if this future is dropped.
+    pub async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        let account = self.budget.shared_account().cloned();
+        let work = move || {
+            let _turn = self;
+            work()
+        };
+        let Some(account) = account else { return spawn_blocking(work).await };
+        let waiting = account.queue.waiting.lock().await;
+        let is_heavy = account.is_heavy();
+        let mut turn = Some(account.replica.turns[usize::from(is_heavy)].acquire().await);
+        drop(waiting);
+
+        let thread = Arc::new(Mutex::new(None));
+        let (running, mut counted) = (Arc::clone(&thread), Instant::now());
+        let mut job =
+            account.replica.runtime.spawn_blocking(move || on_own_thread(is_heavy, &running, work));
+        loop {
+            let ended = timeout(LENGTH, &mut job).await;
+            account.spend(std::mem::replace(&mut counted, Instant::now()).elapsed());
+            if let Ok(outcome) = ended {
+                return outcome;
+            }
+            drop(turn.take());
+            if let Some(thread) = *thread.lock() {
+                thread.lower_priority();
+            }
+        }
+    }
+}
+
+/// The thread is a new one, because its priority may be lowered for good. `running` names it while it lasts.
+fn on_own_thread<T: Send>(
+    is_low: bool,
+    running: &Mutex<Option<Thread>>,
+    work: impl FnOnce() -> T + Send,
+) -> T {
+    let job = || {
+        let thread = *running.lock().insert(Thread::current());
+        if is_low {
+            thread.lower_priority();
+        }
+        let outcome = work();
+        *running.lock() = None;
+        outcome
+    };
+    std::thread::scope(|scope| scope.spawn(job).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
