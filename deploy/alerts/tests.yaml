@@ -252,7 +252,7 @@ tests:
     input_series:
       - {series: 'towline_replica_budget_bytes{job="a", resource="memory", amount="used"}', values: 80x30}
       - {series: 'towline_replica_budget_bytes{job="a", resource="memory", amount="limit"}', values: 100x30}
-      - {series: 'towline_replica_budget_bytes{job="a", resource="disk", amount="used"}', values: 60x30}
+      - {series: 'towline_replica_budget_bytes{job="a", resource="disk", amount="used"}', values: 50x30}
       - {series: 'towline_replica_budget_bytes{job="a", resource="disk", amount="limit"}', values: 100x30}
     alert_rule_test:
       - {alertname: TowlineReplicaBudgetLow, eval_time: 14m}

@@ -8,7 +8,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tower::ServiceExt;
-use towline_server::http2::holding;
+use towline_server::http2::{accepted, holding};
 use towline_server::metrics::Counter;
 use towline_server::server::{Guard, Peer};
 
@@ -29,8 +29,9 @@ pub struct Access(Arc<Shared>);
 /// The calls of services are not limited, so that users' calls cannot block them.
 struct Shared {
     reviews: Arc<Reviews>,
-    /// By address, since no user is known.
-    anonymous: Limit,
+    /// These two are by address, since no user is known. They are apart, because a watch of the health never ends.
+    open_calls: Limit,
+    unchecked_calls: Limit,
     calls: Limit,
     node_pool_calls: Limit,
 }
@@ -40,7 +41,8 @@ impl Access {
     pub fn new(client: kube::Client) -> Self {
         Self(Arc::new(Shared {
             reviews: Arc::new(Reviews::new(client)),
-            anonymous: Limit::new("calls of unknown callers", 512, 1024),
+            open_calls: Limit::new("calls for health and reflection", 512, 1024),
+            unchecked_calls: Limit::new("calls that are being checked", 512, 1024),
             // This leaves room for several runs of `towline status`, which makes 64 calls at once.
             calls: Limit::new("calls", 256, 2048),
             // Each may carry 64 MiB, and copies every pool.
@@ -68,6 +70,9 @@ impl Guard for Access {
             REFUSED.increment(&[("code", &format!("{:?}", status.code()))]);
             tracing::debug!(from = %peer.address, error = status.message(), "refused a call");
         })?;
+        if !peer.services.is_empty() || request.extensions().get::<Caller>().is_some() {
+            accepted(&request);
+        }
         let Ok(response) = routes.oneshot(request).await;
         Ok(holding(permits, response))
     }
@@ -83,9 +88,8 @@ impl Shared {
         let path = request.uri().path();
         let refuse =
             |whom: &str| Status::permission_denied(format!("{path:.200} is not open to {whom}"));
-        let anonymous = || self.anonymous.take(&peer.address.to_string());
         let (services, users) = match rule(path).ok_or_else(|| refuse("anyone"))? {
-            Rule::Open => return anonymous().map(Some),
+            Rule::Open => return self.open_calls.take(&peer.address.to_string()).map(Some),
             Rule::Closed { services, users } => (services, users),
         };
         if let Some(first) = peer.services.first() {
@@ -94,7 +98,7 @@ impl Shared {
             request.extensions_mut().insert(Caller(Kind::Service(service)));
             return Ok(None);
         }
-        let unknown = anonymous()?;
+        let unknown = self.unchecked_calls.take(&peer.address.to_string())?;
         let user =
             self.reviews.authenticate(peer.address, &peer.certificates, request.headers()).await?;
         let (right, scope) = users.ok_or_else(|| refuse("users"))?;

@@ -14,6 +14,8 @@ use crate::{Degradation, Degradations, Exceeded, Replica, Resource, Settings, Sh
 
 /// The last quarter of a replica's total is kept for guests that use at most one part in this many of it.
 const SMALL_GUEST: u64 = 32;
+/// The same for the growth of a cache, whose refusal stops all work on the guest.
+const SMALL_CACHES: u64 = 8;
 /// Resolutions at once in a cluster that has a replica to itself.
 const SOLE_CONCURRENCY: usize = 32;
 
@@ -86,10 +88,12 @@ impl Account {
         let kind = resource.kind();
         let (limit, total) = (self.limits[kind as usize], self.replica.limits[kind as usize]);
         // A refused catalog harms less than a cache that cannot grow, so the last eighth is kept for the caches.
-        let room = if resource == Resource::Content { limit - limit / 8 } else { limit };
-        let is_small = self.is_sole || self.own.get(kind) <= total / SMALL_GUEST;
-        let replica_room = if is_small { total } else { total - total / 4 };
-        let is_over = self.used.get(kind) > room;
+        let room =
+            |limit: u64| if resource == Resource::Content { limit - limit / 8 } else { limit };
+        let parts = if resource == Resource::Caches { SMALL_CACHES } else { SMALL_GUEST };
+        let is_small = self.is_sole || self.own.get(kind) <= total / parts;
+        let replica_room = room(if is_small { total } else { total - total / 4 });
+        let is_over = self.used.get(kind) > room(limit);
         let (name, what) = (kind.name(), resource.what());
         let size = |amount| match kind {
             Kind::Streams => format!("{amount}"),

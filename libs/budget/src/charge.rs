@@ -223,6 +223,11 @@ impl Meter {
         disk.grow(bytes).inspect_err(|error| *refusal = Some(error.clone()))
     }
 
+    /// Whether its guest shares the replica with others, and so should keep to the one thread of its [`Turn`](crate::Turn).
+    pub fn has_neighbours(&self) -> bool {
+        self.0.lock().memory.budget.shared_account().is_some()
+    }
+
     /// The last charge that it has refused.
     pub fn refusal(&self) -> Option<Exceeded> {
         self.0.lock().refusal.clone()

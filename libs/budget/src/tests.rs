@@ -58,7 +58,9 @@ async fn large_guests_together_leave_room_for_small_ones() {
     let _large = [(&one, 1600), (&other, 800)]
         .map(|(guest, amount)| charge(guest, Resource::Caches, amount).unwrap());
     assert!(charge(&other, Resource::Caches, 1).unwrap_err().starts_with("ReplicaBudgetExceeded"));
-    charge(&small, Resource::Caches, 100).unwrap();
+    charge(&small, Resource::Caches, 400).unwrap();
+    charge(&small, Resource::Content, 100).unwrap();
+    charge(&small, Resource::Content, 101).unwrap_err();
 }
 
 #[tokio::test]
@@ -152,4 +154,13 @@ async fn endless_work_holds_up_only_its_own_guest_and_loses_its_priority() {
     }
     let _parsing = quiet.turn(Work::Bundle).await;
     assert!(timeout(Duration::from_millis(50), quiet.turn(Work::Bundle)).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_manifests_are_parsed_a_few_at_a_time_and_small_ones_never_wait() {
+    let (_, [guest, other]) = fleet();
+    let held = guest.room_for_parsed(usize::MAX).await;
+    assert!(timeout(Duration::from_secs(1), guest.room_for_parsed(1 << 20)).await.is_err());
+    drop((guest.room_for_parsed(1000).await, other.room_for_parsed(1 << 20).await, held));
+    assert!(guest.room_for_parsed(1 << 20).await.is_some());
 }

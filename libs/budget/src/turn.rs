@@ -3,6 +3,7 @@
 //! A replica has as many turns as it has cores, and each guest waits for one at a time. Work that outlasts its turn goes
 //! on at the lowest priority, so a guest waits for one short turn of each other guest at most.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,11 @@ use crate::Budget;
 use crate::priority::Thread;
 
 const LENGTH: Duration = Duration::from_millis(500);
+/// The parsed manifests that one guest's installs may hold at once. Those below the second size are not counted.
+const PARSED_BYTES: u32 = 128 << 20;
+const SMALL_PARSED_BYTES: usize = 128 << 10;
+/// With this much stack, the YAML parser need not allocate another for each document.
+const STACK_BYTES: usize = 16 << 20;
 
 /// A kind of long computation. Parsing takes much memory that is not charged, so a guest parses only one catalog and one
 /// bundle at a time.
@@ -34,6 +40,7 @@ pub(crate) struct Queue {
     /// For catalogs and for bundles.
     parsers: [Arc<Semaphore>; 2],
     concurrency: Arc<Semaphore>,
+    parsed: Arc<Semaphore>,
     /// Locked while the guest waits for one of the replica's turns.
     waiting: tokio::sync::Mutex<()>,
 }
@@ -44,6 +51,7 @@ impl Queue {
         Self {
             parsers: [1; 2].map(semaphore),
             concurrency: semaphore(concurrency),
+            parsed: semaphore(PARSED_BYTES as usize),
             waiting: tokio::sync::Mutex::default(),
         }
     }
@@ -57,6 +65,13 @@ pub struct Turn {
 }
 
 impl Budget {
+    /// Waits until the guest may hold a manifest that takes this much memory once parsed. Keep the result meanwhile.
+    pub async fn room_for_parsed(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        let account = self.shared_account().filter(|_| bytes > SMALL_PARSED_BYTES)?;
+        let permits = u32::try_from(bytes).unwrap_or(u32::MAX).min(PARSED_BYTES);
+        Arc::clone(&account.queue.parsed).acquire_many_owned(permits).await.ok()
+    }
+
     /// Waits until the guest may start such work. Call it before taking a lock that other guests wait for.
     pub async fn turn(&self, work: Work) -> Turn {
         let mut permits = Vec::new();
@@ -121,6 +136,10 @@ fn on_own_thread<T: Send>(
         *running.lock() = None;
         outcome
     };
-    std::thread::scope(|scope| scope.spawn(job).join())
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+    // If no thread can be started, the caller learns of it as it would of a panic.
+    let joined = std::thread::scope(|scope| {
+        builder.spawn_scoped(scope, job).map_err(|error| Box::new(error) as _)?.join()
+    });
+    joined.unwrap_or_else(|panic: Box<dyn Any + Send>| std::panic::resume_unwind(panic))
 }

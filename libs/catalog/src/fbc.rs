@@ -9,7 +9,7 @@ mod walk;
 
 use std::fmt::Display;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
@@ -67,13 +67,18 @@ impl Snapshot {
         for Problem { file, message, .. } in problems {
             loader.report(&file, "", message);
         }
-        let contents = in_parallel(&files, |path| match root.open(path, MAX_FILE_BYTES) {
+        let read = |path: &PathBuf| match root.open(path, MAX_FILE_BYTES) {
             Ok(file) => loader.read(&root.name(path), file),
             Err(error) => {
                 loader.report(&root.name(path), "", error);
                 Ok(Vec::new())
             }
-        });
+        };
+        let contents = if loader.spool.meter.has_neighbours() {
+            files.iter().map(read).collect()
+        } else {
+            in_parallel(&files, read)
+        };
         loader.finish(contents, tolerance)
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use opentelemetry::KeyValue;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue};
 use towline_budget::Budget;
@@ -104,7 +104,12 @@ impl<C: Controller> Runner<C> {
                     }
                     self.consider(&key, None);
                 }
-                Some(Ok((key, finished))) = self.running.join_next() => self.finish(&key, finished),
+                Some(ended) = self.running.join_next() => match ended.map_err(JoinError::try_into_panic) {
+                    Ok((key, finished)) => self.finish(&key, finished),
+                    // The key would stay running for ever, so the supervisor is left to start the controller again.
+                    Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                    Err(Err(_)) => {}
+                },
                 Some(_) = self.gone_reports.join_next() => {}
             }
             self.start_ready();

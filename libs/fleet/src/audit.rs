@@ -16,8 +16,32 @@ pub struct Audit {
 }
 
 impl Audit {
-    /// Writes a log line and an event. `deed` continues a sentence that begins with the caller's name.
-    pub async fn record(&self, caller: &Caller, reason: &str, deed: &str) {
+    /// Sends a write, and leaves a log line and an event unless the guest refuses it. `deed` continues a sentence that
+    /// begins with the caller's name.
+    pub async fn write<T>(
+        &self,
+        caller: &Caller,
+        reason: &str,
+        deed: &str,
+        write: impl Future<Output = kube::Result<T>>,
+    ) -> kube::Result<T> {
+        let outcome = write.await;
+        match &outcome {
+            Ok(_) => self.record(caller, reason, deed).await,
+            Err(kube::Error::Api(status)) if status.code < 500 => {}
+            Err(_) => {
+                self.record(
+                    caller,
+                    reason,
+                    &format!("may have {deed}; the guest did not confirm it"),
+                )
+                .await
+            }
+        }
+        outcome
+    }
+
+    async fn record(&self, caller: &Caller, reason: &str, deed: &str) {
         let (guest, caller) = (&self.guest, caller.to_string());
         tracing::info!(guest, caller, reason, deed, "wrote to a guest on request");
         let Some((client, object)) = &self.object else { return };

@@ -7,11 +7,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use towline_server::Tasks;
 
 use crate::guests::{Assignment, Guests};
 use crate::lease::membership::MemberState;
 use crate::share::Share;
-use crate::worker::Context;
+use crate::worker::{Context, RESTART_DELAY};
 
 /// Workers start in this order, so that all services begin with the same guests.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -101,14 +102,22 @@ impl Coordinator {
             let (context, guests, lease) =
                 (Arc::clone(&self.context), self.guests.clone(), valid_until.clone());
             self.workers.spawn(async move {
-                match (config, guests) {
-                    (WorkerConfig::ManagedCluster(assignment), Some(guests)) => {
-                        guests.run_worker(&context, &assignment, &lease, &stop).await
+                let work = || async {
+                    match (&config, &guests) {
+                        (WorkerConfig::ManagedCluster(assignment), Some(guests)) => {
+                            guests.run_worker(&context, assignment, &lease, &stop).await
+                        }
+                        (WorkerConfig::Share(share), _) => {
+                            context.run_local(Some(share.clone()), lease.clone(), &stop).await
+                        }
+                        _ => context.run_local(None, lease.clone(), &stop).await,
                     }
-                    (WorkerConfig::Share(share), _) => {
-                        context.run_local(Some(share), lease, &stop).await
-                    }
-                    _ => context.run_local(None, lease, &stop).await,
+                };
+                // A panic while connecting to one guest must neither end the process nor keep its handover waiting.
+                let tasks = Tasks::default();
+                while tasks.catch("a worker", work()).await.is_none()
+                    && stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await.is_some()
+                {
                 }
                 worker_id
             });

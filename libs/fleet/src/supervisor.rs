@@ -61,7 +61,7 @@ impl Supervisor {
             std::future::pending().await
         };
         let outcome = tokio::select! {
-            outcome = until => Ok(outcome),
+            Some(outcome) = tasks.catch("a check of the cluster", until) => Ok(outcome),
             cause = tasks.failed() => Err(cause),
             never = recover => never,
             never = watches => never,

@@ -20,7 +20,7 @@ use crate::share::Share;
 use crate::supervisor::Supervisor;
 use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, PerGuest, Verdict};
 
-const RESTART_DELAY: Duration = Duration::from_secs(5);
+pub(crate) const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 /// What every worker of a process is made from.
 pub(crate) struct Context {

@@ -174,6 +174,16 @@ impl Object {
         Arc::ptr_eq(&self.json, &other.json) || self.json == other.json
     }
 
+    /// About how much memory the manifest takes once it is parsed.
+    pub fn parsed_bytes(&self) -> usize {
+        let cost = |byte| match byte {
+            b'{' => 640,
+            b',' | b'[' => 64,
+            _ => 1,
+        };
+        self.json.bytes().map(cost).sum()
+    }
+
     pub(crate) fn value(&self) -> Result<Value, BundleError> {
         serde_json::from_str(&self.json)
             .map_err(|_| BundleError::NotAnObject { file: self.file.clone() })

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -13,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::body::Body;
@@ -34,7 +35,7 @@ pub struct Limits {
     pub streams: u32,
     /// The bytes that a connection may send before its calls have read them.
     pub window: u32,
-    /// A connection is closed if it makes no call for this long after it is opened.
+    /// A connection is closed this long after it is opened, unless it has made a call that is [`accepted`].
     pub first_call: Duration,
     /// A connection is closed if it has no open call for this long.
     pub idle: Duration,
@@ -79,7 +80,8 @@ impl Pool {
         };
         let activity = Arc::new(Activity::new(limits));
         let counted = Arc::clone(&activity);
-        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(Arc::clone(&counted));
             let call = OpenCall::new(&counted);
             let answer = Conforming(routes.clone()).oneshot(request.map(Body::new));
             async move { answer.await.map(|response| holding(call, response)) }
@@ -112,6 +114,13 @@ impl Pool {
     }
 }
 
+/// Notes that a call's connection is that of a rightful client, so that it may stay open.
+pub fn accepted(request: &Request<Body>) {
+    if let Some(activity) = request.extensions().get::<Arc<Activity>>() {
+        activity.is_accepted.store(true, Ordering::Relaxed);
+    }
+}
+
 /// Keeps `value` until the last reply of a call has been sent.
 pub fn holding(value: impl Send + 'static, response: Response<Body>) -> Response<Body> {
     response.map(|replies| {
@@ -124,6 +133,8 @@ pub fn holding(value: impl Send + 'static, response: Response<Body>) -> Response
 
 /// Tells when a connection has been idle for too long.
 struct Activity {
+    first_call: Duration,
+    is_accepted: AtomicBool,
     idle: Duration,
     /// The number of open calls, and when the connection is idle if there is none.
     state: Mutex<(usize, Instant)>,
@@ -131,11 +142,18 @@ struct Activity {
 
 impl Activity {
     fn new(limits: Limits) -> Self {
-        Self { idle: limits.idle, state: Mutex::new((0, Instant::now() + limits.first_call)) }
+        let Limits { first_call, idle, .. } = limits;
+        Self {
+            first_call,
+            is_accepted: AtomicBool::new(false),
+            idle,
+            state: Mutex::new((0, Instant::now())),
+        }
     }
 
     async fn idle(&self) {
-        loop {
+        sleep(self.first_call).await;
+        while self.is_accepted.load(Ordering::Relaxed) {
             let ((open, deadline), now) = (*self.state.lock(), Instant::now());
             match open {
                 0 if deadline <= now => return,
@@ -167,7 +185,6 @@ mod tests {
     use http_body_util::StreamBody;
     use hyper::body::{Bytes, Frame};
     use hyper::client::conn::http2::{SendRequest, handshake};
-    use tokio::time::sleep;
 
     use super::*;
 
@@ -189,7 +206,10 @@ mod tests {
     /// Connects to a server whose replies never end.
     async fn connect(pool: &Pool) -> Option<SendRequest<Body>> {
         let (ours, theirs) = tokio::io::duplex(1 << 16);
-        let endless = |_| async {
+        let endless = |request: Request<Body>| async move {
+            if request.uri().path() == "/rightful" {
+                accepted(&request);
+            }
             let replies = futures::stream::pending::<Result<Frame<Bytes>, Infallible>>();
             Ok(Response::new(Body::new(StreamBody::new(replies))))
         };
@@ -202,13 +222,20 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn connections_are_limited_and_only_idle_ones_are_closed() {
         let pool = pool();
-        let (silent, mut busy) = (connect(&pool).await.unwrap(), connect(&pool).await.unwrap());
+        let (mut anonymous, mut busy) =
+            (connect(&pool).await.unwrap(), connect(&pool).await.unwrap());
         assert!(connect(&pool).await.is_none());
-        let request = Request::post("http://a/").header("content-type", "application/grpc");
-        let call = busy.send_request(request.body(Body::empty()).unwrap()).await.unwrap();
+        let request = |uri| {
+            Request::post(uri)
+                .header("content-type", "application/grpc")
+                .body(Body::empty())
+                .unwrap()
+        };
+        let call = busy.send_request(request("http://a/rightful")).await.unwrap();
+        let _watch = anonymous.send_request(request("http://a/health")).await.unwrap();
 
         sleep(2 * MINUTE).await;
-        assert!(silent.is_closed() && connect(&pool).await.is_some());
+        assert!(anonymous.is_closed() && connect(&pool).await.is_some());
         sleep(60 * MINUTE).await;
         drop(call);
         sleep(9 * MINUTE).await;

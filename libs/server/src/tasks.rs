@@ -37,11 +37,19 @@ impl Tasks {
         task: impl Future<Output = ()> + Send + 'static,
     ) -> JoinHandle<()> {
         let tasks = self.clone();
-        self.budget.spawn(AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
-            if outcome.is_err() {
-                tasks.report(&format!("{name} panicked"));
-            }
-        }))
+        let task = Box::pin(task);
+        self.budget.spawn(async move { _ = tasks.catch(name, task).await })
+    }
+
+    /// Runs a future in place. If it panics, that is a failure, and there is no output.
+    pub fn catch<F: Future>(
+        &self,
+        name: impl Display,
+        future: F,
+    ) -> impl Future<Output = Option<F::Output>> {
+        let caught = AssertUnwindSafe(Box::pin(future)).catch_unwind();
+        caught
+            .map(move |outcome| outcome.map_err(|_| self.report(&format!("{name} panicked"))).ok())
     }
 
     /// Spawns a task that fails if it panics or ends.

@@ -21,7 +21,7 @@ use towline_proto::api;
 use towline_proto::api::experimental_registry_server::ExperimentalRegistryServer;
 use towline_proto::api::registry_server::{Registry, RegistryServer};
 use towline_server::blocking;
-use towline_server::http2::{Limits, Pool, accept};
+use towline_server::http2::{Limits, Pool, accept, accepted};
 use towline_server::server::reflection;
 
 use self::replies::Cursor;
@@ -68,6 +68,7 @@ pub(crate) async fn serve(
         let found: Found = find(host).ok_or_else(|| {
             Status::unavailable(format!("no catalog is loaded for the host {host:?}"))
         });
+        accepted(&request);
         request.extensions_mut().insert(found);
         request.extensions_mut().insert(content);
         request

@@ -141,7 +141,11 @@ impl Status {
     /// Changes only what is wrong, so that taking over from OLM writes nothing.
     fn next(mut self, release: &str, progressing: bool, seen: &Seen) -> Self {
         let mut conditions = Conditions::after(&self.conditions, None);
-        let unavailable = seen.available.as_ref().and_then(|available| available.as_ref().err());
+        // Work that is degraded from its very start is being restarted after a failure.
+        let unavailable = seen
+            .available
+            .as_ref()
+            .map_or(seen.degraded.as_ref(), |available| available.as_ref().err());
         // Each row has a condition, its status when all is well, and what is wrong.
         for (type_, holds, cause) in [
             ("Progressing", progressing, None),

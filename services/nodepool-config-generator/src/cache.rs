@@ -88,12 +88,15 @@ impl ObjectCache {
         let _watches: Vec<_> = others.map(|kind| self.follow(guest, reader, kind, None)).collect();
         let existing = guest.watch(Watch::<PartialObjectMeta<Namespace>>::all().metadata_keys(&[]));
         existing.ready().await;
-        // A namespace that does not exist has no watches, since no right can be granted in it. It counts as empty.
+        let is_active = |namespace: &PartialObjectMeta<Namespace>| {
+            namespace.metadata.deletion_timestamp.is_none().then_some(())
+        };
+        // A namespace that is absent or terminating has no watches, since no right can be granted in it. It counts as empty.
         let mut watches: HashMap<String, Option<[DropGuard; 2]>> = HashMap::new();
         loop {
             let (mut changes, wanted) = (existing.changes(), self.objects.untracked().namespaces());
             let exists = |namespace: &str| {
-                !existing.pick(UNTRACKED, Scope::Object("", namespace), |_| Some(())).is_empty()
+                !existing.pick(UNTRACKED, Scope::Object("", namespace), is_active).is_empty()
             };
             let is_obsolete = |namespace: &String, watches: &mut Option<_>| {
                 !wanted.contains(namespace) || watches.is_some() != exists(namespace)

@@ -14,7 +14,9 @@ use towline_node_config::{
 };
 use towline_proto::v1::node_pools_server::NodePools;
 use towline_proto::v1::render_request::Pool;
-use towline_proto::v1::{PreviewRequest, PreviewResponse, RenderRequest, RenderResponse};
+use towline_proto::v1::{
+    PreviewRequest, PreviewResponse, RenderRequest, RenderResponse, UnpredictedPool,
+};
 use towline_server::blocking;
 
 use crate::api::verified_hash;
@@ -163,12 +165,23 @@ impl NodePools for Service {
                 ));
             }
             // The cache is copied, so that the watches do not wait for the preview.
-            let live = pools.cache.objects.untracked().clone();
-            live.names(Kind::NodePool).try_for_each(|pool| check_listed(&pools, pool))?;
-            Ok(proposal.against(&live, &operator))
+            let mut live = pools.cache.objects.untracked().clone();
+            let unlisted = |pool: &Name| Some((pool.clone(), check_listed(&pools, pool).err()?));
+            let unlisted: Vec<_> = live.names(Kind::NodePool).filter_map(unlisted).collect();
+            for (pool, _) in &unlisted {
+                live.remove(Kind::NodePool, pool);
+            }
+            Ok((proposal.against(&live, &operator), unlisted))
         });
-        let response =
-            forecast(scenario.await?, &registries, None, &self.shared.parser, options).await;
-        response.map(Response::new).map_err(|error| Status::internal(error.to_string()))
+        let (scenario, unlisted) = scenario.await?;
+        let response = forecast(scenario, &registries, None, &self.shared.parser, options).await;
+        let mut response = response.map_err(|error| Status::internal(error.to_string()))?;
+        response.failures.extend(unlisted.iter().map(|(pool, cause)| UnpredictedPool {
+            namespace: pool.namespace.clone(),
+            name: pool.name.clone(),
+            reason: "NotRead".to_owned(),
+            message: cause.message().to_owned(),
+        }));
+        Ok(Response::new(response))
     }
 }

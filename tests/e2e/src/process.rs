@@ -144,9 +144,7 @@ fn it_stands_in_for_olm_with_its_flags_and_one_replica_acts_at_a_time() {
     namespace.wait_installed("a", "a.v1.0.0");
     let writes = |audit: &Audit, towline: &Towline| {
         let (replica, writes) = (replica(towline), audit.writes_by("towline"));
-        let ours = |request: &&Request| {
-            request.resource != "leases" && !request.resource.ends_with("reviews")
-        };
+        let ours = |request: &&Request| request.resource != "leases";
         writes.iter().filter(ours).filter(|request| request.agent.contains(&replica)).count()
     };
     assert_eq!(writes(&plane.audit().rewind(), &second), 0);

@@ -38,9 +38,10 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether it asks for a change, dry runs included.
+    /// Whether it asks for a change, dry runs included. A review of a token or a right changes nothing.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
+            && !self.resource.ends_with("reviews")
     }
 
     fn parse(line: &str) -> Option<Self> {

@@ -55,8 +55,8 @@ static SERVERS: LazyLock<Servers> = LazyLock::new(|| {
     })
 });
 
-/// One test's turn with the fleet's servers. When it ends, its Guests, policies, Subscriptions and
-/// catalogs are deleted. Declare it before the processes that use it, so that they end first.
+/// One test's turn with the fleet's servers. When it ends, its Guests, policies, Subscriptions, catalogs and
+/// Deployments are deleted. Declare it before the processes that use it, so that they end first.
 pub struct Fleet {
     /// The management cluster, with Towline's CRDs.
     pub management: &'static ControlPlane,
@@ -146,6 +146,8 @@ impl Drop for Fleet {
         delete_all(self.management, "towline.dev/v1alpha1", &["guests", "upgradepolicies"]);
         for guest in self.guests {
             guest.plane.apiserver.thaw();
+            // One that stands for OLM would make every later test's Towline only observe.
+            delete_all(&guest.plane, "apps/v1", &["deployments"]);
             delete_all(
                 &guest.plane,
                 "operators.coreos.com/v1alpha1",

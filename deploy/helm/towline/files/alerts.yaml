@@ -51,7 +51,7 @@ groups:
           runbook_url: docs/runbook.md#towlineleaselapsed
 
       - alert: TowlineReplicaBudgetLow
-        expr: max by (job, resource) (towline_replica_budget_bytes{amount="used"} / ignoring (amount) towline_replica_budget_bytes{amount="limit"}) > 0.7
+        expr: max by (job, resource) (towline_replica_budget_bytes{amount="used"} / ignoring (amount) towline_replica_budget_bytes{amount="limit"}) > 0.6
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -70,7 +70,7 @@ spec:
 {{- else }}
 {{- $issuer := .Values.tls.certManager.issuerRef }}
 {{- if not $issuer }}
-{{- $issuer = dict "kind" "Issuer" "name" (printf "%s-ca" $prefix) }}
+{{- $issuer = dict "kind" "Issuer" "name" (printf "%s-root" $prefix) }}
 ---
 apiVersion: cert-manager.io/v1
 kind: Issuer
@@ -82,11 +82,11 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  {{- include "towline.metadata" (list . "ca") | nindent 2 }}
+  {{- include "towline.metadata" (list . "root") | nindent 2 }}
 spec:
   isCA: true
   commonName: towline-ca
-  secretName: {{ $prefix }}-ca
+  secretName: {{ $prefix }}-root
   duration: 87600h
   # With the same key, certificates from before and after a renewal trust each other.
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
@@ -95,9 +95,9 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
-  {{- include "towline.metadata" (list . "ca") | nindent 2 }}
+  {{- include "towline.metadata" (list . "root") | nindent 2 }}
 spec:
-  ca: {secretName: {{ $prefix }}-ca}
+  ca: {secretName: {{ $prefix }}-root}
 {{- end }}
 {{- range $key, $name := $services }}
 ---

@@ -66,8 +66,13 @@ impl Health {
             let mut recovered =
                 std::pin::pin!(async { _ = observed.wait_for(|now| now.watches.is_empty()).await });
             if tokio::time::timeout(GRACE, &mut recovered).await.is_err() {
-                let message =
+                let problem =
                     self.observed.borrow().watches.values().next().cloned().unwrap_or_default();
+                // The server's words can name another team's namespace, and any user may read a replica's Lease.
+                let message = format!(
+                    "{}; the replica's log says why",
+                    problem.split(':').next().unwrap_or_default()
+                );
                 let _raised =
                     degradations.raise(Degradation { reason: "WatchFailing".to_owned(), message });
                 recovered.await;

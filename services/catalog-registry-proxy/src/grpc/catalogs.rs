@@ -91,8 +91,7 @@ impl Catalogs for Api {
         })?;
         let mut charge = budget.open(Resource::Content);
         charge.grow(snapshot.memory_bytes()).map_err(|refusal| over_budget(budget, &refusal))?;
-        let encoded = budget.turn(Work::Other).await.run(move || snapshot.graph().encode()).await;
-        let encoded = encoded.map_err(|error| Status::internal(error.to_string()))?;
+        let encoded = budget.clone().run(blocking(move || Ok(snapshot.graph().encode()))).await?;
         Ok(holding(charge, chunks(encoded.into()).map(|data| GetGraphResponse { data })))
     }
 

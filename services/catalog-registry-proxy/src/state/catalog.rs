@@ -242,6 +242,7 @@ impl Catalog {
 
     /// Marks the catalog as ready, with this content.
     pub(crate) fn publish(&self, snapshot: Charged) {
+        *self.refusal.lock() = None;
         let digest = snapshot.digest();
         let changed = self.update(|state| {
             if state.health != CatalogHealth::Ready {

@@ -8,6 +8,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tonic::{Request, Response, Status};
 use towline_access::Caller;
+use towline_fleet::Audit;
 use towline_kube_types::olm::{Approval, InstallPlan, InstallPlanPhase, Subscription};
 use towline_proto::v1::approvals_server::Approvals;
 use towline_proto::v1::{ApproveRequest, ApproveResponse};
@@ -40,13 +41,8 @@ impl Approvals for Service {
             return Err(Status::permission_denied(format!("guest {guest} is only observed")));
         }
         to_completion(async move {
-            let approved = approve(&cluster.guest.client, &request).await?;
-            if !approved.already_approved {
-                let (plan, csvs) = (&approved.install_plan, approved.csvs.join(", "));
-                let deed = format!("approved InstallPlan {}/{plan} for {csvs}", request.namespace);
-                cluster.guest.audit.record(&caller, "InstallPlanApproved", &deed).await;
-            }
-            Ok(Response::new(approved))
+            let audit = Some((&cluster.guest.audit, &caller));
+            approve_and_record(&cluster.guest.client, &request, audit).await.map(Response::new)
         })
         .await
     }
@@ -56,6 +52,14 @@ impl Approvals for Service {
 pub async fn approve(
     client: &kube::Client,
     request: &ApproveRequest,
+) -> Result<ApproveResponse, Status> {
+    approve_and_record(client, request, None).await
+}
+
+async fn approve_and_record(
+    client: &kube::Client,
+    request: &ApproveRequest,
+    audit: Option<(&Audit, &Caller)>,
 ) -> Result<ApproveResponse, Status> {
     let ApproveRequest { namespace, name, csv, others, .. } = request;
     if others.len() > MAX_NAMED {
@@ -92,11 +96,16 @@ pub async fn approve(
     let (already_approved, uid) = (plan.spec.approved, plan.uid());
     check_consent(&subscriptions, &Plan::new(Arc::new(plan)), request).await?;
     if !already_approved {
-        let patch = json!({"metadata": {"uid": uid}, "spec": {"approved": true}});
-        plans
-            .patch(&install_plan, &PatchParams::default(), &Patch::Merge(patch))
-            .await
-            .map_err(refused)?;
+        let patch = Patch::Merge(json!({"metadata": {"uid": uid}, "spec": {"approved": true}}));
+        let params = PatchParams::default();
+        let write = plans.patch(&install_plan, &params, &patch);
+        let deed =
+            format!("approved InstallPlan {namespace}/{install_plan} for {}", csvs.join(", "));
+        let written = match audit {
+            Some((audit, caller)) => audit.write(caller, "InstallPlanApproved", &deed, write).await,
+            None => write.await,
+        };
+        written.map_err(refused)?;
     }
     Ok(ApproveResponse { install_plan, csvs, already_approved })
 }

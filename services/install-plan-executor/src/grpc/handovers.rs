@@ -57,10 +57,11 @@ async fn hold(cluster: Arc<Cluster>, caller: Caller) -> Result<HoldSubscriptions
             continue;
         };
         if !observed {
-            let changed = make_manual(&cluster.guest.client, &subscription).await;
-            cluster.subscriptions.observe(changed.map_err(refused)?);
             let deed = format!("made Subscription {namespace}/{name} Manual");
-            cluster.guest.audit.record(&caller, "SubscriptionHeld", &deed).await;
+            let write = make_manual(&cluster.guest.client, &subscription);
+            let changed =
+                cluster.guest.audit.write(&caller, "SubscriptionHeld", &deed, write).await;
+            cluster.subscriptions.observe(changed.map_err(refused)?);
         }
         subscriptions.push(HeldSubscription { namespace, name, cause });
     }

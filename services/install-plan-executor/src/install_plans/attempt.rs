@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
 use towline_controller::{Reads, Scope};
 use towline_install_plan::{CsvFacts, Kind, Object, Placement, Stage};
 use towline_kube_types::olm::{ClusterServiceVersion, InstallPlan, StepStatus};
@@ -230,6 +231,7 @@ impl Attempt<'_> {
         let changing: HashSet<String> = crds.map(|task| task.object.name.clone()).collect();
 
         let check = async |task: &mut Task| {
+            let _room = self.room_for(task).await;
             if task.kind.stage == Stage::Csvs {
                 self.check_for_copy(task).await?;
             }
@@ -298,7 +300,13 @@ impl Attempt<'_> {
     }
 
     /// Gives the step's new status, and for a CSV its UID.
+    /// Waits until the guest's budget has room for the step's parsed manifest.
+    pub(super) async fn room_for(&self, task: &Task) -> Option<OwnedSemaphorePermit> {
+        self.cluster.guest.budget().room_for_parsed(task.object.parsed_bytes()).await
+    }
+
     async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
+        let _room = self.room_for(task).await;
         match task.crd_write.take() {
             Some(write) => Ok((self.write_crd(task, &write).await?, String::new())),
             None => self.write_object(task).await,

@@ -108,6 +108,7 @@ impl Attempt<'_> {
 
     /// Whether the object exists, and will go on existing.
     pub(super) async fn is_in_place(&self, task: &Task) -> Result<bool, Problem> {
+        let _room = self.room_for(task).await;
         let found = self.own.metadata(&Path::of(&task.object, &task.kind, self.namespace)).await;
         let found = found.map_err(|error| Problem::request(&task.object, &error))?;
         let Some(metadata) = found.filter(|metadata| !is_deleted(metadata)) else {

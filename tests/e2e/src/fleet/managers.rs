@@ -32,10 +32,12 @@ fn status_says(plane: &ControlPlane, flags: &[&str], reason: &str) -> String {
     })
 }
 
-fn writes_but_leases(audit: &Audit, user: &str) -> Vec<Request> {
+/// The writes of the installation in the namespace `user`, except for its Leases and its CA.
+fn writes_to_others(audit: &Audit, user: &str) -> Vec<Request> {
     let writes =
         audit.requests().into_iter().filter(|request| request.user == user && request.is_write());
-    writes.filter(|write| write.resource != "leases").collect()
+    let own = ["towline-authority".to_owned(), format!("towline-{user}")];
+    writes.filter(|write| write.resource != "leases" && !own.contains(&write.name)).collect()
 }
 
 fn chain(length: usize) -> Catalog {
@@ -55,8 +57,8 @@ fn nothing_is_written_while_olm_runs_in_the_cluster() {
     let single = run_on(guest, "beside-olm");
     let message = status_says(plane, &["--towline-namespace", "beside-olm"], "OLMIsRunning");
     assert!(message.contains(&format!("{}/catalog-operator", fleet.name)), "{message}");
-    consistently(QUIET, "only Leases are written", || {
-        writes_but_leases(&audit, "beside-olm").is_empty()
+    consistently(QUIET, "only its own objects are written", || {
+        writes_to_others(&audit, "beside-olm").is_empty()
     });
     let metrics = single.metrics();
     let gauge = metrics.lines().find(|line| line.starts_with("towline_cluster_unmanaged{"));
@@ -138,7 +140,7 @@ fn a_second_installation_observes_until_the_first_hands_over_or_is_gone() {
         service.kill();
     }
     consistently(Duration::from_secs(13), "the second only observes", || {
-        writes_but_leases(&audit, "second").is_empty()
+        writes_to_others(&audit, "second").is_empty()
     });
 
     // Once its record is deleted, the fleet is the one that observes.

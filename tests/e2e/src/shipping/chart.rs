@@ -24,8 +24,10 @@ fn the_charts_crds_are_those_of_our_types() {
     let ours = parse_yaml(&succeed(towline().arg("crds")));
     let charts = of_kind(&objects, "CustomResourceDefinition");
     assert_eq!(charts.len(), ours.len(), "run `make generate`");
+    // Helm writes a bound of 1.0 as 1.
+    let spec = |crd: &Value| crd["spec"].to_string().replace(".0,", ",");
     for crd in charts {
-        assert!(ours.iter().any(|object| object["spec"] == crd["spec"]), "run `make generate`");
+        assert!(ours.iter().any(|object| spec(object) == spec(crd)), "run `make generate`");
         assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
     }
 }

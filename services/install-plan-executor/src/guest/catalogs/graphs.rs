@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
-use towline_budget::{Exceeded, Raised, Resource, Share, Work};
+use towline_budget::{Exceeded, Raised, Resource, Share};
 use towline_catalog::Graph;
 use towline_proto::v1::GetGraphRequest;
 use towline_resolver::Index;
@@ -109,7 +109,8 @@ impl Catalogs {
             let bytes = graph.memory_bytes();
             Ok((Arc::new(Index::new(graph)), bytes + bytes / 2))
         };
-        let decoded = self.budget.turn(Work::Other).await.run(decode).await;
+        // Other guests may be waiting for this graph, so it does not wait for a turn behind this guest's resolutions.
+        let decoded = towline_budget::spawn_blocking(decode).await;
         decoded.map_err(|error| Status::internal(error.to_string()))?
     }
 }
