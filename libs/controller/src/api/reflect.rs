@@ -26,6 +26,8 @@ const BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(250), Duration::from_secs(30)).with_jitter(0.25);
 /// A watch that lasted this long was healthy, however it ended.
 const STEADY: Duration = Duration::from_secs(5);
+/// A role is often bound just after it is first needed, so the first refusals are not worth a warning.
+const REFUSALS_UNTIL_LOGGED: u32 = 4;
 /// A new CRD is served a moment after its last event.
 const CRD_GRACE: Duration = Duration::from_millis(500);
 
@@ -91,7 +93,7 @@ impl Reflector {
                     version = None;
                 }
                 if !steady && !error.is(StatusCode::GONE) {
-                    self.report(&error);
+                    self.report(&error, backoff.failures());
                 }
             }
             tokio::select! {
@@ -101,10 +103,13 @@ impl Reflector {
         }
     }
 
-    fn report(&self, error: &Error) {
+    fn report(&self, error: &Error, failures: u32) {
         let Source { path, resource, .. } = &self.source;
-        let error = towline_server::describe(error);
-        if self.health.watch(path, Some(format!("cannot watch {resource}: {error}"))) {
+        let (is_forbidden, error) =
+            (error.is(StatusCode::FORBIDDEN), towline_server::describe(error));
+        let is_new = self.health.watch(path, Some(format!("cannot watch {resource}: {error}")));
+        let is_logged = if is_forbidden { failures == REFUSALS_UNTIL_LOGGED } else { is_new };
+        if is_logged {
             tracing::warn!(
                 guest = self.guest,
                 resource,

@@ -1,5 +1,6 @@
 //! The chart on a real kubelet, under the restricted Pod Security level and its own RBAC.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
@@ -7,6 +8,16 @@ use towline_testbed::prelude::*;
 
 use crate::nodepool::fixture::{Releases, Site, example, install_crds};
 use crate::process::{allow_scraping, token_of_new_account};
+
+const CHART: &str = "deploy/helm/towline";
+
+/// Gives the node an image of each program in a folder.
+fn load_images(folder: &Path, tag: &str) {
+    for program in SERVICES.into_iter().chain(["towline"]) {
+        let (name, file) = (format!("localhost/towline/{program}:{tag}"), folder.join(program));
+        node().load(&image(&name, file.to_str().unwrap(), &[], None));
+    }
+}
 
 /// A release of the chart, uninstalled when dropped.
 struct Release {
@@ -19,16 +30,13 @@ struct Release {
 }
 
 impl Release {
-    fn install(namespace: &'static str, mut values: Value) -> Self {
+    fn install(namespace: &'static str, values: Value) -> Self {
+        Self::install_chart(&repository(CHART), "test", namespace, values)
+    }
+
+    fn install_chart(chart: &Path, tag: &str, namespace: &'static str, mut values: Value) -> Self {
         static IMAGES: LazyLock<()> = LazyLock::new(|| {
-            for program in SERVICES.into_iter().chain(["towline"]) {
-                node().load(&image(
-                    &format!("localhost/towline/{program}:test"),
-                    program,
-                    &[],
-                    None,
-                ));
-            }
+            load_images(binary("towline").parent().unwrap(), "test");
             install_crds(node());
         });
         LazyLock::force(&IMAGES);
@@ -51,7 +59,7 @@ impl Release {
         );
         let data = json!({"ca.crt": ca.pem});
         home.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": data}));
-        values["image"] = json!({"tag": "test"});
+        values["image"] = json!({"tag": tag});
         values["settings"]["nodepool"]["registry_overrides"] = format!("{inner}={outer}").into();
         values["services"]["nodepool"] = json!({
             "env": [{"name": "SSL_CERT_FILE", "value": "/ca/ca.crt"}],
@@ -60,7 +68,7 @@ impl Release {
         });
 
         let release = Self { home, namespace, values, pool, _registry: registry };
-        release.deploy("install");
+        release.deploy("install", chart);
         assert_eq!(release.pods().len(), SERVICES.len());
         release
     }
@@ -77,14 +85,9 @@ impl Release {
         helm
     }
 
-    fn deploy(&self, verb: &str) {
+    fn deploy(&self, verb: &str, chart: &Path) {
         let values = write(scratch("values").join("values.yaml"), self.values.to_string());
-        succeed(
-            self.helm(verb)
-                .arg(repository("deploy/helm/towline"))
-                .args(["--wait", "-f"])
-                .arg(values),
-        );
+        succeed(self.helm(verb).arg(chart).args(["--wait", "-f"]).arg(values));
     }
 
     fn pods(&self) -> Vec<Value> {
@@ -229,7 +232,7 @@ fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
     let (certificate, old_pods) = (release.certificate("executor"), release.pods());
 
     release.values["settings"]["log"] = "info,towline_controller=debug".into();
-    release.deploy("upgrade");
+    release.deploy("upgrade", &repository(CHART));
     for pod in old_pods {
         release.home.wait_gone("Pod", text(&pod, "/metadata/name"));
     }
@@ -285,4 +288,47 @@ fn cluster_helm_serves_a_fleet() {
             capture(node().command("kubectl").args(["auth", "can-i", verb, resource, &user]));
         assert_eq!(answer.stdout.trim(), "no", "{account} may {verb} {resource}");
     }
+}
+
+#[test]
+#[ignore = "needs a kubelet, and a built checkout of the last release in $RELEASED"]
+fn an_upgrade_from_the_last_release_reinstalls_no_operator() {
+    let released = PathBuf::from(std::env::var_os("RELEASED").expect("RELEASED names a checkout"));
+    load_images(&released.join("target/debug"), "released");
+    let mut release =
+        Release::install_chart(&released.join(CHART), "released", "towline", json!({}));
+    let (_olm, ns) = (OlmOperator::with(node()), Namespace::new(node(), "helm-upgrade"));
+    let server = catalog("a", &["1.0.0"]).serve();
+    ns.catalog_source(
+        "catalog",
+        json!({"sourceType": "grpc", "address": node().expose(server.address)}),
+    );
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
+    let installed = || {
+        let kinds = [
+            "ClusterServiceVersion",
+            "InstallPlan",
+            "ServiceAccount",
+            "Role",
+            "RoleBinding",
+            "Secret",
+        ];
+        let objects = kinds.into_iter().flat_map(|kind| ns.list(kind));
+        objects.map(|object| object["metadata"]["resourceVersion"].clone()).collect::<Vec<_>>()
+    };
+    let (before, old_pods) = (installed(), release.pods());
+
+    release.values["image"]["tag"] = "test".into();
+    release.deploy("upgrade", &repository(CHART));
+    for pod in old_pods {
+        release.home.wait_gone("Pod", text(&pod, "/metadata/name"));
+    }
+    eventually("the inventory", || release.inventory().find("helm-upgrade a.v1.0.0"));
+    consistently(Duration::from_secs(10), "no installed object changes", || installed() == before);
+    assert_eq!(release.home.find("Secret", "towline-client-tls"), None);
+
+    server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
+    ns.wait_installed("a", "a.v2.0.0");
+    release.is_healthy();
 }
