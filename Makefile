@@ -142,6 +142,7 @@ generate: ## Rewrite the chart's CRDs from our types, and the dashboards from th
 	done
 	$(DEBUG_BUILD)
 	$(TARGET)/debug/towline crds >$(CHART)/files/crds.yaml
+	$(TARGET)/debug/towline crds --olm >$(CHART)/files/olm-crds.yaml
 
 proto-baseline: ## Record the protos as those that later changes must not break
 	@$(NEED) buf

@@ -7,9 +7,14 @@ use anyhow::{Context, bail, ensure};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use towline_kube_types::adoption::{DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE};
+use towline_kube_types::adoption::{
+    DEBUG_DEPLOYMENTS, LABEL, MANAGE, OBSERVE, RUN_OPERATORS_LABEL,
+};
 use towline_kube_types::hypershift::control_plane_namespace;
-use towline_kube_types::olm_workload;
+use towline_kube_types::olm_workload::{CATALOG_OPERATOR, OLM_OPERATOR};
+use towline_kube_types::reasons::{
+    CERTIFICATE_WOULD_CHANGE, OPERATORS_CHECKED, OPERATORS_UNCHECKED, WOULD_FAIL,
+};
 use towline_kube_types::v1alpha1::{Guest, GuestMode, GuestStatus};
 use towline_proto::v1::handovers_client::HandoversClient;
 use towline_proto::v1::{HoldSubscriptionsRequest, HoldSubscriptionsResponse};
@@ -26,7 +31,13 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Observe a HostedCluster and, if all is well, take its operators over from OLM
-    Adopt(Args),
+    Adopt {
+        #[command(flatten)]
+        args: Args,
+        /// Also run its operators, in place of olm-operator
+        #[arg(long)]
+        run_operators: bool,
+    },
     /// Give a HostedCluster's operators back to OLM
     Release(Args),
 }
@@ -49,7 +60,9 @@ pub(crate) struct Args {
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     block_on(async {
         match command {
-            Command::Adopt(args) => Handover::of(args).await?.adopt().await?,
+            Command::Adopt { args, run_operators } => {
+                Handover::of(args).await?.adopt(run_operators).await?
+            }
             Command::Release(args) => Handover::of(args).await?.release().await?,
         }
         Ok(ExitCode::SUCCESS)
@@ -64,6 +77,8 @@ struct Handover {
     label: Option<String>,
     /// Whether OLM's catalog-operator was scaled to zero then.
     olm_stopped: bool,
+    /// Whether Towline was asked to run its operators then.
+    ran_operators: bool,
     guest_id: String,
 }
 
@@ -81,8 +96,11 @@ impl Handover {
         let control_plane = control_plane_namespace(&namespace, name);
         Ok(Self {
             label: cluster.labels().get(LABEL).cloned(),
-            olm_stopped: stopped_deployments(&cluster)
-                .any(|name| name.trim() == olm_workload::NAME),
+            olm_stopped: stopped_deployments(&cluster).any(|name| name.trim() == CATALOG_OPERATOR),
+            ran_operators: cluster
+                .labels()
+                .get(RUN_OPERATORS_LABEL)
+                .is_some_and(|value| value == "true"),
             guest_id: format!("{control_plane}/{name}"),
             guests: Api::namespaced(client, &control_plane),
             args,
@@ -90,33 +108,41 @@ impl Handover {
         })
     }
 
-    async fn adopt(&self) -> anyhow::Result<()> {
-        if self.label.as_deref() != Some(MANAGE) && !self.args.force {
+    async fn adopt(&self, run_operators: bool) -> anyhow::Result<()> {
+        let (is_managed, run_operators) =
+            (self.label.as_deref() == Some(MANAGE), run_operators || self.ran_operators);
+        let stopped = [CATALOG_OPERATOR, OLM_OPERATOR];
+        let stopped = &stopped[..=usize::from(run_operators)];
+        if !(self.args.force || is_managed && run_operators == self.ran_operators) {
             eprintln!("► observing {} beside OLM", self.args.name);
-            self.mark(Some(OBSERVE), None).await?;
-            if let Err(error) = self.check().await {
-                self.mark(self.label.as_deref(), None).await?;
+            self.mark(Some(if is_managed { MANAGE } else { OBSERVE }), run_operators, None).await?;
+            if let Err(error) = self.check(run_operators).await {
+                self.mark(self.label.as_deref(), self.ran_operators, None).await?;
                 return Err(error.context("nothing was handed over; mend this, or give --force"));
             }
         }
-        eprintln!("► scaling OLM's catalog-operator to zero");
-        self.mark(Some(MANAGE), Some(false)).await?;
-        self.wait("Towline to take over", |status| {
-            status.mode == Some(GuestMode::Manage) && is_ready(status)
+        eprintln!("► scaling OLM's {} to zero", stopped.join(" and "));
+        self.mark(Some(MANAGE), run_operators, Some(stopped)).await?;
+        self.wait(run_operators, "Towline to take over", |status| {
+            status.mode == Some(GuestMode::Manage)
+                && is_ready(status)
+                && count(status, &[OPERATORS_CHECKED, OPERATORS_UNCHECKED]) == 0
         })
         .await?;
         eprintln!("✔ Towline manages the operators of {}", self.args.name);
         Ok(())
     }
 
-    async fn check(&self) -> anyhow::Result<()> {
+    async fn check(&self, run_operators: bool) -> anyhow::Result<()> {
         let is_checked = |status: &GuestStatus| {
             let tunnel = condition(&status.conditions, "TunnelReachable").is_some();
             let loaded = status.catalogs.is_some_and(|catalogs| catalogs.pending == 0);
             let pulled = status.findings.iter().all(|finding| finding.reason != "BundlePulling");
-            is_ready(status) && tunnel && loaded && pulled && status.subscriptions.is_some()
+            let is_reported = status.subscriptions.is_some()
+                && (!run_operators || count(status, &[OPERATORS_CHECKED]) > 0);
+            is_ready(status) && tunnel && loaded && pulled && is_reported
         };
-        let status = self.wait("the Guest to be Ready", is_checked).await?;
+        let status = self.wait(run_operators, "the Guest to be Ready", is_checked).await?;
         for finding in &status.findings {
             print_line(&format!("{}: {}: {}", finding.object, finding.reason, finding.message))?;
         }
@@ -126,9 +152,13 @@ impl Handover {
             catalogs == 0 && subscriptions == 0,
             "{catalogs} catalogs and {subscriptions} Subscriptions would fail under Towline"
         );
-        let pulls =
-            status.findings.iter().filter(|finding| finding.reason == "BundlePullFailed").count();
+        let pulls = count(&status, &["BundlePullFailed"]);
         ensure!(pulls == 0, "Towline cannot pull {pulls} of its bundles");
+        let disturbed = count(&status, &[WOULD_FAIL, CERTIFICATE_WOULD_CHANGE]);
+        ensure!(
+            disturbed == 0,
+            "{disturbed} of its running operators would fail or restart under Towline"
+        );
         eprintln!("✔ its API server, tunnel, catalogs and bundles answer");
         Ok(())
     }
@@ -160,11 +190,14 @@ impl Handover {
         }
         if checks_first {
             eprintln!("► stopping Towline's writes");
-            self.mark(Some(OBSERVE), None).await?;
-            self.wait("Towline to stop", |status| status.mode != Some(GuestMode::Manage)).await?;
+            self.mark(Some(OBSERVE), self.ran_operators, None).await?;
+            self.wait(self.ran_operators, "Towline to stop", |status| {
+                status.mode != Some(GuestMode::Manage)
+            })
+            .await?;
         }
-        self.mark(None, Some(true)).await?;
-        eprintln!("✔ HyperShift may start OLM's catalog-operator for {} again", self.args.name);
+        self.mark(None, false, Some(&[])).await?;
+        eprintln!("✔ HyperShift may start OLM for {} again", self.args.name);
         Ok(())
     }
 
@@ -204,17 +237,24 @@ impl Handover {
         outcome
     }
 
-    /// Sets or removes our label. With `olm_runs` it also starts or stops OLM's Deployment, and no other.
-    async fn mark(&self, label: Option<&str>, olm_runs: Option<bool>) -> anyhow::Result<()> {
+    /// Sets or removes our labels. With `stopped`, it also stops those Deployments of OLM, and starts the others that
+    /// Towline stood in for.
+    async fn mark(
+        &self,
+        label: Option<&str>,
+        run_operators: bool,
+        stopped: Option<&[&str]>,
+    ) -> anyhow::Result<()> {
         for _ in 0..10 {
             let cluster = self.clusters.get(&self.args.name).await?;
-            let mut metadata =
-                json!({"resourceVersion": cluster.resource_version(), "labels": {LABEL: label}});
-            if let Some(olm_runs) = olm_runs {
-                let others =
-                    stopped_deployments(&cluster).filter(|name| name.trim() != olm_workload::NAME);
-                let names: Vec<&str> =
-                    others.chain((!olm_runs).then_some(olm_workload::NAME)).collect();
+            let mut metadata = json!({"resourceVersion": cluster.resource_version(), "labels": {LABEL: label, RUN_OPERATORS_LABEL: run_operators.then_some("true")}});
+            if let Some(stopped) = stopped {
+                let is_ours = |name: &str| {
+                    name == CATALOG_OPERATOR
+                        || name == OLM_OPERATOR && (run_operators || self.ran_operators)
+                };
+                let others = stopped_deployments(&cluster).filter(|name| !is_ours(name.trim()));
+                let names: Vec<&str> = others.chain(stopped.iter().copied()).collect();
                 metadata["annotations"] =
                     json!({DEBUG_DEPLOYMENTS: (!names.is_empty()).then(|| names.join(","))});
             }
@@ -231,6 +271,7 @@ impl Handover {
 
     async fn wait(
         &self,
+        run_operators: bool,
         what: &str,
         done: impl Fn(&GuestStatus) -> bool,
     ) -> anyhow::Result<GuestStatus> {
@@ -238,6 +279,7 @@ impl Handover {
         loop {
             let guest = self.guests.get_opt(&self.args.name).await?;
             let generation = guest.as_ref().and_then(|guest| guest.metadata.generation);
+            let guest = guest.filter(|guest| guest.spec.run_operators == run_operators);
             let status = guest.and_then(|guest| guest.status);
             match status.filter(|status| Some(status.observed_generation) == generation) {
                 Some(status) if done(&status) => return Ok(status),
@@ -261,6 +303,11 @@ impl Handover {
 fn stopped_deployments(cluster: &DynamicObject) -> impl Iterator<Item = &str> {
     let names = cluster.annotations().get(DEBUG_DEPLOYMENTS).map_or("", String::as_str);
     names.split(',').filter(|name| !name.is_empty())
+}
+
+/// The number of findings that have one of these reasons.
+fn count(status: &GuestStatus, reasons: &[&str]) -> usize {
+    status.findings.iter().filter(|finding| reasons.contains(&finding.reason.as_str())).count()
 }
 
 fn is_ready(status: &GuestStatus) -> bool {

@@ -3,6 +3,7 @@
 mod catalog;
 mod certificates;
 mod cluster;
+mod finish_deletions;
 mod guest;
 mod hand_back;
 mod nodepool;
@@ -42,10 +43,16 @@ enum Command {
     Guest(guest::Command),
     /// Prepare a cluster for OLM's catalog-operator, by removing the plans that it cannot read
     HandBack(hand_back::Args),
+    /// Clean up after deleted CSVs, where neither Towline nor olm-operator runs to do so
+    FinishDeletions(finish_deletions::Args),
     /// Make or renew the certificates of a Helm release's services, where they are missing or due
     RenewCertificates(certificates::Args),
     /// Print Towline's CRDs as YAML
-    Crds,
+    Crds {
+        /// Print OLM's instead, for a cluster that has never had OLM
+        #[arg(long)]
+        olm: bool,
+    },
     /// Render, validate, serve and draw operator catalogs
     #[command(subcommand)]
     Catalog(catalog::Command),
@@ -64,8 +71,10 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(*args),
         Command::Guest(command) => guest::run(command),
         Command::HandBack(args) => hand_back::run(&args),
+        Command::FinishDeletions(args) => finish_deletions::run(&args),
         Command::RenewCertificates(args) => certificates::run(&args),
-        Command::Crds => crds(),
+        Command::Crds { olm: false } => print_yaml(&towline_kube_types::v1alpha1::crds()),
+        Command::Crds { olm: true } => print_yaml(&towline_kube_types::olm::crds()),
         Command::Catalog(command) => catalog::run(command),
         Command::Completions { shell } => completions(shell),
     };
@@ -75,9 +84,9 @@ fn main() -> ExitCode {
     })
 }
 
-fn crds() -> anyhow::Result<ExitCode> {
-    for crd in towline_kube_types::v1alpha1::crds() {
-        print(&format!("---\n{}", serde_saphyr::to_string(&crd)?))?;
+fn print_yaml(objects: &[impl serde::Serialize]) -> anyhow::Result<ExitCode> {
+    for object in objects {
+        print(&format!("---\n{}", serde_saphyr::to_string(object)?))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -12,6 +12,16 @@ fleet:
   # For Guests in the release's own namespace: the names of the Secrets and ConfigMaps that they refer to.
   guestCredentials: []
 
+# Also run the operators, in place of olm-operator. In a fleet, each Guest has spec.runOperators instead.
+runOperators: false
+
+olm:
+  # With runOperators: add what the cluster lacks of OLM's CRDs, roles, namespaces and global OperatorGroup.
+  # They outlive an uninstall. Set false if the chart is rendered without a cluster that has OLM's already.
+  install: true
+  # The namespace whose operators serve all others.
+  operatorsNamespace: operators
+
 # Catalogs in this namespace serve all others. In a fleet, each Guest names its own.
 globalCatalogNamespace: olm
 

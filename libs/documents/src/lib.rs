@@ -14,6 +14,7 @@
 
 mod budget;
 mod error;
+pub mod json;
 mod printable;
 mod stream;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use std::future::pending;
 use std::ops::ControlFlow;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use kube::ResourceExt;
@@ -20,6 +20,7 @@ use tokio::sync::{Notify, OnceCell, Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use towline_controller::{Fence, Informers, Link, PING_INTERVAL, UNTRACKED, Watch};
+use towline_kube_types::olm_workload::{CATALOG_OPERATOR, OLM_OPERATOR};
 use towline_kube_types::v1alpha1::{self, GuestMode};
 use towline_proto::internal::v1::GuestCheck;
 use towline_server::{Pace, Tasks, TimedPermit};
@@ -33,7 +34,7 @@ use crate::manager::record::Holder;
 use crate::reports::Reports;
 use crate::share::Share;
 use crate::worker::Context;
-use crate::{LOCAL, ManagedCluster, ManagedReason, Verdict};
+use crate::{LOCAL, ManagedCluster, ManagedReason, RunOperators, Verdict};
 
 /// Changes within this time are handled together, since each one walks the whole fleet.
 const BATCH: Duration = Duration::from_millis(20);
@@ -57,6 +58,8 @@ pub(crate) struct Guests {
     management: Management,
     informers: Arc<Informers>,
     olm: OlmWatch,
+    /// It starts with the first Guest that needs it, so that no other needs the right.
+    olm_operator: OnceLock<OlmWatch>,
     starts: Arc<Semaphore>,
     pings: Pace,
     tunnels: Pace,
@@ -75,7 +78,8 @@ impl Guests {
                 client,
                 uid: OnceCell::new(),
             },
-            olm: OlmWatch::start(Arc::clone(&informers), Arc::clone(&changed)),
+            olm: OlmWatch::start(CATALOG_OPERATOR, Arc::clone(&informers), Arc::clone(&changed)),
+            olm_operator: OnceLock::new(),
             informers,
             starts: Arc::new(Semaphore::new(STARTS_AT_ONCE)),
             pings: Pace::new(PING_INTERVAL, PINGS_PER_SECOND),
@@ -109,11 +113,32 @@ impl Guests {
             }
             let yields = guest.spec.yield_to_olm && !guest.spec.paused;
             yielding.extend(yields.then(|| namespace.clone()));
-            Some(Assignment { id, olm_runs: yields && self.olm.runs(&namespace)?, guest })
+            let watch = || {
+                OlmWatch::start(
+                    OLM_OPERATOR,
+                    Arc::clone(&self.informers),
+                    Arc::clone(&self.changed),
+                )
+            };
+            let run_operators = match guest.spec.run_operators {
+                false => RunOperators::No,
+                true if yields && self.olm_operator.get_or_init(watch).runs(&namespace)? => {
+                    RunOperators::Yielding
+                }
+                true => RunOperators::Yes,
+            };
+            Some(Assignment {
+                id,
+                olm_runs: yields && self.olm.runs(&namespace)?,
+                run_operators,
+                guest,
+            })
         };
         let assignments =
             self.management.guests.list(UNTRACKED).into_iter().filter_map(assignment).collect();
-        self.olm.retain(&yielding);
+        for watch in [&self.olm].into_iter().chain(self.olm_operator.get()) {
+            watch.retain(&yielding);
+        }
         assignments
     }
 

@@ -13,6 +13,17 @@ use crate::audit::Audit;
 use crate::reports::GuestReport;
 use crate::share::Share;
 
+/// Whether Towline does the job of olm-operator in a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunOperators {
+    /// It was not asked to.
+    No,
+    /// It does, unless an olm-operator runs in the cluster.
+    Yes,
+    /// It was asked to, but an olm-operator runs in the Guest's namespace.
+    Yielding,
+}
+
 /// A cluster, for as long as this replica holds it with the same settings and credentials.
 pub struct ManagedCluster {
     /// The cluster's id, which is part of every RPC, reconcile key and cache key.
@@ -27,6 +38,8 @@ pub struct ManagedCluster {
     pub global_catalog_namespace: String,
     /// The ClusterOperator to keep in it.
     pub cluster_operator: Option<ClusterOperatorSpec>,
+    /// Whether its CSVs are to be run.
+    pub run_operators: RunOperators,
     /// Starts its watches, all of which end when this replica lets the cluster go.
     pub informers: Informers,
     /// Records the writes that callers ask for.

@@ -16,6 +16,6 @@
 //! - Only another fleet takes a cluster from a silent fleet. An installation for one cluster waits for a release.
 
 pub(crate) mod candidate;
-mod olm;
+pub(crate) mod olm;
 pub(crate) mod record;
 mod step;

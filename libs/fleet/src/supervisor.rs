@@ -115,6 +115,7 @@ mod tests {
             registry_dialer: Dialer::direct(),
             global_catalog_namespace: String::new(),
             cluster_operator: None,
+            run_operators: crate::RunOperators::No,
             informers: Informers::new(&link, link.client().unwrap(), "a/b", Tasks::default()),
             audit: Audit { guest: "a/b".into(), object: None },
             degradations: supervisor.degradations.clone(),

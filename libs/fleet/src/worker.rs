@@ -18,7 +18,7 @@ use crate::manager::candidate::{Candidate, Subject};
 use crate::manager::record::Holder;
 use crate::share::Share;
 use crate::supervisor::Supervisor;
-use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, PerGuest, Verdict};
+use crate::{Audit, LOCAL, ManagedCluster, ManagedReason, PerGuest, RunOperators, Verdict};
 
 pub(crate) const RESTART_DELAY: Duration = Duration::from_secs(5);
 
@@ -171,6 +171,11 @@ impl Context {
             registry_dialer: self.web_dialer.clone(),
             global_catalog_namespace: self.settings.namespace.clone(),
             cluster_operator: self.settings.cluster_operator.clone().map(cluster_operator),
+            run_operators: if self.settings.run_operators {
+                RunOperators::Yes
+            } else {
+                RunOperators::No
+            },
             audit: Audit { guest: LOCAL.to_owned(), object: None },
             degradations: supervisor.degradations.clone(),
             link,

@@ -181,15 +181,20 @@ fn join(base: &str, hash: &str) -> String {
     format!("{}-{hash}", &base[..base.floor_char_boundary(keep)])
 }
 
-/// SHA-224 of Go's JSON for `value` followed by `suffix`, as a number in base 62.
-fn hash(value: &impl Serialize, suffix: &str) -> String {
-    const DIGITS: &[u8; 62] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+/// The [`hash_text`] of Go's JSON for `value`, followed by `suffix`.
+pub fn hash(value: &impl Serialize, suffix: &str) -> String {
     let mut json = serde_json::to_string(value).unwrap_or_default() + suffix;
     for special in ['<', '>', '&', '\u{2028}', '\u{2029}'] {
         json = json.replace(special, &format!("\\u{:04x}", u32::from(special)));
     }
+    hash_text(&json)
+}
+
+/// OLM's hash, which is SHA-224 as a number in base 62.
+pub fn hash_text(text: &str) -> String {
+    const DIGITS: &[u8; 62] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     let mut number: Vec<usize> =
-        digest(&SHA224, json.as_bytes()).as_ref().iter().map(|&byte| byte.into()).collect();
+        digest(&SHA224, text.as_bytes()).as_ref().iter().map(|&byte| byte.into()).collect();
     let mut digits = Vec::new();
     while number.iter().any(|&place| place != 0) {
         let mut remainder = 0;

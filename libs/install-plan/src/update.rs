@@ -17,7 +17,7 @@ pub use self::data::needs_previous_manifest;
 pub(crate) use self::data::record_bundle_data;
 pub use self::difference::displaced;
 pub use self::replacement::{Replacement, Search};
-pub use self::take_over::take_over;
+pub use self::take_over::{OPERATORS_FIELD_MANAGER, take_over};
 pub use crate::field_sets::FIELD_MANAGER;
 use crate::field_sets::{FieldSets, Owners};
 use crate::kind::{CSV, OWNER_LABEL, RBAC};

@@ -6,5 +6,7 @@ pub const LABEL: &str = "towline.dev/guest";
 pub const MANAGE: &str = "manage";
 /// The value of [`LABEL`] for `Observe`.
 pub const OBSERVE: &str = "observe";
+/// The label that is `true` on a HostedCluster whose operators Towline also runs.
+pub const RUN_OPERATORS_LABEL: &str = "towline.dev/run-operators";
 /// HyperShift scales the Deployments in this comma-separated annotation to zero.
 pub const DEBUG_DEPLOYMENTS: &str = "hypershift.openshift.io/debug-deployments";

@@ -12,6 +12,7 @@ macro_rules! api_structs {
             Vec => #[serde(skip_serializing_if = "Vec::is_empty")],
             BTreeMap => #[serde(skip_serializing_if = "BTreeMap::is_empty")],
             Option => #[serde(skip_serializing_if = "Option::is_none")],
+            Unread => #[serde(skip_serializing)],
         )]
         #[derive(Clone, Debug, Default, PartialEq)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]

@@ -10,5 +10,7 @@ pub mod conditions;
 pub mod hypershift;
 pub mod olm;
 pub mod olm_workload;
+pub mod quantity;
 pub mod reasons;
+pub mod unparsed;
 pub mod v1alpha1;

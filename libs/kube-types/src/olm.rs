@@ -5,9 +5,9 @@
 
 use std::borrow::Cow;
 
-use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::{ClusterResourceScope as Cluster, NamespaceResourceScope as Namespaced};
 use kube::Resource;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
@@ -15,8 +15,14 @@ use serde::{Deserialize, Serialize};
 mod catalog_source;
 mod cluster_service_version;
 mod crds;
+mod csv_spec;
+mod csv_status;
 mod install_plan;
+mod olm_config;
+mod operator;
+mod operator_condition;
 mod operator_group;
+mod schema;
 mod subscription;
 #[cfg(test)]
 mod tests;
@@ -24,8 +30,14 @@ mod tests;
 pub use catalog_source::*;
 pub use cluster_service_version::*;
 pub use crds::*;
+pub use csv_spec::*;
+pub use csv_status::*;
 pub use install_plan::*;
+pub use olm_config::*;
+pub use operator::*;
+pub use operator_condition::*;
 pub use operator_group::*;
+pub use schema::crds;
 pub use subscription::*;
 
 /// The API group of every kind in this module.
@@ -34,9 +46,18 @@ pub const GROUP: &str = "operators.coreos.com";
 /// The label, with value `true`, that olm-operator filters its watches on.
 pub const MANAGED_LABEL: &str = "olm.managed";
 
-/// Declares namespaced kinds. Unlike kube's derive, it accepts an object that has no `spec`.
+macro_rules! kind_name {
+    ($kind:ident) => {
+        stringify!($kind)
+    };
+    ($kind:ident $name:literal) => {
+        $name
+    };
+}
+
+/// Declares kinds. Unlike kube's derive, it accepts an object that has no `spec`.
 macro_rules! kinds {
-    ($($(#[$doc:meta])* $kind:ident, $version:literal, $plural:literal, $spec:ty, $status:ty;)*) => {$(
+    ($($(#[$doc:meta])* $kind:ident $(as $name:literal)?, $version:literal, $plural:literal, $scope:ty, $spec:ty, $status:ty;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
         #[serde(default)]
@@ -83,10 +104,10 @@ macro_rules! kinds {
 
         impl Resource for $kind {
             type DynamicType = ();
-            type Scope = NamespaceResourceScope;
+            type Scope = $scope;
 
             fn kind((): &()) -> Cow<'_, str> {
-                stringify!($kind).into()
+                kind_name!($kind $($name)?).into()
             }
             fn group((): &()) -> Cow<'_, str> {
                 GROUP.into()
@@ -109,15 +130,21 @@ macro_rules! kinds {
 
 kinds! {
     /// Where a catalog of operators is found.
-    CatalogSource, "v1alpha1", "catalogsources", CatalogSourceSpec, CatalogSourceStatus;
+    CatalogSource, "v1alpha1", "catalogsources", Namespaced, CatalogSourceSpec, CatalogSourceStatus;
     /// A request to install a package and keep it current.
-    Subscription, "v1alpha1", "subscriptions", SubscriptionSpec, SubscriptionStatus;
+    Subscription, "v1alpha1", "subscriptions", Namespaced, SubscriptionSpec, SubscriptionStatus;
     /// The objects that one install or upgrade writes. Its steps live in its status.
-    InstallPlan, "v1alpha1", "installplans", InstallPlanSpec, InstallPlanStatus;
+    InstallPlan, "v1alpha1", "installplans", Namespaced, InstallPlanSpec, InstallPlanStatus;
     /// A namespace's tenancy settings, kept by olm-operator.
-    OperatorGroup, "v1", "operatorgroups", OperatorGroupSpec, OperatorGroupStatus;
+    OperatorGroup, "v1", "operatorgroups", Namespaced, OperatorGroupSpec, OperatorGroupStatus;
     /// One installed version of an operator, without its deployments and descriptions.
-    ClusterServiceVersion, "v1alpha1", "clusterserviceversions", ClusterServiceVersionSpec, ClusterServiceVersionStatus;
+    ClusterServiceVersion, "v1alpha1", "clusterserviceversions", Namespaced, ClusterServiceVersionSpec, ClusterServiceVersionStatus;
+    /// What a running operator says about itself, such as that it must not be upgraded now.
+    OperatorCondition, "v2", "operatorconditions", Namespaced, OperatorConditionSpec, OperatorConditionStatus;
+    /// The list of all objects that belong to one Subscription's operator.
+    Operator, "v1", "operators", Cluster, OperatorSpec, OperatorStatus;
+    /// The settings for running operators. Only the one named `cluster` counts.
+    OlmConfig as "OLMConfig", "v1", "olmconfigs", Cluster, OlmConfigSpec, OlmConfigStatus;
 }
 
 /// A reference to `object` as OLM writes them in statuses, with its UID and resourceVersion.

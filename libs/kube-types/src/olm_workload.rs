@@ -1,16 +1,21 @@
-//! OLM's own catalog-operator: in the cluster that it manages, or in a control-plane namespace of HyperShift.
+//! OLM's own programs: in the cluster that they manage, or in a control-plane namespace of HyperShift.
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-/// The name of its Deployment.
-pub const NAME: &str = "catalog-operator";
-/// Selects its pods.
-pub const POD_LABEL: &str = "app=catalog-operator";
+/// The Deployment of the program that installs operators.
+pub const CATALOG_OPERATOR: &str = "catalog-operator";
+/// The Deployment of the program that runs them.
+pub const OLM_OPERATOR: &str = "olm-operator";
 /// Selects the pods whose containers may still run.
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+/// Selects the pods of one of those Deployments.
+pub fn pod_label(deployment: &str) -> String {
+    format!("app={deployment}")
+}
 
 /// A Deployment, with only its replica counts and what its containers run.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq, kube::Resource)]
@@ -53,6 +58,14 @@ struct Program {
     image: String,
     command: Vec<String>,
     args: Vec<String>,
+    env: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, PartialEq)]
+#[serde(default)]
+struct Variable {
+    name: String,
+    value: String,
 }
 
 impl Program {
@@ -72,14 +85,22 @@ impl Program {
                 .any(|(program, subcommand)| program.ends_with("towline") && subcommand == "run")
     }
 
-    /// HyperShift runs one catalog-operator for each guest, and gives it the guest's kubeconfig.
+    /// HyperShift runs one OLM for each guest, and gives it the guest's kubeconfig.
     fn has_kubeconfig(&self) -> bool {
-        self.words().any(|word| {
-            let flag = word.trim_start_matches('-');
-            flag != word
-                && (flag == "kubeconfig"
-                    || flag.strip_prefix("kubeconfig=").is_some_and(|path| !path.is_empty()))
-        })
+        // Of OLM's programs, only olm-operator reads the variable.
+        let is_olm_operator =
+            self.words().next().is_some_and(|program| program.rsplit('/').next() == Some("olm"));
+        is_olm_operator
+            && self
+                .env
+                .iter()
+                .any(|variable| variable.name == "KUBECONFIG" && !variable.value.is_empty())
+            || self.words().any(|word| {
+                let flag = word.trim_start_matches('-');
+                flag != word
+                    && (flag == "kubeconfig"
+                        || flag.strip_prefix("kubeconfig=").is_some_and(|path| !path.is_empty()))
+            })
     }
 
     fn rules_out_olm(&self) -> bool {
@@ -94,6 +115,15 @@ pub fn manages_own_cluster(pod: &PodSpec) -> bool {
             image: container.image.clone().unwrap_or_default(),
             command: container.command.clone().unwrap_or_default(),
             args: container.args.clone().unwrap_or_default(),
+            env: container
+                .env
+                .iter()
+                .flatten()
+                .map(|variable| Variable {
+                    name: variable.name.clone(),
+                    value: variable.value.clone().unwrap_or_default(),
+                })
+                .collect(),
         };
         program.rules_out_olm()
     })
@@ -134,6 +164,18 @@ mod tests {
                 serde_json::from_value(json!({"spec": {"template": {"spec": pod}}})).unwrap();
             assert_eq!(deployment.manages_own_cluster(), expected, "{pod}");
             assert_eq!(manages_own_cluster(&serde_json::from_value(pod).unwrap()), expected);
+        }
+        for (program, path, expected) in [
+            ("/bin/olm", "/guest", false),
+            ("/bin/olm", "", true),
+            ("/bin/catalog", "/guest", true),
+        ] {
+            let pod = json!({"containers": [{"name": "c", "command": [program], "env": [{"name": "KUBECONFIG", "value": path}]}]});
+            assert_eq!(
+                manages_own_cluster(&serde_json::from_value(pod).unwrap()),
+                expected,
+                "{program} {path}"
+            );
         }
     }
 }

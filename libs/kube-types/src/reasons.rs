@@ -125,3 +125,12 @@ impl PlanReason {
         matches!(self, Self::ContentChanged | Self::Superseded)
     }
 }
+
+/// The reason of the finding which says that a guest's CSVs have been compared with what Towline would write.
+pub const OPERATORS_CHECKED: &str = "OperatorsChecked";
+/// The reason of the finding that stands in its place while the CSVs are being read.
+pub const OPERATORS_UNCHECKED: &str = "OperatorsUnchecked";
+/// The reason of the finding about a running CSV that would fail under Towline.
+pub const WOULD_FAIL: &str = "WouldFail";
+/// The reason of the finding about a running CSV whose pods would get a new certificate.
+pub const CERTIFICATE_WOULD_CHANGE: &str = "CertificateWouldChange";

@@ -36,7 +36,6 @@ mod operator;
 pub mod pin;
 pub mod preview;
 pub mod publish;
-mod quantity;
 mod resolve;
 mod route;
 mod secret;

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Number, Value};
 
-use crate::quantity;
+use towline_kube_types::quantity;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Shape {

@@ -33,6 +33,9 @@ pub struct Flags {
     /// Manage every Guest, not the cluster of the kubeconfig
     #[arg(long)]
     pub fleet: bool,
+    /// Also run the operators, in place of olm-operator. In a fleet, set spec.runOperators of each Guest
+    #[arg(long)]
+    pub run_operators: bool,
     /// Where to serve gRPC [default: a free loopback port]
     #[arg(long, value_name = "IP:PORT")]
     pub listen: Option<SocketAddr>,
@@ -59,6 +62,8 @@ pub struct Common {
     pub namespace: String,
     /// Whether to manage Guests.
     pub fleet: bool,
+    /// Without `fleet`: whether to do the job of olm-operator too.
+    pub run_operators: bool,
     /// The gRPC address.
     pub listen: SocketAddr,
     /// The host at which other services reach this one, if not that of `listen`.
@@ -98,6 +103,7 @@ impl Default for Common {
             context: None,
             namespace: "olm".to_owned(),
             fleet: false,
+            run_operators: false,
             listen: ANY_LOOPBACK_PORT,
             advertise: None,
             log: "info".to_owned(),
@@ -214,6 +220,7 @@ impl Settings {
             ("context", flags.context.clone().filter(|name| !name.is_empty())),
             ("namespace", flags.namespace.clone()),
             ("fleet", flags.fleet.then(|| true.to_string())),
+            ("run_operators", flags.run_operators.then(|| true.to_string())),
             ("listen", flags.listen.map(|address| address.to_string())),
             ("http.listen", flags.http_listen.map(|address| address.to_string())),
         ] {

@@ -5,15 +5,21 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt};
 use towline_catalog::VersionFilter;
 use towline_kube_types::olm::{
-    APPROVE_FIRST_INSTALL_ANNOTATION, INSTALL_PLANS_ANNOTATION, OperatorGroup, Subscription,
-    TOWLINE_PREFIX, VERSION_ANNOTATION,
+    APPROVE_FIRST_INSTALL_ANNOTATION, DEPLOYMENTS_ANNOTATION, INSTALL_PLANS_ANNOTATION,
+    OperatorGroup, RECREATE_DEPLOYMENTS_ANNOTATION, Subscription, TOWLINE_PREFIX,
+    VERSION_ANNOTATION,
 };
 use towline_resolver::VersionLimit;
 
 use crate::view::{annotation, name};
 
-const OF_SUBSCRIPTION: [&str; 3] =
-    [VERSION_ANNOTATION, INSTALL_PLANS_ANNOTATION, APPROVE_FIRST_INSTALL_ANNOTATION];
+const OF_SUBSCRIPTION: [&str; 5] = [
+    VERSION_ANNOTATION,
+    INSTALL_PLANS_ANNOTATION,
+    APPROVE_FIRST_INSTALL_ANNOTATION,
+    DEPLOYMENTS_ANNOTATION,
+    RECREATE_DEPLOYMENTS_ANNOTATION,
+];
 const OF_GROUP: [&str; 1] = [INSTALL_PLANS_ANNOTATION];
 
 /// What a Subscription opts into.
@@ -38,6 +44,7 @@ impl Options {
             of_group = flag(group, INSTALL_PLANS_ANNOTATION, ["separate", "shared"], GROUP)?;
         }
         let first = flag(subscription, APPROVE_FIRST_INSTALL_ANNOTATION, ["true", "false"], OWN)?;
+        flag(subscription, RECREATE_DEPLOYMENTS_ANNOTATION, ["true", "false"], OWN)?;
 
         let range = annotation(subscription, VERSION_ANNOTATION).filter(|text| !text.is_empty());
         let range = range.map(str::parse::<VersionFilter>).transpose();

@@ -260,6 +260,7 @@ fn generated(selection: &Selection, csv: &str) -> SubscriptionSpec {
         channel: selection.channel.to_string(),
         starting_csv: csv.to_owned(),
         install_plan_approval: Approval::Automatic,
+        ..SubscriptionSpec::default()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps the ClusterOperator by which OpenShift follows the catalog operator through an upgrade.
+//! Keeps the ClusterOperators by which OpenShift follows the parts of OLM through an upgrade.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +12,14 @@ use towline_budget::Degradation;
 use towline_controller::{
     Controller, Failure, Keys, Outcome, Precondition, Reads, Store, Tracked, Watch,
 };
+use towline_fleet::ManagedCluster;
 use towline_kube_types::conditions::Conditions;
 
 use crate::guest::Cluster;
 use crate::guest::catalogs::Sources;
 
 const SYNC_LIMIT: Duration = Duration::from_mins(1);
-const OLM_NAMESPACE: &str = "openshift-operator-lifecycle-manager";
+pub(crate) const OLM_NAMESPACE: &str = "openshift-operator-lifecycle-manager";
 const OLM_OPERAND: &str = "operator-lifecycle-manager";
 
 #[derive(Clone, CustomResource, Debug, Deserialize, PartialEq, Serialize)]
@@ -36,32 +37,45 @@ struct Status {
     other: Map<String, Value>,
 }
 
-struct ClusterOperatorController {
+struct ClusterOperatorController<F> {
     name: String,
     /// The OpenShift release to report. It is empty if none is known.
     release: String,
     operators: Store<ClusterOperator>,
-    seen: Tracked<Seen>,
+    seen: F,
 }
 
 /// What has been seen of the work on the cluster.
 #[derive(Clone, Default, PartialEq)]
-struct Seen {
+pub(crate) struct Seen {
     /// Whether operators can be installed. It is `None` just after a start, when that is not known yet.
-    available: Option<Result<(), Degradation>>,
-    degraded: Option<Degradation>,
+    pub(crate) available: Option<Result<(), Degradation>>,
+    pub(crate) degraded: Option<Degradation>,
+    /// What keeps the cluster from its next minor release.
+    pub(crate) blocker: Option<Degradation>,
 }
 
+/// Keeps the catalog operator's ClusterOperator, if the guest has one.
 pub(crate) async fn run(cluster: &Cluster) {
     let guest = &cluster.guest;
     let Some(wanted) = guest.cluster_operator.clone().filter(|_| !guest.observing()) else {
         return;
     };
-    let operators = guest.watch(Watch::all().name(&wanted.name).metadata_keys(&[]));
-    let (name, release) = (wanted.name, wanted.version);
-    let controller =
-        Arc::new(ClusterOperatorController { name, release, operators, seen: Tracked::default() });
-    tokio::join!(follow(cluster, &controller.seen), guest.run(Arc::clone(&controller)));
+    let seen = Arc::new(Tracked::<Seen>::default());
+    let shown = Arc::clone(&seen);
+    let keep = keep(guest, wanted.name, wanted.version, move |read| shown.pick(read, Seen::clone));
+    tokio::join!(follow(cluster, &seen), keep);
+}
+
+/// Keeps a ClusterOperator at `release`. Nothing is written while `seen` gives its default.
+pub(crate) async fn keep(
+    guest: &ManagedCluster,
+    name: String,
+    release: String,
+    seen: impl Fn(&Reads) -> Seen + Send + Sync + 'static,
+) {
+    let operators = guest.watch(Watch::all().name(&name).metadata_keys(&[]));
+    guest.run(Arc::new(ClusterOperatorController { name, release, operators, seen })).await;
 }
 
 /// Keeps `seen` current with the caches, the catalog service and the guest's degradations.
@@ -92,7 +106,7 @@ async fn follow(cluster: &Cluster, seen: &Tracked<Seen>) {
     tokio::join!(degraded, available);
 }
 
-impl Controller for ClusterOperatorController {
+impl<F: Fn(&Reads) -> Seen + Send + Sync + 'static> Controller for ClusterOperatorController<F> {
     type Key = String;
     type Inputs = (Option<Arc<ClusterOperator>>, Seen);
     const NAME: &'static str = "clusteroperator";
@@ -102,7 +116,7 @@ impl Controller for ClusterOperatorController {
     }
 
     fn inputs(&self, name: &String, read: &Reads) -> Option<Self::Inputs> {
-        let seen = self.seen.pick(read, Seen::clone);
+        let seen = (self.seen)(read);
         (self.operators.served(read) && seen != Seen::default())
             .then(|| (self.operators.get(&read.children(), "", name), seen))
     }
@@ -151,7 +165,7 @@ impl Status {
             ("Progressing", progressing, None),
             ("Degraded", false, seen.degraded.as_ref().or(unavailable)),
             ("Available", true, unavailable),
-            ("Upgradeable", true, None),
+            ("Upgradeable", true, seen.blocker.as_ref()),
         ] {
             match cause {
                 Some(Degradation { reason, message }) => {
@@ -165,7 +179,7 @@ impl Status {
                     type_,
                     Some(holds),
                     "AsExpected",
-                    "Towline serves as the catalog operator",
+                    "Towline serves in place of OLM",
                 ),
             }
         }

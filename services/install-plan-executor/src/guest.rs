@@ -1,8 +1,10 @@
 //! What the controllers of one guest share: its caches and its catalogs.
 
+pub(crate) mod api;
 pub(crate) mod catalogs;
 pub(crate) mod policy;
 pub(crate) mod summaries;
+pub(crate) mod triggers;
 pub(crate) mod view;
 
 use std::sync::Arc;

@@ -9,7 +9,6 @@
 //! - `Complete` means that every object was seen to exist after the last write.
 //! - When the OperatorGroup names a ServiceAccount, only new CRDs and the package's own are written as Towline.
 
-mod api;
 mod attempt;
 mod checks;
 mod crds;
@@ -20,7 +19,6 @@ mod problem;
 mod progress;
 mod shared;
 mod sources;
-mod triggers;
 mod write;
 
 use std::sync::Arc;
@@ -32,8 +30,8 @@ use towline_kube_types::reasons::{HoldReason, PlanReason};
 
 use self::crds::Crds;
 use self::progress::Progress;
-use self::triggers::RetryTriggers;
 use crate::guest::Cluster;
+use crate::guest::triggers::RetryTriggers;
 
 struct Executor {
     cluster: Arc<Cluster>,

@@ -1,4 +1,4 @@
-//! Resolves Subscriptions and applies InstallPlans.
+//! Resolves Subscriptions, applies InstallPlans and, where it is asked to, runs the operators.
 //!
 //! ```text
 //! Subscriptions, CSVs, OperatorGroups ─┐
@@ -14,6 +14,7 @@ mod cluster_operator;
 mod grpc;
 mod guest;
 mod install_plans;
+mod operators;
 mod policies;
 mod reports;
 mod subscriptions;
@@ -30,14 +31,26 @@ pub use crate::grpc::handovers::make_manual;
 use crate::grpc::{approvals, handovers, installs};
 use crate::guest::catalogs::{Catalogs, SharedContent};
 use crate::guest::{Cluster, Clusters};
+pub use crate::operators::finish_deletion;
 
 /// The settings of this service.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {}
+pub struct Settings {
+    /// The namespaces that keep their copied CSVs when an OLMConfig disables copies.
+    #[serde(deserialize_with = "towline_server::settings::list")]
+    protected_copied_csv_namespaces: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        // OpenShift's console looks there.
+        Self { protected_copied_csv_namespaces: vec!["openshift".to_owned()] }
+    }
+}
 
 /// Registers this service's routes and work.
-pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
+pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let clusters = Arc::new(Clusters::default());
     let shared = Arc::new(SharedContent::default());
     reports::metrics::observe(&clusters, host.settings.fleet);
@@ -52,12 +65,15 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
         async move { source.run(&management, fleet).await }
     });
 
+    let operators =
+        Arc::new(operators::Runner::new(settings.protected_copied_csv_namespaces, fleet));
     let peers = host.peers.clone();
     host.each_guest(move |guest| {
         let catalogs = Catalogs::new(&guest, peers.catalogs(&guest.id), Arc::clone(&shared));
         let cluster = Arc::new(Cluster::new(guest, catalogs));
         let (clusters, policies, gate) =
             (Arc::clone(&clusters), Arc::clone(&policies), peers.gate());
+        let operators = Arc::clone(&operators);
         async move {
             let controllers = async {
                 cluster.ready().await;
@@ -66,7 +82,8 @@ pub fn start(host: &mut Host, _settings: Settings) -> anyhow::Result<()> {
                 tokio::join!(
                     subscriptions::run(Arc::clone(&cluster)),
                     install_plans::run(Arc::clone(&cluster)),
-                    reports::run(&cluster)
+                    reports::run(&cluster),
+                    Box::pin(operators.run(&cluster))
                 );
             };
             tokio::join!(

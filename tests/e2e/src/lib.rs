@@ -15,6 +15,7 @@ mod inputs;
 mod limits;
 mod nodepool;
 mod operate;
+mod operators;
 mod plans;
 mod policy;
 mod process;

@@ -1,11 +1,11 @@
 //! Carrying InstallPlans out.
 
 mod conflicts;
-mod corpus;
+pub(crate) mod corpus;
 mod crds;
 mod edited;
 mod faults;
-mod interop;
+pub(crate) mod interop;
 mod manifests;
 mod migration;
 mod scoped;

@@ -6,6 +6,7 @@ mod compose;
 mod demo;
 mod helm;
 mod monitoring;
+mod olm;
 mod release;
 mod rights;
 mod traces;

@@ -67,20 +67,35 @@ fn derived_crds_prune_and_validate_a_status_and_keep_what_our_types_leave_out() 
     assert_eq!(stored["status"], json!({"lastUpdated": time}));
 }
 
-/// Lists where `derived` would prune a field that `real` keeps, or requires other fields.
+/// Lists where `derived` would prune or refuse what `real` keeps, or would give it another default.
 fn differences(derived: &Value, real: &Value, path: &str) -> Vec<String> {
     let open = derived["x-kubernetes-preserve-unknown-fields"] == true;
     let required = |schema: &Value| -> BTreeSet<String> {
         serde_json::from_value(schema["required"].clone()).unwrap_or_default()
     };
     let mut found = Vec::new();
-    if required(derived) != required(real) {
-        found.push(format!("{path} must require {}", real["required"]));
+    if !required(derived).is_subset(&required(real)) {
+        found.push(format!("{path} may require only {}", real["required"]));
+    }
+    for keyword in ["type", "enum", "pattern", "minimum", "maximum"] {
+        if !derived[keyword].is_null() && derived[keyword] != real[keyword] {
+            found.push(format!("{path} has the {keyword} {}", derived[keyword]));
+        }
+    }
+    // Kubernetes' own types get their defaults when a Deployment is made from them.
+    let is_embedded = path.contains(".template.") || path.contains(".config.");
+    if !is_embedded && !real["default"].is_null() && derived["default"] != real["default"] {
+        found.push(format!("{path} lacks the default {}", real["default"]));
+    }
+    if real["x-kubernetes-preserve-unknown-fields"] == true && !open {
+        found.push(format!("{path} prunes unknown fields"));
     }
     let fields = real["properties"].as_object().into_iter().flatten();
     let fields = fields.map(|(name, real)| (name.as_str(), &derived["properties"][name], real));
-    let items = real.get("items").map(|real| ("[]", &derived["items"], real));
-    for (name, derived, real) in fields.chain(items) {
+    let members = ["items", "additionalProperties"]
+        .into_iter()
+        .filter_map(|key| Some((key, &derived[key], real.get(key)?)));
+    for (name, derived, real) in fields.chain(members) {
         if !derived.is_null() {
             found.extend(differences(derived, real, &format!("{path}.{name}")));
         } else if !open && path.contains('.') {
@@ -92,15 +107,36 @@ fn differences(derived: &Value, real: &Value, path: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs the corpus"]
-fn corpus_derived_crds_keep_and_require_the_same_fields_as_olms() {
+fn corpus_our_crds_for_olms_kinds_accept_and_keep_all_that_olms_do() {
+    let (ours, mut found) = (parse_yaml(&succeed(towline().args(["crds", "--olm"]))), Vec::new());
     let published = read_yaml(corpus("operators/crds/olm"));
-    let schema = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
-    let found = derived_olm_crds().into_iter().flat_map(|derived| {
-        let name = text(&derived, "/metadata/name");
-        let real = published.iter().find(|crd| crd["metadata"]["name"] == name).unwrap();
-        differences(&schema(&derived), &schema(real), text(real, "/spec/names/kind"))
-    });
-    assert_eq!(found.collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(ours.len(), published.len());
+    for real in published {
+        let derived =
+            ours.iter().find(|crd| crd["metadata"]["name"] == real["metadata"]["name"]).unwrap();
+        for field in
+            ["/spec/scope", "/spec/names/kind", "/spec/names/shortNames", "/spec/names/categories"]
+        {
+            assert_eq!(derived.pointer(field), real.pointer(field));
+        }
+        for theirs in real["spec"]["versions"].as_array().unwrap() {
+            let versions = derived["spec"]["versions"].as_array().unwrap();
+            let version =
+                versions.iter().find(|version| version["name"] == theirs["name"]).unwrap();
+            let columns = |version: &Value| {
+                let columns = version["additionalPrinterColumns"].as_array().into_iter().flatten();
+                columns.map(|column| column["jsonPath"].clone()).collect::<Value>()
+            };
+            assert_eq!(
+                (&version["storage"], columns(version)),
+                (&theirs["storage"], columns(theirs))
+            );
+            let [ours, theirs] =
+                [version, theirs].map(|version| &version["schema"]["openAPIV3Schema"]);
+            found.extend(differences(ours, theirs, text(&real, "/spec/names/kind")));
+        }
+    }
+    assert_eq!(found, [""; 0]);
 }
 
 #[test]

@@ -249,3 +249,10 @@ pub fn crd(group: &str, kind: &str) -> Value {
         },
     })
 }
+
+/// Whether a CSV supports an install mode, such as `OwnNamespace`.
+pub fn supports(csv: &Value, mode: &str) -> bool {
+    crate::api::items(&csv["spec"]["installModes"])
+        .iter()
+        .any(|entry| entry["type"] == mode && entry["supported"] == true)
+}

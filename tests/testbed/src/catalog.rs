@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Deserializer, Value, json};
 
 use crate::{Bundle, Process, free_address, scratch, succeed, towline, write};
@@ -42,6 +43,24 @@ impl Catalog {
         let stream = succeed(towline().args(["catalog", "render"]).arg(dir.as_ref()));
         let blobs: Result<_, _> = Deserializer::from_str(&stream).into_iter().collect();
         Self { blobs: blobs.expect("a JSON stream") }
+    }
+
+    /// The CSV of a bundle whose manifests are inline.
+    pub fn csv(&self, name: &str) -> Option<Value> {
+        let bundle = self
+            .blobs
+            .iter()
+            .find(|blob| blob["schema"] == "olm.bundle" && blob["name"] == name)?;
+        let decode = |property: &Value| {
+            serde_json::from_slice::<Value>(
+                &BASE64_STANDARD.decode(property["value"]["data"].as_str()?).ok()?,
+            )
+            .ok()
+        };
+        crate::api::items(&bundle["properties"])
+            .iter()
+            .filter_map(decode)
+            .find(|object| object["kind"] == "ClusterServiceVersion")
     }
 
     /// Writes `catalog.json` into `dir`.

@@ -9,7 +9,9 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::api::{items, summary};
-use crate::{Api, Catalog, CatalogServer, ControlPlane, OlmOperator, Proxy, Towline, text};
+use crate::{
+    Api, Catalog, CatalogServer, ControlPlane, FakeKubelet, OlmOperator, Proxy, Towline, text,
+};
 
 /// The cluster that most tests share, with Kubernetes' controllers. Stay in your own namespaces,
 /// put no catalog in `olm`, and stop none of its processes.
@@ -26,7 +28,8 @@ pub struct Cluster {
     pub towline: Towline,
     /// Its `GRPC_PROXY`.
     pub proxy: Arc<Proxy>,
-    _olm_operator: OlmOperator,
+    _olm_operator: Option<OlmOperator>,
+    _kubelet: Option<FakeKubelet>,
     plane: ControlPlane,
 }
 
@@ -38,9 +41,25 @@ impl Cluster {
 
     /// Starts one on `plane`, after `configure` has added to the command `towline run`.
     pub fn on(plane: ControlPlane, configure: impl FnOnce(&mut Command)) -> Self {
+        Self::beside(Some(OlmOperator::start(&plane)), None, plane, configure)
+    }
+
+    /// Like [`on`](Self::on), with no stand-in: Towline runs the operators, and only the kubelet is faked.
+    pub fn running_operators(plane: ControlPlane, configure: impl FnOnce(&mut Command)) -> Self {
+        Self::beside(None, Some(FakeKubelet::start(&plane)), plane, |run| {
+            configure(run.arg("--run-operators"))
+        })
+    }
+
+    fn beside(
+        olm_operator: Option<OlmOperator>,
+        kubelet: Option<FakeKubelet>,
+        plane: ControlPlane,
+        configure: impl FnOnce(&mut Command),
+    ) -> Self {
         let proxy = Arc::new(Proxy::socks5());
         let towline = Towline::run_with(&plane, |run| configure(run.env("GRPC_PROXY", &proxy.url)));
-        Self { towline, proxy, _olm_operator: OlmOperator::start(&plane), plane }
+        Self { towline, proxy, _olm_operator: olm_operator, _kubelet: kubelet, plane }
     }
 
     /// A new namespace, with an OperatorGroup `group` that targets it.

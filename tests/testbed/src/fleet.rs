@@ -165,7 +165,8 @@ fn delete_all(api: &Api, version: &str, plurals: &[&str]) {
             if thread::panicking() && version.starts_with("towline") {
                 eprintln!("--- {plural}/{name}: {}", summary(&object["status"]));
             }
-            api.within(text(object, "/metadata/namespace")).delete(text(object, "/kind"), name);
+            api.within(text(object, "/metadata/namespace"))
+                .delete(text(&list, "/kind").trim_end_matches("List"), name);
         }
     }
 }

@@ -197,10 +197,14 @@ spec:
                     in credentialsSecretRef
                   optionalOldSelf: true
                   rule: "!has(self.url) || !self.url.contains('@') || (oldSelf.hasValue() && has(oldSelf.value().url) && oldSelf.value().url == self.url)"
+              runOperators:
+                default: false
+                description: Also runs the guest's operators, in place of olm-operator.
+                type: boolean
               yieldToOlm:
                 default: false
                 description: >-
-                  Only observes while OLM's catalog-operator runs in this namespace, as it does
+                  Stands aside for the programs of OLM that run in this namespace, as they do
                   under HyperShift.
                 type: boolean
             required:

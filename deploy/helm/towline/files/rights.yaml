@@ -35,7 +35,7 @@ catalog:
     # A pod must meet its namespace's Pod Security level.
     - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
     # To stand aside while OLM's catalog-operator runs.
-    - &olm {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator], verbs: [list, watch]}
+    - &olm {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator, olm-operator], verbs: [list, watch]}
   fleet: &guests
     - {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
     # To stand aside while OLM's catalog-operator runs.
@@ -78,6 +78,20 @@ executor:
     - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
     # For the setting `cluster_operator`.
     - {apiGroups: [config.openshift.io], resources: [clusteroperators, clusteroperators/status], verbs: *apply}
+  # With the value runOperators.
+  operators:
+    - {apiGroups: [operators.coreos.com], resources: [clusterserviceversions, operatorconditions, operators], verbs: *own}
+    - apiGroups: [operators.coreos.com]
+      resources:
+        [operatorgroups, clusterserviceversions/status, olmconfigs/status, operatorconditions/status, operatorgroups/status,
+         operators/status]
+      verbs: [patch]
+    - {apiGroups: [apps], resources: [deployments], verbs: *own}
+    - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: *own}
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      verbs: *own
+    - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
   fleet: *guests
 
 nodepool:

@@ -59,6 +59,11 @@ securityContext:
   "catalog" (dict "registry_port" 50052)
   "gate" (dict "release" (include "towline.name" .))
   "lease" (dict "namespace" .Release.Namespace) -}}
+{{- if or .Values.runOperators .Values.settings.run_operators }}
+{{- if .Values.fleet.enabled }}{{ fail "runOperators is for one cluster; in a fleet, set spec.runOperators of each Guest" }}{{ end }}
+{{- if not .Values.runOperators }}{{ fail "set runOperators in place of settings.run_operators, so that the rights are granted too" }}{{ end }}
+{{- $_ := set $fixed "run_operators" true }}
+{{- end }}
 {{ mergeOverwrite $defaults (deepCopy .Values.settings) $fixed | toToml }}
 {{- end }}
 

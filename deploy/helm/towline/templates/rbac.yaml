@@ -53,6 +53,9 @@ metadata:
   {{- include "towline.globalMetadata" (list $ $key) | nindent 2 }}
 rules:
   {{- concat $rights.all.always (default list (index $rights.all $mode)) (default list $own.always) (default list (index $own $mode)) | toYaml | nindent 2 }}
+  {{- if and $.Values.runOperators $own.operators }}
+  {{- toYaml $own.operators | nindent 2 }}
+  {{- end }}
   {{- if eq $key "gate" }}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: {{ toJson $bound }}, verbs: [bind]}
   - apiGroups: [rbac.authorization.k8s.io]

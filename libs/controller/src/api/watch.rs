@@ -11,6 +11,7 @@ pub struct Watch<K: Resource> {
     namespace: Option<String>,
     labels: Option<String>,
     fields: Option<String>,
+    is_metadata_only: bool,
     pub(crate) shape: Option<Shape<K>>,
     pub(crate) metadata_keys: Option<&'static [&'static str]>,
 }
@@ -25,7 +26,15 @@ impl<K: Resource<DynamicType: Default>> Watch<K> {
 impl<K: Resource> Watch<K> {
     /// Every object of a kind that is known only at run time.
     pub fn of(kind: K::DynamicType) -> Self {
-        Self { kind, namespace: None, labels: None, fields: None, shape: None, metadata_keys: None }
+        Self {
+            kind,
+            namespace: None,
+            labels: None,
+            fields: None,
+            is_metadata_only: K::metadata_api(),
+            shape: None,
+            metadata_keys: None,
+        }
     }
 
     /// Only in this namespace.
@@ -48,6 +57,11 @@ impl<K: Resource> Watch<K> {
         self.fields(format!("metadata.name={name}"))
     }
 
+    /// Asks the server for metadata alone, which `K` must be able to decode.
+    pub fn metadata_only(self) -> Self {
+        Self { is_metadata_only: true, ..self }
+    }
+
     /// Trims each object before it is stored, and drops it if `shape` returns false.
     pub fn shape(self, shape: impl Fn(&mut K) -> bool + Send + Sync + 'static) -> Self {
         Self { shape: Some(Box::new(shape)), ..self }
@@ -67,7 +81,7 @@ impl<K: Resource> Watch<K> {
                 .to_owned(),
             labels: self.labels.clone(),
             fields: self.fields.clone(),
-            metadata_only: K::metadata_api(),
+            metadata_only: self.is_metadata_only,
         }
     }
 }

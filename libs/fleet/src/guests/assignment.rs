@@ -14,7 +14,7 @@ use super::{kubeconfig, route};
 use crate::reports::GuestReport;
 use crate::supervisor::Supervisor;
 use crate::worker::Context;
-use crate::{Audit, ManagedCluster, ManagedReason, Verdict};
+use crate::{Audit, ManagedCluster, ManagedReason, RunOperators, Verdict};
 
 /// A Guest that a worker runs for. The worker is restarted when this no longer compares equal.
 #[derive(Clone)]
@@ -22,13 +22,14 @@ pub(crate) struct Assignment {
     pub(crate) id: String,
     pub(super) guest: Arc<v1alpha1::Guest>,
     pub(super) olm_runs: bool,
+    pub(super) run_operators: RunOperators,
 }
 
 impl PartialEq for Assignment {
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.guest.metadata, &other.guest.metadata);
-        (&ours.uid, ours.generation, self.olm_runs)
-            == (&theirs.uid, theirs.generation, other.olm_runs)
+        (&ours.uid, ours.generation, self.olm_runs, self.run_operators)
+            == (&theirs.uid, theirs.generation, other.olm_runs, other.run_operators)
     }
 }
 
@@ -121,6 +122,7 @@ impl Assignment {
             registry_dialer,
             global_catalog_namespace: spec.global_catalog_namespace.clone(),
             cluster_operator: spec.cluster_operator.clone(),
+            run_operators: self.run_operators,
             audit: Audit {
                 guest: self.id.clone(),
                 object: Some((context.client.clone(), self.guest.object_ref(&()))),

@@ -143,7 +143,8 @@ impl Candidate<'_> {
     ) -> Verdict {
         let records: Store<Lease> =
             guest.watch(Watch::all().namespace(record::NAMESPACE).name(record::NAME));
-        let olm = (self.subject == Subject::Operators).then(|| Olm::watch(guest));
+        let olm = (self.subject == Subject::Operators)
+            .then(|| Olm::watch(guest, towline_kube_types::olm_workload::CATALOG_OPERATOR));
         let listed = async || {
             records.ready().await;
             if let Some(olm) = &olm {

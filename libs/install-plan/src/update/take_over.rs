@@ -7,6 +7,8 @@ use crate::{crd, remove};
 
 /// The field manager of olm-operator, which is the name of its binary.
 const OLM_OPERATOR: &str = "olm";
+/// The field manager of the writes that Towline makes in olm-operator's place. Plans leave its fields alone.
+pub const OPERATORS_FIELD_MANAGER: &str = "towline-operators";
 
 /// The `managedFields` under which our next apply replaces what OLM wrote; `None` if that is so already.
 ///
@@ -38,7 +40,7 @@ pub fn take_over(desired: &Value, live: &Value) -> Option<Value> {
 fn take_from_crd_manager(entry: &mut Value, desired: &Value) -> Value {
     let mut taken = Value::Null;
     // The webhook that olm-operator set up for the old CSV goes with that CSV.
-    if entry["manager"] == OLM_OPERATOR
+    if (entry["manager"] == OLM_OPERATOR || entry["manager"] == OPERATORS_FIELD_MANAGER)
         && !crd::has_webhook(desired)
         && let Some(conversion) = remove(entry, "/fieldsV1/f:spec", "f:conversion")
     {

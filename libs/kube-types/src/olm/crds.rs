@@ -16,7 +16,7 @@ pub const CRDS_MISSING: &str = "CRDsMissing";
 pub fn missing_crds_message(names: &[String]) -> String {
     let noun = if names.len() == 1 { "CRD" } else { "CRDs" };
     format!(
-        "the cluster lacks OLM's {noun} {}, so no operator can be installed; apply the CRDs of an OLM release",
+        "the cluster lacks OLM's {noun} {}, so no operator can be installed; apply those that `towline crds --olm` prints",
         names.join(", ")
     )
 }

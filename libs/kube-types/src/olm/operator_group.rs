@@ -1,5 +1,5 @@
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
 
 use super::OperatorGroup;
 
@@ -18,6 +18,9 @@ api_structs! {
         pub service_account_name: String,
         /// `Default` or `TechPreviewUnsafeFailForward`.
         pub upgrade_strategy: String,
+        /// Whether the group's list of provided APIs is the user's, and is never edited.
+        #[serde(rename = "staticProvidedAPIs", skip_serializing_if = "std::ops::Not::not")]
+        pub static_provided_apis: bool,
     }
 
     /// What olm-operator made of an OperatorGroup.
@@ -28,6 +31,8 @@ api_structs! {
         pub service_account_ref: Option<ObjectReference>,
         /// When the status last changed. OLM's CRD requires it.
         pub last_updated: Option<Time>,
+        /// What is wrong with it. Each condition is either true or absent.
+        pub conditions: Vec<Condition>,
     }
 }
 

@@ -1,7 +1,13 @@
-use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, EnvFromSource, EnvVar, ObjectReference, ResourceRequirements, Toleration, Volume,
+    VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 
 use crate::api_structs::Always;
+use crate::unparsed::Unread;
 
 /// The prefix of Towline's own labels and annotations.
 pub const TOWLINE_PREFIX: &str = "towline.dev/";
@@ -11,6 +17,10 @@ pub const VERSION_ANNOTATION: &str = "towline.dev/version";
 pub const INSTALL_PLANS_ANNOTATION: &str = "towline.dev/install-plans";
 /// The annotation that is `true` on a Manual Subscription whose first install needs no approval.
 pub const APPROVE_FIRST_INSTALL_ANNOTATION: &str = "towline.dev/approve-first-install";
+/// The annotation that sets the replicas of one of the operator's Deployments, or one container's resources or arguments.
+pub const DEPLOYMENTS_ANNOTATION: &str = "towline.dev/deployments";
+/// The annotation that is `true` if a Deployment whose selector changes may be deleted and made again.
+pub const RECREATE_DEPLOYMENTS_ANNOTATION: &str = "towline.dev/recreate-deployments";
 
 /// OLM's condition of a Subscription that cannot be resolved.
 pub const RESOLUTION_FAILED: &str = "ResolutionFailed";
@@ -41,7 +51,7 @@ pub const TOWLINE_CONDITIONS: [&str; 7] = [
 ];
 
 api_structs! {
-    /// The package to follow. `config` is left out: olm-operator applies it.
+    /// The package to follow.
     pub struct SubscriptionSpec {
         /// The CatalogSource's name.
         pub source: Always<String>,
@@ -57,6 +67,22 @@ api_structs! {
         /// Anything but `Manual` is automatic.
         #[serde(skip_serializing_if = "Approval::is_unset")]
         pub install_plan_approval: Approval,
+        /// Changes to the operator's Deployments. They play no part in choosing a version.
+        pub config: Unread<SubscriptionConfig>,
+    }
+
+    /// Changes to every Deployment of an operator.
+    pub struct SubscriptionConfig {
+        affinity: Option<Affinity>,
+        annotations: BTreeMap<String, String>,
+        env: Vec<EnvVar>,
+        env_from: Vec<EnvFromSource>,
+        node_selector: BTreeMap<String, String>,
+        resources: Option<ResourceRequirements>,
+        selector: Option<LabelSelector>,
+        tolerations: Vec<Toleration>,
+        volume_mounts: Vec<VolumeMount>,
+        volumes: Vec<Volume>,
     }
 }
 

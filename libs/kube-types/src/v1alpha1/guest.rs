@@ -46,7 +46,10 @@ pub struct GuestSpec {
     /// Leaves the guest alone, without even reading it.
     #[serde(default)]
     pub paused: bool,
-    /// Only observes while OLM's catalog-operator runs in this namespace, as it does under HyperShift.
+    /// Also runs the guest's operators, in place of olm-operator.
+    #[serde(default)]
+    pub run_operators: bool,
+    /// Stands aside for the programs of OLM that run in this namespace, as they do under HyperShift.
     #[serde(default)]
     pub yield_to_olm: bool,
     /// A ClusterOperator to keep in the guest.

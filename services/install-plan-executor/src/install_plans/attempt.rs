@@ -14,12 +14,12 @@ use towline_kube_types::reasons::PlanReason;
 use towline_subscriptions::catalog::Source;
 use tracing::Instrument;
 
-use super::api::Api;
 use super::checks;
 use super::crds::{CrdWrite, Crds};
 use super::problem::{Problem, Severity};
 use super::progress::Progress;
 use crate::guest::Cluster;
+use crate::guest::api::Api;
 
 /// The requests that one plan has under way at once.
 const REQUESTS_AT_ONCE: usize = 16;

@@ -13,12 +13,12 @@ use towline_kube_types::olm::{COPIED_FROM_LABEL, ClusterServiceVersion, PROPERTI
 use towline_kube_types::reasons::{HoldReason, PlanReason};
 use towline_subscriptions::options::Options;
 
-use super::api::{Api, Mode, Path};
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
 use super::progress::Progress;
-use super::triggers::RetryTrigger;
 use crate::guest::Cluster;
+use crate::guest::api::{Api, Path};
+use crate::guest::triggers::RetryTrigger;
 
 /// The account that plans in `namespace` run as; `None` for Towline's own identity.
 pub(super) fn account(
@@ -68,22 +68,11 @@ pub(super) async fn assume(
     namespace: &str,
     account: &str,
 ) -> Result<Api, Problem> {
-    let refused = |cause: &dyn std::fmt::Display| {
-        let message = format!("cannot act as ServiceAccount {account}: {cause}");
+    Api::of_account(&cluster.guest, namespace, account).await.map_err(|message| {
         let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(namespace), account);
         Problem::new(Severity::Waiting, PlanReason::InstallComponentFailed, message)
             .until([trigger])
-    };
-    let path = Path::new("v1", "serviceaccounts", Some(namespace), account);
-    let tokens = Path { collection: format!("{}/token", path.object), ..path };
-    let own = Api(cluster.guest.client.clone());
-    // Ten minutes is the shortest life that the server grants. Each attempt has a token of its own.
-    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 600}});
-    let answer = own.target(&tokens, Mode::Write).create(&request).await;
-    let answer = answer.map_err(|error| refused(&error))?;
-    let token = answer.object["status"]["token"].as_str().filter(|token| !token.is_empty());
-    let token = token.ok_or_else(|| refused(&"the server issued no token"))?;
-    cluster.guest.scoped_client(token).map(Api).map_err(|error| refused(&error))
+    })
 }
 
 /// The facts of a CSV in the cluster.

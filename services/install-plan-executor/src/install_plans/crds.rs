@@ -23,12 +23,12 @@ use towline_install_plan::{CsvFacts, Installation, Object};
 use towline_kube_types::olm::StepStatus;
 use towline_weak_map::WeakMap;
 
-use super::api::{Answer, Api, ApiError, Mode, Path, escape};
 use super::attempt::{Attempt, Task};
 use super::objects::RACES;
 use super::problem::{Problem, Severity};
 use super::shared::Others;
-use super::triggers::RetryTrigger;
+use crate::guest::api::{Answer, Api, ApiError, Mode, Path, escape};
+use crate::guest::triggers::RetryTrigger;
 
 /// A cluster with several API servers waits five seconds before it establishes a CRD.
 const ESTABLISH_LIMIT: Duration = Duration::from_secs(15);

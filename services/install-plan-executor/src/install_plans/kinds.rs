@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use towline_install_plan::{Stage, crd};
 
-use super::api::Path;
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
-use super::triggers::RetryTrigger;
+use crate::guest::api::Path;
+use crate::guest::triggers::RetryTrigger;
 
 /// Kubernetes itself serves these.
 const BUILT_IN: [&str; 7] = [

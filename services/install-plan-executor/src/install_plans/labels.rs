@@ -12,8 +12,8 @@ use towline_controller::{ListError, Pager, UNTRACKED, Watch};
 use towline_install_plan::{Kind, Stage, managed};
 use towline_kube_types::olm::MANAGED_LABEL;
 
-use super::api::{Api, ApiError, Mode, Path, resource};
 use crate::guest::Cluster;
+use crate::guest::api::{Api, ApiError, Mode, Path, resource};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_hours(1));
 

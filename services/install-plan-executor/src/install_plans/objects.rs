@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use towline_install_plan::{Installation, Stage, crd, update};
 use towline_kube_types::olm::{ClusterServiceVersion, StepStatus, Subscription};
 
-use super::api::{Answer, ApiError, Mode, Path, Target};
 use super::attempt::{Attempt, Task};
 use super::problem::{Problem, Severity};
-use super::triggers::RetryTrigger;
+use crate::guest::api::{Answer, ApiError, Mode, Path, Target};
+use crate::guest::triggers::RetryTrigger;
 
 /// How often a write is repeated at once after it lost a race.
 pub(super) const RACES: usize = 5;

@@ -6,8 +6,8 @@ use towline_controller::Failure;
 use towline_install_plan::{BundleError, Object};
 use towline_kube_types::reasons::PlanReason;
 
-use super::api::ApiError;
-use super::triggers::RetryTrigger;
+use crate::guest::api::ApiError;
+use crate::guest::triggers::RetryTrigger;
 
 /// The longest message. A validation error can quote most of an object.
 const MAX_MESSAGE: usize = 2048;

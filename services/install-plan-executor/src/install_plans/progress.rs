@@ -10,9 +10,9 @@ use towline_kube_types::conditions::{Conditions, now};
 use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, InstallPlanStatus, StepStatus};
 use towline_kube_types::reasons::PlanReason;
 
-use super::api::ApiError;
 use super::problem::{Problem, Severity};
 use crate::guest::Cluster;
+use crate::guest::api::ApiError;
 
 static STEPS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     let meter = opentelemetry::global::meter("towline");

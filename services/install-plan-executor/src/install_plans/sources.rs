@@ -14,9 +14,9 @@ use towline_kube_types::olm::Step;
 use towline_kube_types::reasons::PlanReason;
 use towline_subscriptions::catalog::FetchError;
 
-use super::api::Path;
 use super::attempt::{Attempt, Task, concurrently};
 use super::problem::{Problem, Severity};
+use crate::guest::api::Path;
 
 /// A ConfigMap holds at most 1 MiB, but its content may be compressed.
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use towline_install_plan::update::{self, Replacement, Search};
 
-use super::api::{Answer, ApiError, Mode, Target};
+use crate::guest::api::{Answer, ApiError, Mode, Target};
 
 impl Target<'_> {
     /// Writes `desired` in place of `live`, and fails with a conflict if that has changed.

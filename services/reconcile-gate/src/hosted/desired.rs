@@ -102,6 +102,9 @@ impl HostedCluster {
                 "resolveServices": true,
             },
         });
+        if self.labels().get(adoption::RUN_OPERATORS_LABEL).is_some_and(|value| value == "true") {
+            guest["runOperators"] = true.into();
+        }
         if let Some(version) = self.version() {
             guest["clusterOperator"] =
                 json!({"name": "operator-lifecycle-manager-catalog", "version": version});

@@ -33,6 +33,13 @@ pub(crate) fn olm_deployment(replicas: u32) -> Value {
     })
 }
 
+pub(crate) fn olm_operator(replicas: u32) -> Value {
+    serde_json::from_str(
+        &olm_deployment(replicas).to_string().replace("catalog-operator", "olm-operator"),
+    )
+    .unwrap()
+}
+
 /// The control-plane namespace, as HyperShift fills it.
 fn control_plane(fleet: &Fleet, konnectivity: &MutualTls) -> Api {
     let (home, plane) = (fleet.management.create_namespace(HOME), &fleet.guests[0].plane);
@@ -67,6 +74,35 @@ fn subscribe(namespace: &Namespace) -> [CatalogServer; 2] {
     namespace.subscribe_with("b", json!({"source": "redhat"}));
 
     [inside, beside]
+}
+
+/// Takes the operators over in a second step, once HyperShift has stopped olm-operator.
+fn adopt_operators(
+    mut command: Command,
+    home: &Api,
+    namespace: &Namespace,
+    marks: impl FnMut() -> [Value; 2],
+) -> FakeKubelet {
+    home.apply(olm_operator(1));
+    command.arg("--run-operators");
+    let adopt = Process::spawn("adopt", command);
+    eventually_eq([json!("manage"), json!("other,catalog-operator,olm-operator")], marks);
+    assert_eq!(namespace.find("Deployment", "a"), None);
+    namespace.patch(
+        "OperatorGroup",
+        "group",
+        json!({"metadata": {"annotations": {OlmOperator::IGNORE: ""}}}),
+    );
+    home.apply(olm_operator(0));
+    assert!(adopt.wait().success() && adopt.log().contains("DeploymentDiffers"), "{}", adopt.log());
+    let kubelet = FakeKubelet::start(namespace);
+    for package in ["a", "b"] {
+        namespace.wait("Deployment", package, |live| live["status"]["readyReplicas"] == 1);
+    }
+    namespace.wait_condition("ClusterOperator", "operator-lifecycle-manager", "Available", "True");
+    namespace.wait_installed("a", "a.v2.0.0");
+    namespace.wait_installed("b", "b.v1.0.0");
+    kubelet
 }
 
 #[test]
@@ -171,7 +207,8 @@ fn corpus_a_hosted_cluster_is_adopted_through_konnectivity_and_released() {
     let healthy = json!({"healthy": 2, "pending": 0, "failing": 0});
     home.wait_field("Guest", "demo", "/status/subscriptions", healthy);
 
-    succeed(&mut guest("release", "90s"));
+    let _kubelet = adopt_operators(guest("adopt", "90s"), &home, &namespace, marks);
+    eventually("the release", || (capture(&mut guest("release", "90s")).code == 0).then_some(()));
     assert_eq!(marks(), [Value::Null, json!("other")]);
     home.wait_gone("Guest", "demo");
     eventually_eq(0, || home.list("NetworkPolicy").len());

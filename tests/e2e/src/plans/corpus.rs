@@ -125,7 +125,7 @@ const CAUSES: [(&str, &str); 4] = [
 ];
 
 /// A catalog of the package's newest bundle alone, without its requirements: this is about its manifests.
-fn newest(package: &std::path::Path) -> (String, String, Catalog) {
+pub(crate) fn newest(package: &std::path::Path) -> (String, String, Catalog) {
     let rendered = std::fs::read(corpus("operators/bundles-rendered.json")).unwrap();
     let rendered: BTreeMap<String, Value> = serde_json::from_slice(&rendered).unwrap();
     let version = |bundle: &Value| -> towline_catalog::Version {
@@ -152,7 +152,7 @@ fn newest(package: &std::path::Path) -> (String, String, Catalog) {
 }
 
 /// How an install ended: `None` if it is complete, else the message.
-fn outcome(ns: &Namespace, package: &str) -> Option<String> {
+pub(crate) fn outcome(ns: &Namespace, package: &str) -> Option<String> {
     eventually_within(Duration::from_mins(5), &format!("an outcome for {package}"), || {
         let failure = condition(&ns.get("Subscription", package), "BundleUnpackFailed")["message"]
             .as_str()

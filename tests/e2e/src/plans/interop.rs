@@ -17,7 +17,7 @@ struct Setup {
     server: CatalogServer,
 }
 
-fn peer(name: &str, plane: &ControlPlane) -> Process {
+pub(crate) fn peer(name: &str, plane: &ControlPlane) -> Process {
     let routes = std::fs::read_to_string("/proc/self/net/route").unwrap();
     assert!(
         routes.lines().count() <= 1,

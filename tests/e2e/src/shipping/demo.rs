@@ -19,8 +19,12 @@ fn assert_says(output: &Output, lines: &[&str]) {
 fn the_demo_installs_upgrades_and_renders() {
     let output = demo(&[]);
     assert_eq!(output.code, 0, "{output:#?}");
-    let story =
-        ["stand-in", "installed greeter.v0.1.0", "upgraded to greeter.v0.2.0", "HAProxy image"];
+    let story = [
+        "Deployment greeter",
+        "installed greeter.v0.1.0",
+        "upgraded to greeter.v0.2.0",
+        "HAProxy image",
+    ];
     assert_says(&output, &story);
 }
 

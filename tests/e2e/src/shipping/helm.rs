@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use towline_testbed::prelude::*;
 
 use crate::nodepool::fixture::{Releases, Site, example, install_crds};
+use crate::operators::serving::{age_certificate, with_webhook};
 use crate::process::{allow_scraping, token_of_new_account};
 
 const CHART: &str = "deploy/helm/towline";
@@ -331,4 +332,105 @@ fn an_upgrade_from_the_last_release_reinstalls_no_operator() {
     server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
     ns.wait_installed("a", "a.v2.0.0");
     release.is_healthy();
+}
+
+/// HAProxy plays the operator. Its webhook refuses every object, and gives the operator's version as the cause.
+fn refusing_operator(bundle: Bundle) -> Bundle {
+    static IMAGE: LazyLock<()> = LazyLock::new(|| {
+        let answer = r#"{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {
+            "uid": "%[req.body,json_query('$.request.uid')]", "allowed": false, "status": {"message": "%[env(OPERATOR_CONDITION_NAME)] says no"}}}"#;
+        let config = "global\n maxconn 100\n ssl-load-extra-del-ext\nfrontend webhook\n mode http\n timeout client 1m\n option http-buffer-request\n \
+            bind :9443 ssl crt /tmp/k8s-webhook-server/serving-certs/tls.crt\n http-request return content-type application/json lf-file /answer.json\n";
+        let (files, program) =
+            (scratch("operator"), succeed(command("sh").args(["-c", "command -v haproxy"])));
+        write(files.join("answer.json"), answer);
+        write(files.join("haproxy.cfg"), config);
+        node().load(&image(
+            "localhost/operator:test",
+            program.trim(),
+            &["-db", "-f", "/haproxy.cfg"],
+            Some(&files),
+        ));
+    });
+    LazyLock::force(&IMAGE);
+    with_webhook(bundle.owns("refused.test", "Thing"), "refused.test").edit_csv(|csv| {
+        let pod = &mut csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["template"]["spec"];
+        pod["terminationGracePeriodSeconds"] = 4.into();
+        let container = &mut pod["containers"][0];
+        container["image"] = "localhost/operator:test".into();
+        container["readinessProbe"] = json!({"tcpSocket": {"port": 9443}, "periodSeconds": 1});
+        // It keeps answering until the node no longer sends it requests.
+        container["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 3}}});
+    })
+}
+
+#[test]
+#[ignore = "needs a kubelet"]
+fn cluster_helm_runs_an_operator_whose_webhook_answers_through_an_upgrade_and_a_rotation() {
+    let release = Release::install("towline-operators", json!({"runOperators": true}));
+    let (ns, chain) =
+        (Namespace::empty(node(), "operators"), Bundle::chain("refuser", &["1.0.0", "2.0.0"]));
+    let chain: Vec<_> = chain.into_iter().map(refusing_operator).collect();
+    let server = Catalog::of(&chain[..1]).serve();
+    ns.catalog_source(
+        "catalog",
+        json!({"sourceType": "grpc", "address": node().expose(server.address)}),
+    );
+    ns.subscribe("refuser");
+    ns.wait_installed("refuser", "refuser.v1.0.0");
+    let answer = || {
+        ns.try_apply(
+            json!({"apiVersion": "refused.test/v1", "kind": "Thing", "metadata": {"name": "a"}}),
+        )
+        .unwrap_err()
+        .message
+    };
+    let first_answer = || eventually("the webhook", || answer().find("says no"));
+    let answers_until = |what: &str, is_done: &dyn Fn() -> bool| {
+        eventually(what, || {
+            let answer = answer();
+            assert!(answer.ends_with("says no"), "{answer}");
+            is_done().then_some(())
+        });
+    };
+    let pods = || {
+        ns.select("Pod", "app=refuser")
+            .iter()
+            .map(|pod| text(pod, "/metadata/annotations/olmcahash").to_owned())
+            .collect::<Vec<_>>()
+    };
+    let ca_hash = || {
+        text(&ns.get("Secret", "refuser-service-cert"), "/metadata/annotations/olmcahash")
+            .to_owned()
+    };
+    first_answer();
+    let first = ca_hash();
+    server.publish(&Catalog::of(&chain));
+    answers_until("the upgrade", &|| {
+        ns.find("ClusterServiceVersion", "refuser.v1.0.0").is_none() && pods().len() == 1
+    });
+    assert!(answer().contains("refuser.v2.0.0"));
+    assert_eq!((ns.list("ReplicaSet").len(), pods()), (2, vec![first.clone()]));
+
+    // This certificate becomes due once the pods have it.
+    let aged = age_certificate(
+        &ns,
+        "refuser",
+        Duration::from_hours(700 * 24).saturating_sub(Duration::from_secs(30)),
+    );
+    eventually("pods with that certificate", || {
+        matches!(&pods()[..], [only] if *only != first).then_some(())
+    });
+    first_answer();
+    assert_eq!(
+        ns.get("Secret", "refuser-service-cert")["data"],
+        aged,
+        "it was replaced before the test could watch"
+    );
+    answers_until("the rotation", &|| ca_hash() != first && pods() == [ca_hash()]);
+
+    ns.delete("Subscription", "refuser");
+    ns.delete("ClusterServiceVersion", "refuser.v2.0.0");
+    ns.wait_gone("Deployment", "refuser");
+    assert!(release.pods().iter().all(|pod| !release.log(pod).contains("is forbidden")));
 }

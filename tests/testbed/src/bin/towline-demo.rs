@@ -38,9 +38,9 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
 
     let plane = ControlPlane::start().with_controllers();
     clock.done("Started etcd, kube-apiserver and kube-controller-manager");
-    note("A small stand-in plays olm-operator: it marks CSVs Succeeded, and runs no pod.");
+    note("There is no OLM, and no node: a fake kubelet calls every Deployment ready.");
 
-    let cluster = Cluster::on(plane, |_| {});
+    let cluster = Cluster::running_operators(plane, |_| {});
     let server = scenario.before.as_ref().map_or(&catalog, |(_, before)| before).serve();
     let address = cluster.proxy.expose("catalog.olm.svc", server.address);
     let global = Namespace::empty(&cluster, "olm");
@@ -50,6 +50,9 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     note(&format!("Only the SOCKS5 proxy at {} can resolve that name.", cluster.proxy.address));
 
     let ns = Namespace::new(&cluster, "demo");
+    if !scenario.supports_own_namespace(&catalog) {
+        ns.operator_group(json!({}));
+    }
     ns.wait("OperatorGroup", "group", |group| group["status"]["namespaces"].is_array());
     clock.0 = Instant::now();
     ns.subscribe_with(
@@ -59,14 +62,14 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     let first = scenario.before.as_ref().map_or(&scenario.head, |(name, _)| name);
     let plan = await_install(&ns, &scenario.package, first)?;
     clock.done(&format!("Subscribed to {} and installed {first}", scenario.package));
-    describe(&plan);
+    describe(&ns, &plan);
 
     if scenario.before.is_some() {
         server.publish(&catalog);
         clock.done(&format!("Restarted the catalog with {} in it", scenario.head));
         let plan = await_install(&ns, &scenario.package, &scenario.head)?;
         clock.done(&format!("Saw the change and upgraded to {}", scenario.head));
-        describe(&plan);
+        describe(&ns, &plan);
     } else {
         note("It replaces no other bundle in its channel, so there is no upgrade to show.");
     }
@@ -100,6 +103,10 @@ impl Scenario {
             let names: Vec<_> = packages().map(|blob| text(blob, "/name")).collect();
             format!("no such package among the bundles; they hold: {}", names.join(", "))
         })
+    }
+
+    fn supports_own_namespace(&self, catalog: &Catalog) -> bool {
+        catalog.csv(&self.head).is_some_and(|csv| supports(&csv, "OwnNamespace"))
     }
 
     fn of(catalog: &Catalog, package: &Value) -> Option<Self> {
@@ -148,7 +155,8 @@ fn await_install(ns: &Namespace, subscription: &str, csv: &str) -> Result<Value,
         {
             return Some(Ok(ns.wait_plan(csv, "Complete")));
         }
-        let failures = ["ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed"];
+        let failures =
+            ["ResolutionFailed", "BundleUnpackFailed", "InstallPlanFailed", "OperatorFailed"];
         let mut conditions = failures.iter().map(|type_| condition(&subscription, type_));
         let Some(failure) = conditions.find(|condition| condition["status"] == "True") else {
             failing_since = None;
@@ -159,7 +167,7 @@ fn await_install(ns: &Namespace, subscription: &str, csv: &str) -> Result<Value,
     })
 }
 
-fn describe(plan: &Value) {
+fn describe(ns: &Namespace, plan: &Value) {
     const SHOWN: usize = 12;
     let steps = plan["status"]["plan"].as_array().map_or(&[][..], Vec::as_slice);
     for step in steps.iter().take(SHOWN) {
@@ -169,6 +177,11 @@ fn describe(plan: &Value) {
     }
     if steps.len() > SHOWN {
         note(&format!("and {} more steps", steps.len() - SHOWN));
+    }
+    for deployment in ns.list("Deployment") {
+        let [name, image] = ["/metadata/name", "/spec/template/spec/containers/0/image"]
+            .map(|field| text(&deployment, field));
+        note(&format!("Deployment {name} has the image {image}"));
     }
 }
 

@@ -9,7 +9,7 @@ use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Verdi
 
 use super::stored::StoredError;
 use super::{CrdWrite, Decision, Passed, State, Writer, blocked};
-use crate::install_plans::api::{Mode, Path};
+use crate::guest::api::{Mode, Path};
 use crate::install_plans::attempt::{Attempt, Task};
 use crate::install_plans::objects::is_deleted;
 use crate::install_plans::problem::{Problem, Severity};

@@ -10,10 +10,10 @@ use towline_controller::{ListError, Pager, Watch};
 use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Schema, SchemaError};
 
 use super::{Decision, blocked};
-use crate::install_plans::api::resource;
+use crate::guest::api::resource;
+use crate::guest::triggers::RetryTrigger;
 use crate::install_plans::attempt::{Attempt, Task};
 use crate::install_plans::problem::{Problem, Severity};
-use crate::install_plans::triggers::RetryTrigger;
 
 /// A stored object that failed a check.
 struct Finding {

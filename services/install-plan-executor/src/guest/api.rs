@@ -1,12 +1,13 @@
-//! Requests for objects of any kind. kube's `Api` hides the status code and the warnings, and steps need both.
+//! Requests for objects of any kind. kube's `Api` hides the status code and the warnings, and plans need both.
 
 use http::header::{ACCEPT, CONTENT_TYPE, WARNING};
 use http::{Method, Request, StatusCode};
 use kube::api::{ApiResource, GroupVersionKind};
 use kube::client::Body;
-use kube::core::Status;
+use kube::core::{ObjectMeta, Status};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Value, json};
+use towline_fleet::ManagedCluster;
 use towline_install_plan::Kind;
 use towline_install_plan::update::FIELD_MANAGER;
 use towline_kube_types::olm::StepStatus;
@@ -21,7 +22,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const LARGE: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum ApiError {
+pub(crate) enum ApiError {
     #[error("{}", .0.message)]
     Refused(Box<Status>),
     #[error("the API server does not answer: {0}")]
@@ -29,56 +30,57 @@ pub(super) enum ApiError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     Write,
     DryRun,
 }
 
 /// Where one object is.
-pub(super) struct Path {
-    pub(super) collection: String,
-    pub(super) object: String,
+pub(crate) struct Path {
+    pub(crate) collection: String,
+    pub(crate) object: String,
 }
 
 #[derive(Default)]
-pub(super) struct Answer {
-    pub(super) object: Value,
-    pub(super) created: bool,
-    pub(super) warnings: Vec<String>,
+pub(crate) struct Answer {
+    pub(crate) object: Value,
+    pub(crate) created: bool,
+    pub(crate) warnings: Vec<String>,
     /// The fields that others had set, and that the write removed or changed.
-    pub(super) displaced: Vec<String>,
+    pub(crate) displaced: Vec<String>,
 }
 
 /// The API server, under one identity.
 #[derive(Clone)]
-pub(super) struct Api(pub(super) kube::Client);
+pub(crate) struct Api(pub(crate) kube::Client);
 
 /// Sends the writes to one object, under one identity and in one mode.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
-    pub(super) api: &'a Api,
-    pub(super) path: &'a Path,
-    pub(super) mode: Mode,
+pub(crate) struct Target<'a> {
+    pub(crate) api: &'a Api,
+    pub(crate) path: &'a Path,
+    pub(crate) mode: Mode,
+    pub(crate) manager: &'static str,
 }
 
-pub(super) fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// The resource with this plural, whose kind need not be known to list or watch it.
-pub(super) fn resource(api_version: &str, plural: &str) -> ApiResource {
+pub(crate) fn resource(api_version: &str, plural: &str) -> ApiResource {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural)
 }
 
 impl Answer {
-    pub(super) fn step_status(&self) -> StepStatus {
+    pub(crate) fn step_status(&self) -> StepStatus {
         if self.created { StepStatus::Created } else { StepStatus::Present }
     }
 }
 
 impl Path {
-    pub(super) fn new(
+    pub(crate) fn new(
         api_version: &str,
         plural: &str,
         namespace: Option<&str>,
@@ -91,7 +93,7 @@ impl Path {
         Self { object: format!("{collection}/{}", escape(name)), collection }
     }
 
-    pub(super) fn of(object: &towline_install_plan::Object, kind: &Kind, namespace: &str) -> Self {
+    pub(crate) fn of(object: &towline_install_plan::Object, kind: &Kind, namespace: &str) -> Self {
         Self::new(
             object.api_version(),
             &kind.plural,
@@ -100,39 +102,39 @@ impl Path {
         )
     }
 
-    pub(super) fn root(api_version: &str) -> String {
+    pub(crate) fn root(api_version: &str) -> String {
         format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
     }
 }
 
 impl ApiError {
-    pub(super) fn code(&self) -> u16 {
+    pub(crate) fn code(&self) -> u16 {
         if let Self::Refused(status) = self { status.code } else { 0 }
     }
 
     /// Whether the same request is bound to be refused again.
-    pub(super) fn is_objects_fault(&self) -> bool {
+    pub(crate) fn is_objects_fault(&self) -> bool {
         matches!(self.code(), 400 | 404 | 405 | 413 | 415 | 422)
     }
 
     /// Whether the server, or one of its admission webhooks, has examined the object and rejected it.
-    pub(super) fn is_rejection(&self) -> bool {
+    pub(crate) fn is_rejection(&self) -> bool {
         matches!(self.code(), 400 | 403 | 422)
     }
 
     /// Whether another kind of write could succeed where an apply failed so. The server answers 500 to a manifest that
     /// it cannot fit to its schema for merging.
-    pub(super) fn may_be_applys_fault(&self) -> bool {
+    pub(crate) fn may_be_applys_fault(&self) -> bool {
         self.is_rejection() || self.code() == 500
     }
 
     /// Whether the object changed, came or went since it was read.
-    pub(super) fn is_race(&self) -> bool {
+    pub(crate) fn is_race(&self) -> bool {
         matches!(self.code(), 404 | 409)
     }
 
     /// The fields at fault, where the full message may quote their values.
-    pub(super) fn without_values(&self) -> String {
+    pub(crate) fn without_values(&self) -> String {
         match self {
             Self::Refused(status) if matches!(status.code, 400 | 422 | 500) => {
                 let causes = status.details.iter().flat_map(|details| &details.causes);
@@ -160,16 +162,46 @@ fn unreachable(error: impl std::error::Error + 'static) -> ApiError {
 }
 
 impl Api {
-    pub(super) async fn get(&self, path: &str) -> Result<Option<Value>, ApiError> {
+    /// Acts as a ServiceAccount. The error says why that is not possible.
+    pub(crate) async fn of_account(
+        guest: &ManagedCluster,
+        namespace: &str,
+        account: &str,
+    ) -> Result<Self, String> {
+        let refused = |cause: &dyn std::fmt::Display| {
+            format!("cannot act as ServiceAccount {account}: {cause}")
+        };
+        let path = Path::new("v1", "serviceaccounts", Some(namespace), account);
+        let tokens = Path { collection: format!("{}/token", path.object), ..path };
+        // Ten minutes is the shortest life that the server grants. Each attempt has a token of its own.
+        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 600}});
+        let answer = Self(guest.client.clone()).target(&tokens, Mode::Write).create(&request).await;
+        let answer = answer.map_err(|error| refused(&error))?;
+        let token = answer.object["status"]["token"].as_str().filter(|token| !token.is_empty());
+        let token = token.ok_or_else(|| refused(&"the server issued no token"))?;
+        guest.scoped_client(token).map(Self).map_err(|error| refused(&error))
+    }
+
+    /// Deletes an object unless it has changed since this metadata was read. One that is gone is no error.
+    pub(crate) async fn delete(&self, path: &Path, object: &ObjectMeta) -> Result<(), ApiError> {
+        let options = json!({"preconditions": {"uid": object.uid, "resourceVersion": object.resource_version}});
+        let request = Request::delete(&path.object).header(CONTENT_TYPE, JSON);
+        match self.send(request.body(Body::from(options.to_string().into_bytes()))).await {
+            Err(error) if error.code() != 404 => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Result<Option<Value>, ApiError> {
         self.read(path, JSON).await
     }
 
-    pub(super) async fn metadata(&self, path: &Path) -> Result<Option<Value>, ApiError> {
+    pub(crate) async fn metadata(&self, path: &Path) -> Result<Option<Value>, ApiError> {
         Ok(self.read(&path.object, METADATA).await?.map(|mut object| object["metadata"].take()))
     }
 
-    pub(super) fn target<'a>(&'a self, path: &'a Path, mode: Mode) -> Target<'a> {
-        Target { api: self, path, mode }
+    pub(crate) fn target<'a>(&'a self, path: &'a Path, mode: Mode) -> Target<'a> {
+        Target { api: self, path, mode, manager: FIELD_MANAGER }
     }
 
     async fn read(&self, path: &str, accept: &str) -> Result<Option<Value>, ApiError> {
@@ -215,20 +247,24 @@ impl Api {
 
 impl Target<'_> {
     /// Unknown fields are dropped in silence, as they are by OLM.
-    pub(super) async fn create(self, object: &Value) -> Result<Answer, ApiError> {
+    pub(crate) async fn create(self, object: &Value) -> Result<Answer, ApiError> {
         self.write(Method::POST, JSON, object).await
     }
 
-    pub(super) async fn merge(self, change: &Value) -> Result<Answer, ApiError> {
+    pub(crate) async fn merge(self, change: &Value) -> Result<Answer, ApiError> {
         self.write(Method::PATCH, MERGE, change).await
     }
 
-    pub(super) async fn json_patch(self, change: &Value) -> Result<Answer, ApiError> {
+    pub(crate) async fn json_patch(self, change: &Value) -> Result<Answer, ApiError> {
         self.write(Method::PATCH, "application/json-patch+json", change).await
     }
 
+    pub(crate) async fn replace_whole(self, object: &Value) -> Result<Answer, ApiError> {
+        self.write(Method::PUT, JSON, object).await
+    }
+
     /// A server-side apply, which takes any field that it sets from whoever owns it.
-    pub(super) async fn apply(self, object: &Value) -> Result<Answer, ApiError> {
+    pub(crate) async fn apply(self, object: &Value) -> Result<Answer, ApiError> {
         self.write(Method::PATCH, APPLY, object).await
     }
 
@@ -236,7 +272,7 @@ impl Target<'_> {
         let path = if method == Method::POST { &self.path.collection } else { &self.path.object };
         let option = if media == APPLY { "force=true" } else { "fieldValidation=Ignore" };
         let dry_run = if self.mode == Mode::DryRun { "&dryRun=All" } else { "" };
-        let uri = format!("{path}?fieldManager={FIELD_MANAGER}&{option}{dry_run}");
+        let uri = format!("{path}?fieldManager={}&{option}{dry_run}", self.manager);
         let request = Request::builder()
             .method(method)
             .uri(uri)

@@ -5,7 +5,7 @@ const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const NANO: u128 = 1_000_000_000;
 
 /// `None` when `text` is not a quantity. The family of suffix is kept, as Kubernetes keeps it.
-pub(crate) fn canonical(text: &str) -> Option<String> {
+pub fn canonical(text: &str) -> Option<String> {
     let text = text.trim();
     let sign = if text.starts_with('-') { "-" } else { "" };
     let text = text.strip_prefix(['-', '+']).unwrap_or(text);

@@ -1,4 +1,4 @@
-//! Watches that exist only while a plan waits, and end its backoff when its cause may have gone.
+//! Watches that exist only while a plan or a CSV waits, and end its backoff when its cause may have gone.
 //!
 //! They only save time: the backoff retries whatever a trigger misses.
 
@@ -19,19 +19,19 @@ type Metadata = PartialObjectMeta<DynamicObject>;
 
 /// Objects whose change is worth a new attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct RetryTrigger {
+pub(crate) struct RetryTrigger {
     api_version: String,
     plural: String,
     namespace: Option<String>,
     name: Option<String>,
 }
 
-/// The watches of one guest. Each lasts for as long as some plan is subscribed to it.
+/// The watches of one guest. Each lasts for as long as some reconcile is subscribed to it.
 #[derive(Default)]
-pub(super) struct RetryTriggers(WeakMap<RetryTrigger, Store<Metadata>>);
+pub(crate) struct RetryTriggers(WeakMap<RetryTrigger, Store<Metadata>>);
 
 impl RetryTrigger {
-    pub(super) fn object(
+    pub(crate) fn object(
         api_version: &str,
         plural: &str,
         namespace: Option<&str>,
@@ -40,12 +40,12 @@ impl RetryTrigger {
         Self { name: Some(name.to_owned()), ..Self::all(api_version, plural, namespace) }
     }
 
-    pub(super) fn crd(name: &str) -> Self {
+    pub(crate) fn crd(name: &str) -> Self {
         Self::object("apiextensions.k8s.io/v1", CRDS, None, name)
     }
 
     /// Everything that can give an account in `namespace` a right.
-    pub(super) fn grants(namespace: &str) -> [Self; 4] {
+    pub(crate) fn grants(namespace: &str) -> [Self; 4] {
         let here = Some(namespace);
         [
             ("rolebindings", here),
@@ -71,7 +71,7 @@ impl RetryTrigger {
 }
 
 impl RetryTriggers {
-    pub(super) fn subscribe(&self, guest: &ManagedCluster, read: &Reads, trigger: &RetryTrigger) {
+    pub(crate) fn subscribe(&self, guest: &ManagedCluster, read: &Reads, trigger: &RetryTrigger) {
         if self.0.count() >= MAX_WATCHES && self.0.get(trigger).is_none() {
             return;
         }
