@@ -1,6 +1,8 @@
 //! Takes each CSV from its creation to its deletion, and writes its status.
 
+mod api_roles;
 mod install;
+mod objects;
 mod requirements;
 
 use std::sync::Arc;

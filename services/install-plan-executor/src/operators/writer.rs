@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
         let connect = async || match self.account {
             Some((namespace, name)) => Api::of_account(self.caches.guest(), namespace, name)
                 .await
-                .map_err(WriteError::Transient),
+                .map_err(WriteError::Refused),
             None => Ok(self.caches.api()),
         };
         self.api.get_or_try_init(connect).await

@@ -2,54 +2,26 @@
 //!
 //! When the OperatorGroup names a ServiceAccount, all that the CSV's author chooses is written as that account.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::Resource;
 use kube::runtime::events::EventType;
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_controller::{Failure, Precondition};
 use towline_kube_types::olm::{OperatorGroup, RECREATE_DEPLOYMENTS_ANNOTATION};
-use towline_operators::certificate::{self, Certificate};
 use towline_operators::deployment::{self, Readiness, Settings};
 use towline_operators::ownership::{Owners, is_owned_by};
 use towline_operators::phase::{self, Reason, State};
-use towline_operators::requirements::{Account, Alongside, Found};
-use towline_operators::roles::{self, Grant};
-use towline_operators::serving::{Server, api_service_name, dropped_conversions, servers};
-use towline_operators::{Component, Facts, Kind, Manifest, Verdict, groups};
+use towline_operators::requirements::Found;
+use towline_operators::serving::{api_service_name, dropped_conversions};
+use towline_operators::{Component, Facts, Kind, Manifest, Verdict};
 
 use super::super::caches::SINGLETON;
 use super::super::writer::{WriteError, Writer, path};
 use super::Pass;
+use super::objects::{Objects, WEBHOOKS};
 use crate::guest::api::Mode;
 use crate::guest::triggers::RetryTrigger;
-
-const WEBHOOKS: [Kind; 2] =
-    [Kind::MutatingWebhookConfiguration, Kind::ValidatingWebhookConfiguration];
-
-/// All that one CSV should have.
-#[derive(Default)]
-struct Objects {
-    /// Roles, Secrets and Services, which pods need when they start.
-    supporting: Vec<Manifest>,
-    deployments: Vec<Manifest>,
-    /// The APIServices and webhook configurations, which hold the CAs that clients trust.
-    clients: Vec<Manifest>,
-    /// The `spec.conversion` of CRDs, by their names.
-    conversions: Vec<(String, Value)>,
-    certificates: Vec<Certificate>,
-    /// Whether a certificate that works is being replaced.
-    is_rotating: bool,
-    /// The names that the CSV's roles have when they are extended to all namespaces, whether or not they are.
-    promoted_names: Vec<String>,
-}
-
-impl Objects {
-    fn all(&self) -> impl Iterator<Item = &Manifest> {
-        self.supporting.iter().chain(&self.deployments).chain(&self.clients)
-    }
-}
 
 impl Pass<'_> {
     pub(super) async fn install(
@@ -189,105 +161,6 @@ impl Pass<'_> {
         Ok((objects, has_rolled))
     }
 
-    fn objects(&self, group: &OperatorGroup, settings: &Settings) -> Result<Objects, WriteError> {
-        let (csv, children, mut objects) =
-            (&*self.chain.csv, self.read.children(), Objects::default());
-        let configurations = WEBHOOKS.into_iter().flat_map(|kind| {
-            self.caches.labelled_for(&children, kind, csv).into_iter().map(move |live| (kind, live))
-        });
-        let (configurations, mut serving): (Vec<_>, _) =
-            (configurations.collect(), BTreeMap::new());
-        for server in servers(csv) {
-            let (certificate, data) = self.certificate_of(server, &mut objects.is_rotating)?;
-            objects.supporting.push(server.secret_manifest(&certificate, data.as_ref()));
-            objects.supporting.extend(server.supporting_manifests());
-            objects
-                .clients
-                .extend(server.api_services(&certificate, &settings.config["annotations"]));
-            objects.clients.extend(server.configurations(&certificate, group, &configurations));
-            objects.conversions.extend(
-                server
-                    .conversions(&certificate)
-                    .into_iter()
-                    .map(|(crd, conversion)| (crd.to_owned(), conversion)),
-            );
-            serving.insert(server.deployment, (server.secret(), certificate));
-        }
-        for entry in &csv.spec.install.spec.deployments {
-            let serving = serving
-                .get(entry.name.as_str())
-                .map(|(secret, certificate)| (secret.as_str(), certificate));
-            objects.deployments.push(deployment::manifest(csv, entry, settings, serving));
-        }
-        objects.certificates = serving.into_values().map(|(_, certificate)| certificate).collect();
-        Ok(objects)
-    }
-
-    /// A server's certificate, with the data of its Secret if it is a new one.
-    fn certificate_of(
-        &self,
-        server: Server<'_>,
-        is_rotating: &mut bool,
-    ) -> Result<(Certificate, Option<Value>), WriteError> {
-        let home = self.chain.csv.home();
-        let secret =
-            self.caches.of(Kind::Secret).get(&self.read.children(), home, &server.secret());
-        let old = match secret.as_ref().map(|secret| &secret.facts) {
-            Some(Facts::Certificate(old))
-                if self.now.0 < old.rotate_at(!self.chain.predecessors.is_empty()) =>
-            {
-                return Ok((old.clone(), None));
-            }
-            Some(Facts::Certificate(old)) => Some(old),
-            _ => None,
-        };
-        *is_rotating |= old.is_some();
-        let issued = certificate::issue(&server.service(), home, old, self.now.0);
-        let issued = issued.map_err(|error| {
-            WriteError::Refused(format!(
-                "cannot make a certificate for Deployment {:.253}: {error}",
-                server.deployment
-            ))
-        })?;
-        Ok((issued.certificate, Some(issued.data)))
-    }
-
-    /// Adds the ClusterRoles that extend the CSV's permissions to all namespaces, if its group targets those.
-    async fn promote(
-        &self,
-        objects: &mut Objects,
-        group: &OperatorGroup,
-        judge: impl Fn(&Manifest) -> Option<Verdict>,
-    ) -> Result<(), WriteError> {
-        let csv = &*self.chain.csv;
-        let [roles, bindings] = [Kind::Role, Kind::RoleBinding]
-            .map(|kind| self.caches.labelled_for(self.read, kind, csv));
-        for grant in Grant::to_extend(csv, &roles, &bindings) {
-            let names = grant.promoted_names();
-            objects.promoted_names.extend_from_slice(&names);
-            if !groups::is_global(groups::targets(group)) {
-                continue;
-            }
-            let [first, second] = names.map(|name| grant.promoted(&name));
-            let is_taken =
-                first.iter().any(|manifest| matches!(judge(manifest), Some(Verdict::Taken(_))));
-            let promoted = if is_taken || judge(&second[0]).is_some() { second } else { first };
-            // The group's account may be unable to grant what an administrator has granted by hand.
-            if judge(&promoted[1]).is_none() && !group.spec.service_account_name.is_empty() {
-                let mut accounts =
-                    BTreeMap::from([(grant.account().to_owned(), Account::default())]);
-                self.read_rules(&mut accounts)
-                    .await
-                    .map_err(|failure| WriteError::Transient(failure.to_string()))?;
-                if accounts.values().all(|account| grant.is_covered_by(&account.cluster_rules)) {
-                    continue;
-                }
-            }
-            objects.supporting.extend(promoted);
-        }
-        Ok(())
-    }
-
     /// Deletes the live Deployment if its selector has to change, and the Subscription allows that.
     async fn make_way_for(
         &self,
@@ -398,55 +271,5 @@ impl Pass<'_> {
             }
         }
         Readiness::Ready
-    }
-
-    /// Gives users their rights on the CSV's APIs. Returns a remark for each API where that is refused, which does not
-    /// keep the operator from working.
-    async fn write_api_roles(
-        &mut self,
-        scoped: &Writer<'_>,
-        found: &Found,
-    ) -> Result<Vec<String>, Failure> {
-        let (csv, own, mut wanted) =
-            (Arc::clone(&self.chain.csv), Writer::own(self.caches, self.read), Vec::new());
-        for api in &csv.spec.customresourcedefinitions.owned {
-            let Some((crd, alongside)) = found.crds.get(&api.name) else { continue };
-            // Anybody can claim to own a CRD, and these roles flow into those of every namespace's administrators.
-            let writer = if *alongside == Alongside::This { &own } else { scoped };
-            wanted
-                .push((writer, roles::for_api(api, Kind::CustomResourceDefinition, &crd.metadata)));
-        }
-        // The same goes for any group and resource, once an APIService of a new version is made in that group.
-        for api in &csv.spec.apiservicedefinitions.owned {
-            let service = self.caches.of(Kind::ApiService).get(
-                self.read,
-                "",
-                &api_service_name(&api.group, &api.version),
-            );
-            wanted.extend(
-                service.map(|service| {
-                    (scoped, roles::for_api(api, Kind::ApiService, &service.metadata))
-                }),
-            );
-        }
-        let mut remarks = Vec::new();
-        for (writer, manifests) in wanted {
-            for manifest in &manifests {
-                match writer.put(manifest, &Owners::NO_CSV).await {
-                    Ok(_) => continue,
-                    Err(error @ WriteError::Transient(_)) => self.outcome = Err(error.into()),
-                    Err(error) => {
-                        remarks.push(format!("users get no role for one API: {error}"));
-                        match error {
-                            WriteError::Forbidden(_) => self.await_grants(),
-                            WriteError::Refused(_) => self.outcome = Err(error.into()),
-                            _ => {}
-                        }
-                    }
-                }
-                break;
-            }
-        }
-        Ok(remarks)
     }
 }
