@@ -13,7 +13,7 @@ use serde_json::Value;
 pub(crate) use self::conversion::CLIENT_CONFIG;
 pub use self::conversion::{LiveWebhook, has_webhook, settle_conversion, webhook_service};
 pub(crate) use self::record::is_record;
-pub use self::record::{Provenance, Record, admits, provenance};
+pub use self::record::{ALONGSIDE_PREFIX, Provenance, Record, admits, provenance};
 pub use crate::schema::{Schema, SchemaError};
 use crate::{CsvFacts, Incoming, Installation, items, schema, text};
 

@@ -39,7 +39,7 @@ pub struct Kind {
 /// The label that names the CSV to which a cluster-scoped object belongs, or which last updated it.
 pub const OWNER_LABEL: &str = "olm.owner";
 /// Together these labels stand in for an owner reference, which a cluster-scoped object cannot have to a CSV.
-pub(crate) const OWNER_LABELS: [&str; 3] = [OWNER_LABEL, "olm.owner.namespace", "olm.owner.kind"];
+pub const OWNER_LABELS: [&str; 3] = [OWNER_LABEL, "olm.owner.namespace", "olm.owner.kind"];
 
 pub(crate) const CSV: &str = "ClusterServiceVersion";
 pub(crate) const APIEXTENSIONS: &str = "apiextensions.k8s.io/v1";

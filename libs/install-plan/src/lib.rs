@@ -28,10 +28,10 @@ pub mod update;
 
 pub use bundle::{Bundle, BundleError};
 pub use csv::CsvFacts;
-pub use kind::{Kind, OWNER_LABEL, Stage};
+pub use kind::{Kind, OWNER_LABEL, OWNER_LABELS, Stage};
 pub use object::{Object, Placement, merge_duplicates};
 pub use precedence::{Incoming, Installation, Shipped};
-pub use rbac::{hash as olm_hash, hash_text as olm_hash_text};
+pub use rbac::{HASH_LABEL, hash as olm_hash, hash_text as olm_hash_text};
 pub use step::{
     Origin, Source, SourceError, Unpacked, order, plan_name, same_content, subscription_step,
 };

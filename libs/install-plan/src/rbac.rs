@@ -14,7 +14,7 @@ use crate::{BundleError, Object};
 
 const MAX_NAME: usize = 63;
 /// The label by which olm-operator finds the role or binding that a permission stands for.
-pub(crate) const HASH_LABEL: &str = "olm.permissions.hash";
+pub const HASH_LABEL: &str = "olm.permissions.hash";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Permissions {

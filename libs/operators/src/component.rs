@@ -9,15 +9,13 @@ use kube::core::{DynamicResourceScope, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use towline_documents::json::{items, text};
+use towline_install_plan::crd::ALONGSIDE_PREFIX;
 use towline_kube_types::olm::{CsvPhase, InstallPlanCondition, TOWLINE_PREFIX};
 use towline_kube_types::unparsed::JsonText;
 
 use crate::certificate::Certificate;
 use crate::deployment::{self, Readiness};
 use crate::{Kind, copies, digest, rules};
-
-/// A CRD's annotations with this prefix name the CSVs that it was installed with.
-const ALONGSIDE_PREFIX: &str = "operatorframework.io/installed-alongside-";
 
 /// An object of any [`Kind`], reduced to its metadata and a few facts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

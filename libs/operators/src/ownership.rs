@@ -2,13 +2,11 @@
 
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
+pub use towline_install_plan::OWNER_LABELS;
 use towline_kube_types::olm::MANAGED_LABEL;
 
 use crate::component::value_of;
 use crate::{Chain, Kind};
-
-/// The labels with the owner's name, namespace and kind.
-pub const OWNER_LABELS: [&str; 3] = ["olm.owner", "olm.owner.namespace", "olm.owner.kind"];
 
 /// Whether a CSV exists, given its namespace and name.
 pub type Exists<'a> = &'a (dyn Fn(&str, &str) -> bool + Sync);

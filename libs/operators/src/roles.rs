@@ -6,7 +6,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
-use towline_install_plan::olm_hash_text;
+use towline_install_plan::{HASH_LABEL, olm_hash_text};
 use towline_kube_types::olm::{ApiDefinition, COPIED_FROM_LABEL, OperatorGroup, Permission};
 
 use crate::csv::{api_name, crd_group};
@@ -148,12 +148,7 @@ impl<'a> Grant<'a> {
     ) -> [Manifest; 2] {
         // Any other label could make Kubernetes aggregate the rules into the roles of all users.
         let labels = |original: &'a Component| {
-            original
-                .metadata
-                .labels
-                .iter()
-                .flatten()
-                .filter(|(key, _)| *key == "olm.permissions.hash")
+            original.metadata.labels.iter().flatten().filter(|(key, _)| *key == HASH_LABEL)
         };
         let subjects = account(self.csv.home(), &self.permission.service_account_name);
         [

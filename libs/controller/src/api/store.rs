@@ -120,7 +120,7 @@ impl<K> State<K> {
         old.item
     }
 
-    /// Makes the charge that for `bytes`.
+    /// Changes what is charged to `bytes`.
     fn charge(&mut self, bytes: u64) -> Result<(), Exceeded> {
         self.charge.as_mut().map_or(Ok(()), |charge| charge.resize(bytes))
     }

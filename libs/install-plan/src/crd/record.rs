@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 use crate::field_sets::FieldSets;
 use crate::{CsvFacts, Incoming, Installation, section, text};
 
-const ALONGSIDE: &str = "operatorframework.io/installed-alongside-";
+/// A CRD's annotations with this prefix name the CSVs that it was installed with.
+pub const ALONGSIDE_PREFIX: &str = "operatorframework.io/installed-alongside-";
 /// Names the packages that are installed alongside a CRD although their own copy of it was not written.
 const NOT_WRITTEN_BY: &str = "towline.dev/not-written-by";
 /// Kubernetes' limit for the keys and values of an object's annotations.
@@ -29,7 +30,7 @@ pub enum Provenance {
 
 /// Whether an annotation is part of the record.
 pub(crate) fn is_record(key: &str) -> bool {
-    key.starts_with(ALONGSIDE) || key == NOT_WRITTEN_BY
+    key.starts_with(ALONGSIDE_PREFIX) || key == NOT_WRITTEN_BY
 }
 
 impl Installation {
@@ -37,13 +38,13 @@ impl Installation {
     pub fn annotation(&self) -> String {
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(self.to_string().as_bytes());
-        format!("{ALONGSIDE}{:x}", hasher.finish())
+        format!("{ALONGSIDE_PREFIX}{:x}", hasher.finish())
     }
 
     /// The installations that the annotations of `crd` record.
     pub fn recorded_on(crd: &Value) -> BTreeSet<Self> {
         annotations(crd)
-            .filter(|(key, _)| key.starts_with(ALONGSIDE))
+            .filter(|(key, _)| key.starts_with(ALONGSIDE_PREFIX))
             .filter_map(|(_, value)| value.split_once('/'))
             .map(|(namespace, csv)| Self { namespace: namespace.into(), csv: csv.into() })
             .collect()

@@ -40,6 +40,10 @@ impl RetryTrigger {
         Self { name: Some(name.to_owned()), ..Self::all(api_version, plural, namespace) }
     }
 
+    pub(crate) fn account(namespace: &str, name: &str) -> Self {
+        Self::object("v1", "serviceaccounts", Some(namespace), name)
+    }
+
     pub(crate) fn crd(name: &str) -> Self {
         Self::object("apiextensions.k8s.io/v1", CRDS, None, name)
     }

@@ -299,12 +299,12 @@ impl Attempt<'_> {
         Ok(problems)
     }
 
-    /// Gives the step's new status, and for a CSV its UID.
     /// Waits until the guest's budget has room for the step's parsed manifest.
     pub(super) async fn room_for(&self, task: &Task) -> Option<OwnedSemaphorePermit> {
         self.cluster.guest.budget().room_for_parsed(task.object.parsed_bytes()).await
     }
 
+    /// Gives the step's new status, and for a CSV its UID.
     async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
         let _room = self.room_for(task).await;
         match task.crd_write.take() {

@@ -69,7 +69,7 @@ pub(super) async fn assume(
     account: &str,
 ) -> Result<Api, Problem> {
     Api::of_account(&cluster.guest, namespace, account).await.map_err(|message| {
-        let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(namespace), account);
+        let trigger = RetryTrigger::account(namespace, account);
         Problem::new(Severity::Waiting, PlanReason::InstallComponentFailed, message)
             .until([trigger])
     })

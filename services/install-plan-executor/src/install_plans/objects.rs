@@ -184,7 +184,7 @@ impl Attempt<'_> {
         {
             return Ok(());
         }
-        let trigger = RetryTrigger::object("v1", "serviceaccounts", Some(self.namespace), name);
+        let trigger = RetryTrigger::account(self.namespace, name);
         let cause = format!(
             "waiting for ServiceAccount {name}, without which Kubernetes would delete it. Create that account."
         );

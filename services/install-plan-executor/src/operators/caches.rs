@@ -12,7 +12,9 @@ use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::{
     COPIED_FROM_LABEL, OlmConfig, Operator, OperatorCondition, OperatorGroup,
 };
+use towline_operators::deployment::Settings;
 use towline_operators::ownership::labelled_owner;
+use towline_operators::phase::State;
 use towline_operators::requirements::Crd;
 use towline_operators::{Chain, Component, Csv, Kind, Link, provided_apis};
 
@@ -129,6 +131,12 @@ impl Caches {
             (labelled_owner(&object.metadata, Kind::ClusterServiceVersion) == Some((&home, &name)))
                 .then(|| object.clone())
         })
+    }
+
+    /// What a CSV's Subscription and OpenShift's Proxy ask of its Deployments.
+    pub(super) fn settings(&self, read: &Reads, csv: &Csv) -> Result<Settings, State> {
+        let proxy = self.of(Kind::Proxy).get(read, "", SINGLETON);
+        Settings::new(csv, self.subscription(read, csv).as_ref(), proxy.as_deref())
     }
 
     /// The Subscription whose config applies to a CSV. It is found by the package too, so that the first pods have it.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use kube::Resource;
 use kube::runtime::events::EventType;
 use serde_json::Value;
@@ -20,7 +19,7 @@ use towline_operators::{Component, Csv, Kind, groups};
 
 use super::caches::Caches;
 use super::olm_config::disables_copies;
-use super::writer::{Writer, path, path_of, target};
+use super::writer::{Writer, path, path_of, run_all, target};
 
 const CSV: Kind = Kind::ClusterServiceVersion;
 /// There are as many copies as operators times namespaces, so few are written at a time.
@@ -129,12 +128,6 @@ fn is_of(copy: &Component, original: &ObjectKey) -> bool {
     copy.label(COPIED_FROM_LABEL) == Some(&original.namespace)
 }
 
-/// Runs all of `work`, so that one namespace holds up no other, and returns a failure if there is one.
-async fn run_all(work: Vec<impl Future<Output = Result<(), Failure>>>) -> Result<Outcome, Failure> {
-    let outcomes: Vec<_> = stream::iter(work).buffer_unordered(WRITES_AT_ONCE).collect().await;
-    outcomes.into_iter().collect::<Result<(), _>>().map(|()| Outcome::Done)
-}
-
 impl Copies {
     async fn delete(
         &self,
@@ -143,7 +136,7 @@ impl Copies {
         let delete =
             async |copy: &Component| Ok(self.0.of(CSV).delete(copy, Precondition::Uid).await?);
         let work: Vec<_> = copies.into_iter().map(delete).collect();
-        run_all(work).await
+        run_all(work, WRITES_AT_ONCE).await
     }
 
     async fn write(
@@ -177,7 +170,7 @@ impl Copies {
             Ok(())
         };
         let work: Vec<_> = namespaces.iter().map(write).collect();
-        run_all(work).await
+        run_all(work, WRITES_AT_ONCE).await
     }
 }
 

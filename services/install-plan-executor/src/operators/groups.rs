@@ -98,11 +98,7 @@ impl Groups {
         if let Some(cached) = self.0.of(kind).get(read, home, name) {
             return Ok(Some(cached.metadata.clone()));
         }
-        self.0.triggers.subscribe(
-            self.0.guest(),
-            read,
-            &RetryTrigger::object("v1", "serviceaccounts", Some(home), name),
-        );
+        self.0.triggers.subscribe(self.0.guest(), read, &RetryTrigger::account(home, name));
         let api = self.0.api();
         let found =
             api.get(&path(kind, home, name).object).await?.map(|found| Component::of(kind, &found));

@@ -10,12 +10,12 @@ use towline_kube_types::olm::CsvPhase;
 use towline_kube_types::reasons::{
     CERTIFICATE_WOULD_CHANGE, OPERATORS_CHECKED, OPERATORS_UNCHECKED, WOULD_FAIL,
 };
-use towline_operators::deployment::{self, Settings};
+use towline_operators::deployment;
 use towline_operators::serving::{Server, servers};
 use towline_operators::{Csv, Facts, Kind, groups, validate};
 use towline_proto::internal::v1::GuestFinding;
 
-use super::caches::{Caches, SINGLETON};
+use super::caches::Caches;
 
 /// The changes within this time share one report.
 const BATCH: Duration = Duration::from_secs(1);
@@ -112,11 +112,7 @@ impl<'a> Report<'a> {
 
 /// The reason and the message of each finding about a running CSV.
 fn differences(caches: &Caches, csv: &Csv) -> Vec<(&'static str, String)> {
-    let (subscription, proxy) =
-        (caches.subscription(UNTRACKED, csv), caches.of(Kind::Proxy).get(UNTRACKED, "", SINGLETON));
-    let settings = match validate(csv)
-        .and_then(|()| Settings::new(csv, subscription.as_ref(), proxy.as_deref()))
-    {
+    let settings = match validate(csv).and_then(|()| caches.settings(UNTRACKED, csv)) {
         Ok(settings) => settings,
         Err(state) => return vec![(WOULD_FAIL, state.message)],
     };

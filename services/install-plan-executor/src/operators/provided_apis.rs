@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use towline_controller::{Controller, Failure, Keys, Outcome, Reads, Scope};
@@ -11,7 +10,7 @@ use towline_operators::Kind;
 use towline_operators::provided_apis::{self, ANNOTATION, Claim};
 
 use super::caches::{Caches, SINGLETON};
-use super::writer::merge;
+use super::writer::{merge, run_all};
 
 const WRITES_AT_ONCE: usize = 16;
 
@@ -45,8 +44,6 @@ impl Controller for ProvidedApis {
             Ok(())
         };
         let writes: Vec<_> = changes.into_iter().map(write).collect();
-        let outcomes: Vec<Result<(), Failure>> =
-            stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
-        outcomes.into_iter().collect::<Result<(), _>>().map(|()| Outcome::Done)
+        run_all(writes, WRITES_AT_ONCE).await
     }
 }

@@ -1,10 +1,11 @@
 //! Makes objects as their manifests have them, under Towline's identity or that of an OperatorGroup's account.
 
+use futures::{StreamExt, stream};
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
-use towline_controller::{Failure, ListError, Pager, Reads, Watch};
+use towline_controller::{Failure, ListError, Outcome, Pager, Reads, Watch};
 use towline_documents::json::{items, section, text};
 use towline_install_plan::update::OPERATORS_FIELD_MANAGER;
 use towline_kube_types::olm::OperatorGroup;
@@ -89,6 +90,15 @@ pub(super) async fn merge(
         Err(error) if error.code() == 404 => Ok(None),
         outcome => outcome.map(|answer| Some(answer.object)),
     }
+}
+
+/// Runs all of `work`, so that one namespace holds up no other, and returns a failure if there is one.
+pub(super) async fn run_all(
+    work: Vec<impl Future<Output = Result<(), Failure>>>,
+    at_once: usize,
+) -> Result<Outcome, Failure> {
+    let outcomes: Vec<_> = stream::iter(work).buffer_unordered(at_once).collect().await;
+    outcomes.into_iter().collect::<Result<(), _>>().map(|()| Outcome::Done)
 }
 
 /// Lists objects past the caches, and keeps what `pick` makes of each.

@@ -16,7 +16,6 @@ use towline_operators::requirements::Found;
 use towline_operators::serving::{api_service_name, dropped_conversions};
 use towline_operators::{Component, Facts, Kind, Manifest, Verdict};
 
-use super::super::caches::SINGLETON;
 use super::super::writer::{WriteError, Writer, path};
 use super::Pass;
 use super::objects::{Objects, WEBHOOKS};
@@ -30,9 +29,7 @@ impl Pass<'_> {
         found: &Found,
     ) -> Result<State, Failure> {
         let (caches, read, csv) = (self.caches, self.read, Arc::clone(&self.chain.csv));
-        let (subscription, proxy) =
-            (caches.subscription(read, &csv), caches.of(Kind::Proxy).get(read, "", SINGLETON));
-        let settings = match Settings::new(&csv, subscription.as_ref(), proxy.as_deref()) {
+        let settings = match caches.settings(read, &csv) {
             Ok(settings) => settings,
             Err(state) => return Ok(state),
         };

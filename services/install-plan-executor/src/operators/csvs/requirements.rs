@@ -44,12 +44,7 @@ impl Pass<'_> {
             match requirement.kind.as_str() {
                 "CustomResourceDefinition" => continue,
                 "ServiceAccount" => {
-                    let account = RetryTrigger::object(
-                        "v1",
-                        "serviceaccounts",
-                        Some(csv.home()),
-                        &requirement.name,
-                    );
+                    let account = RetryTrigger::account(csv.home(), &requirement.name);
                     self.caches.triggers.subscribe(self.caches.guest(), self.read, &account);
                     if !requirement.dependents.is_empty() {
                         self.await_grants();
