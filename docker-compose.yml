@@ -30,7 +30,7 @@ services:
   install-plan-executor:
     <<: *locked
     image: localhost/towline/install-plan-executor:compose
-    environment: {<<: *settings, TOWLINE_ADVERTISE: install-plan-executor}
+    environment: {<<: *settings, TOWLINE_ADVERTISE: install-plan-executor, TOWLINE_RUN_OPERATORS: "true"}
     volumes: ["./.compose/client:/kubernetes:ro"]
     depends_on: [apiserver]
 
@@ -86,10 +86,10 @@ services:
     volumes: ["./.compose/client:/kubernetes:ro", "./.compose/apiserver:/tls:ro"]
     depends_on: [apiserver]
 
-  # Plays OLM's olm-operator: it marks CSVs Succeeded, and runs no pod.
-  olm-stand-in:
+  # There is no node, so this calls the operators' Deployments ready.
+  fake-kubelet:
     <<: *locked
-    image: localhost/towline/olm-stand-in:compose
+    image: localhost/towline/fake-kubelet:compose
     command: [/kubernetes/kubeconfig]
     volumes: ["./.compose/client:/kubernetes:ro"]
     depends_on: [apiserver]

@@ -37,7 +37,7 @@ load() { # BINARY
 
 load_images() { # BIN
   local program
-  for program in "${SERVICES[@]}" towline olm-stand-in; do load "$1/$program"; done
+  for program in "${SERVICES[@]}" towline fake-kubelet; do load "$1/$program"; done
   for program in etcd kube-apiserver kube-controller-manager microsocks; do load "$(command -v "$program")"; done
   # Debian's build reads its web pages from disk.
   mkdir -p "$STATE/pages/usr/share"
@@ -106,10 +106,13 @@ up() { # BIN
   mkdir -p "$STATE/catalog" "$STATE/metrics"
   "$1/towline" catalog render examples/bundles >"$STATE/catalog/catalog.json"
   "$1/towline" crds >"$STATE/crds.yaml"
+  "$1/towline" crds --olm >"$STATE/olm-crds.yaml"
   load_images "$1"
 
   compose up --detach
-  await "the control plane" kube get namespace olm
+  await "the control plane" kube get namespace default
+  kube apply --server-side -f "$STATE/olm-crds.yaml" -f - <<<'{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "olm"}}'
+  kube wait --for=condition=Established -f "$STATE/olm-crds.yaml"
   write_metrics_token
   kube apply --server-side -f "$STATE/crds.yaml" -f examples/subscription.yaml
   await "the operator" kube -n greeter wait csv/greeter.v0.2.0 --for=jsonpath='{.status.phase}'=Succeeded --timeout 5s

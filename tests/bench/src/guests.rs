@@ -5,10 +5,9 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_testbed::{
-    CatalogServer, ControlPlane, Namespace, OlmOperator, Proxy, Towline, Usage, condition,
-    free_address,
+    Api, CatalogServer, ControlPlane, Namespace, Proxy, Towline, Usage, condition, free_address,
 };
 
 use crate::report::{Figure, Goal, Report, Unit};
@@ -61,7 +60,6 @@ fn installed_cluster(address: &str, proxy: &Proxy) -> ControlPlane {
     let plane = ControlPlane::start();
     let source = json!({"sourceType": "grpc", "address": address});
     Namespace::empty(&plane, "olm").catalog_source("catalog", source);
-    let _operator = OlmOperator::start(&plane);
     let towline = Towline::run_with(&plane, |run| {
         run.env("GRPC_PROXY", &proxy.url);
     });
@@ -72,25 +70,27 @@ fn installed_cluster(address: &str, proxy: &Proxy) -> ControlPlane {
     plane
 }
 
+/// Makes the Guest `guest-<index>` with this spec, and its Secret.
+pub(crate) fn add_guest(home: &Api, index: usize, plane: &ControlPlane, mut spec: Value) {
+    let name = format!("guest-{index}");
+    let kubeconfig = plane.kubeconfig_text(&name, &format!("https://{}", plane.address));
+    home.create(json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
+        "stringData": {"kubeconfig": kubeconfig},
+    }));
+    spec["kubeconfigSecretRef"] = json!({"name": name, "key": "kubeconfig"});
+    home.create(json!({
+        "apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": {"name": name}, "spec": spec,
+    }));
+}
+
 fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) -> Run {
     let management = ControlPlane::bare();
     management.install_towline_crds();
     let home = management.create_namespace("fleet");
     parallel::for_each(count, |index| {
-        let (name, plane) = (format!("guest-{index}"), &planes[index % planes.len()]);
-        let kubeconfig = plane.kubeconfig_text(&name, &format!("https://{}", plane.address));
-        home.create(json!({
-            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
-            "stringData": {"kubeconfig": kubeconfig},
-        }));
-        home.create(json!({
-            "apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": {"name": name},
-            "spec": {
-                "kubeconfigSecretRef": {"name": name, "key": "kubeconfig"},
-                "proxy": {"url": proxy.url},
-                "mode": "Observe",
-            },
-        }));
+        let spec = json!({"proxy": {"url": proxy.url}, "mode": "Observe"});
+        add_guest(&home, index, &planes[index % planes.len()], spec);
     });
     let guests = StateWatch::watch(&management, ["towline.dev", "v1alpha1", "guests"], |guest| {
         let (status, ready) = (&guest["status"], condition(guest, "Ready")["status"] == "True");

@@ -1,16 +1,16 @@
 //! Installs and upgrades on one cluster: by Towline, by OLM, and by no controller at all.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 use towline_testbed::{
-    Audit, Bundle, Catalog, CatalogServer, ControlPlane, Namespace, OlmOperator, Process, Towline,
-    Usage, command, eventually_within, read_yaml, scratch, text,
+    Bundle, Catalog, CatalogServer, ControlPlane, Namespace, Usage, beside_olm, read_yaml, scratch,
+    text,
 };
 
+use crate::controllers::{Controllers, IDLE_PERIOD, Timing, await_silence};
 use crate::report::{Figure, Goal, Report, Unit, median};
 use crate::state_watch::StateWatch;
 use crate::workload::{STEPS, operator, package_name};
@@ -21,17 +21,6 @@ const SUBSCRIPTIONS: usize = 20;
 /// Single installs, each of another package, so that each creates its CRD.
 const SINGLES: usize = 5;
 const PACKAGE: &str = "widget";
-/// A controller has finished once it has been silent for this long. That also refills OLM's rate limit.
-const IDLE_PERIOD: Duration = Duration::from_secs(2);
-const WAIT_LIMIT: Duration = Duration::from_mins(10);
-/// The user whose requests are counted.
-const USER: &str = "controller";
-
-/// The cost of one piece of work. Requests are counted until the controller is idle.
-struct Timing {
-    seconds: f64,
-    requests: f64,
-}
 
 struct Timings {
     single: Timing,
@@ -90,7 +79,7 @@ pub(crate) fn grow_subscriptions(options: &Options, report: &mut Report) {
             let done = bundles.iter().map(|bundle| setup.completed.wait(&bundle.name(), 1));
             done.max().expect("a Subscription")
         });
-        (timing, setup.controller.process().usage())
+        (timing, setup.controllers.usage())
     });
     let mut add = |name, unit, values| report.grow("Subscriptions", sizes, name, unit, values);
     add("Install", Unit::Seconds, runs.each_ref().map(|(timing, _)| timing.seconds));
@@ -122,7 +111,12 @@ fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
         setup.completed.wait(&operator(PACKAGE, 1).name(), count)
     });
     setup.verify(1, count);
-    settle(&setup.plane, "ClusterServiceVersion", |csv| csv["status"]["phase"] == "Succeeded");
+    // No olm-operator runs in this row, because its requests would compete for the API server.
+    for csv in setup.plane.list("ClusterServiceVersion") {
+        let (home, name) = (text(&csv, "/metadata/namespace"), text(&csv, "/metadata/name"));
+        let status = json!({"phase": "Succeeded"});
+        setup.plane.within(home).patch_status("ClusterServiceVersion", name, status);
+    }
     await_silence(&setup.plane);
 
     bundles.push(operator(PACKAGE, 2));
@@ -131,41 +125,15 @@ fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
         setup.completed.wait(&operator(PACKAGE, 2).name(), count)
     });
     setup.verify(2, count);
-    let usage = setup.controller.process().usage();
+    let usage = setup.controllers.usage();
     eprintln!("  {usage:.2?}");
     Timings { single, install, upgrade, usage }
-}
-
-enum Controller {
-    Towline(Towline),
-    Olm(Process),
-}
-
-impl Controller {
-    fn start(olm: Option<&Path>, plane: &ControlPlane) -> Self {
-        let kubeconfig = plane.kubeconfig_for(USER);
-        let Some(olm) = olm else {
-            return Self::Towline(Towline::run_with(plane, |run| {
-                run.arg("--kubeconfig").arg(&kubeconfig);
-            }));
-        };
-        let mut run = command(olm);
-        run.args(["--namespace", "olm", "--kubeconfig"]).arg(&kubeconfig);
-        Self::Olm(Process::spawn("catalog-operator", run))
-    }
-
-    fn process(&self) -> &Process {
-        match self {
-            Self::Towline(towline) => towline,
-            Self::Olm(process) => process,
-        }
-    }
 }
 
 /// A fresh cluster with one global catalog, empty namespaces and a controller at rest.
 struct Setup {
     completed: StateWatch,
-    controller: Controller,
+    controllers: Controllers,
     namespaces: Vec<Namespace>,
     server: CatalogServer,
     plane: ControlPlane,
@@ -177,11 +145,14 @@ impl Setup {
         let namespaces = prepare(&plane, namespaces);
         let global = Namespace::empty(&plane, "olm");
         let server = global.serve(&Catalog::of(bundles));
-        let controller = Controller::start(olm, &plane);
+        let controllers = match olm {
+            Some(catalog) => Controllers::upstream(&plane, &[catalog]),
+            None => Controllers::towline(&plane, beside_olm),
+        };
         global.wait_catalog("catalog", "READY");
         await_silence(&plane);
         let completed = StateWatch::completed_plans(&plane);
-        Self { completed, controller, namespaces, server, plane }
+        Self { completed, controllers, namespaces, server, plane }
     }
 
     fn subscribe(&self, namespace: usize, package: &str) {
@@ -189,21 +160,8 @@ impl Setup {
         namespace.create(subscription(namespace, package));
     }
 
-    /// Times `work`, which returns the moment at which it was done.
     fn time(&self, work: impl FnOnce() -> Instant) -> Timing {
-        let (audit, start) = (self.plane.audit(), Instant::now());
-        let used = || {
-            [&self.plane.apiserver, self.controller.process()].map(|process| process.usage().cpu)
-        };
-        let before = used();
-        let seconds = work().duration_since(start).as_secs_f64();
-        let [server, own] = [0, 1].map(|index| used()[index] - before[index]);
-        await_silence(&self.plane);
-        let kinds = count_requests(&audit);
-        eprintln!(
-            "  {seconds:.3} s; CPU: API server {server:.2} s, controller {own:.2} s; {kinds:?}"
-        );
-        Timing { seconds, requests: kinds.values().sum::<usize>() as f64 }
+        self.controllers.time(&self.plane, work)
     }
 
     /// Checks the objects that the plans made, because a `Complete` phase does not prove them.
@@ -227,34 +185,8 @@ fn subscription(namespace: &Namespace, package: &str) -> Value {
 }
 
 fn prepare(plane: &ControlPlane, count: usize) -> Vec<Namespace> {
-    let namespaces: Vec<_> =
-        (0..count).map(|index| Namespace::new(plane, &format!("team-{index}"))).collect();
-    settle(plane, "OperatorGroup", |group| group["status"]["namespaces"].is_array());
-    namespaces
-}
-
-/// Runs the stand-in for olm-operator until every object of a kind is `done`. It never runs during
-/// a measurement, because its requests would compete for the API server.
-fn settle(plane: &ControlPlane, kind: &str, done: fn(&Value) -> bool) {
-    let _operator = OlmOperator::start(plane);
-    eventually_within(WAIT_LIMIT, kind, || plane.list(kind).iter().all(done).then_some(()));
-}
-
-/// The controller's requests by verb and resource. Lease renewals are left out, as they never stop.
-fn count_requests(audit: &Audit) -> BTreeMap<String, usize> {
-    let mut kinds = BTreeMap::new();
-    for request in audit.by(USER).iter().filter(|request| request.resource != "leases") {
-        *kinds.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
-    }
-    kinds
-}
-
-fn await_silence(plane: &ControlPlane) {
-    eventually_within(WAIT_LIMIT, "the controller to fall silent", || {
-        let audit = plane.audit();
-        sleep(IDLE_PERIOD);
-        count_requests(&audit).is_empty().then_some(())
-    });
+    let namespace = |index| Namespace::new(plane, &format!("team-{index}")).with_group_status();
+    (0..count).map(namespace).collect()
 }
 
 /// Seconds to create what `count` installs leave behind, with one POST for each object, 16 at a

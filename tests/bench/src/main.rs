@@ -13,13 +13,16 @@
 #![allow(clippy::cast_precision_loss, reason = "counts here are far below 2^52")]
 
 mod catalogs;
+mod controllers;
 mod guests;
 mod installs;
 mod noisy;
+mod operators;
 mod parallel;
 mod plot;
 mod pools;
 mod report;
+mod running_guests;
 mod state_watch;
 mod usage;
 mod workload;
@@ -39,7 +42,7 @@ use crate::report::Report;
 struct Options {
     /// What to measure [default: everything]
     rows: Vec<Row>,
-    /// A folder with upstream's `catalog` and `opm`, to run on the same work
+    /// A folder with upstream's `catalog`, `olm` and `opm`, to run on the same work
     #[arg(long, value_name = "DIR")]
     peer_bin: Option<PathBuf>,
     /// Where the table, the JSON and the plots go
@@ -59,10 +62,14 @@ struct Options {
 enum Row {
     /// One install, 50 at once and their upgrade, with the API server's floor
     Installs,
+    /// An operator for 100 namespaces, installed and upgraded until it runs
+    Operators,
     /// Loading, listing and resolving in a large catalog
     Catalog,
     /// 100 and 1,000 idle guests
     Guests,
+    /// Idle guests in which five operators are run
+    RunningGuests,
     /// A quiet guest's installs beside a noisy guest
     Noisy,
     /// Previewing 5,000 NodePools
@@ -99,6 +106,8 @@ fn main() -> ExitCode {
     for row in rows {
         let measure = match row {
             Row::Installs => installs::measure,
+            Row::Operators => operators::measure,
+            Row::RunningGuests => running_guests::measure,
             Row::Catalog => catalogs::measure,
             Row::Guests => guests::measure,
             Row::Noisy => noisy::measure,

@@ -32,6 +32,14 @@ pub(crate) fn operator(package: &str, major: usize) -> Bundle {
     if major > 1 { bundle.replaces(&format!("{}.0.0", major - 1)) } else { bundle }
 }
 
+/// The first version of an [`operator`], with a description and examples as long as published ones.
+pub(crate) fn described_operator(index: usize) -> Bundle {
+    let mut rng = Rng::with_seed(index as u64);
+    operator(&package_name(index), 1)
+        .annotation("alm-examples", &random_text(&mut rng, 4_000))
+        .edit_csv(|csv| csv["spec"]["description"] = random_text(&mut rng, 12_300).into())
+}
+
 pub(crate) fn package_name(index: usize) -> String {
     format!("package-{index:04}")
 }

@@ -70,7 +70,7 @@ fn a_proxys_login_is_refused_in_a_new_url_and_kept_in_a_stored_one() {
     let (_towline, namespace) = (fleet.run(), fleet.namespace(2));
     let _server = namespace.serve(&Catalog::of(&[Bundle::new("a", "1.0.0")]));
     let with_login = |name: &str, url: &str| {
-        let spec = json!({"kubeconfigSecretRef": {"name": "acme"}, "proxy": {"url": url}});
+        let spec = json!({"kubeconfigSecretRef": {"name": "acme"}, "proxy": {"url": url}, "runOperators": true});
         let guest = json!({"apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": {"name": name}, "spec": spec});
         fleet.home.try_apply(guest)
     };

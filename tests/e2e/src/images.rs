@@ -47,7 +47,8 @@ pub(crate) fn polled() -> Value {
 /// A catalog of package `a`, from 1.0.0 to `head`.0.0.
 fn up_to(head: u32) -> Catalog {
     let versions: Vec<_> = (1..=head).map(|major| format!("{major}.0.0")).collect();
-    Catalog::of(&Bundle::chain("a", &versions.iter().map(String::as_str).collect::<Vec<_>>()))
+    let chain = Bundle::chain("a", &versions.iter().map(String::as_str).collect::<Vec<_>>());
+    Catalog::of(&chain.into_iter().map(Bundle::without_pods).collect::<Vec<_>>())
 }
 
 /// Waits until the pull for a Subscription has failed with these words, and checks that nothing was installed.

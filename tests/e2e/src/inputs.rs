@@ -91,35 +91,36 @@ fn a_cleared_installed_csv_is_written_again() {
 
 #[test]
 fn the_inventory_follows_a_failed_csv_whose_message_alone_changes() {
-    let ns = shared().namespace("cause");
-    let _server = ns.serve(&Catalog::of(&[Bundle::new("a", "1.0.0").phase("Failed")]));
+    let ns = by_hand().namespace("cause").with_group_status();
+    let _server = ns.serve(&catalog());
     ns.subscribe("a");
-    ns.wait_field(CSV, CSV_NAME, "/status/phase", "Failed");
-    wait_settled(shared(), &ns);
+    ns.wait_plan(CSV_NAME, "Complete");
+    ns.patch_status(CSV, CSV_NAME, json!({"phase": "Failed"}));
+    wait_settled(by_hand(), &ns);
     for round in 0..ROUNDS {
         let cause = format!("{round} replicas are ready");
         ns.patch_status(CSV, CSV_NAME, json!({"message": cause}));
         eventually(&format!("the inventory to say that {cause}"), || {
-            text(&inventory(shared(), &ns), "/message").contains(&cause).then_some(())
+            text(&inventory(by_hand(), &ns), "/message").contains(&cause).then_some(())
         });
     }
 }
 
 #[test]
 fn an_adopted_csv_that_turns_pending_gets_a_plan_for_the_rest_of_its_bundle() {
-    let ns = shared().namespace("turns-pending");
+    let ns = by_hand().namespace("turns-pending").with_group_status();
     let _server = ns.serve(&catalog());
     ns.wait_catalog("catalog", "READY");
     ns.apply_path(Bundle::new("a", "1.0.0").write(&scratch("bundle")).join("manifests"));
-    ns.wait_field(CSV, CSV_NAME, "/status/phase", "Succeeded");
+    ns.patch_status(CSV, CSV_NAME, json!({"phase": "Succeeded"}));
     // Otherwise the Subscription might meet the CSV as it was before it had a phase.
-    eventually_eq("Succeeded", || inventory(shared(), &ns)["phase"].take());
+    eventually_eq("Succeeded", || inventory(by_hand(), &ns)["phase"].take());
     ns.subscribe("a");
     ns.wait_installed("a", CSV_NAME);
-    wait_settled(shared(), &ns);
+    wait_settled(by_hand(), &ns);
     assert!(ns.list("InstallPlan").is_empty());
 
-    ns.patch(CSV, CSV_NAME, json!({"metadata": {"annotations": {OlmOperator::PHASE: "Pending"}}}));
+    ns.patch_status(CSV, CSV_NAME, json!({"phase": "Pending"}));
     ns.wait_plan(CSV_NAME, "Complete");
     ns.get("ServiceAccount", "a");
 }

@@ -27,8 +27,7 @@ fn plane() -> ControlPlane {
 
 /// The cluster that these tests share. Each uses packages and API groups of its own.
 fn running() -> &'static Cluster {
-    static RUNNING: LazyLock<Cluster> =
-        LazyLock::new(|| Cluster::running_operators(plane(), |_| {}));
+    static RUNNING: LazyLock<Cluster> = LazyLock::new(|| Cluster::on(plane(), |_| {}));
     &RUNNING
 }
 
@@ -51,7 +50,7 @@ fn apply_by_hand(ns: &Namespace, bundle: &Bundle) {
 }
 
 /// A bundle that needs no right, and so runs without a plan.
-fn without_permissions(bundle: Bundle) -> Bundle {
+pub(crate) fn without_permissions(bundle: Bundle) -> Bundle {
     bundle.edit_csv(|csv| csv["spec"]["install"]["spec"]["permissions"] = json!([]))
 }
 
@@ -95,7 +94,7 @@ fn grant(ns: &Namespace, kind: &str, name: &str, account: &str, rules: &Value) {
 }
 
 /// Whether the account `account` of `home` may get ConfigMaps in `namespace`, as every [`Bundle`] asks to.
-fn may_read(api: &Api, home: &str, account: &str, namespace: &str) -> bool {
+pub(crate) fn may_read(api: &Api, home: &str, account: &str, namespace: &str) -> bool {
     let attributes = json!({"namespace": namespace, "verb": "get", "resource": "configmaps"});
     let review = json!({"spec": {"user": format!("system:serviceaccount:{home}:{account}"), "resourceAttributes": attributes}});
     let answer = api.request(

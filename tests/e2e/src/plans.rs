@@ -124,6 +124,11 @@ fn step<'a>(plan: &'a Value, kind: &str) -> &'a Value {
     items(&plan["status"]["plan"]).iter().find(|step| step["resource"]["kind"] == kind).unwrap()
 }
 
+/// The Role for the CSV's permissions. Its OperatorCondition has another.
+fn planned_role(ns: &Namespace) -> Value {
+    ns.select("Role", "olm.permissions.hash").remove(0)
+}
+
 fn owners(object: &Value) -> Vec<&str> {
     let mut owners: Vec<_> = items(&object["metadata"]["ownerReferences"])
         .iter()
@@ -162,14 +167,14 @@ fn a2() -> Bundle {
     Bundle::new("a", "2.0.0")
 }
 
-/// What Towline has changed in `ns`, or in CRDs of its name, apart from statuses and events.
+/// What plans have changed in `ns`, or in CRDs of its name, apart from statuses and events.
 fn changes(audit: &Audit, ns: &Namespace) -> Vec<Request> {
     let mut writes = audit.writes_by("towline");
     writes.retain(|write| {
         let ours = write.namespace == ns.name || write.name.contains(&ns.name);
         let bookkeeping = write.resource.ends_with("/status")
             || ["events", "installplans"].contains(&&*write.resource);
-        ours && !bookkeeping && !write.uri.contains("dryRun")
+        ours && !bookkeeping && !write.uri.contains("dryRun") && !write.runs_operator()
     });
     writes
 }

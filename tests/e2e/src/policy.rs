@@ -75,7 +75,7 @@ fn catalog(app: &[Bundle], free: &[&str]) -> Catalog {
 #[track_caller]
 fn set_phase(namespace: &Namespace, csv: &str, phase: &str) {
     namespace.wait(CSV, csv, |_| true);
-    namespace.patch(CSV, csv, json!({"metadata": {"annotations": {OlmOperator::PHASE: phase}}}));
+    namespace.patch(CSV, csv, json!({"metadata": {"annotations": {FakeKubelet::PHASE: phase}}}));
 }
 
 #[test]
@@ -299,7 +299,9 @@ fn a_floor_takes_manual_subscriptions_over_three_hops_around_a_ban_and_stops_the
     for audit in audits {
         let mut written = audit.writes_by("towline");
         written.retain(|write| {
-            write.resource == "clusterserviceversions" && write.namespace == fleet.name
+            write.resource == "clusterserviceversions"
+                && write.namespace == fleet.name
+                && write.code == 201
         });
         let mut names: Vec<_> = written
             .into_iter()
@@ -415,6 +417,10 @@ fn without_the_crd_nothing_is_held_even_for_an_account_that_may_not_list_policie
         "coordination.k8s.io",
         "apiextensions.k8s.io",
         "rbac.authorization.k8s.io",
+        "apps",
+        "admissionregistration.k8s.io",
+        "apiregistration.k8s.io",
+        "config.openshift.io",
     ];
     rbac(
         "ClusterRole",

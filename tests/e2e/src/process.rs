@@ -84,7 +84,6 @@ fn an_idle_cluster_is_left_alone_and_foreign_status_writes_wake_nothing() {
 #[test]
 fn it_stands_in_for_olm_with_its_flags_and_one_replica_acts_at_a_time() {
     let (plane, ca) = (ControlPlane::start(), Ca::generate());
-    let _olm_operator = OlmOperator::start(&plane);
     let (serving, scraper) = (ca.issue(&["127.0.0.1"]), ca.issue(&["prometheus"]));
     let start = |version: &str| {
         let towline = Towline::run_with(&plane, |run| {

@@ -76,7 +76,6 @@ struct Site {
     namespaces: Vec<Namespace>,
     catalog: CatalogServer,
     proxy: Arc<Proxy>,
-    _olm_operator: OlmOperator,
     plane: ControlPlane,
 }
 
@@ -113,11 +112,12 @@ impl Soak {
                 "spec": {
                     "kubeconfigSecretRef": {"name": name, "key": "kubeconfig"},
                     "proxy": {"url": proxy.url},
+                    "runOperators": true,
                 },
             }));
             let namespaces =
                 (0..NAMESPACES).map(|n| Namespace::new(&plane, &format!("team-{n}"))).collect();
-            Site { namespaces, catalog, proxy, _olm_operator: OlmOperator::start(&plane), plane }
+            Site { namespaces, catalog, proxy, plane }
         };
         let sites = (0..guests).map(site).collect();
         let services = Towline::services(&management, |command| {

@@ -181,7 +181,7 @@ fn a_missing_or_second_operator_group_is_a_condition() {
     wait_raised(&ns, "a", "ResolutionFailed", "has no OperatorGroup");
     let group = ns.operator_group(json!({"targetNamespaces": [ns.name]}));
     settled(&ns, "a", "a.v1.0.0");
-    ns.apply(json!({"apiVersion": group["apiVersion"], "kind": group["kind"], "metadata": {"name": "second"}, "spec": {}}));
+    ns.apply(json!({"apiVersion": group["apiVersion"], "kind": group["kind"], "metadata": {"name": "second"}, "spec": group["spec"]}));
     wait_raised(&ns, "a", "ResolutionFailed", "2 OperatorGroups, among them group, second");
     ns.delete("OperatorGroup", "second");
     settled(&ns, "a", "a.v1.0.0");

@@ -8,11 +8,8 @@ use towline_testbed::prelude::*;
 #[test]
 fn control_plane_audits_collects_garbage_and_survives_a_restart() {
     let plane = ControlPlane::start().with_controllers();
-    let _operator = OlmOperator::start(&plane);
     let audit = plane.audit();
     let ns = Namespace::new(&plane, "team");
-    ns.wait_field("OperatorGroup", "group", "/status/namespaces", json!(["team"]));
-
     let dir = scratch("bundles");
     let csv = |bundle: Bundle| read_yaml(bundle.write(&dir).join("manifests")).remove(0);
     let old = ns.apply(csv(Bundle::new("a", "1.0.0")));
@@ -22,10 +19,7 @@ fn control_plane_audits_collects_garbage_and_survives_a_restart() {
     });
     let metadata = json!({"name": "owned", "ownerReferences": [owner]});
     ns.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}));
-    ns.apply(csv(Bundle::new("a", "2.0.0").replaces("1.0.0").phase("Failed")));
-    ns.wait_field("ClusterServiceVersion", "a.v2.0.0", "/status/phase", "Failed");
-    ns.wait_field("ClusterServiceVersion", "a.v1.0.0", "/status/phase", "Replacing");
-    ns.apply(csv(Bundle::new("a", "3.0.0").replaces("2.0.0")));
+    ns.delete("ClusterServiceVersion", "a.v1.0.0");
     ns.wait_gone("ConfigMap", "owned");
     eventually("the collector's delete in the audit log", || {
         let writes = audit.writes_by("kube-controller-manager");
@@ -33,8 +27,10 @@ fn control_plane_audits_collects_garbage_and_survives_a_restart() {
     });
 
     plane.restart();
-    ns.apply(csv(Bundle::new("b", "1.0.0")));
-    ns.wait_field("ClusterServiceVersion", "b.v1.0.0", "/status/phase", "Succeeded");
+    let mut deployment = crate::fleet::hosted::olm_deployment(1);
+    deployment["metadata"]["labels"] = json!({"olm.owner": "b.v1.0.0"});
+    ns.apply(deployment);
+    ns.wait_condition("Deployment", "catalog-operator", "Available", "True");
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub struct Audit {
 /// One request. A watch appears once, when it starts.
 #[derive(Clone, Debug)]
 pub struct Request {
-    /// The user name: `test`, `towline`, `olm-operator`, `system:serviceaccount:…` and so on.
+    /// The user name: `test`, `towline`, `system:serviceaccount:…` and so on.
     pub user: String,
     /// The `User-Agent` header.
     pub agent: String,
@@ -42,6 +42,12 @@ impl Request {
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
             && !self.resource.ends_with("reviews")
+    }
+
+    /// Whether it creates or patches something in olm-operator's place.
+    pub fn runs_operator(&self) -> bool {
+        self.uri.contains("fieldManager=towline-operators")
+            || ["operators", "operatorconditions"].contains(&&*self.resource)
     }
 
     fn parse(line: &str) -> Option<Self> {

@@ -112,9 +112,16 @@ impl Bundle {
         self
     }
 
-    /// Has the stand-in for olm-operator hold the CSV in this phase, such as `Failed`.
+    /// Has the fake kubelet keep the CSV `Installing`, or make it `Failed`.
     pub fn phase(self, phase: &str) -> Self {
-        self.annotation(crate::OlmOperator::PHASE, phase)
+        self.annotation(crate::FakeKubelet::PHASE, phase)
+    }
+
+    /// Asks for no replica, so that a real kubelet needs no image for it.
+    pub fn without_pods(self) -> Self {
+        self.edit_csv(|csv| {
+            csv["spec"]["install"]["spec"]["deployments"][0]["spec"]["replicas"] = 0.into();
+        })
     }
 
     /// Edits the CSV.

@@ -9,27 +9,23 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::api::{items, summary};
-use crate::{
-    Api, Catalog, CatalogServer, ControlPlane, FakeKubelet, OlmOperator, Proxy, Towline, text,
-};
+use crate::{Api, Catalog, CatalogServer, ControlPlane, Proxy, Towline, text};
 
 /// The cluster that most tests share, with Kubernetes' controllers. Stay in your own namespaces,
-/// put no catalog in `olm`, and stop none of its processes.
+/// put no catalog in `olm`, make no OperatorGroup for all namespaces, and stop none of its processes.
 pub fn shared() -> &'static Cluster {
     static SHARED: LazyLock<Cluster> =
         LazyLock::new(|| Cluster::on(ControlPlane::start().with_controllers(), |_| {}));
     &SHARED
 }
 
-/// A control plane, the stand-in for olm-operator, and `towline run` behind a SOCKS5 proxy. It
+/// A control plane, and `towline run --run-operators` behind a SOCKS5 proxy. It
 /// dereferences to its [`ControlPlane`].
 pub struct Cluster {
     /// The program under test.
     pub towline: Towline,
     /// Its `GRPC_PROXY`.
     pub proxy: Arc<Proxy>,
-    _olm_operator: Option<OlmOperator>,
-    _kubelet: Option<FakeKubelet>,
     plane: ControlPlane,
 }
 
@@ -41,25 +37,9 @@ impl Cluster {
 
     /// Starts one on `plane`, after `configure` has added to the command `towline run`.
     pub fn on(plane: ControlPlane, configure: impl FnOnce(&mut Command)) -> Self {
-        Self::beside(Some(OlmOperator::start(&plane)), None, plane, configure)
-    }
-
-    /// Like [`on`](Self::on), with no stand-in: Towline runs the operators, and only the kubelet is faked.
-    pub fn running_operators(plane: ControlPlane, configure: impl FnOnce(&mut Command)) -> Self {
-        Self::beside(None, Some(FakeKubelet::start(&plane)), plane, |run| {
-            configure(run.arg("--run-operators"))
-        })
-    }
-
-    fn beside(
-        olm_operator: Option<OlmOperator>,
-        kubelet: Option<FakeKubelet>,
-        plane: ControlPlane,
-        configure: impl FnOnce(&mut Command),
-    ) -> Self {
         let proxy = Arc::new(Proxy::socks5());
         let towline = Towline::run_with(&plane, |run| configure(run.env("GRPC_PROXY", &proxy.url)));
-        Self { towline, proxy, _olm_operator: olm_operator, _kubelet: kubelet, plane }
+        Self { towline, proxy, plane }
     }
 
     /// A new namespace, with an OperatorGroup `group` that targets it.

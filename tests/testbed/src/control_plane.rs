@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 use crate::scratch::corpus_root;
 use crate::{
-    Api, Audit, Ca, Etcd, Process, command, corpus, free_address, parse_yaml, read_yaml, scratch,
-    succeed, towline, write,
+    Api, Audit, Ca, Etcd, FakeKubelet, Process, command, corpus, free_address, parse_yaml,
+    read_yaml, scratch, succeed, towline, write,
 };
 
-/// A control plane with no nodes. It dereferences to an [`Api`] of the user `test`.
+/// A control plane with a [`FakeKubelet`] in place of nodes. It dereferences to an [`Api`] of the user `test`.
 pub struct ControlPlane {
     api: Api,
+    _kubelet: FakeKubelet,
     /// Where the API server listens. Its certificate also names `localhost`, `kube-apiserver` and
     /// `api.guest.test`, for tests that reach it through a proxy.
     pub address: SocketAddr,
@@ -88,7 +89,9 @@ impl ControlPlane {
         let apiserver = Process::spawn("kube-apiserver", apiserver);
 
         let api = Api::connect(&kubeconfig(&ca, &format!("https://{address}"), "test"));
-        let plane = Self { api, address, ca, controllers: None, apiserver, etcd, dir };
+        let kubelet = FakeKubelet::start(&api);
+        let plane =
+            Self { api, _kubelet: kubelet, address, ca, controllers: None, apiserver, etcd, dir };
         plane.wait_ready();
         plane
     }
@@ -206,7 +209,7 @@ fn audit_policy() -> Value {
             {"level": "None", "users": ["system:apiserver"]},
             {
                 "level": "None",
-                "users": ["test", "kube-controller-manager", "olm-operator"],
+                "users": ["test", "kube-controller-manager"],
                 "verbs": ["get", "list", "watch"],
             },
             {"level": "Metadata"},

@@ -8,9 +8,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::api::{items, summary};
-use crate::{
-    Api, ControlPlane, Identity, MutualTls, Namespace, OlmOperator, Process, Proxy, Towline, text,
-};
+use crate::{Api, ControlPlane, Identity, MutualTls, Namespace, Process, Proxy, Towline, text};
 
 /// One guest's servers.
 pub struct GuestCluster {
@@ -20,7 +18,6 @@ pub struct GuestCluster {
     pub proxy: Arc<Proxy>,
     url: String,
     front: Option<(Identity, Process)>,
-    _olm_operator: OlmOperator,
 }
 
 struct Servers {
@@ -32,13 +29,7 @@ static SERVERS: LazyLock<Servers> = LazyLock::new(|| {
     let guest = |proxy: Proxy, url: Option<String>, front| {
         let plane = ControlPlane::start();
         let url = url.unwrap_or_else(|| proxy.url.clone());
-        GuestCluster {
-            _olm_operator: OlmOperator::start(&plane),
-            plane,
-            proxy: Arc::new(proxy),
-            url,
-            front,
-        }
+        GuestCluster { plane, proxy: Arc::new(proxy), url, front }
     };
     let MutualTls { url, client, haproxy, proxy, .. } = Proxy::connect().behind_mutual_tls();
     thread::scope(|scope| {
@@ -55,8 +46,8 @@ static SERVERS: LazyLock<Servers> = LazyLock::new(|| {
     })
 });
 
-/// One test's turn with the fleet's servers. When it ends, its Guests, policies, Subscriptions, catalogs and
-/// Deployments are deleted. Declare it before the processes that use it, so that they end first.
+/// One test's turn with the fleet's servers. When it ends, its Guests, policies, catalogs and
+/// operators are deleted. Declare it before the processes that use it, so that they end first.
 pub struct Fleet {
     /// The management cluster, with Towline's CRDs.
     pub management: &'static ControlPlane,
@@ -91,7 +82,7 @@ impl Fleet {
     }
 
     /// Makes a Guest called `name` for one of the [`guests`](Self::guests), and its Secrets. `edit`
-    /// may change the object first. Towline is the user `towline` there.
+    /// may change the object first. Towline is the user `towline` there, and runs the operators.
     pub fn add_guest(&self, index: usize, name: &str, edit: impl FnOnce(&mut Value)) -> Value {
         let GuestCluster { plane, url, front, .. } = &self.guests[index];
         self.kubeconfig(
@@ -100,7 +91,7 @@ impl Fleet {
         );
         let mut guest = json!({
             "apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": {"name": name},
-            "spec": {"kubeconfigSecretRef": {"name": name, "key": "kubeconfig"}, "proxy": {"url": url}},
+            "spec": {"kubeconfigSecretRef": {"name": name, "key": "kubeconfig"}, "proxy": {"url": url}, "runOperators": true},
         });
         if let Some((client, _)) = front {
             let ca =
@@ -146,14 +137,19 @@ impl Drop for Fleet {
         delete_all(self.management, "towline.dev/v1alpha1", &["guests", "upgradepolicies"]);
         for guest in self.guests {
             guest.plane.apiserver.thaw();
+            guest.plane.remove_operators();
             // One that stands for OLM would make every later test's Towline only observe.
             delete_all(&guest.plane, "apps/v1", &["deployments"]);
-            delete_all(
-                &guest.plane,
-                "operators.coreos.com/v1alpha1",
-                &["subscriptions", "installplans", "catalogsources"],
-            );
         }
+    }
+}
+
+impl Api {
+    /// Deletes the catalogs and operators of every namespace, with no need for a running Towline.
+    pub fn remove_operators(&self) {
+        let plurals = ["subscriptions", "installplans", "catalogsources", "clusterserviceversions"];
+        delete_all(self, "operators.coreos.com/v1alpha1", &plurals);
+        delete_all(self, "operators.coreos.com/v1", &["operatorgroups"]);
     }
 }
 
@@ -165,8 +161,12 @@ fn delete_all(api: &Api, version: &str, plurals: &[&str]) {
             if thread::panicking() && version.starts_with("towline") {
                 eprintln!("--- {plural}/{name}: {}", summary(&object["status"]));
             }
-            api.within(text(object, "/metadata/namespace"))
-                .delete(text(&list, "/kind").trim_end_matches("List"), name);
+            let beside = api.within(text(object, "/metadata/namespace"));
+            let kind = text(&list, "/kind").trim_end_matches("List");
+            beside.delete(kind, name);
+            if kind == "ClusterServiceVersion" && beside.find(kind, name).is_some() {
+                beside.patch(kind, name, json!({"metadata": {"finalizers": null}}));
+            }
         }
     }
 }

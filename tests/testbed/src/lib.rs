@@ -3,7 +3,7 @@
 //! ```text
 //! test ── Api ──▶ ControlPlane ◀── Towline ──▶ Proxy ──▶ CatalogServer
 //!                   ▲      └─▶ audit log
-//!              OlmOperator (a stand-in)
+//!              FakeKubelet
 //! ```
 //!
 //! - Every call blocks, and panics with the cause when it cannot do its job: a missing server is
@@ -23,6 +23,7 @@
 
 mod api;
 mod audit;
+mod beside_olm;
 mod bundle;
 mod catalog;
 mod certificates;
@@ -34,7 +35,6 @@ mod kubelet;
 mod mock_registry;
 mod node;
 mod oci_image;
-mod olm_operator;
 mod ports;
 mod process;
 mod proxy;
@@ -48,6 +48,7 @@ mod wait;
 
 pub use api::{Api, Refusal, condition, parse_yaml, read_yaml, text};
 pub use audit::{Audit, Request};
+pub use beside_olm::{beside_olm, by_hand};
 pub use bundle::{Bundle, crd, supports};
 pub use catalog::{Catalog, CatalogServer};
 pub use certificates::{Ca, Identity};
@@ -59,7 +60,6 @@ pub use kubelet::FakeKubelet;
 pub use mock_registry::{LayerFault, MockRegistry, RegistryState};
 pub use node::{Node, image, node};
 pub use oci_image::{OciImage, pull_secret};
-pub use olm_operator::OlmOperator;
 pub use ports::{free_address, free_port, http_get, wait_for_port};
 pub use process::{Output, Process, at_exit, capture, command, succeed};
 pub use proxy::{MutualTls, Proxy, behind_tls, with_hosts};

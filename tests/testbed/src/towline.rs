@@ -9,6 +9,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
+use crate::beside_olm::RUN_OPERATORS;
 use crate::{Api, ControlPlane, Identity, Process, command, http_get, scratch};
 
 /// The binaries of the four services.
@@ -54,7 +55,7 @@ pub struct Towline {
 }
 
 impl Towline {
-    /// Runs it as the user `towline`, with `olm` as the global catalog namespace.
+    /// Runs it as the user `towline`, with `olm` as the global catalog namespace. It runs the operators too.
     pub fn run(plane: &ControlPlane) -> Self {
         Self::run_with(plane, |_| {})
     }
@@ -119,6 +120,12 @@ impl Towline {
         configure: impl FnOnce(&mut Command),
     ) -> Self {
         configure(&mut run);
+        // In a fleet, each Guest says whether its operators are run.
+        if !run.get_args().any(|arg| arg == "--fleet")
+            && !run.get_envs().any(|(name, _)| name == RUN_OPERATORS)
+        {
+            run.arg("--run-operators");
+        }
         if !run.get_args().any(|arg| arg == "--kubeconfig") {
             run.arg("--kubeconfig").arg(plane.kubeconfig());
         }

@@ -9,6 +9,7 @@ use super::packageserver::{head, in_cluster, serve_at};
 pub(crate) fn config_map(newest: u32) -> Value {
     let csv = |major: u32| {
         let mut spec = json!({"version": format!("{major}.0.0"), "displayName": "A", "install": {"strategy": "deployment"}});
+        spec["installModes"] = json!([{"type": "OwnNamespace", "supported": true}]);
         if major > 1 {
             spec["replaces"] = json!(format!("a.v{}.0.0", major - 1));
         }

@@ -82,27 +82,20 @@ fn adopt_operators(
     home: &Api,
     namespace: &Namespace,
     marks: impl FnMut() -> [Value; 2],
-) -> FakeKubelet {
+) {
     home.apply(olm_operator(1));
     command.arg("--run-operators");
     let adopt = Process::spawn("adopt", command);
     eventually_eq([json!("manage"), json!("other,catalog-operator,olm-operator")], marks);
     assert_eq!(namespace.find("Deployment", "a"), None);
-    namespace.patch(
-        "OperatorGroup",
-        "group",
-        json!({"metadata": {"annotations": {OlmOperator::IGNORE: ""}}}),
-    );
     home.apply(olm_operator(0));
     assert!(adopt.wait().success() && adopt.log().contains("DeploymentDiffers"), "{}", adopt.log());
-    let kubelet = FakeKubelet::start(namespace);
     for package in ["a", "b"] {
         namespace.wait("Deployment", package, |live| live["status"]["readyReplicas"] == 1);
     }
     namespace.wait_condition("ClusterOperator", "operator-lifecycle-manager", "Available", "True");
     namespace.wait_installed("a", "a.v2.0.0");
     namespace.wait_installed("b", "b.v1.0.0");
-    kubelet
 }
 
 #[test]
@@ -137,7 +130,7 @@ fn corpus_a_hosted_cluster_is_adopted_through_konnectivity_and_released() {
     client_certificate(&home, &Ca::generate().issue(&["another-cluster"]));
 
     plane.apply_all([cluster_operator_crd()]);
-    let namespace = Namespace::new(plane, &fleet.name);
+    let namespace = Namespace::new(plane, &fleet.name).with_group_status();
     let [inside, _beside] = subscribe(&namespace);
 
     let guest = |verb: &str, timeout: &str| -> Command {
@@ -173,8 +166,8 @@ fn corpus_a_hosted_cluster_is_adopted_through_konnectivity_and_released() {
     assert!(audit.writes_by("towline").is_empty());
     home.apply(olm_deployment(0));
     assert!(adopt.wait().success(), "{}", adopt.log());
-    namespace.wait_installed("a", "a.v1.0.0");
-    namespace.wait_installed("b", "b.v1.0.0");
+    namespace.mark_installed("a", "a.v1.0.0");
+    namespace.mark_installed("b", "b.v1.0.0");
     assert!(konnectivity.proxy.log().contains(&format!("CONNECT {}", inside.address)));
     assert_eq!(
         home.get("NetworkPolicy", "towline-konnectivity")["spec"]["ingress"][0]["ports"][0]["port"],
@@ -199,7 +192,7 @@ fn corpus_a_hosted_cluster_is_adopted_through_konnectivity_and_released() {
     });
     assert!(audit.writes_by("towline").is_empty());
     home.apply(olm_deployment(0));
-    namespace.wait_installed("a", "a.v2.0.0");
+    namespace.mark_installed("a", "a.v2.0.0");
     namespace.subscribe("typo");
     home.wait_field("Guest", "demo", "/status/subscriptions/failing", 1);
     assert!(capture(&mut guest("release", "90s")).stderr.contains("unfinished plan"));
@@ -207,7 +200,7 @@ fn corpus_a_hosted_cluster_is_adopted_through_konnectivity_and_released() {
     let healthy = json!({"healthy": 2, "pending": 0, "failing": 0});
     home.wait_field("Guest", "demo", "/status/subscriptions", healthy);
 
-    let _kubelet = adopt_operators(guest("adopt", "90s"), &home, &namespace, marks);
+    adopt_operators(guest("adopt", "90s"), &home, &namespace, marks);
     eventually("the release", || (capture(&mut guest("release", "90s")).code == 0).then_some(()));
     assert_eq!(marks(), [Value::Null, json!("other")]);
     home.wait_gone("Guest", "demo");

@@ -28,7 +28,8 @@ fn dead_frozen_flooding_and_oversized_guests_delay_no_other() {
     let fleet = Fleet::take("neighbours");
     let (dead, huge) = (Mock::start(|_, _| {}), Mock::start(oversized));
     for (name, mock) in [("dead", &dead), ("huge", &huge)] {
-        fleet.add_guest(0, name, |_| {});
+        // Running operators takes a second watch of Subscriptions, which would double the counts below.
+        fleet.add_guest(0, name, |guest| guest["spec"]["runOperators"] = false.into());
         fleet.kubeconfig(
             name,
             &fleet.guests[0].plane.kubeconfig_text("nobody", &format!("http://{}", mock.address)),

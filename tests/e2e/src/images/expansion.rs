@@ -53,10 +53,11 @@ const CASES: &[Case] = &[
 #[test]
 fn each_is_refused_under_a_cap_and_other_work_goes_on() {
     let (plane, registry) = (ControlPlane::start(), MockRegistry::start());
-    let _olm_operator = OlmOperator::start(&plane);
     let mut run = command("prlimit");
     run.args([format!("--data={MEMORY_CAP}"), format!("--cpu={CPU_CAP_SECONDS}")]).arg("--core=0");
-    run.arg(binary("towline")).args(["run", "--kubeconfig"]).arg(plane.kubeconfig());
+    run.arg(binary("towline"))
+        .args(["run", "--run-operators", "--kubeconfig"])
+        .arg(plane.kubeconfig());
     // Each thread has a stack, and the caps must not depend on the machine's cores.
     run.env("TMPDIR", scratch("home")).env("TOKIO_WORKER_THREADS", "2");
     let towline = Process::spawn("towline", run);

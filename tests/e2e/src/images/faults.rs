@@ -12,13 +12,14 @@ use crate::catalog::config_maps::config_map;
 #[test]
 fn each_fault_is_named_and_heals() {
     let (plane, registry, disk) = (ControlPlane::start(), MockRegistry::start(), scratch("disk"));
-    let _olm_operator = OlmOperator::start(&plane);
     let mut run = command("unshare");
     run.arg(if rustix::process::geteuid().is_root() { "-m" } else { "-Urm" });
     run.args(["sh", "-c", "mount -t tmpfs -o size=4m tmpfs \"$0\" && exec \"$@\""]).arg(&disk);
     // Without this capability, a folder can be read-only for root too.
     run.args(["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]);
-    run.arg(binary("towline")).args(["run", "--kubeconfig"]).arg(plane.kubeconfig());
+    run.arg(binary("towline"))
+        .args(["run", "--run-operators", "--kubeconfig"])
+        .arg(plane.kubeconfig());
     run.args(["--set", "catalog.images.stall_timeout=3s", "--set"])
         .arg(format!("catalog.cache_dir={}/cache", disk.display()));
     let towline = Process::spawn("towline", run);

@@ -176,8 +176,8 @@ fn cluster_pod_mode_installs_polls_and_outlives_a_bad_update() {
     };
     publish(up_to(1));
     let mut run = node.command(binary("towline"));
-    run.arg("run");
-    let (_towline, _olm_operator) = (Process::spawn("towline", run), OlmOperator::with(node));
+    run.args(["run", "--run-operators"]);
+    let _towline = Process::spawn("towline", run);
 
     let ns = Namespace::new(node, "pod-mode");
     ns.patch(
@@ -204,6 +204,5 @@ fn cluster_pod_mode_installs_polls_and_outlives_a_bad_update() {
     ns.wait_installed("a", "a.v2.0.0");
     ns.wait("CatalogSource", "catalog", |source| condition(source, "Degraded").is_null());
     eventually_eq(1, || ns.list("Pod").len());
-    ns.delete("Subscription", "a");
-    ns.delete("CatalogSource", "catalog");
+    node.remove_operators();
 }

@@ -139,10 +139,9 @@ fn what_repeats_is_bounded() {
 #[test]
 fn costly_catalogs_and_bundles_are_refused_and_others_install() {
     let plane = ControlPlane::start();
-    let _olm_operator = OlmOperator::start(&plane);
     let mut run = command("prlimit");
     run.args([&format!("--data={}", 1024 * MIB), "--core=0"]).arg(binary("towline"));
-    run.args(["run", "--kubeconfig"]).arg(plane.kubeconfig());
+    run.args(["run", "--run-operators", "--kubeconfig"]).arg(plane.kubeconfig());
     run.arg("--set").arg(format!("catalog.cache_dir={}", scratch("cache").display()));
     let towline = Process::spawn("towline", run);
 

@@ -56,7 +56,7 @@ fn corpus_every_newest_bundle_whose_apis_the_cluster_has_succeeds() {
     plane.apply_all(derived_olm_crds().into_iter().chain(
         ["ServiceMonitor", "PrometheusRule"].map(|kind| crd("monitoring.coreos.com", kind)),
     ));
-    let cluster = Cluster::running_operators(plane, |_| {});
+    let cluster = Cluster::on(plane, |_| {});
     let mut folders: Vec<_> = std::fs::read_dir(corpus("operators/bundles"))
         .unwrap()
         .map(|entry| entry.unwrap().path())

@@ -9,7 +9,7 @@ fn deployment(csv: &mut Value) -> &mut Value {
 /// Reports 1 and 2. The cluster is the test's own, so that every request in it is about this operator.
 #[test]
 fn copies_are_written_once_and_an_idle_cluster_gets_no_request_even_after_a_restart() {
-    let cluster = Cluster::running_operators(plane(), |_| {});
+    let cluster = Cluster::on(plane(), |_| {});
     let tenants: Vec<_> = (0..20).map(|_| cluster.empty_namespace("tenant")).collect();
     let (ns, audit) = (cluster.empty_namespace("global"), cluster.audit());
     ns.operator_group(json!({}));
@@ -214,7 +214,7 @@ fn edits_outlast_an_unavailable_pod_and_end_when_the_subscription_changes() {
         "spec.replicas, spec.template.metadata.annotations.restartedAt",
     );
     let (edited, audit) = (template(&ns, "edits"), running().audit());
-    annotate(&ns, "Deployment", "edits", FakeKubelet::UNREADY, Some(""));
+    annotate(&ns, "Deployment", "edits", FakeKubelet::PHASE, Some("Installing"));
     wait_state(
         &ns,
         csv,
@@ -225,7 +225,7 @@ fn edits_outlast_an_unavailable_pod_and_end_when_the_subscription_changes() {
     // As if it had waited for five minutes.
     ns.patch_status(CSV, csv, json!({"lastTransitionTime": "2020-01-01T00:00:00Z"}));
     wait_state(&ns, csv, "Failed", "InstallCheckFailed", "not ready after five minutes");
-    annotate(&ns, "Deployment", "edits", FakeKubelet::UNREADY, None);
+    annotate(&ns, "Deployment", "edits", FakeKubelet::PHASE, None);
     wait_succeeded(&ns, csv);
     assert_eq!(template(&ns, "edits"), edited);
     assert!(
@@ -344,7 +344,7 @@ fn each_version_of_a_chain_runs_in_turn_and_a_failed_one_is_passed_only_by_faili
 /// Reports 12 and 13.
 #[test]
 fn a_deleted_operator_stays_deleted_and_a_command_finishes_what_no_controller_does() {
-    let cluster = Cluster::running_operators(plane(), |_| {});
+    let cluster = Cluster::on(plane(), |_| {});
     let bundle = |package: &str| {
         Bundle::new(package, "1.0.0").owns(&format!("{package}.test"), "Thing").edit_csv(|csv| {
             csv["spec"]["install"]["spec"]["clusterPermissions"] =
@@ -398,59 +398,4 @@ fn two_namespaces_whose_operators_share_a_name_that_is_cut_agree_on_its_status()
         std::thread::sleep(QUIET);
         (version() == before).then_some(())
     });
-}
-
-#[test]
-fn killed_again_and_again_it_ends_with_the_same_objects() {
-    let cluster =
-        Cluster::running_operators(plane(), |run| _ = run.args(["--set", "lease.duration=2s"]));
-    let (ns, tenant) = (cluster.empty_namespace("killed"), cluster.empty_namespace("tenant"));
-    ns.operator_group(json!({"targetNamespaces": [tenant.name]}));
-    let chain: Vec<_> = Bundle::chain("a", &["1.0.0", "2.0.0"])
-        .into_iter()
-        .map(|bundle| serving::with_webhook(bundle.owns("killed.test", "Thing"), "killed.test"))
-        .collect();
-    let _server = ns.serve(&Catalog::of(&chain));
-    ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
-    let is_done = || {
-        ns.list(CSV).iter().map(|csv| text(csv, "/metadata/name")).eq(["a.v2.0.0"])
-            && ns.get(CSV, "a.v2.0.0")["status"]["phase"] == "Succeeded"
-    };
-    let (whole, mut kills) = (cluster.audit(), 0);
-    // Each process is killed as soon as it is seen to have written something that only runs operators.
-    while kills < 14 && !is_done() {
-        let audit = cluster.audit();
-        let has_written = || {
-            audit.writes_by("towline").iter().any(|write| write.uri.contains("towline-operators"))
-        };
-        eventually("a write", || (has_written() || is_done()).then_some(()));
-        cluster.towline.restart();
-        kills += 1;
-    }
-    assert!(kills > 3, "{kills}");
-    eventually("the upgrade", || is_done().then_some(()));
-    eventually_eq(vec!["a.v2.0.0"], || {
-        tenant
-            .list(CSV)
-            .iter()
-            .map(|csv| text(csv, "/metadata/name").to_owned())
-            .collect::<Vec<_>>()
-    });
-    eventually("its rights", || may_read(&cluster, &ns.name, "a", &tenant.name).then_some(()));
-    let webhooks = cluster.list("ValidatingWebhookConfiguration");
-    assert_eq!(webhooks.len(), 1);
-    assert_eq!(
-        webhooks[0]["webhooks"][0]["clientConfig"]["caBundle"],
-        ns.get("Secret", "a-service-cert")["data"]["olmCAKey"]
-    );
-    let created = |resource: &str| {
-        whole
-            .writes_by("towline")
-            .iter()
-            .filter(|write| {
-                write.namespace == ns.name && write.resource == resource && write.code == 201
-            })
-            .count()
-    };
-    assert_eq!([created("deployments"), created("secrets")], [1, 1]);
 }

@@ -10,7 +10,7 @@ fn the_proxy_the_namespace_label_and_the_cluster_operators_follow_the_csvs() {
         ("proxies.config.openshift.io".into(), "proxies".into());
     proxies["spec"]["scope"] = "Cluster".into();
     plane.apply_all([cluster_operator_crd(), proxies]);
-    let cluster = Cluster::running_operators(plane, |run| {
+    let cluster = Cluster::on(plane, |run| {
         _ = run.env("RELEASE_VERSION", "4.20.3").args(["--set", "cluster_operator=catalog"])
     });
     let olm = "operator-lifecycle-manager";
@@ -57,7 +57,7 @@ fn the_proxy_the_namespace_label_and_the_cluster_operators_follow_the_csvs() {
             .edit_csv(|csv| csv["metadata"]["name"] = "packageserver".into()),
     );
     cluster.wait_condition("ClusterOperator", &packages, "Available", "True");
-    annotate(&platform, "Deployment", "p", FakeKubelet::UNREADY, Some(""));
+    annotate(&platform, "Deployment", "p", FakeKubelet::PHASE, Some("Installing"));
     cluster.wait_condition("ClusterOperator", &packages, "Available", "False");
     assert_eq!(cluster.get("Namespace", &platform.name).pointer(label), None);
     ns.delete("Subscription", "a");

@@ -184,8 +184,7 @@ fn a_malformed_csv_fails_alone_with_its_field_named_and_can_be_deleted() {
 fn an_account_that_gets_no_token_is_named_and_towlines_identity_is_not_used_instead() {
     let plane = plane();
     let (_proxies, kubeconfig) = plane.behind_haproxy(" http-request deny if { path_end /token }");
-    let cluster =
-        Cluster::running_operators(plane, |run| _ = run.arg("--kubeconfig").arg(kubeconfig));
+    let cluster = Cluster::on(plane, |run| _ = run.arg("--kubeconfig").arg(kubeconfig));
     let ns = cluster.empty_namespace("tokenless");
     ns.operator_group(json!({"targetNamespaces": [ns.name], "serviceAccountName": "default"}));
     apply_by_hand(&ns, &without_permissions(Bundle::new("a", "1.0.0")));

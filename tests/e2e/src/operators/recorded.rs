@@ -101,7 +101,7 @@ fn replay(scenario: &str) {
         &std::fs::read(corpus(&format!("olm-recorded/csv/{scenario}.json"))).unwrap(),
     )
     .unwrap();
-    let (inputs, cluster) = (&recorded["inputs"], Cluster::running_operators(plane(), |_| {}));
+    let (inputs, cluster) = (&recorded["inputs"], Cluster::on(plane(), |_| {}));
     let namespaces: Vec<_> = items(&inputs["namespaces"])
         .iter()
         .map(|name| Namespace::empty(&cluster, name.as_str().unwrap()))

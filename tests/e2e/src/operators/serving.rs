@@ -187,7 +187,7 @@ fn a_dropped_conversion_ends_before_the_new_pods_are_ready() {
     apply_by_hand(&ns, &with_conversion(chain[0].clone(), "dropped.test"));
     wait_succeeded(&ns, "dropped.v1.0.0");
     let subscription =
-        json!({"config": {"annotations": {FakeKubelet::UNREADY: ""}}, "source": "absent"});
+        json!({"config": {"annotations": {FakeKubelet::PHASE: "Installing"}}, "source": "absent"});
     ns.subscribe_with("dropped", subscription);
     let properties = json!({"properties": [{"type": "olm.package", "value": {"packageName": "dropped", "version": "2.0.0"}}]});
     apply_by_hand(
@@ -299,7 +299,7 @@ pub(super) fn serve_api(
 #[test]
 fn an_aggregated_api_must_answer_takes_no_other_and_goes_even_without_the_finalizer() {
     // An APIService that does not answer would hold up the garbage collector of the shared cluster.
-    let cluster = Cluster::running_operators(plane(), |_| {});
+    let cluster = Cluster::on(plane(), |_| {});
     let ns = cluster.namespace("aggregated");
     let bundle = |package: &str, group: &str| {
         let api = json!([{"name": "readings", "group": group, "version": "v1", "kind": "Reading", "deploymentName": package, "containerPort": 5443}]);

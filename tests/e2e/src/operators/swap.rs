@@ -10,9 +10,8 @@ use crate::plans::interop::peer;
 fn nothing_is_run_while_an_olm_operator_has_pods() {
     let (plane, chain) = (plane(), Bundle::chain("a", &["1.0.0", "2.0.0"]));
     let olm = plane.within("olm");
-    // The fake kubelet gives every Deployment a pod, whatever it asks for.
     olm.apply(olm_operator(1));
-    let cluster = Cluster::running_operators(plane, |_| {});
+    let cluster = Cluster::on(plane, |_| {});
     let ns = cluster.namespace("guarded");
     let waits = || {
         eventually("towline status", || {
@@ -39,8 +38,7 @@ fn nothing_is_run_while_an_olm_operator_has_pods() {
 #[test]
 fn a_guest_is_told_what_would_differ_and_its_deployments_are_adopted_as_they_are() {
     let (fleet, guest) = (Fleet::take("run-operators"), plane());
-    let (_kubelet, _towline, ns) =
-        (FakeKubelet::start(&guest), fleet.run(), Namespace::new(&guest, "team"));
+    let (_towline, ns) = (fleet.run(), Namespace::new(&guest, "team"));
     fleet.kubeconfig(
         "acme",
         &guest.kubeconfig_text("towline", &format!("https://{}", guest.address)),
@@ -121,10 +119,7 @@ fn what_must_not_change(plane: &ControlPlane) -> BTreeMap<String, Value> {
 fn interop_swapping_with_olm_operator_changes_no_pod_template_and_no_certificate() {
     // Upstream's program runs on the CRDs that Towline generates.
     let plane = plane();
-    let (_kubelet, homes) = (
-        FakeKubelet::start(&plane),
-        ["global", "listed", "tenant"].map(|name| Namespace::empty(&plane, name)),
-    );
+    let homes = ["global", "listed", "tenant"].map(|name| Namespace::empty(&plane, name));
     homes[0].operator_group(json!({}));
     homes[1].operator_group(json!({"targetNamespaces": ["listed", "tenant"]}));
     let chain = |package: &str, count: usize| -> Vec<Bundle> {
@@ -171,7 +166,7 @@ fn interop_swapping_with_olm_operator_changes_no_pod_template_and_no_certificate
         });
         running(version);
     };
-    let (olm, catalogs) = (peer("olm", &plane), Towline::run(&plane));
+    let (olm, catalogs) = (peer("olm", &plane), Towline::run_with(&plane, beside_olm));
     for (ns, package) in homes.iter().zip(["a", "b"]) {
         ns.subscribe_with(package, json!({"sourceNamespace": "olm", "config": config}));
     }
@@ -179,7 +174,7 @@ fn interop_swapping_with_olm_operator_changes_no_pod_template_and_no_certificate
     let before = settled();
     olm.terminate();
     catalogs.terminate();
-    let towline = Towline::run_with(&plane, |run| _ = run.arg("--run-operators"));
+    let towline = Towline::run(&plane);
     homes[0].wait("Deployment", "a", |live| {
         live["metadata"]["labels"]["towline.dev/inputs"].is_string()
     });

@@ -107,7 +107,7 @@ fn conversion_never_lapses() {
         before_upgrade(&ns, a1().owns_crd(old), a2().owns_crd(new).edit_csv(declare));
     let before = ns.get(CRD, name(&base));
     ns.approve(&plan);
-    ns.wait_installed("a", "a.v2.0.0");
+    wait_complete(&ns, "a.v2.0.0");
     let after = ns.get(CRD, name(&base));
     assert_eq!(after["spec"]["conversion"], webhook("old"));
     assert_eq!(after["spec"]["names"]["shortNames"], json!(["th"]));
@@ -226,6 +226,10 @@ fn fifty_namespaces_share_a_crd_through_an_upgrade() {
         );
     };
     recorded("a.v1.0.0");
+    // Each Operator labels the CRD, and that could conflict with the upgrade too.
+    all[0].wait(CRD, name(&old), |live| {
+        live["metadata"]["labels"].to_string().matches("operators.coreos.com/").count() == all.len()
+    });
     let audit = isolated().audit();
     server.publish(&Catalog::of(&bundles));
     recorded("a.v2.0.0");

@@ -1,7 +1,8 @@
-//! Crashes and lost responses at every write of an install and an upgrade.
+//! Crashes and lost responses at every write of an install and an upgrade, up to the running operator.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Instant;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -9,6 +10,8 @@ use parking_lot::Mutex;
 use towline_testbed::prelude::*;
 
 use super::*;
+use crate::operators::may_read;
+use crate::operators::serving::with_webhook;
 
 /// Given a write that has taken effect, as its method, URI and body, says whether its response is lost.
 type Fault = Arc<dyn Fn(&str) -> bool + Send + Sync>;
@@ -66,16 +69,15 @@ fn via(kubeconfig: std::path::PathBuf) -> impl FnOnce(&mut std::process::Command
 }
 
 /// Both versions have a CRD, a token Secret, a ConfigMap and generated RBAC.
-fn catalog(group: &str) -> Catalog {
+fn bundles(group: &str) -> [Bundle; 2] {
     let fill = |bundle: Bundle, version: &str| {
         let bundle = bundle.owns(group, "Thing").object(token_secret("token", "a"));
         bundle.object(object("ConfigMap", "c", json!({"data": {version: "x"}})))
     };
-    Catalog::of(&[fill(a1(), "one"), fill(a2().replaces("1.0.0"), "two")])
+    [fill(a1(), "one"), fill(a2().replaces("1.0.0"), "two")]
 }
 
-fn subscribe(plane: &ControlPlane, name: &str, server: &CatalogServer) -> Namespace {
-    let ns = Namespace::new(plane, name);
+fn subscribe(ns: Namespace, server: &CatalogServer) -> Namespace {
     ns.catalog_source("catalog", json!({"sourceType": "grpc", "address": server.address}));
     ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
     ns
@@ -115,7 +117,6 @@ fn stable_part(write: &str) -> String {
 fn a_kill_or_a_lost_response_at_any_write_or_a_restarted_api_server_loses_nothing() {
     // These share a control plane, and take turns because each needs a Towline of its own.
     let plane = ControlPlane::start();
-    let _olm_operator = OlmOperator::start(&plane);
     let kills = killed_after_every_write(&plane);
     let losses = each_response_lost_once(&plane);
     api_server_restarted_in_an_upgrade(&plane);
@@ -136,22 +137,47 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     };
     let kubeconfig = faulty_proxy(plane, Arc::new(fault));
     let towline = victim.get_or_init(|| Towline::run_with(plane, via(kubeconfig)));
-    let server = catalog("killed.test").serve();
-    let ns = subscribe(plane, "killed", &server);
-    let mut count = 0;
+    let bundles = bundles("killed.test").map(|bundle| with_webhook(bundle, "killed.test"));
+    let (server, audit) = (Catalog::of(&bundles).serve(), plane.audit());
+    let (ns, tenant) = (Namespace::empty(plane, "killed"), plane.create_namespace("killed-tenant"));
+    ns.operator_group(json!({"targetNamespaces": ["killed-tenant"]}));
+    let (ns, mut count, mut last_kill) = (subscribe(ns, &server), 0, Instant::now());
+    let only_csv = |api: &Api| matches!(&api.list(CSV)[..], [csv] if name(csv) == "a.v2.0.0");
     eventually_within(Duration::from_mins(5), "the upgrade, despite the kills", || {
         let new = kills.try_iter().count();
         if new > 0 {
             count += new;
             towline.restart();
+            last_kill = Instant::now();
         }
         let status = &ns.get("Subscription", "a")["status"];
         let complete =
             ns.list("InstallPlan").iter().all(|plan| plan["status"]["phase"] == "Complete");
-        (status["installedCSV"] == "a.v2.0.0" && complete).then_some(())
+        let operator = plane.find("Operator", "a.killed").unwrap_or_default().to_string();
+        let is_done = status["installedCSV"] == "a.v2.0.0"
+            && complete
+            && only_csv(&ns)
+            && only_csv(&tenant)
+            && may_read(plane, "killed", "a", "killed-tenant")
+            && operator.contains("InstallSucceeded");
+        // A last write may still come, and is followed by a kill too.
+        (is_done && last_kill.elapsed() > Duration::from_secs(3)).then_some(())
     });
     assert_upgraded(&ns, "killed.test");
-    assert!(count >= 20, "only {count} kills");
+    let webhooks = plane.list("ValidatingWebhookConfiguration");
+    assert_eq!(webhooks.len(), 1);
+    assert_eq!(
+        webhooks[0]["webhooks"][0]["clientConfig"]["caBundle"],
+        ns.get("Secret", "a-service-cert")["data"]["olmCAKey"]
+    );
+    let mut writes = audit.writes_by("towline");
+    writes.retain(|write| write.namespace == ns.name);
+    let created = |resource: &str| {
+        writes.iter().filter(|write| write.resource == resource && write.code == 201).count()
+    };
+    // The Secrets are the certificate and the bundle's token.
+    assert_eq!([created("deployments"), created("secrets")], [1, 2]);
+    assert!(count >= 50, "only {count} kills");
     count
 }
 
@@ -171,11 +197,12 @@ fn each_response_lost_once(plane: &ControlPlane) -> usize {
     };
     let kubeconfig = faulty_proxy(plane, Arc::new(fault));
     let towline = Towline::run_with(plane, via(kubeconfig));
-    let server = catalog("lost.test").serve();
+    let server = Catalog::of(&bundles("lost.test")).serve();
     let mut losses = 0;
     // The loop ends when a namespace finishes with fewer writes than its number.
     for first in (1..96).step_by(6) {
-        let batch = (first..first + 6).map(|n| subscribe(plane, &format!("lost-{n:02}"), &server));
+        let batch = (first..first + 6)
+            .map(|n| subscribe(Namespace::new(plane, &format!("lost-{n:02}")), &server));
         for ns in batch.collect::<Vec<_>>() {
             assert_upgraded(&ns, "lost.test");
             ns.delete("CatalogSource", "catalog");
@@ -205,8 +232,8 @@ fn api_server_restarted_in_an_upgrade(plane: &ControlPlane) {
     };
     let kubeconfig = faulty_proxy(plane, Arc::new(fault));
     let _towline = Towline::run_with(plane, via(kubeconfig));
-    let server = catalog("restarted.test").serve();
-    let ns = subscribe(plane, "restarted", &server);
+    let server = Catalog::of(&bundles("restarted.test")).serve();
+    let ns = subscribe(Namespace::new(plane, "restarted"), &server);
     eventually("the new CSV", || wait.try_recv().ok());
     plane.apiserver.kill();
     drop(resume);

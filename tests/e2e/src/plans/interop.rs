@@ -53,38 +53,14 @@ fn catalog(count: usize) -> Catalog {
     Catalog::of(&bundles)
 }
 
-impl Setup {
-    /// Waits for something, and meanwhile plays the kubelet: every Deployment becomes available.
-    fn until(&self, what: &str, mut done: impl FnMut() -> bool) {
-        eventually_within(WAIT_LIMIT, what, || {
-            for deployment in self.plane.list("Deployment") {
-                let generation = &deployment["metadata"]["generation"];
-                if deployment["status"]["observedGeneration"] != *generation {
-                    let status = json!({"status": {
-                        "observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1,
-                        "availableReplicas": 1, "conditions": [{"type": "Available", "status": "True"}],
-                    }});
-                    let path = self
-                        .plane
-                        .within(text(&deployment, "/metadata/namespace"))
-                        .path("Deployment", name(&deployment));
-                    self.plane
-                        .request(
-                            "PATCH",
-                            &format!("{path}/status"),
-                            "application/merge-patch+json",
-                            &status,
-                        )
-                        .ok();
-                }
-            }
-            done().then_some(())
-        });
-        println!("ok: {what}");
-    }
+fn until(what: &str, mut done: impl FnMut() -> bool) {
+    eventually_within(WAIT_LIMIT, what, || done().then_some(()));
+    println!("ok: {what}");
+}
 
+impl Setup {
     fn until_succeeded(&self, who: &str, csv: &str) {
-        self.until(&format!("olm-operator takes {who}'s {csv} to Succeeded in ten namespaces"), || {
+        until(&format!("olm-operator takes {who}'s {csv} to Succeeded in ten namespaces"), || {
             self.namespaces.iter().all(|ns| {
                 let alone = matches!(&ns.list(CSV)[..], [only] if name(only) == csv && only["status"]["phase"] == "Succeeded");
                 let plan = ns.list("InstallPlan").iter().any(|plan| {
@@ -121,14 +97,14 @@ impl Setup {
     /// Starts a successor, lets it prove that it has caught up, and checks that it has changed nothing.
     fn swap<T>(&self, package: &str, start: impl FnOnce() -> T) -> T {
         let mut before = self.versions();
-        self.until("olm-operator has settled", || {
+        until("olm-operator has settled", || {
             std::thread::sleep(Duration::from_secs(5));
             std::mem::replace(&mut before, self.versions()) == before
         });
         let successor = start();
         let ns = Namespace::new(&self.plane, package);
         ns.subscribe_with(package, json!({"sourceNamespace": "olm"}));
-        self.until(&format!("{package} is installed"), || {
+        until(&format!("{package} is installed"), || {
             ns.list(CSV).iter().any(|csv| csv["status"]["phase"] == "Succeeded")
         });
         consistently(Duration::from_secs(20), "no change to any object", || {
@@ -152,7 +128,7 @@ fn interop_with_upstream() {
     let namespaces = (0..10).map(|n| Namespace::new(&plane, &format!("tenant-{n}"))).collect();
     let setup = Setup { plane, namespaces, server };
 
-    let first = Towline::run(&setup.plane);
+    let first = Towline::run_with(&setup.plane, beside_olm);
     for ns in &setup.namespaces {
         ns.subscribe_with("a", json!({"sourceNamespace": "olm"}));
     }
@@ -183,10 +159,10 @@ fn interop_with_upstream() {
 
     let _second = setup.swap("by-towline", || {
         upstream.terminate();
-        Towline::run(&setup.plane)
+        Towline::run_with(&setup.plane, beside_olm)
     });
     manual.approve(&replanned);
-    setup.until("Towline finishes a plan that OLM made", || {
+    until("Towline finishes a plan that OLM made", || {
         manual.get("InstallPlan", name(&replanned))["status"]["phase"] == "Complete"
             && manual.get(CSV, "by-olm.v1.0.0")["status"]["phase"] == "Succeeded"
     });

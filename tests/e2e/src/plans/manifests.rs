@@ -18,7 +18,7 @@ fn keys_are_matched_in_any_case() {
         });
     let _server = install(&ns, "a", bundle);
     assert_eq!(ns.get("ClusterRole", &ns.name)["rules"], rule("resourceNames"));
-    assert_eq!(ns.list("Role")[0]["rules"], rule("resourceNames"));
+    assert_eq!(planned_role(&ns)["rules"], rule("resourceNames"));
     assert_eq!(
         ns.get(CSV, "a.v1.0.0")["spec"]["customresourcedefinitions"]["owned"][0]["resources"],
         json!([{"kind": "Pod", "name": "", "version": "v1"}])

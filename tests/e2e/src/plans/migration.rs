@@ -168,6 +168,8 @@ fn an_old_plan_does_not_undo_a_later_upgrade() {
     let ns = shared().namespace("overtaken");
     let mut successor = csv();
     (successor["metadata"]["name"], successor["spec"]["replaces"]) = ("a.v2".into(), "a.v1".into());
+    successor["spec"]["installModes"] = json!([{"type": "OwnNamespace", "supported": true}]);
+    successor["spec"]["install"]["spec"]["permissions"] = json!([]);
     ns.create(successor);
     ns.wait_field(CSV, "a.v2", "/status/phase", "Succeeded");
     olms_plan(

@@ -51,7 +51,7 @@ fn every_step_but_crds_runs_as_the_account_and_a_grant_resumes_the_plan() {
 fn an_account_changes_only_the_crds_that_its_package_installed_or_that_it_has_the_right_to() {
     let ns = shared().empty_namespace("scoped-crds");
     ns.create(object("ServiceAccount", "installer", json!({})));
-    grant(&ns, "all", &["", "operators.coreos.com", "rbac.authorization.k8s.io"]);
+    grant(&ns, "all", &["", "apps", "operators.coreos.com", "rbac.authorization.k8s.io"]);
     ns.operator_group(json!({"targetNamespaces": [ns.name], "serviceAccountName": "installer"}));
     let [foreign, own] = ["Foreign", "Own"].map(|kind| crd(&format!("{}.test", ns.name), kind));
     let with =
@@ -71,7 +71,7 @@ fn an_account_changes_only_the_crds_that_its_package_installed_or_that_it_has_th
         message.contains(name(&foreign)) && message.contains("did not install it"),
         "{message}"
     );
-    assert_eq!(ns.get(CRD, name(&foreign)), before);
+    assert_eq!(ns.get(CRD, name(&foreign))["spec"], before["spec"]);
 
     let right = json!({
         "apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"],
@@ -105,9 +105,9 @@ fn a_tenants_install_of_the_same_package_erases_no_field_of_another_namespace() 
     let _second = tenant.serve(&Catalog::of(&[a2().owns_crd(with("new"))]));
     tenant.subscribe("a");
     wait_blocked(&tenant, "a.v2.0.0", "Installing", &["clusterserviceversions"]);
-    assert_eq!(owner.get(CRD, name(&before)), before);
+    assert_eq!(owner.get(CRD, name(&before))["spec"], before["spec"]);
 
-    grant(&tenant, "all", &["", "operators.coreos.com", "rbac.authorization.k8s.io"]);
+    grant(&tenant, "all", &["", "apps", "operators.coreos.com", "rbac.authorization.k8s.io"]);
     tenant.wait_plan("a.v2.0.0", "Complete");
     assert_eq!(declared(&owner, &before), ["old"]);
     assert_eq!(owner.try_get(&path).unwrap()["spec"], json!({"old": "precious"}));
@@ -117,7 +117,7 @@ fn a_tenants_install_of_the_same_package_erases_no_field_of_another_namespace() 
 fn an_upgrade_that_needs_more_than_the_account_has_does_not_begin() {
     let ns = shared().empty_namespace("scoped-upgrade");
     ns.create(object("ServiceAccount", "installer", json!({})));
-    grant(&ns, "all", &["", "operators.coreos.com", "rbac.authorization.k8s.io"]);
+    grant(&ns, "all", &["", "apps", "operators.coreos.com", "rbac.authorization.k8s.io"]);
     ns.operator_group(json!({"targetNamespaces": [ns.name], "serviceAccountName": "installer"}));
     let more = |csv: &mut Value| {
         csv["spec"]["install"]["spec"]["permissions"][0]["rules"][0]["verbs"] = json!(["delete"])

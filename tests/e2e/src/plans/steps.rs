@@ -89,9 +89,7 @@ fn a_csv_deleted_during_its_install_comes_back_with_all_that_it_owned() {
     ns.wait_plan("a.v1.0.0", "Complete");
     let uid = &ns.get(CSV, "a.v1.0.0")["metadata"]["uid"];
     assert_ne!(*uid, first["metadata"]["uid"]);
-    for owned in
-        [ns.get("ServiceAccount", "a"), ns.get("Secret", "token"), ns.list("Role").remove(0)]
-    {
+    for owned in [ns.get("ServiceAccount", "a"), ns.get("Secret", "token"), planned_role(&ns)] {
         assert!(
             items(&owned["metadata"]["ownerReferences"]).iter().any(|owner| owner["uid"] == *uid),
             "{owned}"
@@ -101,7 +99,7 @@ fn a_csv_deleted_during_its_install_comes_back_with_all_that_it_owned() {
 
 #[test]
 fn an_install_writes_in_stages_and_within_its_budget() {
-    let ns = shared().namespace("stages");
+    let ns = by_hand().namespace("stages").with_group_status();
     let cluster_wide = |csv: &mut Value| {
         let install = &mut csv["spec"]["install"]["spec"];
         install["clusterPermissions"] = install["permissions"].clone();
@@ -112,10 +110,10 @@ fn an_install_writes_in_stages_and_within_its_budget() {
         .owns(&format!("{}.test", ns.name), "Thing");
     let _server = ns.serve(&Catalog::of(std::slice::from_ref(&bundle)));
     ns.wait_catalog("catalog", "READY");
-    let audit = shared().audit();
+    let audit = by_hand().audit();
     ns.subscribe(&ns.name);
     assert_eq!(items(&ns.wait_plan(&bundle.name(), "Complete")["status"]["plan"]).len(), 8);
-    ns.wait_installed(&ns.name, &bundle.name());
+    ns.mark_installed(&ns.name, &bundle.name());
 
     let mut writes = changes(&audit, &ns);
     writes.sort_by(|a, b| a.time.cmp(&b.time));
@@ -240,6 +238,6 @@ fn an_approved_plan_waits_for_exactly_one_operator_group() {
     ns.approve(&plan);
     let plan = wait_blocked(&ns, "a.v1.0.0", "Installing", &["no OperatorGroup"]);
     assert_eq!(condition(&plan, "Installed")["reason"], "InstallCheckFailed");
-    ns.operator_group(json!({}));
+    ns.operator_group(json!({"targetNamespaces": [ns.name]}));
     ns.wait_installed("a", "a.v1.0.0");
 }

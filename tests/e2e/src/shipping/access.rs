@@ -212,7 +212,7 @@ fn every_rpc_is_open_to_its_roles_and_to_no_other_caller() {
 #[test]
 fn a_team_sees_only_its_own_guests_and_its_approval_names_it() {
     let plane = &SITE.release.plane;
-    let ns = Namespace::new(plane, "team");
+    let ns = Namespace::new(plane, "team").with_group_status();
     let _server = ns.serve(&Catalog::of(&[Bundle::new("a", "1.0.0")]));
     ns.subscribe_with("a", json!({"installPlanApproval": "Manual"}));
     ns.wait_plan("a.v1.0.0", "RequiresApproval");
@@ -239,7 +239,7 @@ fn a_team_sees_only_its_own_guests_and_its_approval_names_it() {
     assert_eq!(approve("approver-of-b").code, 1);
     assert_eq!(ns.list("InstallPlan")[0]["spec"]["approved"], false);
     assert_eq!(approve("approver-of-a").code, 0);
-    ns.wait_installed("a", "a.v1.0.0");
+    ns.wait_plan("a.v1.0.0", "Complete");
     let caller = format!("{ACCOUNTS}approver-of-a");
     let events = plane.within("a").try_get("/api/v1/namespaces/a/events").unwrap()["items"].take();
     assert_eq!(events.as_array().unwrap().len(), 1, "{events}");

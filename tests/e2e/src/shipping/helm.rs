@@ -187,6 +187,7 @@ fn catalog(package: &str, versions: &[&str]) -> Catalog {
     let named = json!({"name": package});
     let bundles = Bundle::chain(package, versions).into_iter().map(|bundle| {
         bundle
+            .without_pods()
             .owns(&format!("{package}.helm.test"), "Widget")
             .object(json!({"apiVersion": "v1", "kind": "Secret", "metadata": named}))
             .object(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": named, "spec": budget}))
@@ -213,8 +214,7 @@ fn install_and_upgrade(ns: &Namespace) -> CatalogServer {
 fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
     let proxy = Arc::new(Proxy::socks5());
     let env = json!([{"name": "GRPC_PROXY", "value": format!("socks5://{}", node().expose(proxy.address))}]);
-    let mut release = Release::install("towline", json!({"env": env}));
-    let _olm = OlmOperator::with(node());
+    let mut release = Release::install("towline", json!({"env": env, "runOperators": true}));
     let ns = Namespace::new(node(), "helm-single").behind(&proxy);
     let _server = install_and_upgrade(&ns);
     release.fills_a_node_config();
@@ -226,7 +226,10 @@ fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
         json!({"name": "late", "annotations": {"kubernetes.io/service-account.name": "late"}});
     let type_ = "kubernetes.io/service-account-token";
     let token = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": type_});
-    let _second = ns.serve_as("second", &Catalog::of(&[Bundle::new("b", "1.0.0").object(token)]));
+    let _second = ns.serve_as(
+        "second",
+        &Catalog::of(&[Bundle::new("b", "1.0.0").without_pods().object(token)]),
+    );
     ns.subscribe_with("b", json!({"source": "second"}));
     ns.wait("ClusterServiceVersion", "b.v1.0.0", |_| true);
     let plan = ns.wait_plan("b.v1.0.0", "Installing");
@@ -249,6 +252,7 @@ fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
     drop(release);
     assert!(home.list("Deployment").is_empty());
     home.get("CustomResourceDefinition", "guests.towline.dev");
+    node().remove_operators();
     ns.delete("Namespace", &ns.name);
 }
 
@@ -257,7 +261,6 @@ fn cluster_helm_serves_one_cluster_and_loses_nothing_in_an_upgrade() {
 fn cluster_helm_serves_a_fleet() {
     let release = Release::install("towline-fleet", json!({"fleet": {"enabled": true}}));
     let (guest, proxy) = (ControlPlane::start(), Arc::new(Proxy::socks5()));
-    let _olm = OlmOperator::start(&guest);
     let kubeconfig =
         guest.kubeconfig_text("towline", &format!("https://{}", node().expose(guest.address)));
     let (tenant, named) = (node().create_namespace("helm-tenant"), json!({"name": "acme"}));
@@ -269,6 +272,7 @@ fn cluster_helm_serves_a_fleet() {
         json!({"apiVersion": "towline.dev/v1alpha1", "kind": "Guest", "metadata": named, "spec": {
             "kubeconfigSecretRef": {"name": "acme", "key": "kubeconfig"},
             "proxy": {"url": format!("socks5://{}", node().expose(proxy.address))},
+            "runOperators": true,
         }}),
     );
     tenant.wait_condition("Guest", "acme", "Ready", "True");
@@ -298,14 +302,14 @@ fn an_upgrade_from_the_last_release_reinstalls_no_operator() {
     load_images(&released.join("target/debug"), "released");
     let mut release =
         Release::install_chart(&released.join(CHART), "released", "towline", json!({}));
-    let (_olm, ns) = (OlmOperator::with(node()), Namespace::new(node(), "helm-upgrade"));
+    let ns = Namespace::new(node(), "helm-upgrade").with_group_status();
     let server = catalog("a", &["1.0.0"]).serve();
     ns.catalog_source(
         "catalog",
         json!({"sourceType": "grpc", "address": node().expose(server.address)}),
     );
     ns.subscribe("a");
-    ns.wait_installed("a", "a.v1.0.0");
+    ns.mark_installed("a", "a.v1.0.0");
     let installed = || {
         let kinds = [
             "ClusterServiceVersion",
@@ -330,7 +334,7 @@ fn an_upgrade_from_the_last_release_reinstalls_no_operator() {
     assert_eq!(release.home.find("Secret", "towline-client-tls"), None);
 
     server.publish(&catalog("a", &["1.0.0", "2.0.0"]));
-    ns.wait_installed("a", "a.v2.0.0");
+    ns.mark_installed("a", "a.v2.0.0");
     release.is_healthy();
 }
 
@@ -367,6 +371,16 @@ fn refusing_operator(bundle: Bundle) -> Bundle {
 #[test]
 #[ignore = "needs a kubelet"]
 fn cluster_helm_runs_an_operator_whose_webhook_answers_through_an_upgrade_and_a_rotation() {
+    // The chart must bring everything, so the node loses what other tests have given it.
+    node().remove_operators();
+    for crd in derived_olm_crds() {
+        node().delete("CustomResourceDefinition", text(&crd, "/metadata/name"));
+        node().wait_gone("CustomResourceDefinition", text(&crd, "/metadata/name"));
+    }
+    for namespace in ["olm", "operators"] {
+        node().delete("Namespace", namespace);
+        node().wait_gone("Namespace", namespace);
+    }
     let release = Release::install("towline-operators", json!({"runOperators": true}));
     let (ns, chain) =
         (Namespace::empty(node(), "operators"), Bundle::chain("refuser", &["1.0.0", "2.0.0"]));

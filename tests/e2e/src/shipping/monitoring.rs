@@ -106,7 +106,7 @@ fn add_guests(home: &Api, planes: [(&str, &ControlPlane, String); 2]) {
         home.apply(ours(
             "Guest",
             name,
-            &json!({"kubeconfigSecretRef": secret, "proxy": {"url": proxy}}),
+            &json!({"kubeconfigSecretRef": secret, "proxy": {"url": proxy}, "runOperators": true}),
         ));
     }
 }
@@ -117,7 +117,6 @@ fn every_dashboard_query_has_data_after_a_run_with_failures() {
         (ControlPlane::start(), ControlPlane::bare(), Arc::new(Proxy::socks5()));
     plane.install_towline_crds();
     install_crds(&plane);
-    let _olm = OlmOperator::start(&plane);
     let services = Towline::services(&plane, |run| _ = run.arg("--fleet"));
     let prometheus = Prometheus::scrape(&services);
     let dead = format!("socks5://{}", free_address());

@@ -63,7 +63,7 @@ fn one_helm_install_adds_what_a_cluster_lacks_of_olm_and_an_uninstall_keeps_it()
 #[test]
 fn the_executors_rights_are_enough_to_run_upgrade_and_remove_an_operator() {
     let release = Release::install(&["runOperators=true", "olm.install=false"]);
-    let (_services, _kubelet) = (release.start("", |_| {}), FakeKubelet::start(&release.plane));
+    let _services = release.start("", |_| {});
     let (ns, tenant) =
         (Namespace::empty(&release.plane, "team"), release.plane.create_namespace("tenant"));
     ns.operator_group(json!({"targetNamespaces": ["tenant"]}));

@@ -16,7 +16,6 @@ pub(super) const ACCOUNTS: &str = "system:serviceaccount:towline:";
 /// A control plane that holds the chart's objects, except its workloads.
 pub(super) struct Release {
     objects: Vec<Value>,
-    _olm_operator: Option<OlmOperator>,
     pub(super) plane: ControlPlane,
 }
 
@@ -32,8 +31,7 @@ impl Release {
         let objects = render(values);
         let inert = |object: &&Value| !["Deployment", "Pod"].contains(&text(object, "/kind"));
         plane.apply_all(objects.iter().filter(inert).cloned());
-        let stand_in = (!values.contains(&"runOperators=true")).then(|| OlmOperator::start(&plane));
-        let release = Self { objects, _olm_operator: stand_in, plane };
+        let release = Self { objects, plane };
         release.run_job();
         release
     }

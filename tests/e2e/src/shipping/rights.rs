@@ -1,4 +1,6 @@
 //! The chart's rights are enough: whatever the services do, the API server must refuse them nothing.
+//!
+//! `runOperators` is off here, because its rights would hide a missing one.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -58,7 +60,7 @@ fn every_kind(api: &Api) -> Vec<Value> {
 /// Installs from a direct catalog, with both it and its bundles behind a login, and upgrades when a
 /// policy allows.
 fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockRegistry) {
-    let (ns, extras) = (Namespace::new(plane, "direct"), every_kind(plane));
+    let (ns, extras) = (Namespace::new(plane, "direct").with_group_status(), every_kind(plane));
     ns.apply(pull_secret("login", &registry.address.to_string(), "me", "right"));
     let bundles = Bundle::chain("a", &["1.0.0", "2.0.0"]).into_iter().map(|bundle| {
         let mut widgets = crd("rights.test", "Widget");
@@ -78,7 +80,7 @@ fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockR
     ns.patch("CatalogSource", "catalog", json!({"metadata": {"annotations": annotations}}));
     ns.subscribe_with("a", json!({"installPlanApproval": "Manual", "startingCSV": "a.v1.0.0"}));
     ns.approve(&ns.wait_plan("a.v1.0.0", "RequiresApproval"));
-    ns.wait_installed("a", "a.v1.0.0");
+    ns.mark_installed("a", "a.v1.0.0");
 
     let packages = json!([{"name": "a", "minimum": "2.0.0", "approveToMinimum": true}]);
     plane.apply(object(
@@ -87,7 +89,7 @@ fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockR
         "a",
         json!({"spec": {"packages": packages}}),
     ));
-    ns.wait_installed("a", "a.v2.0.0");
+    ns.mark_installed("a", "a.v2.0.0");
     ns.wait_plan("a.v2.0.0", "Complete");
     plane.wait_field(POLICY, "a", "/status/packages/0/installed", 1);
     for kind in ["Secret", "ServiceMonitor"] {
@@ -97,7 +99,7 @@ fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockR
 
 /// The test plays the kubelet, and serves what the pod would.
 fn runs_and_replaces_a_catalog_pod(plane: &ControlPlane, registry: &MockRegistry, proxy: &Proxy) {
-    let ns = Namespace::new(plane, "pods");
+    let ns = Namespace::new(plane, "pods").with_group_status();
     ns.apply(pull_secret("login", &registry.address.to_string(), "me", "right"));
     let catalogs = [&["1.0.0"][..], &["1.0.0", "2.0.0"]]
         .map(|versions| Catalog::of(&Bundle::chain("b", versions)));
@@ -110,13 +112,13 @@ fn runs_and_replaces_a_catalog_pod(plane: &ControlPlane, registry: &MockRegistry
     let first = next_pod(&ns, SERVING, &Value::Null);
     make_ready(&ns, &first, &old.digest());
     ns.subscribe("b");
-    ns.wait_installed("b", "b.v1.0.0");
+    ns.mark_installed("b", "b.v1.0.0");
 
     registry.push("pods:1", &new);
     make_ready(&ns, &next_pod(&ns, WAITING, &Value::Null), &new.digest());
     next_pod(&ns, SERVING, &first);
     server.publish(&catalogs[1]);
-    ns.wait_installed("b", "b.v2.0.0");
+    ns.mark_installed("b", "b.v2.0.0");
 
     // With no garbage collector, the objects of the first CatalogSource pass to the second.
     ns.delete("CatalogSource", "catalog");
@@ -148,15 +150,16 @@ fn installs_from_a_config_map_as_a_groups_account(plane: &ControlPlane) {
     });
     ns.apply(object(&format!("{rbac}/v1"), "RoleBinding", "installer", binding));
     ns.operator_group(json!({"targetNamespaces": ["scoped"], "serviceAccountName": "installer"}));
+    let ns = ns.with_group_status();
     let source =
         ns.catalog_source("catalog", json!({"sourceType": "configmap", "configMap": "operators"}));
     ns.create(owned_by(config_map(1), &source));
     ns.subscribe("a");
-    ns.wait_installed("a", "a.v1.0.0");
+    ns.mark_installed("a", "a.v1.0.0");
     ns.wait_field("ConfigMap", "operators", "/metadata/ownerReferences", Value::Null);
     ns.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "True");
     ns.apply(config_map(2));
-    ns.wait_installed("a", "a.v2.0.0");
+    ns.mark_installed("a", "a.v2.0.0");
 }
 
 /// A loopback address of this test's own, for a port that is fixed.
@@ -221,7 +224,7 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
         object("v1", "ConfigMap", "konnectivity-ca-bundle", json!({"data": {"ca.crt": ca.pem}})),
         olm_deployment(1),
     ]);
-    let ns = Namespace::new(plane, "tenant").behind(&Arc::new(proxy));
+    let ns = Namespace::new(plane, "tenant").with_group_status().behind(&Arc::new(proxy));
     let catalog = ns.serve(&Catalog::of(&[Bundle::new("a", "1.0.0")]));
     ns.subscribe("a");
     let spec = json!({"spec": {"packages": [{"name": "a"}], "waves": {"soak": "0s"}}});
@@ -236,9 +239,9 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
     home.apply(olm_deployment(0));
     assert!(adopt.wait().success(), "{}", adopt.log());
     assert_eq!(home.list("NetworkPolicy").len(), 2);
-    ns.wait_installed("a", "a.v1.0.0");
+    ns.mark_installed("a", "a.v1.0.0");
     catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0"])));
-    ns.wait_installed("a", "a.v2.0.0");
+    ns.mark_installed("a", "a.v2.0.0");
     plane.wait_field(POLICY, "a", "/status/rollouts/0/state", "Complete");
     let ban = json!({"spec": {"packages": [{"name": "a", "banned": "3.0.0"}]}});
     plane.patch(POLICY, "a", ban);

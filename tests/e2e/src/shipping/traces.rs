@@ -50,7 +50,6 @@ fn one_trace_follows_a_catalog_change_through_three_services_and_holds_no_secret
     let (receiver, address) = receiver();
     let (plane, proxy) =
         (ControlPlane::start(), Proxy::socks5_with_password("user", PROXY_PASSWORD));
-    let _olm = OlmOperator::start(&plane);
     let kubeconfig = plane.kubeconfig();
     let services = Towline::services(&plane, |run| {
         run.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}"));

@@ -90,7 +90,6 @@ fn relay(from: &TcpStream, to: &TcpStream, delay: impl Fn(&[u8]) -> Duration + S
 #[test]
 fn an_install_completes_with_one_plan_although_its_writes_are_throttled() {
     let plane = ControlPlane::start();
-    let _olm_operator = OlmOperator::start(&plane);
     // The first write to each path is refused, and so are more creations of the plan than one request tries.
     let (_proxies, kubeconfig) = plane.behind_haproxy(
         "stick-table type string len 256 size 1k store http_req_cnt
@@ -112,11 +111,11 @@ fn an_install_completes_with_one_plan_although_its_writes_are_throttled() {
 #[test]
 fn lagging_watches_cause_no_second_plan_and_no_wrong_owner() {
     let plane = ControlPlane::start();
-    let _olm_operator = OlmOperator::start(&plane);
     let (_proxy, address) = plane.plain_http();
     let kubeconfig = plane.kubeconfig_text("towline", &format!("http://{}", lagging(address)));
     let mut run = towline();
-    run.args(["run", "--kubeconfig"]).arg(write(scratch("lag").join("kubeconfig"), kubeconfig));
+    run.args(["run", "--run-operators", "--kubeconfig"])
+        .arg(write(scratch("lag").join("kubeconfig"), kubeconfig));
     let _towline = Process::spawn("towline", run);
 
     let ns = Namespace::new(&plane, "twice");
@@ -133,7 +132,11 @@ fn lagging_watches_cause_no_second_plan_and_no_wrong_owner() {
             && ns.get(SUBSCRIPTION, "a")["status"]["installPlanRef"]["name"] == name(&plan)
     });
     assert_eq!(
-        audit.writes_by("towline").iter().filter(|write| write.resource == "installplans").count(),
+        audit
+            .writes_by("towline")
+            .iter()
+            .filter(|write| write.resource == "installplans" && !write.runs_operator())
+            .count(),
         1
     );
 
@@ -179,7 +182,6 @@ fn a_plan_approved_before_it_has_a_status_completes() {
 pub(super) struct SeparateServices {
     pub(super) services: [Towline; 4],
     proxy: Arc<Proxy>,
-    _olm_operator: OlmOperator,
     plane: ControlPlane,
 }
 
@@ -188,7 +190,7 @@ impl SeparateServices {
         let (plane, proxy) = (ControlPlane::start(), Arc::new(Proxy::socks5()));
         let services =
             Towline::services(&plane, |command| _ = command.env("GRPC_PROXY", &proxy.url));
-        Self { services, proxy, _olm_operator: OlmOperator::start(&plane), plane }
+        Self { services, proxy, plane }
     }
 
     pub(super) fn namespace(&self, name: &str) -> Namespace {

@@ -41,8 +41,9 @@ fn argo_cd(subscription: &Value) -> String {
 
 /// Waits until `explain` gives this state with `words` in its message, and then until all else agrees.
 #[track_caller]
-fn agree(ns: &Namespace, state: &str, words: &str) {
-    let json = |args: &[&str]| run(ns, &[args, &["-o", "json"]].concat()).json();
+fn agree(cluster: &Cluster, ns: &Namespace, state: &str, words: &str) {
+    let run = |args: &[&str]| crate::operate::cli(cluster, &ns.name, args);
+    let json = |args: &[&str]| run(&[args, &["-o", "json"]].concat()).json();
     let verdict = |of: &Value| ["/state", "/reason", "/message"].map(|at| text(of, at).to_owned());
     let expected = eventually(&format!("state {state} with {words:?}"), || {
         let verdict = verdict(&json(&["explain", "a"]));
@@ -58,7 +59,7 @@ fn agree(ns: &Namespace, state: &str, words: &str) {
     assert_eq!(argo_cd(&subscription), argo);
     assert_eq!(verdict(&json(&["inventory"])["operators"][0]), expected);
 
-    let status = run(ns, &["status", "--all", "-o", "json"]);
+    let status = run(&["status", "--all", "-o", "json"]);
     let items = status.json()["items"].take();
     let item = items.as_array().unwrap().iter().find(|item| item["kind"] == SUBSCRIPTION).unwrap();
     assert_eq!(verdict(item), expected.clone().map(|field| field.replace("Current", "OK")));
@@ -66,7 +67,7 @@ fn agree(ns: &Namespace, state: &str, words: &str) {
 
     let state = state.replace("Approval", "_approval").to_lowercase();
     let labels = [format!("state=\"{state}\""), format!("reason=\"{}\"", expected[1])];
-    let metrics = shared().towline.metrics();
+    let metrics = cluster.towline.metrics();
     let mut series = metrics.lines().filter(|line| line.starts_with("towline_subscriptions{"));
     assert!(series.any(|line| labels.iter().all(|label| line.contains(label))), "{labels:?}");
 }
@@ -78,18 +79,14 @@ fn set_phase(ns: &Namespace, csv: &str, phase: &str, reason: &str) {
 
 #[test]
 fn every_view_agrees_on_a_csv_that_does_not_run() {
-    let ns = shared().namespace("dead");
-    // The test plays olm-operator from here on.
-    ns.wait("OperatorGroup", "group", |group| group["status"].is_object());
-    let ignore = json!({"metadata": {"annotations": {OlmOperator::IGNORE: "true"}}});
-    ns.patch("OperatorGroup", "group", ignore);
+    let ns = by_hand().namespace("dead").with_group_status();
     let server = ns.serve(&chain(&["4.1.0"]));
     ns.subscribe_with("a", manual());
     let plan = pending_plan(&ns, "a", "a.v4.1.0");
-    agree(&ns, "AwaitingApproval", "a.v4.1.0");
+    agree(by_hand(), &ns, "AwaitingApproval", "a.v4.1.0");
     ns.approve(&plan);
     ns.wait_plan("a.v4.1.0", "Complete");
-    agree(&ns, "Progressing", "has no phase");
+    agree(by_hand(), &ns, "Progressing", "has no phase");
     for (phase, reason, state) in [
         ("Pending", "RequirementsNotMet", "Progressing"),
         ("Installing", "InstallWaiting", "Progressing"),
@@ -97,14 +94,14 @@ fn every_view_agrees_on_a_csv_that_does_not_run() {
         ("Failed", "ComponentUnhealthy", "Failed"),
     ] {
         set_phase(&ns, "a.v4.1.0", phase, reason);
-        agree(&ns, state, &format!("because {reason}"));
+        agree(by_hand(), &ns, state, &format!("because {reason}"));
         assert_eq!(
             wait_raised(&ns, "a", "ClusterServiceVersionNotReady", reason)["reason"],
             reason
         );
     }
     set_phase(&ns, "a.v4.1.0", "Succeeded", "InstallSucceeded");
-    agree(&ns, "Current", "nothing newer");
+    agree(by_hand(), &ns, "Current", "nothing newer");
 
     server.publish(&chain(&["4.1.0", "4.2.0"]));
     let plan = pending_plan(&ns, "a", "a.v4.2.0");
@@ -113,15 +110,16 @@ fn every_view_agrees_on_a_csv_that_does_not_run() {
     ns.wait_plan("a.v4.2.0", "Complete");
     set_phase(&ns, "a.v4.1.0", "Replacing", "BeingReplaced");
     set_phase(&ns, "a.v4.2.0", "Pending", "RequirementsUnknown");
-    agree(&ns, "Progressing", "RequirementsUnknown");
-    let old = run(&ns, &["inventory", "-p", "a", "-r", "<4.2.0", "-o", "json"]).json();
+    agree(by_hand(), &ns, "Progressing", "RequirementsUnknown");
+    let args = ["inventory", "-p", "a", "-r", "<4.2.0", "-o", "json"];
+    let old = crate::operate::cli(by_hand(), &ns.name, &args).json();
     assert_eq!(old["operators"][0]["installedCSV"], "a.v4.1.0");
 
     ns.delete(CSV, "a.v4.2.0");
     pending_plan(&ns, "a", "a.v4.2.0");
-    agree(&ns, "Failed", "successor was deleted");
+    agree(by_hand(), &ns, "Failed", "successor was deleted");
     ns.delete(CSV, "a.v4.1.0");
-    agree(&ns, "Failed", "a.v4.1.0 was deleted");
+    agree(by_hand(), &ns, "Failed", "a.v4.1.0 was deleted");
 }
 
 #[test]
@@ -135,22 +133,22 @@ fn every_view_agrees_on_an_operator_that_cannot_upgrade() {
     let server = ns.serve(&Catalog::of(&[first, next]));
     ns.subscribe_with("a", json!({"channel": "stable"}));
     settled(&ns, "a", "a.v1.0.0");
-    agree(&ns, "Current", "fast");
+    agree(shared(), &ns, "Current", "fast");
 
     annotate(json!({"towline.dev/version": "<1.0.0"}));
-    agree(&ns, "Failed", "<1.0.0");
+    agree(shared(), &ns, "Failed", "<1.0.0");
     annotate(json!({"towline.dev/version": null, "towline.dev/verison": "1.x"}));
-    agree(&ns, "Failed", "towline.dev/verison");
+    agree(shared(), &ns, "Failed", "towline.dev/verison");
     annotate(json!({"towline.dev/verison": null}));
     server.publish(&chain(&["2.0.0", "3.0.0"]));
-    agree(&ns, "Held", "a.v3.0.0");
+    agree(shared(), &ns, "Held", "a.v3.0.0");
     assert_eq!(wait_raised(&ns, "a", "UpgradeHeld", "a.v1.0.0")["reason"], "NoUpgradePath");
 
     // Without its Subscription, the operator is flagged only once it fails.
     let flagged = || run(&ns, &["status", "-o", "json"]).json()["items"].take();
     ns.delete(SUBSCRIPTION, "a");
     eventually_eq(json!([]), flagged);
-    ns.patch(CSV, "a.v1.0.0", json!({"metadata": {"annotations": {OlmOperator::PHASE: "Failed"}}}));
+    ns.patch(CSV, "a.v1.0.0", json!({"metadata": {"annotations": {FakeKubelet::PHASE: "Failed"}}}));
     let item = eventually("the CSV to be flagged", || flagged().get(0).cloned());
     assert_eq!([&item["kind"], &item["name"], &item["state"]], [CSV, "a.v1.0.0", "Failed"]);
 }

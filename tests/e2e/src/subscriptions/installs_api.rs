@@ -71,7 +71,7 @@ fn installs_previews_explains_and_lists() {
 #[test]
 fn an_observed_guest_reports_what_would_happen_and_gets_no_write() {
     let fleet = Fleet::take("observed");
-    let ns = fleet.namespace(0);
+    let ns = fleet.namespace(0).with_group_status();
     let mut bundles = Bundle::chain("a", &["1.0.0", "2.0.0"]);
     bundles.push(Bundle::new("private", "1.0.0").image(&format!("{}/private:1", free_address())));
     let _server = ns.serve(&Catalog::of(&bundles));
@@ -79,7 +79,7 @@ fn an_observed_guest_reports_what_would_happen_and_gets_no_write() {
     let csv =
         read_yaml(Bundle::new("a", "1.0.0").write(&scratch("csv")).join("manifests/0000.yaml"));
     ns.apply_all(csv);
-    ns.wait_field(CSV, "a.v1.0.0", "/status/phase", "Succeeded");
+    ns.patch_status(CSV, "a.v1.0.0", json!({"phase": "Succeeded"}));
     for package in ["a", "private", "typo"] {
         ns.subscribe(package);
     }

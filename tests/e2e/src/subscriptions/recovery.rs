@@ -1,6 +1,7 @@
 //! Subscriptions, plans and CSVs that were deleted, made again or restored.
 
 use super::*;
+use crate::operators::without_permissions;
 
 #[test]
 fn a_new_subscription_adopts_the_csv_that_was_left() {
@@ -78,7 +79,9 @@ fn deleting_a_pending_plan_makes_another_and_deleting_a_finished_one_is_reported
 #[test]
 fn restored_objects_are_linked_again_and_nothing_upgrades() {
     let old = shared().namespace("backup");
-    let catalog = chain(&["1.0.0", "2.0.0"]);
+    // With no permissions, the CSV runs although its roles are not restored.
+    let bundles = Bundle::chain("a", &["1.0.0", "2.0.0"]).into_iter().map(without_permissions);
+    let catalog = Catalog::of(&bundles.collect::<Vec<_>>());
     let _server = old.serve(&catalog);
     old.subscribe_with("a", manual_from("a.v1.0.0"));
     let plan = pending_plan(&old, "a", "a.v1.0.0");
@@ -88,11 +91,14 @@ fn restored_objects_are_linked_again_and_nothing_upgrades() {
     let ns = shared().namespace("restored");
     let _server = ns.serve(&catalog);
     for object in [old.get(CSV, "a.v1.0.0"), old.get(PLAN, name(&plan))] {
-        let metadata =
+        let mut metadata =
             json!({"name": name(&object), "annotations": object["metadata"]["annotations"]});
+        // A CSV that names another namespace here is a copy.
+        metadata["annotations"]["olm.operatorNamespace"] = json!(ns.name);
         ns.create(json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata, "spec": object["spec"]}));
     }
     ns.wait_catalog("catalog", "READY");
+    ns.wait_field(CSV, "a.v1.0.0", "/status/phase", "Succeeded");
     let subscription = ns.subscribe_with("a", manual_from("a.v1.0.0"));
     ns.wait_installed("a", "a.v1.0.0");
     let restored = ns.wait_field(PLAN, name(&plan), "/status/phase", "Complete");

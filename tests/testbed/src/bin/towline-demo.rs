@@ -40,7 +40,7 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     clock.done("Started etcd, kube-apiserver and kube-controller-manager");
     note("There is no OLM, and no node: a fake kubelet calls every Deployment ready.");
 
-    let cluster = Cluster::running_operators(plane, |_| {});
+    let cluster = Cluster::on(plane, |_| {});
     let server = scenario.before.as_ref().map_or(&catalog, |(_, before)| before).serve();
     let address = cluster.proxy.expose("catalog.olm.svc", server.address);
     let global = Namespace::empty(&cluster, "olm");
