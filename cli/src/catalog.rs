@@ -158,7 +158,7 @@ fn serve(dir: PathBuf, listen: SocketAddr, cache_dir: Option<PathBuf>) -> anyhow
     outcome.and(Ok(ExitCode::SUCCESS))
 }
 
-fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow::Result<ExitCode> {
+pub(crate) fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow::Result<ExitCode> {
     let everything =
         graph.packages().iter().map(|package| &*package.name).filter(|_| only.is_empty());
     let mut channels = Vec::new();

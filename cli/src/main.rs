@@ -1,5 +1,6 @@
 //! The `towline` command. Most subcommands live in the module of their name.
 
+mod browse;
 mod catalog;
 mod certificates;
 mod cluster;
@@ -31,6 +32,10 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Operate(operate::Command),
+    /// Find packages in a cluster's catalogs, in a catalog folder or in a catalog image
+    Search(browse::search::Args),
+    /// Show a package's channels, versions, install modes, dependencies and deprecations
+    Info(browse::info::Args),
     /// Render NodePool configuration, and see what would replace machines
     #[command(subcommand)]
     Nodepool(nodepool::Command),
@@ -38,7 +43,7 @@ enum Command {
     Resolve(resolve::Args),
     /// Run the four services in one process, in place of OLM's catalog-operator
     Run(Box<run::Args>),
-    /// Hand a HostedCluster's operators over to Towline, or back to OLM
+    /// Hand a HostedCluster over to Towline, or back to OLM
     #[command(subcommand)]
     Guest(guest::Command),
     /// Prepare a cluster for OLM's catalog-operator, by removing the plans that it cannot read
@@ -66,6 +71,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
         Command::Operate(command) => operate::run(command),
+        Command::Search(args) => browse::search::run(&args),
+        Command::Info(args) => browse::info::run(&args),
         Command::Nodepool(command) => nodepool::run(command),
         Command::Resolve(args) => resolve::run(args),
         Command::Run(args) => run::run(*args),

@@ -36,7 +36,7 @@ pub(crate) struct OutputFlags {
     watch: bool,
 }
 
-/// The output flag of a command that changes something, and so has no `--watch`.
+/// The output flag of a command that has no `--watch`.
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct FormatFlag {
@@ -49,6 +49,12 @@ impl FormatFlag {
     /// Prints one finished step, if the format is text.
     pub(crate) fn say(self, line: &str) -> std::io::Result<()> {
         if self.output == Format::Text { print_line(line) } else { Ok(()) }
+    }
+
+    /// Prints a command's one answer.
+    pub(crate) fn show(self, report: &impl Report) -> anyhow::Result<()> {
+        print(&self.output.render(report, || report.text())?)?;
+        Ok(())
     }
 
     /// Prints all that was done as one document, if the format is JSON or YAML.

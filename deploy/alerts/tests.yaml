@@ -277,3 +277,17 @@ tests:
             exp_annotations:
               summary: "A certificate of a expires within a week."
               runbook_url: docs/runbook.md#towlinecertificateexpiring
+
+  - interval: 1m
+    input_series:
+      - {series: 'towline_guest_condition{guest="a/a", type="PackagesServed", status="False", reason="NotRouted"}', values: 1x30}
+      - {series: 'towline_guest_condition{guest="b/b", type="PackagesServed", status="True", reason="Answers"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: TowlinePackagesNotServed, eval_time: 4m}
+      - alertname: TowlinePackagesNotServed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, guest: a/a, reason: NotRouted}
+            exp_annotations:
+              summary: "The API server of a/a cannot get PackageManifests from Towline: NotRouted."
+              runbook_url: docs/runbook.md#towlinepackagesnotserved

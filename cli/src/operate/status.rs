@@ -12,7 +12,7 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use towline_fleet::{LOCAL, Verdict};
 use towline_kube_types::olm::CRDS_MISSING;
-use towline_kube_types::v1alpha1::{Guest, GuestMode};
+use towline_kube_types::v1alpha1::{DEFAULT_CATALOGS_PULLED, Guest, GuestMode, PACKAGES_SERVED};
 use towline_proto::v1::catalogs_client::CatalogsClient;
 use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_server::ServiceName;
@@ -171,8 +171,18 @@ fn guest_item(id: &str, guest: &Guest) -> Item {
     let conditions = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let name = guest.name_any();
     let item = Item { guest: id.to_owned(), kind: "Guest", name, ..by_ready(conditions) };
+    let optional = [PACKAGES_SERVED, DEFAULT_CATALOGS_PULLED];
+    let unmet = optional
+        .into_iter()
+        .filter_map(|kind| condition(conditions, kind))
+        .find(|found| found.status != "True");
     match condition_is(conditions, "Managed", "False") {
         _ if guest.spec.paused => Item { state: State::Paused, ..item },
+        _ if let Some(Condition { reason, message, .. }) =
+            unmet.filter(|_| item.state == State::OK) =>
+        {
+            Item { state: State::Failed, reason: reason.clone(), message: message.clone(), ..item }
+        }
         Some(Condition { reason, message, .. })
             if item.state == State::OK && guest.spec.mode == GuestMode::Manage =>
         {

@@ -15,6 +15,11 @@ fleet:
 # Also run the operators, in place of olm-operator. In a fleet, each Guest has spec.runOperators instead.
 runOperators: false
 
+packages:
+  # Also serve PackageManifests, in place of packageserver, and register their APIService. That must not exist yet.
+  # In a fleet, each Guest has spec.packages instead.
+  enabled: false
+
 olm:
   # With runOperators: add what the cluster lacks of OLM's CRDs, roles, namespaces and global OperatorGroup.
   # They outlive an uninstall. Set false if the chart is rendered without a cluster that has OLM's already.
@@ -86,6 +91,8 @@ networkPolicy:
   # Peers that may read the catalogs that Towline serves to packageserver. Empty allows the pods labelled
   # app=packageserver in globalCatalogNamespace and in openshift-operator-lifecycle-manager.
   packageserverFrom: []
+  # In a fleet, peers that may reach the Guests' ports for PackageManifests. Empty allows HyperShift's konnectivity agents.
+  packagesFrom: []
   # Peers that may reach /metrics. Empty allows all. They also need a token that may get /metrics.
   metricsFrom: []
 

@@ -12,6 +12,7 @@
 
 mod caller;
 mod certificates;
+mod delegation;
 mod guard;
 mod limit;
 mod named_guest;
@@ -20,7 +21,9 @@ mod rules;
 
 pub use caller::Caller;
 pub use certificates::{Publication, Renewal, keep_issued, keep_published, observe_expiry};
+pub use delegation::{Decision, Delegation};
 pub use guard::Access;
+pub use limit::Limit;
 
 /// The id of the cluster of Towline's own kubeconfig. A Guest's id is `namespace/name`.
 pub const LOCAL: &str = "local";

@@ -6,7 +6,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use towline_weak_map::WeakMap;
 
-pub(crate) struct Limit {
+/// A limit on something that is in progress.
+pub struct Limit {
     /// What is limited, in the plural.
     what: &'static str,
     each: usize,
@@ -16,7 +17,8 @@ pub(crate) struct Limit {
 }
 
 impl Limit {
-    pub(crate) fn new(what: &'static str, each: usize, total: usize) -> Self {
+    /// `what` is plural. `each` is the limit for one caller.
+    pub fn new(what: &'static str, each: usize, total: usize) -> Self {
         Self {
             what,
             each,
@@ -27,7 +29,7 @@ impl Limit {
     }
 
     /// Returns permits to keep until the work has ended.
-    pub(crate) fn take(&self, caller: &str) -> Result<[OwnedSemaphorePermit; 2], Status> {
+    pub fn take(&self, caller: &str) -> Result<[OwnedSemaphorePermit; 2], Status> {
         let refuse = |whose: &str, limit: usize| {
             let what = self.what;
             Status::resource_exhausted(format!(

@@ -5,6 +5,7 @@ mod pacer;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -14,7 +15,8 @@ use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tonic::Status;
-use towline_controller::{Failure, get_json, post_json};
+use towline_controller::{ACCESS_REVIEWS, Failure, TOKEN_REVIEWS, get_json, post_json};
+use towline_documents::json::entries;
 use towline_server::tls::verify_client;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
@@ -25,8 +27,9 @@ use crate::rules::Right;
 
 /// The audience of tokens that are meant for Towline alone. The API server itself refuses them.
 const AUDIENCE: &str = "towline.dev";
-const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
-const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+/// The group of every user who has shown a credential.
+pub(crate) const AUTHENTICATED: &str = "system:authenticated";
+const MAX_ANSWERS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 /// The API server publishes the CA of its clients here.
 const CLIENT_CA: &str =
     "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
@@ -37,9 +40,17 @@ const CLIENT_CA: &str =
 pub(crate) struct User {
     #[serde(rename(deserialize = "username", serialize = "user"))]
     pub(crate) name: String,
-    uid: String,
-    groups: Vec<String>,
-    extra: BTreeMap<String, Vec<String>>,
+    pub(crate) uid: String,
+    pub(crate) groups: Vec<String>,
+    pub(crate) extra: BTreeMap<String, Vec<String>>,
+}
+
+impl User {
+    /// The user of a request that has no credential.
+    pub(crate) fn anonymous() -> Self {
+        let groups = vec!["system:unauthenticated".to_owned()];
+        Self { name: "system:anonymous".to_owned(), groups, ..Self::default() }
+    }
 }
 
 pub(crate) struct Reviews {
@@ -52,8 +63,14 @@ pub(crate) struct Reviews {
 
 impl Reviews {
     pub(crate) fn new(client: kube::Client) -> Self {
-        let (pacer, client_ca, tokens, decisions) = Default::default();
-        Self { client, pacer, client_ca, tokens, decisions }
+        Self::remembering(client, MAX_ANSWERS)
+    }
+
+    /// Keeps at most this many tokens, and as many decisions.
+    pub(crate) fn remembering(client: kube::Client, answers: NonZeroUsize) -> Self {
+        let (client_ca, tokens, decisions) =
+            (Cache::new(answers), Cache::new(answers), Cache::new(answers));
+        Self { client, pacer: Pacer::default(), client_ca, tokens, decisions }
     }
 
     /// The user of a client certificate or else of a bearer token, which is the order that the API server has too.
@@ -63,9 +80,6 @@ impl Reviews {
         certificates: &[CertificateDer<'_>],
         headers: &HeaderMap,
     ) -> Result<Arc<User>, Status> {
-        let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-        let token = header.and_then(|header| header.split_once(' '));
-        let token = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let mut refusal = Status::unauthenticated(
             "the call has no credential; give a Kubernetes token as `authorization: Bearer TOKEN`",
         );
@@ -75,9 +89,8 @@ impl Reviews {
                 Err(status) => refusal = status,
             }
         }
-        let Some((_, token)) = token else { return Err(refusal) };
-        let review = self.user_of_token(address, token.trim());
-        self.tokens.get_or_ask(token.as_bytes(), review).await?.ok_or_else(|| {
+        let Some(token) = bearer_token(headers) else { return Err(refusal) };
+        self.user_of_token(address, token, &[&[AUDIENCE], &[]]).await?.ok_or_else(|| {
             Status::unauthenticated(
                 "the API server does not accept this token; it may have expired",
             )
@@ -105,37 +118,48 @@ impl Reviews {
             "group": "towline.dev", "verb": right.verb, "resource": resource, "subresource": subresource,
             "namespace": namespace, "name": name,
         });
-        self.decide(user, "resourceAttributes", attributes).await
+        self.decide(user, &json!({"resourceAttributes": attributes})).await
     }
 
     /// Whether a user may get a URL that is no resource.
     pub(crate) async fn allows_path(&self, user: &User, path: &str) -> Result<bool, Status> {
-        self.decide(user, "nonResourceAttributes", json!({"verb": "get", "path": path})).await
+        self.decide(user, &json!({"nonResourceAttributes": {"verb": "get", "path": path}})).await
     }
 
-    async fn decide(&self, user: &User, field: &str, attributes: Value) -> Result<bool, Status> {
+    /// `attributes` has the field `resourceAttributes` or `nonResourceAttributes`.
+    pub(crate) async fn decide(
+        &self,
+        user: &User,
+        attributes: &impl Serialize,
+    ) -> Result<bool, Status> {
         let mut spec = json!(user);
-        spec[field] = attributes;
+        for (field, value) in entries(&json!(attributes)) {
+            spec[field] = value.clone();
+        }
         let key = spec.to_string();
         let review =
             async { Ok(self.review(&user.name, ACCESS_REVIEWS, spec).await?["allowed"] == true) };
         self.decisions.get_or_ask(key.as_bytes(), review).await
     }
 
-    async fn user_of_token(
+    /// Tries each list of audiences in turn. An empty one stands for that of the API server.
+    pub(crate) async fn user_of_token(
         &self,
         address: IpAddr,
         token: &str,
+        audiences: &[&[&str]],
     ) -> Result<Option<Arc<User>>, Status> {
-        // With no audience, the review is for that of the API server.
-        for audiences in [&[AUDIENCE][..], &[]].into_iter().filter(|_| !token.is_empty()) {
-            let spec = json!({"token": token, "audiences": audiences});
-            let mut status = self.review(&address.to_string(), TOKEN_REVIEWS, spec).await?;
-            if status["authenticated"] == true {
-                return Ok(serde_json::from_value(status["user"].take()).ok());
+        let review = async {
+            for audiences in audiences.iter().filter(|_| !token.is_empty()) {
+                let spec = json!({"token": token, "audiences": audiences});
+                let mut status = self.review(&address.to_string(), TOKEN_REVIEWS, spec).await?;
+                if status["authenticated"] == true {
+                    return Ok(serde_json::from_value(status["user"].take()).ok());
+                }
             }
-        }
-        Ok(None)
+            Ok(None)
+        };
+        self.tokens.get_or_ask(token.as_bytes(), review).await
     }
 
     async fn user_of_certificate(
@@ -172,13 +196,18 @@ impl Reviews {
     }
 }
 
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 /// Reads a certificate as Kubernetes does. The last common name is the user, and each organisation is a group.
-fn subject_of(certificate: &[u8]) -> Option<User> {
+pub(crate) fn subject_of(certificate: &[u8]) -> Option<User> {
     let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
     let subject = certificate.subject();
     let name = subject.iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?;
     let groups = subject.iter_organization().filter_map(|group| group.as_str().ok());
-    let groups = groups.chain(["system:authenticated"]).map(str::to_owned).collect();
+    let groups = groups.chain([AUTHENTICATED]).map(str::to_owned).collect();
     Some(User { name: name.to_owned(), groups, ..User::default() })
 }
 

@@ -52,6 +52,7 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
         "towline.v1.Catalogs/Watch" | "towline.v1.Catalogs/GetGraph" => {
             rule(&[Executor], "get", "guests/catalogs", Scope::Guest)
         }
+        "towline.v1.Catalogs/DescribePackages" => rule(&[], "get", "guests/catalogs", Scope::Guest),
         // Bundles can hold Secrets, and any image is pulled with the guest's credentials.
         "towline.v1.Catalogs/GetManifests" => {
             rule(&[Executor], "get", "guests/manifests", Scope::Guest)
@@ -80,6 +81,8 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
             only(&ServiceName::ALL)
         }
         "towline.internal.v1.Gate/ReportGuests" => only(&[Catalog, Executor]),
+        // Its caller vouches for the certificates in the request.
+        "towline.internal.v1.Packages/Forward" => only(&[Catalog]),
         // A false report of what is installed could start the next wave of an upgrade.
         "towline.internal.v1.Rollouts/FollowRollouts" => only(&[Executor]),
         _ => return None,

@@ -43,5 +43,5 @@ pub use property::{Gvk, Property};
 pub use range::{Range, RangeError};
 pub use render::{Mode, RenderError, Rendered, render};
 pub use snapshot::{Listing, Snapshot, SnapshotWriter};
-pub use spool::{Scratch, SpoolError};
+pub use spool::{Record, Scratch, Spool, SpoolError};
 pub use version::{Version, VersionError};

@@ -31,7 +31,7 @@ pub fn content_hash(manifests: &[Manifest]) -> Digest {
 
 impl Digest {
     /// Hashes a list. Each part is preceded by its length, so different lists hash different bytes.
-    pub(crate) fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let mut context = Context::new(&SHA256);
         for part in parts {
             context.update(&(part.len() as u64).to_be_bytes());
@@ -42,7 +42,8 @@ impl Digest {
         Self(bytes)
     }
 
-    pub(crate) fn as_bytes(&self) -> &[u8] {
+    /// The 32 bytes.
+    pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 }

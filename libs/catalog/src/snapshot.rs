@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
-use towline_budget::Meter;
 
 use crate::fields::Fields;
 use crate::spool::{Record, Scratch, Spool, SpoolError};
@@ -134,9 +133,8 @@ impl PartialEq for Snapshot {
 }
 
 impl Snapshot {
-    pub(crate) fn new(graph: Graph, mut spool: Spool, stored: Stored) -> Self {
-        // A snapshot may be shared with other guests, and outlive the one that has read it.
-        spool.meter = Meter::default();
+    pub(crate) fn new(graph: Graph, spool: Spool, stored: Stored) -> Self {
+        let spool = spool.into_shared();
         let mut parts = Vec::new();
         for package in graph.packages() {
             // Packages are hashed one at a time, because encoding the whole graph takes much memory.
@@ -168,6 +166,13 @@ impl Snapshot {
     /// What was wrong with the source, if the snapshot holds only its valid parts.
     pub fn omissions(&self) -> Option<&Omissions> {
         self.omissions.as_ref()
+    }
+
+    /// The message of [`Self::omissions`], unless `only` names a package that is not among them.
+    pub fn omissions_of(&self, only: Option<&str>) -> Option<&str> {
+        let concerns =
+            |omissions: &&Omissions| only.is_none_or(|name| omissions.packages.contains(name));
+        self.omissions().filter(concerns).map(|omissions| omissions.message.as_str())
     }
 
     /// About how much memory it takes.

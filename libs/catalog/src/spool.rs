@@ -44,8 +44,9 @@ impl<P: AsRef<Path> + ?Sized> From<&P> for Scratch {
     }
 }
 
+/// A file to which lists of byte strings are added, and from which they are read back.
 #[derive(Debug)]
-pub(crate) struct Spool {
+pub struct Spool {
     dir: PathBuf,
     pub(crate) meter: Meter,
     /// It is created on first use, because a catalog without inline data needs no file.
@@ -55,27 +56,37 @@ pub(crate) struct Spool {
 
 /// Where a list of byte strings lies in the spool.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Record {
+pub struct Record {
     offset: u64,
     length: usize,
-    pub(crate) digest: Digest,
+    /// A digest of the strings.
+    pub digest: Digest,
 }
 
 impl Spool {
-    pub(crate) fn new(Scratch { dir, meter }: Scratch) -> Self {
+    /// There is no file yet.
+    pub fn new(Scratch { dir, meter }: Scratch) -> Self {
         Self { dir, meter, file: OnceLock::new(), end: AtomicU64::new(0) }
     }
 
-    pub(crate) fn bytes(&self) -> u64 {
+    /// Ends the charges to the guest that has filled it, because other guests may share it and keep it longer.
+    #[must_use]
+    pub fn into_shared(self) -> Self {
+        Self { meter: Meter::default(), ..self }
+    }
+
+    /// The size of the file.
+    pub fn bytes(&self) -> u64 {
         self.end.load(Ordering::Relaxed)
     }
 
     /// Charges memory that the catalog takes while it is read.
-    pub(crate) fn charge_memory(&self, bytes: usize) -> Result<(), SpoolError> {
+    pub fn charge_memory(&self, bytes: usize) -> Result<(), SpoolError> {
         self.meter.memory(bytes).map_err(SpoolError::Budget)
     }
 
-    pub(crate) fn append(&self, parts: &[impl AsRef<[u8]>]) -> Result<Record, SpoolError> {
+    /// Adds one list.
+    pub fn append(&self, parts: &[impl AsRef<[u8]>]) -> Result<Record, SpoolError> {
         let parts = || parts.iter().map(AsRef::as_ref);
         let mut bytes = Vec::with_capacity(parts().map(|part| 8 + part.len()).sum());
         for part in parts() {
@@ -94,7 +105,8 @@ impl Spool {
         })
     }
 
-    pub(crate) fn read(&self, record: &Record) -> Result<Vec<Bytes>, SpoolError> {
+    /// Reads one list, and checks it against its digest.
+    pub fn read(&self, record: &Record) -> Result<Vec<Bytes>, SpoolError> {
         self.with_path(|| {
             let mut bytes = vec![0; record.length];
             self.file()?.read_exact_at(&mut bytes, record.offset)?;

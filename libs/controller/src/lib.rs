@@ -33,7 +33,7 @@ pub use api::object_key::ObjectKey;
 pub use api::request::{get_json, post_json};
 pub use api::store::{Owner, Precondition, Scope, Store, Undecodable, replace_status};
 pub use api::token::prepare_token;
-pub use api::transport::{Link, PING_INTERVAL, connect};
+pub use api::transport::{ACCESS_REVIEWS, Link, PING_INTERVAL, TOKEN_REVIEWS, connect};
 pub use api::watch::Watch;
 pub use bucket::{Bucket, Rate};
 pub use client::{Gate, Target};

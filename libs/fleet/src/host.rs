@@ -1,17 +1,23 @@
+use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::server::NamedService;
+use towline_controller::{Informers, Link};
 use towline_server::server::Services;
 use towline_server::settings::Common;
 use towline_server::{Channel, Connections, ServiceName, Tasks};
 
-use crate::ManagedCluster;
 use crate::lease::member::Member;
+use crate::lease::membership::Membership;
 use crate::lease::view::locate;
+use crate::{LOCAL, ManagedCluster};
 
 pub(crate) type Work = Arc<dyn Fn(Arc<ManagedCluster>) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -36,11 +42,42 @@ pub struct Host {
     pub peers: Peers,
     /// The tasks that last as long as the process. If one fails, the process exits so that it is restarted.
     pub tasks: Tasks,
+    /// Starts watches that last as long as the process, on the cluster of its kubeconfig. No Lease guards its client.
+    pub informers: Arc<Informers>,
+    /// The address at which this replica serves the guests' PackageManifests. Its Lease tells the gate.
+    pub packages_address: watch::Sender<Option<IpAddr>>,
+    pub(crate) before_drain: Vec<BoxFuture<'static, ()>>,
+    /// The replica is not ready until this is empty.
+    pub(crate) starting: TaskTracker,
     pub(crate) services: Services,
     pub(crate) registered: RegisteredWork,
 }
 
 impl Host {
+    /// Nothing is registered yet. `local` leads to the cluster of the process's kubeconfig.
+    pub(crate) fn new(
+        settings: Common,
+        peers: Peers,
+        tasks: Tasks,
+        local: &Link,
+        membership: &Membership,
+    ) -> anyhow::Result<Self> {
+        let (before_drain, services, registered) = Default::default();
+        let informers = Arc::new(Informers::new(local, local.client()?, LOCAL, tasks.clone()));
+        let packages_address = membership.packages_address.clone();
+        Ok(Self {
+            settings,
+            peers,
+            tasks,
+            informers,
+            packages_address,
+            before_drain,
+            starting: TaskTracker::new(),
+            services,
+            registered,
+        })
+    }
+
     /// Serves a generated gRPC server on the port of this process.
     pub fn serve<S>(&mut self, server: S)
     where
@@ -53,6 +90,16 @@ impl Host {
         S::Future: Send,
     {
         self.services.add(server);
+    }
+
+    /// Keeps `/readyz` failing until the result is dropped, so that a rolling update does not stop an older replica yet.
+    pub fn delay_readiness(&self) -> TaskTrackerToken {
+        self.starting.token()
+    }
+
+    /// Runs `work` after a signal to stop. The process carries on as usual until that has ended.
+    pub fn before_drain(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.before_drain.push(work.boxed());
     }
 
     /// Runs `work` for each guest that this replica holds.
@@ -97,6 +144,24 @@ impl Peers {
     /// A channel to the gate's leader.
     pub fn gate(&self) -> Channel {
         self.channel(ServiceName::Gate, None)
+    }
+
+    /// Calls `report` with every replica's [`Host::packages_address`], at once and after each change. It never ends.
+    pub async fn follow_packages_addresses(&self, report: impl Fn(BTreeSet<IpAddr>)) {
+        let (mut members, mut known) = (self.members.clone(), None);
+        loop {
+            let now: BTreeSet<_> = members
+                .borrow_and_update()
+                .iter()
+                .filter_map(|member| member.packages_address)
+                .collect();
+            if known.as_ref() != Some(&now) {
+                report(known.insert(now).clone());
+            }
+            if members.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
     }
 
     fn channel(&self, service: ServiceName, key: Option<String>) -> Channel {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use towline_budget::{Budget, Degradations};
 use towline_controller::{Controller, Gate, Informers, Link, Store, Target, Watch};
-use towline_kube_types::v1alpha1::ClusterOperatorSpec;
+use towline_kube_types::v1alpha1::{ClusterOperatorSpec, Guest};
 use towline_proto::internal::v1::GuestFacts;
 use towline_proxy_dialer::Dialer;
 
@@ -28,6 +28,8 @@ pub enum RunOperators {
 pub struct ManagedCluster {
     /// The cluster's id, which is part of every RPC, reconcile key and cache key.
     pub id: String,
+    /// In a fleet, its Guest as it was when the work began.
+    pub object: Option<Arc<Guest>>,
     /// Its API server. Writes fail if the guest is only observed, or is no longer held.
     pub client: kube::Client,
     /// Dials the addresses of catalogs.

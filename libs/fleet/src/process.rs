@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, bail};
 use clap::{Args, Command, FromArgMatches};
 use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use towline_access::Access;
@@ -14,7 +15,7 @@ use towline_budget::Replica;
 use towline_controller::{Gate, Informers, Link};
 use towline_proxy_dialer::{AllowList, Dialer, ProxyVars};
 use towline_server::admin::{Admin, PlainMetrics};
-use towline_server::server::{Server, Services};
+use towline_server::server::Server;
 use towline_server::settings::{Common, Flags, Settings};
 use towline_server::telemetry::Telemetry;
 use towline_server::{Connections, Identity, ServiceName, Shutdown, Tasks};
@@ -22,7 +23,6 @@ use towline_server::{Connections, Identity, ServiceName, Shutdown, Tasks};
 use self::probe::Probes;
 use crate::coordinator::Coordinator;
 use crate::guests::Guests;
-use crate::host::RegisteredWork;
 use crate::lease::member::Member;
 use crate::lease::membership::Membership;
 use crate::worker::Context;
@@ -145,8 +145,12 @@ impl Process {
         let connections = Connections::new(identity.clone());
         let peers =
             Peers { connections, members: membership.members.subscribe(), fleet: settings.fleet };
-        let Host { settings, peers, tasks, services, registered } =
-            start_services(self.services, settings, peers, tasks)?;
+        let mut host = Host::new(settings, peers, tasks, &local, &membership)?;
+        for (service, start) in self.services {
+            start(&mut host).with_context(|| format!("cannot start {service}"))?;
+        }
+        let Host { settings, peers, tasks, services, registered, before_drain, starting, .. } =
+            host;
         let guests = (settings.fleet && !registered.each_guest.is_empty())
             .then(|| Guests::start(&local, &tasks))
             .transpose()?;
@@ -171,7 +175,8 @@ impl Process {
         );
         let (access, member_state) =
             (Access::new(client.clone()), membership.member_state.subscribe());
-        let probes = Probes { member_state, tasks: tasks.clone(), access: access.clone() };
+        let probes =
+            Probes { member_state, starting, tasks: tasks.clone(), access: access.clone() };
         tasks.spawn_lasting("the HTTP server", admin.serve(Box::new(probes), telemetry.registry()));
 
         let gate = Gate::new(peers.gate(), shutdown.clone());
@@ -195,35 +200,11 @@ impl Process {
             unmanaged: membership.unmanaged.clone(),
         };
         gauges::observe(&context, membership.member_state.subscribe());
-        let work = work(
-            Coordinator::new(Arc::new(context), guests),
-            &membership,
-            &identity,
-            &tasks,
-            shutdown,
-        );
+        let coordinator = Coordinator::new(Arc::new(context), guests);
+        let work = work(coordinator, &membership, &identity, &tasks, shutdown, before_drain);
         tokio::try_join!(server.serve(services, access, shutdown), work.map(Ok))?;
         tasks.failure().map_or(Ok(()), |failure| bail!(failure.message))
     }
-}
-
-fn start_services(
-    starters: Vec<(ServiceName, Starter)>,
-    settings: Common,
-    peers: Peers,
-    tasks: Tasks,
-) -> anyhow::Result<Host> {
-    let mut host = Host {
-        settings,
-        peers,
-        tasks,
-        services: Services::default(),
-        registered: RegisteredWork::default(),
-    };
-    for (service, start) in starters {
-        start(&mut host).with_context(|| format!("cannot start {service}"))?;
-    }
-    Ok(host)
 }
 
 /// Holds a Lease and does its share of the work, until a signal comes or a lasting task fails.
@@ -233,11 +214,12 @@ async fn work(
     identity: &Identity,
     tasks: &Tasks,
     shutdown: &Shutdown,
+    before_drain: Vec<BoxFuture<'static, ()>>,
 ) {
     let leave = CancellationToken::new();
     let drained = async {
         tokio::select! {
-            () = shutdown.draining() => {}
+            _ = shutdown.requested().then(|()| join_all(before_drain)) => {}
             _ = tasks.failed() => {}
         }
         tracing::info!("draining");

@@ -37,10 +37,16 @@ impl GuestReport {
         let before = facts.clone();
         edit(facts);
         facts.findings.truncate(MAX_FINDINGS);
-        let checks =
-            [&mut facts.setup, &mut facts.api_server, &mut facts.tunnel, &mut facts.degraded]
-                .into_iter()
-                .flatten();
+        let checks = [
+            &mut facts.setup,
+            &mut facts.api_server,
+            &mut facts.tunnel,
+            &mut facts.degraded,
+            &mut facts.packages,
+            &mut facts.default_catalogs,
+        ]
+        .into_iter()
+        .flatten();
         let findings = facts.findings.iter_mut().map(|finding| &mut finding.message);
         for text in checks.map(|check| &mut check.message).chain(findings) {
             text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));

@@ -110,6 +110,7 @@ mod tests {
             Connections::new(Identity::Files("absent".into())).channel(ServiceName::Gate, || None);
         Arc::new(ManagedCluster {
             id: "a/b".into(),
+            object: None,
             client: link.client().unwrap(),
             dialer: Dialer::direct(),
             registry_dialer: Dialer::direct(),

@@ -160,6 +160,7 @@ impl Context {
         let cluster_operator = |name| ClusterOperatorSpec { name, version };
         let guest = ManagedCluster {
             id: LOCAL.to_owned(),
+            object: None,
             informers: Informers::new(
                 &link,
                 client.clone(),

@@ -5,6 +5,15 @@
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
 
+/// The catalogs that HyperShift runs beside a control plane. Releases up to 4.21 have `redhat-marketplace`.
+pub const DEFAULT_CATALOGS: [&str; 4] =
+    ["certified-operators", "community-operators", "redhat-marketplace", "redhat-operators"];
+
+/// The Deployment of one of the [`DEFAULT_CATALOGS`].
+pub fn catalog_deployment(catalog: &str) -> String {
+    format!("{catalog}-catalog")
+}
+
 /// Defines a struct whose fields are all optional on the wire.
 macro_rules! lean {
     ($($(#[$meta:meta])* pub struct $name:ident { $($body:tt)* })*) => {$(

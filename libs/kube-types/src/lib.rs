@@ -10,6 +10,7 @@ pub mod conditions;
 pub mod hypershift;
 pub mod olm;
 pub mod olm_workload;
+pub mod package_manifest;
 pub mod quantity;
 pub mod reasons;
 pub mod unparsed;

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const CATALOG_OPERATOR: &str = "catalog-operator";
 /// The Deployment of the program that runs them.
 pub const OLM_OPERATOR: &str = "olm-operator";
+/// The Deployment of the program that serves PackageManifests, and its Service.
+pub const PACKAGESERVER: &str = "packageserver";
 /// Selects the pods whose containers may still run.
 pub const LIVE_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 

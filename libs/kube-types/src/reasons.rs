@@ -134,3 +134,8 @@ pub const OPERATORS_UNCHECKED: &str = "OperatorsUnchecked";
 pub const WOULD_FAIL: &str = "WouldFail";
 /// The reason of the finding about a running CSV whose pods would get a new certificate.
 pub const CERTIFICATE_WOULD_CHANGE: &str = "CertificateWouldChange";
+
+/// A Guest's port for PackageManifests is open, but its API server's way does not lead there.
+pub const NOT_ROUTED: &str = "NotRouted";
+/// That way leads to Towline, but the API server does not call the APIService available.
+pub const API_SERVICE_UNAVAILABLE: &str = "APIServiceUnavailable";

@@ -20,7 +20,6 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tower::{Service, ServiceExt};
 
-pub use crate::listen::connections as accept;
 use crate::metrics::Counter;
 use crate::protocol::Conforming;
 

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 const BACKLOG: i32 = 1024;
 
 /// Binds `address`. `[::]` stands for every address of both families, or of IPv4 alone on a kernel without IPv6.
-pub(crate) fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let bind = || {
         let everywhere = address.ip() == Ipv6Addr::UNSPECIFIED;
         let (socket, address) = match Socket::new(Domain::for_address(address), Type::STREAM, None)

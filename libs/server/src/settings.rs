@@ -36,6 +36,9 @@ pub struct Flags {
     /// Also run the operators, in place of olm-operator. In a fleet, set spec.runOperators of each Guest
     #[arg(long)]
     pub run_operators: bool,
+    /// Also serve PackageManifests there over TLS, in place of packageserver. In a fleet, set spec.packages of each Guest
+    #[arg(long, value_name = "IP:PORT")]
+    pub packages_listen: Option<SocketAddr>,
     /// Where to serve gRPC [default: a free loopback port]
     #[arg(long, value_name = "IP:PORT")]
     pub listen: Option<SocketAddr>,
@@ -221,6 +224,7 @@ impl Settings {
             ("namespace", flags.namespace.clone()),
             ("fleet", flags.fleet.then(|| true.to_string())),
             ("run_operators", flags.run_operators.then(|| true.to_string())),
+            ("catalog.packages.listen", flags.packages_listen.map(|address| address.to_string())),
             ("listen", flags.listen.map(|address| address.to_string())),
             ("http.listen", flags.http_listen.map(|address| address.to_string())),
         ] {

@@ -12,26 +12,32 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(4);
 /// The two steps of a shutdown: *draining* starts no new work, *stopped* ends what is left.
 #[derive(Clone, Debug, Default)]
 pub struct Shutdown {
+    requested: CancellationToken,
     draining: CancellationToken,
     stopped: CancellationToken,
     work: TaskTracker,
 }
 
 impl Shutdown {
-    /// Begins to drain on SIGTERM or SIGINT.
+    /// A shutdown that is [`requested`](Self::requested) by SIGTERM or SIGINT.
     pub fn on_signals() -> io::Result<Self> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let shutdown = Self::default();
-        let draining = shutdown.draining.clone();
+        let requested = shutdown.requested.clone();
         tokio::spawn(async move {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            draining.cancel();
+            requested.cancel();
         });
         Ok(shutdown)
+    }
+
+    /// Resolves once a signal has come. Its caller starts the [`drain`](Self::drain).
+    pub async fn requested(&self) {
+        self.requested.cancelled().await;
     }
 
     /// Resolves once no new work should start.

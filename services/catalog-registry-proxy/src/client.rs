@@ -6,4 +6,4 @@ mod load_permit;
 pub(crate) mod reply;
 
 pub(crate) use self::connection::{ConnectError, Connection, Target};
-pub(crate) use self::load::load;
+pub(crate) use self::load::{describe, load};

@@ -2,4 +2,5 @@
 
 pub(crate) mod catalogs;
 mod checks;
+mod descriptions;
 pub(crate) mod packageserver;

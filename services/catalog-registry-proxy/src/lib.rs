@@ -3,6 +3,7 @@
 //! ```text
 //!                  ┌─ address:   state::follower ─────┐              ┌─▶ grpc: the Catalogs and Checks APIs
 //! CatalogSource ─▶ ├─ ConfigMap: sources::config_map ─┼─▶ Catalog ─▶ ├─▶ status, Guest facts, gauges
+//!                  │                                  │              ├─▶ packages: PackageManifests
 //!                  └─ image:     sources::image, pull ┘              └─▶ registry: api.Registry, for packageserver
 //! ```
 //!
@@ -16,6 +17,7 @@ mod client;
 mod gauges;
 mod grpc;
 mod metrics;
+mod packages;
 mod pull;
 mod registry;
 mod replica;
@@ -30,11 +32,15 @@ use std::sync::Arc;
 use towline_fleet::{Host, PerGuest};
 use towline_proto::v1::catalogs_server::CatalogsServer;
 use towline_proto::v1::checks_server::ChecksServer;
+use towline_proxy_dialer::{Dialer, ProxyVars};
 use towline_server::Pace;
 
 use self::grpc::catalogs::Api;
 use self::grpc::packageserver;
-pub use self::pull::{CatalogMode, ImageSettings};
+pub use self::packages::PackageSettings;
+use self::packages::PortStates;
+use self::pull::default_catalogs::Management;
+pub use self::pull::{CatalogMode, ImageSettings, load_image};
 pub use self::registry::serve_snapshot;
 use self::replica::{Replica, manage};
 pub use self::settings::Settings;
@@ -50,8 +56,17 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         host.each_share(move |management| Arc::clone(&images).follow_node_pools(management));
     }
     let probes = Pace::new(state::PROBE_INTERVAL, settings.health_check_rate.get());
-    let replica =
-        Arc::new(Replica { snapshots, probes, images, endpoint, guests: PerGuest::default() });
+    let replica = Arc::new(Replica {
+        snapshots,
+        probes,
+        images,
+        management: Management::new(Arc::clone(&host.informers), Dialer::from_env(ProxyVars::WEB)?),
+        endpoint,
+        serves_local_packages: settings.packages.listen.is_some(),
+        ports: PortStates::default(),
+        guests: PerGuest::default(),
+    });
+    packages::start(host, &replica, settings.packages)?;
     if let Some(listener) = listener {
         host.tasks.spawn_lasting(
             "the server for packageserver",

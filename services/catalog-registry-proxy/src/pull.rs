@@ -11,9 +11,11 @@
 
 mod bundle_cache;
 mod bundles;
+pub(crate) mod default_catalogs;
 pub(crate) mod direct;
 mod images;
 mod node_pools;
+mod node_settings;
 mod openshift;
 mod pullers;
 mod settings;
@@ -21,7 +23,8 @@ mod shared;
 mod trust;
 
 pub(crate) use self::bundles::Content;
+pub use self::direct::load_image;
 pub(crate) use self::images::Images;
-pub(crate) use self::pullers::hash_of;
+pub(crate) use self::pullers::{Puller, hash_of};
 pub use self::settings::{CatalogMode, ImageSettings};
 pub(crate) use self::shared::Shared;

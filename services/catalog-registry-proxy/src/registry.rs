@@ -21,7 +21,8 @@ use towline_proto::api;
 use towline_proto::api::experimental_registry_server::ExperimentalRegistryServer;
 use towline_proto::api::registry_server::{Registry, RegistryServer};
 use towline_server::blocking;
-use towline_server::http2::{Limits, Pool, accept, accepted};
+use towline_server::http2::{Limits, Pool, accepted};
+use towline_server::listen::connections;
 use towline_server::server::reflection;
 
 use self::replies::Cursor;
@@ -89,7 +90,7 @@ pub(crate) async fn serve(
         Content::Whole => ANY_CLIENT,
         Content::Descriptions => PACKAGESERVER,
     });
-    let serving = accept(listener).for_each(|stream| {
+    let serving = connections(listener).for_each(|stream| {
         pool.serve(stream, routes.clone());
         std::future::ready(())
     });

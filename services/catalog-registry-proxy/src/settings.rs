@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use crate::packages::PackageSettings;
 use crate::pull::ImageSettings;
 
 /// The settings under `[catalog]`.
@@ -20,6 +21,8 @@ pub struct Settings {
     pub registry_port: u16,
     /// Image pulls and image catalogs.
     pub images: ImageSettings,
+    /// Serving PackageManifests.
+    pub packages: PackageSettings,
     /// The address on which to listen for packageserver, if traffic to `registry_host` is translated on its way.
     pub registry_bind: Option<IpAddr>,
     /// The most health checks a second, over all catalog servers.
@@ -33,6 +36,7 @@ impl Default for Settings {
             registry_host: None,
             registry_port: 50052,
             images: ImageSettings::default(),
+            packages: PackageSettings::default(),
             registry_bind: None,
             health_check_rate: NonZeroU32::new(100).unwrap_or(NonZeroU32::MIN),
         }

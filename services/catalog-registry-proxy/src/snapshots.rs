@@ -1,5 +1,6 @@
 //! Holds equal catalogs once, however many guests have them.
 
+use std::any::type_name;
 use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -9,93 +10,141 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use towline_budget::{Budget, Exceeded, Meter, Resource, Share};
 use towline_catalog::{Digest, Scratch, Snapshot};
+use towline_packages::Index;
 use towline_weak_map::WeakMap;
 
 /// The limit is needed because a server that lists in a varying order gives a new hash on every load.
 const MAX_INPUTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-/// Locked while the snapshot is being built.
-type Outcome = tokio::sync::Mutex<Weak<Snapshot>>;
-
-/// A snapshot that counts towards one guest's budget, for as long as a clone of this lasts.
-#[derive(Clone, Debug)]
-pub(crate) struct Charged {
-    snapshot: Arc<Snapshot>,
-    _shares: [Arc<Share>; 2],
+/// Something immutable that is named by a digest of all that it holds.
+pub(crate) trait Content {
+    fn digest(&self) -> Digest;
+    /// What it takes in memory, and on disk.
+    fn bytes(&self) -> [u64; 2];
 }
 
-impl Charged {
-    pub(crate) fn new(snapshot: Arc<Snapshot>, budget: &Budget) -> Result<Self, Exceeded> {
-        let key = format!("snapshot {}", snapshot.digest());
-        let memory = budget.share(Resource::Content, &key, snapshot.memory_bytes())?;
-        Ok(Self {
-            _shares: [memory, budget.share(Resource::Disk, &key, snapshot.disk_bytes())?],
-            snapshot,
-        })
+impl Content for Snapshot {
+    fn digest(&self) -> Digest {
+        self.digest()
+    }
+
+    fn bytes(&self) -> [u64; 2] {
+        [self.memory_bytes(), self.disk_bytes()]
     }
 }
 
-impl Deref for Charged {
-    type Target = Arc<Snapshot>;
+impl Content for Index {
+    fn digest(&self) -> Digest {
+        self.digest()
+    }
 
-    fn deref(&self) -> &Arc<Snapshot> {
-        &self.snapshot
+    fn bytes(&self) -> [u64; 2] {
+        [self.memory_bytes(), self.disk_bytes()]
     }
 }
 
-impl PartialEq for Charged {
+/// Content that counts towards one guest's budget, for as long as a clone of this lasts.
+#[derive(Debug)]
+pub(crate) struct Charged<T = Snapshot> {
+    content: Arc<T>,
+    shares: [Arc<Share>; 2],
+}
+
+impl<T: Content> Charged<T> {
+    pub(crate) fn new(content: Arc<T>, budget: &Budget) -> Result<Self, Exceeded> {
+        let (key, [memory, disk]) =
+            (format!("{} {}", type_name::<T>(), content.digest()), content.bytes());
+        let memory = budget.share(Resource::Content, &key, memory)?;
+        Ok(Self { shares: [memory, budget.share(Resource::Disk, &key, disk)?], content })
+    }
+}
+
+impl<T> Clone for Charged<T> {
+    fn clone(&self) -> Self {
+        Self { content: Arc::clone(&self.content), shares: self.shares.clone() }
+    }
+}
+
+impl<T> Deref for Charged<T> {
+    type Target = Arc<T>;
+
+    fn deref(&self) -> &Arc<T> {
+        &self.content
+    }
+}
+
+impl<T: Content> PartialEq for Charged<T> {
     fn eq(&self, other: &Self) -> bool {
-        self.snapshot == other.snapshot
+        self.content.digest() == other.content.digest()
     }
 }
 
-/// The snapshots of all guests. A guest can share one only by fetching the same content, never by naming a digest.
+/// Locked while the content is being built.
+type Outcome<T> = tokio::sync::Mutex<Weak<T>>;
+
+/// One kind of content, for all guests. A guest can share one only by fetching the same, never by naming a digest.
+pub(crate) struct Shared<T> {
+    by_digest: WeakMap<Digest, T>,
+    /// By the hash of what it was built from, such as a server's replies or an image's files.
+    inputs: Mutex<LruCache<Vec<u8>, Arc<Outcome<T>>>>,
+}
+
+impl<T: Content> Shared<T> {
+    fn new() -> Self {
+        Self { by_digest: WeakMap::default(), inputs: Mutex::new(LruCache::sparse(MAX_INPUTS)) }
+    }
+
+    /// Returns equal content that is already in memory, or else this. It is freed with its last user.
+    pub(crate) fn share(&self, content: T) -> Arc<T> {
+        self.by_digest.get_or_insert_with(content.digest(), || content)
+    }
+
+    /// What the input with this hash gave before, or else what `build` makes of it.
+    ///
+    /// Other guests with the same input wait for `build`, so it must not depend on any guest's network.
+    pub(crate) async fn get_or_build<E>(
+        &self,
+        hash: &[u8],
+        build: impl Future<Output = Result<T, E>>,
+    ) -> Result<Arc<T>, E> {
+        let outcome = Arc::clone(self.inputs.lock().get_or_insert(hash.to_vec(), Arc::default));
+        let mut outcome = outcome.lock().await;
+        if let Some(known) = outcome.upgrade() {
+            return Ok(known);
+        }
+        let content = self.share(build.await?);
+        *outcome = Arc::downgrade(&content);
+        Ok(content)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.by_digest.count()
+    }
+}
+
+/// The snapshots of all guests, to which it dereferences, and the indexes of their packages.
 pub(crate) struct Snapshots {
     scratch: PathBuf,
-    by_digest: WeakMap<Digest, Snapshot>,
-    /// By the hash of what a snapshot was built from: a server's replies, or an image's files.
-    inputs: Mutex<LruCache<Vec<u8>, Arc<Outcome>>>,
+    catalogs: Shared<Snapshot>,
+    pub(crate) indexes: Shared<Index>,
 }
 
 impl Snapshots {
     pub(crate) fn new(scratch: &Path) -> Self {
-        Self {
-            scratch: scratch.to_owned(),
-            by_digest: WeakMap::default(),
-            inputs: Mutex::new(LruCache::sparse(MAX_INPUTS)),
-        }
+        Self { scratch: scratch.to_owned(), catalogs: Shared::new(), indexes: Shared::new() }
     }
 
     /// Where a load that is charged to `meter` keeps its manifests.
     pub(crate) fn scratch(&self, meter: &Meter) -> Scratch {
         Scratch { dir: self.scratch.clone(), meter: meter.clone() }
     }
+}
 
-    /// Returns an equal snapshot that is already in memory, or else this one. It is freed with its last user.
-    pub(crate) fn share(&self, snapshot: Snapshot) -> Arc<Snapshot> {
-        self.by_digest.get_or_insert_with(snapshot.digest(), || snapshot)
-    }
+impl Deref for Snapshots {
+    type Target = Shared<Snapshot>;
 
-    /// The snapshot that the input with this hash gave before, or else the one that `build` makes of it.
-    ///
-    /// Other guests with the same input wait for `build`, so it must not depend on any guest's network.
-    pub(crate) async fn get_or_build<E>(
-        &self,
-        hash: &[u8],
-        build: impl Future<Output = Result<Snapshot, E>>,
-    ) -> Result<Arc<Snapshot>, E> {
-        let outcome = Arc::clone(self.inputs.lock().get_or_insert(hash.to_vec(), Arc::default));
-        let mut outcome = outcome.lock().await;
-        if let Some(known) = outcome.upgrade() {
-            return Ok(known);
-        }
-        let snapshot = self.share(build.await?);
-        *outcome = Arc::downgrade(&snapshot);
-        Ok(snapshot)
-    }
-
-    pub(crate) fn count(&self) -> usize {
-        self.by_digest.count()
+    fn deref(&self) -> &Shared<Snapshot> {
+        &self.catalogs
     }
 }
 

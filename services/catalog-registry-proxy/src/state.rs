@@ -22,6 +22,7 @@ pub(crate) use self::catalog::{
     Catalog, Context, Fault, Origin, Service, Setup, State, bounded, check_update,
 };
 pub(crate) use self::follower::PROBE_INTERVAL;
+use crate::pull::default_catalogs::{self, DefaultCatalogs};
 use crate::snapshots::Snapshots;
 
 /// The limit for one guest, since each catalog holds a connection through the guest's tunnel.
@@ -31,6 +32,8 @@ pub(crate) struct Catalogs {
     pub(crate) guest: Arc<ManagedCluster>,
     pub(crate) sources: Store<CatalogSource>,
     pub(crate) context: Arc<Context>,
+    /// It is set if the Guest asks for its default catalogs to be pulled.
+    pub(crate) defaults: Option<DefaultCatalogs>,
     /// Cancelled when this replica releases the guest.
     pub(crate) stopped: CancellationToken,
     items: Mutex<BTreeMap<ObjectKey, Item>>,
@@ -49,6 +52,7 @@ impl Catalogs {
         guest: Arc<ManagedCluster>,
         snapshots: Arc<Snapshots>,
         probes: Pace,
+        defaults: Option<DefaultCatalogs>,
     ) -> Arc<Self> {
         let context = Arc::new(Context {
             guest: guest.id.clone(),
@@ -76,6 +80,7 @@ impl Catalogs {
             guest,
             sources,
             context,
+            defaults,
             stopped,
             items: Mutex::default(),
             permits: Arc::new(Semaphore::new(MAX_CATALOGS)),
@@ -97,20 +102,29 @@ impl Catalogs {
         }
     }
 
-    /// Keeps the Guest's count of catalogs current.
-    pub(crate) async fn run(&self) {
+    /// Keeps the Guest's count of catalogs, and the check of its default ones, current. If it `serves_packages`, a catalog
+    /// is healthy only once those have been described.
+    pub(crate) async fn run(&self, serves_packages: bool) {
         let mut changes = self.context.changed.subscribe();
         self.ready().await;
         loop {
             let mut counts = HealthCounts::default();
-            for state in self.all().iter().map(|catalog| catalog.state(UNTRACKED)) {
+            for catalog in self.all() {
+                let state = catalog.state(UNTRACKED);
+                let is_described =
+                    catalog.packages.pick(UNTRACKED, |packages| packages.error.is_none());
                 match state.health {
                     CatalogHealth::Loading => counts.pending += 1,
-                    _ if state.error.is_empty() => counts.healthy += 1,
+                    _ if serves_packages && catalog.awaits_packages() => counts.pending += 1,
+                    _ if state.error.is_empty() && (is_described || !serves_packages) => {
+                        counts.healthy += 1
+                    }
                     _ => counts.failing += 1,
                 }
             }
-            self.guest.report(|facts| facts.catalogs = Some(counts));
+            let pulls = self.defaults.as_ref().and_then(|_| default_catalogs::check(&self.all()));
+            self.guest
+                .report(|facts| (facts.catalogs, facts.default_catalogs) = (Some(counts), pulls));
             if changes.changed().await.is_err() {
                 return;
             }
@@ -203,7 +217,15 @@ impl Catalogs {
     fn source(&self, read: &Reads, key: &ObjectKey) -> Option<(Arc<CatalogSource>, Origin)> {
         let scope = Scope::Object(&key.namespace, &key.name);
         if let Some(source) = self.sources.specs(read, scope).pop() {
-            let origin = Origin::of(&source.spec);
+            let origin = match Origin::of(&source.spec) {
+                Origin::Address(address)
+                    if self.defaults.is_some() && source.spec.image.is_empty() =>
+                {
+                    default_catalogs::named_by(&address)
+                        .map_or(Origin::Address(address), Origin::Default)
+                }
+                origin => origin,
+            };
             return Some((Arc::new(source), origin));
         }
         let broken = self.sources.undecodable(read, scope).pop()?;

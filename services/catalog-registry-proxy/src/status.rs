@@ -13,20 +13,28 @@ use towline_kube_types::olm::CatalogSource;
 
 use self::desired::{Facts, desired};
 use self::services::{Exposure, Exposures};
+use crate::packages::indexes::Packages;
 use crate::state::{Catalog, Catalogs, Service};
 
-pub(crate) async fn run(catalogs: &Arc<Catalogs>, endpoint: Option<SocketAddr>) {
+pub(crate) async fn run(
+    catalogs: &Arc<Catalogs>,
+    endpoint: Option<SocketAddr>,
+    serves_packages: bool,
+) {
     if catalogs.guest.observing() {
         return;
     }
     let exposures = endpoint.map(|endpoint| Exposures::start(&catalogs.guest, endpoint));
-    let controller = Arc::new(StatusWriter { catalogs: Arc::clone(catalogs), exposures });
+    let controller =
+        Arc::new(StatusWriter { catalogs: Arc::clone(catalogs), exposures, serves_packages });
     catalogs.guest.run(controller).await;
 }
 
 struct StatusWriter {
     catalogs: Arc<Catalogs>,
     exposures: Option<Exposures>,
+    /// Whether Towline serves the guest's PackageManifests itself.
+    serves_packages: bool,
 }
 
 impl Controller for StatusWriter {
@@ -72,7 +80,9 @@ impl Controller for StatusWriter {
         let is_serving = matches!(exposure, Exposure::Served { .. }) && state.snapshot.is_some();
         let new_content = state.updates != catalog.announced.load(Ordering::Relaxed)
             || is_serving && !catalog.announced_here.load(Ordering::Relaxed);
+        let packages = self.serves_packages.then(|| catalog.packages.pick(read, Packages::clone));
         let facts = Facts {
+            packages: packages.as_ref(),
             source: &source,
             origin: &catalog.origin,
             state: &state,

@@ -97,6 +97,8 @@ fn merge(replicas: &BTreeMap<String, Replica>, guest: &str, generation: i64) -> 
             subscriptions: one.subscriptions.or(other.subscriptions),
             findings: [one.findings, other.findings].concat(),
             degraded: one.degraded.or(other.degraded),
+            packages: worse(one.packages, other.packages),
+            default_catalogs: worse(one.default_catalogs, other.default_catalogs),
             missing_crds: [one.missing_crds, other.missing_crds].concat(),
         }
     })

@@ -1,6 +1,9 @@
 //! Writes each Guest's status from the facts.
 
+pub(crate) mod ports;
+
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -8,16 +11,19 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use towline_controller::{
-    Controller, Failure, Keys, ObjectKey, Outcome, Precondition, Reads, Store, UNTRACKED, Watch,
+    Controller, Failure, Keys, ObjectKey, Outcome, Precondition, Reads, Store, UNTRACKED,
 };
 use towline_fleet::{LOCAL, ManagedReason, PerGuest};
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
-use towline_kube_types::v1alpha1::{Finding, Guest, GuestMode, GuestStatus, HealthCounts};
+use towline_kube_types::v1alpha1::{
+    DEFAULT_CATALOGS_PULLED, Finding, Guest, GuestMode, GuestStatus, HealthCounts, PACKAGES_SERVED,
+};
 use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
 use towline_server::ServiceName;
 use towline_server::metrics::gauge;
 
+use self::ports::Ports;
 use crate::facts::{Facts, SILENCE_LIMIT};
 use crate::scheduler::Scheduler;
 
@@ -28,24 +34,32 @@ struct Statuses {
     guests: Store<Guest>,
     facts: Arc<Facts>,
     scheduler: Scheduler,
+    ports: Mutex<Ports>,
     /// Since when the facts about a guest have been missing or unsettled.
     unsettled_since: Mutex<HashMap<ObjectKey, Instant>>,
 }
 
 pub(crate) async fn run(
     management: Arc<towline_fleet::ManagedCluster>,
+    guests: Store<Guest>,
     facts: Arc<Facts>,
     scheduler: Scheduler,
     listed: Arc<PerGuest<Store<Guest>>>,
+    ports: RangeInclusive<u16>,
 ) {
-    let guests = management.watch(Watch::all().metadata_keys(&[]));
     guests.ready().await;
+    let mut by_age = guests.list(UNTRACKED);
+    by_age.sort_by_key(|guest| guest.metadata.creation_timestamp.clone());
+    let recorded =
+        by_age.iter().filter_map(|guest| Some((ObjectKey::of(&guest.metadata), port_of(guest)?)));
+    let ports = Mutex::new(Ports::new(ports, recorded));
     let store = Arc::new(guests.clone());
     let _registration = listed.register(LOCAL, &store);
     let statuses = Statuses {
         guests,
         facts: Arc::clone(&facts),
         scheduler,
+        ports,
         unsettled_since: Mutex::default(),
     };
     let statuses = Arc::new(statuses);
@@ -59,6 +73,10 @@ pub(crate) async fn run(
     tokio::join!(management.run(statuses), expire);
 }
 
+fn port_of(guest: &Guest) -> Option<u16> {
+    guest.status.as_ref()?.packages_port?.try_into().ok()
+}
+
 /// A replica that has only just taken a guest over has not yet heard from its API server.
 fn is_conclusive(facts: &GuestFacts) -> bool {
     facts.degraded.is_some()
@@ -70,14 +88,16 @@ fn is_managed(setup: &GuestCheck) -> Option<bool> {
     setup.reason.parse::<ManagedReason>().ok()?.is_managed()
 }
 
-/// Whether a check has failed, or else every service has finished reading the guest.
-fn is_settled(facts: &GuestFacts) -> bool {
+fn has_failed(facts: &GuestFacts) -> bool {
     let checks = [&facts.setup, &facts.api_server, &facts.tunnel, &facts.degraded];
-    checks.into_iter().flatten().any(|check| !check.ok)
-        || !facts.missing_crds.is_empty()
-        || facts.setup.as_ref().and_then(is_managed).is_some()
-            && facts.subscriptions.is_some()
-            && facts.catalogs.is_some_and(|counts| counts.pending == 0)
+    checks.into_iter().flatten().any(|check| !check.ok) || !facts.missing_crds.is_empty()
+}
+
+/// Whether every service has finished reading the guest.
+fn is_read(facts: &GuestFacts) -> bool {
+    facts.setup.as_ref().and_then(is_managed).is_some()
+        && facts.subscriptions.is_some()
+        && facts.catalogs.is_some_and(|counts| counts.pending == 0)
 }
 
 impl Controller for Statuses {
@@ -101,6 +121,14 @@ impl Controller for Statuses {
     ) -> Result<Outcome, Failure> {
         let generation = guest.metadata.generation.unwrap_or_default();
         let facts = self.facts.about(read, &id.to_string(), generation).filter(is_conclusive);
+        let port = guest.spec.packages.as_ref().map(|_| self.ports.lock().assign(id));
+        // The port is checked only once the status has it.
+        let has_checked = |facts: &GuestFacts| {
+            (facts.packages.is_some() || port != port_of(&guest).map(Ok) || port.is_none())
+                && (facts.default_catalogs.is_some() || guest.spec.default_catalogs.is_none())
+        };
+        let is_settled =
+            |facts: &GuestFacts| has_failed(facts) || is_read(facts) && has_checked(facts);
         if facts.as_ref().is_some_and(is_settled) || guest.spec.paused {
             self.unsettled_since.lock().remove(id);
         } else {
@@ -113,32 +141,67 @@ impl Controller for Statuses {
             }
         }
         let silent = self.facts.silent_service(read, &id.to_string(), generation);
-        self.guests
-            .set_status(read, &guest, &status(&guest, facts, silent), Precondition::Uid)
-            .await?;
+        let status = status(&guest, facts, silent, port.as_ref());
+        self.guests.set_status(read, &guest, &status, Precondition::Uid).await?;
+        if port.is_none() {
+            self.ports.lock().free(id);
+        }
         Ok(Outcome::Done)
     }
 
     fn forget(&self, id: &ObjectKey) {
         self.unsettled_since.lock().remove(id);
+        self.ports.lock().free(id);
         self.scheduler.forget_guest(&id.to_string());
     }
 }
 
-fn status(guest: &Guest, facts: Option<GuestFacts>, silent: Option<ServiceName>) -> GuestStatus {
+fn status(
+    guest: &Guest,
+    facts: Option<GuestFacts>,
+    silent: Option<ServiceName>,
+    port: Option<&Result<u16, String>>,
+) -> GuestStatus {
     let old = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::after(old, guest.metadata.generation);
     let mut status = GuestStatus {
         observed_generation: guest.metadata.generation.unwrap_or_default(),
+        packages_port: port.and_then(|port| port.as_ref().ok()).map(|port| (*port).into()),
         ..GuestStatus::default()
     };
+    let (mut packages, pulls) = facts
+        .as_ref()
+        .map(|facts| (facts.packages.clone(), facts.default_catalogs.clone()))
+        .unwrap_or_default();
+    if let Some(Err(message)) = port.cloned() {
+        packages = Some(GuestCheck { ok: false, reason: "NoFreePort".to_owned(), message });
+    }
     if guest.spec.paused {
         conditions.set(READY, Some(false), "Paused", "spec.paused is true");
+        let message = "spec.paused is true, so only discovery is answered; to give a HostedCluster's PackageManifests \
+                       back to OLM, run `towline guest release`";
+        packages = Some(GuestCheck {
+            ok: false,
+            reason: "Paused".to_owned(),
+            message: message.to_owned(),
+        });
     } else if let Some(facts) = facts {
         add_facts(&mut status, &mut conditions, facts, silent);
     } else {
         let message = "no replica holds this guest; check that the services run with --fleet";
         conditions.set(READY, None, "NotReported", message);
+    }
+    let optional = [
+        (PACKAGES_SERVED, port.is_some(), packages),
+        (DEFAULT_CATALOGS_PULLED, guest.spec.default_catalogs.is_some(), pulls),
+    ];
+    for (kind, _, check) in optional.into_iter().filter(|(_, is_wanted, _)| *is_wanted) {
+        match check {
+            Some(GuestCheck { ok, reason, message }) => {
+                conditions.set(kind, Some(ok), &reason, &message)
+            }
+            None => conditions.set(kind, None, "NotReported", "no replica has checked this yet"),
+        }
     }
     GuestStatus { conditions: conditions.finish(), ..status }
 }
@@ -233,7 +296,7 @@ mod tests {
                 Some(GuestCheck { ok: true, reason: "Managing".into(), ..GuestCheck::default() });
             let facts =
                 GuestFacts { setup, api_server, catalogs, subscriptions, ..GuestFacts::default() };
-            assert_eq!(is_settled(&facts), settled, "{facts:?}");
+            assert_eq!(has_failed(&facts) || is_read(&facts), settled, "{facts:?}");
         }
     }
 }

@@ -4,7 +4,8 @@ mod desired;
 
 use std::sync::Arc;
 
-use kube::api::{ApiResource, DynamicObject};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
@@ -21,6 +22,7 @@ struct Hosted {
     /// Where Towline's pods run.
     namespace: Arc<str>,
     clusters: Store<HostedCluster>,
+    egress_policies: Store<PartialObjectMeta<NetworkPolicy>>,
     /// For each kind, the objects that were made for HostedClusters.
     made: [(ApiResource, Store<DynamicObject>); 2],
 }
@@ -36,8 +38,12 @@ pub(crate) async fn run(management: Arc<ManagedCluster>, namespace: String) {
             management.watch(Watch::of(kind.clone()).labels(desired::MADE).shape(without_status));
         (kind, store)
     });
-    tokio::join!(clusters.ready(), made[0].1.ready(), made[1].1.ready());
-    management.run(Arc::new(Hosted { namespace: namespace.into(), clusters, made })).await;
+    let egress_policies =
+        management.watch(Watch::all().name(desired::EGRESS_POLICY).metadata_keys(&[]));
+    tokio::join!(clusters.ready(), egress_policies.ready(), made[0].1.ready(), made[1].1.ready());
+    management
+        .run(Arc::new(Hosted { namespace: namespace.into(), clusters, egress_policies, made }))
+        .await;
 }
 
 /// The HostedCluster that an object was made for.
@@ -78,8 +84,15 @@ impl Controller for Hosted {
     fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Self::Inputs> {
         let (scope, ours) = (Scope::Object(&key.namespace, &key.name), Arc::clone(&self.namespace));
         let is_undecodable = || !self.clusters.undecodable(read, scope).is_empty();
+        let namespace = control_plane_namespace(&key.namespace, &key.name);
+        let limits_egress =
+            !self.egress_policies.pick(read, Scope::Namespace(&namespace), |_| Some(())).is_empty();
         let objects = move |cluster: &HostedCluster| {
-            cluster.meta().deletion_timestamp.is_none().then(|| cluster.objects(&ours))
+            cluster
+                .meta()
+                .deletion_timestamp
+                .is_none()
+                .then(|| cluster.objects(&ours, limits_egress))
         };
         // Nothing is deleted for a HostedCluster that cannot be decoded, which can begin or end between two reads.
         let (was_undecodable, wanted) =
@@ -87,7 +100,6 @@ impl Controller for Hosted {
         if was_undecodable || is_undecodable() {
             return None;
         }
-        let namespace = control_plane_namespace(&key.namespace, &key.name);
         let live = self.made.each_ref().map(|(_, store)| {
             let mut objects = store.in_namespace(&read.children(), &namespace);
             objects.retain(|object| MadeFor(key).owns(&object.metadata));

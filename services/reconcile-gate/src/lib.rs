@@ -5,6 +5,7 @@
 //! ReportGuests  ─▶ facts ─▶ Guest status
 //! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
 //! HostedCluster ─▶ Guest, NetworkPolicies
+//! Guest, the replicas' Leases ─▶ an EndpointSlice of the Service packageserver
 //! Guest, NodePool, HostedCluster ─▶ the other services' RoleBindings in their namespaces
 //! ```
 //!
@@ -17,6 +18,7 @@ mod facts;
 mod grpc;
 mod guest_status;
 mod hosted;
+mod packageserver;
 mod role_bindings;
 mod rollouts;
 mod scheduler;
@@ -25,6 +27,7 @@ mod state;
 
 use std::sync::Arc;
 
+use towline_controller::Watch;
 use towline_fleet::Host;
 use towline_proto::{internal, v1};
 
@@ -41,6 +44,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         fleet_concurrency,
         fleet_rate,
         admission_limit,
+        packages_ports,
         release,
     } = settings;
     let scheduler = Scheduler::start(
@@ -66,13 +70,21 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     if host.settings.fleet {
         let namespace = host.settings.lease_namespace().to_owned();
         host.as_leader(move |management| hosted::run(management, namespace.clone()));
+        let peers = host.peers.clone();
         host.as_leader(move |management| {
-            guest_status::run(
-                management,
-                Arc::clone(&facts),
+            let store = management.watch(Watch::all().metadata_keys(&[]));
+            let (facts, listed, ports) =
+                (Arc::clone(&facts), Arc::clone(&guests), packages_ports.clone());
+            let statuses = guest_status::run(
+                Arc::clone(&management),
+                store.clone(),
+                facts,
                 scheduler.clone(),
-                Arc::clone(&guests),
-            )
+                listed,
+                ports,
+            );
+            let slices = packageserver::run(management, store, peers.clone());
+            async { _ = tokio::join!(statuses, slices) }
         });
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The settings of this service.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// The settings under `[gate]`.
@@ -13,6 +14,9 @@ pub struct Settings {
     pub(crate) fleet_rate: NonZeroU32,
     #[serde(deserialize_with = "towline_server::settings::duration")]
     pub(crate) admission_limit: Duration,
+    /// The ports that Guests are given for their PackageManifests.
+    #[serde(deserialize_with = "crate::guest_status::ports::range")]
+    pub(crate) packages_ports: RangeInclusive<u16>,
     /// The Helm release whose roles the gate binds, in the namespaces where the other services need them.
     pub(crate) release: Option<String>,
 }
@@ -26,6 +30,7 @@ impl Default for Settings {
             fleet_concurrency: count(1024),
             fleet_rate: count(10_000),
             admission_limit: Duration::from_secs(30),
+            packages_ports: 20_000..=29_999,
             release: None,
         }
     }

@@ -16,6 +16,7 @@ mod limits;
 mod nodepool;
 mod operate;
 mod operators;
+mod packages;
 mod plans;
 mod policy;
 mod process;

@@ -1,12 +1,12 @@
 //! Towline as users get it: the demo, the chart, Compose, and its telemetry.
 
 mod access;
-mod chart;
+pub(crate) mod chart;
 mod compose;
 mod demo;
 mod helm;
 mod monitoring;
 mod olm;
-mod release;
-mod rights;
+pub(crate) mod release;
+pub(crate) mod rights;
 mod traces;

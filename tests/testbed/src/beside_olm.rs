@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Cluster, ControlPlane, Namespace, text};
 
@@ -51,4 +51,12 @@ impl Namespace {
         }
         self.wait_installed(subscription, csv);
     }
+}
+
+/// A Deployment of OLM's beside a hosted control plane. Each of its pods requests this much memory.
+pub fn olm_workload(name: &str, image: &str, replicas: u32, mebibytes: u32) -> Value {
+    let (labels, requests) = (json!({"app": name}), json!({"memory": format!("{mebibytes}Mi")}));
+    let pod = json!({"containers": [{"name": "registry", "image": image, "resources": {"requests": requests}}]});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
 }

@@ -65,6 +65,12 @@ impl Ca {
 }
 
 impl Identity {
+    /// A Secret with the certificate and its key.
+    pub fn secret(&self, name: &str) -> serde_json::Value {
+        let data = serde_json::json!({"tls.crt": self.cert, "tls.key": self.key});
+        serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
+    }
+
     /// The same certificate in a new folder, whose `ca.crt` is `ca`.
     pub fn trusting(&self, ca: &str) -> Self {
         Self::stored(self.cert.clone(), &KeyPair::from_pem(&self.key).expect("read a key"), ca)

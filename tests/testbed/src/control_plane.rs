@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::scratch::corpus_root;
 use crate::{
-    Api, Audit, Ca, Etcd, FakeKubelet, Process, command, corpus, free_address, parse_yaml,
-    read_yaml, scratch, succeed, towline, write,
+    Api, Audit, Ca, Etcd, FakeKubelet, Identity, Process, command, corpus, free_address,
+    parse_yaml, read_yaml, scratch, succeed, towline, write,
 };
 
 /// A control plane with a [`FakeKubelet`] in place of nodes. It dereferences to an [`Api`] of the user `test`.
@@ -23,6 +23,8 @@ pub struct ControlPlane {
     pub address: SocketAddr,
     /// Signs the server's and the users' certificates.
     pub ca: Ca,
+    /// The certificate with which the API server passes requests on to an aggregated API.
+    pub front_proxy: Identity,
     controllers: Option<Process>,
     /// The API server, to kill or freeze. Use [`restart`](Self::restart) to bring it back.
     pub apiserver: Process,
@@ -60,6 +62,8 @@ impl ControlPlane {
             crate::Node::IP,
         ];
         let serving = ca.issue(&names);
+        let front_proxy_ca = Ca::generate();
+        let front_proxy = front_proxy_ca.issue_user("front-proxy", "proxies");
         let signer = ca.issue(&["accounts"]);
         write(dir.join("accounts.key"), signer.key);
         write(dir.join("audit-policy.json"), audit_policy().to_string());
@@ -71,6 +75,13 @@ impl ControlPlane {
             &format!("--tls-private-key-file={}", serving.key_file.display()),
             &format!("--client-ca-file={}", ca.file.display()),
             &format!("--service-account-key-file={}", signer.cert_file.display()),
+            &format!("--requestheader-client-ca-file={}", front_proxy_ca.file.display()),
+            &format!("--proxy-client-cert-file={}", front_proxy.cert_file.display()),
+            &format!("--proxy-client-key-file={}", front_proxy.key_file.display()),
+            "--requestheader-allowed-names=front-proxy",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
             "--service-account-signing-key-file=accounts.key",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--bind-address=127.0.0.1",
@@ -90,13 +101,22 @@ impl ControlPlane {
 
         let api = Api::connect(&kubeconfig(&ca, &format!("https://{address}"), "test"));
         let kubelet = FakeKubelet::start(&api);
-        let plane =
-            Self { api, _kubelet: kubelet, address, ca, controllers: None, apiserver, etcd, dir };
+        let plane = Self {
+            api,
+            _kubelet: kubelet,
+            address,
+            ca,
+            front_proxy,
+            controllers: None,
+            apiserver,
+            etcd,
+            dir,
+        };
         plane.wait_ready();
         plane
     }
 
-    /// Adds the token, service-account, garbage-collector and namespace controllers.
+    /// Adds the token, service-account, garbage-collector, namespace and role aggregation controllers.
     ///
     /// The garbage collector learns of a new CRD only every 30 seconds, so install CRDs first.
     pub fn with_controllers(mut self) -> Self {
@@ -104,7 +124,7 @@ impl ControlPlane {
         manager.current_dir(&self.dir).args([
             &format!("--kubeconfig={}", self.kubeconfig_for("kube-controller-manager").display()),
             &format!("--root-ca-file={}", self.ca.file.display()),
-            "--controllers=serviceaccount-token,serviceaccount,garbagecollector,namespace",
+            "--controllers=serviceaccount-token,serviceaccount,garbagecollector,namespace,clusterrole-aggregation",
             "--service-account-private-key-file=accounts.key",
             "--leader-elect=false",
             "--secure-port=0",

@@ -48,7 +48,7 @@ mod wait;
 
 pub use api::{Api, Refusal, condition, parse_yaml, read_yaml, text};
 pub use audit::{Audit, Request};
-pub use beside_olm::{beside_olm, by_hand};
+pub use beside_olm::{beside_olm, by_hand, olm_workload};
 pub use bundle::{Bundle, crd, supports};
 pub use catalog::{Catalog, CatalogServer};
 pub use certificates::{Ca, Identity};

@@ -34,6 +34,14 @@ groups:
           summary: 'Towline does not manage {{ or $labels.guest "its cluster" }}: {{ $labels.reason }}.'
           runbook_url: docs/runbook.md#towlinenotmanaging
 
+      - alert: TowlinePackagesNotServed
+        expr: max by (guest, reason) (towline_guest_condition{type="PackagesServed", status="False"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The API server of {{ $labels.guest }} cannot get PackageManifests from Towline: {{ $labels.reason }}."
+          runbook_url: docs/runbook.md#towlinepackagesnotserved
+
       - alert: TowlineReplicaDegraded
         expr: max by (job, reason) (towline_replica_degraded) > 0
         for: 5m

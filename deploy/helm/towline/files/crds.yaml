@@ -91,6 +91,26 @@ spec:
                 required:
                 - name
                 type: object
+              defaultCatalogs:
+                description: >-
+                  Pulls HyperShift's default catalogs, in place of asking their pods in this
+                  namespace.
+                nullable: true
+                properties:
+                  pullSecretRef:
+                    description: A Secret whose .dockerconfigjson opens their images.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - pullSecretRef
+                type: object
               globalCatalogNamespace:
                 default: olm
                 description: The namespace whose catalogs every namespace can see.
@@ -117,6 +137,45 @@ spec:
                 - Manage
                 - Observe
                 type: string
+              packages:
+                description: >-
+                  Serves the guest's PackageManifests, in place of packageserver, on the port in
+                  status.packagesPort.
+                nullable: true
+                properties:
+                  ciphers:
+                    description: >-
+                      The ciphers that are accepted with TLS 1.2, by their names in OpenSSL. Without
+                      any, all are.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                  joinService:
+                    default: false
+                    description: Adds Towline's replicas to the Service packageserver in this namespace.
+                    type: boolean
+                  minTLSVersion:
+                    default: VersionTLS12
+                    description: The oldest version of TLS that is accepted.
+                    enum:
+                    - VersionTLS12
+                    - VersionTLS13
+                    type: string
+                  tlsSecretRef:
+                    description: A Secret with the tls.crt and tls.key that the guest's APIService trusts.
+                    properties:
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                required:
+                - tlsSecretRef
+                type: object
               paused:
                 default: false
                 description: Leaves the guest alone, without even reading it.
@@ -238,8 +297,8 @@ spec:
               conditions:
                 default: []
                 description: >-
-                  Ready, APIServerReachable, TunnelReachable and Managed, and Degraded while that
-                  is true.
+                  Ready, APIServerReachable, TunnelReachable and Managed, Degraded while that is
+                  true, and PackagesServed and DefaultCatalogsPulled where the spec asks for those.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -320,6 +379,13 @@ spec:
                 default: 0
                 description: The generation that this status is about.
                 format: int64
+                type: integer
+              packagesPort:
+                description: >-
+                  The port on which every replica of catalog-registry-proxy serves the guest's
+                  PackageManifests.
+                format: int32
+                nullable: true
                 type: integer
               subscriptions:
                 description: Subscriptions by health.

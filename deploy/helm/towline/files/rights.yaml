@@ -18,16 +18,18 @@ catalog:
   always:
     # Pulls follow the mirrors and signature policies that NodePools give to a guest's nodes.
     - {apiGroups: [hypershift.openshift.io], resources: [nodepools], verbs: [list, watch]}
+    # They also follow those of this cluster's own nodes. In a fleet, that concerns HyperShift's default catalogs.
+    - apiGroups: [config.openshift.io]
+      resources: [images, imagedigestmirrorsets, imagetagmirrorsets, clusterimagepolicies]
+      verbs: [list, watch]
+    - {apiGroups: [operator.openshift.io], resources: [imagecontentsourcepolicies], verbs: [list, watch]}
   single:
     - {apiGroups: [operators.coreos.com], resources: [catalogsources], verbs: [get, list, watch, patch]}
     - {apiGroups: [operators.coreos.com], resources: [catalogsources/status], verbs: [patch]}
     - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, patch, delete]}
     # Pull secrets, and the rest of what a kubelet would pull with.
     - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
-    - apiGroups: [config.openshift.io]
-      resources: [images, proxies, imagedigestmirrorsets, imagetagmirrorsets, clusterimagepolicies, imagepolicies]
-      verbs: [list, watch]
-    - {apiGroups: [operator.openshift.io], resources: [imagecontentsourcepolicies], verbs: [list, watch]}
+    - {apiGroups: [config.openshift.io], resources: [proxies, imagepolicies], verbs: [list, watch]}
     # Catalog pods, and the Services by which packageserver finds catalogs.
     - {apiGroups: [""], resources: [pods, services, serviceaccounts], verbs: &keep [get, list, watch, create, patch, delete]}
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: *keep}
@@ -36,12 +38,25 @@ catalog:
     - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
     # To stand aside while OLM's catalog-operator runs.
     - &olm {apiGroups: [apps], resources: [deployments], resourceNames: [catalog-operator, olm-operator], verbs: [list, watch]}
-  fleet: &guests
-    - {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
+  # With the value packages.enabled, to keep the CA in the APIService.
+  packages:
+    - apiGroups: [apiregistration.k8s.io]
+      resources: [apiservices]
+      resourceNames: [v1.packages.operators.coreos.com]
+      verbs: [list, watch, patch]
+  fleet:
+    - &guests {apiGroups: [towline.dev], resources: [guests], verbs: [list, watch]}
     # To stand aside while OLM's catalog-operator runs.
     - *olm
     # Its UID tells this management cluster from others in the guests' manager records.
-    - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+    - &identity {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+    # These name the images of HyperShift's default catalogs.
+    - {apiGroups: [image.openshift.io], resources: [imagestreams], resourceNames: [catalogs], verbs: [list, watch]}
+    - apiGroups: [apps]
+      resources: [deployments]
+      resourceNames:
+        [certified-operators-catalog, community-operators-catalog, redhat-marketplace-catalog, redhat-operators-catalog]
+      verbs: [list, watch]
 
 executor:
   always:
@@ -92,7 +107,7 @@ executor:
       resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
       verbs: *own
     - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
-  fleet: *guests
+  fleet: [*guests, *olm, *identity]
 
 nodepool:
   always:
@@ -125,8 +140,12 @@ gate:
     - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
     - apiGroups: [networking.k8s.io]
       resources: [networkpolicies]
-      resourceNames: [towline-konnectivity, towline-catalogs]
+      resourceNames: [towline-konnectivity, towline-catalogs, towline-packageserver]
       verbs: [get, create, patch, delete]
+    # To join the Service packageserver. An admission policy keeps the slice from naming any other.
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [towline-packageserver], verbs: *keep}
+    # OpenShift asks for this when a slice names addresses of its pod network.
+    - {apiGroups: [discovery.k8s.io], resources: [endpointslices/restricted], verbs: [create]}
 
 bound:
   # In a Guest's namespace, for the catalog service and the executor: kubeconfigs, the proxies' certificates, and the

@@ -64,6 +64,15 @@ securityContext:
 {{- if not .Values.runOperators }}{{ fail "set runOperators in place of settings.run_operators, so that the rights are granted too" }}{{ end }}
 {{- $_ := set $fixed "run_operators" true }}
 {{- end }}
+{{- if .Values.packages.enabled }}
+{{- if .Values.fleet.enabled }}{{ fail "packages.enabled is for one cluster; in a fleet, set spec.packages of each Guest" }}{{ end }}
+{{- $tls := $fixed.tls.dir }}
+{{- $_ := set $fixed.catalog "packages" (dict
+  "listen" "[::]:5443"
+  "cert" (printf "%s/tls.crt" $tls)
+  "key" (printf "%s/tls.key" $tls)
+  "api_service_ca" (printf "%s/ca.crt" $tls)) }}
+{{- end }}
 {{ mergeOverwrite $defaults (deepCopy .Values.settings) $fixed | toToml }}
 {{- end }}
 

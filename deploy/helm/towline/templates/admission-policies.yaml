@@ -1,4 +1,4 @@
-{{- /* These narrow two rights further than RBAC can. */}}
+{{- /* These narrow three rights further than RBAC can. */}}
 {{- $prefix := include "towline.name" . }}
 {{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace $prefix }}
 {{- $name := printf "%s.%s" .Release.Namespace $prefix }}
@@ -47,7 +47,23 @@ spec:
         [object, oldObject].all(secret, secret == null || (secret.type == 'Opaque' &&
         has(secret.metadata.labels) && 'towline.dev/published' in secret.metadata.labels))
       message: the nodepool service may write only Opaque Secrets with the label towline.dev/published
-{{- range list "gate" "nodepool" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-endpoints
+  labels:
+    {{- include "towline.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [discovery.k8s.io], apiVersions: ["*"], resources: [endpointslices], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - {name: by-the-gate, expression: "request.userInfo.username == '{{ $account }}-gate'"}
+  validations:
+    - expression: object.metadata.?labels[?'kubernetes.io/service-name'].orValue('') == 'packageserver'
+      message: the gate may add endpoints only to a Service named packageserver
+{{- range list "gate" "nodepool" "endpoints" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

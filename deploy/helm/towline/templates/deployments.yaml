@@ -2,6 +2,7 @@
 {{- $service := index $.Values.services $key }}
 {{- $name := printf "%s-%s" (include "towline.name" $) $key }}
 {{- $registry := and (eq $key "catalog") (not $.Values.fleet.enabled) }}
+{{- $packages := and (eq $key "catalog") $.Values.packages.enabled }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -69,6 +70,11 @@ spec:
             {{- if $registry }}
             - {name: registry, containerPort: 50052}
             {{- end }}
+          {{- if $packages }}
+            - {name: packages, containerPort: 5443}
+          # The pod goes on answering until the API server has turned to another.
+          lifecycle: {preStop: {sleep: {seconds: 5}}}
+          {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
@@ -118,6 +124,9 @@ spec:
   ports:
     - {name: grpc, port: 50051, targetPort: grpc}
     - {name: http, port: 8080, targetPort: http}
+    {{- if $packages }}
+    - {name: packages, port: 5443, targetPort: packages}
+    {{- end }}
 {{- if $.Values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

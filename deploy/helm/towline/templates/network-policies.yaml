@@ -38,6 +38,23 @@ spec:
         {{- end }}
         {{- end }}
     {{- end }}
+    {{- if and (eq $key "catalog") $.Values.packages.enabled }}
+    # No selector can name the API server. Each caller is checked.
+    - ports: [{port: packages}]
+    {{- end }}
+    {{- if and (eq $key "catalog") $.Values.fleet.enabled }}
+    {{- $ports := dig "gate" "packages_ports" "20000-29999" $.Values.settings | toString | nospace | splitList "-" }}
+    - ports: [{port: {{ first $ports | int }}, endPort: {{ last $ports | int }}}]
+      from:
+        {{- range $.Values.networkPolicy.packagesFrom }}
+        - {{ toJson . }}
+        {{- else }}
+        - namespaceSelector:
+            matchLabels: {hypershift.openshift.io/hosted-control-plane: "true"}
+          podSelector:
+            matchLabels: {app: konnectivity-agent}
+        {{- end }}
+    {{- end }}
     - ports: [{port: http}]
       {{- with $.Values.networkPolicy.metricsFrom }}
       from: {{ toJson . }}

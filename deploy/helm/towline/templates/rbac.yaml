@@ -56,6 +56,9 @@ rules:
   {{- if and $.Values.runOperators $own.operators }}
   {{- toYaml $own.operators | nindent 2 }}
   {{- end }}
+  {{- if and $.Values.packages.enabled $own.packages }}
+  {{- toYaml $own.packages | nindent 2 }}
+  {{- end }}
   {{- if eq $key "gate" }}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: {{ toJson $bound }}, verbs: [bind]}
   - apiGroups: [rbac.authorization.k8s.io]

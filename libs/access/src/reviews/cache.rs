@@ -14,7 +14,6 @@ use tonic::Status;
 /// A right that is granted or taken away takes effect within this time.
 const LIFETIME: Duration = Duration::from_secs(10);
 const TIME_LIMIT: Duration = Duration::from_secs(20);
-const MAX_ANSWERS: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
 /// An answer, and when it came.
 type Answer<T> = OnceCell<(T, Instant)>;
@@ -22,13 +21,11 @@ type Answer<T> = OnceCell<(T, Instant)>;
 /// The key is a hash of the question, so that no token is kept.
 pub(super) struct Cache<T>(Mutex<LruCache<Vec<u8>, Arc<Answer<T>>>>);
 
-impl<T> Default for Cache<T> {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::sparse(MAX_ANSWERS)))
-    }
-}
-
 impl<T: Clone> Cache<T> {
+    pub(super) fn new(answers: NonZeroUsize) -> Self {
+        Self(Mutex::new(LruCache::sparse(answers)))
+    }
+
     /// A recent answer to `question`, or else that of `ask`. An error is not kept.
     pub(super) async fn get_or_ask(
         &self,
@@ -59,7 +56,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_answer_is_kept_briefly_and_an_error_not_at_all() {
-        let cache = Cache::default();
+        let cache = Cache::new(NonZeroUsize::MAX);
         let ask = |question, answer| cache.get_or_ask(question, async move { Ok(answer) });
         cache.get_or_ask(b"a", async { Err(Status::unavailable("")) }).await.unwrap_err();
         cache.get_or_ask(b"a", std::future::pending()).await.unwrap_err();

@@ -196,6 +196,16 @@ impl Link {
     }
 }
 
+/// The path at which a token is reviewed.
+pub const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
+/// The path at which a user's right is reviewed.
+pub const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+
+/// Whether a request can change the cluster. A review of a token or of a right is a POST that stores nothing.
+fn is_write(head: &http::request::Parts) -> bool {
+    head.method != Method::GET && ![TOKEN_REVIEWS, ACCESS_REVIEWS].contains(&head.uri.path())
+}
+
 /// One connection and its credentials.
 struct Session {
     link: Link,
@@ -251,7 +261,7 @@ impl Session {
         loop {
             let first = self.first_request.wait().await;
             let write = match &link.fence {
-                Some(fence) if head.method != Method::GET => Some(fence.pass().await?),
+                Some(fence) if is_write(&head) => Some(fence.pass().await?),
                 _ => None,
             };
             link.requests.fetch_add(1, Ordering::Relaxed);

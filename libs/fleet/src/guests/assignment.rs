@@ -111,6 +111,7 @@ impl Assignment {
         })?;
         Ok(ManagedCluster {
             id: self.id.clone(),
+            object: Some(Arc::clone(&self.guest)),
             informers: Informers::new(
                 &link,
                 client.clone(),

@@ -1,6 +1,7 @@
 //! A replica, as its Lease describes it. The annotations are a stored format: add to them, never change them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -18,6 +19,7 @@ const ADDRESS: &str = "towline.dev/address";
 const JOINED: &str = "towline.dev/joined";
 const YIELDED: &str = "towline.dev/yielded-to";
 const NETWORK: &str = "towline.dev/network";
+const PACKAGES_ADDRESS: &str = "towline.dev/packages-address";
 const DEGRADED_REASON: &str = "towline.dev/degraded-reason";
 const DEGRADED_MESSAGE: &str = "towline.dev/degraded-message";
 const UNMANAGED_REASON: &str = "towline.dev/unmanaged-reason";
@@ -36,6 +38,8 @@ pub(crate) struct Member {
     /// The id of its network namespace, from [`super::presence::network`].
     pub(crate) network: String,
     pub(crate) duration: Duration,
+    /// Where it serves the guests' PackageManifests, while it is ready to.
+    pub(crate) packages_address: Option<IpAddr>,
     /// Without a fleet, why it does not write to its cluster. A fleet says that in each Guest's status.
     pub(crate) unmanaged: Option<Verdict>,
     /// Why it does not do all of its work on its own cluster.
@@ -60,6 +64,7 @@ impl Member {
             yielded: items(YIELDED).map(str::to_owned).collect(),
             network: text(NETWORK).to_owned(),
             duration: Duration::from_secs(seconds.clamp(1, 3600).unsigned_abs().into()),
+            packages_address: text(PACKAGES_ADDRESS).parse().ok(),
             unmanaged: text(UNMANAGED_REASON)
                 .parse()
                 .ok()
@@ -78,6 +83,7 @@ impl Member {
         let (unmanaged, degraded) = (self.unmanaged.as_ref(), self.degraded.as_ref());
         let services: Vec<_> = self.services.iter().map(|service| service.as_str()).collect();
         let yielded: Vec<_> = self.yielded.iter().map(String::as_str).collect();
+        let packages_address = self.packages_address.map(|ip| ip.to_string()).unwrap_or_default();
         let annotations = [
             (UNMANAGED_REASON, unmanaged.map_or("", |verdict| verdict.reason.into())),
             (UNMANAGED_MESSAGE, unmanaged.map_or("", |verdict| &verdict.message)),
@@ -87,6 +93,7 @@ impl Member {
             (ADDRESS, &self.address),
             (YIELDED, &yielded.join(",")),
             (NETWORK, &self.network),
+            (PACKAGES_ADDRESS, &packages_address),
         ];
         let mut annotations =
             BTreeMap::from(annotations.map(|(key, value)| (key.to_owned(), value.to_owned())));
@@ -138,6 +145,7 @@ mod tests {
             yielded: ["towline-2".into(), "towline-3".into()].into(),
             network: "0123".into(),
             duration: Duration::from_secs(15),
+            packages_address: None,
             unmanaged: None,
             degraded: None,
         };

@@ -1,6 +1,7 @@
 //! Renews this replica's Lease, deletes those of dead replicas, and publishes what this replica may work on.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -46,6 +47,8 @@ pub(crate) struct Membership {
     pub(crate) member_state: watch::Sender<Option<MemberState>>,
     /// What the Lease gives as [`Member::unmanaged`].
     pub(crate) unmanaged: watch::Sender<Option<Verdict>>,
+    /// What the Lease gives as [`Member::packages_address`].
+    pub(crate) packages_address: watch::Sender<Option<IpAddr>>,
     /// Each renewal gives the first of these as [`Member::degraded`].
     pub(crate) degradations: Degradations,
 }
@@ -70,6 +73,7 @@ impl Membership {
             members: watch::Sender::default(),
             member_state: watch::Sender::default(),
             unmanaged: watch::Sender::default(),
+            packages_address: watch::Sender::default(),
             degradations: Degradations::default(),
         })
     }
@@ -106,7 +110,9 @@ impl Membership {
         mut yielded: watch::Receiver<BTreeSet<String>>,
     ) {
         let (mut failing, mut unmanaged) = (false, self.unmanaged.subscribe());
+        let mut packages_address = self.packages_address.subscribe();
         loop {
+            me.packages_address = *packages_address.borrow_and_update();
             me.unmanaged.clone_from(&unmanaged.borrow_and_update());
             me.degraded = self.degradations.first();
             me.yielded.clone_from(&yielded.borrow_and_update());
@@ -139,6 +145,7 @@ impl Membership {
                 () = sleep(pause) => {}
                 _ = yielded.changed(), if !failing => {}
                 _ = unmanaged.changed(), if !failing => {}
+                _ = packages_address.changed(), if !failing => {}
             }
         }
     }

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use http::HeaderMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 use tonic::Status;
 use towline_access::Access;
 use towline_server::Tasks;
@@ -16,6 +17,7 @@ use crate::lease::membership::MemberState;
 
 pub(super) struct Probes {
     pub(super) member_state: watch::Receiver<Option<MemberState>>,
+    pub(super) starting: TaskTracker,
     pub(super) tasks: Tasks,
     pub(super) access: Access,
 }
@@ -29,6 +31,7 @@ impl Probe for Probes {
     fn unready(&self) -> Option<&'static str> {
         match &*self.member_state.borrow() {
             None => Some("this replica has no Lease yet; its log says why"),
+            Some(_) if !self.starting.is_empty() => Some("this replica is still opening its ports"),
             Some(member_state) => (*member_state.valid_until.borrow() <= Instant::now())
                 .then_some("this replica cannot renew its Lease; its log says why"),
         }

@@ -178,8 +178,10 @@ api_structs! {
 
     /// A web page.
     pub struct Link {
-        name: String,
-        url: String,
+        /// Its name.
+        pub name: String,
+        /// Its address.
+        pub url: String,
     }
 
     /// Who looks after an operator.

@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::api_structs::Always;
 
+/// The condition of a Guest with `spec.packages`.
+pub const PACKAGES_SERVED: &str = "PackagesServed";
+/// The condition of a Guest with `spec.defaultCatalogs`.
+pub const DEFAULT_CATALOGS_PULLED: &str = "DefaultCatalogsPulled";
+
 /// A cluster that Towline manages. Deleting it leaves that cluster as it is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(derive = "PartialEq")]
@@ -49,6 +54,12 @@ pub struct GuestSpec {
     /// Also runs the guest's operators, in place of olm-operator.
     #[serde(default)]
     pub run_operators: bool,
+    /// Serves the guest's PackageManifests, in place of packageserver, on the port in status.packagesPort.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packages: Option<GuestPackages>,
+    /// Pulls HyperShift's default catalogs, in place of asking their pods in this namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_catalogs: Option<DefaultCatalogs>,
     /// Stands aside for the programs of OLM that run in this namespace, as they do under HyperShift.
     #[serde(default)]
     pub yield_to_olm: bool,
@@ -76,6 +87,42 @@ api_structs! {
         #[schemars(range(min = 1, max = 1000))]
         pub concurrency: Option<i32>,
     }
+}
+
+/// How a guest's PackageManifests are served.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GuestPackages {
+    /// A Secret with the tls.crt and tls.key that the guest's APIService trusts.
+    pub tls_secret_ref: NameRef,
+    /// The oldest version of TLS that is accepted.
+    #[serde(default, rename = "minTLSVersion")]
+    pub min_tls_version: TlsVersion,
+    /// The ciphers that are accepted with TLS 1.2, by their names in OpenSSL. Without any, all are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub ciphers: Vec<String>,
+    /// Adds Towline's replicas to the Service packageserver in this namespace.
+    #[serde(default)]
+    pub join_service: bool,
+}
+
+/// A version of TLS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TlsVersion {
+    /// TLS 1.2.
+    #[default]
+    VersionTLS12,
+    /// TLS 1.3.
+    VersionTLS13,
+}
+
+/// How HyperShift's default catalogs are pulled for a guest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DefaultCatalogs {
+    /// A Secret whose .dockerconfigjson opens their images.
+    pub pull_secret_ref: NameRef,
 }
 
 fn olm() -> String {
@@ -162,13 +209,15 @@ api_structs! {
         pub observed_generation: i64,
         /// The mode in force, which is Observe while OLM or another installation manages the cluster.
         pub mode: Option<GuestMode>,
-        /// Ready, APIServerReachable, TunnelReachable and Managed, and Degraded while that is true.
+        /// Ready, APIServerReachable, TunnelReachable and Managed, Degraded while that is true, and PackagesServed and DefaultCatalogsPulled where the spec asks for those.
         #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
         pub conditions: Always<Vec<Condition>>,
         /// CatalogSources by health.
         pub catalogs: Option<HealthCounts>,
         /// Subscriptions by health.
         pub subscriptions: Option<HealthCounts>,
+        /// The port on which every replica of catalog-registry-proxy serves the guest's PackageManifests.
+        pub packages_port: Option<i32>,
         /// While observing: what would happen on taking over. At most 100 are listed.
         pub findings: Vec<Finding>,
     }

@@ -21,7 +21,7 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use tower::util::BoxCloneSyncService;
-use towline_proto::api::GetPackageRequest;
+use towline_proto::api::{GetBundleInChannelRequest, GetPackageRequest};
 use towline_proxy_dialer::{DialError, Dialer, Hop};
 use towline_server::describe;
 
@@ -163,11 +163,30 @@ impl Connection {
 
     /// The reply is an encoded `api.Package`.
     pub(crate) async fn get_package(&self, name: &str) -> Result<Bytes, Status> {
+        let request = GetPackageRequest { name: name.to_owned() };
+        self.unary("/api.Registry/GetPackage", &request, MAX_PACKAGE_BYTES).await
+    }
+
+    /// The reply is the encoded `api.Bundle` at the head of a channel.
+    pub(crate) async fn get_head(&self, package: &str, channel: &str) -> Result<Bytes, Status> {
+        let request = GetBundleInChannelRequest {
+            pkg_name: package.to_owned(),
+            channel_name: channel.to_owned(),
+        };
+        self.unary("/api.Registry/GetBundleForChannel", &request, MAX_MESSAGE_BYTES).await
+    }
+
+    async fn unary(
+        &self,
+        route: &'static str,
+        request: &impl Message,
+        limit: usize,
+    ) -> Result<Bytes, Status> {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
-            .max_decoding_message_size(MAX_PACKAGE_BYTES);
-        let route = PathAndQuery::from_static("/api.Registry/GetPackage");
-        let request = GetPackageRequest { name: name.to_owned() }.encode_to_vec();
-        Ok(client.unary(tonic::Request::new(request), route, Undecoded).await?.into_inner())
+            .max_decoding_message_size(limit);
+        let (route, request) =
+            (PathAndQuery::from_static(route), tonic::Request::new(request.encode_to_vec()));
+        Ok(client.unary(request, route, Undecoded).await?.into_inner())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads a catalog server into a snapshot, with the two calls that OLM makes.
 
 mod builder;
+mod descriptions;
 mod error;
 mod listing;
 
@@ -14,6 +15,7 @@ use tonic::{Code, Status};
 use towline_budget::Meter;
 use towline_catalog::Snapshot;
 
+pub(crate) use self::descriptions::describe;
 use self::error::{LoadError, SILENCE_LIMIT, TOTAL_LIMIT};
 use self::listing::Listing;
 use super::connection::Connection;
@@ -60,6 +62,11 @@ async fn call<T>(
         .map_err(|status| LoadError::Call(name, status))
 }
 
+/// Whether the server itself says that it lacks what was asked for.
+fn is_miss(status: &Status) -> bool {
+    matches!(status.code(), Code::Unknown | Code::NotFound) && status.source().is_none()
+}
+
 async fn get_package(
     connection: &Connection,
     name: String,
@@ -68,12 +75,7 @@ async fn get_package(
     match reply {
         Ok(reply) => Ok((name, Some(reply))),
         // The server says that it has no such package. OLM carries on without the package too.
-        Err(LoadError::Call(_, status))
-            if matches!(status.code(), Code::Unknown | Code::NotFound)
-                && status.source().is_none() =>
-        {
-            Ok((name, None))
-        }
+        Err(LoadError::Call(_, status)) if is_miss(&status) => Ok((name, None)),
         Err(error) => Err(error),
     }
 }

@@ -12,11 +12,13 @@ use towline_controller::{ObjectKey, UNTRACKED};
 use towline_proto::v1::catalogs_server::Catalogs;
 use towline_proto::v1::get_manifests_response::Part;
 use towline_proto::v1::{
-    BundleSummary, CatalogHealth, GetGraphRequest, GetGraphResponse, GetManifestsRequest,
-    GetManifestsResponse, ManifestChunk, WatchCatalogsRequest, WatchCatalogsResponse,
+    BundleSummary, CatalogHealth, DescribePackagesRequest, DescribePackagesResponse,
+    GetGraphRequest, GetGraphResponse, GetManifestsRequest, GetManifestsResponse, ManifestChunk,
+    WatchCatalogsRequest, WatchCatalogsResponse,
 };
 use towline_server::blocking;
 
+use super::descriptions;
 use crate::metrics;
 use crate::pull::Content;
 use crate::registry::Replies;
@@ -37,7 +39,7 @@ impl Api {
     }
 }
 
-fn not_held(guest: &str) -> Status {
+pub(crate) fn not_held(guest: &str) -> Status {
     Status::unavailable(format!(
         "this replica of catalog-registry-proxy does not hold the guest {guest:?}"
     ))
@@ -46,6 +48,7 @@ fn not_held(guest: &str) -> Status {
 #[tonic::async_trait]
 impl Catalogs for Api {
     type WatchStream = Replies<WatchCatalogsResponse>;
+    type DescribePackagesStream = Replies<DescribePackagesResponse>;
     type GetGraphStream = Replies<GetGraphResponse>;
     type GetManifestsStream = Replies<GetManifestsResponse>;
 
@@ -93,6 +96,14 @@ impl Catalogs for Api {
         charge.grow(snapshot.memory_bytes()).map_err(|refusal| over_budget(budget, &refusal))?;
         let encoded = budget.clone().run(blocking(move || Ok(snapshot.graph().encode()))).await?;
         Ok(holding(charge, chunks(encoded.into()).map(|data| GetGraphResponse { data })))
+    }
+
+    async fn describe_packages(
+        &self,
+        request: Request<DescribePackagesRequest>,
+    ) -> Result<Response<Self::DescribePackagesStream>, Status> {
+        let catalogs = Arc::clone(&self.guest_state(&request.get_ref().guest)?.catalogs);
+        Ok(Response::new(descriptions::describe(&catalogs, request.into_inner()).await))
     }
 
     async fn get_manifests(
@@ -143,7 +154,7 @@ fn parse_digest(field: &str, text: &str) -> Result<Digest, Status> {
 }
 
 /// Splits bytes into chunks. Empty input gives one empty chunk.
-fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
+pub(crate) fn chunks(bytes: Bytes) -> impl Iterator<Item = Bytes> {
     (0..bytes.len().max(1))
         .step_by(CHUNK_BYTES)
         .map(move |start| bytes.slice(start..bytes.len().min(start + CHUNK_BYTES)))

@@ -10,8 +10,12 @@ use tokio::task::spawn_blocking;
 use towline_budget::{Exceeded, Meter, Work};
 use towline_catalog::{LoadError, Scratch, Snapshot, Tolerance};
 use towline_controller::Reads;
+use towline_fleet::LOCAL;
 use towline_kube_types::olm::CatalogSource;
-use towline_oci::{Digest, ErrorKind, Image, PullError, Reference, Tree};
+use towline_oci::{
+    Access, Cache, Client, Digest, ErrorKind, Image, Limits, PullError, Reference, Tree, Trust,
+};
+use towline_proxy_dialer::{Dialer, ProxyVars};
 
 use super::images::Images;
 use super::pullers::Puller;
@@ -40,21 +44,19 @@ pub(crate) struct LoadFailure {
     pub(crate) is_refusal: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
 enum Fault {
+    #[error("it is not a valid catalog: {0}")]
     Content(String),
-    Pull(PullError),
+    #[error(transparent)]
+    Pull(#[from] PullError),
+    #[error("{0}")]
     Disk(String),
 }
 
 impl From<Exceeded> for Fault {
     fn from(refusal: Exceeded) -> Self {
         Self::Disk(refusal.to_string())
-    }
-}
-
-impl From<PullError> for Fault {
-    fn from(error: PullError) -> Self {
-        Self::Pull(error)
     }
 }
 
@@ -156,17 +158,9 @@ impl CatalogPull<'_> {
 
     /// Returns the image's catalog, and the digest of its files in the cache.
     async fn read(&self, image: &Image) -> Result<(Charged, Digest), Fault> {
-        let folder = if let Some(folder) = catalog_dir(self.source) {
-            folder.to_owned()
-        } else {
-            let mut labels = image.labels().await?;
-            labels.remove(CONFIGS_LABEL).ok_or_else(|| {
-                Fault::Content(if labels.contains_key(DATABASE_LABEL) {
-                    "it is a SQLite catalog, which only its own server reads; set towline.dev/catalog-mode to pod".into()
-                } else {
-                    format!("it has no label {CONFIGS_LABEL}; set spec.grpcPodConfig.extractContent.catalogDir")
-                })
-            })?
+        let folder = match catalog_dir(self.source) {
+            Some(folder) => folder.to_owned(),
+            None => labelled_folder(image).await?,
         };
         let (meter, mut files) = (self.catalog.meter(), image.digest().clone());
         let load = async {
@@ -192,6 +186,36 @@ impl CatalogPull<'_> {
         let build = async { turn.run(load).await.map_err(|e| Fault::Disk(e.to_string()))? };
         catalogs.context.snapshots.get_or_build(files.as_bytes(), build).await
     }
+}
+
+/// Pulls and reads a catalog image as direct mode does, with no cluster. It keeps its files in the folder `scratch`.
+pub async fn load_image(
+    reference: &Reference,
+    access: &Access,
+    scratch: &Path,
+) -> anyhow::Result<Snapshot> {
+    let dialer = Dialer::from_env(ProxyVars::WEB)?;
+    let client = Client::new(LOCAL, dialer, Trust::default(), Limits::default());
+    let image = client.open(reference, access).await?;
+    let load = async {
+        let (folder, cache) =
+            (labelled_folder(&image).await?, Cache::open(&scratch.join("images"), u64::MAX));
+        let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &cache).await?;
+        tree.with_files(|root, links| parse(root, links, &folder, scratch.into()))?
+    };
+    load.await.map_err(|fault: Fault| anyhow::anyhow!("cannot read {reference}: {fault}"))
+}
+
+/// The folder that an image's label gives for its catalog.
+async fn labelled_folder(image: &Image) -> Result<String, Fault> {
+    let mut labels = image.labels().await?;
+    labels.remove(CONFIGS_LABEL).ok_or_else(|| {
+        Fault::Content(if labels.contains_key(DATABASE_LABEL) {
+            "it is a SQLite catalog, which only its own server reads; set towline.dev/catalog-mode to pod".into()
+        } else {
+            format!("it has no label {CONFIGS_LABEL}; set spec.grpcPodConfig.extractContent.catalogDir")
+        })
+    })
 }
 
 /// The folder of the image that holds the catalog, if the CatalogSource names one.

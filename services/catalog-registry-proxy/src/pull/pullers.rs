@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::{Api, Resource, ResourceExt};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -18,16 +18,14 @@ use tokio::sync::watch;
 use towline_controller::{Failure, ObjectKey, Reads, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
-use towline_oci::{
-    Access, Client, ErrorKind, Keyring, Limits, Policy, PullError, SignatureRule, Trust,
-};
+use towline_oci::{Access, Client, ErrorKind, Keyring, PullError, SignatureRule, Trust};
 use towline_proxy_dialer::{Proxy, ProxyRules, tls};
 
-use super::openshift::{mirror_rules, signature_rule, text, texts};
+use super::node_settings::{CONFIG, NodeSettings, kind, singleton};
+use super::openshift::{signature_rule, text};
 use super::shared::Shared;
 use super::trust::{self, CONFIG_NAMESPACE, INTERNAL_REGISTRY};
 
-const CONFIG: &str = "config.openshift.io";
 /// OpenShift links a login for its internal registry to every ServiceAccount, and every namespace has this one.
 const ACCOUNT: &str = "default";
 /// The types that a kubelet reads, and the key of each.
@@ -37,7 +35,7 @@ const SECRET_TYPES: [(&str, &str); 2] = [
 ];
 const MAX_SECRETS: usize = 32;
 const MAX_KEYRINGS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-const READY_LIMIT: Duration = Duration::from_secs(20);
+pub(super) const READY_LIMIT: Duration = Duration::from_secs(20);
 
 /// Who names a pull secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,10 +48,8 @@ enum NamedBy {
 pub(crate) struct Pullers {
     guest: Arc<ManagedCluster>,
     shared: Arc<Shared>,
-    mirror_sets: [Store<DynamicObject>; 3],
-    policies: Store<DynamicObject>,
+    nodes: NodeSettings,
     namespace_policies: Store<DynamicObject>,
-    image: Store<DynamicObject>,
     proxy: Store<DynamicObject>,
     /// The ConfigMaps that may hold CAs.
     config_maps: Vec<Store<ConfigMap>>,
@@ -91,6 +87,12 @@ pub(crate) struct Puller {
 }
 
 impl Puller {
+    /// A puller whose only settings are `access`.
+    pub(super) fn new(client: Client, access: Access) -> Self {
+        let (hash, (unusable_secrets, unusable_cas)) = (hash_of(&access), Default::default());
+        Self { client, access, hash, settings_hash: hash, unusable_secrets, unusable_cas }
+    }
+
     /// The error, and what is wrong with the pull secrets or the CAs if that may be its cause.
     pub(crate) fn explain(&self, error: &PullError) -> String {
         let mut parts = vec![error.to_string()];
@@ -103,10 +105,6 @@ impl Puller {
         }
         parts.join("; ")
     }
-}
-
-fn kind(group: &str, version: &str, kind: &str) -> Watch<DynamicObject> {
-    Watch::of(ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)))
 }
 
 fn key(namespace: &str, name: &str) -> ObjectKey {
@@ -156,15 +154,8 @@ impl Pullers {
         let cluster = Self {
             guest: Arc::clone(guest),
             shared: Arc::clone(shared),
-            mirror_sets: [
-                kind(CONFIG, "v1", "ImageDigestMirrorSet"),
-                kind(CONFIG, "v1", "ImageTagMirrorSet"),
-                kind("operator.openshift.io", "v1alpha1", "ImageContentSourcePolicy"),
-            ]
-            .map(config),
-            policies: config(kind(CONFIG, "v1", "ClusterImagePolicy")),
+            nodes: NodeSettings::start(config),
             namespace_policies: config(kind(CONFIG, "v1", "ImagePolicy")),
-            image: config(kind(CONFIG, "v1", "Image").name("cluster")),
             proxy: config(kind(CONFIG, "v1", "Proxy").name("cluster")),
             config_maps: config_maps.map(|watch| follow(guest, watch, changed)).collect(),
             accounts: follow(guest, accounts, changed),
@@ -178,8 +169,7 @@ impl Pullers {
     }
 
     pub(crate) async fn ready(&self, read: &Reads) {
-        let others = [&self.policies, &self.namespace_policies, &self.image, &self.proxy];
-        join_all(self.mirror_sets.iter().chain(others).map(Store::ready)).await;
+        tokio::join!(self.nodes.ready(), self.namespace_policies.ready(), self.proxy.ready());
         join_all(self.secrets.iter().map(Store::ready)).await;
         join_all(self.config_maps.iter().map(Store::ready)).await;
         self.accounts.ready().await;
@@ -311,37 +301,17 @@ impl Pullers {
     }
 
     fn view(&self, read: &Reads) -> View {
-        let singleton = |store: &Store<DynamicObject>| {
-            store.get(&read.with_status(), "", "cluster").map(|object| object.data.clone())
-        };
-        let [image, proxy] =
-            [&self.image, &self.proxy].map(|store| singleton(store).unwrap_or_default());
-        let sources = &image["spec"]["registrySources"];
-        let rule = |policy: &Arc<DynamicObject>| {
-            signature_rule(format!("ClusterImagePolicy {}", policy.name_any()), false, spec(policy))
-        };
-        let policy = Policy {
-            allowed: texts(&sources["allowedRegistries"]),
-            blocked: texts(&sources["blockedRegistries"]),
-            signatures: self.policies.list(read).iter().map(rule).collect(),
-            node_signatures: Vec::new(),
-        };
+        let (access, image, proxy) =
+            (self.nodes.access(read), self.nodes.image(read), singleton(&self.proxy, read));
         let (trust, unusable_cas) = trust::read(&image, &proxy, |namespace, name| {
             self.config_maps.iter().find_map(|store| store.get(read, namespace, name))
         });
-        let mirrors: Vec<_> = self
-            .mirror_sets
-            .iter()
-            .flat_map(|store| store.list(read))
-            .flat_map(|set| mirror_rules(spec(&set)))
-            .collect();
         // The status is what nodes use: it adds the cluster's own networks to noProxy.
         let proxies = ["httpsProxy", "httpProxy", "noProxy"].map(|field| {
             let accepted = text(&proxy["status"][field]);
             if accepted.is_empty() { text(&proxy["spec"][field]) } else { accepted }.to_owned()
         });
-        let hash = hash_of(&(&mirrors, &policy, &trust, &unusable_cas, &proxies));
-        let access = Access { mirrors, policy, ..Access::default() };
+        let hash = hash_of(&(&access, &trust, &unusable_cas, &proxies));
         View { access, trust, unusable_cas, proxies, hash }
     }
 
@@ -367,7 +337,7 @@ impl Pullers {
         let rules =
             ProxyRules::with_faults(proxy("httpsProxy", https), proxy("httpProxy", http), no_proxy);
         let dialer = self.guest.registry_dialer.clone().with_cluster_proxies(rules);
-        let limits = Limits { stall: self.shared.settings.stall_timeout, ..Limits::default() };
+        let limits = self.shared.settings.limits();
         let client = Client::new(&self.guest.id, dialer, view.trust.clone(), limits);
         *kept = Some((hash, client.clone()));
         client
@@ -382,6 +352,8 @@ pub(crate) fn hash_of(value: &impl std::hash::Hash) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use kube::api::{ApiResource, GroupVersionKind};
+
     use super::*;
 
     /// A watch of a wrong plural would look like a cluster that has no image policy.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use towline_oci::Limits;
 use towline_server::settings::{duration, list};
 
 /// The settings under `[catalog.images]`.
@@ -41,6 +42,12 @@ impl Default for ImageSettings {
             util_image: None,
             set_workload_user_id: false,
         }
+    }
+}
+
+impl ImageSettings {
+    pub(super) fn limits(&self) -> Limits {
+        Limits { stall: self.stall_timeout, ..Limits::default() }
     }
 }
 

@@ -19,8 +19,8 @@ use super::pod::{self, PollResult, Workload, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
 use super::template;
 use crate::pull::direct::{CatalogPull, LoadFailure, Loaded, catalog_dir};
-use crate::pull::{CatalogMode, Images, hash_of};
-use crate::state::{Catalog, Fault, Origin, Service, Setup, check_update};
+use crate::pull::{CatalogMode, Images, Puller, hash_of};
+use crate::state::{Catalog, Fault, Origin, Service, Setup, State, check_update};
 
 const MODE_ANNOTATION: &str = "towline.dev/catalog-mode";
 const SERVER_ERROR: &str = "RegistryServerError";
@@ -72,8 +72,9 @@ impl Controller for ImageCatalogs {
     }
 
     fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Self::Inputs> {
-        self.images.catalogs.get(read, key).filter(|(source, _)| {
+        self.images.catalogs.get(read, key).filter(|(source, catalog)| {
             has_image(source)
+                || matches!(catalog.origin, Origin::Default(_))
                 || source.annotations().contains_key(IMAGE_TEMPLATE_ANNOTATION)
                 || self.memories.lock().contains_key(key)
         })
@@ -140,7 +141,7 @@ struct Reconcile<'a> {
 
 impl<'a> Reconcile<'a> {
     async fn converge(&mut self, bad_interval: Option<Fault>) -> Result<Outcome, Failure> {
-        let Self { read, source, catalog, interval, .. } = *self;
+        let Self { read, source, catalog, .. } = *self;
         let mut wait = None;
         let mut failure = None;
         if let Some(template) = source.annotations().get(IMAGE_TEMPLATE_ANNOTATION) {
@@ -155,11 +156,12 @@ impl<'a> Reconcile<'a> {
 
         let outcome = match (&catalog.origin, has_image(source)) {
             (Origin::Image | Origin::Address(_), true) => self.serve().await,
+            (Origin::Default(name), _) => self.serve_default(name).await,
             (Origin::Invalid(_), _) => Ok(()),
             _ => self.remove_workload().await,
         };
         let failure = outcome.err().or(failure);
-        if matches!(catalog.origin, Origin::Image | Origin::Address(_)) {
+        if matches!(catalog.origin, Origin::Image | Origin::Address(_) | Origin::Default(_)) {
             // A fault would hide the catalog's own error, which is more specific.
             if self.setup.fault.is_none() && !catalog.has_error(read) {
                 let fault = |message| Fault { reason: SERVER_ERROR, message };
@@ -170,9 +172,10 @@ impl<'a> Reconcile<'a> {
             self.setup.polled.clone_from(&self.memory.moved_at);
             catalog.record_setup(self.setup.clone());
         }
-        let poll = interval
+        let poll = self
+            .interval
             .zip(self.memory.last_poll)
-            .filter(|_| catalog.origin == Origin::Image)
+            .filter(|_| matches!(catalog.origin, Origin::Image | Origin::Default(_)))
             .map(|(interval, last)| interval.saturating_sub(last.elapsed()).max(MIN_INTERVAL / 10));
         let outcome = wait.into_iter().chain(poll).min().map_or(Outcome::Done, Outcome::Again);
         failure.map_or(Ok(outcome), Err)
@@ -240,7 +243,8 @@ impl<'a> Reconcile<'a> {
                     if catalog.setup(read).is_none() {
                         catalog.record_setup(self.setup.clone());
                     }
-                    self.serve_directly(&reference).await?;
+                    let puller = self.images.pullers().puller(read, source).await;
+                    self.serve_directly(puller.map(|puller| (reference, puller))).await?;
                     if self.memory.loaded.as_ref().is_some_and(|loaded| loaded.outcome.is_ok()) {
                         self.setup.service = Service::Here;
                     }
@@ -260,13 +264,49 @@ impl<'a> Reconcile<'a> {
         }
     }
 
-    async fn serve_directly(&mut self, reference: &Reference) -> Result<(), Failure> {
+    /// Pulls a default catalog. Until that has worked once, its pod is asked instead, if that still runs.
+    async fn serve_default(&mut self, name: &'static str) -> Result<(), Failure> {
+        let Self { images, read, catalog, .. } = *self;
+        let Some(defaults) = &images.catalogs.defaults else { return Ok(()) };
+        let image = defaults.source(read, name, &images.shared.settings).await;
+        if image.as_ref().is_ok_and(|(reference, _)| reference.to_string().contains('@')) {
+            self.interval = None;
+        }
+        let State { snapshot, loaded_from, .. } = catalog.state(&read.children());
+        let asks_pod =
+            (snapshot.is_none() || loaded_from.is_some()) && defaults.has_pod(read, name);
+        match catalog.origin.address().filter(|_| asks_pod) {
+            Some(address) => catalog.follow(&address),
+            None => catalog.unfollow(),
+        }
+        let outcome = self.serve_directly(image).await;
+        let State { error, loaded_from, .. } = catalog.state(&read.children());
+        // A load from the pod clears the catalog's error, so that is asked last.
+        let refusal = self.memory.loaded.as_ref().and_then(|loaded| loaded.outcome.as_ref().err());
+        let pulled = match (&outcome, refusal) {
+            (Err(failure), _) => Err(failure.to_string()),
+            (Ok(()), Some(refusal)) => Err(refusal.clone()),
+            (Ok(()), None) if error.is_empty() && loaded_from.is_none() => Ok(()),
+            (Ok(()), None) => Err(error),
+        };
+        if asks_pod && let Err(message) = pulled.clone() {
+            self.setup.fault = Some(Fault { reason: SERVER_ERROR, message });
+        }
+        catalog.record_pull(pulled);
+        outcome
+    }
+
+    /// `image` is what to pull and how, or why that is not known.
+    async fn serve_directly(
+        &mut self,
+        image: Result<(Reference, Puller), String>,
+    ) -> Result<(), Failure> {
         let Self { images, read, source, catalog, interval, ref mut memory, .. } = *self;
         let failed = |message: String| {
             catalog.refuse(&message);
             Failure::retry("PullFailed", message)
         };
-        let puller = images.pullers().puller(read, source).await.map_err(failed)?;
+        let (ref reference, puller) = image.map_err(failed)?;
         let inputs_hash =
             hash_of(&(&catalog.uid, reference, catalog_dir(source), puller.settings_hash));
         if std::mem::replace(&mut memory.inputs_hash, inputs_hash) != inputs_hash {
@@ -304,6 +344,7 @@ impl<'a> Reconcile<'a> {
                 if let Some(files) = loaded.unrecorded.take() {
                     pull.remember(files).await;
                 }
+                catalog.unfollow();
                 catalog.publish(snapshot);
             }
             Err(why) => catalog.refuse(why),

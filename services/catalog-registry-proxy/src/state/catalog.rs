@@ -19,6 +19,8 @@ use towline_server::{Pace, Tasks};
 
 use crate::client::Target;
 use crate::metrics;
+use crate::packages::indexes::Packages;
+use crate::pull::default_catalogs;
 use crate::snapshots::{Charged, Snapshots};
 
 /// Errors quote what a catalog sent, and go into status and every Watch message.
@@ -30,12 +32,23 @@ pub(crate) enum Origin {
     /// A running server. `spec.address` overrides `spec.image`, as in OLM.
     Address(String),
     Image,
+    /// One of HyperShift's default catalogs, whose image the management cluster names.
+    Default(&'static str),
     ConfigMap(String),
     /// Why the spec cannot be acted on.
     Invalid(String),
 }
 
 impl Origin {
+    /// The address that the CatalogSource gives.
+    pub(crate) fn address(&self) -> Option<String> {
+        match self {
+            Self::Address(address) => Some(address.clone()),
+            Self::Default(name) => Some(format!("{name}:{}", default_catalogs::PORT)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn of(spec: &CatalogSourceSpec) -> Self {
         let invalid = |cause: &str| Self::Invalid(bounded(cause));
         match spec.source_type.as_str() {
@@ -97,6 +110,12 @@ pub(crate) struct State {
     pub(crate) error: String,
     /// The last snapshot that loaded.
     pub(crate) snapshot: Option<Charged>,
+    /// The server that it came from, if any.
+    pub(crate) loaded_from: Option<String>,
+    /// How often a server has been loaded.
+    pub(crate) server_loads: u64,
+    /// For a default catalog, how its last pull ended.
+    pub(crate) pull: Option<Result<(), String>>,
     pub(crate) epoch: u64,
     /// How often one snapshot has replaced another.
     pub(crate) updates: u64,
@@ -133,6 +152,9 @@ pub(crate) struct Catalog {
     pub(crate) announced_here: AtomicBool,
     pub(crate) redial: Notify,
     pub(crate) state: Tracked<State>,
+    pub(crate) packages: Tracked<Packages>,
+    /// The same packages. It is locked while they are being described.
+    pub(crate) describing: tokio::sync::Mutex<Packages>,
     pub(super) follower: Mutex<FollowerTask>,
     /// Shows in the Guest's status that the last load did not fit its budget.
     refusal: Mutex<Option<Raised>>,
@@ -145,7 +167,7 @@ pub(super) enum FollowerTask {
 }
 
 impl Catalog {
-    /// `before` is the catalog that the same CatalogSource had with another origin. Its snapshot is carried over.
+    /// `before` is the catalog that the same CatalogSource had with another origin. Its content is carried over.
     pub(crate) fn start(
         read: &Reads,
         key: ObjectKey,
@@ -154,14 +176,27 @@ impl Catalog {
         context: Arc<Context>,
         before: Option<&Self>,
     ) -> Arc<Self> {
-        let carried = before.and_then(|before| before.snapshot(read));
-        let (health, error, snapshot) = match &origin {
+        let (health, error, before) = match &origin {
             Origin::Invalid(cause) => (CatalogHealth::Invalid, cause.clone(), None),
-            _ => (CatalogHealth::Loading, String::new(), carried),
+            _ => (CatalogHealth::Loading, String::new(), before),
         };
+        let carry = |before: &Self| {
+            let packages = before.packages.pick(&read.children(), Packages::clone);
+            (before.state(&read.children()), packages)
+        };
+        let (State { snapshot, loaded_from, server_loads, .. }, packages) =
+            before.map(carry).unwrap_or_default();
         let setup = matches!(origin, Origin::Address(_)).then(|| Setup::new(Service::Address));
-        let state =
-            State { health, error, snapshot, epoch: next_epoch(), setup, ..State::default() };
+        let state = State {
+            health,
+            error,
+            snapshot,
+            loaded_from,
+            server_loads,
+            epoch: next_epoch(),
+            setup,
+            ..State::default()
+        };
         Arc::new(Self {
             key,
             uid,
@@ -171,6 +206,8 @@ impl Catalog {
             announced_here: AtomicBool::new(false),
             redial: Notify::new(),
             state: Tracked::new(state),
+            packages: Tracked::new(packages.clone()),
+            describing: packages.into(),
             follower: Mutex::new(FollowerTask::Idle),
             refusal: Mutex::default(),
         })
@@ -195,7 +232,9 @@ impl Catalog {
 
     pub(crate) fn unfollow(&self) {
         let mut follower = self.follower.lock();
-        if matches!(*follower, FollowerTask::Running { .. }) && self.origin == Origin::Image {
+        if matches!(*follower, FollowerTask::Running { .. })
+            && !matches!(self.origin, Origin::Address(_))
+        {
             *follower = FollowerTask::Idle;
             self.update(|state| state.address = None);
         }
@@ -240,14 +279,21 @@ impl Catalog {
         self.snapshot(read).map_or(Ok(()), |serving| check_update(&serving, update))
     }
 
-    /// Marks the catalog as ready, with this content.
+    /// Marks the catalog as ready, with content that was read here.
     pub(crate) fn publish(&self, snapshot: Charged) {
+        self.publish_from(snapshot, None);
+    }
+
+    /// Like [`Self::publish`], for content that may have come from the server at an address.
+    pub(super) fn publish_from(&self, snapshot: Charged, server: Option<&str>) {
         *self.refusal.lock() = None;
         let digest = snapshot.digest();
         let changed = self.update(|state| {
             if state.health != CatalogHealth::Ready {
                 state.epoch = next_epoch();
             }
+            state.server_loads += u64::from(server.is_some());
+            state.loaded_from = server.map(str::to_owned);
             let before = state.snapshot.replace(snapshot);
             state.updates += u64::from(before.is_some_and(|before| before.digest() != digest));
             (state.health, state.error) = (CatalogHealth::Ready, String::new());
@@ -294,6 +340,10 @@ impl Catalog {
         self.update(|state| state.epoch = next_epoch());
     }
 
+    pub(crate) fn record_pull(&self, outcome: Result<(), String>) {
+        self.update(|state| state.pull = Some(outcome));
+    }
+
     pub(crate) fn record_setup(&self, mut setup: Setup) {
         if let Some(fault) = &mut setup.fault {
             fault.message = bounded(&fault.message);
@@ -308,6 +358,7 @@ impl Catalog {
                 state.health,
                 state.error.clone(),
                 state.epoch,
+                state.pull.clone(),
                 state.snapshot.as_ref().map(|snapshot| snapshot.digest()),
             )
         };

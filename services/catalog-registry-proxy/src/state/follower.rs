@@ -75,8 +75,14 @@ async fn follow(catalog: Arc<Catalog>, address: String) {
     }
     drop(raised);
     let probes = catalog.context.probes.join();
-    let mut follower =
-        Follower { catalog: &catalog, target: &target, probes, reported: None, broken_loads: None };
+    let mut follower = Follower {
+        catalog: &catalog,
+        address: &address,
+        target: &target,
+        probes,
+        reported: None,
+        broken_loads: None,
+    };
     let mut replacement = None;
     loop {
         let started = Instant::now();
@@ -97,6 +103,7 @@ async fn follow(catalog: Arc<Catalog>, address: String) {
 
 struct Follower<'a> {
     catalog: &'a Catalog,
+    address: &'a str,
     target: &'a Target,
     probes: Paced,
     /// The hop that was last reported as failing, and when. The hop is `None` if the load itself failed.
@@ -149,7 +156,7 @@ impl Follower<'_> {
             match outcome {
                 Ok(snapshot) => {
                     (self.reported, self.broken_loads) = (None, None);
-                    span.in_scope(|| self.catalog.publish(snapshot));
+                    span.in_scope(|| self.catalog.publish_from(snapshot, Some(self.address)));
                     break;
                 }
                 Err(error) => span.in_scope(|| self.report(None, &error)),

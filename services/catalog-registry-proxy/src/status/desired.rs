@@ -9,18 +9,22 @@ use towline_kube_types::olm::{
 use towline_proto::v1::CatalogHealth;
 
 use super::services::Exposure;
+use crate::packages::indexes::Packages;
 use crate::state::{Fault, Origin, Service, State, bounded};
 
 /// True while something is wrong, and absent otherwise, so that taking over a healthy catalog writes nothing.
 const DEGRADED: &str = "Degraded";
-/// This condition is set only on catalogs that have no server of their own.
+/// This condition is set on catalogs that have no server of their own, and on those with packages that are left out.
 const PACKAGE_MANIFESTS: &str = "PackageManifestsAvailable";
+const SERVED: &str = "ServedByTowline";
 
 pub(super) struct Facts<'a> {
     pub(super) source: &'a CatalogSource,
     pub(super) origin: &'a Origin,
     pub(super) state: &'a State,
     pub(super) exposure: &'a Exposure,
+    /// They are given if Towline serves the PackageManifests itself.
+    pub(super) packages: Option<&'a Packages>,
     /// Whether the content changed since the last write. packageserver learns of that only by a write.
     pub(super) new_content: bool,
 }
@@ -36,10 +40,12 @@ pub(super) fn desired(
     let fault = facts.fault();
     if let Some(setup) = &facts.state.setup {
         let service = facts.service(&setup.service);
-        let address = facts.state.address.clone().or_else(|| {
-            let RegistryService { service_name, service_namespace, port, .. } = service.as_ref()?;
-            Some(format!("{service_name}.{service_namespace}.svc:{port}"))
-        });
+        let address =
+            facts.state.address.clone().or_else(|| facts.origin.address()).or_else(|| {
+                let RegistryService { service_name, service_namespace, port, .. } =
+                    service.as_ref()?;
+                Some(format!("{service_name}.{service_namespace}.svc:{port}"))
+            });
         let address = address.unwrap_or_default();
         let known = current.connection_state.as_ref().filter(|known| known.address == address);
         status.connection_state = Some(facts.connection(address, known, now));
@@ -57,9 +63,21 @@ pub(super) fn desired(
         for condition in &setup.conditions {
             conditions.add(condition.clone());
         }
-        if setup.service == Service::Here {
-            let (holds, reason, message) = package_manifests(facts.exposure);
-            conditions.set(PACKAGE_MANIFESTS, Some(holds), reason, message);
+        match (facts.packages, setup.service == Service::Here) {
+            (Some(packages), _) if let Some((reason, message)) = packages.problem(None) => {
+                conditions.set(PACKAGE_MANIFESTS, Some(false), reason, &bounded(&message));
+            }
+            (Some(packages), _) if packages.index.is_none() => {
+                _ = conditions.keep(PACKAGE_MANIFESTS)
+            }
+            (Some(_), true) => {
+                conditions.set(PACKAGE_MANIFESTS, Some(true), SERVED, "Towline serves them")
+            }
+            (None, true) => {
+                let (holds, reason, message) = package_manifests(facts.exposure);
+                conditions.set(PACKAGE_MANIFESTS, Some(holds), reason, message);
+            }
+            (_, false) => {}
         }
         if !facts.source.spec.image.is_empty() {
             status.latest_image_registry_poll =
@@ -95,7 +113,7 @@ impl Facts<'_> {
         let reason = match self.origin {
             Origin::Invalid(_) => "SpecInvalidError",
             Origin::ConfigMap(_) => "ConfigMapError",
-            Origin::Address(_) | Origin::Image => "RegistryServerError",
+            Origin::Address(_) | Origin::Image | Origin::Default(_) => "RegistryServerError",
         };
         let serving = if *health == CatalogHealth::Ready {
             "; the last good catalog is still served"
@@ -164,11 +182,11 @@ impl Facts<'_> {
 /// The status, reason and message of [`PACKAGE_MANIFESTS`].
 fn package_manifests(exposure: &Exposure) -> (bool, &str, &str) {
     match exposure {
-        Exposure::Served { .. } => (true, "ServedByTowline", "Towline serves packageserver"),
+        Exposure::Served { .. } => (true, SERVED, "Towline serves packageserver"),
         Exposure::Failed(cause) => (false, "ServiceNotCreated", cause),
         Exposure::Outside => {
             let message = "this catalog has no PackageManifests, though Subscriptions work: it has no server of its own, \
-                and packageserver can read it only from a Towline that runs in this cluster with catalog.registry_host set";
+                and packageserver can read it only from a Towline that runs in this cluster with catalog.registry_host set; or have Towline serve PackageManifests itself";
             (false, "NotInCluster", message)
         }
     }
@@ -192,13 +210,9 @@ mod tests {
             } else {
                 String::new()
             },
-            snapshot: None,
-            epoch: 0,
-            updates: 0,
             address: Some("c:1".to_owned()),
             setup: Some(Setup::new(Service::Address)),
-            traceparent: None,
-            is_retired: false,
+            ..State::default()
         };
         let (source, origin) = (CatalogSource::default(), Origin::Address("c:1".to_owned()));
         let facts = Facts {
@@ -206,6 +220,7 @@ mod tests {
             origin: &origin,
             state: &state,
             exposure: &Exposure::Outside,
+            packages: None,
             new_content,
         };
         desired(&facts, current, &Time(jiff::Timestamp::from_second(second).unwrap()))

@@ -7,7 +7,7 @@ use kube::api::ApiResource;
 use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use towline_kube_types::hypershift::control_plane_namespace;
+use towline_kube_types::hypershift::{DEFAULT_CATALOGS, control_plane_namespace};
 use towline_kube_types::{adoption, v1alpha1};
 
 /// The label of the objects that are made for a HostedCluster.
@@ -17,9 +17,8 @@ pub(super) const SOURCE: &str = "towline.dev/hosted-cluster";
 /// The annotation with a digest of what was applied. It reveals a field that is no longer wanted.
 const APPLIED: &str = "towline.dev/applied";
 const KONNECTIVITY_PORT: u16 = 8090;
-/// HyperShift's default catalogs. Releases up to 4.21 have `redhat-marketplace`.
-const MANAGEMENT_CATALOGS: [&str; 4] =
-    ["certified-operators", "community-operators", "redhat-marketplace", "redhat-operators"];
+/// On AWS, HyperShift's NetworkPolicy of this name keeps a control plane's pods from reaching other namespaces.
+pub(super) const EGRESS_POLICY: &str = "management-kas";
 
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, Serialize)]
 #[kube(group = "hypershift.openshift.io", version = "v1beta1", kind = "HostedCluster", namespaced)]
@@ -28,6 +27,13 @@ const MANAGEMENT_CATALOGS: [&str; 4] =
 pub(super) struct Spec {
     olm_catalog_placement: Option<String>,
     control_plane_release: Option<Value>,
+    configuration: Option<Configuration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Configuration {
+    api_server: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -77,8 +83,25 @@ impl HostedCluster {
             .find(|version| !version.is_empty())
     }
 
-    /// `ours` is the namespace of Towline's pods.
-    pub(super) fn objects(&self, ours: &str) -> Vec<Value> {
+    /// The Guest's `spec.packages`, with the TLS profile that packageserver would have.
+    fn packages(&self) -> Value {
+        let api_server =
+            self.spec.configuration.as_ref().map(|configuration| &configuration.api_server);
+        let profile = &api_server.unwrap_or(&Value::Null)["tlsSecurityProfile"];
+        let custom = if profile["type"] == "Custom" { &profile["custom"] } else { &Value::Null };
+        let only_tls13 = profile["type"] == "Modern" || custom["minTLSVersion"] == "VersionTLS13";
+        let mut packages = json!({
+            "tlsSecretRef": {"name": "packageserver-cert"}, "joinService": true,
+            "minTLSVersion": if only_tls13 { "VersionTLS13" } else { "VersionTLS12" },
+        });
+        if custom["ciphers"].get(0).is_some() {
+            packages["ciphers"] = custom["ciphers"].clone();
+        }
+        packages
+    }
+
+    /// `ours` is the namespace of Towline's pods. `limits_egress` says whether the control plane has [`EGRESS_POLICY`].
+    pub(super) fn objects(&self, ours: &str, limits_egress: bool) -> Vec<Value> {
         let home = control_plane_namespace(&self.namespace().unwrap_or_default(), &self.name_any());
         // Management is HyperShift's default.
         let local_catalogs = self
@@ -102,19 +125,22 @@ impl HostedCluster {
                 "resolveServices": true,
             },
         });
-        if self.labels().get(adoption::RUN_OPERATORS_LABEL).is_some_and(|value| value == "true") {
+        if adoption::opts_in(self, adoption::RUN_OPERATORS_LABEL) {
             guest["runOperators"] = true.into();
+        }
+        if adoption::opts_in(self, adoption::CATALOGS_LABEL) {
+            guest["defaultCatalogs"] = json!({"pullSecretRef": {"name": "pull-secret"}});
         }
         if let Some(version) = self.version() {
             guest["clusterOperator"] =
                 json!({"name": "operator-lifecycle-manager-catalog", "version": version});
         }
+        let towline = json!({
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ours}},
+            "podSelector": {"matchLabels": {"app.kubernetes.io/name": "towline"}},
+        });
         let policy = |name: &str, pods: Value, port: u16| {
-            let from = json!({
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ours}},
-                "podSelector": {"matchLabels": {"app.kubernetes.io/name": "towline"}},
-            });
-            let ingress = json!({"from": [from], "ports": [{"protocol": "TCP", "port": port}]});
+            let ingress = json!({"from": [towline], "ports": [{"protocol": "TCP", "port": port}]});
             let spec =
                 json!({"podSelector": pods, "policyTypes": ["Ingress"], "ingress": [ingress]});
             self.object(&policy_kind(), &home, name, BTreeMap::new(), &spec)
@@ -125,13 +151,28 @@ impl HostedCluster {
             KONNECTIVITY_PORT,
         )];
         if local_catalogs {
-            guest["proxy"]["aliases"] = MANAGEMENT_CATALOGS
+            guest["proxy"]["aliases"] = DEFAULT_CATALOGS
                 .map(|name| (name, format!("{name}.{home}.svc")))
                 .into_iter()
                 .collect();
             let pods =
                 json!({"matchExpressions": [{"key": "olm.catalogSource", "operator": "Exists"}]});
             objects.push(policy("towline-catalogs", pods, 50051));
+        }
+        if adoption::opts_in(self, adoption::PACKAGES_LABEL) {
+            guest["packages"] = self.packages();
+            // Where no other policy limits the agent's egress, this one would cut it off from everything else.
+            if limits_egress {
+                let agent = json!({"matchLabels": {"app": "konnectivity-agent"}});
+                let spec = json!({"podSelector": agent, "policyTypes": ["Egress"], "egress": [{"to": [towline]}]});
+                objects.push(self.object(
+                    &policy_kind(),
+                    &home,
+                    "towline-packageserver",
+                    BTreeMap::new(),
+                    &spec,
+                ));
+            }
         }
         // Labels select Guests for upgrade policies. Those of GitOps tools would make them prune the Guest.
         let mut labels = self.labels().clone();
@@ -173,7 +214,11 @@ mod tests {
     fn guest(label: &str, spec: &Value, status: &Value) -> Value {
         let labels = json!({adoption::LABEL: label, "towline.dev/wave": "2", "app.kubernetes.io/instance": "x"});
         let cluster = json!({"metadata": {"namespace": "clusters", "name": "a.b", "labels": labels}, "spec": spec, "status": status});
-        serde_json::from_value::<HostedCluster>(cluster).unwrap().objects("towline").pop().unwrap()
+        serde_json::from_value::<HostedCluster>(cluster)
+            .unwrap()
+            .objects("towline", false)
+            .pop()
+            .unwrap()
     }
 
     #[test]
@@ -202,7 +247,8 @@ mod tests {
     #[test]
     fn the_metadata_of_what_is_made_is_a_stored_format() {
         let cluster = json!({"metadata": {"namespace": "clusters", "name": "a.b"}, "spec": {}});
-        let objects = serde_json::from_value::<HostedCluster>(cluster).unwrap().objects("towline");
+        let objects =
+            serde_json::from_value::<HostedCluster>(cluster).unwrap().objects("towline", false);
         let expected = json!({
             "namespace": "clusters-a-b",
             "name": "towline-konnectivity",
@@ -212,6 +258,30 @@ mod tests {
         assert_eq!(objects[0]["metadata"], expected);
         let names = objects[1..].iter().map(|object| object["metadata"]["name"].clone());
         assert_eq!(names.collect::<Value>(), json!(["towline-catalogs", "a.b"]));
+    }
+
+    #[test]
+    fn packages_follow_the_tls_profile_and_egress_is_opened_only_where_it_is_limited() {
+        let custom = |version: &str| json!({"ciphers": ["ECDHE-RSA-AES128-GCM-SHA256"], "minTLSVersion": version});
+        for (profile, version, ciphers) in [
+            (Value::Null, "VersionTLS12", 0),
+            (json!({"type": "Old", "custom": custom("VersionTLS13")}), "VersionTLS12", 0),
+            (json!({"type": "Modern"}), "VersionTLS13", 0),
+            (json!({"type": "Custom", "custom": custom("VersionTLS10")}), "VersionTLS12", 1),
+            (json!({"type": "Custom", "custom": custom("VersionTLS13")}), "VersionTLS13", 1),
+        ] {
+            let cluster: HostedCluster = serde_json::from_value(json!({
+                "metadata": {"name": "a", "labels": {adoption::PACKAGES_LABEL: "true"}},
+                "spec": {"configuration": {"apiServer": {"tlsSecurityProfile": profile}}},
+            }))
+            .unwrap();
+            let [open, limited] = [false, true].map(|limits| cluster.objects("towline", limits));
+            let packages = &open.last().unwrap()["spec"]["packages"];
+            assert_eq!(packages["minTLSVersion"], version, "{profile}");
+            assert_eq!(packages["ciphers"].as_array().map_or(0, Vec::len), ciphers, "{profile}");
+            let has_egress = |objects: &[Value]| json!(objects).to_string().contains("Egress");
+            assert!(!has_egress(&open) && has_egress(&limited));
+        }
     }
 
     #[test]

@@ -92,7 +92,7 @@ impl Site {
         token: Option<&str>,
     ) -> Code {
         let service = match route.split(['.', '/']).nth_back(1).unwrap() {
-            "Catalogs" | "Checks" => SERVICES[0],
+            "Catalogs" | "Checks" | "Packages" => SERVICES[0],
             "Installs" | "Approvals" | "Handovers" => SERVICES[1],
             "NodePools" => SERVICES[2],
             _ => SERVICES[3],
@@ -112,9 +112,10 @@ impl Site {
 }
 
 /// For each route, who may call it about the Guest `a/acme`. Every other caller must be refused.
-const ALLOWED: [(&str, &str); 17] = [
+const ALLOWED: [(&str, &str); 19] = [
     ("v1.Catalogs/Watch", "viewer approver administrator root executor"),
     ("v1.Catalogs/GetGraph", "viewer approver administrator root executor"),
+    ("v1.Catalogs/DescribePackages", "viewer approver administrator root"),
     ("v1.Catalogs/GetManifests", "root executor"),
     ("v1.Checks/CheckCatalogs", "viewer approver administrator root"),
     ("v1.Installs/Preview", "viewer approver administrator root"),
@@ -129,6 +130,7 @@ const ALLOWED: [(&str, &str); 17] = [
     ("internal.v1.Gate/Admit", "catalog executor nodepool gate"),
     ("internal.v1.Gate/Report", "catalog executor nodepool gate"),
     ("internal.v1.Gate/ReportGuests", "catalog executor"),
+    ("internal.v1.Packages/Forward", "catalog"),
     ("internal.v1.Rollouts/FollowRollouts", "executor"),
 ];
 

@@ -8,7 +8,7 @@ fn template(values: &[&str]) -> Output {
     capture(helm.args(values.iter().flat_map(|value| ["--set", value])))
 }
 
-pub(super) fn render(values: &[&str]) -> Vec<Value> {
+pub(crate) fn render(values: &[&str]) -> Vec<Value> {
     let output = template(values);
     assert_eq!(output.code, 0, "{}", output.stderr);
     parse_yaml(&output.stdout)

@@ -381,7 +381,10 @@ fn cluster_helm_runs_an_operator_whose_webhook_answers_through_an_upgrade_and_a_
         node().delete("Namespace", namespace);
         node().wait_gone("Namespace", namespace);
     }
-    let release = Release::install("towline-operators", json!({"runOperators": true}));
+    let release = Release::install(
+        "towline-operators",
+        json!({"runOperators": true, "packages": {"enabled": true}}),
+    );
     let (ns, chain) =
         (Namespace::empty(node(), "operators"), Bundle::chain("refuser", &["1.0.0", "2.0.0"]));
     let chain: Vec<_> = chain.into_iter().map(refusing_operator).collect();
@@ -392,6 +395,8 @@ fn cluster_helm_runs_an_operator_whose_webhook_answers_through_an_upgrade_and_a_
     );
     ns.subscribe("refuser");
     ns.wait_installed("refuser", "refuser.v1.0.0");
+    node().wait_condition("APIService", "v1.packages.operators.coreos.com", "Available", "True");
+    ns.wait_field("PackageManifest", "refuser", "/status/defaultChannel", "stable");
     let answer = || {
         ns.try_apply(
             json!({"apiVersion": "refused.test/v1", "kind": "Thing", "metadata": {"name": "a"}}),

@@ -11,16 +11,16 @@ use towline_testbed::prelude::*;
 use super::chart::{of_kind, render};
 use crate::nodepool::fixture::install_crds;
 
-pub(super) const ACCOUNTS: &str = "system:serviceaccount:towline:";
+pub(crate) const ACCOUNTS: &str = "system:serviceaccount:towline:";
 
 /// A control plane that holds the chart's objects, except its workloads.
-pub(super) struct Release {
+pub(crate) struct Release {
     objects: Vec<Value>,
-    pub(super) plane: ControlPlane,
+    pub(crate) plane: ControlPlane,
 }
 
 impl Release {
-    pub(super) fn install(values: &[&str]) -> Self {
+    pub(crate) fn install(values: &[&str]) -> Self {
         // OpenShift enables this admission plugin.
         let plane = ControlPlane::bare_with(&[
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
@@ -37,7 +37,7 @@ impl Release {
     }
 
     /// Does what the Job for certificates would, and returns what it prints.
-    pub(super) fn run_job(&self) -> String {
+    pub(crate) fn run_job(&self) -> String {
         let pod = &of_kind(&self.objects, "Job")[0]["spec"]["template"]["spec"];
         let args = pod["containers"][0]["args"]
             .as_array()
@@ -52,7 +52,7 @@ impl Release {
     }
 
     /// The files of one of the release's Secrets, as a pod would see them.
-    pub(super) fn certificate(&self, secret: &str) -> Identity {
+    pub(crate) fn certificate(&self, secret: &str) -> Identity {
         let (secret, dir) = (self.plane.within("towline").get("Secret", secret), scratch("tls"));
         let [cert, key, _] = ["tls.crt", "tls.key", "ca.crt"].map(|file| {
             let pem = BASE64_STANDARD.decode(secret["data"][file].as_str().unwrap()).unwrap();
@@ -63,7 +63,7 @@ impl Release {
     }
 
     /// Starts the four services. They resolve `localhost` and the lines of `hosts`, and no other name.
-    pub(super) fn start(&self, hosts: &str, configure: impl Fn(&mut Command)) -> Vec<Process> {
+    pub(crate) fn start(&self, hosts: &str, configure: impl Fn(&mut Command)) -> Vec<Process> {
         let home = self.plane.within("towline");
         let start = |deployment: &Value| {
             let (pod, dir) = (&deployment["spec"]["template"]["spec"], scratch("pod"));
@@ -89,7 +89,7 @@ impl Release {
     }
 
     /// A token of a ServiceAccount in the release's namespace.
-    pub(super) fn token(&self, account: &str, audiences: &[&str]) -> String {
+    pub(crate) fn token(&self, account: &str, audiences: &[&str]) -> String {
         let home = self.plane.within("towline");
         let (path, request) =
             (home.path("ServiceAccount", account), json!({"spec": {"audiences": audiences}}));
@@ -98,14 +98,14 @@ impl Release {
         text(&answer, "/status/token").to_owned()
     }
 
-    pub(super) fn kubeconfig(&self, account: &str) -> PathBuf {
+    pub(crate) fn kubeconfig(&self, account: &str) -> PathBuf {
         let mut config = read_yaml(self.plane.kubeconfig()).remove(0);
         config["users"][0]["user"] = json!({"token": self.token(account, &[])});
         write(scratch("account").join("kubeconfig"), config.to_string())
     }
 
     /// Whether an account has a right, written `VERB RESOURCE[.GROUP] [NAME]`, in a namespace or with none in all.
-    pub(super) fn may(&self, account: &str, namespace: &str, right: &str) -> bool {
+    pub(crate) fn may(&self, account: &str, namespace: &str, right: &str) -> bool {
         let words: Vec<_> = right.split(' ').collect();
         let (resource, group) = words[1].split_once('.').unwrap_or((words[1], ""));
         let attributes = json!({"namespace": namespace, "verb": words[0], "resource": resource, "group": group, "name": words.get(2)});
@@ -124,7 +124,7 @@ impl Release {
     }
 
     /// The requests that were refused, and not granted later. The gate binds a role just after it is needed.
-    pub(super) fn refusals(&self) -> Vec<String> {
+    pub(crate) fn refusals(&self) -> Vec<String> {
         let mut refused = BTreeSet::new();
         for Request { user, verb, resource, namespace, code, .. } in self.requests() {
             let line = format!("{user} {verb} {resource}");
@@ -141,7 +141,7 @@ impl Release {
 
     /// Requires that each `SERVICE VERB RESOURCE` has been granted, and that nothing was refused.
     #[track_caller]
-    pub(super) fn assert_used(&self, rights: &[&str]) {
+    pub(crate) fn assert_used(&self, rights: &[&str]) {
         eventually_eq(Vec::<String>::new(), || self.refusals());
         eventually_eq(Vec::<&str>::new(), || {
             let granted = self.requests().into_iter().filter(|request| request.code < 300);
@@ -153,7 +153,7 @@ impl Release {
         });
     }
 
-    pub(super) fn cli(&self, args: &[&str]) -> Command {
+    pub(crate) fn cli(&self, args: &[&str]) -> Command {
         let mut command = towline();
         command.args(args).arg("--kubeconfig").arg(self.plane.kubeconfig_for("operator"));
         command
@@ -168,7 +168,7 @@ impl Drop for Release {
     }
 }
 
-pub(super) fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+pub(crate) fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
     (fields["apiVersion"], fields["kind"]) = (api_version.into(), kind.into());
     fields["metadata"] = json!({"name": name});
     fields

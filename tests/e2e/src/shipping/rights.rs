@@ -163,7 +163,7 @@ fn installs_from_a_config_map_as_a_groups_account(plane: &ControlPlane) {
 }
 
 /// A loopback address of this test's own, for a port that is fixed.
-fn private_address(port: u16) -> SocketAddr {
+pub(crate) fn private_address(port: u16) -> SocketAddr {
     let [high, low] = free_port().to_be_bytes();
     SocketAddr::from(([127, 81, high, low], port))
 }

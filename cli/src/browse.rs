@@ -1,0 +1,137 @@
+//! `towline search` and `towline info`: reads packages from a cluster, a catalog folder or a catalog image.
+
+pub(crate) mod info;
+pub(crate) mod search;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use towline_catalog::Snapshot;
+use towline_documents::read_text;
+use towline_oci::{Access, Keyring, Reference};
+use towline_packages::{Index, Overview};
+use towline_proto::v1::DescribePackagesRequest;
+use towline_proto::v1::catalogs_client::CatalogsClient;
+use towline_server::ServiceName;
+
+use crate::catalog::load_sound_packages;
+use crate::cluster::block_on;
+use crate::output::{eprint_line, with_progress};
+use crate::services::{ServiceFlags, Services, rpc_error};
+
+const MAX_AUTH_FILE_BYTES: usize = 1 << 20;
+/// A message has one package with its whole graph.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// Where the packages come from.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Source")]
+#[command(mut_arg("namespace", |flag| flag.help("Only the catalogs that this namespace sees [default: all catalogs]")))]
+struct Source {
+    /// Read this catalog folder, and no cluster
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["image", "guest"])]
+    catalog: Option<PathBuf>,
+    /// Pull and read this catalog image, and no cluster
+    #[arg(long, value_name = "REFERENCE", conflicts_with = "guest")]
+    image: Option<Reference>,
+    /// The logins for --image [default: ~/.docker/config.json]
+    #[arg(long, value_name = "FILE", env = "REGISTRY_AUTH_FILE")]
+    authfile: Option<PathBuf>,
+    /// In a fleet, the Guest, as NAME or NAMESPACE/NAME. -n then means a namespace inside it
+    #[arg(long, short)]
+    guest: Option<String>,
+    #[command(flatten)]
+    services: ServiceFlags,
+}
+
+/// A package, and in a cluster its CatalogSource as `namespace/name`.
+struct Found {
+    catalog: String,
+    overview: Overview,
+}
+
+impl Source {
+    /// Every package, or those named `only` with their graphs. What is left out is named on stderr.
+    fn read(&self, only: Option<&str>) -> anyhow::Result<Vec<Found>> {
+        match (&self.catalog, &self.image) {
+            (Some(dir), _) => describe(&load_sound_packages(dir)?, only),
+            (None, Some(image)) => {
+                let (scratch, access) = (tempfile::tempdir()?, self.access()?);
+                let pull = catalog_registry_proxy::load_image(image, &access, scratch.path());
+                let snapshot = block_on(with_progress(&format!("pulling {image}"), pull))?;
+                if let Some(omitted) = snapshot.omissions_of(only) {
+                    eprint_line!("warning: {image} is read without its invalid parts: {omitted}");
+                }
+                describe(&snapshot, only)
+            }
+            (None, None) => block_on(with_progress("reading the catalogs", self.ask_cluster(only))),
+        }
+    }
+
+    fn access(&self) -> anyhow::Result<Access> {
+        let usual =
+            || Some(std::env::home_dir()?.join(".docker/config.json")).filter(|path| path.exists());
+        let keyring = |path: &Path| {
+            let text = read_text(File::open(path)?, MAX_AUTH_FILE_BYTES)?;
+            anyhow::Ok(Keyring::parse(&path.display().to_string(), text.as_bytes())?)
+        };
+        let path = self.authfile.clone().or_else(usual);
+        let keyring = path.map(|path| {
+            keyring(&path).with_context(|| {
+                format!(
+                    "cannot read the logins in {}, which `docker login` or `podman login` writes",
+                    path.display()
+                )
+            })
+        });
+        Ok(Access { keyrings: Vec::from_iter(keyring.transpose()?), ..Access::default() })
+    }
+
+    async fn ask_cluster(&self, only: Option<&str>) -> anyhow::Result<Vec<Found>> {
+        let services = Services::find(&self.services).await?;
+        let guest = services.guest(self.guest.as_deref()).await?;
+        let channel = services.channel(ServiceName::Catalog, Some(&guest)).await?;
+        let [namespace, package] = [self.services.cluster.namespace(), only]
+            .map(|name| name.unwrap_or_default().to_owned());
+        let mut client = CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let replies =
+            client.describe_packages(DescribePackagesRequest { guest, namespace, package }).await;
+        let (mut replies, mut found) = (replies.map_err(rpc_error)?.into_inner(), Vec::new());
+        while let Some(reply) = replies.message().await.map_err(rpc_error)? {
+            let catalog = format!("{}/{}", reply.catalog_namespace, reply.catalog_name);
+            if !reply.warning.is_empty() {
+                eprint_line!("warning: CatalogSource {catalog}: {}", reply.warning);
+            }
+            if !reply.json.is_empty() {
+                found.push(Found { catalog, overview: serde_json::from_slice(&reply.json)? });
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn describe(snapshot: &Snapshot, only: Option<&str>) -> anyhow::Result<Vec<Found>> {
+    let (index, graph) = (Index::of(snapshot, &std::env::temp_dir())?, snapshot.graph());
+    for problem in index.problems(only) {
+        eprint_line!("warning: {problem}");
+    }
+    let mut found = Vec::new();
+    for package in
+        graph.packages().iter().filter(|package| only.is_none_or(|only| *only == *package.name))
+    {
+        let overview = Overview::of(&index, graph, &package.name, only.is_some())?;
+        found.extend(overview.map(|overview| Found { catalog: String::new(), overview }));
+    }
+    Ok(found)
+}
+
+/// The one sentence by which a CSV describes itself.
+fn summary(csv: &towline_kube_types::package_manifest::CsvDescription) -> String {
+    let text = csv
+        .annotations
+        .get("description")
+        .filter(|text| !text.trim().is_empty())
+        .unwrap_or(&csv.display_name);
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
