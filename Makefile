@@ -78,8 +78,8 @@ interop: build ## Run beside upstream's olm and swap with its catalog: PEER_BIN=
 		$(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture interop_
 .PHONY: bench soak
 
-bench: ## Measure a release build: ROWS="installs catalog", PEER_BIN=DIR with upstream's catalog, olm and opm
-	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) ip
+bench: ## Measure a release build: ROWS="installs catalog", PEER_BIN=DIR with upstream's programs
+	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) ip curl
 	$(CARGO) build --release --workspace --exclude towline-fuzz --bins
 	$(TARGET)/release/towline-bench --out $(TARGET)/bench $(if $(PEER_BIN),--peer-bin "$(PEER_BIN)") $(ROWS)
 

@@ -17,7 +17,7 @@ use crate::{Options, parallel, usage};
 
 const GUESTS: usize = 100;
 const PACKAGES: usize = 30;
-const SETTLING: Duration = Duration::from_secs(10);
+pub(crate) const SETTLING: Duration = Duration::from_secs(10);
 /// API servers send each watch a bookmark once a minute.
 const IDLE: Duration = Duration::from_mins(1);
 

@@ -18,11 +18,13 @@ mod guests;
 mod installs;
 mod noisy;
 mod operators;
+mod packages;
 mod parallel;
 mod plot;
 mod pools;
 mod report;
 mod running_guests;
+mod shared_catalogs;
 mod state_watch;
 mod usage;
 mod workload;
@@ -42,7 +44,7 @@ use crate::report::Report;
 struct Options {
     /// What to measure [default: everything]
     rows: Vec<Row>,
-    /// A folder with upstream's `catalog`, `olm` and `opm`, to run on the same work
+    /// A folder with upstream's `catalog`, `olm`, `package-server` and `opm`, to run on the same work
     #[arg(long, value_name = "DIR")]
     peer_bin: Option<PathBuf>,
     /// Where the table, the JSON and the plots go
@@ -66,10 +68,14 @@ enum Row {
     Operators,
     /// Loading, listing and resolving in a large catalog
     Catalog,
+    /// Listing the PackageManifests of a large catalog
+    Packages,
     /// 100 and 1,000 idle guests
     Guests,
     /// Idle guests in which five operators are run
     RunningGuests,
+    /// 1,000 guests whose default catalogs and PackageManifests are served
+    SharedCatalogs,
     /// A quiet guest's installs beside a noisy guest
     Noisy,
     /// Previewing 5,000 NodePools
@@ -109,6 +115,8 @@ fn main() -> ExitCode {
             Row::Operators => operators::measure,
             Row::RunningGuests => running_guests::measure,
             Row::Catalog => catalogs::measure,
+            Row::Packages => packages::measure,
+            Row::SharedCatalogs => shared_catalogs::measure,
             Row::Guests => guests::measure,
             Row::Noisy => noisy::measure,
             Row::Pools => pools::measure,

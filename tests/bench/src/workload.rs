@@ -40,6 +40,20 @@ pub(crate) fn described_operator(index: usize) -> Bundle {
         .edit_csv(|csv| csv["spec"]["description"] = random_text(&mut rng, 12_300).into())
 }
 
+/// The [`VERSIONS`] of a package whose bundles hold only a CSV with a long description.
+pub(crate) fn described_versions(index: usize) -> Vec<Bundle> {
+    let versions: Vec<_> = (0..VERSIONS).map(|minor| format!("1.{minor}.0")).collect();
+    let description = random_text(&mut Rng::with_seed(index as u64), 12_300);
+    let chain = Bundle::chain(
+        &package_name(index),
+        &versions.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
+    let describe = |bundle: Bundle| {
+        bundle.edit_csv(|csv| csv["spec"]["description"] = description.as_str().into())
+    };
+    chain.into_iter().map(describe).collect()
+}
+
 pub(crate) fn package_name(index: usize) -> String {
     format!("package-{index:04}")
 }
