@@ -119,8 +119,8 @@ fn carry_on(format: &Path, registry: &MockRegistry) {
         ["settled", "halted"].contains(&request.namespace.as_str())
             && !request.resource.ends_with("/status")
             && request.resource != "events"
-            // These operators had no Deployment when they were recorded.
-            && !request.runs_operator()
+            // The operators of the first format had no Deployment when they were recorded.
+            && !(format.ends_with("1") && request.runs_operator())
     });
     assert!(reinstalls.is_empty(), "{reinstalls:#?}");
 

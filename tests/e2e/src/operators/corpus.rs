@@ -68,11 +68,9 @@ fn corpus_every_newest_bundle_whose_apis_the_cluster_has_succeeds() {
         outcomes.entry(try_out(&cluster, folder)).or_default().push(folder.file_name().unwrap());
     }
     println!("{outcomes:?}");
-    assert!(
-        !outcomes
-            .keys()
-            .any(|outcome| outcome.as_ref().is_err_and(|cause| cause.starts_with("unexplained"))),
-        "{outcomes:#?}"
-    );
-    assert!(outcomes[&Ok(())].len() > folders.len() / 2, "{outcomes:#?}");
+    let succeeded = outcomes.remove(&Ok(())).unwrap();
+    let is_explained =
+        |outcome: &Result<(), String>| !outcome.as_ref().unwrap_err().starts_with("unexplained");
+    assert!(outcomes.keys().all(is_explained), "{outcomes:#?}");
+    assert_eq!(folders.len() - succeeded.len(), 2, "{outcomes:#?}");
 }

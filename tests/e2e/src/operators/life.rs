@@ -203,6 +203,8 @@ fn edits_outlast_an_unavailable_pod_and_end_when_the_subscription_changes() {
                 .as_array_mut()
                 .unwrap()
                 .push(json!({"name": "proxy", "image": "localhost/proxy"}));
+            let deployments = csv["spec"]["install"]["spec"]["deployments"].as_array_mut().unwrap();
+            deployments.push(json!({"name": "second", "spec": deployments[0]["spec"]}));
         }),
     );
     ns.patch("Deployment", "edits", json!({"spec": {"replicas": 0, "template": {"metadata": {"annotations": {"restartedAt": "now"}}}}}));
@@ -225,6 +227,14 @@ fn edits_outlast_an_unavailable_pod_and_end_when_the_subscription_changes() {
     // As if it had waited for five minutes.
     ns.patch_status(CSV, csv, json!({"lastTransitionTime": "2020-01-01T00:00:00Z"}));
     wait_state(&ns, csv, "Failed", "InstallCheckFailed", "not ready after five minutes");
+    eventually("its metric", || {
+        let is_ours = |line: &str| {
+            line.starts_with("csv_abnormal{")
+                && line.contains(csv)
+                && line.contains("InstallCheckFailed")
+        };
+        running().towline.metrics().lines().any(is_ours).then_some(())
+    });
     annotate(&ns, "Deployment", "edits", FakeKubelet::PHASE, None);
     wait_succeeded(&ns, csv);
     assert_eq!(template(&ns, "edits"), edited);
@@ -249,6 +259,12 @@ fn edits_outlast_an_unavailable_pod_and_end_when_the_subscription_changes() {
         })
     };
     assert_eq!(limits(), ["500m", "500m"]);
+    ns.wait_field(
+        "Deployment",
+        "second",
+        "/spec/template/spec/containers/0/resources/limits/cpu",
+        "500m",
+    );
 
     let overrides =
         |text: &str| annotate(&ns, "Subscription", "edits", "towline.dev/deployments", Some(text));

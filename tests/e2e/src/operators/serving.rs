@@ -136,6 +136,11 @@ fn an_upgrade_rolls_pods_once_and_conversion_lasts_as_long_as_its_webhook() {
     assert_eq!(before["webhook"]["clientConfig"]["caBundle"], secret["data"]["olmCAKey"]);
     let generation = ns.get(CRD, crd)["metadata"]["generation"].take();
     upgrade(1);
+    eventually("the count of upgrades", || {
+        let is_counted =
+            |line: &str| line.starts_with("csv_upgrade_count") && !line.ends_with(" 0");
+        running().towline.metrics().lines().any(is_counted).then_some(())
+    });
     consistently(QUIET, "the certificate stays", || {
         ns.get("Secret", "convert-service-cert")["data"] == secret["data"]
     });
@@ -247,6 +252,7 @@ fn installations_share_the_bindings_whose_names_omit_the_namespace() {
             .collect::<Value>()
     };
     assert_eq!(bound(), json!(["users-own", one.name, other.name]));
+    assert_eq!(one.get("ClusterRoleBinding", name)["metadata"]["labels"]["olm.managed"], "true");
     for (ns, left) in [(&one, json!(["users-own", other.name])), (&other, json!(["users-own"]))] {
         ns.delete("Subscription", "share");
         ns.delete(CSV, &bundle.name());

@@ -71,6 +71,25 @@ fn a_guest_is_told_what_would_differ_and_its_deployments_are_adopted_as_they_are
     set("Observe", true);
     findings("1 running CSVs were compared with what Towline would write, with 0 findings");
 
+    // Each of these would disturb the operator, and is reported for as long as it stands.
+    let webhook =
+        serving::with_webhook(Bundle::new("a", "1.0.0"), "swap.test").write(&scratch("bundle"));
+    let webhook = read_yaml(webhook.join("manifests")).remove(0)["spec"].take();
+    let strategy = |name: &str| json!({"install": {"strategy": name}});
+    let (secured, plain) = (
+        json!({"webhookdefinitions": webhook["webhookdefinitions"]}),
+        json!({"webhookdefinitions": null}),
+    );
+    for (change, back, reason) in [
+        (strategy("other"), strategy("deployment"), "WouldFail"),
+        (secured, plain, "CertificateWouldChange"),
+    ] {
+        ns.patch(CSV, "a.v1.0.0", json!({"spec": change}));
+        findings(reason);
+        ns.patch(CSV, "a.v1.0.0", json!({"spec": back}));
+        findings("with 0 findings");
+    }
+
     // As OLM would have left it, with an edit of a user's.
     let labels = json!({"towline.dev/inputs": null, "olm.deployment-spec-hash": "theirs"});
     let audit = guest.audit();

@@ -11,7 +11,7 @@ use towline_testbed::prelude::*;
 
 use super::*;
 use crate::operators::may_read;
-use crate::operators::serving::with_webhook;
+use crate::operators::serving::{age_certificate, with_webhook};
 
 /// Given a write that has taken effect, as its method, URI and body, says whether its response is lost.
 type Fault = Arc<dyn Fn(&str) -> bool + Send + Sync>;
@@ -124,10 +124,12 @@ fn a_kill_or_a_lost_response_at_any_write_or_a_restarted_api_server_loses_nothin
 }
 
 fn killed_after_every_write(plane: &ControlPlane) -> usize {
-    let (victim, seen) = (Arc::new(OnceLock::<Towline>::new()), Mutex::new(HashSet::new()));
-    let ((killed, kills), target) = (mpsc::channel(), Arc::downgrade(&victim));
+    let (victim, seen) =
+        (Arc::new(OnceLock::<Towline>::new()), Arc::new(Mutex::new(HashSet::new())));
+    let ((killed, kills), target, written) =
+        (mpsc::channel(), Arc::downgrade(&victim), Arc::clone(&seen));
     let fault = move |write: &str| {
-        let (mut seen, Some(target)) = (seen.lock(), target.upgrade()) else { return false };
+        let (mut seen, Some(target)) = (written.lock(), target.upgrade()) else { return false };
         let first = write.contains("killed") && seen.insert(stable_part(write));
         if first {
             target.wait().kill();
@@ -141,35 +143,38 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     let (server, audit) = (Catalog::of(&bundles).serve(), plane.audit());
     let (ns, tenant) = (Namespace::empty(plane, "killed"), plane.create_namespace("killed-tenant"));
     ns.operator_group(json!({"targetNamespaces": ["killed-tenant"]}));
-    let (ns, mut count, mut last_kill) = (subscribe(ns, &server), 0, Instant::now());
+    let ns = subscribe(ns, &server);
+    // It restarts Towline after each kill, and returns how many there were.
+    let despite_kills = |what: &str, is_done: &dyn Fn() -> bool| {
+        let (mut count, mut last_kill) = (0, Instant::now());
+        eventually_within(Duration::from_mins(5), what, || {
+            let new = kills.try_iter().count();
+            if new > 0 {
+                count += new;
+                towline.restart();
+                last_kill = Instant::now();
+            }
+            // A last write may still come, and is followed by a kill too.
+            (is_done() && last_kill.elapsed() > Duration::from_secs(3)).then_some(())
+        });
+        seen.lock().clear();
+        count
+    };
     let only_csv = |api: &Api| matches!(&api.list(CSV)[..], [csv] if name(csv) == "a.v2.0.0");
-    eventually_within(Duration::from_mins(5), "the upgrade, despite the kills", || {
-        let new = kills.try_iter().count();
-        if new > 0 {
-            count += new;
-            towline.restart();
-            last_kill = Instant::now();
-        }
-        let status = &ns.get("Subscription", "a")["status"];
-        let complete =
-            ns.list("InstallPlan").iter().all(|plan| plan["status"]["phase"] == "Complete");
+    let count = despite_kills("the upgrade", &|| {
         let operator = plane.find("Operator", "a.killed").unwrap_or_default().to_string();
-        let is_done = status["installedCSV"] == "a.v2.0.0"
-            && complete
+        ns.get("Subscription", "a")["status"]["installedCSV"] == "a.v2.0.0"
+            && ns.list("InstallPlan").iter().all(|plan| plan["status"]["phase"] == "Complete")
             && only_csv(&ns)
             && only_csv(&tenant)
             && may_read(plane, "killed", "a", "killed-tenant")
-            && operator.contains("InstallSucceeded");
-        // A last write may still come, and is followed by a kill too.
-        (is_done && last_kill.elapsed() > Duration::from_secs(3)).then_some(())
+            && operator.contains("InstallSucceeded")
     });
     assert_upgraded(&ns, "killed.test");
-    let webhooks = plane.list("ValidatingWebhookConfiguration");
-    assert_eq!(webhooks.len(), 1);
-    assert_eq!(
-        webhooks[0]["webhooks"][0]["clientConfig"]["caBundle"],
-        ns.get("Secret", "a-service-cert")["data"]["olmCAKey"]
-    );
+    let (webhooks, secret) =
+        (|| plane.list("ValidatingWebhookConfiguration"), || ns.get("Secret", "a-service-cert"));
+    let is_trusted = || matches!(&webhooks()[..], [only] if only["webhooks"][0]["clientConfig"]["caBundle"] == secret()["data"]["olmCAKey"]);
+    assert!(is_trusted());
     let mut writes = audit.writes_by("towline");
     writes.retain(|write| write.namespace == ns.name);
     let created = |resource: &str| {
@@ -178,7 +183,24 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     // The Secrets are the certificate and the bundle's token.
     assert_eq!([created("deployments"), created("secrets")], [1, 2]);
     assert!(count >= 50, "only {count} kills");
-    count
+
+    let old = age_certificate(&ns, "a", Duration::from_hours(710 * 24));
+    let in_rotation = despite_kills("the rotation", &|| {
+        let (secret, pod) = (secret(), ns.get("Deployment", "a")["spec"]["template"].take());
+        let hashes = [&secret, &pod].map(|object| text(object, "/metadata/annotations/olmcahash"));
+        secret["data"] != old && is_trusted() && hashes[0] == hashes[1]
+    });
+    ns.delete("Subscription", "a");
+    ns.delete(CSV, "a.v2.0.0");
+    let in_deletion = despite_kills("the deletion", &|| {
+        ns.list(CSV).is_empty() && tenant.list(CSV).is_empty() && webhooks().is_empty()
+    });
+    // This control plane collects no garbage. Any other would now delete the rights, whose owners are gone.
+    for binding in tenant.list("RoleBinding") {
+        assert!(owners(&binding).iter().any(|owner| owner.starts_with("a.v")), "{binding}");
+    }
+    assert!(in_rotation >= 3 && in_deletion >= 3, "only {in_rotation} and {in_deletion} kills");
+    count + in_rotation + in_deletion
 }
 
 /// Namespace `lost-N` loses the response to its Nth write.

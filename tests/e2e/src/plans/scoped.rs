@@ -16,6 +16,11 @@ fn grant(ns: &Namespace, name: &str, groups: &[&str]) {
     ns.create(object("RoleBinding", name, json!({"subjects": subjects, "roleRef": role})));
 }
 
+/// What only a plan changes in a CRD. Its annotations say who has installed it.
+fn definition(crd: &Value) -> [&Value; 2] {
+    [&crd["spec"], &crd["metadata"]["annotations"]]
+}
+
 #[test]
 fn every_step_but_crds_runs_as_the_account_and_a_grant_resumes_the_plan() {
     let (ns, audit) = (shared().empty_namespace("scoped"), shared().audit());
@@ -71,7 +76,7 @@ fn an_account_changes_only_the_crds_that_its_package_installed_or_that_it_has_th
         message.contains(name(&foreign)) && message.contains("did not install it"),
         "{message}"
     );
-    assert_eq!(ns.get(CRD, name(&foreign))["spec"], before["spec"]);
+    assert_eq!(definition(&ns.get(CRD, name(&foreign))), definition(&before));
 
     let right = json!({
         "apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"],
@@ -105,7 +110,7 @@ fn a_tenants_install_of_the_same_package_erases_no_field_of_another_namespace() 
     let _second = tenant.serve(&Catalog::of(&[a2().owns_crd(with("new"))]));
     tenant.subscribe("a");
     wait_blocked(&tenant, "a.v2.0.0", "Installing", &["clusterserviceversions"]);
-    assert_eq!(owner.get(CRD, name(&before))["spec"], before["spec"]);
+    assert_eq!(definition(&owner.get(CRD, name(&before))), definition(&before));
 
     grant(&tenant, "all", &["", "apps", "operators.coreos.com", "rbac.authorization.k8s.io"]);
     tenant.wait_plan("a.v2.0.0", "Complete");
