@@ -1,5 +1,6 @@
 //! `towline info`.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::process::ExitCode;
 
@@ -63,8 +64,9 @@ struct Channel {
     install_modes: Vec<String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     min_kube_version: String,
-    provides: Vec<String>,
-    requires: Vec<String>,
+    /// These two are sorted, because a catalog server may reorder the properties.
+    provides: BTreeSet<String>,
+    requires: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     deprecation: Option<Deprecation>,
     entries: Vec<ChannelEntry>,

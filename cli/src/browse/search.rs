@@ -12,7 +12,7 @@ const DESCRIPTION_WIDTH: usize = 60;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Words that a package's name, one-line description, keywords or provider must all have, in any case
+    /// Words that a package's name, display name, one-line description, keywords or provider must all have, in any case
     text: Vec<String>,
     #[command(flatten)]
     source: Source,

@@ -1,6 +1,6 @@
 //! `towline guest adopt`: checks each part beside OLM, and only then has HyperShift stop OLM's own.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
@@ -33,20 +33,18 @@ pub(super) async fn run(
         eprint_line!("► leaving out the default catalogs, because {cause}");
     }
     let asked = parts::asked(before);
-    let wanted: Parts = asked.union(&new).copied().collect();
-    parts::check_needs(&wanted, "name both, or give --all")?;
     // Only catalog-operator is checked without its label. That of another part may be left from an unfinished check.
-    let is_unchecked = |part: &&Part| {
-        !asked.contains(part)
-            || **part != Part::CatalogOperator && !parts::is_stopped(before, **part)
-    };
-    let unchecked: Parts = wanted.iter().filter(is_unchecked).copied().collect();
+    let is_adopted =
+        |part: &Part| *part == Part::CatalogOperator || parts::is_stopped(before, *part);
+    let adopted: Parts = asked.iter().copied().filter(is_adopted).collect();
+    let (wanted, labelled, unchecked) = (&adopted | &new, &asked | &new, &new - &adopted);
+    parts::check_needs(&wanted, "name both, or give --all")?;
     if !cluster.args.force && !unchecked.is_empty() {
         eprint_line!("► checking {} of {name} beside OLM", parts::named(&unchecked));
-        let mut trial = wanted.clone();
+        let mut trial = labelled.clone();
         trial.retain(|part| *part != Part::CatalogOperator || asked.contains(part));
         cluster.patch(|_| json!({"labels": parts::labels(&trial, true)})).await?;
-        if let Err(error) = check(cluster, &trial, &unchecked).await {
+        if let Err(error) = check(cluster, &trial, &wanted, &unchecked).await {
             let mut labels = parts::labels(&asked, false);
             labels[LABEL] = json!(before.labels().get(LABEL));
             cluster.patch(|_| json!({"labels": labels})).await?;
@@ -60,7 +58,9 @@ pub(super) async fn run(
         );
     }
     let running = cluster.deployments(&wanted).await;
-    take_over(cluster, &wanted).await?;
+    take_over(cluster, &labelled, &wanted)
+        .await
+        .context("OLM's pods may have been stopped; run this again, or `towline guest release` to bring them back")?;
     eprint_line!("✔ Towline takes the place of {} in {name}", parts::named(&wanted));
     match running.map(|deployments| requests(&deployments)) {
         Ok((pods, bytes)) => print_line(&format!(
@@ -82,12 +82,17 @@ fn lacks_catalog_pods(spec: &Value) -> Option<&'static str> {
         .then_some("it has disableAllDefaultSources")
 }
 
-async fn take_over(cluster: &HostedCluster, wanted: &Parts) -> anyhow::Result<()> {
+/// `labelled` are the parts that the Guest asks for, and `wanted` those of them that OLM gives up.
+async fn take_over(
+    cluster: &HostedCluster,
+    labelled: &Parts,
+    wanted: &Parts,
+) -> anyhow::Result<()> {
     // The catalogs go last, because OLM's other programs would show them as empty while they stop.
     let (last, first): (Parts, Parts) = wanted.iter().partition(|part| **part == Part::Catalogs);
     for stopped in [first, last].iter().filter(|parts| !parts.is_empty()) {
         eprint_line!("► scaling OLM's {} to zero", parts::named(stopped));
-        let labels = parts::labels(wanted, true);
+        let labels = parts::labels(labelled, true);
         cluster.patch(|now| json!({"labels": labels, "annotations": parts::annotations(now, stopped, true)})).await?;
         // Towline itself waits for the other two.
         let servers =
@@ -96,18 +101,24 @@ async fn take_over(cluster: &HostedCluster, wanted: &Parts) -> anyhow::Result<()
         let pending = |status: &GuestStatus| {
             let manages =
                 wanted.contains(&Part::CatalogOperator) && status.mode != Some(GuestMode::Manage);
-            let runs = findings(status, &[OPERATORS_CHECKED, OPERATORS_UNCHECKED]) > 0;
-            unmet(status, wanted)
+            let runs = wanted.contains(&Part::OlmOperator)
+                && findings(status, &[OPERATORS_CHECKED, OPERATORS_UNCHECKED]) > 0;
+            unmet(status, if cluster.args.force { const { &Parts::new() } } else { wanted })
                 .or_else(|| manages.then(|| message(status, "Managed")))
                 .or_else(|| runs.then(|| "OLM's olm-operator still has pods".to_owned()))
         };
-        cluster.wait_guest(wanted, "Towline to take over", pending).await?;
+        cluster.wait_guest(labelled, "Towline to take over", pending).await?;
     }
     Ok(())
 }
 
 /// `trial` are the parts that the Guest asks for meanwhile.
-async fn check(cluster: &HostedCluster, trial: &Parts, unchecked: &Parts) -> anyhow::Result<()> {
+async fn check(
+    cluster: &HostedCluster,
+    trial: &Parts,
+    wanted: &Parts,
+    unchecked: &Parts,
+) -> anyhow::Result<()> {
     let installs =
         unchecked.contains(&Part::CatalogOperator) || unchecked.contains(&Part::OlmOperator);
     let pending = |status: &GuestStatus| {
@@ -117,7 +128,7 @@ async fn check(cluster: &HostedCluster, trial: &Parts, unchecked: &Parts) -> any
             && (!installs || findings(status, &["BundlePulling"]) == 0)
             && (!unchecked.contains(&Part::OlmOperator)
                 || findings(status, &[OPERATORS_CHECKED]) > 0);
-        unmet(status, trial)
+        unmet(status, wanted)
             .or_else(|| (!is_read).then(|| "its catalogs or bundles are still loading".to_owned()))
     };
     let status = cluster.wait_guest(trial, "the checks", pending).await?;

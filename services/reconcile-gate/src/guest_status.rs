@@ -179,7 +179,7 @@ fn status(
     if guest.spec.paused {
         conditions.set(READY, Some(false), "Paused", "spec.paused is true");
         let message = "spec.paused is true, so only discovery is answered; to give a HostedCluster's PackageManifests \
-                       back to OLM, run `towline guest release`";
+                       back to OLM, run `towline guest release NAME --only packageserver,catalogs`";
         packages = Some(GuestCheck {
             ok: false,
             reason: "Paused".to_owned(),

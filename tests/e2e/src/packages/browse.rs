@@ -47,8 +47,8 @@ Channel:          stable (default)
   Versions:       1.1.0, 1.0.0
   Install modes:  OwnNamespace, SingleNamespace, AllNamespaces
   Provides:       browse.test/v1/Widget
-  Requires:       constraint {\"cel\":{\"rule\":\"true\"}} See the docs.
-                  API other.test/v1/Gear
+  Requires:       API other.test/v1/Gear
+                  constraint {\"cel\":{\"rule\":\"true\"}} See the docs.
                   package gear >=1.0.0
   Deprecated:     1.0.0: It loses data.
 ";

@@ -219,6 +219,9 @@ impl Site {
         }
         self.home.wait_gone("EndpointSlice", "towline-packageserver");
         self.is_routed.store(true, Ordering::Relaxed);
+        // A label that an interrupted check has left hands nothing over.
+        let left = json!({"metadata": {"labels": {"towline.dev/run-operators": "true"}}});
+        self.clusters.patch("HostedCluster", "demo", left);
         assert_eq!(
             self.succeeds("adopt --only packageserver"),
             "freed 3 pods and 870 MiB of memory requests\n"

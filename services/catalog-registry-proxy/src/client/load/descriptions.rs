@@ -13,12 +13,14 @@ use towline_catalog::{Scratch, Snapshot, Text};
 use towline_packages::{Head, Index, IndexWriter};
 use towline_proto::codec;
 
+use super::call;
 use super::error::{LoadError, TOTAL_LIMIT};
-use super::{SMALL_BYTES, call};
 use crate::client::{Connection, load_permit};
 
 /// Each reply may hold a whole bundle.
 const CHANNELS_AT_ONCE: usize = 4;
+/// A catalog with no more channels than this needs no load permit.
+const FEW_CHANNELS: usize = 16;
 
 /// The one field of an `api.Bundle` that is needed.
 #[derive(Message)]
@@ -45,14 +47,16 @@ pub(crate) async fn describe(
         let names: Vec<_> = names
             .map(|(package, channel)| [&package.name, &channel.name].map(Text::clone))
             .collect();
+        // It is taken before the first request, whose time would run out while it waits.
+        let _permit = if names.len() > FEW_CHANNELS {
+            Some(load_permit::take(load_lock).await)
+        } else {
+            None
+        };
         let mut replies =
             stream::iter(names).map(|names| get_head(connection, names)).buffered(CHANNELS_AT_ONCE);
-        let (mut writer, mut bytes, mut permit) = (IndexWriter::new(scratch), 0, None);
+        let mut writer = IndexWriter::new(scratch);
         while let Some(Reply { package, channel, bundle }) = replies.try_next().await? {
-            bytes += bundle.as_ref().map_or(0, Bytes::len);
-            if permit.is_none() && bytes > SMALL_BYTES {
-                permit = Some(load_permit::take(load_lock).await);
-            }
             let snapshot = Arc::clone(&snapshot);
             let add = move || {
                 let csv = bundle
