@@ -164,8 +164,15 @@ fn delete_all(api: &Api, version: &str, plurals: &[&str]) {
             let beside = api.within(text(object, "/metadata/namespace"));
             let kind = text(&list, "/kind").trim_end_matches("List");
             beside.delete(kind, name);
-            if kind == "ClusterServiceVersion" && beside.find(kind, name).is_some() {
-                beside.patch(kind, name, json!({"metadata": {"finalizers": null}}));
+            if kind == "ClusterServiceVersion" {
+                // A Towline that still runs may finish the deletion first.
+                let (path, patch) =
+                    (beside.path(kind, name), json!({"metadata": {"finalizers": null}}));
+                if let Err(refusal) =
+                    beside.request("PATCH", &path, "application/merge-patch+json", &patch)
+                {
+                    assert_eq!(refusal.code, 404, "{}", refusal.message);
+                }
             }
         }
     }

@@ -112,6 +112,7 @@ fn corpus_etcd_upgrades_under_four_processes_whichever_is_killed() {
 fn corpus_kuadrant_brings_its_dependencies() {
     let cluster = Cluster::start();
     let ns = cluster.namespace("kuadrant");
+    ns.patch("OperatorGroup", "group", json!({"spec": {"targetNamespaces": null}}));
     let packages =
         ["kuadrant-operator", "authorino-operator", "limitador-operator", "dns-operator"];
     let _server = ns.serve(&Catalog::render(folders(&packages)));
@@ -140,8 +141,11 @@ fn corpus_ack_sqs_controller_climbs_its_whole_chain() {
     const PACKAGE: &str = "ack-sqs-controller";
     let cluster = Cluster::start();
     let ns = cluster.namespace("ack");
+    ns.patch("OperatorGroup", "group", json!({"spec": {"targetNamespaces": null}}));
     let _server = ns.serve(&Catalog::render(folders(&[PACKAGE])));
-    ns.subscribe_with(PACKAGE, json!({"startingCSV": "ack-sqs-controller.v0.0.1"}));
+    // The second release changes its Deployment's selector.
+    let start = json!({"startingCSV": "ack-sqs-controller.v0.0.1"});
+    subscribe_annotated(&ns, PACKAGE, start, "towline.dev/recreate-deployments", "true");
     let releases =
         std::fs::read_dir(corpus("operators/bundles/ack-sqs-controller")).unwrap().count() as u64;
     for hops in 1..=releases {
