@@ -28,7 +28,7 @@ pub(crate) enum Command {
     Check(check::Args),
     /// List which version of each operator runs where
     Inventory(inventory::Args),
-    /// Follow or resume the upgrades under an UpgradePolicy
+    /// Follow, pause or resume the upgrades under an UpgradePolicy
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Ask the gate about reconciles

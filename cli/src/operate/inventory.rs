@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use towline_catalog::VersionFilter;
+use towline_catalog::platform::Release;
 use towline_fleet::LOCAL;
 use towline_proto::v1::InventoryRequest;
 
-use super::operators::{Operator, gather};
+use super::operators::{Blocker, Operator, gather};
 use super::{Scope, guest_cell};
 use crate::cluster::condition_is;
 use crate::output::{OutputFlags, Report, plain, table};
@@ -21,6 +22,9 @@ pub(crate) struct Args {
     /// Only installed versions in this range, such as "<0.9.4"
     #[arg(long, short, value_name = "RANGE")]
     range: Option<VersionFilter>,
+    /// Only those that would block an upgrade of their cluster to this release, such as 4.20 of OpenShift or 1.33 of Kubernetes
+    #[arg(long, value_name = "RELEASE")]
+    blocks: Option<Release>,
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
@@ -29,6 +33,8 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Inventory {
+    #[serde(skip)]
+    blocks: Option<Release>,
     operators: Vec<Operator>,
     /// The guests that could not be read, which may run any version.
     unknown: Vec<Unknown>,
@@ -49,6 +55,7 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
     let request = InventoryRequest {
         package: args.package.clone().unwrap_or_default(),
         version_range: args.range.as_ref().map(ToString::to_string).unwrap_or_default(),
+        blocks: args.blocks.as_ref().map(ToString::to_string).unwrap_or_default(),
         ..args.scope.inventory_request(&services, only.as_deref())
     };
     let (gathered, guests) =
@@ -85,24 +92,62 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
     let narrowed = args.package.is_some() || args.range.is_some();
     args.scope.warn_if_unmatched(&services, narrowed || !operators.is_empty());
     operators.sort_by(|one, other| one.package.cmp(&other.package));
-    Ok(Inventory { operators, unknown })
+    Ok(Inventory { blocks: args.blocks, operators, unknown })
 }
 
-impl Report for Inventory {
-    fn text(&self) -> String {
+fn package_cell(operator: &Operator) -> &str {
+    if operator.package.is_empty() { &operator.installed_csv } else { &operator.package }
+}
+
+impl Inventory {
+    fn blockers(&self, target: Release) -> String {
+        let release = format!("OpenShift {target} (Kubernetes 1.{})", target.kubernetes_minor());
+        if self.operators.is_empty() {
+            let place = if self.unknown.is_empty() { "" } else { " that could be read" };
+            return format!("No operator{place} blocks {release}.\n");
+        }
         let rows = self.operators.iter().map(|operator| {
-            let Operator { package, version, guest, namespace, phase, state, .. } = operator;
-            let package = if package.is_empty() { &operator.installed_csv } else { package };
+            let (Operator { version, guest, namespace, .. }, none) = (operator, Blocker::default());
+            let Blocker { cause, nearest, path, obstacle } =
+                operator.blocker.as_ref().unwrap_or(&none);
+            let way = match &path[..] {
+                [] => format!("; {obstacle}"),
+                [_] => String::new(),
+                [hops @ .., _] => format!("; the upgrade passes {}", hops.join(", ")),
+            };
+            let (nearest, cause) =
+                (nearest.as_deref().unwrap_or("none"), format!("it {cause}{way}"));
+            [package_cell(operator), version, guest_cell(guest), namespace, nearest, &cause]
+                .map(String::from)
+        });
+        let header = ["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "NEAREST", "CAUSE"];
+        format!("These operators block {release}:\n\n{}", table(header, rows))
+    }
+
+    fn all(&self) -> String {
+        let rows = self.operators.iter().map(|operator| {
+            let Operator { version, guest, namespace, phase, state, .. } = operator;
+            let package = package_cell(operator);
             let parts = [&*operator.reason, &*operator.message].into_iter();
             let cause = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
             [package, version, guest_cell(guest), namespace, phase, &state.to_string(), &cause]
                 .map(String::from)
         });
-        let mut text = if self.operators.is_empty() {
+        if self.operators.is_empty() {
             "No operator matches.\n".to_owned()
         } else {
             table(["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "PHASE", "STATE", "CAUSE"], rows)
-        };
+        }
+    }
+}
+
+impl Report for Inventory {
+    fn is_good(&self) -> bool {
+        self.blocks.is_none() || (self.operators.is_empty() && self.unknown.is_empty())
+    }
+
+    fn text(&self) -> String {
+        let mut text = self.blocks.map_or_else(|| self.all(), |target| self.blockers(target));
         for Unknown { guest, message } in &self.unknown {
             let _ = writeln!(text, "Unknown: {guest}: {}", plain(message));
         }

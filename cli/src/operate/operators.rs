@@ -51,6 +51,17 @@ pub(super) struct Operator {
     pub(super) state: State,
     pub(super) reason: String,
     pub(super) message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) blocker: Option<Blocker>,
+}
+
+/// [`v1::PlatformBlocker`], as scripts see it.
+#[derive(Default, Serialize)]
+pub(super) struct Blocker {
+    pub(super) cause: String,
+    pub(super) nearest: Option<String>,
+    pub(super) path: Vec<String>,
+    pub(super) obstacle: String,
 }
 
 impl Operator {
@@ -81,6 +92,9 @@ impl Operator {
             state,
             reason: operator.reason,
             message: operator.message,
+            blocker: operator.blocker.map(|v1::PlatformBlocker { cause, path, obstacle }| {
+                Blocker { cause, nearest: path.last().cloned(), path, obstacle }
+            }),
         }
     }
 }

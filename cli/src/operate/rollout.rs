@@ -1,21 +1,21 @@
-//! `towline rollout`. It reads and annotates UpgradePolicies, and so needs no service to answer.
+//! `towline rollout`. It reads and edits UpgradePolicies, and so needs no service to answer.
+
+mod edit;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use kube::api::{ListParams, Patch, PatchParams};
+use anyhow::{bail, ensure};
+use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
-use towline_kube_types::v1alpha1::{
-    PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicyStatus,
-};
+use towline_kube_types::v1alpha1::{PackageRule, UpgradePolicy, UpgradePolicyStatus};
 use towline_server::settings::parse_duration;
 
 use crate::cluster::{ClusterFlags, condition_is};
-use crate::output::{FormatFlag, OutputFlags, Report, plain, table, time_span, with_progress};
+use crate::output::{OutputFlags, Report, plain, table, time_span};
 use crate::services::api_error;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -24,15 +24,17 @@ const POLL: Duration = Duration::from_millis(500);
 pub(crate) enum Command {
     /// Show the waves of each upgrade under an UpgradePolicy
     Status(StatusArgs),
-    /// Let a halted upgrade go on, past the guests in which it failed
-    Resume(ResumeArgs),
+    /// Let no further upgrade start. One whose CSV exists goes on
+    Pause(edit::Target),
+    /// End a pause, or let a halted upgrade go on past the guests in which it failed
+    Resume(edit::ResumeArgs),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct StatusArgs {
     /// The UpgradePolicy [default: all]
     policy: Option<String>,
-    /// Wait until no upgrade is under way, or one is halted
+    /// Wait until no upgrade is under way, or one is halted or paused
     #[arg(long, conflicts_with = "watch")]
     wait: bool,
     /// How long to wait [default: for ever]
@@ -45,23 +47,6 @@ pub(crate) struct StatusArgs {
     output: OutputFlags,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct ResumeArgs {
-    /// The UpgradePolicy
-    policy: String,
-    /// Only the halts of this package
-    #[arg(long, short)]
-    package: Option<String>,
-    /// How long to wait for the gate to take it up
-    #[arg(long, default_value = "1m", value_name = "DURATION")]
-    #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
-    timeout: Duration,
-    #[command(flatten)]
-    cluster: ClusterFlags,
-    #[command(flatten)]
-    format: FormatFlag,
-}
-
 #[derive(Serialize)]
 struct Rollouts {
     policies: Vec<Progress>,
@@ -72,6 +57,7 @@ struct Progress {
     name: String,
     /// Whether the gate has seen the present spec.
     current: bool,
+    paused: bool,
     #[serde(skip)]
     rules: Vec<PackageRule>,
     #[serde(flatten)]
@@ -81,7 +67,8 @@ struct Progress {
 pub(super) async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Status(args) => status(args).await,
-        Command::Resume(args) => resume(args).await,
+        Command::Pause(target) => edit::pause(target).await,
+        Command::Resume(args) => edit::resume(args).await,
     }
 }
 
@@ -136,7 +123,7 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
         let observed = policy.status.as_ref().map(|status| status.observed_generation);
         let (name, current) = (policy.name_any(), observed == policy.metadata.generation);
         let status = policy.status.unwrap_or_default();
-        Progress { name, current, rules: policy.spec.packages, status }
+        Progress { name, current, paused: policy.spec.paused, rules: policy.spec.packages, status }
     };
     let mut policies: Vec<_> = policies.into_iter().map(progress).collect();
     policies.retain(|policy| only.is_none_or(|only| policy.name == only));
@@ -144,59 +131,6 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
         bail!("there is no UpgradePolicy {name}");
     }
     Ok(Rollouts { policies })
-}
-
-async fn resume(
-    ResumeArgs { policy, package, timeout: limit, cluster, format }: ResumeArgs,
-) -> anyhow::Result<ExitCode> {
-    let api = Api::all(cluster.client().await?);
-    if let Some(package) = &package {
-        let rules =
-            read(&api, Some(&policy)).await?.policies.into_iter().flat_map(|policy| policy.rules);
-        let covered: Vec<String> = rules.map(|rule| rule.name.trim().to_owned()).collect();
-        ensure!(
-            covered.contains(package),
-            "UpgradePolicy {policy} has no package {package}; choose among {}",
-            covered.join(", ")
-        );
-    }
-    let halts = async || {
-        let policies = read(&api, Some(&policy)).await?.policies;
-        let halts = (policies.into_iter().flat_map(|policy| policy.status.rollouts))
-            .filter(|rollout| package.as_ref().is_none_or(|only| rollout.package == *only))
-            .filter_map(|rollout| Some((rollout.halt?, rollout.package, rollout.version)));
-        anyhow::Ok(halts.collect::<Vec<_>>())
-    };
-    let found = halts().await?;
-    let resumed = found.iter().map(|(halt, package, version)| {
-        json!({"package": package, "version": version, "guest": halt.guest})
-    });
-    let outcome = json!({"policy": policy, "resumed": resumed.collect::<Value>()});
-    if found.is_empty() {
-        format.say(&format!("UpgradePolicy {policy} has nothing to resume."))?;
-        format.conclude(&outcome)?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    // The annotation names each halt, so that it cannot lift a later one that nobody has seen.
-    let ids: Vec<&str> = found.iter().map(|(halt, ..)| halt.id.as_str()).collect();
-    let patch =
-        Patch::Merge(json!({"metadata": {"annotations": {RESUME_ANNOTATION: ids.join(",")}}}));
-    api.patch(&policy, &PatchParams::default(), &patch).await.map_err(api_error)?;
-    let lifted = async {
-        while halts().await?.iter().any(|(halt, ..)| ids.contains(&halt.id.as_str())) {
-            sleep(POLL / 2).await;
-        }
-        anyhow::Ok(())
-    };
-    let lifted = with_progress("Waiting for the gate", timeout(limit, lifted)).await.ok();
-    lifted.with_context(|| {
-        format!("the halt still stands after {}; it is lifted once reconcile-gate runs and the policy is valid", time_span(limit))
-    })??;
-    for (halt, package, version) in &found {
-        format.say(&format!("Resumed {package} {version}, without waiting for {}.", halt.guest))?;
-    }
-    format.conclude(&outcome)?;
-    Ok(ExitCode::SUCCESS)
 }
 
 impl Progress {

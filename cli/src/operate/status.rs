@@ -12,7 +12,9 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 use towline_fleet::{LOCAL, Verdict};
 use towline_kube_types::olm::CRDS_MISSING;
-use towline_kube_types::v1alpha1::{DEFAULT_CATALOGS_PULLED, Guest, GuestMode, PACKAGES_SERVED};
+use towline_kube_types::v1alpha1::{
+    DEFAULT_CATALOGS_PULLED, Guest, GuestMode, PACKAGES_SERVED, WINDOWS_VALID,
+};
 use towline_proto::v1::catalogs_client::CatalogsClient;
 use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_server::ServiceName;
@@ -171,7 +173,7 @@ fn guest_item(id: &str, guest: &Guest) -> Item {
     let conditions = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let name = guest.name_any();
     let item = Item { guest: id.to_owned(), kind: "Guest", name, ..by_ready(conditions) };
-    let optional = [PACKAGES_SERVED, DEFAULT_CATALOGS_PULLED];
+    let optional = [PACKAGES_SERVED, DEFAULT_CATALOGS_PULLED, WINDOWS_VALID];
     let unmet = optional
         .into_iter()
         .filter_map(|kind| condition(conditions, kind))
@@ -204,6 +206,7 @@ fn by_ready(conditions: &[Condition]) -> Item {
     };
     let state = match &*ready.status {
         "True" => State::OK,
+        "False" if ready.reason == "Paused" => State::Paused,
         "False" => State::Failed,
         _ => State::Unknown,
     };

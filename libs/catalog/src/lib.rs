@@ -25,6 +25,7 @@ mod filter;
 pub mod fuzzing;
 mod graph;
 mod manifests;
+pub mod platform;
 mod problem;
 pub mod property;
 mod range;

@@ -26,6 +26,8 @@ pub const LABEL_REQUIRED: &str = "olm.label.required";
 pub const CONSTRAINT: &str = "olm.constraint";
 /// Forbids installing the bundle.
 pub const DEPRECATED: &str = "olm.deprecated";
+/// The newest minor release of OpenShift that the bundle supports.
+pub const MAX_OPENSHIFT_VERSION: &str = "olm.maxOpenShiftVersion";
 /// One inline manifest. Never in a graph.
 pub const BUNDLE_OBJECT: &str = "olm.bundle.object";
 /// What a console shows of the CSV. Never in a graph.

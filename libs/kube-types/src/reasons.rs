@@ -3,7 +3,7 @@
 //! A variant's name is what clusters store and what the manual shows, so it must not be renamed.
 
 closed_enum! {
-    /// Why an UpgradePolicy keeps an approved plan from starting.
+    /// Why an UpgradePolicy or a Guest's windows keep an approved plan from starting.
     HoldReason {
         /// The policies cannot be read.
         PolicyUnknown,
@@ -33,6 +33,12 @@ closed_enum! {
         ProgressNotSaved,
         /// The policy already follows as many versions as it can.
         TooManyRollouts,
+        /// A policy is paused.
+        RolloutPaused,
+        /// As many guests as a policy allows are upgrading.
+        ConcurrencyLimit,
+        /// A window of the Guest has a mistake.
+        InvalidWindow,
     }
 }
 

@@ -1,12 +1,13 @@
 //! What OpenShift expects of whatever runs its operators.
 
 use towline_catalog::Version;
+use towline_catalog::platform::{self, Release};
+use towline_catalog::property::MAX_OPENSHIFT_VERSION;
 
 use crate::Csv;
 
 /// With this label, OpenShift sets a namespace's Pod Security level to suit the pods in it.
 pub const LABEL_SYNC: &str = "security.openshift.io/scc.podSecurityLabelSync";
-const MAX_VERSION: &str = "olm.maxOpenShiftVersion";
 
 /// The platform's own namespaces, without their prefix `openshift-`.
 const PLATFORM_NAMESPACES: &str = "apiserver apiserver-operator authentication authentication-operator cloud-controller-manager \
@@ -29,30 +30,11 @@ pub fn needs_label_sync(namespace: &str) -> bool {
         .is_some_and(|rest| !PLATFORM_NAMESPACES.split(' ').any(|name| name == rest))
 }
 
-/// The major and minor number of a version, and whether it has nothing more. Release 4.23 is also called 5.0.
-fn minor_release(version: &str) -> Option<((u64, u64), bool)> {
-    let (major, minor, patch) = Version::parse_lenient(version).ok()?.numbers();
-    Some((if (major, minor) == (4, 23) { (5, 0) } else { (major, minor) }, patch == 0))
-}
-
 /// Why a CSV keeps a cluster at `release` from its next minor release, if it does.
 pub fn upgrade_blocker(csv: &Csv, release: &str) -> Option<String> {
-    let cause = match csv.properties(MAX_VERSION).as_deref() {
-        Ok([]) => return None,
-        Ok([value]) => {
-            let written = value.get().trim_matches('"');
-            match (minor_release(written), minor_release(release)) {
-                (Some((max, true)), Some((current, _))) if max > current => return None,
-                (Some((_, true)), Some(_)) => format!("supports OpenShift only up to {written}"),
-                (Some((_, true)), None) => format!(
-                    "supports OpenShift only up to {written}, and the cluster's release is not known"
-                ),
-                _ => format!(
-                    "has the {MAX_VERSION} \"{written:.63}\", which is not of the form major.minor"
-                ),
-            }
-        }
-        Ok(_) => format!("has more than one {MAX_VERSION}"),
+    let release = Version::parse_lenient(release).ok().as_ref().map(Release::of_openshift);
+    let cause = match csv.properties(MAX_OPENSHIFT_VERSION) {
+        Ok(maxima) => platform::upgrade_blocker(maxima.iter().map(|max| max.get()), release)?,
         Err(_) => "has properties that cannot be read".to_owned(),
     };
     Some(format!("{}/{} {cause}", csv.home(), csv.name()))

@@ -15,6 +15,7 @@ pub mod events;
 mod health;
 pub mod options;
 pub mod plans;
+pub mod platform;
 pub mod policies;
 mod progress;
 pub mod rules;

@@ -15,6 +15,8 @@ use crate::progress::{self, Csvs, SubscriptionProgress};
 use crate::view::{self, Plan, View};
 
 const MAX_DETAIL_BYTES: usize = 300;
+/// A Guest's windows cover every package, whose name its tenant chooses.
+const MAX_PACKAGE_BYTES: usize = 253;
 const MAX_VERSION_BYTES: usize = 256;
 
 /// The next step of a Subscription whose version is below a policy's minimum.
@@ -142,8 +144,10 @@ pub fn approvals<'w>(
 pub fn operators(view: &View) -> Vec<OperatorReport> {
     let csvs = progress::read_csvs(view);
     let subscriptions = progress::of_all(view, &csvs);
-    let covered =
-        subscriptions.iter().filter(|progress| view.rules.covers(&progress.subscription.spec.name));
+    let covered = subscriptions.iter().filter(|progress| {
+        let package = &progress.subscription.spec.name;
+        package.len() <= MAX_PACKAGE_BYTES && view.rules.covers(package)
+    });
     covered.filter_map(|progress| operator(view, progress, &csvs)).collect()
 }
 

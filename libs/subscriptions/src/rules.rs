@@ -15,6 +15,8 @@ pub struct Rules {
     pub identity: Vec<(String, i64)>,
     /// Why the policies cannot be known. Nothing starts then, since anything might be banned.
     pub unknown: Option<String>,
+    /// If the Guest has windows, which bind every package, its generation.
+    pub windows_generation: Option<i64>,
 }
 
 impl Rules {
@@ -23,9 +25,14 @@ impl Rules {
         self.policies.iter().map(AsRef::as_ref).filter(move |policy| policy.covers(package))
     }
 
-    /// Whether any policy covers a package.
+    /// Whether the gate decides on a package's upgrades, because a policy covers it or the Guest has windows.
     pub fn covers(&self, package: &str) -> bool {
-        self.covering(package).next().is_some()
+        self.windows_generation.is_some() || self.covering(package).next().is_some()
+    }
+
+    /// Whether the gate decides on any upgrade.
+    pub fn needs_gate(&self) -> bool {
+        self.windows_generation.is_some() || !self.policies.is_empty()
     }
 
     /// The limits that their bans put on resolution.
@@ -58,7 +65,8 @@ impl Rules {
 /// Compares everything that a decision may depend on. The UID and generation stand for a policy's spec.
 impl PartialEq for Rules {
     fn eq(&self, other: &Self) -> bool {
-        (&self.identity, &self.unknown) == (&other.identity, &other.unknown)
+        (&self.identity, &self.unknown, self.windows_generation)
+            == (&other.identity, &other.unknown, other.windows_generation)
             && self
                 .policies
                 .iter()

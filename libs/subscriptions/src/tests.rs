@@ -2,6 +2,7 @@
 
 mod health;
 mod outcomes;
+mod platform;
 
 use std::sync::Arc;
 

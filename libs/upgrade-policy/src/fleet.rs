@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use towline_catalog::Version;
 use towline_kube_types::reasons::GuestReason;
-use towline_kube_types::v1alpha1::WAVE_LABEL;
+use towline_kube_types::v1alpha1::{UpgradeWindow, WAVE_LABEL};
 
 /// One cluster.
 #[derive(Clone, Debug)]
@@ -15,6 +15,8 @@ pub struct Guest {
     pub id: String,
     /// The labels of its Guest, which its tenant cannot edit.
     pub labels: BTreeMap<String, String>,
+    /// The windows of its Guest, which bind every package.
+    pub windows: Vec<UpgradeWindow>,
     /// Whether Towline can act on it.
     pub reachability: Reachability,
     /// Its operators by package, or `None` if no executor reports on it.

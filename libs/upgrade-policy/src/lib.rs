@@ -3,7 +3,7 @@
 //! ```text
 //! UpgradePolicy ─▶ Policy ─┬─▶ minimum, bans ─▶ what the executor plans and approves
 //!                          │
-//! guests, last status ─────┴─▶ review ─▶ next status ─▶ Evaluator ─▶ may this upgrade start?
+//! guests, last status ─────┴─▶ review ─▶ admit ─▶ next status ─▶ Evaluator ─▶ may this upgrade start?
 //! ```
 //!
 //! - An upgrade starts only if every policy that covers it agrees, so overlap is always stricter.
@@ -12,9 +12,12 @@
 //!   What a guest reports can delay others, but cannot move it ahead or lift a halt.
 //! - A verdict is shown inside a guest, so it never names or quotes another.
 
+mod admission;
 mod fleet;
 mod hand_back;
+mod limits;
 mod minimum;
+mod path;
 mod policy;
 mod readiness;
 mod review;
@@ -25,9 +28,11 @@ mod wire;
 
 pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage};
 pub use hand_back::reason_to_hold;
-pub use minimum::{NoPath, UnmetMinimum};
+pub use minimum::UnmetMinimum;
+pub use path::{NoPath, shortest_path};
 pub use policy::{Hold, Policy, SpecError};
 pub use review::{Review, review};
+pub use schedule::check_windows;
 pub use verdict::{Evaluator, Verdict};
 pub use wire::{hold_from_wire, hold_to_wire};
 

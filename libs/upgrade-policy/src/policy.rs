@@ -12,6 +12,7 @@ use towline_kube_types::v1alpha1::{
     Bypass, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicySpec, WaveSettings,
 };
 
+use crate::limits::Limits;
 use crate::schedule::Schedule;
 
 const MAX_DURATION: SignedDuration = SignedDuration::from_hours(24 * 366);
@@ -29,6 +30,8 @@ pub struct Policy {
     selector: Option<Selector>,
     pub(crate) packages: BTreeMap<String, Rule>,
     pub(crate) timing: Option<WaveTiming>,
+    pub(crate) limits: Limits,
+    pub(crate) paused: bool,
     pub(crate) schedule: Schedule,
     /// The ids of the halts to lift.
     pub(crate) resume: Vec<String>,
@@ -57,7 +60,7 @@ pub(crate) struct WaveTiming {
     pub(crate) skips_without_success: bool,
 }
 
-/// A mistake in a policy.
+/// A mistake in a policy, or in a Guest's windows.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {cause}")]
 pub struct SpecError {
@@ -76,8 +79,15 @@ impl SpecError {
 impl Policy {
     /// Reads a policy. Its first mistake, if any, is kept as its [`error`](Self::error).
     pub fn new(object: &UpgradePolicy) -> Self {
-        let UpgradePolicySpec { guest_selector, packages: listed, waves, windows, freezes } =
-            &object.spec;
+        let UpgradePolicySpec {
+            guest_selector,
+            packages: listed,
+            waves,
+            rollout,
+            paused,
+            windows,
+            freezes,
+        } = &object.spec;
         let mut errors = Vec::new();
         let selector = Selector::try_from(guest_selector.clone());
         let selector =
@@ -95,6 +105,9 @@ impl Policy {
             }
             packages.insert(name.to_owned(), rule);
         }
+        let limits = rollout.as_ref().map_or(Ok(Limits::default()), Limits::new);
+        let limits = limits.map_err(|error| errors.push(error)).unwrap_or_default();
+        let waves = waves.clone().or_else(|| rollout.as_ref().map(|_| WaveSettings::default()));
         let timing = waves
             .as_ref()
             .and_then(|waves| WaveTiming::new(waves).map_err(|error| errors.push(error)).ok());
@@ -112,6 +125,8 @@ impl Policy {
             selector,
             packages,
             timing,
+            limits,
+            paused: *paused,
             schedule,
             resume: resume.map(|id| id.trim().to_owned()).collect(),
             error: errors.into_iter().next(),

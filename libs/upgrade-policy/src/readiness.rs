@@ -1,8 +1,9 @@
 //! The conditions `Ready` and `Progressing` of a policy.
 
 use towline_kube_types::conditions::Conditions;
-use towline_kube_types::v1alpha1::{PackageStatus, Rollout, UpgradePolicyStatus};
+use towline_kube_types::v1alpha1::{GuestList, PackageStatus, Rollout, UpgradePolicyStatus};
 
+use crate::review::count;
 use crate::waves::{awaits_unreachable, has_ended};
 use crate::{Guest, Policy};
 
@@ -29,6 +30,7 @@ pub(crate) fn readiness(
         _ => ("Progressing", open),
     };
     parts.extend(status.packages.iter().filter_map(remark));
+    parts.extend(status.rollouts.iter().filter_map(tolerated_failures));
     let message = parts.join("; ");
 
     let unknown = policy.packages().filter(|package| is_unknown(package, guests));
@@ -58,7 +60,10 @@ fn blocker(policy: &Policy, status: &UpgradePolicyStatus) -> Option<(&'static st
     let halts = halts.collect::<Vec<_>>().join("; ");
     let mend = "To give the version up, ban it in spec.packages[].banned";
     let message = format!("{halts}. {mend}. To go on: towline rollout resume {}", policy.name);
-    (!halts.is_empty()).then_some(("Halted", message))
+    (!halts.is_empty()).then_some(("Halted", message)).or_else(|| {
+        let message = format!("it is paused. To go on: towline rollout resume {}", policy.name);
+        policy.paused.then_some(("Paused", message))
+    })
 }
 
 fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
@@ -91,6 +96,12 @@ fn open_work(status: &UpgradePolicyStatus) -> Vec<String> {
         }));
     }
     open
+}
+
+fn tolerated_failures(Rollout { package, version, tolerated, .. }: &Rollout) -> Option<String> {
+    let guests = GuestList { count: count(tolerated.len()), items: tolerated.clone() };
+    let names = (guests.count > 0).then(|| guests.names(MAX_NAMED))?;
+    Some(format!("{package} {version} failed in {names}, which rollout.maxFailures tolerated"))
 }
 
 /// A note on a state of the package that waiting will not change.

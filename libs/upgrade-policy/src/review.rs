@@ -1,4 +1,4 @@
-//! The next status of a policy.
+//! The next status of every policy.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -12,9 +12,10 @@ use towline_kube_types::v1alpha1::{
     GuestList, ListedGuest, PackageStatus, Rollout, UpgradePolicyStatus,
 };
 
+use crate::admission::admit;
 use crate::policy::Rule;
 use crate::readiness::readiness;
-use crate::schedule::opening;
+use crate::schedule::{Schedule, opening};
 use crate::waves::{RankedRollout, Waves, awaits_unreachable};
 use crate::{Guest, Health, Operator, Policy, Reachability, Stage};
 
@@ -25,9 +26,9 @@ const MAX_LISTED: usize = 2500;
 /// The outcome of [`review`].
 #[derive(Clone, Debug)]
 pub struct Review {
-    /// The next status. It equals the last unless something changed.
-    pub status: UpgradePolicyStatus,
-    /// The next moment at which the passing of time may change the status or a verdict.
+    /// The next status of each policy. It equals the last unless something changed.
+    pub statuses: Vec<UpgradePolicyStatus>,
+    /// The next moment at which the passing of time may change a status or a verdict.
     pub again: Option<Timestamp>,
 }
 
@@ -55,7 +56,7 @@ impl Clock {
         passed
     }
 
-    fn wake(&self, at: Option<Timestamp>) {
+    pub(crate) fn wake(&self, at: Option<Timestamp>) {
         self.deadline.set(self.deadline.get().into_iter().chain(at).min());
     }
 
@@ -66,15 +67,34 @@ impl Clock {
     }
 }
 
-/// Works out the next status of `policy` from its last. `all` is every policy, and `fleet` every guest.
-pub fn review(
+/// Works out the next status of each of `policies` from its `last`. `fleet` is every guest.
+pub fn review<'a>(
+    policies: &[Policy],
+    last: impl IntoIterator<Item = &'a UpgradePolicyStatus>,
+    fleet: &[Guest],
+    now: Timestamp,
+) -> Review {
+    let clock = Clock { now, deadline: Cell::new(None) };
+    let next = |(policy, last)| next_status(policy, policies, last, fleet, &clock);
+    let mut statuses: Vec<_> = policies.iter().zip(last).map(next).collect();
+    admit(policies, &mut statuses, fleet, &clock);
+    for guest in fleet.iter().filter(|guest| !guest.windows.is_empty()) {
+        let mut operators = guest.operators.iter().flat_map(|all| all.values().flatten());
+        if operators.any(|operator| operator.stage != Stage::Unplanned) {
+            clock.wake(Schedule::new(&guest.windows, &[]).ok().and_then(|own| own.next_edge(now)));
+        }
+    }
+    Review { statuses, again: clock.deadline.get() }
+}
+
+fn next_status(
     policy: &Policy,
     all: &[Policy],
     last: &UpgradePolicyStatus,
     fleet: &[Guest],
-    now: Timestamp,
-) -> Review {
-    let clock = Clock { now, deadline: Cell::new(policy.schedule.next_edge(now)) };
+    clock: &Clock,
+) -> UpgradePolicyStatus {
+    clock.wake(policy.schedule.next_edge(clock.now));
     let guests: Vec<&Guest> = fleet.iter().filter(|guest| policy.selects(&guest.labels)).collect();
     // While no guest answers, the fault is probably Towline's, so that time does not count against any of them.
     let up = fleet.iter().filter_map(|guest| {
@@ -110,22 +130,25 @@ pub fn review(
                 package,
                 rule,
                 timing,
+                limits: policy.limits,
+                paused: policy.paused,
                 resume: &policy.resume,
                 guests: &guests,
-                clock: &clock,
+                clock,
             };
             rollouts.extend(waves.advance(&last.rollouts));
         }
         let waves = rollouts[first..].iter().flat_map(|ranked| &ranked.rollout.waves);
         let stalled_waves =
             waves.filter(|wave| awaits_unreachable(wave)).map(|wave| wave.wave).collect();
-        packages.push(summary(package, rule, &guests, &stalled_waves, room));
+        packages.push(summary(package, rule, &guests, &stalled_waves, &rollouts[first..], room));
     }
     let mut status = UpgradePolicyStatus {
         observed_generation: policy.generation(),
         conditions: Vec::new(),
         guests: count(guests.len()),
         packages,
+        last_admitted: last.last_admitted.clone(),
         // A mistake in the spec must not erase a halt or restart a soak.
         rollouts: if policy.error.is_some() {
             last.rollouts.clone()
@@ -136,15 +159,18 @@ pub fn review(
     let mut conditions = Conditions::after(&last.conditions, policy.generation);
     readiness(&mut conditions, policy, &status, &guests);
     overlap(&mut conditions, policy, all, &guests);
-    window(&mut conditions, policy, now);
+    window(&mut conditions, policy, clock.now);
     status.conditions = conditions.finish();
-    Review { status, again: clock.deadline.get() }
+    status
 }
 
 /// The rollouts that fit in a status. A version that is left out is held, so flooding the list clears nothing.
 fn most_wanted(rollouts: Vec<RankedRollout>) -> Vec<Rollout> {
     let mut rollouts: Vec<_> = rollouts.into_iter().enumerate().collect();
-    rollouts.sort_by_key(|(_, ranked)| (ranked.rollout.halt.is_none(), Reverse(ranked.demand)));
+    rollouts.sort_by_key(|(_, ranked)| {
+        let Rollout { halt, admitted, .. } = &ranked.rollout;
+        (halt.is_none(), admitted.is_empty(), Reverse(ranked.demand))
+    });
     rollouts.truncate(MAX_ROLLOUTS);
     rollouts.sort_by_key(|(place, _)| *place);
     rollouts.into_iter().map(|(_, ranked)| ranked.rollout).collect()
@@ -156,13 +182,15 @@ fn summary(
     rule: &Rule,
     guests: &[(&Guest, Presence<'_>)],
     stalled_waves: &BTreeSet<Option<i64>>,
+    rollouts: &[RankedRollout],
     room: usize,
 ) -> PackageStatus {
-    let having = |test: &dyn Fn(&Operator) -> bool| {
+    let having = |test: &dyn Fn(&Guest, &Operator) -> bool| {
         let found = guests.iter().filter_map(|(guest, presence)| match presence {
-            Presence::Running(all) => {
-                Some((guest.id.as_str(), all.iter().find(|operator| test(operator))?.reason()))
-            }
+            Presence::Running(all) => Some((
+                guest.id.as_str(),
+                all.iter().find(|operator| test(guest, operator))?.reason(),
+            )),
             _ => None,
         });
         list(found.collect(), room)
@@ -181,15 +209,23 @@ fn summary(
     }
     skipped.sort_by_key(|(_, reason)| *reason == GuestReason::NotInstalled);
     let is_bound_for_ban = |operator: &Operator| rule.bans(operator.hop.to.as_ref());
+    let is_given_up = |guest: &Guest, operator: &Operator| {
+        rollouts.iter().any(|RankedRollout { rollout, .. }| {
+            rollout.excused.contains(&guest.id)
+                && rollout.version.parse().is_ok_and(|version| operator.is_attempting(&version))
+        })
+    };
     PackageStatus {
         name: package.to_owned(),
         installed,
-        upgrading: having(&|operator| {
-            (matches!(operator.stage, Stage::Ready | Stage::Started) && !is_bound_for_ban(operator))
-                || (operator.health == Health::Pending && !rule.bans(operator.hop.from.as_ref()))
+        upgrading: having(&|guest, operator| {
+            let is_underway = (matches!(operator.stage, Stage::Ready | Stage::Started)
+                && !is_bound_for_ban(operator))
+                || (operator.health == Health::Pending && !rule.bans(operator.hop.from.as_ref()));
+            is_underway && !is_given_up(guest, operator)
         }),
-        below_minimum: having(&|operator| rule.is_below(operator.hop.from.as_ref())),
-        banned: having(&|operator| {
+        below_minimum: having(&|_, operator| rule.is_below(operator.hop.from.as_ref())),
+        banned: having(&|_, operator| {
             rule.bans(operator.hop.from.as_ref())
                 || (operator.stage == Stage::Started && is_bound_for_ban(operator))
         }),
@@ -209,7 +245,7 @@ pub(crate) fn list(guests: Vec<(&str, GuestReason)>, room: usize) -> GuestList {
     }
 }
 
-fn count(length: usize) -> i64 {
+pub(crate) fn count(length: usize) -> i64 {
     length.try_into().unwrap_or(i64::MAX)
 }
 
@@ -230,7 +266,7 @@ fn overlap(conditions: &mut Conditions<'_>, policy: &Policy, all: &[Policy], gue
             "no other policy covers its packages in its guests",
         );
     } else {
-        message += "The stricter applies: the highest minimum, every ban, and every policy's waves and windows.";
+        message += "The stricter applies: the highest minimum, every ban, and every policy's waves, limits and windows.";
         conditions.set("Overlapping", Some(true), "StricterApplies", &message);
     }
 }

@@ -90,6 +90,11 @@ impl Schedule {
     }
 }
 
+/// Finds the first mistake in the windows of a Guest.
+pub fn check_windows(windows: &[UpgradeWindow]) -> Result<(), SpecError> {
+    Schedule::new(windows, &[]).map(drop)
+}
+
 /// The first moment from `at` on that all of them allow. `None` if they never agree.
 pub(crate) fn opening(constraints: &[Constraint<'_>], mut at: Timestamp) -> Option<Timestamp> {
     for _ in 0..MAX_STEPS {

@@ -1,5 +1,6 @@
 //! A fleet on a clock that moves only when told to.
 
+mod limits;
 mod minimums;
 mod waves;
 mod windows;
@@ -59,6 +60,7 @@ impl World {
             id: format!("fleet/g{index}"),
             labels: [(WAVE_LABEL.to_owned(), (*wave).to_owned())].into(),
             reachability: Reachability::Up(Timestamp::UNIX_EPOCH),
+            windows: Vec::new(),
             operators: None,
             offered: Arc::default(),
         };
@@ -88,16 +90,18 @@ impl World {
     /// Reviews every policy, and gives each guest's verdict. Nothing but the stored status carries over.
     fn verdicts(&mut self) -> Vec<Option<Verdict>> {
         let policies: Vec<Policy> = self.objects.iter().map(Policy::new).collect();
-        for (object, policy) in self.objects.iter_mut().zip(&policies) {
-            let last = object.status.take().unwrap_or_default();
-            let next = review(policy, &policies, &last, &self.guests, self.now);
-            let stored: UpgradePolicyStatus = serde_json::from_value(json!(next.status)).unwrap();
-            assert_eq!(
-                stored, next.status,
-                "a status that changes when stored is written for ever"
-            );
-            assert!(next.again.is_none_or(|again| again > self.now));
-            (object.status, self.again) = (Some(stored), next.again);
+        let last: Vec<_> = self
+            .objects
+            .iter_mut()
+            .map(|object| object.status.take().unwrap_or_default())
+            .collect();
+        let next = review(&policies, &last, &self.guests, self.now);
+        assert!(next.again.is_none_or(|again| again > self.now));
+        self.again = next.again;
+        for (object, status) in self.objects.iter_mut().zip(next.statuses) {
+            let stored: UpgradePolicyStatus = serde_json::from_value(json!(status)).unwrap();
+            assert_eq!(stored, status, "a status that changes when stored is written for ever");
+            object.status = Some(stored);
         }
         let statuses = self.objects.iter().map(|object| object.status.as_ref());
         let mut evaluator = Evaluator::new(policies.iter().zip(statuses), self.now);
@@ -172,6 +176,10 @@ fn a_mistake_is_named_by_its_field_and_holds_upgrades() {
         (json!({"waves": {"soak": "30"}}), "spec.waves.soak"),
         (json!({"waves": {"soak": "-5m"}}), "spec.waves.soak"),
         (json!({"waves": {"timeout": "0s"}}), "spec.waves.timeout"),
+        (json!({"rollout": {"maxConcurrent": "0%"}}), "spec.rollout.maxConcurrent"),
+        (json!({"rollout": {"maxConcurrent": "2.5%"}}), "spec.rollout.maxConcurrent"),
+        (json!({"rollout": {"maxFailures": "101%"}}), "spec.rollout.maxFailures"),
+        (json!({"rollout": {"maxFailures": -1}}), "spec.rollout.maxFailures"),
         (
             json!({"guestSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}),
             "spec.guestSelector",

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use towline_catalog::Version;
 use towline_kube_types::reasons::{GuestReason, HoldReason};
-use towline_kube_types::v1alpha1::{Bypass, UpgradePolicyStatus, WaveState};
+use towline_kube_types::v1alpha1::{Bypass, UpgradePolicyStatus, UpgradeWindow, WaveState};
 
+use crate::admission::admits;
 use crate::fleet::rank;
-use crate::schedule::{Constraint, opening};
-use crate::waves::awaits_unreachable;
+use crate::schedule::{Constraint, Schedule, opening};
+use crate::waves::{awaits_unreachable, is_of};
 use crate::{Guest, Hold, Hop, Policy, Reachability};
 
 /// The answer for one upgrade.
@@ -25,8 +26,16 @@ pub enum Verdict {
 pub struct Evaluator<'a> {
     policies: Vec<(&'a Policy, Option<&'a UpgradePolicyStatus>)>,
     now: Timestamp,
-    /// The next openings, by each policy's index and whether its windows and its freezes apply. Most guests share one.
-    openings: HashMap<Vec<(usize, bool, bool)>, Option<Timestamp>>,
+    /// The next openings. Most guests share one.
+    openings: HashMap<Schedules, Option<Timestamp>>,
+}
+
+/// The schedules that one upgrade waits for.
+#[derive(PartialEq, Eq, Hash)]
+struct Schedules {
+    /// Each policy's index, and whether its windows and its freezes apply.
+    policies: Vec<(usize, bool, bool)>,
+    guest_windows: Vec<UpgradeWindow>,
 }
 
 /// One policy's view of one upgrade.
@@ -48,29 +57,54 @@ impl<'a> Evaluator<'a> {
 
     /// Of several holds, the one that lasts longest is named.
     pub fn verdict(&mut self, guest: &Guest, package: &str, hop: &Hop) -> Verdict {
+        let verdict = self.before_admission(guest, package, hop);
+        let checks = matches!(verdict, Verdict::Go(_)).then(|| self.checks(guest, package, hop));
+        let hold = checks.iter().flatten().find_map(|check| check.concurrency(guest, package, hop));
+        hold.map_or(verdict, |(reason, message)| Verdict::Hold(reason, message))
+    }
+
+    /// The verdict if no policy limited how many guests upgrade at once.
+    pub(crate) fn before_admission(&mut self, guest: &Guest, package: &str, hop: &Hop) -> Verdict {
+        let (checks, to, mut notes) =
+            (self.checks(guest, package, hop), hop.to.as_ref(), Vec::new());
+        let hold = (checks.iter().find_map(|check| {
+            check.policy.refusal().or_else(|| check.policy.forbids(package, to))
+        }))
+        .or_else(|| {
+            let waves =
+                checks.iter().filter_map(|check| check.waves(guest, package, to, &mut notes).err());
+            let holds = checks.iter().filter_map(PolicyCheck::pause).chain(waves);
+            holds.min_by_key(|(reason, _)| *reason != HoldReason::Halted)
+        })
+        .or_else(|| self.schedules(guest, &checks, &mut notes));
+        hold.map_or(Verdict::Go(notes), |(reason, message)| Verdict::Hold(reason, message))
+    }
+
+    fn checks(&self, guest: &Guest, package: &str, hop: &Hop) -> Vec<PolicyCheck<'a>> {
         let checks = self.policies.iter().enumerate().filter_map(|(place, &(policy, status))| {
             let rule = policy.packages.get(package).filter(|_| policy.selects(&guest.labels))?;
             let urgent = hop.to_minimum && rule.is_below(hop.from.as_ref());
             let bypass = if urgent { &rule.bypass[..] } else { &[] };
             Some(PolicyCheck { place, policy, status, bypass })
         });
-        let checks: Vec<PolicyCheck<'a>> = checks.collect();
-        let mut notes = Vec::new();
-        let to = hop.to.as_ref();
-        let hold = (checks.iter().find_map(|check| {
-            check.policy.refusal().or_else(|| check.policy.forbids(package, to))
-        }))
-        .or_else(|| {
-            let holds =
-                checks.iter().filter_map(|check| check.waves(guest, package, to, &mut notes).err());
-            holds.min_by_key(|(reason, _)| *reason != HoldReason::Halted)
-        })
-        .or_else(|| self.schedules(&checks, &mut notes));
-        hold.map_or(Verdict::Go(notes), |(reason, message)| Verdict::Hold(reason, message))
+        checks.collect()
     }
 
-    fn schedules(&mut self, checks: &[PolicyCheck<'_>], notes: &mut Vec<String>) -> Option<Hold> {
+    fn schedules(
+        &mut self,
+        guest: &Guest,
+        checks: &[PolicyCheck<'_>],
+        notes: &mut Vec<String>,
+    ) -> Option<Hold> {
         let (now, mut hold) = (self.now, None);
+        let own = match Schedule::new(&guest.windows, &[]) {
+            Ok(own) => own,
+            Err(error) => {
+                let message =
+                    format!("this cluster's Guest holds it until this is corrected: {error}");
+                return Some((HoldReason::InvalidWindow, message));
+            }
+        };
         for check in checks {
             let Policy { name, schedule, .. } = check.policy;
             match schedule.freeze(now) {
@@ -98,24 +132,34 @@ impl<'a> Evaluator<'a> {
                 notes.push(format!("the windows of UpgradePolicy {name}"));
             }
         }
+        let waits_for_own = checks.iter().all(|check| check.waits_for(Bypass::GuestWindows));
+        if !own.in_window(now) && waits_for_own {
+            let message = "this cluster's Guest has no window open".to_owned();
+            hold.get_or_insert((HoldReason::OutsideWindow, message));
+        } else if !own.in_window(now) {
+            notes.push("the windows of this cluster's Guest".to_owned());
+        }
         let (reason, message) = hold?;
-        let key = checks.iter().map(|check| {
+        let policies = checks.iter().map(|check| {
             (check.place, check.waits_for(Bypass::Windows), check.waits_for(Bypass::Freezes))
         });
-        let next = self.openings.entry(key.collect()).or_insert_with_key(|key| {
+        let guest_windows = if waits_for_own { guest.windows.clone() } else { Vec::new() };
+        let key = Schedules { policies: policies.collect(), guest_windows };
+        let next = self.openings.entry(key).or_insert_with_key(|key| {
             let constraint = |&(place, windows, freezes): &(usize, bool, bool)| Constraint {
                 schedule: &self.policies[place].0.schedule,
                 windows,
                 freezes,
             };
-            opening(&key.iter().map(constraint).collect::<Vec<_>>(), now)
+            let own = waits_for_own.then(|| own.whole());
+            opening(&key.policies.iter().map(constraint).chain(own).collect::<Vec<_>>(), now)
         });
         Some((
             reason,
             match next {
                 Some(at) => format!("{message}; the next opening is at {at}"),
                 None => {
-                    format!("{message}, and its policies have no opening in common within a year")
+                    format!("{message}, and its schedules have no opening in common within a year")
                 }
             },
         ))
@@ -125,6 +169,26 @@ impl<'a> Evaluator<'a> {
 impl PolicyCheck<'_> {
     fn waits_for(&self, what: Bypass) -> bool {
         !self.bypass.contains(&what)
+    }
+
+    fn pause(&self) -> Option<Hold> {
+        let Policy { name, paused, .. } = self.policy;
+        let message = || format!("UpgradePolicy {name} is paused, until towline rollout resume");
+        paused.then(|| (HoldReason::RolloutPaused, message()))
+    }
+
+    fn concurrency(&self, guest: &Guest, package: &str, hop: &Hop) -> Option<Hold> {
+        let (limit, name) = (self.policy.limits.max_concurrent?, &self.policy.name);
+        let mut rollouts = self.status.into_iter().flat_map(|status| &status.rollouts);
+        let own =
+            hop.to.as_ref().and_then(|to| rollouts.find(|rollout| is_of(rollout, package, to)));
+        let message = || {
+            format!(
+                "UpgradePolicy {name} upgrades at most {limit} of its clusters at once, and this one waits for its turn"
+            )
+        };
+        own.is_none_or(|rollout| !admits(rollout, guest))
+            .then(|| (HoldReason::ConcurrencyLimit, message()))
     }
 
     fn waves(
@@ -148,10 +212,7 @@ impl PolicyCheck<'_> {
                 "could not follow the upgrade while this cluster's Guest is not ready",
             ));
         }
-        let mut rollouts = status.rollouts.iter().filter(|rollout| rollout.package == package);
-        let rollout = rollouts.find(|rollout| {
-            rollout.version.parse().is_ok_and(|parsed: Version| parsed == *version)
-        });
+        let rollout = status.rollouts.iter().find(|rollout| is_of(rollout, package, version));
         let rollout = rollout.ok_or_else(|| {
             hold(HoldReason::TooManyRollouts, "follows as many versions as it can")
         })?;

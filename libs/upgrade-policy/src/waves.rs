@@ -6,15 +6,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use towline_catalog::Version;
 use towline_kube_types::reasons::GuestReason;
 use towline_kube_types::v1alpha1::{
-    Halt, Rollout, RolloutState, StartedUpgrade, WaveState, WaveStatus,
+    Halt, ListedGuest, Rollout, RolloutState, StartedUpgrade, WaveState, WaveStatus,
 };
 
+use crate::admission::has_lapsed;
 use crate::fleet::rank;
+use crate::limits::Limits;
 use crate::policy::{Rule, WaveTiming};
 use crate::review::{Clock, Presence, list};
 use crate::{Guest, Health, Operator, Reachability};
 
-/// Only this many upgrades are timed. Later ones are timed as earlier ones end, which would time out first anyway.
+/// Only this many upgrades are timed, besides those that are admitted. Later ones are timed as earlier ones end, which
+/// would time out first anyway.
 const MAX_TIMED: usize = 25;
 const MAX_WAITING_LISTED: usize = 5;
 /// How many new versions one review takes up. Those that most guests ask for come first.
@@ -25,9 +28,19 @@ pub(crate) struct Waves<'a> {
     pub(crate) package: &'a str,
     pub(crate) rule: &'a Rule,
     pub(crate) timing: WaveTiming,
+    pub(crate) limits: Limits,
+    pub(crate) paused: bool,
     pub(crate) resume: &'a [String],
     pub(crate) guests: &'a [(&'a Guest, Presence<'a>)],
     pub(crate) clock: &'a Clock,
+}
+
+/// Why a guest that has failed no longer holds a version.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Excuse {
+    Resumed,
+    /// Nobody has looked at it, so a wave does not skip it unless another guest has succeeded.
+    Tolerated,
 }
 
 /// A rollout, and how many guests are on their way to its version.
@@ -52,13 +65,17 @@ impl Waves<'_> {
             self.lift(version, rollout);
         }
         // A guest that is stuck at one version cannot show any other to be good.
-        let mut stuck = BTreeSet::new();
+        let mut stuck = BTreeMap::new();
         for (guest, operators) in self.running() {
-            let excused = |(version, rollout): (&Version, &Rollout)| {
+            let excused = rollouts.iter().filter(|(version, rollout)| {
                 rollout.excused.contains(&guest.id)
                     && operators.iter().any(|operator| operator.is_attempting(version))
-            };
-            stuck.extend(rollouts.iter().any(excused).then_some(guest.id.as_str()));
+            });
+            let causes = excused.map(|(_, rollout)| {
+                let is_tolerated = rollout.tolerated.iter().any(|failed| failed.guest == guest.id);
+                if is_tolerated { Excuse::Tolerated } else { Excuse::Resumed }
+            });
+            stuck.extend(causes.max().map(|excuse| (guest.id.as_str(), excuse)));
         }
 
         let newest = rollouts.keys().next_back().cloned();
@@ -72,15 +89,20 @@ impl Waves<'_> {
             let wanted = self.running().any(|(_, all)| all.iter().any(wants));
             if self.rule.bans(Some(&version)) {
                 (rollout.state, rollout.waves) = (RolloutState::Banned, Vec::new());
-            } else if rollout.state != RolloutState::Complete || wanted {
+            } else if rollout.state != RolloutState::Complete
+                || wanted
+                || !rollout.admitted.is_empty()
+            {
                 self.advance_waves(&version, &mut rollout, &stuck);
             }
+            self.release(&version, &mut rollout);
             let has_progress =
                 rollout.waves.iter().any(|wave| wave.succeeded_at.is_some() || wave.succeeded > 0);
             let in_doubt =
                 self.guests.iter().any(|(_, presence)| matches!(presence, Presence::Unknown(_)));
             if rollout.halt.is_some()
                 || demand > 0
+                || rollout.admitted.iter().any(|admitted| !has_lapsed(admitted, self.clock))
                 || (!has_ended(&rollout) && (has_progress || in_doubt))
                 || (!rollout.excused.is_empty() && in_doubt)
                 || (rollout.state == RolloutState::Complete
@@ -121,9 +143,14 @@ impl Waves<'_> {
 
     /// Records when each upgrade began. The time is kept while a guest is down, so that the upgrade can still time out.
     fn track_starts(&self, version: &Version, rollout: &mut Rollout) {
-        if has_ended(rollout) {
+        if has_ended(rollout) && rollout.admitted.is_empty() {
             return rollout.started.clear();
         }
+        // A pause holds a plan that resumes before its CSV exists, so that time does not count.
+        let is_timed = |operator: &Operator| {
+            operator.is_attempting(version)
+                && (!self.paused || operator.hop.from.as_ref() == Some(version))
+        };
         let old: HashMap<String, Time> =
             rollout.started.drain(..).map(|started| (started.guest, started.since)).collect();
         for (guest, _) in
@@ -131,7 +158,7 @@ impl Waves<'_> {
         {
             let since = old.get(&guest.id).cloned();
             let since = match (guest.running(self.package), guest.reachability) {
-                (Some(all), _) if all.iter().any(|operator| operator.is_attempting(version)) => {
+                (Some(all), _) if all.iter().any(is_timed) => {
                     since.or(Some(Time(self.clock.stamp())))
                 }
                 (None, Reachability::Up(_) | Reachability::Down(_)) => since,
@@ -146,7 +173,12 @@ impl Waves<'_> {
         rollout
             .started
             .sort_by_key(|started| (waves.get(started.guest.as_str()).copied(), started.since.0));
-        rollout.started.truncate(MAX_TIMED);
+        let admitted: BTreeSet<_> =
+            rollout.admitted.iter().map(|admitted| &admitted.guest).collect();
+        let later = rollout.started.split_off(MAX_TIMED.min(rollout.started.len()));
+        rollout
+            .started
+            .extend(later.into_iter().filter(|started| admitted.contains(&started.guest)));
     }
 
     /// Lifts a halt that was resumed, or that a ban has made needless.
@@ -161,6 +193,59 @@ impl Waves<'_> {
         let failing: Vec<String> = failing.map(|(guest, _)| guest.id.clone()).collect();
         rollout.started.retain(|started| !failing.contains(&started.guest));
         rollout.excused.extend(failing);
+        rollout.tolerated.clear();
+    }
+
+    /// Ends the admission of each guest whose upgrade has succeeded or failed, or that is no longer waited for.
+    fn release(&self, version: &Version, rollout: &mut Rollout) {
+        let mut admitted = std::mem::take(&mut rollout.admitted);
+        if admitted.is_empty()
+            || self.limits.max_concurrent.is_none()
+            || rollout.state == RolloutState::Banned
+        {
+            return;
+        }
+        let is_unfinished = |(guest, presence): &&(&Guest, Presence<'_>)| match presence {
+            // An upgrade that changes only the build metadata has reached its version before it starts.
+            Presence::Running(all) => {
+                all.iter().any(|one| one.wants(version) || !one.has_reached(version))
+            }
+            Presence::Unknown(_) => true,
+            Presence::Overdue => rollout.started.iter().any(|started| started.guest == guest.id),
+            Presence::Skipped(_) => false,
+        };
+        let unfinished: HashMap<&str, &Guest> = self
+            .guests
+            .iter()
+            .filter(is_unfinished)
+            .map(|(guest, _)| (&*guest.id, *guest))
+            .collect();
+        admitted.retain(|admitted| {
+            let guest = unfinished.get(&*admitted.guest);
+            !rollout.excused.contains(&admitted.guest)
+                && guest.is_some_and(|guest| self.failure(version, rollout, guest).is_none())
+        });
+        rollout.admitted = admitted;
+    }
+
+    /// Excuses as many failures of one wave as the policy allows.
+    fn tolerate(
+        &self,
+        version: &Version,
+        rollout: &mut Rollout,
+        members: &[&(&Guest, Presence<'_>)],
+    ) {
+        let allowed = self.limits.failures(self.running().count());
+        let failures = members.iter().filter_map(|(guest, _)| {
+            let reason = self.failure(version, rollout, guest)?.0.as_str().to_owned();
+            Some(ListedGuest { guest: guest.id.clone(), reason })
+        });
+        let left = allowed.saturating_sub(rollout.tolerated.len());
+        for failure in failures.take(left).collect::<Vec<_>>() {
+            rollout.started.retain(|started| started.guest != failure.guest);
+            rollout.excused.push(failure.guest.clone());
+            rollout.tolerated.push(failure);
+        }
     }
 
     fn failure(
@@ -198,7 +283,12 @@ impl Waves<'_> {
         })
     }
 
-    fn advance_waves(&self, version: &Version, rollout: &mut Rollout, stuck: &BTreeSet<&str>) {
+    fn advance_waves(
+        &self,
+        version: &Version,
+        rollout: &mut Rollout,
+        stuck: &BTreeMap<&str, Excuse>,
+    ) {
         let mut members: BTreeMap<i64, Vec<&(&Guest, Presence<'_>)>> = BTreeMap::new();
         for member in self.guests {
             members.entry(rank(member.0.wave())).or_default().push(member);
@@ -214,15 +304,16 @@ impl Waves<'_> {
         let (mut succeeded, mut soaked) = (true, true);
         for (place, members) in members {
             let may_skip = self.timing.skips_without_success || Some(place) <= passed;
+            if succeeded && rollout.halt.is_none() {
+                self.tolerate(version, rollout, &members);
+                rollout.halt =
+                    members.iter().find_map(|(guest, _)| self.halt(version, rollout, guest));
+            }
             let (mut wave, blocked) = count(version, rollout, stuck, &members, may_skip);
             let before = old
                 .iter()
                 .find(|old| old.wave == wave.wave)
                 .and_then(|old| old.succeeded_at.clone());
-            if succeeded && rollout.halt.is_none() {
-                rollout.halt =
-                    members.iter().find_map(|(guest, _)| self.halt(version, rollout, guest));
-            }
             let is_done = wave.waiting.count == 0;
             wave.state = if Some(place) <= passed {
                 wave.succeeded_at = before;
@@ -232,6 +323,16 @@ impl Waves<'_> {
                 wave.succeeded_at = before.filter(|_| !blocked);
                 if succeeded && soaked { WaveState::Open } else { WaveState::Waiting }
             } else if wave.succeeded == 0 {
+                // Tolerated failures alone must not open the next wave.
+                let mut tolerated = rollout.tolerated.iter();
+                if let Some(ListedGuest { guest, reason }) =
+                    tolerated.find(|failed| members.iter().any(|(own, _)| own.id == failed.guest))
+                {
+                    let message = "it failed, and no guest of its wave has succeeded".to_owned();
+                    rollout
+                        .halt
+                        .get_or_insert_with(|| self.new_halt(version, guest, reason, message));
+                }
                 WaveState::Skipped
             } else {
                 let since = wave.succeeded_at.insert(before.unwrap_or(Time(self.clock.stamp()))).0;
@@ -260,13 +361,17 @@ impl Waves<'_> {
 
     fn halt(&self, version: &Version, rollout: &Rollout, guest: &Guest) -> Option<Halt> {
         let (reason, message) = self.failure(version, rollout, guest)?;
-        Some(Halt {
-            id: format!("{}@{version}@{}", self.package, self.clock.now.as_millisecond()),
-            guest: guest.id.clone(),
-            reason: reason.as_str().to_owned(),
-            message,
-        })
+        Some(self.new_halt(version, &guest.id, reason.as_str(), message))
     }
+
+    fn new_halt(&self, version: &Version, guest: &str, reason: &str, message: String) -> Halt {
+        let id = format!("{}@{version}@{}", self.package, self.clock.now.as_millisecond());
+        Halt { id, guest: guest.to_owned(), reason: reason.to_owned(), message }
+    }
+}
+
+pub(crate) fn is_of(rollout: &Rollout, package: &str, version: &Version) -> bool {
+    rollout.package == package && rollout.version.parse().is_ok_and(|own: Version| own == *version)
 }
 
 pub(crate) fn has_ended(rollout: &Rollout) -> bool {
@@ -289,7 +394,7 @@ pub(crate) fn awaits_unreachable(wave: &WaveStatus) -> bool {
 fn count(
     version: &Version,
     rollout: &Rollout,
-    stuck: &BTreeSet<&str>,
+    stuck: &BTreeMap<&str, Excuse>,
     members: &[&(&Guest, Presence<'_>)],
     may_skip: bool,
 ) -> (WaveStatus, bool) {
@@ -298,6 +403,7 @@ fn count(
         ..WaveStatus::default()
     };
     let (mut waiting, mut overdue, mut blocked) = (Vec::new(), Vec::new(), false);
+    let mut tolerated = Vec::new();
     for (guest, presence) in members {
         let id = guest.id.as_str();
         let behind = match presence {
@@ -307,11 +413,14 @@ fn count(
             _ => None,
         };
         // A guest that is stuck at another version is still waited for if it can take this one, which may be the fix.
-        let is_stuck =
-            stuck.contains(id) && !behind.is_some_and(|operator| operator.wants(version));
+        let excuse =
+            stuck.get(id).filter(|_| !behind.is_some_and(|operator| operator.wants(version)));
         match (presence, behind) {
             (Presence::Running(_), None) => wave.succeeded += 1,
-            _ if is_stuck || rollout.excused.contains(&guest.id) => wave.skipped += 1,
+            _ if excuse == Some(&Excuse::Resumed) || rollout.excused.contains(&guest.id) => {
+                wave.skipped += 1
+            }
+            (_, Some(operator)) if excuse.is_some() => tolerated.push((id, operator.reason())),
             (_, Some(operator)) => {
                 blocked = true;
                 waiting.push((id, operator.reason()));
@@ -324,10 +433,12 @@ fn count(
             _ => wave.skipped += 1,
         }
     }
-    if may_skip || wave.succeeded > 0 {
-        wave.skipped += list(overdue, 0).count;
-    } else {
-        waiting.append(&mut overdue);
+    for (mut guests, may_skip) in [(overdue, may_skip), (tolerated, false)] {
+        if may_skip || wave.succeeded > 0 {
+            wave.skipped += list(guests, 0).count;
+        } else {
+            waiting.append(&mut guests);
+        }
     }
     wave.waiting = list(waiting, MAX_WAITING_LISTED);
     (wave, blocked)

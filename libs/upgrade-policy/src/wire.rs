@@ -3,7 +3,7 @@
 use towline_kube_types::reasons::HoldReason;
 use towline_proto::internal::v1::UpgradeHold;
 
-const HOLDS: [(HoldReason, UpgradeHold); 11] = [
+const HOLDS: [(HoldReason, UpgradeHold); 14] = [
     (HoldReason::Banned, UpgradeHold::Banned),
     (HoldReason::InvalidPolicy, UpgradeHold::InvalidPolicy),
     (HoldReason::Halted, UpgradeHold::Halted),
@@ -15,6 +15,9 @@ const HOLDS: [(HoldReason, UpgradeHold); 11] = [
     (HoldReason::NoVersion, UpgradeHold::NoVersion),
     (HoldReason::ProgressNotSaved, UpgradeHold::ProgressNotSaved),
     (HoldReason::TooManyRollouts, UpgradeHold::TooManyRollouts),
+    (HoldReason::RolloutPaused, UpgradeHold::RolloutPaused),
+    (HoldReason::ConcurrencyLimit, UpgradeHold::ConcurrencyLimit),
+    (HoldReason::InvalidWindow, UpgradeHold::InvalidWindow),
 ];
 
 /// The value that the gate sends. The reasons that only an executor gives have none.

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The policies are read here and not asked of the gate, so that while the gate is down, bans still
-//! apply and whatever no policy covers goes on. A guest that no policy selects never calls the gate.
+//! apply and whatever no policy covers goes on. A guest with neither a policy nor windows never calls
+//! the gate.
 
 mod reporter;
 mod source;
@@ -23,6 +24,7 @@ use towline_install_plan::CsvFacts;
 use towline_kube_types::reasons::HoldReason;
 use towline_proto::internal::v1::UpgradeClearance;
 use towline_server::Channel;
+use towline_subscriptions::rules::Rules;
 use towline_upgrade_policy::{Hold, Policy, hold_from_wire};
 
 pub(crate) use self::source::Source;
@@ -34,7 +36,10 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 
 /// Keeps a guest's rules and answers current until this future is dropped.
 pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
+    let with_windows = cluster.guest.object.as_ref().filter(|guest| !guest.spec.windows.is_empty());
+    let windows_generation = with_windows.and_then(|guest| guest.metadata.generation);
     let follow = source.follow(&cluster.guest.id, |rules| {
+        let rules = Rules { windows_generation, ..rules };
         let PolicyState { rules: known, answers } = &cluster.policy;
         if known.untracked().as_deref() != Some(&rules) {
             // Answers that were given under the old rules must not start anything under the new.
@@ -89,7 +94,7 @@ fn check(
             format!("Towline cannot tell whether an UpgradePolicy allows it: {cause}"),
         ));
     }
-    if rules.policies.is_empty() {
+    if !rules.needs_gate() {
         return Ok(None);
     }
     let package = &csv.package;
@@ -104,7 +109,14 @@ fn check(
         let halt = |policy: &Policy| policy.halts_first_install(package, version.as_ref());
         return rules.covering(package).find_map(halt).map_or(Ok(None), Err);
     }
-    let Some(policy) = rules.covering(package).next().map(Policy::name) else { return Ok(None) };
+    let cause = match rules.covering(package).next() {
+        Some(policy) => format!("UpgradePolicy {} covers it", policy.name()),
+        // The gate is told only of upgrades that a Subscription asks for.
+        None if rules.covers(package) && subscription.is_some() => {
+            "this cluster's Guest has windows".to_owned()
+        }
+        None => return Ok(None),
+    };
     let (namespace, name) = (namespace.to_owned(), csv.name.clone());
     let answer = cluster.policy.answers.pick(read, move |answers| {
         (answers.clearances.get(&namespace).and_then(|all| all.get(&name)).cloned(), answers.down)
@@ -123,15 +135,11 @@ fn check(
         (Some(refusal), _) => Err((hold_from_wire(refusal.hold()), refusal.message.clone())),
         (None, true) => Err((
             HoldReason::GateUnavailable,
-            format!(
-                "UpgradePolicy {policy} covers it, and Towline's reconcile-gate, which decides, does not answer"
-            ),
+            format!("{cause}, and Towline's reconcile-gate, which decides, does not answer"),
         )),
         (None, false) => Err((
             HoldReason::AwaitingGate,
-            format!(
-                "UpgradePolicy {policy} covers it, and Towline's reconcile-gate has yet to decide"
-            ),
+            format!("{cause}, and Towline's reconcile-gate has yet to decide"),
         )),
     }
 }

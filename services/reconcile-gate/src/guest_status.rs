@@ -18,6 +18,7 @@ use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{CRDS_MISSING, missing_crds_message};
 use towline_kube_types::v1alpha1::{
     DEFAULT_CATALOGS_PULLED, Finding, Guest, GuestMode, GuestStatus, HealthCounts, PACKAGES_SERVED,
+    WINDOWS_VALID,
 };
 use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
 use towline_server::ServiceName;
@@ -202,6 +203,10 @@ fn status(
             }
             None => conditions.set(kind, None, "NotReported", "no replica has checked this yet"),
         }
+    }
+    if let Err(error) = towline_upgrade_policy::check_windows(&guest.spec.windows) {
+        let message = format!("{error}. Its upgrades are held until that is corrected.");
+        conditions.set(WINDOWS_VALID, Some(false), "InvalidWindow", &message);
     }
     GuestStatus { conditions: conditions.finish(), ..status }
 }

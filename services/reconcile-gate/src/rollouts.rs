@@ -1,4 +1,4 @@
-//! The `Rollouts` API: one open stream for each guest that a policy selects.
+//! The `Rollouts` API: one open stream for each guest that a policy selects, or that has windows.
 
 mod leader;
 mod metrics;

@@ -1,5 +1,7 @@
 //! UpgradePolicies, with three guests in three waves, and in one cluster.
 
+mod limits;
+
 use towline_testbed::prelude::*;
 
 const CSV: &str = "ClusterServiceVersion";

@@ -260,6 +260,33 @@ spec:
                 default: false
                 description: Also runs the guest's operators, in place of olm-operator.
                 type: boolean
+              windows:
+                description: If there are any, an upgrade of any operator starts only inside one.
+                items:
+                  description: A time of day, by the clocks of a zone.
+                  properties:
+                    days:
+                      description: The days on which it opens, such as Mon or Saturday. Empty means every day.
+                      items:
+                        type: string
+                      maxItems: 7
+                      type: array
+                    end:
+                      description: When it closes, as HH:MM. If that is not after the start, it is on the next day.
+                      type: string
+                    start:
+                      description: When it opens, as HH:MM.
+                      type: string
+                    timeZone:
+                      description: An IANA zone, such as Europe/Berlin. The default is UTC.
+                      nullable: true
+                      type: string
+                  required:
+                  - end
+                  - start
+                  type: object
+                maxItems: 32
+                type: array
               yieldToOlm:
                 default: false
                 description: >-
@@ -549,8 +576,9 @@ spec:
                         - Windows
                         - Freezes
                         - Soak
+                        - GuestWindows
                         type: string
-                      maxItems: 3
+                      maxItems: 4
                       type: array
                     minimum:
                       description: The lowest version that should run.
@@ -568,6 +596,30 @@ spec:
                 maxItems: 100
                 minItems: 1
                 type: array
+              paused:
+                description: Lets no further upgrade start. One whose CSV exists goes on.
+                type: boolean
+              rollout:
+                description: >-
+                  Limits how many guests upgrade at once, and how many may fail. It turns waves
+                  on.
+                nullable: true
+                properties:
+                  maxConcurrent:
+                    description: How many guests may change at once. A percentage allows at least one.
+                    maxLength: 16
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  maxFailures:
+                    description: How many guests may fail without halting a version. The default is 0.
+                    maxLength: 16
+                    maximum: 100000.0
+                    minimum: 0.0
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                type: object
               waves:
                 description: Orders upgrades by the Guests' label towline.dev/wave, and halts one that fails.
                 nullable: true
@@ -682,6 +734,11 @@ spec:
                 description: How many guests it selects.
                 format: int64
                 type: integer
+              lastAdmitted:
+                description: >-
+                  With rollout.maxConcurrent, guests take turns in the order of their ids,
+                  starting after this one.
+                type: string
               observedGeneration:
                 default: 0
                 description: The generation that this status is about.
@@ -840,8 +897,31 @@ spec:
                 items:
                   description: The way of one version through the waves.
                   properties:
+                    admitted:
+                      description: The guests that count towards rollout.maxConcurrent. No other may start.
+                      items:
+                        description: A guest that may start an upgrade, or has started it.
+                        properties:
+                          guest:
+                            default: ""
+                            description: NAMESPACE/NAME, or local.
+                            type: string
+                          idleSince:
+                            description: Since when it has been seen not to be upgrading.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          withdrawnAt:
+                            description: When it was told to give way to a guest that waits. It may no longer start.
+                            format: date-time
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
                     excused:
-                      description: Guests that had failed when it was resumed. They neither hold nor halt it.
+                      description: >-
+                        Guests whose failure was tolerated, or that had failed when it was resumed.
+                        They neither hold nor halt it.
                       items:
                         type: string
                       type: array
@@ -897,6 +977,21 @@ spec:
                       - Complete
                       - Banned
                       type: string
+                    tolerated:
+                      description: The failures that rollout.maxFailures has tolerated since it was last resumed.
+                      items:
+                        description: A guest, and why it is listed.
+                        properties:
+                          guest:
+                            default: ""
+                            description: NAMESPACE/NAME, or local.
+                            type: string
+                          reason:
+                            default: ""
+                            description: In CamelCase.
+                            type: string
+                        type: object
+                      type: array
                     version:
                       default: ""
                       description: The version.

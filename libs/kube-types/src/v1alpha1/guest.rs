@@ -7,12 +7,15 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::UpgradeWindow;
 use crate::api_structs::Always;
 
 /// The condition of a Guest with `spec.packages`.
 pub const PACKAGES_SERVED: &str = "PackagesServed";
 /// The condition of a Guest with `spec.defaultCatalogs`.
 pub const DEFAULT_CATALOGS_PULLED: &str = "DefaultCatalogsPulled";
+/// The condition of a Guest whose `spec.windows` has a mistake.
+pub const WINDOWS_VALID: &str = "WindowsValid";
 
 /// A cluster that Towline manages. Deleting it leaves that cluster as it is.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +54,10 @@ pub struct GuestSpec {
     /// Leaves the guest alone, without even reading it.
     #[serde(default)]
     pub paused: bool,
+    /// If there are any, an upgrade of any operator starts only inside one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<UpgradeWindow>,
     /// Also runs the guest's operators, in place of olm-operator.
     #[serde(default)]
     pub run_operators: bool,

@@ -1,6 +1,7 @@
 //! `UpgradePolicy`: when, in what order and to which versions the operators of a fleet are upgraded.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,12 @@ pub struct UpgradePolicySpec {
     /// Orders upgrades by the Guests' label towline.dev/wave, and halts one that fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waves: Option<WaveSettings>,
+    /// Limits how many guests upgrade at once, and how many may fail. It turns waves on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutLimits>,
+    /// Lets no further upgrade start. One whose CSV exists goes on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// If there are any, an upgrade starts only inside one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
@@ -69,7 +76,7 @@ pub struct PackageRule {
     pub approve_to_minimum: bool,
     /// What of this policy the hops that lead to the minimum need not wait for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 3))]
+    #[schemars(length(max = 4))]
     pub bypass_to_minimum: Vec<Bypass>,
 }
 
@@ -82,6 +89,8 @@ pub enum Bypass {
     Freezes,
     /// The soak of earlier waves. They must still have succeeded.
     Soak,
+    /// The next of the Guest's own windows.
+    GuestWindows,
 }
 
 api_structs! {
@@ -95,10 +104,20 @@ api_structs! {
         /// then until another guest of its wave has succeeded.
         pub skip_unreachable_after: Option<String>,
     }
+
+    /// Each field is a number of guests, or a percentage such as 10%, which is rounded down.
+    pub struct RolloutLimits {
+        /// How many guests may change at once. A percentage allows at least one.
+        #[schemars(extend("minimum" = 1, "maximum" = 100_000, "maxLength" = 16))]
+        pub max_concurrent: Option<IntOrString>,
+        /// How many guests may fail without halting a version. The default is 0.
+        #[schemars(extend("minimum" = 0, "maximum" = 100_000, "maxLength" = 16))]
+        pub max_failures: Option<IntOrString>,
+    }
 }
 
 /// A time of day, by the clocks of a zone.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpgradeWindow {
     /// The days on which it opens, such as Mon or Saturday. Empty means every day.
@@ -141,6 +160,8 @@ api_structs! {
         pub packages: Always<Vec<PackageStatus>>,
         /// With waves, one for each version that is on its way.
         pub rollouts: Always<Vec<Rollout>>,
+        /// With rollout.maxConcurrent, guests take turns in the order of their ids, starting after this one.
+        pub last_admitted: String,
     }
 
     /// Where one package stands in the selected guests.
@@ -191,8 +212,22 @@ api_structs! {
         pub halt: Option<Halt>,
         /// The earliest upgrades that have begun and not yet succeeded.
         pub started: Vec<StartedUpgrade>,
-        /// Guests that had failed when it was resumed. They neither hold nor halt it.
+        /// Guests whose failure was tolerated, or that had failed when it was resumed. They neither hold nor halt it.
         pub excused: Vec<String>,
+        /// The failures that rollout.maxFailures has tolerated since it was last resumed.
+        pub tolerated: Vec<ListedGuest>,
+        /// The guests that count towards rollout.maxConcurrent. No other may start.
+        pub admitted: Vec<AdmittedGuest>,
+    }
+
+    /// A guest that may start an upgrade, or has started it.
+    pub struct AdmittedGuest {
+        /// NAMESPACE/NAME, or local.
+        pub guest: Always<String>,
+        /// Since when it has been seen not to be upgrading.
+        pub idle_since: Option<Time>,
+        /// When it was told to give way to a guest that waits. It may no longer start.
+        pub withdrawn_at: Option<Time>,
     }
 }
 

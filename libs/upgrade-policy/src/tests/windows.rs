@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{World, at, object};
+use super::{PACKAGE, World, at, object, operator};
 use crate::Policy;
 use crate::schedule::opening;
 
@@ -90,6 +90,40 @@ fn the_next_opening_is_one_that_every_policy_and_freeze_allows() {
     assert_eq!(world.condition("WindowOpen")["reason"], "Frozen");
     world.now = world.again.unwrap();
     assert_eq!((world.now, world.reasons()), (at("2026-01-11T07:30:00Z"), vec!["Go"]));
+}
+
+#[test]
+fn a_guests_own_window_binds_with_or_without_a_policy() {
+    let world = |specs: &[Value], zone: &str| {
+        let mut world = World::new(specs.iter().cloned(), &["1", "1"]);
+        let windows = window(&["Tue"], "07:00", "09:00", zone)["windows"].take();
+        world.guests[0].windows = serde_json::from_value(windows).unwrap();
+        world
+    };
+    let mut alone = world(&[], "");
+    assert_eq!(alone.reasons(), ["OutsideWindow", "Go"]);
+    assert!(alone.message(0).ends_with("the next opening is at 2026-01-06T07:00:00Z"));
+    alone.now = alone.again.unwrap();
+    assert_eq!(alone.reasons(), ["Go", "Go"]);
+
+    let mut both = world(&[window(&[], "08:00", "10:00", "")], "");
+    assert!(both.message(0).ends_with("T08:00:00Z") && both.message(1).ends_with("T08:00:00Z"));
+    both.now = at("2026-01-06T09:30:00Z");
+    assert_eq!(both.reasons(), ["OutsideWindow", "Go"]);
+    assert!(both.message(0).ends_with("2026-01-13T08:00:00Z"));
+
+    let mut mistaken = world(&[], "Europe/Berln");
+    assert_eq!(mistaken.reasons(), ["InvalidWindow", "Go"]);
+    assert!(mistaken.message(0).contains("spec.windows[0].timeZone: "));
+
+    for (bypass, expected) in [("Windows", "OutsideWindow"), ("GuestWindows", "Go")] {
+        let rule = json!({"name": PACKAGE, "minimum": "2.0.0", "bypassToMinimum": [bypass]});
+        let (mut urgent, mut needy) =
+            (world(&[json!({"packages": [rule]})], ""), operator("1.0.0", "2.0.0"));
+        needy.hop.to_minimum = true;
+        urgent.set(0, [needy]);
+        assert_eq!(urgent.reasons()[0], expected);
+    }
 }
 
 proptest! {

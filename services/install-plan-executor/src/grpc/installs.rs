@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use tonic::{Request, Response, Status};
 use towline_access::Caller;
 use towline_catalog::VersionFilter;
+use towline_catalog::platform::Release;
 use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{Subscription, SubscriptionSpec, VERSION_ANNOTATION};
 use towline_kube_types::reasons::SubscriptionReason::{BundleUnpackFailed, BundleUnpacking};
@@ -122,12 +123,17 @@ impl Installs for Service {
         request: Request<InventoryRequest>,
     ) -> Result<Response<Self::InventoryStream>, Status> {
         let caller = Caller::of(&request)?;
-        let InventoryRequest { guest, package, version_range, namespace } = request.into_inner();
+        let InventoryRequest { guest, package, version_range, namespace, blocks } =
+            request.into_inner();
         let range = Some(version_range)
             .filter(|text| !text.is_empty())
             .map(|text| text.parse::<VersionFilter>());
         let range =
             range.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let blocks =
+            Some(blocks).filter(|text| !text.is_empty()).map(|text| text.parse::<Release>());
+        let blocks =
+            blocks.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
         let clusters = if guest.is_empty() {
             let mut all = self.0.all();
             let visible = caller
@@ -146,8 +152,15 @@ impl Installs for Service {
             _ => false,
         };
         let filter = Filter { package, range, namespace };
-        let responses = stream::iter(clusters).map(move |cluster| {
-            Ok(InventoryResponse { namespace_missing, ..inventory::list(&cluster, &filter) })
+        let responses = stream::iter(clusters).then(move |cluster| {
+            let mut response = inventory::list(&cluster, &filter);
+            async move {
+                if let Some(target) = blocks {
+                    response.operators =
+                        inventory::blockers(&cluster, response.operators, target).await?;
+                }
+                Ok(InventoryResponse { namespace_missing, ..response })
+            }
         });
         Ok(Response::new(responses.boxed()))
     }

@@ -4,15 +4,18 @@ use std::collections::{HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
+use tonic::Status;
+use towline_budget::Work;
+use towline_catalog::platform::Release;
 use towline_catalog::{Version, VersionFilter};
-use towline_controller::UNTRACKED;
+use towline_controller::{Scope, UNTRACKED};
 use towline_kube_types::olm::ClusterServiceVersion;
 use towline_proto::v1::{InventoryResponse, Operator, OperatorState};
-use towline_subscriptions::summary;
 use towline_subscriptions::view::name;
+use towline_subscriptions::{platform, summary};
 
 use super::approvals::is_name;
-use crate::guest::Cluster;
+use crate::guest::{Cluster, view};
 
 /// Which operators to list. An empty package or namespace means all.
 pub(crate) struct Filter {
@@ -35,6 +38,29 @@ pub(crate) fn list(cluster: &Cluster, filter: &Filter) -> InventoryResponse {
     });
     let guest = cluster.guest.id.clone();
     InventoryResponse { guest, operators, package_unknown, namespace_missing: false }
+}
+
+/// Those of `operators` that would block an upgrade of the guest to `target`, each with its way out.
+pub(crate) async fn blockers(
+    cluster: &Cluster,
+    operators: Vec<Operator>,
+    target: Release,
+) -> Result<Vec<Operator>, Status> {
+    let mut blockers = Vec::new();
+    for operator in operators {
+        let scope = Scope::Object(&operator.namespace, &operator.installed_csv);
+        let csv = view::csvs(cluster, UNTRACKED, scope).next();
+        let Some(csv) = csv.filter(|csv| platform::cause(csv, target).is_some()) else { continue };
+        let _permit = cluster.resolutions_on_request.acquire().await;
+        let view = view::view(cluster, UNTRACKED, &operator.namespace);
+        let search = move || {
+            let blocker = platform::blocker(view.as_ref(), &operator.subscription, &csv, target);
+            Operator { blocker, ..operator }
+        };
+        let found = cluster.guest.budget().turn(Work::Other).await.run(search).await;
+        blockers.push(found.map_err(|error| Status::internal(error.to_string()))?);
+    }
+    Ok(blockers)
 }
 
 /// Whether the guest is known to lack this namespace. An API server that fails proves nothing.
@@ -60,7 +86,7 @@ fn operators(cluster: &Cluster) -> Vec<Operator> {
     let packages: HashMap<(&str, &str), &str> = (operators.iter())
         .map(|operator| ((&*operator.namespace, &*operator.installed_csv), &*operator.package))
         .collect();
-    let csvs = cluster.csvs.list(UNTRACKED);
+    let csvs: Vec<_> = view::csvs(cluster, UNTRACKED, Scope::All).collect();
     let csvs = || csvs.iter().map(AsRef::as_ref);
     let successors: HashMap<(&str, &str), &str> =
         csvs().map(|csv| ((namespace(csv), &*csv.spec.replaces), name(csv))).collect();

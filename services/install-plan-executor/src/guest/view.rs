@@ -15,7 +15,7 @@ use super::catalogs::Sources;
 pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<View> {
     // A CSV is made before its plan completes, so plans are read first.
     let plans = cluster.plans.in_namespace(&read.with_status(), namespace);
-    let csvs = csvs(cluster, &read.with_status(), namespace);
+    let csvs = csvs(cluster, &read.with_status(), Scope::Namespace(namespace));
     let mut subscriptions = cluster.subscriptions.in_namespace(read, namespace);
     subscriptions.retain(|subscription| subscription.metadata.deletion_timestamp.is_none());
     let groups = cluster.groups.in_namespace(read, namespace);
@@ -51,25 +51,24 @@ pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<V
     Some(view)
 }
 
-/// A namespace's CSVs. One that cannot be decoded still counts as installed, in an unknown phase.
-fn csvs(
+/// The CSVs in a scope. One that cannot be decoded still counts as installed, in an unknown phase.
+pub(crate) fn csvs(
     cluster: &Cluster,
     read: &Reads,
-    namespace: &str,
+    scope: Scope<'_>,
 ) -> impl Iterator<Item = Arc<ClusterServiceVersion>> + use<> {
-    let opaque =
-        cluster.csvs.undecodable(read, Scope::Namespace(namespace)).into_iter().map(|csv| {
-            Arc::new(ClusterServiceVersion {
-                metadata: csv.metadata.clone(),
-                status: Some(ClusterServiceVersionStatus {
-                    phase: CsvPhase::Other("Unknown".to_owned()),
-                    reason: "Undecodable".to_owned(),
-                    message: csv.error.clone(),
-                }),
-                ..ClusterServiceVersion::default()
-            })
-        });
-    cluster.csvs.in_namespace(read, namespace).into_iter().chain(opaque)
+    let opaque = cluster.csvs.undecodable(read, scope).into_iter().map(|csv| {
+        Arc::new(ClusterServiceVersion {
+            metadata: csv.metadata.clone(),
+            status: Some(ClusterServiceVersionStatus {
+                phase: CsvPhase::Other("Unknown".to_owned()),
+                reason: "Undecodable".to_owned(),
+                message: csv.error.clone(),
+            }),
+            ..ClusterServiceVersion::default()
+        })
+    });
+    cluster.csvs.objects(read, scope).into_iter().chain(opaque)
 }
 
 /// Resolves off the runtime's threads: a hard problem can take seconds.

@@ -50,20 +50,20 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
         return;
     }
     let mut changes = cluster.policy.rules.watch_untracked();
-    let has_policies =
-        |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|rules| !rules.policies.is_empty());
-    drop(changes.wait_for(has_policies).await);
+    let needs_gate =
+        |rules: &Option<Arc<Rules>>| rules.as_ref().is_some_and(|rules| rules.needs_gate());
+    drop(changes.wait_for(needs_gate).await);
     cluster.ready().await;
     let stale = Arc::new(Stale::default());
     cluster.subscriptions.on_metadata(mark(&stale));
     cluster.plans.on_metadata(mark(&stale));
     cluster.csvs.on_metadata(mark(&stale));
-    while changes.wait_for(has_policies).await.is_ok() {
+    while changes.wait_for(needs_gate).await.is_ok() {
         let (report, gate_state) = (watch::Sender::new(None), watch::Sender::default());
         tokio::select! {
             () = keep_current(cluster, &stale, &report, gate_state.subscribe()) => {}
             () = stream_reports(&cluster.guest.id, gate.clone(), &report, &gate_state) => {}
-            _ = async { changes.wait_for(|rules| !has_policies(rules)).await.map(drop) } => {}
+            _ = async { changes.wait_for(|rules| !needs_gate(rules)).await.map(drop) } => {}
         }
     }
 }
@@ -111,14 +111,18 @@ async fn keep_current(
         }
         // An incomplete report is not sent, because the gate would take a missing operator as not installed.
         if whole {
-            let all = operators
-                .values()
-                .flatten()
-                .take(MAX_OPERATORS)
-                .map(|report| report.operator.clone());
+            let mut all: Vec<_> =
+                operators.values().flatten().map(|report| &report.operator).collect();
+            // Other guests wait for those under a policy, so they are the last to be left out.
+            all.sort_by_key(|operator| {
+                operator
+                    .hop
+                    .as_ref()
+                    .is_none_or(|hop| rules.covering(&hop.package).next().is_none())
+            });
             let new = Some(FollowRolloutsRequest {
                 guest: cluster.guest.id.clone(),
-                operators: all.collect(),
+                operators: all.into_iter().take(MAX_OPERATORS).cloned().collect(),
                 offered: offered(cluster, &rules),
             });
             report.send_if_modified(|old| std::mem::replace(old, new) != *old);
@@ -155,8 +159,11 @@ fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
 /// Matches the gate's answers to the plans that wait for them.
 fn record_answers(cluster: &Cluster, rules: &Rules, operators: &Operators, gate_state: &GateState) {
     let mut by_hop = HashMap::new();
-    if let GateState::Answer(FollowRolloutsResponse { clearances, policies }) = gate_state {
-        // A gate that has yet to see a policy would clear what that policy holds.
+    if let GateState::Answer(FollowRolloutsResponse { clearances, policies, guest_generation }) =
+        gate_state
+        && rules.windows_generation <= Some(*guest_generation)
+    {
+        // A gate that has yet to see a policy or a window would clear what that holds.
         let is_current = |clearance: &&UpgradeClearance| {
             let package = clearance.hop.as_ref().map_or("", |hop| &hop.package);
             rules

@@ -14,7 +14,7 @@ use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
 use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance, UpgradeHold};
 use towline_upgrade_policy::{
-    Evaluator, Guest, Policy, Reachability, Verdict, hold_to_wire, review,
+    Evaluator, Guest, Policy, Reachability, Review, Verdict, hold_to_wire, review,
 };
 
 use super::metrics::Gauges;
@@ -37,6 +37,8 @@ struct Round {
     policies: Vec<Policy>,
     statuses: Vec<UpgradePolicyStatus>,
     guests: Vec<Guest>,
+    /// The generation of each Guest that has windows, by its id.
+    generations: HashMap<String, i64>,
     reports: HashMap<String, Report>,
 }
 
@@ -60,7 +62,13 @@ pub(super) async fn run(
     *streams.by_guest.lock() = Some(HashMap::new());
     let store = management.watch(Watch::<UpgradePolicy>::all());
     let mut changes = store.changes();
-    while store.list(UNTRACKED).is_empty() && changes.changed().await.is_ok() {}
+    let first_policy =
+        async { while store.list(UNTRACKED).is_empty() && changes.changed().await.is_ok() {} };
+    // A Guest with windows asks even if there is no policy.
+    tokio::select! {
+        () = first_policy => {}
+        () = streams.changed.notified() => {}
+    }
     store.ready().await;
     let wake = Arc::clone(&streams);
     store.on_transition(move |_, _| wake.changed.notify_one());
@@ -69,7 +77,9 @@ pub(super) async fn run(
         guests.ready().await;
         let wake = Arc::clone(&streams);
         guests.on_transition(move |old, new| {
-            let matters = |guest: &v1alpha1::Guest| (guest.labels().clone(), reachability(guest));
+            let matters = |guest: &v1alpha1::Guest| {
+                (guest.labels().clone(), guest.metadata.generation, reachability(guest))
+            };
             if old.map(matters) != new.map(matters) {
                 wake.changed.notify_one();
             }
@@ -184,32 +194,38 @@ impl Round {
         members: Option<&[Arc<v1alpha1::Guest>]>,
         reports: HashMap<String, Report>,
     ) -> Self {
-        let guest = |id: String, labels, reachability| {
+        let guest = |id: String, labels, windows, reachability| {
             let report = reports.get(&id);
             let operators = report.map(|report| Arc::clone(&report.operators));
             let offered = report.map(|report| Arc::clone(&report.offered)).unwrap_or_default();
-            Guest { id, labels, reachability, operators, offered }
+            Guest { id, labels, windows, reachability, operators, offered }
         };
+        let mut generations = HashMap::new();
         let member = |member: &Arc<v1alpha1::Guest>| {
             let id = format!("{}/{}", member.namespace().unwrap_or_default(), member.name_any());
-            guest(id, member.labels().clone(), reachability(member))
+            if !member.spec.windows.is_empty() {
+                generations.insert(id.clone(), member.metadata.generation.unwrap_or_default());
+            }
+            guest(id, member.labels().clone(), member.spec.windows.clone(), reachability(member))
         };
         let guests: Vec<Guest> = match members {
             Some(members) => members.iter().map(member).collect(),
             None => {
-                vec![guest(LOCAL.to_owned(), [].into(), Reachability::Up(Timestamp::UNIX_EPOCH))]
+                vec![guest(
+                    LOCAL.to_owned(),
+                    [].into(),
+                    Vec::new(),
+                    Reachability::Up(Timestamp::UNIX_EPOCH),
+                )]
             }
         };
         let policies: Vec<Policy> = objects.iter().map(|object| Policy::new(object)).collect();
         let (now, blank) = (Timestamp::now(), UpgradePolicyStatus::default());
-        let (mut statuses, mut again) = (Vec::new(), None);
-        for (object, policy) in objects.iter().zip(&policies) {
-            let last = object.uid().and_then(|uid| last.get(&uid)).or(object.status.as_ref());
-            let reviewed = review(policy, &policies, last.unwrap_or(&blank), &guests, now);
-            again = again.into_iter().chain(reviewed.again).min();
-            statuses.push(reviewed.status);
-        }
-        Self { now, again, objects, policies, statuses, guests, reports }
+        let last = objects.iter().map(|object| {
+            object.uid().and_then(|uid| last.get(&uid)).or(object.status.as_ref()).unwrap_or(&blank)
+        });
+        let Review { statuses, again } = review(&policies, last, &guests, now);
+        Self { now, again, objects, policies, statuses, guests, generations, reports }
     }
 
     /// Answers every stream, and counts the holds by reason. Until it is known which statuses were
@@ -241,6 +257,7 @@ impl Round {
             let selecting = self.policies.iter().filter(|policy| policy.selects(&guest.labels));
             let mut new = FollowRolloutsResponse {
                 clearances: clearances.collect(),
+                guest_generation: self.generations.get(&guest.id).copied().unwrap_or_default(),
                 policies: selecting
                     .map(|policy| (policy.name().to_owned(), policy.generation()))
                     .collect(),

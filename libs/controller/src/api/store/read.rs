@@ -165,7 +165,8 @@ impl<K: Resource + Clone + PartialEq + 'static> Store<K> {
         })
     }
 
-    fn objects(&self, read: &Reads, scope: Scope<'_>) -> Vec<Arc<K>> {
+    /// The objects in a scope.
+    pub fn objects(&self, read: &Reads, scope: Scope<'_>) -> Vec<Arc<K>> {
         self.shared.readers.add(read, &scope, Event::differs);
         self.items(scope).iter().filter_map(Item::object).cloned().collect()
     }
