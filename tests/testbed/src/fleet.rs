@@ -166,10 +166,10 @@ fn delete_all(api: &Api, version: &str, plurals: &[&str]) {
             beside.delete(kind, name);
             if kind == "ClusterServiceVersion" {
                 // A Towline that still runs may finish the deletion first.
-                let (path, patch) =
+                let (path, change) =
                     (beside.path(kind, name), json!({"metadata": {"finalizers": null}}));
                 if let Err(refusal) =
-                    beside.request("PATCH", &path, "application/merge-patch+json", &patch)
+                    beside.request("PATCH", &path, "application/merge-patch+json", &change)
                 {
                     assert_eq!(refusal.code, 404, "{}", refusal.message);
                 }
