@@ -109,12 +109,14 @@ impl IndexWriter {
         channel: &str,
         head: Result<Head, String>,
     ) -> Result<(), SpoolError> {
-        let too_large = format!(
-            "the heads of the package's channels exceed {} MiB together",
-            MAX_PACKAGE_BYTES >> 20
-        );
+        let too_large = || {
+            format!(
+                "the heads of the package's channels exceed {} MiB together",
+                MAX_PACKAGE_BYTES >> 20
+            )
+        };
         let fits = |head: &Head| self.head_bytes + head.bytes <= MAX_PACKAGE_BYTES;
-        match head.and_then(|head| Some(head).filter(fits).ok_or(too_large)) {
+        match head.and_then(|head| Some(head).filter(fits).ok_or_else(too_large)) {
             Ok(mut head) => {
                 // Only the first can be that of the default channel.
                 head.icon = head.icon.filter(|_| self.heads.is_empty());

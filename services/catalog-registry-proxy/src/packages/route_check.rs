@@ -35,11 +35,8 @@ const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
 
 pub(super) fn api_services() -> Watch<DynamicObject> {
-    Watch::of(api_service_kind()).name(API_SERVICE).metadata_keys(&[])
-}
-
-pub(super) fn api_service_kind() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("apiregistration.k8s.io", "v1", "APIService"))
+    let kind = GroupVersionKind::gvk("apiregistration.k8s.io", "v1", "APIService");
+    Watch::of(ApiResource::from_gvk(&kind)).name(API_SERVICE).metadata_keys(&[])
 }
 
 /// Checks again whenever the port or the APIService changes, and with a backoff while it fails.
@@ -53,16 +50,13 @@ pub(super) async fn run(guest: &ManagedCluster, ports: &PortStates) {
     loop {
         let (state, service) =
             (port.borrow_and_update().clone(), services.get(UNTRACKED, "", API_SERVICE));
-        let is_retried = matches!(state, Some(Ok(()))) && service.is_some();
+        let is_checked = matches!(state, Some(Ok(()))) && service.is_some();
         let outcome = match state {
             Some(Ok(())) => Some(check(guest, service.as_deref()).await),
             unopened => unopened,
         };
-        let is_retried = is_retried && matches!(outcome, Some(Err(_)));
-        guest.report(|facts| {
-            facts.packages =
-                outcome.map(|outcome| report(outcome, "the APIService leads to Towline"))
-        });
+        let is_retried = is_checked && matches!(outcome, Some(Err(_)));
+        guest.report(|facts| facts.packages = outcome.map(report));
         if !is_retried {
             backoff.reset();
         }
@@ -74,9 +68,13 @@ pub(super) async fn run(guest: &ManagedCluster, ports: &PortStates) {
     }
 }
 
-fn report(outcome: Result<(), Fault>, good_news: &str) -> GuestCheck {
+fn report(outcome: Result<(), Fault>) -> GuestCheck {
     match outcome {
-        Ok(()) => GuestCheck { ok: true, reason: "Answers".into(), message: good_news.into() },
+        Ok(()) => GuestCheck {
+            ok: true,
+            reason: "Answers".into(),
+            message: "the APIService leads to Towline".into(),
+        },
         Err(Fault { reason, message }) => GuestCheck { ok: false, reason: reason.into(), message },
     }
 }
