@@ -74,7 +74,9 @@ def dashboard($title; $rows): {
      level("Guests by mode"; "reason"; "towline_guest_condition{\($g), type=\"Managed\"}")],
     [level("Rollouts"; "package, state"; "towline_rollouts"),
      level("Guests under a policy"; "package, state"; "towline_upgrade_policy_guests"),
-     level("Upgrades that a policy holds"; "reason"; "towline_upgrades_held")]
+     level("Upgrades that a policy holds"; "reason"; "towline_upgrades_held")],
+    [failures("FleetSubscriptions halted"; "sum(towline_fleet_subscription_halted)"),
+     level("Guests under a FleetSubscription"; "fleet_subscription, state"; "towline_fleet_subscription_guests")]
   ]),
 
   catalogs: dashboard("Catalogs and tunnels"; [

@@ -6,7 +6,7 @@ pub(crate) mod search;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use towline_catalog::Snapshot;
 use towline_documents::read_text;
 use towline_oci::{Access, Keyring, Reference};
@@ -46,9 +46,9 @@ struct Source {
 }
 
 /// A package, and in a cluster its CatalogSource as `namespace/name`.
-struct Found {
-    catalog: String,
-    overview: Overview,
+pub(crate) struct Found {
+    pub(crate) catalog: String,
+    pub(crate) overview: Overview,
 }
 
 impl Source {
@@ -91,24 +91,65 @@ impl Source {
     async fn ask_cluster(&self, only: Option<&str>) -> anyhow::Result<Vec<Found>> {
         let services = Services::find(&self.services).await?;
         let guest = services.guest(self.guest.as_deref()).await?;
-        let channel = services.channel(ServiceName::Catalog, Some(&guest)).await?;
         let [namespace, package] = [self.services.cluster.namespace(), only]
             .map(|name| name.unwrap_or_default().to_owned());
-        let mut client = CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let replies =
-            client.describe_packages(DescribePackagesRequest { guest, namespace, package }).await;
-        let (mut replies, mut found) = (replies.map_err(rpc_error)?.into_inner(), Vec::new());
-        while let Some(reply) = replies.message().await.map_err(rpc_error)? {
-            let catalog = format!("{}/{}", reply.catalog_namespace, reply.catalog_name);
-            if !reply.warning.is_empty() {
-                eprint_line!("warning: CatalogSource {catalog}: {}", reply.warning);
-            }
-            if !reply.json.is_empty() {
-                found.push(Found { catalog, overview: serde_json::from_slice(&reply.json)? });
-            }
-        }
-        Ok(found)
+        packages_in(&services, DescribePackagesRequest { guest, namespace, package }).await
     }
+}
+
+impl Found {
+    /// Keeps those of the CatalogSource with this NAME or NAMESPACE/NAME, of which there must be one.
+    pub(crate) fn retain_source(
+        found: &mut Vec<Self>,
+        wanted: &str,
+        package: &str,
+    ) -> anyhow::Result<()> {
+        let catalogs = Self::catalogs(found);
+        found.retain(|found| {
+            found.catalog == wanted || found.catalog.ends_with(&format!("/{wanted}"))
+        });
+        ensure!(
+            !found.is_empty(),
+            "no CatalogSource {wanted:?} has the package {package:?}; these do: {catalogs}"
+        );
+        Ok(())
+    }
+
+    /// The package of the one catalog that has it.
+    pub(crate) fn only<'f>(found: &'f [Self], package: &str) -> anyhow::Result<&'f Self> {
+        match found {
+            [only] => Ok(only),
+            _ => bail!(
+                "several CatalogSources have the package {package:?}; choose one with --source: {}",
+                Self::catalogs(found)
+            ),
+        }
+    }
+
+    fn catalogs(found: &[Self]) -> String {
+        found.iter().map(|found| found.catalog.as_str()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The packages of a cluster's catalogs. What is left out is named on stderr.
+pub(crate) async fn packages_in(
+    services: &Services,
+    request: DescribePackagesRequest,
+) -> anyhow::Result<Vec<Found>> {
+    let channel = services.channel(ServiceName::Catalog, Some(&request.guest)).await?;
+    let mut client = CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let replies = client.describe_packages(request).await;
+    let (mut replies, mut found) = (replies.map_err(rpc_error)?.into_inner(), Vec::new());
+    while let Some(reply) = replies.message().await.map_err(rpc_error)? {
+        let catalog = format!("{}/{}", reply.catalog_namespace, reply.catalog_name);
+        if !reply.warning.is_empty() {
+            eprint_line!("warning: CatalogSource {catalog}: {}", reply.warning);
+        }
+        if !reply.json.is_empty() {
+            found.push(Found { catalog, overview: serde_json::from_slice(&reply.json)? });
+        }
+    }
+    Ok(found)
 }
 
 fn describe(snapshot: &Snapshot, only: Option<&str>) -> anyhow::Result<Vec<Found>> {

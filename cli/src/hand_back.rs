@@ -16,8 +16,9 @@ use towline_catalog::Version;
 use towline_controller::{Pager, Precondition, Watch, replace_status};
 use towline_install_plan::Source;
 use towline_kube_types::olm::{
-    ClusterServiceVersion, InstallPlan, InstallPlanPhase, Subscription, SubscriptionState,
-    TOWLINE_CONDITIONS,
+    COPIED_FROM_LABEL, ClusterServiceVersion, InstallPlan, InstallPlanPhase, RECORD_ANNOTATIONS,
+    Subscription, SubscriptionState, TOWLINE_CONDITIONS, TOWLINE_PREFIX, UNINSTALL_FINALIZER,
+    has_uninstall_finalizer,
 };
 use towline_kube_types::v1alpha1::UpgradePolicy;
 use towline_upgrade_policy::Policy;
@@ -79,6 +80,12 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     for plan in subscriptions.iter().filter_map(plan_of).filter(|_| !args.force) {
         ensure_no_csv(client, plan).await?;
     }
+    if let Some(own) = subscriptions.iter().find(|own| own.is_uninstalling() && !args.force) {
+        bail!(
+            "Subscription {} is being uninstalled. Let Towline finish that, or give --force and delete its CSV yourself.",
+            name(own)
+        );
+    }
     // This comes first, because the next step erases the conditions that show a hold.
     hold(client, &mut subscriptions, args.dry_run).await?;
     let (clear, delete) =
@@ -88,11 +95,17 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
         if reset(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
             print_line(&format!("{clear} Subscription {}", name(subscription)))?;
         }
-        for key in subscription.annotations().keys().filter(|key| key.starts_with("towline.dev/")) {
+        let is_setting = |key: &&String| {
+            key.starts_with(TOWLINE_PREFIX) && !RECORD_ANNOTATIONS.contains(&key.as_str())
+        };
+        for key in subscription.annotations().keys().filter(is_setting) {
             let name = name(subscription);
             eprintln!("warning: OLM ignores the annotation {key} of Subscription {name}");
         }
     }
+    release::<Subscription>(client, "", args.dry_run).await?;
+    release::<ClusterServiceVersion>(client, &format!("!{COPIED_FROM_LABEL}"), args.dry_run)
+        .await?;
     for plan in &plans {
         if !args.dry_run {
             let preconditions = Preconditions { uid: plan.uid(), resource_version: None };
@@ -134,6 +147,27 @@ async fn hold(
             })?;
         }
         say_manual(if dry_run { "would make" } else { "made" }, &name(subscription), &cause)?;
+    }
+    Ok(())
+}
+
+/// Removes the finalizer of uninstalls, which would keep an object for ever under OLM.
+async fn release<K>(client: &Client, labels: &str, dry_run: bool) -> anyhow::Result<()>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+{
+    for object in
+        list::<K>(client, labels).await?.iter().filter(|own| has_uninstall_finalizer(own.meta()))
+    {
+        let what =
+            format!("the finalizer {UNINSTALL_FINALIZER} from {} {}", K::kind(&()), name(object));
+        if !dry_run {
+            let released =
+                install_plan_executor::release_finalizer(client, &K::plural(&()), object.meta())
+                    .await;
+            released.map_err(|failure| anyhow::anyhow!("cannot remove {what}: {failure}"))?;
+        }
+        print_line(&format!("{} {what}", if dry_run { "would remove" } else { "removed" }))?;
     }
     Ok(())
 }

@@ -116,6 +116,9 @@ mod tests {
             "approve a",
             "guest adopt a",
             "guest release a",
+            "install a",
+            "rollback a",
+            "uninstall a",
             "rollout resume a",
             "rollout status --wait",
         ] {

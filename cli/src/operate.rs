@@ -2,19 +2,28 @@
 
 mod approve;
 mod check;
+mod diff;
 mod explain;
 mod gate;
+mod install;
 mod inventory;
 mod operators;
+mod repair;
+mod rollback;
 mod rollout;
 mod status;
+mod uninstall;
+mod wait;
 
 use std::process::ExitCode;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use towline_proto::v1::InventoryRequest;
+use towline_proto::v1::lifecycle_client::LifecycleClient;
+use towline_server::ServiceName;
 
 use crate::cluster::block_on;
-use crate::services::{ServiceFlags, Services};
+use crate::services::{Channel, ServiceFlags, Services};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -22,13 +31,23 @@ pub(crate) enum Command {
     Status(status::Args),
     /// Say where a Subscription stands, and what it waits for
     Explain(explain::Args),
+    /// Install an operator in this cluster, or in the guests that a selector chooses
+    Install(Box<install::Args>),
+    /// Show what a Subscription's waiting plan would change, or how its objects have drifted
+    Diff(diff::Args),
     /// Approve the InstallPlan that a Subscription waits for
     Approve(approve::Args),
+    /// Restore the objects of a Subscription's bundle that were deleted
+    Repair(repair::Args),
+    /// Return a Subscription to the version that it had before
+    Rollback(rollback::Args),
+    /// Remove a Subscription with its operator
+    Uninstall(uninstall::Args),
     /// Test each hop from DNS and proxy to catalog and registry
     Check(check::Args),
     /// List which version of each operator runs where
     Inventory(inventory::Args),
-    /// Follow, pause or resume the upgrades under an UpgradePolicy
+    /// Follow, pause, resume or undo the upgrades under an UpgradePolicy
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Ask the gate about reconciles
@@ -42,6 +61,11 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Status(args) => status::run(args).await,
             Command::Explain(args) => explain::run(args).await,
             Command::Approve(args) => approve::run(args).await,
+            Command::Install(args) => Box::pin(install::run(*args)).await,
+            Command::Diff(args) => Ok(diff::run(args).await),
+            Command::Repair(args) => repair::run(args).await,
+            Command::Rollback(args) => rollback::run(args).await,
+            Command::Uninstall(args) => uninstall::run(args).await,
             Command::Check(args) => check::run(args).await,
             Command::Inventory(args) => inventory::run(args).await,
             Command::Rollout(command) => rollout::run(command).await,
@@ -113,6 +137,30 @@ struct Target {
     guest: Option<String>,
     #[command(flatten)]
     services: ServiceFlags,
+}
+
+impl Target {
+    /// Finds the services, the guest's id and the Subscription's namespace.
+    async fn open(&self) -> anyhow::Result<(Services, String, String)> {
+        let services = Services::find(&self.services).await?;
+        let guest = services.guest(self.guest.as_deref()).await?;
+        let namespace = services.client.default_namespace().to_owned();
+        Ok((services, guest, namespace))
+    }
+}
+
+/// A client of the executor that holds a guest.
+async fn lifecycle(services: &Services, guest: &str) -> anyhow::Result<LifecycleClient<Channel>> {
+    let channel = services.channel(ServiceName::Executor, Some(guest)).await?;
+    Ok(LifecycleClient::new(channel).max_decoding_message_size(operators::MAX_MESSAGE_BYTES))
+}
+
+/// Reads the value of `-l`. An empty one is refused, because an unset shell variable would select the whole fleet.
+fn parse_selector(text: &str) -> Result<LabelSelector, String> {
+    if text.trim().is_empty() {
+        return Err("it is empty".to_owned());
+    }
+    towline_packages::api::label_selector(text)
 }
 
 /// A guest's id for a table. Without a fleet it is empty, which hides the column.

@@ -51,6 +51,11 @@ impl FormatFlag {
         if self.output == Format::Text { print_line(line) } else { Ok(()) }
     }
 
+    /// Like [`Self::say`], with a note if the step was only tried.
+    pub(crate) fn say_done(self, line: &str, dry_run: bool) -> std::io::Result<()> {
+        self.say(&format!("{line}{}", if dry_run { " (dry run)" } else { "" }))
+    }
+
     /// Prints a command's one answer.
     pub(crate) fn show(self, report: &impl Report) -> anyhow::Result<()> {
         print(&self.output.render(report, || report.text())?)?;

@@ -13,7 +13,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use futures::TryStreamExt;
 use hyper_util::rt::TokioIo;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
+use kube::core::{Selector, SelectorExt};
 use kube::{Api, ResourceExt};
 use tokio::sync::{Mutex, OnceCell};
 use tonic::body::Body;
@@ -170,6 +172,21 @@ impl Services {
         };
         let guests = guests.map(|guest| (id(&guest), guest));
         Ok(guests.filter(|(id, _)| only.is_none_or(|only| only == id)).collect())
+    }
+
+    /// The Guests that a selector chooses, of which there must be one.
+    pub(crate) async fn selected_guests(
+        &self,
+        selector: &LabelSelector,
+    ) -> anyhow::Result<Vec<(String, Guest)>> {
+        let (selector, mut guests) =
+            (Selector::try_from(selector.clone())?, self.guests(None).await?);
+        guests.retain(|(_, guest)| selector.matches(guest.labels()));
+        ensure!(
+            !guests.is_empty(),
+            "no Guest that you may get is selected; see their labels with: kubectl get guests -A --show-labels"
+        );
+        Ok(guests)
     }
 
     /// The Guests that the user may get. Kubernetes lists all or none, so the gate is asked.

@@ -126,6 +126,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'towline_fleet_subscription_halted{fleet_subscription="etcd"}', values: 0 1x90}
+      - {series: 'towline_fleet_subscription_halted{fleet_subscription="calm"}', values: 0x90}
+      - {series: 'towline_fleet_subscription_guests{fleet_subscription="etcd", state="ready"}', values: 5x90}
+      - {series: 'towline_fleet_subscription_guests{fleet_subscription="calm", state="conflict"}', values: 1x90}
+    alert_rule_test:
+      - {alertname: TowlineFleetSubscriptionHalted, eval_time: 1m}
+      - alertname: TowlineFleetSubscriptionHalted
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet_subscription: etcd}
+            exp_annotations:
+              summary: "FleetSubscription etcd has halted, because a change failed."
+              runbook_url: docs/runbook.md#towlinefleetsubscriptionhalted
+      - {alertname: TowlineFleetSubscriptionConflict, eval_time: 50m}
+      - alertname: TowlineFleetSubscriptionConflict
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, fleet_subscription: calm}
+            exp_annotations:
+              summary: "FleetSubscription calm cannot be applied in some guests."
+              runbook_url: docs/runbook.md#towlinefleetsubscriptionconflict
+
+  - interval: 1m
+    input_series:
       - {series: 'towline_upgrade_policy_valid{policy="p"}', values: 0x30}
       - {series: 'towline_upgrade_policy_valid{policy="q"}', values: 1x30}
     alert_rule_test:

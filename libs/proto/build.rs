@@ -7,6 +7,8 @@ use std::{env, fs, io};
 use prost::Message;
 
 const ROOT: &str = "../../proto";
+/// The messages that the command line prints as they are.
+const PRINTED: [&str; 3] = ["BundleDiff", "ObjectDiff", "FieldDiff"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed={ROOT}");
@@ -18,10 +20,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
         descriptors.encode_to_vec(),
     )?;
-    tonic_prost_build::configure()
-        .bytes(".")
-        .codec_path("crate::codec::Bounded")
-        .compile_fds(descriptors)?;
+    let mut builder = tonic_prost_build::configure().bytes(".").codec_path("crate::codec::Bounded");
+    for message in PRINTED {
+        let serialise = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
+        builder = builder.message_attribute(format!(".towline.v1.{message}"), serialise);
+    }
+    builder.compile_fds(descriptors)?;
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use towline_catalog::property::{self, Gvk, Label, PackageRequired};
@@ -77,22 +77,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(!name.is_empty(), "name a package; `towline search` lists them");
     let mut found = args.source.read(Some(name))?;
     ensure!(!found.is_empty(), "there is no package {name:?}; `towline search` lists them");
-    let catalogs = found.iter().map(|found| found.catalog.clone()).collect::<Vec<_>>().join(", ");
     if let Some(wanted) = &args.catalog_source {
-        found.retain(|found| {
-            found.catalog == *wanted || found.catalog.ends_with(&format!("/{wanted}"))
-        });
-        ensure!(
-            !found.is_empty(),
-            "no CatalogSource {wanted:?} has the package {name:?}; these do: {catalogs}"
-        );
+        Found::retain_source(&mut found, wanted, name)?;
     }
     if let Some(drawing) = args.graph {
-        let [Found { overview, .. }] = &found[..] else {
-            bail!(
-                "several CatalogSources have the package {name:?}; choose one with --source: {catalogs}"
-            );
-        };
+        let overview = &Found::only(&found, name)?.overview;
         let graph = Graph::new(Vec::from_iter(overview.graph.clone()));
         return catalog::graph(&graph, std::slice::from_ref(&args.package), drawing);
     }

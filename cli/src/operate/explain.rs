@@ -11,7 +11,7 @@ use towline_server::ServiceName;
 use super::operators::{Operator, State};
 use super::{Target, guest_cell};
 use crate::output::{OutputFlags, Report, plain, table};
-use crate::services::{Services, rpc_error};
+use crate::services::rpc_error;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -58,13 +58,9 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Explains the Subscription `name` in the guest and namespace of `target`.
 pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanation> {
-    let services = Services::find(&target.services).await?;
-    let guest = services.guest(target.guest.as_deref()).await?;
-    let request = ExplainSubscriptionRequest {
-        guest: guest.clone(),
-        namespace: services.client.default_namespace().to_owned(),
-        name: name.to_owned(),
-    };
+    let (services, guest, namespace) = target.open().await?;
+    let request =
+        ExplainSubscriptionRequest { guest: guest.clone(), namespace, name: name.to_owned() };
     let mut client =
         InstallsClient::new(services.channel(ServiceName::Executor, Some(&guest)).await?);
     let answer = client.explain(request).await.map_err(rpc_error)?.into_inner();

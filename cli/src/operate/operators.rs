@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures::TryStreamExt;
 use serde::Serialize;
 use tonic::Code;
+use towline_kube_types::olm::CsvPhase;
 use towline_proto::v1::installs_client::InstallsClient;
 use towline_proto::v1::{self, InventoryRequest, OperatorState};
 use towline_server::ServiceName;
 
-use crate::services::{Services, rpc_error};
+use crate::services::{ServiceFlags, Services, rpc_error};
 
-const MAX_MESSAGE_BYTES: usize = 64 << 20;
+pub(super) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
 /// The state that the commands print for an operator or any other object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
@@ -107,6 +108,39 @@ pub(super) struct Gathered {
     pub(super) errors: Vec<String>,
     /// Whether any guest has the package that was asked for, installed or in a catalog.
     pub(super) package_known: bool,
+}
+
+impl Operator {
+    /// Whether its CSV has succeeded.
+    pub(super) fn runs(&self) -> bool {
+        CsvPhase::from(&*self.phase) == CsvPhase::Succeeded
+    }
+
+    /// Its state and the cause, in one line.
+    pub(super) fn standing(&self) -> String {
+        format!(
+            "{}: {}",
+            if self.reason.is_empty() { self.state.to_string() } else { self.reason.clone() },
+            self.message
+        )
+    }
+}
+
+/// The operators of one namespace. The services are found afresh, so that a wait outlasts their restart.
+pub(super) async fn in_namespace(
+    flags: &ServiceFlags,
+    guest: &str,
+    namespace: &str,
+) -> anyhow::Result<Vec<Operator>> {
+    let request = InventoryRequest {
+        guest: guest.to_owned(),
+        namespace: namespace.to_owned(),
+        ..InventoryRequest::default()
+    };
+    let mut gathered = gather(&Services::find(flags).await?, &request).await?;
+    let cause =
+        gathered.errors.pop().unwrap_or_else(|| "no replica has read its Subscriptions".to_owned());
+    gathered.guests.remove(guest).context(cause)
 }
 
 /// Fails only if the request itself is refused, or names a namespace that its guest lacks.

@@ -1,6 +1,7 @@
 //! `towline rollout`. It reads and edits UpgradePolicies, and so needs no service to answer.
 
 mod edit;
+mod undo;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -28,6 +29,8 @@ pub(crate) enum Command {
     Pause(edit::Target),
     /// End a pause, or let a halted upgrade go on past the guests in which it failed
     Resume(edit::ResumeArgs),
+    /// Ban a version, and return the guests that have it to the one before
+    Undo(undo::Args),
 }
 
 #[derive(clap::Args)]
@@ -69,6 +72,7 @@ pub(super) async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status(args) => status(args).await,
         Command::Pause(target) => edit::pause(target).await,
         Command::Resume(args) => edit::resume(args).await,
+        Command::Undo(args) => undo::run(args).await,
     }
 }
 
@@ -137,6 +141,17 @@ impl Progress {
     fn message_of(&self, kind: &str, status: &str) -> Option<&str> {
         let found = condition_is(&self.status.conditions, kind, status);
         found.filter(|_| self.current).map(|found| found.message.as_str())
+    }
+
+    fn ensure_package(&self, package: &str) -> anyhow::Result<()> {
+        let covered: Vec<&str> = self.rules.iter().map(|rule| rule.name.trim()).collect();
+        ensure!(
+            covered.contains(&package),
+            "UpgradePolicy {} has no package {package}; choose among {}",
+            self.name,
+            covered.join(", ")
+        );
+        Ok(())
     }
 
     fn has_ended(&self) -> bool {

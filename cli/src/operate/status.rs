@@ -116,7 +116,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
         ..Item::default()
     }));
     if only.is_none() {
-        for kind in ["UpgradePolicy", "NodeConfig"] {
+        for kind in ["FleetSubscription", "UpgradePolicy", "NodeConfig"] {
             let found = own_kind(&services, kind).await?.into_iter();
             items
                 .extend(found.filter(|item| {
@@ -208,6 +208,7 @@ fn by_ready(conditions: &[Condition]) -> Item {
         "True" => State::OK,
         "False" if ready.reason == "Paused" => State::Paused,
         "False" => State::Failed,
+        _ if ready.reason == "Progressing" => State::Progressing,
         _ => State::Unknown,
     };
     Item { state, reason: ready.reason.clone(), message: ready.message.clone(), ..Item::default() }

@@ -67,6 +67,14 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
         "towline.v1.Handovers/HoldSubscriptions" => {
             rule(&[], "create", "guests/handovers", Scope::Guest)
         }
+        "towline.v1.Lifecycle/Diff" => rule(&[], "get", "guests/diffs", Scope::Guest),
+        "towline.v1.Lifecycle/Repair" => rule(&[], "create", "guests/repairs", Scope::Guest),
+        "towline.v1.Lifecycle/Rollback" => rule(&[], "create", "guests/rollbacks", Scope::Guest),
+        "towline.v1.Lifecycle/Uninstall" => rule(&[], "create", "guests/uninstalls", Scope::Guest),
+        // Its caller could otherwise guess the values of a Subscription's config, one by one.
+        "towline.v1.Lifecycle/PreviewFleetSubscription" => {
+            rule(&[], "create", "fleetsubscriptions", Scope::Cluster)
+        }
         "towline.v1.Gate/Explain" => rule(&[], "get", "guests/reconciles", Scope::GuestOrVisible),
         "towline.v1.Gate/ListGuests" => rule(&[], "get", "guests", Scope::GuestOrVisible),
         // These read every pool, and pull any image that their caller names from the management network.
@@ -84,7 +92,8 @@ pub(crate) fn rule(path: &str) -> Option<Rule> {
         // Its caller vouches for the certificates in the request.
         "towline.internal.v1.Packages/Forward" => only(&[Catalog]),
         // A false report of what is installed could start the next wave of an upgrade.
-        "towline.internal.v1.Rollouts/FollowRollouts" => only(&[Executor]),
+        "towline.internal.v1.Rollouts/FollowRollouts"
+        | "towline.internal.v1.FleetSubscriptions/FollowFleetSubscriptions" => only(&[Executor]),
         _ => return None,
     })
 }

@@ -13,6 +13,7 @@
 //! - [`printable`] escapes control characters, so that such text is safe to print on a terminal.
 
 mod budget;
+pub mod difference;
 mod error;
 pub mod json;
 mod printable;

@@ -41,7 +41,8 @@ impl Audit {
         outcome
     }
 
-    async fn record(&self, caller: &Caller, reason: &str, deed: &str) {
+    /// Leaves a log line and an event for something that has been done.
+    pub async fn record(&self, caller: &Caller, reason: &str, deed: &str) {
         let (guest, caller) = (&self.guest, caller.to_string());
         tracing::info!(guest, caller, reason, deed, "wrote to a guest on request");
         let Some((client, object)) = &self.object else { return };

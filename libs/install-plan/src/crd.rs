@@ -39,6 +39,8 @@ pub enum KeepReason {
     WouldPrune { object: String, field: String },
     #[error("the bundle's is the same")]
     Unchanged,
+    #[error("a rollback leaves the newer schema, so that no stored field is erased")]
+    RollingBack,
 }
 
 /// Why a bundle's CRD cannot be installed now.
@@ -59,6 +61,13 @@ pub enum Refusal {
         "it stops serving version {version}, which the installation {other} uses; upgrade or remove that first"
     )]
     InUse { other: Installation, version: String },
+    #[error(
+        "objects may be stored in version {version}, which the earlier operator cannot convert; migrate them to a \
+         version that it knows, then remove {version} from the CRD's status.storedVersions"
+    )]
+    NotConvertible { version: String },
+    #[error("the earlier CRD has to return, but {0}; remove that value first")]
+    RollbackWouldPrune(KeepReason),
 }
 
 /// Judges replacing `live` with `desired`. `others` are the installations of `live` that exist or are under way.
@@ -95,6 +104,30 @@ pub fn judge(
     Ok(Verdict::Replace {
         revalidate: served_versions(desired).filter(changed).map(str::to_owned).collect(),
     })
+}
+
+/// Like [`judge`], for the plan of a rollback. The newer CRD stays wherever the earlier operator can work with it.
+pub fn judge_rollback(
+    live: &Value,
+    desired: &Value,
+    incoming: &Incoming<'_>,
+    others: &[(Installation, CsvFacts)],
+) -> Result<Verdict, Refusal> {
+    let is_unknown = |version: &&str| listed(desired, version).is_none();
+    if has_webhook(live) {
+        let mut stored = items(&live["status"]["storedVersions"]).iter().map(text);
+        if let Some(version) = stored.find(is_unknown) {
+            return Err(Refusal::NotConvertible { version: version.into() });
+        }
+        let mut converted = incoming.csv.converted_crds.iter();
+        let converts =
+            has_webhook(desired) || converted.any(|crd| live["metadata"]["name"] == *crd);
+        if !converts || versions(live).iter().any(|version| is_unknown(&text(&version["name"]))) {
+            return judge(live, desired, incoming, others);
+        }
+    }
+    keep(live, desired, incoming.csv, KeepReason::RollingBack)
+        .or_else(|_| judge(live, desired, incoming, others))
 }
 
 /// Keeps `live` in place of `desired`, provided that it serves every version that `csv` needs.

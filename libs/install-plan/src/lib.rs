@@ -20,6 +20,7 @@ pub mod managed;
 mod object;
 mod precedence;
 mod rbac;
+pub mod rollback;
 mod schema;
 mod step;
 #[cfg(test)]

@@ -92,6 +92,14 @@ open_enum! {
         BundleUnpackFailed,
         /// Its CSV was deleted.
         ClusterServiceVersionDeleted,
+        /// Its upgrade gains permissions, and an UpgradePolicy has it wait for approval.
+        NewPermissions,
+        /// Its operator is being uninstalled.
+        Uninstalling,
+        /// Its uninstall cannot go on.
+        UninstallRefused,
+        /// The rollback that its annotation orders cannot begin.
+        RollbackRefused,
     }
 }
 
@@ -122,6 +130,68 @@ closed_enum! {
         CSVFailed,
         /// Its upgrade did not succeed in time.
         TimedOut,
+    }
+}
+
+closed_enum! {
+    /// The reason of a Subscription's condition `Uninstalling`.
+    UninstallReason {
+        /// Its checks have yet to run.
+        Checking,
+        /// A plan that has started is left to finish.
+        WaitingForPlan,
+        /// Operands have finalizers, and the operator that would remove those is down.
+        WaitingForOperator,
+        /// Its operands are being deleted.
+        DeletingOperands,
+        /// Its CSVs are being deleted.
+        DeletingCSVs,
+        /// An annotation cannot be read.
+        InvalidAnnotation,
+        /// Another operator needs this one, or another Subscription has the same CSV.
+        InUse,
+        /// It has operands, and nobody has said what to do about them.
+        OperandsExist,
+        /// The API server refused a request, or did not answer.
+        RequestFailed,
+    }
+}
+
+closed_enum! {
+    /// The reason of a Subscription's condition `RolledBack`.
+    RollbackReason {
+        /// The earlier version runs.
+        Succeeded,
+        /// The earlier version is on its way.
+        InProgress,
+        /// The earlier version has failed too.
+        Failed,
+        /// The annotation does not name the installed version.
+        NotInstalled,
+        /// The earlier bundle is not known.
+        NoPreviousBundle,
+        /// A pin, a ban or a minimum rules the earlier version out.
+        VersionLimit,
+        /// olm-operator could not be led back from these CSVs.
+        UnsupportedChain,
+        /// An operator would lack something that it requires.
+        RequirementsNotMet,
+        /// The operator says that it must not be replaced now.
+        NotUpgradeable,
+        /// The earlier bundle's objects cannot be applied, for example because stored data would break.
+        ObjectsRefused,
+        /// The checks could not be made.
+        CheckFailed,
+    }
+}
+
+impl UninstallReason {
+    /// Whether the uninstall is refused, and so does not go on by itself.
+    pub fn is_refusal(self) -> bool {
+        matches!(
+            self,
+            Self::InvalidAnnotation | Self::InUse | Self::OperandsExist | Self::RequestFailed
+        )
     }
 }
 

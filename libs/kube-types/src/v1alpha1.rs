@@ -1,5 +1,6 @@
 //! Towline's own kinds, in the group `towline.dev`.
 
+mod fleet_subscription;
 mod guest;
 mod node_config;
 mod upgrade_policy;
@@ -7,13 +8,14 @@ mod upgrade_policy;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use fleet_subscription::*;
 pub use guest::*;
 pub use node_config::*;
 pub use upgrade_policy::*;
 
 /// The CRDs of all these kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Guest::crd(), UpgradePolicy::crd(), NodeConfig::crd()]
+    vec![Guest::crd(), UpgradePolicy::crd(), NodeConfig::crd(), FleetSubscription::crd()]
 }
 
 #[cfg(test)]

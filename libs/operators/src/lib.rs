@@ -39,6 +39,7 @@ pub use component::{Component, Facts, Subscribed};
 pub use csv::Csv;
 pub use kind::Kind;
 pub use manifest::{Manifest, Verdict};
+pub use rules::Coverage;
 pub use validation::validate;
 
 /// A hash that is short enough for a label. Objects' keys are sorted, so equal values have equal hashes.

@@ -92,9 +92,13 @@ impl State {
 
 /// Whether a CSV is to be deleted, because a later one runs. A chain goes from its oldest end, so that it never breaks.
 pub fn is_retired(chain: &Chain) -> bool {
-    let has_run = |csv: &Csv| {
-        matches!(csv.phase(), CsvPhase::Succeeded | CsvPhase::Replacing)
-            && csv.has_been(&CsvPhase::Succeeded)
+    // In a rollback, the successor is still `Replacing` from its earlier turn, and has no successor of its own.
+    let has_run = |csv: &Csv| match csv.phase() {
+        CsvPhase::Replacing => {
+            csv.has_been(&CsvPhase::Succeeded)
+                && chain.successors.iter().any(|next| next.spec.replaces == csv.name())
+        }
+        phase => *phase == CsvPhase::Succeeded,
     };
     *chain.csv.phase() == CsvPhase::Deleting
         || chain.predecessors.is_empty() && chain.successors.iter().any(|csv| has_run(csv))

@@ -257,7 +257,7 @@ fn crd(csv: &Csv, api: &ApiDefinition, found: Option<&(Crd, Alongside)>) -> Requ
 }
 
 fn accounts(csv: &Csv, found: &Found) -> impl Iterator<Item = Requirement> {
-    let (mut all, mut coverage) = (BTreeMap::new(), Coverage::new());
+    let (mut all, mut coverage) = (BTreeMap::new(), Coverage::default());
     for (index, (kind, permission)) in permissions(csv).enumerate() {
         let name = &permission.service_account_name;
         let entry = all.entry(name).or_insert_with(|| {

@@ -72,7 +72,7 @@ impl<'a> Grant<'a> {
 
     /// The grants that must be extended to a CSV's targets, which are those that its cluster permissions do not cover.
     pub fn to_extend(csv: &'a Csv, roles: &'a [Component], bindings: &'a [Component]) -> Vec<Self> {
-        let (install, mut coverage) = (&csv.spec.install.spec, Coverage::new());
+        let (install, mut coverage) = (&csv.spec.install.spec, Coverage::default());
         let is_needed = |permission: &&Permission| {
             let same = install
                 .cluster_permissions
@@ -94,7 +94,7 @@ impl<'a> Grant<'a> {
 
     /// Whether these rules give all that it does.
     pub fn is_covered_by(&self, rules: &[PolicyRule]) -> bool {
-        let (granted, mut coverage) = (Vec::from_iter(rules), Coverage::new());
+        let (granted, mut coverage) = (Vec::from_iter(rules), Coverage::default());
         self.permission.rules.iter().all(|rule| coverage.covers(&granted, rule))
     }
 

@@ -31,17 +31,19 @@ pub(crate) fn fault(rule: &PolicyRule) -> Option<&'static str> {
 }
 
 /// Tells which rules are held, within a limit on all its work.
-pub(crate) struct Coverage {
+pub struct Coverage {
     steps: usize,
 }
 
-impl Coverage {
-    pub(crate) fn new() -> Self {
+impl Default for Coverage {
+    fn default() -> Self {
         Self { steps: MAX_STEPS }
     }
+}
 
+impl Coverage {
     /// Whether `granted` allows every request that `needed` does. It is false once the steps are spent.
-    pub(crate) fn covers(&mut self, granted: &[&PolicyRule], needed: &PolicyRule) -> bool {
+    pub fn covers(&mut self, granted: &[&PolicyRule], needed: &PolicyRule) -> bool {
         let [verbs, groups, resources, names, urls] = lists(needed);
         let names: Vec<_> =
             if names.is_empty() { vec![None] } else { names.iter().map(Some).collect() };

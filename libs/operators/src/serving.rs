@@ -70,6 +70,11 @@ impl<'a> Server<'a> {
         format!("{}-system:auth-delegator", self.service())
     }
 
+    /// The name of the RoleBinding in `kube-system` that lets it read the API server's CAs. It is shared too.
+    pub fn auth_reader(self) -> String {
+        format!("{}-auth-reader", self.service())
+    }
+
     fn apis(self) -> impl Iterator<Item = &'a ApiDefinition> {
         self.csv
             .spec
@@ -148,14 +153,8 @@ impl<'a> Server<'a> {
             self.owned(Manifest::new(Kind::Role, home, &secret, json!({"rules": [rule]}))),
             self.owned(binding(Kind::RoleBinding, home, &secret, (Kind::Role, &secret), &subjects)),
             delegator.labelled_for(CSV, &self.csv.metadata).component_of(self.csv).shared(),
-            binding(
-                Kind::RoleBinding,
-                "kube-system",
-                &format!("{}-auth-reader", self.service()),
-                reader,
-                &subjects,
-            )
-            .shared(),
+            binding(Kind::RoleBinding, "kube-system", &self.auth_reader(), reader, &subjects)
+                .shared(),
         ]
     }
 
@@ -276,7 +275,7 @@ impl<'a> Server<'a> {
         service["namespace"] == self.csv.home() && service["name"] == self.service()
     }
 
-    /// The subjects that stay in its [`Self::auth_delegator`] when the CSV goes. It is `None` if the binding stays as it is.
+    /// The subjects that stay in one of its shared bindings when the CSV goes. It is `None` if the binding stays as it is.
     pub fn remaining_subjects(self, chain: &Chain, binding: &Value) -> Option<Vec<Value>> {
         let is_inherited = chain
             .relatives()

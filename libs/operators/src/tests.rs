@@ -160,13 +160,15 @@ fn rules_are_covered_as_rbac_would_cover_them() {
     ] {
         let rules: Vec<_> = granted.iter().map(|text| rule(text)).collect();
         assert_eq!(
-            Coverage::new().covers(&Vec::from_iter(&rules), &rule(needed)),
+            Coverage::default().covers(&Vec::from_iter(&rules), &rule(needed)),
             expected,
             "{granted:?} {needed}"
         );
     }
     let many = vec!["x"; 2000].join(",");
-    assert!(!Coverage::new().covers(&[&rule("* * *")], &rule(&format!("{many} {many} {many}"))));
+    assert!(
+        !Coverage::default().covers(&[&rule("* * *")], &rule(&format!("{many} {many} {many}")))
+    );
 }
 
 #[test]

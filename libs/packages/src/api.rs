@@ -21,6 +21,7 @@ pub use self::listing::Catalog;
 use self::listing::{Listing, manifest};
 pub use self::refusal::Refusal;
 pub use self::request::{Attributes, Request};
+pub use self::selector::label_selector;
 use crate::index::Entry;
 
 /// For a package that has no icon.

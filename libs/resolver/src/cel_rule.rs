@@ -1,9 +1,10 @@
-//! CEL rules of `olm.constraint`, evaluated under a cost limit.
+//! The CEL rules of `olm.constraint` and of health checks, evaluated under a cost limit.
 //!
 //! The interpreter has no limit of its own, and a short rule can loop or double a value without
 //! end. So each variable read and each loop's range is routed through a function that charges for
 //! the size of the value, and fails once the budget is spent.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
@@ -16,7 +17,7 @@ use towline_catalog::{Property, Version};
 const MAX_RULE_BYTES: usize = 4096;
 const MAX_NESTING: u16 = 32;
 const MAX_TREE_DEPTH: usize = 64;
-/// What one rule may read of one bundle, in bytes, counting [`VALUE_COST`] for each value.
+/// What one rule may read of one bundle or object, in bytes, counting [`VALUE_COST`] for each value.
 const MAX_COST: usize = 16 << 20;
 const VALUE_COST: usize = 64;
 /// The parser recurses once for each operator of a chain, which its nesting limit does not count.
@@ -24,27 +25,28 @@ const PARSER_STACK_BYTES: usize = 64 << 20;
 /// The name of the function that charges. It is not an identifier, so no rule can call it.
 const CHARGE: &str = "@charge";
 
+/// Why a rule gives no answer.
 #[derive(Debug, Clone, thiserror::Error)]
-pub(crate) enum RuleError {
-    #[error(
-        "its CEL rule is longer than {MAX_RULE_BYTES} bytes; split it into several constraints"
-    )]
+#[expect(missing_docs, reason = "the messages describe the variants")]
+pub enum RuleError {
+    #[error("its CEL rule is longer than {MAX_RULE_BYTES} bytes; split it into several")]
     TooLong,
     #[error(
-        "its CEL rule nests deeper than the limit of {MAX_NESTING} levels of brackets or of operators, or {MAX_TREE_DEPTH} in all; split it into several constraints"
+        "its CEL rule nests deeper than the limit of {MAX_NESTING} levels of brackets or of operators, or {MAX_TREE_DEPTH} in all; split it into several"
     )]
     TooDeep,
     #[error("its CEL rule does not compile: {0}")]
     Syntax(String),
     #[error("its CEL rule does not yield true or false")]
     NotBoolean,
-    #[error("its CEL rule reads more than {} MiB to test one bundle; nest fewer loops", MAX_COST >> 20)]
+    #[error("its CEL rule reads more than {} MiB in one test; nest fewer loops", MAX_COST >> 20)]
     TooCostly,
     #[error("its CEL rule ran out of time")]
     OutOfTime,
 }
 
-pub(crate) struct Rule {
+/// A compiled rule.
+pub struct Rule {
     expression: IdedExpr,
     context: Context<'static, 'static>,
     spent: Arc<AtomicUsize>,
@@ -53,7 +55,8 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(crate) fn compile(source: &str) -> Result<Self, RuleError> {
+    /// Parses a rule.
+    pub fn compile(source: &str) -> Result<Self, RuleError> {
         if source.len() > MAX_RULE_BYTES {
             return Err(RuleError::TooLong);
         }
@@ -89,8 +92,28 @@ impl Rule {
         deadline: Instant,
     ) -> Result<bool, RuleError> {
         let properties: Vec<Value> = properties.iter().filter_map(to_value).collect();
+        self.evaluate(vec![("properties", properties.into())], deadline)
+    }
+
+    /// Whether the rule is true of these variables. It is not if it fails on them, say on a missing key.
+    pub fn holds(
+        &self,
+        variables: &[(&str, &serde_json::Value)],
+        deadline: Instant,
+    ) -> Result<bool, RuleError> {
+        let variables = variables.iter().map(|&(name, value)| (name, from_json(value)));
+        self.evaluate(variables.collect(), deadline)
+    }
+
+    fn evaluate(
+        &self,
+        variables: Vec<(&str, Value)>,
+        deadline: Instant,
+    ) -> Result<bool, RuleError> {
         let mut scope = self.context.new_inner_scope();
-        scope.add_variable_from_value("properties", properties);
+        for (name, value) in variables {
+            scope.add_variable_from_value(name, value);
+        }
         self.spent.store(0, Ordering::Relaxed);
         *self.deadline.lock() = deadline;
         let outcome = scope.resolve(&self.expression);
@@ -175,6 +198,24 @@ fn cost(value: &Value) -> usize {
             Value::Map(map) => map.map.values().map(cost).sum(),
             _ => 0,
         }
+}
+
+/// Reads whole numbers as `int`, as Kubernetes does. The interpreter's own conversion makes them `uint`.
+fn from_json(value: &serde_json::Value) -> Value {
+    use serde_json::Value as Json;
+    match value {
+        Json::Null => Value::Null,
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => {
+            number.as_i64().map_or(Value::Float(number.as_f64().unwrap_or_default()), Value::Int)
+        }
+        Json::String(text) => text.clone().into(),
+        Json::Array(members) => members.iter().map(from_json).collect::<Vec<_>>().into(),
+        Json::Object(fields) => {
+            let fields = fields.iter().map(|(key, value)| (key.clone(), from_json(value)));
+            fields.collect::<HashMap<_, _>>().into()
+        }
+    }
 }
 
 fn to_value(property: &Property) -> Option<Value> {

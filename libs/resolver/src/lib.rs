@@ -21,6 +21,7 @@ mod clock;
 mod conflict;
 mod coupling;
 mod dead_end;
+mod dependents;
 mod explain;
 mod goal;
 mod hop_limits;
@@ -37,6 +38,8 @@ mod text;
 mod upgrades;
 mod work;
 
+pub use cel_rule::{Rule, RuleError};
+pub use dependents::{Unmet, newly_unmet};
 pub use hop_limits::HopLimits;
 pub use index::Index;
 pub use request::{

@@ -2,14 +2,14 @@
 
 use towline_kube_types::conditions::Conditions;
 use towline_kube_types::olm::{
-    BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, RESOLUTION_FAILED,
-    SubscriptionCondition, TOWLINE_CONDITIONS, UPGRADE_HELD,
+    BANNED_VERSION_INSTALLED, CSV_NOT_READY, InstallPlanPhase, RESOLUTION_FAILED, ROLLED_BACK,
+    SubscriptionCondition, TOWLINE_CONDITIONS, UNINSTALLING, UPGRADE_HELD,
 };
-use towline_kube_types::reasons::PlanReason;
 use towline_kube_types::reasons::SubscriptionReason::{
-    self, CatalogLoading, ClusterServiceVersionDeleted, ConstraintsNotSatisfiable, NoUpgradePath,
-    ReplacementInProgress, VersionLimit, WaitingForDependency,
+    self, CatalogLoading, ClusterServiceVersionDeleted, ConstraintsNotSatisfiable, NewPermissions,
+    NoUpgradePath, ReplacementInProgress, VersionLimit, WaitingForDependency,
 };
+use towline_kube_types::reasons::{PlanReason, UninstallReason};
 use towline_resolver::{Cause, DeadEndKind, HeldBy};
 
 use crate::catalog::{FetchError, Health};
@@ -17,6 +17,7 @@ use crate::csv_state::CsvState;
 use crate::decision::Decision;
 use crate::plans::Unplanned;
 use crate::progress::{SkipReason, SubscriptionProgress};
+use crate::rollback;
 use crate::view::{self, Plan, View, catalog_of};
 
 pub(crate) const CATALOGS_UNHEALTHY: &str = "CatalogSourcesUnhealthy";
@@ -170,6 +171,64 @@ impl SubscriptionConditions<'_> {
         }
     }
 
+    pub(crate) fn uninstall(&mut self) {
+        if !self.progress.subscription.is_uninstalling() {
+            return;
+        }
+        match self.decision.view.observations.uninstalls.get(self.progress.name()) {
+            Some((reason, message)) => {
+                self.list.set(UNINSTALLING, Some(!reason.is_refusal()), reason.as_str(), message)
+            }
+            None if self.list.keep(UNINSTALLING) => {}
+            None => self.list.set(
+                UNINSTALLING,
+                Some(true),
+                UninstallReason::Checking.as_str(),
+                "it has been deleted",
+            ),
+        }
+    }
+
+    pub(crate) fn rollback(&mut self) {
+        let skip = &self.progress.skip;
+        match rollback::condition(self.decision.view, self.progress) {
+            _ if matches!(skip, Some(SkipReason::Prevented(_) | SkipReason::Uninstalling)) => {
+                _ = self.list.keep(ROLLED_BACK)
+            }
+            // After a restart, a refusal stays while the checks run again.
+            Some((None, ..))
+                if matches!(skip, Some(SkipReason::CheckingRollback))
+                    && self.list.keep_if(ROLLED_BACK, false) => {}
+            // A rollback stays a success, whatever becomes of the operator later.
+            Some(_) if self.progress.rollback.is_none() && self.list.keep_if(ROLLED_BACK, true) => {
+            }
+            Some((status, reason, message)) => {
+                self.list.set(ROLLED_BACK, status, reason.as_str(), &message)
+            }
+            None => {}
+        }
+    }
+
+    /// Says why a policy has a plan wait for approval.
+    fn permissions(&mut self, plan: &Plan) {
+        let (view, package) = (self.decision.view, &self.progress.subscription.spec.name);
+        let policy =
+            view.rules.holding_new_permissions(package).filter(|_| !plan.object.spec.approved);
+        let Some(policy) = policy.filter(|_| self.progress.installed.is_some()) else { return };
+        let cause = match view.observations.permissions.get(plan.name()) {
+            Some(Ok(gained)) if !gained.is_empty() => {
+                format!("it gains permissions: {}", gained.join("; "))
+            }
+            Some(Err(error)) => format!("its permissions cannot be compared: {error}"),
+            _ => return,
+        };
+        let message = format!(
+            "UpgradePolicy {} has the upgrade wait for approval, because {cause}",
+            policy.name()
+        );
+        self.raise(UPGRADE_HELD, NewPermissions, &message);
+    }
+
     pub(crate) fn unpacking(&mut self, unplanned: Option<&Unplanned>) {
         match unplanned {
             None => {}
@@ -201,6 +260,7 @@ impl SubscriptionConditions<'_> {
         if matches!(plan.object.reason(), Some(PlanReason::Held(_))) {
             self.raise(UPGRADE_HELD, reason, message);
         }
+        self.permissions(plan);
         match plan.object.phase() {
             InstallPlanPhase::Complete => {}
             InstallPlanPhase::Failed => {
@@ -272,12 +332,8 @@ fn has_successor(view: &View, progress: &SubscriptionProgress<'_>) -> bool {
     else {
         return false;
     };
-    let wanted = &progress.subscription.spec.channel;
     let version = package.bundle(csv).and_then(|bundle| bundle.version.as_ref());
-    let channels =
-        package.channels.iter().filter(|channel| wanted.is_empty() || *channel.name == **wanted);
-    channels
-        .flat_map(|channel| &channel.entries)
+    view.entries(progress.subscription)
         .filter(|entry| *entry.name != *csv)
         .any(|entry| view::succeeds(entry, csv, version))
 }

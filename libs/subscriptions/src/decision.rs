@@ -32,15 +32,31 @@ pub(crate) struct DesiredPlan<'v> {
     pub(crate) settings: PlanSettings,
     /// The plan from a backup, without steps, that these bundles are to fill.
     pub(crate) restores: Option<&'v Plan>,
+    /// For a rollback, where its bundle is. That also names the CSV that goes.
+    pub(crate) rollback: Option<Origin>,
 }
 
 /// Who owns a plan, and how it is approved.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each can be set alone")]
 pub(crate) struct PlanSettings {
     /// The plan belongs to all of the namespace's Subscriptions, as in OLM.
     pub(crate) shared: bool,
     pub(crate) manual: bool,
     pub(crate) approved: bool,
+    /// It is approved without asking only once it has been seen to gain no permission.
+    pub(crate) checks_permissions: bool,
+}
+
+impl PlanSettings {
+    fn new(shared: bool, manual: bool) -> Self {
+        Self { shared, manual, approved: !manual, checks_permissions: false }
+    }
+
+    /// Whether a plan that exists may be approved without asking anybody.
+    pub(crate) fn approves(self, view: &View, plan: &Plan) -> bool {
+        self.approved && (!self.checks_permissions || view.gains_nothing(plan))
+    }
 }
 
 /// A plan that OLM wrote, or one that is approved and held up before its first write.
@@ -54,6 +70,16 @@ pub(crate) struct KeptPlan<'v> {
 impl DesiredPlan<'_> {
     pub(crate) fn selections(&self) -> impl Iterator<Item = &Selection> {
         self.groups.iter().flatten()
+    }
+
+    /// Where to read one of its selections from.
+    pub(crate) fn origin(&self, selection: &Selection) -> Origin {
+        let pinned = self.rollback.clone().unwrap_or_default();
+        Origin {
+            image_digest: pinned.image_digest,
+            content_hash: pinned.content_hash,
+            ..origin(selection)
+        }
     }
 }
 
@@ -77,6 +103,7 @@ impl<'v> Decision<'v> {
         decision.respect_deletions();
         decision.divide();
         decision.finish_installs();
+        decision.roll_back();
         decision
     }
 
@@ -125,7 +152,7 @@ impl<'v> Decision<'v> {
         if let Some(kept) = self.kept_plans.iter().find(|kept| kept.selections.contains(selection))
         {
             let approved = kept.approved || kept.plan.object.spec.approved;
-            return Some(PlanSettings { shared: true, manual: !approved, approved });
+            return Some(PlanSettings::new(true, !approved));
         }
         let mut plans = self.desired_plans.iter();
         Some(plans.find(|plan| plan.selections().any(|planned| planned == selection))?.settings)
@@ -160,15 +187,16 @@ impl<'v> Decision<'v> {
         let mut all = self.subscriptions.iter();
         let manual = all.any(|progress| progress.is_manual() && !progress.options.separate)
             || settings.values().any(|settings| settings.shared && settings.manual);
-        let shared = PlanSettings { shared: true, manual, approved: !manual };
+        let shared = PlanSettings::new(true, manual);
         for (id, own) in &mut settings {
             *own = policies::settings(self, &groups[id], if own.shared { shared } else { *own });
         }
 
         for plan in &self.view.plans {
             if let Some(selections) = self.agrees_with(plan, &groups) {
-                let approved =
-                    selections.iter().all(|selection| settings[&selection.group].approved);
+                let approved = selections
+                    .iter()
+                    .all(|selection| settings[&selection.group].approves(self.view, plan));
                 self.kept_plans.push(KeptPlan { plan, selections, approved });
             }
         }
@@ -190,7 +218,8 @@ impl<'v> Decision<'v> {
 
         let (together, apart): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|(id, _)| settings[id].shared);
-        let desired = |groups, settings| DesiredPlan { groups, settings, restores: None };
+        let desired =
+            |groups, settings| DesiredPlan { groups, settings, restores: None, rollback: None };
         self.desired_plans =
             apart.into_iter().map(|(id, group)| desired(vec![group], settings[&id])).collect();
         if !together.is_empty() {
@@ -213,7 +242,7 @@ impl<'v> Decision<'v> {
         let separate =
             !concerned.is_empty() && concerned.iter().all(|progress| progress.options.separate);
         let shared = !(separate || first_install);
-        PlanSettings { shared, manual, approved: !manual || first_install }
+        PlanSettings { approved: !manual || first_install, ..PlanSettings::new(shared, manual) }
     }
 
     /// The selections of a plan that should be kept, because resolution still chooses all of its bundles.
@@ -224,6 +253,7 @@ impl<'v> Decision<'v> {
     ) -> Option<Vec<Selection>> {
         let approved = plan.object.spec.approved;
         let eligible = (approved || plan.origins.is_empty()) && !plan.is_empty();
+        let eligible = eligible && plan.object.rolls_back().is_none();
         if !eligible || plan.is_complete() || plan.is_terminal() || self.view.is_applying(plan) {
             return None;
         }
@@ -258,14 +288,37 @@ impl<'v> Decision<'v> {
             if let Some(desired) = self.desired_plans.iter_mut().find(same) {
                 desired.groups[0].push(selection);
             } else {
-                let manual = progress.is_manual();
-                let settings = PlanSettings { shared: false, manual, approved: !manual };
+                let settings = PlanSettings::new(false, progress.is_manual());
                 self.desired_plans.push(DesiredPlan {
                     groups: vec![vec![selection]],
                     settings,
                     restores,
+                    rollback: None,
                 });
             }
+        }
+    }
+
+    /// Asks for a plan for each rollback that has passed its checks.
+    fn roll_back(&mut self) {
+        let gates = |other: &SubscriptionProgress<'_>| other.is_manual() && !other.options.separate;
+        let is_gated = self.subscriptions.iter().any(gates);
+        for progress in &self.subscriptions {
+            let (Some(SkipReason::RollingBack), Some(rollback)) =
+                (&progress.skip, &progress.rollback)
+            else {
+                continue;
+            };
+            let manual = progress.is_manual() || (is_gated && !progress.options.separate);
+            self.desired_plans.push(DesiredPlan {
+                groups: vec![Vec::from_iter(rollback.selection(progress.subscription))],
+                settings: PlanSettings {
+                    approved: !manual || rollback.is_ordered,
+                    ..PlanSettings::new(false, manual)
+                },
+                restores: None,
+                rollback: rollback.target.as_ref().ok().map(|target| target.origin.clone()),
+            });
         }
     }
 }
@@ -368,7 +421,7 @@ fn request(view: &View, subscriptions: &[SubscriptionProgress<'_>], csvs: Csvs<'
         priority: source.priority,
         content: source.content.clone(),
     });
-    let own_limits = subscriptions.iter().filter_map(|progress| progress.options.limit.as_ref());
+    let own_limits = subscriptions.iter().flat_map(|progress| &progress.options.limits);
     let paths = subscriptions.iter().filter_map(|progress| {
         progress.path_to_minimum.as_ref()?.limit(&progress.subscription.spec.name)
     });

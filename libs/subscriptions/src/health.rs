@@ -6,11 +6,12 @@
 
 use towline_kube_types::olm::{
     BANNED_VERSION_INSTALLED, BELOW_MINIMUM_VERSION, OPERATOR_FAILED, OPERATOR_PROGRESSING,
-    OPERATOR_WAITING, RESOLUTION_FAILED, SubscriptionCondition, UPGRADE_HELD,
+    OPERATOR_WAITING, RESOLUTION_FAILED, ROLLED_BACK, SubscriptionCondition, UNINSTALLING,
+    UPGRADE_HELD,
 };
 use towline_kube_types::reasons::SubscriptionReason::{
-    self, BundleUnpacking, CatalogLoading, NoPathToMinimum, ReplacementInProgress, VersionLimit,
-    WaitingForDependency,
+    self, BundleUnpacking, CatalogLoading, NewPermissions, NoPathToMinimum, ReplacementInProgress,
+    RollbackRefused, UninstallRefused, Uninstalling, VersionLimit, WaitingForDependency,
 };
 use towline_proto::v1::OperatorState;
 use towline_resolver::DeadEndKind;
@@ -68,7 +69,12 @@ impl Health {
 }
 
 pub(crate) fn assess(facts: &Facts<'_>) -> Health {
-    let health = facts.failure().unwrap_or_else(|| facts.next_step());
+    if let Some(health) = facts.uninstall() {
+        return health;
+    }
+    let health =
+        facts.refused_rollback().or_else(|| facts.failure()).unwrap_or_else(|| facts.next_step());
+    let health = facts.with_health_checks(health);
     let Some(ban) = facts.raised(BANNED_VERSION_INSTALLED) else { return health };
     let has_no_way_out = health.state == OperatorState::Current || health.reason == VersionLimit;
     if has_no_way_out {
@@ -82,6 +88,38 @@ impl Facts<'_> {
     fn raised(&self, type_: &str) -> Option<&SubscriptionCondition> {
         let mut conditions = self.conditions.iter();
         conditions.find(|condition| condition.type_ == type_ && condition.status == "True")
+    }
+
+    fn uninstall(&self) -> Option<Health> {
+        let condition = self.conditions.iter().find(|condition| condition.type_ == UNINSTALLING)?;
+        Some(match self.raised(UNINSTALLING) {
+            Some(_) => Health::new(OperatorState::Progressing, Uninstalling, &condition.message),
+            None => Health::new(OperatorState::Failed, UninstallRefused, &condition.message),
+        })
+    }
+
+    /// An operator is not healthy while a policy's health check fails.
+    fn with_health_checks(&self, health: Health) -> Health {
+        let report = self.decision.view.observations.health.get(self.progress.name());
+        let report = report.filter(|report| Some(&*report.csv) == self.progress.installed);
+        match report.and_then(|report| report.failure.as_ref()) {
+            None => health,
+            Some(failure) if health.state == OperatorState::Current => {
+                Health::new(OperatorState::Progressing, "HealthCheckFailing", failure)
+            }
+            Some(failure) => {
+                let message = format!("{}; also, {failure}", health.message.trim_end_matches('.'));
+                Health { message, healthy: false, ..health }
+            }
+        }
+    }
+
+    /// A refused rollback needs a person, unless an upgrade takes the operator off its version.
+    fn refused_rollback(&self) -> Option<Health> {
+        let rollback = self.progress.rollback.as_ref().filter(|_| !self.is_installing())?;
+        rollback.refusal(self.decision.view, self.progress.name())?;
+        let condition = self.conditions.iter().find(|condition| condition.type_ == ROLLED_BACK)?;
+        Some(Health::new(OperatorState::Failed, RollbackRefused, &condition.message))
     }
 
     /// Something that needs a person. A failure to install comes first, since it often causes the rest.
@@ -132,6 +170,9 @@ impl Facts<'_> {
                     Health::new(Progressing, reason, message)
                 }
                 VersionLimit => Health::new(Held, reason, message).healthy_if(running),
+                NewPermissions => {
+                    Health::new(AwaitingApproval, reason, message).healthy_if(running)
+                }
                 _ => Health::new(Held, reason, message),
             };
         }
@@ -150,6 +191,9 @@ impl Facts<'_> {
             (None, Some(SkipReason::Replacing(older)), _) => {
                 let message = format!("olm-operator has yet to remove {older}");
                 Health::new(Progressing, ReplacementInProgress, message)
+            }
+            (None, Some(SkipReason::CheckingRollback), _) => {
+                Health::new(Progressing, "RollingBack", "its rollback is being checked")
             }
             (None, Some(_), _) => {
                 Health::new(Progressing, "Installing", "its InstallPlan has not completed")

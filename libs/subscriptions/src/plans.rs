@@ -8,13 +8,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use towline_install_plan::{Origin, order, plan_name, same_content, subscription_step};
 use towline_kube_types::olm::{
-    Approval, InstallPlan, InstallPlanPhase, InstallPlanSpec, InstallPlanStatus, Step, StepStatus,
-    SubscriptionSpec, owner_reference_to,
+    Approval, InstallPlan, InstallPlanPhase, InstallPlanSpec, InstallPlanStatus,
+    ROLLS_BACK_ANNOTATION, Step, StepStatus, SubscriptionSpec, owner_reference_to,
 };
 use towline_resolver::{Cause, Selection};
 
 use crate::catalog::{FetchError, Fetched};
-use crate::decision::{Decision, DesiredPlan, KeptPlan, is_origin_of, origin};
+use crate::decision::{Decision, DesiredPlan, KeptPlan, is_origin_of};
 use crate::progress::{SkipReason, SubscriptionProgress};
 use crate::view::{Plan, annotation, name};
 
@@ -23,7 +23,7 @@ const CONTENT: &str = "towline.dev/content";
 const HISTORY_LIMIT: usize = 5;
 const COLLECTED_AT_ONCE: usize = 5;
 
-/// The outcome of reading each bundle, by [`origin`]. One that is absent is still being read.
+/// The outcome of reading each bundle, by its origin. One that is absent is still being read.
 pub type Bundles = HashMap<Origin, Result<Arc<Fetched>, FetchError>>;
 
 /// What a pass has to do to plans.
@@ -119,11 +119,13 @@ impl PlanResults {
 
 /// The bundles that [`writes`] wants read. An image that an open plan already pins is not pulled again.
 pub fn wanted(decision: &Decision<'_>) -> HashSet<Origin> {
-    let selections = decision.desired_plans.iter().flat_map(DesiredPlan::selections);
     let unknown = |selection: &&Selection| {
         selection.bundle.image.is_none() || pinned(decision, selection).is_none()
     };
-    selections.filter(unknown).map(origin).collect()
+    let plans = decision.desired_plans.iter();
+    plans
+        .flat_map(|plan| plan.selections().filter(unknown).map(|selection| plan.origin(selection)))
+        .collect()
 }
 
 /// The writes that bring the plans in line with a decision.
@@ -139,7 +141,7 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
     for desired in &decision.desired_plans {
         let mut content = Content::default();
         for group in &desired.groups {
-            match Content::of(decision, group, bundles) {
+            match Content::of(decision, desired, group, bundles) {
                 Ok(more) => content.extend(more),
                 Err(why) => {
                     for progress in decision.concerned(group) {
@@ -179,8 +181,10 @@ pub fn writes<'v>(decision: &Decision<'v>, bundles: &Bundles) -> Writes<'v> {
 /// Whether this pass learnt nothing about what a Subscription should do. Its plan is left alone.
 pub(crate) fn is_undecided(decision: &Decision<'_>, progress: &SubscriptionProgress<'_>) -> bool {
     let cause = decision.resolution.failed.get(progress.name()).map(|failure| failure.cause);
-    !matches!(progress.skip, None | Some(SkipReason::Finishing(_)))
-        || !matches!(cause, None | Some(Cause::Unsatisfiable | Cause::Malformed))
+    !matches!(
+        progress.skip,
+        None | Some(SkipReason::Finishing(_) | SkipReason::Uninstalling | SkipReason::RollingBack)
+    ) || !matches!(cause, None | Some(Cause::Unsatisfiable | Cause::Malformed))
 }
 
 #[derive(Default)]
@@ -194,6 +198,7 @@ struct Content {
 impl Content {
     fn of(
         decision: &Decision<'_>,
+        desired: &DesiredPlan<'_>,
         group: &[Selection],
         bundles: &Bundles,
     ) -> Result<Self, Unplanned> {
@@ -202,7 +207,7 @@ impl Content {
         let mut content = Self { concerned, ..Self::default() };
         let mut unpacking = None;
         for selection in group {
-            let (origin, name) = (origin(selection), selection.bundle.name.to_string());
+            let (origin, name) = (desired.origin(selection), selection.bundle.name.to_string());
             let (csv, steps) = match (bundles.get(&origin), pinned(decision, selection)) {
                 (Some(Ok(fetched)), _) => {
                     let (image_digest, content_hash) =
@@ -298,6 +303,7 @@ fn place(
         content.concerned.iter().filter_map(|name| decision.progress(name)).collect();
     let all = || decision.subscriptions.iter();
     let owners = all()
+        .filter(|progress| !progress.subscription.is_uninstalling())
         .filter(|progress| desired.settings.shared || content.concerned.contains(progress.name()));
     let owners: Vec<_> =
         owners.filter_map(|progress| owner_reference_to(progress.subscription)).collect();
@@ -331,7 +337,8 @@ fn place(
     {
         return PlanWrite {
             plan: Arc::clone(&plan.object),
-            approve: (desired.settings.approved && !plan.object.spec.approved).then_some(approval),
+            approve: (desired.settings.approves(view, plan) && !plan.object.spec.approved)
+                .then_some(approval),
             owners: (!is_owned(plan)).then_some(owners),
             steps: plan.is_empty().then_some(content.steps),
             serves: content.serves,
@@ -343,8 +350,8 @@ fn place(
         concerned.iter().filter_map(|progress| progress.subscription.metadata.uid.as_deref());
     let spec = InstallPlanSpec {
         cluster_service_version_names: content.csvs.into_iter().collect(),
-        approval,
-        approved: desired.settings.approved,
+        approval: if desired.settings.checks_permissions { Approval::Manual } else { approval },
+        approved: desired.settings.approved && !desired.settings.checks_permissions,
         generation: *generation,
         ..InstallPlanSpec::default()
     };
@@ -352,6 +359,8 @@ fn place(
     plan.metadata.namespace = Some(view.namespace.clone());
     plan.metadata.owner_references = Some(owners);
     plan.annotations_mut().insert(CONTENT.to_owned(), digest);
+    let rolled_back = desired.rollback.iter().map(|origin| origin.replaces.clone());
+    plan.annotations_mut().extend(rolled_back.map(|csv| (ROLLS_BACK_ANNOTATION.to_owned(), csv)));
     PlanWrite {
         plan: Arc::new(plan),
         steps: Some(content.steps),

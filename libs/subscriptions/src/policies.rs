@@ -12,7 +12,7 @@ use towline_upgrade_policy::{NoPath, UnmetMinimum};
 use crate::decision::{Decision, PlanSettings};
 use crate::plans::PlanWrite;
 use crate::progress::{self, Csvs, SubscriptionProgress};
-use crate::view::{self, Plan, View};
+use crate::view::{Plan, View};
 
 const MAX_DETAIL_BYTES: usize = 300;
 /// A Guest's windows cover every package, whose name its tenant chooses.
@@ -32,6 +32,8 @@ pub struct OperatorReport {
     pub operator: CoveredOperator,
     /// The CSV that its open plan installs.
     pub next_csv: Option<String>,
+    /// Whether its health checks have yet to run, so that its health is not known.
+    pub is_unchecked: bool,
 }
 
 impl PathToMinimum {
@@ -45,8 +47,7 @@ impl PathToMinimum {
             UnmetMinimum::of(view.rules.covering(&spec.name), &spec.name, csv.version.as_ref())?;
         let hop = view.package(progress.subscription).map(|package| {
             let channel = Some(&*spec.channel).filter(|name| !name.is_empty());
-            let limits = view.limits.iter().chain(&progress.options.limit);
-            let limits: Vec<_> = limits.filter(|limit| limit.package == spec.name).collect();
+            let limits: Vec<_> = progress.limits(view).collect();
             unmet.next_hop(&Upgrades::new(package, channel), csv, &limits)
         });
         Some(Self { unmet, hop })
@@ -109,7 +110,16 @@ pub(crate) fn settings(
     // A hop's dependencies are approved with it, unless they upgrade another Manual Subscription.
     let by_policy = steps().any(|(_, approves)| approves)
         && steps().all(|(progress, approves)| approves || !progress.is_manual());
-    PlanSettings { shared: false, approved: settings.approved || by_policy, ..settings }
+    let checks_permissions = group.iter().any(|selection| {
+        selection.upgrades.is_some()
+            && decision.view.rules.holding_new_permissions(&selection.package).is_some()
+    });
+    PlanSettings {
+        shared: false,
+        approved: settings.approved || by_policy,
+        checks_permissions,
+        ..settings
+    }
 }
 
 /// The Subscription, the CSV and a message for each Manual upgrade that `write` approves because a policy says so.
@@ -146,7 +156,9 @@ pub fn operators(view: &View) -> Vec<OperatorReport> {
     let subscriptions = progress::of_all(view, &csvs);
     let covered = subscriptions.iter().filter(|progress| {
         let package = &progress.subscription.spec.name;
-        package.len() <= MAX_PACKAGE_BYTES && view.rules.covers(package)
+        package.len() <= MAX_PACKAGE_BYTES
+            && view.rules.covers(package)
+            && !progress.subscription.is_uninstalling()
     });
     covered.filter_map(|progress| operator(view, progress, &csvs)).collect()
 }
@@ -159,24 +171,30 @@ fn operator(
     let installed = progress.installed?;
     let csv = view.csvs.get(installed)?;
     let open = |(plan, _): &(&Plan, &str)| {
-        progress.is_pending() && !plan.is_complete() && !plan.is_terminal()
+        // A rollback that the annotation orders waits for no policy.
+        let is_ordered = plan.object.rolls_back().is_some()
+            && csvs
+                .get(installed)
+                .and_then(|(csv, _)| csv.version.as_ref())
+                .is_some_and(|version| progress.options.rolled_back.contains(version));
+        progress.is_pending() && !plan.is_complete() && !plan.is_terminal() && !is_ordered
     };
     let next = progress.plan.zip(progress.current).filter(open);
-    let to = next.and_then(|(plan, name)| {
-        let pinned = plan
-            .origins
-            .get(name)
-            .and_then(|origin| view::annotated(name, &origin.properties).ok()?.version);
-        pinned.or_else(|| view.package(progress.subscription)?.bundle(name)?.version.clone())
-    });
+    let to = next.and_then(|(plan, name)| view.planned_version(plan, progress.subscription, name));
     let stage = match next {
         None => UpgradeStage::Unspecified,
         Some((plan, _)) if !plan.object.spec.approved => UpgradeStage::AwaitingApproval,
         Some((plan, _)) if plan.is_failed() || view.has_begun(plan) => UpgradeStage::Started,
         Some(_) => UpgradeStage::Ready,
     };
+    let checks = view.rules.health_checks(&progress.subscription.spec.name);
+    let has_checks = !checks.is_empty() && *csv.phase() == CsvPhase::Succeeded;
+    let report = view.observations.health.get(progress.name());
+    let report =
+        report.filter(|report| has_checks && report.csv == installed && report.checks == checks);
+    let failure = report.and_then(|report| report.failure.as_ref());
     let health = match csv.phase() {
-        CsvPhase::Succeeded => CsvHealth::Succeeded,
+        CsvPhase::Succeeded if failure.is_none() => CsvHealth::Succeeded,
         CsvPhase::Failed => CsvHealth::Failed,
         _ => CsvHealth::Unspecified,
     };
@@ -185,6 +203,7 @@ fn operator(
     let mut detail = match (obstacle, &csv.status) {
         (Some((_, message)), _) => message.to_owned(),
         _ if health == CsvHealth::Succeeded => String::new(),
+        _ if let Some(failure) = failure => failure.clone(),
         (None, Some(status)) if !status.message.is_empty() => status.message.clone(),
         (None, _) => format!("{installed} is in phase {:?}", csv.phase().as_str()),
     };
@@ -212,5 +231,6 @@ fn operator(
             stranded,
         },
         next_csv: next.map(|(_, name)| name.to_owned()),
+        is_unchecked: has_checks && report.is_none(),
     })
 }

@@ -11,6 +11,7 @@ use towline_resolver::{CatalogName, Installed, VersionLimit};
 
 use crate::options::Options;
 use crate::policies::PathToMinimum;
+use crate::rollback::{self, Rollback};
 use crate::view::{self, GENERATED_BY, Plan, View, annotation, catalog_of, name};
 
 /// How far one Subscription has come.
@@ -29,6 +30,7 @@ pub struct SubscriptionProgress<'v> {
     pub(crate) options: Options,
     pub(crate) skip: Option<SkipReason<'v>>,
     pub(crate) path_to_minimum: Option<PathToMinimum>,
+    pub(crate) rollback: Option<Rollback>,
 }
 
 /// Why a Subscription is not resolved in this pass.
@@ -45,6 +47,12 @@ pub(crate) enum SkipReason<'v> {
     Replacing(&'v str),
     /// Its CSV exists, and the rest of its bundle needs a plan: this restored one, or a new one.
     Finishing(Option<&'v Plan>),
+    /// It has been deleted, and its operator is being uninstalled.
+    Uninstalling,
+    /// Its rollback has yet to be checked against the cluster.
+    CheckingRollback,
+    /// Its rollback has passed the checks, and needs a plan.
+    RollingBack,
 }
 
 /// The namespace's CSVs as resolution sees them, with the error of each unusable annotation.
@@ -62,7 +70,19 @@ impl<'v> SubscriptionProgress<'v> {
 
     /// Whether its plans need approval.
     pub(crate) fn is_manual(&self) -> bool {
-        self.subscription.spec.install_plan_approval == Approval::Manual
+        self.subscription.spec.install_plan_approval == Approval::Manual || self.is_manual_for_now()
+    }
+
+    /// Whether only its next plan needs approval, because the Manual Subscription that gated it was uninstalled.
+    pub(crate) fn is_manual_for_now(&self) -> bool {
+        self.subscription.spec.install_plan_approval != Approval::Manual
+            && self.subscription.is_manual_while(self.installed)
+    }
+
+    /// Every limit on the versions of its package.
+    pub(crate) fn limits<'a>(&'a self, view: &'a View) -> impl Iterator<Item = &'a VersionLimit> {
+        let all = view.limits.iter().chain(&self.options.limits);
+        all.filter(|limit| limit.package == self.subscription.spec.name)
     }
 
     /// Whether it is headed for a CSV that does not exist yet.
@@ -114,17 +134,29 @@ pub(crate) fn of_all<'v>(view: &'v View, csvs: &Csvs<'v>) -> Vec<SubscriptionPro
             Ok(options) => progress.options = options,
             Err(message) => progress.skip = Some(SkipReason::Prevented(message)),
         }
+        if progress.subscription.is_uninstalling() {
+            progress.skip = Some(SkipReason::Uninstalling);
+        }
         progress.path_to_minimum = PathToMinimum::of(view, progress, csvs);
     }
     let failed = view.plans.iter().filter(|plan| plan.is_failed());
     let resumable = |plan: &&Plan| !plan.is_terminal() && !is_withdrawn(view, &subscriptions, plan);
     let resumable: Vec<&str> = failed.filter(resumable).map(Plan::name).collect();
     for progress in subscriptions.iter_mut().filter(|progress| progress.skip.is_none()) {
-        progress.skip = prevented(view, progress, csvs)
-            .map(SkipReason::Prevented)
-            .or_else(|| skip_reason(view, progress, &applying, &resumable));
+        progress.skip = prevented(view, progress, csvs).map(SkipReason::Prevented);
+        if progress.skip.is_none() {
+            progress.rollback = Rollback::wanted(view, progress);
+            progress.skip = (progress.rollback.as_ref())
+                .and_then(|rollback| rollback.skip_reason(view, progress))
+                .or_else(|| skip_reason(view, progress, &applying, &resumable));
+        }
     }
     subscriptions
+}
+
+/// The progress of the Subscription with this name.
+pub(crate) fn of_one<'v>(view: &'v View, name: &str) -> Option<SubscriptionProgress<'v>> {
+    of_all(view, &read_csvs(view)).into_iter().find(|progress| progress.name() == name)
 }
 
 fn link<'v>(view: &'v View, subscription: &'v Subscription) -> SubscriptionProgress<'v> {
@@ -154,7 +186,13 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> SubscriptionProgr
 
     let exists = |name: &&str| view.csvs.contains_key(*name);
     let recorded_csv = status.map(|status| &*status.installed_csv);
-    let installed = current.filter(exists).or(recorded_csv.filter(exists));
+    // The CSV that a rollback returns to may exist all along. It counts only once the plan has begun.
+    let is_ahead = |name: &&str| {
+        view.csvs.get(*name).is_some_and(|csv| Some(&*csv.spec.replaces) == current)
+            && plan.is_none_or(|plan| !view.has_begun(plan))
+    };
+    let installed =
+        recorded_csv.filter(is_ahead).or(current.filter(exists)).or(recorded_csv.filter(exists));
     let plan_missing =
         plan.is_none() && reference.is_some() && current.is_some_and(|csv| exists(&csv));
     if plan.is_none() {
@@ -170,6 +208,7 @@ fn link<'v>(view: &'v View, subscription: &'v Subscription) -> SubscriptionProgr
         options: Options::default(),
         skip: None,
         path_to_minimum: None,
+        rollback: None,
     }
 }
 
@@ -235,6 +274,9 @@ fn skip_reason<'v>(
         || applying.iter().any(|plan| view.offer(plan, subscription).is_some())
     {
         return Some(SkipReason::Applying);
+    }
+    if rollback::running_plan(view, progress).is_some() {
+        return Some(SkipReason::PlanFailed);
     }
     // A plan that was refused before its first write is kept only while resolution agrees with it.
     let is_half_done = |plan: &Plan| resumable.contains(&plan.name()) && view.has_written(plan);
@@ -309,7 +351,7 @@ fn is_withdrawn(view: &View, subscriptions: &[SubscriptionProgress<'_>], plan: &
             CatalogName::new(&origin.catalog_namespace, &origin.catalog) != catalog
                 || origin.image != bundle.image.as_deref().unwrap_or_default()
         });
-        let own_limit = progress.and_then(|progress| progress.options.limit.as_ref());
+        let own_limits = progress.into_iter().flat_map(|progress| &progress.options.limits);
         let (version, is_upgrade) =
             (bundle.version.as_ref(), progress.is_some_and(|own| own.installed.is_some()));
         let refuses = |limit: &VersionLimit| {
@@ -323,7 +365,7 @@ fn is_withdrawn(view: &View, subscriptions: &[SubscriptionProgress<'_>], plan: &
         moved
             || starts_elsewhere
             || !(channel.is_empty() || in_channel)
-            || view.limits.iter().chain(own_limit).any(refuses)
+            || view.limits.iter().chain(own_limits).any(refuses)
     })
 }
 

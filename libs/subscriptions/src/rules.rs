@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use towline_catalog::VersionFilter;
+use towline_kube_types::v1alpha1::HealthCheck;
 use towline_resolver::VersionLimit;
 use towline_upgrade_policy::Policy;
 
@@ -28,6 +29,16 @@ impl Rules {
     /// Whether the gate decides on a package's upgrades, because a policy covers it or the Guest has windows.
     pub fn covers(&self, package: &str) -> bool {
         self.windows_generation.is_some() || self.covering(package).next().is_some()
+    }
+
+    /// The policy that has a package's upgrades wait for approval if they gain permissions.
+    pub fn holding_new_permissions<'a>(&'a self, package: &'a str) -> Option<&'a Policy> {
+        self.covering(package).find(|policy| policy.holds_new_permissions(package))
+    }
+
+    /// The health checks of every policy that covers a package.
+    pub fn health_checks(&self, package: &str) -> Vec<HealthCheck> {
+        self.covering(package).flat_map(|policy| policy.health_checks(package)).cloned().collect()
     }
 
     /// Whether the gate decides on any upgrade.

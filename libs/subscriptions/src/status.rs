@@ -108,6 +108,8 @@ pub(crate) fn assess_one<'d>(
     }
     conditions.deprecations();
     conditions.bans();
+    conditions.uninstall();
+    conditions.rollback();
     let csv = CsvState::of(view, progress);
     conditions.csv(&csv);
     let health = health::assess(&Facts {

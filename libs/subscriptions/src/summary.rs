@@ -23,7 +23,10 @@ pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
     let now = Time(jiff::Timestamp::UNIX_EPOCH);
     let assessments = decision.subscriptions.iter().map(|progress| {
         let next = decision.next(progress.name()).map(|next| &*next.bundle.name);
-        let planned = progress.plan.zip(progress.current).filter(|&(_, csv)| Some(csv) == next);
+        let is_rolling_back = matches!(progress.skip, Some(SkipReason::RollingBack));
+        let planned = progress.plan.zip(progress.current).filter(|&(plan, csv)| {
+            Some(csv) == next || (is_rolling_back && plan.object.rolls_back().is_some())
+        });
         status::assess_one(decision, progress, planned, None, &now)
     });
     operators(decision, &assessments.collect::<Vec<_>>())

@@ -7,16 +7,17 @@ use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_catalog::property::{self, PackageVersion};
-use towline_catalog::{Entry, Package, Property, Version};
+use towline_catalog::{Entry, Gvk, Package, Property, Version};
 use towline_install_plan::Origin;
 use towline_kube_types::olm::{
-    ApiDescriptions, ClusterServiceVersion, InstallPlan, InstallPlanPhase, OperatorGroup,
-    PROPERTIES_ANNOTATION, StepStatus, Subscription,
+    ApiDescription, ApiDescriptions, ClusterServiceVersion, InstallPlan, InstallPlanPhase,
+    OperatorGroup, PROPERTIES_ANNOTATION, StepStatus, Subscription,
 };
 use towline_kube_types::reasons::PlanReason;
 use towline_resolver::{CatalogName, Installed, VersionLimit};
 
 use crate::catalog::Source;
+use crate::observations::Observations;
 use crate::rules::Rules;
 
 /// The annotation on a dependency's Subscription that names the plan which created it.
@@ -43,6 +44,8 @@ pub struct View {
     pub limits: Vec<VersionLimit>,
     /// The UpgradePolicies that select the guest.
     pub rules: Arc<Rules>,
+    /// What other controllers have found out.
+    pub observations: Arc<Observations>,
 }
 
 /// An InstallPlan, with the origins of its bundles parsed once.
@@ -97,6 +100,42 @@ impl View {
         index.graph().package(&subscription.spec.name)
     }
 
+    /// The entries of the channels that the Subscription follows.
+    pub(crate) fn entries<'a>(
+        &'a self,
+        subscription: &'a Subscription,
+    ) -> impl Iterator<Item = &'a Entry> {
+        let wanted = &subscription.spec.channel;
+        let channels = self.package(subscription).into_iter().flat_map(|package| &package.channels);
+        channels
+            .filter(move |channel| wanted.is_empty() || *channel.name == **wanted)
+            .flat_map(|channel| &channel.entries)
+    }
+
+    /// The version of a CSV that a plan installs for a Subscription.
+    pub(crate) fn planned_version(
+        &self,
+        plan: &Plan,
+        subscription: &Subscription,
+        csv: &str,
+    ) -> Option<Version> {
+        let pinned = plan
+            .origins
+            .get(csv)
+            .and_then(|origin| annotated(csv, &origin.properties).ok()?.version);
+        pinned.or_else(|| self.package(subscription)?.bundle(csv)?.version.clone())
+    }
+
+    /// Whether a plan has been seen to gain no permission.
+    pub(crate) fn gains_nothing(&self, plan: &Plan) -> bool {
+        matches!(self.observations.permissions.get(plan.name()), Some(Ok(gained)) if gained.is_empty())
+    }
+
+    /// The Subscription of this name.
+    pub fn subscription(&self, wanted: &str) -> Option<&Arc<Subscription>> {
+        self.subscriptions.iter().find(|subscription| name(&***subscription) == wanted)
+    }
+
     /// The CSVs that `name` replaces and olm-operator has yet to remove, nearest first.
     pub(crate) fn predecessors<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         let replaced = |name: &&'a str| Some(self.csvs.get(*name)?.spec.replaces.as_str());
@@ -122,7 +161,7 @@ impl View {
     }
 
     /// Whether a plan may have written anything.
-    pub(crate) fn has_begun(&self, plan: &Plan) -> bool {
+    pub fn has_begun(&self, plan: &Plan) -> bool {
         plan.object.status.as_ref().is_some_and(|status| status.start_time.is_some())
             || self.has_written(plan)
     }
@@ -131,8 +170,12 @@ impl View {
     pub(crate) fn has_written(&self, plan: &Plan) -> bool {
         use StepStatus::{Unknown, Unset, UnsupportedResource};
         let mut steps = plan.object.steps().iter();
+        // The CSV of a rollback may be left from an unfinished upgrade.
+        let is_written = |csv: &Arc<ClusterServiceVersion>| {
+            plan.object.rolls_back().is_none_or(|from| csv.spec.replaces == from)
+        };
         steps.any(|step| !matches!(step.status, Unknown | Unset | UnsupportedResource))
-            || plan.csvs().any(|name| self.csvs.contains_key(name))
+            || plan.csvs().any(|name| self.csvs.get(name).is_some_and(is_written))
     }
 
     /// Whether a plan is being applied, so that it can no longer be replaced.
@@ -174,7 +217,8 @@ impl Plan {
         *self.object.phase() == InstallPlanPhase::Complete
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
+    /// Whether it is complete or has failed.
+    pub fn has_ended(&self) -> bool {
         self.is_complete() || self.is_failed()
     }
 
@@ -184,7 +228,7 @@ impl Plan {
     }
 
     /// The reason and the message of `Installed=False`.
-    pub(crate) fn obstacle(&self) -> Option<(&str, &str)> {
+    pub fn obstacle(&self) -> Option<(&str, &str)> {
         let condition =
             self.object.installed_condition().filter(|condition| condition.status == "False")?;
         Some((&condition.reason, &condition.message))
@@ -257,6 +301,26 @@ pub(crate) fn installed(csv: &ClusterServiceVersion) -> (Installed, Option<serde
         Some(Err(error)) => Some(error),
         None => None,
     };
+    let properties = declared_apis(csv);
+    (Installed { name: name(csv).to_owned(), version, properties, ..Installed::default() }, error)
+}
+
+/// The package of a CSV, if it says.
+pub fn package_of(csv: &ClusterServiceVersion) -> Option<String> {
+    installed(csv).0.package
+}
+
+/// Whether a CSV's properties require some version of an API.
+pub(crate) fn requires_kind(csv: &ClusterServiceVersion, api: &ApiDescription) -> bool {
+    let properties = installed(csv).0.properties;
+    let required = properties.iter().filter(|property| &*property.kind == property::GVK_REQUIRED);
+    required
+        .filter_map(|property| property.parse::<Gvk>().ok())
+        .any(|gvk| gvk.group == api.api_group() && gvk.kind == api.kind)
+}
+
+/// The APIs that a CSV's spec owns and requires, as properties.
+pub(crate) fn declared_apis(csv: &ClusterServiceVersion) -> Vec<Property> {
     let mut properties = Vec::new();
     for ApiDescriptions { owned, required } in
         [&csv.spec.customresourcedefinitions, &csv.spec.apiservicedefinitions]
@@ -268,5 +332,5 @@ pub(crate) fn installed(csv: &ClusterServiceVersion) -> (Installed, Option<serde
             }));
         }
     }
-    (Installed { name: name(csv).to_owned(), version, properties, ..Installed::default() }, error)
+    properties
 }

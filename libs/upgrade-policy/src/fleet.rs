@@ -8,6 +8,8 @@ use towline_catalog::Version;
 use towline_kube_types::reasons::GuestReason;
 use towline_kube_types::v1alpha1::{UpgradeWindow, WAVE_LABEL};
 
+use crate::policy::Rule;
+
 /// One cluster.
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -93,7 +95,7 @@ pub enum Stage {
 impl Guest {
     /// `None` is the last wave, so that a missing or mistyped label never puts a guest first.
     pub(crate) fn wave(&self) -> Option<i64> {
-        self.labels.get(WAVE_LABEL)?.parse::<u32>().ok().map(i64::from)
+        wave(&self.labels)
     }
 
     /// Its operators of a package. `None` if it has not reported, or cannot be reached so that its report may be stale.
@@ -115,8 +117,10 @@ impl Operator {
             || (self.hop.from.as_ref() == Some(version) && self.health != Health::Succeeded)
     }
 
-    pub(crate) fn has_reached(&self, version: &Version) -> bool {
+    /// A version that is being rolled back from does not count, so that rollbacks follow the waves too.
+    pub(crate) fn has_reached(&self, version: &Version, rule: &Rule) -> bool {
         self.health == Health::Succeeded
+            && !rule.rolls_back_banned(self.hop.from.as_ref())
             && self.hop.from.as_ref().is_some_and(|from| from >= version)
     }
 
@@ -131,6 +135,15 @@ impl Operator {
             (_, Stage::Unplanned) => GuestReason::NotOffered,
         }
     }
+}
+
+fn wave(labels: &BTreeMap<String, String>) -> Option<i64> {
+    labels.get(WAVE_LABEL)?.parse::<u32>().ok().map(i64::from)
+}
+
+/// Sorts Guests with these labels by their waves.
+pub fn wave_rank(labels: &BTreeMap<String, String>) -> i64 {
+    rank(wave(labels))
 }
 
 /// Sorts waves, with the unlabelled last.

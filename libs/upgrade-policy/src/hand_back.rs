@@ -3,16 +3,23 @@
 use kube::ResourceExt;
 use towline_catalog::Version;
 use towline_kube_types::olm::{
-    APPROVE_FIRST_INSTALL_ANNOTATION, Approval, BANNED_VERSION_INSTALLED, INSTALL_PLANS_ANNOTATION,
-    RESOLUTION_FAILED, Subscription, SubscriptionCondition, TOWLINE_PREFIX, UPGRADE_HELD,
-    VERSION_ANNOTATION,
+    APPROVE_FIRST_INSTALL_ANNOTATION, Approval, BANNED_VERSION_INSTALLED, CRDS_ANNOTATION,
+    INSTALL_PLANS_ANNOTATION, MANUAL_WHILE_ANNOTATION, ON_DELETE_ANNOTATION, OPERANDS_ANNOTATION,
+    RECORD_ANNOTATIONS, RESOLUTION_FAILED, Subscription, SubscriptionCondition, TOWLINE_PREFIX,
+    UPGRADE_HELD, VERSION_ANNOTATION,
 };
 use towline_kube_types::reasons::SubscriptionReason;
 
 use crate::Policy;
 
 /// Our annotations that limit no version. Any other is a pin, or may be a misspelt one.
-const NOT_PINS: [&str; 2] = [INSTALL_PLANS_ANNOTATION, APPROVE_FIRST_INSTALL_ANNOTATION];
+const NOT_PINS: [&str; 5] = [
+    INSTALL_PLANS_ANNOTATION,
+    APPROVE_FIRST_INSTALL_ANNOTATION,
+    ON_DELETE_ANNOTATION,
+    OPERANDS_ANNOTATION,
+    CRDS_ANNOTATION,
+];
 
 /// What holds an Automatic Subscription back under Towline alone, if anything does.
 ///
@@ -26,11 +33,15 @@ pub fn reason_to_hold<'p>(
     if subscription.spec.install_plan_approval == Approval::Manual {
         return None;
     }
+    let csv = subscription.status.as_ref().map(|status| &*status.installed_csv);
+    let is_manual = subscription.is_manual_while(csv.filter(|csv| !csv.is_empty()));
     let pin = subscription.annotations().iter().find(|(key, value)| {
         let is_empty_pin = *key == VERSION_ANNOTATION && value.trim().is_empty();
         // Kubernetes accepts an annotation's prefix in any case.
         key.to_ascii_lowercase().starts_with(TOWLINE_PREFIX)
             && !NOT_PINS.contains(&key.as_str())
+            && !RECORD_ANNOTATIONS.contains(&key.as_str())
+            && (*key != MANUAL_WHILE_ANNOTATION || is_manual)
             && !is_empty_pin
     });
     if let Some((key, value)) = pin {
@@ -99,6 +110,11 @@ mod tests {
             ("towline.dev/hold", "", "", true),
             ("Towline.dev/version", "<2.0.0", "", true),
             ("towline.dev/install-plans", "separate", "", false),
+            ("towline.dev/on-delete", "uninstall", "", false),
+            ("towline.dev/previous-bundle", "{}", "", false),
+            ("towline.dev/rollback-from", "2.0.0", "", true),
+            ("towline.dev/manual-while", "none", "", true),
+            ("towline.dev/manual-while", "a.v0.9.0", "", false),
             ("example.com/version", "1", "", false),
         ] {
             let subscription = json!({"metadata": {"annotations": {key: value}}, "spec": {"installPlanApproval": approval}});

@@ -15,6 +15,7 @@
 mod admission;
 mod fleet;
 mod hand_back;
+mod health_check;
 mod limits;
 mod minimum;
 mod path;
@@ -26,12 +27,14 @@ mod verdict;
 mod waves;
 mod wire;
 
-pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage};
+pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage, wave_rank};
 pub use hand_back::reason_to_hold;
+pub use health_check::HealthRule;
+pub use limits::Limits;
 pub use minimum::UnmetMinimum;
 pub use path::{NoPath, shortest_path};
-pub use policy::{Hold, Policy, SpecError};
-pub use review::{Review, review};
+pub use policy::{Hold, Policy, SpecError, parse_duration};
+pub use review::{Clock, Review, count, review};
 pub use schedule::check_windows;
 pub use verdict::{Evaluator, Verdict};
 pub use wire::{hold_from_wire, hold_to_wire};

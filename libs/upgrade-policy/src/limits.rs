@@ -17,30 +17,38 @@ pub(crate) enum Amount {
     Percent(usize),
 }
 
+/// A parsed `spec.rollout`.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Limits {
+pub struct Limits {
     pub(crate) max_concurrent: Option<Amount>,
     max_failures: Option<Amount>,
 }
 
 impl Limits {
-    pub(crate) fn new(limits: &RolloutLimits) -> Result<Self, SpecError> {
+    /// Checks the limits.
+    pub fn new(limits: &RolloutLimits) -> Result<Self, SpecError> {
         let max_concurrent = Amount::parse("maxConcurrent", limits.max_concurrent.as_ref())?;
         if matches!(max_concurrent, Some(Amount::Count(0) | Amount::Percent(0))) {
-            let cause = "no guest could upgrade; to stop upgrades, set spec.paused";
+            let cause = "no guest could change; to stop changes, set spec.paused";
             return Err(SpecError::new("rollout.maxConcurrent", cause));
         }
         let max_failures = Amount::parse("maxFailures", limits.max_failures.as_ref())?;
         Ok(Self { max_concurrent, max_failures })
     }
 
+    /// The same limits, with this percentage as `maxConcurrent` unless that is set.
+    #[must_use]
+    pub fn or_percent(self, share: usize) -> Self {
+        Self { max_concurrent: self.max_concurrent.or(Some(Amount::Percent(share))), ..self }
+    }
+
     /// How many of `guests` may change at once, if that is limited.
-    pub(crate) fn concurrency(self, guests: usize) -> Option<usize> {
+    pub fn concurrency(self, guests: usize) -> Option<usize> {
         self.max_concurrent.map(|amount| amount.of(guests).max(1))
     }
 
     /// How many of `guests` may fail.
-    pub(crate) fn failures(self, guests: usize) -> usize {
+    pub fn failures(self, guests: usize) -> usize {
         self.max_failures.map_or(0, |amount| amount.of(guests).min(MAX_TOLERATED))
     }
 }

@@ -9,9 +9,11 @@ use kube::core::{Selector, SelectorExt};
 use towline_catalog::{Version, VersionFilter};
 use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{
-    Bypass, PackageRule, RESUME_ANNOTATION, UpgradePolicy, UpgradePolicySpec, WaveSettings,
+    Bypass, HealthCheck, PackageRule, RESUME_ANNOTATION, RollbackCause, UpgradePolicy,
+    UpgradePolicySpec, WaveSettings,
 };
 
+use crate::health_check::HealthRule;
 use crate::limits::Limits;
 use crate::schedule::Schedule;
 
@@ -48,6 +50,9 @@ pub(crate) struct Rule {
     ban_unknown: bool,
     pub(crate) approve: bool,
     pub(crate) bypass: Vec<Bypass>,
+    pub(crate) rollback: Vec<RollbackCause>,
+    holds_new_permissions: bool,
+    health_checks: Vec<HealthCheck>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +65,7 @@ pub(crate) struct WaveTiming {
     pub(crate) skips_without_success: bool,
 }
 
-/// A mistake in a policy, or in a Guest's windows.
+/// A mistake in a policy, in a FleetSubscription, or in a Guest's windows.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {cause}")]
 pub struct SpecError {
@@ -69,10 +74,16 @@ pub struct SpecError {
 }
 
 impl SpecError {
-    pub(crate) fn new(field: impl Display, cause: impl Display) -> Self {
+    /// `field` is a path below `spec`.
+    pub fn new(field: impl Display, cause: impl Display) -> Self {
+        Self::at(format_args!("spec.{field}"), cause)
+    }
+
+    /// `field` is a path from the top of the object.
+    pub fn at(field: impl Display, cause: impl Display) -> Self {
         let mut cause = cause.to_string();
         cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-        Self { field: format!("spec.{field}"), cause }
+        Self { field: field.to_string(), cause }
     }
 }
 
@@ -107,7 +118,12 @@ impl Policy {
         }
         let limits = rollout.as_ref().map_or(Ok(Limits::default()), Limits::new);
         let limits = limits.map_err(|error| errors.push(error)).unwrap_or_default();
-        let waves = waves.clone().or_else(|| rollout.as_ref().map(|_| WaveSettings::default()));
+        // These need the waves' record of each upgrade.
+        let needs_waves = rollout.is_some()
+            || packages.values().any(|rule| {
+                rule.rollback.contains(&RollbackCause::Failed) || !rule.health_checks.is_empty()
+            });
+        let waves = waves.clone().or_else(|| needs_waves.then(WaveSettings::default));
         let timing = waves
             .as_ref()
             .and_then(|waves| WaveTiming::new(waves).map_err(|error| errors.push(error)).ok());
@@ -186,6 +202,28 @@ impl Policy {
         self.packages.iter().filter_map(|(name, rule)| Some((name.as_str(), rule.banned.as_ref()?)))
     }
 
+    /// Whether it rolls a package back for this cause. One with a mistake rolls nothing back.
+    pub fn rolls_back(&self, package: &str, cause: RollbackCause) -> bool {
+        self.error.is_none()
+            && self.packages.get(package).is_some_and(|rule| rule.rollback.contains(&cause))
+    }
+
+    /// Whether it takes guests off this version.
+    pub fn rolls_back_banned(&self, package: &str, version: &Version) -> bool {
+        self.error.is_none()
+            && self.packages.get(package).is_some_and(|rule| rule.rolls_back_banned(Some(version)))
+    }
+
+    /// Whether an upgrade of a package that gains permissions needs approval.
+    pub fn holds_new_permissions(&self, package: &str) -> bool {
+        self.packages.get(package).is_some_and(|rule| rule.holds_new_permissions)
+    }
+
+    /// The health checks of a package.
+    pub fn health_checks(&self, package: &str) -> &[HealthCheck] {
+        self.packages.get(package).map_or(&[], |rule| &rule.health_checks)
+    }
+
     /// Why neither an upgrade to this version nor a first install may start. It is decided without the gate.
     pub fn forbids(&self, package: &str, version: Option<&Version>) -> Option<Hold> {
         let (rule, name) = (self.packages.get(package)?, &self.name);
@@ -219,6 +257,11 @@ impl Rule {
         if minimum.is_none() && !package.bypass_to_minimum.is_empty() {
             refuse("bypassToMinimum", &"it needs a minimum");
         }
+        for (place, check) in package.health_checks.iter().enumerate() {
+            if let Err(error) = HealthRule::compile(&check.expression) {
+                refuse(&format!("healthChecks[{place}].expression"), &error);
+            }
+        }
         Self {
             ban_unknown: matches!(banned, Some(Err(_))),
             minimum: minimum
@@ -226,12 +269,19 @@ impl Rule {
             banned: banned.and_then(|parsed| parsed.map_err(|error| refuse("banned", &error)).ok()),
             approve: package.approve_to_minimum,
             bypass: package.bypass_to_minimum.clone(),
+            rollback: package.rollback.clone(),
+            holds_new_permissions: package.hold_new_permissions,
+            health_checks: package.health_checks.clone(),
         }
     }
 
     /// A CSV without a version is below every minimum.
     pub(crate) fn is_below(&self, version: Option<&Version>) -> bool {
         self.minimum.as_ref().is_some_and(|minimum| version.is_none_or(|own| !own.meets(minimum)))
+    }
+
+    pub(crate) fn rolls_back_banned(&self, version: Option<&Version>) -> bool {
+        self.rollback.contains(&RollbackCause::Banned) && self.bans(version)
     }
 
     pub(crate) fn bans(&self, version: Option<&Version>) -> bool {
@@ -241,18 +291,8 @@ impl Rule {
 
 impl WaveTiming {
     fn new(settings: &WaveSettings) -> Result<Self, SpecError> {
-        let read = |field: &str, text: Option<&String>, minutes| {
-            let Some(text) = given(text) else { return Ok(SignedDuration::from_mins(minutes)) };
-            let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
-            parsed
-                .filter(|duration| (SignedDuration::ZERO..=MAX_DURATION).contains(duration))
-                .ok_or_else(|| {
-                    let cause = format!(
-                        "{text:.80?} is not a duration of up to a year, such as 90s, 1h30m or 48h"
-                    );
-                    SpecError::new(format!("waves.{field}"), cause)
-                })
-        };
+        let read =
+            |field: &str, text, minutes| parse_duration(&format!("waves.{field}"), text, minutes);
         let timeout = read("timeout", settings.timeout.as_ref(), 15)?;
         if timeout.is_zero() {
             return Err(SpecError::new(
@@ -268,6 +308,23 @@ impl WaveTiming {
             skips_without_success: given(skip_after).is_some(),
         })
     }
+}
+
+/// Reads a duration of a spec, which is so many `minutes` if it is not given.
+pub fn parse_duration(
+    field: &str,
+    text: Option<&String>,
+    minutes: i64,
+) -> Result<SignedDuration, SpecError> {
+    let Some(text) = given(text) else { return Ok(SignedDuration::from_mins(minutes)) };
+    let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
+    parsed.filter(|duration| (SignedDuration::ZERO..=MAX_DURATION).contains(duration)).ok_or_else(
+        || {
+            let cause =
+                format!("{text:.80?} is not a duration of up to a year, such as 90s, 1h30m or 48h");
+            SpecError::new(field, cause)
+        },
+    )
 }
 
 /// The text, unless it is blank. Templates leave empty strings where they have no value.

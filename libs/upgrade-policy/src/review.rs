@@ -33,7 +33,7 @@ pub struct Review {
 }
 
 /// The current time, and the earliest future deadline that has been checked against it.
-pub(crate) struct Clock {
+pub struct Clock {
     pub(crate) now: Timestamp,
     deadline: Cell<Option<Timestamp>>,
 }
@@ -49,7 +49,18 @@ pub(crate) enum Presence<'a> {
 }
 
 impl Clock {
-    pub(crate) fn has_passed(&self, since: Timestamp, wait: SignedDuration) -> bool {
+    /// A clock that shows this time.
+    pub fn at(now: Timestamp) -> Self {
+        Self { now, deadline: Cell::new(None) }
+    }
+
+    /// The earliest future deadline that has been checked.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.deadline.get()
+    }
+
+    /// Whether `wait` has passed since a moment.
+    pub fn has_passed(&self, since: Timestamp, wait: SignedDuration) -> bool {
         let end = since.checked_add(wait).unwrap_or(Timestamp::MAX);
         let passed = wait.is_zero() || end <= self.now;
         self.wake((!passed).then_some(end));
@@ -61,7 +72,7 @@ impl Clock {
     }
 
     /// The current time in whole seconds, as a status stores it. It is rounded up, so that no soak is cut short.
-    pub(crate) fn stamp(&self) -> Timestamp {
+    pub fn stamp(&self) -> Timestamp {
         let second = self.now.as_second() + i64::from(self.now.subsec_nanosecond() > 0);
         Timestamp::from_second(second).unwrap_or(self.now)
     }
@@ -74,7 +85,7 @@ pub fn review<'a>(
     fleet: &[Guest],
     now: Timestamp,
 ) -> Review {
-    let clock = Clock { now, deadline: Cell::new(None) };
+    let clock = Clock::at(now);
     let next = |(policy, last)| next_status(policy, policies, last, fleet, &clock);
     let mut statuses: Vec<_> = policies.iter().zip(last).map(next).collect();
     admit(policies, &mut statuses, fleet, &clock);
@@ -84,7 +95,7 @@ pub fn review<'a>(
             clock.wake(Schedule::new(&guest.windows, &[]).ok().and_then(|own| own.next_edge(now)));
         }
     }
-    Review { statuses, again: clock.deadline.get() }
+    Review { statuses, again: clock.deadline() }
 }
 
 fn next_status(
@@ -238,6 +249,7 @@ pub(crate) fn list(guests: Vec<(&str, GuestReason)>, room: usize) -> GuestList {
     let item = |(guest, reason): (&str, GuestReason)| ListedGuest {
         guest: guest.to_owned(),
         reason: reason.as_str().to_owned(),
+        message: String::new(),
     };
     GuestList {
         count: count(guests.len()),
@@ -245,7 +257,8 @@ pub(crate) fn list(guests: Vec<(&str, GuestReason)>, room: usize) -> GuestList {
     }
 }
 
-pub(crate) fn count(length: usize) -> i64 {
+/// A length, as a status stores it.
+pub fn count(length: usize) -> i64 {
     length.try_into().unwrap_or(i64::MAX)
 }
 

@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use towline_catalog::Version;
 use towline_kube_types::reasons::{GuestReason, HoldReason};
-use towline_kube_types::v1alpha1::{Bypass, UpgradePolicyStatus, UpgradeWindow, WaveState};
+use towline_kube_types::v1alpha1::{
+    Bypass, RollbackCause, Rollout, UpgradePolicyStatus, UpgradeWindow, WaveState,
+};
 
 use crate::admission::admits;
 use crate::fleet::rank;
 use crate::schedule::{Constraint, Schedule, opening};
 use crate::waves::{awaits_unreachable, is_of};
-use crate::{Guest, Hold, Hop, Policy, Reachability};
+use crate::{Clock, Guest, Health, Hold, Hop, Policy, Reachability};
 
 /// The answer for one upgrade.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +46,8 @@ struct PolicyCheck<'a> {
     policy: &'a Policy,
     status: Option<&'a UpgradePolicyStatus>,
     bypass: &'a [Bypass],
+    /// A return to a version that has run before needs no soak.
+    is_rollback: bool,
 }
 
 impl<'a> Evaluator<'a> {
@@ -61,6 +65,41 @@ impl<'a> Evaluator<'a> {
         let checks = matches!(verdict, Verdict::Go(_)).then(|| self.checks(guest, package, hop));
         let hold = checks.iter().flatten().find_map(|check| check.concurrency(guest, package, hop));
         hold.map_or(verdict, |(reason, message)| Verdict::Hold(reason, message))
+    }
+
+    /// The package and version of each of a guest's own upgrades that has failed, and that a policy wants rolled back.
+    /// Only a saved status counts, because the rollback takes away the sign of the failure.
+    pub fn failed_upgrades(&self, guest: &Guest) -> Vec<(&'a str, &'a str)> {
+        let mut failed = Vec::new();
+        for &(policy, status) in
+            self.policies.iter().filter(|(policy, _)| policy.selects(&guest.labels))
+        {
+            let rollouts = status.into_iter().flat_map(|status| &status.rollouts);
+            let rollouts = rollouts.filter(|rollout| {
+                policy.rolls_back(&rollout.package, RollbackCause::Failed)
+                    && self.has_failed(guest, policy, rollout)
+            });
+            failed.extend(rollouts.map(|rollout| (&*rollout.package, &*rollout.version)));
+        }
+        failed
+    }
+
+    fn has_failed(&self, guest: &Guest, policy: &Policy, rollout: &Rollout) -> bool {
+        let (Ok(version), Some(timing)) = (rollout.version.parse(), policy.timing) else {
+            return false;
+        };
+        let is_late = rollout.started.iter().any(|started| {
+            started.guest == guest.id
+                && Clock::at(self.now).has_passed(started.since.0, timing.timeout)
+        });
+        let is_tolerated = rollout.tolerated.iter().any(|failed| failed.guest == guest.id);
+        let counts = rollout.halt.is_some() && !rollout.excused.contains(&guest.id);
+        let operators = guest.running(&rollout.package).into_iter().flatten();
+        operators.filter(|operator| operator.is_attempting(&version)).any(|operator| {
+            let has_failed =
+                operator.health == Health::Failed && operator.hop.from.as_ref() == Some(&version);
+            is_tolerated || (counts && (has_failed || is_late))
+        })
     }
 
     /// The verdict if no policy limited how many guests upgrade at once.
@@ -85,7 +124,8 @@ impl<'a> Evaluator<'a> {
             let rule = policy.packages.get(package).filter(|_| policy.selects(&guest.labels))?;
             let urgent = hop.to_minimum && rule.is_below(hop.from.as_ref());
             let bypass = if urgent { &rule.bypass[..] } else { &[] };
-            Some(PolicyCheck { place, policy, status, bypass })
+            let is_rollback = rule.rolls_back_banned(hop.from.as_ref()) && hop.to < hop.from;
+            Some(PolicyCheck { place, policy, status, bypass, is_rollback })
         });
         checks.collect()
     }
@@ -240,7 +280,8 @@ impl PolicyCheck<'_> {
             );
             return Err(hold(HoldReason::WaitingForWave, &what));
         }
-        let soaking = earlier().filter(|wave| wave.state == WaveState::Soaking);
+        let soaking =
+            earlier().filter(|wave| wave.state == WaveState::Soaking && !self.is_rollback);
         match soaking
             .filter_map(|wave| Some((wave.succeeded_at.as_ref()?.0, rank(wave.wave))))
             .max()

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use towline_catalog::Version;
 use towline_kube_types::reasons::GuestReason;
 use towline_kube_types::v1alpha1::{
-    Halt, ListedGuest, Rollout, RolloutState, StartedUpgrade, WaveState, WaveStatus,
+    Halt, ListedGuest, RollbackCause, Rollout, RolloutState, StartedUpgrade, WaveState, WaveStatus,
 };
 
 use crate::admission::has_lapsed;
@@ -96,6 +96,12 @@ impl Waves<'_> {
                 self.advance_waves(&version, &mut rollout, &stuck);
             }
             self.release(&version, &mut rollout);
+            // The guests that time out after the halt are rolled back too.
+            if rollout.halt.is_some() && self.rule.rollback.contains(&RollbackCause::Failed) {
+                for started in &rollout.started {
+                    self.clock.has_passed(started.since.0, self.timing.timeout);
+                }
+            }
             let has_progress =
                 rollout.waves.iter().any(|wave| wave.succeeded_at.is_some() || wave.succeeded > 0);
             let in_doubt =
@@ -208,7 +214,7 @@ impl Waves<'_> {
         let is_unfinished = |(guest, presence): &&(&Guest, Presence<'_>)| match presence {
             // An upgrade that changes only the build metadata has reached its version before it starts.
             Presence::Running(all) => {
-                all.iter().any(|one| one.wants(version) || !one.has_reached(version))
+                all.iter().any(|one| one.wants(version) || !one.has_reached(version, self.rule))
             }
             Presence::Unknown(_) => true,
             Presence::Overdue => rollout.started.iter().any(|started| started.guest == guest.id),
@@ -238,7 +244,7 @@ impl Waves<'_> {
         let allowed = self.limits.failures(self.running().count());
         let failures = members.iter().filter_map(|(guest, _)| {
             let reason = self.failure(version, rollout, guest)?.0.as_str().to_owned();
-            Some(ListedGuest { guest: guest.id.clone(), reason })
+            Some(ListedGuest { guest: guest.id.clone(), reason, message: String::new() })
         });
         let left = allowed.saturating_sub(rollout.tolerated.len());
         for failure in failures.take(left).collect::<Vec<_>>() {
@@ -309,7 +315,7 @@ impl Waves<'_> {
                 rollout.halt =
                     members.iter().find_map(|(guest, _)| self.halt(version, rollout, guest));
             }
-            let (mut wave, blocked) = count(version, rollout, stuck, &members, may_skip);
+            let (mut wave, blocked) = count(version, self.rule, rollout, stuck, &members, may_skip);
             let before = old
                 .iter()
                 .find(|old| old.wave == wave.wave)
@@ -325,7 +331,7 @@ impl Waves<'_> {
             } else if wave.succeeded == 0 {
                 // Tolerated failures alone must not open the next wave.
                 let mut tolerated = rollout.tolerated.iter();
-                if let Some(ListedGuest { guest, reason }) =
+                if let Some(ListedGuest { guest, reason, .. }) =
                     tolerated.find(|failed| members.iter().any(|(own, _)| own.id == failed.guest))
                 {
                     let message = "it failed, and no guest of its wave has succeeded".to_owned();
@@ -393,6 +399,7 @@ pub(crate) fn awaits_unreachable(wave: &WaveStatus) -> bool {
 /// skipped only if another has succeeded, or with `may_skip`.
 fn count(
     version: &Version,
+    rule: &Rule,
     rollout: &Rollout,
     stuck: &BTreeMap<&str, Excuse>,
     members: &[&(&Guest, Presence<'_>)],
@@ -408,7 +415,7 @@ fn count(
         let id = guest.id.as_str();
         let behind = match presence {
             Presence::Running(operators) => {
-                operators.iter().find(|operator| !operator.has_reached(version))
+                operators.iter().find(|operator| !operator.has_reached(version, rule))
             }
             _ => None,
         };

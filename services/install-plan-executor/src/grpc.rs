@@ -4,6 +4,8 @@ pub(crate) mod approvals;
 pub(crate) mod handovers;
 pub(crate) mod installs;
 mod inventory;
+pub(crate) mod lifecycle;
+pub(crate) mod orders;
 
 use tonic::Status;
 

@@ -2,27 +2,33 @@
 
 pub(crate) mod api;
 pub(crate) mod catalogs;
+pub(crate) mod installed;
 pub(crate) mod policy;
 pub(crate) mod summaries;
 pub(crate) mod triggers;
 pub(crate) mod view;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::Semaphore;
-use towline_controller::{Reads, Scope, Store, Watch};
+use towline_controller::{Reads, Scope, Store, Tracked, Watch};
 use towline_fleet::{MAX_EVENT_BYTES, ManagedCluster, PerGuest};
 use towline_kube_types::olm::{
     COPIED_FROM_LABEL, ClusterServiceVersion, EXCLUDE_GLOBAL_ANNOTATION, InstallPlan,
     OperatorGroup, PROPERTIES_ANNOTATION, Subscription, TOWLINE_PREFIX,
 };
+use towline_subscriptions::observations::Observations;
 use towline_subscriptions::view::GENERATED_BY;
 
+use self::api::Api;
 use self::catalogs::Catalogs;
 use self::policy::PolicyState;
 use self::summaries::Summaries;
+use self::triggers::RetryTriggers;
+use crate::fleet_subscriptions::Claims;
 
 /// The limit keeps callers from taking the part of a guest's budget that its passes need.
 const RESOLUTIONS_ON_REQUEST: usize = 4;
@@ -40,6 +46,12 @@ pub(crate) struct Cluster {
     pub(crate) catalogs: Catalogs,
     pub(crate) summaries: Summaries,
     pub(crate) policy: PolicyState,
+    /// By namespace.
+    observations: Tracked<HashMap<String, Arc<Observations>>, String>,
+    /// The FleetSubscriptions that select the guest.
+    pub(crate) claims: Arc<Tracked<Claims, String>>,
+    /// For every controller but those of plans and CSVs, which have their own.
+    pub(crate) triggers: RetryTriggers,
     pub(crate) resolutions_on_request: Semaphore,
     recorder: Recorder,
 }
@@ -75,6 +87,9 @@ impl Cluster {
             catalogs,
             summaries: Summaries::default(),
             policy: PolicyState::default(),
+            observations: Tracked::default(),
+            claims: Arc::default(),
+            triggers: RetryTriggers::default(),
             resolutions_on_request: Semaphore::new(RESOLUTIONS_ON_REQUEST),
             recorder: Recorder::new(
                 guest.client.clone(),
@@ -109,6 +124,54 @@ impl Cluster {
     /// Whether a CSV exists. The reconcile that asks may be the one to create it.
     pub(crate) fn has_csv(&self, read: &Reads, namespace: &str, name: &str) -> bool {
         !self.csvs.pick(&read.children(), Scope::Object(namespace, name), |_| Some(())).is_empty()
+    }
+
+    /// The API server, under Towline's own identity.
+    pub(crate) fn api(&self) -> Api {
+        Api(self.guest.client.clone())
+    }
+
+    /// Does the work of a call within the guest's budget, a few calls at a time.
+    pub(crate) async fn on_request<T: Send>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> T {
+        let _permit = self.resolutions_on_request.acquire().await;
+        self.guest.budget().clone().run(work).await
+    }
+
+    /// What controllers have found out about a namespace.
+    pub(crate) fn observations(&self, read: &Reads, namespace: &str) -> Arc<Observations> {
+        let key = namespace.to_owned();
+        self.observations
+            .pick_in(read, &namespace.to_owned(), move |all| all.get(&key).cloned())
+            .unwrap_or_default()
+    }
+
+    /// Ticks whenever an observation changes.
+    pub(crate) fn observation_changes(
+        &self,
+    ) -> tokio::sync::watch::Receiver<impl Send + Sync + use<>> {
+        self.observations.changes()
+    }
+
+    /// Edits the observations of a namespace, which starts a pass if they change.
+    pub(crate) fn observe(&self, namespace: &str, edit: impl FnOnce(&mut Observations)) {
+        self.observations.update_in(None, |all| {
+            let old = all.remove(namespace).unwrap_or_default();
+            let mut new = Observations::clone(&old);
+            edit(&mut new);
+            let changed = (new != *old).then(|| namespace.to_owned());
+            all.extend(
+                (new != Observations::default()).then(|| (namespace.to_owned(), Arc::new(new))),
+            );
+            changed
+        });
+    }
+
+    /// Every CSV of the cluster, without its status.
+    pub(crate) fn all_csvs(&self, read: &Reads) -> Vec<Arc<ClusterServiceVersion>> {
+        self.csvs.specs(read, Scope::All).into_iter().map(Arc::new).collect()
     }
 
     /// Publishes an event. One that is lost is only logged: conditions hold the same facts.

@@ -4,6 +4,7 @@
 //! plan ─▶ sources ─▶ checks ─▶ start ─▶ CRDs ─▶ CSV ─▶ accounts ─▶ objects ─▶ roles ─▶ bindings ─▶ verify ─▶ status
 //! ```
 //!
+//! - The plan of a rollback also leads olm-operator back to the earlier CSV, before it is `Complete`.
 //! - Every write can be repeated, so an attempt may be cut off anywhere. Progress is saved once, at its end.
 //! - Nothing is written until every check has passed.
 //! - `Complete` means that every object was seen to exist after the last write.
@@ -12,11 +13,14 @@
 mod attempt;
 mod checks;
 mod crds;
+pub(crate) mod inspect;
 mod kinds;
 mod labels;
+mod lineage;
 mod objects;
 mod problem;
 mod progress;
+mod rollback;
 mod shared;
 mod sources;
 mod write;

@@ -9,15 +9,22 @@
 //! The Subscription controller takes a whole namespace at a time, in a pass. It writes Subscription statuses, and
 //! creates, approves and deletes plans. Once a plan has its steps, only the InstallPlan controller writes its status.
 //! Neither remembers anything that it could not rebuild from the cluster.
+//!
+//! `uninstalls`, `rollbacks` and the checks of `policies` make the requests that a pass must not wait for, and leave it
+//! their observations. `fleet_subscriptions` writes Subscriptions as a user would.
 
 mod cluster_operator;
+mod fleet_subscriptions;
+mod gate_stream;
 mod grpc;
 mod guest;
 mod install_plans;
 mod operators;
 mod policies;
 mod reports;
+mod rollbacks;
 mod subscriptions;
+mod uninstalls;
 
 use std::sync::Arc;
 
@@ -25,13 +32,17 @@ use towline_fleet::Host;
 use towline_proto::v1::approvals_server::ApprovalsServer;
 use towline_proto::v1::handovers_server::HandoversServer;
 use towline_proto::v1::installs_server::InstallsServer;
+use towline_proto::v1::lifecycle_server::LifecycleServer;
 
+pub use crate::fleet_subscriptions::install;
 pub use crate::grpc::approvals::approve;
 pub use crate::grpc::handovers::make_manual;
-use crate::grpc::{approvals, handovers, installs};
+pub use crate::grpc::orders::{order_rollback, order_uninstall};
+use crate::grpc::{approvals, handovers, installs, lifecycle};
 use crate::guest::catalogs::{Catalogs, SharedContent};
 use crate::guest::{Cluster, Clusters};
 pub use crate::operators::finish_deletion;
+pub use crate::uninstalls::release_finalizer;
 
 /// The settings of this service.
 #[derive(Clone, Debug, serde::Deserialize)]
@@ -57,6 +68,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     host.serve(ApprovalsServer::new(approvals::Service(Arc::clone(&clusters))));
     host.serve(HandoversServer::new(handovers::Service(Arc::clone(&clusters))));
     host.serve(InstallsServer::new(installs::Service(Arc::clone(&clusters))));
+    host.serve(LifecycleServer::new(lifecycle::Service(Arc::clone(&clusters))));
 
     let (policies, fleet) = (Arc::new(policies::Source::default()), host.settings.fleet);
     let source = Arc::clone(&policies);
@@ -83,13 +95,17 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
                     subscriptions::run(Arc::clone(&cluster)),
                     install_plans::run(Arc::clone(&cluster)),
                     reports::run(&cluster),
+                    Box::pin(uninstalls::run(&cluster)),
+                    Box::pin(rollbacks::run(&cluster)),
+                    Box::pin(policies::run_checks(&cluster)),
+                    Box::pin(fleet_subscriptions::run(&cluster, &policies, gate.clone())),
                     Box::pin(operators.run(&cluster))
                 );
             };
             tokio::join!(
                 cluster.catalogs.run(),
                 cluster_operator::run(&cluster),
-                policies::run(&cluster, &policies, gate),
+                policies::run(&cluster, &policies, gate.clone()),
                 controllers
             );
         }

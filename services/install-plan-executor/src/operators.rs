@@ -32,6 +32,7 @@ use towline_kube_types::olm_workload::OLM_OPERATOR;
 
 use self::caches::Caches;
 pub use self::clean_up::finish_deletion;
+pub(crate) use self::clean_up::finish_uninstall;
 use crate::guest::Cluster;
 
 /// Runs the operators of each guest that asks for it.

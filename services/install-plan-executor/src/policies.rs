@@ -9,6 +9,8 @@
 //! apply and whatever no policy covers goes on. A guest with neither a policy nor windows never calls
 //! the gate.
 
+mod health_checks;
+mod permissions;
 mod reporter;
 mod source;
 
@@ -27,7 +29,7 @@ use towline_server::Channel;
 use towline_subscriptions::rules::Rules;
 use towline_upgrade_policy::{Hold, Policy, hold_from_wire};
 
-pub(crate) use self::source::Source;
+pub(crate) use self::source::{FleetView, Source};
 use crate::guest::Cluster;
 use crate::guest::policy::PolicyState;
 
@@ -48,6 +50,26 @@ pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
         }
     });
     tokio::join!(follow, reporter::run(cluster, gate));
+}
+
+/// Runs the checks that policies ask for, from when the first does and until this future is dropped.
+pub(crate) async fn run_checks(cluster: &Arc<Cluster>) {
+    if cluster.guest.observing() {
+        return;
+    }
+    let has_checks = |rules: &Option<Arc<Rules>>| {
+        rules.iter().flat_map(|rules| &rules.policies).any(|policy| {
+            policy.packages().any(|package| {
+                policy.holds_new_permissions(package) || !policy.health_checks(package).is_empty()
+            })
+        })
+    };
+    let mut rules = cluster.policy.rules.watch_untracked();
+    drop(rules.wait_for(has_checks).await);
+    tokio::join!(
+        cluster.guest.run(Arc::new(health_checks::HealthChecks(Arc::clone(cluster)))),
+        cluster.guest.run(Arc::new(permissions::NewPermissions(Arc::clone(cluster)))),
+    );
 }
 
 /// Whether a plan that would create `csvs` may start. It publishes an event for each wait that is bypassed.
@@ -81,6 +103,22 @@ pub(crate) async fn clear(
     Ok(())
 }
 
+/// Whether a CSV is ruled out whatever the gate says.
+pub(crate) fn check_bans(rules: &Rules, csv: &CsvFacts) -> Result<(), Hold> {
+    if let Some(cause) = &rules.unknown {
+        return Err((
+            HoldReason::PolicyUnknown,
+            format!("Towline cannot tell whether an UpgradePolicy allows it: {cause}"),
+        ));
+    }
+    let version = Version::parse_lenient(&csv.version).ok();
+    rules
+        .policies
+        .iter()
+        .find_map(|policy| policy.forbids(&csv.package, version.as_ref()))
+        .map_or(Ok(()), Err)
+}
+
 fn check(
     cluster: &Cluster,
     read: &Reads,
@@ -88,23 +126,13 @@ fn check(
     csv: &CsvFacts,
 ) -> Result<Option<(ObjectReference, String)>, Hold> {
     let rules = cluster.policy.rules(read);
-    if let Some(cause) = &rules.unknown {
-        return Err((
-            HoldReason::PolicyUnknown,
-            format!("Towline cannot tell whether an UpgradePolicy allows it: {cause}"),
-        ));
-    }
+    check_bans(&rules, csv)?;
     if !rules.needs_gate() {
         return Ok(None);
     }
     let package = &csv.package;
     let subscription = cluster.subscription_to(read, namespace, package);
     let version = Version::parse_lenient(&csv.version).ok();
-    if let Some(hold) =
-        rules.policies.iter().find_map(|policy| policy.forbids(package, version.as_ref()))
-    {
-        return Err(hold);
-    }
     if !cluster.has_csv(read, namespace, &csv.replaces) {
         let halt = |policy: &Policy| policy.halts_first_install(package, version.as_ref());
         return rules.covering(package).find_map(halt).map_or(Ok(None), Err);

@@ -34,7 +34,9 @@ pub(crate) async fn run(cluster: &Cluster) {
     while !counted() {
         tokio::time::sleep(BATCH).await;
     }
+    let mut changes = cluster.summaries.changed.subscribe();
     loop {
+        changes.mark_unchanged();
         let (mut counts, mut findings, mut predictions) =
             (HealthCounts::default(), Vec::new(), Vec::new());
         cluster.summaries.for_each(|summary| {
@@ -61,7 +63,7 @@ pub(crate) async fn run(cluster: &Cluster) {
             });
             facts.findings.append(&mut findings);
         });
-        cluster.summaries.changed.notified().await;
+        let _ = changes.changed().await;
         tokio::time::sleep(BATCH).await;
     }
 }

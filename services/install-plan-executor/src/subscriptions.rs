@@ -83,7 +83,12 @@ impl Controller for Pass {
         let findings =
             observing.then(|| summary::findings(&decision, &assessments, &bundles, is_reading));
         let operators = summary::operators(&decision, &assessments);
-        cluster.summaries.record(namespace, operators, findings.unwrap_or_default());
+        cluster.summaries.record(
+            namespace,
+            &view.subscriptions,
+            operators,
+            findings.unwrap_or_default(),
+        );
         if !observing {
             write::statuses(cluster, read, &assessments).await?;
             write::collect(cluster, &writes.collected).await?;
@@ -99,7 +104,7 @@ impl Controller for Pass {
 
     fn forget(&self, namespace: &String) {
         self.unpacker.forget(namespace);
-        self.cluster.summaries.record(namespace, Vec::new(), Findings::default());
+        self.cluster.summaries.record(namespace, &[], Vec::new(), Findings::default());
     }
 }
 

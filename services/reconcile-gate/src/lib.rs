@@ -4,6 +4,7 @@
 //! Admit, Report ─▶ scheduler: the budgets, and each object's last outcome ─▶ Explain
 //! ReportGuests  ─▶ facts ─▶ Guest status
 //! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
+//! FollowFleetSubscriptions ─▶ review of each FleetSubscription ─▶ its status ─▶ the guests that may change
 //! HostedCluster ─▶ Guest, NetworkPolicies
 //! Guest, the replicas' Leases ─▶ an EndpointSlice of the Service packageserver
 //! Guest, NodePool, HostedCluster ─▶ the other services' RoleBindings in their namespaces
@@ -15,8 +16,10 @@
 mod budget;
 mod explain;
 mod facts;
+mod fleet_subscriptions;
 mod grpc;
 mod guest_status;
+mod guest_streams;
 mod hosted;
 mod packageserver;
 mod role_bindings;
@@ -62,6 +65,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     host.serve(internal::v1::gate_server::GateServer::new(service.clone()));
     host.serve(v1::gate_server::GateServer::new(service));
     rollouts::start(host);
+    fleet_subscriptions::start(host);
     if let Some(name) = release {
         let (namespace, fleet) = (host.settings.lease_namespace().to_owned(), host.settings.fleet);
         let release = role_bindings::Release { namespace, name, fleet };

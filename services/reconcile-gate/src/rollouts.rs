@@ -6,11 +6,7 @@ mod metrics;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::BoxStream;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
-use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming};
 use towline_fleet::Host;
 use towline_proto::internal::v1::rollouts_server::{Rollouts, RolloutsServer};
@@ -20,23 +16,11 @@ use towline_proto::internal::v1::{
 };
 use towline_upgrade_policy::{Health, Hop, Operator, Stage};
 
+use crate::guest_streams::GuestStreams;
+
 const MAX_OPERATORS: usize = 2000;
 
-/// What the API and the leader's loop share.
-#[derive(Default)]
-struct RolloutStreams {
-    /// By guest. `None` unless this replica leads.
-    by_guest: Mutex<Option<HashMap<String, GuestStream>>>,
-    changed: Notify,
-    gauges: Mutex<metrics::Gauges>,
-}
-
-/// One guest's stream, which ends when this is dropped.
-struct GuestStream {
-    id: u64,
-    report: Report,
-    answer: watch::Sender<Option<FollowRolloutsResponse>>,
-}
+type RolloutStreams = GuestStreams<Report, FollowRolloutsResponse>;
 
 #[derive(Clone)]
 struct Report {
@@ -50,9 +34,11 @@ struct Service(Arc<RolloutStreams>);
 
 pub(crate) fn start(host: &mut Host) {
     let (streams, fleet) = (Arc::new(RolloutStreams::default()), host.settings.fleet);
-    metrics::observe(&streams);
+    let gauges = metrics::observe(&streams);
     host.serve(RolloutsServer::new(Service(Arc::clone(&streams))));
-    host.as_leader(move |management| leader::run(management, Arc::clone(&streams), fleet));
+    host.as_leader(move |management| {
+        leader::run(management, Arc::clone(&streams), Arc::clone(&gauges), fleet)
+    });
 }
 
 #[tonic::async_trait]
@@ -63,33 +49,8 @@ impl Rollouts for Service {
         &self,
         request: Request<Streaming<FollowRolloutsRequest>>,
     ) -> Result<Response<Self::FollowRolloutsStream>, Status> {
-        let mut reports = request.into_inner();
-        let first = reports.message().await?.unwrap_or_default();
-        let guest = first.guest.clone();
-        if guest.is_empty() {
-            return Err(Status::invalid_argument("the first message names no guest"));
-        }
-        let (streams, id, (answer, answers)) =
-            (Arc::clone(&self.0), fastrand::u64(..), watch::channel(None));
-        let stream = GuestStream { id, report: Report::new(first), answer };
-        let follows = || Status::unavailable("this replica of reconcile-gate does not lead");
-        streams.by_guest.lock().as_mut().ok_or_else(follows)?.insert(guest.clone(), stream);
-        streams.changed.notify_one();
-        tokio::spawn(async move {
-            loop {
-                let report = reports.message().await.ok().flatten().map(Report::new);
-                let mut by_guest = streams.by_guest.lock();
-                let Some(by_guest) = by_guest.as_mut() else { return };
-                // Another replica may have taken the guest over.
-                let Some(stream) = by_guest.get_mut(&guest).filter(|stream| stream.id == id) else {
-                    return;
-                };
-                streams.changed.notify_one();
-                let Some(report) = report else { return drop(by_guest.remove(&guest)) };
-                stream.report = report;
-            }
-        });
-        Ok(Response::new(WatchStream::new(answers).filter_map(std::future::ready).map(Ok).boxed()))
+        let read = |request: FollowRolloutsRequest| (request.guest.clone(), Report::new(request));
+        Arc::clone(&self.0).accept(request.into_inner(), read).await.map(Response::new)
     }
 }
 

@@ -71,9 +71,20 @@ fn installed_cluster(address: &str, proxy: &Proxy) -> ControlPlane {
 }
 
 /// Makes the Guest `guest-<index>` with this spec, and its Secret.
-pub(crate) fn add_guest(home: &Api, index: usize, plane: &ControlPlane, mut spec: Value) {
+pub(crate) fn add_guest(home: &Api, index: usize, plane: &ControlPlane, spec: Value) {
+    add_guest_at(home, index, plane, &format!("https://{}", plane.address), spec);
+}
+
+/// Like [`add_guest`], where the API server is reached at another URL.
+pub(crate) fn add_guest_at(
+    home: &Api,
+    index: usize,
+    plane: &ControlPlane,
+    url: &str,
+    mut spec: Value,
+) {
     let name = format!("guest-{index}");
-    let kubeconfig = plane.kubeconfig_text(&name, &format!("https://{}", plane.address));
+    let kubeconfig = plane.kubeconfig_text(&name, url);
     home.create(json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
         "stringData": {"kubeconfig": kubeconfig},

@@ -227,7 +227,11 @@ fn floor(count: usize) -> f64 {
     seconds
 }
 
-fn installed_objects(namespace: &Namespace, package: &str, manifests: &[Value]) -> Vec<Value> {
+pub(crate) fn installed_objects(
+    namespace: &Namespace,
+    package: &str,
+    manifests: &[Value],
+) -> Vec<Value> {
     let metadata = json!({"name": format!("{package}-{}", namespace.name)});
     let mut objects = vec![
         subscription(namespace, package),

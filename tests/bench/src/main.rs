@@ -14,12 +14,14 @@
 
 mod catalogs;
 mod controllers;
+mod fleet_subscription;
 mod guests;
 mod installs;
 mod noisy;
 mod operators;
 mod packages;
 mod parallel;
+mod partition;
 mod plot;
 mod pools;
 mod report;
@@ -76,6 +78,8 @@ enum Row {
     RunningGuests,
     /// 1,000 guests whose default catalogs and PackageManifests are served
     SharedCatalogs,
+    /// One FleetSubscription for 200 guests, with the API server's floor
+    FleetSubscription,
     /// A quiet guest's installs beside a noisy guest
     Noisy,
     /// Previewing 5,000 NodePools
@@ -118,6 +122,7 @@ fn main() -> ExitCode {
             Row::Packages => packages::measure,
             Row::SharedCatalogs => shared_catalogs::measure,
             Row::Guests => guests::measure,
+            Row::FleetSubscription => fleet_subscription::measure,
             Row::Noisy => noisy::measure,
             Row::Pools => pools::measure,
             Row::GrowNamespaces => installs::grow_namespaces,

@@ -12,6 +12,8 @@ mod fleet;
 mod grpc;
 mod images;
 mod inputs;
+mod interposer;
+mod lifecycle;
 mod limits;
 mod nodepool;
 mod operate;

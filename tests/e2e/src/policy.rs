@@ -1,6 +1,9 @@
-//! UpgradePolicies, with three guests in three waves, and in one cluster.
+//! UpgradePolicies and FleetSubscriptions, with three guests in three waves, and in one cluster.
 
+mod fleet_subscriptions;
+mod gates;
 mod limits;
+mod rollbacks;
 
 use towline_testbed::prelude::*;
 
@@ -16,7 +19,7 @@ fn policy(name: &str, spec: Value) -> Value {
     policy
 }
 
-fn cli(plane: &ControlPlane, args: &[&str]) -> Output {
+pub(crate) fn cli(plane: &ControlPlane, args: &[&str]) -> Output {
     capture(towline().args(args).arg("--kubeconfig").arg(plane.kubeconfig_for("operator")))
 }
 
@@ -30,7 +33,7 @@ fn ask(fleet: &Fleet, args: &[&str]) -> Output {
 
 /// Waits until a Subscription has this condition for this reason, and returns the message.
 #[track_caller]
-fn says(namespace: &Namespace, subscription: &str, kind: &str, reason: &str) -> String {
+pub(crate) fn says(namespace: &Namespace, subscription: &str, kind: &str, reason: &str) -> String {
     let found = namespace.wait("Subscription", subscription, |subscription| {
         condition(subscription, kind)["reason"] == reason
     });
@@ -68,6 +71,26 @@ fn three_waves(fleet: &Fleet) -> ([Namespace; 3], CatalogServer) {
         namespace.wait_installed("app", "app.v1.0.0");
     }
     (namespaces, server)
+}
+
+/// Guests `g0` to `g2` in waves 1 to 3 with the label `env=test`, each with an empty namespace.
+fn three_guests(fleet: &Fleet, edit: impl Fn(usize, &mut Value)) -> [Namespace; 3] {
+    [0, 1, 2].map(|index| {
+        fleet.add_guest(index, &format!("g{index}"), |guest| {
+            guest["metadata"]["labels"] = json!({WAVE: (index + 1).to_string(), "env": "test"});
+            edit(index, guest);
+        });
+        Namespace::empty(&fleet.guests[index].plane, &fleet.name).behind(&fleet.guests[index].proxy)
+    })
+}
+
+/// The spec of a CatalogSource by which every guest reaches `server`.
+fn reach(fleet: &Fleet, server: &CatalogServer) -> Value {
+    let [address, ..] = fleet
+        .guests
+        .each_ref()
+        .map(|guest| guest.proxy.expose(&format!("catalog.{}.svc", fleet.name), server.address));
+    json!({"sourceType": "grpc", "address": address})
 }
 
 fn catalog(app: &[Bundle], free: &[&str]) -> Catalog {

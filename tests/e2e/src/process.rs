@@ -144,9 +144,10 @@ fn it_stands_in_for_olm_with_its_flags_and_one_replica_acts_at_a_time() {
     let writes = |audit: &Audit, towline: &Towline| {
         let (replica, writes) = (replica(towline), audit.writes_by("towline"));
         let ours = |request: &&Request| request.resource != "leases";
-        writes.iter().filter(ours).filter(|request| request.agent.contains(&replica)).count()
+        let own = writes.iter().filter(ours).filter(|request| request.agent.contains(&replica));
+        own.map(|request| (request.code, request.uri.clone())).collect::<Vec<_>>()
     };
-    assert_eq!(writes(&plane.audit().rewind(), &second), 0);
+    assert_eq!(writes(&plane.audit().rewind(), &second), []);
 
     first.freeze();
     version("4.20.4");
@@ -155,8 +156,10 @@ fn it_stands_in_for_olm_with_its_flags_and_one_replica_acts_at_a_time() {
     first.wait_for_log("joins again");
     server.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0"])));
     namespace.wait_installed("a", "a.v2.0.0");
-    assert_eq!(writes(&audit, &first), 0);
-    assert!(writes(&audit, &second) > 0);
+    // A request that was being sent when the process froze arrives late, and its precondition then fails.
+    let late = writes(&audit, &first);
+    assert!(late.iter().all(|(code, _)| *code >= 400), "{late:?}");
+    assert_ne!(writes(&audit, &second), []);
 
     for towline in [&first, &second] {
         assert_eq!(towline.terminate().code(), Some(0));

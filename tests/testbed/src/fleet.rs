@@ -134,7 +134,11 @@ impl Fleet {
 
 impl Drop for Fleet {
     fn drop(&mut self) {
-        delete_all(self.management, "towline.dev/v1alpha1", &["guests", "upgradepolicies"]);
+        delete_all(
+            self.management,
+            "towline.dev/v1alpha1",
+            &["guests", "fleetsubscriptions", "upgradepolicies"],
+        );
         for guest in self.guests {
             guest.plane.apiserver.thaw();
             guest.plane.remove_operators();
@@ -164,7 +168,9 @@ fn delete_all(api: &Api, version: &str, plurals: &[&str]) {
             let beside = api.within(text(object, "/metadata/namespace"));
             let kind = text(&list, "/kind").trim_end_matches("List");
             beside.delete(kind, name);
-            if kind == "ClusterServiceVersion" {
+            if kind == "ClusterServiceVersion"
+                || object["metadata"]["finalizers"].is_array() && kind == "Subscription"
+            {
                 // A Towline that still runs may finish the deletion first.
                 let (path, change) =
                     (beside.path(kind, name), json!({"metadata": {"finalizers": null}}));

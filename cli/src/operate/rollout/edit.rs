@@ -20,14 +20,14 @@ use crate::services::api_error;
 #[derive(clap::Args)]
 pub(crate) struct Target {
     /// The UpgradePolicy
-    policy: String,
+    pub(super) policy: String,
     /// Say what would change, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
     #[command(flatten)]
-    cluster: ClusterFlags,
+    pub(super) cluster: ClusterFlags,
     #[command(flatten)]
-    format: FormatFlag,
+    pub(super) format: FormatFlag,
 }
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ struct Halted {
 }
 
 impl Target {
-    async fn read(&self, api: &Api<UpgradePolicy>) -> anyhow::Result<Progress> {
+    pub(super) async fn read(&self, api: &Api<UpgradePolicy>) -> anyhow::Result<Progress> {
         Ok(read(api, Some(&self.policy)).await?.policies.swap_remove(0))
     }
 
@@ -63,8 +63,8 @@ impl Target {
         api.patch(&self.policy, &params, &Patch::Merge(patch)).await.map_err(api_error)
     }
 
-    fn say_done(&self, what: &str) -> std::io::Result<()> {
-        self.format.say(&format!("{what}{}", if self.dry_run { " (dry run)" } else { "" }))
+    pub(super) fn say_done(&self, what: &str) -> std::io::Result<()> {
+        self.format.say_done(what, self.dry_run)
     }
 }
 
@@ -94,12 +94,7 @@ pub(super) async fn resume(args: ResumeArgs) -> anyhow::Result<ExitCode> {
     let (api, policy) = (Api::all(target.cluster.client().await?), &target.policy);
     let before = target.read(&api).await?;
     if let Some(package) = package {
-        let covered: Vec<&str> = before.rules.iter().map(|rule| rule.name.trim()).collect();
-        ensure!(
-            covered.contains(&package.as_str()),
-            "UpgradePolicy {policy} has no package {package}; choose among {}",
-            covered.join(", ")
-        );
+        before.ensure_package(package)?;
     }
     let (halts, unpauses) =
         (halts(&before, package.as_deref()), before.paused && package.is_none());

@@ -106,6 +106,22 @@ groups:
           summary: "The rollout of {{ $labels.package }} under {{ $labels.policy }} has halted."
           runbook_url: docs/runbook.md#towlinerollouthalted
 
+      - alert: TowlineFleetSubscriptionHalted
+        expr: max by (fleet_subscription) (towline_fleet_subscription_halted) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "FleetSubscription {{ $labels.fleet_subscription }} has halted, because a change failed."
+          runbook_url: docs/runbook.md#towlinefleetsubscriptionhalted
+
+      - alert: TowlineFleetSubscriptionConflict
+        expr: max by (fleet_subscription) (towline_fleet_subscription_guests{state="conflict"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "FleetSubscription {{ $labels.fleet_subscription }} cannot be applied in some guests."
+          runbook_url: docs/runbook.md#towlinefleetsubscriptionconflict
+
       - alert: TowlinePolicyInvalid
         expr: min by (policy) (towline_upgrade_policy_valid) == 0
         for: 5m

@@ -580,6 +580,55 @@ spec:
                         type: string
                       maxItems: 4
                       type: array
+                    healthChecks:
+                      description: >-
+                        What must be true, besides a Succeeded CSV, before an upgrade counts as done.
+                        They turn waves on.
+                      items:
+                        description: A condition on the objects of one kind in a guest.
+                        properties:
+                          apiVersion:
+                            description: Such as apps/v1.
+                            maxLength: 317
+                            pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*$
+                            type: string
+                          expression:
+                            description: >-
+                              A CEL expression that must be true of each object. It sees the object as self,
+                              and the operator's version as version.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                          kind:
+                            description: Such as Deployment.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Only the objects of this name.
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^[^,=/\\]+$
+                            type: string
+                          namespace:
+                            description: Only in this namespace. The default is those of the operator's OperatorGroup.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9][-a-z0-9]*$
+                            type: string
+                          optional:
+                            description: Whether the check passes in a guest that has no such object.
+                            type: boolean
+                        required:
+                        - apiVersion
+                        - expression
+                        - kind
+                        type: object
+                      maxItems: 8
+                      type: array
+                    holdNewPermissions:
+                      description: Has an upgrade that gains permissions wait until somebody approves its plan.
+                      type: boolean
                     minimum:
                       description: The lowest version that should run.
                       maxLength: 256
@@ -590,6 +639,18 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    rollback:
+                      description: >-
+                        When a guest returns to the version that it had before. A rollback does not
+                        undo changes to data.
+                      items:
+                        description: What makes a policy roll a guest back.
+                        enum:
+                        - Failed
+                        - Banned
+                        type: string
+                      maxItems: 2
+                      type: array
                   required:
                   - name
                   type: object
@@ -769,6 +830,9 @@ spec:
                                 default: ""
                                 description: NAMESPACE/NAME, or local.
                                 type: string
+                              message:
+                                description: The details, where there are any.
+                                type: string
                               reason:
                                 default: ""
                                 description: In CamelCase.
@@ -794,6 +858,9 @@ spec:
                               guest:
                                 default: ""
                                 description: NAMESPACE/NAME, or local.
+                                type: string
+                              message:
+                                description: The details, where there are any.
                                 type: string
                               reason:
                                 default: ""
@@ -830,6 +897,9 @@ spec:
                                 default: ""
                                 description: NAMESPACE/NAME, or local.
                                 type: string
+                              message:
+                                description: The details, where there are any.
+                                type: string
                               reason:
                                 default: ""
                                 description: In CamelCase.
@@ -856,6 +926,9 @@ spec:
                                 default: ""
                                 description: NAMESPACE/NAME, or local.
                                 type: string
+                              message:
+                                description: The details, where there are any.
+                                type: string
                               reason:
                                 default: ""
                                 description: In CamelCase.
@@ -881,6 +954,9 @@ spec:
                               guest:
                                 default: ""
                                 description: NAMESPACE/NAME, or local.
+                                type: string
+                              message:
+                                description: The details, where there are any.
                                 type: string
                               reason:
                                 default: ""
@@ -986,6 +1062,9 @@ spec:
                             default: ""
                             description: NAMESPACE/NAME, or local.
                             type: string
+                          message:
+                            description: The details, where there are any.
+                            type: string
                           reason:
                             default: ""
                             description: In CamelCase.
@@ -1045,6 +1124,9 @@ spec:
                                     guest:
                                       default: ""
                                       description: NAMESPACE/NAME, or local.
+                                      type: string
+                                    message:
+                                      description: The details, where there are any.
                                       type: string
                                     reason:
                                       default: ""
@@ -1265,6 +1347,634 @@ spec:
         required:
         - spec
         title: NodeConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fleetsubscriptions.towline.dev
+spec:
+  group: towline.dev
+  names:
+    categories:
+    - towline
+    kind: FleetSubscription
+    plural: fleetsubscriptions
+    singular: fleetsubscription
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.subscription.spec.name
+      name: Package
+      type: string
+    - jsonPath: .status.guests
+      name: Guests
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Installs one operator in some guests. Deleting it, or deselecting a guest,
+          removes nothing.
+        properties:
+          spec:
+            description: Installs one operator in some guests.
+            properties:
+              adopt:
+                default: IfMatching
+                description: What to do about a Subscription to the package that the namespace has already.
+                enum:
+                - IfMatching
+                - Never
+                - Always
+                type: string
+              catalogSource:
+                description: A CatalogSource to make there.
+                nullable: true
+                properties:
+                  name:
+                    description: Its name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                  spec:
+                    description: Its spec.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              guestSelector:
+                description: The Guests, by label. Empty means all.
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              namespace:
+                description: The operator's namespace in each guest, which is made where it is missing.
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that it should have.
+                    type: object
+                  name:
+                    description: Its name, which cannot change.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the namespace cannot change; make another FleetSubscription
+                      rule: self == oldSelf
+                required:
+                - name
+                type: object
+              operatorGroup:
+                description: |-
+                  The OperatorGroup to make there, or that an existing one must agree with. Without it, any existing one is used,
+                  and a new one targets all namespaces.
+                nullable: true
+                properties:
+                  serviceAccountName:
+                    description: The ServiceAccount that installs it.
+                    type: string
+                  targetNamespaces:
+                    description: The namespaces that the operator serves. Empty means all.
+                    items:
+                      type: string
+                    maxItems: 1000
+                    type: array
+                  upgradeStrategy:
+                    description: Default or TechPreviewUnsafeFailForward.
+                    type: string
+                type: object
+              overrides:
+                description: Differences for some guests. The first that selects a guest is merged in.
+                items:
+                  description: Differences for some guests.
+                  properties:
+                    catalogSource:
+                      description: Merged into spec.catalogSource.
+                      nullable: true
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        spec:
+                          description: Its spec.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    guestSelector:
+                      description: Which of the selected Guests, by label.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    state:
+                      description: Whether an operator should be installed.
+                      enum:
+                      - Present
+                      - Absent
+                      nullable: true
+                      type: string
+                    subscription:
+                      description: Merged into spec.subscription. It cannot change the package.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Its annotations, such as towline.dev/version.
+                          type: object
+                        spec:
+                          default: {}
+                          description: Its spec.
+                          properties:
+                            channel:
+                              description: The channel.
+                              type: string
+                            config:
+                              description: Changes to the operator's Deployments.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            installPlanApproval:
+                              description: Automatic or Manual.
+                              pattern: ^(Automatic|Manual)?$
+                              type: string
+                            name:
+                              description: The package, which cannot change.
+                              maxLength: 253
+                              type: string
+                            source:
+                              description: The CatalogSource. The default is that of spec.catalogSource.
+                              type: string
+                            sourceNamespace:
+                              description: >-
+                                Its namespace. The default is the operator's for spec.catalogSource, and
+                                otherwise the guest's global one.
+                              type: string
+                            startingCSV:
+                              description: The bundle to install first.
+                              type: string
+                          type: object
+                      type: object
+                  required:
+                  - guestSelector
+                  type: object
+                maxItems: 32
+                type: array
+              paused:
+                description: Lets no further guest change.
+                type: boolean
+              rollout:
+                description: Limits how many guests change at once, by default 10%, and how many may fail.
+                nullable: true
+                properties:
+                  maxConcurrent:
+                    description: How many guests may change at once. A percentage allows at least one.
+                    maxLength: 16
+                    maximum: 100000.0
+                    minimum: 1.0
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  maxFailures:
+                    description: How many guests may fail without halting a version. The default is 0.
+                    maxLength: 16
+                    maximum: 100000.0
+                    minimum: 0.0
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                type: object
+              state:
+                default: Present
+                description: Present, or Absent to uninstall the operator.
+                enum:
+                - Present
+                - Absent
+                type: string
+              subscription:
+                description: The Subscription.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Its annotations, such as towline.dev/version.
+                    type: object
+                  spec:
+                    default: {}
+                    description: Its spec.
+                    properties:
+                      channel:
+                        description: The channel.
+                        type: string
+                      config:
+                        description: Changes to the operator's Deployments.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      installPlanApproval:
+                        description: Automatic or Manual.
+                        pattern: ^(Automatic|Manual)?$
+                        type: string
+                      name:
+                        description: The package, which cannot change.
+                        maxLength: 253
+                        type: string
+                      source:
+                        description: The CatalogSource. The default is that of spec.catalogSource.
+                        type: string
+                      sourceNamespace:
+                        description: >-
+                          Its namespace. The default is the operator's for spec.catalogSource, and
+                          otherwise the guest's global one.
+                        type: string
+                      startingCSV:
+                        description: The bundle to install first.
+                        type: string
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: spec.name must name the package
+                  rule: has(self.spec.name)
+                - message: the package cannot change; make another FleetSubscription
+                  rule: self.spec.name == oldSelf.spec.name
+              timeout:
+                description: >-
+                  How long a guest's change may take before it counts as failed. The default is
+                  15m.
+                nullable: true
+                type: string
+            required:
+            - guestSelector
+            - namespace
+            - subscription
+            type: object
+          status:
+            description: Where the operator stands in the selected guests. Only the gate writes it.
+            nullable: true
+            properties:
+              admitted:
+                description: The guests that count towards rollout.maxConcurrent.
+                items:
+                  description: A guest that may change, or is changing.
+                  properties:
+                    guest:
+                      default: ""
+                      description: NAMESPACE/NAME.
+                      type: string
+                    since:
+                      description: When the gate first saw it change, by the gate's clock.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              conditions:
+                default: []
+                description: Ready, Progressing and Overlapping.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              conflict:
+                default:
+                  count: 0
+                description: Guests that get no write, because something there disagrees.
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                  items:
+                    description: The first of them.
+                    items:
+                      description: A guest, and why it is listed.
+                      properties:
+                        guest:
+                          default: ""
+                          description: NAMESPACE/NAME, or local.
+                          type: string
+                        message:
+                          description: The details, where there are any.
+                          type: string
+                        reason:
+                          default: ""
+                          description: In CamelCase.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              deselected:
+                default:
+                  count: 0
+                description: Guests that are no longer selected, and still have its Subscription.
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                  items:
+                    description: The first of them.
+                    items:
+                      description: A guest, and why it is listed.
+                      properties:
+                        guest:
+                          default: ""
+                          description: NAMESPACE/NAME, or local.
+                          type: string
+                        message:
+                          description: The details, where there are any.
+                          type: string
+                        reason:
+                          default: ""
+                          description: In CamelCase.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              failed:
+                default:
+                  count: 0
+                description: Guests whose operator or change has failed.
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                  items:
+                    description: The first of them.
+                    items:
+                      description: A guest, and why it is listed.
+                      properties:
+                        guest:
+                          default: ""
+                          description: NAMESPACE/NAME, or local.
+                          type: string
+                        message:
+                          description: The details, where there are any.
+                          type: string
+                        reason:
+                          default: ""
+                          description: In CamelCase.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              failures:
+                description: >-
+                  The guests that count towards rollout.maxFailures, because a change failed and
+                  they have not been ready since.
+                items:
+                  description: A guest, and why it is listed.
+                  properties:
+                    guest:
+                      default: ""
+                      description: NAMESPACE/NAME, or local.
+                      type: string
+                    message:
+                      description: The details, where there are any.
+                      type: string
+                    reason:
+                      default: ""
+                      description: In CamelCase.
+                      type: string
+                  type: object
+                type: array
+              guests:
+                default: 0
+                description: How many guests it selects.
+                format: int64
+                type: integer
+              observedGeneration:
+                default: 0
+                description: The generation that this status is about.
+                format: int64
+                type: integer
+              progressing:
+                default:
+                  count: 0
+                description: Guests that are changing, or wait for their turn or for approval.
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                  items:
+                    description: The first of them.
+                    items:
+                      description: A guest, and why it is listed.
+                      properties:
+                        guest:
+                          default: ""
+                          description: NAMESPACE/NAME, or local.
+                          type: string
+                        message:
+                          description: The details, where there are any.
+                          type: string
+                        reason:
+                          default: ""
+                          description: In CamelCase.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              ready:
+                default: 0
+                description: >-
+                  How many of them have this generation, with their operator running or, where
+                  that is asked for, gone.
+                format: int64
+                type: integer
+              unknown:
+                default:
+                  count: 0
+                description: >-
+                  Guests that are paused, observed or unreachable, or have not reported on this
+                  generation.
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are.
+                    format: int64
+                    type: integer
+                  items:
+                    description: The first of them.
+                    items:
+                      description: A guest, and why it is listed.
+                      properties:
+                        guest:
+                          default: ""
+                          description: NAMESPACE/NAME, or local.
+                          type: string
+                        message:
+                          description: The details, where there are any.
+                          type: string
+                        reason:
+                          default: ""
+                          description: In CamelCase.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              versions:
+                description: The ten most common versions.
+                items:
+                  description: How many guests run one version.
+                  properties:
+                    guests:
+                      default: 0
+                      description: How many run it.
+                      format: int64
+                      type: integer
+                    version:
+                      default: ""
+                      description: The version.
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: FleetSubscription
         type: object
     served: true
     storage: true

@@ -86,6 +86,13 @@ executor:
       verbs: *own
     # Before a CRD changes, every object of its kind is checked against the new schema.
     - {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
+    # An uninstall deletes CSVs and what they leave and, where that is asked for, operands, which can be of any kind.
+    - {apiGroups: ["*"], resources: ["*"], verbs: [delete]}
+    - {apiGroups: [operators.coreos.com], resources: [catalogsources, operators, operatorconditions], verbs: [get]}
+    - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get]}
+    # A rollback retires one CSV and restarts the other, and compares the selectors of their Deployments.
+    - {apiGroups: [operators.coreos.com], resources: [clusterserviceversions/status], verbs: [patch]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [get]}
     # To tell a mistyped namespace from an empty one.
     - {apiGroups: [""], resources: [namespaces], verbs: [get]}
     # To install as an OperatorGroup's ServiceAccount.
@@ -97,9 +104,7 @@ executor:
   operators:
     - {apiGroups: [operators.coreos.com], resources: [clusterserviceversions, operatorconditions, operators], verbs: *own}
     - apiGroups: [operators.coreos.com]
-      resources:
-        [operatorgroups, clusterserviceversions/status, olmconfigs/status, operatorconditions/status, operatorgroups/status,
-         operators/status]
+      resources: [operatorgroups, olmconfigs/status, operatorconditions/status, operatorgroups/status, operators/status]
       verbs: [patch]
     - {apiGroups: [apps], resources: [deployments], verbs: *own}
     - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: *own}
@@ -107,7 +112,11 @@ executor:
       resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
       verbs: *own
     - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
-  fleet: [*guests, *olm, *identity]
+  fleet:
+    - *guests
+    - *olm
+    - *identity
+    - {apiGroups: [towline.dev], resources: [fleetsubscriptions], verbs: [list, watch]}
 
 nodepool:
   always:
@@ -127,8 +136,8 @@ nodepool:
 # The gate reads no Secret.
 gate:
   always:
-    - {apiGroups: [towline.dev], resources: [upgradepolicies], verbs: [get, list, watch]}
-    - {apiGroups: [towline.dev], resources: [upgradepolicies/status], verbs: [patch]}
+    - {apiGroups: [towline.dev], resources: [upgradepolicies, fleetsubscriptions], verbs: [get, list, watch]}
+    - {apiGroups: [towline.dev], resources: [upgradepolicies/status, fleetsubscriptions/status], verbs: [patch]}
     # To find the namespaces in which the other services need rights. The template adds the right to bind them.
     - {apiGroups: [hypershift.openshift.io], resources: [nodepools, hostedclusters], verbs: [list, watch]}
     - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -169,11 +178,14 @@ bound:
 # Each role also has the rights of those before it.
 users:
   viewer:
-    - {apiGroups: [towline.dev], resources: [guests, upgradepolicies, nodeconfigs], verbs: [get, list, watch]}
-    - {apiGroups: [towline.dev], resources: [guests/catalogs, guests/operators, guests/reconciles], verbs: [get]}
+    - {apiGroups: [towline.dev], resources: [guests, fleetsubscriptions, upgradepolicies, nodeconfigs], verbs: [get, list, watch]}
+    - {apiGroups: [towline.dev], resources: [guests/catalogs, guests/diffs, guests/operators, guests/reconciles], verbs: [get]}
     - {apiGroups: [towline.dev], resources: [guests/previews, guests/checks], verbs: [create]}
   approver:
     - {apiGroups: [towline.dev], resources: [guests/approvals], verbs: [create]}
   administrator:
-    - {apiGroups: [towline.dev], resources: [guests, upgradepolicies, nodeconfigs], verbs: [create, update, patch, delete]}
+    - apiGroups: [towline.dev]
+      resources: [guests, fleetsubscriptions, upgradepolicies, nodeconfigs]
+      verbs: [create, update, patch, delete]
+    - {apiGroups: [towline.dev], resources: [guests/repairs, guests/rollbacks, guests/uninstalls], verbs: [create]}
     - {apiGroups: [towline.dev], resources: [guests/handovers, nodeconfigs/renderings, nodeconfigs/previews], verbs: [create]}

@@ -5,6 +5,9 @@ use super::{Approval, InstallPlan};
 use crate::api_structs::Always;
 use crate::reasons::{HoldReason, PlanReason};
 
+/// The annotation of a rollback's plan, which names the CSV that the plan takes away.
+pub const ROLLS_BACK_ANNOTATION: &str = "towline.dev/rolls-back";
+
 api_structs! {
     /// What a plan installs, and whether it may.
     pub struct InstallPlanSpec {
@@ -156,6 +159,11 @@ impl InstallPlan {
     /// The plan's steps; none while it has no status.
     pub fn steps(&self) -> &[Step] {
         self.status.as_ref().map_or(&[], |status| &status.plan)
+    }
+
+    /// For a rollback's plan, the CSV that it takes away.
+    pub fn rolls_back(&self) -> Option<&str> {
+        Some(self.metadata.annotations.as_ref()?.get(ROLLS_BACK_ANNOTATION)?)
     }
 
     /// Why the plan is not installed, if the reason is one that Towline gives.

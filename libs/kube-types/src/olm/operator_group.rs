@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
 
@@ -36,7 +38,53 @@ api_structs! {
     }
 }
 
+/// The namespaces that an OperatorGroup's operators serve.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Targets {
+    /// Every namespace.
+    All,
+    /// These.
+    Listed(BTreeSet<String>),
+    /// Those of a selector that has not been evaluated, which may be any.
+    Unknown,
+}
+
+impl Targets {
+    /// The targets that a list stands for. No name, or an empty one, means all.
+    pub fn of(namespaces: &[String]) -> Self {
+        if namespaces.is_empty() || namespaces.contains(&String::new()) {
+            return Self::All;
+        }
+        Self::Listed(namespaces.iter().cloned().collect())
+    }
+
+    /// Whether a namespace may be among them.
+    pub fn may_include(&self, namespace: &str) -> bool {
+        !matches!(self, Self::Listed(listed) if !listed.contains(namespace))
+    }
+
+    /// Whether both may have a namespace in common.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        !matches!((self, other), (Self::Listed(ours), Self::Listed(theirs)) if ours.is_disjoint(theirs))
+    }
+}
+
 impl OperatorGroup {
+    /// The namespaces that it serves. The status is read only for a selector, since it may lag behind the spec.
+    pub fn targets(&self) -> Targets {
+        let selects = self.spec.selector.as_ref().is_some_and(|selector| {
+            selector.match_labels.iter().flatten().next().is_some()
+                || selector.match_expressions.iter().flatten().next().is_some()
+        });
+        match self.status.as_ref().filter(|status| !status.namespaces.is_empty()) {
+            _ if !selects || !self.spec.target_namespaces.is_empty() => {
+                Targets::of(&self.spec.target_namespaces)
+            }
+            Some(status) => Targets::of(&status.namespaces),
+            None => Targets::Unknown,
+        }
+    }
+
     /// Whether a failed upgrade may be replaced by a later one.
     pub fn fails_forward(&self) -> bool {
         self.spec.upgrade_strategy == "TechPreviewUnsafeFailForward"

@@ -4,8 +4,11 @@ use k8s_openapi::api::core::v1::{
     Affinity, EnvFromSource, EnvVar, ObjectReference, ResourceRequirements, Toleration, Volume,
     VolumeMount,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time};
+use kube::ResourceExt;
+use serde_json::{Value, json};
 
+use super::Subscription;
 use crate::api_structs::Always;
 use crate::unparsed::Unread;
 
@@ -21,6 +24,30 @@ pub const APPROVE_FIRST_INSTALL_ANNOTATION: &str = "towline.dev/approve-first-in
 pub const DEPLOYMENTS_ANNOTATION: &str = "towline.dev/deployments";
 /// The annotation that is `true` if a Deployment whose selector changes may be deleted and made again.
 pub const RECREATE_DEPLOYMENTS_ANNOTATION: &str = "towline.dev/recreate-deployments";
+/// The annotation that is `uninstall` if deleting the Subscription removes its operator, and otherwise `keep`.
+pub const ON_DELETE_ANNOTATION: &str = "towline.dev/on-delete";
+/// The annotation that says what an uninstall does about operands: `refuse`, `keep` or `delete`.
+pub const OPERANDS_ANNOTATION: &str = "towline.dev/operands";
+/// The annotation that says what an uninstall does about CRDs: `keep` or `delete-unused`.
+pub const CRDS_ANNOTATION: &str = "towline.dev/crds";
+/// The annotation with the versions to roll back from and never to install again, with `||` between them.
+pub const ROLLBACK_FROM_ANNOTATION: &str = "towline.dev/rollback-from";
+/// The annotation that makes a Subscription count as Manual while the CSV that it names is installed. The value `none`
+/// stands for having no CSV.
+pub const MANUAL_WHILE_ANNOTATION: &str = "towline.dev/manual-while";
+/// Towline's record of the bundle that the last upgrade replaced.
+pub const PREVIOUS_BUNDLE_ANNOTATION: &str = "towline.dev/previous-bundle";
+/// Towline's record of what a FleetSubscription last declared for this cluster, as a hash.
+pub const FLEET_REVISION_ANNOTATION: &str = "towline.dev/fleet-revision";
+/// Towline's record of the operator's pod templates from before a FleetSubscription last changed `spec.config`.
+pub const FLEET_RESTART_ANNOTATION: &str = "towline.dev/fleet-restart";
+
+/// The annotations in which Towline keeps records. Users do not write them.
+pub const RECORD_ANNOTATIONS: [&str; 3] =
+    [PREVIOUS_BUNDLE_ANNOTATION, FLEET_REVISION_ANNOTATION, FLEET_RESTART_ANNOTATION];
+
+/// The finalizer that holds a Subscription, and at the end its CSVs, until its operator is uninstalled.
+pub const UNINSTALL_FINALIZER: &str = "towline.dev/uninstall";
 
 /// OLM's condition of a Subscription that cannot be resolved.
 pub const RESOLUTION_FAILED: &str = "ResolutionFailed";
@@ -38,9 +65,13 @@ pub const BANNED_VERSION_INSTALLED: &str = "BannedVersionInstalled";
 pub const BELOW_MINIMUM_VERSION: &str = "BelowMinimumVersion";
 /// The condition of a Subscription that stays although it is not at its channel's head.
 pub const UPGRADE_HELD: &str = "UpgradeHeld";
+/// The condition of a deleted Subscription that is true while its uninstall goes on, and false while that is refused.
+pub const UNINSTALLING: &str = "Uninstalling";
+/// The condition of a Subscription that gives the outcome of a rollback.
+pub const ROLLED_BACK: &str = "RolledBack";
 
 /// The conditions of a Subscription that OLM does not know, and so would never clear.
-pub const TOWLINE_CONDITIONS: [&str; 7] = [
+pub const TOWLINE_CONDITIONS: [&str; 9] = [
     OPERATOR_FAILED,
     OPERATOR_PROGRESSING,
     OPERATOR_WAITING,
@@ -48,7 +79,35 @@ pub const TOWLINE_CONDITIONS: [&str; 7] = [
     BANNED_VERSION_INSTALLED,
     BELOW_MINIMUM_VERSION,
     UPGRADE_HELD,
+    UNINSTALLING,
+    ROLLED_BACK,
 ];
+
+/// Whether an object has the [`UNINSTALL_FINALIZER`].
+pub fn has_uninstall_finalizer(object: &ObjectMeta) -> bool {
+    object.finalizers.iter().flatten().any(|finalizer| finalizer == UNINSTALL_FINALIZER)
+}
+
+/// The merge patch that adds or removes the [`UNINSTALL_FINALIZER`]. It fails if the object has changed.
+pub fn uninstall_finalizer_patch(object: &ObjectMeta, is_wanted: bool) -> Value {
+    let all = object.finalizers.iter().flatten().map(String::as_str);
+    let others = all.filter(|finalizer| *finalizer != UNINSTALL_FINALIZER);
+    let finalizers: Vec<_> = others.chain(is_wanted.then_some(UNINSTALL_FINALIZER)).collect();
+    json!({"metadata": {"resourceVersion": object.resource_version, "finalizers": finalizers}})
+}
+
+impl Subscription {
+    /// Whether it has been deleted, and waits for its operator to be uninstalled.
+    pub fn is_uninstalling(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() && has_uninstall_finalizer(&self.metadata)
+    }
+
+    /// Whether its [`MANUAL_WHILE_ANNOTATION`] applies while `installed` is its CSV.
+    pub fn is_manual_while(&self, installed: Option<&str>) -> bool {
+        let named = self.annotations().get(MANUAL_WHILE_ANNOTATION);
+        named.is_some_and(|csv| csv.trim() == installed.unwrap_or("none"))
+    }
+}
 
 api_structs! {
     /// The package to follow.

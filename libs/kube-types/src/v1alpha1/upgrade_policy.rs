@@ -78,6 +78,52 @@ pub struct PackageRule {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4))]
     pub bypass_to_minimum: Vec<Bypass>,
+    /// When a guest returns to the version that it had before. A rollback does not undo changes to data.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 2))]
+    pub rollback: Vec<RollbackCause>,
+    /// Has an upgrade that gains permissions wait until somebody approves its plan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hold_new_permissions: bool,
+    /// What must be true, besides a Succeeded CSV, before an upgrade counts as done. They turn waves on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub health_checks: Vec<HealthCheck>,
+}
+
+/// What makes a policy roll a guest back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RollbackCause {
+    /// The guest's own upgrade has failed or timed out. It turns waves on.
+    Failed,
+    /// The guest runs a banned version.
+    Banned,
+}
+
+/// A condition on the objects of one kind in a guest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthCheck {
+    /// Such as apps/v1.
+    #[schemars(length(max = 317), pattern(r"^([a-z0-9][-a-z0-9.]*/)?[a-z0-9][-a-z0-9]*$"))]
+    pub api_version: String,
+    /// Such as Deployment.
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: String,
+    /// Only in this namespace. The default is those of the operator's OperatorGroup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9][-a-z0-9]*$"))]
+    pub namespace: Option<String>,
+    /// Only the objects of this name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[^,=/\\]+$"))]
+    pub name: Option<String>,
+    /// A CEL expression that must be true of each object. It sees the object as self, and the operator's version as version.
+    #[schemars(length(min = 1, max = 4096))]
+    pub expression: String,
+    /// Whether the check passes in a guest that has no such object.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
 }
 
 /// Something that an upgrade waits for.
@@ -196,6 +242,8 @@ api_structs! {
         pub guest: Always<String>,
         /// In CamelCase.
         pub reason: Always<String>,
+        /// The details, where there are any.
+        pub message: String,
     }
 
     /// The way of one version through the waves.

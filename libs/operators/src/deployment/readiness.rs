@@ -16,7 +16,7 @@ pub enum Readiness {
 
 impl Readiness {
     /// That of a Deployment with this status.
-    pub(crate) fn of(deployment: &ObjectMeta, status: &Value) -> Self {
+    pub fn of(deployment: &ObjectMeta, status: &Value) -> Self {
         let name = deployment.name.as_deref().unwrap_or_default();
         let condition = |type_: &str| {
             items(&status["conditions"])

@@ -1,5 +1,7 @@
 //! Label selectors and field selectors, in the syntax of a query.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+
 use super::refusal::Refusal;
 
 /// Each package is tested against every requirement.
@@ -36,11 +38,7 @@ impl Selection {
                 "a selector may have {MAX_SELECTOR_BYTES} bytes"
             )));
         }
-        let malformed = |text: &str| {
-            Refusal::bad_request(format!(
-                "unable to parse requirement {text:?}; write KEY=VALUE, KEY!=VALUE, KEY, !KEY or KEY in (A,B)"
-            ))
-        };
+        let malformed = |text: &str| Refusal::bad_request(unparsed(text));
         let label = |text| Requirement::of_label(text).ok_or_else(|| malformed(text));
         let field = |text| {
             let requirement = Requirement::of_field(text).ok_or_else(|| malformed(text))?;
@@ -68,6 +66,39 @@ impl Selection {
     pub(super) fn has_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.labels.iter().all(|requirement| requirement.test.passes(label(&requirement.key)))
     }
+}
+
+/// A label selector as kubectl's `-l` takes it, in the form that an object holds.
+pub fn label_selector(text: &str) -> Result<LabelSelector, String> {
+    if text.len() > MAX_SELECTOR_BYTES {
+        return Err(format!("a selector may have {MAX_SELECTOR_BYTES} bytes"));
+    }
+    let mut selector = LabelSelector::default();
+    for part in split(text) {
+        let Requirement { key, test } =
+            Requirement::of_label(part).ok_or_else(|| unparsed(part))?;
+        let is_new = selector.match_labels.as_ref().is_none_or(|all| !all.contains_key(&key));
+        let (operator, values) = match test {
+            Test::In(mut values) if values.len() == 1 && is_new => {
+                selector.match_labels.get_or_insert_default().insert(key, values.remove(0));
+                continue;
+            }
+            Test::In(values) => ("In", Some(values)),
+            Test::NotIn(values) => ("NotIn", Some(values)),
+            Test::Exists => ("Exists", None),
+            Test::Absent => ("DoesNotExist", None),
+            Test::Greater(_) | Test::Less(_) => return Err(unparsed(part)),
+        };
+        let requirement = LabelSelectorRequirement { key, operator: operator.to_owned(), values };
+        selector.match_expressions.get_or_insert_default().push(requirement);
+    }
+    Ok(selector)
+}
+
+fn unparsed(text: &str) -> String {
+    format!(
+        "unable to parse requirement {text:?}; write KEY=VALUE, KEY!=VALUE, KEY, !KEY or KEY in (A,B)"
+    )
 }
 
 /// The one name that a field selector asks for, if it does.
@@ -151,6 +182,21 @@ impl Test {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_selector_becomes_that_of_an_object() {
+        let parsed = |text| label_selector(text).map(|selector| serde_json::json!(selector));
+        let expected = serde_json::json!({"matchLabels": {"a": "1"}, "matchExpressions": [
+            {"key": "a", "operator": "In", "values": ["2"]},
+            {"key": "b", "operator": "NotIn", "values": ["x", "y"]},
+            {"key": "c", "operator": "Exists"},
+            {"key": "d", "operator": "DoesNotExist"},
+        ]});
+        assert_eq!(parsed(" a = 1,a==2, b notin (x, y),c,!d"), Ok(expected));
+        for text in ["a>1", "a=1,", "a b"] {
+            assert!(parsed(text).unwrap_err().starts_with("unable to parse requirement"), "{text}");
+        }
+    }
 
     #[test]
     fn label_selectors_have_kubernetes_meaning() {

@@ -9,7 +9,10 @@ use tonic::{Request, Response, Status};
 use towline_access::Caller;
 use towline_catalog::Version;
 use towline_controller::UNTRACKED;
-use towline_kube_types::olm::{Approval, Subscription};
+use towline_kube_types::olm::{
+    Approval, ON_DELETE_ANNOTATION, Subscription, has_uninstall_finalizer,
+    uninstall_finalizer_patch,
+};
 use towline_proto::v1::handovers_server::Handovers;
 use towline_proto::v1::{HeldSubscription, HoldSubscriptionsRequest, HoldSubscriptionsResponse};
 
@@ -41,10 +44,26 @@ async fn hold(cluster: Arc<Cluster>, caller: Caller) -> Result<HoldSubscriptions
     if let Some(cause) = &rules.unknown {
         return Err(Status::unavailable(format!("the guest's policies are not known: {cause}")));
     }
+    // It would make Automatic again what is made Manual here.
+    let declared = cluster
+        .claims
+        .untracked()
+        .values()
+        .flatten()
+        .next()
+        .map(|claim| claim.template.name.clone());
+    if let Some(name) = declared.filter(|_| !observed) {
+        return Err(Status::failed_precondition(format!(
+            "FleetSubscription {name} still selects the guest; deselect it first, which removes nothing"
+        )));
+    }
     let mut subscriptions = Vec::new();
     for subscription in cluster.subscriptions.list(UNTRACKED) {
         let (namespace, name) =
             (subscription.namespace().unwrap_or_default(), subscription.name_any());
+        if has_uninstall_finalizer(&subscription.metadata) {
+            release(&cluster, &caller, &subscription).await?;
+        }
         let csv = subscription
             .status
             .as_ref()
@@ -66,6 +85,41 @@ async fn hold(cluster: Arc<Cluster>, caller: Caller) -> Result<HoldSubscriptions
         subscriptions.push(HeldSubscription { namespace, name, cause });
     }
     Ok(HoldSubscriptionsResponse { subscriptions, observed })
+}
+
+/// OLM would never remove the finalizer, so the Subscription could not be deleted.
+async fn release(
+    cluster: &Cluster,
+    caller: &Caller,
+    subscription: &Subscription,
+) -> Result<(), Status> {
+    let name =
+        format!("{}/{}", subscription.namespace().unwrap_or_default(), subscription.name_any());
+    if subscription.is_uninstalling() {
+        let message = format!(
+            "Subscription {name} is being uninstalled; let that finish, or call it off with {ON_DELETE_ANNOTATION}=keep"
+        );
+        return Err(Status::failed_precondition(message));
+    }
+    if !cluster.guest.observing() {
+        // With the annotation, the finalizer would come back for as long as Towline still runs.
+        let mut change = uninstall_finalizer_patch(&subscription.metadata, false);
+        change["metadata"]["annotations"] = json!({ON_DELETE_ANNOTATION: null});
+        let deed =
+            format!("removed the finalizer and {ON_DELETE_ANNOTATION} from Subscription {name}");
+        cluster
+            .guest
+            .audit
+            .write(
+                caller,
+                "SubscriptionReleased",
+                &deed,
+                cluster.subscriptions.patch(subscription, change),
+            )
+            .await
+            .map_err(refused)?;
+    }
+    Ok(())
 }
 
 /// Sets a Subscription's approval to Manual. It fails if a new Subscription has taken the same name.

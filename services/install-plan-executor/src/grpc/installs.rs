@@ -166,7 +166,7 @@ impl Installs for Service {
     }
 }
 
-fn view(cluster: &Cluster, namespace: &str) -> Result<View, Status> {
+pub(super) fn view(cluster: &Cluster, namespace: &str) -> Result<View, Status> {
     if namespace.is_empty() {
         return Err(Status::invalid_argument("a namespace is required"));
     }

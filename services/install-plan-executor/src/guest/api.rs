@@ -2,11 +2,13 @@
 
 use http::header::{ACCEPT, CONTENT_TYPE, WARNING};
 use http::{Method, Request, StatusCode};
-use kube::api::{ApiResource, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::client::Body;
 use kube::core::{ObjectMeta, Status};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 use serde_json::{Value, json};
+use towline_controller::{ListError, Pager, Watch};
 use towline_fleet::ManagedCluster;
 use towline_install_plan::Kind;
 use towline_install_plan::update::FIELD_MANAGER;
@@ -63,6 +65,43 @@ pub(crate) struct Target<'a> {
     pub(crate) manager: &'static str,
 }
 
+/// A listing under way.
+pub(crate) struct Pages {
+    pager: Pager,
+    must_be_served: bool,
+}
+
+impl Pages {
+    /// Fails if the resource is not served.
+    pub(crate) fn must_be_served(self) -> Self {
+        Self { must_be_served: true, ..self }
+    }
+
+    /// The next page. If the listing has expired, it starts again, and so may repeat objects.
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<Value>>, ApiError> {
+        let page = match self.pager.next().await {
+            Ok(Some(page)) => page,
+            Err(error) if self.must_be_served || !error.is_not_served() => return Err(error.into()),
+            _ => return Ok(None),
+        };
+        let parse = move || {
+            let items = page.items()?.into_iter();
+            items
+                .map(|json| serde_json::from_str(json.get()).map_err(|_| ListError::Malformed))
+                .collect::<Result<_, _>>()
+        };
+        Ok(Some(towline_budget::spawn_blocking(parse).await.map_err(unreachable)??))
+    }
+}
+
+/// An object's metadata, without its managed fields.
+pub(crate) fn metadata_of(object: &Value) -> ObjectMeta {
+    ObjectMeta {
+        managed_fields: None,
+        ..ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
+    }
+}
+
 pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
@@ -100,6 +139,14 @@ impl Path {
             kind.namespaced.then_some(namespace),
             &object.name,
         )
+    }
+
+    pub(crate) fn csv(namespace: &str, name: &str) -> Self {
+        Self::new("operators.coreos.com/v1alpha1", "clusterserviceversions", Some(namespace), name)
+    }
+
+    pub(crate) fn crd(name: &str) -> Self {
+        Self::new("apiextensions.k8s.io/v1", "customresourcedefinitions", None, name)
     }
 
     pub(crate) fn root(api_version: &str) -> String {
@@ -143,6 +190,17 @@ impl ApiError {
                 format!("the API server refused it with status {}{}", status.code, causes.concat())
             }
             _ => self.to_string(),
+        }
+    }
+}
+
+impl From<ListError> for ApiError {
+    fn from(error: ListError) -> Self {
+        match error {
+            ListError::Status { code, message } => {
+                Self::Refused(Status::failure(&message, "").with_code(code).boxed())
+            }
+            other => unreachable(other),
         }
     }
 }
@@ -198,6 +256,23 @@ impl Api {
 
     pub(crate) async fn metadata(&self, path: &Path) -> Result<Option<Value>, ApiError> {
         Ok(self.read(&path.object, METADATA).await?.map(|mut object| object["metadata"].take()))
+    }
+
+    /// The objects of a selection, one page at a time. A resource that is not served has none.
+    pub(crate) fn pages(&self, selection: &Watch<DynamicObject>) -> Pages {
+        Pages { pager: Pager::new(&self.0, selection), must_be_served: false }
+    }
+
+    /// The metadata of every object of a selection.
+    pub(crate) async fn list_metadata(
+        &self,
+        selection: Watch<DynamicObject>,
+    ) -> Result<Vec<ObjectMeta>, ApiError> {
+        let (mut pages, mut all) = (self.pages(&selection.metadata_only()), Vec::new());
+        while let Some(page) = pages.next().await? {
+            all.extend(page.iter().map(metadata_of));
+        }
+        Ok(all)
     }
 
     pub(crate) fn target<'a>(&'a self, path: &'a Path, mode: Mode) -> Target<'a> {

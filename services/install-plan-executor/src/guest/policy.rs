@@ -14,6 +14,8 @@ pub(crate) struct Answers {
     pub(crate) down: bool,
     /// By namespace, then by the CSV that the upgrade installs.
     pub(crate) clearances: HashMap<String, HashMap<String, UpgradeClearance>>,
+    /// The package and version of each upgrade that has failed here, and that a policy wants rolled back.
+    pub(crate) failed: Vec<(String, String)>,
 }
 
 #[derive(Default)]

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use towline_budget::{Budget, Work};
 use towline_controller::{Reads, Scope};
 use towline_kube_types::olm::{ClusterServiceVersion, ClusterServiceVersionStatus, CsvPhase};
+use towline_resolver::Installed;
 use towline_subscriptions::decision::Decision;
+use towline_subscriptions::dependents::Replacement;
 use towline_subscriptions::view::{self, View};
 
 use super::Cluster;
@@ -17,7 +19,9 @@ pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<V
     let plans = cluster.plans.in_namespace(&read.with_status(), namespace);
     let csvs = csvs(cluster, &read.with_status(), Scope::Namespace(namespace));
     let mut subscriptions = cluster.subscriptions.in_namespace(read, namespace);
-    subscriptions.retain(|subscription| subscription.metadata.deletion_timestamp.is_none());
+    subscriptions.retain(|subscription| {
+        subscription.metadata.deletion_timestamp.is_none() || subscription.is_uninstalling()
+    });
     let groups = cluster.groups.in_namespace(read, namespace);
     let rules = cluster.policy.rules(read);
 
@@ -45,6 +49,7 @@ pub(crate) fn view(cluster: &Cluster, read: &Reads, namespace: &str) -> Option<V
         catalogs_unknown,
         limits: rules.bans(),
         rules,
+        observations: cluster.observations(read, namespace),
         ..View::default()
     };
     view.set_plans(plans);
@@ -69,6 +74,32 @@ pub(crate) fn csvs(
         })
     });
     cluster.csvs.objects(read, scope).into_iter().chain(opaque)
+}
+
+/// The requirements that a change of a namespace's CSVs would leave unmet. They are tested off the runtime's threads.
+pub(crate) async fn unmet_requirements(
+    cluster: &Cluster,
+    read: &Reads,
+    namespace: &str,
+    leaving: Vec<String>,
+    arriving: Option<Installed>,
+) -> Option<String> {
+    let change = Replacement {
+        csvs: cluster.all_csvs(read),
+        namespace: namespace.to_owned(),
+        leaving,
+        arriving,
+    };
+    let unmet = cluster
+        .guest
+        .budget()
+        .turn(Work::Other)
+        .await
+        .run(move || change.unmet_requirements())
+        .await;
+    unmet.unwrap_or_else(|error| {
+        Some(format!("the requirements of other operators cannot be tested: {error}"))
+    })
 }
 
 /// Resolves off the runtime's threads: a hard problem can take seconds.

@@ -66,32 +66,9 @@ pub(super) async fn concurrently<F: Future>(futures: Vec<F>) -> Vec<F::Output> {
 }
 
 pub(super) async fn carry_out(crds: &Crds, progress: &mut Progress<'_>) -> Result<(), Problem> {
-    let (cluster, read, plan) = (progress.cluster, progress.read, Arc::clone(&progress.plan));
-    let namespace = &plan.namespace().unwrap_or_default();
-    let own = Api(cluster.guest.client.clone());
-    let reference = checks::account(cluster, read, namespace)?;
-    let name = reference.as_ref().and_then(|account| account.name.clone());
-    progress.run_as(reference);
-    let account = match &name {
-        Some(name) => checks::assume(cluster, namespace, name).await?,
-        None => own.clone(),
-    };
-
-    let mut attempt = Attempt {
-        cluster,
-        read,
-        children: read.children(),
-        crds,
-        plan: &plan,
-        namespace,
-        own,
-        account,
-        scoped: name.is_some(),
-        csvs: BTreeMap::new(),
-        retired: BTreeSet::new(),
-        catalogs: HashMap::new(),
-        uids: HashMap::new(),
-    };
+    let plan = Arc::clone(&progress.plan);
+    let mut attempt = Attempt::new(progress.cluster, progress.read, crds, &plan);
+    attempt.assume_account(progress).await?;
     let objects = attempt.load_objects().await?;
     let (mut tasks, superseded) = attempt.prepare(objects, progress)?;
     if !tasks.is_empty() {
@@ -107,14 +84,58 @@ impl Task {
     }
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    /// An attempt that acts as Towline.
+    pub(super) fn new(
+        cluster: &'a Cluster,
+        read: &'a Reads,
+        crds: &'a Crds,
+        plan: &'a InstallPlan,
+    ) -> Self {
+        Self {
+            cluster,
+            read,
+            children: read.children(),
+            crds,
+            plan,
+            namespace: plan.metadata.namespace.as_deref().unwrap_or_default(),
+            own: cluster.api(),
+            account: cluster.api(),
+            scoped: false,
+            csvs: BTreeMap::new(),
+            retired: BTreeSet::new(),
+            catalogs: HashMap::new(),
+            uids: HashMap::new(),
+        }
+    }
+
+    /// Acts as the OperatorGroup's ServiceAccount from now on, if it names one.
+    pub(super) async fn assume_account(
+        &mut self,
+        progress: &mut Progress<'_>,
+    ) -> Result<(), Problem> {
+        let reference = checks::account(self.cluster, self.read, self.namespace)?;
+        let name = reference.as_ref().and_then(|account| account.name.clone());
+        progress.run_as(reference);
+        if let Some(name) = name {
+            (self.account, self.scoped) =
+                (checks::assume(self.cluster, self.namespace, &name).await?, true);
+        }
+        Ok(())
+    }
+
+    /// Whether the plan is in the cluster. The checks of one that is only imagined change nothing, and leave no event.
+    pub(super) fn is_stored(&self) -> bool {
+        self.plan.metadata.uid.is_some()
+    }
+
     pub(super) fn desired(&self, object: &Object, csv: &str) -> Result<Value, Problem> {
         let plan = self.plan.metadata.name.as_deref().unwrap_or_default();
         Ok(object.desired(Placement { namespace: self.namespace, plan, csv, uids: &self.uids })?)
     }
 
     /// The tasks to run, and why some were left out.
-    fn prepare(
+    pub(super) fn prepare(
         &mut self,
         objects: Vec<Object>,
         progress: &mut Progress<'_>,
@@ -184,20 +205,22 @@ impl Attempt<'_> {
         let mut vanished = String::new();
         for _ in 0..ROUNDS {
             self.read_uids(tasks, progress);
-            let upgrade = self.upgrades().next().is_some();
+            let upgrade = self.upgrades().next().is_some() || self.plan.rolls_back().is_some();
             self.check(tasks, progress, upgrade).await?;
             progress.start(upgrade).await?;
+            self.prepare_predecessors().await?;
             let pending = self.write(tasks, progress).await?;
-            match self.verify(tasks, progress).await? {
-                Some(object) => vanished = object,
-                None => return Problem::most_severe(pending),
-            }
+            let Some(object) = self.verify(tasks, progress).await? else {
+                Problem::most_severe(pending)?;
+                return Box::pin(self.hand_back(tasks)).await;
+            };
+            vanished = object;
         }
         let message = format!("{vanished}: something deletes it each time that it is made");
         Err(Problem::new(Severity::Waiting, PlanReason::InstallComponentFailed, message))
     }
 
-    fn read_uids(&mut self, tasks: &[Task], progress: &mut Progress<'_>) {
+    pub(super) fn read_uids(&mut self, tasks: &[Task], progress: &mut Progress<'_>) {
         // A step may wait for a CSV that the plan does not create, and that one is an input.
         let owners = tasks.iter().map(|task| &task.csv).filter(|csv| !self.csvs.contains_key(*csv));
         let awaited = owners
@@ -219,12 +242,13 @@ impl Attempt<'_> {
 
     /// Tries all that can be tried without writing. A first install has nothing to break, so it skips the dry run,
     /// except that an account which may not create the CSV must not have Towline write the CRDs before it.
-    async fn check(
+    pub(super) async fn check(
         &self,
         tasks: &mut [Task],
         progress: &Progress<'_>,
         dry_run: bool,
     ) -> Result<(), Problem> {
+        Box::pin(self.check_dropped_conversions(tasks)).await?;
         let crds = tasks
             .iter()
             .filter(|task| task.kind.stage == Stage::Crds && !progress.is_done(task.step));
@@ -252,7 +276,7 @@ impl Attempt<'_> {
     }
 
     /// Writes what is not done, and gives the problems that did not stop it.
-    async fn write(
+    pub(super) async fn write(
         &mut self,
         tasks: &mut [Task],
         progress: &mut Progress<'_>,

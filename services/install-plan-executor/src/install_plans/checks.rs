@@ -87,17 +87,18 @@ impl Attempt<'_> {
     /// Decides whether an approved plan may go on. This is the one place that holds a plan back, and it does so for as
     /// long as one of the plan's CSVs does not exist, whatever the plan's status says about its start.
     pub(super) async fn admit(&self, progress: &mut Progress<'_>) -> Result<(), Problem> {
+        if let Some(from) = self.plan.rolls_back() {
+            return self.admit_rollback(from, progress).await;
+        }
         let new: Vec<_> = self.csvs.values().filter(|csv| !self.exists(&csv.name)).collect();
-        let mut outcome = new.iter().try_for_each(|csv| self.check_subscription(csv));
+        let mut outcome = new.iter().try_for_each(|csv| self.check_subscription(csv).map(drop));
         if outcome.is_ok() {
             outcome = self.check_kubernetes_version().await;
         }
         if outcome.is_ok() {
             let cleared =
                 crate::policies::clear(self.cluster, self.read, self.namespace, &new).await;
-            outcome = cleared.map_err(|(reason, message)| {
-                Problem::new(Severity::Waiting, PlanReason::Held(reason), message)
-            });
+            outcome = cleared.map_err(Problem::held);
         }
         if let Err(problem) = &mut outcome {
             if !progress.has_written() && new.len() == self.csvs.len() {
@@ -113,23 +114,33 @@ impl Attempt<'_> {
         outcome
     }
 
-    /// Holds a CSV if its Subscription's pin, which may be newer than the plan, rules it out or is invalid.
-    fn check_subscription(&self, csv: &CsvFacts) -> Result<(), Problem> {
+    /// Holds a CSV if its Subscription, which may have changed since the plan was made, rules it out or is invalid.
+    /// Otherwise it gives the versions that the Subscription is to be rolled back from.
+    pub(super) fn check_subscription(&self, csv: &CsvFacts) -> Result<Vec<Version>, Problem> {
         let Some(subscription) =
             self.cluster.subscription_to(self.read, self.namespace, &csv.package)
         else {
-            return Ok(());
+            return Ok(Vec::new());
         };
         let held =
             |cause: String| Problem::new(Severity::Waiting, PlanReason::HeldBySubscription, cause);
+        if subscription.is_uninstalling() {
+            return Err(held(format!(
+                "Subscription {} is being uninstalled.",
+                subscription.name_any()
+            )));
+        }
         let groups = self.cluster.groups.in_namespace(self.read, self.namespace);
         let options = Options::of(groups.first().map(AsRef::as_ref), &subscription)
             .map_err(|cause| held(format!("Subscription {}: {cause}", subscription.name_any())))?;
-        match options.limit.zip(Version::parse_lenient(&csv.version).ok()) {
-            Some((limit, version)) if !limit.admits_on_the_way(Some(&version)) => {
-                Err(held(format!("{} is ruled out: {limit}.", csv.name)))
-            }
-            _ => Ok(()),
+        let version = Version::parse_lenient(&csv.version).ok();
+        match options
+            .limits
+            .iter()
+            .find(|limit| version.is_some() && !limit.admits_on_the_way(version.as_ref()))
+        {
+            Some(limit) => Err(held(format!("{} is ruled out: {limit}.", csv.name))),
+            None => Ok(options.rolled_back),
         }
     }
 
@@ -149,10 +160,10 @@ impl Attempt<'_> {
             other.spec.replaces == csv.name
                 || (retired && self.incoming(csv).compare(&facts(other)) == Some(Ordering::Less))
         });
-        successor.map(|successor| successor.name_any())
+        successor.map(|successor| successor.name_any()).or_else(|| self.rolled_back_to(csv))
     }
 
-    fn exists(&self, csv: &str) -> bool {
+    pub(super) fn exists(&self, csv: &str) -> bool {
         self.cluster.has_csv(self.read, self.namespace, csv)
     }
 

@@ -214,7 +214,7 @@ impl Attempt<'_> {
 
     async fn report_kept(&self, task: &Task, reason: &KeepReason) {
         let (type_, event) = match reason {
-            KeepReason::Newer(_) => (EventType::Normal, "NewerCRDKept"),
+            KeepReason::Newer(_) | KeepReason::RollingBack => (EventType::Normal, "NewerCRDKept"),
             KeepReason::WouldPrune { .. } => (EventType::Warning, "CRDKept"),
             KeepReason::Unchanged => return,
         };

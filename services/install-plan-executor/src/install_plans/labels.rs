@@ -45,7 +45,7 @@ pub(super) async fn run(cluster: &Cluster) {
 
 /// Labels all that it can. If some objects cannot be labelled, the last error is returned.
 async fn label_all(cluster: &Cluster, api_version: &str, kind: &Kind) -> Result<(), LabelError> {
-    let api = Api(cluster.guest.client.clone());
+    let api = cluster.api();
     let all = Watch::<PartialObjectMeta<DynamicObject>>::of(resource(api_version, &kind.plural));
     let mut pager = Pager::new(&api.0, &all.labels(format!("!{MANAGED_LABEL}")));
     let mut outcome = Ok(());

@@ -142,6 +142,9 @@ impl Attempt<'_> {
     }
 
     pub(super) async fn event(&self, task: &Task, type_: EventType, reason: &str, message: &str) {
+        if !self.is_stored() {
+            return;
+        }
         let mut step = self.plan.object_ref(&());
         step.field_path = Some(format!("status.plan[{}]", task.step));
         self.cluster

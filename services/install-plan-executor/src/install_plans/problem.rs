@@ -5,6 +5,7 @@ use std::fmt::Display;
 use towline_controller::Failure;
 use towline_install_plan::{BundleError, Object};
 use towline_kube_types::reasons::PlanReason;
+use towline_upgrade_policy::Hold;
 
 use crate::guest::api::ApiError;
 use crate::guest::triggers::RetryTrigger;
@@ -26,12 +27,12 @@ pub(super) enum Severity {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     pub(super) severity: Severity,
     pub(super) reason: PlanReason,
-    pub(super) message: String,
+    pub(crate) message: String,
     /// Changes that end the backoff.
-    pub(super) triggers: Vec<RetryTrigger>,
+    pub(crate) triggers: Vec<RetryTrigger>,
 }
 
 impl Problem {
@@ -54,6 +55,21 @@ impl Problem {
             object,
             cause,
         )
+    }
+
+    /// A policy keeps the plan from starting.
+    pub(super) fn held((reason, message): Hold) -> Self {
+        Self::new(Severity::Waiting, PlanReason::Held(reason), message)
+    }
+
+    /// A request for anything but a step's object that went wrong.
+    pub(super) fn waiting(cause: impl Display) -> Self {
+        Self::new(Severity::Waiting, PlanReason::InstallComponentFailed, cause)
+    }
+
+    /// Whether it is known that trying again changes nothing until somebody mends the cause.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.severity >= Severity::Failed
     }
 
     pub(super) fn until(mut self, triggers: impl IntoIterator<Item = RetryTrigger>) -> Self {

@@ -49,6 +49,10 @@ impl<'a> Progress<'a> {
         steps.any(|step| matches!(step.status, Created | Present | NotPresent | WaitingForApi))
     }
 
+    pub(super) fn has_started(&self) -> bool {
+        self.status.start_time.is_some()
+    }
+
     /// Clears the start time of a plan that has written nothing. OLM sets it at a plan's first error.
     pub(super) fn undo_start(&mut self) {
         self.status.start_time = None;

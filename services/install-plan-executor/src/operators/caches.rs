@@ -105,7 +105,7 @@ impl Caches {
 
     /// The API server, under Towline's own identity.
     pub(super) fn api(&self) -> Api {
-        Api(self.guest().client.clone())
+        self.cluster.api()
     }
 
     /// The cache of any kind but those that have a field of their own.

@@ -27,6 +27,32 @@ const LABELLED_KINDS: [Kind; 5] = [
 /// Removes what a deleted CSV has outside its namespace, and then its finalizer.
 pub async fn finish_deletion(client: &kube::Client, chain: &Chain) -> Result<(), Failure> {
     let (api, csv) = (Api(client.clone()), &chain.csv);
+    clean_up(&api, chain).await?;
+    let others: Vec<_> = csv
+        .metadata
+        .finalizers
+        .iter()
+        .flatten()
+        .filter(|finalizer| *finalizer != Csv::FINALIZER)
+        .collect();
+    let change = json!({"metadata": {"resourceVersion": csv.metadata.resource_version, "finalizers": others}});
+    merge(&api, Kind::ClusterServiceVersion, &csv.metadata, change).await?;
+    Ok(())
+}
+
+/// Removes what olm-operator may have left of a CSV that no other takes over from. It tries some of that only once, and
+/// never removes the binding in `kube-system`.
+pub(crate) async fn finish_uninstall(api: &Api, csv: Csv) -> Result<(), Failure> {
+    let chain = Chain::among(&csv.into(), &[]);
+    clean_up(api, &chain).await?;
+    for server in servers(&chain.csv) {
+        leave_binding(api, &chain, server, Kind::RoleBinding, &server.auth_reader()).await?;
+    }
+    Ok(())
+}
+
+async fn clean_up(api: &Api, chain: &Chain) -> Result<(), Failure> {
+    let csv = &chain.csv;
     let shared: Vec<_> = servers(csv).map(Server::auth_delegator).collect();
     let [name, namespace, kind] = OWNER_LABELS;
     let selector = format!(
@@ -38,7 +64,7 @@ pub async fn finish_deletion(client: &kube::Client, chain: &Chain) -> Result<(),
     // No label can hold a longer name, and the server would refuse the selector.
     for kind in LABELLED_KINDS.into_iter().filter(|_| csv.name().len() <= MAX_LABEL) {
         let selection = Watch::of(kind).labels(&selector).metadata_only();
-        for object in list(&api, &selection, |object| Some(Component::of(kind, &object))).await? {
+        for object in list(api, &selection, |object| Some(Component::of(kind, &object))).await? {
             if !shared.iter().any(|name| name == object.name()) {
                 api.delete(&path_of(kind, &object.metadata), &object.metadata).await?;
             }
@@ -53,24 +79,22 @@ pub async fn finish_deletion(client: &kube::Client, chain: &Chain) -> Result<(),
         if is_anothers && !has_started(csv) {
             continue;
         }
-        leave_auth_delegator(&api, chain, server).await?;
-        reset_conversions(&api, chain, server).await?;
+        leave_binding(api, chain, server, Kind::ClusterRoleBinding, &server.auth_delegator())
+            .await?;
+        reset_conversions(api, chain, server).await?;
     }
-    let others: Vec<_> = csv
-        .metadata
-        .finalizers
-        .iter()
-        .flatten()
-        .filter(|finalizer| *finalizer != Csv::FINALIZER)
-        .collect();
-    let change = json!({"metadata": {"resourceVersion": csv.metadata.resource_version, "finalizers": others}});
-    merge(&api, Kind::ClusterServiceVersion, &csv.metadata, change).await?;
     Ok(())
 }
 
-async fn leave_auth_delegator(api: &Api, chain: &Chain, server: Server<'_>) -> Result<(), Failure> {
-    let (kind, path) =
-        (Kind::ClusterRoleBinding, path(Kind::ClusterRoleBinding, "", &server.auth_delegator()));
+/// Takes a server's accounts out of a binding that servers of the same name share.
+async fn leave_binding(
+    api: &Api,
+    chain: &Chain,
+    server: Server<'_>,
+    kind: Kind,
+    name: &str,
+) -> Result<(), Failure> {
+    let path = path(kind, "kube-system", name);
     let Some(binding) = api.get(&path.object).await? else { return Ok(()) };
     let metadata = Component::of(kind, &binding).metadata;
     match server.remaining_subjects(chain, &binding) {

@@ -235,7 +235,13 @@ impl Pass<'_> {
             (status.certs_last_updated, status.certs_rotate_at) =
                 (Some(Time(certificate.not_before)), Some(Time(certificate.rotate_at(false))));
         }
-        self.caches.csvs.set_status(self.read, &csv, &status, Precondition::Uid).await?;
+        // A rollback writes the phases of both CSVs, which a decision from before that must not undo.
+        let is_linked = !(self.chain.predecessors.is_empty() && self.chain.successors.is_empty());
+        let precondition = match csv.phase().as_str() {
+            phase if is_linked && !phase.is_empty() => Precondition::Field("/status/phase", phase),
+            _ => Precondition::Uid,
+        };
+        self.caches.csvs.set_status(self.read, &csv, &status, precondition).await?;
         if (csv.phase(), csv.reason()) != (&status.phase, &status.reason) {
             let type_ = if status.phase == CsvPhase::Failed {
                 EventType::Warning

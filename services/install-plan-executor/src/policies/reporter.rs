@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
-use tonic::Status;
-use towline_backoff::Backoff;
 use towline_controller::UNTRACKED;
 use towline_proto::internal::v1::rollouts_client::RolloutsClient;
 use towline_proto::internal::v1::{
@@ -21,12 +18,12 @@ use towline_server::Channel;
 use towline_subscriptions::policies::{self, OperatorReport};
 use towline_subscriptions::rules::Rules;
 
+use crate::gate_stream;
 use crate::guest::Cluster;
+use crate::guest::policy::Answers;
 
 /// Changes within this time are sent in one report.
 const BATCH: Duration = Duration::from_millis(50);
-const BACKOFF: Backoff =
-    Backoff::new(Duration::from_millis(250), Duration::from_secs(3)).with_jitter(0.5);
 /// The gate reads no more. With the limits on their texts, a report stays within gRPC's 4 MiB.
 const MAX_OPERATORS: usize = 2000;
 
@@ -37,13 +34,7 @@ type Operators = BTreeMap<String, Vec<OperatorReport>>;
 #[derive(Default)]
 struct Stale(Mutex<BTreeSet<String>>, Notify);
 
-#[derive(Clone, Default)]
-enum GateState {
-    #[default]
-    Awaited,
-    Answer(FollowRolloutsResponse),
-    Down,
-}
+type GateState = gate_stream::GateState<FollowRolloutsResponse>;
 
 pub(super) async fn run(cluster: &Cluster, gate: Channel) {
     if cluster.guest.observing() {
@@ -59,10 +50,15 @@ pub(super) async fn run(cluster: &Cluster, gate: Channel) {
     cluster.plans.on_metadata(mark(&stale));
     cluster.csvs.on_metadata(mark(&stale));
     while changes.wait_for(needs_gate).await.is_ok() {
-        let (report, gate_state) = (watch::Sender::new(None), watch::Sender::default());
+        let (report, gate_state) = (watch::Sender::default(), watch::Sender::default());
+        let call = |reports| {
+            let mut client = RolloutsClient::new(gate.clone());
+            async move { client.follow_rollouts(reports).await }
+        };
+        let is_made = |report: &FollowRolloutsRequest| !report.guest.is_empty();
         tokio::select! {
             () = keep_current(cluster, &stale, &report, gate_state.subscribe()) => {}
-            () = stream_reports(&cluster.guest.id, gate.clone(), &report, &gate_state) => {}
+            () = gate_stream::exchange(&cluster.guest.id, "upgrades under a policy", &report, is_made, &gate_state, call) => {}
             _ = async { changes.wait_for(|rules| !needs_gate(rules)).await.map(drop) } => {}
         }
     }
@@ -79,11 +75,12 @@ fn mark(stale: &Arc<Stale>) -> impl Fn(Option<&ObjectMeta>, Option<&ObjectMeta>)
 async fn keep_current(
     cluster: &Cluster,
     stale: &Stale,
-    report: &watch::Sender<Option<FollowRolloutsRequest>>,
+    report: &watch::Sender<FollowRolloutsRequest>,
     mut gate_state: watch::Receiver<GateState>,
 ) {
     let (mut rules_changes, mut catalogs) =
         (cluster.policy.rules.watch_untracked(), cluster.catalogs.sources.changes());
+    let mut observations = cluster.observation_changes();
     let (mut operators, mut everywhere) = (Operators::new(), true);
     loop {
         let rules = rules_changes.borrow_and_update().clone().unwrap_or_default();
@@ -109,6 +106,7 @@ async fn keep_current(
                 whole = false;
             }
         }
+        whole &= !operators.values().flatten().any(|report| report.is_unchecked);
         // An incomplete report is not sent, because the gate would take a missing operator as not installed.
         if whole {
             let mut all: Vec<_> =
@@ -120,11 +118,11 @@ async fn keep_current(
                     .as_ref()
                     .is_none_or(|hop| rules.covering(&hop.package).next().is_none())
             });
-            let new = Some(FollowRolloutsRequest {
+            let new = FollowRolloutsRequest {
                 guest: cluster.guest.id.clone(),
                 operators: all.into_iter().take(MAX_OPERATORS).cloned().collect(),
                 offered: offered(cluster, &rules),
-            });
+            };
             report.send_if_modified(|old| std::mem::replace(old, new) != *old);
         }
         if !rules_changes.has_changed().unwrap_or_default() {
@@ -133,6 +131,7 @@ async fn keep_current(
         everywhere = tokio::select! {
             _ = rules_changes.changed() => true,
             _ = catalogs.changed() => true,
+            _ = observations.changed() => true,
             _ = gate_state.changed() => !whole,
             () = stale.1.notified() => {
                 sleep(BATCH).await;
@@ -158,9 +157,13 @@ fn offered(cluster: &Cluster, rules: &Rules) -> HashMap<String, bool> {
 
 /// Matches the gate's answers to the plans that wait for them.
 fn record_answers(cluster: &Cluster, rules: &Rules, operators: &Operators, gate_state: &GateState) {
-    let mut by_hop = HashMap::new();
-    if let GateState::Answer(FollowRolloutsResponse { clearances, policies, guest_generation }) =
-        gate_state
+    let (mut by_hop, mut failures) = (HashMap::new(), Vec::new());
+    if let GateState::Answer(FollowRolloutsResponse {
+        clearances,
+        policies,
+        guest_generation,
+        failed,
+    }) = gate_state
         && rules.windows_generation <= Some(*guest_generation)
     {
         // A gate that has yet to see a policy or a window would clear what that holds.
@@ -170,6 +173,7 @@ fn record_answers(cluster: &Cluster, rules: &Rules, operators: &Operators, gate_
                 .covering(package)
                 .all(|policy| policies.get(policy.name()) >= Some(&policy.generation()))
         };
+        failures.extend(failed.iter().map(|hop| (hop.package.clone(), hop.to.clone())));
         by_hop.extend(
             clearances.iter().filter(is_current).map(|clearance| (&clearance.hop, clearance)),
         );
@@ -183,40 +187,10 @@ fn record_answers(cluster: &Cluster, rules: &Rules, operators: &Operators, gate_
     let new: HashMap<_, _> =
         operators.iter().map(|(namespace, all)| (namespace.clone(), answered(all))).collect();
     cluster.policy.answers.update(|answers| {
-        (answers.clearances, answers.down) = (new, matches!(gate_state, GateState::Down))
-    });
-}
-
-async fn stream_reports(
-    guest: &str,
-    gate: Channel,
-    report: &watch::Sender<Option<FollowRolloutsRequest>>,
-    gate_state: &watch::Sender<GateState>,
-) {
-    let mut client = RolloutsClient::new(gate);
-    drop(report.subscribe().wait_for(Option::is_some).await);
-    let mut backoff = BACKOFF;
-    loop {
-        let reports = tokio_stream::wrappers::WatchStream::new(report.subscribe())
-            .filter_map(std::future::ready);
-        let call = async {
-            let mut answers = client.follow_rollouts(reports).await?.into_inner();
-            while let Some(answer) = answers.message().await? {
-                backoff.reset();
-                gate_state.send_replace(GateState::Answer(answer));
-            }
-            Ok::<_, Status>(())
-        };
-        let error = call.await.err().map(|status| status.message().to_owned());
-        let was_down = matches!(*gate_state.borrow(), GateState::Down);
-        if !was_down {
-            tracing::warn!(
-                guest,
-                error,
-                "the gate does not answer, so upgrades under a policy hold"
-            );
-            gate_state.send_replace(GateState::Down);
+        *answers = Answers {
+            clearances: new,
+            failed: failures,
+            down: matches!(gate_state, GateState::Down),
         }
-        sleep(backoff.fail()).await;
-    }
+    });
 }

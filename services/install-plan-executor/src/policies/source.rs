@@ -1,4 +1,4 @@
-//! Watches the management cluster's policies, and the Guests' labels that they select by, once for each replica.
+//! Watches the management cluster's policies and FleetSubscriptions, and the Guests' labels that they select by, once for each replica.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use tokio::time::timeout;
 use towline_backoff::Backoff;
 use towline_controller::{ObjectKey, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::LOCAL;
-use towline_kube_types::v1alpha1::{Guest, UpgradePolicy, UpgradePolicyStatus};
+use towline_fleet_subscription::Template;
+use towline_kube_types::v1alpha1::{FleetSubscription, Guest, UpgradePolicy, UpgradePolicyStatus};
 use towline_subscriptions::rules::Rules;
 use towline_upgrade_policy::Policy;
 
@@ -22,9 +23,17 @@ const LIST_TIME_LIMIT: Backoff = Backoff::new(Duration::from_secs(3), Duration::
 struct Snapshot {
     /// Each with its UID.
     policies: Vec<(String, Arc<Policy>)>,
-    /// By the guest's id. Only read while there is a policy.
+    fleet_subscriptions: Vec<Arc<Template>>,
+    /// By the guest's id. Only read while there is a policy or a FleetSubscription.
     labels: HashMap<String, BTreeMap<String, String>>,
     unknown: Option<String>,
+}
+
+/// Every FleetSubscription, and the labels by which they select one guest.
+#[derive(Clone, Default)]
+pub(crate) struct FleetView {
+    pub(crate) templates: Vec<Arc<Template>>,
+    pub(crate) labels: BTreeMap<String, String>,
 }
 
 /// The last snapshot outlasts the watches, which start afresh whenever replicas come or go.
@@ -44,8 +53,9 @@ impl Source {
                 });
             true
         }));
-        self.await_list(&policies, management).await;
         let changed = Arc::new(Notify::new());
+        let declared = fleet.then(|| watch_fleet_subscriptions(management, &changed));
+        self.await_list(&policies, management).await;
         let wake = Arc::clone(&changed);
         policies.on_transition(move |old, new| {
             let identity = |policy: &UpgradePolicy| {
@@ -65,7 +75,25 @@ impl Source {
 
         let mut guests: Option<Store<PartialObjectMeta<Guest>>> = None;
         loop {
-            if fleet && guests.is_none() && !policies.list(UNTRACKED).is_empty() {
+            let was_listed = declared.as_ref().is_some_and(|store| store.served(UNTRACKED));
+            // Policies do not wait for this list, so until it arrives the last one stands.
+            let fleet_subscriptions: Vec<_> = match declared.as_ref().filter(|_| was_listed) {
+                Some(store) => store
+                    .list(UNTRACKED)
+                    .iter()
+                    .map(|object| Arc::new(Template::new(object)))
+                    .collect(),
+                None => self
+                    .0
+                    .borrow()
+                    .iter()
+                    .flat_map(|last| last.fleet_subscriptions.clone())
+                    .collect(),
+            };
+            if fleet
+                && guests.is_none()
+                && !(policies.list(UNTRACKED).is_empty() && fleet_subscriptions.is_empty())
+            {
                 let store = guests.insert(management.watch(Watch::all()));
                 store.ready().await;
                 let wake = Arc::clone(&changed);
@@ -90,13 +118,19 @@ impl Source {
                     .iter()
                     .map(|policy| (policy.uid().unwrap_or_default(), Arc::new(Policy::new(policy))))
                     .collect(),
+                fleet_subscriptions,
                 labels: labels.chain([(LOCAL.to_owned(), BTreeMap::new())]).collect(),
                 unknown: unreadable.map(|policy| {
                     let name = policy.metadata.name.as_deref().unwrap_or_default();
                     format!("UpgradePolicy {name} cannot be read: {}", policy.error)
                 }),
             }));
-            changed.notified().await;
+            match declared.as_ref().filter(|_| !was_listed) {
+                Some(store) => {
+                    tokio::select! { () = changed.notified() => {} () = store.until_served() => {} }
+                }
+                None => changed.notified().await,
+            }
         }
     }
 
@@ -142,6 +176,55 @@ impl Source {
             }
         }
     }
+
+    /// Calls `take` with the FleetSubscriptions and a guest's labels whenever either has changed.
+    pub(crate) async fn follow_fleet(&self, guest: &str, take: impl Fn(FleetView)) {
+        let (mut snapshots, mut last) = (self.0.subscribe(), None);
+        loop {
+            let view = snapshots.borrow_and_update().as_ref().and_then(|snapshot| {
+                let templates = snapshot.fleet_subscriptions.clone();
+                let labels = snapshot
+                    .labels
+                    .get(guest)
+                    .cloned()
+                    .or(templates.is_empty().then(BTreeMap::new))?;
+                Some(FleetView { templates, labels })
+            });
+            if let Some(view) = view {
+                let versions: Vec<_> = view
+                    .templates
+                    .iter()
+                    .map(|template| (template.uid.clone(), template.generation))
+                    .collect();
+                if last.replace((versions, view.labels.clone())) != last {
+                    take(view);
+                }
+            }
+            if snapshots.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+fn watch_fleet_subscriptions(
+    management: &towline_fleet::ManagedCluster,
+    changed: &Arc<Notify>,
+) -> Store<FleetSubscription> {
+    let store = management.watch(Watch::all().metadata_keys(&[]).shape(
+        |object: &mut FleetSubscription| {
+            object.status = None;
+            true
+        },
+    ));
+    let wake = Arc::clone(changed);
+    store.on_transition(move |old, new| {
+        let identity = |object: &FleetSubscription| (object.uid(), object.metadata.generation);
+        if old.map(identity) != new.map(identity) {
+            wake.notify_one();
+        }
+    });
+    store
 }
 
 impl Snapshot {

@@ -6,28 +6,29 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use towline_backoff::Backoff;
 use towline_controller::{Failure, Precondition, Store, UNTRACKED, Watch};
-use towline_fleet::{LOCAL, ManagedReason};
+use towline_fleet::LOCAL;
 use towline_kube_types::reasons::HoldReason;
-use towline_kube_types::v1alpha1::{self, GuestMode, UpgradePolicy, UpgradePolicyStatus};
-use towline_proto::internal::v1::{FollowRolloutsResponse, UpgradeClearance, UpgradeHold};
+use towline_kube_types::v1alpha1::{self, UpgradePolicy, UpgradePolicyStatus};
+use towline_proto::internal::v1::{
+    FollowRolloutsResponse, UpgradeClearance, UpgradeHold, UpgradeHop,
+};
 use towline_upgrade_policy::{
     Evaluator, Guest, Policy, Reachability, Review, Verdict, hold_to_wire, review,
 };
 
 use super::metrics::Gauges;
-use super::{GuestStream, Report, RolloutStreams, hop};
+use super::{Report, RolloutStreams, hop};
+use crate::guest_streams::reachability;
 
 /// Reports within this time, and a millisecond more for each guest, share a review and a write.
 const BATCH: Duration = Duration::from_millis(50);
 const MAX_RETRY: Duration = Duration::from_secs(30);
 /// Windows follow the wall clock, which can be set while a timer runs.
 const MAX_SLEEP: Duration = Duration::from_mins(10);
-
-/// Ends every stream when this replica stops leading, which withdraws the answers that it gave.
-struct Leadership(Arc<RolloutStreams>);
 
 /// One review of everything.
 struct Round {
@@ -42,49 +43,19 @@ struct Round {
     reports: HashMap<String, Report>,
 }
 
-impl Drop for Leadership {
-    fn drop(&mut self) {
-        *self.0.by_guest.lock() = None;
-        *self.0.gauges.lock() = Gauges::default();
-    }
-}
-
 pub(super) async fn run(
     management: Arc<towline_fleet::ManagedCluster>,
     streams: Arc<RolloutStreams>,
+    gauges: Arc<Mutex<Gauges>>,
     fleet: bool,
 ) {
     // Another installation keeps the status of this cluster's policies.
     if management.observing() {
         return;
     }
-    let _leadership = Leadership(Arc::clone(&streams));
-    *streams.by_guest.lock() = Some(HashMap::new());
+    let _leadership = streams.lead();
     let store = management.watch(Watch::<UpgradePolicy>::all());
-    let mut changes = store.changes();
-    let first_policy =
-        async { while store.list(UNTRACKED).is_empty() && changes.changed().await.is_ok() {} };
-    // A Guest with windows asks even if there is no policy.
-    tokio::select! {
-        () = first_policy => {}
-        () = streams.changed.notified() => {}
-    }
-    store.ready().await;
-    let wake = Arc::clone(&streams);
-    store.on_transition(move |_, _| wake.changed.notify_one());
-    let guests = fleet.then(|| management.watch(Watch::<v1alpha1::Guest>::all()));
-    if let Some(guests) = &guests {
-        guests.ready().await;
-        let wake = Arc::clone(&streams);
-        guests.on_transition(move |old, new| {
-            let matters = |guest: &v1alpha1::Guest| {
-                (guest.labels().clone(), guest.metadata.generation, reachability(guest))
-            };
-            if old.map(matters) != new.map(matters) {
-                wake.changed.notify_one();
-            }
-        });
-    }
+    let guests = streams.follow(&management, &store, fleet).await;
 
     // The latest status of each policy, by UID. It is kept while writes fail, so that no halt is forgotten.
     let mut progress: HashMap<String, UpgradePolicyStatus> = HashMap::new();
@@ -92,8 +63,7 @@ pub(super) async fn run(
     loop {
         let (objects, members) =
             (store.list(UNTRACKED), guests.as_ref().map(|guests| guests.list(UNTRACKED)));
-        let report = |(id, stream): (&String, &GuestStream)| (id.clone(), stream.report.clone());
-        let reports = streams.by_guest.lock().iter().flatten().map(report).collect();
+        let reports = streams.reports();
         let last = progress.clone();
         let reviewing = move || Round::review(objects, &last, members.as_deref(), reports);
         let Ok(round) = tokio::task::spawn_blocking(reviewing).await else {
@@ -116,7 +86,7 @@ pub(super) async fn run(
         let saved = futures::future::join_all(writes).await;
         let held = round.answer(&streams, Some(&saved));
         let policies = round.policies.into_iter().zip(round.statuses).collect();
-        *streams.gauges.lock() = Gauges { policies, held };
+        *gauges.lock() = Gauges { policies, held };
 
         let retry = if saved.contains(&false) {
             Some(backoff.fail())
@@ -163,27 +133,6 @@ async fn save(
         }
     }
     true
-}
-
-fn reachability(guest: &v1alpha1::Guest) -> Reachability {
-    let condition = |type_: &str| {
-        guest.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
-    };
-    let ready = condition("Ready");
-    // A guest that yields to another manager counts as down, because it was meant to try the version and has not.
-    let yielding =
-        condition("Managed").filter(|managed| managed.reason != ManagedReason::Observing.as_str());
-    let down = ready.into_iter().chain(yielding).filter(|condition| condition.status == "False");
-    match (down.map(|condition| condition.last_transition_time.0).min(), ready) {
-        _ if guest.spec.paused => Reachability::Paused,
-        _ if guest.spec.mode == GuestMode::Observe => Reachability::Observed,
-        (Some(since), _) => Reachability::Down(since),
-        (None, Some(ready)) if ready.status == "True" => {
-            Reachability::Up(ready.last_transition_time.0)
-        }
-        // A guest on which no service has reported yet is not at fault, so its wave keeps waiting for it.
-        _ => Reachability::Up(Timestamp::MAX),
-    }
 }
 
 impl Round {
@@ -257,68 +206,29 @@ impl Round {
             let selecting = self.policies.iter().filter(|policy| policy.selects(&guest.labels));
             let mut new = FollowRolloutsResponse {
                 clearances: clearances.collect(),
+                failed: (evaluator.failed_upgrades(guest).into_iter())
+                    .map(|(package, to)| UpgradeHop {
+                        package: package.to_owned(),
+                        to: to.to_owned(),
+                        ..UpgradeHop::default()
+                    })
+                    .collect(),
                 guest_generation: self.generations.get(&guest.id).copied().unwrap_or_default(),
                 policies: selecting
                     .map(|policy| (policy.name().to_owned(), policy.generation()))
                     .collect(),
             };
-            let by_guest = streams.by_guest.lock();
-            let Some(stream) = by_guest.as_ref().and_then(|by_guest| by_guest.get(&guest.id))
-            else {
-                continue;
-            };
-            stream.answer.send_if_modified(|old| {
+            streams.answer(&guest.id, |old| {
                 if saved.is_none() {
                     new.clearances.retain(|clearance| {
                         !clearance.cleared
-                            || old.as_ref().is_some_and(|old| old.clearances.contains(clearance))
+                            || old.is_some_and(|old| old.clearances.contains(clearance))
                     });
+                    new.failed.retain(|hop| old.is_some_and(|old| old.failed.contains(hop)));
                 }
-                old.replace(new) != *old
+                new
             });
         }
         held
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_a_guest_that_is_meant_to_be_observed_is_passed_by() {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        for (mode, ready, managed, reason, expected) in [
-            ("Manage", "True", "True", "Managing", Reachability::Up(at(10))),
-            ("Manage", "False", "True", "Managing", Reachability::Down(at(10))),
-            ("Manage", "True", "False", "OLMIsRunning", Reachability::Down(at(20))),
-            ("Manage", "True", "False", "AnotherInstallation", Reachability::Down(at(20))),
-            ("Manage", "False", "False", "OLMIsRunning", Reachability::Down(at(10))),
-            ("Manage", "Unknown", "Unknown", "Unconfirmed", Reachability::Up(Timestamp::MAX)),
-            // The status has not yet followed a change of the mode.
-            ("Manage", "True", "False", "Observing", Reachability::Up(at(10))),
-            ("Observe", "True", "True", "Managing", Reachability::Observed),
-            ("Observe", "False", "False", "Observing", Reachability::Observed),
-        ] {
-            let guest = json!({
-                "metadata": {"name": "canary"},
-                "spec": {"kubeconfigSecretRef": {"name": "canary"}, "mode": mode},
-                "status": {
-                    "observedGeneration": 1,
-                    "mode": if managed == "False" { "Observe" } else { "Manage" },
-                    "conditions": [
-                        {"type": "Ready", "status": ready, "reason": "", "message": "", "lastTransitionTime": at(10)},
-                        {"type": "Managed", "status": managed, "reason": reason, "message": "", "lastTransitionTime": at(20)},
-                    ],
-                },
-            });
-            assert_eq!(
-                reachability(&serde_json::from_value(guest.clone()).unwrap()),
-                expected,
-                "{guest}"
-            );
-        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{RolloutState, UpgradePolicyStatus};
 use towline_server::metrics::{Observe, gauge};
@@ -25,10 +26,16 @@ pub(super) struct Gauges {
     pub(super) held: HashMap<HoldReason, u64>,
 }
 
-pub(super) fn observe(streams: &Arc<RolloutStreams>) {
+/// Registers the gauges, which show what the leader puts into the result.
+pub(super) fn observe(streams: &Arc<RolloutStreams>) -> Arc<Mutex<Gauges>> {
+    let last = Arc::<Mutex<Gauges>>::default();
     let register = |name, help, read: fn(&Gauges, Observe<'_>)| {
-        let streams = Arc::clone(streams);
-        gauge(name, help, move |observe| read(&streams.gauges.lock(), observe));
+        let (streams, last) = (Arc::clone(streams), Arc::clone(&last));
+        gauge(name, help, move |observe| {
+            if streams.is_leading() {
+                read(&last.lock(), observe);
+            }
+        });
     };
     let help = "Versions on their way through the waves, by state.";
     register("towline_rollouts", help, |gauges, observe| {
@@ -71,6 +78,7 @@ pub(super) fn observe(streams: &Arc<RolloutStreams>) {
             observe(*count, &[("reason", reason.as_str())]);
         }
     });
+    last
 }
 
 fn labels<'a>(policy: &'a str, package: &'a str, state: &'a str) -> [(&'static str, &'a str); 3] {

@@ -1,72 +1,15 @@
 //! Crashes and lost responses at every write of an install and an upgrade, up to the running operator.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::time::Instant;
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
 
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use towline_testbed::prelude::*;
 
 use super::*;
+use crate::interposer::{Victim, faulty_proxy, via};
 use crate::operators::may_read;
 use crate::operators::serving::{age_certificate, with_webhook};
-
-/// Given a write that has taken effect, as its method, URI and body, says whether its response is lost.
-type Fault = Arc<dyn Fn(&str) -> bool + Send + Sync>;
-
-/// Stands between Towline and the API server, and gives the kubeconfig that leads through it.
-fn faulty_proxy(plane: &ControlPlane, fault: Fault) -> std::path::PathBuf {
-    let upstream =
-        Api::connect(&plane.kubeconfig_text("towline", &format!("https://{}", plane.address)))
-            .client();
-    let forward = move |request: http::Request<Incoming>| {
-        let (upstream, fault) = (upstream.clone(), Arc::clone(&fault));
-        async move {
-            let (mut head, body) = request.into_parts();
-            let body = body.collect().await.map_err(|error| error.to_string())?.to_bytes();
-            let write = format!("{} {} {}", head.method, head.uri, String::from_utf8_lossy(&body));
-            let counts = head.method != "GET"
-                && !["/leases", "/events"]
-                    .iter()
-                    .any(|resource| head.uri.path().contains(resource));
-            head.headers.remove("host");
-            // In a task of its own, so that a write is not cancelled with its connection.
-            let send =
-                async move { upstream.send(http::Request::from_parts(head, body.into())).await };
-            let response = tokio::spawn(send).await.unwrap().map_err(|error| error.to_string())?;
-            if counts && fault(&write) { Err("lost".to_owned()) } else { Ok(response) }
-        }
-    };
-    let address = block_on(async {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                stream.set_nodelay(true).ok();
-                let (stream, service) = (
-                    hyper_util::rt::TokioIo::new(stream),
-                    hyper::service::service_fn(forward.clone()),
-                );
-                tokio::spawn(
-                    hyper::server::conn::http1::Builder::new().serve_connection(stream, service),
-                );
-            }
-        });
-        address
-    });
-    write(
-        scratch("interposed").join("config"),
-        plane.kubeconfig_text("towline", &format!("http://{address}")),
-    )
-}
-
-fn via(kubeconfig: std::path::PathBuf) -> impl FnOnce(&mut std::process::Command) {
-    |run| {
-        run.arg("--kubeconfig").arg(kubeconfig);
-    }
-}
 
 /// Both versions have a CRD, a token Secret, a ConfigMap and generated RBAC.
 fn bundles(group: &str) -> [Bundle; 2] {
@@ -105,14 +48,6 @@ fn assert_upgraded(ns: &Namespace, group: &str) {
     assert!(annotations.contains(&format!("\"{}/a.v2.0.0\"", ns.name)));
 }
 
-/// A write without what differs when it is repeated: times, versions and trace ids.
-fn stable_part(write: &str) -> String {
-    let words = write
-        .split('"')
-        .filter(|word| word.contains("a.v") || !word.contains(|c: char| c.is_ascii_digit()));
-    write.split(' ').take(2).chain(words).collect()
-}
-
 #[test]
 fn a_kill_or_a_lost_response_at_any_write_or_a_restarted_api_server_loses_nothing() {
     // These share a control plane, and take turns because each needs a Towline of its own.
@@ -124,44 +59,15 @@ fn a_kill_or_a_lost_response_at_any_write_or_a_restarted_api_server_loses_nothin
 }
 
 fn killed_after_every_write(plane: &ControlPlane) -> usize {
-    let (victim, seen) =
-        (Arc::new(OnceLock::<Towline>::new()), Arc::new(Mutex::new(HashSet::new())));
-    let ((killed, kills), target, written) =
-        (mpsc::channel(), Arc::downgrade(&victim), Arc::clone(&seen));
-    let fault = move |write: &str| {
-        let (mut seen, Some(target)) = (written.lock(), target.upgrade()) else { return false };
-        let first = write.contains("killed") && seen.insert(stable_part(write));
-        if first {
-            target.wait().kill();
-            killed.send(()).ok();
-        }
-        first
-    };
-    let kubeconfig = faulty_proxy(plane, Arc::new(fault));
-    let towline = victim.get_or_init(|| Towline::run_with(plane, via(kubeconfig)));
+    let victim = Victim::start(plane, |_| {});
+    victim.kill_after_writes_about("killed");
     let bundles = bundles("killed.test").map(|bundle| with_webhook(bundle, "killed.test"));
     let (server, audit) = (Catalog::of(&bundles).serve(), plane.audit());
     let (ns, tenant) = (Namespace::empty(plane, "killed"), plane.create_namespace("killed-tenant"));
     ns.operator_group(json!({"targetNamespaces": ["killed-tenant"]}));
     let ns = subscribe(ns, &server);
-    // It restarts Towline after each kill, and returns how many there were.
-    let despite_kills = |what: &str, is_done: &dyn Fn() -> bool| {
-        let (mut count, mut last_kill) = (0, Instant::now());
-        eventually_within(Duration::from_mins(5), what, || {
-            let new = kills.try_iter().count();
-            if new > 0 {
-                count += new;
-                towline.restart();
-                last_kill = Instant::now();
-            }
-            // A last write may still come, and is followed by a kill too.
-            (is_done() && last_kill.elapsed() > Duration::from_secs(3)).then_some(())
-        });
-        seen.lock().clear();
-        count
-    };
     let only_csv = |api: &Api| matches!(&api.list(CSV)[..], [csv] if name(csv) == "a.v2.0.0");
-    let count = despite_kills("the upgrade", &|| {
+    let count = victim.despite_kills("the upgrade", || {
         let operator = plane.find("Operator", "a.killed").unwrap_or_default().to_string();
         ns.get("Subscription", "a")["status"]["installedCSV"] == "a.v2.0.0"
             && ns.list("InstallPlan").iter().all(|plan| plan["status"]["phase"] == "Complete")
@@ -185,14 +91,14 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     assert!(count >= 50, "only {count} kills");
 
     let old = age_certificate(&ns, "a", Duration::from_hours(710 * 24));
-    let in_rotation = despite_kills("the rotation", &|| {
+    let in_rotation = victim.despite_kills("the rotation", || {
         let (secret, pod) = (secret(), ns.get("Deployment", "a")["spec"]["template"].take());
         let hashes = [&secret, &pod].map(|object| text(object, "/metadata/annotations/olmcahash"));
         secret["data"] != old && is_trusted() && hashes[0] == hashes[1]
     });
     ns.delete("Subscription", "a");
     ns.delete(CSV, "a.v2.0.0");
-    let in_deletion = despite_kills("the deletion", &|| {
+    let in_deletion = victim.despite_kills("the deletion", || {
         ns.list(CSV).is_empty() && tenant.list(CSV).is_empty() && webhooks().is_empty()
     });
     // This control plane collects no garbage. Any other would now delete the rights, whose owners are gone.

@@ -93,7 +93,7 @@ impl Site {
     ) -> Code {
         let service = match route.split(['.', '/']).nth_back(1).unwrap() {
             "Catalogs" | "Checks" | "Packages" => SERVICES[0],
-            "Installs" | "Approvals" | "Handovers" => SERVICES[1],
+            "Installs" | "Approvals" | "Handovers" | "Lifecycle" => SERVICES[1],
             "NodePools" => SERVICES[2],
             _ => SERVICES[3],
         };
@@ -112,7 +112,7 @@ impl Site {
 }
 
 /// For each route, who may call it about the Guest `a/acme`. Every other caller must be refused.
-const ALLOWED: [(&str, &str); 19] = [
+const ALLOWED: [(&str, &str); 25] = [
     ("v1.Catalogs/Watch", "viewer approver administrator root executor"),
     ("v1.Catalogs/GetGraph", "viewer approver administrator root executor"),
     ("v1.Catalogs/DescribePackages", "viewer approver administrator root"),
@@ -125,12 +125,18 @@ const ALLOWED: [(&str, &str); 19] = [
     ("v1.Gate/ListGuests", "viewer approver administrator root"),
     ("v1.Approvals/Approve", "approver administrator root"),
     ("v1.Handovers/HoldSubscriptions", "administrator root"),
+    ("v1.Lifecycle/Diff", "viewer approver administrator root"),
+    ("v1.Lifecycle/Repair", "administrator root"),
+    ("v1.Lifecycle/Rollback", "administrator root"),
+    ("v1.Lifecycle/Uninstall", "administrator root"),
+    ("v1.Lifecycle/PreviewFleetSubscription", "administrator root"),
     ("v1.NodePools/Render", "administrator root"),
     ("v1.NodePools/Preview", "administrator root"),
     ("internal.v1.Gate/Admit", "catalog executor nodepool gate"),
     ("internal.v1.Gate/Report", "catalog executor nodepool gate"),
     ("internal.v1.Gate/ReportGuests", "catalog executor"),
     ("internal.v1.Packages/Forward", "catalog"),
+    ("internal.v1.FleetSubscriptions/FollowFleetSubscriptions", "executor"),
     ("internal.v1.Rollouts/FollowRollouts", "executor"),
 ];
 
@@ -293,6 +299,7 @@ fn each_service_has_its_rights_in_only_the_namespaces_that_need_them() {
         ("", "bind clusterroles.rbac.authorization.k8s.io cluster-admin", ""),
         ("", "create clusterrolebindings.rbac.authorization.k8s.io", ""),
         ("", "patch upgradepolicies.towline.dev", ""),
+        ("", "patch fleetsubscriptions.towline.dev", ""),
     ] {
         let accounts =
             ["catalog", "executor", "nodepool", "gate", "certificates", "viewer"].into_iter();

@@ -129,6 +129,9 @@ fn every_dashboard_query_has_data_after_a_run_with_failures() {
     let frozen =
         json!({"guestSelector": {}, "packages": [{"name": "frozen"}], "freezes": [freeze]});
     plane.apply(ours("UpgradePolicy", "frozen", &frozen));
+    let subscription = json!({"spec": {"name": "a", "source": "catalog"}});
+    let unselected = json!({"guestSelector": {"matchLabels": {"no": "guest"}}, "namespace": {"name": "a"}, "subscription": subscription});
+    plane.apply(ours("FleetSubscription", "a", &unselected));
 
     let catalog = |versions: &[&str]| {
         let missing = format!("{}/missing:1", free_address());

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use kube::runtime::events::EventType;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Verdict};
+use towline_install_plan::Incoming;
+use towline_install_plan::crd::{self, KeepReason, LiveWebhook, Provenance, Refusal, Verdict};
 
 use super::stored::StoredError;
 use super::{CrdWrite, Decision, Passed, State, Writer, blocked};
@@ -55,6 +56,11 @@ impl Attempt<'_> {
             }
             kept
         };
+        if let Some(reason @ KeepReason::WouldPrune { .. }) =
+            kept.clone().filter(|_| self.plan.rolls_back().is_some())
+        {
+            return Err(blocked(Severity::Failed, task, Refusal::RollbackWouldPrune(reason)));
+        }
         if let Some((reason, live)) = kept.zip(state.live.as_ref()) {
             decision.verdict = crd::keep(live, &decision.desired, &write.csv, reason)
                 .map_err(|refusal| blocked(Severity::Failed, task, refusal))?;
@@ -90,7 +96,8 @@ impl Attempt<'_> {
         let look_up = || self.installations(live, &mut state.facts);
         decision.others = Arc::clone(state.others.get_or_insert_with(look_up));
         let incoming = self.incoming(&write.csv);
-        decision.verdict = crd::judge(live, &decision.desired, &incoming, &decision.others)
+        decision.verdict = self
+            .judge(live, &decision.desired, &incoming, &decision.others)
             .map_err(|refusal| blocked(Severity::Failed, task, refusal))?;
         decision.provenance = crd::provenance(live, &incoming, &decision.others);
         let runs_elsewhere =
@@ -104,6 +111,18 @@ impl Attempt<'_> {
             _ => {}
         }
         Ok(decision)
+    }
+
+    /// Whether `desired` takes the place of `live`, as far as the two CRDs and their installations tell.
+    pub(in crate::install_plans) fn judge(
+        &self,
+        live: &Value,
+        desired: &Value,
+        incoming: &Incoming<'_>,
+        others: &Others,
+    ) -> Result<Verdict, Refusal> {
+        let judge = if self.plan.rolls_back().is_some() { crd::judge_rollback } else { crd::judge };
+        judge(live, desired, incoming, others)
     }
 
     async fn is_webhook_dead(&self, task: &Task, live: &Value) -> Result<bool, Problem> {
@@ -182,8 +201,8 @@ impl Attempt<'_> {
         let (Some(live), Verdict::Replace { revalidate }) = (&state.live, &decision.verdict) else {
             return Ok(None);
         };
-        // An operator may drop its own fields, but not those of anybody else's objects.
-        if decision.provenance != Provenance::Own
+        // An operator may drop its own fields, but not those of anybody else's objects, and a rollback may drop none.
+        if (decision.provenance != Provenance::Own || self.plan.rolls_back().is_some())
             && let Some(reason) = self.find_pruned(task, live, decision).await?
         {
             return Ok(Some(reason));
@@ -201,7 +220,9 @@ impl Attempt<'_> {
         state: &mut State,
         decision: &Decision,
     ) -> Result<(), Problem> {
-        let Some(live) = state.live.as_ref().filter(|live| crd::has_webhook(live)) else {
+        let Some(live) =
+            state.live.as_ref().filter(|live| crd::has_webhook(live) && self.is_stored())
+        else {
             return Ok(());
         };
         let change = json!({

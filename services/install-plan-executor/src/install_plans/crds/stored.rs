@@ -47,7 +47,9 @@ impl Attempt<'_> {
         live: &Value,
         decision: &Decision,
     ) -> Result<Option<KeepReason>, StoredError> {
+        // A rollback has made sure that objects are stored only in versions that the earlier CRD has.
         let is_converted = crd::has_webhook(&decision.desired)
+            || (self.plan.rolls_back().is_some() && crd::has_webhook(live))
             || matches!(decision.webhook, LiveWebhook::Declared | LiveWebhook::InUse);
         for (read, through) in crd::pruning_risks(live, &decision.desired, is_converted) {
             let (desired, through) = (Arc::clone(&decision.desired), through.to_owned());
@@ -97,7 +99,11 @@ impl Attempt<'_> {
         // The new webhook may convert them differently, and it cannot be asked yet.
         if crd::has_webhook(&decision.desired) || decision.webhook == LiveWebhook::Declared {
             let (plan, message) = (self.plan.object_ref(&()), Problem::from(error).message);
-            self.cluster.event(&plan, None, EventType::Warning, "CRDValidation", &message).await;
+            if self.is_stored() {
+                self.cluster
+                    .event(&plan, None, EventType::Warning, "CRDValidation", &message)
+                    .await;
+            }
             return Ok(());
         }
         Err(error)

@@ -1,0 +1,40 @@
+//! `towline repair`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+use towline_proto::v1::RepairRequest;
+
+use super::{Target, lifecycle};
+use crate::output::{FormatFlag, with_progress};
+use crate::services::rpc_error;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Say what would be restored, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+pub(super) async fn run(Args { dry_run, target, format }: Args) -> anyhow::Result<ExitCode> {
+    let (services, guest, namespace) = target.open().await?;
+    let mut client = lifecycle(&services, &guest).await?;
+    let request = RepairRequest { guest, namespace, name: target.subscription, dry_run };
+    let restored = with_progress("Repairing", client.repair(request))
+        .await
+        .map_err(rpc_error)?
+        .into_inner()
+        .restored;
+    for object in &restored {
+        format.say_done(&format!("restored {object}"), dry_run)?;
+    }
+    if restored.is_empty() {
+        format.say("No object of its bundle is missing.")?;
+    }
+    format.conclude(&json!({"restored": restored, "dryRun": dry_run}))?;
+    Ok(ExitCode::SUCCESS)
+}
