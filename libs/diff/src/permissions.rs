@@ -76,6 +76,18 @@ impl Permissions {
         lines
     }
 
+    /// Whether a ClusterRole of the bundles gathers the roles that have this label.
+    fn is_aggregated(&self, key: &str, value: &Value) -> bool {
+        let mut selectors = self
+            .desired
+            .iter()
+            .flat_map(|role| items(&role["aggregationRule"]["clusterRoleSelectors"]));
+        selectors.any(|selector| {
+            selector["matchLabels"][key] == *value
+                || items(&selector["matchExpressions"]).iter().any(|test| test["key"] == key)
+        })
+    }
+
     fn grants(&self, objects: &[Value]) -> Grants {
         let mut grants = Grants::new();
         let of_kind = |suffix: &'static str| {
@@ -94,6 +106,17 @@ impl Permissions {
                     grants.entry((holder, reach)).or_default().add(permission);
                 }
             }
+        }
+        let deployments = of_kind("ClusterServiceVersion")
+            .flat_map(|csv| items(&csv["spec"]["install"]["spec"]["deployments"]));
+        for pod in deployments.map(|deployment| &deployment["spec"]["template"]["spec"]) {
+            // The account may have rights that no bundle has given it.
+            let account = ["serviceAccountName", "serviceAccount"]
+                .iter()
+                .map(|field| text(&pod[field]))
+                .find(|name| !name.is_empty());
+            let grant = grants.entry(("a Deployment".to_owned(), Reach::OwnNamespace)).or_default();
+            grant.roles.insert(format!("the ServiceAccount {}", account.unwrap_or("default")));
         }
         let home = of_kind("ClusterServiceVersion")
             .next()
@@ -121,8 +144,9 @@ impl Permissions {
         }
         for role in of_kind("Role") {
             let (kind, name) = (text(&role["kind"]), text(&role["metadata"]["name"]));
-            let labels =
-                entries(&role["metadata"]["labels"]).filter(|(key, _)| key.contains("aggregate"));
+            let labels = entries(&role["metadata"]["labels"]).filter(|(key, value)| {
+                (key.contains("aggregate") && *value != "false") || self.is_aggregated(key, value)
+            });
             let mut holders: Vec<_> = labels
                 .map(|(key, _)| format!("whoever has a role that aggregates {key}"))
                 .collect();

@@ -87,6 +87,30 @@ fn only_what_nothing_gave_before_is_gained() {
 }
 
 #[test]
+fn another_account_and_a_label_that_joins_an_aggregated_role_are_gains() {
+    let running_as = |account: &str| {
+        let mut csv = csv("permissions", &[]);
+        csv["spec"]["install"]["spec"]["deployments"] =
+            json!([{"spec": {"template": {"spec": {"serviceAccountName": account}}}}]);
+        csv
+    };
+    let (get, label) = ([rule("pods", &["get"])], json!({"a.test/controller": "true"}));
+    let mut gathering = role(&json!({}), &[]);
+    gathering["metadata"]["name"] = "all".into();
+    gathering["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": label}]});
+    let to_edit = |value: &str| role(&json!({"aggregate-to-edit": value}), &get);
+    for (objects, gains) in [
+        (vec![(running_as("a"), running_as("a"))], 0),
+        (vec![(running_as("admin"), running_as("a"))], 1),
+        (vec![(role(&label, &get), Value::Null)], 0),
+        (vec![(gathering.clone(), gathering.clone()), (role(&label, &get), Value::Null)], 1),
+        (vec![(to_edit("true"), to_edit("false"))], 1),
+    ] {
+        assert_eq!(diff(Subject::Plan, &objects).permissions.len(), gains, "{objects:?}");
+    }
+}
+
+#[test]
 fn no_value_or_annotation_of_a_secret_is_shown() {
     let secret = |value: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "annotations": {"copy": value}}, "data": {"key": value}});
     for subject in [Subject::Plan, Subject::Installed] {

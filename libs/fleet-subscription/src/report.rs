@@ -1,13 +1,15 @@
 //! What an executor tells the gate about one FleetSubscription in one guest.
 
 use towline_kube_types::olm::CsvPhase;
-use towline_kube_types::reasons::SubscriptionReason;
+use towline_kube_types::reasons::{PlanReason, SubscriptionReason};
 use towline_proto::internal::v1::{InstallationReport, InstallationState};
 use towline_proto::v1::{Operator, OperatorState};
 
 use crate::Conflict;
 
 const MAX_MESSAGE_BYTES: usize = 300;
+/// The reason of a guest that answers, and whose objects cannot be read.
+pub(crate) const NOT_READ: &str = "NotRead";
 
 /// How the last attempt to write a FleetSubscription's objects has ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +39,7 @@ pub fn report(outcome: &Outcome, operator: Option<&Operator>) -> InstallationRep
     let runs =
         operator.is_some_and(|operator| CsvPhase::from(&*operator.phase) == CsvPhase::Succeeded);
     let (state, reason, message) = match (outcome, seen) {
-        (Outcome::Unread(cause), _) => (Unspecified, "NotRead", &**cause),
+        (Outcome::Unread(cause), _) => (Unspecified, NOT_READ, &**cause),
         (Outcome::Pending, _) => (Pending, "WaitingForTurn", ""),
         (Outcome::Conflict(conflict), _) => (Conflict, conflict.reason, &*conflict.message),
         (Outcome::Rejected(cause), _) => (Failed, "WriteRejected", &**cause),
@@ -52,6 +54,10 @@ pub fn report(outcome: &Outcome, operator: Option<&Operator>) -> InstallationRep
         }
         (_, Some((OperatorState::Failed, reason, message))) => (Failed, reason, message),
         (Outcome::Changing(cause), _) => (Progressing, "Changing", &**cause),
+        // Nobody has chosen this hold, so the guest keeps its place and can time out.
+        (_, Some((OperatorState::Held, reason, message))) if is_obstacle(reason) => {
+            (Progressing, reason, message)
+        }
         (
             _,
             Some((
@@ -73,4 +79,13 @@ pub fn report(outcome: &Outcome, operator: Option<&Operator>) -> InstallationRep
         version: operator.map(|operator| cut(&operator.version)).unwrap_or_default(),
         ..InstallationReport::default()
     }
+}
+
+fn is_obstacle(reason: &str) -> bool {
+    PlanReason::parse(reason).is_some_and(|reason| {
+        !matches!(
+            reason,
+            PlanReason::Held(_) | PlanReason::HeldBySubscription | PlanReason::KubernetesTooOld
+        )
+    })
 }

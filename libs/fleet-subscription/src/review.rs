@@ -16,6 +16,7 @@ use towline_proto::internal::v1::InstallationState::{
 use towline_upgrade_policy::{Clock, Reachability, count, wave_rank};
 
 use crate::Template;
+use crate::report::NOT_READ;
 
 /// These limits keep a status small, whatever the size of the fleet.
 const MAX_ADMITTED: usize = 500;
@@ -81,19 +82,39 @@ pub fn review(
     let limit = template.limits.concurrency(guests.len()).unwrap_or(usize::MAX);
     let is_halted = failures.len() > template.limits.failures(guests.len());
     let is_stopped = template.spec.paused || template.error.is_some();
-    let mut named: HashSet<String> = failures.iter().map(|failed| failed.guest.clone()).collect();
-    if !is_stopped && !is_halted {
-        named.extend(admitted.iter().map(|started| started.guest.clone()));
-        let waiting = guests
+    let mut named = HashSet::new();
+    if !is_stopped {
+        // The guests that have failed come first. Only they may change during a halt, so that a corrected spec lifts it.
+        let has_failed = |id: &str| failures.iter().any(|failed| failed.guest == id);
+        let may_change = |id: &str| !is_halted || has_failed(id);
+        let out_of_reach: HashSet<_> = guests
             .iter()
-            .filter(|guest| guest.state == Pending && !named.contains(guest.member.id));
-        let room = limit.min(MAX_ADMITTED).saturating_sub(admitted.len());
+            .filter(|guest| guest.is_out_of_reach())
+            .map(|guest| guest.member.id)
+            .collect();
+        let places = admitted.iter().filter(|started| {
+            !out_of_reach.contains(&*started.guest)
+                && (started.since.is_some() || may_change(&started.guest))
+        });
+        let room =
+            limit.saturating_sub(places.count()).min(MAX_ADMITTED.saturating_sub(admitted.len()));
+        let known: HashSet<_> = admitted.iter().map(|started| started.guest.clone()).collect();
+        let mut waiting: Vec<_> = guests
+            .iter()
+            .filter(|guest| guest.state == Pending)
+            .map(|guest| guest.member.id)
+            .collect();
+        waiting.retain(|id| may_change(id) && !known.contains(*id));
+        waiting.sort_by_cached_key(|id| !has_failed(id));
         admitted.extend(
             waiting
+                .iter()
                 .take(room)
-                .map(|guest| StartedChange { guest: guest.member.id.to_owned(), since: None }),
+                .map(|id| StartedChange { guest: (*id).to_owned(), since: None }),
         );
-        named.extend(admitted.iter().map(|started| started.guest.clone()));
+        named.extend(
+            admitted.iter().map(|started| started.guest.clone()).filter(|id| may_change(id)),
+        );
     }
 
     let group = |states: &[InstallationState]| {
@@ -127,21 +148,13 @@ pub fn review(
     overlap(&mut conditions, &guests);
     status.conditions = conditions.finish();
     let admits_all = !is_stopped && !is_halted && limit >= guests.len();
-    Review {
-        status,
-        is_halted,
-        admitted: if is_stopped { HashSet::new() } else { named },
-        admits_all,
-    }
+    Review { status, is_halted, admitted: named, admits_all }
 }
 
 impl Review {
     /// Whether a selected guest may change now. `saved` is the status that the API server has.
     pub fn admits(&self, guest: &str, saved: &FleetSubscriptionStatus) -> bool {
-        let is_saved = || {
-            saved.admitted.iter().any(|started| started.guest == guest)
-                || saved.failures.iter().any(|failed| failed.guest == guest)
-        };
+        let is_saved = || saved.admitted.iter().any(|started| started.guest == guest);
         self.admits_all || (self.admitted.contains(guest) && is_saved())
     }
 }
@@ -173,6 +186,11 @@ impl<'a> Standing<'a> {
         matches!(self.member.reachability, Reachability::Paused | Reachability::Observed)
     }
 
+    fn is_out_of_reach(&self) -> bool {
+        matches!(self.member.reachability, Reachability::Down(_)) || self.reason == NOT_READ
+    }
+
+    /// Whether it needs no place among the guests that change.
     fn has_settled(&self) -> bool {
         matches!(self.state, Ready | Waiting | Conflict) || self.is_left_alone()
     }
@@ -195,12 +213,10 @@ fn follow(
         last.failures.iter().map(|failed| (&*failed.guest, &*failed.reason)).collect();
     let (mut admitted, mut failures, timed_out) =
         (Vec::new(), Vec::new(), GuestReason::TimedOut.as_str());
-    for guest in guests.iter_mut().filter(|guest| !guest.has_settled()) {
-        let id = guest.member.id;
+    for guest in guests.iter_mut().filter(|guest| guest.state != Ready) {
+        let (id, before) = (guest.member.id, admitted.len());
         let mut failure = failed.get(id).copied();
-        if let Some(since) =
-            started.get(id).filter(|_| matches!(guest.member.reachability, Reachability::Up(_)))
-        {
+        if let Some(since) = started.get(id).filter(|_| !guest.has_settled()) {
             let since = match guest.state {
                 Pending => None,
                 Unspecified => (*since).clone(),
@@ -212,14 +228,15 @@ fn follow(
                 && since.as_ref().is_some_and(|since| clock.has_passed(since.0, template.timeout))
             {
                 failure = Some(timed_out);
-            } else {
+            } else if since.is_some() || !guest.is_out_of_reach() {
+                // A change that has begun is still judged once its guest is back.
                 admitted.push(StartedChange { guest: id.to_owned(), since });
             }
         }
         failures.extend(
             failure.filter(|_| failures.len() < MAX_FAILURES).map(|reason| listed(id, reason, "")),
         );
-        if failure == Some(timed_out) && guest.state == Progressing {
+        if failure == Some(timed_out) && guest.state == Progressing && admitted.len() == before {
             (guest.state, guest.reason) = (Failed, timed_out);
         }
     }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use towline_documents::difference::differences;
 use towline_documents::json::{section, text};
 use towline_kube_types::olm::{
-    CRDS_ANNOTATION, FLEET_RESTART_ANNOTATION, FLEET_REVISION_ANNOTATION, ON_DELETE_ANNOTATION,
-    OPERANDS_ANNOTATION, OperatorGroup, Targets, has_uninstall_finalizer,
+    CRDS_ANNOTATION, DEPLOYMENTS_ANNOTATION, FLEET_RESTART_ANNOTATION, FLEET_REVISION_ANNOTATION,
+    ON_DELETE_ANNOTATION, OPERANDS_ANNOTATION, OperatorGroup, Targets, has_uninstall_finalizer,
     uninstall_finalizer_patch,
 };
 use towline_kube_types::v1alpha1::{
@@ -80,7 +80,7 @@ pub struct Change {
     pub writes: Vec<Write>,
     /// Whether the cluster has yet to get this revision. Otherwise the writes only restore what has drifted.
     pub is_new_revision: bool,
-    /// Whether the operator's pods will restart, because its config changes.
+    /// Whether the operator's pods may restart, because its config, its OperatorGroup or its catalog changes.
     pub restarts: bool,
 }
 
@@ -226,16 +226,22 @@ impl Decision<'_> {
             );
         }
         let subscription = self.subscription()?;
-        let restarts = subscription.is_some() && !self.live.is_null() && {
-            let config = &self.desired.subscription["spec"]["config"];
-            !differences(config, &self.live["spec"]["config"], &self.live["spec"]["config"])
-                .is_empty()
-        };
         let (group, targets) = self.group()?;
         if self.live.is_null() {
             self.check_elsewhere(&targets)?;
         }
-        let writes = [self.namespace_write()?, group, self.catalog()?, subscription];
+        let (declared, catalog) = (&self.desired.subscription, self.catalog()?);
+        let differs = |wanted: &Value, live: &Value| !differences(wanted, live, live).is_empty();
+        let is_edit = subscription.is_some() && !self.live.is_null() && self.is_new_revision();
+        let restarts = is_edit
+            && (group.is_some()
+                || differs(&declared["spec"]["config"], &self.live["spec"]["config"])
+                || declared["annotations"][DEPLOYMENTS_ANNOTATION]
+                    != self.live["metadata"]["annotations"][DEPLOYMENTS_ANNOTATION]
+                || catalog.as_ref().is_some_and(|write| {
+                    differs(&write.object["spec"], &self.found.catalog["spec"])
+                }));
+        let writes = [self.namespace_write()?, group, catalog, subscription];
         Ok(Change { restarts, ..self.change(writes.into_iter().flatten().collect()) })
     }
 

@@ -43,4 +43,6 @@ pub struct HealthReport {
     pub checks: Vec<HealthCheck>,
     /// Why one does not pass, if one does not.
     pub failure: Option<String>,
+    /// Whether they have been followed since the CSV was made, and have not passed once.
+    pub never_passed: bool,
 }

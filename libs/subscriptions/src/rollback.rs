@@ -54,16 +54,56 @@ pub fn annotation_with(subscription: &Subscription, version: &Version) -> String
     }
 }
 
-/// The version of a Subscription's CSV, or why a rollback cannot be asked for.
-pub fn installed_version(view: &View, subscription: &str) -> Result<Version, String> {
+/// What `towline rollback` takes a Subscription off.
+pub struct Leaving {
+    /// The CSV.
+    pub csv: String,
+    /// Its version.
+    pub version: Version,
+    /// The CSV that simply stays, if the upgrade has not come as far as making its own.
+    pub staying: Option<String>,
+}
+
+/// What a rollback that is asked for now would leave, or why none can be asked for.
+pub fn leaving(view: &View, subscription: &str) -> Result<Leaving, String> {
     let progress = progress::of_one(view, subscription).ok_or("it is being deleted")?;
     match &progress.skip {
-        Some(SkipReason::Prevented(message)) => Err(message.clone()),
-        Some(SkipReason::Uninstalling) => Err("it is being uninstalled".to_owned()),
-        _ if running_plan(view, &progress).is_some() => Err("a rollback is under way".to_owned()),
-        _ => version_of(view, progress.installed.ok_or("it has no CSV")?)
-            .ok_or_else(|| "its CSV has no version".to_owned()),
+        Some(SkipReason::Prevented(message)) => return Err(message.clone()),
+        Some(SkipReason::Uninstalling) => return Err("it is being uninstalled".to_owned()),
+        _ if running_plan(view, &progress).is_some() => {
+            return Err("a rollback is under way".to_owned());
+        }
+        _ => {}
     }
+    let installed = progress.installed.ok_or("it has no CSV")?;
+    let version = version_of(view, installed).ok_or("its CSV has no version")?;
+    if let Some((csv, version)) = unfinished_upgrade(view, &progress) {
+        return Ok(Leaving { csv: csv.to_owned(), version, staying: Some(installed.to_owned()) });
+    }
+    // A command that is repeated must not go back twice.
+    match progress.options.rolled_back.iter().find(|later| **later > version) {
+        Some(later) if !progress.options.rolled_back.contains(&version) => Err(format!(
+            "it has left {later} for {installed} already. To go further back, add \"|| {version}\" to its annotation {ROLLBACK_FROM_ANNOTATION}."
+        )),
+        _ => Ok(Leaving { csv: installed.to_owned(), version, staying: None }),
+    }
+}
+
+/// The CSV and version of an upgrade whose plan has begun or failed, and has not made that CSV.
+fn unfinished_upgrade<'v>(
+    view: &View,
+    progress: &SubscriptionProgress<'v>,
+) -> Option<(&'v str, Version)> {
+    let is_unfinished = |plan: &&Plan| {
+        (view.has_begun(plan) || plan.is_failed())
+            && !plan.is_complete()
+            && plan.object.rolls_back().is_none()
+    };
+    let (plan, csv) = progress
+        .plan
+        .filter(is_unfinished)
+        .zip(progress.current.filter(|csv| !view.csvs.contains_key(*csv)))?;
+    Some((csv, view.planned_version(plan, progress.subscription, csv)?))
 }
 
 /// Whether the gate's word that an upgrade to `version` has failed is about this Subscription's own upgrade.
@@ -80,18 +120,17 @@ pub fn has_failed_upgrade(view: &View, subscription: &str, version: &Version) ->
         return false;
     }
     if version_of(view, installed).as_ref() != Some(version) {
-        let started = progress.plan.filter(|plan| view.has_begun(plan) && !plan.is_complete());
-        let planned = started
-            .zip(progress.current)
-            .and_then(|(plan, csv)| view.planned_version(plan, progress.subscription, csv));
-        return planned.as_ref() == Some(version);
+        return unfinished_upgrade(view, &progress).is_some_and(|(_, planned)| planned == *version);
     }
     let csv = &view.csvs[installed];
     let report =
         view.observations.health.get(subscription).filter(|report| report.csv == installed);
-    let is_unhealthy = *csv.phase() != CsvPhase::Succeeded
-        || report.is_some_and(|report| report.failure.is_some());
-    is_unhealthy
+    // An operator that fails after its upgrade has finished may have migrated its data long ago.
+    let is_unfinished = match csv.phase() {
+        CsvPhase::Succeeded => report.is_some_and(|report| report.never_passed),
+        _ => view.csvs.contains_key(&csv.spec.replaces),
+    };
+    is_unfinished
         && bundles::was_installed(view, progress.subscription, &csv.spec.replaces)
         && !is_newer(view, &progress, &csv.spec.replaces, installed)
 }
@@ -312,6 +351,9 @@ fn target(
         (NoPreviousBundle, cause)
     })?;
     let (package, version) = (&subscription.spec.name, target.csv.version.as_ref());
+    if version.is_none() || version >= version_of(view, installed).as_ref() {
+        return Err((VersionLimit, format!("{earlier} does not have a lower version")));
+    }
     if let Some(limit) = progress.limits(view).find(|limit| !limit.admits(version)) {
         return Err((VersionLimit, format!("{earlier} is ruled out: {limit}")));
     }

@@ -67,7 +67,7 @@ pub(crate) async fn run_checks(cluster: &Arc<Cluster>) {
     let mut rules = cluster.policy.rules.watch_untracked();
     drop(rules.wait_for(has_checks).await);
     tokio::join!(
-        cluster.guest.run(Arc::new(health_checks::HealthChecks(Arc::clone(cluster)))),
+        cluster.guest.run(Arc::new(health_checks::HealthChecks::new(Arc::clone(cluster)))),
         cluster.guest.run(Arc::new(permissions::NewPermissions(Arc::clone(cluster)))),
     );
 }

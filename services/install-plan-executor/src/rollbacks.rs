@@ -183,17 +183,8 @@ pub(crate) async fn check(
             ));
         }
     }
-    let (api_version, plural) =
-        (OperatorCondition::api_version(&()), OperatorCondition::plural(&()));
-    let condition =
-        api.get(&Path::new(&api_version, &plural, Some(namespace), from).object).await?;
-    let condition = condition.and_then(|condition| OperatorCondition::deserialize(condition).ok());
-    if let Some(Err(state)) = condition.as_ref().map(check_upgradeable) {
-        return Err(refuse(
-            NotUpgradeable,
-            state.message,
-            Some(RetryTrigger::object(&api_version, &plural, Some(namespace), from)),
-        ));
+    if let Some((message, trigger)) = veto(cluster, namespace, from).await? {
+        return Err(refuse(NotUpgradeable, message, Some(trigger)));
     }
 
     let steps = read_steps(cluster, read, namespace, &target.origin).await.map_err(|error| {
@@ -217,6 +208,23 @@ pub(crate) async fn check(
         let reason = if problem.is_refusal() { ObjectsRefused } else { CheckFailed };
         Refused { refusal: (reason, problem.message), triggers: problem.triggers }
     })
+}
+
+/// Why a CSV's operator says that it must not be replaced now, and the change that may end that.
+pub(crate) async fn veto(
+    cluster: &Cluster,
+    namespace: &str,
+    csv: &str,
+) -> Result<Option<(String, RetryTrigger)>, ApiError> {
+    let (api_version, plural) =
+        (OperatorCondition::api_version(&()), OperatorCondition::plural(&()));
+    let condition =
+        cluster.api().get(&Path::new(&api_version, &plural, Some(namespace), csv).object).await?;
+    let condition = condition.and_then(|condition| OperatorCondition::deserialize(condition).ok());
+    let state = condition.as_ref().and_then(|condition| check_upgradeable(condition).err());
+    Ok(state.map(|state| {
+        (state.message, RetryTrigger::object(&api_version, &plural, Some(namespace), csv))
+    }))
 }
 
 fn refuse(reason: RollbackReason, message: String, trigger: Option<RetryTrigger>) -> Refused {

@@ -25,7 +25,7 @@ use towline_kube_types::olm::{
 use towline_kube_types::reasons::UninstallReason;
 use towline_subscriptions::observations::UninstallState;
 use towline_subscriptions::options::uninstalls_on_delete;
-use towline_subscriptions::view::name;
+use towline_subscriptions::view::{name, package_of};
 
 pub(crate) use self::steps::Uninstall;
 use crate::guest::Cluster;
@@ -106,9 +106,18 @@ impl Controller for Uninstalls {
             }
         }
         let held = self.0.csvs.pick(read, scope, |csv| {
-            has_uninstall_finalizer(&csv.metadata).then(|| csv.metadata.clone())
+            has_uninstall_finalizer(&csv.metadata).then(|| (package_of(csv), csv.metadata.clone()))
         });
-        let orphans = if uninstalling.is_empty() { held } else { Vec::new() };
+        let is_going = |package: &Option<String>| {
+            uninstalling
+                .iter()
+                .any(|own| package.as_ref().is_none_or(|package| own.spec.name == *package))
+        };
+        let orphans: Vec<_> = held
+            .into_iter()
+            .filter(|(package, _)| !is_going(package))
+            .map(|(_, csv)| csv)
+            .collect();
         (!(misfits.is_empty() && uninstalling.is_empty() && orphans.is_empty())).then_some(Work {
             misfits,
             uninstalling,

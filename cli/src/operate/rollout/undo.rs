@@ -7,7 +7,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use towline_catalog::{Version, VersionFilter};
-use towline_kube_types::v1alpha1::{RollbackCause, UpgradePolicy};
+use towline_kube_types::v1alpha1::{RollbackCause, RolloutState, UpgradePolicy};
 
 use super::edit::Target;
 use crate::services::api_error;
@@ -31,7 +31,22 @@ pub(super) async fn run(Args { package, from, target }: Args) -> anyhow::Result<
     let (api, name) = (Api::<UpgradePolicy>::all(target.cluster.client().await?), &target.policy);
     let progress = target.read(&api).await?;
     progress.ensure_package(&package)?;
-    let rollouts = || progress.status.rollouts.iter().filter(|rollout| rollout.package == package);
+    let rollouts = || {
+        let own = progress.status.rollouts.iter().filter(|rollout| rollout.package == package);
+        own.filter(|rollout| {
+            !matches!(rollout.state, RolloutState::Complete | RolloutState::Banned)
+        })
+    };
+    // The way back is a rollout too, and a command that is repeated must not ban its version.
+    let is_returning = progress
+        .rules
+        .iter()
+        .any(|rule| rule.name.trim() == package && rule.rollback.contains(&RollbackCause::Banned))
+        && progress.status.packages.iter().any(|own| own.name == package && own.banned.count > 0);
+    ensure!(
+        from.is_some() || (progress.current && !is_returning),
+        "UpgradePolicy {name} has just changed, or is rolling {package} back already; name the version with --from"
+    );
     let has_halt = rollouts().any(|rollout| rollout.halt.is_some());
     let versions: Vec<_> = rollouts()
         .filter(|rollout| rollout.halt.is_some() == has_halt)

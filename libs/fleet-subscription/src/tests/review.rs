@@ -9,10 +9,11 @@ use towline_proto::internal::v1::InstallationReport;
 use towline_proto::internal::v1::InstallationState::{
     self, Conflict, Failed, Pending, Progressing, Ready,
 };
+use towline_proto::v1::{Operator, OperatorState};
 use towline_upgrade_policy::{Clock, Reachability};
 
 use super::template;
-use crate::{Member, Template, review};
+use crate::{Member, Outcome, Template, report, review};
 
 struct World {
     template: Template,
@@ -104,6 +105,56 @@ fn a_tenth_changes_at_once_and_the_first_failure_halts_until_it_is_mended() {
     world.now += SignedDuration::from_mins(15);
     assert_eq!((world.admitted(), world.reason()), (vec![], "Halted"));
     assert_eq!(world.status.failed.names(9), "fleet/g0004 (TimedOut)");
+}
+
+#[test]
+fn neither_a_pause_nor_an_outage_hides_a_failure() {
+    let mut world = World::new(&json!({}), 3);
+    assert_eq!(world.admitted(), [0]);
+    world.set(0, Progressing);
+    world.admitted();
+    world.guests[0].1 = Reachability::Down(world.now);
+    assert_eq!(world.admitted(), [1]);
+    world.guests[0].1 = Reachability::Up(world.now);
+    world.set(0, Failed);
+    assert_eq!((world.admitted(), world.reason()), (vec![], "Halted"));
+    world.guests[0].1 = Reachability::Paused;
+    assert_eq!((world.admitted(), world.reason()), (vec![], "Halted"));
+}
+
+#[test]
+fn guests_that_have_failed_or_cannot_be_read_hold_no_place_and_get_no_extra_one() {
+    let mut world = World::new(&json!({"rollout": {"maxConcurrent": 1, "maxFailures": 5}}), 4);
+    for guest in 0..2 {
+        assert_eq!(world.admitted(), [guest]);
+        world.set(guest, Failed);
+    }
+    assert_eq!(world.admitted(), [2]);
+    world.guests[2].2 = Some(InstallationReport {
+        generation: 1,
+        ..report(&Outcome::Unread("forbidden".into()), None)
+    });
+    (0..2).for_each(|guest| world.set(guest, Pending));
+    assert_eq!(world.admitted(), [0]);
+}
+
+#[test]
+fn only_a_hold_that_somebody_has_chosen_frees_a_place() {
+    for (reason, phase, expected) in [
+        ("InstallCheckFailed", "", Progressing),
+        ("InstallComponentFailed", "Succeeded", Progressing),
+        ("KubernetesTooOld", "", InstallationState::Waiting),
+        ("OutsideWindow", "Succeeded", Ready),
+        ("VersionLimit", "Succeeded", Ready),
+    ] {
+        let operator = Operator {
+            state: OperatorState::Held.into(),
+            reason: reason.into(),
+            phase: phase.into(),
+            ..Operator::default()
+        };
+        assert_eq!(report(&Outcome::Written, Some(&operator)).state(), expected, "{reason}");
+    }
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub const MANUAL_WHILE_ANNOTATION: &str = "towline.dev/manual-while";
 pub const PREVIOUS_BUNDLE_ANNOTATION: &str = "towline.dev/previous-bundle";
 /// Towline's record of what a FleetSubscription last declared for this cluster, as a hash.
 pub const FLEET_REVISION_ANNOTATION: &str = "towline.dev/fleet-revision";
-/// Towline's record of the operator's pod templates from before a FleetSubscription last changed `spec.config`.
+/// Towline's record of the operator's pod templates from before the last edit of a FleetSubscription that may restart them.
 pub const FLEET_RESTART_ANNOTATION: &str = "towline.dev/fleet-restart";
 
 /// The annotations in which Towline keeps records. Users do not write them.

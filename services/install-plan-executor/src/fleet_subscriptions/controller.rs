@@ -14,6 +14,7 @@ use towline_documents::json::text;
 use towline_fleet_subscription::{Desired, Found, Outcome, decide};
 use towline_kube_types::olm::{OperatorGroup, Subscription, TOWLINE_PREFIX};
 use towline_kube_types::v1alpha1::DesiredState;
+use towline_subscriptions::catalog::Health;
 
 use super::{Claim, Claims, Shared, objects, restart};
 use crate::guest::Cluster;
@@ -80,8 +81,23 @@ impl Installer {
                 Ok(None),
             ),
             Ok(Some((cause, pause))) => (Outcome::Changing(cause), Ok(Some(pause))),
-            Ok(None) => (Outcome::Written, Ok(poll)),
+            Ok(None) => (
+                self.catalog_fault(desired, read).map_or(Outcome::Written, Outcome::Changing),
+                Ok(poll),
+            ),
             Err(error) => failed(&error),
+        }
+    }
+
+    /// Why the declared catalog does not serve what its spec names, although older content may keep the operator current.
+    fn catalog_fault(&self, desired: &Desired, read: &Reads) -> Option<String> {
+        let name = desired.catalog_name()?;
+        match self.cluster.catalogs.find(read, &desired.namespace.name, name) {
+            Some(source) if !source.error.is_empty() => {
+                Some(format!("CatalogSource {name}: {}", source.error))
+            }
+            Some(source) if source.health == Health::Ready => None,
+            _ => Some(format!("CatalogSource {name} has not been read yet")),
         }
     }
 

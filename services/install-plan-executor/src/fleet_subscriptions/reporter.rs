@@ -7,12 +7,14 @@ use kube::ResourceExt;
 use tokio::sync::watch;
 use towline_controller::UNTRACKED;
 use towline_fleet_subscription::{Outcome, report};
+use towline_kube_types::olm::CsvPhase;
 use towline_kube_types::v1alpha1::FLEET_SUBSCRIPTION_LABEL;
 use towline_proto::internal::v1::fleet_subscriptions_client::FleetSubscriptionsClient;
 use towline_proto::internal::v1::{
     FollowFleetSubscriptionsRequest, FollowFleetSubscriptionsResponse, InstallationReport,
     InstallationState,
 };
+use towline_proto::v1::Operator;
 use towline_server::Channel;
 
 use super::Shared;
@@ -102,6 +104,10 @@ fn reports(
             .as_ref()
             .filter(|(_, is_current)| *is_current || *outcome == Outcome::Pending)
             .map(|(operator, _)| operator);
+        let unchecked = seen
+            .filter(|_| *outcome == Outcome::Written)
+            .and_then(|operator| unchecked(cluster, operator))
+            .map(Outcome::Changing);
         let rivals = rivals.iter().filter(|other| {
             other.template.uid != *uid && other.desired.namespace.name == desired.namespace.name
         });
@@ -111,7 +117,7 @@ fn reports(
             InstallationReport {
                 generation: claim.template.generation,
                 overlapping,
-                ..report(outcome, seen)
+                ..report(unchecked.as_ref().unwrap_or(outcome), seen)
             },
         );
     }
@@ -131,4 +137,19 @@ fn reports(
         }
     }
     reports
+}
+
+/// Why an operator that runs is not ready, if a policy's health checks have yet to pass for it.
+fn unchecked(cluster: &Cluster, operator: &Operator) -> Option<String> {
+    let checks = cluster.policy.rules(UNTRACKED).health_checks(&operator.package);
+    if checks.is_empty() || CsvPhase::from(&*operator.phase) != CsvPhase::Succeeded {
+        return None;
+    }
+    let observations = cluster.observations(UNTRACKED, &operator.namespace);
+    match observations.health.get(&operator.subscription) {
+        Some(report) if report.csv == operator.installed_csv && report.checks == checks => {
+            report.failure.clone()
+        }
+        _ => Some("its health checks have not run yet".to_owned()),
+    }
 }

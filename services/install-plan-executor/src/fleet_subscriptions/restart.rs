@@ -1,6 +1,6 @@
-//! Sees an operator through the restart that a new `spec.config` causes.
+//! Sees an operator through the restart that an edit may cause.
 //!
-//! Its CSV still says `Succeeded` just after the edit, so that would let a bad config reach the next guests. The edit
+//! Its CSV still says `Succeeded` just after the edit, so that would let a bad edit reach the next guests. The edit
 //! therefore records the pod templates, and the guest is ready only once they have changed and their pods run.
 
 use std::time::Duration;
@@ -17,11 +17,11 @@ use towline_operators::deployment::Readiness;
 use crate::guest::Cluster;
 use crate::guest::api::{ApiError, metadata_of, resource};
 
-/// If no template has changed by then, the new config makes no difference to them.
+/// If no template has changed by then, the edit makes no difference to them.
 const CHANGE_LIMIT: Duration = Duration::from_secs(30);
 const MIN_POLL: Duration = Duration::from_millis(250);
 
-/// Adds the record to the write of a Subscription whose config changes. `live` is that Subscription as it is now.
+/// Adds the record to the write of a Subscription whose pods may restart. `live` is that Subscription as it is now.
 pub(super) async fn record(
     cluster: &Cluster,
     change: &mut Change,
@@ -60,7 +60,7 @@ pub(super) async fn awaited(
     {
         Some(Readiness::Waiting(cause) | Readiness::Stalled(cause)) => Some(cause),
         _ => (taken < CHANGE_LIMIT && digest(&deployments) == before)
-            .then(|| "waiting for its pods to get the new config".to_owned()),
+            .then(|| "waiting to see what the change does to its pods".to_owned()),
     };
     Ok(cause.map(|cause| (cause, (taken / 4).clamp(MIN_POLL, CHANGE_LIMIT))))
 }

@@ -10,7 +10,7 @@ use towline_access::Caller;
 use towline_catalog::Version;
 use towline_controller::UNTRACKED;
 use towline_kube_types::olm::{
-    Approval, ON_DELETE_ANNOTATION, Subscription, has_uninstall_finalizer,
+    Approval, ON_DELETE_ANNOTATION, Subscription, UNINSTALL_FINALIZER, has_uninstall_finalizer,
     uninstall_finalizer_patch,
 };
 use towline_proto::v1::handovers_server::Handovers;
@@ -57,8 +57,26 @@ async fn hold(cluster: Arc<Cluster>, caller: Caller) -> Result<HoldSubscriptions
             "FleetSubscription {name} still selects the guest; deselect it first, which removes nothing"
         )));
     }
-    let mut subscriptions = Vec::new();
-    for subscription in cluster.subscriptions.list(UNTRACKED) {
+    let (all, mut subscriptions) = (cluster.subscriptions.list(UNTRACKED), Vec::new());
+    for own in all.iter().filter(|own| has_uninstall_finalizer(&own.metadata)) {
+        let obstacle = if observed {
+            format!(
+                "has the finalizer {UNINSTALL_FINALIZER}, which OLM would never remove; remove it, or run towline hand-back in the guest"
+            )
+        } else if own.is_uninstalling() {
+            format!(
+                "is being uninstalled; let that finish, or call it off with {ON_DELETE_ANNOTATION}=keep"
+            )
+        } else {
+            continue;
+        };
+        return Err(Status::failed_precondition(format!(
+            "Subscription {}/{} {obstacle}",
+            own.namespace().unwrap_or_default(),
+            own.name_any()
+        )));
+    }
+    for subscription in all {
         let (namespace, name) =
             (subscription.namespace().unwrap_or_default(), subscription.name_any());
         if has_uninstall_finalizer(&subscription.metadata) {
@@ -95,31 +113,18 @@ async fn release(
 ) -> Result<(), Status> {
     let name =
         format!("{}/{}", subscription.namespace().unwrap_or_default(), subscription.name_any());
-    if subscription.is_uninstalling() {
-        let message = format!(
-            "Subscription {name} is being uninstalled; let that finish, or call it off with {ON_DELETE_ANNOTATION}=keep"
-        );
-        return Err(Status::failed_precondition(message));
-    }
-    if !cluster.guest.observing() {
-        // With the annotation, the finalizer would come back for as long as Towline still runs.
-        let mut change = uninstall_finalizer_patch(&subscription.metadata, false);
-        change["metadata"]["annotations"] = json!({ON_DELETE_ANNOTATION: null});
-        let deed =
-            format!("removed the finalizer and {ON_DELETE_ANNOTATION} from Subscription {name}");
-        cluster
-            .guest
-            .audit
-            .write(
-                caller,
-                "SubscriptionReleased",
-                &deed,
-                cluster.subscriptions.patch(subscription, change),
-            )
-            .await
-            .map_err(refused)?;
-    }
-    Ok(())
+    // With the annotation, the finalizer would come back for as long as Towline still runs.
+    let mut change = uninstall_finalizer_patch(&subscription.metadata, false);
+    change["metadata"]["annotations"] = json!({ON_DELETE_ANNOTATION: null});
+    let deed = format!("removed the finalizer and {ON_DELETE_ANNOTATION} from Subscription {name}");
+    let write = cluster.subscriptions.patch(subscription, change);
+    cluster
+        .guest
+        .audit
+        .write(caller, "SubscriptionReleased", &deed, write)
+        .await
+        .map(drop)
+        .map_err(refused)
 }
 
 /// Sets a Subscription's approval to Manual. It fails if a new Subscription has taken the same name.

@@ -20,7 +20,7 @@ use towline_proto::v1::{
     RepairRequest, RepairResponse, RollbackRequest, RollbackResponse, UninstallRequest,
     UninstallResponse,
 };
-use towline_subscriptions::rollback;
+use towline_subscriptions::rollback::{self, Leaving};
 use towline_subscriptions::view::{Plan, View, name};
 
 use super::approvals::refused;
@@ -298,10 +298,15 @@ impl Named {
         let refuse = |cause: &str| {
             Status::failed_precondition(format!("Subscription {own} is not rolled back: {cause}"))
         };
-        let annotation = rollback::annotation_with(
-            &self.subscription,
-            &rollback::installed_version(&view, own).map_err(|cause| refuse(&cause))?,
+        let Leaving { csv, version, staying } =
+            rollback::leaving(&view, own).map_err(|cause| refuse(&cause))?;
+        let (annotation, uid) = (
+            rollback::annotation_with(&self.subscription, &version),
+            self.subscription.uid().unwrap_or_default(),
         );
+        if let Some(to) = staying {
+            return Ok(RollbackResponse { from: csv, to, annotation, uid });
+        }
         for imagined in view.subscriptions.iter_mut().filter(|other| other.name_any() == own) {
             Arc::make_mut(imagined)
                 .annotations_mut()
@@ -313,12 +318,7 @@ impl Named {
         rollbacks::check(&self.cluster, UNTRACKED, &view.namespace, &wanted.from, &target)
             .await
             .map_err(|refused| refuse(&refused.refusal.1))?;
-        Ok(RollbackResponse {
-            from: wanted.from,
-            to: target.csv.name,
-            annotation,
-            uid: self.subscription.uid().unwrap_or_default(),
-        })
+        Ok(RollbackResponse { from: wanted.from, to: target.csv.name, annotation, uid })
     }
 
     async fn check_uninstall(self, request: UninstallRequest) -> Result<UninstallResponse, Status> {

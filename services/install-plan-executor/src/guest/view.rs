@@ -88,6 +88,13 @@ pub(crate) async fn unmet_requirements(
         csvs: cluster.all_csvs(read),
         namespace: namespace.to_owned(),
         leaving,
+        uninstalling: cluster.subscriptions.pick(read, Scope::All, |own| {
+            own.metadata
+                .namespace
+                .clone()
+                .filter(|_| own.is_uninstalling())
+                .map(|home| (home, own.spec.name.clone()))
+        }),
         arriving,
     };
     let unmet = cluster

@@ -87,8 +87,12 @@ impl Attempt<'_> {
     /// Decides whether an approved plan may go on. This is the one place that holds a plan back, and it does so for as
     /// long as one of the plan's CSVs does not exist, whatever the plan's status says about its start.
     pub(super) async fn admit(&self, progress: &mut Progress<'_>) -> Result<(), Problem> {
-        if let Some(from) = self.plan.rolls_back() {
-            return self.admit_rollback(from, progress).await;
+        let newer = self
+            .plan
+            .rolls_back()
+            .and_then(|from| self.cluster.csvs.get(&self.children, self.namespace, from));
+        if let Some(newer) = newer {
+            return self.admit_rollback(&newer, progress).await;
         }
         let new: Vec<_> = self.csvs.values().filter(|csv| !self.exists(&csv.name)).collect();
         let mut outcome = new.iter().try_for_each(|csv| self.check_subscription(csv).map(drop));

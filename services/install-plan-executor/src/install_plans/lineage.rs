@@ -45,8 +45,8 @@ impl Attempt<'_> {
         let Some(record) = bundles::record(&view, subscription, csv) else { return Ok(()) };
         let change = json!({"metadata": {"annotations": {PREVIOUS_BUNDLE_ANNOTATION: record}}});
         match self.cluster.subscriptions.patch(subscription, change).await.map_err(ApiError::from) {
-            // An admission policy that guards Subscriptions must not stop an upgrade that OLM would make.
-            Err(error) if error.is_rejection() => {
+            // A webhook that guards Subscriptions, or is down, must not stop an upgrade that OLM would make.
+            Err(error) if !matches!(error.code(), 0 | 429) => {
                 tracing::warn!(csv, %error, "cannot record the outgoing bundle")
             }
             Err(error) => {

@@ -12,9 +12,13 @@ use towline_install_plan::crd::{self, Refusal};
 use towline_install_plan::rollback::{Write, next_write};
 use towline_install_plan::{CsvFacts, Stage};
 use towline_kube_types::conditions::now;
-use towline_kube_types::olm::{ClusterServiceVersion, CsvPhase, InstallPlan, Subscription};
+use towline_kube_types::olm::{
+    ClusterServiceVersion, CsvPhase, InstallPlan, ROLLS_BACK_ANNOTATION, Subscription,
+};
 use towline_kube_types::reasons::PlanReason;
 use towline_operators::ownership::is_owned_by;
+use towline_subscriptions::view::name;
+use towline_upgrade_policy::UnmetMinimum;
 
 use super::attempt::{Attempt, Task};
 use super::objects::is_deleted;
@@ -22,7 +26,7 @@ use super::problem::{Problem, Severity};
 use super::progress::Progress;
 use crate::guest::api::{ApiError, Mode, Path, metadata_of};
 use crate::guest::triggers::RetryTrigger;
-use crate::policies;
+use crate::{policies, rollbacks};
 
 /// There are four writes, and olm-operator's own may make each lose a race.
 const MAX_WRITES: usize = 20;
@@ -39,21 +43,46 @@ impl Attempt<'_> {
     /// Like [`Self::admit`]. A rollback that has begun is always finished, because neither CSV may run until then.
     pub(super) async fn admit_rollback(
         &self,
-        from: &str,
+        newer: &ClusterServiceVersion,
         progress: &Progress<'_>,
     ) -> Result<(), Problem> {
-        let newer = self.cluster.csvs.get(&self.children, self.namespace, from);
-        let Some((earlier, newer)) =
-            self.csvs.values().next().zip(newer).filter(|_| !progress.has_started())
-        else {
-            return Ok(());
+        let (from, version) = (name(newer), Version::parse_lenient(&newer.spec.version).ok());
+        // Whoever may approve a plan can also annotate it, which must not let an upgrade pass for a rollback.
+        let leads_back = |csv: &&CsvFacts| {
+            self.csvs.len() == 1
+                && csv.replaces == from
+                && Version::parse_lenient(&csv.version).is_ok_and(|own| Some(own) < version)
         };
-        let (rules, version) = (
-            self.cluster.policy.rules(self.read),
-            Version::parse_lenient(&newer.spec.version).ok(),
-        );
-        let ordered = self.check_subscription(earlier)?;
+        let Some(earlier) = self.csvs.values().find(leads_back) else {
+            let message = format!(
+                "it is no rollback of {from}. Remove its annotation {ROLLS_BACK_ANNOTATION}."
+            );
+            return Err(Problem::new(Severity::Waiting, PlanReason::InstallCheckFailed, message));
+        };
+        if progress.has_started() {
+            return Ok(());
+        }
+        let (rules, ordered) =
+            (self.cluster.policy.rules(self.read), self.check_subscription(earlier)?);
         policies::check_bans(&rules, earlier).map_err(Problem::held)?;
+        let held = |message: String| {
+            Problem::new(Severity::Waiting, PlanReason::HeldBySubscription, message)
+        };
+        // The rollback was checked by the version in a record, which the Subscription's editor can forge.
+        let (package, own) = (&earlier.package, Version::parse_lenient(&earlier.version).ok());
+        if let Some(UnmetMinimum { minimum, policy, .. }) =
+            UnmetMinimum::of(rules.covering(package), package, own.as_ref())
+        {
+            return Err(held(format!(
+                "{} is below {minimum}, the minimum of UpgradePolicy {policy}.",
+                earlier.name
+            )));
+        }
+        if let Some((message, trigger)) =
+            rollbacks::veto(self.cluster, self.namespace, from).await?
+        {
+            return Err(held(message).until([trigger]));
+        }
         match version {
             Some(version) if ordered.contains(&version) => Ok(()),
             Some(version)
@@ -66,11 +95,7 @@ impl Attempt<'_> {
                     .await
                     .map_err(Problem::held)
             }
-            _ => Err(Problem::new(
-                Severity::Waiting,
-                PlanReason::HeldBySubscription,
-                format!("nothing asks for a rollback of {from} any more."),
-            )),
+            _ => Err(held(format!("nothing asks for a rollback of {from} any more."))),
         }
     }
 

@@ -1,11 +1,17 @@
 //! Evaluates the health checks of policies, for each Subscription whose CSV has succeeded.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+use kube::ResourceExt;
+use parking_lot::Mutex;
 use serde_json::Value;
 use towline_budget::Work;
-use towline_controller::{Controller, Failure, Keys, ObjectKey, Outcome, Reads, Scope, Watch};
+use towline_controller::{
+    Controller, Failure, Keys, ObjectKey, Outcome, Reads, Scope, UNTRACKED, Watch,
+};
 use towline_documents::json::{items, remove, text};
 use towline_kube_types::olm::{CsvPhase, Subscription, Targets};
 use towline_kube_types::v1alpha1::HealthCheck;
@@ -21,15 +27,32 @@ use crate::guest::triggers::{Notice, RetryTrigger};
 const MAX_OBJECTS: usize = 500;
 const EVALUATION_LIMIT: Duration = Duration::from_secs(5);
 const TIME_LIMIT: Duration = Duration::from_mins(1);
+/// An operator with more namespaces has its objects read across the whole cluster.
+const MAX_NAMESPACES: usize = 8;
+/// Objects that change all the time are read no more often than this.
+const MIN_PAUSE: Duration = Duration::from_secs(2);
 /// For objects that cannot be watched.
 const POLL: Duration = Duration::from_secs(15);
 
-pub(super) struct HealthChecks(pub(super) Arc<Cluster>);
+pub(super) struct HealthChecks {
+    cluster: Arc<Cluster>,
+    /// When this replica began to follow the guest.
+    since: Timestamp,
+    history: Mutex<HashMap<ObjectKey, History>>,
+}
+
+/// What is remembered of one Subscription's checks, even while its CSV is down.
+struct History {
+    ended: Instant,
+    /// When the last CSV whose checks have passed was made.
+    passed: Option<Timestamp>,
+}
 
 /// An operator that runs, and what to check.
 pub(super) struct Running {
     csv: String,
     version: String,
+    created: Timestamp,
     checks: Vec<HealthCheck>,
     /// Its OperatorGroup's namespaces, and its own.
     namespaces: Targets,
@@ -47,11 +70,11 @@ impl Controller for HealthChecks {
     const NAME: &'static str = "health-checks";
 
     fn keys(&self, keys: &mut Keys<ObjectKey>) {
-        keys.objects(&self.0.subscriptions);
+        keys.objects(&self.cluster.subscriptions);
     }
 
     fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Running> {
-        let cluster = &*self.0;
+        let cluster = &*self.cluster;
         let installed = |own: &Subscription| {
             Some((own.spec.name.clone(), own.status.as_ref()?.installed_csv.clone()))
         };
@@ -62,10 +85,15 @@ impl Controller for HealthChecks {
         let checks = Some(cluster.policy.rules(read).health_checks(&package))
             .filter(|checks| !checks.is_empty())?;
         let scope = Scope::Object(&key.namespace, &csv);
-        let version = cluster
+        let (version, created) = cluster
             .csvs
             .pick(read, scope, |csv| {
-                (*csv.phase() == CsvPhase::Succeeded).then(|| csv.spec.version.clone())
+                (*csv.phase() == CsvPhase::Succeeded).then(|| {
+                    (
+                        csv.spec.version.clone(),
+                        csv.creation_timestamp().map(|time| time.0).unwrap_or_default(),
+                    )
+                })
             })
             .pop()?;
         let mut namespaces = targets(
@@ -75,7 +103,7 @@ impl Controller for HealthChecks {
         if let Targets::Listed(listed) = &mut namespaces {
             listed.insert(key.namespace.clone());
         }
-        Some(Running { csv, version, checks, namespaces })
+        Some(Running { csv, version, created, checks, namespaces })
     }
 
     async fn reconcile(
@@ -84,6 +112,11 @@ impl Controller for HealthChecks {
         running: Running,
         read: &Reads,
     ) -> Result<Outcome, Failure> {
+        let last =
+            self.history.lock().get(key).map(|history| (history.ended.elapsed(), history.passed));
+        if let Some(rest) = last.and_then(|(since, _)| MIN_PAUSE.checked_sub(since)) {
+            return Ok(Outcome::Again(rest));
+        }
         let (mut failure, mut outcome) = (None, Ok(Outcome::Done));
         for check in &running.checks {
             let checked = tokio::time::timeout(TIME_LIMIT, self.check(check, &running, read)).await;
@@ -104,24 +137,40 @@ impl Controller for HealthChecks {
                 break;
             }
         }
-        let report = HealthReport { csv: running.csv, checks: running.checks, failure };
-        self.0.observe(&key.namespace, |seen| drop(seen.health.insert(key.name.clone(), report)));
+        let passed = if failure.is_none() {
+            Some(running.created)
+        } else {
+            last.and_then(|(_, passed)| passed)
+        };
+        self.history.lock().insert(key.clone(), History { ended: Instant::now(), passed });
+        let never_passed = running.created >= self.since && passed != Some(running.created);
+        let report =
+            HealthReport { csv: running.csv, checks: running.checks, failure, never_passed };
+        self.cluster
+            .observe(&key.namespace, |seen| drop(seen.health.insert(key.name.clone(), report)));
         outcome
     }
 
     fn forget(&self, key: &ObjectKey) {
-        self.0.observe(&key.namespace, |seen| drop(seen.health.remove(&key.name)));
+        self.cluster.observe(&key.namespace, |seen| drop(seen.health.remove(&key.name)));
+        if self.cluster.subscriptions.get(UNTRACKED, &key.namespace, &key.name).is_none() {
+            self.history.lock().remove(key);
+        }
     }
 }
 
 impl HealthChecks {
+    pub(super) fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, since: Timestamp::now(), history: Mutex::default() }
+    }
+
     async fn check(
         &self,
         check: &HealthCheck,
         running: &Running,
         read: &Reads,
     ) -> Result<Verdict, ApiError> {
-        let (cluster, api) = (&*self.0, self.0.api());
+        let (cluster, api) = (&*self.cluster, self.cluster.api());
         let none = || (!check.optional).then(|| "there is no such object".to_owned());
         let discovery = api.get(&Path::root(&check.api_version)).await?.unwrap_or_default();
         let is_kind =
@@ -134,52 +183,61 @@ impl HealthChecks {
             Some(only) => Targets::Listed([only.clone()].into()),
             None => running.namespaces.clone(),
         };
-        let only = match &namespaces {
-            Targets::Listed(listed) if listed.len() == 1 => listed.first().map(String::as_str),
-            _ => None,
+        let places: Vec<_> = match &namespaces {
+            Targets::Listed(listed) if listed.len() <= MAX_NAMESPACES => {
+                listed.iter().map(|name| Some(name.as_str())).collect()
+            }
+            _ => vec![None],
         };
-        let plural = escape(text(&served["name"]));
-        let mut selection = Watch::of(resource(&check.api_version, &plural));
-        let mut trigger = RetryTrigger::all(&check.api_version, &plural, only);
-        if let Some(namespace) = only {
-            selection = selection.namespace(namespace);
-        }
-        if let Some(name) = &check.name {
-            (selection, trigger) = (
-                selection.name(name),
-                RetryTrigger::object(&check.api_version, &plural, only, name),
-            );
-        }
-        let is_watched = cluster.triggers.follow(&cluster.guest, read, &trigger, Notice::Any).await;
-
-        let (mut pages, mut count, mut spent) = (api.pages(&selection), 0, Duration::ZERO);
-        while let Some(mut page) = pages.next().await? {
-            page.retain(|object| namespaces.may_include(text(&object["metadata"]["namespace"])));
-            count += page.len();
-            if count > MAX_OBJECTS {
-                return Ok(Verdict {
-                    failure: Some(format!(
-                        "it selects more than {MAX_OBJECTS} objects; give a name or a namespace"
-                    )),
-                    is_watched,
+        let (plural, mut is_watched, mut has_objects) =
+            (escape(text(&served["name"])), true, false);
+        let (mut count, mut spent) = (0, Duration::ZERO);
+        for only in places {
+            let mut selection = Watch::of(resource(&check.api_version, &plural));
+            let mut trigger = RetryTrigger::all(&check.api_version, &plural, only);
+            if let Some(namespace) = only {
+                selection = selection.namespace(namespace);
+            }
+            if let Some(name) = &check.name {
+                (selection, trigger) = (
+                    selection.name(name),
+                    RetryTrigger::object(&check.api_version, &plural, only, name),
+                );
+            }
+            is_watched &=
+                cluster.triggers.follow(&cluster.guest, read, &trigger, Notice::Any).await;
+            let mut pages = api.pages(&selection);
+            while let Some(mut page) = pages.next().await? {
+                count += page.len();
+                if count > MAX_OBJECTS {
+                    let failure = format!(
+                        "it reads more than {MAX_OBJECTS} objects; give a name or a namespace"
+                    );
+                    return Ok(Verdict { failure: Some(failure), is_watched });
+                }
+                page.retain(|object| {
+                    namespaces.may_include(text(&object["metadata"]["namespace"]))
                 });
-            }
-            let (expression, version, left) = (
-                check.expression.clone(),
-                running.version.clone(),
-                EVALUATION_LIMIT.saturating_sub(spent),
-            );
-            let evaluated = cluster.guest.budget().turn(Work::Other).await.run(move || {
-                let start = Instant::now();
-                (first_failure(&expression, &version, page, start + left), start.elapsed())
-            });
-            match evaluated.await.unwrap_or_else(|error| (Some(error.to_string()), Duration::ZERO))
-            {
-                (None, took) => spent += took,
-                (failure, _) => return Ok(Verdict { failure, is_watched }),
+                has_objects |= !page.is_empty();
+                let (expression, version, left) = (
+                    check.expression.clone(),
+                    running.version.clone(),
+                    EVALUATION_LIMIT.saturating_sub(spent),
+                );
+                let evaluated = cluster.guest.budget().turn(Work::Other).await.run(move || {
+                    let start = Instant::now();
+                    (first_failure(&expression, &version, page, start + left), start.elapsed())
+                });
+                match evaluated
+                    .await
+                    .unwrap_or_else(|error| (Some(error.to_string()), Duration::ZERO))
+                {
+                    (None, took) => spent += took,
+                    (failure, _) => return Ok(Verdict { failure, is_watched }),
+                }
             }
         }
-        Ok(Verdict { failure: none().filter(|_| count == 0), is_watched })
+        Ok(Verdict { failure: none().filter(|_| !has_objects), is_watched })
     }
 }
 

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use towline_controller::{Controller, Failure, Keys, ObjectKey, Outcome, Reads};
-use towline_kube_types::olm::InstallPlan;
+use towline_controller::{
+    Controller, Failure, Keys, ObjectKey, Outcome, Precondition, Reads, Scope,
+};
+use towline_kube_types::olm::{Approval, InstallPlan, Subscription};
+use towline_kube_types::reasons::PlanReason;
 
 use crate::guest::Cluster;
 use crate::install_plans::inspect;
@@ -24,15 +27,25 @@ impl Controller for NewPermissions {
 
     fn inputs(&self, key: &ObjectKey, read: &Reads) -> Option<Arc<InstallPlan>> {
         let plan = self.0.plans.get(&read.with_status(), &key.namespace, &key.name)?;
-        if plan.spec.approved || plan.steps().is_empty() || plan.rolls_back().is_some() {
+        // One that was approved without asking, before the policy said so, is checked too while it is held.
+        let is_held = matches!(plan.reason(), Some(PlanReason::Held(_)))
+            && plan.status.as_ref()?.start_time.is_none();
+        let is_open = !plan.spec.approved || (plan.spec.approval == Approval::Automatic && is_held);
+        if !is_open || plan.steps().is_empty() || plan.rolls_back().is_some() {
             return None;
         }
-        let (rules, scope) =
-            (self.0.policy.rules(read), towline_controller::Scope::Namespace(&key.namespace));
-        let packages = self
-            .0
-            .subscriptions
-            .pick(read, scope, |subscription| Some(subscription.spec.name.clone()));
+        let (rules, csvs) =
+            (self.0.policy.rules(read), plan.spec.cluster_service_version_names.clone());
+        let is_approved = plan.spec.approved;
+        let concerned = move |own: &Subscription| {
+            let upgrades = || {
+                own.status.as_ref().is_some_and(|status| {
+                    !status.installed_csv.is_empty() && csvs.contains(&status.current_csv)
+                })
+            };
+            (!is_approved || upgrades()).then(|| own.spec.name.clone())
+        };
+        let packages = self.0.subscriptions.pick(read, Scope::Namespace(&key.namespace), concerned);
         packages
             .iter()
             .any(|package| rules.holding_new_permissions(package).is_some())
@@ -45,7 +58,11 @@ impl Controller for NewPermissions {
         plan: Arc<InstallPlan>,
         read: &Reads,
     ) -> Result<Outcome, Failure> {
-        let gained = Box::pin(inspect::gained_permissions(&self.0, read, plan)).await;
+        let gained = Box::pin(inspect::gained_permissions(&self.0, read, Arc::clone(&plan))).await;
+        if plan.spec.approved && gained.as_ref().is_ok_and(|gained| !gained.is_empty()) {
+            // The next pass makes it again, to wait for approval.
+            self.0.plans.delete(&plan, Precondition::ResourceVersion).await?;
+        }
         let named = gained.clone().map_err(|problem| problem.message).map(|mut lines| {
             if lines.len() > MAX_NAMED {
                 lines.truncate(MAX_NAMED);

@@ -71,6 +71,11 @@ impl Uninstall<'_> {
     /// `operands` are those that will have been deleted by then.
     pub(super) async fn leftovers(&self, operands: Option<&Found>) -> Result<Leftovers, Stop> {
         let mut leftovers = Leftovers::default();
+        if self.view.groups.is_empty() && !self.removal.csvs.is_empty() {
+            let cause = "its CRDs and the roles that its bundle ships: no OperatorGroup says which account may delete them";
+            leftovers.staying.push(cause.to_owned());
+            return Ok(leftovers);
+        }
         self.find_shipped(&mut leftovers).await?;
         for owned in &self.crds {
             let (api, path) = (self.cluster.api(), Path::crd(&owned.name));

@@ -6,7 +6,7 @@ use kube::Resource;
 use kube::runtime::events::EventType;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
-use towline_controller::{Precondition, Reads};
+use towline_controller::{Precondition, Reads, Scope};
 use towline_kube_types::olm::{
     ClusterServiceVersion, OperatorGroup, Subscription, UNINSTALL_FINALIZER,
     has_uninstall_finalizer, uninstall_finalizer_patch,
@@ -45,6 +45,27 @@ impl<'a> Uninstall<'a> {
         let removal = Removal::of(view, subscription).map_err(Stop)?;
         let groups: Vec<Arc<OperatorGroup>> = cluster.groups.list(read);
         let crds = removal.crds(&cluster.all_csvs(read), &groups);
+        if let Some(group) =
+            cluster.groups.undecodable(read, Scope::Namespace(&view.namespace)).first()
+        {
+            let name = group.metadata.name.as_deref().unwrap_or_default();
+            return Err(Stop((
+                RequestFailed,
+                format!("OperatorGroup {name} cannot be read: {}", group.error),
+            )));
+        }
+        let deletes_objects =
+            !crds.is_empty() && (removal.deletes_crds || removal.operands == Operands::Delete);
+        if let Some(csv) =
+            cluster.csvs.undecodable(read, Scope::All).first().filter(|_| deletes_objects)
+        {
+            let [home, name] = [&csv.metadata.namespace, &csv.metadata.name]
+                .map(|part| part.as_deref().unwrap_or_default());
+            let message = format!(
+                "{home}/{name} cannot be read, and may own the same CRDs. Mend it, or keep the operands and the CRDs."
+            );
+            return Err(Stop((InUse, message)));
+        }
         Ok(Self { cluster, read, view, subscription, removal, crds, account: OnceCell::new() })
     }
 

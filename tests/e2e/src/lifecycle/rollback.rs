@@ -20,6 +20,39 @@ fn a_rollback_is_refused_for_a_dependent_a_pin_an_operators_veto_or_a_first_inst
     other_refusals(shared());
 }
 
+#[test]
+fn an_upgrade_that_has_made_no_csv_is_only_banned_and_no_annotation_makes_one_a_rollback() {
+    let cluster = shared();
+    let ns = cluster.namespace("abandon");
+    let mut bundles = Bundle::chain("a", &["1.0.0", "2.0.0"]);
+    bundles.push(Bundle::new("a", "3.0.0").replaces("2.0.0").object(object(
+        "v1",
+        "Service",
+        "bad",
+        json!({"spec": {"ports": [{"port": 0}]}}),
+    )));
+    let server = ns.serve(&Catalog::of(&bundles));
+    ns.subscribe_with("a", json!({"startingCSV": "a.v1.0.0"}));
+    let failed = ns.wait_plan("a.v3.0.0", "Failed");
+    ns.wait_field(
+        "Subscription",
+        "a",
+        "/status/installPlanRef/name",
+        text(&failed, "/metadata/name"),
+    );
+    wait_alone(&ns, "a.v2.0.0");
+    assert!(done(cluster, &ns, "rollback a --wait").contains("from a.v3.0.0 to a.v2.0.0"));
+    says(&ns, "a", "UpgradeHeld", "VersionLimit");
+
+    ns.patch("Subscription", "a", json!({"spec": {"installPlanApproval": "Manual"}}));
+    bundles.push(Bundle::new("a", "4.0.0").replaces("2.0.0").skips(&["3.0.0"]));
+    server.publish(&Catalog::of(&bundles));
+    let plan = text(&ns.wait_plan("a.v4.0.0", "RequiresApproval"), "/metadata/name").to_owned();
+    let forged = json!({"metadata": {"annotations": {"towline.dev/rolls-back": "a.v2.0.0"}}, "spec": {"approved": true}});
+    ns.patch("InstallPlan", &plan, forged);
+    consistently(QUIET, "the upgrade does not run", || phases(&ns) == ["a.v2.0.0 Succeeded"]);
+}
+
 /// A CRD whose objects have these fields in their spec, and no others.
 fn crd_with(group: &str, kind: &str, fields: &[&str]) -> Value {
     let (mut crd, fields) =
@@ -74,6 +107,8 @@ fn there_and_back(cluster: &Cluster) {
             && ns.list("Pallet").len() == 1
             && has_config(&ns, "a")
     });
+
+    refused(cluster, &ns, "rollback a", &["has left 2.0.0 for a.v1.0.0 already"]);
 
     annotate(&ns, "a", json!({ROLLBACK_FROM: null}));
     wait_alone(&ns, "a.v2.0.0");

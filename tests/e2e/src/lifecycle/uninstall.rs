@@ -11,7 +11,7 @@ fn operands_go_first_or_refuse_what_others_use_stays_and_a_kill_loses_nothing() 
     let cluster = Cluster::on(ControlPlane::start().with_controllers(), |_| {});
     operands(&cluster);
     two_installations(&cluster);
-    cluster.towline.terminate();
+    hand_back(&cluster);
     faults::killed_after_every_write(&cluster, |_| {});
 }
 
@@ -23,6 +23,22 @@ fn an_operator_that_another_needs_stays_and_so_does_a_generated_subscription() {
 #[test]
 fn both_csvs_of_an_unfinished_upgrade_go_oldest_first() {
     mid_upgrade(shared());
+}
+
+/// It stops the cluster's Towline.
+fn hand_back(cluster: &Cluster) {
+    let ns = cluster.namespace("handed");
+    ns.subscribe("a");
+    annotate(&ns, "a", json!({"towline.dev/on-delete": "uninstall"}));
+    ns.wait_field("Subscription", "a", "/metadata/finalizers/0", "towline.dev/uninstall");
+    cluster.towline.terminate();
+    let output = cli(cluster, &["hand-back"]);
+    assert!(
+        output.stdout.contains("removed the finalizer towline.dev/uninstall from Subscription"),
+        "{output:?}"
+    );
+    ns.delete("Subscription", "a");
+    assert!(ns.list("Subscription").is_empty());
 }
 
 fn operands(cluster: &Cluster) {

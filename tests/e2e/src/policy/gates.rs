@@ -36,7 +36,18 @@ fn new_permissions_wait_for_approval_and_a_wave_waits_for_its_health_checks() {
         csv["spec"]["install"]["spec"]["permissions"][0]["rules"][0]["verbs"] =
             json!(["get", "delete"]);
     }));
+    // These plans are approved, and wait for the gate, before the hold is asked for again.
+    fleet.management.patch(
+        POLICY,
+        "app",
+        json!({"spec": {"paused": true, "packages": [{"name": "app"}]}}),
+    );
+    fleet.management.wait_field(POLICY, "app", "/status/observedGeneration", 2);
     server.publish(&catalog(&app, &["1.0.0"]));
+    for ns in [&first, &second, &third] {
+        held(ns, "RolloutPaused");
+    }
+    fleet.management.patch(POLICY, "app", json!({"spec": {"packages": packages}}));
     for ns in [&first, &second, &third] {
         assert!(held(ns, "NewPermissions").contains("delete configmaps"));
     }
@@ -57,6 +68,7 @@ fn new_permissions_wait_for_approval_and_a_wave_waits_for_its_health_checks() {
             && one.stdout.contains("delete configmaps"),
         "{one:?}"
     );
+    fleet.management.patch(POLICY, "app", json!({"spec": {"paused": false}}));
     assert_eq!(ask(&fleet, &["approve", "app", "-g", "g0", "--wait"]).code, 0);
     assert!(second.find(CSV, "app.v3.0.0").is_none());
 }

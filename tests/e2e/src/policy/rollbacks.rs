@@ -45,6 +45,8 @@ fn an_operator_is_installed_by_label_halted_rolled_back_mended_and_uninstalled()
     first.wait_field(CSV, "app.v2.0.0", "/status/phase", "Failed");
     let undone = cli(fleet.management, &["rollout", "undo", "app", "-p", "app", "-o", "json"]);
     assert_eq!(undone.json()["banned"], "2.0.0");
+    let repeated = cli(fleet.management, &["rollout", "undo", "app", "-p", "app"]);
+    assert!(repeated.code == 1 && repeated.stderr.contains("--from"), "{repeated:?}");
     first.wait_gone(CSV, "app.v2.0.0");
     first.wait_installed("app", "app.v1.0.0");
     assert!([second, third].iter().all(|ns| ns.find(CSV, "app.v2.0.0").is_none()));
@@ -143,6 +145,14 @@ fn after_a_failure(beside_olm: bool) {
         json!({"metadata": {"annotations": {FakeKubelet::PHASE: "Failed"}}}),
     );
     says(failing, "doomed", "RolledBack", "Failed");
+    // A failure after an upgrade has finished is not that upgrade's.
+    healthy.wait_gone(CSV, "app.v1.0.0");
+    healthy.patch(
+        "Deployment",
+        "app",
+        json!({"metadata": {"annotations": {FakeKubelet::PHASE: "Failed"}}}),
+    );
+    healthy.wait_field(CSV, "app.v2.0.0", "/status/phase", "Failed");
     let plans = || {
         failing
             .list("InstallPlan")

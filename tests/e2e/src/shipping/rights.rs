@@ -97,6 +97,24 @@ fn installs_private_images_under_a_policy(plane: &ControlPlane, registry: &MockR
     }
 }
 
+/// Takes the operator of the last step to its end. The test plays olm-operator.
+fn repairs_rolls_back_and_uninstalls(release: &Release) {
+    let plane = &release.plane;
+    let ns = Namespace::empty(plane, "direct");
+    let run = |args: &[&str]| capture(&mut release.cli(&[args, &["a", "-n", "direct"]].concat()));
+    ns.delete("ConfigMap", "extra");
+    assert!(run(&["diff"]).stdout.contains("Missing ConfigMap extra"));
+    assert_eq!(run(&["repair"]).stdout, "restored ConfigMap extra\n");
+    plane.delete(POLICY, "a");
+    eventually("the rollback", || (run(&["rollback"]).code == 0).then_some(()));
+    ns.wait_field("ClusterServiceVersion", "a.v2.0.0", "/status/phase", "Replacing");
+    ns.mark_installed("a", "a.v1.0.0");
+    ns.apply(object("rights.test/v1", "Widget", "one", json!({})));
+    let uninstalled = run(&["uninstall", "--operands", "delete", "--delete-crds", "--wait"]);
+    assert_eq!(uninstalled.code, 0, "{uninstalled:?}");
+    plane.wait_gone("CustomResourceDefinition", "widgets.rights.test");
+}
+
 /// The test plays the kubelet, and serves what the pod would.
 fn runs_and_replaces_a_catalog_pod(plane: &ControlPlane, registry: &MockRegistry, proxy: &Proxy) {
     let ns = Namespace::new(plane, "pods").with_group_status();
@@ -184,6 +202,7 @@ fn one_cluster_needs_no_right_that_the_chart_lacks() {
     plane.within("scoped").delete("Subscription", "a");
     runs_and_replaces_a_catalog_pod(plane, &registry, &proxy);
     installs_private_images_under_a_policy(plane, &registry);
+    repairs_rolls_back_and_uninstalls(&release);
     plane.wait_field("ClusterOperator", "catalog", "/status/versions/0/version", "4.20.3");
     let inventory = |namespace| capture(&mut release.cli(&["inventory", "-n", namespace]));
     let (mistyped, empty) = (inventory("nosuch"), inventory("kube-system"));
@@ -197,6 +216,8 @@ fn one_cluster_needs_no_right_that_the_chart_lacks() {
         "catalog delete endpointslices",
         "executor create serviceaccounts/token",
         "executor list widgets",
+        "executor delete widgets",
+        "executor patch clusterserviceversions/status",
         "executor create events",
         "nodepool watch nodepools",
         "gate patch upgradepolicies/status",
@@ -243,6 +264,16 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
     catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0"])));
     ns.mark_installed("a", "a.v2.0.0");
     plane.wait_field(POLICY, "a", "/status/rollouts/0/state", "Complete");
+    let declared = json!({"guestSelector": {}, "namespace": {"name": "tenant"}, "subscription": {"spec": {"name": "a", "source": "catalog", "sourceNamespace": "tenant"}, "annotations": {"towline.dev/on-delete": "uninstall"}}, "adopt": "Always"});
+    plane.apply(object(
+        "towline.dev/v1alpha1",
+        "FleetSubscription",
+        "a",
+        json!({"spec": declared}),
+    ));
+    plane.wait_field("FleetSubscription", "a", "/status/ready", 1);
+    ns.wait_field("Subscription", "a", "/metadata/finalizers/0", "towline.dev/uninstall");
+    plane.delete("FleetSubscription", "a");
     let ban = json!({"spec": {"packages": [{"name": "a", "banned": "3.0.0"}]}});
     plane.patch(POLICY, "a", ban);
     catalog.publish(&Catalog::of(&Bundle::chain("a", &["1.0.0", "2.0.0", "3.0.0"])));
@@ -255,7 +286,12 @@ fn a_fleet_needs_no_right_that_the_chart_lacks() {
         Some(capture(&mut guest("release"))).filter(|output| output.code == 0)
     });
     assert!(output.stdout.contains("made Subscription tenant/a Manual"), "{output:?}");
-    assert_eq!(ns.get("Subscription", "a")["spec"]["installPlanApproval"], "Manual");
+    let given_back = ns.get("Subscription", "a");
+    assert!(
+        given_back["spec"]["installPlanApproval"] == "Manual"
+            && given_back["metadata"]["finalizers"].is_null(),
+        "{given_back}"
+    );
     home.wait_gone("Guest", "demo");
 
     let releases = Releases::shared();
