@@ -69,13 +69,13 @@ test-cluster: build ## Run the tests that need a kubelet, Docker or HAProxy 3, a
 
 # Upstream's programs listen on every interface, so they get a network with nothing but loopback.
 .PHONY: interop
-interop: build ## Run beside upstream's olm and swap with its catalog: PEER_BIN=DIR CORPUS=DIR
+interop: build ## Run beside upstream's olm and swap with its catalog: PEER_BIN=DIR CORPUS=DIR [TEST=NAME]
 	@test -x "$(PEER_BIN)/olm" -a -x "$(PEER_BIN)/catalog" || \
 		{ echo "Name the folder with upstream's olm and catalog: make interop PEER_BIN=DIR" >&2; exit 1; }
 	@test -d "$(CORPUS)" || { echo "OLM's own CRDs come from the corpus: add CORPUS=DIR" >&2; exit 1; }
 	@$(NEED) $(DEMO_TOOLS) ip
 	PEER_BIN=$(abspath $(PEER_BIN)) unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh \
-		$(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture interop_
+		$(CARGO) test $(PACKAGES) --tests -- --test-threads 1 --ignored --nocapture $(or $(TEST),interop_)
 .PHONY: bench soak
 
 bench: ## Measure a release build: ROWS="installs catalog", PEER_BIN=DIR with upstream's programs

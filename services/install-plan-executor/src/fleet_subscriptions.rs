@@ -12,28 +12,19 @@ mod objects;
 mod reporter;
 mod restart;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tokio::sync::watch;
 use towline_controller::Tracked;
-use towline_fleet_subscription::{Desired, Outcome, Template};
+use towline_fleet_subscription::Outcome;
 use towline_server::Channel;
 
 pub use self::objects::install;
 pub(crate) use self::objects::preview;
 use crate::guest::Cluster;
+use crate::guest::claims::{Claim, Claims};
 use crate::policies::{FleetView, Source};
-
-/// The FleetSubscriptions that select one guest, by package.
-pub(crate) type Claims = BTreeMap<String, Vec<Claim>>;
-
-/// What one FleetSubscription declares for one guest.
-#[derive(Clone)]
-pub(crate) struct Claim {
-    pub(crate) template: Arc<Template>,
-    pub(crate) desired: Arc<Desired>,
-}
 
 /// What the controller and the reporter of one guest share.
 #[derive(Default)]
@@ -42,13 +33,6 @@ struct Shared {
     admitted: Tracked<HashMap<String, i64>>,
     /// The last outcome of each FleetSubscription by its UID, with the claim that it is about.
     outcomes: watch::Sender<HashMap<String, (Claim, Outcome)>>,
-}
-
-impl PartialEq for Claim {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.template.uid, self.template.generation, &self.desired.revision)
-            == (&other.template.uid, other.template.generation, &other.desired.revision)
-    }
 }
 
 /// Works on one guest until this future is dropped. A guest has no controller for this until there is a FleetSubscription.

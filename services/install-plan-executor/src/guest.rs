@@ -2,6 +2,7 @@
 
 pub(crate) mod api;
 pub(crate) mod catalogs;
+pub(crate) mod claims;
 pub(crate) mod installed;
 pub(crate) mod policy;
 pub(crate) mod summaries;
@@ -25,10 +26,10 @@ use towline_subscriptions::view::GENERATED_BY;
 
 use self::api::Api;
 use self::catalogs::Catalogs;
+use self::claims::Claims;
 use self::policy::PolicyState;
 use self::summaries::Summaries;
 use self::triggers::RetryTriggers;
-use crate::fleet_subscriptions::Claims;
 
 /// The limit keeps callers from taking the part of a guest's budget that its passes need.
 const RESOLUTIONS_ON_REQUEST: usize = 4;

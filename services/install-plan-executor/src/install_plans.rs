@@ -34,6 +34,7 @@ use towline_kube_types::reasons::{HoldReason, PlanReason};
 
 use self::crds::Crds;
 use self::progress::Progress;
+pub(crate) use self::rollback::veto;
 use crate::guest::Cluster;
 use crate::guest::triggers::RetryTriggers;
 

@@ -10,7 +10,7 @@
 //! creates, approves and deletes plans. Once a plan has its steps, only the InstallPlan controller writes its status.
 //! Neither remembers anything that it could not rebuild from the cluster.
 //!
-//! `uninstalls`, `rollbacks` and the checks of `policies` make the requests that a pass must not wait for, and leave it
+//! `uninstalls`, `rollbacks` and `policy_checks` make the requests that a pass must not wait for, and leave it
 //! their observations. `fleet_subscriptions` writes Subscriptions as a user would.
 
 mod cluster_operator;
@@ -21,6 +21,7 @@ mod guest;
 mod install_plans;
 mod operators;
 mod policies;
+mod policy_checks;
 mod reports;
 mod rollbacks;
 mod subscriptions;
@@ -97,7 +98,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
                     reports::run(&cluster),
                     Box::pin(uninstalls::run(&cluster)),
                     Box::pin(rollbacks::run(&cluster)),
-                    Box::pin(policies::run_checks(&cluster)),
+                    Box::pin(policy_checks::run(&cluster)),
                     Box::pin(fleet_subscriptions::run(&cluster, &policies, gate.clone())),
                     Box::pin(operators.run(&cluster))
                 );

@@ -9,8 +9,6 @@
 //! apply and whatever no policy covers goes on. A guest with neither a policy nor windows never calls
 //! the gate.
 
-mod health_checks;
-mod permissions;
 mod reporter;
 mod source;
 
@@ -50,26 +48,6 @@ pub(crate) async fn run(cluster: &Cluster, source: &Source, gate: Channel) {
         }
     });
     tokio::join!(follow, reporter::run(cluster, gate));
-}
-
-/// Runs the checks that policies ask for, from when the first does and until this future is dropped.
-pub(crate) async fn run_checks(cluster: &Arc<Cluster>) {
-    if cluster.guest.observing() {
-        return;
-    }
-    let has_checks = |rules: &Option<Arc<Rules>>| {
-        rules.iter().flat_map(|rules| &rules.policies).any(|policy| {
-            policy.packages().any(|package| {
-                policy.holds_new_permissions(package) || !policy.health_checks(package).is_empty()
-            })
-        })
-    };
-    let mut rules = cluster.policy.rules.watch_untracked();
-    drop(rules.wait_for(has_checks).await);
-    tokio::join!(
-        cluster.guest.run(Arc::new(health_checks::HealthChecks::new(Arc::clone(cluster)))),
-        cluster.guest.run(Arc::new(permissions::NewPermissions(Arc::clone(cluster)))),
-    );
 }
 
 /// Whether a plan that would create `csvs` may start. It publishes an event for each wait that is bypassed.

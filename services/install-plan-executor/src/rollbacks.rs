@@ -5,19 +5,15 @@ use std::sync::Arc;
 
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
-use serde::Deserialize;
 use serde_json::json;
 use towline_catalog::Version;
 use towline_controller::{Controller, Failure, Keys, ObjectKey, Outcome, Reads, Scope};
-use towline_kube_types::olm::{
-    OperatorCondition, ROLLBACK_FROM_ANNOTATION, ROLLS_BACK_ANNOTATION, Subscription,
-};
+use towline_kube_types::olm::{ROLLBACK_FROM_ANNOTATION, ROLLS_BACK_ANNOTATION, Subscription};
 use towline_kube_types::reasons::RollbackReason::{
     self, CheckFailed, NoPreviousBundle, NotUpgradeable, ObjectsRefused, RequirementsNotMet,
     UnsupportedChain,
 };
 use towline_kube_types::v1alpha1::RollbackCause;
-use towline_operators::operator_condition::check_upgradeable;
 use towline_subscriptions::catalog::FetchError;
 use towline_subscriptions::observations::{RollbackCheck, RollbackRefusal};
 use towline_subscriptions::rollback::{self, Rollback, Target};
@@ -27,7 +23,7 @@ use crate::guest::api::{ApiError, Path};
 use crate::guest::installed::{imagined_plan, read_steps};
 use crate::guest::triggers::RetryTrigger;
 use crate::guest::view::{unmet_requirements, view};
-use crate::install_plans::inspect;
+use crate::install_plans::{inspect, veto};
 
 /// olm-operator follows the chain of a CSV with this label without end, and a rollback makes a brief cycle of it.
 const CLUSTER_OPERATOR_LABEL: &str = "olm.clusteroperator.name";
@@ -208,23 +204,6 @@ pub(crate) async fn check(
         let reason = if problem.is_refusal() { ObjectsRefused } else { CheckFailed };
         Refused { refusal: (reason, problem.message), triggers: problem.triggers }
     })
-}
-
-/// Why a CSV's operator says that it must not be replaced now, and the change that may end that.
-pub(crate) async fn veto(
-    cluster: &Cluster,
-    namespace: &str,
-    csv: &str,
-) -> Result<Option<(String, RetryTrigger)>, ApiError> {
-    let (api_version, plural) =
-        (OperatorCondition::api_version(&()), OperatorCondition::plural(&()));
-    let condition =
-        cluster.api().get(&Path::new(&api_version, &plural, Some(namespace), csv).object).await?;
-    let condition = condition.and_then(|condition| OperatorCondition::deserialize(condition).ok());
-    let state = condition.as_ref().and_then(|condition| check_upgradeable(condition).err());
-    Ok(state.map(|state| {
-        (state.message, RetryTrigger::object(&api_version, &plural, Some(namespace), csv))
-    }))
 }
 
 fn refuse(reason: RollbackReason, message: String, trigger: Option<RetryTrigger>) -> Refused {

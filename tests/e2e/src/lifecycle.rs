@@ -114,13 +114,13 @@ fn wait_alone(ns: &Namespace, csv: &str) {
 #[test]
 #[ignore = "needs upstream's binaries"]
 fn interop_rolls_back_and_uninstalls_beside_olm_operator() {
-    let cluster = Cluster::on(ControlPlane::start().with_controllers(), beside_olm);
-    let olm_operator = peer("olm", &cluster);
+    let plane = ControlPlane::start().with_controllers();
+    let olm_operator = peer("olm", &plane);
+    faults::killed_after_every_write(&plane, beside_olm);
+    let cluster = Cluster::on(plane, beside_olm);
     for case in rollback::CASES.into_iter().chain(uninstall::CASES) {
         case(&cluster);
     }
-    cluster.towline.terminate();
-    faults::killed_after_every_write(&cluster, beside_olm);
     assert!(olm_operator.exit_status().is_none(), "{}", olm_operator.log());
 }
 

@@ -45,7 +45,7 @@ fn held(namespace: &Namespace, reason: &str) -> String {
     says(namespace, "app", "UpgradeHeld", reason)
 }
 
-fn events(namespace: &Namespace, reason: &str) -> Vec<String> {
+pub(crate) fn events(namespace: &Namespace, reason: &str) -> Vec<String> {
     let all = namespace.try_get(&format!("/api/v1/namespaces/{}/events", namespace.name)).unwrap();
     let events = all["items"].as_array().unwrap().iter().filter(|event| event["reason"] == reason);
     events.map(|event| text(event, "/message").to_owned()).collect()

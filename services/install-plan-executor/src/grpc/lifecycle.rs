@@ -27,6 +27,7 @@ use super::approvals::refused;
 use super::installs::view;
 use super::orders::{order_rollback, order_uninstall, uninstall_annotations};
 use super::to_completion;
+use crate::guest::claims::Claim;
 use crate::guest::installed::{imagined_plan, steps_of};
 use crate::guest::{Cluster, Clusters, cluster_of};
 use crate::install_plans::inspect::{self, Problem};
@@ -329,7 +330,7 @@ impl Named {
                 request.name
             ))
         };
-        let declares = |claim: &&fleet_subscriptions::Claim| {
+        let declares = |claim: &&Claim| {
             claim.desired.state == DesiredState::Present
                 && claim.desired.namespace.name == self.view.namespace
                 && imagined.labels().contains_key(FLEET_SUBSCRIPTION_LABEL)

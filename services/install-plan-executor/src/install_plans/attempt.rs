@@ -19,7 +19,7 @@ use super::crds::{CrdWrite, Crds};
 use super::problem::{Problem, Severity};
 use super::progress::Progress;
 use crate::guest::Cluster;
-use crate::guest::api::Api;
+use crate::guest::api::{Api, Path};
 
 /// The requests that one plan has under way at once.
 const REQUESTS_AT_ONCE: usize = 16;
@@ -287,7 +287,9 @@ impl<'a> Attempt<'a> {
         for task in tasks.iter_mut().filter(|task| !progress.is_done(task.step)) {
             let turn = turns.entry(task.object.identity()).or_default();
             *turn += 1;
-            batches.entry((task.kind.stage, *turn)).or_default().push(task);
+            let stage =
+                if self.holds_back_csv(task).await? { Stage::Roles } else { task.kind.stage };
+            batches.entry((stage, *turn)).or_default().push(task);
         }
 
         let mut problems = Vec::new();
@@ -329,6 +331,17 @@ impl<'a> Attempt<'a> {
     }
 
     /// Gives the step's new status, and for a CSV its UID.
+    /// Whether a step is for an account that an upgrade takes over. The new CSV stays Pending until it owns that, so
+    /// the account is written after the other objects. Otherwise the old CSV could go, and take those with it.
+    async fn holds_back_csv(&self, task: &Task) -> Result<bool, Problem> {
+        let is_upgrade = || self.csvs.get(&task.csv).is_some_and(|csv| self.exists(&csv.replaces));
+        if task.kind.stage != Stage::ServiceAccounts || !is_upgrade() {
+            return Ok(false);
+        }
+        let path = Path::of(&task.object, &task.kind, self.namespace);
+        Ok(task.live.is_some() || self.own.metadata(&path).await?.is_some())
+    }
+
     async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
         let _room = self.room_for(task).await;
         match task.crd_write.take() {

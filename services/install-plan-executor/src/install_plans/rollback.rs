@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube::Resource;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_catalog::Version;
@@ -13,9 +14,11 @@ use towline_install_plan::rollback::{Write, next_write};
 use towline_install_plan::{CsvFacts, Stage};
 use towline_kube_types::conditions::now;
 use towline_kube_types::olm::{
-    ClusterServiceVersion, CsvPhase, InstallPlan, ROLLS_BACK_ANNOTATION, Subscription,
+    ClusterServiceVersion, CsvPhase, InstallPlan, OperatorCondition, ROLLS_BACK_ANNOTATION,
+    Subscription,
 };
 use towline_kube_types::reasons::PlanReason;
+use towline_operators::operator_condition::check_upgradeable;
 use towline_operators::ownership::is_owned_by;
 use towline_subscriptions::view::name;
 use towline_upgrade_policy::UnmetMinimum;
@@ -24,9 +27,10 @@ use super::attempt::{Attempt, Task};
 use super::objects::is_deleted;
 use super::problem::{Problem, Severity};
 use super::progress::Progress;
+use crate::guest::Cluster;
 use crate::guest::api::{ApiError, Mode, Path, metadata_of};
 use crate::guest::triggers::RetryTrigger;
-use crate::{policies, rollbacks};
+use crate::policies;
 
 /// There are four writes, and olm-operator's own may make each lose a race.
 const MAX_WRITES: usize = 20;
@@ -78,9 +82,7 @@ impl Attempt<'_> {
                 earlier.name
             )));
         }
-        if let Some((message, trigger)) =
-            rollbacks::veto(self.cluster, self.namespace, from).await?
-        {
+        if let Some((message, trigger)) = veto(self.cluster, self.namespace, from).await? {
             return Err(held(message).until([trigger]));
         }
         match version {
@@ -291,4 +293,21 @@ impl Attempt<'_> {
 
 fn phase(phase: &CsvPhase, reason: &str, message: &str) -> Value {
     json!({"status": {"phase": phase, "reason": reason, "message": message, "lastTransitionTime": now(), "lastUpdateTime": now()}})
+}
+
+/// Why a CSV's operator says that it must not be replaced now, and the change that may end that.
+pub(crate) async fn veto(
+    cluster: &Cluster,
+    namespace: &str,
+    csv: &str,
+) -> Result<Option<(String, RetryTrigger)>, ApiError> {
+    let (api_version, plural) =
+        (OperatorCondition::api_version(&()), OperatorCondition::plural(&()));
+    let condition =
+        cluster.api().get(&Path::new(&api_version, &plural, Some(namespace), csv).object).await?;
+    let condition = condition.and_then(|condition| OperatorCondition::deserialize(condition).ok());
+    let state = condition.as_ref().and_then(|condition| check_upgradeable(condition).err());
+    Ok(state.map(|state| {
+        (state.message, RetryTrigger::object(&api_version, &plural, Some(namespace), csv))
+    }))
 }

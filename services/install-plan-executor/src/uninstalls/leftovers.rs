@@ -184,7 +184,9 @@ impl Uninstall<'_> {
             let steps = match (bundles::steps_of(&view, name(&**csv)), subscription) {
                 (Some(steps), _) => steps,
                 (None, Some(subscription)) => {
-                    steps_of(self.cluster, &children, &view, subscription, name(&**csv)).await?
+                    steps_of(self.cluster, &children, &view, subscription, name(&**csv))
+                        .await
+                        .map_err(|cause| format!("in namespace {home}, {cause}"))?
                 }
                 // A CSV that was applied by hand, as OpenShift's packageserver is, has no bundle.
                 (None, None) if package.is_none() => Vec::new(),

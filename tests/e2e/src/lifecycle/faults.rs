@@ -3,6 +3,7 @@
 use super::*;
 use crate::interposer::Victim;
 use crate::operators::may_read;
+use crate::policy::events;
 
 pub(super) fn killed_after_every_write(
     plane: &ControlPlane,
@@ -57,6 +58,12 @@ pub(super) fn killed_after_every_write(
         kills
     });
 
+    // No newer installation is left, so the role that both bundles ship is the first one's again.
+    assert_eq!(
+        plane.get("ClusterRole", "killed-finished")["metadata"]["labels"]["olm.owner"],
+        "a.v1.0.0"
+    );
+
     // An object outside the OperatorGroup is not an operand, and so keeps its CRD.
     let outside = plane.create_namespace("outside");
     outside.apply(object("stuck.killed.test/v1", "Thing", "one", json!({})));
@@ -70,10 +77,15 @@ pub(super) fn killed_after_every_write(
     let in_uninstall =
         victim.despite_kills("the uninstall", || stuck.list("Subscription").is_empty());
     assert!(stuck.list(CSV).is_empty() && stuck.list("Thing.stuck.killed.test").is_empty());
-    assert!(
-        stuck.find("ClusterRole", "killed-stuck").is_none()
-            && !may_read(plane, &stuck.name, "a", "default")
+    assert_eq!(
+        stuck.find("ClusterRole", "killed-stuck"),
+        None,
+        "{:?}",
+        events(&stuck, "ObjectsKept")
     );
+    let mut bindings = stuck.list("ClusterRoleBinding");
+    bindings.retain(|binding| binding["subjects"][0]["namespace"] == stuck.name);
+    assert!(bindings.is_empty(), "{bindings:?}");
     assert!(
         stuck.find("ConfigMap", "theirs").is_some()
             && outside.find("Thing.stuck.killed.test", "one").is_some()

@@ -137,13 +137,11 @@ fn after_a_failure(beside_olm: bool) {
     servers[2].publish(&Catalog::of(&[first[0].clone(), second("app")]));
     held(later, "Halted");
 
-    // The Deployment's own annotation outlasts the rollback, so the first version fails too.
+    // The Subscription's config outlasts the rollback, so the first version fails too.
     failing.wait_field(CSV, "doomed.v2.0.0", "/status/phase", "Installing");
-    failing.patch(
-        "Deployment",
-        "doomed",
-        json!({"metadata": {"annotations": {FakeKubelet::PHASE: "Failed"}}}),
-    );
+    let annotations = json!({"annotations": {FakeKubelet::PHASE: "Failed"}});
+    failing.patch("Subscription", "doomed", json!({"spec": {"config": annotations}}));
+    failing.patch("Deployment", "doomed", json!({"metadata": annotations}));
     says(failing, "doomed", "RolledBack", "Failed");
     // A failure after an upgrade has finished is not that upgrade's.
     healthy.wait_gone(CSV, "app.v1.0.0");
