@@ -1,5 +1,6 @@
 //! One FleetSubscription with no cap. Each guest is a [`partition`] of one API server, and no olm-operator runs.
 
+use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -60,9 +61,13 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
         },
     }));
     let seconds = completed.wait(&bundle.name(), count).duration_since(start).as_secs_f64();
-    let (after, requests) = (used(), requests.by("towline").len());
+    let (after, requests) = (used(), requests.writes_by("towline"));
+    let mut kinds = BTreeMap::<_, usize>::new();
+    for request in &requests {
+        *kinds.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
+    }
     eprintln!(
-        "  CPU: API server {:.1} s, services {:.1} s; {requests} requests",
+        "  CPU: API server {:.1} s, services {:.1} s; writes: {kinds:?}",
         after.0 - before.0,
         after.1 - before.1
     );
