@@ -103,7 +103,10 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
             eprintln!("warning: OLM ignores the annotation {key} of Subscription {name}");
         }
     }
-    release::<Subscription>(client, "", args.dry_run).await?;
+    // They are read again, because the writes above have changed their versions.
+    if subscriptions.iter().any(|own| has_uninstall_finalizer(&own.metadata)) {
+        release::<Subscription>(client, "", args.dry_run).await?;
+    }
     release::<ClusterServiceVersion>(client, &format!("!{COPIED_FROM_LABEL}"), args.dry_run)
         .await?;
     for plan in &plans {

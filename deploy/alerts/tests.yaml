@@ -128,8 +128,6 @@ tests:
     input_series:
       - {series: 'towline_fleet_subscription_halted{fleet_subscription="etcd"}', values: 0 1x90}
       - {series: 'towline_fleet_subscription_halted{fleet_subscription="calm"}', values: 0x90}
-      - {series: 'towline_fleet_subscription_guests{fleet_subscription="etcd", state="ready"}', values: 5x90}
-      - {series: 'towline_fleet_subscription_guests{fleet_subscription="calm", state="conflict"}', values: 1x90}
     alert_rule_test:
       - {alertname: TowlineFleetSubscriptionHalted, eval_time: 1m}
       - alertname: TowlineFleetSubscriptionHalted
@@ -139,6 +137,12 @@ tests:
             exp_annotations:
               summary: "FleetSubscription etcd has halted, because a change failed."
               runbook_url: docs/runbook.md#towlinefleetsubscriptionhalted
+
+  - interval: 1m
+    input_series:
+      - {series: 'towline_fleet_subscription_guests{fleet_subscription="etcd", state="ready"}', values: 5x90}
+      - {series: 'towline_fleet_subscription_guests{fleet_subscription="calm", state="conflict"}', values: 1x90}
+    alert_rule_test:
       - {alertname: TowlineFleetSubscriptionConflict, eval_time: 50m}
       - alertname: TowlineFleetSubscriptionConflict
         eval_time: 70m

@@ -84,12 +84,15 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     let mut writes = audit.writes_by("towline");
     writes.retain(|write| write.namespace == ns.name);
     // The account lets the new CSV run and the old one go, so it changes hands after the objects with users' data.
-    let last = |resource: &str| {
-        writes.iter().rposition(|write| {
-            write.resource == resource && !write.runs_operator() && !write.uri.contains("dryRun")
-        })
+    let upgrade = writes.iter().rposition(|write| {
+        write.resource == "clusterserviceversions"
+            && write.code == 201
+            && !write.uri.contains("dryRun")
+    });
+    let first = |resource: &str| {
+        writes[upgrade.unwrap()..].iter().position(|write| write.resource == resource).unwrap()
     };
-    assert!(last("configmaps") < last("serviceaccounts"));
+    assert!(first("configmaps") < first("serviceaccounts"));
     let created = |resource: &str| {
         writes.iter().filter(|write| write.resource == resource && write.code == 201).count()
     };
