@@ -29,6 +29,10 @@ fn subscribe(ns: Namespace, server: &CatalogServer) -> Namespace {
 #[track_caller]
 fn assert_upgraded(ns: &Namespace, group: &str) {
     ns.wait_installed("a", "a.v2.0.0");
+    // The CSV can succeed while its plan still waits to repeat a write.
+    for csv in ["a.v1.0.0", "a.v2.0.0"] {
+        ns.wait_plan(csv, "Complete");
+    }
     let plans = ns.list("InstallPlan");
     let mut outcomes: Vec<_> = plans
         .iter()
