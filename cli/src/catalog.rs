@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use towline_catalog::{Graph, LoadError, Mode, Notation, RenderError, Snapshot, Tolerance};
 
-use crate::output::{self, TextOrJson, count, eprint_line, plain, spinner};
+use crate::output::{self, Format, count, eprint_line, plain, spinner};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -33,7 +33,7 @@ pub(crate) enum Command {
         dir: PathBuf,
         /// The form of the report
         #[arg(short, long, value_enum, default_value = "text")]
-        output: TextOrJson,
+        output: Format,
     },
     /// Serve a file-based catalog over OLM's gRPC API, with health and reflection
     Serve {
@@ -78,12 +78,12 @@ pub(crate) enum Drawing {
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Render { dir, mode } => render(&dir, mode),
-        Command::Validate { dir, output: TextOrJson::Text } => print(&format!(
+        Command::Validate { dir, output } if output.is_text() => print(&format!(
             "{} is valid: {}\n",
             plain(&dir.display().to_string()),
             size(load_and_report(&dir, None, Tolerance::Nothing)?.graph())
         )),
-        Command::Validate { dir, output: TextOrJson::Json } => validate_as_json(&dir),
+        Command::Validate { dir, output } => validate_as_data(&dir, output),
         Command::Serve { dir, listen, cache_dir } => serve(dir, listen, cache_dir),
         Command::Graph { dir, only, output } => {
             graph(load_and_report(&dir, None, Tolerance::SkipRanges)?.graph(), &only, output)
@@ -120,7 +120,7 @@ fn render(dir: &Path, edges: Edges) -> anyhow::Result<ExitCode> {
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn validate_as_json(dir: &Path) -> anyhow::Result<ExitCode> {
+fn validate_as_data(dir: &Path, format: Format) -> anyhow::Result<ExitCode> {
     let (report, code) = match load(dir, None, Tolerance::Nothing) {
         Ok(snapshot) => {
             let digest = snapshot.digest().to_string();
@@ -131,7 +131,7 @@ fn validate_as_json(dir: &Path) -> anyhow::Result<ExitCode> {
         }
         Err(error) => return Err(error.into()),
     };
-    print(&format!("{report:#}\n")).and(Ok(code))
+    print(&format.render(&report, String::new)?).and(Ok(code))
 }
 
 fn serve(dir: PathBuf, listen: SocketAddr, cache_dir: Option<PathBuf>) -> anyhow::Result<ExitCode> {

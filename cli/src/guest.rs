@@ -14,10 +14,13 @@ use towline_server::settings::parse_duration;
 use self::hosted_cluster::HostedCluster;
 use self::parts::{Part, Parts};
 use crate::cluster::block_on;
+use crate::operate::guests;
 use crate::services::ServiceFlags;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// List the Guests of a fleet, and how many of their Subscriptions are healthy
+    List(guests::Args),
     /// Check a HostedCluster beside OLM and, if all is well, take OLM's place in it
     Adopt {
         /// The parts of OLM to take over, besides those that Towline has already [default: catalog-operator]
@@ -60,6 +63,7 @@ pub(crate) struct Args {
 pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
     block_on(async {
         match command {
+            Command::List(args) => return guests::run(args).await,
             Command::Adopt { only, all, run_operators, args } => {
                 let mut parts =
                     Parts::from_iter(if all { Part::value_variants().into() } else { only });

@@ -1,9 +1,11 @@
 //! The `towline` command. Most subcommands live in the module of their name.
 
+mod arguments;
 mod browse;
 mod catalog;
 mod certificates;
 mod cluster;
+mod examples;
 mod finish_deletions;
 mod guest;
 mod hand_back;
@@ -14,11 +16,12 @@ mod resolve;
 mod run;
 mod services;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::output::{eprint_line, print};
+use crate::output::{Format, eprint_line, print};
 
 /// Delivers operators and node configuration to one Kubernetes cluster, or to a fleet.
 #[derive(Parser)]
@@ -43,7 +46,7 @@ enum Command {
     Resolve(resolve::Args),
     /// Run the four services in one process, in place of OLM's catalog-operator
     Run(Box<run::Args>),
-    /// Hand a HostedCluster over to Towline, or back to OLM
+    /// List the Guests, and hand a HostedCluster over to Towline or back to OLM
     #[command(subcommand)]
     Guest(guest::Command),
     /// Prepare a cluster for OLM's catalog-operator, by removing the plans that it cannot read
@@ -61,7 +64,14 @@ enum Command {
     /// Render, validate, serve and draw operator catalogs
     #[command(subcommand)]
     Catalog(catalog::Command),
+    /// Print this program's version
+    Version {
+        /// The format
+        #[arg(short, long, value_enum, default_value = "text")]
+        output: Format,
+    },
     /// Print a shell's completion script
+    #[command(visible_alias = "completion")]
     Completions {
         /// The shell to complete for
         shell: clap_complete::Shell,
@@ -69,7 +79,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome: anyhow::Result<ExitCode> = match Cli::parse().command {
+    let mut command = examples::added_to(Cli::command());
+    let arguments = arguments::with_global_flags_last(&command, std::env::args_os());
+    if arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-towline")) {
+        command = command.bin_name("kubectl towline");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches_from(arguments))
+        .unwrap_or_else(|error| error.exit());
+    let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Version { output } => version(output),
         Command::Operate(command) => operate::run(command),
         Command::Search(args) => browse::search::run(&args),
         Command::Info(args) => browse::info::run(&args),
@@ -89,6 +107,15 @@ fn main() -> ExitCode {
         eprint_line!("error: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+fn version(format: Format) -> anyhow::Result<ExitCode> {
+    let version = env!("CARGO_PKG_VERSION");
+    print(
+        &format
+            .render(&serde_json::json!({"version": version}), || format!("towline {version}\n"))?,
+    )?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print_yaml(objects: &[impl serde::Serialize]) -> anyhow::Result<ExitCode> {

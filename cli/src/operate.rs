@@ -5,6 +5,7 @@ mod check;
 mod diff;
 mod explain;
 mod gate;
+pub(crate) mod guests;
 mod install;
 mod inventory;
 mod operators;
@@ -17,13 +18,16 @@ mod wait;
 
 use std::process::ExitCode;
 
+use anyhow::{anyhow, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use towline_kube_types::v1alpha1::Guest;
 use towline_proto::v1::InventoryRequest;
 use towline_proto::v1::lifecycle_client::LifecycleClient;
 use towline_server::ServiceName;
 
 use crate::cluster::block_on;
-use crate::services::{Channel, ServiceFlags, Services};
+use crate::output::suggestion;
+use crate::services::{Channel, ServiceFlags, Services, rpc_error};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -127,6 +131,38 @@ impl Scope {
     }
 }
 
+/// The flag that narrows a command to some guests.
+#[derive(clap::Args)]
+struct GuestSelector {
+    /// In a fleet, only the Guests with these labels
+    #[arg(long, short = 'l', value_parser = parse_selector)]
+    selector: Option<LabelSelector>,
+}
+
+impl GuestSelector {
+    /// The Guests that it selects, or `only` the one of them with that id.
+    async fn guests(
+        &self,
+        services: &Services,
+        only: Option<&str>,
+    ) -> anyhow::Result<Vec<(String, Guest)>> {
+        let Some(selector) = &self.selector else { return services.guests(only).await };
+        ensure!(services.installation.fleet, "Towline manages one cluster here; leave out -l");
+        let mut guests = services.selected_guests(selector).await?;
+        guests.retain(|(id, _)| only.is_none_or(|only| only == id));
+        ensure!(
+            !guests.is_empty(),
+            "the Guest that --guest names lacks the labels that -l asks for"
+        );
+        Ok(guests)
+    }
+
+    /// Whether a guest is in scope, given the result of [`Self::guests`].
+    fn covers(&self, guests: &[(String, Guest)], id: &str) -> bool {
+        self.selector.is_none() || guests.iter().any(|(own, _)| own == id)
+    }
+}
+
 /// One Subscription.
 #[derive(clap::Args)]
 struct Target {
@@ -146,6 +182,35 @@ impl Target {
         let guest = services.guest(self.guest.as_deref()).await?;
         let namespace = services.client.default_namespace().to_owned();
         Ok((services, guest, namespace))
+    }
+
+    /// The error of a call about the Subscription. If there is none of that name, it suggests one that is close.
+    async fn refusal(&self, status: tonic::Status) -> anyhow::Error {
+        let names = async {
+            let (_, guest, namespace) = self.open().await.ok()?;
+            let operators =
+                operators::in_namespace(&self.services, &guest, &namespace).await.ok()?;
+            Some(
+                operators
+                    .into_iter()
+                    .map(|operator| operator.subscription)
+                    .filter(|name| !name.is_empty()),
+            )
+        };
+        let names = if status.code() == tonic::Code::NotFound { names.await } else { None };
+        anyhow!(
+            "{}{}",
+            rpc_error(status),
+            suggestion(&self.subscription, names.into_iter().flatten())
+        )
+    }
+
+    /// The answer of a call about the Subscription.
+    async fn answer<T>(&self, outcome: tonic::Result<tonic::Response<T>>) -> anyhow::Result<T> {
+        match outcome {
+            Ok(response) => Ok(response.into_inner()),
+            Err(status) => Err(Box::pin(self.refusal(status)).await),
+        }
     }
 }
 

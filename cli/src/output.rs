@@ -1,5 +1,7 @@
 //! What the operating commands print: tables for people, JSON or YAML for scripts.
 
+mod table;
+
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -10,19 +12,17 @@ use serde::Serialize;
 use serde_json::Value;
 use towline_documents::printable;
 
+pub(crate) use self::table::Layout;
+
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
     Text,
+    // Like text, with no message cut to fit the terminal.
+    Wide,
     Json,
     Yaml,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum TextOrJson {
-    Text,
-    Json,
 }
 
 #[derive(clap::Args, Clone, Copy, Debug)]
@@ -34,6 +34,9 @@ pub(crate) struct OutputFlags {
     /// Print again whenever the answer changes
     #[arg(short, long)]
     watch: bool,
+    /// Print only the rows of a table
+    #[arg(long)]
+    no_headers: bool,
 }
 
 /// The output flag of a command that has no `--watch`.
@@ -48,7 +51,7 @@ pub(crate) struct FormatFlag {
 impl FormatFlag {
     /// Prints one finished step, if the format is text.
     pub(crate) fn say(self, line: &str) -> std::io::Result<()> {
-        if self.output == Format::Text { print_line(line) } else { Ok(()) }
+        if self.output.is_text() { print_line(line) } else { Ok(()) }
     }
 
     /// Like [`Self::say`], with a note if the step was only tried.
@@ -58,7 +61,7 @@ impl FormatFlag {
 
     /// Prints a command's one answer.
     pub(crate) fn show(self, report: &impl Report) -> anyhow::Result<()> {
-        print(&self.output.render(report, || report.text())?)?;
+        print(&self.output.render(report, || report.text(self.output.layout()))?)?;
         Ok(())
     }
 
@@ -71,7 +74,7 @@ impl FormatFlag {
 
 /// A command's answer.
 pub(crate) trait Report: Serialize {
-    fn text(&self) -> String;
+    fn text(&self, layout: Layout) -> String;
 
     /// Whether the command exits with 0.
     fn is_good(&self) -> bool {
@@ -80,13 +83,22 @@ pub(crate) trait Report: Serialize {
 }
 
 impl Format {
+    pub(crate) fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Wide)
+    }
+
+    pub(crate) fn layout(self) -> Layout {
+        let width = comfy_table::Table::new().width().filter(|_| self != Self::Wide);
+        Layout { width, has_headers: true, has_colour: has_colour() }
+    }
+
     pub(crate) fn render(
         self,
         data: &impl Serialize,
         text: impl Fn() -> String,
     ) -> anyhow::Result<String> {
         Ok(match self {
-            Self::Text => text(),
+            Self::Text | Self::Wide => text(),
             Self::Json => serde_json::to_string_pretty(data)? + "\n",
             Self::Yaml => serde_saphyr::to_string(data)?,
         })
@@ -101,11 +113,11 @@ impl OutputFlags {
         ask: impl AsyncFn() -> anyhow::Result<R>,
     ) -> anyhow::Result<ExitCode> {
         let report = with_progress(doing, ask()).await?;
-        let render = |report: &R| self.output.render(report, || report.text());
+        let layout = || Layout { has_headers: !self.no_headers, ..self.output.layout() };
+        let render = |report: &R| self.output.render(report, || report.text(layout()));
         let mut last = render(&report)?;
         // The only escape sequences in a report's text are our own colours, so they are kept.
-        let print =
-            if self.output == Format::Text && has_colour() { print_verbatim } else { print };
+        let print = if self.output.is_text() && has_colour() { print_verbatim } else { print };
         let mut open = print(&last)?;
         while self.watch && open {
             tokio::time::sleep(WATCH_INTERVAL).await;
@@ -173,17 +185,23 @@ pub(crate) fn plain(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// The end of a message about an unknown name, if one of the `known` names is close to it.
+pub(crate) fn suggestion<S: AsRef<str>>(
+    unknown: &str,
+    known: impl IntoIterator<Item = S>,
+) -> String {
+    let rated = known
+        .into_iter()
+        .map(|name| (strsim::damerau_levenshtein(&unknown.to_lowercase(), name.as_ref()), name));
+    let nearest = rated
+        .min_by_key(|(distance, _)| *distance)
+        .filter(|(distance, _)| *distance <= unknown.len().div_ceil(4));
+    nearest.map(|(_, name)| format!("; did you mean {}?", name.as_ref())).unwrap_or_default()
+}
+
 /// A duration as a user would type it, such as `1m 30s`.
 pub(crate) fn time_span(duration: Duration) -> String {
     jiff::fmt::friendly::SpanPrinter::new().unsigned_duration_to_string(&duration)
-}
-
-/// Aligns columns as kubectl does. A column that is empty in every row is left out.
-pub(crate) fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [impl Display; N]>,
-) -> String {
-    aligned(header, rows, has_colour())
 }
 
 fn has_colour() -> bool {
@@ -191,60 +209,26 @@ fn has_colour() -> bool {
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-fn aligned<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [impl Display; N]>,
-    colour: bool,
-) -> String {
-    let rows: Vec<_> =
-        rows.into_iter().map(|row| row.map(|cell| plain(&cell.to_string()))).collect();
-    let used: Vec<usize> =
-        (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING);
-    table.add_row(used.iter().map(|&column| header[column]));
-    for row in &rows {
-        table.add_row(used.iter().map(|&column| match header[column] {
-            "STATE" if colour => coloured(&row[column]),
-            _ => row[column].clone(),
-        }));
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    table.trim_fmt() + "\n"
-}
-
-/// A state in red, green or yellow.
-fn coloured(state: &str) -> String {
-    let code = match state {
-        "Failed" | "Halted" => 31,
-        "OK" | "Current" | "Complete" | "Passed" => 32,
-        _ => 33,
-    };
-    format!("\x1b[{code}m{state}\x1b[0m")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_duration_is_written_with_units() {
-        assert_eq!([0, 90, 300].map(Duration::from_secs).map(time_span), ["0s", "1m 30s", "5m"]);
+    fn only_a_name_that_is_close_is_suggested() {
+        for (typed, expected) in [
+            ("ectd", "etcd"),
+            ("Etcd", "etcd"),
+            ("cert-manger", "cert-manager"),
+            ("redis", ""),
+            ("", ""),
+        ] {
+            let said = suggestion(typed, ["cert-manager", "etcd"]);
+            assert_eq!(said.trim_start_matches("; did you mean ").trim_end_matches('?'), expected);
+        }
     }
 
     #[test]
-    fn tables_align_drop_empty_columns_and_carry_no_escapes_but_their_own() {
-        let rows = || {
-            [["", "é", "Failed", "a\x1b[2J\nb"], ["", "longer", "OK", ""]]
-                .map(|row| row.map(String::from))
-        };
-        let header = ["GUEST", "NAME", "STATE", "MESSAGE"];
-        assert_eq!(
-            aligned(header, rows(), false),
-            "NAME     STATE    MESSAGE\né        Failed   a [2J b\nlonger   OK\n"
-        );
-        assert!(aligned(header, rows(), true).contains("\x1b[31mFailed\x1b[0m   a [2J b"));
+    fn a_duration_is_written_with_units() {
+        assert_eq!([0, 90, 300].map(Duration::from_secs).map(time_span), ["0s", "1m 30s", "5m"]);
     }
 }

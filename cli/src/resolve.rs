@@ -14,7 +14,7 @@ use towline_resolver::{
 };
 
 use crate::catalog::{load_sound_packages, split_channel};
-use crate::output::{TextOrJson, eprint_line, plain, print};
+use crate::output::{Format, eprint_line, plain, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     within: Vec<VersionLimit>,
     /// How to print the answer
     #[arg(short, long, value_enum, default_value = "text")]
-    output: TextOrJson,
+    output: Format,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -95,10 +95,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !resolution.failed.is_empty() {
         return Ok(ExitCode::FAILURE);
     }
-    print(&match args.output {
-        TextOrJson::Text => as_text(&resolution),
-        TextOrJson::Json => format!("{:#}\n", as_json(&resolution)),
-    })?;
+    print(&args.output.render(&as_json(&resolution), || as_text(&resolution))?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -31,6 +31,7 @@ use towline_server::{ServiceName, describe};
 
 use self::credentials::Credentials;
 use crate::cluster::ClusterFlags;
+use crate::output::suggestion;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 const PING: Duration = Duration::from_secs(10);
@@ -207,13 +208,17 @@ impl Services {
             return Ok(LOCAL.to_owned());
         }
         let named = named.context("Towline manages a fleet here; name a Guest with --guest")?;
-        let guests = self.guests(None).await?.into_iter();
+        let guests = self.guests(None).await?;
         let mut ids: Vec<String> = guests
+            .iter()
             .filter(|(id, guest)| id == named || guest.name_any() == named)
-            .map(|(id, _)| id)
+            .map(|(id, _)| id.clone())
             .collect();
         ensure!(ids.len() < 2, "several Guests are named {named}; choose among {}", ids.join(", "));
-        ids.pop().with_context(|| format!("there is no Guest {named}, or you may not get it"))
+        ids.pop().with_context(|| {
+            let known = guests.iter().flat_map(|(id, guest)| [id.clone(), guest.name_any()]);
+            format!("there is no Guest {named}, or you may not get it{}", suggestion(named, known))
+        })
     }
 
     async fn connect(&self, service: ServiceName, address: &str) -> anyhow::Result<Channel> {

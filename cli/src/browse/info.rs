@@ -14,7 +14,7 @@ use towline_kube_types::package_manifest::{ChannelEntry, Deprecation, PackageCha
 
 use super::{Found, Source, summary};
 use crate::catalog::{self, Drawing, split_channel};
-use crate::output::{FormatFlag, Report, plain};
+use crate::output::{FormatFlag, Layout, Report, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -179,7 +179,7 @@ fn message(deprecation: Option<&Deprecation>) -> Option<&String> {
 }
 
 impl Report for Info {
-    fn text(&self) -> String {
+    fn text(&self, _: Layout) -> String {
         let text = &mut String::new();
         for package in &self.packages {
             text.extend((!text.is_empty()).then_some('\n'));

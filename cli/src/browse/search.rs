@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::{Found, Source, summary};
-use crate::output::{FormatFlag, Report, eprint_line, table};
+use crate::output::{FormatFlag, Layout, Report, eprint_line};
 
 /// A table cuts descriptions after this many characters.
 const DESCRIPTION_WIDTH: usize = 60;
@@ -82,7 +82,7 @@ fn row(Found { catalog, overview }: &Found, words: &[&str]) -> Option<Row> {
 }
 
 impl Report for Results {
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         let cells = |row: &Row| {
             let mark = if row.deprecation.is_some() { "(deprecated) " } else { "" };
             let mut description = format!("{mark}{}", row.description);
@@ -104,7 +104,7 @@ impl Report for Results {
         if self.packages.is_empty() {
             return String::new();
         }
-        table(
+        layout.table(
             ["NAME", "VERSION", "CHANNEL", "CATALOG", "DESCRIPTION"],
             self.packages.iter().map(cells),
         )

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use nodepool_config_generator::{Reader, Registries};
 use towline_documents::{Budget, read_text};
 use towline_node_config::{
@@ -17,6 +17,7 @@ use towline_proxy_dialer::{Dialer, ProxyVars};
 
 /// With more namespaces than this, one list of the whole cluster is quicker than one of each.
 const MAX_NAMESPACE_LISTS: usize = 100;
+const MAX_FILES: usize = 1000;
 
 /// Flags for facts that a command would otherwise read from a registry or the cluster.
 #[derive(clap::Args)]
@@ -59,6 +60,37 @@ impl Assumptions {
 
 pub(super) fn registries() -> anyhow::Result<Arc<Registries>> {
     Ok(Arc::new(Registries::for_user(Dialer::from_env(ProxyVars::WEB)?)))
+}
+
+/// The files that `-f` names. As in kubectl, a folder stands for its YAML and JSON files, and not for its subfolders.
+pub(super) fn files(named: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let is_manifest = |path: &Path| {
+        let extension = path.extension().unwrap_or_default();
+        path.is_file()
+            && ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    };
+    let mut files = Vec::new();
+    for path in named {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let listed = || {
+            path.read_dir()?
+                .map(|entry| Ok(entry?.path()))
+                .collect::<std::io::Result<BTreeSet<_>>>()
+        };
+        let mut own = listed().with_context(|| format!("cannot read {}", path.display()))?;
+        own.retain(|file| is_manifest(file));
+        ensure!(!own.is_empty(), "{} has no .yaml, .yml or .json file", path.display());
+        ensure!(
+            own.len() <= MAX_FILES,
+            "{} has more than {MAX_FILES} files; name those that you mean",
+            path.display()
+        );
+        files.extend(own);
+    }
+    Ok(files)
 }
 
 /// A file's text, and the objects in it.

@@ -15,7 +15,7 @@ use towline_proto::v1::{PreviewRequest, PreviewResponse, RollingPool, Rollout};
 use towline_server::ServiceName;
 
 use super::input::{self, Assumptions};
-use crate::output::{Format, count, eprint_line, print, table, with_progress};
+use crate::output::{Format, count, eprint_line, print, with_progress};
 use crate::services::{ServiceFlags, Services, rpc_error};
 
 pub(super) const ERROR: u8 = 2;
@@ -23,7 +23,7 @@ pub(super) const ERROR: u8 = 2;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub(crate) struct Args {
-    /// Changed NodePools, HostedClusters or ConfigMaps, each whole, or the operator's Deployment (- for stdin)
+    /// Changed NodePools, HostedClusters or ConfigMaps, each whole, or the operator's Deployment: files, folders, or - for stdin
     #[arg(short = 'f', long = "filename", value_name = "FILE", num_args = 1.., group = "change")]
     files: Vec<PathBuf>,
     /// The operator's new HAProxy image for shared-ingress clusters
@@ -95,7 +95,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         default_image: request.default_image.clone(),
         overrides: request.registry_overrides.as_deref().map(str::parse).transpose()?,
     };
-    for path in &args.files {
+    for path in &input::files(&args.files)? {
         let (text, objects) = input::objects(path, &request.namespace)?;
         request.files.push(text);
         proposal.objects.extend(objects);
@@ -145,7 +145,11 @@ fn text(report: &PreviewResponse) -> String {
             let name = format!("{}/{}", pool.namespace, pool.name);
             [name, pool.machines.to_string(), pool.upgrade_type.clone() + paused]
         };
-        lines.push(table(["NODEPOOL", "MACHINES", "UPDATE"], rollout.pools.iter().map(row)));
+        lines.push(
+            Format::Wide
+                .layout()
+                .table(["NODEPOOL", "MACHINES", "UPDATE"], rollout.pools.iter().map(row)),
+        );
         lines.extend(rollout.reasons.iter().map(|reason| format!("Because {}", reason.message)));
         lines.push(String::new());
         lines.extend((!rollout.diff.is_empty()).then(|| rollout.diff.clone()));

@@ -33,7 +33,7 @@ enum Format {
 
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut objects = Objects::default();
-    for path in &args.files {
+    for path in &input::files(&args.files)? {
         objects.extend(input::objects(path, "default")?.1);
     }
     let mut inputs = objects.only_pool(&args.assumptions.operator())?;

@@ -1,18 +1,20 @@
 //! `towline approve`.
 
+mod several;
+
 use std::process::ExitCode;
 
 use serde_json::json;
 use towline_fleet::LOCAL;
-use towline_proto::v1::ApproveRequest;
 use towline_proto::v1::approvals_client::ApprovalsClient;
+use towline_proto::v1::{ApproveRequest, ApproveResponse};
 use towline_server::ServiceName;
 
 use super::operators::{Operator, State};
 use super::wait::{Seen, WaitFlags};
-use super::{Target, explain};
+use super::{GuestSelector, Target, explain};
 use crate::output::FormatFlag;
-use crate::services::{Services, rpc_error};
+use crate::services::{ServiceFlags, Services};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,21 +23,39 @@ pub(crate) struct Args {
     csv: Option<String>,
     #[command(flatten)]
     wait: WaitFlags,
-    #[command(flatten)]
-    target: Target,
-    /// The other Manual Subscriptions that its plan moves
-    #[arg(value_name = "OTHER")]
-    others: Vec<String>,
-    /// Approve the plan even if it moves Manual Subscriptions that are not named
+    /// The Subscription, and then the other Manual ones that its plan moves
+    #[arg(value_name = "SUBSCRIPTION", required_unless_present = "all")]
+    names: Vec<String>,
+    /// Approve a plan even if it moves Manual Subscriptions that are not named. With none named, approve every waiting plan
     #[arg(long)]
     all: bool,
+    /// List the plans that wait, and approve none
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    /// Look in every namespace
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    /// In a fleet, the Guest, as NAME or NAMESPACE/NAME. -n then means a namespace inside it
+    #[arg(long, short)]
+    guest: Option<String>,
+    #[command(flatten)]
+    selector: GuestSelector,
+    #[command(flatten)]
+    services: ServiceFlags,
     #[command(flatten)]
     format: FormatFlag,
 }
 
-pub(super) async fn run(
-    Args { csv, wait, target, others, all, format }: Args,
-) -> anyhow::Result<ExitCode> {
+pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.names.is_empty()
+        || args.dry_run
+        || args.all_namespaces
+        || args.selector.selector.is_some()
+    {
+        return several::run(&args).await;
+    }
+    let Args { csv, wait, names: mut others, all, guest, services, format, .. } = args;
+    let target = Target { subscription: others.remove(0), guest, services };
     let client = target.services.cluster.client().await?;
     let mut request = ApproveRequest {
         guest: LOCAL.to_owned(),
@@ -45,15 +65,15 @@ pub(super) async fn run(
         others: others.clone(),
         all,
     };
-    let approved = if let Some(named) = target.guest.as_deref().filter(|guest| *guest != LOCAL) {
-        let services = Services::find(&target.services).await?;
-        request.guest = services.guest(Some(named)).await?;
-        let channel = services.channel(ServiceName::Executor, Some(&request.guest)).await?;
-        ApprovalsClient::new(channel).approve(request).await.map(tonic::Response::into_inner)
-    } else {
-        install_plan_executor::approve(&client, &request).await
+    let services = match target.guest.as_deref().filter(|guest| *guest != LOCAL) {
+        Some(named) => {
+            let services = Services::find(&target.services).await?;
+            request.guest = services.guest(Some(named)).await?;
+            Some(services)
+        }
+        None => None,
     };
-    let approved = approved.map_err(rpc_error)?;
+    let approved = target.answer(send(&client, services.as_ref(), request).await?).await?;
     let verb = if approved.already_approved { "was already approved" } else { "approved" };
     let (plan, csvs) = (&approved.install_plan, &approved.csvs);
     format.say(&format!("InstallPlan {plan} {verb}: {}", csvs.join(", ")))?;
@@ -80,15 +100,37 @@ pub(super) async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
+/// Approves through the executor in a guest of a fleet, and otherwise as the user, which needs no running Towline.
+async fn send(
+    client: &kube::Client,
+    services: Option<&Services>,
+    request: ApproveRequest,
+) -> anyhow::Result<tonic::Result<tonic::Response<ApproveResponse>>> {
+    Ok(match services.filter(|_| request.guest != LOCAL) {
+        Some(services) => {
+            ApprovalsClient::new(
+                services.channel(ServiceName::Executor, Some(&request.guest)).await?,
+            )
+            .approve(request)
+            .await
+        }
+        None => install_plan_executor::approve(client, &request).await.map(tonic::Response::new),
+    })
+}
+
 async fn look(target: &Target, name: &str, csvs: &[String]) -> anyhow::Result<Seen<String>> {
-    let operator = explain::ask(target, name).await?.operator;
-    Ok(if csvs.contains(&operator.installed_csv) && operator.runs() {
-        Seen::Succeeded(operator.installed_csv)
-    } else if operator.state == State::Failed && !is_outgoing(&operator, csvs) {
+    Ok(outcome(&explain::ask(target, name).await?.operator, csvs))
+}
+
+/// Where an operator stands whose plan for `csvs` is approved.
+fn outcome(operator: &Operator, csvs: &[String]) -> Seen<String> {
+    if csvs.contains(&operator.installed_csv) && operator.runs() {
+        Seen::Succeeded(operator.installed_csv.clone())
+    } else if operator.state == State::Failed && !is_outgoing(operator, csvs) {
         Seen::Failed(operator.standing())
     } else {
         Seen::Waiting(format!("{}: {}", operator.state, operator.message))
-    })
+    }
 }
 
 /// Whether a failure is that of the CSV that the approved plan is about to replace.

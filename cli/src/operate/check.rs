@@ -12,7 +12,7 @@ use towline_server::ServiceName;
 use super::Scope;
 use super::operators::gather;
 use crate::cluster::condition;
-use crate::output::{OutputFlags, Report, plain, table};
+use crate::output::{Layout, OutputFlags, Report, plain};
 use crate::services::{Services, rpc_error};
 
 #[derive(clap::Args)]
@@ -131,7 +131,7 @@ impl Check {
 }
 
 impl Report for Check {
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         let rows = self.hops.iter().map(|Finding { object, hop, ok, message }| {
             [object.as_str(), hop, if *ok { "OK" } else { "Failed" }, message]
         });
@@ -141,7 +141,10 @@ impl Report for Check {
             .collect();
         let verdict =
             if failed.is_empty() { "Every hop passed.".to_owned() } else { failed.join("\n") };
-        format!("{}\n{verdict}\n", table(["OBJECT", "HOP", "STATE", "MESSAGE"], rows))
+        format!(
+            "{}\n{verdict}\n",
+            layout.whole().table(["OBJECT", "HOP", "STATE", "MESSAGE"], rows)
+        )
     }
 
     fn is_good(&self) -> bool {

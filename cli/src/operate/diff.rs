@@ -5,14 +5,13 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use futures::{StreamExt, stream};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Serialize;
 use towline_proto::v1::{BundleDiff, DiffRequest, DiffResponse, InventoryRequest};
 
 use super::operators::gather;
-use super::{Target, guest_cell, lifecycle, parse_selector};
-use crate::output::{FormatFlag, Report, count, eprint_line, plain, with_progress};
-use crate::services::{Services, rpc_error};
+use super::{GuestSelector, Target, guest_cell, lifecycle};
+use crate::output::{FormatFlag, Layout, Report, count, eprint_line, plain, with_progress};
+use crate::services::Services;
 
 const PARALLEL_GUESTS: usize = 16;
 const MAX_NAMED: usize = 10;
@@ -25,9 +24,8 @@ pub(crate) struct Args {
     /// Compare with the installed bundle even if a plan waits
     #[arg(long)]
     installed: bool,
-    /// In a fleet, only the Guests with these labels [default: every guest that has the Subscription]
-    #[arg(long, short = 'l', conflicts_with = "guest", value_parser = parse_selector)]
-    selector: Option<LabelSelector>,
+    #[command(flatten)]
+    selector: GuestSelector,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -95,14 +93,14 @@ async fn ask(args: &Args) -> anyhow::Result<Diffs> {
             name: target.subscription.clone(),
             installed: args.installed,
         };
-        anyhow::Ok(client.diff(request).await.map_err(rpc_error)?.into_inner())
+        target.answer(client.diff(request).await).await
     };
     if target.guest.is_some() || !services.installation.fleet {
-        ensure!(args.selector.is_none(), "Towline manages one cluster here; leave out -l");
         let (guest, namespace) = (
             services.guest(target.guest.as_deref()).await?,
             services.client.default_namespace().to_owned(),
         );
+        args.selector.guests(services, Some(&guest)).await?;
         let answer = compare(guest.clone(), namespace.clone()).await?;
         diffs.add(guest, namespace, answer);
         return Ok(diffs);
@@ -112,7 +110,7 @@ async fn ask(args: &Args) -> anyhow::Result<Diffs> {
     let mut gathered =
         gather(services, &InventoryRequest { namespace, ..InventoryRequest::default() }).await?;
     let mut places = Vec::new();
-    for (guest, _) in services.selected_guests(&args.selector.clone().unwrap_or_default()).await? {
+    for (guest, _) in args.selector.guests(services, None).await? {
         let Some(operators) = gathered.guests.remove(&guest) else {
             diffs.unknown.push(Unknown {
                 guest,
@@ -224,7 +222,7 @@ impl Group {
 }
 
 impl Report for Diffs {
-    fn text(&self) -> String {
+    fn text(&self, _: Layout) -> String {
         let mut text = self.groups.iter().map(Group::text).collect::<Vec<_>>().join("\n");
         for Unknown { guest, message } in &self.unknown {
             _ = writeln!(text, "{} was not compared: {}", plain(guest), plain(message));

@@ -10,8 +10,7 @@ use towline_server::ServiceName;
 
 use super::operators::{Operator, State};
 use super::{Target, guest_cell};
-use crate::output::{OutputFlags, Report, plain, table};
-use crate::services::rpc_error;
+use crate::output::{Layout, OutputFlags, Report, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -63,7 +62,7 @@ pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanati
         ExplainSubscriptionRequest { guest: guest.clone(), namespace, name: name.to_owned() };
     let mut client =
         InstallsClient::new(services.channel(ServiceName::Executor, Some(&guest)).await?);
-    let answer = client.explain(request).await.map_err(rpc_error)?.into_inner();
+    let answer = target.answer(client.explain(request).await).await?;
     let install = answer.install.into_iter().map(|bundle| Bundle {
         catalog: format!("{}/{}", bundle.catalog_namespace, bundle.catalog_name),
         name: bundle.name,
@@ -90,7 +89,7 @@ pub(super) async fn ask(target: &Target, name: &str) -> anyhow::Result<Explanati
 }
 
 impl Report for Explanation {
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         let operator = &self.operator;
         let and = |first: &str, second: &str| match second {
             "" => first.to_owned(),
@@ -126,7 +125,9 @@ impl Report for Explanation {
                 .install
                 .iter()
                 .map(|step| [&step.name, &step.replaces, &step.catalog, &step.needed_by]);
-            text = text + "\n" + &table(["TO INSTALL", "REPLACES", "CATALOG", "NEEDED BY"], rows);
+            text = text
+                + "\n"
+                + &layout.whole().table(["TO INSTALL", "REPLACES", "CATALOG", "NEEDED BY"], rows);
         }
         if !self.catalogs.is_empty() {
             let rows = self.catalogs.iter().map(|catalog| {
@@ -138,7 +139,9 @@ impl Report for Explanation {
                     catalog.error.clone(),
                 ]
             });
-            text = text + "\n" + &table(["CATALOG", "PRIORITY", "STATE", "ERROR"], rows);
+            text = text
+                + "\n"
+                + &layout.whole().table(["CATALOG", "PRIORITY", "STATE", "ERROR"], rows);
         }
         text
     }

@@ -7,8 +7,8 @@ use towline_proto::v1::GateExplainRequest;
 use towline_proto::v1::gate_client::GateClient;
 use towline_server::ServiceName;
 
-use super::{Scope, guest_cell};
-use crate::output::{OutputFlags, Report, table};
+use super::{GuestSelector, Scope, guest_cell};
+use crate::output::{Layout, OutputFlags, Report};
 use crate::services::rpc_error;
 
 #[derive(clap::Subcommand)]
@@ -24,6 +24,8 @@ pub(crate) struct Args {
     /// Only this controller, such as subscriptions
     #[arg(long, short)]
     controller: Option<String>,
+    #[command(flatten)]
+    selector: GuestSelector,
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
@@ -53,6 +55,10 @@ pub(super) async fn run(Command::Explain(args): Command) -> anyhow::Result<ExitC
 
 async fn ask(args: &Args) -> anyhow::Result<Explanation> {
     let (services, guest) = args.scope.open().await?;
+    let selected = match args.selector.selector {
+        Some(_) => args.selector.guests(&services, guest.as_deref()).await?,
+        None => Vec::new(),
+    };
     let object = match (&args.object, args.scope.namespace()) {
         (Some(name), Some(namespace)) if !name.contains('/') && name != namespace => {
             format!("{namespace}/{name}")
@@ -79,12 +85,13 @@ async fn ask(args: &Args) -> anyhow::Result<Explanation> {
         }
     });
     let states = states
+        .filter(|state| args.selector.covers(&selected, &state.guest))
         .filter(|state| args.scope.covers(state.object.split('/').next().unwrap_or_default()));
     Ok(Explanation { states: states.collect(), omitted: answer.omitted })
 }
 
 impl Report for Explanation {
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         let rows = self.states.iter().map(|state| {
             let State { guest, controller, object, reason, until, failures, message } = state;
             [guest_cell(guest), controller, object, reason, until, &failures.to_string(), message]
@@ -93,7 +100,10 @@ impl Report for Explanation {
         let text = if self.states.is_empty() {
             "Nothing that matches runs or waits.\n".to_owned()
         } else {
-            table(["GUEST", "CONTROLLER", "OBJECT", "STATE", "UNTIL", "FAILURES", "MESSAGE"], rows)
+            layout.table(
+                ["GUEST", "CONTROLLER", "OBJECT", "STATE", "UNTIL", "FAILURES", "MESSAGE"],
+                rows,
+            )
         };
         match self.omitted {
             0 => text,

@@ -10,9 +10,9 @@ use towline_fleet::LOCAL;
 use towline_proto::v1::InventoryRequest;
 
 use super::operators::{Blocker, Operator, gather};
-use super::{Scope, guest_cell};
+use super::{GuestSelector, Scope, guest_cell};
 use crate::cluster::condition_is;
-use crate::output::{OutputFlags, Report, plain, table};
+use crate::output::{Layout, OutputFlags, Report, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,6 +25,8 @@ pub(crate) struct Args {
     /// Only those that would block an upgrade of their cluster to this release, such as 4.20 of OpenShift or 1.33 of Kubernetes
     #[arg(long, value_name = "RELEASE")]
     blocks: Option<Release>,
+    #[command(flatten)]
+    selector: GuestSelector,
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
@@ -58,8 +60,11 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
         blocks: args.blocks.as_ref().map(ToString::to_string).unwrap_or_default(),
         ..args.scope.inventory_request(&services, only.as_deref())
     };
-    let (gathered, guests) =
-        tokio::try_join!(gather(&services, &request), services.guests(only.as_deref()))?;
+    let (mut gathered, guests) = tokio::try_join!(
+        gather(&services, &request),
+        args.selector.guests(&services, only.as_deref())
+    )?;
+    gathered.guests.retain(|id, _| args.selector.covers(&guests, id));
     let unread_cause = gathered.errors.first().map_or("no executor has read it", String::as_str);
     let mut unknown = Vec::new();
     if !services.installation.fleet && gathered.guests.is_empty() {
@@ -100,7 +105,7 @@ fn package_cell(operator: &Operator) -> &str {
 }
 
 impl Inventory {
-    fn blockers(&self, target: Release) -> String {
+    fn blockers(&self, target: Release, layout: Layout) -> String {
         let release = format!("OpenShift {target} (Kubernetes 1.{})", target.kubernetes_minor());
         if self.operators.is_empty() {
             let place = if self.unknown.is_empty() { "" } else { " that could be read" };
@@ -121,10 +126,10 @@ impl Inventory {
                 .map(String::from)
         });
         let header = ["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "NEAREST", "CAUSE"];
-        format!("These operators block {release}:\n\n{}", table(header, rows))
+        format!("These operators block {release}:\n\n{}", layout.whole().table(header, rows))
     }
 
-    fn all(&self) -> String {
+    fn all(&self, layout: Layout) -> String {
         let rows = self.operators.iter().map(|operator| {
             let Operator { version, guest, namespace, phase, state, .. } = operator;
             let package = package_cell(operator);
@@ -136,7 +141,10 @@ impl Inventory {
         if self.operators.is_empty() {
             "No operator matches.\n".to_owned()
         } else {
-            table(["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "PHASE", "STATE", "CAUSE"], rows)
+            layout.table(
+                ["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "PHASE", "STATE", "CAUSE"],
+                rows,
+            )
         }
     }
 }
@@ -146,8 +154,9 @@ impl Report for Inventory {
         self.blocks.is_none() || (self.operators.is_empty() && self.unknown.is_empty())
     }
 
-    fn text(&self) -> String {
-        let mut text = self.blocks.map_or_else(|| self.all(), |target| self.blockers(target));
+    fn text(&self, layout: Layout) -> String {
+        let mut text =
+            self.blocks.map_or_else(|| self.all(layout), |target| self.blockers(target, layout));
         for Unknown { guest, message } in &self.unknown {
             let _ = writeln!(text, "Unknown: {guest}: {}", plain(message));
         }

@@ -7,7 +7,6 @@ use towline_proto::v1::RepairRequest;
 
 use super::{Target, lifecycle};
 use crate::output::{FormatFlag, with_progress};
-use crate::services::rpc_error;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,12 +22,9 @@ pub(crate) struct Args {
 pub(super) async fn run(Args { dry_run, target, format }: Args) -> anyhow::Result<ExitCode> {
     let (services, guest, namespace) = target.open().await?;
     let mut client = lifecycle(&services, &guest).await?;
-    let request = RepairRequest { guest, namespace, name: target.subscription, dry_run };
-    let restored = with_progress("Repairing", client.repair(request))
-        .await
-        .map_err(rpc_error)?
-        .into_inner()
-        .restored;
+    let request = RepairRequest { guest, namespace, name: target.subscription.clone(), dry_run };
+    let restored =
+        target.answer(with_progress("Repairing", client.repair(request)).await).await?.restored;
     for object in &restored {
         format.say_done(&format!("restored {object}"), dry_run)?;
     }

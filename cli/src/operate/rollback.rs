@@ -12,7 +12,7 @@ use super::operators::{State, in_namespace};
 use super::wait::{Seen, WaitFlags};
 use super::{Target, lifecycle};
 use crate::output::{FormatFlag, with_progress};
-use crate::services::{api_error, rpc_error};
+use crate::services::api_error;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +33,7 @@ pub(super) async fn run(Args { dry_run, wait, target, format }: Args) -> anyhow:
     let request = RollbackRequest { guest, namespace, name: target.subscription.clone(), dry_run };
     let asked =
         client.rollback(RollbackRequest { dry_run: dry_run || is_local, ..request.clone() });
-    let checked = with_progress("Checking", asked).await.map_err(rpc_error)?.into_inner();
+    let checked = target.answer(with_progress("Checking", asked).await).await?;
     if is_local {
         order_rollback(&services.client, &request, &checked).await.map_err(api_error)?;
     }

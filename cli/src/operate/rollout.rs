@@ -16,7 +16,7 @@ use towline_kube_types::v1alpha1::{PackageRule, UpgradePolicy, UpgradePolicyStat
 use towline_server::settings::parse_duration;
 
 use crate::cluster::{ClusterFlags, condition_is};
-use crate::output::{OutputFlags, Report, plain, table, time_span};
+use crate::output::{Layout, OutputFlags, Report, plain, suggestion, time_span};
 use crate::services::api_error;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -129,10 +129,15 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
         let status = policy.status.unwrap_or_default();
         Progress { name, current, paused: policy.spec.paused, rules: policy.spec.packages, status }
     };
-    let mut policies: Vec<_> = policies.into_iter().map(progress).collect();
-    policies.retain(|policy| only.is_none_or(|only| policy.name == only));
+    let (policies, others): (Vec<_>, Vec<_>) = policies
+        .into_iter()
+        .map(progress)
+        .partition(|policy| only.is_none_or(|only| policy.name == only));
     if let (Some(name), []) = (only, &policies[..]) {
-        bail!("there is no UpgradePolicy {name}");
+        bail!(
+            "there is no UpgradePolicy {name}{}",
+            suggestion(name, others.iter().map(|other| &other.name))
+        );
     }
     Ok(Rollouts { policies })
 }
@@ -186,7 +191,7 @@ impl Progress {
         })
     }
 
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         let mut text = self.headline() + "\n";
         text.extend(self.ban_commands().map(|command| plain(&command) + "\n"));
         for (label, kind, status) in
@@ -214,7 +219,7 @@ impl Progress {
         if self.status.rollouts.iter().any(|rollout| !rollout.waves.is_empty()) {
             let header =
                 ["PACKAGE", "VERSION", "WAVE", "STATE", "SUCCEEDED", "SKIPPED", "WAITING FOR"];
-            text = text + "\n" + &table(header, rows) + "\n";
+            text = text + "\n" + &layout.table(header, rows) + "\n";
         }
         for package in &self.status.packages {
             let lists = [
@@ -233,11 +238,12 @@ impl Progress {
 }
 
 impl Report for Rollouts {
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         if self.policies.is_empty() {
             return "There is no UpgradePolicy.\n".to_owned();
         }
-        let texts = self.policies.iter().map(|policy| policy.text().trim_end().to_owned() + "\n");
+        let texts =
+            self.policies.iter().map(|policy| policy.text(layout).trim_end().to_owned() + "\n");
         texts.collect::<Vec<_>>().join("\n")
     }
 

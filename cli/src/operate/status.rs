@@ -20,9 +20,9 @@ use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_server::ServiceName;
 
 use super::operators::{Gathered, Operator, State, gather};
-use super::{Scope, guest_cell};
+use super::{GuestSelector, Scope, guest_cell};
 use crate::cluster::{condition, condition_is};
-use crate::output::{OutputFlags, Report, table};
+use crate::output::{Layout, OutputFlags, Report};
 use crate::services::{Services, api_error, rpc_error};
 
 const PARALLEL_GUESTS: usize = 64;
@@ -33,6 +33,8 @@ pub(crate) struct Args {
     /// List what is healthy too
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    selector: GuestSelector,
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
@@ -49,14 +51,14 @@ struct Status {
 }
 
 #[derive(Default, Serialize)]
-struct Item {
+pub(super) struct Item {
     guest: String,
     kind: &'static str,
     namespace: String,
     name: String,
-    state: State,
-    reason: String,
-    message: String,
+    pub(super) state: State,
+    pub(super) reason: String,
+    pub(super) message: String,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -65,7 +67,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn ask(args: &Args) -> anyhow::Result<Status> {
     let (services, only) = args.scope.open().await?;
-    let guests = services.guests(only.as_deref()).await?;
+    let guests = args.selector.guests(&services, only.as_deref()).await?;
     let mut items: Vec<Item> = guests.iter().map(|(id, guest)| guest_item(id, guest)).collect();
     items.extend(cluster(&services).await?);
     // The services are not asked about a guest that is down, so that it is reported only once.
@@ -86,6 +88,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     }
     faults.extend(errors.into_iter().map(|error| (ServiceName::Executor, error)));
     let mut inside: Vec<Item> = (operators.into_values().flatten())
+        .filter(|operator| args.selector.covers(&guests, &operator.guest))
         .filter(|operator| !operator.subscription.is_empty() || operator.state == State::Failed)
         .map(operator_item)
         .collect();
@@ -115,7 +118,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
         message,
         ..Item::default()
     }));
-    if only.is_none() {
+    if only.is_none() && args.selector.selector.is_none() {
         for kind in ["FleetSubscription", "UpgradePolicy", "NodeConfig"] {
             let found = own_kind(&services, kind).await?.into_iter();
             items
@@ -169,7 +172,7 @@ fn is_readable(guest: &Guest) -> bool {
         && conditions.iter().all(|condition| condition.reason != CRDS_MISSING)
 }
 
-fn guest_item(id: &str, guest: &Guest) -> Item {
+pub(super) fn guest_item(id: &str, guest: &Guest) -> Item {
     let conditions = guest.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let name = guest.name_any();
     let item = Item { guest: id.to_owned(), kind: "Guest", name, ..by_ready(conditions) };
@@ -283,11 +286,11 @@ async fn own_kind(services: &Services, kind: &'static str) -> anyhow::Result<Vec
 }
 
 impl Report for Status {
-    fn text(&self) -> String {
+    fn text(&self, layout: Layout) -> String {
         let Self { failed, waiting, healthy, items } = self;
         let summary = format!("{failed} failed, {waiting} waiting, {healthy} healthy\n");
         if items.is_empty() {
-            return summary;
+            return if layout.has_headers { summary } else { String::new() };
         }
         let rows = items.iter().map(|item| {
             let Item { guest, kind, namespace, name, state, reason, message } = item;
@@ -295,7 +298,8 @@ impl Report for Status {
                 .map(String::from)
         });
         let header = ["GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"];
-        table(header, rows) + "\n" + &summary
+        let table = layout.table(header, rows);
+        if layout.has_headers { table + "\n" + &summary } else { table }
     }
 
     fn is_good(&self) -> bool {

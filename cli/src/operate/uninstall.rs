@@ -12,7 +12,7 @@ use super::operators::in_namespace;
 use super::wait::{Seen, WaitFlags};
 use super::{Target, lifecycle};
 use crate::output::{FormatFlag, eprint_line, with_progress};
-use crate::services::{api_error, rpc_error};
+use crate::services::api_error;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -49,7 +49,7 @@ pub(super) async fn run(
     let asked =
         client.uninstall(UninstallRequest { dry_run: dry_run || is_local, ..request.clone() });
     let UninstallResponse { removed, kept, warnings, uid } =
-        with_progress("Checking", asked).await.map_err(rpc_error)?.into_inner();
+        target.answer(with_progress("Checking", asked).await).await?;
     if is_local {
         order_uninstall(&services.client, &request, &uid).await.map_err(api_error)?;
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use towline_server::settings::parse_duration;
 
-use crate::output::{time_span, with_progress};
+use crate::output::{plain, spinner, time_span};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -39,7 +39,7 @@ impl WaitFlags {
         if !self.wait {
             return Ok(None);
         }
-        let mut last = String::new();
+        let (mut last, progress) = (String::new(), spinner(doing));
         let outcome = async {
             loop {
                 last = match look().await {
@@ -49,10 +49,11 @@ impl WaitFlags {
                     Ok(Seen::Waiting(cause) | Seen::Failed(cause)) => cause,
                     Err(error) => format!("{error:#}"),
                 };
+                progress.set_message(plain(&format!("{doing}: {last}")));
                 tokio::time::sleep(POLL).await;
             }
         };
-        let ended = with_progress(doing, tokio::time::timeout(self.timeout, outcome)).await.ok();
+        let ended = tokio::time::timeout(self.timeout, outcome).await.ok();
         ended.with_context(|| {
             format!("it has not succeeded within {}: {last}", time_span(self.timeout))
         })?

@@ -121,9 +121,12 @@ fn nothing_is_predicted_for_a_pool_with_a_rollout_hash() {
     objects[0]["metadata"]["annotations"] =
         json!({ROLLOUT_CONFIG: "0123abcd", ANNOTATION: "next:1"});
     objects.push(site.hosted.get("Secret", &format!("token-workers-{live}")));
-    let rendered =
-        capture(towline().args(["nodepool", "render", "-o", "json", "-f"]).arg(file(&objects)))
-            .json();
+    let rendered = capture(
+        towline()
+            .args(["nodepool", "render", "-o", "json", "-f"])
+            .arg(file(&objects).parent().unwrap()),
+    )
+    .json();
     assert_eq!([&rendered["rollout"], &rendered["changes"]], [&Value::Null, &json!([])]);
 
     site.api.patch(

@@ -71,4 +71,35 @@ fn new_permissions_wait_for_approval_and_a_wave_waits_for_its_health_checks() {
     fleet.management.patch(POLICY, "app", json!({"spec": {"paused": false}}));
     assert_eq!(ask(&fleet, &["approve", "app", "-g", "g0", "--wait"]).code, 0);
     assert!(second.find(CSV, "app.v3.0.0").is_none());
+    the_command_line_narrows_by_label(&fleet, [&first, &second, &third]);
+}
+
+/// The first guest runs 3.0.0, and the others wait for its approval.
+fn the_command_line_narrows_by_label(fleet: &Fleet, guests: [&Namespace; 3]) {
+    let later = format!("{WAVE} in (2, 3)");
+    for command in [&["guest", "list"][..], &["inventory", "-p", "app"], &["status", "--all"]] {
+        let listed = ask(fleet, &[command, &["-l", &later, "--no-headers"]].concat()).stdout;
+        let shown = ["GUEST", "/g0", "/g1", "/g2"].map(|word| listed.contains(word));
+        assert_eq!(shown, [false, false, true, true], "{listed}");
+    }
+    for (command, meant) in
+        [(["explain", "app", "-g", "G1"], "g1"), (["explain", "apq", "-g", "g1"], "app")]
+    {
+        let refused = ask(fleet, &command);
+        assert!(refused.stderr.ends_with(&format!("; did you mean {meant}?\n")), "{refused:?}");
+    }
+    assert!(ask(fleet, &["approve", "--all"]).stderr.contains("--guest or -l"));
+    let tried =
+        ask(fleet, &["-o", "json", "approve", "--all", "-A", "-l", WAVE, "--dry-run"]).json();
+    assert_eq!(tried["plans"].as_array().unwrap().len(), 2, "{tried}");
+    held(guests[1], "NewPermissions");
+    for ns in guests {
+        ns.patch("ConfigMap", "state", json!({"data": {"ready": "3.0.0"}}));
+    }
+    let approved = ask(fleet, &["approve", "app", "-l", &later, "--wait"]);
+    assert!(
+        approved.code == 0 && approved.stdout.matches("approved: app.v3.0.0").count() == 2,
+        "{approved:?}"
+    );
+    assert_eq!(guests[2].get(CSV, "app.v3.0.0")["status"]["phase"], "Succeeded");
 }
