@@ -103,10 +103,10 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart, the alerts an
 	scripts/check-dependencies.sh
 	$(CARGO) clippy $(PACKAGES) --all-targets --features towline-fuzz/driver -- -D warnings
 
-demo: ## Install and upgrade an operator on a throw-away control plane: [BUNDLES=DIR] [PACKAGE=NAME]
-	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS)
+demo: ## Install and upgrade an operator on a throw-away control plane: [STAY=1] [BUNDLES=DIR] [PACKAGE=NAME]
+	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) $(if $(STAY),kubectl)
 	$(DEBUG_BUILD)
-	@$(TARGET)/debug/towline-demo "$(BUNDLES)" "$(PACKAGE)"
+	@$(TARGET)/debug/towline-demo "$(BUNDLES)" "$(PACKAGE)" "$(if $(STAY),$(TARGET)/demo.env)"
 
 compose: ## Run the four services, a control plane, a proxy and Prometheus in Docker
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) kubectl prometheus openssl docker
@@ -129,6 +129,7 @@ dist: binaries ## Write a release archive, the packaged chart and their checksum
 	@$(NEED) helm
 	rm -rf dist/$(ARCHIVE)
 	install -D -t dist/$(ARCHIVE)/bin $(addprefix $(OUTPUT)/,$(PROGRAMS))
+	ln -s towline dist/$(ARCHIVE)/bin/kubectl-towline
 	cp -R LICENSE README.md CHANGELOG.md docs examples dist/$(ARCHIVE)
 	tar -C dist --sort=name --owner=0 --group=0 -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
 	rm -rf dist/$(ARCHIVE)

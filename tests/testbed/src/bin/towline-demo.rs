@@ -1,9 +1,10 @@
 //! `make demo`: installs and upgrades an operator on a throw-away control plane, from a catalog
 //! that only a SOCKS5 proxy can name, and renders a NodePool.
 //!
-//! Usage: `towline-demo [BUNDLES [PACKAGE]]`
+//! Usage: `towline-demo [BUNDLES [PACKAGE [FILE]]]`. With a file it stays up, and writes there the shell commands
+//! that lead to its cluster.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 use std::{env, panic};
@@ -17,10 +18,10 @@ fn main() -> ExitCode {
     panic::set_hook(Box::new(|panic| {
         eprintln!("\nThe demo failed: {}", panic.payload_as_str().unwrap_or("no reason given"));
     }));
-    let mut args = env::args().skip(1).filter(|arg| !arg.is_empty());
-    let bundles = args.next().map_or_else(|| repository("examples/bundles"), PathBuf::from);
-    let package = args.next();
-    match panic::catch_unwind(|| demo(&bundles, package.as_deref())) {
+    let [bundles, package, stay] =
+        [1, 2, 3].map(|place| env::args().nth(place).filter(|arg| !arg.is_empty()));
+    let bundles = bundles.map_or_else(|| repository("examples/bundles"), PathBuf::from);
+    match panic::catch_unwind(|| demo(&bundles, package.as_deref(), stay.as_deref())) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         Ok(Err(reason)) => eprintln!("\nThe demo failed: {reason}"),
         Err(_) => {}
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> {
+fn demo(bundles: &Path, package: Option<&str>, stay: Option<&str>) -> Result<(), String> {
     let mut clock = Clock(Instant::now());
 
     let catalog = Catalog::render(bundles);
@@ -79,9 +80,30 @@ fn demo(bundles: &std::path::Path, package: Option<&str>) -> Result<(), String> 
     let (image, source) = (text(&pool, "/haproxyImage"), text(&pool, "/haproxyImageSource"));
     note(&format!("HAProxy image {image} (source: {source}), hash {}", text(&pool, "/configHash")));
 
+    if let Some(file) = stay {
+        write(file, environment(&cluster));
+        println!(
+            "\nThe cluster stays up until you press Ctrl-C. In another terminal, run\n\n    . {file}\n\nand follow docs/tutorial.md."
+        );
+        loop {
+            std::thread::park();
+        }
+    }
     drop((server, cluster));
     clock.done("Stopped everything");
+    println!("\nTo try it yourself, run `make demo STAY=1` and follow docs/tutorial.md.");
     Ok(())
+}
+
+/// The shell commands that put `towline` and `kubectl` on the path, and point them at the cluster.
+fn environment(cluster: &Cluster) -> String {
+    let [kubeconfig, programs, tools] = [
+        cluster.kubeconfig_for("you"),
+        binary("towline").with_file_name(""),
+        repository(".tools/bin"),
+    ]
+    .map(|path| format!("'{}'", path.display().to_string().replace('\'', r"'\''")));
+    format!("export KUBECONFIG={kubeconfig}\nexport PATH={programs}:\"$PATH\":{tools}\n")
 }
 
 /// What to install, and from which catalog.
