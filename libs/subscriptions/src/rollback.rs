@@ -73,6 +73,12 @@ pub fn leaving(view: &View, subscription: &str) -> Result<Leaving, String> {
         _ if running_plan(view, &progress).is_some() => {
             return Err("a rollback is under way".to_owned());
         }
+        _ if progress
+            .plan
+            .is_some_and(|plan| view.is_applying(plan) && plan.obstacle().is_none()) =>
+        {
+            return Err("a plan is being applied; try again once that has ended".to_owned());
+        }
         _ => {}
     }
     let installed = progress.installed.ok_or("it has no CSV")?;

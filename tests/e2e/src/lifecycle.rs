@@ -109,6 +109,10 @@ fn phases(ns: &Namespace) -> Vec<String> {
 fn wait_alone(ns: &Namespace, csv: &str) {
     eventually_eq([format!("{csv} Succeeded")], || phases(ns));
     ns.wait_installed(csv.split('.').next().unwrap(), csv);
+    // A CSV can succeed before its plan has verified the other objects.
+    eventually_eq(false, || {
+        ns.list("InstallPlan").iter().any(|plan| plan["status"]["phase"] == "Installing")
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use serde::Serialize;
 use serde_json::json;
 use towline_fleet::LOCAL;
@@ -25,10 +25,12 @@ struct Approval {
     subscription: String,
     install_plan: String,
     csvs: Vec<String>,
+    /// Every Subscription that waits for it.
+    #[serde(skip)]
+    moved: Vec<String>,
 }
 
 pub(super) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let Args { dry_run, format, .. } = args;
     let services = Services::find(&args.services).await?;
     let is_fleet = services.installation.fleet;
     ensure!(
@@ -50,35 +52,65 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut gathered = with_progress("Asking the executors", gather(&services, &request)).await?;
 
     let (mut plans, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let mut is_known = args.names.is_empty();
     for id in guests.iter().map(|(id, _)| id.as_str()).chain((!is_fleet).then_some(LOCAL)) {
         let Some(operators) = gathered.guests.remove(id) else {
             errors.push(format!("no replica has read the Subscriptions of {id}"));
             continue;
         };
-        for operator in operators.into_iter().filter(|operator| is_wanted(args, operator)) {
+        is_known |= operators.iter().any(|operator| args.names.contains(&operator.subscription));
+        for operator in operators.iter().filter(|operator| is_wanted(args, operator)) {
             let Operator { guest, namespace, subscription, install_plan, next_csv, .. } = operator;
-            if !seen.insert([guest.clone(), namespace.clone(), install_plan.clone()]) {
-                let shared = plans.iter_mut().rfind(|plan: &&mut Approval| {
-                    (&plan.guest, &plan.namespace, &plan.install_plan)
-                        == (&guest, &namespace, &install_plan)
-                });
-                shared
-                    .filter(|plan| !plan.csvs.contains(&next_csv))
-                    .into_iter()
-                    .for_each(|plan| plan.csvs.push(next_csv.clone()));
+            if !seen.insert([guest, namespace, install_plan].map(String::clone)) {
                 continue;
             }
-            let mut plan =
-                Approval { guest, namespace, subscription, install_plan, csvs: vec![next_csv] };
-            let approved =
-                if *dry_run { Ok(()) } else { approve(&services, args, &mut plan).await };
+            let moved = || {
+                operators.iter().filter(|other| {
+                    (&other.namespace, &other.install_plan, other.state)
+                        == (namespace, install_plan, State::AwaitingApproval)
+                })
+            };
+            let mut plan = Approval {
+                guest: guest.clone(),
+                namespace: namespace.clone(),
+                subscription: subscription.clone(),
+                install_plan: install_plan.clone(),
+                csvs: moved().map(|other| other.next_csv.clone()).collect(),
+                moved: moved().map(|other| other.subscription.clone()).collect(),
+            };
+            let approved = match moved().find(|other| {
+                other.manual && !args.all && !args.names.contains(&other.subscription)
+            }) {
+                Some(other) => Err(anyhow!(
+                    "its plan also moves the Manual Subscription {}; name that too, or give --all",
+                    other.subscription
+                )),
+                None if args.dry_run => Ok(()),
+                None => approve(&services, args, &mut plan, next_csv).await,
+            };
             match approved {
                 Ok(()) => plans.push(plan),
                 Err(error) => errors.push(format!("{}: {error:#}", plan.place())),
             }
         }
     }
-    for plan in &plans {
+    ensure!(
+        is_known || !errors.is_empty(),
+        "there is no Subscription {} where you have looked; -A looks in every namespace",
+        args.names.join(" or ")
+    );
+    report(args, &request, &plans, &errors).await
+}
+
+/// Says what was approved, and waits for it if that is asked for.
+async fn report(
+    args: &Args,
+    request: &InventoryRequest,
+    plans: &[Approval],
+    errors: &[String],
+) -> anyhow::Result<ExitCode> {
+    let Args { dry_run, format, .. } = args;
+    for plan in plans {
         format.say_done(
             &format!(
                 "{}: InstallPlan {} approved: {}",
@@ -89,7 +121,7 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             *dry_run,
         )?;
     }
-    for error in &errors {
+    for error in errors {
         eprint_line!("error: {error}");
     }
     if plans.is_empty() && errors.is_empty() {
@@ -102,9 +134,12 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let ended = args
         .wait
-        .until("Waiting for the installs", async || look(args, &request, &plans).await)
+        .until("Waiting for the installs", async || look(args, request, plans).await)
         .await;
-    format.conclude(&json!({"plans": plans, "errors": errors, "dryRun": dry_run, "succeeded": matches!(ended, Ok(Some(())))}))?;
+    let succeeded = matches!(ended, Ok(Some(()))) && errors.is_empty() && !plans.is_empty();
+    format.conclude(
+        &json!({"plans": plans, "errors": errors, "dryRun": dry_run, "succeeded": succeeded}),
+    )?;
     ended?;
     Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -116,12 +151,17 @@ fn is_wanted(args: &Args, operator: &Operator) -> bool {
 }
 
 /// It names the CSV that was listed, so that a plan which has been replaced since is not approved unseen.
-async fn approve(services: &Services, args: &Args, plan: &mut Approval) -> anyhow::Result<()> {
+async fn approve(
+    services: &Services,
+    args: &Args,
+    plan: &mut Approval,
+    csv: &str,
+) -> anyhow::Result<()> {
     let request = ApproveRequest {
         guest: plan.guest.clone(),
         namespace: plan.namespace.clone(),
         name: plan.subscription.clone(),
-        csv: plan.csvs.concat(),
+        csv: csv.to_owned(),
         others: args.names.iter().filter(|name| **name != plan.subscription).cloned().collect(),
         all: args.all,
     };
@@ -138,11 +178,12 @@ async fn look(
 ) -> anyhow::Result<Seen<()>> {
     let gathered = gather(&Services::find(&args.services).await?, request).await?;
     let mut seen = Seen::Succeeded(());
-    for plan in plans {
+    for (plan, name) in
+        plans.iter().flat_map(|plan| plan.moved.iter().map(move |name| (plan, name)))
+    {
         let mut operators = gathered.guests.get(&plan.guest).into_iter().flatten();
-        let own = operators.find(|own| {
-            (&own.namespace, &own.subscription) == (&plan.namespace, &plan.subscription)
-        });
+        let own =
+            operators.find(|own| (&own.namespace, &own.subscription) == (&plan.namespace, name));
         match own.map_or_else(
             || Seen::Waiting("it cannot be read".to_owned()),
             |own| outcome(own, &plan.csvs),

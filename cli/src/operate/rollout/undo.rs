@@ -37,16 +37,18 @@ pub(super) async fn run(Args { package, from, target }: Args) -> anyhow::Result<
             !matches!(rollout.state, RolloutState::Complete | RolloutState::Banned)
         })
     };
-    // The way back is a rollout too, and a command that is repeated must not ban its version.
-    let is_returning = progress
-        .rules
-        .iter()
-        .any(|rule| rule.name.trim() == package && rule.rollback.contains(&RollbackCause::Banned))
-        && progress.status.packages.iter().any(|own| own.name == package && own.banned.count > 0);
     ensure!(
-        from.is_some() || (progress.current && !is_returning),
-        "UpgradePolicy {name} has just changed, or is rolling {package} back already; name the version with --from"
+        from.is_some() || progress.current,
+        "UpgradePolicy {name} has just changed; try again, or name the version with --from"
     );
+    // The way back is a rollout too, and a command that is repeated must not ban its version.
+    let is_way_back = |version: &Version| {
+        let rules = progress.rules.iter().filter(|rule| {
+            rule.name.trim() == package && rule.rollback.contains(&RollbackCause::Banned)
+        });
+        let mut bans = rules.filter_map(|rule| rule.banned.as_ref()?.parse::<VersionFilter>().ok());
+        bans.any(|ban| !ban.ends_below(version))
+    };
     let has_halt = rollouts().any(|rollout| rollout.halt.is_some());
     let versions: Vec<_> = rollouts()
         .filter(|rollout| rollout.halt.is_some() == has_halt)
@@ -54,6 +56,11 @@ pub(super) async fn run(Args { package, from, target }: Args) -> anyhow::Result<
         .collect();
     let version = match (from, &versions[..]) {
         (Some(version), _) => version,
+        (None, [only]) if is_way_back(&only.parse()?) => {
+            bail!(
+                "UpgradePolicy {name} rolls back {package} {only} or a later version already; to ban {only} too, name it with --from"
+            )
+        }
         (None, [only]) => only.parse()?,
         (None, []) => bail!("no upgrade of {package} is under way; name the version with --from"),
         (None, _) => bail!(

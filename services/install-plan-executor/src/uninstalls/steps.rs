@@ -44,7 +44,7 @@ impl<'a> Uninstall<'a> {
     ) -> Result<Self, Stop> {
         let removal = Removal::of(view, subscription).map_err(Stop)?;
         let groups: Vec<Arc<OperatorGroup>> = cluster.groups.list(read);
-        let crds = removal.crds(&cluster.all_csvs(read), &groups);
+        let mut crds = removal.crds(&cluster.all_csvs(read), &groups);
         if let Some(group) =
             cluster.groups.undecodable(read, Scope::Namespace(&view.namespace)).first()
         {
@@ -61,10 +61,15 @@ impl<'a> Uninstall<'a> {
         {
             let [home, name] = [&csv.metadata.namespace, &csv.metadata.name]
                 .map(|part| part.as_deref().unwrap_or_default());
-            let message = format!(
-                "{home}/{name} cannot be read, and may own the same CRDs. Mend it, or keep the operands and the CRDs."
-            );
-            return Err(Stop((InUse, message)));
+            if !removal.csvs.iter().any(is_held) {
+                let message = format!(
+                    "{home}/{name} cannot be read, and may own the same CRDs. Mend it, or keep the operands and the CRDs."
+                );
+                return Err(Stop((InUse, message)));
+            }
+            for crd in &mut crds {
+                crd.other_user = Some(format!("{home}/{name}"));
+            }
         }
         Ok(Self { cluster, read, view, subscription, removal, crds, account: OnceCell::new() })
     }
@@ -93,9 +98,6 @@ impl<'a> Uninstall<'a> {
 
     /// Returns once the Subscription has been let go.
     pub(super) async fn advance(&self) -> Result<(), Stop> {
-        let is_held = |csv: &Arc<ClusterServiceVersion>| {
-            csv.metadata.deletion_timestamp.is_some() && has_uninstall_finalizer(&csv.metadata)
-        };
         // Once a CSV is deleted the operator cannot be saved, so nothing refuses any more.
         if !self.removal.csvs.iter().any(is_held) {
             if let Some(message) = &self.removal.awaited {
@@ -230,4 +232,9 @@ impl<'a> Uninstall<'a> {
         warnings.extend(gated.map(|other| format!("the next plan of Subscription {other} still needs the approval that this one has asked for")));
         warnings
     }
+}
+
+/// Whether an uninstall has deleted a CSV already.
+fn is_held(csv: &Arc<ClusterServiceVersion>) -> bool {
+    csv.metadata.deletion_timestamp.is_some() && has_uninstall_finalizer(&csv.metadata)
 }

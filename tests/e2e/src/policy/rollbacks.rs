@@ -75,6 +75,7 @@ fn an_operator_is_installed_by_label_halted_rolled_back_mended_and_uninstalled()
     // Once it is deselected, a guest's operator is its administrators' to roll back and remove.
     fleet.home.patch("Guest", "g2", json!({"metadata": {"labels": {"env": null}}}));
     fleet.management.wait_field(FLEET_SUBSCRIPTION, "app", "/status/deselected/count", 1);
+    third.wait_plan("app.v2.0.1", "Complete");
     for command in ["rollback", "uninstall"] {
         let output = ask(&fleet, &[command, "app", "-g", "g2", "--wait"]);
         assert_eq!(output.code, 0, "{output:?}");

@@ -45,12 +45,21 @@ fn the_demo_installs_upgrades_and_renders_and_the_tutorial_goes_on_from_there() 
 
     let page = std::fs::read_to_string(repository("docs/tutorial.md")).unwrap();
     assert!(transcript(&page).len() >= 10);
+    let shell = |line: &str| {
+        capture(command("sh").args(["-c", &format!(". \"$0\" && {line} 2>&1")]).arg(&environment))
+    };
     for (line, said) in transcript(&page) {
+        // A plan that has yet to verify its objects would restore what the reader deletes.
+        if line.starts_with("kubectl") {
+            eventually_eq(false, || {
+                shell("kubectl get installplans -A -o jsonpath='{..phase}'")
+                    .stdout
+                    .contains("Installing")
+            });
+        }
         // A reader is slower than a test, so a command is repeated until Towline has caught up.
         eventually_eq(None::<String>, || {
-            let output = capture(
-                command("sh").args(["-c", &format!(". \"$0\" && {line} 2>&1")]).arg(&environment),
-            );
+            let output = shell(line);
             let mut parts = said.iter().flat_map(|said| said.split('…'));
             (!parts.all(|part| output.stdout.contains(part.trim())))
                 .then(|| format!("$ {line}\n{}", output.stdout))

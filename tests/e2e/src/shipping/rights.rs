@@ -108,6 +108,11 @@ fn repairs_rolls_back_and_uninstalls(release: &Release) {
     plane.delete(POLICY, "a");
     eventually("the rollback", || (run(&["rollback"]).code == 0).then_some(()));
     ns.wait_field("ClusterServiceVersion", "a.v2.0.0", "/status/phase", "Replacing");
+    eventually("the rollback's plan", || {
+        let all = ns.list("InstallPlan");
+        (all.len() == 3 && all.iter().all(|plan| plan["status"]["phase"] == "Complete"))
+            .then_some(())
+    });
     ns.mark_installed("a", "a.v1.0.0");
     ns.apply(object("rights.test/v1", "Widget", "one", json!({})));
     let uninstalled = run(&["uninstall", "--operands", "delete", "--delete-crds", "--wait"]);
