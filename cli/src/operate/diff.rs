@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use serde::Serialize;
 use towline_proto::v1::{BundleDiff, DiffRequest, DiffResponse, InventoryRequest};
 
-use super::operators::gather;
+use super::operators::{Unknown, gather};
 use super::{GuestSelector, Target, guest_cell, lifecycle};
 use crate::output::{FormatFlag, Layout, Report, count, eprint_line, plain, with_progress};
 use crate::services::Services;
@@ -55,12 +55,6 @@ struct Place {
     namespace: String,
     /// Empty if the installed bundle was compared.
     install_plan: String,
-}
-
-#[derive(Serialize)]
-struct Unknown {
-    guest: String,
-    message: String,
 }
 
 pub(super) async fn run(args: Args) -> ExitCode {

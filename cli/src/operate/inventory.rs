@@ -9,7 +9,7 @@ use towline_catalog::platform::Release;
 use towline_fleet::LOCAL;
 use towline_proto::v1::InventoryRequest;
 
-use super::operators::{Blocker, Operator, gather};
+use super::operators::{Blocker, Operator, Unknown, gather};
 use super::{GuestSelector, Scope, guest_cell};
 use crate::cluster::condition_is;
 use crate::output::{Layout, OutputFlags, Report, plain};
@@ -40,12 +40,6 @@ struct Inventory {
     operators: Vec<Operator>,
     /// The guests that could not be read, which may run any version.
     unknown: Vec<Unknown>,
-}
-
-#[derive(Serialize)]
-struct Unknown {
-    guest: String,
-    message: String,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {

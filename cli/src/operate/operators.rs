@@ -100,6 +100,13 @@ impl Operator {
     }
 }
 
+/// A guest that could not be read, and why.
+#[derive(Serialize)]
+pub(super) struct Unknown {
+    pub(super) guest: String,
+    pub(super) message: String,
+}
+
 #[derive(Default)]
 pub(super) struct Gathered {
     /// The operators of each guest. A guest that no replica answered for is absent.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use towline_documents::difference::differences;
 use towline_documents::json::{items, text};
+use towline_install_plan::crd::storage_version;
 
 pub(crate) fn crd(desired: &Value, live: Option<&Value>, previous: &Value) -> Option<String> {
     let name = text(&desired["metadata"]["name"]);
@@ -30,13 +31,7 @@ pub(crate) fn crd(desired: &Value, live: Option<&Value>, previous: &Value) -> Op
             }
         }
     }
-    let storage = |crd: &Value| {
-        let mut versions = items(&crd["spec"]["versions"]).iter();
-        versions
-            .find(|version| version["storage"] == true)
-            .map(|version| text(&version["name"]).to_owned())
-    };
-    let moved = storage(desired).filter(|new| Some(new) != storage(live).as_ref());
+    let moved = storage_version(desired).filter(|new| Some(*new) != storage_version(live));
     changes.extend(moved.map(|version| format!("stores objects as {version}")));
     let [conversion, live_conversion, old_conversion] =
         [desired, live, previous].map(|crd| &crd["spec"]["conversion"]["strategy"]);

@@ -185,7 +185,7 @@ impl<'v> Decision<'v> {
         let mut settings: BTreeMap<usize, PlanSettings> =
             groups.iter().map(|(&id, group)| (id, self.own_settings(group))).collect();
         let mut all = self.subscriptions.iter();
-        let manual = all.any(|progress| progress.is_manual() && !progress.options.separate)
+        let manual = all.any(SubscriptionProgress::holds_shared_plan)
             || settings.values().any(|settings| settings.shared && settings.manual);
         let shared = PlanSettings::new(true, manual);
         for (id, own) in &mut settings {
@@ -301,8 +301,7 @@ impl<'v> Decision<'v> {
 
     /// Asks for a plan for each rollback that has passed its checks.
     fn roll_back(&mut self) {
-        let gates = |other: &SubscriptionProgress<'_>| other.is_manual() && !other.options.separate;
-        let is_gated = self.subscriptions.iter().any(gates);
+        let is_gated = self.subscriptions.iter().any(SubscriptionProgress::holds_shared_plan);
         for progress in &self.subscriptions {
             let (Some(SkipReason::RollingBack), Some(rollback)) =
                 (&progress.skip, &progress.rollback)

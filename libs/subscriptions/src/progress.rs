@@ -73,6 +73,16 @@ impl<'v> SubscriptionProgress<'v> {
         self.subscription.spec.install_plan_approval == Approval::Manual || self.is_manual_for_now()
     }
 
+    /// Whether it makes the plan that its namespace shares wait for approval.
+    pub(crate) fn holds_shared_plan(&self) -> bool {
+        self.is_manual() && !self.options.separate
+    }
+
+    /// Whether a plan of its own is being applied, and nothing holds that up.
+    pub(crate) fn is_advancing(&self, view: &View) -> bool {
+        self.plan.is_some_and(|plan| view.is_applying(plan) && plan.obstacle().is_none())
+    }
+
     /// Whether only its next plan needs approval, because the Manual Subscription that gated it was uninstalled.
     pub(crate) fn is_manual_for_now(&self) -> bool {
         self.subscription.spec.install_plan_approval != Approval::Manual

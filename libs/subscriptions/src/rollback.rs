@@ -73,10 +73,7 @@ pub fn leaving(view: &View, subscription: &str) -> Result<Leaving, String> {
         _ if running_plan(view, &progress).is_some() => {
             return Err("a rollback is under way".to_owned());
         }
-        _ if progress
-            .plan
-            .is_some_and(|plan| view.is_applying(plan) && plan.obstacle().is_none()) =>
-        {
+        _ if progress.is_advancing(view) => {
             return Err("a plan is being applied; try again once that has ended".to_owned());
         }
         _ => {}
@@ -190,12 +187,7 @@ impl Rollback {
             Some((CheckFailed, _)) => Some(SkipReason::CheckingRollback),
             Some(_) => None,
             // An upgrade that is stuck gives way, but one that makes progress is left to finish.
-            None if progress
-                .plan
-                .is_some_and(|plan| view.is_applying(plan) && plan.obstacle().is_none()) =>
-            {
-                Some(SkipReason::Applying)
-            }
+            None if progress.is_advancing(view) => Some(SkipReason::Applying),
             None if own_plan.is_some_and(Plan::is_failed) => Some(SkipReason::PlanFailed),
             None if self.check(view, progress.name()).is_some() => Some(SkipReason::RollingBack),
             None => Some(SkipReason::CheckingRollback),

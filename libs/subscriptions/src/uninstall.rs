@@ -89,11 +89,8 @@ impl Removal {
         let mut csvs: Vec<_> = names.iter().map(|csv| Arc::clone(&view.csvs[*csv])).collect();
         csvs.sort_by_key(|csv| view.predecessors(name(&**csv)).count());
 
-        let is_gate = |progress: &SubscriptionProgress<'_>| {
-            progress.is_manual() && !progress.options.separate
-        };
-        let is_last_gate = own.iter().any(is_gate)
-            && !staying().any(|other| is_gate(other) && !other.is_manual_for_now());
+        let is_last_gate = own.iter().any(SubscriptionProgress::holds_shared_plan)
+            && !staying().any(|other| other.holds_shared_plan() && !other.is_manual_for_now());
         let gated = view.subscriptions.iter().filter(|_| is_last_gate).filter_map(|object| {
             let other = staying().find(|other| other.name() == name(&**object))?;
             (!other.is_manual() && !other.options.separate)

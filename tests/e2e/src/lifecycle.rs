@@ -7,6 +7,7 @@ mod uninstall;
 
 use towline_testbed::prelude::*;
 
+use crate::operators::object;
 use crate::plans::interop::peer;
 use crate::policy::{cli, says};
 
@@ -54,12 +55,6 @@ fn versions(ns: &Namespace) -> Vec<Value> {
         ])
     };
     ["Subscription", CSV].into_iter().flat_map(|kind| ns.list(kind)).map(set).collect()
-}
-
-fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
-    (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) =
-        (api_version.into(), kind.into(), name.into());
-    fields
 }
 
 fn annotate(ns: &Namespace, subscription: &str, annotations: Value) {

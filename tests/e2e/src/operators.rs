@@ -74,7 +74,7 @@ fn annotate(api: &Api, kind: &str, name: &str, key: &str, value: Option<&str>) {
     api.patch(kind, name, json!({"metadata": {"annotations": {key: value}}}));
 }
 
-fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
+pub(crate) fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> Value {
     (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) =
         (api_version.into(), kind.into(), name.into());
     fields

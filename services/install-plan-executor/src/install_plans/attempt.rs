@@ -330,7 +330,6 @@ impl<'a> Attempt<'a> {
         self.cluster.guest.budget().room_for_parsed(task.object.parsed_bytes()).await
     }
 
-    /// Gives the step's new status, and for a CSV its UID.
     /// Whether a step is for an account that an upgrade takes over. The new CSV stays Pending until it owns that, so
     /// the account is written after the other objects. Otherwise the old CSV could go, and take those with it.
     async fn holds_back_csv(&self, task: &Task) -> Result<bool, Problem> {
@@ -342,6 +341,7 @@ impl<'a> Attempt<'a> {
         Ok(task.live.is_some() || self.own.metadata(&path).await?.is_some())
     }
 
+    /// Gives the step's new status, and for a CSV its UID.
     async fn write_one(&self, task: &mut Task) -> Result<(StepStatus, String), Problem> {
         let _room = self.room_for(task).await;
         match task.crd_write.take() {
