@@ -40,15 +40,16 @@ TEST_TOOLS := $(DEMO_TOOLS) etcdctl kubectl helm grpcurl tinyproxy haproxy docke
 	cosign umoci gpg openssl curl jq ignition-validate prometheus promtool rotel-agent lua5.1
 CLUSTER_TOOLS := kube-scheduler kubelet kube-proxy kubeadm coredns containerd ctr runc cni-plugins \
 	iptables conntrack ip nsenter busybox haproxy3
+BOOK_TOOLS := mdbook mdbook-mermaid lychee
 LINT_TOOLS := buf cargo-deny helm shellcheck promtool
 
-.PHONY: help tools build test test-corpus test-cluster lint demo binaries images dist compose compose-down generate proto-baseline
+.PHONY: help tools build test test-corpus test-cluster lint book demo binaries images dist compose compose-down generate proto-baseline
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 tools: ## Fetch every program that the tests and linters need
-	@$(NEED) $(BUILD_TOOLS) $(TEST_TOOLS) $(CLUSTER_TOOLS) $(LINT_TOOLS)
+	@$(NEED) $(BUILD_TOOLS) $(TEST_TOOLS) $(CLUSTER_TOOLS) $(LINT_TOOLS) $(BOOK_TOOLS)
 
 build: ## Build the binaries and the tests, unoptimised
 	@$(NEED) $(BUILD_TOOLS)
@@ -103,6 +104,17 @@ lint: ## Check formatting, Rust, shell scripts, protos, the chart, the alerts an
 	scripts/check-dependencies.sh
 	$(CARGO) clippy $(PACKAGES) --all-targets --features towline-fuzz/driver -- -D warnings
 
+# Mermaid's scripts are not in the repository, so the book is built from a copy that gets them.
+book: ## Build the manual into target/book/html, and check its links
+	@$(NEED) $(BOOK_TOOLS)
+	lychee --offline --include-fragments --no-progress README.md CHANGELOG.md docs
+	rm -rf $(TARGET)/book
+	mkdir -p $(TARGET)/book
+	cp -R book.toml docs $(TARGET)/book
+	RUST_LOG=error mdbook-mermaid install $(TARGET)/book
+	cd $(TARGET)/book && mdbook build --dest-dir html
+	lychee --offline --include-fragments --no-progress --exclude-path 404.html $(TARGET)/book/html
+
 demo: ## Install and upgrade an operator on a throw-away control plane: [STAY=1] [BUNDLES=DIR] [PACKAGE=NAME]
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) $(if $(STAY),kubectl)
 	$(DEBUG_BUILD)
@@ -136,7 +148,7 @@ dist: binaries ## Write a release archive, the packaged chart and their checksum
 	helm package $(CHART) --destination dist
 	cd dist && sha256sum $(ARCHIVE).tar.gz towline-$(VERSION).tgz >SHA256SUMS
 
-generate: ## Rewrite the chart's CRDs from our types, and the dashboards from their source
+generate: ## Rewrite the chart's CRDs, the dashboards, the manual's references and the snapshots
 	@$(NEED) $(BUILD_TOOLS) jq
 	for name in fleet catalogs installs node-config gate; do \
 	  jq -n --arg name $$name -f deploy/dashboards.jq >deploy/dashboards/$$name.json || exit; \
@@ -144,6 +156,7 @@ generate: ## Rewrite the chart's CRDs from our types, and the dashboards from th
 	$(DEBUG_BUILD)
 	$(TARGET)/debug/towline crds >$(CHART)/files/crds.yaml
 	$(TARGET)/debug/towline crds --olm >$(CHART)/files/olm-crds.yaml
+	UPDATE_EXPECT=1 $(CARGO) test $(PACKAGES) --bins -- --test-threads 1 reference:: _terminal
 
 proto-baseline: ## Record the protos as those that later changes must not break
 	@$(NEED) buf

@@ -5,7 +5,7 @@
 use std::ffi::OsString;
 
 /// Each takes a value.
-const GLOBAL_FLAGS: [&str; 9] = [
+pub(crate) const GLOBAL_FLAGS: [&str; 9] = [
     "--kubeconfig",
     "--context",
     "--towline-namespace",
@@ -16,6 +16,14 @@ const GLOBAL_FLAGS: [&str; 9] = [
     "--output",
     "-o",
 ];
+
+/// Whether one word has both a global flag and its value.
+pub(crate) fn is_global_with_value(word: &str) -> bool {
+    GLOBAL_FLAGS.into_iter().any(|flag| {
+        word.strip_prefix(flag)
+            .is_some_and(|value| value.starts_with('=') || !flag.starts_with("--"))
+    })
+}
 
 /// Moves those that come before the last word of the command's name to just after it.
 pub(crate) fn with_global_flags_last(
@@ -29,13 +37,9 @@ pub(crate) fn with_global_flags_last(
         .filter(|_| command.has_subcommands())
         .map(|word| word.to_string_lossy().into_owned())
     {
-        let has_value = |flag: &str| {
-            word.strip_prefix(flag)
-                .is_some_and(|value| value.starts_with('=') || !flag.starts_with("--"))
-        };
         if GLOBAL_FLAGS.contains(&&*word) {
             flags.extend(rest.by_ref().take(2));
-        } else if GLOBAL_FLAGS.into_iter().any(has_value) {
+        } else if is_global_with_value(&word) {
             flags.extend(rest.next());
         } else if let Some(subcommand) = command.find_subcommand(&word) {
             command = subcommand;

@@ -6,10 +6,11 @@ pub(crate) mod search;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use catalog_registry_proxy::{RegistrySettings, load_image};
 use towline_catalog::Snapshot;
 use towline_documents::read_text;
-use towline_oci::{Access, Keyring, Reference};
+use towline_oci::{Keyring, Reference};
 use towline_packages::{Index, Overview};
 use towline_proto::v1::DescribePackagesRequest;
 use towline_proto::v1::catalogs_client::CatalogsClient;
@@ -17,9 +18,10 @@ use towline_server::ServiceName;
 
 use crate::catalog::load_sound_packages;
 use crate::cluster::block_on;
-use crate::output::{eprint_line, with_progress};
+use crate::output::{eprint_line, suggestion, with_progress};
 use crate::services::{ServiceFlags, Services, rpc_error};
 
+const NO_PACKAGE: &str = "there is no package";
 const MAX_AUTH_FILE_BYTES: usize = 1 << 20;
 /// A message has one package with its whole graph.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -36,8 +38,14 @@ struct Source {
     #[arg(long, value_name = "REFERENCE", conflicts_with = "guest")]
     image: Option<Reference>,
     /// The logins for --image [default: ~/.docker/config.json]
-    #[arg(long, value_name = "FILE", env = "REGISTRY_AUTH_FILE")]
+    #[arg(long, value_name = "FILE", env = "REGISTRY_AUTH_FILE", hide_env_values = true)]
     authfile: Option<PathBuf>,
+    /// The mirrors for --image: a registries.conf, or a folder of such files
+    #[arg(long, value_name = "FILE", env = "CONTAINERS_REGISTRIES_CONF", hide_env_values = true)]
+    registries_conf: Vec<String>,
+    /// A PEM file of further CAs for --image
+    #[arg(long, value_name = "FILE")]
+    ca_file: Vec<String>,
     /// In a fleet, the Guest, as NAME or NAMESPACE/NAME. -n then means a namespace inside it
     #[arg(long, short)]
     guest: Option<String>,
@@ -52,13 +60,16 @@ pub(crate) struct Found {
 }
 
 impl Source {
-    /// Every package, or those named `only` with their graphs. What is left out is named on stderr.
+    /// Every package, or those named `only` with their graphs, of which there must be one. What is left out is named on
+    /// stderr.
     fn read(&self, only: Option<&str>) -> anyhow::Result<Vec<Found>> {
         match (&self.catalog, &self.image) {
             (Some(dir), _) => describe(&load_sound_packages(dir)?, only),
             (None, Some(image)) => {
-                let (scratch, access) = (tempfile::tempdir()?, self.access()?);
-                let pull = catalog_registry_proxy::load_image(image, &access, scratch.path());
+                let (scratch, keyrings) = (tempfile::tempdir()?, self.keyrings()?);
+                let (conf, ca_files) = (self.registries_conf.clone(), self.ca_file.clone());
+                let registries = RegistrySettings { conf, ca_files, ..RegistrySettings::default() };
+                let pull = load_image(image, keyrings, &registries, scratch.path());
                 let snapshot = block_on(with_progress(&format!("pulling {image}"), pull))?;
                 if let Some(omitted) = snapshot.omissions_of(only) {
                     eprint_line!("warning: {image} is read without its invalid parts: {omitted}");
@@ -69,7 +80,7 @@ impl Source {
         }
     }
 
-    fn access(&self) -> anyhow::Result<Access> {
+    fn keyrings(&self) -> anyhow::Result<Vec<Keyring>> {
         let usual =
             || Some(std::env::home_dir()?.join(".docker/config.json")).filter(|path| path.exists());
         let keyring = |path: &Path| {
@@ -85,7 +96,7 @@ impl Source {
                 )
             })
         });
-        Ok(Access { keyrings: Vec::from_iter(keyring.transpose()?), ..Access::default() })
+        Ok(Vec::from_iter(keyring.transpose()?))
     }
 
     async fn ask_cluster(&self, only: Option<&str>) -> anyhow::Result<Vec<Found>> {
@@ -93,7 +104,17 @@ impl Source {
         let guest = services.guest(self.guest.as_deref()).await?;
         let [namespace, package] = [self.services.cluster.namespace(), only]
             .map(|name| name.unwrap_or_default().to_owned());
-        packages_in(&services, DescribePackagesRequest { guest, namespace, package }).await
+        let request =
+            DescribePackagesRequest { guest: guest.clone(), namespace: namespace.clone(), package };
+        let found = packages_in(&services, request).await?;
+        if let Some(package) = only.filter(|_| found.is_empty()) {
+            return Err(unknown_package(
+                NO_PACKAGE,
+                package,
+                package_names(&services, &guest, &namespace).await,
+            ));
+        }
+        Ok(found)
     }
 }
 
@@ -136,6 +157,42 @@ pub(crate) async fn packages_in(
     services: &Services,
     request: DescribePackagesRequest,
 ) -> anyhow::Result<Vec<Found>> {
+    ask(services, request, |catalog, warning| {
+        eprint_line!("warning: CatalogSource {catalog}: {warning}")
+    })
+    .await
+}
+
+/// The names of the packages that a namespace sees, or with none of all in the guest. A failure gives no names.
+pub(crate) async fn package_names(
+    services: &Services,
+    guest: &str,
+    namespace: &str,
+) -> Vec<String> {
+    let (guest, namespace) = (guest.to_owned(), namespace.to_owned());
+    let request =
+        DescribePackagesRequest { guest, namespace, ..DescribePackagesRequest::default() };
+    let found = ask(services, request, |_, _| {}).await.unwrap_or_default();
+    found.into_iter().map(|found| found.overview.status.package_name).collect()
+}
+
+/// The error for a package that is not among the `known`.
+pub(crate) fn unknown_package(
+    what: &str,
+    package: &str,
+    known: impl IntoIterator<Item = impl AsRef<str>>,
+) -> anyhow::Error {
+    let nearest = suggestion(package, known);
+    let mend = if nearest.is_empty() { "; `towline search` lists them" } else { &nearest };
+    anyhow!("{what} {package:?}{mend}")
+}
+
+/// `warn` takes a CatalogSource, and what is left out of it.
+async fn ask(
+    services: &Services,
+    request: DescribePackagesRequest,
+    warn: impl Fn(&str, &str),
+) -> anyhow::Result<Vec<Found>> {
     let channel = services.channel(ServiceName::Catalog, Some(&request.guest)).await?;
     let mut client = CatalogsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let replies = client.describe_packages(request).await;
@@ -143,7 +200,7 @@ pub(crate) async fn packages_in(
     while let Some(reply) = replies.message().await.map_err(rpc_error)? {
         let catalog = format!("{}/{}", reply.catalog_namespace, reply.catalog_name);
         if !reply.warning.is_empty() {
-            eprint_line!("warning: CatalogSource {catalog}: {}", reply.warning);
+            warn(&catalog, &reply.warning);
         }
         if !reply.json.is_empty() {
             found.push(Found { catalog, overview: serde_json::from_slice(&reply.json)? });
@@ -163,6 +220,13 @@ fn describe(snapshot: &Snapshot, only: Option<&str>) -> anyhow::Result<Vec<Found
     {
         let overview = Overview::of(&index, graph, &package.name, only.is_some())?;
         found.extend(overview.map(|overview| Found { catalog: String::new(), overview }));
+    }
+    if let Some(package) = only.filter(|_| found.is_empty()) {
+        return Err(unknown_package(
+            NO_PACKAGE,
+            package,
+            graph.packages().iter().map(|known| &*known.name),
+        ));
     }
     Ok(found)
 }

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use towline_catalog::{Graph, LoadError, Mode, Notation, RenderError, Snapshot, Tolerance};
 
-use crate::output::{self, Format, count, eprint_line, plain, spinner};
+use crate::output::{self, Format, count, eprint_line, plain, spinner, suggestion};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -164,8 +164,10 @@ pub(crate) fn graph(graph: &Graph, only: &[String], drawing: Drawing) -> anyhow:
     let mut channels = Vec::new();
     for wanted in only.iter().map(String::as_str).chain(everything) {
         let (name, channel) = split_channel(wanted);
-        let package =
-            graph.package(name).with_context(|| format!("the catalog has no package {name:?}"))?;
+        let package = graph.package(name).with_context(|| {
+            let nearest = suggestion(name, graph.packages().iter().map(|known| &*known.name));
+            format!("the catalog has no package {name:?}{nearest}")
+        })?;
         let Some(channel) = channel else {
             channels.extend(package.channels.iter().map(|channel| (package, channel)));
             continue;

@@ -3,6 +3,12 @@
 use std::path::PathBuf;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::{Api, ResourceExt};
+
+/// The group, the version and the name of HyperShift's kind.
+pub(crate) const HOSTED_CLUSTER: (&str, &str, &str) =
+    ("hypershift.openshift.io", "v1beta1", "HostedCluster");
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Cluster")]
@@ -24,6 +30,11 @@ impl ClusterFlags {
         self.namespace.as_deref()
     }
 
+    /// The contexts in the kubeconfig.
+    pub(crate) fn known_contexts(&self) -> anyhow::Result<Vec<String>> {
+        towline_fleet::kubeconfig_contexts(self.kubeconfig.as_deref())
+    }
+
     /// A client whose default namespace is the one that the flags choose.
     pub(crate) async fn client(&self) -> anyhow::Result<kube::Client> {
         towline_controller::connect(&self.config().await?)
@@ -38,6 +49,20 @@ impl ClusterFlags {
         }
         Ok(config)
     }
+}
+
+/// The names of a kind's objects, in one namespace or else in all.
+pub(crate) async fn object_names(
+    client: &kube::Client,
+    (group, version, kind): (&str, &str, &str),
+    namespace: Option<&str>,
+) -> anyhow::Result<Vec<String>> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+    let api: Api<DynamicObject> = match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    };
+    Ok(api.list_metadata(&ListParams::default()).await?.iter().map(ResourceExt::name_any).collect())
 }
 
 /// Runs a command that speaks to a cluster.

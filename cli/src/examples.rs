@@ -46,6 +46,10 @@ const EXAMPLES: &[(&str, &str)] = &[
         "List the machines that an edit would replace",
         "nodepool preview -f configmap.yaml -n clusters",
     ),
+    (
+        "The same with no cluster, from a copy of its objects",
+        "nodepool preview -f configmap.yaml --against manifests",
+    ),
     ("Pin every pool before HyperShift is upgraded", "nodepool pin -A"),
     ("See whether unpinning a pool would roll it", "nodepool unpin workers -n clusters --dry-run"),
     (
@@ -123,25 +127,25 @@ mod tests {
 
     #[test]
     fn every_help_has_an_example_and_fits_its_terminal() {
-        fn check(command: &mut Command, width: usize) {
-            for help in
-                [command.render_help(), command.render_long_help()].map(|help| help.to_string())
-            {
+        fn helps(command: &mut Command, width: usize) -> String {
+            let [short, long] =
+                [command.render_help(), command.render_long_help()].map(|help| help.to_string());
+            for help in [&short, &long] {
                 assert!(help.contains("\nExamples:\n  # "), "{help}");
                 // The parser never wraps a usage line.
                 let is_long =
                     |line: &&str| line.chars().count() > width && !line.starts_with("Usage:");
                 assert_eq!(help.lines().find(is_long), None, "{help}");
             }
-            command
-                .get_subcommands_mut()
-                .filter(|own| own.get_name() != "help")
-                .for_each(|own| check(own, width));
+            let own = format!("=== {}\n{short}\n", command.get_display_name().unwrap_or("towline"));
+            let others = command.get_subcommands_mut().filter(|own| own.get_name() != "help");
+            others.fold(own, |text, other| text + &helps(other, width))
         }
         for width in [80, 160] {
             let mut program = added_to(Cli::command()).term_width(width);
             program.build();
-            check(&mut program, width);
+            expect_test::expect_file![format!("../snapshots/help-{width}.txt")]
+                .assert_eq(&helps(&mut program, width));
         }
     }
 }

@@ -5,6 +5,7 @@ mod browse;
 mod catalog;
 mod certificates;
 mod cluster;
+mod completion;
 mod examples;
 mod finish_deletions;
 mod guest;
@@ -12,6 +13,9 @@ mod hand_back;
 mod nodepool;
 mod operate;
 mod output;
+mod progress;
+#[cfg(test)]
+mod reference;
 mod resolve;
 mod run;
 mod services;
@@ -79,6 +83,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    completion::answer_shell();
     let mut command = examples::added_to(Cli::command());
     let arguments = arguments::with_global_flags_last(&command, std::env::args_os());
     if arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-towline")) {
@@ -101,7 +106,7 @@ fn main() -> ExitCode {
         Command::Crds { olm: false } => print_yaml(&towline_kube_types::v1alpha1::crds()),
         Command::Crds { olm: true } => print_yaml(&towline_kube_types::olm::crds()),
         Command::Catalog(command) => catalog::run(command),
-        Command::Completions { shell } => completions(shell),
+        Command::Completions { shell } => completion::print_script(shell),
     };
     outcome.unwrap_or_else(|error| {
         eprint_line!("error: {error:#}");
@@ -122,14 +127,6 @@ fn print_yaml(objects: &[impl serde::Serialize]) -> anyhow::Result<ExitCode> {
     for object in objects {
         print(&format!("---\n{}", serde_saphyr::to_string(object)?))?;
     }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
-    // The generator would panic on a closed pipe, so it writes to memory.
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "towline", &mut script);
-    print(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }
 

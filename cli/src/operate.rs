@@ -8,7 +8,7 @@ mod gate;
 pub(crate) mod guests;
 mod install;
 mod inventory;
-mod operators;
+pub(crate) mod operators;
 mod repair;
 mod rollback;
 mod rollout;
@@ -80,6 +80,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 /// The flags that narrow a listing to one guest or namespace.
 #[derive(clap::Args)]
+#[command(mut_arg("namespace", |flag| flag.help("Only this namespace [default: all]")))]
 struct Scope {
     /// Only this Guest, as NAME or NAMESPACE/NAME. -n then means a namespace inside it
     #[arg(long, short)]

@@ -13,6 +13,8 @@ use serde_json::Value;
 use towline_documents::printable;
 
 pub(crate) use self::table::Layout;
+#[cfg(test)]
+pub(crate) use self::table::assert_snapshot;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -193,9 +195,9 @@ pub(crate) fn suggestion<S: AsRef<str>>(
     let rated = known
         .into_iter()
         .map(|name| (strsim::damerau_levenshtein(&unknown.to_lowercase(), name.as_ref()), name));
-    let nearest = rated
-        .min_by_key(|(distance, _)| *distance)
-        .filter(|(distance, _)| *distance <= unknown.len().div_ceil(4));
+    let nearest = rated.min_by_key(|(distance, _)| *distance).filter(|(distance, name)| {
+        *distance <= unknown.len().div_ceil(4) && name.as_ref() != unknown
+    });
     nearest.map(|(_, name)| format!("; did you mean {}?", name.as_ref())).unwrap_or_default()
 }
 

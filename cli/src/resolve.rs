@@ -14,7 +14,7 @@ use towline_resolver::{
 };
 
 use crate::catalog::{load_sound_packages, split_channel};
-use crate::output::{Format, eprint_line, plain, print};
+use crate::output::{Format, eprint_line, plain, print, suggestion};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -49,7 +49,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     for VersionLimit { package, .. } in &request.limits {
         ensure!(
             request.catalogs.iter().any(|catalog| has_package(catalog, package)),
-            "--within names the package {package}, which no catalog has: correct the name"
+            "--within names the package {package}, which no catalog has: correct the name{}",
+            suggestion(package, packages.iter().map(|known| &*known.name))
         );
     }
     // An installed CSV is looked up in the subscribed packages before the others.

@@ -76,7 +76,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (name, channel) = split_channel(&args.package);
     ensure!(!name.is_empty(), "name a package; `towline search` lists them");
     let mut found = args.source.read(Some(name))?;
-    ensure!(!found.is_empty(), "there is no package {name:?}; `towline search` lists them");
     if let Some(wanted) = &args.catalog_source {
         Found::retain_source(&mut found, wanted, name)?;
     }

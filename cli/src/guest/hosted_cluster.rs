@@ -1,8 +1,8 @@
 //! Edits a HostedCluster, and waits for what Towline and HyperShift make of that.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
@@ -14,9 +14,12 @@ use towline_kube_types::v1alpha1::{Guest, GuestStatus};
 
 use super::Args;
 use super::parts::{self, Parts};
+use crate::cluster::{HOSTED_CLUSTER, object_names};
+use crate::output::suggestion;
+use crate::progress::{self, Awaited};
 use crate::services::api_error;
 
-const POLL: Duration = Duration::from_millis(250);
+const CONFLICT_DELAY: Duration = Duration::from_millis(250);
 
 pub(super) struct HostedCluster {
     pub(super) args: Args,
@@ -33,12 +36,15 @@ impl HostedCluster {
     pub(super) async fn of(args: Args) -> anyhow::Result<Self> {
         let client = args.services.cluster.client().await?;
         let (namespace, name) = (client.default_namespace().to_owned(), &args.name);
-        let kind = GroupVersionKind::gvk("hypershift.openshift.io", "v1beta1", "HostedCluster");
-        let kind = ApiResource::from_gvk(&kind);
+        let (group, version, kind) = HOSTED_CLUSTER;
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let clusters: Api<DynamicObject> = Api::namespaced_with(client.clone(), &namespace, &kind);
-        let before = clusters.get_opt(name).await?.with_context(|| {
-            format!("there is no HostedCluster {namespace}/{name}; name its namespace with -n")
-        })?;
+        let Some(before) = clusters.get_opt(name).await? else {
+            let known = object_names(&client, HOSTED_CLUSTER, Some(&namespace)).await;
+            let nearest = suggestion(name, known.unwrap_or_default());
+            let mend = if nearest.is_empty() { "; name its namespace with -n" } else { &nearest };
+            bail!("there is no HostedCluster {namespace}/{name}{mend}");
+        };
         let control_plane = control_plane_namespace(&namespace, name);
         Ok(Self {
             before,
@@ -60,7 +66,7 @@ impl HostedCluster {
             let patch = Patch::Merge(json!({"metadata": metadata}));
             match self.clusters.patch(&self.args.name, &PatchParams::default(), &patch).await {
                 Err(kube::Error::Api(status)) if status.is_conflict() => {
-                    tokio::time::sleep(POLL).await
+                    tokio::time::sleep(CONFLICT_DELAY).await
                 }
                 outcome => return Ok(outcome.map(drop)?),
             }
@@ -128,19 +134,12 @@ impl HostedCluster {
         .await
     }
 
-    /// The inner error of `poll` says what is still awaited.
     async fn wait<T>(
         &self,
         what: &str,
-        poll: impl AsyncFn() -> anyhow::Result<Result<T, String>>,
+        look: impl AsyncFn() -> anyhow::Result<Awaited<T>>,
     ) -> anyhow::Result<T> {
-        let start = Instant::now();
-        loop {
-            match poll().await? {
-                Ok(found) => return Ok(found),
-                Err(_) if start.elapsed() < self.args.timeout => tokio::time::sleep(POLL).await,
-                Err(cause) => bail!("timed out waiting for {what}: {cause}"),
-            }
-        }
+        let ended = progress::wait(&format!("Waiting for {what}"), self.args.timeout, look).await?;
+        ended.map_err(|cause| anyhow!("timed out waiting for {what}: {cause}"))
     }
 }

@@ -1,15 +1,13 @@
 //! Makes sure that no Towline still manages the cluster that is handed back.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Client;
 use towline_fleet::ManagerRecord;
 
 use super::{list, name};
+use crate::progress;
 
-const POLL: Duration = Duration::from_millis(250);
 const STILL_RUNNING: &str = "Towline is still running, and would make its plans again";
 
 /// Fails if an installation runs. Otherwise it releases the manager record, so that the next one need not wait.
@@ -39,17 +37,16 @@ pub(super) async fn ensure(client: &Client) -> anyhow::Result<()> {
 async fn ask_fleet(client: &Client) -> anyhow::Result<Option<ManagerRecord>> {
     let asked = ManagerRecord::ask(client).await.context("cannot ask the fleet whether it runs")?;
     let Some(asked) = asked else { return Ok(None) };
-    eprintln!("► waiting up to {:?} for an answer from {asked}", asked.silence_limit);
-    let start = Instant::now();
-    while start.elapsed() < asked.silence_limit {
-        tokio::time::sleep(POLL).await;
-        let Some(now) = read(client).await? else { return Ok(None) };
+    let doing = format!("► waiting up to {:?} for an answer", asked.silence_limit);
+    let released = progress::wait(&doing, asked.silence_limit, async || {
+        let Some(now) = read(client).await? else { return Ok(Ok(())) };
         ensure!(
             now.version == asked.version,
             "{STILL_RUNNING}: the cluster is managed by {now}. Delete that Guest, or set its mode to Observe."
         );
-    }
-    Ok(Some(asked))
+        Ok(Err(format!("{asked} is silent")))
+    });
+    Ok(released.await?.is_err().then_some(asked))
 }
 
 async fn read(client: &Client) -> anyhow::Result<Option<ManagerRecord>> {

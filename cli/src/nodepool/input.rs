@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use nodepool_config_generator::{Reader, Registries};
-use towline_documents::{Budget, read_text};
+use towline_documents::{Budget, files_of, read_text};
 use towline_node_config::{
     FILE_LIMITS, ImageInfo, Kind, MAX_FILE_BYTES, Object, Objects, Operator, Overrides,
     read_objects,
@@ -17,7 +17,6 @@ use towline_proxy_dialer::{Dialer, ProxyVars};
 
 /// With more namespaces than this, one list of the whole cluster is quicker than one of each.
 const MAX_NAMESPACE_LISTS: usize = 100;
-const MAX_FILES: usize = 1000;
 
 /// Flags for facts that a command would otherwise read from a registry or the cluster.
 #[derive(clap::Args)]
@@ -64,30 +63,11 @@ pub(super) fn registries() -> anyhow::Result<Arc<Registries>> {
 
 /// The files that `-f` names. As in kubectl, a folder stands for its YAML and JSON files, and not for its subfolders.
 pub(super) fn files(named: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
-    let is_manifest = |path: &Path| {
-        let extension = path.extension().unwrap_or_default();
-        path.is_file()
-            && ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-    };
     let mut files = Vec::new();
     for path in named {
-        if !path.is_dir() {
-            files.push(path.clone());
-            continue;
-        }
-        let listed = || {
-            path.read_dir()?
-                .map(|entry| Ok(entry?.path()))
-                .collect::<std::io::Result<BTreeSet<_>>>()
-        };
-        let mut own = listed().with_context(|| format!("cannot read {}", path.display()))?;
-        own.retain(|file| is_manifest(file));
+        let own = files_of(path, &["yaml", "yml", "json"]);
+        let own = own.with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(!own.is_empty(), "{} has no .yaml, .yml or .json file", path.display());
-        ensure!(
-            own.len() <= MAX_FILES,
-            "{} has more than {MAX_FILES} files; name those that you mean",
-            path.display()
-        );
         files.extend(own);
     }
     Ok(files)
@@ -99,6 +79,15 @@ pub(super) fn objects(path: &Path, namespace: &str) -> anyhow::Result<(String, V
     let objects = read_objects(&text, namespace)
         .with_context(|| format!("cannot read {}", path.display()))?;
     Ok((text, objects))
+}
+
+/// The objects in these files and folders. Of two with one name, the later counts.
+pub(super) fn all_objects(named: &[PathBuf], namespace: &str) -> anyhow::Result<Objects> {
+    let mut all = Objects::default();
+    for path in &files(named)? {
+        all.extend(objects(path, namespace)?.1);
+    }
+    Ok(all)
 }
 
 /// The text of a file, or of standard input for `-`.

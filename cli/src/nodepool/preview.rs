@@ -32,6 +32,10 @@ pub(crate) struct Args {
     /// The operator's new registry overrides, all of them
     #[arg(long, value_name = "A=B,...", group = "change")]
     new_registry_overrides: Option<String>,
+    /// Read the present objects from these files or folders, and no cluster
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "remote")]
+    against: Vec<PathBuf>,
+    /// The format
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
     /// Print the text of the files and units that differ. It can hold secrets that no mask finds
@@ -44,6 +48,27 @@ pub(crate) struct Args {
     assumptions: Assumptions,
     #[command(flatten)]
     services: ServiceFlags,
+}
+
+/// Takes the files that `--against` names for the whole cluster.
+async fn ask_the_files(
+    args: &Args,
+    proposal: Proposal,
+    namespace: &str,
+) -> anyhow::Result<PreviewResponse> {
+    let live = input::all_objects(&args.against, namespace)?;
+    ensure!(
+        live.names(Kind::NodePool).next().is_some(),
+        "the files after --against hold no NodePool; add the pools, their HostedClusters and what those name"
+    );
+    let scenario = proposal.against(&live, &args.assumptions.operator());
+    let options = Options {
+        now: jiff::Timestamp::now(),
+        show_contents: args.show_contents,
+        ..Options::default()
+    };
+    let (info, registries) = (args.assumptions.image_info()?, input::registries()?);
+    Ok(forecast(scenario, &registries, info, &Arc::default(), options).await?)
 }
 
 /// Reads the cluster from here, so no Towline need be running.
@@ -82,9 +107,11 @@ async fn ask_the_service(args: &Args, request: PreviewRequest) -> anyhow::Result
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let client = args.services.cluster.client().await?;
+    let cluster = &args.services.cluster;
+    let client = if args.against.is_empty() { Some(cluster.client().await?) } else { None };
+    let namespace = client.as_ref().map(Client::default_namespace).or(cluster.namespace());
     let mut request = PreviewRequest {
-        namespace: client.default_namespace().to_owned(),
+        namespace: namespace.unwrap_or("default").to_owned(),
         default_image: args.default_image.clone(),
         registry_overrides: args.new_registry_overrides.clone(),
         show_contents: args.show_contents,
@@ -95,6 +122,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         default_image: request.default_image.clone(),
         overrides: request.registry_overrides.as_deref().map(str::parse).transpose()?,
     };
+    let from_stdin = args.files.iter().chain(&args.against).filter(|path| path.as_os_str() == "-");
+    ensure!(
+        from_stdin.count() < 2,
+        "standard input can be read only once; name a file in place of one -"
+    );
     for path in &input::files(&args.files)? {
         let (text, objects) = input::objects(path, &request.namespace)?;
         request.files.push(text);
@@ -105,10 +137,17 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         "the files hold nothing that a NodePool's configuration depends on"
     );
     let proposed = proposal.objects.len();
-    let report = if args.remote {
-        with_progress("asking Towline", ask_the_service(&args, request)).await?
-    } else {
-        with_progress("reading the cluster", ask_the_cluster(&args, proposal, client)).await?
+    let report = match client {
+        None => {
+            with_progress("reading the files", ask_the_files(&args, proposal, &request.namespace))
+                .await?
+        }
+        Some(_) if args.remote => {
+            with_progress("asking Towline", ask_the_service(&args, request)).await?
+        }
+        Some(client) => {
+            with_progress("reading the cluster", ask_the_cluster(&args, proposal, client)).await?
+        }
     };
 
     print(&args.output.render(&structured(&report), || text(&report))?)?;

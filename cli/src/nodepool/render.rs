@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
-use towline_node_config::{Doubt, Images, Objects, Parser, Resolved, resolve};
+use towline_node_config::{Doubt, Images, Parser, Resolved, resolve};
 
 use super::input::{self, Assumptions};
 use crate::cluster::block_on;
@@ -32,10 +32,7 @@ enum Format {
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut objects = Objects::default();
-    for path in &input::files(&args.files)? {
-        objects.extend(input::objects(path, "default")?.1);
-    }
+    let objects = input::all_objects(&args.files, "default")?;
     let mut inputs = objects.only_pool(&args.assumptions.operator())?;
     if let Some(overrides) = args.assumptions.overrides() {
         inputs.set_overrides(overrides);

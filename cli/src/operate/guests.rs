@@ -94,3 +94,27 @@ impl Report for Guests {
         layout.table(["GUEST", "WAVE", "MODE", "HEALTHY", "STATE", "MESSAGE"], rows)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_fits_its_terminal() {
+        let row = |guest: &str, state, message: &str| Row {
+            guest: guest.into(),
+            labels: [(WAVE_LABEL.into(), "1".into())].into(),
+            mode: Some(GuestMode::Manage),
+            subscriptions: Some(HealthCounts { healthy: 4, pending: 1, failing: 0 }),
+            state,
+            reason: String::new(),
+            message: message.into(),
+        };
+        let cause = "the proxy tunnel.clusters-zeta.svc:8090 does not answer, because it has no konnectivity agent";
+        let guests = vec![
+            row("clusters-acme/acme", State::OK, ""),
+            row("clusters-zeta/zeta", State::Failed, cause),
+        ];
+        crate::output::assert_snapshot("guests", &Guests { guests });
+    }
+}

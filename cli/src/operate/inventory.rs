@@ -11,8 +11,9 @@ use towline_proto::v1::InventoryRequest;
 
 use super::operators::{Blocker, Operator, Unknown, gather};
 use super::{GuestSelector, Scope, guest_cell};
+use crate::browse::package_names;
 use crate::cluster::condition_is;
-use crate::output::{Layout, OutputFlags, Report, plain};
+use crate::output::{Layout, OutputFlags, Report, plain, suggestion};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -77,14 +78,16 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
     // "No operator matches" would be a false all-clear for a misspelt package.
     if let Some(package) = &args.package
         && !gathered.package_known
-        && !gathered.guests.is_empty()
+        && let Some(guest) = gathered.guests.keys().next()
     {
         let others = match unknown.len() {
             0 => String::new(),
             count => format!("; {count} of the guests could not be read"),
         };
+        let nearest = suggestion(package, package_names(&services, guest, "").await);
+        let mend = if nearest.is_empty() { "; check its spelling" } else { &nearest };
         anyhow::bail!(
-            "no Subscription, CSV or loaded catalog has a package {package:?}; check its spelling{others}"
+            "no Subscription, CSV or loaded catalog has a package {package:?}{others}{mend}"
         );
     }
     let mut operators: Vec<_> = gathered.guests.into_values().flatten().collect();
@@ -155,5 +158,38 @@ impl Report for Inventory {
             let _ = writeln!(text, "Unknown: {guest}: {}", plain(message));
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use towline_proto::v1::{self, OperatorState};
+
+    use super::*;
+
+    #[test]
+    fn the_table_fits_its_terminal() {
+        let operator = |guest, version: &str, state: OperatorState, reason: &str, message: &str| {
+            let operator = v1::Operator {
+                package: "cert-manager".into(),
+                namespace: "cert-manager".into(),
+                version: version.into(),
+                phase: "Succeeded".into(),
+                state: state.into(),
+                reason: reason.into(),
+                message: message.into(),
+                ..v1::Operator::default()
+            };
+            Operator::new(guest, operator)
+        };
+        let cause = "UpgradePolicy production holds cert-manager.v1.16.1 until its window opens on Saturday at 22:00";
+        let operators = vec![
+            operator("clusters-acme/acme", "1.16.1", OperatorState::Current, "", ""),
+            operator("clusters-zeta/zeta", "1.15.0", OperatorState::Held, "OutsideWindow", cause),
+        ];
+        crate::output::assert_snapshot(
+            "inventory",
+            &Inventory { blocks: None, operators, unknown: Vec::new() },
+        );
     }
 }

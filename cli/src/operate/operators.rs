@@ -34,10 +34,10 @@ pub(super) enum State {
 /// [`v1::Operator`], as scripts see it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Operator {
+pub(crate) struct Operator {
     pub(super) guest: String,
     pub(super) namespace: String,
-    pub(super) subscription: String,
+    pub(crate) subscription: String,
     pub(super) package: String,
     pub(super) channel: String,
     pub(super) catalog: String,
@@ -134,7 +134,7 @@ impl Operator {
 }
 
 /// The operators of one namespace. The services are found afresh, so that a wait outlasts their restart.
-pub(super) async fn in_namespace(
+pub(crate) async fn in_namespace(
     flags: &ServiceFlags,
     guest: &str,
     namespace: &str,

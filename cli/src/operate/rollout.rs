@@ -11,15 +11,13 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
 use towline_kube_types::v1alpha1::{PackageRule, UpgradePolicy, UpgradePolicyStatus};
 use towline_server::settings::parse_duration;
 
 use crate::cluster::{ClusterFlags, condition_is};
 use crate::output::{Layout, OutputFlags, Report, plain, suggestion, time_span};
+use crate::progress;
 use crate::services::api_error;
-
-const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -82,28 +80,14 @@ async fn status(args: StatusArgs) -> anyhow::Result<ExitCode> {
     let mut late = false;
     if args.wait {
         ask().await?;
-        let ended = async {
-            let mut previous = String::new();
-            loop {
-                let line = match ask().await {
-                    Ok(rollouts) => {
-                        let open = rollouts.policies.iter().filter(|policy| !policy.has_ended());
-                        let headlines: Vec<_> = open.map(Progress::headline).collect();
-                        if headlines.is_empty() || !rollouts.is_good() {
-                            return;
-                        }
-                        headlines.join("\n")
-                    }
-                    Err(error) => plain(&format!("error: {error:#}")),
-                };
-                if line != previous {
-                    eprintln!("{line}");
-                }
-                previous = line;
-                sleep(POLL).await;
-            }
+        let look = async || {
+            Ok(match ask().await {
+                Ok(rollouts) => rollouts.awaited().map_or(Ok(()), Err),
+                Err(error) => Err(format!("error: {error:#}")),
+            })
         };
-        late = timeout(args.timeout.unwrap_or(Duration::MAX), ended).await.is_err();
+        late =
+            progress::wait("Waiting", args.timeout.unwrap_or(Duration::MAX), look).await?.is_err();
     }
     let code = args.output.show("Reading the policies", ask).await?;
     ensure!(
@@ -237,6 +221,15 @@ impl Progress {
     }
 }
 
+impl Rollouts {
+    /// What `--wait` still waits for.
+    fn awaited(&self) -> Option<String> {
+        let open = self.policies.iter().filter(|policy| !policy.has_ended());
+        let headlines: Vec<_> = open.map(Progress::headline).collect();
+        (!headlines.is_empty() && self.is_good()).then(|| headlines.join("; "))
+    }
+}
+
 impl Report for Rollouts {
     fn text(&self, layout: Layout) -> String {
         if self.policies.is_empty() {
@@ -249,5 +242,34 @@ impl Report for Rollouts {
 
     fn is_good(&self) -> bool {
         self.policies.iter().all(|policy| policy.message_of("Ready", "False").is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_fits_its_terminal() {
+        let waiting = ["acme", "zeta", "umbra"]
+            .map(|name| json!({"guest": format!("clusters-{name}/{name}"), "reason": "Upgrading"}));
+        let ready = json!({
+            "type": "Ready", "status": "True", "reason": "Progressing", "message": "etcd 0.9.4 is in its last wave",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        let waves = json!([
+            {"wave": 1, "state": "Passed", "succeeded": 2},
+            {"state": "Open", "succeeded": 40, "skipped": 1, "waiting": {"count": 12, "items": waiting}},
+        ]);
+        let status = json!({"conditions": [ready], "rollouts": [{"package": "etcd", "version": "0.9.4", "waves": waves}]});
+        let status = serde_json::from_value(status).unwrap();
+        let policy = Progress {
+            name: "production".into(),
+            current: true,
+            paused: false,
+            rules: Vec::new(),
+            status,
+        };
+        crate::output::assert_snapshot("rollouts", &Rollouts { policies: vec![policy] });
     }
 }

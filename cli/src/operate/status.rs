@@ -306,3 +306,38 @@ impl Report for Status {
         self.failed == 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_fits_its_terminal() {
+        let item = |kind, name: &str, state, reason: &str, message: &str| Item {
+            guest: "clusters-acme/acme".into(),
+            kind,
+            namespace: "openshift-operators".into(),
+            name: name.into(),
+            state,
+            reason: reason.into(),
+            message: message.into(),
+        };
+        let cause =
+            "the proxy cannot reach community.olm.svc:50051, because the connection was refused";
+        let items = vec![
+            item("CatalogSource", "community", State::Failed, "Unhealthy", cause),
+            item(
+                "Subscription",
+                "cert-manager",
+                State::Held,
+                "Soaking",
+                "wave 1 soaks until 14:30",
+            ),
+            item("Subscription", "etcd", State::OK, "", ""),
+        ];
+        crate::output::assert_snapshot(
+            "status",
+            &Status { failed: 1, waiting: 1, healthy: 1, items },
+        );
+    }
+}

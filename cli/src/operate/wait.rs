@@ -1,13 +1,15 @@
 //! `--wait` and `--timeout`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 use towline_server::settings::parse_duration;
 
-use crate::output::{plain, spinner, time_span};
+use crate::output::time_span;
+use crate::progress;
 
-const POLL: Duration = Duration::from_millis(500);
+/// How long a failure must last to count, since one that is seen at first may be from before the command's write.
+const FAILURE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(super) struct WaitFlags {
@@ -39,23 +41,26 @@ impl WaitFlags {
         if !self.wait {
             return Ok(None);
         }
-        let (mut last, progress) = (String::new(), spinner(doing));
-        let outcome = async {
-            loop {
-                last = match look().await {
-                    Ok(Seen::Succeeded(outcome)) => return Ok(Some(outcome)),
-                    // A failure counts once it is seen twice, since the first may be from before the command's write.
-                    Ok(Seen::Failed(cause)) if cause == last => bail!(cause),
-                    Ok(Seen::Waiting(cause) | Seen::Failed(cause)) => cause,
-                    Err(error) => format!("{error:#}"),
-                };
-                progress.set_message(plain(&format!("{doing}: {last}")));
-                tokio::time::sleep(POLL).await;
-            }
-        };
-        let ended = tokio::time::timeout(self.timeout, outcome).await.ok();
-        ended.with_context(|| {
-            format!("it has not succeeded within {}: {last}", time_span(self.timeout))
-        })?
+        let mut failure = None;
+        let ended = progress::wait(doing, self.timeout, async || {
+            let earlier = failure.take();
+            Ok(Err(match look().await {
+                Ok(Seen::Succeeded(outcome)) => return Ok(Ok(Some(outcome))),
+                Ok(Seen::Failed(cause)) => {
+                    let same = earlier.filter(|(earlier, _)| *earlier == cause);
+                    let since = same.map_or_else(Instant::now, |(_, since)| since);
+                    if since.elapsed() >= FAILURE_TIME {
+                        bail!(cause);
+                    }
+                    failure = Some((cause.clone(), since));
+                    cause
+                }
+                Ok(Seen::Waiting(cause)) => cause,
+                Err(error) => format!("{error:#}"),
+            }))
+        });
+        ended.await?.map_err(|last| {
+            anyhow!("it has not succeeded within {}: {last}", time_span(self.timeout))
+        })
     }
 }

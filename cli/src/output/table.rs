@@ -2,18 +2,18 @@
 
 use std::fmt::Display;
 
-use comfy_table::{ColumnConstraint, Row, Width};
+use comfy_table::{ColumnConstraint, Row, Table, Width};
 
 use super::plain;
 
 const GAP: u16 = 3;
-/// The last column is never cut to less than this, even if its lines then wrap.
+/// The last column is never cut to less than this.
 const MIN_LAST_WIDTH: u16 = 20;
 
 /// How tables are printed.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
-    /// The terminal's. Only the last column is cut to fit it, so that names can be copied.
+    /// The terminal's, which tables must fit.
     pub(super) width: Option<u16>,
     pub(crate) has_headers: bool,
     pub(super) has_colour: bool,
@@ -26,6 +26,9 @@ impl Layout {
     }
 
     /// Aligns columns. One that is empty in every row is left out.
+    ///
+    /// On a terminal that is too narrow, the last column is cut. If that is not enough, the columns that do not fit go
+    /// to a second line of each row, each after its name.
     pub(crate) fn table<const N: usize>(
         self,
         header: [&str; N],
@@ -35,36 +38,88 @@ impl Layout {
             rows.into_iter().map(|row| row.map(|cell| plain(&cell.to_string()))).collect();
         let used: Vec<usize> =
             (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-        let mut table = comfy_table::Table::new();
-        table.load_style(comfy_table::presets::NOTHING).set_truncation_indicator("…");
-        if self.has_headers {
-            table.add_row(used.iter().map(|&column| header[column]));
-        }
-        for cells in &rows {
-            let mut row = Row::from(used.iter().map(|&column| match header[column] {
-                "STATE" if self.has_colour => coloured(&cells[column]),
-                _ => cells[column].clone(),
-            }));
-            row.max_height(1);
-            table.add_row(row);
-        }
-        for column in table.column_iter_mut() {
-            column.set_padding((0, GAP));
-        }
-        let widths = table.column_max_content_widths();
-        if let (Some(width), Some((_, before))) =
-            (self.width.filter(|_| used.last() == Some(&(N - 1))), widths.split_last())
-        {
-            let room =
-                before.iter().fold(width, |room, own| room.saturating_sub(own.saturating_add(GAP)));
-            for last in table.column_iter_mut().skip(before.len()) {
-                last.set_padding((0, 0)).set_constraint(ColumnConstraint::UpperBoundary(
-                    Width::Fixed(room.max(MIN_LAST_WIDTH)),
-                ));
+        let aligned = |columns: &[usize]| {
+            let first = self
+                .has_headers
+                .then(|| columns.iter().map(|&column| header[column].to_owned()).collect());
+            let rows = rows.iter().map(|cells| {
+                columns.iter().map(|&column| self.cell(header[column], &cells[column])).collect()
+            });
+            align(first.into_iter().chain(rows))
+        };
+        let mut table = aligned(&used);
+        let Some(width) = self.width else { return table.trim_fmt() + "\n" };
+
+        let (mut start, mut fitting) = (0_u16, 0);
+        for own in table.column_max_content_widths() {
+            if start.saturating_add(own) > width {
+                break;
             }
+            (start, fitting) = (start.saturating_add(own).saturating_add(GAP), fitting + 1);
         }
-        table.trim_fmt() + "\n"
+        let room = width.saturating_sub(start);
+        if fitting + 1 == used.len() && used.last() == Some(&(N - 1)) && room >= MIN_LAST_WIDTH {
+            cut_last(&mut table, room);
+            fitting += 1;
+        }
+        if fitting == used.len() {
+            return table.trim_fmt() + "\n";
+        }
+        let (first, rest) = used.split_at(fitting.max(1));
+        let mut table = aligned(first);
+        cut_last(&mut table, width);
+        let seconds = rows.iter().map(|cells| {
+            let filled = rest.iter().filter(|&&column| !cells[column].is_empty());
+            let named: Vec<_> =
+                filled.map(|&column| format!("{} {}", header[column], cells[column])).collect();
+            let mut line = align([vec![named.join("   ")]]);
+            cut_last(&mut line, width.saturating_sub(2));
+            if named.is_empty() { String::new() } else { format!("  {}\n", line.trim_fmt()) }
+        });
+        let seconds = self.has_headers.then(String::new).into_iter().chain(seconds);
+        table
+            .lines()
+            .zip(seconds)
+            .flat_map(|(line, second)| [line.trim_end().to_owned() + "\n", second])
+            .collect()
     }
+
+    fn cell(self, heading: &str, text: &str) -> String {
+        if heading == "STATE" && self.has_colour { coloured(text) } else { text.to_owned() }
+    }
+}
+
+/// A table with one line for each row.
+fn align(rows: impl IntoIterator<Item = Vec<String>>) -> Table {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_truncation_indicator("…");
+    for cells in rows {
+        let mut row = Row::from(cells);
+        row.max_height(1);
+        table.add_row(row);
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, GAP));
+    }
+    table
+}
+
+fn cut_last(table: &mut Table, width: u16) {
+    if let Some(last) = table.column_iter_mut().last() {
+        last.set_padding((0, 0))
+            .set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(width)));
+    }
+}
+
+/// Compares a report's text on terminals of 80 and 160 columns with the file `snapshots/NAME.txt`.
+#[cfg(test)]
+pub(crate) fn assert_snapshot(name: &str, report: &impl super::Report) {
+    let texts = [80, 160].map(|width| {
+        let text = report.text(Layout { width: Some(width), has_headers: true, has_colour: false });
+        assert!(text.lines().all(|line| line.chars().count() <= width.into()), "{text}");
+        format!("=== {width} columns\n{text}")
+    });
+    expect_test::expect_file![format!("../../snapshots/{name}.txt")].assert_eq(&texts.join("\n"));
 }
 
 /// A state in red, green or yellow.
@@ -115,6 +170,6 @@ mod tests {
             row(80),
             "clusters/acme   cert-manager   Failed   catalog olm/community is unhealthy: the…"
         );
-        assert_eq!(row(30), "clusters/acme   cert-manager   Failed   catalog…");
+        assert_eq!(row(30), "clusters/acme   cert-manager  STATE Failed   MESSAGE…");
     }
 }

@@ -30,6 +30,22 @@ olm:
 # Catalogs in this namespace serve all others. In a fleet, each Guest names its own.
 globalCatalogNamespace: olm
 
+# Where Towline pulls catalogs and bundles from, in every cluster; see docs/disconnected.md. Nodes have their own settings.
+registries:
+  # As in {source: quay.io, mirrors: [registry.example.com/quay], neverContactSource: true}.
+  mirrors: []
+  # The text of a registries.conf: --set-file registries.conf=/etc/containers/registries.conf
+  conf: ""
+  # PEM certificates that are trusted beside the image's: --set-file registries.ca=ca.pem
+  ca: ""
+  # Registries that may use any certificate, or plain HTTP.
+  insecure: []
+  # If any are given, the only registries, namespaces or repositories whose images may be asked for.
+  allowed: []
+  blocked: []
+  # Each has scopes, and either publicKey or issuer and subject. It may have fulcioCA, rekorKey and matchTag.
+  signatures: []
+
 # Any key of the settings file; see docs/settings.md.
 settings: {}
 

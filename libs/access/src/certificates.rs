@@ -12,7 +12,7 @@ mod publication;
 mod renewal;
 
 use towline_server::Identity;
-use towline_server::metrics::gauge;
+use towline_server::metrics;
 
 pub use self::issued::keep_issued;
 pub use self::publication::{Publication, keep_published};
@@ -20,8 +20,7 @@ pub use self::renewal::Renewal;
 
 /// Publishes the time at which the certificate of this process expires.
 pub fn observe_expiry(identity: Identity) {
-    let help = "When the certificate of this process expires.";
-    gauge("towline_certificate_expiry_timestamp_seconds", help, move |observe| {
+    metrics::CERTIFICATE_EXPIRY_TIMESTAMP_SECONDS.observe(move |observe| {
         if let Some(validity) =
             identity.current().ok().and_then(|pem| authority::validity(&pem.cert))
         {

@@ -1,7 +1,7 @@
 //! Applies the rules to each call.
 
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use http::{HeaderMap, Request, Response};
 use tonic::Status;
@@ -9,7 +9,7 @@ use tonic::body::Body;
 use tonic::service::Routes;
 use tower::ServiceExt;
 use towline_server::http2::{accepted, holding};
-use towline_server::metrics::Counter;
+use towline_server::metrics;
 use towline_server::server::{Guard, Peer};
 
 use crate::caller::{Caller, Kind, denied};
@@ -17,10 +17,6 @@ use crate::limit::Limit;
 use crate::named_guest;
 use crate::reviews::{Reviews, User};
 use crate::rules::{Right, Rule, Scope, rule};
-
-static REFUSED: LazyLock<Counter> = LazyLock::new(|| {
-    Counter::new("towline_grpc_calls_refused", "gRPC calls that were not let through.")
-});
 
 /// Checks the callers of one process.
 #[derive(Clone)]
@@ -67,7 +63,7 @@ impl Guard for Access {
         routes: Routes,
     ) -> Result<Response<Body>, Status> {
         let permits = self.0.admit(peer, &mut request).await.inspect_err(|status| {
-            REFUSED.increment(&[("code", &format!("{:?}", status.code()))]);
+            metrics::GRPC_CALLS_REFUSED.increment(&[("code", &format!("{:?}", status.code()))]);
             tracing::debug!(from = %peer.address, error = status.message(), "refused a call");
         })?;
         if !peer.services.is_empty() || request.extensions().get::<Caller>().is_some() {

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// The files in which version 2 and version 1 of cgroups give a container's limit on memory.
@@ -12,20 +13,24 @@ const CGROUP_LIMITS: [&str; 2] =
 const UNCONFINED_MEMORY: ByteSize = ByteSize::gib(4);
 
 /// The settings under `[budget]`. The first four are for each guest, and a Guest may override them.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Its cached objects, catalogs and bundles.
+    /// The memory for one guest's cached objects, catalogs and bundles.
+    #[schemars(with = "String")]
     pub memory: ByteSize,
-    /// Its catalogs' manifests, and the images that are being unpacked for it.
+    /// The disk space for one guest's catalogs' manifests, and for the images that are being unpacked for it.
+    #[schemars(with = "String")]
     pub disk: ByteSize,
-    /// Its watches, and its connections to catalog servers.
+    /// How many watches and connections to catalog servers one guest may have.
     pub streams: NonZeroU32,
-    /// Its resolutions and other long computations at once.
+    /// How many resolutions and other long computations one guest may have at once.
     pub concurrency: NonZeroU32,
-    /// The memory of all guests together. It defaults to half of the container's limit.
+    /// The memory of all guests together. It defaults to half of the container's limit, or else to 4 GiB.
+    #[schemars(with = "Option<String>")]
     pub replica_memory: Option<ByteSize>,
     /// The disk space of all guests together.
+    #[schemars(with = "String")]
     pub replica_disk: ByteSize,
 }
 

@@ -18,7 +18,6 @@ mod client;
 mod controller;
 mod history;
 mod keys;
-mod metrics;
 mod outcome;
 mod queue;
 mod reads;

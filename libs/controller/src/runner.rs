@@ -7,17 +7,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use opentelemetry::KeyValue;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue};
 use towline_budget::Budget;
 use towline_proto::internal::v1::{ReconcileOutcome, ReportRequest};
 use towline_proto::v1::ReconcileKey;
+use towline_server::metrics;
 use tracing::Instrument;
 
 use crate::history::{Ending, History, Hold};
-use crate::metrics::METRICS;
 use crate::reads::{Change, Changes, RECONCILING};
 use crate::{Controller, Failure, Gate, Keys, Reads, Target};
 
@@ -93,7 +92,7 @@ impl<C: Controller> Runner<C> {
             tokio::select! {
                 events = queue.take() => for (key, traceparent) in events {
                     if !self.consider(&key, traceparent) {
-                        METRICS.dropped.add(1, &[KeyValue::new("controller", C::NAME)]);
+                        metrics::EVENTS_DROPPED.increment(&[("controller", C::NAME)]);
                     }
                     tokio::task::coop::consume_budget().await;
                 },
@@ -231,10 +230,10 @@ impl<C: Controller> Shared<C> {
         mut history: History,
         changes: Arc<Changes>,
     ) -> Option<Finished> {
-        let controller = KeyValue::new("controller", C::NAME);
+        let controller = ("controller", C::NAME);
         let admission = self.gate.admit(self.name(key)).await;
         if admission.is_none() {
-            METRICS.ungated.add(1, std::slice::from_ref(&controller));
+            metrics::RECONCILES_UNGATED.increment(&[controller]);
         }
         let Some(_work) = self.gate.shutdown.begin_work() else {
             return std::future::pending().await;
@@ -268,11 +267,8 @@ impl<C: Controller> Shared<C> {
                 "reconcile failed"
             );
         }
-        METRICS.duration.record(start.elapsed().as_secs_f64(), std::slice::from_ref(&controller));
-        METRICS.reconciles.add(
-            1,
-            &[controller, KeyValue::new("outcome", label), KeyValue::new("reason", reason)],
-        );
+        metrics::RECONCILE_DURATION.record(start.elapsed(), &[controller]);
+        metrics::RECONCILES.increment(&[controller, ("outcome", label), ("reason", reason)]);
         let millis_of = |hold: Option<Hold>| {
             let length = hold.and_then(Hold::until).map_or(Duration::ZERO, |until| until - now);
             length.as_millis().try_into().unwrap_or(u64::MAX)

@@ -15,6 +15,7 @@
 mod budget;
 pub mod difference;
 mod error;
+mod files;
 pub mod json;
 mod printable;
 mod stream;
@@ -26,6 +27,7 @@ mod yaml;
 
 pub use budget::{Budget, Limits};
 pub use error::{Error, Limit, json_cause};
+pub use files::files_of;
 pub use printable::{printable, printable_with};
 pub use stream::{Document, Documents};
 pub use text::{lines, read_text};

@@ -20,19 +20,10 @@ pub async fn load_kubeconfig(
     file: Option<&Path>,
     context: Option<&str>,
 ) -> anyhow::Result<kube::Config> {
-    let files = file.map_or_else(search, |file| Ok(vec![file.to_owned()]))?;
+    let (files, merged) = read(file)?;
     if files.is_empty() {
         let account = context.is_none().then(kube::Config::incluster).and_then(Result::ok);
         return account.context("found no cluster; give --kubeconfig or set KUBECONFIG");
-    }
-    let mut merged = Kubeconfig::default();
-    for path in &files {
-        let read = || {
-            let one = file::read(File::open(path)?, MAX_MEBIBYTES, path.parent().unwrap_or(path))?;
-            anyhow::Ok(merged.merge(one)?)
-        };
-        merged =
-            read().with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
     }
     let origin: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
     let known: Vec<_> = merged.contexts.iter().map(|context| context.name.clone()).collect();
@@ -49,6 +40,26 @@ pub async fn load_kubeconfig(
         };
         anyhow!("cannot use the kubeconfig {}: {cause}", origin.join(":"))
     })
+}
+
+/// The names of the contexts that [`load_kubeconfig`] can choose among.
+pub fn kubeconfig_contexts(file: Option<&Path>) -> anyhow::Result<Vec<String>> {
+    Ok(read(file)?.1.contexts.into_iter().map(|context| context.name).collect())
+}
+
+/// The files that count, and what they say together.
+fn read(file: Option<&Path>) -> anyhow::Result<(Vec<PathBuf>, Kubeconfig)> {
+    let files = file.map_or_else(search, |file| Ok(vec![file.to_owned()]))?;
+    let mut merged = Kubeconfig::default();
+    for path in &files {
+        let read = || {
+            let one = file::read(File::open(path)?, MAX_MEBIBYTES, path.parent().unwrap_or(path))?;
+            anyhow::Ok(merged.merge(one)?)
+        };
+        merged =
+            read().with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+    }
+    Ok((files, merged))
 }
 
 fn search() -> anyhow::Result<Vec<PathBuf>> {

@@ -29,7 +29,7 @@ mod worker;
 
 pub use audit::{Audit, MAX_EVENT_BYTES};
 pub use host::{Host, Peers};
-pub use kubeconfig::load_kubeconfig;
+pub use kubeconfig::{kubeconfig_contexts, load_kubeconfig};
 pub use lease::directory::Installation;
 pub use managed_cluster::{ManagedCluster, RunOperators};
 pub use manager::olm::Olm;

@@ -49,13 +49,8 @@ impl Client {
                 manifest = repository.child(&child).await?;
                 digests.push(child.digest);
             }
-            signature::enforce(
-                &access.policy.signature_rules(reference),
-                reference,
-                &repository,
-                &digests,
-            )
-            .await?;
+            let rules = access.policies.iter().flat_map(|policy| policy.signature_rules(reference));
+            signature::enforce(rules.cloned().collect(), reference, &repository, digests).await?;
             Image::new(reference.clone(), digest, manifest, repository)
         };
         self.first_source(reference, access, open).await
@@ -68,8 +63,9 @@ impl Client {
         attempt: impl Fn(Repository) -> F,
     ) -> Result<T, PullError> {
         let failed = |error: PullError| error.context(format_args!("cannot pull {reference}"));
-        access.policy.admit(reference).map_err(failed)?;
-        let sources = mirrors::sources(&access.mirrors, reference).map_err(failed)?;
+        access.policies.iter().try_for_each(|policy| policy.admit(reference)).map_err(failed)?;
+        let sources =
+            mirrors::sources(&access.mirrors, &access.registries, reference).map_err(failed)?;
 
         let mut failures = Vec::new();
         for source in &sources.references {
@@ -88,7 +84,7 @@ impl Client {
         access: &Access,
         attempt: &impl Fn(Repository) -> F,
     ) -> Result<T, PullError> {
-        access.policy.check_not_blocked(source)?;
+        access.policies.iter().try_for_each(|policy| policy.check_not_blocked(source))?;
         let mut logins = Vec::new();
         for keyring in &access.keyrings {
             logins.extend(keyring.logins(source).cloned().map(Some));

@@ -1,7 +1,7 @@
 //! Image pulls through the dialer, under a cluster's credentials, mirrors and image policy.
 //!
 //! ```text
-//! Reference ─▶ Policy ─▶ Mirrors ─▶ each source, each login ─▶ manifest ─▶ signatures ─▶ Image
+//! Reference ─▶ Policy ─▶ mirrors ─▶ each source, each login ─▶ manifest ─▶ signatures ─▶ Image
 //!                                                    Image ─▶ layers ─▶ Tree (one folder, flattened, in the Cache)
 //! ```
 //!
@@ -26,7 +26,9 @@ mod manifest;
 mod mirrors;
 mod policy;
 mod reference;
+mod registries_conf;
 mod registry;
+mod root_of_trust;
 mod settings;
 mod signature;
 mod tree;
@@ -39,7 +41,9 @@ pub use image::Image;
 pub use keyring::{Keyring, KeyringError};
 pub use mirrors::{MirrorKind, MirrorRule};
 pub use policy::{Policy, SignatureRule, SignedIdentity};
-pub use reference::Reference;
+pub use reference::{Reference, check_scope};
+pub use registries_conf::RegistriesConf;
+pub use root_of_trust::{RootOfTrust, SigstoreInstance, Subject};
 pub use settings::{Access, Limits, Platform, Trust};
 pub use tree::Tree;
 

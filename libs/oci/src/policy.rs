@@ -1,20 +1,20 @@
 //! Which images a cluster accepts.
 
-use crate::{ErrorKind, PullError, Reference};
+use crate::{ErrorKind, PullError, Reference, RootOfTrust};
 
-/// A cluster's image policy. It judges the name that an image is asked for by, not its mirror's.
+/// An image policy. It judges the name that an image is asked for by, not its mirror's.
 ///
 /// Each scope is a registry, a namespace or repository in one, one image, or `*.DOMAIN`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Policy {
+    /// What its lists of allowed and blocked scopes are called, for messages.
+    pub list_names: [&'static str; 2],
     /// When not empty, the only scopes allowed.
     pub allowed: Vec<String>,
     /// Scopes refused, as names and as mirrors.
     pub blocked: Vec<String>,
     /// The most specific scope that covers an image decides, and all its rules must be met.
     pub signatures: Vec<SignatureRule>,
-    /// The rules in the nodes' own configuration. They are chosen in the same way, and must be met as well.
-    pub node_signatures: Vec<SignatureRule>,
 }
 
 /// A demand for a sigstore signature.
@@ -26,8 +26,8 @@ pub struct SignatureRule {
     pub scopes: Vec<String>,
     /// A namespace's rule, which yields wherever a cluster-wide one covers the image.
     pub namespaced: bool,
-    /// The PEM public key; or why the rule cannot be verified, which refuses every image in scope.
-    pub key: Result<Vec<u8>, String>,
+    /// Who must have signed; or why the rule cannot be verified, which refuses every image in scope.
+    pub root: Result<RootOfTrust, String>,
     /// The name that the signature must carry.
     pub identity: SignedIdentity,
 }
@@ -59,14 +59,14 @@ impl Policy {
         {
             return Ok(());
         }
-        let message = format!("{} is not among the cluster's allowedRegistries", reference.name());
+        let message = format!("{} is not among {}", reference.name(), self.list_names[0]);
         Err(PullError::new(ErrorKind::Forbidden, message))
     }
 
     pub(crate) fn check_not_blocked(&self, reference: &Reference) -> Result<(), PullError> {
         let covers = |scope: &&String| reference.covered_by(scope).is_some();
         let Some(scope) = self.blocked.iter().find(covers) else { return Ok(()) };
-        let message = format!("{scope} is among the cluster's blockedRegistries");
+        let message = format!("{scope} is among {}", self.list_names[1]);
         Err(PullError::new(ErrorKind::Forbidden, message))
     }
 
@@ -78,12 +78,8 @@ impl Policy {
                 .max()
                 .map(|specificity| (!rule.namespaced, specificity))
         };
-        let mut chosen = Vec::new();
-        for rules in [&self.signatures, &self.node_signatures] {
-            let best = rules.iter().filter_map(rank).max();
-            chosen.extend(rules.iter().filter(|rule| best.is_some() && rank(rule) == best));
-        }
-        chosen
+        let best = self.signatures.iter().filter_map(rank).max();
+        self.signatures.iter().filter(|rule| best.is_some() && rank(rule) == best).collect()
     }
 }
 

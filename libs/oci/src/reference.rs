@@ -111,6 +111,24 @@ impl Reference {
     }
 }
 
+/// Checks that `scope` can cover an image. One that cannot would turn its rule off in silence.
+pub fn check_scope(scope: &str) -> Result<(), String> {
+    let text = scope.trim().trim_end_matches('/');
+    let is_valid = if let Some(domain) = text.strip_prefix("*.") {
+        is_registry(domain) && !domain.contains(':')
+    } else {
+        let image = if text.contains('/') { text.to_owned() } else { format!("{text}/a") };
+        let host = canonical_registry(text.split('/').next().unwrap_or_default());
+        image.parse::<Reference>().is_ok_and(|image| image.registry == host)
+    };
+    is_valid.then_some(()).ok_or_else(|| {
+        format!(
+            "{:?} covers no image; write HOST[:PORT], HOST/PATH or *.DOMAIN, with no https://",
+            excerpt(scope)
+        )
+    })
+}
+
 /// Gives each registry one spelling, so that another spelling cannot bypass a rule.
 pub(crate) fn canonical_registry(registry: &str) -> String {
     let registry = registry.to_ascii_lowercase();

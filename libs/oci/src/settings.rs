@@ -1,9 +1,10 @@
 //! The settings of a client and of one pull.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Keyring, MirrorRule, Policy};
+use crate::{Keyring, MirrorRule, Policy, RegistriesConf};
 
 /// How much one image may take.
 #[derive(Clone, Copy, Debug)]
@@ -58,8 +59,10 @@ pub struct Access {
     pub keyrings: Vec<Keyring>,
     /// The cluster's mirrors.
     pub mirrors: Vec<MirrorRule>,
-    /// The cluster's image policy.
-    pub policy: Policy,
+    /// The mirrors, locations and blocks in `registries.conf`. Its mirrors are tried after the cluster's.
+    pub registries: Arc<RegistriesConf>,
+    /// The image policies. Each must be met, so that none can loosen another.
+    pub policies: Vec<Policy>,
     /// Which entry of a manifest list is read.
     pub platform: Platform,
 }

@@ -21,7 +21,7 @@ use crate::signature::Signature;
 use crate::tree::Flattener;
 use crate::*;
 
-fn reference(text: &str) -> Reference {
+pub(crate) fn reference(text: &str) -> Reference {
     text.replace("@D", &format!("@{}", Digest::of(b""))).parse().unwrap()
 }
 
@@ -106,7 +106,7 @@ fn the_most_specific_mirror_source_decides() {
         rule("eu.r.test/team", "two.test", MirrorKind::Tag, false),
         rule("shut.test", "one.test", MirrorKind::Digest, true),
     ];
-    let sources = |text| mirrors::sources(&rules, &reference(text));
+    let sources = |text| mirrors::sources(&rules, &RegistriesConf::default(), &reference(text));
     let names =
         |text| sources(text).unwrap().references.iter().map(Reference::name).collect::<Vec<_>>();
     assert_eq!(names("eu.r.test/team/a@D"), ["one.test/t/a", "eu.r.test/team/a"]);
@@ -126,7 +126,9 @@ fn only_the_first_16_mirrors_come_before_the_source() {
         kind: MirrorKind::Tag,
         never_contact_source: false,
     };
-    let sources = mirrors::sources(&[rule], &reference("r.test/a:1")).unwrap().references;
+    let sources = mirrors::sources(&[rule], &RegistriesConf::default(), &reference("r.test/a:1"))
+        .unwrap()
+        .references;
     let last: Vec<_> = sources[15..].iter().map(Reference::registry).collect();
     assert_eq!(last, ["m16.test", "r.test"]);
 }
@@ -188,19 +190,19 @@ fn a_signature_binds_key_digest_and_name() {
         }});
         let payload = payload.to_string().into_bytes();
         let signature = keys[key].sign(&SystemRandom::new(), &payload).unwrap().as_ref().to_vec();
-        let key = Ok(pem.clone().into());
+        let root = Ok(RootOfTrust::PublicKey { key: pem.clone().into(), rekor_key: None });
         let rule = SignatureRule {
             origin: String::new(),
             scopes: vec![],
             namespaced: false,
-            key,
+            root,
             identity,
         };
         signature::judge(
             &rule,
             &reference(image),
             &[Digest::of(b"")],
-            &[Signature { payload, signature }],
+            &[Signature { payload, bytes: signature, ..Signature::default() }],
         )
         .is_ok()
     };
@@ -231,7 +233,7 @@ fn a_namespaces_rule_cannot_replace_the_clusters() {
         origin: scope.into(),
         scopes: vec![scope.into()],
         namespaced,
-        key: Ok(vec![]),
+        root: Err(String::new()),
         identity: SignedIdentity::default(),
     };
     let signatures = vec![
@@ -251,10 +253,6 @@ fn a_namespaces_rule_cannot_replace_the_clusters() {
     assert_eq!(origins("r.test/a/b"), ["r.test/a"]);
     assert_eq!(origins("other.test/a"), ["*.test"]);
     assert!(origins("etcd").is_empty());
-
-    let with_nodes = Policy { node_signatures: vec![rule("*.test", false)], ..policy.clone() };
-    let rules = with_nodes.signature_rules(&reference("r.test/a/b"));
-    assert!(rules.iter().map(|rule| &rule.origin).eq(["r.test/a", "*.test"]));
 }
 
 #[test]

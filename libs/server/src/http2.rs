@@ -20,7 +20,7 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tower::{Service, ServiceExt};
 
-use crate::metrics::Counter;
+use crate::metrics;
 use crate::protocol::Conforming;
 
 /// What one kind of client may hold.
@@ -50,19 +50,16 @@ pub struct Pool {
     permits: Arc<Semaphore>,
     stop: CancellationToken,
     tasks: TaskTracker,
-    refused: Counter,
 }
 
 impl Pool {
     /// There is no connection yet.
     pub fn new(limits: Limits) -> Self {
-        let help = "gRPC connections that were closed because too many were open.";
         Self {
             limits,
             permits: Arc::new(Semaphore::new(limits.connections)),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            refused: Counter::new("towline_grpc_connections_refused", help),
         }
     }
 
@@ -75,7 +72,7 @@ impl Pool {
     {
         let (limits, stop) = (self.limits, self.stop.clone());
         let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() else {
-            return self.refused.increment(&[("clients", limits.clients)]);
+            return metrics::GRPC_CONNECTIONS_REFUSED.increment(&[("clients", limits.clients)]);
         };
         let activity = Arc::new(Activity::new(limits));
         let counted = Arc::clone(&activity);

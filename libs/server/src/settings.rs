@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use config::{Config, ConfigError, Environment, Map, Value};
+use schemars::JsonSchema;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
@@ -46,7 +47,7 @@ pub struct Flags {
     #[arg(long, value_name = "IP:PORT")]
     pub http_listen: Option<SocketAddr>,
     /// A TOML file of settings
-    #[arg(long, value_name = "FILE", env = "TOWLINE_CONFIG")]
+    #[arg(long, value_name = "FILE", env = "TOWLINE_CONFIG", hide_env_values = true)]
     pub config: Option<PathBuf>,
     /// Set any key of the settings file, as in gate.guest_concurrency=8
     #[arg(long, value_name = "KEY=VALUE")]
@@ -54,12 +55,13 @@ pub struct Flags {
 }
 
 /// The settings that all services share.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Common {
-    /// The kubeconfig; without one, kubectl's search and then the pod's service account.
+    /// The kubeconfig of the cluster, or in a fleet of the management cluster. The default is `KUBECONFIG`, then
+    /// `~/.kube/config`, then the pod's account. One that is broken, or named and absent, is an error.
     pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context, if not its current one.
+    /// The kubeconfig's context, if not its current one. The context's namespace is not used.
     pub context: Option<String>,
     /// The global catalog namespace, or in a fleet the namespace of the Leases.
     pub namespace: String,
@@ -67,13 +69,13 @@ pub struct Common {
     pub fleet: bool,
     /// Without `fleet`: whether to do the job of olm-operator too.
     pub run_operators: bool,
-    /// The gRPC address.
+    /// Where gRPC is served over TLS, with health and reflection. Port 0 is any free one, and `[::]` serves IPv4 and IPv6.
     pub listen: SocketAddr,
-    /// The host at which other services reach this one, if not that of `listen`.
+    /// The host at which other services reach this one, if not that of `listen`. It is needed with `0.0.0.0` or `[::]`.
     pub advertise: Option<String>,
     /// A log level, or a filter such as `info,towline_controller=debug`.
     pub log: String,
-    /// Registries that a guest may have us dial directly, in the syntax of `NO_PROXY`.
+    /// Registries that any guest may have Towline dial directly, in the syntax of `NO_PROXY`.
     #[serde(deserialize_with = "list")]
     pub allowed_registries: Vec<String>,
     /// The HTTP endpoint.
@@ -84,7 +86,7 @@ pub struct Common {
     pub lease: Lease,
     /// What a guest, and all guests together, may use of this replica.
     pub budget: towline_budget::Settings,
-    /// Without `fleet`: the name of a ClusterOperator to keep, at the version in `RELEASE_VERSION`.
+    /// Without `fleet`: the name of a ClusterOperator to keep, at the version in `RELEASE_VERSION`. OLM's flag is `--writeStatusName`.
     pub cluster_operator: Option<String>,
 }
 
@@ -121,16 +123,16 @@ impl Default for Common {
 }
 
 /// Where and how `/healthz`, `/readyz` and `/metrics` are served.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
-    /// The address.
+    /// Where `/healthz`, `/readyz` and `/metrics` are served. The flag is `--http-listen`.
     pub listen: SocketAddr,
-    /// With `key`, serve HTTPS and ask who reads the metrics.
+    /// A certificate with which `http.listen` serves HTTPS. OLM's flag is `--tls-cert`.
     pub cert: Option<PathBuf>,
-    /// The key of `cert`.
+    /// The key of `cert`. OLM's flag is `--tls-key`.
     pub key: Option<PathBuf>,
-    /// A client with a certificate from this CA may read the metrics.
+    /// A client with a certificate from this CA may read the metrics. OLM's flag is `--client-ca`.
     pub client_ca: Option<PathBuf>,
 }
 
@@ -141,7 +143,7 @@ impl Default for Http {
 }
 
 /// Mutual TLS between services.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tls {
     /// A folder with `tls.crt`, `tls.key` and `ca.crt`. Without it, the process signs its own certificate.
@@ -149,12 +151,12 @@ pub struct Tls {
 }
 
 /// The Lease by which a replica holds its work.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lease {
-    /// Overrides `kube-system`, or in a fleet `namespace`.
+    /// Where the Leases live. The default is `kube-system`, or in a fleet the setting `namespace`.
     pub namespace: Option<String>,
-    /// How long a silent replica keeps its work.
+    /// How long a silent replica keeps its work, from `2s` to `1h`. A silent installation keeps a cluster for twice as long.
     #[serde(deserialize_with = "duration")]
     pub duration: Duration,
 }

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
-use std::sync::LazyLock;
 
 use futures::FutureExt;
 use tokio::sync::watch;
@@ -10,11 +9,7 @@ use tokio::task::JoinHandle;
 
 use towline_budget::{Budget, Degradation};
 
-use crate::metrics::Counter;
-
-static FAILURES: LazyLock<Counter> = LazyLock::new(|| {
-    Counter::new("towline_task_failures", "Tasks that panicked, or ended though they should last.")
-});
+use crate::metrics;
 
 /// The tasks of a process, or those of one guest. Their owner waits for [`Self::failed`], and then starts afresh.
 #[derive(Clone, Debug, Default)]
@@ -82,7 +77,7 @@ impl Tasks {
     fn report(&self, what: &str) {
         let message = format!("{what}, which is a bug in Towline; see its log");
         tracing::error!(error = message, "a task has failed");
-        FAILURES.increment(&[]);
+        metrics::TASK_FAILURES.increment(&[]);
         self.fail(Degradation { reason: "TaskFailed".to_owned(), message });
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use towline_controller::UNTRACKED;
 use towline_fleet::LOCAL;
 use towline_proto::v1::CatalogHealth;
-use towline_server::metrics::{Observe, gauge};
+use towline_server::metrics::{self, Observe, Observed};
 
 use crate::metrics::labels;
 use crate::replica::Replica;
@@ -15,11 +15,11 @@ use crate::state::Catalog;
 const STATES: [&str; 5] = ["ready", "stale", "loading", "failing", "invalid"];
 
 pub(crate) fn observe(replica: &Arc<Replica>) {
-    let register = |name, help, read: fn(&Replica, Observe<'_>)| {
+    let register = |metric: &Observed, read: fn(&Replica, Observe<'_>)| {
         let replica = Arc::clone(replica);
-        gauge(name, help, move |observe| read(&replica, observe));
+        metric.observe(move |observe| read(&replica, observe));
     };
-    register("towline_catalogs", "CatalogSources by state.", |replica, observe| {
+    register(&metrics::CATALOGS, |replica, observe| {
         for guest in replica.guests.all() {
             let mut counts = BTreeMap::from(STATES.map(|state| (state, 0)));
             for catalog in guest.catalogs.all() {
@@ -30,15 +30,14 @@ pub(crate) fn observe(replica: &Arc<Replica>) {
             }
         }
     });
-    let help = "Distinct catalog contents in memory.";
-    register("towline_catalog_snapshots_held", help, |replica, observe| {
+    register(&metrics::CATALOG_SNAPSHOTS_HELD, |replica, observe| {
         observe(replica.snapshots.count() as u64, &[]);
     });
-    register("catalog_source_count", "CatalogSources.", |replica, observe| {
+    register(&metrics::CATALOG_SOURCE_COUNT, |replica, observe| {
         let guests = replica.guests.all();
         observe(guests.iter().map(|guest| guest.catalogs.all().len() as u64).sum(), &[]);
     });
-    register("catalogsource_ready", "Whether a CatalogSource answers.", |replica, observe| {
+    register(&metrics::CATALOGSOURCE_READY, |replica, observe| {
         for catalog in replica.guests.get(LOCAL).into_iter().flat_map(|guest| guest.catalogs.all())
         {
             let is_ready = catalog.state(UNTRACKED).health == CatalogHealth::Ready;

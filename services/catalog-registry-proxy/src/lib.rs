@@ -40,7 +40,7 @@ use self::grpc::packageserver;
 pub use self::packages::PackageSettings;
 use self::packages::PortStates;
 use self::pull::default_catalogs::Management;
-pub use self::pull::{CatalogMode, ImageSettings, load_image};
+pub use self::pull::{CatalogMode, ImageSettings, RegistrySettings, load_image};
 pub use self::registry::serve_snapshot;
 use self::replica::{Replica, manage};
 pub use self::settings::Settings;
@@ -50,7 +50,12 @@ use self::snapshots::Snapshots;
 pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     let (endpoint, listener) = packageserver::bind(&settings, host.settings.fleet)?.unzip();
     let snapshots = Arc::new(Snapshots::new(&settings.cache_dir));
-    let images = pull::Shared::new(&settings.cache_dir, settings.images, host.settings.fleet)?;
+    let images = pull::Shared::new(
+        &settings.cache_dir,
+        settings.images,
+        &settings.registries,
+        host.settings.fleet,
+    )?;
     if host.settings.fleet {
         let images = Arc::clone(&images);
         host.each_share(move |management| Arc::clone(&images).follow_node_pools(management));

@@ -1,35 +1,16 @@
 //! Catalog metrics. OLM's own carry a catalog's name, so they cover only the local cluster.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
-use opentelemetry::metrics::Histogram;
 use tonic::{Code, Status};
 use towline_controller::ObjectKey;
+use towline_oci::{ErrorKind, PullError};
 use towline_proxy_dialer::Hop;
-use towline_server::metrics::Counter;
-
-static LOADS: LazyLock<Histogram<f64>> = LazyLock::new(|| {
-    opentelemetry::global::meter("towline")
-        .f64_histogram("towline_catalog_load_duration")
-        .with_unit("s")
-        .with_description("How long it took to read a catalog.")
-        .with_boundaries(vec![0.01, 0.05, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0])
-        .build()
-});
-static DIAL_FAILURES: LazyLock<Counter> = LazyLock::new(|| {
-    Counter::new("towline_catalog_dial_failures", "Failed attempts to reach a catalog server.")
-});
-static BUNDLES: LazyLock<Counter> =
-    LazyLock::new(|| Counter::new("towline_bundle_requests", "Requests for a bundle's manifests."));
-pub(crate) static SNAPSHOTS: LazyLock<Counter> = LazyLock::new(|| {
-    Counter::new("catalog_source_snapshots", "Snapshots taken of a CatalogSource.")
-});
+use towline_server::metrics;
 
 pub(crate) fn loaded(took: Duration, succeeded: bool) {
     let outcome = if succeeded { "succeeded" } else { "failed" };
-    LOADS.record(took.as_secs_f64(), &[KeyValue::new("outcome", outcome)]);
+    metrics::CATALOG_LOAD_DURATION.record(took, &[("outcome", outcome)]);
 }
 
 pub(crate) fn dial_failed(hop: Hop) {
@@ -38,7 +19,7 @@ pub(crate) fn dial_failed(hop: Hop) {
         Hop::Proxy => "proxy",
         Hop::Target => "target",
     };
-    DIAL_FAILURES.increment(&[("hop", hop)]);
+    metrics::CATALOG_DIAL_FAILURES.increment(&[("hop", hop)]);
 }
 
 pub(crate) fn bundle_served(error: Option<&Status>) {
@@ -49,7 +30,20 @@ pub(crate) fn bundle_served(error: Option<&Status>) {
         Some(Code::FailedPrecondition) => "unreadable",
         Some(_) => "unavailable",
     };
-    BUNDLES.increment(&[("outcome", outcome)]);
+    metrics::BUNDLE_REQUESTS.increment(&[("outcome", outcome)]);
+}
+
+pub(crate) fn pulled(kind: &'static str, error: Option<&PullError>) {
+    let label = match error.map(PullError::kind) {
+        None => "succeeded",
+        Some(ErrorKind::Forbidden) => "forbidden",
+        Some(ErrorKind::Denied) => "denied",
+        Some(ErrorKind::NotFound) => "not_found",
+        Some(ErrorKind::Unreachable | ErrorKind::Unavailable) => "unavailable",
+        Some(ErrorKind::Storage) => "storage",
+        Some(_) => "invalid",
+    };
+    metrics::IMAGE_PULLS.increment(&[("kind", kind), ("outcome", label)]);
 }
 
 pub(crate) fn labels(catalog: &ObjectKey) -> [(&'static str, &str); 2] {

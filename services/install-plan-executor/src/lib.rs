@@ -46,7 +46,7 @@ pub use crate::operators::finish_deletion;
 pub use crate::uninstalls::release_finalizer;
 
 /// The settings of this service.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The namespaces that keep their copied CSVs when an OLMConfig disables copies.

@@ -5,13 +5,12 @@
 mod unpack;
 mod write;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Instant;
 
-use opentelemetry::metrics::Histogram;
-use opentelemetry::{KeyValue, global};
 use towline_controller::{Controller, Failure, Keys, Outcome, Reads};
 use towline_kube_types::conditions::now;
+use towline_server::metrics;
 use towline_subscriptions::summary::{self, Findings};
 use towline_subscriptions::unfinished::{Unfinished, first_failure};
 use towline_subscriptions::view::View;
@@ -59,7 +58,7 @@ impl Controller for Pass {
             .await
             .map_err(|error| Failure::retry("ResolutionAborted", error))?;
         let outcome = first_failure(&decision.resolution).map_or("succeeded", |_| "failed");
-        RESOLUTION.record(started.elapsed().as_secs_f64(), &[KeyValue::new("outcome", outcome)]);
+        metrics::OLM_RESOLUTION_DURATION.record(started.elapsed(), &[("outcome", outcome)]);
         for warning in &decision.resolution.warnings {
             tracing::warn!(namespace, warning, "the installed operators are inconsistent");
         }
@@ -115,12 +114,3 @@ fn failure(unfinished: Unfinished) -> Failure {
         Unfinished::Unresolvable(message) => Failure::stalled("ResolutionFailed", message),
     }
 }
-
-static RESOLUTION: LazyLock<Histogram<f64>> = LazyLock::new(|| {
-    global::meter("towline")
-        .f64_histogram("olm_resolution_duration")
-        .with_unit("s")
-        .with_description("How long the resolution of a namespace took.")
-        .with_boundaries(vec![0.001, 0.01, 0.1, 1.0, 10.0])
-        .build()
-});

@@ -7,7 +7,7 @@ use towline_controller::UNTRACKED;
 use towline_fleet::{LOCAL, PerGuest};
 use towline_kube_types::v1alpha1::NodeConfig;
 use towline_node_config::Name;
-use towline_server::metrics::gauge;
+use towline_server::metrics;
 
 use crate::controller::Pools;
 use crate::status::{READY, ROLLOUT_PENDING};
@@ -33,7 +33,7 @@ fn own_configs(running: &PerGuest<Pools>) -> Vec<(Arc<NodeConfig>, u64)> {
 /// Registers the gauges. Each replica counts the pools that it holds, so their sum is the fleet's.
 pub(crate) fn observe(running: &Arc<PerGuest<Pools>>) {
     let pools = Arc::clone(running);
-    gauge("towline_nodepools", "NodePools by mode, state and reason", move |observe| {
+    metrics::NODEPOOLS.observe(move |observe| {
         let (configs, mut counts) = (own_configs(&pools), HashMap::new());
         for (config, _) in &configs {
             let labels = match (condition(config, READY), condition(config, ROLLOUT_PENDING)) {
@@ -48,8 +48,8 @@ pub(crate) fn observe(running: &Arc<PerGuest<Pools>>) {
             observe(count, &[("mode", &mode), ("state", state), ("reason", reason)]);
         }
     });
-    let (pools, help) = (Arc::clone(running), "Machines in NodePools whose rollout is pending");
-    gauge("towline_nodepool_machines_pending", help, move |observe| {
+    let pools = Arc::clone(running);
+    metrics::NODEPOOL_MACHINES_PENDING.observe(move |observe| {
         let pending = own_configs(&pools).into_iter().map(|(config, machines)| {
             if condition(&config, ROLLOUT_PENDING).0 == Some(true) { machines } else { 0 }
         });

@@ -18,7 +18,6 @@ mod cache;
 mod controller;
 mod forecast;
 mod gauges;
-mod metrics;
 mod registries;
 mod rpc;
 mod secrets;

@@ -23,7 +23,6 @@ use towline_proxy_dialer::Dialer;
 use towline_weak_map::WeakMap;
 
 use crate::api::{ReadError, Reader};
-use crate::metrics::LOOKUPS;
 
 /// How long the look-up of a tag is cached. HyperShift's own cache lasts as long.
 pub(crate) const TAG_LIFE: Duration = Duration::from_mins(30);
@@ -121,7 +120,8 @@ impl Registries {
             return answer.clone();
         }
         let new = self.pull(key).await.map_err(|error| error.to_string());
-        LOOKUPS.increment(&[("outcome", if new.is_ok() { "success" } else { "failure" })]);
+        towline_server::metrics::NODEPOOL_IMAGE_LOOKUPS
+            .increment(&[("outcome", if new.is_ok() { "success" } else { "failure" })]);
         let answer = match (new, old) {
             (Err(error), Some((Ok(found), _))) => {
                 tracing::warn!(image = %key.0, error, "a tag could not be looked up again; its last answer stands");

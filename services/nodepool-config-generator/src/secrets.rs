@@ -18,7 +18,6 @@ use towline_node_config::publish::{
 use towline_node_config::{Inputs, Kind, Name, Objects, Parser, Resolved};
 
 use crate::api::{ReadError, Reader};
-use crate::metrics::SECRET_WRITES;
 use crate::status::{Problem, Publication};
 
 /// When the janitor first wanted to delete each Secret, by UID. A restart starts the wait again.
@@ -232,7 +231,7 @@ fn record(
 ) -> Result<(), Problem> {
     match outcome {
         Ok(()) => {
-            SECRET_WRITES.increment(&[("operation", operation)]);
+            towline_server::metrics::NODEPOOL_SECRET_WRITES.increment(&[("operation", operation)]);
             tracing::info!(%secret, operation, "wrote a Secret");
             Ok(())
         }

@@ -7,18 +7,18 @@ use towline_node_config::Operator;
 use towline_server::settings::duration;
 
 /// The settings of this service. The operator's Deployment, where there is one, overrides the first two.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// HyperShift's `IMAGE_SHARED_INGRESS_HAPROXY`. It defaults to that variable in our own environment.
+    /// HyperShift's `IMAGE_SHARED_INGRESS_HAPROXY`. It defaults to that variable in Towline's environment.
     shared_ingress_image: Option<String>,
-    /// HyperShift's `--registry-overrides`.
+    /// HyperShift's `--registry-overrides`, as `SOURCE=MIRROR,...`. Its operator's Deployment overrides this and `shared_ingress_image`.
     registry_overrides: String,
-    /// The HAProxy image compiled into HyperShift's operator.
+    /// The HAProxy image compiled into HyperShift's operator. The default is that of HyperShift `3ee9615567`.
     built_in_image: Option<String>,
     /// Whether HyperShift's OSStreams feature gate is on.
     os_streams: bool,
-    /// How long a Secret must stay unwanted before it is deleted.
+    /// How long a published Secret must stay unwanted before it is deleted.
     #[serde(deserialize_with = "duration")]
     pub(crate) janitor_grace: Duration,
 }

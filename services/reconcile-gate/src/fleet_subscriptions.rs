@@ -20,7 +20,7 @@ use towline_proto::internal::v1::fleet_subscriptions_server::{
 use towline_proto::internal::v1::{
     FollowFleetSubscriptionsRequest, FollowFleetSubscriptionsResponse, InstallationReport,
 };
-use towline_server::metrics::gauge;
+use towline_server::metrics;
 use towline_upgrade_policy::Clock;
 
 use crate::guest_streams::{GuestStreams, reachability};
@@ -188,30 +188,24 @@ fn observe(streams: &Arc<Streams>) -> Arc<Mutex<Arc<Reviews>>> {
     let current =
         move || if streams.is_leading() { Arc::clone(&last.lock()) } else { Arc::default() };
     let reviews = current.clone();
-    gauge(
-        "towline_fleet_subscription_guests",
-        "The guests of a FleetSubscription, by where they stand.",
-        move |observe| {
-            for (template, Review { status, .. }) in reviews().values() {
-                for (state, count) in [
-                    ("ready", status.ready),
-                    ("progressing", status.progressing.count),
-                    ("failed", status.failed.count),
-                    ("conflict", status.conflict.count),
-                    ("deselected", status.deselected.count),
-                    ("unknown", status.unknown.count),
-                ] {
-                    observe(
-                        count.unsigned_abs(),
-                        &[("fleet_subscription", &template.name), ("state", state)],
-                    );
-                }
+    metrics::FLEET_SUBSCRIPTION_GUESTS.observe(move |observe| {
+        for (template, Review { status, .. }) in reviews().values() {
+            for (state, count) in [
+                ("ready", status.ready),
+                ("progressing", status.progressing.count),
+                ("failed", status.failed.count),
+                ("conflict", status.conflict.count),
+                ("deselected", status.deselected.count),
+                ("unknown", status.unknown.count),
+            ] {
+                observe(
+                    count.unsigned_abs(),
+                    &[("fleet_subscription", &template.name), ("state", state)],
+                );
             }
-        },
-    );
-    let help =
-        "1 while failures or a mistake in its spec keep a FleetSubscription from changing guests.";
-    gauge("towline_fleet_subscription_halted", help, move |observe| {
+        }
+    });
+    metrics::FLEET_SUBSCRIPTION_HALTED.observe(move |observe| {
         for (template, review) in current().values() {
             observe(
                 (review.is_halted || template.error.is_some()).into(),

@@ -22,7 +22,7 @@ use towline_kube_types::v1alpha1::{
 };
 use towline_proto::internal::v1::{self, GuestCheck, GuestFacts};
 use towline_server::ServiceName;
-use towline_server::metrics::gauge;
+use towline_server::metrics;
 
 use self::ports::Ports;
 use crate::facts::{Facts, SILENCE_LIMIT};
@@ -266,8 +266,7 @@ fn add_facts(
 }
 
 fn observe(statuses: Weak<Statuses>) {
-    let help = "1 for the present status and reason of each condition of each Guest.";
-    gauge("towline_guest_condition", help, move |observe| {
+    metrics::GUEST_CONDITION.observe(move |observe| {
         let Some(statuses) = statuses.upgrade() else { return };
         for guest in statuses.guests.list(UNTRACKED) {
             let id = ObjectKey::of(&guest.metadata).to_string();

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use towline_proto::v1::ReconcileKey;
 use towline_server::Tasks;
-use towline_server::metrics::gauge;
+use towline_server::metrics;
 
 use crate::budget::{Budget, Limit, Ticket};
 use crate::state::{AdmissionState, Object, Report, State};
@@ -42,8 +42,7 @@ impl Scheduler {
         let shared = Self(Arc::new((Mutex::new(state), Notify::new())));
         tasks.spawn_lasting("the gate's timer", shared.clone().run_timer());
         let scheduler = shared.clone();
-        let help = "Objects that the gate knows, by why they run or wait.";
-        gauge("towline_gate_objects", help, move |observe| {
+        metrics::GATE_OBJECTS.observe(move |observe| {
             for ((controller, reason), count) in scheduler.lock().counts(Instant::now()) {
                 observe(count, &[("controller", &controller), ("reason", reason)]);
             }

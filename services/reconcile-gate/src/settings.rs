@@ -5,19 +5,24 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// The settings under `[gate]`.
-#[derive(Clone, Debug, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// How many reconciles one guest may have at once.
     pub(crate) guest_concurrency: NonZeroU32,
+    /// How many API requests a second go to one guest.
     pub(crate) guest_rate: NonZeroU32,
+    /// How many reconciles run at once in all.
     pub(crate) fleet_concurrency: NonZeroU32,
+    /// How many API requests a second are made in all.
     pub(crate) fleet_rate: NonZeroU32,
+    /// How long one reconcile counts against the concurrency.
     #[serde(deserialize_with = "towline_server::settings::duration")]
     pub(crate) admission_limit: Duration,
     /// The ports that Guests are given for their PackageManifests.
     #[serde(deserialize_with = "crate::guest_status::ports::range")]
     pub(crate) packages_ports: RangeInclusive<u16>,
-    /// The Helm release whose roles the gate binds, in the namespaces where the other services need them.
+    /// The Helm release whose roles the gate binds, in the namespaces where the other services need them. The chart sets it.
     pub(crate) release: Option<String>,
 }
 

@@ -17,9 +17,9 @@ const CI: &str = "a/ci.yaml";
 const CATALOG: &str = "a/catalog.yaml";
 
 /// A way to save a text, and the cause that a refusal must give. Without one, the result must be the same.
-type FileVariant = (&'static str, Option<&'static str>, fn(&str) -> Vec<u8>);
+pub(crate) type FileVariant = (&'static str, Option<&'static str>, fn(&str) -> Vec<u8>);
 
-const FILE_VARIANTS: [FileVariant; 7] = [
+pub(crate) const FILE_VARIANTS: [FileVariant; 7] = [
     ("CRLF", None, |text| text.replace('\n', "\r\n").into()),
     ("a mark", None, |text| format!("\u{feff}{text}").into()),
     ("comments", None, |text| format!("\n# é\n\n{text}\n\n# end").into()),
@@ -76,7 +76,11 @@ fn edit(path: &Path, change: impl Fn(&str) -> Vec<u8>) {
 }
 
 /// Saves `file` in each way, and returns what went wrong.
-fn try_variants(file: &Path, savings: &[FileVariant], run: impl Fn() -> Output) -> Vec<String> {
+pub(crate) fn try_variants(
+    file: &Path,
+    savings: &[FileVariant],
+    run: impl Fn() -> Output,
+) -> Vec<String> {
     let (text, clean) = (fs::read_to_string(file).unwrap(), run());
     assert_eq!(clean.code, 0, "{clean:?}");
     let name = file.file_name().unwrap().to_str().unwrap();

@@ -117,8 +117,56 @@ fn a_namespace_or_package_that_does_not_exist_is_named() {
     }
     let inventory = |package| cli(shared(), &namespace.name, &["inventory", "-p", package]);
     eventually_eq("No operator matches.\n", || inventory("offered").stdout);
-    let misspelt = inventory("ofered");
-    assert!(misspelt.code == 1 && misspelt.stderr.contains(r#""ofered""#), "{misspelt:?}");
+    for command in [&["inventory", "-p"][..], &["info"], &["install"]] {
+        let misspelt = cli(shared(), &namespace.name, &[command, &["ofered"]].concat());
+        let words = r#""ofered"; did you mean offered?"#;
+        assert!(misspelt.code == 1 && misspelt.stderr.contains(words), "{misspelt:?}");
+    }
+}
+
+/// What Bash offers for the last word of `line`.
+fn completions(plane: &ControlPlane, line: &str) -> Vec<String> {
+    let script = r#"
+        eval "$(towline completion bash)"
+        COMP_WORDS=(towline "$@") COMP_CWORD=$#
+        function=$(complete -p towline | sed 's/.* -F \([^ ]*\) .*/\1/')
+        "$function" towline "${!#}"
+        printf '%s\n' "${COMPREPLY[@]}"
+    "#;
+    let path = format!(
+        "{}:{}",
+        binary("towline").parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut bash = command("bash");
+    bash.env("PATH", path).env("KUBECONFIG", plane.kubeconfig_for("operator"));
+    let offered = succeed(bash.args(["-c", script, "bash"]).args(line.split(' ')));
+    offered.split_whitespace().map(String::from).collect()
+}
+
+#[test]
+fn bash_completes_commands_flags_and_the_names_in_a_fleet() {
+    let fleet = Fleet::take("complete");
+    let _towline = fleet.run();
+    fleet.add_guest(0, "acme", |_| {});
+    let namespace = fleet.namespace(0);
+    let _server =
+        namespace.serve(&Catalog::of(&["apple", "apricot"].map(|name| Bundle::new(name, "1.0.0"))));
+    namespace.subscribe("apple");
+    for (line, expected) in [
+        ("hand-", "hand-back"),
+        ("status --no-h", "--no-headers"),
+        ("status --context te", "test"),
+        ("status --towline-namespace NS -g ac", "acme"),
+        ("-n NS -g acme explain --towline-namespace NS a", "apple"),
+        ("approve --towline-namespace = NS -n NS a", "apple"),
+        ("info --towline-namespace NS -g acme -n NS ap", "apple apricot"),
+        ("explain --kubeconfig absent a", ""),
+    ] {
+        eventually_eq(expected, || {
+            completions(fleet.management, &line.replace("NS", &fleet.name)).join(" ")
+        });
+    }
 }
 
 #[test]
@@ -140,6 +188,7 @@ fn approve_prints_one_document_whether_or_not_its_wait_succeeds() {
         let expected = json!({"installPlan": plan, "csvs": [csv], "alreadyApproved": false, "succeeded": succeeded});
         assert_eq!((output.code, parse_yaml(&output.stdout)), (code, vec![expected]), "{output:?}");
         assert_eq!(output.stdout.starts_with('{'), format == "json");
+        assert!(code == 0 || output.stderr.starts_with("Waiting for "), "{output:?}");
     }
 }
 
@@ -238,8 +287,6 @@ fn run_and_the_commands_find_their_cluster_as_kubectl_does() {
 
 #[test]
 fn a_reader_that_has_gone_is_no_error() {
-    let script = succeed(towline().args(["completions", "bash"]));
-    assert!(script.contains("hand-back") && script.contains("--context"));
     for args in [&["completions", "bash"][..], &["crds"]] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);

@@ -9,7 +9,7 @@ use towline_kube_types::v1alpha1::{
 };
 use towline_proto::v1::DescribePackagesRequest;
 
-use crate::browse::{Found, packages_in};
+use crate::browse::{Found, package_names, packages_in, unknown_package};
 use crate::catalog::split_channel;
 use crate::services::Services;
 
@@ -51,10 +51,14 @@ impl Choices {
             package: package.to_owned(),
         };
         let mut found = packages_in(services, request).await?;
-        ensure!(
-            !found.is_empty(),
-            "no catalog that namespace {assumed} sees has a package {package:?}; `towline search` lists them"
-        );
+        if found.is_empty() {
+            let what = format!("no catalog that namespace {assumed} sees has a package");
+            return Err(unknown_package(
+                &what,
+                package,
+                package_names(services, guest, &assumed).await,
+            ));
+        }
         if let Some(wanted) = &self.source {
             Found::retain_source(&mut found, wanted, package)?;
         }

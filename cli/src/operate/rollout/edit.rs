@@ -3,18 +3,18 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
 use towline_kube_types::v1alpha1::{RESUME_ANNOTATION, UpgradePolicy};
 use towline_server::settings::parse_duration;
 
-use super::{POLL, Progress, read};
+use super::{Progress, read};
 use crate::cluster::ClusterFlags;
-use crate::output::{FormatFlag, eprint_line, time_span, with_progress};
+use crate::output::{FormatFlag, eprint_line, time_span};
+use crate::progress;
 use crate::services::api_error;
 
 #[derive(clap::Args)]
@@ -138,17 +138,19 @@ async fn lift(api: &Api<UpgradePolicy>, args: &ResumeArgs, found: &[Halted]) -> 
     target
         .patch(api, json!({"metadata": {"annotations": {RESUME_ANNOTATION: ids.join(",")}}}))
         .await?;
-    let lifted = async {
-        let is_ours = |halt: &Halted| ids.contains(&halt.id.as_str());
-        while !target.dry_run && halts(&target.read(api).await?, None).iter().any(is_ours) {
-            sleep(POLL / 2).await;
-        }
-        anyhow::Ok(())
+    let look = async || {
+        let standing =
+            if target.dry_run { Vec::new() } else { halts(&target.read(api).await?, None) };
+        let ours = standing.into_iter().find(|halt| ids.contains(&halt.id.as_str()));
+        Ok(ours.map_or(Ok(()), |halt| {
+            Err(format!("{} {} is still halted", halt.package, halt.version))
+        }))
     };
-    let lifted = with_progress("Waiting for the gate", timeout(*limit, lifted)).await.ok();
-    lifted.with_context(|| {
-        format!("the halt still stands after {}; it is lifted once reconcile-gate runs and the policy is valid", time_span(*limit))
-    })??;
+    ensure!(
+        progress::wait("Waiting for the gate", *limit, look).await?.is_ok(),
+        "the halt still stands after {}; it is lifted once reconcile-gate runs and the policy is valid",
+        time_span(*limit)
+    );
     for Halted { package, version, guest, .. } in found {
         target.say_done(&format!("Resumed {package} {version}, without waiting for {guest}."))?;
     }

@@ -73,6 +73,12 @@ securityContext:
   "key" (printf "%s/tls.key" $tls)
   "api_service_ca" (printf "%s/ca.crt" $tls)) }}
 {{- end }}
+{{- range $key, $value := (include "towline.registries" . | fromJson).settings }}
+{{- if hasKey (dig "catalog" "registries" dict $.Values.settings) $key }}
+{{- fail (printf "settings.catalog.registries.%s is also given under registries; keep one" $key) }}
+{{- end }}
+{{- $_ := merge $fixed.catalog (dict "registries" (dict $key $value)) }}
+{{- end }}
 {{ mergeOverwrite $defaults (deepCopy .Values.settings) $fixed | toToml }}
 {{- end }}
 

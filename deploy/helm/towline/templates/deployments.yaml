@@ -22,6 +22,9 @@ spec:
         app.kubernetes.io/component: {{ $binary }}
       annotations:
         towline.dev/settings-digest: {{ include "towline.settings" $ | sha256sum | quote }}
+        {{- if eq $key "catalog" }}
+        towline.dev/registries-digest: {{ include "towline.registries" $ | sha256sum | quote }}
+        {{- end }}
         {{- with $.Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -5,3 +5,7 @@ metadata:
 data:
   towline.toml: |
     {{- include "towline.settings" . | nindent 4 }}
+{{- with (include "towline.registries" . | fromJson).files }}
+binaryData:
+  {{- toYaml . | nindent 2 }}
+{{- end }}

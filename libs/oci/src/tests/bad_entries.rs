@@ -38,7 +38,7 @@ fn a_malformed_mirror_is_skipped_and_named() {
             kind: MirrorKind::Tag,
             never_contact_source,
         };
-        mirrors::sources(&[rule], &reference("r.test/a:1"))
+        mirrors::sources(&[rule], &RegistriesConf::default(), &reference("r.test/a:1"))
     };
     for bad in ["https://m.test", "m.test/UPPER", "mirror", ""] {
         let found = sources(&[bad, "good.test"], false).unwrap();

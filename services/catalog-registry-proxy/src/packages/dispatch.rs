@@ -19,7 +19,7 @@ use towline_budget::Budget;
 use towline_fleet::Peers;
 use towline_packages::api::{self, Refusal, Request};
 use towline_server::blocking;
-use towline_server::metrics::Counter;
+use towline_server::metrics;
 use towline_server::tls::CertificateDer;
 
 use super::{forward, holder};
@@ -37,10 +37,6 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
 /// A request keeps its headers in memory until its answer begins, and nothing is known of its sender before that.
 static WAITING: LazyLock<Limit> = LazyLock::new(|| Limit::new("requests", 512, 4_096));
-
-static REQUESTS: LazyLock<Counter> = LazyLock::new(|| {
-    Counter::new("towline_package_requests", "Requests for PackageManifests and their discovery.")
-});
 
 pub(super) type Response = http::Response<Body>;
 
@@ -95,7 +91,7 @@ impl Dispatcher {
                 streamed(Refusal::too_many_requests(full.message()).into_response())
             }
         };
-        REQUESTS.increment(&[("code", response.status().as_str())]);
+        metrics::PACKAGE_REQUESTS.increment(&[("code", response.status().as_str())]);
         response
     }
 

@@ -6,23 +6,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_server::settings::duration;
 use towline_server::tls::{self, Profile, ServerConfig};
 
 /// The settings under `[catalog.packages]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PackageSettings {
-    /// For one cluster: where to serve its PackageManifests.
+    /// For one cluster: where to serve its PackageManifests. The flag is `--packages-listen`.
     pub listen: Option<SocketAddr>,
-    /// The certificate for `listen`. Without it, the process signs one itself.
+    /// The PEM certificate for `listen`, which is read for each connection. Without it, the process signs one itself.
     pub cert: Option<PathBuf>,
     /// The key of `cert`.
     pub key: Option<PathBuf>,
-    /// A file whose content is kept as the `caBundle` of the APIService, while that leads to this installation.
+    /// A file whose content is kept as the `caBundle` of the APIService, while its Service is in the namespace of the Leases.
     pub api_service_ca: Option<PathBuf>,
-    /// For a fleet: the address at which the guests' API servers reach this replica, if not that of gRPC.
+    /// For a fleet: the IP address at which the guests' API servers reach this replica, if not that of gRPC.
     pub advertise: Option<IpAddr>,
     /// For a fleet: how long a port is still served after it was taken out of its EndpointSlice.
     #[serde(deserialize_with = "duration")]

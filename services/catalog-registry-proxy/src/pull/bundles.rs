@@ -14,6 +14,7 @@ use towline_oci::{Digest, ErrorKind, PullError, Reference, Tree};
 
 use super::images::Images;
 use super::pullers::Puller;
+use crate::metrics;
 
 /// The limit is high because some bundles are built on a full base image.
 const MAX_IMAGE_BYTES: u64 = 512 << 20;
@@ -66,7 +67,7 @@ impl Images {
 
         let _permit = self.permits.acquire().await;
         let outcome = self.download(&puller, &reference, meter).await;
-        self.shared.count("bundle", outcome.as_ref().err());
+        metrics::pulled("bundle", outcome.as_ref().err());
         let (digest, tree) = outcome.map_err(|error| match error.kind() {
             ErrorKind::NotFound if !pin.is_empty() => Status::not_found(puller.explain(&error)),
             _ => Status::aborted(puller.explain(&error)),

@@ -15,13 +15,13 @@ use towline_controller::{Informers, Reads, Scope, Store, UNTRACKED, Watch};
 use towline_documents::json::{items, text};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::hypershift::{DEFAULT_CATALOGS, catalog_deployment};
-use towline_oci::{Client, Keyring, Reference, Trust};
+use towline_oci::{Client, Keyring, Reference};
 use towline_proto::internal::v1::GuestCheck;
 use towline_proxy_dialer::Dialer;
 
 use super::node_settings::{NodeSettings, kind};
 use super::pullers::{Puller, READY_LIMIT};
-use super::settings::ImageSettings;
+use super::shared::Shared;
 use crate::state::{Catalog, Origin};
 
 /// The port in the address of each.
@@ -160,7 +160,7 @@ impl DefaultCatalogs {
         &self,
         read: &Reads,
         catalog: &'static str,
-        settings: &ImageSettings,
+        shared: &Shared,
     ) -> Result<(Reference, Puller), String> {
         let Self { namespace, secret_name, .. } = self;
         let Watches { image_streams, deployments, nodes } = self.management.watches();
@@ -187,7 +187,8 @@ impl DefaultCatalogs {
         let secret = self.secret.get(read, namespace, secret_name);
         let json = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get(SECRET_KEY));
         let json = json.ok_or_else(|| format!("{origin} is absent, or has no key {SECRET_KEY}"))?;
-        let mut access = nodes.access(read);
+        let mut access = nodes.access(read, Vec::new());
+        shared.registries.restrict(&mut access);
         access.keyrings.push(
             Keyring::parse(&origin, &json.0)
                 .map_err(|error| format!("{origin} is unusable: {error}"))?,
@@ -195,8 +196,8 @@ impl DefaultCatalogs {
         let client = Client::new(
             &self.guest,
             self.management.dialer.clone(),
-            Trust::default(),
-            settings.limits(),
+            shared.registries.trust.clone(),
+            shared.settings.limits(),
         );
         Ok((reference, Puller::new(client, access)))
     }

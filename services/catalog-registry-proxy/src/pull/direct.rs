@@ -13,12 +13,13 @@ use towline_controller::Reads;
 use towline_fleet::LOCAL;
 use towline_kube_types::olm::CatalogSource;
 use towline_oci::{
-    Access, Cache, Client, Digest, ErrorKind, Image, Limits, PullError, Reference, Tree, Trust,
+    Access, Cache, Client, Digest, ErrorKind, Image, Keyring, Limits, PullError, Reference, Tree,
 };
 use towline_proxy_dialer::{Dialer, ProxyVars};
 
 use super::images::Images;
 use super::pullers::Puller;
+use super::registries::RegistrySettings;
 use crate::metrics;
 use crate::snapshots::Charged;
 use crate::state::Catalog;
@@ -85,7 +86,7 @@ impl CatalogPull<'_> {
             let (cache, record) = (shared.cache.clone(), self.record());
             let _ = spawn_blocking(move || cache.refresh(&record)).await;
             let digest = puller.client.resolve(reference, &puller.access).await;
-            shared.count("poll", digest.as_ref().err());
+            metrics::pulled("poll", digest.as_ref().err());
             if digest.map_err(failed)? == known.digest {
                 return Ok(known.clone());
             }
@@ -94,10 +95,10 @@ impl CatalogPull<'_> {
         let started = tokio::time::Instant::now();
         let image = puller.client.open(reference, &puller.access).await;
         let image =
-            image.inspect_err(|error| shared.count("catalog", Some(error))).map_err(failed)?;
+            image.inspect_err(|error| metrics::pulled("catalog", Some(error))).map_err(failed)?;
         let read = self.read(&image).await;
         let pull_error = if let Err(Fault::Pull(error)) = &read { Some(error) } else { None };
-        shared.count("catalog", pull_error);
+        metrics::pulled("catalog", pull_error);
         metrics::loaded(started.elapsed(), read.is_ok());
         let unrecorded = read.as_ref().ok().map(|(_, files)| files.clone());
         let outcome = match read {
@@ -152,7 +153,7 @@ impl CatalogPull<'_> {
         let Self { images, source, reference, puller, .. } = self;
         let owner =
             (&images.catalogs.guest.id, source.namespace(), source.name_any(), source.uid());
-        let (folder, policy) = (catalog_dir(source), &puller.access.policy);
+        let (folder, policy) = (catalog_dir(source), &puller.access.policies);
         format!("last good {owner:?} {reference} {folder:?} {policy:?}")
     }
 
@@ -191,12 +192,15 @@ impl CatalogPull<'_> {
 /// Pulls and reads a catalog image as direct mode does, with no cluster. It keeps its files in the folder `scratch`.
 pub async fn load_image(
     reference: &Reference,
-    access: &Access,
+    keyrings: Vec<Keyring>,
+    registries: &RegistrySettings,
     scratch: &Path,
 ) -> anyhow::Result<Snapshot> {
-    let dialer = Dialer::from_env(ProxyVars::WEB)?;
-    let client = Client::new(LOCAL, dialer, Trust::default(), Limits::default());
-    let image = client.open(reference, access).await?;
+    let (registries, dialer) = (registries.load()?, Dialer::from_env(ProxyVars::WEB)?);
+    let mut access = Access { keyrings, ..Access::default() };
+    registries.restrict(&mut access);
+    let client = Client::new(LOCAL, dialer, registries.trust.clone(), Limits::default());
+    let image = client.open(reference, &access).await?;
     let load = async {
         let (folder, cache) =
             (labelled_folder(&image).await?, Cache::open(&scratch.join("images"), u64::MAX));

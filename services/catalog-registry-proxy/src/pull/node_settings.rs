@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use serde_json::Value;
 use towline_controller::{Reads, Store, Watch};
-use towline_oci::{Access, Policy};
+use towline_oci::{Access, Policy, SignatureRule};
 
 use super::openshift::{mirror_rules, signature_rule, texts};
 
@@ -56,8 +56,8 @@ impl NodeSettings {
         singleton(&self.image, read)
     }
 
-    /// The mirrors and the image policy, with no logins.
-    pub(super) fn access(&self, read: &Reads) -> Access {
+    /// The mirrors and the image policy, with no logins. A namespace's rules are judged together with the cluster's.
+    pub(super) fn access(&self, read: &Reads, namespace_rules: Vec<SignatureRule>) -> Access {
         let image = self.image(read);
         let sources = &image["spec"]["registrySources"];
         let rule = |policy: &Arc<DynamicObject>| {
@@ -68,13 +68,13 @@ impl NodeSettings {
             )
         };
         let policy = Policy {
+            list_names: ["the cluster's allowedRegistries", "the cluster's blockedRegistries"],
             allowed: texts(&sources["allowedRegistries"]),
             blocked: texts(&sources["blockedRegistries"]),
-            signatures: self.policies.list(read).iter().map(rule).collect(),
-            node_signatures: Vec::new(),
+            signatures: self.policies.list(read).iter().map(rule).chain(namespace_rules).collect(),
         };
         let sets = self.mirror_sets.iter().flat_map(|store| store.list(read));
         let mirrors = sets.flat_map(|set| mirror_rules(&set.data["spec"])).collect();
-        Access { mirrors, policy, ..Access::default() }
+        Access { mirrors, policies: vec![policy], ..Access::default() }
     }
 }

@@ -3,7 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
-use towline_oci::{MirrorKind, MirrorRule, SignatureRule, SignedIdentity};
+use towline_oci::{
+    MirrorKind, MirrorRule, RootOfTrust, SignatureRule, SignedIdentity, SigstoreInstance, Subject,
+};
 
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -36,17 +38,8 @@ pub(super) fn mirror_rules(spec: &Value) -> Vec<MirrorRule> {
 
 /// The rule in the spec of a ClusterImagePolicy or ImagePolicy. An unsupported policy refuses every image in its scope.
 pub(super) fn signature_rule(origin: String, namespaced: bool, spec: &Value) -> SignatureRule {
-    let (root, signed) = (&spec["policy"]["rootOfTrust"], &spec["policy"]["signedIdentity"]);
-    let cannot = |what: &str| {
-        format!("Towline cannot verify {what}; give this scope a PublicKey policy without Rekor")
-    };
-    let mut key = match text(&root["policyType"]) {
-        "PublicKey" if text(&root["publicKey"]["rekorKeyData"]).is_empty() => STANDARD
-            .decode(text(&root["publicKey"]["keyData"]).replace(['\r', '\n'], ""))
-            .map_err(|_| "its keyData is not base64".to_owned()),
-        "PublicKey" => Err(cannot("Rekor entries")),
-        other => Err(cannot(&format!("the policyType {other:.40?}"))),
-    };
+    let (mut root, signed) =
+        (root_of_trust(&spec["policy"]["rootOfTrust"]), &spec["policy"]["signedIdentity"]);
     let identity = match text(&signed["matchPolicy"]) {
         "" | "MatchRepoDigestOrExact" => SignedIdentity::MatchRepoDigestOrExact,
         "MatchRepository" => SignedIdentity::MatchRepository,
@@ -58,11 +51,43 @@ pub(super) fn signature_rule(origin: String, namespaced: bool, spec: &Value) -> 
             signed_prefix: text(&signed["remapIdentity"]["signedPrefix"]).into(),
         },
         other => {
-            key = Err(format!("Towline does not know the matchPolicy {other:.40?}"));
+            root = Err(format!("Towline does not know the matchPolicy {other:.40?}"));
             SignedIdentity::default()
         }
     };
-    SignatureRule { origin, scopes: texts(&spec["scopes"]), namespaced, key, identity }
+    SignatureRule { origin, scopes: texts(&spec["scopes"]), namespaced, root, identity }
+}
+
+fn root_of_trust(root: &Value) -> Result<RootOfTrust, String> {
+    let decode = |part: &Value, field: &str| {
+        let encoded = text(&part[field]).replace(['\r', '\n'], "");
+        STANDARD.decode(encoded).map_err(|_| format!("its {field} is not base64"))
+    };
+    match text(&root["policyType"]) {
+        "PublicKey" => {
+            let (key, rekor_key) = (
+                decode(&root["publicKey"], "keyData")?,
+                decode(&root["publicKey"], "rekorKeyData")?,
+            );
+            Ok(RootOfTrust::PublicKey {
+                key,
+                rekor_key: (!rekor_key.is_empty()).then_some(rekor_key),
+            })
+        }
+        "FulcioCAWithRekor" => {
+            let fulcio = &root["fulcioCAWithRekor"];
+            let (ca, rekor_key) =
+                (decode(fulcio, "fulcioCAData")?, decode(fulcio, "rekorKeyData")?);
+            Ok(RootOfTrust::Fulcio {
+                instance: SigstoreInstance::Given { ca, rekor_key },
+                issuer: text(&fulcio["fulcioSubject"]["oidcIssuer"]).into(),
+                subject: Subject::Email(text(&fulcio["fulcioSubject"]["signedEmail"]).into()),
+            })
+        }
+        other => Err(format!(
+            "Towline cannot verify the policyType {other:.40?}; give this scope a PublicKey or FulcioCAWithRekor policy"
+        )),
+    }
 }
 
 #[cfg(test)]
@@ -72,17 +97,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_policy_that_cannot_be_verified_has_no_key() {
-        let key = |policy| signature_rule(String::new(), false, &json!({"policy": policy})).key;
-        let root = json!({"policyType": "PublicKey", "publicKey": {"keyData": "a2V5"}});
-        assert_eq!(key(json!({"rootOfTrust": root})).unwrap(), b"key");
+    fn a_policy_that_cannot_be_verified_has_no_root_of_trust() {
+        let root = |policy| signature_rule(String::new(), false, &json!({"policy": policy})).root;
+        let by_key = json!({"policyType": "PublicKey", "publicKey": {"keyData": "a2V5", "rekorKeyData": "eA=="}});
+        let expected = RootOfTrust::PublicKey { key: b"key".into(), rekor_key: Some(b"x".into()) };
+        assert_eq!(root(json!({"rootOfTrust": by_key})), Ok(expected));
         for policy in [
             json!({}),
+            json!({"rootOfTrust": {"policyType": "PKI"}}),
             json!({"rootOfTrust": {"policyType": "FulcioCAWithRekor"}}),
-            json!({"rootOfTrust": {"policyType": "PublicKey", "publicKey": {"keyData": "a2V5", "rekorKeyData": "eA=="}}}),
-            json!({"rootOfTrust": root, "signedIdentity": {"matchPolicy": "Future"}}),
+            json!({"rootOfTrust": by_key, "signedIdentity": {"matchPolicy": "Future"}}),
         ] {
-            assert!(key(policy).is_err());
+            assert!(root(policy).and_then(|root| root.check()).is_err());
         }
     }
 }

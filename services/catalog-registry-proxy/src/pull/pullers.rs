@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use towline_controller::{Failure, ObjectKey, Reads, Scope, Store, UNTRACKED, Watch};
 use towline_fleet::ManagedCluster;
 use towline_kube_types::olm::CatalogSource;
-use towline_oci::{Access, Client, ErrorKind, Keyring, PullError, SignatureRule, Trust};
+use towline_oci::{Access, Client, ErrorKind, Keyring, Policy, PullError, SignatureRule, Trust};
 use towline_proxy_dialer::{Proxy, ProxyRules, tls};
 
 use super::node_settings::{CONFIG, NodeSettings, kind, singleton};
@@ -63,10 +63,8 @@ pub(crate) struct Pullers {
     client: Mutex<Option<(u64, Client)>>,
 }
 
-/// The cluster-wide settings.
+/// The cluster's CAs and proxies.
 struct View {
-    /// The mirrors and the image policy, with no logins.
-    access: Access,
     trust: Trust,
     unusable_cas: Vec<String>,
     /// `httpsProxy`, `httpProxy` and `noProxy`.
@@ -178,8 +176,11 @@ impl Pullers {
 
     /// For each CatalogSource, a hash of all that can affect the outcome of its pulls.
     pub(super) fn hashes(&self, sources: &[Arc<CatalogSource>]) -> HashMap<ObjectKey, u64> {
-        let shared =
-            (self.view(UNTRACKED).hash, self.shared.node_pools.of(UNTRACKED, &self.guest.id));
+        let shared = hash_of(&(
+            self.view(UNTRACKED).hash,
+            self.nodes.access(UNTRACKED, Vec::new()),
+            self.shared.node_pools.of(UNTRACKED, &self.guest.id),
+        ));
         let hash = |source: &Arc<CatalogSource>| {
             let names = self.secret_names(UNTRACKED, source);
             let versions: Vec<_> =
@@ -201,14 +202,16 @@ impl Pullers {
             "the cluster's pull secrets, mirrors and image policy cannot be read; Towline's log names the watch that fails"
         })?;
         let view = self.view(read);
-        let mut access = view.access.clone();
-        access.policy.signatures.extend(self.namespace_rules(read, source));
+        let mut access = self.nodes.access(read, self.namespace_rules(read, source));
+        self.shared.registries.restrict(&mut access);
         if let Some(pools) = self.shared.node_pools.of(read, &self.guest.id) {
             if let Some(why) = &pools.unreadable {
                 return Err(format!("the nodes' image policy is not known, because {why}"));
             }
             access.mirrors.extend_from_slice(&pools.mirrors);
-            access.policy.node_signatures.clone_from(&pools.signatures);
+            access
+                .policies
+                .push(Policy { signatures: pools.signatures.clone(), ..Policy::default() });
         }
         let mut settings_hash = hash_of(&(view.hash, &access));
         let mut unusable_secrets = Vec::new();
@@ -301,18 +304,18 @@ impl Pullers {
     }
 
     fn view(&self, read: &Reads) -> View {
-        let (access, image, proxy) =
-            (self.nodes.access(read), self.nodes.image(read), singleton(&self.proxy, read));
-        let (trust, unusable_cas) = trust::read(&image, &proxy, |namespace, name| {
+        let (image, proxy) = (self.nodes.image(read), singleton(&self.proxy, read));
+        let (mut trust, unusable_cas) = trust::read(&image, &proxy, |namespace, name| {
             self.config_maps.iter().find_map(|store| store.get(read, namespace, name))
         });
+        self.shared.registries.extend(&mut trust);
         // The status is what nodes use: it adds the cluster's own networks to noProxy.
         let proxies = ["httpsProxy", "httpProxy", "noProxy"].map(|field| {
             let accepted = text(&proxy["status"][field]);
             if accepted.is_empty() { text(&proxy["spec"][field]) } else { accepted }.to_owned()
         });
-        let hash = hash_of(&(&access, &trust, &unusable_cas, &proxies));
-        View { access, trust, unusable_cas, proxies, hash }
+        let hash = hash_of(&(&trust, &unusable_cas, &proxies));
+        View { trust, unusable_cas, proxies, hash }
     }
 
     fn client(&self, view: &View) -> Client {

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_oci::Limits;
 use towline_server::settings::{duration, list};
 
 /// The settings under `[catalog.images]`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImageSettings {
-    /// How an image catalog without the `towline.dev/catalog-mode` annotation runs.
+    /// How an image catalog without the annotation `towline.dev/catalog-mode` runs: `pod` or `direct`.
     pub mode: CatalogMode,
     /// The size of the cache of pulled content.
     pub cache_megabytes: u64,
@@ -20,11 +21,11 @@ pub struct ImageSettings {
     /// How long a registry may send nothing before a pull fails.
     #[serde(deserialize_with = "duration")]
     pub stall_timeout: Duration,
-    /// The image that serves a catalog with `extractContent` in pod mode.
+    /// The image that serves a catalog with `extractContent` in pod mode. OLM's flag is `--opmImage`.
     pub opm_image: Option<String>,
-    /// The image that copies such a catalog.
+    /// The image that copies a catalog with `extractContent` in pod mode. OLM's flag is `--util-image`.
     pub util_image: Option<String>,
-    /// Whether every restricted catalog pod runs as user 1001. OpenShift assigns users itself.
+    /// Whether every restricted catalog pod runs as user 1001. OpenShift assigns users itself. OLM's flag is `--set-workload-user-id`.
     pub set_workload_user_id: bool,
 }
 
@@ -52,7 +53,7 @@ impl ImageSettings {
 }
 
 /// How an image catalog runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CatalogMode {
     /// As a pod in its cluster.

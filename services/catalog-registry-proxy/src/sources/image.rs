@@ -18,6 +18,7 @@ use towline_oci::{ErrorKind, Reference};
 use super::pod::{self, PollResult, Workload, Workloads};
 use super::polling::{MIN_INTERVAL, interval};
 use super::template;
+use crate::metrics;
 use crate::pull::direct::{CatalogPull, LoadFailure, Loaded, catalog_dir};
 use crate::pull::{CatalogMode, Images, Puller, hash_of};
 use crate::state::{Catalog, Fault, Origin, Service, Setup, State, check_update};
@@ -268,7 +269,7 @@ impl<'a> Reconcile<'a> {
     async fn serve_default(&mut self, name: &'static str) -> Result<(), Failure> {
         let Self { images, read, catalog, .. } = *self;
         let Some(defaults) = &images.catalogs.defaults else { return Ok(()) };
-        let image = defaults.source(read, name, &images.shared.settings).await;
+        let image = defaults.source(read, name, &images.shared).await;
         if image.as_ref().is_ok_and(|(reference, _)| reference.to_string().contains('@')) {
             self.interval = None;
         }
@@ -391,7 +392,7 @@ impl<'a> Reconcile<'a> {
         let digest = match images.pullers().puller(read, source).await {
             Ok(puller) => {
                 let digest = puller.client.resolve(reference, &puller.access).await;
-                images.shared.count("poll", digest.as_ref().err());
+                metrics::pulled("poll", digest.as_ref().err());
                 Some(digest)
             }
             Err(_) => None,

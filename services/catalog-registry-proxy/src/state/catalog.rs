@@ -301,7 +301,8 @@ impl Catalog {
         if changed {
             tracing::info!(guest = self.context.guest, catalog = %self.key, %digest, "catalog is ready");
             if self.context.guest == LOCAL {
-                metrics::SNAPSHOTS.increment(&metrics::labels(&self.key));
+                towline_server::metrics::CATALOG_SOURCE_SNAPSHOTS
+                    .increment(&metrics::labels(&self.key));
             }
         }
     }

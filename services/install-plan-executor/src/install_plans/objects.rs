@@ -1,10 +1,7 @@
 //! Trying, writing and verifying every kind of object but CRDs.
 
-use std::sync::LazyLock;
-
 use kube::Resource;
 use kube::runtime::events::EventType;
-use opentelemetry::metrics::Counter;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_install_plan::{Installation, Stage, crd, update};
@@ -17,12 +14,6 @@ use crate::guest::triggers::RetryTrigger;
 
 /// How often a write is repeated at once after it lost a race.
 pub(super) const RACES: usize = 5;
-
-static WARNINGS: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    let meter = opentelemetry::global::meter("towline");
-    let counter = meter.u64_counter("installplan_warnings");
-    counter.with_description("Steps that the API server answered with a warning").build()
-});
 
 /// How sending an object ended, if it was no failure.
 enum Sent {
@@ -155,7 +146,7 @@ impl Attempt<'_> {
     /// Publishes events for the server's warnings, and for the fields of others that the write replaced.
     pub(super) async fn report(&self, task: &Task, answer: &Answer) {
         if !answer.warnings.is_empty() {
-            WARNINGS.add(1, &[]);
+            towline_server::metrics::INSTALLPLAN_WARNINGS.increment(&[]);
             self.event(
                 task,
                 EventType::Warning,

@@ -1,24 +1,17 @@
 //! A plan's status: what an attempt has done so far, and the writes that record it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use opentelemetry::KeyValue;
-use opentelemetry::metrics::Counter;
 use towline_controller::{Precondition, Reads};
 use towline_kube_types::conditions::{Conditions, now};
 use towline_kube_types::olm::{InstallPlan, InstallPlanPhase, InstallPlanStatus, StepStatus};
 use towline_kube_types::reasons::PlanReason;
+use towline_server::metrics;
 
 use super::problem::{Problem, Severity};
 use crate::guest::Cluster;
 use crate::guest::api::ApiError;
-
-static STEPS: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    let meter = opentelemetry::global::meter("towline");
-    let counter = meter.u64_counter("towline_plan_steps");
-    counter.with_description("Steps of InstallPlans that were tried, by outcome").build()
-});
 
 pub(super) struct Progress<'a> {
     pub(super) cluster: &'a Cluster,
@@ -70,7 +63,7 @@ impl<'a> Progress<'a> {
             Some(StepStatus::WaitingForApi) => "waiting",
             _ => "failed",
         };
-        STEPS.add(1, &[KeyValue::new("outcome", outcome)]);
+        metrics::PLAN_STEPS.increment(&[("outcome", outcome)]);
         if let Some(status) = status {
             self.set(step, status);
         }

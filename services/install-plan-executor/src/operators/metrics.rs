@@ -6,40 +6,30 @@ use std::sync::atomic::Ordering;
 use towline_controller::UNTRACKED;
 use towline_fleet::PerGuest;
 use towline_kube_types::olm::CsvPhase;
-use towline_server::metrics::{Observe, gauge};
+use towline_server::metrics::{self, Observe, Observed};
 
 use super::caches::Caches;
 
 pub(super) fn observe(running: &Arc<PerGuest<Caches>>, fleet: bool) {
-    let register = |name, help, read: fn(&[Arc<Caches>], Observe<'_>)| {
+    let register = |metric: &Observed, read: fn(&[Arc<Caches>], Observe<'_>)| {
         let running = Arc::clone(running);
-        gauge(name, help, move |observe| {
+        metric.observe(move |observe| {
             // An olm-operator beside Towline has the same series.
             if let all @ [_, ..] = &running.all()[..] {
                 read(all, observe);
             }
         });
     };
-    register("csv_count", "CSVs that Towline runs, without their copies.", |all, observe| {
+    register(&metrics::CSV_COUNT, |all, observe| {
         observe(all.iter().map(|caches| caches.csvs.list(UNTRACKED).len() as u64).sum(), &[]);
     });
-    register(
-        "csv_upgrade_count",
-        "CSVs that have been retired for a successor.",
-        |all, observe| {
-            observe(all.iter().map(|caches| caches.upgrades.load(Ordering::Relaxed)).sum(), &[]);
-        },
-    );
+    register(&metrics::CSV_UPGRADE_COUNT, |all, observe| {
+        observe(all.iter().map(|caches| caches.upgrades.load(Ordering::Relaxed)).sum(), &[]);
+    });
     // A series for each CSV is too many for a fleet.
     if !fleet {
-        register(
-            "csv_succeeded",
-            "1 for a CSV that has succeeded, and 0 for any other.",
-            |all, observe| each_csv(all, false, observe),
-        );
-        register("csv_abnormal", "1 for a CSV that has not succeeded.", |all, observe| {
-            each_csv(all, true, observe)
-        });
+        register(&metrics::CSV_SUCCEEDED, |all, observe| each_csv(all, false, observe));
+        register(&metrics::CSV_ABNORMAL, |all, observe| each_csv(all, true, observe));
     }
 }
 

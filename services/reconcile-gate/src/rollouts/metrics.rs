@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{RolloutState, UpgradePolicyStatus};
-use towline_server::metrics::{Observe, gauge};
+use towline_server::metrics::{self, Observe, Observed};
 use towline_upgrade_policy::Policy;
 
 use super::RolloutStreams;
@@ -29,16 +29,15 @@ pub(super) struct Gauges {
 /// Registers the gauges, which show what the leader puts into the result.
 pub(super) fn observe(streams: &Arc<RolloutStreams>) -> Arc<Mutex<Gauges>> {
     let last = Arc::<Mutex<Gauges>>::default();
-    let register = |name, help, read: fn(&Gauges, Observe<'_>)| {
+    let register = |metric: &Observed, read: fn(&Gauges, Observe<'_>)| {
         let (streams, last) = (Arc::clone(streams), Arc::clone(&last));
-        gauge(name, help, move |observe| {
+        metric.observe(move |observe| {
             if streams.is_leading() {
                 read(&last.lock(), observe);
             }
         });
     };
-    let help = "Versions on their way through the waves, by state.";
-    register("towline_rollouts", help, |gauges, observe| {
+    register(&metrics::ROLLOUTS, |gauges, observe| {
         for (policy, status) in &gauges.policies {
             for name in status.packages.iter().map(|package| &package.name) {
                 let rollouts = || status.rollouts.iter().filter(|rollout| rollout.package == *name);
@@ -49,14 +48,12 @@ pub(super) fn observe(streams: &Arc<RolloutStreams>) -> Arc<Mutex<Gauges>> {
             }
         }
     });
-    let help = "0 while a policy has a mistake, which holds its upgrades.";
-    register("towline_upgrade_policy_valid", help, |gauges, observe| {
+    register(&metrics::UPGRADE_POLICY_VALID, |gauges, observe| {
         for (policy, _) in &gauges.policies {
             observe(policy.error().is_none().into(), &[("policy", policy.name())]);
         }
     });
-    let help = "The guests of a policy, by where a package stands.";
-    register("towline_upgrade_policy_guests", help, |gauges, observe| {
+    register(&metrics::UPGRADE_POLICY_GUESTS, |gauges, observe| {
         for (policy, status) in &gauges.policies {
             for package in &status.packages {
                 for (state, count) in [
@@ -72,8 +69,7 @@ pub(super) fn observe(streams: &Arc<RolloutStreams>) -> Arc<Mutex<Gauges>> {
             }
         }
     });
-    let help = "Upgrades that a policy holds, each counted once in a guest.";
-    register("towline_upgrades_held", help, |gauges, observe| {
+    register(&metrics::UPGRADES_HELD, |gauges, observe| {
         for (reason, count) in &gauges.held {
             observe(*count, &[("reason", reason.as_str())]);
         }

@@ -1,7 +1,7 @@
 //! The limits on what a registry sends, and on how much is tried. Those on layers are in `expansion`.
 
 use towline_oci::{
-    Access, Client, ErrorKind, Limits, PullError, SignatureRule, SignedIdentity, Trust,
+    Access, Client, ErrorKind, Limits, Policy, PullError, SignatureRule, SignedIdentity, Trust,
 };
 use towline_proxy_dialer::Dialer;
 use towline_testbed::prelude::*;
@@ -68,14 +68,15 @@ fn a_config_or_a_token_reply_is_cut_off_at_its_limit() {
 fn only_the_newest_64_signatures_are_read_and_none_that_is_too_large() {
     let registry = MockRegistry::start();
     let image = registry.push("a:1", &sample());
-    let mut access = Access::default();
-    access.policy.signatures.push(SignatureRule {
+    let rule = SignatureRule {
         origin: "the policy".into(),
         scopes: vec![registry.address.to_string()],
         namespaced: false,
-        key: Ok(vec![]),
+        root: Err("it is no key".into()),
         identity: SignedIdentity::default(),
-    });
+    };
+    let policies = vec![Policy { signatures: vec![rule], ..Policy::default() }];
+    let access = Access { policies, ..Access::default() };
     let with_newer = |count| {
         let payloads = [vec![vec![0; (64 << 10) + 1]], vec![vec![0; 64 << 10]; count]].concat();
         let mut manifest = manifest_of(&registry, "a", payloads);

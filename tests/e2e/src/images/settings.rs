@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use towline_testbed::prelude::*;
 
+use super::keyless::{EMAIL, ISSUER, Sigstore};
 use super::{image_catalog, polled, up_to, wait_message, wait_refused};
 
 /// A cluster with OpenShift's configuration APIs, whose Proxy alone can name the registry.
@@ -217,15 +218,18 @@ fn only_a_bundle_that_the_image_policy_admits_installs() {
     let policy = |scope: &str, root: Value| json!({"scopes": [format!("{}/{scope}", site.host)], "policy": {"rootOfTrust": root}});
     let trusted = json!({"policyType": "PublicKey", "publicKey": {"keyData": public_key}});
     site.cluster.apply(config("ClusterImagePolicy", "ours", policy("guarded", trusted.clone())));
-    let keyless = policy("guarded/keyless", json!({"policyType": "FulcioCAWithRekor"}));
-    site.cluster.apply(config("ClusterImagePolicy", "keyless", keyless));
+    let [ca, rekor] = Sigstore::new().pems().map(|pem| STANDARD.encode(pem));
+    let signer = json!({"oidcIssuer": ISSUER, "signedEmail": EMAIL});
+    let fulcio = json!({"fulcioCAData": ca, "rekorKeyData": rekor, "fulcioSubject": signer});
+    let keyless = json!({"policyType": "FulcioCAWithRekor", "fulcioCAWithRekor": fulcio});
+    site.cluster.apply(config("ClusterImagePolicy", "keyless", policy("guarded/keyless", keyless)));
     let open = Bundle::new("open", "1.0.0");
     let open = open.clone().image(&site.push("open:1", &OciImage::bundle(&open), &[]));
     let server = Catalog::of(&[
         publish("signed", Some("trusted.key")),
         publish("unsigned", None),
         publish("foreign", Some("other.key")),
-        publish("keyless", None),
+        publish("keyless", Some("trusted.key")),
         open,
     ])
     .serve();
@@ -253,7 +257,7 @@ fn only_a_bundle_that_the_image_policy_admits_installs() {
     wait_refused(
         &subscribe("keyless"),
         "keyless",
-        "cannot verify the policyType \"FulcioCAWithRekor\"",
+        "keyless refuses it: the signature has no Fulcio certificate",
     );
 
     // From here on the bundles are in the cache, which must not get them past a policy.

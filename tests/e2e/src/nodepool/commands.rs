@@ -11,6 +11,30 @@ use super::fixture::{
 };
 
 #[test]
+fn preview_needs_no_cluster_where_files_hold_its_objects() {
+    let objects = repository("examples/nodepool/objects.yaml");
+    let mut map = read_yaml(&objects)
+        .into_iter()
+        .find(|object| object["metadata"]["name"] == "max-pods")
+        .unwrap();
+    let preview = |change: &Value, present: &std::path::Path| {
+        let mut run = towline();
+        run.args(["nodepool", "preview", "--image-info"])
+            .arg(repository("examples/nodepool/image-info.json"));
+        capture(run.arg("--against").arg(present).arg("-f").arg(file(std::slice::from_ref(change))))
+    };
+    assert_eq!(preview(&map, &objects).code, 0);
+    map["data"]["config"] = text(&map, "/data/config").replace("500", "250").into();
+    let changed = preview(&map, &objects);
+    assert!(
+        changed.code == 1 && changed.stdout.contains("-    maxPods: 500\n+    maxPods: 250"),
+        "{changed:?}"
+    );
+    let poolless = preview(&map, &file(std::slice::from_ref(&map)));
+    assert!(poolless.code == 2 && poolless.stderr.contains("hold no NodePool"), "{poolless:?}");
+}
+
+#[test]
 fn preview_exits_0_1_or_2_and_writes_nothing() {
     let plane = &management().0;
     let site = Site::new("preview");

@@ -2,10 +2,21 @@
 
 use towline_testbed::prelude::*;
 
-fn template(values: &[&str]) -> Output {
+fn helm() -> std::process::Command {
     let mut helm = command("helm");
     helm.args(["template", "towline", "-n", "towline"]).arg(repository("deploy/helm/towline"));
-    capture(helm.args(values.iter().flat_map(|value| ["--set", value])))
+    helm
+}
+
+/// The objects for a file of values.
+pub(crate) fn render_file(values: &Value) -> Vec<Value> {
+    parse_yaml(&succeed(
+        helm().arg("-f").arg(write(scratch("values").join("values.json"), values.to_string())),
+    ))
+}
+
+fn template(values: &[&str]) -> Output {
+    capture(helm().args(values.iter().flat_map(|value| ["--set", value])))
 }
 
 pub(crate) fn render(values: &[&str]) -> Vec<Value> {
@@ -62,6 +73,25 @@ fn a_mistyped_value_is_refused() {
         let output = template(&[value]);
         assert!(output.code != 0 && output.stderr.contains(named), "{output:?}");
     }
+}
+
+#[test]
+fn a_changed_registry_file_restarts_only_the_catalog_service() {
+    let templates = |ca: &str| {
+        let objects = render_file(&json!({"registries": {"ca": ca}}));
+        of_kind(&objects, "Deployment")
+            .iter()
+            .map(|found| found["spec"]["template"].clone())
+            .collect::<Vec<_>>()
+    };
+    let changed =
+        templates("one").into_iter().zip(templates("two")).filter(|(one, two)| one != two);
+    let changed: Vec<_> =
+        changed.map(|(pod, _)| pod["spec"]["containers"][0]["name"].clone()).collect();
+    assert_eq!(changed, ["catalog-registry-proxy"]);
+    let twice =
+        template(&["registries.blocked={a.test}", "settings.catalog.registries.blocked={b.test}"]);
+    assert!(twice.stderr.contains("keep one"), "{twice:?}");
 }
 
 #[test]
