@@ -16,7 +16,8 @@ origin() {
     kubelet | kube-proxy | kubeadm) echo conda kubernetes=1.34 ;;
     kubectl) echo conda kubernetes-client=1.34 ;;
     helm) echo conda kubernetes-helm ;;
-    buf | cargo-deny | coredns | grpcurl) echo conda "$1" ;;
+    buf | cargo-deny | coredns | grpcurl | lychee) echo conda "$1" ;;
+    mdbook | mdbook-mermaid) echo conda "$1" ;;
     cosign) echo conda cosign=3.0 ;; # Debian builds skopeo without sigstore.
     rotel-agent) echo pypi rotel==0.0.1a15 ;;
     haproxy3) echo trixie haproxy ;; # Debian 12 and its backports have only 2.6.
