@@ -84,14 +84,14 @@ bench: ## Measure a release build: ROWS="installs catalog", PEER_BIN=DIR with up
 	$(CARGO) build --release --workspace --exclude towline-fuzz --bins
 	$(TARGET)/release/towline-bench --out $(TARGET)/bench $(if $(PEER_BIN),--peer-bin "$(PEER_BIN)") $(ROWS)
 
-soak: build ## Break things for 20 minutes while installs run: MINUTES=N, SEED=N
+soak: build ## Break things for 30 minutes while operators come and go: MINUTES=N, SEED=N
 	@$(NEED) $(DEMO_TOOLS)
 	SOAK_MINUTES=$(MINUTES) SOAK_SEED=$(SEED) $(CARGO) test $(PACKAGES) --tests -- --ignored --nocapture soak::long
 
 .PHONY: fuzz
 fuzz: ## Fuzz the parsers with libFuzzer: [SECONDS_EACH=N] [TARGETS="range layer"]
 	@$(NEED) $(BUILD_TOOLS) g++
-	CARGO="$(CARGO)" fuzz/run.sh $(TARGET)/fuzzing $(or $(SECONDS_EACH),90) $(TARGETS)
+	CARGO="$(CARGO)" fuzz/run.sh $(TARGET)/fuzzing $(or $(SECONDS_EACH),600) $(TARGETS)
 
 lint: ## Check formatting, Rust, shell scripts, protos, the chart, the alerts and the dependencies
 	@$(NEED) $(BUILD_TOOLS) $(LINT_TOOLS)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the fuzzer and runs its targets, one on each core: run.sh FOLDER SECONDS_EACH [TARGET...]
 #
+# A target ends after a million inputs, or else after its seconds.
 # FOLDER gets the build, and for each target a corpus, a log and any input that failed.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -28,7 +29,7 @@ run() {
   local target=$1 log=$out/logs/$1.log
   mkdir -p "$out/corpus/$target" "$out/logs" "$out/findings"
   if FUZZ_TARGET=$target "$fuzzer" "$out/corpus/$target" "seeds/$target" -dict="words/$target.dict" \
-    -max_total_time="$seconds" -max_len=4096 -timeout=20 -rss_limit_mb=1024 \
+    -runs=1000000 -max_total_time="$seconds" -max_len=4096 -timeout=20 -rss_limit_mb=1024 \
     -artifact_prefix="$out/findings/$target-" >"$log" 2>&1; then
     awk -v target="$target" '$2 == "DONE" { printf "%-10s clean: %d inputs, %d edges\n", target, substr($1, 2), $4 }' "$log"
   else

@@ -70,7 +70,13 @@ impl Source {
                 let (conf, ca_files) = (self.registries_conf.clone(), self.ca_file.clone());
                 let registries = RegistrySettings { conf, ca_files, ..RegistrySettings::default() };
                 let pull = load_image(image, keyrings, &registries, scratch.path());
-                let snapshot = block_on(with_progress(&format!("pulling {image}"), pull))?;
+                let snapshot = block_on(with_progress(&format!("pulling {image}"), pull)).map_err(
+                    |error| {
+                        anyhow!(
+                            "{error:#}\nHere, --authfile gives the logins and --ca-file the CAs."
+                        )
+                    },
+                )?;
                 if let Some(omitted) = snapshot.omissions_of(only) {
                     eprint_line!("warning: {image} is read without its invalid parts: {omitted}");
                 }

@@ -18,7 +18,7 @@ pub(crate) struct ClusterFlags {
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
     #[arg(long, global = true)]
-    context: Option<String>,
+    context: Vec<String>,
     /// The namespace [default: that of the context]
     #[arg(long, short, global = true)]
     namespace: Option<String>,
@@ -35,13 +35,27 @@ impl ClusterFlags {
         towline_fleet::kubeconfig_contexts(self.kubeconfig.as_deref())
     }
 
+    /// The contexts that `--context` names.
+    pub(crate) fn contexts(&self) -> &[String] {
+        &self.context
+    }
+
+    /// The same flags for one of several contexts.
+    pub(crate) fn in_context(&self, context: &str) -> Self {
+        Self { context: vec![context.to_owned()], ..self.clone() }
+    }
+
     /// A client whose default namespace is the one that the flags choose.
     pub(crate) async fn client(&self) -> anyhow::Result<kube::Client> {
-        towline_controller::connect(&self.config().await?)
+        connect(self.config().await?).await
     }
 
     pub(crate) async fn config(&self) -> anyhow::Result<kube::Config> {
-        let context = self.context.as_deref().filter(|name| !name.is_empty());
+        anyhow::ensure!(
+            self.context.len() < 2,
+            "give --context once; only status, inventory and rollout status ask several clusters"
+        );
+        let context = self.context.first().map(String::as_str).filter(|name| !name.is_empty());
         let mut config =
             towline_fleet::load_kubeconfig(self.kubeconfig.as_deref(), context).await?;
         if let Some(namespace) = &self.namespace {
@@ -49,6 +63,11 @@ impl ClusterFlags {
         }
         Ok(config)
     }
+}
+
+/// Makes a client on a thread of its own, because a kubeconfig's login program blocks, and may wait for the user.
+pub(crate) async fn connect(config: kube::Config) -> anyhow::Result<kube::Client> {
+    tokio::task::spawn_blocking(move || towline_controller::connect(&config)).await?
 }
 
 /// The names of a kind's objects, in one namespace or else in all.

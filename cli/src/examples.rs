@@ -8,6 +8,7 @@ use clap::Command;
 const EXAMPLES: &[(&str, &str)] = &[
     ("List what is broken or waiting", "status"),
     ("List everything in some guests", "status --all -l env=production"),
+    ("Merge two management clusters", "status --context east --context west"),
     ("Find why an operator is not running", "explain etcd -n operators"),
     ("The same in a guest of a fleet", "explain etcd -n operators --guest acme"),
     ("Install it in this cluster", "install etcd --wait"),
@@ -31,6 +32,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("List who still runs an old version", "inventory -p etcd -r '<0.9.4'"),
     ("List what blocks an upgrade of OpenShift", "inventory --blocks 4.20"),
     ("Wait until the upgrades under a policy end", "rollout status etcd --wait"),
+    ("Wait until every guest runs a new version", "rollout status etcd --wait --for etcd=0.9.4"),
     ("Stop a rollout by hand", "rollout pause etcd"),
     ("Go on after a pause or a halt", "rollout resume etcd"),
     ("Ban the halted version, and take the guests off it", "rollout undo production -p etcd"),

@@ -93,7 +93,7 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
     // Subscriptions are reset before plans are deleted, so that an interrupted run can be repeated.
     for subscription in &subscriptions {
         if reset(client, subscription, plan_of(subscription).is_some(), args.dry_run).await? {
-            print_line(&format!("{clear} Subscription {}", name(subscription)))?;
+            print_line(&format!("{clear} the status of Subscription {}", name(subscription)))?;
         }
         let is_setting = |key: &&String| {
             key.starts_with(TOWLINE_PREFIX) && !RECORD_ANNOTATIONS.contains(&key.as_str())
@@ -122,9 +122,11 @@ async fn hand_back(client: &Client, args: &Args) -> anyhow::Result<()> {
         let csvs = plan.spec.cluster_service_version_names.join(", ");
         print_line(&format!("{delete} InstallPlan {} ({csvs})", name(plan)))?;
     }
-    if !args.dry_run {
-        print_line("OLM's catalog-operator can be started.")?;
-    }
+    print_line(if args.dry_run {
+        "That was a dry run. Only what is listed above, if anything, would change."
+    } else {
+        "OLM's catalog-operator can be started."
+    })?;
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod approve;
 mod check;
+mod contexts;
 mod diff;
 mod explain;
 mod gate;
@@ -25,8 +26,8 @@ use towline_proto::v1::InventoryRequest;
 use towline_proto::v1::lifecycle_client::LifecycleClient;
 use towline_server::ServiceName;
 
-use crate::cluster::block_on;
-use crate::output::suggestion;
+use crate::cluster::{ClusterFlags, block_on};
+use crate::output::{eprint_line, suggestion};
 use crate::services::{Channel, ServiceFlags, Services, rpc_error};
 
 #[derive(clap::Subcommand)]
@@ -71,7 +72,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Rollback(args) => rollback::run(args).await,
             Command::Uninstall(args) => uninstall::run(args).await,
             Command::Check(args) => check::run(args).await,
-            Command::Inventory(args) => inventory::run(args).await,
+            Command::Inventory(args) => Box::pin(inventory::run(args)).await,
             Command::Rollout(command) => rollout::run(command).await,
             Command::Gate(command) => gate::run(command).await,
         }
@@ -79,7 +80,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 /// The flags that narrow a listing to one guest or namespace.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(mut_arg("namespace", |flag| flag.help("Only this namespace [default: all]")))]
 struct Scope {
     /// Only this Guest, as NAME or NAMESPACE/NAME. -n then means a namespace inside it
@@ -93,6 +94,12 @@ struct Scope {
 }
 
 impl Scope {
+    fn in_cluster(&self, cluster: ClusterFlags) -> Self {
+        let mut scope = self.clone();
+        scope.services.cluster = cluster;
+        scope
+    }
+
     fn namespace(&self) -> Option<&str> {
         self.services.cluster.namespace().filter(|_| !self.all_namespaces)
     }
@@ -115,8 +122,15 @@ impl Scope {
     fn warn_if_unmatched(&self, services: &Services, matched: bool) {
         let whole_fleet = services.installation.fleet && self.guest.is_none();
         if let Some(namespace) = self.namespace().filter(|_| whole_fleet && !matched) {
-            eprintln!(
-                "Nothing was found in a namespace {namespace:?} of any guest. Add --guest to check that it exists."
+            let place = self
+                .services
+                .cluster
+                .contexts()
+                .first()
+                .map(|context| format!(" in {context}"))
+                .unwrap_or_default();
+            eprint_line!(
+                "Nothing was found in a namespace {namespace:?} of any guest{place}. Add --guest to check that it exists."
             );
         }
     }

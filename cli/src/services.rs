@@ -49,6 +49,11 @@ pub(crate) struct ServiceFlags {
     towline_namespace: Option<String>,
 }
 
+/// The error for a name or a selector that matches nothing in this cluster, and may in another.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NoMatch(pub(crate) String);
+
 /// One installation, as its Leases stood when it was found.
 pub(crate) struct Services {
     /// The cluster that Towline runs against: in a fleet, the management cluster.
@@ -90,7 +95,7 @@ impl Services {
     /// Every installation that the flags lead to, of which there is at least one.
     pub(crate) async fn all(flags: &ServiceFlags) -> anyhow::Result<Vec<Self>> {
         let config = flags.cluster.config().await?;
-        let client = towline_controller::connect(&config)?;
+        let client = crate::cluster::connect(config.clone()).await?;
         let only = flags.towline_namespace.as_deref();
         let found = discovery::installations(&client, &config.cluster_url, only).await?;
         let services = found.into_iter().map(|(installation, ca)| Self {
@@ -185,7 +190,7 @@ impl Services {
         guests.retain(|(_, guest)| selector.matches(guest.labels()));
         ensure!(
             !guests.is_empty(),
-            "no Guest that you may get is selected; see their labels with: kubectl get guests -A --show-labels"
+            NoMatch("no Guest that you may get is selected; see their labels with: kubectl get guests -A --show-labels".into())
         );
         Ok(guests)
     }
@@ -215,14 +220,20 @@ impl Services {
             .map(|(id, _)| id.clone())
             .collect();
         ensure!(ids.len() < 2, "several Guests are named {named}; choose among {}", ids.join(", "));
-        ids.pop().with_context(|| {
+        ids.pop().ok_or_else(|| {
             let known = guests.iter().flat_map(|(id, guest)| [id.clone(), guest.name_any()]);
-            format!("there is no Guest {named}, or you may not get it{}", suggestion(named, known))
+            NoMatch(format!(
+                "there is no Guest {named}, or you may not get it{}",
+                suggestion(named, known)
+            ))
+            .into()
         })
     }
 
     async fn connect(&self, service: ServiceName, address: &str) -> anyhow::Result<Channel> {
-        let load = async || Credentials::new(&self.config, &self.ca);
+        let (config, ca) = (self.config.clone(), self.ca.clone());
+        let load =
+            async || tokio::task::spawn_blocking(move || Credentials::new(config, &ca)).await?;
         let Credentials { tls, token } = self.credentials.get_or_try_init(load).await?;
         let (route, tls) = (self.route(address).await?, tls.clone());
         let connector = tower::service_fn(move |_| {

@@ -11,13 +11,18 @@
 
 mod catalog;
 mod connect;
+mod csv;
+mod diff;
 mod disk;
 mod documents;
 mod haproxy;
 mod layer;
 mod no_proxy;
+mod packages;
+mod policy;
 mod range;
 mod reference;
+mod registries;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -27,15 +32,20 @@ mod tree;
 pub type Check = fn(&[u8]) -> Option<()>;
 
 /// Every target, by name.
-pub const TARGETS: [(&str, Check); 10] = [
+pub const TARGETS: [(&str, Check); 15] = [
     ("catalog", catalog::check),
     ("connect", connect::check),
+    ("csv", csv::check),
+    ("diff", diff::check),
     ("documents", documents::check),
     ("haproxy", haproxy::check),
     ("layer", layer::check),
     ("no_proxy", no_proxy::check),
+    ("packages", packages::check),
+    ("policy", policy::check),
     ("range", range::check),
     ("reference", reference::check),
+    ("registries", registries::check),
     ("token", token::check),
     ("tree", tree::check),
 ];

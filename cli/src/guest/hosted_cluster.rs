@@ -96,7 +96,8 @@ impl HostedCluster {
             Ok(match status {
                 Some(status) => pending(&status).map_or(Ok(status), Err),
                 None => {
-                    Err("it has no status; check that Towline runs here with --fleet".to_owned())
+                    Err("its Guest's status is not up to date; a Towline with --fleet writes that"
+                        .to_owned())
                 }
             })
         })

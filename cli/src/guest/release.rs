@@ -64,9 +64,9 @@ pub(super) async fn run(cluster: &HostedCluster, only: Parts) -> anyhow::Result<
     // OLM may have been stopped by other means than our annotation.
     let is_managed = status.is_some_and(|status| status.mode == Some(GuestMode::Manage));
     if stops_installs && (is_managed || parts::is_stopped(&cluster.before, Part::CatalogOperator)) {
-        let risk =
-            "OLM ignores pins and UpgradePolicies, and would start the upgrades that they hold";
-        let mend = "Mend this, or run `towline hand-back` on the guest once Towline has stopped and then give --force";
+        let risk = "the Subscriptions cannot be prepared for OLM";
+        let mend = "Mend this. Or run `towline hand-back` on the guest once Towline has stopped and then give --force, \
+                    since OLM would start the upgrades that pins and UpgradePolicies hold";
         unless_forced(force, hold_subscriptions(cluster).await, risk, mend)?;
     }
     let writers = &(&asked & &released) & &[Part::CatalogOperator, Part::OlmOperator].into();

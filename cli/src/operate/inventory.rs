@@ -9,11 +9,13 @@ use towline_catalog::platform::Release;
 use towline_fleet::LOCAL;
 use towline_proto::v1::InventoryRequest;
 
+use super::contexts::{ContextFlags, Unanswered};
 use super::operators::{Blocker, Operator, Unknown, gather};
 use super::{GuestSelector, Scope, guest_cell};
 use crate::browse::package_names;
 use crate::cluster::condition_is;
 use crate::output::{Layout, OutputFlags, Report, plain, suggestion};
+use crate::services::NoMatch;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,16 +33,28 @@ pub(crate) struct Args {
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
+    contexts: ContextFlags,
+    #[command(flatten)]
     output: OutputFlags,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Inventory {
     #[serde(skip)]
     blocks: Option<Release>,
     operators: Vec<Operator>,
     /// The guests that could not be read, which may run any version.
-    unknown: Vec<Unknown>,
+    unknown: Vec<UnknownIn>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unanswered: Vec<Unanswered>,
+}
+
+#[derive(Serialize)]
+struct UnknownIn {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    context: String,
+    #[serde(flatten)]
+    guest: Unknown,
 }
 
 pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -48,12 +62,27 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn ask(args: &Args) -> anyhow::Result<Inventory> {
-    let (services, only) = args.scope.open().await?;
+    let ask_one = async |cluster| ask_one(args, &args.scope.in_cluster(cluster)).await;
+    let (answers, unanswered) = args.contexts.ask(&args.scope.services.cluster, ask_one).await?;
+    let mut all = Inventory { blocks: args.blocks, unanswered, ..Inventory::default() };
+    for (context, (operators, unknown)) in answers {
+        all.operators.extend(
+            operators.into_iter().map(|operator| Operator { context: context.clone(), ..operator }),
+        );
+        all.unknown
+            .extend(unknown.into_iter().map(|guest| UnknownIn { context: context.clone(), guest }));
+    }
+    all.operators.sort_by(|one, other| one.package.cmp(&other.package));
+    Ok(all)
+}
+
+async fn ask_one(args: &Args, scope: &Scope) -> anyhow::Result<(Vec<Operator>, Vec<Unknown>)> {
+    let (services, only) = scope.open().await?;
     let request = InventoryRequest {
         package: args.package.clone().unwrap_or_default(),
         version_range: args.range.as_ref().map(ToString::to_string).unwrap_or_default(),
         blocks: args.blocks.as_ref().map(ToString::to_string).unwrap_or_default(),
-        ..args.scope.inventory_request(&services, only.as_deref())
+        ..scope.inventory_request(&services, only.as_deref())
     };
     let (mut gathered, guests) = tokio::try_join!(
         gather(&services, &request),
@@ -86,15 +115,20 @@ async fn ask(args: &Args) -> anyhow::Result<Inventory> {
         };
         let nearest = suggestion(package, package_names(&services, guest, "").await);
         let mend = if nearest.is_empty() { "; check its spelling" } else { &nearest };
-        anyhow::bail!(
+        let message = format!(
             "no Subscription, CSV or loaded catalog has a package {package:?}{others}{mend}"
         );
+        // A guest that could not be read may have it, so that cluster has not answered.
+        return Err(if unknown.is_empty() {
+            NoMatch(message).into()
+        } else {
+            anyhow::anyhow!(message)
+        });
     }
-    let mut operators: Vec<_> = gathered.guests.into_values().flatten().collect();
+    let operators: Vec<_> = gathered.guests.into_values().flatten().collect();
     let narrowed = args.package.is_some() || args.range.is_some();
-    args.scope.warn_if_unmatched(&services, narrowed || !operators.is_empty());
-    operators.sort_by(|one, other| one.package.cmp(&other.package));
-    Ok(Inventory { blocks: args.blocks, operators, unknown })
+    scope.warn_if_unmatched(&services, narrowed || !operators.is_empty());
+    Ok((operators, unknown))
 }
 
 fn package_cell(operator: &Operator) -> &str {
@@ -105,11 +139,16 @@ impl Inventory {
     fn blockers(&self, target: Release, layout: Layout) -> String {
         let release = format!("OpenShift {target} (Kubernetes 1.{})", target.kubernetes_minor());
         if self.operators.is_empty() {
-            let place = if self.unknown.is_empty() { "" } else { " that could be read" };
+            let place = if self.unknown.is_empty() && self.unanswered.is_empty() {
+                ""
+            } else {
+                " that could be read"
+            };
             return format!("No operator{place} blocks {release}.\n");
         }
         let rows = self.operators.iter().map(|operator| {
-            let (Operator { version, guest, namespace, .. }, none) = (operator, Blocker::default());
+            let (Operator { version, context, guest, namespace, .. }, none) =
+                (operator, Blocker::default());
             let Blocker { cause, nearest, path, obstacle } =
                 operator.blocker.as_ref().unwrap_or(&none);
             let way = match &path[..] {
@@ -119,27 +158,44 @@ impl Inventory {
             };
             let (nearest, cause) =
                 (nearest.as_deref().unwrap_or("none"), format!("it {cause}{way}"));
-            [package_cell(operator), version, guest_cell(guest), namespace, nearest, &cause]
-                .map(String::from)
+            [
+                package_cell(operator),
+                version,
+                context,
+                guest_cell(guest),
+                namespace,
+                nearest,
+                &cause,
+            ]
+            .map(String::from)
         });
-        let header = ["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "NEAREST", "CAUSE"];
+        let header = ["PACKAGE", "VERSION", "CONTEXT", "GUEST", "NAMESPACE", "NEAREST", "CAUSE"];
         format!("These operators block {release}:\n\n{}", layout.whole().table(header, rows))
     }
 
     fn all(&self, layout: Layout) -> String {
         let rows = self.operators.iter().map(|operator| {
-            let Operator { version, guest, namespace, phase, state, .. } = operator;
+            let Operator { version, context, guest, namespace, phase, state, .. } = operator;
             let package = package_cell(operator);
             let parts = [&*operator.reason, &*operator.message].into_iter();
             let cause = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
-            [package, version, guest_cell(guest), namespace, phase, &state.to_string(), &cause]
-                .map(String::from)
+            [
+                package,
+                version,
+                context,
+                guest_cell(guest),
+                namespace,
+                phase,
+                &state.to_string(),
+                &cause,
+            ]
+            .map(String::from)
         });
         if self.operators.is_empty() {
             "No operator matches.\n".to_owned()
         } else {
             layout.table(
-                ["PACKAGE", "VERSION", "GUEST", "NAMESPACE", "PHASE", "STATE", "CAUSE"],
+                ["PACKAGE", "VERSION", "CONTEXT", "GUEST", "NAMESPACE", "PHASE", "STATE", "CAUSE"],
                 rows,
             )
         }
@@ -148,15 +204,18 @@ impl Inventory {
 
 impl Report for Inventory {
     fn is_good(&self) -> bool {
-        self.blocks.is_none() || (self.operators.is_empty() && self.unknown.is_empty())
+        self.unanswered.is_empty()
+            && (self.blocks.is_none() || (self.operators.is_empty() && self.unknown.is_empty()))
     }
 
     fn text(&self, layout: Layout) -> String {
         let mut text =
             self.blocks.map_or_else(|| self.all(layout), |target| self.blockers(target, layout));
-        for Unknown { guest, message } in &self.unknown {
-            let _ = writeln!(text, "Unknown: {guest}: {}", plain(message));
+        for UnknownIn { context, guest: Unknown { guest, message } } in &self.unknown {
+            let place = if context.is_empty() { String::new() } else { format!(" in {context}") };
+            let _ = writeln!(text, "Unknown: {guest}{place}: {}", plain(message));
         }
+        text.extend(self.unanswered.iter().map(Unanswered::line));
         text
     }
 }
@@ -189,7 +248,7 @@ mod tests {
         ];
         crate::output::assert_snapshot(
             "inventory",
-            &Inventory { blocks: None, operators, unknown: Vec::new() },
+            &Inventory { operators, ..Inventory::default() },
         );
     }
 }

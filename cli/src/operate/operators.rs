@@ -35,6 +35,9 @@ pub(super) enum State {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Operator {
+    /// Empty unless several contexts were asked.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) context: String,
     pub(super) guest: String,
     pub(super) namespace: String,
     pub(crate) subscription: String,
@@ -78,6 +81,7 @@ impl Operator {
         };
         let catalog = format!("{}/{}", operator.catalog_namespace, operator.catalog_name);
         Self {
+            context: String::new(),
             guest: guest.to_owned(),
             namespace: operator.namespace,
             subscription: operator.subscription,

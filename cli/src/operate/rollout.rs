@@ -3,17 +3,23 @@
 mod edit;
 mod undo;
 
+use std::collections::HashMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
-use towline_kube_types::v1alpha1::{PackageRule, UpgradePolicy, UpgradePolicyStatus};
+use towline_catalog::Version;
+use towline_kube_types::v1alpha1::{
+    PackageRule, RolloutState, UpgradePolicy, UpgradePolicyStatus, WaveState,
+};
 use towline_server::settings::parse_duration;
 
+use super::contexts::{ContextFlags, Unanswered};
 use crate::cluster::{ClusterFlags, condition_is};
 use crate::output::{Layout, OutputFlags, Report, plain, suggestion, time_span};
 use crate::progress;
@@ -38,6 +44,9 @@ pub(crate) struct StatusArgs {
     /// Wait until no upgrade is under way, or one is halted or paused
     #[arg(long, conflicts_with = "watch")]
     wait: bool,
+    /// Also wait until every guest runs this version or a later one, though no catalog may offer it yet
+    #[arg(long = "for", value_name = "PACKAGE=VERSION", requires = "wait", value_parser = parse_goal)]
+    goal: Option<(String, Version)>,
     /// How long to wait [default: for ever]
     #[arg(long, value_name = "DURATION", requires = "wait")]
     #[arg(value_parser = parse_duration, allow_hyphen_values = true)]
@@ -45,16 +54,23 @@ pub(crate) struct StatusArgs {
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
+    contexts: ContextFlags,
+    #[command(flatten)]
     output: OutputFlags,
 }
 
 #[derive(Serialize)]
 struct Rollouts {
     policies: Vec<Progress>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unanswered: Vec<Unanswered>,
 }
 
 #[derive(Serialize)]
 struct Progress {
+    /// Empty unless several contexts were asked.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    context: String,
     name: String,
     /// Whether the gate has seen the present spec.
     current: bool,
@@ -75,14 +91,36 @@ pub(super) async fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 async fn status(args: StatusArgs) -> anyhow::Result<ExitCode> {
-    let api = Api::all(args.cluster.client().await?);
-    let ask = async || read(&api, args.policy.as_deref()).await;
+    // A wait asks several times a second, so it keeps its connections.
+    let apis = Mutex::new(HashMap::new());
+    let ask_one = async |cluster: ClusterFlags| {
+        let known = apis.lock().get(cluster.contexts()).cloned();
+        let api = match known {
+            Some(api) => api,
+            None => Api::all(cluster.client().await?),
+        };
+        apis.lock().insert(cluster.contexts().to_vec(), api.clone());
+        read(&api, args.policy.as_deref()).await
+    };
+    let ask = async || {
+        let (answers, unanswered) = args.contexts.ask(&args.cluster, &ask_one).await?;
+        let policies = answers.into_iter().flat_map(|(context, own)| {
+            own.into_iter().map(move |policy| Progress { context: context.clone(), ..policy })
+        });
+        anyhow::Ok(Rollouts { policies: policies.collect(), unanswered })
+    };
     let mut late = false;
     if args.wait {
-        ask().await?;
+        let policies = ask().await?.policies;
+        if let Some((package, _)) = &args.goal {
+            ensure!(
+                policies.iter().any(|policy| policy.ensure_package(package).is_ok()),
+                "no UpgradePolicy here has the package {package}"
+            );
+        }
         let look = async || {
             Ok(match ask().await {
-                Ok(rollouts) => rollouts.awaited().map_or(Ok(()), Err),
+                Ok(rollouts) => rollouts.awaited(args.goal.as_ref()).map_or(Ok(()), Err),
                 Err(error) => Err(format!("error: {error:#}")),
             })
         };
@@ -98,7 +136,12 @@ async fn status(args: StatusArgs) -> anyhow::Result<ExitCode> {
     Ok(code)
 }
 
-async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Rollouts> {
+fn parse_goal(text: &str) -> anyhow::Result<(String, Version)> {
+    let Some((package, version)) = text.split_once('=') else { bail!("write PACKAGE=VERSION") };
+    Ok((package.trim().to_owned(), Version::parse_lenient(version.trim())?))
+}
+
+async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Vec<Progress>> {
     let policies = match api.list(&ListParams::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
             bail!(
@@ -111,19 +154,24 @@ async fn read(api: &Api<UpgradePolicy>, only: Option<&str>) -> anyhow::Result<Ro
         let observed = policy.status.as_ref().map(|status| status.observed_generation);
         let (name, current) = (policy.name_any(), observed == policy.metadata.generation);
         let status = policy.status.unwrap_or_default();
-        Progress { name, current, paused: policy.spec.paused, rules: policy.spec.packages, status }
+        Progress {
+            context: String::new(),
+            name,
+            current,
+            paused: policy.spec.paused,
+            rules: policy.spec.packages,
+            status,
+        }
     };
     let (policies, others): (Vec<_>, Vec<_>) = policies
         .into_iter()
         .map(progress)
         .partition(|policy| only.is_none_or(|only| policy.name == only));
     if let (Some(name), []) = (only, &policies[..]) {
-        bail!(
-            "there is no UpgradePolicy {name}{}",
-            suggestion(name, others.iter().map(|other| &other.name))
-        );
+        let nearest = suggestion(name, others.iter().map(|other| &other.name));
+        bail!(crate::services::NoMatch(format!("there is no UpgradePolicy {name}{nearest}")));
     }
-    Ok(Rollouts { policies })
+    Ok(policies)
 }
 
 impl Progress {
@@ -143,6 +191,16 @@ impl Progress {
         Ok(())
     }
 
+    /// Whether it covers the package, and has not seen all its guests run this version.
+    fn is_behind(&self, package: &str, version: &Version) -> bool {
+        let own = self.status.packages.iter().filter(|own| own.name == package);
+        let mut reached = own.flat_map(|own| {
+            own.soaking.iter().map(|soaking| &soaking.version).chain([&own.finished])
+        });
+        self.ensure_package(package).is_ok()
+            && !reached.any(|own| own.parse().is_ok_and(|own: Version| own >= *version))
+    }
+
     fn has_ended(&self) -> bool {
         self.message_of("Progressing", "False").is_some()
     }
@@ -150,7 +208,9 @@ impl Progress {
     fn headline(&self) -> String {
         let ready = self.message_of("Ready", "True").or(self.message_of("Ready", "False"));
         let message = ready.unwrap_or("the gate has not seen its present spec");
-        plain(&format!("UpgradePolicy {}: {message}", self.name))
+        let place =
+            if self.context.is_empty() { String::new() } else { format!(" in {}", self.context) };
+        plain(&format!("UpgradePolicy {}{place}: {message}", self.name))
     }
 
     /// For each package with a halt, the command that adds its halted versions to its ban.
@@ -164,9 +224,10 @@ impl Progress {
             let range = banned.into_iter().chain(halted.iter().copied()).collect::<Vec<_>>();
             let field = format!("/spec/packages/{place}/banned");
             let patch = json!([{"op": "add", "path": field, "value": range.join(" || ")}]);
+            let context = if self.context.is_empty() { String::new() } else { format!(" --context {}", self.context) };
             (!halted.is_empty()).then(|| {
                 format!(
-                    "To ban {package} {}: kubectl patch upgradepolicy {} --type json -p '{}'",
+                    "To ban {package} {}: kubectl{context} patch upgradepolicy {} --type json -p '{}'",
                     halted.join(" and "),
                     self.name,
                     patch.to_string().replace('\'', "\\u0027"),
@@ -189,11 +250,15 @@ impl Progress {
         let rows = self.status.rollouts.iter().flat_map(|rollout| {
             rollout.waves.iter().map(move |wave| {
                 let halted = rollout.halt.is_some() && wave.waiting.count > 0;
+                // A complete rollout keeps its last soak, which holds no guest.
+                let is_over =
+                    rollout.state == RolloutState::Complete && wave.state == WaveState::Soaking;
+                let state = if is_over { WaveState::Passed } else { wave.state };
                 [
                     rollout.package.clone(),
                     rollout.version.clone(),
                     wave.wave.map_or("last".to_owned(), |number| number.to_string()),
-                    if halted { "Halted".to_owned() } else { format!("{:?}", wave.state) },
+                    if halted { "Halted".to_owned() } else { format!("{state:?}") },
                     format!("{}/{}", wave.succeeded, wave.succeeded + wave.waiting.count),
                     wave.skipped.to_string(),
                     wave.waiting.names(usize::MAX),
@@ -223,25 +288,35 @@ impl Progress {
 
 impl Rollouts {
     /// What `--wait` still waits for.
-    fn awaited(&self) -> Option<String> {
+    fn awaited(&self, goal: Option<&(String, Version)>) -> Option<String> {
         let open = self.policies.iter().filter(|policy| !policy.has_ended());
-        let headlines: Vec<_> = open.map(Progress::headline).collect();
-        (!headlines.is_empty() && self.is_good()).then(|| headlines.join("; "))
+        let behind = goal.filter(|(package, version)| {
+            self.policies.iter().any(|policy| policy.is_behind(package, version))
+        });
+        let behind =
+            behind.map(|(package, version)| format!("not every guest runs {package} {version}"));
+        let silent = self.unanswered.iter().map(|context| context.line().trim_end().to_owned());
+        let headlines: Vec<_> = open.map(Progress::headline).chain(behind).chain(silent).collect();
+        (!headlines.is_empty() && !self.is_stopped()).then(|| headlines.join("; "))
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.policies.iter().any(|policy| policy.message_of("Ready", "False").is_some())
     }
 }
 
 impl Report for Rollouts {
     fn text(&self, layout: Layout) -> String {
-        if self.policies.is_empty() {
+        if self.policies.is_empty() && self.unanswered.is_empty() {
             return "There is no UpgradePolicy.\n".to_owned();
         }
         let texts =
             self.policies.iter().map(|policy| policy.text(layout).trim_end().to_owned() + "\n");
-        texts.collect::<Vec<_>>().join("\n")
+        texts.chain(self.unanswered.iter().map(Unanswered::line)).collect::<Vec<_>>().join("\n")
     }
 
     fn is_good(&self) -> bool {
-        self.policies.iter().all(|policy| policy.message_of("Ready", "False").is_none())
+        self.unanswered.is_empty() && !self.is_stopped()
     }
 }
 
@@ -264,12 +339,16 @@ mod tests {
         let status = json!({"conditions": [ready], "rollouts": [{"package": "etcd", "version": "0.9.4", "waves": waves}]});
         let status = serde_json::from_value(status).unwrap();
         let policy = Progress {
+            context: String::new(),
             name: "production".into(),
             current: true,
             paused: false,
             rules: Vec::new(),
             status,
         };
-        crate::output::assert_snapshot("rollouts", &Rollouts { policies: vec![policy] });
+        crate::output::assert_snapshot(
+            "rollouts",
+            &Rollouts { policies: vec![policy], unanswered: Vec::new() },
+        );
     }
 }

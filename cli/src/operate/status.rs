@@ -19,6 +19,7 @@ use towline_proto::v1::catalogs_client::CatalogsClient;
 use towline_proto::v1::{CatalogHealth, CatalogState, WatchCatalogsRequest};
 use towline_server::ServiceName;
 
+use super::contexts::{ContextFlags, Unanswered};
 use super::operators::{Gathered, Operator, State, gather};
 use super::{GuestSelector, Scope, guest_cell};
 use crate::cluster::{condition, condition_is};
@@ -38,6 +39,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
+    contexts: ContextFlags,
+    #[command(flatten)]
     output: OutputFlags,
 }
 
@@ -52,6 +55,8 @@ struct Status {
 
 #[derive(Default, Serialize)]
 pub(super) struct Item {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    context: String,
     guest: String,
     kind: &'static str,
     namespace: String,
@@ -66,8 +71,33 @@ pub(super) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn ask(args: &Args) -> anyhow::Result<Status> {
-    let (services, only) = args.scope.open().await?;
-    let guests = args.selector.guests(&services, only.as_deref()).await?;
+    let ask_one = async |cluster| items_of(&args.scope.in_cluster(cluster), &args.selector).await;
+    let (answers, unanswered) = args.contexts.ask(&args.scope.services.cluster, ask_one).await?;
+    let silent = unanswered.into_iter().map(|Unanswered { context, message }| Item {
+        context,
+        kind: "Cluster",
+        state: State::Failed,
+        reason: "NoAnswer".to_owned(),
+        message,
+        ..Item::default()
+    });
+    let mut items: Vec<_> = silent.collect();
+    for (context, own) in answers {
+        items.extend(own.into_iter().map(|item| Item { context: context.clone(), ..item }));
+    }
+
+    let count = |state| items.iter().filter(|item| item.state == state).count();
+    let (failed, healthy) = (count(State::Failed), count(State::OK));
+    let waiting = items.len() - failed - healthy;
+    items.retain(|item| args.all || item.state != State::OK);
+    items.sort_by_key(|item| (item.state != State::Failed, item.state == State::OK));
+    Ok(Status { failed, waiting, healthy, items })
+}
+
+/// Everything in scope in one installation, healthy or not.
+async fn items_of(scope: &Scope, selector: &GuestSelector) -> anyhow::Result<Vec<Item>> {
+    let (services, only) = scope.open().await?;
+    let guests = selector.guests(&services, only.as_deref()).await?;
     let mut items: Vec<Item> = guests.iter().map(|(id, guest)| guest_item(id, guest)).collect();
     items.extend(cluster(&services).await?);
     // The services are not asked about a guest that is down, so that it is reported only once.
@@ -76,7 +106,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     let live = guests.iter().filter(|(_, guest)| is_readable(guest)).map(|(id, _)| id.as_str());
     let live: Vec<&str> = live.chain(one_cluster.then_some(LOCAL)).collect();
 
-    let request = args.scope.inventory_request(&services, only.as_deref());
+    let request = scope.inventory_request(&services, only.as_deref());
     let unreadable = live.is_empty() && !request.guest.is_empty();
     let gathered =
         if unreadable { Gathered::default() } else { gather(&services, &request).await? };
@@ -88,7 +118,7 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
     }
     faults.extend(errors.into_iter().map(|error| (ServiceName::Executor, error)));
     let mut inside: Vec<Item> = (operators.into_values().flatten())
-        .filter(|operator| args.selector.covers(&guests, &operator.guest))
+        .filter(|operator| selector.covers(&guests, &operator.guest))
         .filter(|operator| !operator.subscription.is_empty() || operator.state == State::Failed)
         .map(operator_item)
         .collect();
@@ -100,8 +130,8 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
             Err(error) => drop(faults.insert((ServiceName::Catalog, format!("{error:#}")))),
         }
     }
-    inside.retain(|item| args.scope.covers(&item.namespace));
-    args.scope.warn_if_unmatched(&services, !inside.is_empty());
+    inside.retain(|item| scope.covers(&item.namespace));
+    scope.warn_if_unmatched(&services, !inside.is_empty());
     items.extend(inside);
 
     for service in ServiceName::ALL {
@@ -118,22 +148,15 @@ async fn ask(args: &Args) -> anyhow::Result<Status> {
         message,
         ..Item::default()
     }));
-    if only.is_none() && args.selector.selector.is_none() {
+    if only.is_none() && selector.selector.is_none() {
         for kind in ["FleetSubscription", "UpgradePolicy", "NodeConfig"] {
             let found = own_kind(&services, kind).await?.into_iter();
-            items
-                .extend(found.filter(|item| {
-                    item.namespace.is_empty() || args.scope.covers(&item.namespace)
-                }));
+            items.extend(
+                found.filter(|item| item.namespace.is_empty() || scope.covers(&item.namespace)),
+            );
         }
     }
-
-    let count = |state| items.iter().filter(|item| item.state == state).count();
-    let (failed, healthy) = (count(State::Failed), count(State::OK));
-    let waiting = items.len() - failed - healthy;
-    items.retain(|item| args.all || item.state != State::OK);
-    items.sort_by_key(|item| (item.state != State::Failed, item.state == State::OK));
-    Ok(Status { failed, waiting, healthy, items })
+    Ok(items)
 }
 
 /// What keeps Towline from managing its own cluster. In a fleet, each Guest's status says that.
@@ -226,7 +249,7 @@ fn operator_item(operator: Operator) -> Item {
         ("Subscription", subscription)
     };
     let state = if state == State::Current { State::OK } else { state };
-    Item { guest, kind, namespace, name, state, reason, message }
+    Item { guest, kind, namespace, name, state, reason, message, ..Item::default() }
 }
 
 async fn catalogs(services: &Services, guest: &str) -> anyhow::Result<Vec<Item>> {
@@ -255,6 +278,7 @@ async fn catalogs(services: &Services, guest: &str) -> anyhow::Result<Vec<Item>>
             state,
             reason: reason.to_owned(),
             message,
+            ..Item::default()
         }
     };
     Ok(first.map_err(rpc_error)?.unwrap_or_default().catalogs.into_iter().map(item).collect())
@@ -293,11 +317,12 @@ impl Report for Status {
             return if layout.has_headers { summary } else { String::new() };
         }
         let rows = items.iter().map(|item| {
-            let Item { guest, kind, namespace, name, state, reason, message } = item;
-            [guest_cell(guest), kind, namespace, name, &state.to_string(), reason, message]
+            let Item { context, guest, kind, namespace, name, state, reason, message } = item;
+            [context, guest_cell(guest), kind, namespace, name, &state.to_string(), reason, message]
                 .map(String::from)
         });
-        let header = ["GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"];
+        let header =
+            ["CONTEXT", "GUEST", "KIND", "NAMESPACE", "NAME", "STATE", "REASON", "MESSAGE"];
         let table = layout.table(header, rows);
         if layout.has_headers { table + "\n" + &summary } else { table }
     }
@@ -314,6 +339,7 @@ mod tests {
     #[test]
     fn the_table_fits_its_terminal() {
         let item = |kind, name: &str, state, reason: &str, message: &str| Item {
+            context: String::new(),
             guest: "clusters-acme/acme".into(),
             kind,
             namespace: "openshift-operators".into(),

@@ -15,8 +15,8 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    pub(super) fn new(config: &kube::Config, ca: &str) -> anyhow::Result<Self> {
-        let mut config = config.clone();
+    /// It blocks while the kubeconfig's login program runs.
+    pub(super) fn new(mut config: kube::Config, ca: &str) -> anyhow::Result<Self> {
         let user = &mut config.auth_info;
         ensure!(
             user.impersonate.is_none() && user.impersonate_groups.is_none(),

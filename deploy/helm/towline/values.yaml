@@ -12,6 +12,11 @@ fleet:
   # For Guests in the release's own namespace: the names of the Secrets and ConfigMaps that they refer to.
   guestCredentials: []
 
+followedClusters:
+  # A Secret in the release's namespace, with a kubeconfig for each management cluster whose UpgradePolicies are followed.
+  # Each key is the name by which a policy's spec.follow knows that cluster.
+  secretName: ""
+
 # Also run the operators, in place of olm-operator. In a fleet, each Guest has spec.runOperators instead.
 runOperators: false
 

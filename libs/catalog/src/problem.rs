@@ -58,7 +58,7 @@ pub enum Tolerance {
 }
 
 /// What was left out of a catalog so that the rest could be used.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Omissions {
     /// The first few problems.
     pub message: String,

@@ -1,5 +1,7 @@
 //! A whole catalog at one moment: its graph in memory, and the rest on disk.
 
+mod file;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -52,7 +54,7 @@ pub(crate) struct Stored {
     pub(crate) custom: BTreeMap<(Text, Text), Vec<Record>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) struct StoredBundle {
     /// One part for each inline manifest.
     pub(crate) objects: Option<Record>,

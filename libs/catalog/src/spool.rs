@@ -4,13 +4,14 @@
 //! the folder that it was made in does no harm.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
 use towline_budget::{Exceeded, Meter};
 
 use crate::Digest;
@@ -55,7 +56,7 @@ pub struct Spool {
 }
 
 /// Where a list of byte strings lies in the spool.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Record {
     offset: u64,
     length: usize,
@@ -67,6 +68,18 @@ impl Spool {
     /// There is no file yet.
     pub fn new(Scratch { dir, meter }: Scratch) -> Self {
         Self { dir, meter, file: OnceLock::new(), end: AtomicU64::new(0) }
+    }
+
+    /// A spool that was filled before, and lies in the first `bytes` of `file`. `dir` names it in messages.
+    pub(crate) fn filled(dir: &Path, file: File, bytes: u64) -> Self {
+        Self { file: file.into(), end: bytes.into(), ..Self::new(dir.into()) }
+    }
+
+    /// Writes all that it holds.
+    pub(crate) fn copy_to(&self, out: &mut impl Write) -> io::Result<()> {
+        let Some(mut file) = self.file.get() else { return Ok(()) };
+        file.rewind()?;
+        io::copy(&mut BufReader::with_capacity(1 << 16, file.take(self.bytes())), out).map(drop)
     }
 
     /// Ends the charges to the guest that has filled it, because other guests may share it and keep it longer.

@@ -292,7 +292,7 @@ fn readiness(
     } else if status.conflict.count > 0 {
         (Some(false), "Conflict", naming("there is a conflict in", &status.conflict))
     } else if status.progressing.count > 0 {
-        (None, "Progressing", ready)
+        (None, "Progressing", naming("it waits for", &status.progressing))
     } else if guests.iter().any(|guest| guest.state == Unspecified && !guest.is_left_alone()) {
         (None, "GuestsUnknown", naming("nothing is known of", &status.unknown))
     } else if guests.is_empty() {

@@ -3,7 +3,7 @@
 mod assignment;
 mod checks;
 mod credentials;
-mod kubeconfig;
+pub(crate) mod kubeconfig;
 mod olm;
 mod route;
 mod versions;

@@ -28,6 +28,7 @@ mod verdict;
 mod worker;
 
 pub use audit::{Audit, MAX_EVENT_BYTES};
+pub use guests::kubeconfig::parse as parse_inline_kubeconfig;
 pub use host::{Host, Peers};
 pub use kubeconfig::{kubeconfig_contexts, load_kubeconfig};
 pub use lease::directory::Installation;

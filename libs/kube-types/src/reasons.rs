@@ -39,6 +39,10 @@ closed_enum! {
         ConcurrencyLimit,
         /// A window of the Guest has a mistake.
         InvalidWindow,
+        /// The version has not finished under a policy that is followed.
+        WaitingForFollowed,
+        /// A policy that is followed cannot be read.
+        FollowedUnreadable,
     }
 }
 

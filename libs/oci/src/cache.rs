@@ -12,7 +12,7 @@
 mod private;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -199,13 +199,29 @@ impl Cache {
         Some(digest)
     }
 
-    /// Counts as a use of the file that `key` leads to, without reading it.
-    pub fn refresh(&self, key: &str) {
-        let Some((digest, root)) = self.lookup(key).zip(self.root().ok()) else { return };
-        let path = root.join("blobs").join(digest.hex());
-        if let Ok(metadata) = path.metadata() {
-            self.0.usage.lock().touch(path, metadata.len(), self.0.limit);
+    /// Counts as a use of the file that `key` leads to, without reading it. Returns its digest if the file is there.
+    pub fn refresh(&self, key: &str) -> Option<Digest> {
+        let digest = self.lookup(key)?;
+        let path = self.root().ok()?.join("blobs").join(digest.hex());
+        let size = path.metadata().ok()?.len();
+        self.0.usage.lock().touch(path, size, self.0.limit);
+        Some(digest)
+    }
+
+    /// Adds what `write` writes under `key`. It is left out if `bytes`, its rough size, is over a quarter of the cache.
+    pub fn put_if_small(
+        &self,
+        key: &str,
+        bytes: u64,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), PullError> {
+        if bytes > self.0.limit / 4 {
+            return Ok(());
         }
+        let mut out = BufWriter::with_capacity(1 << 16, self.writer()?);
+        let written = write(&mut out).and_then(|()| Ok(out.into_inner()?));
+        let (digest, _) = written.map_err(|error| self.failed(&error))?.commit()?;
+        self.link(key, &digest)
     }
 
     /// A nameless file on the cache's disk, outside its limit.

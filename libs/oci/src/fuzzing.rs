@@ -1,7 +1,7 @@
 //! Private parsers, opened to the fuzz targets.
 
 use crate::tree::Flattener;
-use crate::{Cache, PullError, Reference, Tree, layer};
+use crate::{Cache, PullError, Reference, RegistriesConf, Tree, layer};
 
 /// Whether a mirror's or a policy's scope applies to the reference.
 pub fn covers(scope: &str, reference: &Reference) -> bool {
@@ -11,6 +11,16 @@ pub fn covers(scope: &str, reference: &Reference) -> bool {
 /// The reference at a mirror of `scope`.
 pub fn mirrored(reference: &Reference, scope: &str, mirror: &str) -> Result<Reference, PullError> {
     reference.moved(scope, mirror)
+}
+
+/// Where a pull looks for the reference, in order.
+pub fn sources(conf: &RegistriesConf, reference: &Reference) -> Result<Vec<Reference>, PullError> {
+    crate::mirrors::sources(&[], conf, reference).map(|sources| sources.references)
+}
+
+/// Whether the file blocks the reference.
+pub fn blocks(conf: &RegistriesConf, reference: &Reference) -> bool {
+    conf.block_of(reference).is_some()
 }
 
 /// Shows `visit` the path of each change in a layer. Nothing is written.

@@ -104,15 +104,7 @@ impl Image {
         let folder = normalize(folder).ok_or_else(|| {
             PullError::invalid(format!("the folder {:?} lies outside the image", excerpt(folder)))
         })?;
-        let layers: Vec<_> = self.layers.iter().map(|layer| layer.digest.as_str()).collect();
-        // The key includes the manifest's digest, because a registry grants access by manifest. Otherwise a manifest
-        // that lists another image's layers could read them from the cache.
-        let key = format!(
-            "tree {} {} {layers:?} {folder:?} {limit}",
-            self.repository.cache_scope(),
-            self.digest
-        );
-
+        let key = self.tree_key(&folder, limit);
         let (lookup, name) = (cache.clone(), key.clone());
         let _filling =
             cache.lock_key(format!("{:?} {key}", self.repository.routing_tenant())).await;
@@ -147,6 +139,20 @@ impl Image {
         })
         .await
         .map_err(|error| error.context(format_args!("cannot unpack {}", self.reference)))
+    }
+
+    /// The digest of the tree that [`Self::unpack`] would find in the cache. The tree is not read.
+    pub async fn unpacked(&self, folder: &str, limit: u64, cache: &Cache) -> Option<Digest> {
+        let (key, cache) = (self.tree_key(&normalize(folder)?, limit), cache.clone());
+        blocking(move || Ok(cache.refresh(&key))).await.ok()?
+    }
+
+    /// The key includes the manifest's digest, because a registry grants access by manifest. Otherwise a manifest that
+    /// lists another image's layers could read them from the cache.
+    fn tree_key(&self, folder: &str, limit: u64) -> String {
+        let layers: Vec<_> = self.layers.iter().map(|layer| layer.digest.as_str()).collect();
+        let scope = self.repository.cache_scope();
+        format!("tree {scope} {} {layers:?} {folder:?} {limit}", self.digest)
     }
 
     fn budget(&self) -> Budget {

@@ -52,6 +52,11 @@ pub enum SignedIdentity {
 }
 
 impl Policy {
+    /// Whether it admits this image by its name alone, with no signature to verify.
+    pub fn admits_unverified(&self, reference: &Reference) -> bool {
+        self.admit(reference).is_ok() && self.signature_rules(reference).is_empty()
+    }
+
     pub(crate) fn admit(&self, reference: &Reference) -> Result<(), PullError> {
         self.check_not_blocked(reference)?;
         if self.allowed.is_empty()

@@ -87,8 +87,11 @@ impl Reference {
 
     /// Orders the scopes that cover this reference: the greatest is the most specific.
     pub(crate) fn specificity(&self, scope: &str) -> Option<(bool, usize)> {
-        self.covered_by(scope)
-            .map(|_| (!scope.starts_with('*'), scope.trim().trim_end_matches('/').len()))
+        let scope = scope.trim().trim_end_matches('/');
+        let is_wildcard = scope.starts_with('*');
+        // A registry has several spellings, so only what follows it is measured.
+        let start = if is_wildcard { 0 } else { scope.find('/').unwrap_or(scope.len()) };
+        self.covered_by(scope).map(|_| (!is_wildcard, scope.len() - start))
     }
 
     /// This reference with the part that `scope` covers replaced.
@@ -119,7 +122,9 @@ pub fn check_scope(scope: &str) -> Result<(), String> {
     } else {
         let image = if text.contains('/') { text.to_owned() } else { format!("{text}/a") };
         let host = canonical_registry(text.split('/').next().unwrap_or_default());
-        image.parse::<Reference>().is_ok_and(|image| image.registry == host)
+        let is_covered =
+            |image: Reference| image.registry == host && image.covered_by(text).is_some();
+        image.parse().is_ok_and(is_covered)
     };
     is_valid.then_some(()).ok_or_else(|| {
         format!(

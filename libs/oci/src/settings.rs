@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Keyring, MirrorRule, Policy, RegistriesConf};
+use crate::{Keyring, MirrorRule, Policy, Reference, RegistriesConf, mirrors};
 
 /// How much one image may take.
 #[derive(Clone, Copy, Debug)]
@@ -65,4 +65,13 @@ pub struct Access {
     pub policies: Vec<Policy>,
     /// Which entry of a manifest list is read.
     pub platform: Platform,
+}
+
+impl Access {
+    /// Whether a pull of this image goes to the registry in its name and to no other.
+    pub fn asks_only_source(&self, reference: &Reference) -> bool {
+        let sources = mirrors::sources(&self.mirrors, &self.registries, reference);
+        self.policies.iter().all(|policy| policy.admit(reference).is_ok())
+            && sources.is_ok_and(|sources| sources.references == std::slice::from_ref(reference))
+    }
 }

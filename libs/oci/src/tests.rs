@@ -459,3 +459,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_spelling_of_a_registry_does_not_make_a_scope_more_specific() {
+    let image: Reference = "docker.io/acme/app:1".parse().unwrap();
+    let scopes = [
+        "*.io",
+        "index.docker.io",
+        "docker.io/acme",
+        "docker.io:443/acme/app",
+        "docker.io/acme/app:1",
+    ];
+    let ranks = scopes.map(|scope| image.specificity(scope).unwrap());
+    assert!(ranks.is_sorted_by(|wider, narrower| wider < narrower), "{ranks:?}");
+}

@@ -126,7 +126,7 @@ impl IndexWriter {
             Err(cause) => {
                 let name = &package.name;
                 let problem = format!(
-                    "channel {channel:.100} of package {name:.100} is left out: {cause:.300}"
+                    "channel {channel:.100} of package {name:.100} is left out of listings: {cause:.300}"
                 );
                 self.charge(size_of::<(Text, String)>() + problem.len())?;
                 self.problems.push((name.clone(), problem));
@@ -289,7 +289,10 @@ pub(crate) mod tests {
         assert_eq!(versions.collect::<Vec<_>>(), ["1.10.0", "1.9.0"]);
         let [all, of_half] = [None, Some("half")].map(|only| index.problems(only));
         assert_eq!((all.len(), &of_half[..]), (3, &all[2..]));
-        assert!(of_half[0].starts_with("channel fast of package half is left out: spec.links"));
+        assert!(
+            of_half[0]
+                .starts_with("channel fast of package half is left out of listings: spec.links")
+        );
     }
 
     #[test]

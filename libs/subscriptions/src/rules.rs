@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use towline_catalog::VersionFilter;
 use towline_kube_types::v1alpha1::HealthCheck;
 use towline_resolver::VersionLimit;
 use towline_upgrade_policy::Policy;
@@ -59,15 +58,15 @@ impl Rules {
         bans.collect()
     }
 
-    /// The limits that keep a first install from choosing a halted version. An upgrade to such a version is still
-    /// planned, and the gate holds it.
+    /// The limits that keep a first install from choosing a version that is halted, or banned by a followed policy. An
+    /// upgrade to such a version is still planned, and the gate holds it.
     pub(crate) fn halts(&self) -> impl Iterator<Item = VersionLimit> {
         self.policies.iter().flat_map(|policy| {
-            policy.halts().iter().map(|(package, version)| VersionLimit {
-                package: package.clone(),
+            policy.exclusions().iter().map(|exclusion| VersionLimit {
+                package: exclusion.package.clone(),
                 allowed: None,
-                banned: Some(VersionFilter::exactly(version)),
-                source: format!("a halt of UpgradePolicy {}", policy.name()),
+                banned: Some(exclusion.versions.clone()),
+                source: exclusion.source(policy.name()),
             })
         })
     }
@@ -82,6 +81,6 @@ impl PartialEq for Rules {
                 .policies
                 .iter()
                 .zip(&other.policies)
-                .all(|(ours, theirs)| ours.halts() == theirs.halts())
+                .all(|(ours, theirs)| ours.exclusions() == theirs.exclusions())
     }
 }

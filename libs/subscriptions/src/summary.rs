@@ -19,7 +19,7 @@ use crate::status::{self, Assessment};
 use crate::view::{self, name};
 
 /// The summary of each Subscription, as it would be before any of the decision's writes.
-pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
+pub fn preview(decision: &Decision<'_>, is_observed: bool) -> Vec<Operator> {
     let now = Time(jiff::Timestamp::UNIX_EPOCH);
     let assessments = decision.subscriptions.iter().map(|progress| {
         let next = decision.next(progress.name()).map(|next| &*next.bundle.name);
@@ -29,18 +29,25 @@ pub fn preview(decision: &Decision<'_>) -> Vec<Operator> {
         });
         status::assess_one(decision, progress, planned, None, &now)
     });
-    operators(decision, &assessments.collect::<Vec<_>>())
+    operators(decision, &assessments.collect::<Vec<_>>(), is_observed)
 }
 
 /// The summary of each Subscription that has been assessed.
-pub fn operators(decision: &Decision<'_>, assessments: &[Assessment<'_>]) -> Vec<Operator> {
+pub fn operators(
+    decision: &Decision<'_>,
+    assessments: &[Assessment<'_>],
+    is_observed: bool,
+) -> Vec<Operator> {
     let operator = |Assessment { status, progress, health }: &Assessment<'_>| {
         let spec = &progress.subscription.spec;
         let csv = progress.installed.and_then(|name| decision.view.csvs.get(name));
         let next = (decision.next(progress.name()).map(|next| &*next.bundle.name))
             .or(decision.resolution.held.get(progress.name()).map(|held| &*held.bundle))
             .or(Some(&*status.current_csv).filter(|&csv| Some(csv) != progress.installed));
-        let Health { state, reason, message, .. } = health.clone();
+        let Health { state, reason, mut message, .. } = health.clone();
+        if let Some(next) = next.filter(|_| is_observed && reason.as_str() == "Installing") {
+            message = format!("{next} would be installed, but Towline only observes this cluster");
+        }
         Operator {
             namespace: decision.view.namespace.clone(),
             subscription: progress.name().to_owned(),

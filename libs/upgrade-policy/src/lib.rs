@@ -13,7 +13,9 @@
 //! - A verdict is shown inside a guest, so it never names or quotes another.
 
 mod admission;
+mod finished;
 mod fleet;
+mod follow;
 mod hand_back;
 mod health_check;
 mod limits;
@@ -28,12 +30,13 @@ mod waves;
 mod wire;
 
 pub use fleet::{Guest, Health, Hop, Operator, Reachability, Stage, wave_rank};
+pub use follow::Reading;
 pub use hand_back::reason_to_hold;
 pub use health_check::HealthRule;
 pub use limits::Limits;
 pub use minimum::UnmetMinimum;
 pub use path::{NoPath, shortest_path};
-pub use policy::{Hold, Policy, SpecError, parse_duration};
+pub use policy::{Exclusion, Hold, Policy, SpecError, parse_duration};
 pub use review::{Clock, Review, count, review};
 pub use schedule::check_windows;
 pub use verdict::{Evaluator, Verdict};

@@ -9,10 +9,11 @@ use kube::core::{Selector, SelectorExt};
 use towline_catalog::{Version, VersionFilter};
 use towline_kube_types::reasons::HoldReason;
 use towline_kube_types::v1alpha1::{
-    Bypass, HealthCheck, PackageRule, RESUME_ANNOTATION, RollbackCause, UpgradePolicy,
-    UpgradePolicySpec, WaveSettings,
+    Bypass, FollowedStatus, HealthCheck, PackageRule, RESUME_ANNOTATION, RollbackCause,
+    UpgradePolicy, UpgradePolicySpec, WaveSettings,
 };
 
+use crate::follow;
 use crate::health_check::HealthRule;
 use crate::limits::Limits;
 use crate::schedule::Schedule;
@@ -37,9 +38,47 @@ pub struct Policy {
     pub(crate) schedule: Schedule,
     /// The ids of the halts to lift.
     pub(crate) resume: Vec<String>,
-    /// The packages and versions that its status says are halted.
-    halts: Vec<(String, Version)>,
+    /// What is known of each policy that it follows.
+    pub(crate) followed: Vec<FollowedStatus>,
+    pub(crate) exclusions: Vec<Exclusion>,
     pub(crate) error: Option<SpecError>,
+}
+
+/// Versions that a policy's status says are halted, or that a policy which it follows has halted or banned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exclusion {
+    /// The package.
+    pub package: String,
+    /// Its versions.
+    pub versions: VersionFilter,
+    pub(crate) reason: HoldReason,
+    /// The followed policy, for messages.
+    pub(crate) followed: Option<String>,
+}
+
+impl Exclusion {
+    /// Who excludes them, as the subject of a sentence. `policy` is the one that has this exclusion.
+    pub fn source(&self, policy: &str) -> String {
+        let what = if self.reason == HoldReason::Halted { "halt" } else { "ban" };
+        format!(
+            "a {what} of {}",
+            self.followed.clone().unwrap_or_else(|| format!("UpgradePolicy {policy}"))
+        )
+    }
+
+    pub(crate) fn hold(&self, policy: &str) -> Hold {
+        let (package, versions) = (&self.package, self.versions.as_str().trim_start_matches('='));
+        let message = match (&self.followed, self.reason) {
+            (None, _) => format!("halted {package} {versions}, until towline rollout resume"),
+            (Some(followed), HoldReason::Halted) => {
+                format!("follows {followed}, where {package} {versions} is halted")
+            }
+            (Some(followed), _) => {
+                format!("follows {followed}, where {package} {versions} is banned")
+            }
+        };
+        (self.reason, format!("UpgradePolicy {policy} {message}"))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -98,6 +137,7 @@ impl Policy {
             paused,
             windows,
             freezes,
+            follow: _,
         } = &object.spec;
         let mut errors = Vec::new();
         let selector = Selector::try_from(guest_selector.clone());
@@ -133,9 +173,19 @@ impl Policy {
             object.annotations().get(RESUME_ANNOTATION).into_iter().flat_map(|ids| ids.split(','));
         let halts = (object.status.iter().flat_map(|status| &status.rollouts))
             .filter(|rollout| rollout.halt.is_some() && waves.is_some())
-            .filter_map(|rollout| Some((rollout.package.clone(), rollout.version.parse().ok()?)));
+            .filter_map(|rollout| {
+                let versions = VersionFilter::exactly(&rollout.version.parse().ok()?);
+                Some(Exclusion {
+                    package: rollout.package.clone(),
+                    versions,
+                    reason: HoldReason::Halted,
+                    followed: None,
+                })
+            });
+        let followed = follow::recorded(object, &object.name_any());
         Self {
-            halts: halts.collect(),
+            exclusions: halts.chain(followed.iter().flat_map(follow::exclusions)).collect(),
+            followed,
             name: object.name_any(),
             generation: object.metadata.generation,
             selector,
@@ -179,22 +229,24 @@ impl Policy {
         self.packages.keys().map(String::as_str)
     }
 
-    /// Each package and version that its status says is halted.
-    pub fn halts(&self) -> &[(String, Version)] {
-        &self.halts
+    /// The versions that a first install must not take, besides those that its own spec bans.
+    pub fn exclusions(&self) -> &[Exclusion] {
+        &self.exclusions
+    }
+
+    pub(crate) fn exclusion(
+        &self,
+        package: &str,
+        version: Option<&Version>,
+    ) -> impl Iterator<Item = &Exclusion> {
+        self.exclusions.iter().filter(move |own| {
+            own.package == package && version.is_some_and(|version| own.versions.contains(version))
+        })
     }
 
     /// Why a first install of this version must wait. The gate decides only on upgrades.
     pub fn halts_first_install(&self, package: &str, version: Option<&Version>) -> Option<Hold> {
-        let (_, version) =
-            self.halts.iter().find(|(name, halted)| name == package && Some(halted) == version)?;
-        let name = &self.name;
-        Some((
-            HoldReason::Halted,
-            format!(
-                "UpgradePolicy {name} halted {package} {version}, until towline rollout resume"
-            ),
-        ))
+        self.exclusion(package, version).next().map(|exclusion| exclusion.hold(&self.name))
     }
 
     /// Each package that has a ban, and the range.

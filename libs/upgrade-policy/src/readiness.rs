@@ -1,7 +1,9 @@
 //! The conditions `Ready` and `Progressing` of a policy.
 
 use towline_kube_types::conditions::Conditions;
-use towline_kube_types::v1alpha1::{GuestList, PackageStatus, Rollout, UpgradePolicyStatus};
+use towline_kube_types::v1alpha1::{
+    GuestList, PackageStatus, RollbackCause, Rollout, UpgradePolicyStatus,
+};
 
 use crate::review::count;
 use crate::waves::{awaits_unreachable, has_ended};
@@ -16,11 +18,20 @@ pub(crate) fn readiness(
     status: &UpgradePolicyStatus,
     guests: &[&Guest],
 ) {
-    if let Some((reason, message)) = blocker(policy, status) {
+    if let Some((reason, message)) =
+        blocker(policy, status).or_else(|| policy.followed_blocker(guests))
+    {
         conditions.set("Ready", Some(false), reason, &message);
         return conditions.set("Progressing", Some(false), reason, &message);
     }
-    let open = open_work(status);
+    let mut open = open_work(status);
+    open.extend(policy.followed_waits(guests));
+    let (leaving, staying): (Vec<_>, Vec<_>) = status.packages.iter().partition(|package| {
+        package.banned.count > 0 && policy.rolls_back(&package.name, RollbackCause::Banned)
+    });
+    open.extend(leaving.into_iter().map(|PackageStatus { name, banned, .. }| {
+        format!("{name} has yet to leave a banned version in {} of the guests", banned.count)
+    }));
     let is_progressing = !guests.is_empty() && !open.is_empty();
     let (reason, mut parts) = match open[..] {
         _ if guests.is_empty() => {
@@ -29,7 +40,7 @@ pub(crate) fn readiness(
         [] => ("Settled", vec!["no upgrade is under way".to_owned()]),
         _ => ("Progressing", open),
     };
-    parts.extend(status.packages.iter().filter_map(remark));
+    parts.extend(staying.into_iter().filter_map(remark));
     parts.extend(status.rollouts.iter().filter_map(tolerated_failures));
     let message = parts.join("; ");
 

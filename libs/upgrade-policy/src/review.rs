@@ -17,7 +17,7 @@ use crate::policy::Rule;
 use crate::readiness::readiness;
 use crate::schedule::{Schedule, opening};
 use crate::waves::{RankedRollout, Waves, awaits_unreachable};
-use crate::{Guest, Health, Operator, Policy, Reachability, Stage};
+use crate::{Guest, Health, Operator, Policy, Reachability, Stage, finished};
 
 /// These two limits keep a status well within what the API server stores.
 const MAX_ROLLOUTS: usize = 100;
@@ -152,7 +152,22 @@ fn next_status(
         let waves = rollouts[first..].iter().flat_map(|ranked| &ranked.rollout.waves);
         let stalled_waves =
             waves.filter(|wave| awaits_unreachable(wave)).map(|wave| wave.wave).collect();
-        packages.push(summary(package, rule, &guests, &stalled_waves, &rollouts[first..], room));
+        let mut status = summary(package, rule, &guests, &stalled_waves, &rollouts[first..], room);
+        if let Some(last) = last.packages.iter().find(|last| last.name == *package) {
+            (status.finished, status.soaking) = (last.finished.clone(), last.soaking.clone());
+        }
+        if policy.error.is_none() {
+            finished::advance(
+                &mut status,
+                rule,
+                policy.timing,
+                &guests,
+                &stalled_waves,
+                &rollouts[first..],
+                clock,
+            );
+        }
+        packages.push(status);
     }
     let mut status = UpgradePolicyStatus {
         observed_generation: policy.generation(),
@@ -160,6 +175,7 @@ fn next_status(
         guests: count(guests.len()),
         packages,
         last_admitted: last.last_admitted.clone(),
+        followed: policy.followed.clone(),
         // A mistake in the spec must not erase a halt or restart a soak.
         rollouts: if policy.error.is_some() {
             last.rollouts.clone()
@@ -242,6 +258,7 @@ fn summary(
         }),
         skipped: list(skipped, room),
         unknown: list(unknown, room),
+        ..PackageStatus::default()
     }
 }
 

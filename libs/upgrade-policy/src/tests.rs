@@ -1,5 +1,6 @@
 //! A fleet on a clock that moves only when told to.
 
+mod follow;
 mod limits;
 mod minimums;
 mod waves;
@@ -15,7 +16,7 @@ use towline_kube_types::v1alpha1::{
 };
 
 use crate::{
-    Evaluator, Guest, Health, Hop, Operator, Policy, Reachability, Stage, Verdict, review,
+    Evaluator, Guest, Health, Hop, Operator, Policy, Reachability, Reading, Stage, Verdict, review,
 };
 
 const PACKAGE: &str = "etcd";
@@ -25,6 +26,8 @@ struct World {
     again: Option<Timestamp>,
     objects: Vec<UpgradePolicy>,
     guests: Vec<Guest>,
+    /// The policy of each other management cluster, or why it cannot be read.
+    followed: BTreeMap<&'static str, Result<UpgradePolicy, String>>,
 }
 
 fn at(text: &str) -> Timestamp {
@@ -67,6 +70,7 @@ impl World {
         let mut world = Self {
             now: at("2026-01-05T12:00:00Z"),
             again: None,
+            followed: BTreeMap::new(),
             objects: specs
                 .into_iter()
                 .enumerate()
@@ -89,7 +93,14 @@ impl World {
 
     /// Reviews every policy, and gives each guest's verdict. Nothing but the stored status carries over.
     fn verdicts(&mut self) -> Vec<Option<Verdict>> {
-        let policies: Vec<Policy> = self.objects.iter().map(Policy::new).collect();
+        let mut policies: Vec<Policy> = self.objects.iter().map(Policy::new).collect();
+        for policy in &mut policies {
+            policy.read_followed(|cluster, _| match self.followed.get(cluster) {
+                None => Reading::Connecting,
+                Some(Ok(object)) => Reading::Read(object),
+                Some(Err(cause)) => Reading::Failed(cause.clone()),
+            });
+        }
         let last: Vec<_> = self
             .objects
             .iter_mut()

@@ -112,7 +112,10 @@ impl<'a> Evaluator<'a> {
         .or_else(|| {
             let waves =
                 checks.iter().filter_map(|check| check.waves(guest, package, to, &mut notes).err());
-            let holds = checks.iter().filter_map(PolicyCheck::pause).chain(waves);
+            let followed = checks
+                .iter()
+                .filter_map(|check| check.policy.followed_hold(package, to, check.is_rollback));
+            let holds = checks.iter().filter_map(PolicyCheck::pause).chain(followed).chain(waves);
             holds.min_by_key(|(reason, _)| *reason != HoldReason::Halted)
         })
         .or_else(|| self.schedules(guest, &checks, &mut notes));

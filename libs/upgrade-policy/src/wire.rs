@@ -3,7 +3,7 @@
 use towline_kube_types::reasons::HoldReason;
 use towline_proto::internal::v1::UpgradeHold;
 
-const HOLDS: [(HoldReason, UpgradeHold); 14] = [
+const HOLDS: [(HoldReason, UpgradeHold); 16] = [
     (HoldReason::Banned, UpgradeHold::Banned),
     (HoldReason::InvalidPolicy, UpgradeHold::InvalidPolicy),
     (HoldReason::Halted, UpgradeHold::Halted),
@@ -18,6 +18,8 @@ const HOLDS: [(HoldReason, UpgradeHold); 14] = [
     (HoldReason::RolloutPaused, UpgradeHold::RolloutPaused),
     (HoldReason::ConcurrencyLimit, UpgradeHold::ConcurrencyLimit),
     (HoldReason::InvalidWindow, UpgradeHold::InvalidWindow),
+    (HoldReason::WaitingForFollowed, UpgradeHold::WaitingForFollowed),
+    (HoldReason::FollowedUnreadable, UpgradeHold::FollowedUnreadable),
 ];
 
 /// The value that the gate sends. The reasons that only an executor gives have none.

@@ -26,6 +26,7 @@ mod snapshots;
 mod sources;
 mod state;
 mod status;
+mod undecoded;
 
 use std::sync::Arc;
 

@@ -21,6 +21,7 @@ mod pullers;
 mod registries;
 mod settings;
 mod shared;
+mod snapshot_cache;
 mod trust;
 
 pub(crate) use self::bundles::Content;

@@ -1,13 +1,14 @@
 //! OLM's `api.Registry` over snapshots, with health and reflection.
 
 mod custom;
+mod encoded_listing;
 mod replies;
 mod request;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -25,6 +26,7 @@ use towline_server::http2::{Limits, Pool, accepted};
 use towline_server::listen::connections;
 use towline_server::server::reflection;
 
+use self::encoded_listing::EncodedListing;
 use self::replies::Cursor;
 use self::request::{Api, Found, snapshot_of, stream_of};
 pub(crate) use self::request::{Content, Replies};
@@ -52,14 +54,24 @@ pub async fn serve_snapshot(
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let snapshot = Arc::new(snapshot);
-    serve(move |_| Some(Arc::clone(&snapshot)), Content::Whole, listener, stop).await
+    let (listing, snapshot) = (EncodedListing::of(&snapshot)?, Arc::new(snapshot));
+    serve_with(move |_| Some(Arc::clone(&snapshot)), Content::Whole, listing, listener, stop).await
 }
 
 /// Serves the catalog that `find` gives for the host that a client dialled, since requests name no catalog.
 pub(crate) async fn serve(
     find: impl Fn(&str) -> Option<Arc<Snapshot>> + Send + Sync + 'static,
     content: Content,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    serve_with(find, content, None, listener, stop).await
+}
+
+async fn serve_with(
+    find: impl Fn(&str) -> Option<Arc<Snapshot>> + Send + Sync + 'static,
+    content: Content,
+    listing: Option<EncodedListing>,
     listener: TcpListener,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
@@ -85,7 +97,13 @@ pub(crate) async fn serve(
         .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_REQUEST_BYTES))
         .prepare();
-    let routes = ServiceExt::<http::Request<tonic::body::Body>>::map_request(routes, attach);
+    let routes = tower::service_fn(move |request| {
+        let request = attach(request);
+        match listing.as_ref().filter(|_| request.uri().path() == EncodedListing::ROUTE) {
+            Some(listing) => listing.clone().answer(request).map(Ok).left_future(),
+            None => routes.clone().oneshot(request).right_future(),
+        }
+    });
     let pool = Pool::new(match content {
         Content::Whole => ANY_CLIENT,
         Content::Descriptions => PACKAGESERVER,

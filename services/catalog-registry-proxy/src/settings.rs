@@ -43,7 +43,7 @@ impl Default for Settings {
             registries: RegistrySettings::default(),
             packages: PackageSettings::default(),
             registry_bind: None,
-            health_check_rate: NonZeroU32::new(100).unwrap_or(NonZeroU32::MIN),
+            health_check_rate: NonZeroU32::new(200).unwrap_or(NonZeroU32::MIN),
         }
     }
 }

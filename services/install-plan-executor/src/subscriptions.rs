@@ -81,7 +81,7 @@ impl Controller for Pass {
         let assessments = status::assess(&decision, &writes.results, &now());
         let findings =
             observing.then(|| summary::findings(&decision, &assessments, &bundles, is_reading));
-        let operators = summary::operators(&decision, &assessments);
+        let operators = summary::operators(&decision, &assessments, observing);
         cluster.summaries.record(
             namespace,
             &view.subscriptions,

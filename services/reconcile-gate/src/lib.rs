@@ -3,7 +3,7 @@
 //! ```text
 //! Admit, Report ─▶ scheduler: the budgets, and each object's last outcome ─▶ Explain
 //! ReportGuests  ─▶ facts ─▶ Guest status
-//! FollowRollouts ─▶ review of each UpgradePolicy ─▶ its status ─▶ clearances
+//! FollowRollouts ─▶ review of each UpgradePolicy, with those that it follows elsewhere ─▶ its status ─▶ clearances
 //! FollowFleetSubscriptions ─▶ review of each FleetSubscription ─▶ its status ─▶ the guests that may change
 //! HostedCluster ─▶ Guest, NetworkPolicies
 //! Guest, the replicas' Leases ─▶ an EndpointSlice of the Service packageserver
@@ -49,6 +49,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
         admission_limit,
         packages_ports,
         release,
+        followed_clusters,
     } = settings;
     let scheduler = Scheduler::start(
         Limit { concurrency: guest_concurrency, rate: guest_rate },
@@ -64,7 +65,7 @@ pub fn start(host: &mut Host, settings: Settings) -> anyhow::Result<()> {
     };
     host.serve(internal::v1::gate_server::GateServer::new(service.clone()));
     host.serve(v1::gate_server::GateServer::new(service));
-    rollouts::start(host);
+    rollouts::start(host, followed_clusters);
     fleet_subscriptions::start(host);
     if let Some(name) = release {
         let (namespace, fleet) = (host.settings.lease_namespace().to_owned(), host.settings.fleet);

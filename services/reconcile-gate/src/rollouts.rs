@@ -1,9 +1,11 @@
 //! The `Rollouts` API: one open stream for each guest that a policy selects, or that has windows.
 
+mod followed;
 mod leader;
 mod metrics;
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
@@ -32,12 +34,18 @@ struct Report {
 
 struct Service(Arc<RolloutStreams>);
 
-pub(crate) fn start(host: &mut Host) {
+pub(crate) fn start(host: &mut Host, followed_clusters: Option<PathBuf>) {
     let (streams, fleet) = (Arc::new(RolloutStreams::default()), host.settings.fleet);
     let gauges = metrics::observe(&streams);
     host.serve(RolloutsServer::new(Service(Arc::clone(&streams))));
     host.as_leader(move |management| {
-        leader::run(management, Arc::clone(&streams), Arc::clone(&gauges), fleet)
+        leader::run(
+            management,
+            Arc::clone(&streams),
+            Arc::clone(&gauges),
+            fleet,
+            followed_clusters.clone(),
+        )
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// The settings under `[gate]`.
@@ -24,6 +25,8 @@ pub struct Settings {
     pub(crate) packages_ports: RangeInclusive<u16>,
     /// The Helm release whose roles the gate binds, in the namespaces where the other services need them. The chart sets it.
     pub(crate) release: Option<String>,
+    /// A folder with a kubeconfig for each management cluster whose policies are followed. A file has its cluster's name.
+    pub(crate) followed_clusters: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -37,6 +40,7 @@ impl Default for Settings {
             admission_limit: Duration::from_secs(30),
             packages_ports: 20_000..=29_999,
             release: None,
+            followed_clusters: None,
         }
     }
 }

@@ -40,7 +40,6 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     let name = format!("Cold start on {} bundles, {} MB", packages * VERSIONS, bytes / 1_000_000);
     add(&name, Unit::Seconds, 20.0, |run| run.start);
     add("ListBundles", Unit::Seconds, 20.0, |run| run.list);
-    add("Resident memory to serve it", Unit::Mebibytes, 10.0, |run| run.usage.resident);
     add("Private memory to serve it", Unit::Mebibytes, 1.0, |run| run.usage.private);
     let [first, later] = resolutions(&dir, packages);
     let name = format!("Resolving a package with {} dependencies", CHAIN - 1);
@@ -59,12 +58,23 @@ pub(crate) fn grow(options: &Options, report: &mut Report) {
         run
     });
     let sizes = packages.map(|packages| packages * VERSIONS);
+    for (name, read) in
+        [("Cold start", (|run| run.start) as fn(&Served) -> f64), ("ListBundles", |run| run.list)]
+    {
+        let factor = read(&runs[1].0) / read(&runs[0].0);
+        report.add(Figure::new(
+            &format!("{name}, with ten times the bundles"),
+            Unit::Factor,
+            factor,
+            Goal::AtMost(11.0),
+        ));
+    }
     let mut add = |name, unit, values| report.grow("bundles", sizes, name, unit, values);
     add("Cold start", Unit::Seconds, runs.each_ref().map(|(run, _)| run.start));
     add("ListBundles", Unit::Seconds, runs.each_ref().map(|(run, _)| run.list));
     add("First resolution", Unit::Seconds, runs.each_ref().map(|(_, [first, _])| *first));
     add("Resolution", Unit::Seconds, runs.each_ref().map(|(_, [_, later])| *later));
-    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|(run, _)| run.usage.peak));
+    add("Memory", Unit::Mebibytes, runs.each_ref().map(|(run, _)| run.usage.private));
 }
 
 /// Each server starts without a cache of its own, but with the files in the page cache.

@@ -17,6 +17,7 @@ use crate::{Options, parallel, usage};
 
 const GUESTS: usize = 100;
 const PACKAGES: usize = 30;
+const FREEZES: usize = 3;
 pub(crate) const SETTLING: Duration = Duration::from_secs(10);
 /// API servers send each watch a bookmark once a minute.
 const IDLE: Duration = Duration::from_mins(1);
@@ -24,35 +25,103 @@ const IDLE: Duration = Duration::from_mins(1);
 struct Run {
     ready: f64,
     idle_cores: f64,
+    frozen_catalog: f64,
     usage: Usage,
 }
 
-pub(crate) fn measure(options: &Options, report: &mut Report) {
-    let proxy = Proxy::socks5();
-    let (dir, _) = large_catalog(PACKAGES);
-    towline_testbed::Catalog::of(&[operator("widget", 1)]).write(&dir.join("widget"));
-    let server = CatalogServer::start(&dir, free_address());
-    let address = proxy.expose("catalog.olm.svc", server.address);
-    let planes = [(); 2].map(|()| installed_cluster(&address, &proxy));
+/// What the guests share. The first guest alone has the last API server, and the catalog server that it names.
+pub(crate) struct Servers {
+    planes: [ControlPlane; 3],
+    catalogs: [CatalogServer; 2],
+    proxy: Proxy,
+}
 
-    let sizes = [1, 10].map(|factor| factor * options.size(GUESTS));
-    let runs = sizes.map(|count| run(count, &planes, &proxy, options.one_process));
+impl Servers {
+    pub(crate) fn start() -> Self {
+        let (proxy, (dir, _)) = (Proxy::socks5(), large_catalog(PACKAGES));
+        towline_testbed::Catalog::of(&[operator("widget", 1)]).write(&dir.join("widget"));
+        let catalogs = [(); 2].map(|()| CatalogServer::start(&dir, free_address()));
+        let planes = [0, 0, 1].map(|index| {
+            installed_cluster(
+                &proxy.expose(&format!("catalog-{index}.olm.svc"), catalogs[index].address),
+                &proxy,
+            )
+        });
+        Self { planes, catalogs, proxy }
+    }
+
+    /// Starts a management cluster with `count` Guests in the namespace `fleet`, and a watch of those that are `Ready`.
+    pub(crate) fn fleet(&self, count: usize) -> (ControlPlane, StateWatch) {
+        let management = ControlPlane::bare();
+        management.install_towline_crds();
+        let home = management.create_namespace("fleet");
+        parallel::for_each(count, |index| {
+            let spec = json!({"proxy": {"url": self.proxy.url}, "mode": "Observe"});
+            add_guest(&home, index, &self.planes[if index == 0 { 2 } else { index % 2 }], spec);
+        });
+        let guests =
+            StateWatch::watch(&management, ["towline.dev", "v1alpha1", "guests"], |guest| {
+                Vec::from_iter(is_ready(guest).then(|| "Ready".to_owned()))
+            });
+        (management, guests)
+    }
+
+    /// The CPU time of the guests' API servers.
+    pub(crate) fn cpu(&self) -> f64 {
+        self.planes.iter().map(|plane| plane.apiserver.usage().cpu).sum()
+    }
+
+    /// Freezes the first guest's catalog server, and times until the Guest's status shows it.
+    fn time_frozen_catalog(&self, home: &Api) -> f64 {
+        let start = Instant::now();
+        self.catalogs[1].freeze();
+        home.wait("Guest", "guest-0", |guest| guest["status"]["catalogs"]["failing"] == 1);
+        let seconds = start.elapsed().as_secs_f64();
+        self.catalogs[1].thaw();
+        home.wait("Guest", "guest-0", is_ready);
+        seconds
+    }
+}
+
+/// Whether a Guest is Ready, with its catalog and its Subscription read.
+pub(crate) fn is_ready(guest: &Value) -> bool {
+    let status = &guest["status"];
+    condition(guest, "Ready")["status"] == "True"
+        && status["catalogs"]["healthy"] == 1
+        && status["subscriptions"]["healthy"] == 1
+}
+
+pub(crate) fn fleet_flags(command: &mut Command) {
+    command.args(["--fleet", "--namespace", "fleet"]);
+}
+
+pub(crate) fn measure(options: &Options, report: &mut Report) {
+    let (servers, sizes) = (Servers::start(), [1, 10].map(|factor| factor * options.size(GUESTS)));
+    let runs = sizes.map(|count| run(count, &servers, options.one_process));
     let ([few, many], [small, large]) = (sizes, &runs);
-    let per_guest = (large.usage.resident - small.usage.resident) / (many - few) as f64;
+    let per_guest = (large.usage.private - small.usage.private) / (many - few) as f64;
     report.add(Figure::new(
         "Memory for each added guest",
         Unit::Mebibytes,
         per_guest,
-        Goal::AtMost(2.0),
+        Goal::AtMost(1.5),
     ));
-    let name = format!("{many} guests: until all are Ready");
-    report.add(Figure::new(&name, Unit::Seconds, large.ready, Goal::AtMost(60.0)));
-    let name = format!("{many} guests: share of a core when idle");
-    report.add(Figure::new(&name, Unit::Percent, 100.0 * large.idle_cores, Goal::AtMost(5.0)));
+    for (what, unit, value, limit) in [
+        ("until all are Ready", Unit::Seconds, large.ready, 60.0),
+        ("share of a core when idle", Unit::Percent, 100.0 * large.idle_cores, 2.0),
+        ("until a frozen catalog is noticed", Unit::Seconds, large.frozen_catalog, 10.0),
+    ] {
+        report.add(Figure::new(
+            &format!("{many} guests: {what}"),
+            unit,
+            value,
+            Goal::AtMost(limit),
+        ));
+    }
     let mut add = |name, unit, values| report.grow("guests", sizes, name, unit, values);
     add("Until Ready", Unit::Seconds, runs.each_ref().map(|run| run.ready));
     add("Idle CPU", Unit::Percent, runs.each_ref().map(|run| 100.0 * run.idle_cores));
-    add("Memory", Unit::Mebibytes, runs.each_ref().map(|run| run.usage.resident));
+    add("Memory", Unit::Mebibytes, runs.each_ref().map(|run| run.usage.private));
 }
 
 /// A cluster with a global catalog and one installed operator.
@@ -95,30 +164,15 @@ pub(crate) fn add_guest_at(
     }));
 }
 
-fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) -> Run {
-    let management = ControlPlane::bare();
-    management.install_towline_crds();
-    let home = management.create_namespace("fleet");
-    parallel::for_each(count, |index| {
-        let spec = json!({"proxy": {"url": proxy.url}, "mode": "Observe"});
-        add_guest(&home, index, &planes[index % planes.len()], spec);
-    });
-    let guests = StateWatch::watch(&management, ["towline.dev", "v1alpha1", "guests"], |guest| {
-        let (status, ready) = (&guest["status"], condition(guest, "Ready")["status"] == "True");
-        let read = status["catalogs"]["healthy"] == 1 && status["subscriptions"]["healthy"] == 1;
-        Vec::from_iter((ready && read).then(|| "Ready".to_owned()))
-    });
-
-    let flags = |command: &mut Command| {
-        command.args(["--fleet", "--namespace", "fleet"]);
-    };
-    let servers =
-        || planes.iter().chain([&management]).map(|plane| plane.apiserver.usage().cpu).sum::<f64>();
+fn run(count: usize, shared: &Servers, one_process: bool) -> Run {
+    let (management, guests) = shared.fleet(count);
+    let home = management.within("fleet");
+    let servers = || shared.cpu() + management.apiserver.usage().cpu;
     let (start, before) = (Instant::now(), servers());
     let services = if one_process {
-        vec![Towline::run_with(&management, flags)]
+        vec![Towline::run_with(&management, fleet_flags)]
     } else {
-        Towline::services(&management, flags).into()
+        Towline::services(&management, fleet_flags).into()
     };
     let ready = guests.wait("Ready", count).duration_since(start).as_secs_f64();
     let used = || usage::total(services.iter().map(|service| service.usage()));
@@ -136,5 +190,7 @@ fn run(count: usize, planes: &[ControlPlane], proxy: &Proxy, one_process: bool) 
     let (before, usage) = (usage::total(before), used());
     let unready = |guest: &_| condition(guest, "Ready")["status"] != "True";
     assert_eq!(home.list("Guest").into_iter().find(unready), None, "a guest did not stay Ready");
-    Run { ready, idle_cores: (usage.cpu - before.cpu) / IDLE.as_secs_f64(), usage }
+    let frozen_catalog =
+        (0..FREEZES).map(|_| shared.time_frozen_catalog(&home)).fold(0.0, f64::max);
+    Run { ready, frozen_catalog, idle_cores: (usage.cpu - before.cpu) / IDLE.as_secs_f64(), usage }
 }

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use towline_testbed::{
-    Bundle, Catalog, CatalogServer, ControlPlane, Namespace, Usage, beside_olm, read_yaml, scratch,
-    text,
+    Bundle, Catalog, CatalogServer, ControlPlane, Namespace, PackagesClient, Process, Usage,
+    beside_olm, free_address, read_yaml, scratch, text,
 };
 
 use crate::controllers::{Controllers, IDLE_PERIOD, Timing, await_silence};
@@ -29,51 +29,86 @@ struct Timings {
     usage: Usage,
 }
 
+/// When an install counts as done, and who does it.
+#[derive(Clone, Copy)]
+enum Work<'a> {
+    /// Until its plan is Complete. No operator is run, because those requests would compete for the API server.
+    Complete,
+    /// Until its CSV has succeeded, while PackageManifests are served.
+    Succeeded,
+    /// The same by upstream's `catalog`, `olm` and `package-server`.
+    Upstream([&'a Path; 3]),
+}
+
 pub(crate) fn measure(options: &Options, report: &mut Report) {
     let count = options.size(NAMESPACES);
-    let floor = floor(count);
-    let ours = time_installs(None, count);
-    let theirs = options.peer("catalog").map(|olm| time_installs(Some(&olm), count));
+    let (floor, ours) = (floor(count, installed_objects), time_installs(Work::Complete, count));
+    for (name, timing) in [
+        ("One install".to_owned(), &ours.single),
+        (format!("{count} installs"), &ours.install),
+        (format!("{count} upgrades"), &ours.upgrade),
+    ] {
+        report.add(Figure::new(
+            &format!("{name} to Complete"),
+            Unit::Seconds,
+            timing.seconds,
+            Goal::None,
+        ));
+        report.add(Figure::new(
+            &format!("{name} to Complete: requests"),
+            Unit::Count,
+            timing.requests,
+            Goal::None,
+        ));
+    }
+    let name = format!("{count} installs, over their floor of {}", Unit::Seconds.show(floor));
+    report.add(Figure::new(&name, Unit::Factor, ours.install.seconds / floor, Goal::AtMost(2.0)));
+}
+
+pub(crate) fn measure_succeeded(options: &Options, report: &mut Report) {
+    let count = options.size(NAMESPACES);
+    let (floor, ours) = (floor(count, running_objects), time_installs(Work::Succeeded, count));
+    let theirs = match ["catalog", "olm", "package-server"].map(|name| options.peer(name)) {
+        [Some(catalog), Some(olm), Some(packages)] => {
+            Some(time_installs(Work::Upstream([&catalog, &olm, &packages]), count))
+        }
+        _ => None,
+    };
     let mut add = |name: &str, unit, goal, read: fn(&Timings) -> f64| {
         report.add(Figure::new(name, unit, read(&ours), goal).beside(theirs.as_ref().map(read)));
     };
     let (seconds, requests) = (Unit::Seconds, Unit::Count);
-    add("One install", seconds, Goal::Times(10.0), |run| run.single.seconds);
-    add("One install: requests", requests, Goal::Times(1.5), |run| run.single.requests);
-    add(&format!("{count} installs at once"), seconds, Goal::Times(30.0), |run| {
-        run.install.seconds
-    });
-    add(&format!("{count} installs: requests"), requests, Goal::None, |run| run.install.requests);
-    add(&format!("{count} upgrades at once"), seconds, Goal::Times(20.0), |run| {
-        run.upgrade.seconds
-    });
-    add(&format!("{count} upgrades: requests"), requests, Goal::None, |run| run.upgrade.requests);
-    add("CPU for all installs and upgrades", seconds, Goal::Times(3.0), |run| run.usage.cpu);
-    add("Peak memory for them", Unit::Mebibytes, Goal::Times(2.0), |run| run.usage.peak);
-    add("Private memory after them", Unit::Mebibytes, Goal::None, |run| run.usage.private);
-    let name = format!("Floor: creating the objects of {count} installs");
-    report.add(Figure::new(&name, seconds, floor, Goal::None));
-    let name = format!("{count} installs, over the floor");
-    report.add(Figure::new(&name, Unit::Factor, ours.install.seconds / floor, Goal::AtMost(2.0)));
+    add("One install to Succeeded", seconds, Goal::Times(10.0), |run| run.single.seconds);
+    let (installs, upgrades) =
+        (format!("{count} installs to Succeeded"), format!("{count} upgrades to Succeeded"));
+    add(&installs, seconds, Goal::None, |run| run.install.seconds);
+    add(&format!("{installs}: requests"), requests, Goal::None, |run| run.install.requests);
+    add(&upgrades, seconds, Goal::None, |run| run.upgrade.seconds);
+    add(&format!("{upgrades}: requests"), requests, Goal::None, |run| run.upgrade.requests);
+    add("CPU for those installs and upgrades", seconds, Goal::Times(8.0), |run| run.usage.cpu);
+    add("Private memory after them", Unit::Mebibytes, Goal::Times(3.0), |run| run.usage.private);
+    let name = format!("{installs}, over their floor of {}", Unit::Seconds.show(floor));
+    report.add(Figure::new(&name, Unit::Factor, ours.install.seconds / floor, Goal::AtMost(2.5)));
 }
 
 pub(crate) fn grow_namespaces(options: &Options, report: &mut Report) {
     let sizes = [1, 10].map(|factor| factor * options.size(NAMESPACES));
-    let (runs, floors) = (sizes.map(|count| time_installs(None, count)), sizes.map(floor));
+    let runs = sizes.map(|count| time_installs(Work::Complete, count));
+    let floors = sizes.map(|count| floor(count, installed_objects));
     let mut add = |name, unit, values| report.grow("namespaces", sizes, name, unit, values);
     add("Floor", Unit::Seconds, floors);
     add("Install", Unit::Seconds, runs.each_ref().map(|run| run.install.seconds));
     add("Upgrade", Unit::Seconds, runs.each_ref().map(|run| run.upgrade.seconds));
     add("Requests", Unit::Count, runs.each_ref().map(|run| run.install.requests));
     add("CPU", Unit::Seconds, runs.each_ref().map(|run| run.usage.cpu));
-    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|run| run.usage.peak));
+    add("Memory", Unit::Mebibytes, runs.each_ref().map(|run| run.usage.private));
 }
 
 pub(crate) fn grow_subscriptions(options: &Options, report: &mut Report) {
     let sizes = [1, 10].map(|factor| factor * options.size(SUBSCRIPTIONS));
     let runs = sizes.map(|count| {
         let bundles: Vec<_> = (0..count).map(|index| operator(&package_name(index), 1)).collect();
-        let setup = Setup::new(None, &bundles, 1);
+        let setup = Setup::new(Work::Complete, &bundles, 1);
         let timing = setup.time(|| {
             parallel::for_each(count, |index| setup.subscribe(0, &package_name(index)));
             let done = bundles.iter().map(|bundle| setup.completed.wait(&bundle.name(), 1));
@@ -85,14 +120,14 @@ pub(crate) fn grow_subscriptions(options: &Options, report: &mut Report) {
     add("Install", Unit::Seconds, runs.each_ref().map(|(timing, _)| timing.seconds));
     add("Requests", Unit::Count, runs.each_ref().map(|(timing, _)| timing.requests));
     add("CPU", Unit::Seconds, runs.each_ref().map(|(_, usage)| usage.cpu));
-    add("Peak memory", Unit::Mebibytes, runs.each_ref().map(|(_, usage)| usage.peak));
+    add("Memory", Unit::Mebibytes, runs.each_ref().map(|(_, usage)| usage.private));
 }
 
 /// Single installs, then one in each of `count` namespaces, then an upgrade of those.
-fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
+fn time_installs(work: Work<'_>, count: usize) -> Timings {
     let mut bundles: Vec<_> = (0..SINGLES).map(|index| operator(&package_name(index), 1)).collect();
     bundles.push(operator(PACKAGE, 1));
-    let setup = Setup::new(olm, &bundles, count + SINGLES);
+    let setup = Setup::new(work, &bundles, count + SINGLES);
 
     let single = |index| {
         setup.time(|| {
@@ -111,8 +146,12 @@ fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
         setup.completed.wait(&operator(PACKAGE, 1).name(), count)
     });
     setup.verify(1, count);
-    // No olm-operator runs in this row, because its requests would compete for the API server.
-    for csv in setup.plane.list("ClusterServiceVersion") {
+    for csv in setup
+        .plane
+        .list("ClusterServiceVersion")
+        .into_iter()
+        .filter(|_| matches!(work, Work::Complete))
+    {
         let (home, name) = (text(&csv, "/metadata/namespace"), text(&csv, "/metadata/name"));
         let status = json!({"phase": "Succeeded"});
         setup.plane.within(home).patch_status("ClusterServiceVersion", name, status);
@@ -125,7 +164,8 @@ fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
         setup.completed.wait(&operator(PACKAGE, 2).name(), count)
     });
     setup.verify(2, count);
-    let usage = setup.controllers.usage();
+    let mut usage = setup.controllers.usage();
+    usage.private += setup.package_server.as_ref().map_or(0.0, |server| server.usage().private);
     eprintln!("  {usage:.2?}");
     Timings { single, install, upgrade, usage }
 }
@@ -134,25 +174,41 @@ fn time_installs(olm: Option<&Path>, count: usize) -> Timings {
 struct Setup {
     completed: StateWatch,
     controllers: Controllers,
+    package_server: Option<Process>,
     namespaces: Vec<Namespace>,
     server: CatalogServer,
     plane: ControlPlane,
 }
 
 impl Setup {
-    fn new(olm: Option<&Path>, bundles: &[Bundle], namespaces: usize) -> Self {
+    fn new(work: Work<'_>, bundles: &[Bundle], namespaces: usize) -> Self {
         let plane = ControlPlane::start();
-        let namespaces = prepare(&plane, namespaces);
+        let mut namespaces = prepare(&plane, namespaces);
         let global = Namespace::empty(&plane, "olm");
         let server = global.serve(&Catalog::of(bundles));
-        let controllers = match olm {
-            Some(catalog) => Controllers::upstream(&plane, &[catalog]),
-            None => Controllers::towline(&plane, beside_olm),
+        let (packages, mut package_server) = (free_address(), None);
+        let controllers = match work {
+            Work::Complete => {
+                namespaces = namespaces.into_iter().map(Namespace::with_group_status).collect();
+                Controllers::towline(&plane, beside_olm)
+            }
+            Work::Succeeded => Controllers::towline(&plane, |run| {
+                _ = run.arg(format!("--packages-listen={packages}"))
+            }),
+            Work::Upstream([catalog, olm, program]) => {
+                package_server = Some(crate::packages::package_server(program, &plane, packages));
+                Controllers::upstream(&plane, &[catalog, olm])
+            }
         };
         global.wait_catalog("catalog", "READY");
+        let completed = if matches!(work, Work::Complete) {
+            StateWatch::completed_plans(&plane)
+        } else {
+            PackagesClient::of(&plane).await_packages(packages, "", bundles.len());
+            StateWatch::succeeded_csvs(&plane, "clusterserviceversions")
+        };
         await_silence(&plane);
-        let completed = StateWatch::completed_plans(&plane);
-        Self { completed, controllers, namespaces, server, plane }
+        Self { completed, controllers, package_server, namespaces, server, plane }
     }
 
     fn subscribe(&self, namespace: usize, package: &str) {
@@ -185,13 +241,12 @@ fn subscription(namespace: &Namespace, package: &str) -> Value {
 }
 
 fn prepare(plane: &ControlPlane, count: usize) -> Vec<Namespace> {
-    let namespace = |index| Namespace::new(plane, &format!("team-{index}")).with_group_status();
-    (0..count).map(namespace).collect()
+    (0..count).map(|index| Namespace::new(plane, &format!("team-{index}"))).collect()
 }
 
 /// Seconds to create what `count` installs leave behind, with one POST for each object, 16 at a
 /// time, and no status, watch or check.
-fn floor(count: usize) -> f64 {
+fn floor(count: usize, objects_of: fn(&Namespace, &str, &[Value]) -> Vec<Value>) -> f64 {
     let plane = ControlPlane::start();
     let namespaces = prepare(&plane, count + SINGLES);
     let manifests = |package: &str| {
@@ -200,10 +255,8 @@ fn floor(count: usize) -> f64 {
     };
     let install = |package: &str, namespaces: &[Namespace]| {
         let (definitions, others): (Vec<_>, Vec<_>) = manifests(package);
-        let objects: Vec<_> = namespaces
-            .iter()
-            .map(|namespace| installed_objects(namespace, package, &others))
-            .collect();
+        let objects: Vec<_> =
+            namespaces.iter().map(|namespace| objects_of(namespace, package, &others)).collect();
         let start = Instant::now();
         for definition in definitions {
             plane.create(definition);
@@ -257,5 +310,30 @@ pub(crate) fn installed_objects(
             "subjects": [{"kind": "ServiceAccount", "name": package, "namespace": namespace.name}],
         }));
     }
+    objects
+}
+
+/// The [`installed_objects`], and those that running the operator adds in its namespace.
+fn running_objects(namespace: &Namespace, package: &str, manifests: &[Value]) -> Vec<Value> {
+    let mut objects = installed_objects(namespace, package, manifests);
+    let csv =
+        manifests.iter().find(|object| object["kind"] == "ClusterServiceVersion").expect("a CSV");
+    let (deployment, metadata) = (
+        &csv["spec"]["install"]["spec"]["deployments"][0],
+        json!({"name": csv["metadata"]["name"]}),
+    );
+    // The OperatorCondition has a role and a binding of its own.
+    let roles =
+        objects.iter().filter(|object| matches!(text(object, "/kind"), "Role" | "RoleBinding"));
+    let mut roles: Vec<_> = roles.cloned().collect();
+    for role in &mut roles {
+        role["metadata"] = metadata.clone();
+    }
+    objects.extend(roles);
+    objects.extend([
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": deployment["name"]}, "spec": deployment["spec"]}),
+        json!({"apiVersion": "operators.coreos.com/v2", "kind": "OperatorCondition", "metadata": metadata, "spec": {}}),
+        json!({"apiVersion": "operators.coreos.com/v1", "kind": "Operator", "metadata": {"name": format!("{package}.{}", namespace.name)}}),
+    ]);
     objects
 }

@@ -24,7 +24,9 @@ mod parallel;
 mod partition;
 mod plot;
 mod pools;
+mod replicas;
 mod report;
+mod restart;
 mod running_guests;
 mod shared_catalogs;
 mod state_watch;
@@ -66,14 +68,20 @@ struct Options {
 enum Row {
     /// One install, 50 at once and their upgrade, with the API server's floor
     Installs,
+    /// The same until the operators run, beside all of upstream's programs
+    Succeeded,
     /// An operator for 100 namespaces, installed and upgraded until it runs
     Operators,
     /// Loading, listing and resolving in a large catalog
     Catalog,
+    /// A catalog image, after a cold start and after a restart
+    Restart,
     /// Listing the PackageManifests of a large catalog
     Packages,
     /// 100 and 1,000 idle guests
     Guests,
+    /// 4,000 guests on four replicas, of which one is lost
+    Replicas,
     /// Idle guests in which five operators are run
     RunningGuests,
     /// 1,000 guests whose default catalogs and PackageManifests are served
@@ -116,6 +124,9 @@ fn main() -> ExitCode {
     for row in rows {
         let measure = match row {
             Row::Installs => installs::measure,
+            Row::Succeeded => installs::measure_succeeded,
+            Row::Restart => restart::measure,
+            Row::Replicas => replicas::measure,
             Row::Operators => operators::measure,
             Row::RunningGuests => running_guests::measure,
             Row::Catalog => catalogs::measure,

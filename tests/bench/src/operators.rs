@@ -1,7 +1,7 @@
 //! An operator for all namespaces, from its Subscription until it runs: by Towline, and by `catalog` with `olm`.
 
 use serde_json::{Value, json};
-use towline_testbed::{Catalog, ControlPlane, Namespace, eventually, text};
+use towline_testbed::{Catalog, ControlPlane, Namespace, eventually};
 
 use crate::controllers::{Controllers, Timing, await_silence};
 use crate::report::{Figure, Goal, Report, Unit, median};
@@ -48,11 +48,8 @@ fn run(count: usize, start: impl FnOnce(&ControlPlane) -> Controllers) -> Rounds
     home.wait("OperatorGroup", "group", |group| group["status"].is_object());
     await_silence(&plane);
 
-    let csvs = ["operators.coreos.com", "v1alpha1", "namespaces/operators/clusterserviceversions"];
-    let succeeded = StateWatch::watch(&plane, csvs, |csv| {
-        let is_running = csv["status"]["phase"] == "Succeeded";
-        Vec::from_iter(is_running.then(|| version_name(csv)))
-    });
+    let succeeded =
+        StateWatch::succeeded_csvs(&plane, "namespaces/operators/clusterserviceversions");
     let round = |round| {
         let package = package_name(round);
         [1, 2].map(|major| {
@@ -71,11 +68,6 @@ fn run(count: usize, start: impl FnOnce(&ControlPlane) -> Controllers) -> Rounds
         })
     };
     (0..ROUNDS).map(round).collect()
-}
-
-/// The name of a generated CSV, from its spec.
-fn version_name(csv: &Value) -> String {
-    format!("{}.v{}", text(csv, "/spec/displayName"), text(csv, "/spec/version"))
 }
 
 /// Waits until each namespace has `name` as its only CSV of the package, and shows it as Succeeded.

@@ -2,13 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_testbed::{
-    CatalogServer, ControlPlane, Identity, Namespace, Process, Towline, Usage, capture, command,
-    eventually_within, free_address, scratch, succeed,
+    CatalogServer, ControlPlane, Namespace, PackagesClient, Process, Towline, Usage, command,
+    free_address, scratch,
 };
 
 use crate::Options;
@@ -17,50 +15,12 @@ use crate::workload::large_catalog;
 
 const PACKAGES: usize = 300;
 const LISTINGS: usize = 21;
-const LOAD_LIMIT: Duration = Duration::from_mins(2);
-
-/// An administrator who asks a server of PackageManifests directly.
-pub(crate) struct Client(Identity);
-
-impl Client {
-    pub(crate) fn of(plane: &ControlPlane) -> Self {
-        Self(plane.ca.issue_user("admin", "system:masters"))
-    }
-
-    fn curl(&self, server: SocketAddr, query: &str) -> Command {
-        let mut curl = command("curl");
-        curl.args(["--silent", "--fail", "--insecure", "--cert"]).arg(&self.0.cert_file);
-        curl.arg("--key").arg(&self.0.key_file);
-        curl.arg(format!(
-            "https://{server}/apis/packages.operators.coreos.com/v1/packagemanifests{query}"
-        ));
-        curl
-    }
-
-    /// Waits until a list has `count` packages.
-    pub(crate) fn await_packages(&self, server: SocketAddr, query: &str, count: usize) {
-        eventually_within(LOAD_LIMIT, "the packages", || {
-            let list: Value =
-                serde_json::from_str(&capture(&mut self.curl(server, query)).stdout).ok()?;
-            (list["items"].as_array()?.len() == count).then_some(())
-        });
-    }
-
-    /// Seconds from the end of the TLS handshake to the last byte of a full list, and its size.
-    pub(crate) fn time_list(&self, server: SocketAddr) -> [f64; 2] {
-        let format = "[%{time_appconnect}, %{time_total}, %{size_download}]";
-        let written =
-            succeed(self.curl(server, "").args(["--output", "/dev/null", "--write-out", format]));
-        let [connected, done, bytes]: [f64; 3] =
-            serde_json::from_str(&written).expect("curl's figures");
-        [done - connected, bytes]
-    }
-}
 
 pub(crate) fn measure(options: &Options, report: &mut Report) {
     let (packages, plane) = (options.size(PACKAGES), ControlPlane::start());
     let (dir, _) = large_catalog(packages);
-    let (catalog, client) = (CatalogServer::start(&dir, free_address()), Client::of(&plane));
+    let (catalog, client) =
+        (CatalogServer::start(&dir, free_address()), PackagesClient::of(&plane));
     let source = json!({"sourceType": "grpc", "address": catalog.address});
     Namespace::empty(&plane, "olm").catalog_source("catalog", source);
     let run = |server: SocketAddr, usage: &dyn Fn() -> Usage| {
@@ -82,7 +42,8 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     std::fs::remove_dir_all(dir).expect("remove the catalog");
 }
 
-fn package_server(program: &Path, plane: &ControlPlane, address: SocketAddr) -> Process {
+/// Starts upstream's `package-server`.
+pub(crate) fn package_server(program: &Path, plane: &ControlPlane, address: SocketAddr) -> Process {
     // It starts only in a pod, though it then uses the kubeconfig. So it gets a private folder with a token that opens nothing.
     let script = r#"dir=/var/run/secrets/kubernetes.io/serviceaccount
         mount -t tmpfs tmpfs /var/run && mkdir -p $dir && echo unused >$dir/token && exec "$@""#;

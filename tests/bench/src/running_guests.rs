@@ -39,7 +39,7 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
         sleep(SETTLING);
         let usages: Vec<_> = services.iter().map(|service| service.usage()).collect();
         eprintln!("  {count} guests: {usages:.2?}");
-        usage::total(usages).resident
+        usage::total(usages).private
     });
     let name = format!("Memory for each added guest that runs {OPERATORS} operators");
     report.add(Figure::new(&name, Unit::Mebibytes, (many - few) / added as f64, Goal::AtMost(2.0)));

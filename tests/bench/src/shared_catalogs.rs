@@ -5,12 +5,11 @@ use std::thread::sleep;
 
 use serde_json::json;
 use towline_testbed::{
-    Ca, Catalog, ControlPlane, MockRegistry, Namespace, OciImage, Towline, condition, olm_workload,
-    pull_secret,
+    Ca, Catalog, ControlPlane, MockRegistry, Namespace, OciImage, PackagesClient, Towline,
+    condition, olm_workload, pull_secret,
 };
 
 use crate::guests::{SETTLING, add_guest};
-use crate::packages::Client;
 use crate::report::{Figure, Goal, Report, Unit};
 use crate::state_watch::StateWatch;
 use crate::workload::{described_versions, package_name};
@@ -47,7 +46,7 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     report.add(Figure::new(&name, Unit::Mebibytes, served, Goal::None));
 }
 
-/// The resident memory of the four services. With `images`, each guest has those catalogs.
+/// The private memory of the four services. With `images`, each guest has those catalogs.
 fn run(count: usize, registry: &MockRegistry, images: Option<&[String; 3]>) -> f64 {
     let (planes, management) = ([(); 2].map(|()| ControlPlane::start()), ControlPlane::bare());
     management.install_towline_crds();
@@ -90,7 +89,7 @@ fn run(count: usize, registry: &MockRegistry, images: Option<&[String; 3]>) -> f
     guests.wait("Ready", count);
     if images.is_some() {
         guests.wait("DefaultCatalogsPulled", count);
-        let clients = planes.each_ref().map(Client::of);
+        let clients = planes.each_ref().map(PackagesClient::of);
         parallel::for_each(count, |index| {
             let guest = management
                 .within(&format!("clusters-{index}"))
@@ -112,5 +111,5 @@ fn run(count: usize, registry: &MockRegistry, images: Option<&[String; 3]>) -> f
     sleep(SETTLING);
     let usages: Vec<_> = services.iter().map(|service| service.usage()).collect();
     eprintln!("  {usages:.2?}");
-    usage::total(usages).resident
+    usage::total(usages).private
 }

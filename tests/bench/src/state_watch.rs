@@ -10,7 +10,7 @@ use kube::runtime::watcher::{self, Event};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 use tokio::task::JoinHandle;
-use towline_testbed::{Api, block_on};
+use towline_testbed::{Api, block_on, text};
 
 /// Upstream needs minutes for 50 installs.
 const WAIT_LIMIT: Duration = Duration::from_mins(10);
@@ -30,6 +30,15 @@ impl StateWatch {
             let names = plan["spec"]["clusterServiceVersionNames"].clone();
             let complete = plan["status"]["phase"] == "Complete";
             serde_json::from_value(names).ok().filter(|_| complete).unwrap_or_default()
+        })
+    }
+
+    /// A state is the name of a generated CSV that has succeeded. `path` is that of the CSVs below their API's version.
+    pub(crate) fn succeeded_csvs(api: &Api, path: &str) -> Self {
+        Self::watch(api, ["operators.coreos.com", "v1alpha1", path], |csv| {
+            let name =
+                format!("{}.v{}", text(csv, "/spec/displayName"), text(csv, "/spec/version"));
+            Vec::from_iter((csv["status"]["phase"] == "Succeeded").then_some(name))
         })
     }
 

@@ -75,7 +75,8 @@ pub(crate) fn large_catalog(packages: usize) -> (PathBuf, u64) {
     (dir, bytes)
 }
 
-fn large_package(index: usize, packages: usize) -> Vec<Bundle> {
+/// The bundles of one package of a [`large_catalog`].
+pub(crate) fn large_package(index: usize, packages: usize) -> Vec<Bundle> {
     let group = |index| format!("{}.bench.test", package_name(index));
     let mut rng = Rng::with_seed(index as u64);
     let mut definition = crd(&group(index), "Widget");

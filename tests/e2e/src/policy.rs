@@ -1,6 +1,7 @@
 //! UpgradePolicies and FleetSubscriptions, with three guests in three waves, and in one cluster.
 
 mod fleet_subscriptions;
+mod follow;
 mod gates;
 mod limits;
 mod rollbacks;

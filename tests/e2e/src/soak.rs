@@ -1,15 +1,24 @@
-//! Installs and upgrades go on while services die, API servers and catalogs restart, and proxies
+//! Installs, upgrades, rollbacks, uninstalls and package listings go on while services die, API servers and catalogs restart, and proxies
 //! are cut. Once the faults stop, nothing may be left undone, doubled or missing.
 //!
 //! The seed fixes the order of events, and not their timing.
 
+mod checks;
+mod listings;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::Instant;
 
 use fastrand::Rng;
 use towline_testbed::prelude::*;
+
+use self::listings::Lister;
+
+/// Each package's newest version.
+type Heads = BTreeMap<&'static str, u32>;
 
 const PACKAGES: [&str; 3] = ["alpha", "beta", "gamma"];
 /// Every version of `gamma` needs it, so Towline subscribes to it by itself.
@@ -21,23 +30,27 @@ const RECOVERY: Duration = Duration::from_mins(4);
 #[test]
 fn short() {
     let mut soak = Soak::start(1, 1);
-    soak.round(&[Fault::Service, Fault::Catalog, Fault::Proxy, Fault::Service, Fault::ApiServer]);
+    soak.round(
+        &[Fault::Service, Fault::Catalog, Fault::Proxy, Fault::Service, Fault::ApiServer],
+        [Fault::Service; 2],
+    );
 }
 
 /// The first half of the run also kills services. In the second they live on, so that a leak shows.
 #[test]
-#[ignore = "takes 20 minutes: make soak"]
+#[ignore = "takes 30 minutes: make soak"]
 fn long() {
     let number = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
     let number = |name| number(name).map(|text| text.parse::<u64>().expect("a whole number"));
     let seed = number("SOAK_SEED").unwrap_or_else(|| fastrand::u64(..1_000_000));
-    let half = Duration::from_secs(30 * number("SOAK_MINUTES").unwrap_or(20));
+    let half = Duration::from_secs(30 * number("SOAK_MINUTES").unwrap_or(30));
     let mut soak = Soak::start(seed, 2);
     let mut phase = |kinds: &[Fault]| {
         let (start, mut memory) = (Instant::now(), Vec::new());
         while start.elapsed() < half {
-            let faults: Vec<_> = (0..8).map(|_| *soak.rng.choice(kinds).unwrap()).collect();
-            soak.round(&faults);
+            let [faults @ .., in_rollback, in_uninstall] =
+                [(); 8].map(|()| *soak.rng.choice(kinds).unwrap());
+            soak.round(&faults, [in_rollback, in_uninstall]);
             memory.push(soak.services.each_ref().map(|service| service.usage().private));
             println!("round {} is whole; MiB: {:.1?}", soak.rounds, memory.last().unwrap());
         }
@@ -57,7 +70,10 @@ fn long() {
         let (early, late) = (most(early), most(late));
         assert!(late <= early * 1.2 + 1.0, "{name} grew from {early:.1} to {late:.1} MiB");
     }
-    println!("seed {seed}: {} rounds, {} plans, faults {:?}", soak.rounds, soak.plans, soak.faults);
+    println!(
+        "seed {seed}: {} rounds, {} plans, {} lists, faults {:?}",
+        soak.rounds, soak.plans, soak.lists, soak.faults
+    );
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,8 +100,9 @@ struct Soak {
     sites: Vec<Site>,
     management: ControlPlane,
     rng: Rng,
-    /// Each package's newest version.
-    heads: BTreeMap<&'static str, u32>,
+    listers: Arc<[Lister]>,
+    heads: Heads,
+    lists: usize,
     rounds: u32,
     plans: usize,
     faults: BTreeMap<Fault, u32>,
@@ -98,6 +115,7 @@ impl Soak {
         let management = ControlPlane::bare();
         management.install_towline_crds();
         let home = management.create_namespace("fleet");
+        home.create(Ca::generate().issue(&["packageserver.default.svc"]).secret("serving"));
         let site = |index| {
             let (plane, name) = (ControlPlane::start(), format!("guest-{index}"));
             let proxy = Arc::new(if index % 2 == 0 { Proxy::socks5() } else { Proxy::connect() });
@@ -113,44 +131,142 @@ impl Soak {
                     "kubeconfigSecretRef": {"name": name, "key": "kubeconfig"},
                     "proxy": {"url": proxy.url},
                     "runOperators": true,
+                    "packages": {"tlsSecretRef": {"name": "serving"}},
                 },
             }));
             let namespaces =
                 (0..NAMESPACES).map(|n| Namespace::new(&plane, &format!("team-{n}"))).collect();
             Site { namespaces, catalog, proxy, plane }
         };
-        let sites = (0..guests).map(site).collect();
+        let sites: Vec<_> = (0..guests).map(site).collect();
         let services = Towline::services(&management, |command| {
             command.args(["--fleet", "--namespace", "fleet"]);
         });
         home.wait_condition("Guest", "guest-0", "Ready", "True");
         let (rng, faults) = (Rng::with_seed(seed), BTreeMap::new());
-        Self { services, sites, management, rng, heads, rounds: 0, plans: 0, faults }
+        let listers = sites
+            .iter()
+            .enumerate()
+            .map(|(index, site)| Lister::new(&home, &format!("guest-{index}"), &site.plane))
+            .collect();
+        Self {
+            services,
+            sites,
+            management,
+            rng,
+            listers,
+            heads,
+            lists: 0,
+            rounds: 0,
+            plans: 0,
+            faults,
+        }
     }
 
-    /// Starts work before each fault, then waits for it all, checks it, and clears it away.
-    fn round(&mut self, faults: &[Fault]) {
+    /// Installs and upgrades, rolls back and uninstalls, with packages listed all along.
+    fn round(&mut self, faults: &[Fault], [in_rollback, in_uninstall]: [Fault; 2]) {
         self.rounds += 1;
-        for (turn, fault) in faults.iter().enumerate() {
-            if turn > 0 {
-                self.release();
-            }
-            self.subscribe();
-            sleep(Duration::from_millis(self.rng.u64(..400)));
-            self.inject(*fault);
-        }
-        let deadline = Instant::now() + RECOVERY;
-        while let Err(flaw) = self.namespaces().try_for_each(|namespace| self.check(namespace)) {
-            assert!(Instant::now() < deadline, "round {}: {flaw}", self.rounds);
-            sleep(Duration::from_millis(300));
-        }
-        self.plans +=
-            self.namespaces().map(|namespace| namespace.list("InstallPlan").len()).sum::<usize>();
+        let (listers, stop) = (Arc::clone(&self.listers), Arc::new(AtomicBool::new(false)));
+        let start_listing = |index: usize| {
+            let (listers, stop) = (Arc::clone(&listers), Arc::clone(&stop));
+            std::thread::spawn(move || listers[index].list_until(&stop))
+        };
+        let listings: Vec<_> = (0..listers.len()).map(start_listing).collect();
+        self.install(faults);
+        self.recover(|| listers.iter().try_for_each(|lister| lister.has_heads(&self.heads)));
+        self.roll_back(in_rollback);
+        self.uninstall(in_uninstall);
+        stop.store(true, Ordering::Relaxed);
+        self.lists += listings.into_iter().map(|listing| listing.join().unwrap()).sum::<usize>();
+
         for service in &self.services {
             assert_eq!(service.exit_status(), None, "a service ended by itself");
             assert!(!service.log().contains("panicked"), "a service panicked");
         }
         self.namespaces().for_each(clear);
+    }
+
+    /// Starts work before each fault.
+    fn install(&mut self, faults: &[Fault]) {
+        for (turn, fault) in faults.iter().enumerate() {
+            if turn > 0 {
+                self.release();
+            }
+            self.subscribe();
+            self.inject(*fault);
+        }
+        self.recover_each(|namespace| checks::installed(namespace, &self.heads));
+        self.plans +=
+            self.namespaces().map(|namespace| namespace.list("InstallPlan").len()).sum::<usize>();
+    }
+
+    fn roll_back(&mut self, fault: Fault) {
+        for (namespace, name, package) in
+            self.subscriptions().filter(|(.., package)| self.heads[&**package] > 1)
+        {
+            let version = format!("{}.0.0", self.heads[&*package]);
+            namespace.patch(
+                "Subscription",
+                &name,
+                json!({"metadata": {"annotations": {"towline.dev/rollback-from": version}}}),
+            );
+        }
+        self.inject(fault);
+        self.recover_each(|namespace| checks::rolled_back(namespace, &self.heads));
+    }
+
+    fn uninstall(&mut self, fault: Fault) {
+        let (all, crds) = (self.subscriptions().collect::<Vec<_>>(), self.crds());
+        for (namespace, name, _) in &all {
+            namespace.patch(
+                "Subscription",
+                name,
+                json!({"metadata": {"annotations": {"towline.dev/on-delete": "uninstall"}}}),
+            );
+        }
+        for (namespace, name, _) in &all {
+            namespace
+                .wait("Subscription", name, |found| found["metadata"]["finalizers"].is_array());
+        }
+        for (namespace, name, _) in &all {
+            namespace.delete("Subscription", name);
+        }
+        self.inject(fault);
+        self.recover_each(checks::uninstalled);
+        assert_eq!(self.crds(), crds, "an uninstall has removed a CRD");
+    }
+
+    fn recover(&self, check: impl Fn() -> Result<(), String>) {
+        let deadline = Instant::now() + RECOVERY;
+        while let Err(flaw) = check() {
+            assert!(Instant::now() < deadline, "round {}: {flaw}", self.rounds);
+            sleep(Duration::from_millis(300));
+        }
+    }
+
+    fn recover_each(&self, check: impl Fn(&Namespace) -> Result<(), String>) {
+        let check = |namespace: &Namespace| {
+            check(namespace).map_err(|flaw| format!("{}: {flaw}", namespace.name))
+        };
+        self.recover(|| self.namespaces().try_for_each(check));
+    }
+
+    /// Each Subscription's namespace, name and package.
+    fn subscriptions(&self) -> impl Iterator<Item = (&Namespace, String, String)> {
+        self.namespaces().flat_map(|namespace| {
+            let describe = move |found: Value| {
+                (
+                    namespace,
+                    text(&found, "/metadata/name").to_owned(),
+                    text(&found, "/spec/name").to_owned(),
+                )
+            };
+            namespace.list("Subscription").into_iter().map(describe)
+        })
+    }
+
+    fn crds(&self) -> usize {
+        self.sites.iter().map(|site| site.plane.list("CustomResourceDefinition").len()).sum()
     }
 
     fn namespaces(&self) -> impl Iterator<Item = &Namespace> {
@@ -172,7 +288,9 @@ impl Soak {
         self.sites.iter().for_each(|site| site.catalog.publish(&catalog));
     }
 
+    /// Strikes a moment from now, when the work that was just asked for is under way.
     fn inject(&mut self, fault: Fault) {
+        sleep(Duration::from_millis(self.rng.u64(..400)));
         *self.faults.entry(fault).or_default() += 1;
         let (site, service) = (self.rng.usize(..self.sites.len()), self.rng.usize(..8));
         // The executor and the catalog service are chosen most, because they can lose unfinished work.
@@ -209,59 +327,12 @@ impl Soak {
             Fault::FrozenProxy => freeze(&site.proxy),
         }
     }
-
-    /// Returns an error for a fault that may still go away, and panics for one that cannot.
-    fn check(&self, namespace: &Namespace) -> Result<(), String> {
-        let require = |holds: bool, what: String| {
-            if holds { Ok(()) } else { Err(format!("{}: {what}", namespace.name)) }
-        };
-        let subscriptions = namespace.list("Subscription");
-        let packages: Vec<_> =
-            subscriptions.iter().map(|subscription| text(subscription, "/spec/name")).collect();
-        let dependents = usize::from(packages.contains(&"gamma"));
-        let dependencies = packages.iter().filter(|package| **package == DEPENDENCY).count();
-        assert!(dependencies <= dependents, "{} has {packages:?}", namespace.name);
-        require(dependencies == dependents, "the dependency has no Subscription".into())?;
-
-        let mut planned = BTreeMap::new();
-        for plan in namespace.list("InstallPlan") {
-            let (name, phase) = (text(&plan, "/metadata/name"), text(&plan, "/status/phase"));
-            require(phase == "Complete", format!("{name} is {phase:?}"))?;
-            for csv in plan["spec"]["clusterServiceVersionNames"].as_array().unwrap() {
-                let earlier = planned.insert(csv.to_string(), name.to_owned());
-                assert_eq!(earlier, None, "{}: {name} is a second plan for {csv}", namespace.name);
-            }
-        }
-
-        let csvs = namespace.list("ClusterServiceVersion");
-        require(csvs.len() == packages.len(), format!("{} CSVs for {packages:?}", csvs.len()))?;
-        for (subscription, package) in subscriptions.iter().zip(packages) {
-            let (status, head) = (&subscription["status"], self.heads[package]);
-            let csv = bundle(package, head).name();
-            let done = status["installedCSV"] == csv && status["state"] == "AtLatestKnown";
-            require(done, format!("{package} is not at {csv}: {status}"))?;
-            let phase = |object: &Value| {
-                object["metadata"]["name"] == csv && object["status"]["phase"] == "Succeeded"
-            };
-            require(csvs.iter().any(phase), format!("{csv} has not succeeded"))?;
-
-            let owned = format!("olm.owner%3D{csv}");
-            let counts = ["Role", "RoleBinding"].map(|kind| namespace.select(kind, &owned).len());
-            assert_eq!(counts, [1, 1], "{}: the role and binding of {csv}", namespace.name);
-            namespace.get("ServiceAccount", package);
-            namespace.get("CustomResourceDefinition", &format!("widgets.{package}.soak.test"));
-            let version = namespace.get("ConfigMap", package)["data"]["version"].take();
-            assert_eq!(version, head.to_string(), "{}: the ConfigMap of {csv}", namespace.name);
-        }
-        Ok(())
-    }
 }
 
-/// Uninstalls everything, as the garbage collector would finish it.
+/// Removes what the garbage collector would, which does not run here.
 fn clear(namespace: &Namespace) {
-    let kinds = ["Subscription", "InstallPlan", "ClusterServiceVersion", "ConfigMap"];
-    let kinds = [&kinds[..], &["ServiceAccount", "Role", "RoleBinding"]].concat();
-    for kind in kinds {
+    for kind in ["InstallPlan", "Deployment", "ConfigMap", "ServiceAccount", "Role", "RoleBinding"]
+    {
         let path = namespace.path(kind, "");
         namespace.request("DELETE", &path, "application/json", &Value::Null).unwrap();
     }
@@ -281,7 +352,7 @@ fn bundle(package: &str, major: u32) -> Bundle {
 }
 
 /// Only the newest versions are served, so that the work does not grow. They cover a whole round.
-fn catalog(heads: &BTreeMap<&str, u32>) -> Catalog {
+fn catalog(heads: &Heads) -> Catalog {
     let versions = |(package, head): (&&str, &u32)| {
         let kept = head.saturating_sub(10).max(1)..=*head;
         kept.map(|major| bundle(package, major)).collect::<Vec<_>>()

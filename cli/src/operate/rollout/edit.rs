@@ -54,7 +54,7 @@ struct Halted {
 
 impl Target {
     pub(super) async fn read(&self, api: &Api<UpgradePolicy>) -> anyhow::Result<Progress> {
-        Ok(read(api, Some(&self.policy)).await?.policies.swap_remove(0))
+        Ok(read(api, Some(&self.policy)).await?.swap_remove(0))
     }
 
     /// A dry run is sent too, so that it is refused wherever the write would be.

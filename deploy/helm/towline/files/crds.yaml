@@ -485,6 +485,28 @@ spec:
           spec:
             description: Steers the upgrades of some packages in some guests.
             properties:
+              follow:
+                description: >-
+                  Policies in other management clusters. An upgrade starts here only once its
+                  version has finished in each.
+                items:
+                  description: A policy in another management cluster.
+                  properties:
+                    cluster:
+                      description: The name under which the gate has that cluster's kubeconfig.
+                      maxLength: 63
+                      pattern: ^[a-z0-9][-a-z0-9.]*$
+                      type: string
+                    policy:
+                      description: The UpgradePolicy there. The default is this one's name.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                  required:
+                  - cluster
+                  type: object
+                maxItems: 32
+                type: array
               freezes:
                 description: No upgrade starts inside one.
                 items:
@@ -790,6 +812,58 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              followed:
+                description: What was last read of each policy in spec.follow.
+                items:
+                  description: What was last read of a policy in another management cluster.
+                  properties:
+                    cluster:
+                      default: ""
+                      description: The cluster.
+                      type: string
+                    message:
+                      description: Why it cannot.
+                      type: string
+                    packages:
+                      description: The packages that both policies cover.
+                      items:
+                        description: >-
+                          One package under a policy that is followed. Its halts and bans include those
+                          of the policies that it follows.
+                        properties:
+                          banned:
+                            description: The ranges that are banned.
+                            items:
+                              type: string
+                            type: array
+                          finished:
+                            description: The highest version that has finished there.
+                            type: string
+                          halted:
+                            description: The versions that are halted.
+                            items:
+                              type: string
+                            type: array
+                          name:
+                            default: ""
+                            description: The package.
+                            type: string
+                        type: object
+                      type: array
+                    policy:
+                      default: ""
+                      description: The UpgradePolicy there.
+                      type: string
+                    state:
+                      default: Connecting
+                      description: Whether it can be read now.
+                      enum:
+                      - Connecting
+                      - Read
+                      - Unreadable
+                      type: string
+                  type: object
+                type: array
               guests:
                 default: 0
                 description: How many guests it selects.
@@ -869,6 +943,11 @@ spec:
                             type: object
                           type: array
                       type: object
+                    finished:
+                      description: >-
+                        The highest version that every guest has run or passed, for as long as
+                        waves.soak. It never falls.
+                      type: string
                     installed:
                       default: 0
                       description: How many guests run it.
@@ -906,6 +985,20 @@ spec:
                                 type: string
                             type: object
                           type: array
+                      type: object
+                    soaking:
+                      description: The version that will have finished once it has soaked.
+                      nullable: true
+                      properties:
+                        since:
+                          description: Since when it has succeeded in all.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        version:
+                          default: ""
+                          description: The version.
+                          type: string
                       type: object
                     unknown:
                       default:

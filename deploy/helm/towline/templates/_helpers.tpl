@@ -73,6 +73,9 @@ securityContext:
   "key" (printf "%s/tls.key" $tls)
   "api_service_ca" (printf "%s/ca.crt" $tls)) }}
 {{- end }}
+{{- if .Values.followedClusters.secretName }}
+{{- $_ := set $fixed.gate "followed_clusters" "/etc/towline/followed" }}
+{{- end }}
 {{- range $key, $value := (include "towline.registries" . | fromJson).settings }}
 {{- if hasKey (dig "catalog" "registries" dict $.Values.settings) $key }}
 {{- fail (printf "settings.catalog.registries.%s is also given under registries; keep one" $key) }}

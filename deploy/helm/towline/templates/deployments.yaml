@@ -3,6 +3,7 @@
 {{- $name := printf "%s-%s" (include "towline.name" $) $key }}
 {{- $registry := and (eq $key "catalog") (not $.Values.fleet.enabled) }}
 {{- $packages := and (eq $key "catalog") $.Values.packages.enabled }}
+{{- $followed := and (eq $key "gate") $.Values.followedClusters.secretName }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -98,6 +99,9 @@ spec:
             - {name: settings, mountPath: /etc/towline/settings, readOnly: true}
             - {name: tls, mountPath: /etc/towline/tls, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- if $followed }}
+            - {name: followed, mountPath: /etc/towline/followed, readOnly: true}
+            {{- end }}
             {{- range $service.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -111,6 +115,11 @@ spec:
             items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}, {key: ca.crt, path: ca.crt}]
         - name: tmp
           emptyDir: {sizeLimit: {{ quote $.Values.scratchSizeLimit }}}
+        {{- if $followed }}
+        # Without the Secret the gate still runs, and only the policies that follow others hold.
+        - name: followed
+          secret: {secretName: {{ quote $followed }}, optional: true}
+        {{- end }}
         {{- range $service.volumes }}
         - {{ toJson . }}
         {{- end }}

@@ -12,6 +12,14 @@ rules:
   {{- toYaml $rules | nindent 2 }}
 {{- end }}
 ---
+# For another management cluster whose policies follow those of this one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "towline.globalMetadata" (list . "follower") | nindent 2 }}
+rules:
+  - {apiGroups: [towline.dev], resources: [upgradepolicies], verbs: [list, watch]}
+---
 # The command line needs this to find the services and reach their ports. It gives no right to any call.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

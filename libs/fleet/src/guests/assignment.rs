@@ -42,8 +42,8 @@ impl Assignment {
             }
             GuestMode::Manage if self.olm_runs => Some(Verdict::new(
                 ManagedReason::OlmIsRunning,
-                "Towline only observes, because OLM's catalog-operator runs in the Guest's namespace; \
-                 `towline guest adopt` scales it to zero",
+                "Towline only observes, because OLM's catalog-operator runs in the Guest's namespace. \
+                 It stops once `towline guest adopt` has had it scaled to zero",
             )),
             GuestMode::Manage => None,
         }

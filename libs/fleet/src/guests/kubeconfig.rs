@@ -9,8 +9,9 @@ use crate::kubeconfig::file;
 
 const MAX_MEBIBYTES: usize = 1;
 
-/// No error quotes the text, which holds credentials.
-pub(super) fn parse(bytes: &[u8], host: Option<&str>) -> anyhow::Result<kube::Config> {
+/// Parses a kubeconfig that has inline data only. `host` replaces that of its server. No error quotes the text, which
+/// holds credentials.
+pub fn parse(bytes: &[u8], host: Option<&str>) -> anyhow::Result<kube::Config> {
     let mut kubeconfig = file::read(bytes, MAX_MEBIBYTES, Path::new(""))?;
 
     let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(

@@ -54,6 +54,22 @@ pub struct UpgradePolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub freezes: Vec<UpgradeFreeze>,
+    /// Policies in other management clusters. An upgrade starts here only once its version has finished in each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub follow: Vec<FollowedPolicy>,
+}
+
+/// A policy in another management cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FollowedPolicy {
+    /// The name under which the gate has that cluster's kubeconfig.
+    #[schemars(length(max = 63), pattern(r"^[a-z0-9][-a-z0-9.]*$"))]
+    pub cluster: String,
+    /// The UpgradePolicy there. The default is this one's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub policy: Option<String>,
 }
 
 /// One package, and the versions that it may run.
@@ -208,6 +224,42 @@ api_structs! {
         pub rollouts: Always<Vec<Rollout>>,
         /// With rollout.maxConcurrent, guests take turns in the order of their ids, starting after this one.
         pub last_admitted: String,
+        /// What was last read of each policy in spec.follow.
+        pub followed: Vec<FollowedStatus>,
+    }
+
+    /// What was last read of a policy in another management cluster.
+    pub struct FollowedStatus {
+        /// The cluster.
+        pub cluster: Always<String>,
+        /// The UpgradePolicy there.
+        pub policy: Always<String>,
+        /// Whether it can be read now.
+        pub state: FollowedState,
+        /// Why it cannot.
+        pub message: String,
+        /// The packages that both policies cover.
+        pub packages: Vec<FollowedPackage>,
+    }
+
+    /// One package under a policy that is followed. Its halts and bans include those of the policies that it follows.
+    pub struct FollowedPackage {
+        /// The package.
+        pub name: Always<String>,
+        /// The highest version that has finished there.
+        pub finished: String,
+        /// The versions that are halted.
+        pub halted: Vec<String>,
+        /// The ranges that are banned.
+        pub banned: Vec<String>,
+    }
+
+    /// A version that every guest runs.
+    pub struct SoakingVersion {
+        /// The version.
+        pub version: Always<String>,
+        /// Since when it has succeeded in all.
+        pub since: Option<Time>,
     }
 
     /// Where one package stands in the selected guests.
@@ -226,6 +278,10 @@ api_structs! {
         pub skipped: GuestList,
         /// Guests of which nothing is known, and that waves wait for: NotReported or Unreachable.
         pub unknown: GuestList,
+        /// The highest version that every guest has run or passed, for as long as waves.soak. It never falls.
+        pub finished: String,
+        /// The version that will have finished once it has soaked.
+        pub soaking: Option<SoakingVersion>,
     }
 
     /// Some guests.
@@ -277,6 +333,18 @@ api_structs! {
         /// When it was told to give way to a guest that waits. It may no longer start.
         pub withdrawn_at: Option<Time>,
     }
+}
+
+/// Whether a policy in another management cluster can be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FollowedState {
+    /// Its cluster has yet to answer.
+    #[default]
+    Connecting,
+    /// It is being watched.
+    Read,
+    /// Its cluster does not answer or refuses, or the policy is missing or has a mistake.
+    Unreadable,
 }
 
 /// How far a rollout has come.

@@ -370,7 +370,9 @@ fn classify(host: &str, error: &legacy::Error) -> Failure {
     let (message, stage) = match cause.downcast_ref::<rustls::Error>() {
         _ if cause.is::<DialError>() => (cause.to_string(), Stage::Connecting),
         Some(rustls::Error::InvalidCertificate(_)) => (
-            format!("{host}: {cause}; if its CA is private, add that to the cluster's trusted CAs"),
+            format!(
+                "{host}: {cause}; if its CA is private, add that to the trusted CAs in catalog.registries.ca_files, or to the cluster's"
+            ),
             Stage::Requesting,
         ),
         Some(rustls::Error::InvalidMessage(_)) => {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt};
 use http::Uri;
 use http::uri::PathAndQuery;
@@ -15,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 use tonic::client::Grpc;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Code, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -26,8 +25,9 @@ use towline_proxy_dialer::{DialError, Dialer, Hop};
 use towline_server::describe;
 
 use super::reply;
+use crate::undecoded::Undecoded;
 
-const CHECK_LIMIT: Duration = Duration::from_secs(6);
+const CHECK_LIMIT: Duration = Duration::from_secs(4);
 const MAX_HEALTH_BYTES: usize = 4 << 10;
 /// A message may hold a bundle with all its manifests, including its CSV twice.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -157,7 +157,7 @@ impl Connection {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let route = PathAndQuery::from_static("/api.Registry/ListBundles");
-        let request = tonic::Request::new(Vec::new());
+        let request = tonic::Request::new(Bytes::new());
         Ok(client.server_streaming(request, route, Undecoded).await?.into_inner())
     }
 
@@ -185,46 +185,8 @@ impl Connection {
         let mut client = Grpc::with_origin(self.requests.clone(), self.origin.clone())
             .max_decoding_message_size(limit);
         let (route, request) =
-            (PathAndQuery::from_static(route), tonic::Request::new(request.encode_to_vec()));
+            (PathAndQuery::from_static(route), tonic::Request::new(request.encode_to_vec().into()));
         Ok(client.unary(request, route, Undecoded).await?.into_inner())
-    }
-}
-
-/// Passes messages through as they are.
-#[derive(Clone, Copy)]
-struct Undecoded;
-
-impl Codec for Undecoded {
-    type Encode = Vec<u8>;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Undecoded {
-    type Item = Vec<u8>;
-    type Error = Status;
-
-    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        out.put_slice(&message);
-        Ok(())
-    }
-}
-
-impl Decoder for Undecoded {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(message.copy_to_bytes(message.remaining())))
     }
 }
 

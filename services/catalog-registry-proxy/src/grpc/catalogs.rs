@@ -180,6 +180,7 @@ pub(crate) async fn fetch(
     // A bundle is reported as gone only by a ready catalog, since the snapshot of any other may be out of date.
     let gone = |what: String| match state.health {
         CatalogHealth::Ready => Status::not_found(what),
+        _ if state.error.is_empty() => Status::unavailable(format!("the catalog {key} is loading")),
         _ => Status::unavailable(format!("the catalog {key} is not ready: {}", state.error)),
     };
     let absent = format!(

@@ -84,6 +84,13 @@ impl Hops {
     ) -> Option<()> {
         let (guest, state) = (&guest_state.catalogs.guest, catalog.state(UNTRACKED));
         let (source, _) = guest_state.catalogs.get(UNTRACKED, &catalog.key)?;
+        // With a mirror or a refusal, the image's own registry is not to be dialled, and the pull's error names each cause.
+        let may_dial = async |image: &str| {
+            let puller = guest_state.images.pullers().puller(UNTRACKED, &source).await;
+            puller.is_ok_and(|puller| {
+                image.parse().is_ok_and(|image| puller.access.asks_only_source(&image))
+            })
+        };
         let has_pod =
             state.setup.as_ref().is_some_and(|setup| matches!(setup.service, Service::Pod { .. }));
         if let Some(address) = &state.address {
@@ -96,6 +103,7 @@ impl Hops {
         } else if state.health == CatalogHealth::Failing
             && !has_pod
             && !source.spec.image.is_empty()
+            && may_dial(&source.spec.image).await
         {
             self.dial(&guest.registry_dialer, registry(&source.spec.image)).await?;
         }
@@ -110,13 +118,14 @@ impl Hops {
             bundle,
             ..GetManifestsRequest::default()
         };
-        // The pull is tried before the dial, because with a mirror the image's own registry may be blocked on purpose.
         let error = match timeout(PULL_LIMIT, fetch(guest_state, request, &catalog.meter())).await {
             Ok(Ok(_)) => return self.record("registry", Ok(format!("pulled {image}"))),
             Ok(Err(status)) => status.message().to_owned(),
             Err(_) => format!("{image} was not pulled within {PULL_LIMIT:?}"),
         };
-        if self.dial(&guest.registry_dialer, registry(&image)).await.is_none() {
+        if may_dial(&image).await
+            && self.dial(&guest.registry_dialer, registry(&image)).await.is_none()
+        {
             let failed = self.0.last_mut()?;
             failed.message = format!("{} (needed for {image:.300})", failed.message);
             return None;

@@ -20,6 +20,7 @@ use towline_proxy_dialer::{Dialer, ProxyVars};
 use super::images::Images;
 use super::pullers::Puller;
 use super::registries::RegistrySettings;
+use super::snapshot_cache;
 use crate::metrics;
 use crate::snapshots::Charged;
 use crate::state::Catalog;
@@ -84,7 +85,10 @@ impl CatalogPull<'_> {
         };
         if let Some(known) = known {
             let (cache, record) = (shared.cache.clone(), self.record());
-            let _ = spawn_blocking(move || cache.refresh(&record)).await;
+            let refresh = move || {
+                cache.refresh(&record).inspect(|files| snapshot_cache::refresh(&cache, files))
+            };
+            let _ = spawn_blocking(refresh).await;
             let digest = puller.client.resolve(reference, &puller.access).await;
             metrics::pulled("poll", digest.as_ref().err());
             if digest.map_err(failed)? == known.digest {
@@ -137,9 +141,18 @@ impl CatalogPull<'_> {
         }
         let _permit = self.images.permits.acquire().await;
         let (cache, record) = (self.images.shared.cache.clone(), self.record());
-        let tree = spawn_blocking(move || Tree::cached(&cache, &cache.lookup(&record)?)).await;
-        if let Ok(Some(tree)) = tree
-            && let Ok(snapshot) = self.snapshot_of(tree, String::new(), &catalog.meter()).await
+        let last_good = async {
+            let (cache, files) =
+                spawn_blocking(move || cache.lookup(&record).map(|files| (cache, files)))
+                    .await
+                    .ok()??;
+            if let Some(snapshot) = self.parsed_before(&files).await {
+                return Some(snapshot);
+            }
+            let tree = spawn_blocking(move || Tree::cached(&cache, &files)).await.ok()??;
+            self.snapshot_of(tree, String::new(), &catalog.meter()).await.ok()
+        };
+        if let Some(snapshot) = last_good.await
             && let Ok(snapshot) = Charged::new(snapshot, self.images.catalogs.guest.budget())
             && let Some(error) = cause(&snapshot)
         {
@@ -166,11 +179,28 @@ impl CatalogPull<'_> {
         let (meter, mut files) = (self.catalog.meter(), image.digest().clone());
         let load = async {
             let cache = self.images.shared.cache.metered(meter.clone());
+            if let Some(unpacked) = image.unpacked(&folder, MAX_CATALOG_BYTES, &cache).await
+                && let Some(snapshot) = self.parsed_before(&unpacked).await
+            {
+                files = unpacked;
+                return Ok(snapshot);
+            }
             let tree = image.unpack(&folder, MAX_CATALOG_BYTES, &cache).await?;
             files.clone_from(tree.digest());
             self.snapshot_of(tree, folder, &meter).await
         };
         Ok((self.catalog.charge(&meter, load.await, Fault::from)?, files))
+    }
+
+    /// The snapshot of these files, if another guest has it or the cache does. The files themselves are not read.
+    async fn parsed_before(&self, files: &Digest) -> Option<Arc<Snapshot>> {
+        let Images { catalogs, shared, .. } = self.images;
+        let (cache, wanted) = (shared.cache.clone(), files.clone());
+        let turn = catalogs.guest.budget().turn(Work::Catalog).await;
+        let open = async {
+            turn.run(move || snapshot_cache::get(&cache, &wanted)).await.ok().flatten().ok_or(())
+        };
+        catalogs.context.snapshots.get_or_build(files.as_str().as_bytes(), open).await.ok()
     }
 
     /// `folder` names the tree in messages.
@@ -182,7 +212,11 @@ impl CatalogPull<'_> {
     ) -> Result<Arc<Snapshot>, Fault> {
         let (catalogs, files) = (&self.images.catalogs, tree.digest().to_string());
         let scratch = catalogs.context.snapshots.scratch(meter);
-        let load = move || tree.with_files(|root, links| parse(root, links, &folder, scratch))?;
+        let (cache, digest) = (self.images.shared.cache.clone(), tree.digest().clone());
+        let load = move || {
+            let parsed = tree.with_files(|root, links| parse(root, links, &folder, scratch))?;
+            parsed.inspect(|snapshot| snapshot_cache::put(&cache, &digest, snapshot))
+        };
         let turn = catalogs.guest.budget().turn(Work::Catalog).await;
         let build = async { turn.run(load).await.map_err(|e| Fault::Disk(e.to_string()))? };
         catalogs.context.snapshots.get_or_build(files.as_bytes(), build).await

@@ -82,7 +82,7 @@ pub struct SignatureSettings {
 pub(super) struct Registries {
     conf: Arc<RegistriesConf>,
     pub(super) trust: Trust,
-    policy: Policy,
+    pub(super) policy: Policy,
 }
 
 impl RegistrySettings {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use towline_fleet::ManagedCluster;
-use towline_oci::Cache;
+use towline_oci::{Cache, Reference};
 use towline_server::metrics;
 
 use super::bundle_cache::Parsed;
@@ -42,6 +42,11 @@ impl Shared {
         let bundles = Parsed::default();
         let node_pools = NodePools::new(fleet);
         Ok(Arc::new(Self { settings, registries, cache, bundles, node_pools }))
+    }
+
+    /// Whether a node may pull this image. Nodes know nothing of the image policy in Towline's settings.
+    pub(crate) fn admits_pod(&self, image: &Reference) -> bool {
+        self.registries.policy.admits_unverified(image)
     }
 
     /// Reads what the management cluster's NodePools say about pulls, until it is dropped.

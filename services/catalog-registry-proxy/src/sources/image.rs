@@ -194,12 +194,16 @@ impl<'a> Reconcile<'a> {
         Ok(true)
     }
 
-    fn mode(&self) -> Result<CatalogMode, String> {
+    fn mode(&self, image: &Reference) -> Result<CatalogMode, String> {
         let settings = &self.images.shared.settings;
         let config = self.source.spec.grpc_pod_config.as_ref();
         let extracts = config.is_some_and(|config| config.extract_content.is_some());
         let no_server = extracts && (settings.opm_image.is_none() || settings.util_image.is_none());
+        let is_restricted = !self.images.shared.admits_pod(image);
         match self.source.annotations().get(MODE_ANNOTATION).map(|mode| mode.trim()) {
+            Some("pod") if is_restricted => Err(format!(
+                "the image policy in catalog.registries refuses {image} or demands its signature, which a node would not check: remove the annotation {MODE_ANNOTATION}"
+            )),
             Some("pod") if no_server => Err(format!(
                 "a pod for extractContent needs the settings catalog.images.opm_image and util_image: set them, or set {MODE_ANNOTATION} to direct"
             )),
@@ -207,6 +211,7 @@ impl<'a> Reconcile<'a> {
             Some("direct") => Ok(CatalogMode::Direct),
             // The image is plain data, which we can read ourselves.
             None | Some("") if no_server => Ok(CatalogMode::Direct),
+            None | Some("") if is_restricted => Ok(CatalogMode::Direct),
             None | Some("") => Ok(settings.mode),
             Some(other) => {
                 Err(format!("the annotation {MODE_ANNOTATION} is {other:?}: use pod or direct"))
@@ -222,7 +227,7 @@ impl<'a> Reconcile<'a> {
         let in_pod = Service::Pod { name: pod::service_name(source), port: pod::PORT };
         let reference = source.spec.image.parse::<Reference>();
         let reference = reference.map_err(|error| format!("spec.image: {error}"));
-        match self.mode().and_then(|mode| Ok((mode, reference?))) {
+        match reference.and_then(|reference| Ok((self.mode(&reference)?, reference))) {
             Err(message) => {
                 // An invalid spec leaves an existing pod or snapshot in service.
                 if own_server {

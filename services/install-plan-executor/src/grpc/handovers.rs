@@ -54,7 +54,7 @@ async fn hold(cluster: Arc<Cluster>, caller: Caller) -> Result<HoldSubscriptions
         .map(|claim| claim.template.name.clone());
     if let Some(name) = declared.filter(|_| !observed) {
         return Err(Status::failed_precondition(format!(
-            "FleetSubscription {name} still selects the guest; deselect it first, which removes nothing"
+            "FleetSubscription {name} still selects the guest; change its spec.guestSelector or the guest's labels first, which removes nothing"
         )));
     }
     let (all, mut subscriptions) = (cluster.subscriptions.list(UNTRACKED), Vec::new());

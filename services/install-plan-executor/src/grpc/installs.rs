@@ -63,7 +63,7 @@ impl Installs for Service {
                 .iter()
                 .map(|selection| summary::planned(&decision, selection))
                 .collect(),
-            subscriptions: summary::preview(&decision),
+            subscriptions: summary::preview(&decision, cluster.guest.observing()),
             warnings: decision.resolution.warnings.clone(),
         }))
     }
@@ -78,10 +78,11 @@ impl Installs for Service {
         let decision = decide(&cluster, &view).await?;
         let is_asked_for =
             |operator: &Operator| operator.namespace == namespace && operator.subscription == name;
-        let mut subscription = (summary::preview(&decision).into_iter().find(is_asked_for))
-            .ok_or_else(|| {
-                Status::not_found(format!("namespace {namespace} has no Subscription {name:?}"))
-            })?;
+        let mut subscription =
+            (summary::preview(&decision, cluster.guest.observing()).into_iter().find(is_asked_for))
+                .ok_or_else(|| {
+                    Status::not_found(format!("namespace {namespace} has no Subscription {name:?}"))
+                })?;
         // Only a pass reads bundles, so only it knows that one cannot be read.
         cluster.summaries.for_each(|summary| {
             let unpacking = |operator: &&Operator| {

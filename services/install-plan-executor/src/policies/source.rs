@@ -44,13 +44,7 @@ impl Source {
     /// Follows the management cluster until this future is dropped.
     pub(crate) async fn run(&self, management: &towline_fleet::ManagedCluster, fleet: bool) {
         let policies = management.watch(Watch::all().shape(|policy: &mut UpgradePolicy| {
-            // Of the status, only the halts matter here.
-            policy.status =
-                policy.status.take().and_then(|UpgradePolicyStatus { mut rollouts, .. }| {
-                    rollouts.retain(|rollout| rollout.halt.is_some());
-                    (!rollouts.is_empty())
-                        .then(|| UpgradePolicyStatus { rollouts, ..Default::default() })
-                });
+            policy.status = policy.status.take().and_then(exclusions_alone);
             true
         }));
         let changed = Arc::new(Notify::new());
@@ -205,6 +199,26 @@ impl Source {
             }
         }
     }
+}
+
+/// Of a status, only the halts matter here, and the halts and bans of the policies that it follows.
+fn exclusions_alone(
+    UpgradePolicyStatus { mut rollouts, mut followed, .. }: UpgradePolicyStatus,
+) -> Option<UpgradePolicyStatus> {
+    rollouts.retain(|rollout| rollout.halt.is_some());
+    for policy in &mut followed {
+        (policy.state, policy.message) = Default::default();
+        policy.packages.retain_mut(|package| {
+            package.finished.clear();
+            !(package.halted.is_empty() && package.banned.is_empty())
+        });
+    }
+    followed.retain(|policy| !policy.packages.is_empty());
+    (!(rollouts.is_empty() && followed.is_empty())).then(|| UpgradePolicyStatus {
+        rollouts,
+        followed,
+        ..Default::default()
+    })
 }
 
 fn watch_fleet_subscriptions(

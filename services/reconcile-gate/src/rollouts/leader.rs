@@ -1,6 +1,7 @@
 //! The leader's loop: review every policy, save its status, and only then clear what follows from it.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use towline_upgrade_policy::{
     Evaluator, Guest, Policy, Reachability, Review, Verdict, hold_to_wire, review,
 };
 
+use super::followed::{FollowedClusters, Listings};
 use super::metrics::Gauges;
 use super::{Report, RolloutStreams, hop};
 use crate::guest_streams::reachability;
@@ -48,6 +50,7 @@ pub(super) async fn run(
     streams: Arc<RolloutStreams>,
     gauges: Arc<Mutex<Gauges>>,
     fleet: bool,
+    followed_clusters: Option<PathBuf>,
 ) {
     // Another installation keeps the status of this cluster's policies.
     if management.observing() {
@@ -60,12 +63,15 @@ pub(super) async fn run(
     // The latest status of each policy, by UID. It is kept while writes fail, so that no halt is forgotten.
     let mut progress: HashMap<String, UpgradePolicyStatus> = HashMap::new();
     let mut backoff = Backoff::new(Duration::from_secs(1), MAX_RETRY);
+    let (changed, tasks) = (Arc::clone(&streams.changed), management.informers.tasks.clone());
+    let mut followed = FollowedClusters::new(followed_clusters, changed, tasks);
     loop {
         let (objects, members) =
             (store.list(UNTRACKED), guests.as_ref().map(|guests| guests.list(UNTRACKED)));
         let reports = streams.reports();
-        let last = progress.clone();
-        let reviewing = move || Round::review(objects, &last, members.as_deref(), reports);
+        let (last, listings) = (progress.clone(), followed.listings(&objects));
+        let reviewing =
+            move || Round::review(objects, &last, members.as_deref(), reports, &listings);
         let Ok(round) = tokio::task::spawn_blocking(reviewing).await else {
             sleep(MAX_RETRY).await;
             continue;
@@ -75,7 +81,8 @@ pub(super) async fn run(
 
         // A halt takes effect at once, however long its write takes.
         let mut rollouts = round.statuses.iter().flat_map(|status| &status.rollouts);
-        if rollouts.any(|rollout| rollout.halt.is_some()) {
+        let follows = round.statuses.iter().any(|status| !status.followed.is_empty());
+        if follows || rollouts.any(|rollout| rollout.halt.is_some()) {
             round.answer(&streams, None);
         }
         let writes = round
@@ -142,6 +149,7 @@ impl Round {
         last: &HashMap<String, UpgradePolicyStatus>,
         members: Option<&[Arc<v1alpha1::Guest>]>,
         reports: HashMap<String, Report>,
+        followed: &Listings,
     ) -> Self {
         let guest = |id: String, labels, windows, reachability| {
             let report = reports.get(&id);
@@ -168,7 +176,10 @@ impl Round {
                 )]
             }
         };
-        let policies: Vec<Policy> = objects.iter().map(|object| Policy::new(object)).collect();
+        let mut policies: Vec<Policy> = objects.iter().map(|object| Policy::new(object)).collect();
+        for policy in &mut policies {
+            policy.read_followed(|cluster, name| followed.read(cluster, name));
+        }
         let (now, blank) = (Timestamp::now(), UpgradePolicyStatus::default());
         let last = objects.iter().map(|object| {
             object.uid().and_then(|uid| last.get(&uid)).or(object.status.as_ref()).unwrap_or(&blank)

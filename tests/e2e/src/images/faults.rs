@@ -26,7 +26,8 @@ fn each_fault_is_named_and_heals() {
     let disk = PathBuf::from(format!("/proc/{}/root{}", towline.id(), disk.display()));
 
     let ns = Namespace::new(&plane, "faults");
-    let publish = |head| registry.push("c:1", &OciImage::catalog(&up_to(head)));
+    let images = [1, 2, 3, 4, 5, 6, 7].map(|head| OciImage::catalog(&up_to(head)));
+    let publish = |head: usize| registry.push("c:1", &images[head - 1]);
     image_catalog(&ns, "catalog", "direct", &publish(1), polled());
     ns.subscribe("a");
     ns.wait_installed("a", "a.v1.0.0");
@@ -54,7 +55,8 @@ fn each_fault_is_named_and_heals() {
     for blob in fs::read_dir(cache.join("v1/blobs")).unwrap() {
         fs::write(blob.unwrap().path(), "corrupt").unwrap();
     }
-    let image = format!("{}/c:1", registry.address);
+    // A catalog that is in memory is not read again, so this is one that has been replaced.
+    let image = registry.push("c:earlier", &images[1]);
     image_catalog(&ns, "after-corruption", "direct", &image, json!({}));
     ns.wait_catalog("after-corruption", "READY");
     towline.wait_for_log("dropping a corrupt cache file");
@@ -87,4 +89,33 @@ fn each_fault_is_named_and_heals() {
     publish(7);
     ns.wait_installed("a", "a.v7.0.0");
     assert_eq!(cache.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn a_restart_reads_neither_the_layers_nor_the_files_of_a_parsed_catalog() {
+    let (registry, dir) = (MockRegistry::start(), scratch("cache"));
+    let cluster = Cluster::on(ControlPlane::start(), |run| {
+        run.arg(format!("--set=catalog.cache_dir={}", dir.display()));
+    });
+    let ns = cluster.namespace("warm");
+    image_catalog(
+        &ns,
+        "catalog",
+        "direct",
+        &registry.push("c:1", &OciImage::catalog(&up_to(1))),
+        json!({}),
+    );
+    ns.wait_catalog("catalog", "READY");
+    cluster.towline.terminate();
+
+    let cache = dir.join(format!("towline-images-{}", rustix::process::geteuid().as_raw()));
+    let blobs = fs::read_dir(cache.join("v1/blobs")).unwrap().map(|blob| blob.unwrap().path());
+    let archives: Vec<_> =
+        blobs.filter(|blob| fs::read(blob).unwrap().starts_with(b"catalog.json")).collect();
+    assert_eq!(archives.len(), 1);
+    fs::write(&archives[0], "corrupt").unwrap();
+    registry.state().fault = Some(LayerFault::Truncate);
+    cluster.towline.restart();
+    ns.subscribe("a");
+    ns.wait_installed("a", "a.v1.0.0");
 }

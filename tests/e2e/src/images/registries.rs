@@ -86,6 +86,31 @@ fn the_charts_values_install_from_mirrors_under_a_private_ca_and_a_policy() {
     wait_refused(&ns, "elsewhere", "is not among catalog.registries.allowed");
     image_catalog(&ns, "old", "direct", &format!("{catalogs}/old:1"), json!({}));
     wait_message(&ns, "old", "is among catalog.registries.blocked");
+    for (name, mode, image, words) in [
+        (
+            "by-default",
+            "",
+            format!("{}/catalog:1", open.address),
+            "is not among catalog.registries.allowed",
+        ),
+        ("as-a-pod", "pod", format!("{bundles}/signed:1"), "which a node would not check"),
+    ] {
+        image_catalog(&ns, name, mode, &image, json!({}));
+        wait_message(&ns, name, words);
+    }
+    assert_eq!(ns.list("Pod"), Vec::<Value>::new());
+
+    // A check blames the mirror, and dials no source.
+    image_catalog(&ns, "absent", "direct", &format!("{bundles}/absent:1"), json!({}));
+    wait_message(&ns, "absent", "mirror");
+    let mut check = towline();
+    let check = capture(
+        check
+            .args(["check", "absent", "-o", "wide", "-n", &ns.name, "--kubeconfig"])
+            .arg(cluster.kubeconfig()),
+    );
+    let names_mirror = check.stdout.contains(&format!("mirror {}/copy/absent", open.address));
+    assert!(names_mirror && !check.stdout.contains(" connect "), "{check:?}");
 }
 
 #[test]
@@ -100,6 +125,7 @@ fn a_mistake_in_the_settings_stops_towline_and_is_named() {
             "blocked = 'https://r.test'",
             "catalog.registries.blocked: \"https://r.test\" covers no image",
         ),
+        (&*format!("blocked = 'r.test/a:1@sha256:{:064}'", 0), "covers no image"),
         ("mirrors = [{source = 'r.test', mirrors = []}]", "mirrors[0] lists no mirror"),
         (
             "signatures = [{scopes = ['r.test'], issuer = 'i'}]",

@@ -96,7 +96,10 @@ fn a_folder_an_image_and_a_cluster_say_the_same() {
             table.stdout.contains("stable (+1)") && !table.stdout.contains('\x1b'),
             "{table:?}"
         );
-        assert!(table.stderr.contains("package broken is left out: spec.links"), "{table:?}");
+        assert!(
+            table.stderr.contains("package broken is left out of listings: spec.links"),
+            "{table:?}"
+        );
         let info = run("info widget").stdout;
         assert_eq!(info.replace(&format!("Catalog:          {}/catalog\n", ns.name), ""), INFO);
         assert_eq!(run("info widget/stable --graph=dot").stdout, drawn);

@@ -89,7 +89,8 @@ fn a_viewer_lists_packages_through_the_api_server_and_others_are_refused() {
     let reported =
         global.wait_condition("CatalogSource", "catalog", "PackageManifestsAvailable", "False");
     assert!(
-        text(&reported, "/message").contains("package broken is left out: spec.keywords"),
+        text(&reported, "/message")
+            .contains("package broken is left out of listings: spec.keywords"),
         "{reported}"
     );
     // Only a description changes, which the server's listing does not show.

@@ -47,15 +47,22 @@ fn an_operator_is_installed_by_label_halted_rolled_back_mended_and_uninstalled()
     assert_eq!(undone.json()["banned"], "2.0.0");
     let repeated = cli(fleet.management, &["rollout", "undo", "app", "-p", "app"]);
     assert!(repeated.code == 1 && repeated.stderr.contains("--from"), "{repeated:?}");
+    let wait = |goal: &[&str]| {
+        cli(
+            fleet.management,
+            &[&["rollout", "status", "app", "--wait", "--timeout"], goal].concat(),
+        )
+    };
+    let waited = wait(&["90s"]);
+    assert!(waited.code == 0 && !waited.stdout.contains("banned version"), "{waited:?}");
     first.wait_gone(CSV, "app.v2.0.0");
     first.wait_installed("app", "app.v1.0.0");
+    assert!(wait(&["1s", "--for", "app=2.0.1"]).stderr.contains("has not ended"));
     assert!([second, third].iter().all(|ns| ns.find(CSV, "app.v2.0.0").is_none()));
 
     bundles.push(version("2.0.1").replaces("1.0.0").skips(&["2.0.0"]));
     server.publish(&Catalog::of(&bundles));
-    for ns in &guests {
-        ns.wait_installed("app", "app.v2.0.1");
-    }
+    assert_eq!(wait(&["90s", "--for", "app=2.0.1"]).code, 0);
     let created = guests
         .each_ref()
         .map(|ns| text(&ns.get(CSV, "app.v2.0.1"), "/metadata/creationTimestamp").to_owned());
