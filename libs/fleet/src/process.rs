@@ -32,6 +32,10 @@ mod gauges;
 mod identity;
 mod probe;
 
+/// Every binary of Towline links this crate. With the C library's allocator, installs take a fifth more CPU time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A download holds a thread while it lasts, and a guest may have eight. With tokio's default, a few
 /// dozen stalled guests would leave none for the others.
 const MAX_BLOCKING_THREADS: usize = 10_000;
