@@ -52,7 +52,8 @@ fn a_failing_watch_and_a_lapsed_lease_show_in_metrics_and_status() {
         ])
         .arg(&kubeconfig);
     });
-    let wait_metric = |line: &str| eventually(line, || towline.metrics().find(line));
+    let wait_metric =
+        |line: &str| eventually(line, || towline.metrics().lines().position(|own| own == line));
     let degraded = plane.wait_condition("ClusterOperator", "catalog", "Degraded", "True");
     assert!(text(&degraded, "/message").contains("cannot watch operatorgroups"), "{degraded}");
     wait_metric("towline_replica_degraded{reason=\"WatchFailing\"} 1");
