@@ -946,7 +946,7 @@ spec:
                     finished:
                       description: >-
                         The highest version that every guest has run or passed, for as long as
-                        waves.soak. It never falls.
+                        waves.soak.
                       type: string
                     installed:
                       default: 0

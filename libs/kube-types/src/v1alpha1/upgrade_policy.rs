@@ -278,7 +278,7 @@ api_structs! {
         pub skipped: GuestList,
         /// Guests of which nothing is known, and that waves wait for: NotReported or Unreachable.
         pub unknown: GuestList,
-        /// The highest version that every guest has run or passed, for as long as waves.soak. It never falls.
+        /// The highest version that every guest has run or passed, for as long as waves.soak.
         pub finished: String,
         /// The version that will have finished once it has soaked.
         pub soaking: Option<SoakingVersion>,
