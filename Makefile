@@ -117,7 +117,7 @@ book: ## Build the manual into target/book/html, and check its links
 
 demo: ## Install and upgrade an operator on a throw-away control plane: [STAY=1] [BUNDLES=DIR] [PACKAGE=NAME]
 	@$(NEED) $(BUILD_TOOLS) $(DEMO_TOOLS) $(if $(STAY),kubectl)
-	$(DEBUG_BUILD)
+	$(CARGO) build $(PACKAGES) --bin towline --bin towline-demo --examples
 	@$(TARGET)/debug/towline-demo "$(BUNDLES)" "$(PACKAGE)" "$(if $(STAY),$(TARGET)/demo.env)"
 
 compose: ## Run the four services, a control plane, a proxy and Prometheus in Docker

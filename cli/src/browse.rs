@@ -3,13 +3,12 @@
 pub(crate) mod info;
 pub(crate) mod search;
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use catalog_registry_proxy::{RegistrySettings, load_image};
 use towline_catalog::Snapshot;
-use towline_documents::read_text;
+use towline_documents::read_file;
 use towline_oci::{Keyring, Reference};
 use towline_packages::{Index, Overview};
 use towline_proto::v1::DescribePackagesRequest;
@@ -90,7 +89,7 @@ impl Source {
         let usual =
             || Some(std::env::home_dir()?.join(".docker/config.json")).filter(|path| path.exists());
         let keyring = |path: &Path| {
-            let text = read_text(File::open(path)?, MAX_AUTH_FILE_BYTES)?;
+            let text = read_file(path, MAX_AUTH_FILE_BYTES)?;
             anyhow::Ok(Keyring::parse(&path.display().to_string(), text.as_bytes())?)
         };
         let path = self.authfile.clone().or_else(usual);

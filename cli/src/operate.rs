@@ -122,13 +122,8 @@ impl Scope {
     fn warn_if_unmatched(&self, services: &Services, matched: bool) {
         let whole_fleet = services.installation.fleet && self.guest.is_none();
         if let Some(namespace) = self.namespace().filter(|_| whole_fleet && !matched) {
-            let place = self
-                .services
-                .cluster
-                .contexts()
-                .first()
-                .map(|context| format!(" in {context}"))
-                .unwrap_or_default();
+            let place =
+                in_context(self.services.cluster.contexts().first().map_or("", |context| context));
             eprint_line!(
                 "Nothing was found in a namespace {namespace:?} of any guest{place}. Add --guest to check that it exists."
             );
@@ -246,4 +241,9 @@ fn parse_selector(text: &str) -> Result<LabelSelector, String> {
 /// A guest's id for a table. Without a fleet it is empty, which hides the column.
 fn guest_cell(guest: &str) -> &str {
     if guest == towline_fleet::LOCAL { "" } else { guest }
+}
+
+/// The words that name a kubeconfig context after what is in it. There are none if no context was asked for.
+fn in_context(context: &str) -> String {
+    if context.is_empty() { String::new() } else { format!(" in {context}") }
 }

@@ -212,7 +212,7 @@ impl Report for Inventory {
         let mut text =
             self.blocks.map_or_else(|| self.all(layout), |target| self.blockers(target, layout));
         for UnknownIn { context, guest: Unknown { guest, message } } in &self.unknown {
-            let place = if context.is_empty() { String::new() } else { format!(" in {context}") };
+            let place = super::in_context(context);
             let _ = writeln!(text, "Unknown: {guest}{place}: {}", plain(message));
         }
         text.extend(self.unanswered.iter().map(Unanswered::line));

@@ -208,8 +208,7 @@ impl Progress {
     fn headline(&self) -> String {
         let ready = self.message_of("Ready", "True").or(self.message_of("Ready", "False"));
         let message = ready.unwrap_or("the gate has not seen its present spec");
-        let place =
-            if self.context.is_empty() { String::new() } else { format!(" in {}", self.context) };
+        let place = super::in_context(&self.context);
         plain(&format!("UpgradePolicy {}{place}: {message}", self.name))
     }
 

@@ -11,6 +11,7 @@
 //! - Content that several guests have counts in full for each of them, and once for the replica.
 
 mod account;
+mod blocking;
 mod charge;
 mod degradation;
 mod priority;
@@ -22,9 +23,9 @@ mod turn;
 mod tests;
 
 pub use account::Budget;
+pub use blocking::{Panicked, spawn_blocking};
 pub use charge::{Charge, Exceeded, Meter, Resource, Share};
 pub use degradation::{Degradation, Degradations, Raised};
-pub use priority::spawn_blocking;
 pub use replica::Replica;
 pub use settings::Settings;
 pub use turn::{Turn, Work};

@@ -3,11 +3,12 @@
 //! Such a guest still gets whatever time the others leave, so nothing is slowed on a replica that has time to spare.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -16,14 +17,18 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::Budget;
 use crate::account::Account;
 
-/// A guest earns a second of processor time in this many seconds.
-const EARNING: u32 = 10;
+/// A guest earns a second of processor time in this many seconds. An unoptimised build takes about ten times as long
+/// for the same work, and would otherwise count every install as heavy.
+const EARNING: u32 = if cfg!(debug_assertions) { 1 } else { 10 };
 /// How much it may use at once, beyond what it has earned.
 const BURST: Duration = Duration::from_secs(2);
 /// Use beyond the burst and this much is forgiven, so that a guest is back to normal soon after it has calmed down.
 const MAX_DEBT: Duration = Duration::from_secs(2);
 /// A download holds a thread while it lasts.
 const MAX_BLOCKING_THREADS: usize = 10_000;
+
+/// Tasks share one type, because tokio's code for a task is large and is compiled anew for each type.
+type Task = BoxFuture<'static, ()>;
 
 tokio::task_local! {
     static CURRENT: Budget;
@@ -65,7 +70,8 @@ impl Account {
         *earned_at = (earned_at.max(now) + time * EARNING).min(now + (BURST + MAX_DEBT) * EARNING);
     }
 
-    fn measure<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Counts the time for which this thread runs, and not that for which it waits for a processor.
+    pub(crate) fn measure<T>(&self, work: impl FnOnce() -> T) -> T {
         let clock =
             || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
         let (start, outcome) = (clock(), work());
@@ -81,13 +87,10 @@ impl Budget {
     }
 
     /// Spawns a task that [runs](Self::run) under this budget.
-    pub fn spawn<F: Future<Output: Send> + Send + 'static>(
-        &self,
-        future: F,
-    ) -> JoinHandle<F::Output> {
+    pub fn spawn(&self, task: Task) -> JoinHandle<()> {
         match &self.0 {
-            Some(account) => account.replica.runtime.spawn(self.clone().run(future)),
-            None => tokio::spawn(future),
+            Some(account) => account.replica.runtime.spawn(self.clone().run_task(task)),
+            None => tokio::spawn(task),
         }
     }
 
@@ -96,24 +99,25 @@ impl Budget {
         self,
         future: F,
     ) -> impl Future<Output = F::Output> + Send {
-        let mut future = Box::pin(CURRENT.scope(self.clone(), future));
-        async move {
-            let Some(account) = self.shared_account() else { return future.await };
-            loop {
-                future = match poll_while(Arc::clone(account), false, future).await {
-                    Ok(output) => return output,
-                    Err(future) => future,
-                };
-                let Some(background) = &*BACKGROUND else { return future.await };
-                let task = background.spawn(poll_while(Arc::clone(account), true, future));
-                future = match AbortOnDropHandle::new(task).await {
-                    Ok(Ok(output)) => return output,
-                    Ok(Err(future)) => future,
+        let (task, output) = future.remote_handle();
+        self.run_task(Box::pin(task)).then(|()| output)
+    }
+
+    fn run_task(self, task: Task) -> Task {
+        let mut task: Task = Box::pin(CURRENT.scope(self.clone(), task));
+        Box::pin(async move {
+            let Some(account) = self.shared_account() else { return task.await };
+            while let Some(rest) = poll_while(Arc::clone(account), false, task).await {
+                let Some(background) = &*BACKGROUND else { return rest.await };
+                let lowered = background.spawn(poll_while(Arc::clone(account), true, rest));
+                task = match AbortOnDropHandle::new(lowered).await {
+                    Ok(Some(rest)) => rest,
+                    Ok(None) => return,
                     // That runtime never shuts down, so the task has panicked.
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
                 };
             }
-        }
+        })
     }
 
     /// The account, if the guest shares its replica with others.
@@ -122,29 +126,13 @@ impl Budget {
     }
 }
 
-/// Polls a future for as long as whether the guest is heavy equals `heavy`, and then gives it back.
-async fn poll_while<F: Future>(
-    account: Arc<Account>,
-    heavy: bool,
-    mut future: Pin<Box<F>>,
-) -> Result<F::Output, Pin<Box<F>>> {
-    let output = poll_fn(|context| {
+/// Polls a task for as long as whether the guest is heavy equals `heavy`, and then gives it back unless it has ended.
+async fn poll_while(account: Arc<Account>, heavy: bool, mut task: Task) -> Option<Task> {
+    let is_unfinished = poll_fn(|context| {
         if account.is_heavy() != heavy {
-            return Poll::Ready(None);
+            return Poll::Ready(true);
         }
-        account.measure(|| future.as_mut().poll(context)).map(Some)
+        account.measure(|| task.as_mut().poll(context)).map(|()| false)
     });
-    output.await.ok_or(future)
-}
-
-/// Like tokio's `spawn_blocking`, and counts the processor time for the [current](Budget::current) guest. Work that can
-/// take long needs a [`Turn`](crate::Turn) instead.
-pub fn spawn_blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> JoinHandle<T> {
-    let budget = Budget::current();
-    tokio::task::spawn_blocking(move || match budget.shared_account() {
-        Some(account) => account.measure(work),
-        None => work(),
-    })
+    is_unfinished.await.then_some(task)
 }

@@ -2,6 +2,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use futures::FutureExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio::time::timeout;
@@ -114,21 +115,53 @@ proptest! {
 #[tokio::test]
 async fn a_heavy_guests_task_moves_to_the_lowest_priority_and_back() {
     let ((_, [heavy, quiet]), usual) = (fleet(), priority());
-    let task = heavy.spawn(async move {
+    let task = heavy.run(async move {
         let budget = Budget::current();
         let (account, mut seen) = (budget.0.as_ref().unwrap(), vec![priority()]);
-        account.spend(Duration::from_secs(3));
+        account.spend(Duration::from_mins(1));
         tokio::task::yield_now().await;
         seen.push(priority());
         seen.push(crate::spawn_blocking(priority).await.unwrap());
         seen.push(budget.turn(Work::Other).await.run(priority).await.unwrap());
-        seen.push(quiet.spawn(async { priority() }).await.unwrap());
+        let (task, of_quiet) = async { priority() }.remote_handle();
+        quiet.spawn(Box::pin(task));
+        seen.push(of_quiet.await);
         *account.earned_at.lock() = std::time::Instant::now();
         tokio::task::yield_now().await;
         seen.push(priority());
         seen
     });
-    assert_eq!(task.await.unwrap(), [usual, 19, 19, 19, usual, usual]);
+    assert_eq!(task.await, [usual, 19, 19, 19, usual, usual]);
+}
+
+#[tokio::test]
+async fn a_computation_costs_its_processor_time_and_not_its_waiting() {
+    let (_, [guest]) = fleet();
+    let account = guest.0.as_ref().unwrap();
+    let spend = async |work: fn()| {
+        let far = std::time::Instant::now() + Duration::from_secs(1);
+        *account.earned_at.lock() = far;
+        guest.turn(Work::Other).await.run(work).await.unwrap();
+        account.earned_at.lock().duration_since(far)
+    };
+    let spin = || {
+        let used = || rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        while Duration::try_from(used()).unwrap() < Duration::from_millis(60) {}
+    };
+    assert!(spend(spin).await >= Duration::from_millis(50));
+    assert!(
+        spend(|| std::thread::sleep(Duration::from_millis(200))).await < Duration::from_millis(50)
+    );
+}
+
+#[tokio::test]
+async fn blocking_work_that_panics_is_an_error_and_frees_its_turn() {
+    let (replica, [guest]) = fleet();
+    for budget in [guest, Budget::of_sole_cluster(&replica, Degradations::default())] {
+        budget.turn(Work::Bundle).await.run(|| -> u8 { panic!() }).await.unwrap_err();
+        assert_eq!(budget.turn(Work::Bundle).await.run(|| 7).await.unwrap(), 7);
+    }
+    crate::spawn_blocking(|| -> u8 { panic!() }).await.unwrap_err();
 }
 
 #[tokio::test]

@@ -3,16 +3,17 @@
 //! A replica has as many turns as it has cores, and each guest waits for one at a time. Work that outlasts its turn goes
 //! on at the lowest priority, so a guest waits for one short turn of each other guest at most.
 
-use std::any::Any;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::thread::ScopedJoinHandle;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::Budget;
+use crate::blocking::{Job, Panicked, job};
 use crate::priority::Thread;
 
 const LENGTH: Duration = Duration::from_millis(500);
@@ -91,28 +92,28 @@ impl Turn {
     pub async fn run<T: Send + 'static>(
         self,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, JoinError> {
-        let account = self.budget.shared_account().cloned();
-        let work = move || {
-            let _turn = self;
-            work()
+    ) -> Result<T, Panicked> {
+        let (job, result) = job(work);
+        self.run_job(job).await;
+        result.await
+    }
+
+    async fn run_job(self, job: Job) {
+        let Some(account) = self.budget.shared_account().cloned() else {
+            return drop(spawn_blocking(move || (job(), drop(self))).await);
         };
-        let Some(account) = account else { return spawn_blocking(work).await };
         let waiting = account.queue.waiting.lock().await;
         let is_heavy = account.is_heavy();
         let mut turn = Some(account.replica.turns[usize::from(is_heavy)].acquire().await);
         drop(waiting);
 
         let thread = Arc::new(Mutex::new(None));
-        let (running, mut counted) = (Arc::clone(&thread), Instant::now());
-        let mut job =
-            account.replica.runtime.spawn_blocking(move || on_own_thread(is_heavy, &running, work));
-        loop {
-            let ended = timeout(LENGTH, &mut job).await;
-            account.spend(std::mem::replace(&mut counted, Instant::now()).elapsed());
-            if let Ok(outcome) = ended {
-                return outcome;
-            }
+        let (running, measured) = (Arc::clone(&thread), Arc::clone(&account));
+        let mut ended = account.replica.runtime.spawn_blocking(move || {
+            let _turn = self;
+            on_own_thread(is_heavy, &running, || measured.measure(job));
+        });
+        while timeout(LENGTH, &mut ended).await.is_err() {
             drop(turn.take());
             if let Some(thread) = *thread.lock() {
                 thread.lower_priority();
@@ -122,24 +123,16 @@ impl Turn {
 }
 
 /// The thread is a new one, because its priority may be lowered for good. `running` names it while it lasts.
-fn on_own_thread<T: Send>(
-    is_low: bool,
-    running: &Mutex<Option<Thread>>,
-    work: impl FnOnce() -> T + Send,
-) -> T {
+fn on_own_thread(is_low: bool, running: &Mutex<Option<Thread>>, work: impl FnOnce() + Send) {
     let job = || {
         let thread = *running.lock().insert(Thread::current());
         if is_low {
             thread.lower_priority();
         }
-        let outcome = work();
+        work();
         *running.lock() = None;
-        outcome
     };
     let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
-    // If no thread can be started, the caller learns of it as it would of a panic.
-    let joined = std::thread::scope(|scope| {
-        builder.spawn_scoped(scope, job).map_err(|error| Box::new(error) as _)?.join()
-    });
-    joined.unwrap_or_else(|panic: Box<dyn Any + Send>| std::panic::resume_unwind(panic))
+    // A panic drops the job's result, and so does a thread that cannot be started. The caller learns of both from that.
+    std::thread::scope(|scope| drop(builder.spawn_scoped(scope, job).map(ScopedJoinHandle::join)));
 }

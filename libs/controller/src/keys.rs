@@ -38,7 +38,11 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Keys<K> {
     }
 
     /// Adds the key that `key_of` gives for each object of a cache, even for one that cannot be decoded.
-    pub fn map<R: Resource>(&mut self, store: &Store<R>, key_of: fn(&ObjectMeta) -> Option<K>) {
+    pub fn map<R: Resource + 'static>(
+        &mut self,
+        store: &Store<R>,
+        key_of: fn(&ObjectMeta) -> Option<K>,
+    ) {
         self.follow(store, key_of, |_| None);
     }
 
@@ -57,7 +61,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Keys<K> {
         self.sources.push(Box::new(move |key| has(&tracked.untracked(), key)));
     }
 
-    fn follow<R: Resource>(
+    fn follow<R: Resource + 'static>(
         &mut self,
         store: &Store<R>,
         key_of: fn(&ObjectMeta) -> Option<K>,
@@ -81,7 +85,7 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Keys<K> {
 
 impl Keys<ObjectKey> {
     /// Adds a key for each object of a cache.
-    pub fn objects<R: Resource>(&mut self, store: &Store<R>) {
+    pub fn objects<R: Resource + 'static>(&mut self, store: &Store<R>) {
         let traceparent =
             |metadata: &ObjectMeta| metadata.annotations.as_ref()?.get(TRACEPARENT).cloned();
         self.follow(store, |metadata| Some(ObjectKey::of(metadata)), traceparent);

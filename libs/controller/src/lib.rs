@@ -36,7 +36,7 @@ pub use api::transport::{ACCESS_REVIEWS, Link, PING_INTERVAL, TOKEN_REVIEWS, con
 pub use api::watch::Watch;
 pub use bucket::{Bucket, Rate};
 pub use client::{Gate, Target};
-pub use controller::Controller;
+pub use controller::{Controller, Key};
 pub use history::Hold;
 pub use keys::{Keys, TRACEPARENT};
 pub use outcome::{Failure, Outcome};

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 tokio::task_local! {
@@ -66,6 +68,20 @@ impl Reads {
         Self { status_change: self.change, ..self.clone() }
     }
 
+    /// Waits until nothing that the key has read, in this run or the last, has changed for `quiet`. It gives up after
+    /// `limit`. A reconcile calls it first, so that a burst of changes shares one write.
+    pub async fn settled(&self, quiet: Duration, limit: Duration) {
+        let wakes = || self.run.as_ref().map(|run| run.changes.pending.lock().wakes);
+        let deadline = Instant::now() + limit;
+        loop {
+            let before = wakes();
+            sleep(quiet).await;
+            if wakes() == before || Instant::now() >= deadline {
+                return;
+            }
+        }
+    }
+
     /// Ends the subscriptions to children, which cannot wake a key during its backoff.
     pub(crate) fn forget_children(&self) {
         if let Some(run) = &self.run {
@@ -97,6 +113,8 @@ pub(crate) struct Changes {
 #[derive(Default)]
 struct Pending {
     change: Change,
+    /// How often the key has been woken.
+    wakes: u64,
     /// By UID. A watch can deliver our own write before its answer does, so these are judged after the reconcile.
     statuses: HashMap<String, StatusVersions>,
 }
@@ -126,7 +144,7 @@ impl Changes {
 
     /// The most urgent change. It must not be asked for while the key's reconcile runs.
     pub(crate) fn get(&self) -> Change {
-        let Pending { change, statuses } = &mut *self.pending.lock();
+        let Pending { change, statuses, .. } = &mut *self.pending.lock();
         let foreign =
             std::mem::take(statuses).into_values().filter(|status| status.seen > status.written);
         *change = foreign.map(|status| status.change).fold(*change, Change::max);
@@ -202,6 +220,7 @@ impl<E: 'static> Readers<E> {
 impl<E> Reader<E> {
     fn wake(&self, cause: Cause<'_>) {
         let mut pending = self.changes.pending.lock();
+        pending.wakes += 1;
         if let Cause::Content { uid, version, has_generation } = cause {
             let change = if has_generation { self.status_change } else { self.change };
             let status = pending.statuses.entry(uid.to_owned()).or_default();
@@ -213,5 +232,30 @@ impl<E> Reader<E> {
         drop(pending);
         let traceparent = if let Cause::Value { traceparent } = cause { traceparent } else { None };
         (self.changes.wake)(traceparent.map(str::to_owned));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_to_settle_ends_after_a_quiet_period_or_at_its_limit() {
+        let second = Duration::from_secs(1);
+        for (changes, waited) in [(0, 2), (1, 4), (3, 6), (100, 10)] {
+            let (readers, read) = (Readers::<()>::default(), Reads::new(&Changes::new(|_| {})));
+            readers.add(&read, &(), |()| true);
+            let burst = async {
+                sleep(second / 2).await;
+                for _ in 0..changes {
+                    readers.notify(&(), &(), Cause::Object);
+                    sleep(second).await;
+                }
+                std::future::pending().await
+            };
+            let start = Instant::now();
+            tokio::select! { () = read.settled(2 * second, 10 * second) => {} () = burst => {} }
+            assert_eq!(start.elapsed().as_secs(), waited, "{changes} changes");
+        }
     }
 }

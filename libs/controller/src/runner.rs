@@ -16,6 +16,7 @@ use towline_proto::v1::ReconcileKey;
 use towline_server::metrics;
 use tracing::Instrument;
 
+use crate::controller::{DynController, Key};
 use crate::history::{Ending, History, Hold};
 use crate::reads::{Change, Changes, RECONCILING};
 use crate::{Controller, Failure, Gate, Keys, Reads, Target};
@@ -46,21 +47,23 @@ enum Phase {
 /// A key's new history, and what its run has read.
 type Finished = (History, Reads);
 
-struct Shared<C> {
+struct Shared<K> {
     gate: Gate,
     target: Target,
-    controller: Arc<C>,
+    name: &'static str,
+    workers: usize,
+    controller: Arc<dyn DynController<K>>,
 }
 
-struct Runner<C: Controller> {
-    shared: Arc<Shared<C>>,
-    keys: Keys<C::Key>,
-    entries: HashMap<C::Key, Entry>,
+struct Runner<K> {
+    shared: Arc<Shared<K>>,
+    keys: Keys<K>,
+    entries: HashMap<K, Entry>,
     /// In order of arrival, so that no key starves.
-    ready: VecDeque<C::Key>,
-    timers: DelayQueue<C::Key>,
+    ready: VecDeque<K>,
+    timers: DelayQueue<K>,
     /// A task gives nothing if its key had nothing left to reconcile when its turn came.
-    running: JoinSet<(C::Key, Option<Finished>)>,
+    running: JoinSet<(K, Option<Finished>)>,
     gone_reports: JoinSet<()>,
 }
 
@@ -71,13 +74,14 @@ impl Gate {
     }
 }
 
-impl<C: Controller> Runner<C> {
-    fn new(gate: Gate, target: Target, controller: Arc<C>) -> Self {
+impl<K: Key> Runner<K> {
+    fn new<C: Controller<Key = K>>(gate: Gate, target: Target, controller: Arc<C>) -> Self {
+        let shared = Shared { gate, target, name: C::NAME, workers: C::WORKERS, controller };
         let mut keys = Keys::new();
-        controller.keys(&mut keys);
+        shared.controller.keys(&mut keys);
         Self {
             keys,
-            shared: Arc::new(Shared { gate, target, controller }),
+            shared: Arc::new(shared),
             entries: HashMap::new(),
             ready: VecDeque::new(),
             timers: DelayQueue::new(),
@@ -92,7 +96,7 @@ impl<C: Controller> Runner<C> {
             tokio::select! {
                 events = queue.take() => for (key, traceparent) in events {
                     if !self.consider(&key, traceparent) {
-                        metrics::EVENTS_DROPPED.increment(&[("controller", C::NAME)]);
+                        metrics::EVENTS_DROPPED.increment(&[("controller", self.shared.name)]);
                     }
                     tokio::task::coop::consume_budget().await;
                 },
@@ -116,7 +120,7 @@ impl<C: Controller> Runner<C> {
     }
 
     /// Looks at a key again, and says whether that may lead to a run.
-    fn consider(&mut self, key: &C::Key, traceparent: Option<String>) -> bool {
+    fn consider(&mut self, key: &K, traceparent: Option<String>) -> bool {
         let entry = self.entries.entry(key.clone()).or_insert_with(|| {
             let (queue, key) = (self.keys.queue.clone(), key.clone());
             let changes = Changes::new(move |traceparent| queue.notify(key.clone(), traceparent));
@@ -132,7 +136,7 @@ impl<C: Controller> Runner<C> {
             // A run's own status write is no change, but it may have left nothing to reconcile.
             if has_just_run || change != Change::None || hold.is_none() {
                 let read = Reads::new(&entry.changes);
-                let has_work = || self.shared.controller.inputs(key, &read).is_some();
+                let has_work = || self.shared.controller.has_work(key, &read);
                 if !RECONCILING.sync_scope(Some(Arc::clone(&entry.changes)), has_work) {
                     entry.reads = Some(read);
                     self.forget(key);
@@ -154,7 +158,7 @@ impl<C: Controller> Runner<C> {
     }
 
     /// A key that still exists stays subscribed to whatever showed that it has nothing to reconcile.
-    fn forget(&mut self, key: &C::Key) {
+    fn forget(&mut self, key: &K) {
         let history = self.entries.get_mut(key).and_then(|entry| entry.history.take());
         if !self.keys.contains(key) {
             self.entries.remove(key);
@@ -164,7 +168,7 @@ impl<C: Controller> Runner<C> {
         }
         self.shared.controller.forget(key);
         let report = ReportRequest {
-            key: Some(self.shared.name(key)),
+            key: Some(self.shared.gate_key(key)),
             outcome: ReconcileOutcome::Gone.into(),
             ..ReportRequest::default()
         };
@@ -173,7 +177,7 @@ impl<C: Controller> Runner<C> {
     }
 
     fn start_ready(&mut self) {
-        while self.running.len() < C::WORKERS
+        while self.running.len() < self.shared.workers
             && let Some(key) = self.ready.pop_front()
         {
             let Some(entry) = self.entries.get_mut(&key) else { continue };
@@ -181,9 +185,9 @@ impl<C: Controller> Runner<C> {
             let mut span = tracing::info_span!(
                 parent: None,
                 "reconcile",
-                otel.name = format!("reconcile {}", C::NAME),
+                otel.name = format!("reconcile {}", self.shared.name),
                 guest = self.shared.target.guest,
-                controller = C::NAME,
+                controller = self.shared.name,
                 object = %key,
             );
             if let Some(parent) = entry.traceparent.take() {
@@ -199,7 +203,7 @@ impl<C: Controller> Runner<C> {
         }
     }
 
-    fn finish(&mut self, key: &C::Key, finished: Option<Finished>) {
+    fn finish(&mut self, key: &K, finished: Option<Finished>) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         entry.phase = Phase::Finished;
         match finished {
@@ -214,24 +218,24 @@ impl<C: Controller> Runner<C> {
     }
 }
 
-impl<C: Controller> Shared<C> {
+impl<K: Key> Shared<K> {
     /// The name by which the gate knows a key.
-    fn name(&self, key: &C::Key) -> ReconcileKey {
+    fn gate_key(&self, key: &K) -> ReconcileKey {
         ReconcileKey {
             guest: self.target.guest.clone(),
-            controller: C::NAME.into(),
+            controller: self.name.into(),
             object: key.to_string(),
         }
     }
 
     async fn attempt(
         &self,
-        key: &C::Key,
+        key: &K,
         mut history: History,
         changes: Arc<Changes>,
     ) -> Option<Finished> {
-        let controller = ("controller", C::NAME);
-        let admission = self.gate.admit(self.name(key)).await;
+        let controller = ("controller", self.name);
+        let admission = self.gate.admit(self.gate_key(key)).await;
         if admission.is_none() {
             metrics::RECONCILES_UNGATED.increment(&[controller]);
         }
@@ -239,10 +243,7 @@ impl<C: Controller> Shared<C> {
             return std::future::pending().await;
         };
         let (change, read, start) = (changes.take(), Reads::new(&changes), Instant::now());
-        let run = RECONCILING.scope(Some(changes), async {
-            let inputs = self.controller.inputs(key, &read)?;
-            Some(self.controller.reconcile(key, inputs, &read).await)
-        });
+        let run = RECONCILING.scope(Some(changes), self.controller.attempt(key, &read));
         let panicked =
             |_| Some(Err(Failure::retry("Panic", "this is a bug in Towline; see its log")));
         let result = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(panicked)?;
@@ -274,7 +275,7 @@ impl<C: Controller> Shared<C> {
             length.as_millis().try_into().unwrap_or(u64::MAX)
         };
         let report = ReportRequest {
-            key: Some(self.name(key)),
+            key: Some(self.gate_key(key)),
             outcome: outcome.into(),
             delay_millis: millis_of(Some(hold)),
             breaker_millis: millis_of(history.churning(now)),

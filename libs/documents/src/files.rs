@@ -1,7 +1,10 @@
-//! The files that a path stands for.
+//! The files that a path stands for, and their text.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+
+use crate::{Error, read_text};
 
 const MAX_FILES: usize = 1000;
 
@@ -32,4 +35,9 @@ pub fn files_of(path: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
     }
     files.sort();
     Ok(files)
+}
+
+/// Reads the whole text of a file of at most `limit` bytes.
+pub fn read_file(path: &Path, limit: usize) -> Result<String, Error> {
+    read_text(File::open(path)?, limit)
 }

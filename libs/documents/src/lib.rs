@@ -27,7 +27,7 @@ mod yaml;
 
 pub use budget::{Budget, Limits};
 pub use error::{Error, Limit, json_cause};
-pub use files::files_of;
+pub use files::{files_of, read_file};
 pub use printable::{printable, printable_with};
 pub use stream::{Document, Documents};
 pub use text::{lines, read_text};

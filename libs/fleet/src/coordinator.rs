@@ -35,7 +35,8 @@ pub(crate) struct Coordinator {
     guests: Option<Arc<Guests>>,
     running: HashMap<WorkerId, (WorkerConfig, CancellationToken)>,
     stopping: HashSet<WorkerId>,
-    workers: JoinSet<WorkerId>,
+    /// A worker gives its Guest back if it has left the manager record to the next one.
+    workers: JoinSet<(WorkerId, Option<Assignment>)>,
     lease: Option<watch::Receiver<Instant>>,
 }
 
@@ -52,27 +53,28 @@ impl Coordinator {
         stop: impl Future<Output = ()>,
     ) {
         let guests = self.guests.clone();
-        let mut stop = std::pin::pin!(stop);
+        let (mut stop, mut handed_on) = (std::pin::pin!(stop), Vec::new());
         loop {
             let now = member_state.borrow_and_update().clone();
-            self.adjust(now.as_ref());
+            self.adjust(now.as_ref(), std::mem::take(&mut handed_on));
             tokio::select! {
                 () = &mut stop => break,
                 _ = member_state.changed() => {}
                 Some(()) = futures::future::OptionFuture::from(guests.as_ref().map(|guests| guests.changed())) => {}
                 Some(ended) = self.workers.join_next() => {
                     let others = std::iter::from_fn(|| self.workers.try_join_next());
-                    for worker_id in std::iter::once(ended).chain(others).flatten() {
+                    for (worker_id, assignment) in std::iter::once(ended).chain(others).flatten() {
+                        handed_on.extend(assignment);
                         self.stopping.remove(&worker_id);
                     }
                 }
             }
         }
-        self.adjust(None);
+        self.adjust(None, Vec::new());
         while self.workers.join_next().await.is_some() {}
     }
 
-    fn adjust(&mut self, member_state: Option<&MemberState>) {
+    fn adjust(&mut self, member_state: Option<&MemberState>, handed_on: Vec<Assignment>) {
         let mut wanted =
             member_state.map(|member_state| self.wanted(member_state)).unwrap_or_default();
         let lease = member_state.map(|member_state| member_state.valid_until.clone());
@@ -94,34 +96,65 @@ impl Coordinator {
                 std::mem::replace(yielded, view.share.others.clone()) != *yielded
             });
         }
-        for (worker_id, config) in
-            wanted.into_iter().filter(|(worker_id, _)| !self.stopping.contains(worker_id))
-        {
+        wanted.retain(|worker_id, _| !self.stopping.contains(worker_id));
+        for (worker_id, config) in wanted {
             let stop = CancellationToken::new();
             self.running.insert(worker_id.clone(), (config.clone(), stop.clone()));
-            let (context, guests, lease) =
-                (Arc::clone(&self.context), self.guests.clone(), valid_until.clone());
-            self.workers.spawn(async move {
-                let work = || async {
-                    match (&config, &guests) {
-                        (WorkerConfig::ManagedCluster(assignment), Some(guests)) => {
-                            guests.run_worker(&context, assignment, &lease, &stop).await
-                        }
-                        (WorkerConfig::Share(share), _) => {
-                            context.run_local(Some(share.clone()), lease.clone(), &stop).await
-                        }
-                        _ => context.run_local(None, lease.clone(), &stop).await,
-                    }
-                };
-                // A panic while connecting to one guest must neither end the process nor keep its handover waiting.
-                let tasks = Tasks::default();
-                while tasks.catch("a worker", work()).await.is_none()
-                    && stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await.is_some()
-                {
-                }
-                worker_id
-            });
+            self.start(worker_id, config, valid_until.clone(), stop);
         }
+        // A Guest that goes between the end of one worker and the start of the next has neither to release its record.
+        for assignment in handed_on {
+            let worker_id = WorkerId::ManagedCluster(assignment.id.clone());
+            let is_gone = self
+                .guests
+                .as_ref()
+                .is_some_and(|guests| guests.is_deleted_or_observed(&assignment));
+            if is_gone && !self.running.contains_key(&worker_id) {
+                let stop = CancellationToken::new();
+                stop.cancel();
+                self.stopping.insert(worker_id.clone());
+                self.start(
+                    worker_id,
+                    WorkerConfig::ManagedCluster(assignment),
+                    valid_until.clone(),
+                    stop,
+                );
+            }
+        }
+    }
+
+    fn start(
+        &mut self,
+        worker_id: WorkerId,
+        config: WorkerConfig,
+        lease: watch::Receiver<Instant>,
+        stop: CancellationToken,
+    ) {
+        let (context, guests) = (Arc::clone(&self.context), self.guests.clone());
+        self.workers.spawn(async move {
+            let work = || async {
+                let share = match (&config, &guests) {
+                    (WorkerConfig::ManagedCluster(assignment), Some(guests)) => {
+                        let hands_on = guests.run_worker(&context, assignment, &lease, &stop).await;
+                        return hands_on.then(|| assignment.clone());
+                    }
+                    (WorkerConfig::Share(share), _) => Some(share.clone()),
+                    _ => None,
+                };
+                context.run_local(share, lease.clone(), &stop).await;
+                None
+            };
+            // A panic while connecting to one guest must neither end the process nor keep its handover waiting.
+            let tasks = Tasks::default();
+            loop {
+                if let Some(handed_on) = tasks.catch("a worker", work()).await {
+                    return (worker_id, handed_on);
+                }
+                if stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await.is_none() {
+                    return (worker_id, None);
+                }
+            }
+        });
     }
 
     fn wanted(&self, MemberState { view, .. }: &MemberState) -> BTreeMap<WorkerId, WorkerConfig> {

@@ -143,13 +143,14 @@ impl Guests {
     }
 
     /// Works on one Guest until `stop`. If the Guest is then deleted or only observed, it releases the manager record.
+    /// Returns whether it has left that to the Guest's next worker.
     pub(crate) async fn run_worker(
         &self,
         context: &Context,
         assignment: &Assignment,
         lease: &watch::Receiver<Instant>,
         stop: &CancellationToken,
-    ) {
+    ) -> bool {
         let candidate = Candidate {
             holder: Holder::Fleet {
                 namespace: context.settings.lease_namespace().to_owned(),
@@ -168,7 +169,7 @@ impl Guests {
             last = self.work(context, assignment, &candidate, stop).await;
         }
         if last.released || !self.is_deleted_or_observed(assignment) {
-            return;
+            return !last.released;
         }
         // The worker may have ended before it had read the credentials.
         if last.link.is_none() {
@@ -180,6 +181,7 @@ impl Guests {
         if let Some(link) = &last.link {
             candidate.release(link).await;
         }
+        false
     }
 
     /// Keeps a paused Guest's `link` up to date without connecting, so that its deletion can release the record.
@@ -301,7 +303,10 @@ impl Guests {
     }
 
     /// Whether the Guest has been deleted or set to Observe. A restart or a move to another replica is neither.
-    fn is_deleted_or_observed(&self, Assignment { guest: before, .. }: &Assignment) -> bool {
+    pub(crate) fn is_deleted_or_observed(
+        &self,
+        Assignment { guest: before, .. }: &Assignment,
+    ) -> bool {
         let namespace = before.namespace().unwrap_or_default();
         let now = self.management.guests.get(UNTRACKED, &namespace, &before.name_any());
         now.is_none_or(|now| {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -31,9 +32,16 @@ impl Tasks {
         name: impl Display + Send + 'static,
         task: impl Future<Output = ()> + Send + 'static,
     ) -> JoinHandle<()> {
+        self.spawn_boxed(Box::new(name), Box::pin(task))
+    }
+
+    fn spawn_boxed(
+        &self,
+        name: Box<dyn Display + Send>,
+        task: BoxFuture<'static, ()>,
+    ) -> JoinHandle<()> {
         let tasks = self.clone();
-        let task = Box::pin(task);
-        self.budget.spawn(async move { _ = tasks.catch(name, task).await })
+        self.budget.spawn(Box::pin(async move { _ = tasks.catch(name, task).await }))
     }
 
     /// Runs a future in place. If it panics, that is a failure, and there is no output.

@@ -39,8 +39,7 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
             ["Ready", "Managed"].iter().all(|type_| condition(guest, type_)["status"] == "True");
         Vec::from_iter(is_up.then(|| "Managed".to_owned()))
     });
-    let services =
-        Towline::services(&management, |run| _ = run.args(["--fleet", "--namespace", "fleet"]));
+    let services = Towline::services(&management, crate::guests::fleet_flags);
     guests.wait("Managed", count);
     sleep(SETTLING);
 

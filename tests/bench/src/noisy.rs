@@ -48,7 +48,8 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     add_guest(&home, "noisy", &noisy);
     // This is the total of a replica with the chart's limit of 2 GiB.
     let services = Towline::services(&management, |command| {
-        command.args(["--fleet", "--namespace", "fleet", "--set", "budget.replica_memory=1Gi"]);
+        crate::guests::fleet_flags(command);
+        command.args(["--set", "budget.replica_memory=1Gi"]);
     });
     let mut installs = QuietInstalls::new(&quiet);
     home.wait_condition("Guest", "quiet", "Ready", "True");

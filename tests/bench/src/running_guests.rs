@@ -26,7 +26,7 @@ pub(crate) fn measure(options: &Options, report: &mut Report) {
     let (home, added, mut planes) =
         (management.create_namespace("fleet"), options.size(ADDED), Vec::new());
     let services = Towline::services(&management, |run| {
-        run.args(["--fleet", "--namespace", "fleet"]);
+        crate::guests::fleet_flags(run);
     });
     let [few, many] = [FIRST, FIRST + added].map(|count| {
         for index in planes.len()..count {

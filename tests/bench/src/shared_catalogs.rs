@@ -84,8 +84,7 @@ fn run(count: usize, registry: &MockRegistry, images: Option<&[String; 3]>) -> f
         let is_true = |kind: &&str| condition(guest, kind)["status"] == "True";
         ["Ready", "DefaultCatalogsPulled"].into_iter().filter(is_true).map(str::to_owned).collect()
     });
-    let services =
-        Towline::services(&management, |run| _ = run.args(["--fleet", "--namespace", "fleet"]));
+    let services = Towline::services(&management, crate::guests::fleet_flags);
     guests.wait("Ready", count);
     if images.is_some() {
         guests.wait("DefaultCatalogsPulled", count);

@@ -9,6 +9,8 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use towline_testbed::prelude::*;
 
+const MAX_KILLS: usize = 1000;
+
 /// Given a write that has taken effect, as its method, URI and body, says whether its response is lost.
 type Fault = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -110,17 +112,21 @@ impl Victim {
     /// Restarts Towline after each kill until the work is done, and returns how many kills there were.
     #[track_caller]
     pub(crate) fn despite_kills(&self, what: &str, is_done: impl Fn() -> bool) -> usize {
-        let (mut count, mut last_kill) = (0, Instant::now());
-        eventually_within(Duration::from_mins(5), what, || {
-            let new = self.kills.try_iter().count();
-            if new > 0 {
-                count += new;
-                self.target.towline.wait().restart();
-                last_kill = Instant::now();
-            }
-            // A last write may still come, and is followed by a kill too.
-            (is_done() && last_kill.elapsed() > Duration::from_secs(3)).then_some(())
-        });
+        let mut count = 0;
+        // Each step has a time limit, and the whole has none, because that would depend on the machine's speed.
+        let next_kills = || {
+            let start = Instant::now();
+            eventually(what, || match self.kills.try_iter().count() {
+                // A last write may still come, and is followed by a kill too.
+                0 => (start.elapsed() > Duration::from_secs(3) && is_done()).then_some(0),
+                new => Some(new),
+            })
+        };
+        while let new @ 1.. = next_kills() {
+            count += new;
+            assert!(count < MAX_KILLS, "the writes of {what} never end");
+            self.target.towline.wait().restart();
+        }
         self.target.seen.lock().clear();
         count
     }

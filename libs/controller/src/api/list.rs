@@ -8,7 +8,6 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::task::JoinError;
 
 use super::transport::{ResponseLimit, is_too_large};
 use super::watch::Watch;
@@ -101,11 +100,8 @@ pub(crate) async fn parsing<T: Send + 'static>(
         tokio::task::coop::consume_budget().await;
         return work();
     }
-    match towline_budget::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
-        Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => Err(ListError::Malformed),
-    }
+    let parsed = towline_budget::spawn_blocking(work).await;
+    parsed.unwrap_or_else(|panic| std::panic::resume_unwind(Box::new(panic)))
 }
 
 impl Source {

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::task::spawn_blocking;
 use tonic::Status;
+use towline_budget::spawn_blocking;
 use towline_budget::{Meter, Work};
 use towline_catalog::Manifest;
 use towline_catalog::bundle::{self, Folder};

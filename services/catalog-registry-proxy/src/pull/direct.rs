@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use tokio::task::spawn_blocking;
+use towline_budget::spawn_blocking;
 use towline_budget::{Exceeded, Meter, Work};
 use towline_catalog::{LoadError, Scratch, Snapshot, Tolerance};
 use towline_controller::Reads;

@@ -14,7 +14,7 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
+use towline_budget::spawn_blocking;
 use towline_controller::{Failure, ObjectKey, Observer, Reads, Store, Tracked, UNTRACKED, Watch};
 use towline_documents::{Budget, Limits};
 use towline_fleet::ManagedCluster;

@@ -1,13 +1,12 @@
 //! The mirrors, CAs and image policy in Towline's own settings. They hold for every cluster, beside the cluster's own.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_documents::{files_of, read_text};
+use towline_documents::{files_of, read_file};
 use towline_oci::{
     Access, Policy, RegistriesConf, RootOfTrust, SignatureRule, SignedIdentity, SigstoreInstance,
     Subject, Trust, check_scope,
@@ -194,7 +193,5 @@ fn scopes(listed: &[String], setting: &str) -> anyhow::Result<Vec<String>> {
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    let text =
-        File::open(path).map_err(Into::into).and_then(|file| read_text(file, MAX_FILE_BYTES));
-    text.with_context(|| format!("cannot read {}", path.display()))
+    read_file(path, MAX_FILE_BYTES).with_context(|| format!("cannot read {}", path.display()))
 }

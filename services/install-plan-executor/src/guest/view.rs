@@ -113,7 +113,7 @@ pub(crate) async fn unmet_requirements(
 pub(crate) async fn decide<'v>(
     view: &'v Arc<View>,
     budget: &Budget,
-) -> Result<Decision<'v>, tokio::task::JoinError> {
+) -> Result<Decision<'v>, towline_budget::Panicked> {
     let (standings, request) = Decision::prepare(view);
     let span = tracing::info_span!("resolve", namespace = view.namespace);
     let resolution = if request.subscriptions.is_empty() {

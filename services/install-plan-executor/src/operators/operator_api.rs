@@ -14,8 +14,9 @@ use towline_operators::operator_api::{self, Member, PREFIX, Source};
 use super::caches::Caches;
 use super::writer::merge;
 
-/// An install makes many objects in a short time, and those of this time share one write of the status.
-const BATCH: Duration = Duration::from_millis(250);
+/// An install makes many objects in a short time. They share one write of the status, once none has changed for this long.
+const QUIET: Duration = Duration::from_millis(250);
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 /// Webhook configurations and copied CSVs are left out, as they are by OLM.
 const KINDS: [Kind; 13] = [
@@ -63,7 +64,7 @@ impl Controller for Operators {
         (): (),
         read: &Reads,
     ) -> Result<Outcome, Failure> {
-        tokio::time::sleep(BATCH).await;
+        read.settled(QUIET, MAX_WAIT).await;
         let labels = Arc::new(self.labels(namespace, read));
         let crds = self.0.csvs.pick(read, Scope::Namespace(namespace), |csv| {
             Some(

@@ -4,7 +4,6 @@
 //! Towline's administrator has provided.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +13,9 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 use towline_controller::{Informers, Link, Scope, UNTRACKED, Watch};
-use towline_documents::read_text;
+use towline_documents::read_file;
 use towline_kube_types::v1alpha1::UpgradePolicy;
 use towline_server::Tasks;
 use towline_upgrade_policy::Reading;
@@ -40,7 +39,7 @@ pub(super) struct FollowedClusters {
     folder: Option<PathBuf>,
     changed: Arc<Notify>,
     tasks: Tasks,
-    watched: HashMap<String, (Arc<Mutex<Listing>>, DropGuard)>,
+    watched: HashMap<String, (Arc<Mutex<Listing>>, AbortOnDropHandle<()>)>,
 }
 
 /// What was known of all of them at one moment.
@@ -59,7 +58,7 @@ impl FollowedClusters {
         self.watched.retain(|cluster, _| wanted.contains(cluster));
         for cluster in wanted {
             self.watched.entry(cluster.clone()).or_insert_with(|| {
-                let (listing, stop) = (Arc::<Mutex<Listing>>::default(), CancellationToken::new());
+                let listing = Arc::<Mutex<Listing>>::default();
                 let watcher = Watcher {
                     cluster: cluster.clone(),
                     folder: self.folder.clone(),
@@ -67,11 +66,8 @@ impl FollowedClusters {
                     changed: Arc::clone(&self.changed),
                     tasks: self.tasks.clone(),
                 };
-                let run = stop.clone().run_until_cancelled_owned(watcher.run());
-                self.tasks.spawn(format!("the watch of the followed cluster {cluster}"), async {
-                    _ = run.await
-                });
-                (listing, stop.drop_guard())
+                let name = format!("the watch of the followed cluster {cluster}");
+                (listing, AbortOnDropHandle::new(self.tasks.spawn(name, watcher.run())))
             });
         }
         Listings(
@@ -205,7 +201,6 @@ fn kubeconfig(folder: Option<&Path>, cluster: &str) -> anyhow::Result<String> {
         "{cluster:?} is not the name of a cluster"
     );
     let path = folder.join(cluster);
-    let text =
-        File::open(&path).map_err(Into::into).and_then(|file| read_text(file, MAX_FILE_BYTES));
-    text.with_context(|| format!("cannot read its kubeconfig {}", path.display()))
+    read_file(&path, MAX_FILE_BYTES)
+        .with_context(|| format!("cannot read its kubeconfig {}", path.display()))
 }

@@ -203,7 +203,7 @@ fn a_second_guest_for_one_cluster_observes_and_the_record_goes_with_its_guest() 
     // A paused Guest is deleted.
     fleet.home.patch("Guest", "first", json!({"spec": {"paused": true}}));
     fleet.home.wait_reason("first", "Ready", "Paused");
-    consistently(Duration::from_secs(1), "a pause keeps the record", || holder() == first);
+    assert_eq!(holder(), first);
     fleet.home.delete("Guest", "first");
     eventually_eq(Value::Null, holder);
 

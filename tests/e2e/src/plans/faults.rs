@@ -1,6 +1,6 @@
 //! Crashes and lost responses at every write of an install and an upgrade, up to the running operator.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
@@ -123,40 +123,55 @@ fn killed_after_every_write(plane: &ControlPlane) -> usize {
     count + in_rotation + in_deletion
 }
 
-/// Namespace `lost-N` loses the response to its Nth write.
-fn each_response_lost_once(plane: &ControlPlane) -> usize {
-    let counts = Arc::new(Mutex::new(HashMap::<usize, usize>::new()));
-    let counted = Arc::clone(&counts);
-    let fault = move |write: &str| {
-        let Some(n) = write.rsplit_once("lost-").and_then(|(_, rest)| rest.get(..2)?.parse().ok())
-        else {
+/// Decides which responses are lost: that of each kind of write, at each of its turns in a namespace, once in all.
+#[derive(Default)]
+struct Losses {
+    /// How often each namespace has made each kind of write.
+    turns: HashMap<(String, String), usize>,
+    lost: HashSet<(String, usize)>,
+    by_namespace: HashMap<String, usize>,
+}
+
+impl Losses {
+    /// Each loss is followed by a backoff, so they are spread over namespaces that work side by side.
+    const IN_ONE_NAMESPACE: usize = 3;
+
+    fn loses(&mut self, write: &str) -> bool {
+        let Some(namespace) = write.rsplit_once("lost-").and_then(|(_, rest)| rest.get(..2)) else {
             return false;
         };
-        let mut counts = counted.lock();
-        let count = counts.entry(n).or_default();
-        *count += 1;
-        *count == n
-    };
-    let kubeconfig = faulty_proxy(plane, Arc::new(fault));
+        // The method and the URI, without the names that differ between namespaces.
+        let words = write.split(' ').take(2).flat_map(|part| part.split(['/', '?', '&', '=']));
+        let kind: String = words.filter(|word| word.chars().all(char::is_alphabetic)).collect();
+        let turn = self.turns.entry((namespace.to_owned(), kind.clone())).or_default();
+        *turn += 1;
+        let count = self.by_namespace.entry(namespace.to_owned()).or_default();
+        let is_lost = *count < Self::IN_ONE_NAMESPACE && self.lost.insert((kind, *turn));
+        *count += usize::from(is_lost);
+        is_lost
+    }
+}
+
+fn each_response_lost_once(plane: &ControlPlane) -> usize {
+    let losses = Arc::new(Mutex::new(Losses::default()));
+    let shared = Arc::clone(&losses);
+    let kubeconfig = faulty_proxy(plane, Arc::new(move |write| shared.lock().loses(write)));
     let towline = Towline::run_with(plane, via(kubeconfig));
     let server = Catalog::of(&bundles("lost.test")).serve();
-    let mut losses = 0;
-    // The loop ends when a namespace finishes with fewer writes than its number.
-    for first in (1..96).step_by(6) {
+    // A namespace that could have lost one more response has made no write that was never lost.
+    let covers_every_write = (0..90).step_by(6).any(|first| {
         let batch = (first..first + 6)
             .map(|n| subscribe(Namespace::new(plane, &format!("lost-{n:02}")), &server));
         for ns in batch.collect::<Vec<_>>() {
             assert_upgraded(&ns, "lost.test");
             ns.delete("CatalogSource", "catalog");
         }
-        losses = counts.lock().iter().filter(|(n, count)| count >= n).count();
-        if losses < first + 5 {
-            break;
-        }
-    }
+        losses.lock().by_namespace.values().any(|&count| count < Losses::IN_ONE_NAMESPACE)
+    });
     towline.terminate();
-    assert!((20..96).contains(&losses), "{losses} losses do not cover every write");
-    losses
+    let count = losses.lock().lost.len();
+    assert!(covers_every_write && count >= 50, "{count} losses do not cover every write");
+    count
 }
 
 fn api_server_restarted_in_an_upgrade(plane: &ControlPlane) {

@@ -1,13 +1,13 @@
 //! Reading a cache. Each read subscribes the reader's key to what it has returned.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use kube::Resource;
 use kube::core::ObjectMeta;
 use kube::core::object::HasStatus;
 
-use super::{Item, Store, Undecodable, number};
+use super::Store;
+use super::item::{Item, Undecodable, number};
 use crate::reads::{Cause, Readers, Reads};
 
 /// The scope of whether the API is served.
@@ -25,15 +25,15 @@ pub enum Scope<'a> {
 }
 
 /// A change of one object. If it was absent and still is, the API itself has come or gone.
-pub(super) struct Event<K> {
-    pub(super) old: Item<K>,
-    pub(super) new: Item<K>,
+pub(super) struct Event {
+    pub(super) old: Item,
+    pub(super) new: Item,
     /// Whether more than the resource version differs. It is worked out once for all readers.
     differs: OnceLock<bool>,
 }
 
-impl<K: Resource + 'static> Event<K> {
-    pub(super) fn new(old: Item<K>, new: Item<K>) -> Self {
+impl Event {
+    pub(super) fn new(old: Item, new: Item) -> Self {
         Self { old, new, differs: OnceLock::new() }
     }
 
@@ -43,10 +43,12 @@ impl<K: Resource + 'static> Event<K> {
         };
         let [namespace, name, uid] = [&metadata.namespace, &metadata.name, &metadata.uid]
             .map(|text| text.as_deref().unwrap_or_default());
-        let has_same_metadata = self.old.object().zip(self.new.object()).is_some_and(|(old, _)| {
-            let resource_version = metadata.resource_version.clone();
-            *metadata == ObjectMeta { resource_version, ..old.meta().clone() }
-        });
+        let has_same_metadata =
+            matches!((&self.old, &self.new), (Item::Object(_), Item::Object(_)))
+                && self.old.metadata().is_some_and(|old| {
+                    let resource_version = metadata.resource_version.clone();
+                    *metadata == ObjectMeta { resource_version, ..old.clone() }
+                });
         let (version, has_generation) =
             (number(metadata.resource_version.as_deref()), metadata.generation.is_some());
         let cause = if has_same_metadata {
@@ -59,15 +61,8 @@ impl<K: Resource + 'static> Event<K> {
         }
     }
 
-    fn objects(&self) -> (Option<&K>, Option<&K>) {
-        (self.old.object().map(AsRef::as_ref), self.new.object().map(AsRef::as_ref))
-    }
-
-    fn differs(&self) -> bool
-    where
-        K: Clone + PartialEq,
-    {
-        *self.differs.get_or_init(|| match self.objects() {
+    fn differs<K: Resource + Clone + PartialEq + 'static>(&self) -> bool {
+        *self.differs.get_or_init(|| match (self.old.object::<K>(), self.new.object::<K>()) {
             (Some(old), Some(new)) => {
                 let mut old = old.clone();
                 old.meta_mut().resource_version.clone_from(&new.meta().resource_version);
@@ -78,26 +73,12 @@ impl<K: Resource + 'static> Event<K> {
     }
 }
 
-impl<K> Store<K> {
-    pub(super) fn items(&self, scope: Scope<'_>) -> Vec<Item<K>> {
-        let state = self.shared.state.read();
-        let entries: Vec<_> = match scope {
-            Scope::All => state.entries.values().flat_map(BTreeMap::values).collect(),
-            Scope::Namespace(namespace) => {
-                state.entries.get(namespace).into_iter().flat_map(BTreeMap::values).collect()
-            }
-            Scope::Object(namespace, name) => state.entry(namespace, name).into_iter().collect(),
-        };
-        entries.into_iter().map(|entry| entry.item.clone()).collect()
-    }
-}
-
 // Each method subscribes before it reads, so that no change falls between the two.
 impl<K: Resource + 'static> Store<K> {
     /// Whether the API has been listed, and so exists.
     pub fn served(&self, read: &Reads) -> bool {
-        self.shared.readers.add(read, &SERVED, |_| true);
-        *self.shared.served.borrow() == Some(true)
+        self.shared.cache.readers.add(read, &SERVED, |_| true);
+        *self.shared.cache.served.borrow() == Some(true)
     }
 
     /// A view of each object for which `view` gives one. Only a change of a view wakes the key.
@@ -111,7 +92,7 @@ impl<K: Resource + 'static> Store<K> {
         self.subscribe(&read.with_status(), scope, move |old, new| {
             old.and_then(&compared) != new.and_then(&compared)
         });
-        self.items(scope).iter().filter_map(|item| view(item.object()?)).collect()
+        self.shared.cache.items(scope).iter().filter_map(|item| view(item.object()?)).collect()
     }
 
     /// Reads nothing, but wakes the key on each change from an old state to a new one for which `matters` is true.
@@ -121,22 +102,23 @@ impl<K: Resource + 'static> Store<K> {
         scope: Scope<'_>,
         matters: impl Fn(Option<&K>, Option<&K>) -> bool + Send + 'static,
     ) {
-        self.shared.readers.add(read, &scope, move |event| {
-            let (old, new) = event.objects();
-            matters(old, new)
-        });
+        self.shared
+            .cache
+            .readers
+            .add(read, &scope, move |event| matters(event.old.object(), event.new.object()));
     }
 
     /// The objects that exist but do not fit `K`.
     pub fn undecodable(&self, read: &Reads, scope: Scope<'_>) -> Vec<Arc<Undecodable>> {
         self.shared
+            .cache
             .readers
             .add(read, &scope, |event| event.old.undecodable() != event.new.undecodable());
-        self.items(scope).iter().filter_map(Item::undecodable).cloned().collect()
+        self.shared.cache.items(scope).iter().filter_map(Item::undecodable).cloned().collect()
     }
 }
 
-impl<K: Resource + Clone + PartialEq + 'static> Store<K> {
+impl<K: Resource + Clone + PartialEq + Send + Sync + 'static> Store<K> {
     /// One object. The namespace of a cluster-scoped one is empty.
     pub fn get(&self, read: &Reads, namespace: &str, name: &str) -> Option<Arc<K>> {
         self.objects(read, Scope::Object(namespace, name)).pop()
@@ -167,7 +149,7 @@ impl<K: Resource + Clone + PartialEq + 'static> Store<K> {
 
     /// The objects in a scope.
     pub fn objects(&self, read: &Reads, scope: Scope<'_>) -> Vec<Arc<K>> {
-        self.shared.readers.add(read, &scope, Event::differs);
-        self.items(scope).iter().filter_map(Item::object).cloned().collect()
+        self.shared.cache.readers.add(read, &scope, Event::differs::<K>);
+        self.shared.cache.items(scope).into_iter().filter_map(Item::into_object).collect()
     }
 }

@@ -1,10 +1,11 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
+use parking_lot::RwLock;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::UNTRACKED;
+use crate::api::reflect::Sink;
 
 fn object(name: &str, version: u64) -> Value {
     json!({"metadata": {"namespace": "n", "name": name, "resourceVersion": version.to_string()}})
@@ -24,21 +25,20 @@ impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync 
         let refuse = tower::service_fn(|_| async {
             Err::<http::Response<kube::client::Body>, _>("there is no server")
         });
-        let (shared, client) =
-            (Arc::new(Shared::new(watch, Tasks::default())), kube::Client::new(refuse, "default"));
-        Self { shared, client, running: Arc::new(CancellationToken::new().drop_guard()) }
+        let client = kube::Client::new(refuse, "default");
+        Self::new(watch, &client, &Tasks::default(), CancellationToken::new().drop_guard())
     }
 
     pub(crate) fn event(&self, object: &Value, deleted: bool) {
-        self.shared.put(&serde_json::value::to_raw_value(object).unwrap(), deleted).unwrap();
+        self.shared.cache.put(&serde_json::value::to_raw_value(object).unwrap(), deleted).unwrap();
     }
 
     pub(crate) fn relist(&self, objects: &[Value], version: &str) {
-        self.shared.begin_list();
+        self.shared.cache.begin_list();
         for object in objects {
             self.event(object, false);
         }
-        self.shared.end_list(Some(version));
+        self.shared.cache.end_list(Some(version));
     }
 }
 
@@ -59,7 +59,7 @@ impl Store<ConfigMap> {
 async fn a_lagging_watch_does_not_undo_our_writes() {
     let store = listed(&[object("a", 1), object("b", 2)], "2");
     store.wrote("a", 5);
-    store.forget(&store.get(UNTRACKED, "n", "b").unwrap());
+    store.shared.cache.forget(&store.get(UNTRACKED, "n", "b").unwrap().metadata);
     store.event(&object("a", 3), false);
     store.event(&object("b", 2), false);
     assert_eq!(store.contents(), ["a@5"]);

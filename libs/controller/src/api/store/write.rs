@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Key, Partial, Store};
+use super::Store;
+use super::item::{Key, Partial};
 use crate::api::request::{JSON, send, unless_gone};
 use crate::{Failure, ObjectKey, Reads};
 
@@ -35,8 +36,9 @@ pub trait Owner: Sync {
     fn conflict(&self, kind: &str, object: &ObjectKey) -> String;
 }
 
+/// It reads text, as the watch does, so that the code which decodes a type is compiled once for both.
 fn decode<T: DeserializeOwned>(json: &[u8]) -> kube::Result<T> {
-    serde_json::from_slice(json).map_err(kube::Error::SerdeError)
+    serde_json::from_str(&String::from_utf8_lossy(json)).map_err(kube::Error::SerdeError)
 }
 
 /// Replaces the status of `object`, which is in the collection at `path`. Returns the new object as JSON, or `None` if
@@ -92,7 +94,8 @@ impl<K: Resource + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static>
         if object.status() != Some(status) {
             let path = (self.shared.collection)(object.meta().namespace.as_deref());
             let Some(answer) =
-                replace_status(&self.client, &path, object.meta(), status, precondition).await?
+                replace_status(&self.shared.client, &path, object.meta(), status, precondition)
+                    .await?
             else {
                 return Ok(None);
             };
@@ -151,9 +154,14 @@ impl<K: Resource + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static>
             }
         }
         let path = format!("{}?fieldManager=towline&force=true", self.path(&key));
-        let answer =
-            send(&self.client, Method::PATCH, &path, "application/apply-patch+yaml", Some(desired))
-                .await?;
+        let answer = send(
+            &self.shared.client,
+            Method::PATCH,
+            &path,
+            "application/apply-patch+yaml",
+            Some(desired),
+        )
+        .await?;
         self.observe(decode(&answer)?);
         Ok(())
     }
@@ -162,9 +170,14 @@ impl<K: Resource + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static>
     pub async fn patch(&self, object: &K, mut change: Value) -> kube::Result<Arc<K>> {
         change["metadata"]["uid"] = json!(object.meta().uid);
         let path = self.path(&ObjectKey::of(object.meta()));
-        let answer =
-            send(&self.client, Method::PATCH, &path, "application/merge-patch+json", Some(&change))
-                .await?;
+        let answer = send(
+            &self.shared.client,
+            Method::PATCH,
+            &path,
+            "application/merge-patch+json",
+            Some(&change),
+        )
+        .await?;
         Ok(self.observed(decode(&answer)?))
     }
 
@@ -179,24 +192,27 @@ impl<K: Resource + DeserializeOwned + Clone + PartialEq + Send + Sync + 'static>
             .filter(|_| matches!(precondition, Precondition::ResourceVersion));
         let options = json!({"preconditions": {"uid": uid, "resourceVersion": version}});
         let path = self.path(&ObjectKey::of(object.meta()));
-        let answer =
-            unless_gone(send(&self.client, Method::DELETE, &path, JSON, Some(&options)).await)?;
+        let answer = unless_gone(
+            send(&self.shared.client, Method::DELETE, &path, JSON, Some(&options)).await,
+        )?;
         match answer.and_then(|answer| decode::<K>(&answer).ok()) {
             Some(terminating) if terminating.meta().deletion_timestamp.is_some() => {
                 self.observe(terminating)
             }
-            _ => self.forget(object),
+            _ => self.shared.cache.forget(object.meta()),
         }
         Ok(())
     }
 
     async fn fetch(&self, key: &ObjectKey) -> kube::Result<Bytes> {
-        send(&self.client, Method::GET, &self.path(key), JSON, None).await
+        send(&self.shared.client, Method::GET, &self.path(key), JSON, None).await
     }
 
     async fn create_or_get(&self, object: &Value) -> kube::Result<Bytes> {
         let key = key_of(object);
-        match send(&self.client, Method::POST, &self.collection(&key), JSON, Some(object)).await {
+        match send(&self.shared.client, Method::POST, &self.collection(&key), JSON, Some(object))
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_already_exists() => self.fetch(&key).await,
             answer => answer,
         }

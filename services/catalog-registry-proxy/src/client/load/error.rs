@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tokio::task::JoinError;
 use tonic::Status;
 use towline_budget::Exceeded;
+use towline_budget::Panicked;
 use towline_catalog::SpoolError;
 
 pub(super) const TOTAL_LIMIT: Duration = Duration::from_mins(5);
@@ -28,5 +28,5 @@ pub(crate) enum LoadError {
     #[error(transparent)]
     Budget(#[from] Exceeded),
     #[error(transparent)]
-    Task(#[from] JoinError),
+    Task(#[from] Panicked),
 }
