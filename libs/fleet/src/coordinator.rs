@@ -7,9 +7,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use towline_controller::Link;
 use towline_server::Tasks;
 
-use crate::guests::{Assignment, Guests};
+use crate::guests::{Assignment, Guests, Unreleased};
 use crate::lease::membership::MemberState;
 use crate::share::Share;
 use crate::worker::{Context, RESTART_DELAY};
@@ -35,15 +36,16 @@ pub(crate) struct Coordinator {
     guests: Option<Arc<Guests>>,
     running: HashMap<WorkerId, (WorkerConfig, CancellationToken)>,
     stopping: HashSet<WorkerId>,
-    /// A worker gives its Guest back if it has left the manager record to the next one.
-    workers: JoinSet<(WorkerId, Option<Assignment>)>,
+    workers: JoinSet<(WorkerId, Option<Unreleased>)>,
+    /// The Guests of this share that are between two workers.
+    unreleased: HashMap<WorkerId, Unreleased>,
     lease: Option<watch::Receiver<Instant>>,
 }
 
 impl Coordinator {
     pub(crate) fn new(context: Arc<Context>, guests: Option<Arc<Guests>>) -> Self {
-        let (running, stopping, workers) = Default::default();
-        Self { context, guests, running, stopping, workers, lease: None }
+        let (running, stopping, workers, unreleased) = Default::default();
+        Self { context, guests, running, stopping, workers, unreleased, lease: None }
     }
 
     /// Returns once `stop` has resolved and all work has ended.
@@ -53,28 +55,28 @@ impl Coordinator {
         stop: impl Future<Output = ()>,
     ) {
         let guests = self.guests.clone();
-        let (mut stop, mut handed_on) = (std::pin::pin!(stop), Vec::new());
+        let mut stop = std::pin::pin!(stop);
         loop {
             let now = member_state.borrow_and_update().clone();
-            self.adjust(now.as_ref(), std::mem::take(&mut handed_on));
+            self.adjust(now.as_ref());
             tokio::select! {
                 () = &mut stop => break,
                 _ = member_state.changed() => {}
                 Some(()) = futures::future::OptionFuture::from(guests.as_ref().map(|guests| guests.changed())) => {}
                 Some(ended) = self.workers.join_next() => {
                     let others = std::iter::from_fn(|| self.workers.try_join_next());
-                    for (worker_id, assignment) in std::iter::once(ended).chain(others).flatten() {
-                        handed_on.extend(assignment);
+                    for (worker_id, unreleased) in std::iter::once(ended).chain(others).flatten() {
                         self.stopping.remove(&worker_id);
+                        self.unreleased.extend(unreleased.map(|guest| (worker_id, guest)));
                     }
                 }
             }
         }
-        self.adjust(None, Vec::new());
+        self.adjust(None);
         while self.workers.join_next().await.is_some() {}
     }
 
-    fn adjust(&mut self, member_state: Option<&MemberState>, handed_on: Vec<Assignment>) {
+    fn adjust(&mut self, member_state: Option<&MemberState>) {
         let mut wanted =
             member_state.map(|member_state| self.wanted(member_state)).unwrap_or_default();
         let lease = member_state.map(|member_state| member_state.valid_until.clone());
@@ -96,30 +98,29 @@ impl Coordinator {
                 std::mem::replace(yielded, view.share.others.clone()) != *yielded
             });
         }
+        self.release_records(valid_until);
+        self.unreleased.retain(|_, guest| view.share.holds(&guest.assignment.id));
         wanted.retain(|worker_id, _| !self.stopping.contains(worker_id));
         for (worker_id, config) in wanted {
             let stop = CancellationToken::new();
             self.running.insert(worker_id.clone(), (config.clone(), stop.clone()));
-            self.start(worker_id, config, valid_until.clone(), stop);
+            let link = self.unreleased.remove(&worker_id).and_then(|guest| guest.link);
+            self.start(worker_id, config, link, valid_until.clone(), stop);
         }
-        // A Guest that goes between the end of one worker and the start of the next has neither to release its record.
-        for assignment in handed_on {
-            let worker_id = WorkerId::ManagedCluster(assignment.id.clone());
-            let is_gone = self
-                .guests
-                .as_ref()
-                .is_some_and(|guests| guests.is_deleted_or_observed(&assignment));
-            if is_gone && !self.running.contains_key(&worker_id) {
-                let stop = CancellationToken::new();
-                stop.cancel();
-                self.stopping.insert(worker_id.clone());
-                self.start(
-                    worker_id,
-                    WorkerConfig::ManagedCluster(assignment),
-                    valid_until.clone(),
-                    stop,
-                );
-            }
+    }
+
+    /// Releases the manager records of Guests that were deleted, or set to Observe, while they had no worker.
+    /// Each gets a worker that is already told to stop, which then does nothing else.
+    fn release_records(&mut self, lease: &watch::Receiver<Instant>) {
+        let Some(guests) = &self.guests else { return };
+        let gone =
+            self.unreleased.extract_if(|_, guest| guests.is_deleted_or_observed(&guest.assignment));
+        for (worker_id, Unreleased { assignment, link }) in gone.collect::<Vec<_>>() {
+            let (config, stop) =
+                (WorkerConfig::ManagedCluster(assignment), CancellationToken::new());
+            stop.cancel();
+            self.stopping.insert(worker_id.clone());
+            self.start(worker_id, config, link, lease.clone(), stop);
         }
     }
 
@@ -127,6 +128,7 @@ impl Coordinator {
         &mut self,
         worker_id: WorkerId,
         config: WorkerConfig,
+        earlier_link: Option<Link>,
         lease: watch::Receiver<Instant>,
         stop: CancellationToken,
     ) {
@@ -135,8 +137,8 @@ impl Coordinator {
             let work = || async {
                 let share = match (&config, &guests) {
                     (WorkerConfig::ManagedCluster(assignment), Some(guests)) => {
-                        let hands_on = guests.run_worker(&context, assignment, &lease, &stop).await;
-                        return hands_on.then(|| assignment.clone());
+                        let link = earlier_link.clone();
+                        return guests.run_worker(&context, assignment, link, &lease, &stop).await;
                     }
                     (WorkerConfig::Share(share), _) => Some(share.clone()),
                     _ => None,
@@ -147,8 +149,8 @@ impl Coordinator {
             // A panic while connecting to one guest must neither end the process nor keep its handover waiting.
             let tasks = Tasks::default();
             loop {
-                if let Some(handed_on) = tasks.catch("a worker", work()).await {
-                    return (worker_id, handed_on);
+                if let Some(unreleased) = tasks.catch("a worker", work()).await {
+                    return (worker_id, unreleased);
                 }
                 if stop.run_until_cancelled(tokio::time::sleep(RESTART_DELAY)).await.is_none() {
                     return (worker_id, None);

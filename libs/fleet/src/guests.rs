@@ -54,6 +54,13 @@ struct ReleaseState {
     released: bool,
 }
 
+/// A Guest whose worker has ended while the manager record may still name it.
+pub(crate) struct Unreleased {
+    pub(crate) assignment: Assignment,
+    /// The last usable link of any of its workers.
+    pub(crate) link: Option<Link>,
+}
+
 pub(crate) struct Guests {
     management: Management,
     informers: Arc<Informers>,
@@ -143,14 +150,15 @@ impl Guests {
     }
 
     /// Works on one Guest until `stop`. If the Guest is then deleted or only observed, it releases the manager record.
-    /// Returns whether it has left that to the Guest's next worker.
+    /// Otherwise it returns what is needed to do that later. `earlier_link` is what the worker before it returned.
     pub(crate) async fn run_worker(
         &self,
         context: &Context,
         assignment: &Assignment,
+        earlier_link: Option<Link>,
         lease: &watch::Receiver<Instant>,
         stop: &CancellationToken,
-    ) -> bool {
+    ) -> Option<Unreleased> {
         let candidate = Candidate {
             holder: Holder::Fleet {
                 namespace: context.settings.lease_namespace().to_owned(),
@@ -168,8 +176,12 @@ impl Guests {
         } else {
             last = self.work(context, assignment, &candidate, stop).await;
         }
-        if last.released || !self.is_deleted_or_observed(assignment) {
-            return !last.released;
+        if last.released {
+            return None;
+        }
+        if !self.is_deleted_or_observed(assignment) {
+            let link = last.link.or(earlier_link);
+            return Some(Unreleased { assignment: assignment.clone(), link });
         }
         // The worker may have ended before it had read the credentials.
         if last.link.is_none() {
@@ -178,10 +190,8 @@ impl Guests {
                 last.link = assignment.link(context, &credentials).ok();
             }
         }
-        if let Some(link) = &last.link {
-            candidate.release(link).await;
-        }
-        false
+        candidate.release(&last.link.or(earlier_link)?).await;
+        None
     }
 
     /// Keeps a paused Guest's `link` up to date without connecting, so that its deletion can release the record.

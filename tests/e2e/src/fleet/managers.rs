@@ -207,6 +207,17 @@ fn a_second_guest_for_one_cluster_observes_and_the_record_goes_with_its_guest() 
     fleet.home.delete("Guest", "first");
     eventually_eq(Value::Null, holder);
 
+    // A Guest loses its Secret, gets a new worker that has never had credentials, and is deleted.
+    fleet.add_guest(0, "bare", |_| {});
+    fleet.home.wait_reason("bare", "Managed", "Managing");
+    fleet.home.delete("Secret", "bare");
+    fleet.home.wait_reason("bare", "Ready", "CredentialsMissing");
+    fleet.home.patch("Guest", "bare", json!({"spec": {"paused": true}}));
+    fleet.home.wait_reason("bare", "Ready", "Paused");
+    assert_ne!(holder(), Value::Null);
+    fleet.home.delete("Guest", "bare");
+    eventually_eq(Value::Null, holder);
+
     // A Guest that has yielded to OLM is deleted.
     fleet.add_guest(0, "yielding", |guest| guest["spec"]["yieldToOlm"] = true.into());
     fleet.home.wait_reason("yielding", "Managed", "Managing");
