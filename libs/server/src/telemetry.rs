@@ -23,8 +23,8 @@ mod collector;
 /// A dead collector must not hold up an exit.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 /// The limit of series for an observed gauge. It is high because such a gauge drops the series of deleted objects, and
-/// may have one for each catalog of a fleet.
-const MAX_OBSERVED_SERIES: usize = 20_000;
+/// may have eight for each Guest. It is no higher because the SDK allocates a table of this size for each gauge.
+const MAX_OBSERVED_SERIES: usize = 50_000;
 /// These crates log the bodies and headers they handle, which can hold Secret data.
 const SILENCED: [&str; 3] = ["kube_client", "h2", "hyper"];
 
