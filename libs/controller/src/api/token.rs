@@ -1,20 +1,23 @@
 //! Checks that a kubeconfig's token is a valid header value, because kube panics on one that is not.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 
 use anyhow::{Context, ensure};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
+use towline_documents::read_text;
+
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 /// Trims the token, which may mean reading its file, and refuses one that still cannot be sent.
 /// Call it before making a kube client. No error quotes the token.
 pub fn prepare_token(config: &mut kube::Config) -> anyhow::Result<()> {
     let user = &mut config.auth_info;
-    let file =
-        user.token_file.as_ref().and_then(|path| Some((path, fs::read_to_string(path).ok()?)));
-    if let Some((path, text)) = file {
-        let token = trim(&text).with_context(|| format!("cannot use the token file {path}"))?;
-        // The file overrides an inline token. kube rereads the file, but does not trim it.
-        user.token = (token != text).then(|| token.into());
+    let file = user.token_file.as_ref().and_then(|path| Some((path, File::open(path).ok()?)));
+    if let Some((path, file)) = file {
+        // The file overrides an inline token.
+        user.token =
+            mended_token(file).with_context(|| format!("cannot use the token file {path}"))?;
     } else if let Some(token) = &mut user.token {
         *token = trim(token.expose_secret())?.into();
     }
@@ -23,6 +26,16 @@ pub fn prepare_token(config: &mut kube::Config) -> anyhow::Result<()> {
         *token = trim(token)?.to_owned();
     }
     Ok(())
+}
+
+/// The token of a file, unless the file holds exactly that. kube then rereads the file, and sends its bytes as they are.
+fn mended_token(file: File) -> anyhow::Result<Option<SecretString>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_FILE_BYTES, "it is larger than 1 MiB");
+    let text = read_text(bytes.as_slice(), MAX_FILE_BYTES)?;
+    let token = trim(&text)?;
+    Ok((token.as_bytes() != bytes).then(|| token.into()))
 }
 
 fn trim(token: &str) -> anyhow::Result<&str> {
@@ -36,9 +49,28 @@ fn trim(token: &str) -> anyhow::Result<&str> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_token_file_may_be_saved_by_windows_and_only_a_clean_one_is_reread() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let utf16 = "\u{feff}hunter2\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for (bytes, inline) in [
+            (b"hunter2".to_vec(), None),
+            ("\u{feff}hunter2".into(), Some("hunter2")),
+            (utf16, Some("hunter2")),
+        ] {
+            fs::write(&file, bytes).unwrap();
+            let mut config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
+            config.auth_info = serde_json::from_value(json!({"tokenFile": file.path()})).unwrap();
+            prepare_token(&mut config).unwrap();
+            assert_eq!(config.auth_info.token.as_ref().map(ExposeSecret::expose_secret), inline);
+        }
+    }
 
     #[test]
     fn a_token_from_any_source_is_trimmed_or_refused_and_never_quoted() {
