@@ -188,7 +188,10 @@ fn approve_prints_one_document_whether_or_not_its_wait_succeeds() {
         let expected = json!({"installPlan": plan, "csvs": [csv], "alreadyApproved": false, "succeeded": succeeded});
         assert_eq!((output.code, parse_yaml(&output.stdout)), (code, vec![expected]), "{output:?}");
         assert_eq!(output.stdout.starts_with('{'), format == "json");
-        assert!(code == 0 || output.stderr.starts_with("Waiting for "), "{output:?}");
+        // On a busy machine, the first look can outlast the timeout.
+        let says_why = output.stderr.starts_with("Waiting for ")
+            || output.stderr.contains("no answer has come");
+        assert!(code == 0 || says_why, "{output:?}");
     }
 }
 

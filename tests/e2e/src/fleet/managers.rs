@@ -214,7 +214,7 @@ fn a_second_guest_for_one_cluster_observes_and_the_record_goes_with_its_guest() 
     fleet.home.wait_reason("bare", "Ready", "CredentialsMissing");
     fleet.home.patch("Guest", "bare", json!({"spec": {"paused": true}}));
     fleet.home.wait_reason("bare", "Ready", "Paused");
-    assert_ne!(holder(), Value::Null);
+    consistently(QUIET, "the record stays", || holder() != Value::Null);
     fleet.home.delete("Guest", "bare");
     eventually_eq(Value::Null, holder);
 
