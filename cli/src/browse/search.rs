@@ -110,3 +110,27 @@ impl Report for Results {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packages_fit_the_terminal() {
+        let row = |name: &str, description: &str, deprecation: Option<&str>| Row {
+            name: name.into(),
+            catalog: "openshift-marketplace/community-operators".into(),
+            version: "1.16.1".into(),
+            default_channel: "stable".into(),
+            channels: vec!["candidate".into(), "stable".into()],
+            provider: String::new(),
+            description: description.into(),
+            deprecation: deprecation.map(String::from),
+        };
+        let long =
+            "Issues and renews certificates from many authorities, and keeps them in Secrets";
+        let packages =
+            vec![row("cert-manager", long, None), row("etcd", "Runs etcd", Some("It has ended"))];
+        crate::output::assert_snapshot("search", &Results { packages });
+    }
+}

@@ -113,3 +113,22 @@ impl Report for Explanation {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn states_fit_the_terminal() {
+        let state = State {
+            guest: "clusters-acme/acme".into(),
+            controller: "installplans".into(),
+            object: "operators/install-7xk2p".into(),
+            reason: "Backoff".into(),
+            until: "2030-01-01T10:00:00Z".into(),
+            failures: 3,
+            message: "the cluster does not serve monitoring.coreos.com/v1 ServiceMonitor".into(),
+        };
+        crate::output::assert_snapshot("gate", &Explanation { states: vec![state], omitted: 2 });
+    }
+}
